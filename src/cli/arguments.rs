@@ -1,0 +1,151 @@
+//! The commands and flags. Scripts depend on them: add, but never rename or remove.
+
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+
+use crate::spec::{Isa, Machine};
+
+/// Checks, plans and runs the deep-learning experiments of a .exp file
+#[derive(Parser)]
+#[command(name = "exp", version, after_help = ENVIRONMENT)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// Replaces a field, a `let`, an argument (optimizer.lr=3e-4) or an axis
+    #[arg(long, global = true, value_name = "NAME=EXPR")]
+    pub set: Vec<String>,
+
+    /// Where results are kept [default: $EXP_STORE, else .exp]
+    #[arg(long, global = true, value_name = "DIR")]
+    store: Option<PathBuf>,
+
+    /// Threads for training [default: the cores that this process may use]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=Machine::MAX_THREADS as i64))]
+    threads: Option<u16>,
+
+    /// How results are printed; dot is for `plan` alone
+    #[arg(long, global = true, value_enum, default_value_t = Format::Table)]
+    pub format: Format,
+}
+
+const ENVIRONMENT: &str = "Environment:
+  EXP_STORE  The default store
+  EXP_DATA   Where standard datasets are looked for first, each in a folder of its name
+  EXP_ISA    The widest instruction set to use: avx512, avx2 or portable
+  NO_COLOR   Turns colours off";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Checks and plans, trains what is not in the store yet, and prints the results
+    Run {
+        file: PathBuf,
+        /// The experiments to run [default: all]
+        experiments: Vec<String>,
+        /// Trains again even where a result is stored
+        #[arg(long)]
+        fresh: bool,
+    },
+    /// Finds the errors in every trial, without training
+    Check {
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+    },
+    /// Lists the jobs that `run` would do, and which of them are stored already
+    Plan {
+        file: PathBuf,
+        /// The experiments to plan [default: all]
+        experiments: Vec<String>,
+        /// Plans as if nothing were stored
+        #[arg(long)]
+        fresh: bool,
+    },
+    /// Shows each model layer by layer: shape, parameters, FLOPs and device
+    Show {
+        file: PathBuf,
+        /// The experiments to show [default: all]
+        experiments: Vec<String>,
+    },
+    /// Measures the median time of a training step for each trial; stores nothing
+    Bench {
+        file: PathBuf,
+        /// The experiments to time [default: all]
+        experiments: Vec<String>,
+        /// Also gives the time of each layer in each pass
+        #[arg(long)]
+        profile: bool,
+    },
+    /// Prints stored results
+    Results {
+        /// Only the trials of this file [default: everything in the store]
+        file: Option<PathBuf>,
+        /// A metric, an axis or another key of the JSON; the best comes first
+        #[arg(long, value_name = "KEY")]
+        sort: Option<String>,
+        /// One row for each epoch
+        #[arg(long)]
+        history: bool,
+    },
+    /// Writes a trial's weights to a file, in PyTorch's layouts
+    Export {
+        /// A trial's id, the start of one, or an experiment's name for its best trial
+        trial: String,
+        #[arg(long, value_name = "FILE.safetensors")]
+        to: PathBuf,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+    Yaml,
+    Markdown,
+    Dot,
+}
+
+fn refuse(message: &str) -> ! {
+    Arguments::command().error(ErrorKind::InvalidValue, message).exit()
+}
+
+fn variable(name: &str) -> Option<std::ffi::OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+impl Arguments {
+    /// Ends the process if the usage is wrong.
+    pub fn read() -> Self {
+        let arguments = Self::parse();
+        match &arguments.command {
+            Command::Plan { .. } => {}
+            _ if arguments.format == Format::Dot => refuse("`--format dot` is for `exp plan` alone"),
+            Command::Export { .. } | Command::Results { file: None, .. } if !arguments.set.is_empty() => {
+                refuse("`--set` changes a file, and this command was given none")
+            }
+            Command::Export { to, .. }
+                if !to.extension().is_some_and(|end| end.eq_ignore_ascii_case("safetensors")) =>
+            {
+                refuse("`--to` must end in .safetensors, the one format that this release exports")
+            }
+            _ => {}
+        }
+        arguments
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.store.clone().or_else(|| variable("EXP_STORE").map(PathBuf::from)).unwrap_or_else(|| ".exp".into())
+    }
+
+    pub fn threads(&self) -> Option<usize> {
+        self.threads.map(usize::from)
+    }
+
+    pub fn isa() -> Option<Isa> {
+        let name = variable("EXP_ISA")?.to_string_lossy().into_owned();
+        Isa::named(&name.to_lowercase())
+            .or_else(|| refuse(&format!("EXP_ISA is {name:?}, but must be avx512, avx2 or portable")))
+    }
+}

@@ -1,0 +1,97 @@
+//! Each command: what it asks of the driver, and which report it prints.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::Exit;
+use super::arguments::{Arguments, Command, Format};
+use super::progress::Progress;
+use crate::diagnostic::{Diagnostic, plural};
+use crate::driver::{Checked, Driver, Request};
+use crate::record::Status;
+use crate::report::{self, Cell, Document, Line, Table};
+
+/// What goes to standard output, and how the process ends.
+type Outcome = Result<(String, Exit), Vec<Diagnostic>>;
+
+pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outcome {
+    let mut exit = Exit::Done;
+    let document = match &arguments.command {
+        Command::Run { file, experiments, fresh } => {
+            let rows = driver.run(&request(arguments, file, experiments), *fresh)?;
+            if rows.iter().flatten().any(|row| row.result.status == Status::Failed) {
+                exit = Exit::SomeFailed;
+            }
+            report::results(&rows)
+        }
+        Command::Check { files } => return Ok(check(driver, arguments, files, progress)),
+        Command::Plan { file, experiments, fresh } => {
+            let experiments = driver.load(&request(arguments, file, experiments))?;
+            let plan = driver.plan(&experiments, *fresh)?;
+            if arguments.format == Format::Dot {
+                return Ok((report::dot(&plan), exit));
+            }
+            report::plan(&plan)
+        }
+        Command::Show { file, experiments } => report::show(&driver.load(&request(arguments, file, experiments))?),
+        Command::Bench { file, experiments, profile } => {
+            let experiments = driver.load(&request(arguments, file, experiments))?;
+            report::bench(&experiments, &driver.bench(&experiments, *profile)?)
+        }
+        Command::Results { file, sort, history } => {
+            let mut rows = match file {
+                Some(file) => driver.results_of(&request(arguments, file, &[]))?,
+                None => driver.results()?,
+            };
+            sort.iter().try_for_each(|key| report::sort(&mut rows, key))?;
+            if *history { report::history(&rows) } else { report::results(&rows) }
+        }
+        Command::Export { trial, to } => {
+            let (id, file) = (driver.export(trial, to)?, to.display().to_string());
+            let line = Line::default().with("trial", Cell::new(id.as_str())).with("file", Cell::new(&*file));
+            Document {
+                data: json!({ "trial": id, "file": file }),
+                tables: vec![Table { lines: vec![line], ..Table::default() }],
+            }
+        }
+    };
+    Ok((render(&document, arguments.format), exit))
+}
+
+fn request(arguments: &Arguments, file: &Path, experiments: &[String]) -> Request {
+    Request { file: file.to_owned(), experiments: experiments.to_vec(), overrides: arguments.set.clone() }
+}
+
+fn render(document: &Document, format: Format) -> String {
+    document.render(match format {
+        Format::Table | Format::Dot => report::Format::Table,
+        Format::Csv => report::Format::Csv,
+        Format::Json => report::Format::Json,
+        Format::Yaml => report::Format::Yaml,
+        Format::Markdown => report::Format::Markdown,
+    })
+}
+
+fn check(driver: &Driver, arguments: &Arguments, files: &[PathBuf], progress: &Progress) -> (String, Exit) {
+    let mut all = Checked::default();
+    let mut summary = String::new();
+    for file in files {
+        let Checked { experiments, memory, diagnostics } = driver.check(&request(arguments, file, &[]));
+        diagnostics.iter().for_each(|diagnostic| progress.diagnostic(diagnostic));
+        let trials = experiments.iter().map(|experiment| experiment.trials.len()).sum();
+        let verdict = match diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).count() {
+            0 => format!("no errors in {} of {}", plural(trials, "trial"), plural(experiments.len(), "experiment")),
+            errors => plural(errors, "error"),
+        };
+        summary += &format!("{}: {verdict}\n", report::clean(&file.display().to_string()));
+        all.experiments.extend(experiments);
+        all.memory.extend(memory);
+        all.diagnostics.extend(diagnostics);
+    }
+    let exit = if all.diagnostics.iter().any(Diagnostic::is_error) { Exit::WrongInput } else { Exit::Done };
+    match arguments.format {
+        Format::Table => (summary, exit),
+        format => (render(&report::check(&all.experiments, &all.memory, &all.diagnostics), format), exit),
+    }
+}

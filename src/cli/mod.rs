@@ -1,0 +1,52 @@
+//! Arguments and the terminal. Results go to standard output; progress and diagnostics to standard error.
+
+mod arguments;
+mod commands;
+mod progress;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use crate::diagnostic::{Code, Diagnostic};
+use crate::driver::{self, Driver};
+use arguments::Arguments;
+use progress::Progress;
+
+/// Deep enough for the most nested spec that the limits allow. Only the pages that are touched cost anything.
+const STACK_BYTES: usize = 128 << 20;
+
+/// clap ends the process with 2 for wrong usage.
+#[derive(Clone, Copy, PartialEq)]
+enum Exit {
+    Done = 0,
+    WrongInput = 1,
+    SomeFailed = 3,
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    match std::thread::Builder::new().name("exp".into()).stack_size(STACK_BYTES).spawn(run) {
+        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        Err(_) => run(),
+    }
+}
+
+fn run() -> ExitCode {
+    let arguments = Arguments::read();
+    let progress = Progress::new();
+    let observer = |event: crate::record::Event| progress.show(event);
+    let driver = Driver::new(driver::probe(arguments.threads(), Arguments::isa()), arguments.store(), &observer);
+    let outcome = commands::run(&driver, &arguments, &progress).and_then(|(output, exit)| {
+        match io::stdout().write_all(output.as_bytes()).and_then(|()| io::stdout().flush()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                Err(Diagnostic::error(Code::Write, format!("cannot write to standard output: {error}")).into())
+            }
+            _ => Ok(exit),
+        }
+    });
+    let exit = outcome.unwrap_or_else(|diagnostics| {
+        diagnostics.iter().for_each(|diagnostic| progress.diagnostic(diagnostic));
+        Exit::WrongInput
+    });
+    ExitCode::from(exit as u8)
+}

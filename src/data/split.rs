@@ -1,0 +1,118 @@
+//! Splits: some of a source's samples, and how they are drawn.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::normalize::Normalizer;
+use super::samples::Samples;
+use crate::random::Key;
+use crate::record::Digest;
+use crate::spec::Shape;
+
+pub struct Split {
+    source: Rc<Samples>,
+    /// In the source's order.
+    members: Vec<u32>,
+}
+
+impl Split {
+    pub(super) fn whole(source: Rc<Samples>) -> Self {
+        Self { members: (0..source.labels.len() as u32).collect(), source }
+    }
+
+    pub fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    pub fn shape(&self) -> Shape {
+        self.source.shape
+    }
+
+    pub(super) fn digest(&self) -> Digest {
+        Digest::of(&(self.source.digest, Digest::of_bytes(bytemuck::cast_slice(&self.members))))
+    }
+
+    pub(super) fn write_raw(&self, position: usize, to: &mut [f32]) {
+        self.source.write(self.members[position] as usize, to);
+    }
+
+    pub fn write_samples(&self, positions: &[usize], normalizer: &Normalizer, to: &mut [f32]) {
+        for (&position, to) in positions.iter().zip(to.chunks_exact_mut(self.shape().elements())) {
+            self.write_raw(position, to);
+            normalizer.apply(to);
+        }
+    }
+
+    pub fn write_labels(&self, positions: &[usize], to: &mut [f32]) {
+        for (&position, to) in positions.iter().zip(to) {
+            *to = self.source.labels[self.members[position] as usize] as f32;
+        }
+    }
+
+    pub(super) fn truncate(&mut self, count: usize) {
+        self.members.truncate(count);
+    }
+
+    /// Moves `count` samples to a new split, from each class in proportion. The largest remainders settle the rounding.
+    pub(super) fn draw(&mut self, count: usize, key: Key) -> Split {
+        let mut classes: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+        for &member in &self.members {
+            classes.entry(self.source.labels[member as usize]).or_default().push(member);
+        }
+        let total = self.len();
+        let mut classes: Vec<_> = classes.into_values().collect();
+        key.with_text("ties").shuffle(&mut classes);
+        classes.sort_by_key(|members| std::cmp::Reverse(members.len() * count % total));
+        let rounded_up = count - classes.iter().map(|members| members.len() * count / total).sum::<usize>();
+
+        let mut drawn = Vec::with_capacity(count);
+        for (rank, mut members) in classes.into_iter().enumerate() {
+            members.sort_by_cached_key(|&member| key.bits(member.into()));
+            drawn.extend(&members[..members.len() * count / total + usize::from(rank < rounded_up)]);
+        }
+        drawn.sort_unstable();
+        self.members.retain(|member| drawn.binary_search(member).is_err());
+        Split { source: Rc::clone(&self.source), members: drawn }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::samples::Values;
+    use super::*;
+
+    fn split(labels: Vec<u32>) -> Split {
+        Split::whole(Rc::new(Samples::new(Shape::Vector(1), Values::Bytes(vec![0; labels.len()]), labels)))
+    }
+
+    #[test]
+    fn a_draw_is_a_partition_with_each_class_in_proportion() {
+        for case in 0..200 {
+            let key = Key::new(case, "test");
+            let total = 1 + key.below(0, 300);
+            let labels: Vec<_> = (0..total).map(|index| key.with(1).below(index as u64, 50).isqrt() as u32).collect();
+            let count = key.below(2, total + 1);
+            let mut rest = split(labels.clone());
+            let drawn = rest.draw(count, key);
+
+            let mut all = [drawn.members.clone(), rest.members].concat();
+            all.sort_unstable();
+            assert!(drawn.len() == count && all.into_iter().eq(0..total as u32));
+            for class in 0..8 {
+                let share = labels.iter().filter(|&&label| label == class).count() as f64 * count as f64 / total as f64;
+                let got = drawn.members.iter().filter(|&&member| labels[member as usize] == class).count();
+                assert!(
+                    (got as f64 - share).abs() < 1.0,
+                    "case {case}: {got} of class {class}, for a share of {share}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn the_key_decides_a_draw() {
+        let draw = |seed| split((0..100).map(|index| index % 4).collect()).draw(20, Key::new(seed, "test")).members;
+        assert_eq!(draw(1), draw(1));
+        assert_ne!(draw(1), draw(2));
+    }
+}

@@ -1,0 +1,93 @@
+//! The stable names of diagnostics. Scripts match on them, so a code is never renamed or given a new meaning.
+
+macro_rules! codes {
+    ($($(#[doc = $meaning:literal])+ $variant:ident = $name:literal,)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Code {
+            $($(#[doc = $meaning])+ $variant,)+
+        }
+
+        impl Code {
+            /// Each code with what it means.
+            #[cfg(test)]
+            pub const ALL: &[(Code, &str)] = &[$((Code::$variant, concat!($($meaning),+)),)+];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Code::$variant => concat!("exp::", $name),)+
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    /// A spec, or a file that it imports, cannot be read as UTF-8 text.
+    Unreadable = "source::unreadable",
+    /// The text does not follow the grammar.
+    Syntax = "syntax::invalid",
+    /// The text could be read in two ways, or would not train as it reads.
+    Ambiguous = "syntax::ambiguous",
+    /// Nothing of this name is declared, imported or built in.
+    UnknownName = "name::unknown",
+    /// One scope gives the same name twice.
+    Duplicate = "name::duplicate",
+    /// A value, a model, an import or an experiment depends on itself.
+    Cycle = "name::cycle",
+    /// `classes` or `channels` is read where it has no value yet.
+    OutsideModel = "name::outside_model",
+    /// A `let` has the name of a field, but does not set that field.
+    NotAField = "name::not_a_field",
+    /// A call has an argument too many, too few, or one that its callee does not take.
+    Argument = "call::argument",
+    /// A value is of another kind than its place needs.
+    Type = "value::type",
+    /// A value is of the right kind, but outside what its place allows.
+    Range = "value::range",
+    /// A dataset or an experiment lacks a field that it needs, or has one that does not exist.
+    Field = "field::invalid",
+    /// A grid has no trials, or paired values do not match their names.
+    Grid = "grid::invalid",
+    /// An axis changes nothing in any trial.
+    IdleAxis = "grid::idle_axis",
+    /// A `--set` names nothing that can be set.
+    Override = "flag::set",
+    /// The language has this, but this release cannot run it.
+    Unsupported = "unsupported",
+    /// The spec is beyond one of the documented limits.
+    Limit = "limit",
+    /// A layer cannot take the shape that comes into it.
+    LayerInput = "shape::input",
+    /// A kernel or a patch is larger than its padded input.
+    KernelTooLarge = "shape::kernel",
+    /// Branches give shapes that cannot be joined.
+    Mismatch = "shape::mismatch",
+    /// The model's output does not fit the classes of the data.
+    Output = "shape::output",
+    /// Batch-norm would see a single value for each channel, which it turns into zero.
+    BatchOfOne = "train::batch_of_one",
+    /// A trial could not be trained to its end.
+    TrialFailed = "train::failed",
+    /// A data file is absent or cannot be opened.
+    DataMissing = "data::missing",
+    /// A data file is cut short, damaged or of another format.
+    DataFormat = "data::format",
+    /// The data contradicts itself, or what the dataset declares.
+    DataMismatch = "data::mismatch",
+    /// A split is left without samples.
+    EmptySplit = "data::empty_split",
+    /// A download failed or has the wrong checksum.
+    Download = "data::download",
+    /// The placement asks for something that this machine lacks.
+    Device = "place::device",
+    /// A trial needs more memory than its device has.
+    Memory = "place::memory",
+    /// The store cannot be read or written, or comes from a newer release.
+    Store = "store::unusable",
+    /// A file in the store is damaged, and its trial counts as not stored.
+    Damaged = "store::damaged",
+    /// No experiment or stored trial matches, or several do.
+    NoMatch = "select::no_match",
+    /// An output file cannot be written.
+    Write = "output::unwritable",
+}

@@ -1,0 +1,134 @@
+//! The one error type. A diagnostic holds its sources, so it can be shown wherever it ends up.
+
+mod code;
+mod render;
+mod source;
+
+use std::fmt::Display;
+use std::ops::Deref;
+use std::path::Path;
+
+use serde::Serialize;
+
+pub use code::Code;
+pub use source::{Origin, Source, Span};
+
+pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+    Note,
+}
+
+/// Boxed, so that a `Result` stays small on the path that succeeds.
+#[derive(Clone, Debug)]
+pub struct Diagnostic(Box<Details>);
+
+#[derive(Clone, Debug)]
+pub struct Details {
+    pub severity: Severity,
+    pub code: Code,
+    pub message: String,
+    /// The first label is the place of the fault.
+    pub labels: Vec<(Span, String)>,
+    pub notes: Vec<String>,
+    pub help: Option<String>,
+}
+
+impl Diagnostic {
+    pub fn new(severity: Severity, code: Code, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Box::new(Details { severity, code, message, labels: Vec::new(), notes: Vec::new(), help: None }))
+    }
+
+    pub fn error(code: Code, message: impl Into<String>) -> Self {
+        Self::new(Severity::Error, code, message)
+    }
+
+    pub fn warning(code: Code, message: impl Into<String>) -> Self {
+        Self::new(Severity::Warning, code, message)
+    }
+
+    /// An operation on a file failed: `verb` is what was tried, as in "cannot read".
+    pub fn io(code: Code, verb: &str, path: &Path, cause: impl Display) -> Self {
+        Self::error(code, format!("cannot {verb} {}: {cause}", path.display()))
+    }
+
+    pub fn at(self, span: &Span) -> Self {
+        self.label(span, "")
+    }
+
+    pub fn label(mut self, span: &Span, text: impl Into<String>) -> Self {
+        self.0.labels.push((span.clone(), text.into()));
+        self
+    }
+
+    pub fn note(mut self, text: impl Into<String>) -> Self {
+        self.0.notes.push(text.into());
+        self
+    }
+
+    pub fn help(mut self, text: impl Into<String>) -> Self {
+        self.0.help = Some(text.into());
+        self
+    }
+
+    /// Offers the candidate nearest to a misspelt `name`, if one is near.
+    pub fn suggest<'a>(self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
+        let lowered = name.to_lowercase();
+        let distance = |candidate: &str| strsim::damerau_levenshtein(&lowered, &candidate.to_lowercase());
+        let reach = name.chars().count().div_ceil(3);
+        let scored = candidates.into_iter().filter(|&other| other != name).map(|other| (distance(other), other));
+        match scored.filter(|&(distance, _)| distance <= reach).min_by_key(|&(distance, _)| distance) {
+            Some((_, nearest)) => self.help(format!("did you mean `{nearest}`?")),
+            None => self,
+        }
+    }
+
+    /// Moves a fault that lies in text which the user did not write to `span`, the place that used that text.
+    pub fn blame(mut self, span: &Span) -> Self {
+        if self.span().is_none_or(|own| own.source.origin == Origin::Library) {
+            self.0.labels = vec![(span.clone(), String::new())];
+        }
+        self
+    }
+
+    pub fn span(&self) -> Option<&Span> {
+        self.labels.first().map(|(span, _)| span)
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+impl Deref for Diagnostic {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl From<Diagnostic> for Vec<Diagnostic> {
+    fn from(diagnostic: Diagnostic) -> Self {
+        vec![diagnostic]
+    }
+}
+
+/// "1 trial", "2 trials".
+pub fn plural(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A number of bytes in the largest unit that leaves at least one of it.
+pub fn bytes(count: u64) -> String {
+    let units = [("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)];
+    match units.into_iter().find(|&(_, shift)| count >> shift > 0) {
+        Some((unit, shift)) => format!("{:.1} {unit}", count as f64 / (1u64 << shift) as f64),
+        None => format!("{count} B"),
+    }
+}

@@ -1,0 +1,76 @@
+//! A diagnostic as people see it, through miette, and as scripts see it.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report};
+use serde::ser::{Serialize, SerializeStruct, Serializer};
+
+use super::{Diagnostic, Severity, Span};
+
+/// Beyond this many bytes a line is no help on a screen, so its place is given without it.
+const LONGEST_LINE: usize = 1000;
+
+impl Diagnostic {
+    pub fn render(&self, color: bool) -> String {
+        let (word, severity) = match self.severity {
+            Severity::Error => ("error", miette::Severity::Error),
+            Severity::Warning => ("warning", miette::Severity::Warning),
+            Severity::Note => ("note", miette::Severity::Advice),
+        };
+        let mut theme = if color { GraphicalTheme::unicode() } else { GraphicalTheme::unicode_nocolor() };
+        let marks = &mut theme.characters;
+        for mark in [&mut marks.error, &mut marks.warning, &mut marks.advice] {
+            *mark = format!("{word}[{}]:", self.code.name());
+        }
+
+        // miette draws one source; labels in any other follow as lines of text.
+        let source = self.span().filter(|span| fits_a_screen(span)).map(|span| &span.source);
+        let (drawn, listed): (Vec<_>, Vec<_>) =
+            self.labels.iter().partition(|(span, _)| source.is_some_and(|source| Arc::ptr_eq(source, &span.source)));
+        let labels = drawn.iter().enumerate().map(|(index, (span, text))| {
+            let text = (!text.is_empty()).then(|| text.clone());
+            let make = if index == 0 { LabeledSpan::new_primary_with_span } else { LabeledSpan::new_with_span };
+            make(text, span.range.clone())
+        });
+        let mut report = Report::new(MietteDiagnostic::new(&self.message).with_severity(severity).with_labels(labels));
+        if let Some(source) = source {
+            report = report.with_source_code(NamedSource::new(&source.name, source.text.clone()));
+        }
+
+        let mut text = String::new();
+        let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_context_lines(0);
+        if handler.render_report(&mut text, report.as_ref()).is_err() {
+            text = format!("{word}[{}]: {}\n", self.code.name(), self.message);
+        }
+        let mut text = text.trim_start().to_string();
+        let places = listed.iter().map(|(span, label)| format!("at {span} {label}").trim_end().to_string());
+        let help = self.help.iter().map(|help| format!("help: {help}"));
+        for line in places.chain(self.notes.iter().cloned()).chain(help) {
+            let _ = writeln!(text, "  {line}");
+        }
+        text
+    }
+}
+
+fn fits_a_screen(span: &Span) -> bool {
+    let text = &span.source.text;
+    let start = text[..span.range.start].rfind('\n').map_or(0, |at| at + 1);
+    text[start..].lines().next().is_none_or(|line| line.len() <= LONGEST_LINE)
+}
+
+impl Serialize for Diagnostic {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let place = self.span().map(Span::line_and_column);
+        let mut object = serializer.serialize_struct("Diagnostic", 8)?;
+        object.serialize_field("severity", &self.severity)?;
+        object.serialize_field("code", self.code.name())?;
+        object.serialize_field("message", &self.message)?;
+        object.serialize_field("file", &self.span().map(|span| &span.source.name))?;
+        object.serialize_field("line", &place.map(|(line, _)| line))?;
+        object.serialize_field("column", &place.map(|(_, column)| column))?;
+        object.serialize_field("help", &self.help)?;
+        object.serialize_field("notes", &self.notes)?;
+        object.end()
+    }
+}

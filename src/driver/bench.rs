@@ -1,0 +1,33 @@
+//! Times one training step of each trial.
+
+use super::Driver;
+use crate::diagnostic::Result;
+use crate::graph::Graph;
+use crate::record::{Event, Timing};
+use crate::runtime::{self, Engine, Job};
+use crate::spec::Experiment;
+
+/// For which each step is repeated.
+const SECONDS: f64 = 1.5;
+
+impl Driver<'_> {
+    /// One timing for each trial, experiment after experiment.
+    pub fn bench(&self, experiments: &[Experiment<Graph>], profile: bool) -> Result<Vec<Timing>> {
+        let datasets = self.prepare(experiments, true)?;
+        let mut timings = Vec::new();
+        for experiment in experiments {
+            for trial in &experiment.trials {
+                (self.observer)(Event::Timing { label: &trial.label(&experiment.name) });
+                let engine = Engine::new(&self.machine, *trial.place);
+                let job = Job {
+                    engine: &engine,
+                    graph: &trial.network,
+                    training: &trial.training,
+                    data: datasets.get(&trial.data),
+                };
+                timings.push(runtime::bench(job, SECONDS, profile));
+            }
+        }
+        Ok(timings)
+    }
+}

@@ -1,0 +1,98 @@
+//! Everything that can be found wrong without training: the language's own checks, then each trial against the machine.
+
+use super::{Driver, Request};
+use crate::diagnostic::{Code, Diagnostic, Result, bytes, plural};
+use crate::graph::{self, Graph};
+use crate::lang::{self, Faults};
+use crate::plan::MemoryEstimator;
+use crate::spec::{Experiment, Trial};
+
+#[derive(Default)]
+pub struct Checked {
+    /// With an error among the diagnostics, these hold only the trials that could be evaluated.
+    pub experiments: Vec<Experiment<Graph>>,
+    /// The bytes that each trial needs, experiment by experiment.
+    pub memory: Vec<Vec<u64>>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Driver<'_> {
+    pub fn check(&self, request: &Request) -> Checked {
+        let lang::Outcome { experiments, mut diagnostics } = lang::evaluate::<graph::Builder>(self, request);
+        let (mut estimator, mut memory) = (MemoryEstimator::default(), Vec::new());
+        for experiment in &experiments {
+            let needs: Vec<_> = experiment.trials.iter().map(|trial| estimator.bytes(trial)).collect();
+            let mut faults = Faults::default();
+            for (trial, &need) in experiment.trials.iter().zip(&needs) {
+                for fault in
+                    [self.check_place(trial), self.check_memory(trial, need), check_batch(trial)].into_iter().flatten()
+                {
+                    faults.add(fault, &trial.axes);
+                }
+            }
+            diagnostics.extend(faults.finish(experiment.trials.len()));
+            memory.push(needs);
+        }
+        Checked { experiments, memory, diagnostics }
+    }
+
+    /// The experiments of a file that has some, and no errors. Warnings go to the observer.
+    pub fn load(&self, request: &Request) -> Result<Vec<Experiment<Graph>>, Vec<Diagnostic>> {
+        let Checked { experiments, diagnostics, .. } = self.check(request);
+        if diagnostics.iter().any(Diagnostic::is_error) {
+            return Err(diagnostics);
+        }
+        diagnostics.iter().for_each(|diagnostic| self.tell(diagnostic));
+        if experiments.is_empty() {
+            let error = Diagnostic::error(Code::NoMatch, format!("{} has no experiment", request.file.display()));
+            return Err(error.help("add one: `experiment name { data = …, model = … }`").into());
+        }
+        Ok(experiments)
+    }
+
+    fn check_place(&self, trial: &Trial<Graph>) -> Option<Diagnostic> {
+        let (asked, own) = (self.machine.as_placed(*trial.place), &self.machine);
+        if asked.isa > own.isa {
+            let message =
+                format!("this asks for {}, but the processor, or EXP_ISA, allows only {}", asked.isa, own.isa);
+            return Some(Diagnostic::error(Code::Device, message).at(&trial.place.span));
+        }
+        (asked.threads > own.threads).then(|| {
+            let message = format!("this trial runs on {} threads, though exp was given {}", asked.threads, own.threads);
+            Diagnostic::warning(Code::Device, message)
+                .at(&trial.place.span)
+                .help("its results are the same, but its times may mislead")
+        })
+    }
+
+    fn check_memory(&self, trial: &Trial<Graph>, need: u64) -> Option<Diagnostic> {
+        let limit = self.machine.as_placed(*trial.place).memory.filter(|&limit| need > limit)?;
+        let parts = format!(
+            "that is for {}, a batch of {} and {} of data",
+            plural(trial.network.trainable(), "parameter"),
+            trial.batch(),
+            bytes(trial.data.description.bytes)
+        );
+        let message = format!("this trial needs {} of memory, but its device has {}", bytes(need), bytes(limit));
+        Some(Diagnostic::error(Code::Memory, message).at(&trial.network.span).note(parts))
+    }
+}
+
+fn check_batch(trial: &Trial<Graph>) -> Option<Diagnostic> {
+    let leaves_one = !trial.training.drop_last && trial.data.description.train % trial.batch() == 1;
+    let help = if trial.batch() == 1 {
+        "use a larger `batch`, or `layer_norm`"
+    } else {
+        "set `drop_last = true`, or change `batch`"
+    };
+    (trial.training.epochs > 0 && (trial.batch() == 1 || leaves_one) && trial.network.normalizes_single_values()).then(
+        || {
+            Diagnostic::warning(
+                Code::BatchOfOne,
+                "batch-norm will see a batch of one sample, and turn it into its bias",
+            )
+            .at(&trial.batch_span)
+            .help(help)
+        },
+    )
+}

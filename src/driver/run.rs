@@ -1,0 +1,169 @@
+//! Plans a file's trials, and trains those that are not stored.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::{Driver, Request, absolute};
+use crate::data::{Library, Prepared};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::graph::Graph;
+use crate::plan::{DataKeys, Plan};
+use crate::record::{Event, Metrics, Row, Run, RunEntry, Status, TrialId, TrialResult};
+use crate::runtime::{self, Engine, Job};
+use crate::spec::{Data, Experiment, Trial};
+use crate::store::{Index, Store};
+
+/// The datasets of some experiments, in memory.
+#[derive(Default)]
+pub(super) struct Datasets(HashMap<*const Data, (Prepared, DataKeys)>);
+
+impl Datasets {
+    pub fn get(&self, data: &Data) -> &Prepared {
+        &self.0[&std::ptr::from_ref(data)].0
+    }
+
+    fn keys(&self, data: &Data) -> DataKeys {
+        self.0.get(&std::ptr::from_ref(data)).map_or_else(|| DataKeys::absent(data), |(_, keys)| *keys)
+    }
+}
+
+pub(super) type Results = HashMap<TrialId, TrialResult>;
+
+impl Driver<'_> {
+    /// Reads all data before anything is trained, so that a bad file stops the run at its start. Without `fetch`, data that
+    /// is not on this machine is left out.
+    pub(super) fn prepare(&self, experiments: &[Experiment<Graph>], fetch: bool) -> Result<Datasets> {
+        let mut datasets = Datasets::default();
+        let mut seen = std::collections::HashSet::new();
+        let all = experiments.iter().flat_map(|experiment| &experiment.trials).map(|trial| &*trial.data);
+        for data in all.filter(|&data| seen.insert(std::ptr::from_ref(data)) && (fetch || Library::has(&data.dataset)))
+        {
+            let prepared = self.library.prepare(&data.dataset).map_err(|error| error.blame(&data.dataset.span))?;
+            if fetch {
+                (self.observer)(Event::DataReady { name: &data.name, summary: &summary(data, &prepared) });
+            }
+            let keys = DataKeys { training: prepared.training_digest(), evaluation: prepared.evaluation_digest() };
+            datasets.0.insert(data, (prepared, keys));
+        }
+        Ok(datasets)
+    }
+
+    /// The plan, and the results that it found stored. Without a store nothing is.
+    pub(super) fn plan_with<'e>(
+        &self,
+        experiments: &'e [Experiment<Graph>],
+        datasets: &Datasets,
+        store: Option<&Store>,
+    ) -> (Plan<'e>, Results) {
+        let mut results = Results::new();
+        let look_up = |id: &TrialId| {
+            let result =
+                store.and_then(|store| store.result(id).inspect_err(|warning| self.tell(warning)).ok().flatten());
+            result.map(|result| results.insert(id.clone(), result)).is_some()
+        };
+        (Plan::new(experiments, &self.machine, |data| datasets.keys(data), look_up), results)
+    }
+
+    /// Downloads nothing and writes nothing.
+    pub fn plan<'e>(&self, experiments: &'e [Experiment<Graph>], fresh: bool) -> Result<Plan<'e>> {
+        let store = Store::open(&self.store)?;
+        Ok(self.plan_with(experiments, &self.prepare(experiments, false)?, (!fresh).then_some(&store)).0)
+    }
+
+    /// The rows of each experiment. An error means that nothing was trained.
+    pub fn run(&self, request: &Request, fresh: bool) -> Result<Vec<Vec<Row>>, Vec<Diagnostic>> {
+        let experiments = self.load(request)?;
+        let datasets = self.prepare(&experiments, true)?;
+        let store = Store::create(&self.store)?;
+        let (plan, mut results) = self.plan_with(&experiments, &datasets, (!fresh).then_some(&store));
+        let runs = runs(request, &experiments, &plan);
+        // The latest run is listed first, so the file's first experiment is written last.
+        runs.iter().rev().try_for_each(|run| store.put_run(run))?;
+
+        let pending: Vec<_> = plan.pending().collect();
+        (self.observer)(Event::Planned {
+            trials: plan.ids.iter().map(Vec::len).sum(),
+            stored: results.len(),
+            to_train: pending.len(),
+        });
+        for (index, &(id, trial, label)) in pending.iter().enumerate() {
+            let (epochs, train) = (trial.training.epochs, trial.data.description.train);
+            let samples = epochs * train.min(trial.training.updates_per_epoch(train) * trial.batch());
+            (self.observer)(Event::TrialStarted { number: index + 1, of: pending.len(), label, epochs, samples });
+            let result = self.train(id, trial, datasets.get(&trial.data), &store);
+            (self.observer)(Event::TrialFinished(&result));
+            results.insert(id.clone(), result);
+        }
+        if let Err(error) = Index::open(&store, self.observer) {
+            self.tell(&error);
+        }
+
+        let trained: std::collections::HashSet<_> = pending.iter().map(|(id, ..)| *id).collect();
+        Ok(runs.iter().map(|run| run.rows(&results, |id| !trained.contains(id))).collect())
+    }
+
+    /// A trial that fails is reported, and leaves the others to run.
+    fn train(&self, id: &TrialId, trial: &Trial<Graph>, data: &Prepared, store: &Store) -> TrialResult {
+        let mut result = TrialResult {
+            trial: id.clone(),
+            status: Status::Failed,
+            epochs: 0,
+            parameters: trial.network.trainable(),
+            device: self.machine.describe(*trial.place),
+            exclusive: trial.exclusive,
+            seconds: 0.0,
+            samples_per_s: None,
+            weights_hash: None,
+            metrics: Metrics::new(),
+            history: Vec::new(),
+            version: env!("CARGO_PKG_VERSION").into(),
+        };
+        let trained = catch_unwind(AssertUnwindSafe(|| {
+            let engine = Engine::new(&self.machine, *trial.place);
+            runtime::train(
+                Job { engine: &engine, graph: &trial.network, training: &trial.training, data },
+                self.observer,
+            )
+        }));
+        let Ok(trained) = trained else {
+            self.tell(&Diagnostic::error(Code::TrialFailed, format!("the trial {id} met a fault in exp itself")));
+            return result;
+        };
+
+        result.status = if trained.weights.is_some() { Status::Done } else { Status::Diverged };
+        result.epochs = trained.history.len();
+        result.seconds = trained.history.last().map_or(0.0, |epoch| epoch.seconds);
+        result.samples_per_s = (result.seconds > 0.0).then(|| trained.samples as f64 / result.seconds);
+        result.weights_hash = trained.weights.as_ref().map(|weights| weights.hash().to_string());
+        (result.metrics, result.history) = (trained.metrics, trained.history);
+        if let Err(error) = store.put(&result, trained.weights.as_ref()) {
+            self.tell(&error.note(format!("the trial {id} was trained, but is not stored")));
+            result.status = Status::Failed;
+        }
+        result
+    }
+}
+
+pub(super) fn runs(request: &Request, experiments: &[Experiment<Graph>], plan: &Plan) -> Vec<Run> {
+    let file = absolute(&request.file).display().to_string();
+    let run = |(experiment, ids): (&Experiment<Graph>, &Vec<TrialId>)| Run {
+        file: file.clone(),
+        experiment: experiment.name.clone(),
+        select: experiment.select.clone(),
+        trials: experiment
+            .trials
+            .iter()
+            .zip(ids)
+            .map(|(trial, id)| RunEntry { trial: id.clone(), axes: trial.axes.clone() })
+            .collect(),
+    };
+    experiments.iter().zip(&plan.ids).map(run).collect()
+}
+
+fn summary(data: &Data, prepared: &Prepared) -> String {
+    let splits = [("train", Some(&prepared.train)), ("val", prepared.val.as_ref()), ("test", prepared.test.as_ref())];
+    let sizes: Vec<_> =
+        splits.into_iter().filter_map(|(name, split)| Some(format!("{} {name}", split?.len()))).collect();
+    let origin = if prepared.is_synthetic { "; this data is synthetic" } else { "" };
+    format!("{} samples of {}, {} classes{origin}", sizes.join(" + "), data.description.shape, data.description.classes)
+}

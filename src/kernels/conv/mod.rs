@@ -1,0 +1,10 @@
+//! Convolution as a matrix product whose left side is read straight from a zero-padded copy of a few rows.
+//!
+//! Images are `[N, H, W, C]` and weights `[KH, KW, C / groups, O]`.
+
+mod slide;
+mod sweep;
+mod weight_gradient;
+
+pub use slide::{forward, input_gradient};
+pub use weight_gradient::weight_gradient;

@@ -1,0 +1,178 @@
+//! Operations on each element, or each row, by itself.
+
+use super::cpu::Cpu;
+use super::math;
+use crate::random::Key;
+use crate::spec::Activation;
+
+#[inline(always)]
+fn unary(cpu: &Cpu, x: &[f32], y: &mut [f32], f: impl Fn(f32) -> f32 + Sync + Copy) {
+    binary(
+        cpu,
+        x,
+        x,
+        y,
+        #[inline(always)]
+        move |x, _| f(x),
+    );
+}
+
+#[inline(always)]
+fn binary(cpu: &Cpu, a: &[f32], b: &[f32], y: &mut [f32], f: impl Fn(f32, f32) -> f32 + Sync + Copy) {
+    assert!(a.len() == y.len() && b.len() == y.len());
+    cpu.split(
+        y.len(),
+        1,
+        [y],
+        #[inline(always)]
+        |range, [y]| {
+            let f = f;
+            for ((y, &a), &b) in y.iter_mut().zip(&a[range.clone()]).zip(&b[range]) {
+                *y = f(a, b);
+            }
+        },
+    );
+}
+
+pub fn add(cpu: &Cpu, a: &[f32], b: &[f32], y: &mut [f32]) {
+    binary(cpu, a, b, y, |a, b| a + b);
+}
+
+pub fn multiply(cpu: &Cpu, a: &[f32], b: &[f32], y: &mut [f32]) {
+    binary(cpu, a, b, y, |a, b| a * b);
+}
+
+pub fn scale(cpu: &Cpu, factor: f32, x: &[f32], y: &mut [f32]) {
+    unary(cpu, x, y, move |x| factor * x);
+}
+
+pub fn activate(cpu: &Cpu, activation: Activation, x: &[f32], y: &mut [f32]) {
+    match activation {
+        Activation::Relu => unary(cpu, x, y, math::relu),
+        Activation::LeakyRelu(slope) => unary(cpu, x, y, move |x| if x > 0.0 { x } else { slope * x }),
+        Activation::Gelu => unary(
+            cpu,
+            x,
+            y,
+            #[inline(always)]
+            |x| x * math::normal_cdf_and_pdf(x).0,
+        ),
+        Activation::Silu => unary(
+            cpu,
+            x,
+            y,
+            #[inline(always)]
+            |x| x * math::sigmoid(x),
+        ),
+        Activation::Tanh => unary(
+            cpu,
+            x,
+            y,
+            #[inline(always)]
+            |x| math::tanh(x),
+        ),
+        Activation::Sigmoid => unary(
+            cpu,
+            x,
+            y,
+            #[inline(always)]
+            |x| math::sigmoid(x),
+        ),
+    }
+}
+
+/// `kept` is the activation's output or its input, as [`Activation::gradient_reads_output`] says.
+pub fn activation_gradient(cpu: &Cpu, activation: Activation, kept: &[f32], dy: &[f32], dx: &mut [f32]) {
+    match activation {
+        Activation::Relu => binary(cpu, kept, dy, dx, |y, dy| if y > 0.0 { dy } else { 0.0 }),
+        Activation::LeakyRelu(slope) => binary(cpu, kept, dy, dx, move |x, dy| if x > 0.0 { dy } else { slope * dy }),
+        Activation::Gelu => binary(
+            cpu,
+            kept,
+            dy,
+            dx,
+            #[inline(always)]
+            |x, dy| {
+                let (cdf, pdf) = math::normal_cdf_and_pdf(x);
+                dy * (cdf + x * pdf)
+            },
+        ),
+        Activation::Silu => binary(
+            cpu,
+            kept,
+            dy,
+            dx,
+            #[inline(always)]
+            |x, dy| {
+                let gate = math::sigmoid(x);
+                dy * gate * (1.0 + x * (1.0 - gate))
+            },
+        ),
+        Activation::Tanh => binary(cpu, kept, dy, dx, |y, dy| dy * (1.0 - y * y)),
+        Activation::Sigmoid => binary(cpu, kept, dy, dx, |y, dy| dy * y * (1.0 - y)),
+    }
+}
+
+/// Adds `row` to every row of `x`.
+pub fn add_row(cpu: &Cpu, x: &[f32], row: &[f32], y: &mut [f32]) {
+    let width = row.len();
+    cpu.split(
+        x.len() / width,
+        width,
+        [y],
+        #[inline(always)]
+        |rows, [y]| {
+            for (y, x) in y.chunks_exact_mut(width).zip(x[rows.start * width..].chunks_exact(width)) {
+                for ((y, x), row) in y.iter_mut().zip(x).zip(row) {
+                    *y = x + row;
+                }
+            }
+        },
+    );
+}
+
+pub fn softmax(cpu: &Cpu, width: usize, x: &[f32], y: &mut [f32]) {
+    cpu.split(
+        x.len() / width,
+        width,
+        [y],
+        #[inline(always)]
+        |rows, [y]| {
+            y.copy_from_slice(&x[rows.start * width..rows.end * width]);
+            for y in y.chunks_exact_mut(width) {
+                math::softmax(y, 1.0);
+            }
+        },
+    );
+}
+
+pub fn softmax_gradient(cpu: &Cpu, width: usize, y: &[f32], dy: &[f32], dx: &mut [f32]) {
+    cpu.split(
+        y.len() / width,
+        width,
+        [dx],
+        #[inline(always)]
+        |rows, [dx]| {
+            dx.copy_from_slice(&dy[rows.start * width..rows.end * width]);
+            for (dx, y) in dx.chunks_exact_mut(width).zip(y[rows.start * width..].chunks_exact(width)) {
+                math::softmax_gradient(y, dx, 1.0);
+            }
+        },
+    );
+}
+
+/// One dropout mask for each sample's key.
+pub fn dropout_masks(cpu: &Cpu, p: f32, keys: &[Key], masks: &mut [f32]) {
+    let size = masks.len() / keys.len();
+    cpu.split(
+        keys.len(),
+        4 * size,
+        [masks],
+        #[inline(always)]
+        |samples, [masks]| {
+            for (key, mask) in keys[samples].iter().zip(masks.chunks_exact_mut(size)) {
+                key.dropout_mask(p, mask);
+            }
+        },
+    );
+}

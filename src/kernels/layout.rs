@@ -1,0 +1,66 @@
+//! Moving values about without changing them.
+
+use super::cpu::Cpu;
+use super::pack;
+use super::vector::{Vector, with_vector};
+
+/// Transposes each of the consecutive matrices of `rows` by `columns` in `x`.
+pub fn transpose(cpu: &Cpu, rows: usize, columns: usize, x: &[f32], y: &mut [f32]) {
+    #[inline(always)]
+    unsafe fn one<V: Vector>(x: &[f32], rows: usize, columns: usize, y: &mut [f32]) {
+        // SAFETY: the caller passes two slices of `rows * columns`.
+        unsafe { pack::transpose::<V>(x.as_ptr(), [rows, columns], columns, y.as_mut_ptr(), rows) }
+    }
+    let size = rows * columns;
+    assert_eq!(x.len(), y.len());
+    cpu.split(x.len() / size, size, [y], |matrices, [y]| {
+        for (y, x) in y.chunks_exact_mut(size).zip(x[matrices.start * size..].chunks_exact(size)) {
+            // SAFETY: a unit is proof of its instructions, and both chunks have the size of one matrix.
+            unsafe { with_vector!(cpu.unit, one(x, rows, columns, y)) };
+        }
+    });
+}
+
+/// Joins matrices of `rows` rows side by side.
+pub fn concat(cpu: &Cpu, rows: usize, parts: &[&[f32]], y: &mut [f32]) {
+    let total = y.len() / rows;
+    cpu.split(rows, total, [y], |range, [y]| {
+        for (row, mut rest) in range.zip(y.chunks_exact_mut(total)) {
+            for part in parts {
+                let width = part.len() / rows;
+                let (here, after) = rest.split_at_mut(width);
+                here.copy_from_slice(&part[row * width..][..width]);
+                rest = after;
+            }
+        }
+    });
+}
+
+/// Takes from each of `rows` rows as many columns as `y` has, starting at `first`.
+pub fn columns(cpu: &Cpu, rows: usize, first: usize, x: &[f32], y: &mut [f32]) {
+    let (total, width) = (x.len() / rows, y.len() / rows);
+    cpu.split(rows, width, [y], |range, [y]| {
+        for (row, y) in range.zip(y.chunks_exact_mut(width)) {
+            y.copy_from_slice(&x[row * total + first..][..width]);
+        }
+    });
+}
+
+/// Writes each row of `x`, times `factor`, to `positions` consecutive rows.
+pub fn spread(cpu: &Cpu, positions: usize, width: usize, factor: f32, x: &[f32], y: &mut [f32]) {
+    cpu.split(
+        x.len() / width,
+        positions * width,
+        [y],
+        #[inline(always)]
+        |samples, [y]| {
+            for (y, x) in y.chunks_exact_mut(positions * width).zip(x[samples.start * width..].chunks_exact(width)) {
+                for y in y.chunks_exact_mut(width) {
+                    for (y, x) in y.iter_mut().zip(x) {
+                        *y = factor * x;
+                    }
+                }
+            }
+        },
+    );
+}

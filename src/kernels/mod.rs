@@ -1,0 +1,30 @@
+//! Tuned CPU code on plain slices, and all of the crate's `unsafe`.
+//!
+//! Tensors are channels-last. No result depends on the number of threads: one task sums each output element from start
+//! to end, or else the sum is cut into chunks that follow from the shapes alone and are added in order.
+
+pub mod attention;
+pub mod conv;
+pub mod elementwise;
+pub mod layout;
+pub mod loss;
+pub mod matmul;
+pub mod norm;
+pub mod optimizer;
+pub mod pooling;
+pub mod reduce;
+
+mod cpu;
+mod denormals;
+mod disjoint;
+mod math;
+mod pack;
+mod scratch;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod tile;
+mod vector;
+
+pub use cpu::{Cpu, best_isa};
+pub use pack::Matrix;

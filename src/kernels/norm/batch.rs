@@ -1,0 +1,113 @@
+//! Batch-norm: each column over all rows.
+
+use super::{Affine, Gradients};
+use crate::kernels::cpu::Cpu;
+use crate::kernels::math;
+use crate::kernels::reduce::{Strips, narrow, sum_rows};
+
+/// Rows whose mean the sums are taken around.
+const PIVOT_ROWS: usize = 64;
+
+/// Normalises by the batch's own statistics. `stats` gets the means, then the reciprocal standard deviations, and the
+/// running mean and variance move towards the batch's by `momentum`.
+pub fn train(cpu: &Cpu, affine: Affine, momentum: f64, relu: bool, x: &[f32], outputs: [&mut [f32]; 4]) {
+    let [y, stats, running_mean, running_variance] = outputs;
+    let width = affine.weight.len();
+    let (strips, rows) = (Strips::new(x.len(), width), x.len() / width);
+
+    // One pass gives both moments. Taken around an estimate of the mean, they do not cancel where the mean is large.
+    let (mut pivot, pivot_rows) = (vec![0.0; width], rows.min(PIVOT_ROWS));
+    let spaced: Vec<f32> =
+        (0..pivot_rows).flat_map(|row| &x[row * rows / pivot_rows * width..][..width]).copied().collect();
+    sum_rows(cpu, &spaced, &mut pivot);
+    let pivot = strips.repeat(|column| pivot[column] / pivot_rows as f32);
+    let [sums, squares] = strips.sums(
+        cpu,
+        #[inline(always)]
+        |range, [sums, squares]| {
+            for (((sum, square), x), pivot) in sums.iter_mut().zip(squares).zip(&x[range]).zip(&pivot) {
+                *sum += x - pivot;
+                *square += (x - pivot) * (x - pivot);
+            }
+        },
+    );
+
+    let (means, scales) = stats.split_at_mut(width);
+    for column in 0..width {
+        let offset = sums[column] / rows as f64;
+        let mean = f64::from(pivot[column]) + offset;
+        let variance = squares[column] / rows as f64 - offset * offset;
+        let variance = if variance < 0.0 { 0.0 } else { variance };
+        let unbiased = variance * rows as f64 / (rows - 1).max(1) as f64;
+        let blend = |running: f32, batch: f64| ((1.0 - momentum) * f64::from(running) + momentum * batch) as f32;
+        running_mean[column] = blend(running_mean[column], mean);
+        running_variance[column] = blend(running_variance[column], unbiased);
+        (means[column], scales[column]) = (mean as f32, (1.0 / (variance + affine.eps).sqrt()) as f32);
+    }
+    normalize(cpu, affine, [means, scales], relu, x, y);
+}
+
+/// Normalises by the running mean and variance.
+pub fn evaluate(cpu: &Cpu, affine: Affine, [means, variances]: [&[f32]; 2], relu: bool, x: &[f32], y: &mut [f32]) {
+    let scales: Vec<_> =
+        variances.iter().map(|&variance| (1.0 / (f64::from(variance) + affine.eps).sqrt()) as f32).collect();
+    normalize(cpu, affine, [means, &scales], relu, x, y);
+}
+
+fn normalize(cpu: &Cpu, affine: Affine, [means, scales]: [&[f32]; 2], relu: bool, x: &[f32], y: &mut [f32]) {
+    let strips = Strips::new(x.len(), means.len());
+    let mean = strips.repeat(|column| means[column]);
+    let gain = strips.repeat(|column| scales[column] * affine.weight[column]);
+    let bias = strips.repeat(|column| affine.bias[column]);
+    strips.map(
+        cpu,
+        y,
+        #[inline(always)]
+        |range, y| {
+            let relu = relu;
+            for ((((y, x), mean), gain), bias) in y.iter_mut().zip(&x[range]).zip(&mean).zip(&gain).zip(&bias) {
+                let value = (x - mean) * gain + bias;
+                *y = if relu { math::relu(value) } else { value };
+            }
+        },
+    );
+}
+
+pub fn gradient(cpu: &Cpu, x: &[f32], dy: &[f32], weight: &[f32], stats: &[f32], gradients: Gradients) {
+    let [dx, d_weight, d_bias] = gradients;
+    let (means, scales) = stats.split_at(weight.len());
+    let (strips, rows) = (Strips::new(x.len(), weight.len()), (x.len() / weight.len()) as f64);
+    let mean = strips.repeat(|column| means[column]);
+    let [sums, mut products] = strips.sums(
+        cpu,
+        #[inline(always)]
+        |range, [sums, products]| {
+            for ((((sum, product), x), dy), mean) in
+                sums.iter_mut().zip(products).zip(&x[range.clone()]).zip(&dy[range]).zip(&mean)
+            {
+                *sum += dy;
+                *product += dy * (x - mean);
+            }
+        },
+    );
+    products.iter_mut().zip(scales).for_each(|(product, &scale)| *product *= f64::from(scale));
+    narrow(&products, d_weight);
+    narrow(&sums, d_bias);
+
+    let gain = strips.repeat(|column| scales[column] * weight[column]);
+    let shift = strips.repeat(|column| (sums[column] / rows) as f32);
+    let slope = strips.repeat(|column| (products[column] / rows) as f32 * scales[column]);
+    strips.map(
+        cpu,
+        dx,
+        #[inline(always)]
+        |range, dx| {
+            let len = dx.len();
+            let (x, dy) = (&x[range.start..][..len], &dy[range.start..][..len]);
+            let (mean, gain, shift, slope) = (&mean[..len], &gain[..len], &shift[..len], &slope[..len]);
+            for index in 0..len {
+                dx[index] = gain[index] * (dy[index] - shift[index] - (x[index] - mean[index]) * slope[index]);
+            }
+        },
+    );
+}

@@ -1,0 +1,160 @@
+//! Max and average pooling, with PyTorch's rules for ties, padding and windows that hang over the edge.
+
+use std::ops::Range;
+
+use super::cpu::Cpu;
+use crate::spec::Window;
+
+/// Channels that are pooled together: one AVX2 vector.
+const GROUP: usize = 8;
+
+/// The input pixels under each window along one axis, and the window's length with its padding.
+fn extents(window: &Window, axis: usize) -> Vec<(Range<usize>, usize)> {
+    let (input, pad) = (window.input[axis], window.pad[axis]);
+    let extent = |index: usize| {
+        let start = index * window.stride[axis];
+        let end = (start + window.kernel[axis]).min(input + 2 * pad);
+        (start.saturating_sub(pad)..(end - pad).min(input), end - start)
+    };
+    (0..window.output[axis]).map(extent).collect()
+}
+
+/// The group of channels at `start`. It may reach into the next pixel, whose lanes the caller throws away.
+#[inline(always)]
+fn load(values: &[f32], start: usize) -> [f32; GROUP] {
+    match values[start..].first_chunk() {
+        Some(group) => *group,
+        None => std::array::from_fn(|lane| values.get(start + lane).copied().unwrap_or(0.0)),
+    }
+}
+
+/// Stores a whole group where it fits. Lanes that reach into the next pixel are overwritten when its turn comes.
+#[inline(always)]
+fn store(values: &mut [f32], start: usize, group: [f32; GROUP]) {
+    match values[start..].first_chunk_mut() {
+        Some(place) => *place = group,
+        None => values[start..].iter_mut().zip(group).for_each(|(place, value)| *place = value),
+    }
+}
+
+/// `winners` gets, as the bits of a float, the index within its sample of the element that each output came from.
+pub fn max(cpu: &Cpu, window: &Window, channels: usize, x: &[f32], y: &mut [f32], winners: &mut [f32]) {
+    let (rows, columns) = (extents(window, 0), extents(window, 1));
+    let (size, width) = (window.input_pixels() * channels, window.input[1]);
+    cpu.split(
+        x.len() / size,
+        size,
+        [y, winners],
+        #[inline(always)]
+        |samples, [y, winners]| {
+            let mut output = 0;
+            for sample in samples {
+                let x = &x[sample * size..];
+                for (rows, _) in &rows {
+                    for (columns, _) in &columns {
+                        for channel in (0..channels).step_by(GROUP) {
+                            let first = (rows.start * width + columns.start) * channels + channel;
+                            let (mut highest, mut from) = ([f32::NEG_INFINITY; GROUP], [first as u32; GROUP]);
+                            for row in rows.clone() {
+                                for column in columns.clone() {
+                                    let at = (row * width + column) * channels + channel;
+                                    let values = load(x, at);
+                                    for lane in 0..GROUP {
+                                        let wins = (values[lane] > highest[lane]) | values[lane].is_nan();
+                                        highest[lane] = if wins { values[lane] } else { highest[lane] };
+                                        from[lane] = if wins { at as u32 } else { from[lane] };
+                                    }
+                                }
+                            }
+                            store(y, output + channel, highest);
+                            store(
+                                winners,
+                                output + channel,
+                                std::array::from_fn(|lane| f32::from_bits(from[lane] + lane as u32)),
+                            );
+                        }
+                        output += channels;
+                    }
+                }
+            }
+        },
+    );
+}
+
+pub fn max_gradient(cpu: &Cpu, samples: usize, dy: &[f32], winners: &[f32], dx: &mut [f32]) {
+    let (size, outputs) = (dx.len() / samples, dy.len() / samples);
+    cpu.split(samples, size, [dx], |samples, [dx]| {
+        for (sample, dx) in samples.zip(dx.chunks_exact_mut(size)) {
+            dx.fill(0.0);
+            for (dy, winner) in dy[sample * outputs..][..outputs].iter().zip(&winners[sample * outputs..]) {
+                dx[winner.to_bits() as usize] += dy;
+            }
+        }
+    });
+}
+
+/// Padding counts as zeros.
+pub fn average(cpu: &Cpu, window: &Window, channels: usize, x: &[f32], y: &mut [f32]) {
+    let (rows, columns) = (extents(window, 0), extents(window, 1));
+    let (size, width) = (window.input_pixels() * channels, window.input[1]);
+    cpu.split(
+        x.len() / size,
+        size,
+        [y],
+        #[inline(always)]
+        |samples, [y]| {
+            let mut output = 0;
+            for sample in samples {
+                let x = &x[sample * size..];
+                for (rows, height) in &rows {
+                    for (columns, length) in &columns {
+                        let share = 1.0 / (height * length) as f32;
+                        for channel in (0..channels).step_by(GROUP) {
+                            let mut sums = [0.0; GROUP];
+                            for row in rows.clone() {
+                                for column in columns.clone() {
+                                    let values = load(x, (row * width + column) * channels + channel);
+                                    for lane in 0..GROUP {
+                                        sums[lane] += values[lane];
+                                    }
+                                }
+                            }
+                            store(y, output + channel, sums.map(|sum| sum * share));
+                        }
+                        output += channels;
+                    }
+                }
+            }
+        },
+    );
+}
+
+pub fn average_gradient(cpu: &Cpu, window: &Window, channels: usize, dy: &[f32], dx: &mut [f32]) {
+    let (rows, columns) = (extents(window, 0), extents(window, 1));
+    let (size, width) = (window.input_pixels() * channels, window.input[1]);
+    cpu.split(
+        dx.len() / size,
+        size,
+        [dx],
+        #[inline(always)]
+        |samples, [dx]| {
+            let mut output = samples.start * window.output_pixels() * channels;
+            for dx in dx.chunks_exact_mut(size) {
+                dx.fill(0.0);
+                for (rows, height) in &rows {
+                    for (columns, length) in &columns {
+                        let (dy, share) = (&dy[output..][..channels], 1.0 / (height * length) as f32);
+                        for row in rows.clone() {
+                            for column in columns.clone() {
+                                for (dx, dy) in dx[(row * width + column) * channels..][..channels].iter_mut().zip(dy) {
+                                    *dx += dy * share;
+                                }
+                            }
+                        }
+                        output += channels;
+                    }
+                }
+            }
+        },
+    );
+}

@@ -1,0 +1,249 @@
+//! The one micro-kernel, behind matrix products, attention and all three passes of a convolution:
+//!
+//! `c[c_rows[i] + j] = start + Σₖ a[a_rows[i] + a_depth[k]] · b[k][j]`
+//!
+//! The left side is read through two tables of offsets, so a sliding window needs no copy of its patches. Each sum runs
+//! over `k` in order, whatever the blocking, so how the rows and columns are shared out changes no bit.
+
+use std::ops::Range;
+
+use super::cpu::Unit;
+use super::disjoint::Disjoint;
+use super::pack::Packing;
+use super::vector::{Vector, with_vector};
+
+/// The most of the depth that a tile covers at once, so that its rows of `a` stay in the first-level cache.
+pub const DEPTH_BLOCK: usize = 384;
+/// Floats of `b` that are used for all rows before moving on, sized for the second-level cache.
+pub const PANEL_BLOCK: usize = 48 * 1024;
+
+/// Offsets in ascending order, so that the last one bounds them all.
+pub struct Offsets(Vec<usize>);
+
+impl Offsets {
+    pub fn new(offsets: impl IntoIterator<Item = usize>) -> Self {
+        let offsets: Vec<_> = offsets.into_iter().collect();
+        assert!(offsets.is_sorted());
+        Self(offsets)
+    }
+
+    pub fn strided(count: usize, stride: usize) -> Self {
+        Self((0..count).map(|index| index * stride).collect())
+    }
+
+    /// All sums of one offset from here and one from `inner`, which varies faster.
+    pub fn nest(&self, inner: &Offsets) -> Self {
+        let mut offsets = Vec::with_capacity(self.0.len() * inner.0.len());
+        for outer in &self.0 {
+            offsets.extend(inner.0.iter().map(|inner| outer + inner));
+        }
+        assert!(offsets.is_sorted());
+        Self(offsets)
+    }
+
+    pub fn all(&self) -> Table<'_> {
+        Table(&self.0)
+    }
+
+    pub fn part(&self, range: Range<usize>) -> Table<'_> {
+        Table(&self.0[range])
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Table<'a>(&'a [usize]);
+
+/// What a sum starts from.
+#[derive(Clone, Copy)]
+pub enum Start<'a> {
+    Zero,
+    /// One value for each column.
+    Bias(&'a [f32]),
+    /// What `c` already holds.
+    Output,
+}
+
+impl<'a> Start<'a> {
+    pub fn from_bias(bias: Option<&'a [f32]>, first_column: usize) -> Self {
+        bias.map_or(Start::Zero, |bias| Start::Bias(&bias[first_column..]))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Product<'a> {
+    pub a: &'a [f32],
+    pub a_rows: Table<'a>,
+    pub a_depth: Table<'a>,
+    pub b: &'a [f32],
+    pub packing: Packing,
+    pub c: Disjoint<'a>,
+    pub c_rows: Table<'a>,
+    pub start: Start<'a>,
+    pub relu: bool,
+}
+
+impl Product<'_> {
+    /// # Safety
+    /// Nothing else may touch the elements of `c` that this product writes while it runs.
+    pub unsafe fn run(&self, unit: Unit) {
+        let (Some(last_a), Some(last_c)) = (self.a_rows.0.last(), self.c_rows.0.last()) else { return };
+        let Packing { depth, columns, width, .. } = self.packing;
+        assert!(self.a_rows.0.len() == self.c_rows.0.len() && self.a_depth.0.len() == depth);
+        assert!(self.a_depth.0.last().is_none_or(|last| last_a + last < self.a.len()));
+        assert!(width == Packing::new(unit, 0, 0).width && self.packing.len() <= self.b.len());
+        assert!(last_c + columns <= self.c.len());
+        assert!(!matches!(self.start, Start::Bias(bias) if bias.len() < columns));
+        // SAFETY: a unit is proof of its instructions, and every offset was bounded above.
+        unsafe { with_vector!(unit, blocks(self)) }
+    }
+}
+
+/// Cuts `len` into as few parts of at most `most` as will do, of about equal size and in multiples of `multiple`.
+pub fn even_part(len: usize, most: usize, multiple: usize) -> usize {
+    len.div_ceil(len.div_ceil(most).max(1)).max(1).next_multiple_of(multiple)
+}
+
+#[inline(always)]
+unsafe fn blocks<V: Vector>(product: &Product) {
+    let Packing { depth, columns, width, .. } = product.packing;
+    let depth_block = even_part(depth, DEPTH_BLOCK, 1);
+    let column_block = (PANEL_BLOCK / depth_block).next_multiple_of(width);
+    for first_column in (0..columns).step_by(column_block) {
+        let end = columns.min(first_column + column_block);
+        // A last panel that is as wide as the others, if not as full, goes with them.
+        let last_vectors = (end % width).div_ceil(V::LANES) % V::PANEL;
+        let wide_end = if last_vectors == 0 { end } else { end / width * width };
+        // Runs once for a depth of zero, which writes the start.
+        for first in (0..depth.max(1)).step_by(depth_block) {
+            let steps = first..depth.min(first + depth_block);
+            // SAFETY: `run` checked the product, and the ranges lie within it.
+            unsafe {
+                match V::PANEL {
+                    2 => tiles::<V, 6, 2>(product, steps.clone(), first_column..wide_end),
+                    _ => tiles::<V, 6, 4>(product, steps.clone(), first_column..wide_end),
+                }
+                match last_vectors {
+                    1 => tiles::<V, 8, 1>(product, steps, wide_end..end),
+                    2 if V::PANEL > 2 => tiles::<V, 8, 2>(product, steps, wide_end..end),
+                    3 if V::PANEL > 3 => tiles::<V, 8, 3>(product, steps, wide_end..end),
+                    _ => {}
+                }
+            }
+        }
+    }
+}
+
+/// All tiles of `ROWS` by `VECTORS` over `columns`, for the `steps` of the depth.
+#[inline(always)]
+unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    product: &Product,
+    steps: Range<usize>,
+    columns: Range<usize>,
+) {
+    let (a_rows, c_rows, depth) = (product.a_rows.0, product.c_rows.0, product.packing.depth);
+    let start = if steps.start == 0 { product.start } else { Start::Output };
+    let relu = product.relu && steps.end == depth;
+    let offsets = &product.a_depth.0[steps.clone()];
+    let width = VECTORS * V::LANES;
+    if columns.is_empty() {
+        return;
+    }
+    // SAFETY: `run` bounded the offsets, and of the last vector only the lanes within `columns` are touched.
+    unsafe {
+        for first_row in (0..a_rows.len()).step_by(ROWS) {
+            // A short tile repeats its last row, and so writes the same values twice.
+            let row = |index: usize| (first_row + index).min(a_rows.len() - 1);
+            let a: [*const f32; ROWS] =
+                std::array::from_fn(|index| product.a.as_ptr().wrapping_add(*a_rows.get_unchecked(row(index))));
+            let c = |index: usize| product.c.as_ptr().add(*c_rows.get_unchecked(row(index)));
+
+            for column in columns.clone().step_by(width) {
+                let last_lanes = (columns.end - column).min(width) - (VECTORS - 1) * V::LANES;
+                let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
+                match start {
+                    Start::Zero => {}
+                    Start::Bias(bias) => sums = [load_row(bias.as_ptr().add(column), last_lanes); ROWS],
+                    Start::Output => {
+                        for (index, sums) in sums.iter_mut().enumerate() {
+                            *sums = load_row(c(index).add(column), last_lanes);
+                        }
+                    }
+                }
+
+                let mut b = product.b.as_ptr().add(column * depth + steps.start * width);
+                let (pairs, rest) = offsets.as_chunks::<2>();
+                for &[first, second] in pairs {
+                    step(&mut sums, &a, first, b);
+                    step(&mut sums, &a, second, b.add(width));
+                    b = b.add(2 * width);
+                }
+                if let &[last] = rest {
+                    step(&mut sums, &a, last, b);
+                }
+
+                if relu {
+                    for sum in sums.as_flattened_mut() {
+                        *sum = sum.relu();
+                    }
+                }
+                if last_lanes == V::LANES {
+                    for (index, sums) in sums.iter().enumerate() {
+                        store_row(sums, c(index).add(column), V::LANES);
+                    }
+                } else {
+                    for (index, sums) in sums.iter().enumerate() {
+                        store_row(sums, c(index).add(column), last_lanes);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn step<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[V; VECTORS]; ROWS],
+    a: &[*const f32; ROWS],
+    offset: usize,
+    b: *const f32,
+) {
+    // SAFETY: the caller passes a row of the panel, and offsets that `run` bounded.
+    unsafe {
+        let right: [V; VECTORS] = load_row(b, V::LANES);
+        for row in 0..ROWS {
+            let left = V::splat(*a[row].add(offset));
+            for vector in 0..VECTORS {
+                sums[row][vector] = sums[row][vector].add_product(left, right[vector]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn load_row<V: Vector, const VECTORS: usize>(from: *const f32, last_lanes: usize) -> [V; VECTORS] {
+    // SAFETY: the caller vouches for all vectors but the last, and for `last_lanes` of that.
+    unsafe {
+        let mut row = [V::splat(0.0); VECTORS];
+        for (index, vector) in row.iter_mut().enumerate() {
+            let from = from.add(index * V::LANES);
+            let whole = index + 1 < VECTORS || last_lanes == V::LANES;
+            *vector = if whole { V::load(from) } else { V::load_first(from, last_lanes) };
+        }
+        row
+    }
+}
+
+#[inline(always)]
+unsafe fn store_row<V: Vector, const VECTORS: usize>(row: &[V; VECTORS], to: *mut f32, last_lanes: usize) {
+    for (index, vector) in row.iter().enumerate() {
+        // SAFETY: as for `load_row`.
+        unsafe {
+            let to = to.add(index * V::LANES);
+            if index + 1 < VECTORS || last_lanes == V::LANES {
+                vector.store(to)
+            } else {
+                vector.store_first(to, last_lanes)
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Optimizers, schedules, losses, places, and the words that stand for themselves.
+
+use super::{Arguments, Entry};
+use crate::diagnostic::{Code, Result};
+use crate::lang::setting::Setting;
+use crate::lang::value::Value;
+use crate::spec::{Curve, Isa, Loss, Machine, Optimizer, Place, Rule, Schedule, Select, Warmup};
+
+pub const TRAINING: &[Entry] = &[
+    Entry("sgd(lr = 0.001, momentum = 0, nesterov = false, weight_decay = 0)", "`optim.SGD`.", |args| {
+        let (momentum, nesterov) = (args.get("momentum").not_negative()?, args.get("nesterov").boolean()?);
+        if nesterov && momentum == 0.0 {
+            return Err(args.get("momentum").must_be(Code::Range, "above 0 for `nesterov`"));
+        }
+        optimizer(args, Rule::Sgd { momentum, nesterov })
+    }),
+    Entry("adam(lr = 0.001, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0)", "`optim.Adam`.", |args| {
+        adam(args, false)
+    }),
+    Entry("adamw(lr = 0.001, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0.01)", "`optim.AdamW`.", |args| {
+        adam(args, true)
+    }),
+    Entry(
+        "constant(warmup = 0)",
+        "A flat schedule. `warmup`, in epochs or as `500steps`, first rises from 0.",
+        |args| schedule(args, Curve::Constant),
+    ),
+    Entry(
+        "cosine(end = 0, warmup = 0)",
+        "Half a cosine from 1 to `end`, over the updates after the warm-up.",
+        |args| schedule(args, Curve::Cosine { end: args.get("end").probability()? }),
+    ),
+    Entry("cross_entropy(smoothing = 0, weights = none)", "`nn.CrossEntropyLoss`, on logits.", |args| {
+        args.planned("weights")?;
+        Ok(Value::Loss(Loss::CrossEntropy { smoothing: args.get("smoothing").probability()? }))
+    }),
+    Entry("highest(metric)", "For `select`: the trial where `metric` is highest is best.", |args| select(args, true)),
+    Entry("lowest(metric)", "For `select`: the trial where `metric` is lowest is best.", |args| select(args, false)),
+];
+
+pub const PLACES: &[Entry] = &[
+    Entry("auto", "The best device that there is, which in this release is the CPU.", |_| {
+        Ok(Value::Place(Place::Auto))
+    }),
+    Entry(
+        "cpu(threads = none, isa = none, memory = none)",
+        "The tuned kernels. What is left out is the machine's own; a trial must fit into `memory`, such as `3GiB`.",
+        cpu,
+    ),
+    Entry("reference", "burn's own operators on burn-ndarray, with none of the tuned kernels. Slow.", |_| {
+        Ok(Value::Place(Place::Reference))
+    }),
+];
+
+pub const WORDS: &[Entry] = &[
+    Entry("same", "For `pad`: the output is as large as the input.", word),
+    Entry("standardize", "For `normalize`: by each channel's mean and deviation in the training split.", word),
+    Entry("avx512", "For `isa`.", word),
+    Entry("avx2", "For `isa`.", word),
+    Entry("portable", "For `isa`: no instructions that a processor may lack.", word),
+    Entry("val_accuracy", "A metric for `select`.", word),
+    Entry("val_loss", "A metric for `select`.", word),
+    Entry("train_accuracy", "A metric for `select`.", word),
+    Entry("train_loss", "A metric for `select`.", word),
+    Entry("test_accuracy", "Reported, and never selected by.", word),
+    Entry("test_loss", "Reported, and never selected by.", word),
+    Entry("f32", "The one `precision`.", word),
+    Entry("last", "The one value of `keep`: a trial's result is its last epoch.", word),
+    Entry("classify", "The one `task`.", word),
+    Entry("fail", "The one value of `on_error`: unreadable data stops the run.", word),
+];
+
+fn word(args: &Arguments) -> Result<Value> {
+    Ok(Value::Word(args.builtin.name))
+}
+
+fn optimizer(args: &Arguments, rule: Rule) -> Result<Value> {
+    let (lr, weight_decay) = (args.get("lr").not_negative()?, args.get("weight_decay").not_negative()?);
+    Ok(Value::Optimizer(Optimizer { lr, weight_decay, rule }))
+}
+
+fn adam(args: &Arguments, decoupled: bool) -> Result<Value> {
+    let betas = args.get("betas");
+    let [first, second] = betas.take("a pair, such as `(0.9, 0.999)`", |value| value.items()?.as_array::<2>())?;
+    let beta = |term| betas.item(term).number_that("at least 0 and below 1", |beta| (0.0..1.0).contains(&beta));
+    optimizer(
+        args,
+        Rule::Adam { betas: [beta(first)?, beta(second)?], eps: args.get("eps").not_negative()?, decoupled },
+    )
+}
+
+fn schedule(args: &Arguments, curve: Curve) -> Result<Value> {
+    let warmup = match args.get("warmup").term.value {
+        Value::Steps(steps) => Warmup::Steps(steps as usize),
+        _ => Warmup::Epochs(args.get("warmup").not_negative()?),
+    };
+    Ok(Value::Schedule(Schedule { curve, warmup }))
+}
+
+fn select(args: &Arguments, highest: bool) -> Result<Value> {
+    let setting = args.get("metric");
+    match setting.term.value {
+        Value::Word(metric) if metric.starts_with("val_") || metric.starts_with("train_") => {
+            Ok(Value::Select(Select { metric: metric.into(), highest }))
+        }
+        Value::Word(metric) if metric.starts_with("test_") => Err(setting
+            .must_be(Code::Range, "a validation or training metric")
+            .help("choosing by a test metric would make that metric too good; use `val_accuracy` or `val_loss`")),
+        _ => Err(setting.must_be(Code::Type, "a metric, such as `val_accuracy`")),
+    }
+}
+
+fn cpu(args: &Arguments) -> Result<Value> {
+    let isa = |setting: Setting| {
+        setting.take("`avx512`, `avx2` or `portable`", |value| {
+            if let Value::Word(word) = value { Isa::named(word) } else { None }
+        })
+    };
+    let memory = |setting: Setting| {
+        setting
+            .take("a size, such as `3GiB`", |value| if let Value::Bytes(bytes) = value { Some(*bytes) } else { None })
+    };
+    Ok(Value::Place(Place::Cpu {
+        threads: args.get("threads").optional(|threads| threads.between(1, Machine::MAX_THREADS))?,
+        isa: args.get("isa").optional(isa)?,
+        memory: args.get("memory").optional(memory)?,
+    }))
+}

@@ -1,0 +1,248 @@
+//! Calls: matching arguments to parameters, and reading or replacing an argument afterwards.
+
+use std::rc::Rc;
+
+use super::builtins::Arguments;
+use super::eval::Evaluator;
+use super::layers::Recipe;
+use super::scope::Scope;
+use super::value::{Call, Function, Term, Value};
+use crate::diagnostic::{Code, Diagnostic, Result, Span, plural};
+use crate::syntax::{Argument, Expr, ExprKind, Name, Parameter};
+
+impl Evaluator<'_> {
+    pub fn call_expression(
+        &mut self,
+        call: &Expr,
+        callee: &Expr,
+        arguments: &[Argument],
+        scope: &mut Scope,
+    ) -> Result<Term> {
+        let callee = match &*callee.kind {
+            ExprKind::Name(name) => self.lookup_callable(name, scope)?,
+            _ => self.eval(callee, scope)?,
+        };
+        let function = match callee.value {
+            Value::Function(function) => function,
+            Value::Dataset(dataset) => return Ok(self.call_dataset(&dataset, arguments, scope)?.at(&call.span)),
+            other => {
+                let label = format!("this is {}", other.describe());
+                return Err(Diagnostic::error(Code::Type, "this cannot be called").label(&callee.span, label));
+            }
+        };
+
+        let before = scope.clone();
+        let values = match arguments.iter().map(|argument| self.eval(&argument.value, scope)).collect() {
+            // A grid may list layers such as `dense(classes)` before any trial has data.
+            Err::<Vec<_>, Diagnostic>(error)
+                if error.code == Code::OutsideModel && self.classes.is_none() && makes_layer(&function) =>
+            {
+                return Ok(Value::Layer(Rc::new(Recipe::Later(call.clone(), before))).at(&call.span));
+            }
+            values => values?,
+        };
+        let arguments = match &function {
+            Function::Builtin(builtin) if builtin.is_variadic() => {
+                refuse_names(&function, arguments)?;
+                vec![Some(Value::List(values.into()).at(&call.span))]
+            }
+            _ => bind(&function, arguments, values)?,
+        };
+        self.call(function, arguments, &call.span)
+    }
+
+    /// Something callable that is written bare stands for a call without arguments.
+    pub fn settle(&mut self, term: Term) -> Result<Term> {
+        match term.value {
+            Value::Function(function) => {
+                let arguments = vec![None; function.parameters().len()];
+                self.call(function, arguments, &term.span)
+            }
+            _ => Ok(term),
+        }
+    }
+
+    fn call(&mut self, function: Function, mut arguments: Vec<Option<Term>>, span: &Span) -> Result<Term> {
+        let parameters = function.parameters();
+        let unfilled =
+            |(parameter, argument): &(&Parameter, &Option<Term>)| parameter.default.is_none() && argument.is_none();
+        let missing: Vec<_> =
+            parameters.iter().zip(&arguments).filter(unfilled).map(|(p, _)| format!("`{}`", p.name)).collect();
+        if !missing.is_empty() {
+            let message = format!("`{}` needs {}", function.name(), missing.join(" and "));
+            return Err(Diagnostic::error(Code::Argument, message).at(span).help(usage(&function)));
+        }
+
+        let Function::Builtin(builtin) = function else {
+            let call = Rc::new(Call { function, arguments });
+            let recipe = Recipe::Model(Rc::clone(&call), span.clone());
+            return Ok(Term { value: Value::Layer(Rc::new(recipe)), span: span.clone(), call: Some(call) });
+        };
+        for (parameter, argument) in builtin.parameters().iter().zip(&mut arguments) {
+            let term = match (argument.take(), &parameter.default) {
+                (Some(Term { value: Value::List(items), span, .. }), _) if builtin.is_variadic() => {
+                    Value::List(items.iter().map(|item| self.settle(item.clone())).collect::<Result<_>>()?).at(&span)
+                }
+                (Some(term), _) => term,
+                (None, default) => {
+                    self.eval(default.as_ref().expect("none is missing"), &mut Scope::default())?.at(span)
+                }
+            };
+            *argument = Some(self.settle(term)?);
+        }
+        let value = builtin.make(&Arguments { builtin, terms: &arguments, span, world: self.world })?;
+        self.spend(value.items().map_or(0, |items| items.len()), span)?;
+        Ok(Term { value, span: span.clone(), call: Some(Rc::new(Call { function, arguments })) })
+    }
+
+    /// `base.name`: a dataset's field, or an argument of the call that made `base`.
+    pub fn member(&mut self, base: Term, name: &Name) -> Result<Term> {
+        if let Value::Dataset(dataset) = &base.value {
+            return dataset.field(name);
+        }
+        let (call, index) = argument_of(&self.settle(base)?, name)?;
+        match (&call.arguments[index], &call.function) {
+            (Some(term), _) => Ok(term.clone()),
+            (None, _) => {
+                let scope = self.bind_parameters(&call)?;
+                self.lookup(name, &scope)
+            }
+        }
+    }
+
+    /// What `base` would be, had its call been given `value` for the argument at `path`.
+    pub fn replace_argument(&mut self, base: Term, path: &[Name], value: Term) -> Result<Term> {
+        let Some((name, rest)) = path.split_first() else { return Ok(value) };
+        let value = if rest.is_empty() {
+            value
+        } else {
+            let inner = self.member(base.clone(), name)?;
+            self.replace_argument(inner, rest, value)?
+        };
+        if let Value::Dataset(dataset) = &base.value {
+            return Ok(Value::Dataset(Rc::new(dataset.with(name, self.settle(value)?)?)).at(&base.span));
+        }
+        let (call, index) = argument_of(&base, name)?;
+        let mut arguments = call.arguments.clone();
+        arguments[index] = Some(value);
+        self.call(call.function.clone(), arguments, &base.span)
+    }
+
+    /// The scope of a model's body. A default may use the parameters before it.
+    pub fn bind_parameters(&mut self, call: &Call) -> Result<Scope> {
+        let Function::Model(model, scope) = &call.function else { return Ok(Scope::default()) };
+        let mut scope = scope.clone();
+        for (parameter, argument) in model.parameters.iter().zip(&call.arguments) {
+            let term = match (argument, &parameter.default) {
+                (Some(term), _) => term.clone(),
+                (None, default) => self.eval(default.as_ref().expect("the call was checked"), &mut scope.clone())?,
+            };
+            scope = scope.with(&parameter.name, term);
+        }
+        Ok(scope)
+    }
+}
+
+fn makes_layer(function: &Function) -> bool {
+    match function {
+        Function::Builtin(builtin) => builtin.makes_layer(),
+        Function::Model(..) => true,
+    }
+}
+
+fn usage(function: &Function) -> String {
+    let show = |parameter: &Parameter| match &parameter.default {
+        Some(default) => format!("{} = {default}", parameter.name),
+        None => parameter.name.to_string(),
+    };
+    format!(
+        "the call is `{}({})`",
+        function.name(),
+        function.parameters().iter().map(show).collect::<Vec<_>>().join(", ")
+    )
+}
+
+fn position(function: &Function, name: &Name) -> Result<usize> {
+    let names = || function.parameters().iter().map(|parameter| &*parameter.name.text);
+    names().position(|known| *known == *name.text).ok_or_else(|| {
+        Diagnostic::error(Code::Argument, format!("`{}` has no parameter `{name}`", function.name()))
+            .at(&name.span)
+            .help(usage(function))
+            .suggest(&name.text, names())
+    })
+}
+
+/// The call behind `base`, and which of its arguments `name` is.
+fn argument_of(base: &Term, name: &Name) -> Result<(Rc<Call>, usize)> {
+    let call = match (&base.value, &base.call) {
+        (Value::Function(function), _) => {
+            Rc::new(Call { function: function.clone(), arguments: vec![None; function.parameters().len()] })
+        }
+        (_, Some(call)) => Rc::clone(call),
+        (other, None) => {
+            return Err(Diagnostic::error(
+                Code::Type,
+                format!("there is no `{name}` here, because no call made this value"),
+            )
+            .at(&name.span)
+            .label(&base.span, format!("this is {}", other.describe())));
+        }
+    };
+    let index = position(&call.function, name)?;
+    Ok((call, index))
+}
+
+fn refuse_names(function: &Function, arguments: &[Argument]) -> Result<()> {
+    match arguments.iter().find_map(|argument| argument.name.as_ref()) {
+        Some(name) => {
+            Err(Diagnostic::error(Code::Argument, format!("`{}` takes no named arguments", function.name()))
+                .at(&name.span))
+        }
+        None => Ok(()),
+    }
+}
+
+fn bind(function: &Function, arguments: &[Argument], values: Vec<Term>) -> Result<Vec<Option<Term>>> {
+    let parameters = function.parameters();
+    let mut bound = vec![None; parameters.len()];
+    let mut targets = Vec::new();
+    for (place, (argument, value)) in arguments.iter().zip(values).enumerate() {
+        let error = |message: String| Diagnostic::error(Code::Argument, message).at(&argument.value.span);
+        let index = match &argument.name {
+            Some(name) => position(function, name)?,
+            None if arguments[..place].iter().any(|earlier| earlier.name.is_some()) => {
+                return Err(error("an argument without a name cannot follow one with a name".into()));
+            }
+            None if place >= parameters.len() => {
+                let message = format!("`{}` takes at most {}", function.name(), plural(parameters.len(), "argument"));
+                return Err(error(message).help(usage(function)));
+            }
+            None => place,
+        };
+        if bound[index].replace(value).is_some() {
+            return Err(error(format!("`{}` is given twice", parameters[index].name)).help(usage(function)));
+        }
+        targets.push(index);
+    }
+    refuse_misplaced(function, arguments, &targets)?;
+    Ok(bound)
+}
+
+/// `sgd(lr, weight_decay)` would set the momentum. `max_pool(stride, stride)` is clear enough.
+fn refuse_misplaced(function: &Function, arguments: &[Argument], targets: &[usize]) -> Result<()> {
+    let parameters = function.parameters();
+    let bare =
+        |argument: &Argument, text: &str| matches!(&*argument.value.kind, ExprKind::Name(name) if *name.text == *text);
+    for (argument, &target) in arguments.iter().zip(targets).filter(|(argument, _)| argument.name.is_none()) {
+        let Some(namesake) = parameters.iter().position(|parameter| bare(argument, &parameter.name.text)) else {
+            continue;
+        };
+        let (name, set) = (&parameters[namesake].name, &parameters[target].name);
+        if !arguments.iter().zip(targets).any(|(other, &target)| target == namesake && bare(other, &name.text)) {
+            return Err(Diagnostic::error(Code::Ambiguous, format!("in this position, `{name}` would set `{set}`"))
+                .at(&argument.value.span)
+                .help(format!("write `{name} = {name}`, or `{set} = {name}` if that is what you mean")));
+        }
+    }
+    Ok(())
+}

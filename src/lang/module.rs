@@ -1,0 +1,148 @@
+//! Files and their imports. Each file is read once, and its names are checked before anything is evaluated.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::eval::Evaluator;
+use super::scope::{Definition, Owner, Scope};
+use super::value::Value;
+use super::{World, resolve};
+use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source};
+use crate::syntax::{self, File, Import, Name};
+
+const LIBRARY: &[(&str, &str)] = &[("std.datasets", include_str!("../../stdlib/datasets.exp"))];
+const MAX_IMPORT_DEPTH: usize = 100;
+
+pub struct Module {
+    pub frame: Owner,
+    /// Imported and declared.
+    pub names: Vec<Name>,
+    /// Faults in the file's names. They stand here so that those of its experiments are reported with them.
+    pub unresolved: Vec<Diagnostic>,
+}
+
+impl Module {
+    /// What is wrong with the declarations that no trial has used.
+    pub fn faults(&self, evaluator: &mut Evaluator) -> Vec<Diagnostic> {
+        let check = |slot: super::scope::Slot| {
+            evaluator.restart();
+            let term = evaluator.force(&slot, &slot.definition().name.span);
+            let fault = term.and_then(|term| {
+                if let Value::Dataset(dataset) = term.value { dataset.lower().map(drop) } else { Ok(()) }
+            });
+            fault.err().filter(|error| error.code != Code::OutsideModel)
+        };
+        self.frame.slots().filter_map(check).collect()
+    }
+}
+
+/// The path that `text`, written in `source`, stands for.
+pub fn locate(world: &dyn World, source: &Source, text: &str) -> PathBuf {
+    match (Path::new(text).strip_prefix("~"), world.variable("HOME")) {
+        (Ok(rest), Some(home)) => Path::new(&home).join(rest),
+        _ => source.folder().join(text),
+    }
+}
+
+pub struct Loader<'w> {
+    world: &'w dyn World,
+    /// `None` while the file's own imports are being loaded.
+    modules: HashMap<PathBuf, Option<Rc<Module>>>,
+    depth: usize,
+}
+
+impl<'w> Loader<'w> {
+    pub fn new(world: &'w dyn World) -> Self {
+        Self { world, modules: HashMap::new(), depth: 0 }
+    }
+
+    pub fn parse_entry(&mut self, path: &Path) -> Result<File> {
+        let (source, identity) = self.read(path)?;
+        self.modules.insert(identity, None);
+        syntax::parse_file(&source)
+    }
+
+    fn read(&self, path: &Path) -> Result<(Arc<Source>, PathBuf)> {
+        let (text, identity) = self.world.read(path)?;
+        Ok((Source::new(path.display().to_string(), &text, Origin::File(path.to_owned())), identity))
+    }
+
+    pub fn link(&mut self, imports: &[Import], declarations: Vec<Definition>) -> Result<Module, Vec<Diagnostic>> {
+        let (mut scope, mut names) = (Scope::default(), Vec::new());
+        for import in imports {
+            let module = self.load(import)?;
+            for (name, alias) in &import.names {
+                let slot = module.frame.slot(&name.text).ok_or_else(|| {
+                    let declared = || module.frame.definitions().iter().map(|definition| &*definition.name.text);
+                    Diagnostic::error(Code::UnknownName, format!("{} does not declare `{name}`", import.span.text()))
+                        .at(&name.span)
+                        .help(format!("it declares {}", declared().collect::<Vec<_>>().join(", ")))
+                        .suggest(&name.text, declared())
+                })?;
+                scope = scope.with_import(alias, slot);
+                names.push(alias.clone());
+            }
+        }
+        let unresolved = resolve::file(&names, &declarations);
+        names.extend(declarations.iter().map(|definition| definition.name.clone()));
+        Ok(Module { frame: Owner::new(declarations.into(), &scope), names, unresolved })
+    }
+
+    fn load(&mut self, import: &Import) -> Result<Rc<Module>, Vec<Diagnostic>> {
+        let (source, identity) = match &import.from {
+            syntax::Module::File(text) => {
+                self.read(&locate(self.world, &import.span.source, text)).map_err(|error| error.blame(&import.span))?
+            }
+            syntax::Module::Library(name) => {
+                let (_, text) =
+                    LIBRARY.iter().find(|(known, _)| known == name).ok_or_else(|| no_library(name, import))?;
+                (Source::new(name, text, Origin::Library), PathBuf::from(name))
+            }
+        };
+        match self.modules.get(&identity) {
+            Some(Some(module)) => return Ok(Rc::clone(module)),
+            Some(None) => {
+                let message = format!("{} imports itself through this", source.name);
+                return Err(Diagnostic::error(Code::Cycle, message).at(&import.span).into());
+            }
+            None if self.depth == MAX_IMPORT_DEPTH => {
+                let message = format!("imports may nest {MAX_IMPORT_DEPTH} deep at most");
+                return Err(Diagnostic::error(Code::Limit, message).at(&import.span).into());
+            }
+            None => {}
+        }
+        self.modules.insert(identity.clone(), None);
+        let file = syntax::parse_file(&source)?;
+        self.depth += 1;
+        let module = self.link(&file.imports, Definition::all(&file.declarations))?;
+        self.depth -= 1;
+        if !module.unresolved.is_empty() {
+            return Err(module.unresolved);
+        }
+        let module = Rc::new(module);
+        self.modules.insert(identity, Some(Rc::clone(&module)));
+        Ok(module)
+    }
+}
+
+fn no_library(name: &str, import: &Import) -> Diagnostic {
+    let known = || LIBRARY.iter().map(|(name, _)| *name);
+    Diagnostic::error(Code::UnknownName, format!("there is no module `{name}`"))
+        .at(&import.span)
+        .help(format!(
+            "the standard library has {}; a file is imported with `use \"file.exp\".name`",
+            known().collect::<Vec<_>>().join(", ")
+        ))
+        .suggest(name, known())
+}
+
+/// How to import `name`, if the standard library declares it.
+pub fn library_path(name: &str) -> Option<String> {
+    let declares = |text: &str| {
+        let file = syntax::parse_file(&Source::new("", text, Origin::Library));
+        file.is_ok_and(|file| file.declarations.iter().any(|declaration| *declaration.name.text == *name))
+    };
+    LIBRARY.iter().find(|(_, text)| text.contains(name) && declares(text)).map(|(module, _)| format!("{module}.{name}"))
+}

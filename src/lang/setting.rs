@@ -1,0 +1,148 @@
+//! A value in a place that needs a certain kind: an argument, a field or an operand. Every "must be" is worded here.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::World;
+use super::layers::Part;
+use super::value::{Term, Value};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::spec::{Located, MAX_ELEMENTS, Shape};
+
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    name: &'a str,
+    /// Whether `name` is a name in the language, and not a description.
+    quoted: bool,
+    pub term: &'a Term,
+}
+
+impl<'a> Setting<'a> {
+    pub fn new(name: &'a str, term: &'a Term) -> Self {
+        Self { name, quoted: true, term }
+    }
+
+    pub fn unnamed(description: &'a str, term: &'a Term) -> Self {
+        Self { name: description, quoted: false, term }
+    }
+
+    /// One of this setting's items, under the same name.
+    pub fn item(self, term: &'a Term) -> Self {
+        Self { term, ..self }
+    }
+
+    pub fn must_be(self, code: Code, expected: &str) -> Diagnostic {
+        let quote = if self.quoted { "`" } else { "" };
+        Diagnostic::error(code, format!("{quote}{}{quote} must be {expected}", self.name))
+            .label(&self.term.span, format!("this is {}", self.term.value.describe()))
+    }
+
+    /// What `pick` takes from the value, if it is of the `expected` kind.
+    pub fn take<T>(self, expected: &str, pick: impl FnOnce(&'a Value) -> Option<T>) -> Result<T> {
+        pick(&self.term.value).ok_or_else(|| self.must_be(Code::Type, expected))
+    }
+
+    /// `None` for `none`.
+    pub fn optional<T>(self, read: impl FnOnce(Self) -> Result<T>) -> Result<Option<T>> {
+        if matches!(self.term.value, Value::None) { Ok(None) } else { read(self).map(Some) }
+    }
+
+    pub fn located<T>(self, read: impl FnOnce(Self) -> Result<T>) -> Result<Located<T>> {
+        Ok(Located::new(read(self)?, &self.term.span))
+    }
+
+    pub fn is_word(self, word: &str) -> bool {
+        matches!(self.term.value, Value::Word(own) if own == word)
+    }
+
+    pub fn boolean(self) -> Result<bool> {
+        self.take("`true` or `false`", |value| if let Value::Bool(value) = value { Some(*value) } else { None })
+    }
+
+    pub fn number(self) -> Result<f64> {
+        self.take("a number", Value::number)
+    }
+
+    pub fn number_that(self, expected: &str, holds: impl FnOnce(f64) -> bool) -> Result<f64> {
+        Some(self.number()?).filter(|&number| holds(number)).ok_or_else(|| self.must_be(Code::Range, expected))
+    }
+
+    pub fn positive(self) -> Result<f64> {
+        self.number_that("above 0", |number| number > 0.0)
+    }
+
+    pub fn not_negative(self) -> Result<f64> {
+        self.number_that("0 or more", |number| number >= 0.0)
+    }
+
+    pub fn probability(self) -> Result<f64> {
+        self.number_that("from 0 to 1", |number| (0.0..=1.0).contains(&number))
+    }
+
+    pub fn integer(self) -> Result<i64> {
+        self.take("a whole number", Value::integer)
+    }
+
+    pub fn seed(self) -> Result<u64> {
+        self.integer()?.try_into().map_err(|_| self.must_be(Code::Range, "0 or more"))
+    }
+
+    pub fn between(self, least: usize, most: usize) -> Result<usize> {
+        match usize::try_from(self.integer()?) {
+            Ok(number) if number > most => Err(self.must_be(Code::Range, &format!("at most {most}"))),
+            Ok(number) if number >= least => Ok(number),
+            _ => Err(self.must_be(Code::Range, &format!("at least {least}"))),
+        }
+    }
+
+    pub fn at_least(self, least: usize) -> Result<usize> {
+        self.between(least, MAX_ELEMENTS)
+    }
+
+    pub fn count(self) -> Result<usize> {
+        self.at_least(1)
+    }
+
+    /// One number for both directions, or a pair.
+    pub fn pair(self, least: usize) -> Result<[usize; 2]> {
+        match self.term.value.items().map(|items| &**items) {
+            None => Ok([self.at_least(least)?; 2]),
+            Some([first, second]) => Ok([self.item(first).at_least(least)?, self.item(second).at_least(least)?]),
+            Some(_) => Err(self.must_be(Code::Type, "a whole number or a pair of them")),
+        }
+    }
+
+    pub fn list(self) -> Result<&'a Rc<[Term]>> {
+        self.take("a list", Value::items)
+    }
+
+    pub fn text(self) -> Result<&'a str> {
+        self.take("a text", |value| if let Value::Text(text, _) = value { Some(&**text) } else { None })
+    }
+
+    /// Relative to the file that the text was written in.
+    pub fn path(self, world: &dyn World) -> Result<PathBuf> {
+        self.take("the path of a file", |value| match value {
+            Value::Text(text, source) => Some(super::module::locate(world, source, text)),
+            _ => None,
+        })
+    }
+
+    pub fn shape(self) -> Result<Shape> {
+        let expected = "`[channels, height, width]`, `[tokens, width]` or `[width]`";
+        let dims = self.take(expected, Value::items)?.iter().map(|dim| self.item(dim).count());
+        let shape =
+            Shape::from_dims(&dims.collect::<Result<Vec<_>>>()?).ok_or_else(|| self.must_be(Code::Type, expected))?;
+        if shape.elements() > MAX_ELEMENTS {
+            return Err(self.must_be(Code::Limit, &format!("of {MAX_ELEMENTS} elements at most")));
+        }
+        Ok(shape)
+    }
+
+    pub fn layer(self) -> Result<Part> {
+        self.take("a layer", |value| match value {
+            Value::Layer(recipe) => Some(Part { recipe: Rc::clone(recipe), span: self.term.span.clone() }),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,205 @@
+//! One point of a grid to one trial: each field is read, and the model is applied to the shape of the data.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use super::eval::Evaluator;
+use super::fields::{self, EXPERIMENT};
+use super::outline::Outline;
+use super::scope::{Owner, Scope};
+use super::setting::Setting;
+use super::unfold::Unfolder;
+use super::value::{Term, Value};
+use crate::diagnostic::{Code, Diagnostic, Origin, Result, Span};
+use crate::spec::{Assembler, Axes, Data, Dataset, Located, Select, Shape, Training, Trial};
+
+const MAX_EPOCHS: usize = 1_000_000;
+
+/// A trial, and the settings that are decided for its experiment as a whole.
+pub struct Draft<N> {
+    pub trial: Trial<N>,
+    pub select: Option<Select>,
+    pub exclusive: Option<bool>,
+}
+
+/// Remembers data and networks, so that trials share those that are equal and each dataset is looked at once.
+pub struct Maker<A: Assembler> {
+    datasets: Vec<(Dataset, Result<Arc<Data>>)>,
+    networks: HashSet<Arc<A::Network>>,
+}
+
+impl<A: Assembler> Default for Maker<A> {
+    fn default() -> Self {
+        Self { datasets: Vec::new(), networks: HashSet::new() }
+    }
+}
+
+/// The fields of one trial.
+pub struct Fields<'a, 'w> {
+    pub evaluator: &'a mut Evaluator<'w>,
+    pub outline: &'a Outline,
+    pub frame: &'a Owner,
+}
+
+impl Fields<'_, '_> {
+    fn term(&mut self, name: &str) -> Result<Term> {
+        let here = &self.outline.name.span;
+        let term = match self.frame.scope().meanings(name).next().filter(|_| self.outline.sets(name)) {
+            Some(meaning) => self.evaluator.term_of(meaning, here)?,
+            None => self.default(name)?,
+        };
+        let term = if term.span.source.origin == Origin::Library { term.at(here) } else { term };
+        self.evaluator.settle(term)
+    }
+
+    fn default(&mut self, name: &str) -> Result<Term> {
+        let default = fields::find(EXPERIMENT, name).and_then(fields::Field::default_value);
+        self.evaluator.eval(&default.expect("required fields were checked"), &mut Scope::default())
+    }
+
+    fn read<T>(&mut self, name: &str, read: impl FnOnce(Setting) -> Result<T>) -> Result<Located<T>> {
+        let term = self.term(name)?;
+        Setting::new(name, &term).located(read).map_err(|error| match term.value {
+            Value::List(_) if error.help.is_none() => {
+                error.help(format!("to try several values, write `grid {{ {name} = […] }}`"))
+            }
+            _ => error,
+        })
+    }
+
+    fn refuse_planned(&mut self) -> Result<()> {
+        for field in EXPERIMENT.iter().filter(|field| field.doc.is_none() && self.outline.writes(field.name)) {
+            let (given, default) = (self.term(field.name)?, self.default(field.name)?);
+            if !self.evaluator.equal(&given, &default).unwrap_or(false) {
+                return Err(field.refusal(&given.span));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Picks one kind of value out of a setting.
+macro_rules! kind {
+    ($variant:ident, $expected:literal) => {
+        |setting| {
+            setting.take(
+                $expected,
+                |value| if let Value::$variant(inner) = value { Some(Clone::clone(inner)) } else { None },
+            )
+        }
+    };
+}
+
+impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
+    /// Warnings are added to `warnings`.
+    pub fn make(
+        &mut self,
+        mut fields: Fields,
+        axes: Axes,
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<Draft<A::Network>> {
+        fields.evaluator.restart();
+        fields.refuse_planned()?;
+        let data = self.data(&mut fields)?;
+        let batch = fields.read("batch", |setting| setting.count())?;
+        let schedule = fields.read("schedule", kind!(Schedule, "a schedule, such as `cosine`"))?;
+        let training = Training {
+            optimizer: fields.read("optimizer", kind!(Optimizer, "an optimizer, such as `adam(lr = 0.001)`"))?.value,
+            schedule: schedule.value,
+            loss: fields.read("loss", kind!(Loss, "a loss, such as `cross_entropy`"))?.value,
+            batch: batch.value,
+            epochs: fields.read("epochs", |setting| setting.between(0, MAX_EPOCHS))?.value,
+            shuffle: fields.read("shuffle", |setting| setting.boolean())?.value,
+            drop_last: fields.read("drop_last", |setting| setting.boolean())?.value,
+            seed: fields.read("seed", |setting| setting.seed())?.value,
+        };
+        check_updates(&training, data.description.train, &batch.span, &schedule.span)?;
+        let place = fields.read("place", kind!(Place, "a place, such as `cpu`"))?;
+        let exclusive = fields.read("exclusive", |setting| setting.optional(Setting::boolean))?.value;
+        let select = select(&mut fields, &data)?;
+        let network = self.network(&mut fields, &data, warnings)?;
+        let trial = Trial { axes, data, network, training, place, exclusive: false, batch_span: batch.span };
+        Ok(Draft { trial, select, exclusive })
+    }
+
+    fn data(&mut self, fields: &mut Fields) -> Result<Arc<Data>> {
+        let Located { value, span } = fields.read("data", kind!(Dataset, "a dataset"))?;
+        let dataset = value.lower().map_err(|error| error.blame(&span))?;
+        if let Some((_, known)) = self.datasets.iter().find(|(known, _)| *known == dataset) {
+            return known.clone();
+        }
+        let data = fields.evaluator.world.describe(&dataset).map_err(|error| error.blame(&span)).map(|description| {
+            Arc::new(Data { name: value.name.to_string(), dataset: Located::new(dataset.clone(), &span), description })
+        });
+        self.datasets.push((dataset, data.clone()));
+        data
+    }
+
+    fn network(
+        &mut self,
+        fields: &mut Fields,
+        data: &Data,
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<Located<Arc<A::Network>>> {
+        fields.evaluator.classes = Some(data.description.classes);
+        let model = fields.read("model", |setting| setting.layer())?.value;
+        let (mut assembler, input) = A::start(data.description.shape);
+        let output = Unfolder::new(&mut assembler).unfold(fields.evaluator, &model, input)?;
+        warnings.extend(check_output(assembler.shape(output), data.description.classes, &model.span)?);
+        let network = assembler.finish(output);
+        let shared = self.networks.get(&network).cloned().unwrap_or_else(|| Arc::new(network));
+        self.networks.insert(Arc::clone(&shared));
+        Ok(Located::new(shared, &model.span))
+    }
+}
+
+fn select(fields: &mut Fields, data: &Data) -> Result<Option<Select>> {
+    let has_val = data.dataset.val.is_some();
+    let written = fields.read("select", |setting| setting.optional(kind!(Select, "`highest(…)` or `lowest(…)`")))?;
+    match written.value {
+        None => Ok(has_val.then(|| Select { metric: "val_accuracy".into(), highest: true })),
+        Some(select) if select.metric.starts_with("val_") && !has_val => Err(Diagnostic::error(
+            Code::Field,
+            format!("there is no `{}`, because the data has no `val` split", select.metric),
+        )
+        .at(&written.span)
+        .help(format!("hold some out: `{}(val = 0.1)`", data.name))),
+        select => Ok(select),
+    }
+}
+
+fn check_updates(training: &Training, samples: usize, batch: &Span, schedule: &Span) -> Result<()> {
+    let per_epoch = training.updates_per_epoch(samples);
+    if per_epoch == 0 {
+        return Err(Diagnostic::error(Code::Range, "with `drop_last`, this batch leaves nothing to train on")
+            .label(batch, format!("the training split has only {samples} samples")));
+    }
+    let (warmup, total) = (training.schedule.warmup.updates(per_epoch), per_epoch * training.epochs);
+    if total > 0 && warmup > total {
+        return Err(Diagnostic::error(
+            Code::Range,
+            format!("the warm-up takes {warmup} updates, but the training has only {total}"),
+        )
+        .at(schedule)
+        .help("a plain number counts epochs; updates are written as `500steps`"));
+    }
+    Ok(())
+}
+
+/// A warning is `Ok`.
+fn check_output(shape: Shape, classes: usize, model: &Span) -> Result<Option<Diagnostic>> {
+    let message = format!("the model gives {shape}, but the data has {classes} classes");
+    let help = match shape {
+        Shape::Vector(width) if width == classes => return Ok(None),
+        Shape::Vector(_) => "end it with `dense(classes)`",
+        Shape::Sequence { .. } => "end it with `mean_tokens -> dense(classes)`",
+        Shape::Image { .. } => "end it with `flatten -> dense(classes)` or `global_avg_pool -> dense(classes)`",
+    };
+    match shape {
+        Shape::Vector(width) if width > classes => {
+            Ok(Some(Diagnostic::warning(Code::Output, message).at(model).help(help)))
+        }
+        _ => Err(Diagnostic::error(Code::Output, message).at(model).help(help)),
+    }
+}

@@ -1,0 +1,28 @@
+//! `exp` is a compiler and runtime for deep-learning experiments. `docs/architecture.md` explains its modules.
+//!
+//! The library's one public item is the command line itself.
+
+#![deny(unsafe_code)]
+
+mod cli;
+mod data;
+mod diagnostic;
+mod driver;
+mod graph;
+#[allow(unsafe_code)]
+mod kernels;
+mod lang;
+#[cfg(test)]
+#[path = "../tests/numerics/mod.rs"]
+mod numerics;
+mod plan;
+mod program;
+mod random;
+mod record;
+mod report;
+mod runtime;
+mod spec;
+mod store;
+mod syntax;
+
+pub use cli::main;

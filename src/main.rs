@@ -1,0 +1,5 @@
+//! The `exp` binary.
+
+fn main() -> std::process::ExitCode {
+    exp::main()
+}

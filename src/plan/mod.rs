@@ -1,0 +1,96 @@
+//! All trials as one graph of jobs. Making a plan is pure: the same trials, data and stored results give the same plan.
+
+mod identity;
+mod memory;
+
+use std::collections::HashMap;
+
+use petgraph::graph::{DiGraph, NodeIndex};
+
+pub use identity::DataKeys;
+pub use memory::MemoryEstimator;
+
+use crate::diagnostic::plural;
+use crate::graph::Graph;
+use crate::record::{Digest, TrialId};
+use crate::spec::{Data, Experiment, Machine, Trial};
+
+pub struct Plan<'a> {
+    /// An edge leads to a job that needs the other's result. Jobs are numbered in an order in which they can run.
+    pub jobs: DiGraph<Job<'a>, ()>,
+    /// For each experiment, in grid order. Trials that mean the same have one id, and one job.
+    pub ids: Vec<Vec<TrialId>>,
+    pub epochs_asked: usize,
+}
+
+pub struct Job<'a> {
+    pub id: String,
+    pub label: String,
+    /// Whether there is nothing to do: the result is stored, or no trial that is left needs the data.
+    pub cached: bool,
+    pub work: Work<'a>,
+}
+
+pub enum Work<'a> {
+    Data,
+    /// Trains a trial from its first epoch to its last, and evaluates it.
+    Train(TrialId, &'a Trial<Graph>),
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(
+        experiments: &'a [Experiment<Graph>],
+        machine: &Machine,
+        keys_of: impl Fn(&Data) -> DataKeys,
+        mut is_stored: impl FnMut(&TrialId) -> bool,
+    ) -> Self {
+        let mut plan = Self { jobs: DiGraph::new(), ids: Vec::new(), epochs_asked: 0 };
+        let mut data_jobs: HashMap<DataKeys, NodeIndex> = HashMap::new();
+        let mut train_jobs: HashMap<TrialId, NodeIndex> = HashMap::new();
+        for experiment in experiments {
+            let mut ids = Vec::new();
+            for trial in &experiment.trials {
+                let keys = keys_of(&trial.data);
+                let data = *data_jobs.entry(keys).or_insert_with(|| {
+                    let label =
+                        format!("{}, {}", trial.data.name, plural(trial.data.description.train, "training sample"));
+                    plan.jobs.add_node(Job {
+                        id: TrialId::from(Digest::of(&keys)).to_string(),
+                        label,
+                        cached: true,
+                        work: Work::Data,
+                    })
+                });
+                let id = identity::trial_id(trial, keys, machine);
+                train_jobs.entry(id.clone()).or_insert_with(|| {
+                    let (label, cached) = (trial.label(&experiment.name), is_stored(&id));
+                    let job = plan.jobs.add_node(Job {
+                        id: id.to_string(),
+                        label,
+                        cached,
+                        work: Work::Train(id.clone(), trial),
+                    });
+                    plan.jobs.add_edge(data, job, ());
+                    plan.jobs[data].cached &= cached;
+                    job
+                });
+                plan.epochs_asked += trial.training.epochs;
+                ids.push(id);
+            }
+            plan.ids.push(ids);
+        }
+        plan
+    }
+
+    /// The trials that are left to train, with their labels.
+    pub fn pending(&self) -> impl Iterator<Item = (&TrialId, &'a Trial<Graph>, &str)> {
+        self.jobs.node_weights().filter(|job| !job.cached).filter_map(|job| match &job.work {
+            Work::Train(id, trial) => Some((id, *trial, job.label.as_str())),
+            Work::Data => None,
+        })
+    }
+
+    pub fn epochs_planned(&self) -> usize {
+        self.pending().map(|(_, trial, _)| trial.training.epochs).sum()
+    }
+}

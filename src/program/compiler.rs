@@ -1,0 +1,116 @@
+//! What the passes share: the values and instructions so far.
+
+use super::{Home, Instruction, Op, Program, Size, Value, ValueId, slots};
+use crate::graph::{Graph, Node};
+use crate::record::Pass;
+use crate::spec::{Loss, Optimizer};
+
+/// What a node's forward pass left.
+#[derive(Clone, Default)]
+pub struct Kept {
+    pub output: Option<ValueId>,
+    /// Whatever else its gradient needs, in an order that the two rules agree on.
+    pub extras: Vec<ValueId>,
+}
+
+pub struct Compiler<'g> {
+    pub graph: &'g Graph,
+    pub training: bool,
+    /// For each node.
+    pub kept: Vec<Kept>,
+    /// What the instructions that are emitted now belong to.
+    pub layer: Option<usize>,
+    pub pass: Pass,
+    /// The first are the graph's parameters, in its order.
+    values: Vec<Value>,
+    instructions: Vec<Instruction>,
+    state: Vec<usize>,
+}
+
+impl<'g> Compiler<'g> {
+    pub fn new(graph: &'g Graph, training: bool) -> Self {
+        let mut compiler = Self {
+            graph,
+            training,
+            kept: vec![Kept::default(); graph.nodes.len()],
+            layer: None,
+            pass: Pass::Forward,
+            values: Vec::new(),
+            instructions: Vec::new(),
+            state: Vec::new(),
+        };
+        for parameter in &graph.parameters {
+            compiler.persistent(parameter.elements());
+        }
+        compiler
+    }
+
+    fn persistent(&mut self, elements: usize) -> ValueId {
+        self.values.push(Value { size: Size::Fixed(elements), home: Home::State(self.state.len()) });
+        self.state.push(elements);
+        ValueId(self.values.len() - 1)
+    }
+
+    /// Its slot is chosen when the program is finished.
+    pub fn value(&mut self, size: Size) -> ValueId {
+        self.values.push(Value { size, home: Home::Slot(usize::MAX) });
+        ValueId(self.values.len() - 1)
+    }
+
+    pub fn like(&mut self, other: ValueId) -> ValueId {
+        self.value(self.values[other.0].size)
+    }
+
+    pub fn output(&self, node: usize) -> ValueId {
+        self.kept[node].output.expect("a node comes after those that it reads")
+    }
+
+    pub fn parameters(node: &Node) -> Vec<ValueId> {
+        node.parameters.clone().map(ValueId).collect()
+    }
+
+    pub fn emit(&mut self, op: Op, reads: &[ValueId], writes: &[ValueId]) {
+        let (reads, writes) = (reads.to_vec(), writes.to_vec());
+        self.instructions.push(Instruction { op, reads, writes, layer: self.layer, pass: self.pass, flops: 0 });
+    }
+
+    /// Emits an instruction with one result, of the size of `like`.
+    pub fn compute(&mut self, op: Op, reads: &[ValueId], like: ValueId) -> ValueId {
+        let result = self.like(like);
+        self.emit(op, reads, &[result]);
+        result
+    }
+
+    /// Charges the last instruction with `times` the products of a node's forward pass.
+    pub fn charge(&mut self, node: usize, times: u64) {
+        if let Some(last) = self.instructions.last_mut() {
+            last.flops = self.graph.flops_in(node..node + 1).saturating_mul(times);
+        }
+    }
+
+    /// The labels, the scores, and the gradient of the logits.
+    pub fn loss(&mut self, Loss::CrossEntropy { smoothing }: Loss, logits: ValueId) -> (ValueId, ValueId, ValueId) {
+        let (labels, scores, gradient) =
+            (self.value(Size::PerSample(1)), self.value(Size::PerSample(2)), self.like(logits));
+        self.layer = None;
+        self.emit(Op::CrossEntropy { smoothing: smoothing as f32 }, &[logits, labels], &[scores, gradient]);
+        (labels, scores, gradient)
+    }
+
+    pub fn update(&mut self, optimizer: Optimizer, parameter: usize, gradient: ValueId) {
+        let moments = (0..optimizer.rule.moments()).map(|_| self.persistent(self.state[parameter]));
+        let writes: Vec<_> = [ValueId(parameter)].into_iter().chain(moments).collect();
+        let pass = std::mem::replace(&mut self.pass, Pass::Update);
+        self.emit(Op::Update(optimizer), &[gradient], &writes);
+        self.pass = pass;
+    }
+
+    /// `other_inputs` follow the samples.
+    pub fn finish(self, batch: usize, other_inputs: &[ValueId], outputs: Vec<ValueId>) -> Program {
+        let inputs = [&[self.output(0)], other_inputs].concat();
+        let Self { values, instructions, state, .. } = self;
+        let mut program = Program { batch, values, instructions, slots: Vec::new(), state, inputs, outputs };
+        slots::assign(&mut program);
+        program
+    }
+}

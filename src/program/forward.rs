@@ -1,0 +1,110 @@
+//! The forward pass of each operation.
+
+use super::compiler::{Compiler, Kept};
+use super::{Dense, Op, Size, ValueId};
+use crate::graph::{self, Graph};
+use crate::spec::{Activation, PoolKind};
+
+/// For each node, whether it applies the ReLU that is its only reader. That ReLU then has nothing left to do.
+fn fused_relus(graph: &Graph) -> Vec<bool> {
+    let mut readers = vec![0; graph.nodes.len()];
+    graph.nodes.iter().flat_map(|node| &node.inputs).chain([&graph.output]).for_each(|&input| readers[input] += 1);
+    let mut fused = vec![false; graph.nodes.len()];
+    for relu in graph.nodes.iter().filter(|node| matches!(node.op, graph::Op::Activate(Activation::Relu))) {
+        let source = relu.inputs[0];
+        let can_fuse =
+            matches!(graph.nodes[source].op, graph::Op::Dense | graph::Op::Conv(_) | graph::Op::BatchNorm { .. });
+        fused[source] = can_fuse && readers[source] == 1;
+    }
+    fused
+}
+
+impl Compiler<'_> {
+    /// Returns the graph's output.
+    pub fn forward(&mut self) -> ValueId {
+        let fused = fused_relus(self.graph);
+        for (index, node) in self.graph.nodes.iter().enumerate() {
+            self.layer = Some(node.layer);
+            let passes_on = match node.op {
+                graph::Op::View => true,
+                graph::Op::Dropout(_) => !self.training,
+                graph::Op::Activate(_) => fused[node.inputs[0]],
+                _ => false,
+            };
+            self.kept[index] = if passes_on {
+                Kept { output: Some(self.output(node.inputs[0])), extras: Vec::new() }
+            } else {
+                let y = self.value(Size::PerSample(node.shape.elements()));
+                Kept { output: Some(y), extras: self.node(index, fused[index], y) }
+            };
+        }
+        self.output(self.graph.output)
+    }
+
+    /// Emits what writes `y`, and returns what else the gradient needs.
+    fn node(&mut self, index: usize, relu: bool, y: ValueId) -> Vec<ValueId> {
+        let node = &self.graph.nodes[index];
+        let Some(&input) = node.inputs.first() else { return Vec::new() };
+        let (from, to) = (self.graph.nodes[input].shape, node.shape);
+        let mut reads: Vec<_> =
+            node.inputs.iter().map(|&input| self.output(input)).chain(Self::parameters(node)).collect();
+        let (mut writes, mut extras) = (vec![y], Vec::new());
+        let mut extra = |this: &mut Self, size: Size| {
+            extras.push(this.value(size));
+            extras[extras.len() - 1]
+        };
+
+        let op = match &node.op {
+            graph::Op::Input | graph::Op::View => unreachable!("these compute nothing"),
+            graph::Op::Dense => Op::Dense { dense: Dense { inputs: from.channels(), outputs: to.channels() }, relu },
+            &graph::Op::Conv(conv) => Op::Conv { conv, relu },
+            &graph::Op::Pool(PoolKind::Max, window) => {
+                writes.push(extra(self, Size::PerSample(to.elements())));
+                Op::MaxPool { window, channels: to.channels() }
+            }
+            &graph::Op::Pool(PoolKind::Average, window) => Op::AveragePool { window, channels: to.channels() },
+            graph::Op::Mean => Op::SumPositions {
+                positions: from.positions(),
+                width: to.channels(),
+                factor: 1.0 / from.positions() as f32,
+            },
+            graph::Op::Spread => Op::Spread { positions: to.positions(), width: to.channels(), factor: 1.0 },
+            &graph::Op::BatchNorm { eps, .. } if !self.training => Op::FixedBatchNorm { eps, relu },
+            &graph::Op::BatchNorm { eps, momentum } => {
+                writes.push(extra(self, Size::Fixed(2 * to.channels())));
+                writes.extend(reads.split_off(3));
+                Op::BatchNorm { eps, momentum, relu }
+            }
+            &graph::Op::LayerNorm { eps } => {
+                writes.push(extra(self, Size::PerSample(2 * to.positions())));
+                Op::LayerNorm { eps }
+            }
+            graph::Op::Attend(attention, dropout) => {
+                writes.push(extra(self, Size::PerSample(attention.scores())));
+                if let Some(dropout) = dropout.as_ref().filter(|_| self.training) {
+                    let mask = extra(self, Size::PerSample(attention.scores()));
+                    self.emit(Op::Mask(dropout.clone()), &reads, &[mask]);
+                    reads.push(mask);
+                }
+                Op::Attend(*attention)
+            }
+            graph::Op::Dropout(dropout) => {
+                let mask = extra(self, Size::PerSample(to.elements()));
+                self.emit(Op::Mask(dropout.clone()), &reads, &[mask]);
+                reads.push(mask);
+                Op::Multiply
+            }
+            graph::Op::Position => Op::AddRow,
+            &graph::Op::Activate(activation) => Op::Activate(activation),
+            graph::Op::Softmax => Op::Softmax { width: to.channels() },
+            graph::Op::ChannelsFirst => Op::Transpose { rows: from.positions(), columns: from.channels() },
+            graph::Op::Add => Op::Add,
+            graph::Op::Multiply => Op::Multiply,
+            &graph::Op::Scale(factor) => Op::Scale(factor),
+            graph::Op::Concat => Op::Concat { positions: to.positions() },
+        };
+        self.emit(op, &reads, &writes);
+        self.charge(index, 1);
+        extras
+    }
+}

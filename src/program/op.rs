@@ -1,0 +1,88 @@
+//! The instruction set. Each operation lists what it reads, then what it writes; `[x]` may be absent.
+
+use crate::graph::Dropout;
+use crate::spec::{Activation, Attention, Convolution, Optimizer, Window};
+
+/// The weight is `[inputs, outputs]`.
+#[derive(Clone, Copy, Debug)]
+pub struct Dense {
+    pub inputs: usize,
+    pub outputs: usize,
+}
+
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// `x, weight, [bias] → y`
+    Dense { dense: Dense, relu: bool },
+    /// `dy, weight → dx`
+    DenseInputGradient(Dense),
+    /// `x, dy → dw`
+    DenseWeightGradient(Dense),
+    /// `x, weight, [bias] → y`
+    Conv { conv: Convolution, relu: bool },
+    /// `dy, weight → dx`
+    ConvInputGradient(Convolution),
+    /// `x, dy → dw`
+    ConvWeightGradient(Convolution),
+
+    /// `x → y, winners`. What `winners` holds is the device's own affair.
+    MaxPool { window: Window, channels: usize },
+    /// `dy, winners → dx`
+    MaxPoolGradient { window: Window, channels: usize },
+    /// `x → y`
+    AveragePool { window: Window, channels: usize },
+    /// `dy → dx`
+    AveragePoolGradient { window: Window, channels: usize },
+
+    /// `x, weight, bias → y, stats, running mean, running variance`
+    BatchNorm { eps: f64, momentum: f64, relu: bool },
+    /// `x, weight, bias, running mean, running variance → y`
+    FixedBatchNorm { eps: f64, relu: bool },
+    /// `x, dy, weight, stats → dx, d_weight, d_bias`
+    BatchNormGradient,
+    /// `x, weight, bias → y, stats`
+    LayerNorm { eps: f64 },
+    /// `x, dy, weight, stats → dx, d_weight, d_bias`
+    LayerNormGradient,
+
+    /// `qkv, [mask] → y, probabilities`
+    Attend(Attention),
+    /// `qkv, probabilities, dy, [mask] → d_qkv`
+    AttendGradient(Attention),
+
+    /// `x → y`
+    Activate(Activation),
+    /// `y or x, dy → dx`
+    ActivationGradient(Activation),
+    /// `x → y`
+    Softmax { width: usize },
+    /// `y, dy → dx`
+    SoftmaxGradient { width: usize },
+    /// `x → mask`, of which `x` only says what device it is for.
+    Mask(Dropout),
+    /// `a, b → y`
+    Add,
+    /// `a, b → y`
+    Multiply,
+    /// `x → y`
+    Scale(f32),
+    /// `x, row → y`
+    AddRow,
+    /// `x → row`
+    SumRows,
+    /// `x → y`: each sample's rows added up, times `factor`.
+    SumPositions { positions: usize, width: usize, factor: f32 },
+    /// `x → y`: each sample's one row repeated, times `factor`.
+    Spread { positions: usize, width: usize, factor: f32 },
+    /// `x → y`, for each sample.
+    Transpose { rows: usize, columns: usize },
+    /// `a, b, … → y`, side by side.
+    Concat { positions: usize },
+    /// `x → y`: as many columns as `y` has, from `first` on.
+    Columns { positions: usize, first: usize },
+
+    /// `logits, labels → scores, gradient of the mean loss`
+    CrossEntropy { smoothing: f32 },
+    /// `gradient → parameter, [moments]`
+    Update(Optimizer),
+}

@@ -1,0 +1,71 @@
+//! Hashes of meaning.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize, Serializer};
+
+/// A BLAKE3 hash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Digest(blake3::Hash);
+
+impl Digest {
+    /// The hash of a value's JSON text.
+    pub fn of(value: &impl Serialize) -> Self {
+        Self::of_bytes(&serde_json::to_vec(value).expect("hashed types have only text as map keys"))
+    }
+
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        Self(blake3::hash(bytes))
+    }
+
+    /// The next link of a chain.
+    pub fn then(self, next: Digest) -> Self {
+        Self(blake3::keyed_hash(self.0.as_bytes(), next.0.as_bytes()))
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// Twelve hexadecimal digits, which makes it safe as a file name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct TrialId(String);
+
+impl TrialId {
+    const DIGITS: usize = 12;
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<Digest> for TrialId {
+    fn from(digest: Digest) -> Self {
+        Self(digest.to_string()[..Self::DIGITS].to_string())
+    }
+}
+
+impl TryFrom<String> for TrialId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let valid = text.len() == Self::DIGITS && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        if valid { Ok(Self(text)) } else { Err(format!("`{text}` is no trial id")) }
+    }
+}
+
+impl fmt::Display for TrialId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

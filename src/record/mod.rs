@@ -1,0 +1,53 @@
+//! Ids, events and results: what the stages tell each other, and what the store keeps.
+
+mod digest;
+mod result;
+mod run;
+mod timing;
+
+pub use digest::{Digest, TrialId};
+pub use result::{Epoch, Metrics, Status, Tensor, TrialResult, Weights};
+pub use run::{Row, Run, RunEntry};
+pub use timing::{Pass, Timing};
+
+use crate::diagnostic::Diagnostic;
+
+/// What happens while a command works, for whoever shows progress.
+#[derive(Debug)]
+pub enum Event<'a> {
+    /// A warning or a note that does not stop the work.
+    Diagnostic(&'a Diagnostic),
+    Downloading {
+        url: &'a str,
+    },
+    DataReady {
+        name: &'a str,
+        summary: &'a str,
+    },
+    Planned {
+        trials: usize,
+        stored: usize,
+        to_train: usize,
+    },
+    /// `number` counts from 1 among the `of` trials to train, and `samples` over all epochs.
+    TrialStarted {
+        number: usize,
+        of: usize,
+        label: &'a str,
+        epochs: usize,
+        samples: usize,
+    },
+    /// An update on `samples` more. `loss` is the mean so far in this epoch.
+    Step {
+        epoch: usize,
+        samples: usize,
+        loss: f64,
+    },
+    EpochFinished(&'a Epoch),
+    Timing {
+        label: &'a str,
+    },
+    TrialFinished(&'a TrialResult),
+}
+
+pub type Observer<'a> = &'a dyn Fn(Event);

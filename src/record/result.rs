@@ -1,0 +1,84 @@
+//! What training a trial leaves behind. None of it depends on the experiment that asked for the trial.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, TrialId};
+use crate::spec::Shape;
+
+/// `None` stands for a number that is not finite.
+pub type Metrics = IndexMap<String, Option<f64>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Done,
+    Diverged,
+    Failed,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Status::Done => "done",
+            Status::Diverged => "diverged",
+            Status::Failed => "failed",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Epoch {
+    /// Counts from 1.
+    pub epoch: usize,
+    /// Training time from the first step to the end of this epoch.
+    pub seconds: f64,
+    pub metrics: Metrics,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TrialResult {
+    pub trial: TrialId,
+    pub status: Status,
+    /// The epochs that were begun.
+    pub epochs: usize,
+    pub parameters: usize,
+    pub device: String,
+    pub exclusive: bool,
+    pub seconds: f64,
+    pub samples_per_s: Option<f64>,
+    pub weights_hash: Option<String>,
+    pub metrics: Metrics,
+    pub history: Vec<Epoch>,
+    /// The release of `exp` that trained it.
+    pub version: String,
+}
+
+/// In PyTorch's layout.
+#[derive(Clone, Debug)]
+pub struct Tensor {
+    pub name: String,
+    pub dims: Vec<usize>,
+    /// False for batch-norm statistics.
+    pub trainable: bool,
+    pub values: Vec<f32>,
+}
+
+/// A trained model's tensors, in the order that the spec applies them, and the input that it expects.
+#[derive(Clone, Debug)]
+pub struct Weights {
+    pub tensors: Vec<Tensor>,
+    pub input: Shape,
+    /// What was subtracted from each input channel, and what the difference was divided by.
+    pub mean: Vec<f32>,
+    pub std: Vec<f32>,
+}
+
+impl Weights {
+    pub fn hash(&self) -> Digest {
+        let part = |tensor: &Tensor| {
+            Digest::of(&(&tensor.name, &tensor.dims, Digest::of_bytes(bytemuck::cast_slice(&tensor.values))))
+        };
+        Digest::of(&self.tensors.iter().map(part).collect::<Vec<_>>())
+    }
+}

@@ -1,0 +1,45 @@
+//! What the commands print. Each builds one [`Document`], which can be written in every format.
+
+mod bench;
+mod check;
+mod plan;
+mod results;
+mod show;
+mod table;
+mod yaml;
+
+pub use bench::bench;
+pub use check::check;
+pub use plan::{dot, plan};
+pub use results::{history, results, sort};
+pub use show::show;
+pub use table::{Cell, Line, Table, clean};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+    Yaml,
+    Markdown,
+}
+
+pub struct Document {
+    /// For JSON and YAML.
+    pub data: serde_json::Value,
+    /// For the other formats. CSV joins them into one.
+    pub tables: Vec<Table>,
+}
+
+impl Document {
+    pub fn render(&self, format: Format) -> String {
+        let each = |render: fn(&Table) -> String| self.tables.iter().map(render).collect::<Vec<_>>().join("\n");
+        match format {
+            Format::Table => each(Table::to_text),
+            Format::Markdown => each(Table::to_markdown),
+            Format::Csv => table::to_csv(&self.tables),
+            Format::Json => format!("{:#}\n", self.data),
+            Format::Yaml => yaml::write(&self.data),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Every instruction in burn's own operators, for any device that burn has.
+//!
+//! The forward instructions use only operators that burn can differentiate, so its autodiff can check our rules.
+
+mod attention;
+mod images;
+mod norm;
+mod pointwise;
+mod training;
+
+use burn::tensor::activation::{relu, softmax};
+use burn::tensor::{Tensor, TensorData};
+
+use super::Step;
+use super::engine::Operand;
+use crate::program::Op;
+
+type Flat = Tensor<1>;
+
+pub fn run(op: &Op, step: &Step, reads: Vec<Operand>, writes: Vec<Operand>) -> Vec<Operand> {
+    let lens: Vec<_> = writes.iter().map(|operand| operand.len).collect();
+    let flat = |operands: Vec<Operand>| {
+        operands.into_iter().map(|operand| Flat::from_dispatch(operand.tensor)).collect::<Vec<_>>()
+    };
+    let results = compute(op, step, &flat(reads), flat(writes), lens[0]);
+    assert!(results.iter().map(|result| result.dims()[0]).eq(lens.iter().copied()), "{op:?} gave the wrong sizes");
+    results.into_iter().zip(lens).map(|(result, len)| Operand { tensor: result.into_dispatch(), len }).collect()
+}
+
+fn rows(x: &Flat, width: usize) -> Tensor<2> {
+    x.clone().reshape([x.dims()[0] / width, width])
+}
+
+fn flat<const D: usize>(x: Tensor<D>) -> Flat {
+    let len = x.shape().num_elements();
+    x.reshape([len])
+}
+
+fn finish(y: Flat, bias: Option<&Flat>, with_relu: bool) -> Flat {
+    let y = bias.map_or(y.clone(), |bias| add_row(&y, bias));
+    if with_relu { relu(y) } else { y }
+}
+
+fn add_row(x: &Flat, row: &Flat) -> Flat {
+    flat(rows(x, row.dims()[0]) + row.clone().unsqueeze())
+}
+
+/// `state` is what the written tensors hold now, and `len` the length of the first result.
+fn compute(op: &Op, step: &Step, reads: &[Flat], state: Vec<Flat>, len: usize) -> Vec<Flat> {
+    let samples = step.samples;
+    let result = match (op, reads) {
+        (&Op::Dense { dense, relu }, [x, weight, bias @ ..]) => {
+            finish(flat(rows(x, dense.inputs).matmul(rows(weight, dense.outputs))), bias.first(), relu)
+        }
+        (Op::DenseInputGradient(dense), [dy, weight]) => {
+            flat(rows(dy, dense.outputs).matmul(rows(weight, dense.outputs).transpose()))
+        }
+        (Op::DenseWeightGradient(dense), [x, dy]) => {
+            flat(rows(x, dense.inputs).transpose().matmul(rows(dy, dense.outputs)))
+        }
+        (Op::Conv { conv, relu }, [x, weight, bias @ ..]) => finish(images::conv(conv, x, weight), bias.first(), *relu),
+        (Op::ConvInputGradient(conv), [dy, weight]) => images::conv_input_gradient(conv, dy, weight),
+        (Op::ConvWeightGradient(conv), [x, dy]) => images::conv_weight_gradient(conv, x, dy),
+
+        (Op::MaxPool { window, channels }, [x]) => return images::max_pool(window, *channels, x),
+        (Op::MaxPoolGradient { window, channels }, [dy, winners]) => {
+            images::max_pool_gradient(window, *channels, dy, winners)
+        }
+        (Op::AveragePool { window, channels }, [x]) => images::average_pool(window, *channels, x),
+        (Op::AveragePoolGradient { window, channels }, [dy]) => images::average_pool_gradient(window, *channels, dy),
+
+        (&Op::BatchNorm { eps, momentum, relu }, [x, weight, bias]) => {
+            let (y, stats, running) = norm::batch(x, weight, eps, momentum, [&state[2], &state[3]]);
+            return [finish(y, Some(bias), relu), stats].into_iter().chain(running).collect();
+        }
+        (&Op::FixedBatchNorm { eps, relu }, [x, weight, bias, mean, variance]) => {
+            finish(norm::fixed(x, weight, eps, mean, variance), Some(bias), relu)
+        }
+        (&Op::LayerNorm { eps }, [x, weight, bias]) => {
+            let (y, stats) = norm::layer(x, weight, eps);
+            return vec![add_row(&y, bias), stats];
+        }
+        (Op::BatchNormGradient, [x, dy, weight, stats]) => {
+            return norm::gradient(norm::ACROSS_ROWS, x, dy, weight, stats);
+        }
+        (Op::LayerNormGradient, [x, dy, weight, stats]) => {
+            return norm::gradient(norm::ALONG_A_ROW, x, dy, weight, stats);
+        }
+
+        (Op::Attend(shape), [qkv, mask @ ..]) => return attention::forward(shape, qkv, mask.first()),
+        (Op::AttendGradient(shape), [qkv, probabilities, dy, mask @ ..]) => {
+            attention::gradient(shape, qkv, probabilities, dy, mask.first())
+        }
+
+        (&Op::Activate(activation), [x]) => pointwise::activate(activation, x.clone()),
+        (&Op::ActivationGradient(activation), [kept, dy]) => pointwise::slope(activation, kept.clone()) * dy.clone(),
+        (&Op::Softmax { width }, [x]) => flat(softmax(rows(x, width), 1)),
+        (&Op::SoftmaxGradient { width }, [y, dy]) => flat(pointwise::softmax_gradient(rows(y, width), rows(dy, width))),
+        (Op::Mask(dropout), [x]) => {
+            let mut masks = vec![0.0; len];
+            for (key, mask) in step.mask_keys(dropout).into_iter().zip(masks.chunks_exact_mut(len / samples)) {
+                key.dropout_mask(dropout.p, mask);
+            }
+            Tensor::from_data(TensorData::new(masks, [len]), &x.device())
+        }
+        (Op::Add, [a, b]) => a.clone() + b.clone(),
+        (Op::Multiply, [a, b]) => a.clone() * b.clone(),
+        (&Op::Scale(factor), [x]) => x.clone() * factor,
+        (Op::AddRow, [x, row]) => add_row(x, row),
+        (Op::SumRows, [x]) => flat(rows(x, len).sum_dim(0)),
+        (&Op::SumPositions { positions, width, factor }, [x]) => {
+            flat(x.clone().reshape([samples, positions, width]).sum_dim(1)) * factor
+        }
+        (&Op::Spread { positions, width, factor }, [x]) => {
+            flat((x.clone() * factor).reshape([samples, 1, width]).repeat_dim(1, positions))
+        }
+        (&Op::Transpose { rows, columns }, [x]) => flat(x.clone().reshape([samples, rows, columns]).swap_dims(1, 2)),
+        (Op::Concat { positions }, parts) => {
+            flat(Tensor::cat(parts.iter().map(|part| rows(part, part.dims()[0] / (samples * positions))).collect(), 1))
+        }
+        (&Op::Columns { positions, first }, [x]) => {
+            let count = samples * positions;
+            flat(rows(x, x.dims()[0] / count).narrow(1, first, len / count))
+        }
+
+        (&Op::CrossEntropy { smoothing }, [logits, labels]) => {
+            return training::cross_entropy(smoothing, logits, labels);
+        }
+        (Op::Update(optimizer), [gradient]) => {
+            return training::update(optimizer, step.update, gradient.clone(), state);
+        }
+        (op, reads) => unreachable!("{op:?} with {} reads", reads.len()),
+    };
+    vec![result]
+}

@@ -1,0 +1,43 @@
+//! Activations and their derivatives.
+
+use std::f64::consts::{FRAC_1_SQRT_2, TAU};
+
+use burn::tensor::{Tensor, activation};
+
+use super::Flat;
+use crate::spec::Activation;
+
+pub fn activate(kind: Activation, x: Flat) -> Flat {
+    match kind {
+        Activation::Relu => activation::relu(x),
+        Activation::LeakyRelu(slope) => activation::leaky_relu(x, slope.into()),
+        Activation::Gelu => x.clone() * normal_cdf(x),
+        Activation::Silu => activation::silu(x),
+        Activation::Tanh => x.tanh(),
+        Activation::Sigmoid => activation::sigmoid(x),
+    }
+}
+
+fn normal_cdf(x: Flat) -> Flat {
+    ((x * FRAC_1_SQRT_2).erf() + 1.0) * 0.5
+}
+
+/// The derivative, from the output or the input as [`Activation::gradient_reads_output`] says.
+pub fn slope(kind: Activation, kept: Flat) -> Flat {
+    match kind {
+        Activation::Relu => kept.greater_elem(0.0).float(),
+        Activation::LeakyRelu(slope) => kept.ones_like().mask_fill(kept.lower_equal_elem(0.0), slope),
+        Activation::Gelu => normal_cdf(kept.clone()) + kept.clone() * (kept.square() * -0.5).exp() / TAU.sqrt(),
+        Activation::Silu => {
+            let gate = activation::sigmoid(kept.clone());
+            gate.clone() * (kept * (-gate + 1.0) + 1.0)
+        }
+        Activation::Tanh => -kept.square() + 1.0,
+        Activation::Sigmoid => kept.clone() * (-kept + 1.0),
+    }
+}
+
+/// For a softmax along the last axis.
+pub fn softmax_gradient<const D: usize>(y: Tensor<D>, dy: Tensor<D>) -> Tensor<D> {
+    y.clone() * (dy.clone() - (y * dy).sum_dim(D - 1))
+}

@@ -1,0 +1,43 @@
+//! The loss and the optimizers, in the words of PyTorch's documentation.
+
+use burn::tensor::activation::log_softmax;
+use burn::tensor::{Int, Tensor};
+
+use super::{Flat, flat, rows};
+use crate::spec::{Optimizer, Rule, Update};
+
+pub fn cross_entropy(smoothing: f32, logits: &Flat, labels: &Flat) -> Vec<Flat> {
+    let samples = labels.dims()[0];
+    let classes = logits.dims()[0] / samples;
+    let (logits, labels) = (rows(logits, classes), rows(labels, 1));
+    let each_class = Tensor::<1, Int>::arange(0..classes as i64, &logits.device()).float().unsqueeze::<2>();
+    let targets =
+        (each_class - labels.clone()).equal_elem(0.0).float() * (1.0 - smoothing) + smoothing / classes as f32;
+    let log_probabilities = log_softmax(logits.clone(), 1);
+    let losses = -(targets.clone() * log_probabilities.clone()).sum_dim(1);
+    let right = logits.argmax(1).float().equal(labels).float();
+    vec![flat(Tensor::cat(vec![losses, right], 1)), flat((log_probabilities.exp() - targets) / samples as f32)]
+}
+
+/// `state` is the parameter, then the optimizer's moments.
+pub fn update(optimizer: &Optimizer, update: Update, gradient: Flat, mut state: Vec<Flat>) -> Vec<Flat> {
+    let decay = state[0].clone() * optimizer.weight_decay;
+    let direction = match optimizer.rule {
+        Rule::Sgd { .. } if state.len() == 1 => gradient + decay,
+        Rule::Sgd { momentum, nesterov } => {
+            let gradient = gradient + decay;
+            state[1] = state[1].clone() * momentum + gradient.clone();
+            if nesterov { gradient + state[1].clone() * momentum } else { state[1].clone() }
+        }
+        Rule::Adam { betas: [first, second], eps, decoupled } => {
+            let gradient = if decoupled { gradient } else { gradient + decay.clone() };
+            state[1] = state[1].clone() * first + gradient.clone() * (1.0 - first);
+            state[2] = state[2].clone() * second + gradient.square() * (1.0 - second);
+            let mean = state[1].clone() / update.bias_correction(first);
+            let step = mean / ((state[2].clone() / update.bias_correction(second)).sqrt() + eps);
+            if decoupled { step + decay } else { step }
+        }
+    };
+    state[0] = state[0].clone() - direction * update.lr;
+    state
+}

@@ -1,0 +1,90 @@
+//! Which kernel carries out which instruction.
+
+use crate::kernels::matmul::{Finish, matmul};
+use crate::kernels::norm::{self, Affine};
+use crate::kernels::{Cpu, Matrix, attention, conv, elementwise, layout, loss, optimizer, pooling, reduce};
+use crate::program::Op;
+use crate::runtime::Step;
+
+pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: &[&[f32]], writes: &mut [&mut [f32]]) {
+    match (op, reads, writes) {
+        (&Op::Dense { dense, relu }, &[x, weight, ref bias @ ..], [y]) => {
+            let finish = Finish { bias: bias.first().copied(), relu };
+            matmul(cpu, Matrix::new(x, dense.inputs), Matrix::new(weight, dense.outputs), finish, y);
+        }
+        (Op::DenseInputGradient(dense), &[dy, weight], [dx]) => {
+            let weight = Matrix::new(weight, dense.outputs).transpose();
+            matmul(cpu, Matrix::new(dy, dense.outputs), weight, Finish::default(), dx);
+        }
+        (Op::DenseWeightGradient(dense), &[x, dy], [dw]) => {
+            matmul(
+                cpu,
+                Matrix::new(x, dense.inputs).transpose(),
+                Matrix::new(dy, dense.outputs),
+                Finish::default(),
+                dw,
+            );
+        }
+        (&Op::Conv { ref conv, relu }, &[x, weight, ref bias @ ..], [y]) => {
+            conv::forward(cpu, conv, x, weight, Finish { bias: bias.first().copied(), relu }, y);
+        }
+        (Op::ConvInputGradient(conv), &[dy, weight], [dx]) => conv::input_gradient(cpu, conv, dy, weight, dx),
+        (Op::ConvWeightGradient(conv), &[x, dy], [dw]) => conv::weight_gradient(cpu, conv, x, dy, dw),
+
+        (Op::MaxPool { window, channels }, &[x], [y, winners]) => pooling::max(cpu, window, *channels, x, y, winners),
+        (Op::MaxPoolGradient { .. }, &[dy, winners], [dx]) => pooling::max_gradient(cpu, step.samples, dy, winners, dx),
+        (Op::AveragePool { window, channels }, &[x], [y]) => pooling::average(cpu, window, *channels, x, y),
+        (Op::AveragePoolGradient { window, channels }, &[dy], [dx]) => {
+            pooling::average_gradient(cpu, window, *channels, dy, dx)
+        }
+
+        (&Op::BatchNorm { eps, momentum, relu }, &[x, weight, bias], [y, stats, mean, variance]) => {
+            norm::batch::train(cpu, Affine { weight, bias, eps }, momentum, relu, x, [y, stats, mean, variance]);
+        }
+        (&Op::FixedBatchNorm { eps, relu }, &[x, weight, bias, mean, variance], [y]) => {
+            norm::batch::evaluate(cpu, Affine { weight, bias, eps }, [mean, variance], relu, x, y);
+        }
+        (Op::BatchNormGradient, &[x, dy, weight, stats], [dx, d_weight, d_bias]) => {
+            norm::batch::gradient(cpu, x, dy, weight, stats, [dx, d_weight, d_bias]);
+        }
+        (&Op::LayerNorm { eps }, &[x, weight, bias], [y, stats]) => {
+            norm::layer::forward(cpu, Affine { weight, bias, eps }, x, y, stats)
+        }
+        (Op::LayerNormGradient, &[x, dy, weight, stats], [dx, d_weight, d_bias]) => {
+            norm::layer::gradient(cpu, x, dy, weight, stats, [dx, d_weight, d_bias]);
+        }
+
+        (Op::Attend(shape), &[qkv, ref mask @ ..], [y, probabilities]) => {
+            attention::forward(cpu, shape, qkv, mask.first().copied(), [y, probabilities]);
+        }
+        (Op::AttendGradient(shape), &[qkv, probabilities, dy, ref mask @ ..], [d_qkv]) => {
+            attention::gradient(cpu, shape, [qkv, probabilities, dy], mask.first().copied(), d_qkv);
+        }
+
+        (&Op::Activate(activation), &[x], [y]) => elementwise::activate(cpu, activation, x, y),
+        (&Op::ActivationGradient(activation), &[kept, dy], [dx]) => {
+            elementwise::activation_gradient(cpu, activation, kept, dy, dx)
+        }
+        (&Op::Softmax { width }, &[x], [y]) => elementwise::softmax(cpu, width, x, y),
+        (&Op::SoftmaxGradient { width }, &[y, dy], [dx]) => elementwise::softmax_gradient(cpu, width, y, dy, dx),
+        (Op::Mask(dropout), _, [mask]) => elementwise::dropout_masks(cpu, dropout.p, &step.mask_keys(dropout), mask),
+        (Op::Add, &[a, b], [y]) => elementwise::add(cpu, a, b, y),
+        (Op::Multiply, &[a, b], [y]) => elementwise::multiply(cpu, a, b, y),
+        (&Op::Scale(factor), &[x], [y]) => elementwise::scale(cpu, factor, x, y),
+        (Op::AddRow, &[x, row], [y]) => elementwise::add_row(cpu, x, row, y),
+        (Op::SumRows, &[x], [row]) => reduce::sum_rows(cpu, x, row),
+        (&Op::SumPositions { positions, width, factor }, &[x], [y]) => {
+            reduce::sum_positions(cpu, positions, width, factor, x, y)
+        }
+        (&Op::Spread { positions, width, factor }, &[x], [y]) => layout::spread(cpu, positions, width, factor, x, y),
+        (&Op::Transpose { rows, columns }, &[x], [y]) => layout::transpose(cpu, rows, columns, x, y),
+        (Op::Concat { positions }, parts, [y]) => layout::concat(cpu, step.samples * positions, parts, y),
+        (&Op::Columns { positions, first }, &[x], [y]) => layout::columns(cpu, step.samples * positions, first, x, y),
+
+        (&Op::CrossEntropy { smoothing }, &[logits, labels], [scores, gradient]) => {
+            loss::cross_entropy(cpu, smoothing, logits, labels, scores, gradient);
+        }
+        (Op::Update(settings), &[gradient], state) => optimizer::update(cpu, settings, step.update, gradient, state),
+        (op, reads, writes) => unreachable!("{op:?} with {} reads and {} writes", reads.len(), writes.len()),
+    }
+}

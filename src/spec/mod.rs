@@ -1,0 +1,51 @@
+//! Plain typed settings: what a spec means once names and spelling are gone.
+//!
+//! What these types serialize to is hashed into trial ids. A new field must leave that text unchanged at its default.
+
+mod dataset;
+mod layer;
+mod machine;
+mod shape;
+mod training;
+mod trial;
+
+use std::ops::Deref;
+
+pub use dataset::{Checksum, DataFile, DataSource, Dataset, Declared, Description, Holdout, Normalize};
+pub use layer::{Activation, Assembler, Attention, Convolution, Init, Join, Layer, Padding, PoolKind, Window, Wire};
+pub use machine::{Isa, Machine, Place};
+pub use shape::Shape;
+pub use training::{Curve, Loss, Optimizer, Rule, Schedule, Select, Training, Update, Warmup};
+pub use trial::{Axes, Data, Experiment, Trial, describe_axes, describe_value};
+
+use crate::diagnostic::Span;
+
+/// The most elements in one weight, or in what a layer gives for one sample.
+pub const MAX_ELEMENTS: usize = 1 << 31;
+
+/// A setting that a later stage may have to complain about. Its place is no part of its meaning.
+#[derive(Clone, Debug)]
+pub struct Located<T> {
+    pub value: T,
+    pub span: Span,
+}
+
+impl<T> Located<T> {
+    pub fn new(value: T, span: &Span) -> Self {
+        Self { value, span: span.clone() }
+    }
+}
+
+impl<T: PartialEq> PartialEq for Located<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+impl<T> Deref for Located<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}

@@ -1,0 +1,76 @@
+//! The shape of one sample.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Users see PyTorch's order of axes. In memory every shape is `positions` rows of `channels` values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Shape {
+    Vector(usize),
+    Sequence { tokens: usize, width: usize },
+    Image { channels: usize, height: usize, width: usize },
+}
+
+impl Shape {
+    pub fn from_dims(dims: &[usize]) -> Option<Self> {
+        match *dims {
+            [width] => Some(Self::Vector(width)),
+            [tokens, width] => Some(Self::Sequence { tokens, width }),
+            [channels, height, width] => Some(Self::Image { channels, height, width }),
+            _ => None,
+        }
+    }
+
+    pub fn dims(self) -> Vec<usize> {
+        match self {
+            Self::Vector(width) => vec![width],
+            Self::Sequence { tokens, width } => vec![tokens, width],
+            Self::Image { channels, height, width } => vec![channels, height, width],
+        }
+    }
+
+    /// An image's channels, or the features of anything else.
+    pub fn channels(self) -> usize {
+        match self {
+            Self::Vector(width) | Self::Sequence { width, .. } => width,
+            Self::Image { channels, .. } => channels,
+        }
+    }
+
+    pub fn with_channels(self, channels: usize) -> Self {
+        match self {
+            Self::Vector(_) => Self::Vector(channels),
+            Self::Sequence { tokens, .. } => Self::Sequence { tokens, width: channels },
+            Self::Image { height, width, .. } => Self::Image { channels, height, width },
+        }
+    }
+
+    /// Pixels or tokens.
+    pub fn positions(self) -> usize {
+        match self {
+            Self::Vector(_) => 1,
+            Self::Sequence { tokens, .. } => tokens,
+            Self::Image { height, width, .. } => height.saturating_mul(width),
+        }
+    }
+
+    pub fn elements(self) -> usize {
+        self.positions().saturating_mul(self.channels())
+    }
+
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Vector(_) => "a vector",
+            Self::Sequence { .. } => "a sequence",
+            Self::Image { .. } => "an image",
+        }
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?}", self.dims())
+    }
+}

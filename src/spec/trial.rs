@@ -1,0 +1,65 @@
+//! Experiments once their grids are spelt out. `N` is whatever an [`Assembler`](super::Assembler) made of the model.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::{Dataset, Description, Located, Place, Select, Training};
+use crate::diagnostic::Span;
+
+/// Each value is a number, a string or a boolean.
+pub type Axes = IndexMap<String, Value>;
+
+pub fn describe_value(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_string)
+}
+
+/// `act = relu, lr = 0.01`
+pub fn describe_axes(axes: &Axes) -> String {
+    axes.iter().map(|(name, value)| format!("{name} = {}", describe_value(value))).collect::<Vec<_>>().join(", ")
+}
+
+#[derive(Debug)]
+pub struct Experiment<N> {
+    pub name: String,
+    /// `None` where there is no validation split to judge by.
+    pub select: Option<Select>,
+    /// In grid order.
+    pub trials: Vec<Trial<N>>,
+}
+
+#[derive(Debug)]
+pub struct Trial<N> {
+    pub axes: Axes,
+    /// Trials with equal data share one of these, as do those with equal networks.
+    pub data: Arc<Data>,
+    pub network: Located<Arc<N>>,
+    pub training: Training,
+    pub place: Located<Place>,
+    pub exclusive: bool,
+    /// Where the batch size was set, or else the experiment's name.
+    pub batch_span: Span,
+}
+
+#[derive(Debug)]
+pub struct Data {
+    pub name: String,
+    pub dataset: Located<Dataset>,
+    pub description: Description,
+}
+
+impl<N> Trial<N> {
+    /// The samples in the largest batch.
+    pub fn batch(&self) -> usize {
+        self.training.batch.min(self.data.description.train)
+    }
+
+    pub fn label(&self, experiment: &str) -> String {
+        if self.axes.is_empty() {
+            experiment.to_string()
+        } else {
+            format!("{experiment} ({})", describe_axes(&self.axes))
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Files that are whole or absent, and that show it when they have been damaged since.
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::FORMAT;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::record::Digest;
+
+#[derive(Serialize, Deserialize)]
+struct Sealed {
+    format: u32,
+    /// Of the body as compact JSON.
+    blake3: String,
+    body: Value,
+}
+
+/// Write, sync, rename, sync the folder.
+pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut builder = tempfile::Builder::new();
+    // A temporary file is private by default; this one gets what the umask allows, like any other.
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    // The bare cause: tempfile would add a path that the user never gave.
+    let mut file = builder.tempfile_in(parent(path)).map_err(|error| io::Error::from(error.kind()))?;
+    file.as_file_mut().write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    sync_parent(path)
+}
+
+pub fn create_folder(path: &Path) -> io::Result<()> {
+    fs::create_dir_all(path).and_then(|()| sync_parent(path))
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(parent(path))?.sync_all() } else { Ok(()) }
+}
+
+pub fn seal(body: &impl Serialize) -> Vec<u8> {
+    let body = serde_json::json!(body);
+    let sealed = Sealed { format: FORMAT, blake3: Digest::of(&body).to_string(), body };
+    format!("{:#}\n", serde_json::json!(sealed)).into_bytes()
+}
+
+pub fn damaged(path: &Path, cause: impl Display) -> Diagnostic {
+    Diagnostic::warning(Code::Damaged, format!("{} is damaged and is passed over: {cause}", path.display()))
+}
+
+pub fn read_sealed<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let text = match fs::read(path) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
+        text => text.map_err(|error| damaged(path, error))?,
+    };
+    let Sealed { blake3, body, .. } = serde_json::from_slice(&text).map_err(|error| damaged(path, error))?;
+    if Digest::of(&body).to_string() != blake3 {
+        return Err(damaged(path, "its checksum is wrong"));
+    }
+    serde_json::from_value(body).map(Some).map_err(|error| damaged(path, error))
+}

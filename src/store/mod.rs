@@ -1,0 +1,182 @@
+//! Results and weights on disk. The files are the truth; the SQLite index can be deleted at any time.
+//!
+//! ```text
+//! store.json                         the format's version
+//! trials/ID/result.json              written last, so a trial is stored whole or not at all
+//! trials/ID/weights-SUM.safetensors
+//! runs/NAME.json                     which trials an experiment asked for, and their axes
+//! index.sqlite
+//! ```
+
+mod files;
+mod index;
+mod weights;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+pub use files::write_whole;
+pub use index::Index;
+
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::record::{Digest, Run, TrialId, TrialResult, Weights};
+
+const FORMAT: u32 = 1;
+const RESULT: &str = "result.json";
+
+#[derive(Serialize, Deserialize)]
+struct Marker {
+    format: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct TrialFile {
+    result: TrialResult,
+    weights: Option<WeightsFile>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct WeightsFile {
+    blake3: String,
+    bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct RunFile {
+    /// Microseconds since 1970.
+    started: u64,
+    run: Run,
+}
+
+pub struct Store {
+    root: PathBuf,
+}
+
+impl Store {
+    /// A store that does not exist yet is empty. One from a newer release is refused before anything in it is touched.
+    pub fn open(root: &Path) -> Result<Self> {
+        let store = Self { root: root.to_owned() };
+        let marker = store.marker();
+        let format = match fs::read(&marker) {
+            Ok(text) => {
+                serde_json::from_slice::<Marker>(&text)
+                    .map_err(|error| Diagnostic::io(Code::Store, "read", &marker, error))?
+                    .format
+            }
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => FORMAT,
+            Err(error) => return Err(Diagnostic::io(Code::Store, "open the store", root, error)),
+        };
+        if format > FORMAT {
+            let message = format!(
+                "the store {} has format {format}, and this release reads formats up to {FORMAT}",
+                root.display()
+            );
+            return Err(Diagnostic::error(Code::Store, message).help("use a newer exp, or another `--store`"));
+        }
+        Ok(store)
+    }
+
+    /// Opens a store for writing, and finds out now, and not after the training, if that cannot be done.
+    pub fn create(root: &Path) -> Result<Self> {
+        let store = Self::open(root)?;
+        for folder in [store.trials(), store.runs()] {
+            let writable = fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
+            writable.map_err(|error| Diagnostic::io(Code::Store, "write in", &folder, error))?;
+        }
+        if !store.marker().exists() {
+            write(&store.marker(), format!("{}\n", serde_json::json!(Marker { format: FORMAT })).as_bytes())?;
+        }
+        Ok(store)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    fn marker(&self) -> PathBuf {
+        self.root.join("store.json")
+    }
+
+    fn trials(&self) -> PathBuf {
+        self.root.join("trials")
+    }
+
+    fn runs(&self) -> PathBuf {
+        self.root.join("runs")
+    }
+
+    fn weights_path(&self, id: &TrialId, file: &WeightsFile) -> PathBuf {
+        let sum: String = file.blake3.chars().filter(char::is_ascii_hexdigit).take(12).collect();
+        self.trials().join(id.as_str()).join(format!("weights-{sum}.safetensors"))
+    }
+
+    fn trial_file(&self, id: &TrialId) -> Result<Option<TrialFile>> {
+        files::read_sealed(&self.trials().join(id.as_str()).join(RESULT))
+    }
+
+    /// An error is a warning that the trial's files are damaged.
+    pub fn result(&self, id: &TrialId) -> Result<Option<TrialResult>> {
+        let Some(TrialFile { result, weights }) = self.trial_file(id)? else { return Ok(None) };
+        if let Some(file) = weights {
+            let path = self.weights_path(id, &file);
+            let bytes = fs::metadata(&path).map_err(|error| files::damaged(&path, error))?.len();
+            if bytes != file.bytes {
+                return Err(files::damaged(&path, format!("it has {bytes} bytes instead of {}", file.bytes)));
+            }
+        }
+        Ok(Some(result))
+    }
+
+    /// A trial's safetensors file, checked against its sum.
+    pub fn weights(&self, id: &TrialId) -> Result<Vec<u8>> {
+        let retrain =
+            |cause: String| Diagnostic::error(Code::Damaged, cause).help("`exp run --fresh` trains the trial again");
+        let file =
+            self.trial_file(id).map_err(|warning| retrain(warning.message.clone()))?.and_then(|trial| trial.weights);
+        let file = file.ok_or_else(|| {
+            Diagnostic::error(Code::NoMatch, format!("the trial {id} diverged, so it has no weights"))
+        })?;
+        let path = self.weights_path(id, &file);
+        let bytes = fs::read(&path).map_err(|error| retrain(format!("cannot read {}: {error}", path.display())))?;
+        if Digest::of_bytes(&bytes).to_string() != file.blake3 {
+            return Err(retrain(format!("{} is damaged: its checksum is wrong", path.display())));
+        }
+        Ok(bytes)
+    }
+
+    /// Replaces an earlier result of the trial, which stays whole until the new one is.
+    pub fn put(&self, result: &TrialResult, weights: Option<&Weights>) -> Result<()> {
+        let (id, folder) = (&result.trial, self.trials().join(result.trial.as_str()));
+        files::create_folder(&folder).map_err(|error| Diagnostic::io(Code::Store, "create", &folder, error))?;
+        let earlier =
+            self.trial_file(id).ok().flatten().and_then(|trial| trial.weights).map(|file| self.weights_path(id, &file));
+        let store_weights = |weights| {
+            let bytes = weights::to_safetensors(weights);
+            let file = WeightsFile { blake3: Digest::of_bytes(&bytes).to_string(), bytes: bytes.len() as u64 };
+            write(&self.weights_path(id, &file), &bytes).map(|()| file)
+        };
+        let file = TrialFile { result: result.clone(), weights: weights.map(store_weights).transpose()? };
+        write(&folder.join(RESULT), &files::seal(&file))?;
+        if let Some(earlier) =
+            earlier.filter(|earlier| Some(earlier) != file.weights.map(|file| self.weights_path(id, &file)).as_ref())
+        {
+            // Left behind, it would only take up space.
+            let _ = fs::remove_file(earlier);
+        }
+        Ok(())
+    }
+
+    /// A run is named by its contents, so repeating one adds no file.
+    pub fn put_run(&self, run: &Run) -> Result<()> {
+        let started = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as u64);
+        let name = format!("{}.json", TrialId::from(Digest::of(run)));
+        write(&self.runs().join(name), &files::seal(&RunFile { started, run: run.clone() }))
+    }
+}
+
+fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_whole(path, bytes).map_err(|error| Diagnostic::io(Code::Store, "write", path, error))
+}

@@ -1,0 +1,23 @@
+//! Weights as safetensors, in the form that `exp export` hands out.
+
+use std::collections::HashMap;
+
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
+use serde_json::json;
+
+use crate::record::Weights;
+
+const _: () = assert!(cfg!(target_endian = "little"), "tensors are stored and hashed as they lie in memory");
+
+pub fn to_safetensors(weights: &Weights) -> Vec<u8> {
+    let order: Vec<_> = weights.tensors.iter().filter(|tensor| tensor.trainable).map(|tensor| &tensor.name).collect();
+    let input = json!({ "shape": weights.input.dims(), "mean": weights.mean, "std": weights.std });
+    let metadata =
+        HashMap::from([("order".to_string(), json!(order).to_string()), ("input".to_string(), input.to_string())]);
+    let views = weights.tensors.iter().map(|tensor| {
+        let view = TensorView::new(Dtype::F32, tensor.dims.clone(), bytemuck::cast_slice(&tensor.values));
+        (&tensor.name, view.expect("a tensor has as many values as its axes call for"))
+    });
+    safetensors::serialize(views, Some(metadata)).expect("the header is far below the format's limit")
+}

@@ -1,0 +1,84 @@
+//! pest's list of rules that it tried, as a sentence.
+
+use std::sync::Arc;
+
+use pest::error::{Error, ErrorVariant, InputLocation};
+
+use super::Rule;
+use crate::diagnostic::{Code, Diagnostic, Source, Span};
+
+pub fn explain(source: &Arc<Source>, error: &Error<Rule>) -> Diagnostic {
+    let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
+    let rest = &source.text[at..];
+    let word = rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len());
+    let span = Span::new(source, at..at + word.max(rest.chars().next().map_or(0, char::len_utf8)));
+    let ErrorVariant::ParsingError { positives, .. } = &error.variant else {
+        return Diagnostic::error(Code::Limit, "this expression nests too deep").at(&span);
+    };
+
+    let expected = expectation(positives);
+    let found = match span.text() {
+        "" => "the end of the text".to_string(),
+        "\n" => "the end of the line".to_string(),
+        text => format!("`{}`", text.escape_debug().to_string().replace("\\'", "'").replace("\\\"", "\"")),
+    };
+    let diagnostic = Diagnostic::error(Code::Syntax, format!("expected {expected}, found {found}")).at(&span);
+    let tried = |rule| positives.contains(&rule);
+    match span.text() {
+        ":" if tried(Rule::equals) => diagnostic.help("a value is given with `=`, as in `lr = 0.1`"),
+        "'" | "“" | "”" | "‘" | "’" => diagnostic.help("text goes between straight double quotes: \"text\""),
+        ";" => diagnostic.help("entries are separated by a line break or a comma"),
+        "/" if rest.starts_with("//") || rest.starts_with("/*") => diagnostic.help("a comment starts with `#`"),
+        "=" if tried(Rule::arrow) && tried(Rule::close_brace) => {
+            diagnostic.help("inside a model, a name is given with `let`")
+        }
+        _ if word > 0 && tried(Rule::arrow) && tried(Rule::close_brace) => {
+            diagnostic.help("join layers with `->`, and separate entries with a line break or a comma")
+        }
+        text if word > 0 && expected == DECLARATION => {
+            diagnostic.suggest(text, ["use", "let", "model", "dataset", "experiment"])
+        }
+        _ => diagnostic,
+    }
+}
+
+const DECLARATION: &str = "`use`, `let`, `model`, `dataset` or `experiment`";
+
+/// What would have been right, leaving out the operators that could continue any expression.
+fn expectation(tried: &[Rule]) -> String {
+    let mut words = Vec::new();
+    for rule in tried {
+        let word = match rule {
+            Rule::file | Rule::import | Rule::model | Rule::dataset | Rule::experiment => return DECLARATION.into(),
+            Rule::use_word | Rule::model_word | Rule::dataset_word | Rule::experiment_word => {
+                return DECLARATION.into();
+            }
+            Rule::lone_expression | Rule::expression | Rule::argument | Rule::negation | Rule::signed => "a value",
+            Rule::disjunction | Rule::conjunction | Rule::comparison | Rule::product | Rule::power | Rule::number => {
+                "a value"
+            }
+            Rule::name | Rule::imported | Rule::parameter | Rule::pattern => "a name",
+            Rule::equals => "`=`",
+            Rule::comma => "`,`",
+            Rule::line_break => "a new line",
+            Rule::block | Rule::open_brace => "`{`",
+            Rule::close_brace => "`}`",
+            Rule::close_paren => "`)`",
+            Rule::close_bracket => "`]`",
+            Rule::then_word => "`then`",
+            Rule::else_word => "`else`",
+            Rule::in_word => "`in`",
+            Rule::dot if !tried.contains(&Rule::arrow) => "`.`",
+            Rule::EOI => "the end",
+            _ => continue,
+        };
+        if !words.contains(&word) {
+            words.push(word);
+        }
+    }
+    match words.split_last() {
+        None => "something else".into(),
+        Some((only, [])) => only.to_string(),
+        Some((last, others)) => format!("{} or {last}", others.join(", ")),
+    }
+}
