@@ -132,7 +132,10 @@ impl<'a> Idx<'a> {
             [height, width, channels] if channels <= 4 && height > 4 => (image(channels, height, width), false),
             [channels, height, width] => (image(channels, height, width), true),
             _ => {
-                return Err(malformed(self.path, format!("has the axes {:?}, but images have at most four", self.dims)));
+                return Err(malformed(
+                    self.path,
+                    format!("has the axes {:?}, but images have at most four", self.dims),
+                ));
             }
         };
         if shape.elements() > MAX_ELEMENTS {

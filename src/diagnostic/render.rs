@@ -1,12 +1,16 @@
 //! A diagnostic as people see it, through miette, and as scripts see it.
 
 use std::fmt::Write;
+use std::ops::Range;
 use std::sync::Arc;
 
-use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report};
+use miette::{
+    GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, MietteError, NamedSource, Report,
+    SourceCode, SourceSpan, SpanContents,
+};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-use super::{Diagnostic, Severity, Span};
+use super::{Diagnostic, Severity, Source, Span};
 
 /// Beyond this many bytes a line is no help on a screen, so its place is given without it.
 const LONGEST_LINE: usize = 1000;
@@ -35,11 +39,11 @@ impl Diagnostic {
         });
         let mut report = Report::new(MietteDiagnostic::new(&self.message).with_severity(severity).with_labels(labels));
         if let Some(source) = source {
-            report = report.with_source_code(NamedSource::new(&source.name, source.text.clone()));
+            report = report.with_source_code(NamedSource::new(&source.name, OwnLines(Arc::clone(source))));
         }
 
         let mut text = String::new();
-        let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_context_lines(0);
+        let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_context_lines(1);
         if handler.render_report(&mut text, report.as_ref()).is_err() {
             text = format!("{word}[{}]: {}\n", self.code.name(), self.message);
         }
@@ -53,10 +57,33 @@ impl Diagnostic {
     }
 }
 
+/// The whole lines that `range` touches.
+fn lines_around(text: &str, range: Range<usize>) -> Range<usize> {
+    let is_break = |&byte: &u8| byte == b'\n';
+    let last = range.end.saturating_sub(1).max(range.start);
+    let start = text.as_bytes()[..range.start].iter().rposition(is_break).map_or(0, |at| at + 1);
+    start..text.as_bytes()[last..].iter().position(is_break).map_or(text.len(), |length| last + length + 1)
+}
+
 fn fits_a_screen(span: &Span) -> bool {
     let text = &span.source.text;
-    let start = text[..span.range.start].rfind('\n').map_or(0, |at| at + 1);
-    text[start..].lines().next().is_none_or(|line| line.len() <= LONGEST_LINE)
+    text[lines_around(text, span.range.clone())].lines().all(|line| line.len() <= LONGEST_LINE)
+}
+
+/// Gives a span's own lines as its context. miette offers only the bare span, or the neighbouring lines too.
+struct OwnLines(Arc<Source>);
+
+impl SourceCode for OwnLines {
+    fn read_span(
+        &self,
+        span: &SourceSpan,
+        before: usize,
+        _: usize,
+    ) -> Result<Box<dyn SpanContents<'_> + '_>, MietteError> {
+        let range = span.offset()..span.offset() + span.len();
+        let wanted = if before == 0 { range } else { lines_around(&self.0.text, range) };
+        self.0.text.read_span(&wanted.into(), 0, 0)
+    }
 }
 
 impl Serialize for Diagnostic {

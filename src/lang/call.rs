@@ -155,11 +155,12 @@ fn usage(function: &Function) -> String {
         Some(default) => format!("{} = {default}", parameter.name),
         None => parameter.name.to_string(),
     };
-    format!(
-        "the call is `{}({})`",
-        function.name(),
-        function.parameters().iter().map(show).collect::<Vec<_>>().join(", ")
-    )
+    let signature =
+        format!("`{}({})`", function.name(), function.parameters().iter().map(show).collect::<Vec<_>>().join(", "));
+    match function {
+        Function::Builtin(builtin) => format!("{signature}: {}", builtin.doc()),
+        Function::Model(..) => format!("it is declared as {signature}"),
+    }
 }
 
 fn position(function: &Function, name: &Name) -> Result<usize> {
@@ -213,6 +214,7 @@ fn bind(function: &Function, arguments: &[Argument], values: Vec<Term>) -> Resul
             None if arguments[..place].iter().any(|earlier| earlier.name.is_some()) => {
                 return Err(error("an argument without a name cannot follow one with a name".into()));
             }
+            None if parameters.is_empty() => return Err(error(format!("`{}` takes no arguments", function.name()))),
             None if place >= parameters.len() => {
                 let message = format!("`{}` takes at most {}", function.name(), plural(parameters.len(), "argument"));
                 return Err(error(message).help(usage(function)));

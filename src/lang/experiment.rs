@@ -12,7 +12,7 @@ use super::outline::Outline;
 use super::scope::Owner;
 use super::trial::{Draft, Fields, Maker};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::spec::{Assembler, Experiment, Trial};
+use crate::spec::{Assembler, Experiment, Trial, describe_axes};
 
 pub fn expand<A: Assembler<Network: Eq + Hash>>(
     evaluator: &mut Evaluator,
@@ -36,11 +36,11 @@ pub fn expand<A: Assembler<Network: Eq + Hash>>(
             Err(error) => found.push(error),
         }
         // Running into a limit is slow, and would be so for every trial.
-        let hit_limit = found.iter().any(|fault| fault.code == Code::Limit);
-        found.into_iter().for_each(|fault| faults.add(fault, &point.axes));
-        if hit_limit {
+        if let Some(limit) = found.pop_if(|fault| fault.code == Code::Limit && total > 1) {
+            diagnostics.push(limit.note(format!("with {}; later trials were not checked", describe_axes(&point.axes))));
             break;
         }
+        found.into_iter().for_each(|fault| faults.add(fault, &point.axes));
     }
     diagnostics.extend(faults.finish(total));
 

@@ -1,1 +1,57 @@
+//! A world of texts, for tests that need trials but no files.
 
+use std::path::{Path, PathBuf};
+
+use super::{Outcome, Request, World, evaluate};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::graph::{self, Graph};
+use crate::spec::{DataSource, Dataset, Description, Trial};
+
+/// Files by name. Its only data is `noise`, and its only variables are `HOME` and `WIDTH`.
+pub struct Texts<'a>(pub &'a [(&'a str, &'a str)]);
+
+impl World for Texts<'_> {
+    fn read(&self, path: &Path) -> Result<(String, PathBuf)> {
+        let found = self.0.iter().find(|(name, _)| Path::new(name) == path);
+        found
+            .map(|(_, text)| (text.to_string(), path.to_owned()))
+            .ok_or_else(|| Diagnostic::io(Code::Unreadable, "read", path, "absent"))
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        [("HOME", "/home"), ("WIDTH", "12")]
+            .into_iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, value)| value.into())
+    }
+
+    fn describe(&self, dataset: &Dataset) -> Result<Description> {
+        let DataSource::Noise { shape, classes, count } = *dataset.train else { panic!("only noise is known here") };
+        Ok(Description { shape, classes, train: count, bytes: 0 })
+    }
+}
+
+impl Texts<'_> {
+    /// Evaluates the first file.
+    pub fn evaluate(&self, overrides: &[&str]) -> Outcome<Graph> {
+        let overrides = overrides.iter().map(|text| text.to_string()).collect();
+        evaluate::<graph::Builder>(self, &Request { file: self.0[0].0.into(), experiments: Vec::new(), overrides })
+    }
+
+    /// Of the last experiment, which must have no errors.
+    pub fn trials(&self, overrides: &[&str]) -> Vec<Trial<Graph>> {
+        let mut outcome = self.evaluate(overrides);
+        let errors: String =
+            outcome.diagnostics.iter().filter(|found| found.is_error()).map(|error| error.render(false)).collect();
+        assert!(errors.is_empty(), "{errors}");
+        outcome.experiments.pop().expect("an experiment").trials
+    }
+}
+
+/// The one trial of an experiment with these `fields`, whose model is `layers` and then `flatten`, on 40 samples.
+pub fn trial(layers: &str, shape: &[usize], fields: &str) -> Trial<Graph> {
+    let text = format!(
+        "dataset d {{ train = noise({shape:?}, 1, 40) }}\nmodel m {{ {layers}\nflatten }}\nexperiment e {{ data = d, model = m, {fields} }}"
+    );
+    Texts(&[("test.exp", &text)]).trials(&[]).remove(0)
+}

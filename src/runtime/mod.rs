@@ -13,6 +13,8 @@ pub use engine::Engine;
 #[cfg(test)]
 pub use executor::{Executor, Frame};
 pub use train::{Job, train};
+#[cfg(test)]
+pub use weights::initialize;
 
 use crate::graph::Dropout;
 use crate::random::Key;

@@ -26,6 +26,7 @@ use crate::record::{Digest, Run, TrialId, TrialResult, Weights};
 
 const FORMAT: u32 = 1;
 const RESULT: &str = "result.json";
+const WEIGHTS: &str = "weights-";
 
 #[derive(Serialize, Deserialize)]
 struct Marker {
@@ -110,7 +111,7 @@ impl Store {
 
     fn weights_path(&self, id: &TrialId, file: &WeightsFile) -> PathBuf {
         let sum: String = file.blake3.chars().filter(char::is_ascii_hexdigit).take(12).collect();
-        self.trials().join(id.as_str()).join(format!("weights-{sum}.safetensors"))
+        self.trials().join(id.as_str()).join(format!("{WEIGHTS}{sum}.safetensors"))
     }
 
     fn trial_file(&self, id: &TrialId) -> Result<Option<TrialFile>> {
@@ -151,8 +152,6 @@ impl Store {
     pub fn put(&self, result: &TrialResult, weights: Option<&Weights>) -> Result<()> {
         let (id, folder) = (&result.trial, self.trials().join(result.trial.as_str()));
         files::create_folder(&folder).map_err(|error| Diagnostic::io(Code::Store, "create", &folder, error))?;
-        let earlier =
-            self.trial_file(id).ok().flatten().and_then(|trial| trial.weights).map(|file| self.weights_path(id, &file));
         let store_weights = |weights| {
             let bytes = weights::to_safetensors(weights);
             let file = WeightsFile { blake3: Digest::of_bytes(&bytes).to_string(), bytes: bytes.len() as u64 };
@@ -160,11 +159,15 @@ impl Store {
         };
         let file = TrialFile { result: result.clone(), weights: weights.map(store_weights).transpose()? };
         write(&folder.join(RESULT), &files::seal(&file))?;
-        if let Some(earlier) =
-            earlier.filter(|earlier| Some(earlier) != file.weights.map(|file| self.weights_path(id, &file)).as_ref())
-        {
-            // Left behind, it would only take up space.
-            let _ = fs::remove_file(earlier);
+
+        // Earlier weights that cannot be removed only take up space.
+        let current = file.weights.map(|file| self.weights_path(id, &file));
+        for path in fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            if path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(WEIGHTS))
+                && Some(&path) != current.as_ref()
+            {
+                let _ = fs::remove_file(path);
+            }
         }
         Ok(())
     }

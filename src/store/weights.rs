@@ -19,5 +19,16 @@ pub fn to_safetensors(weights: &Weights) -> Vec<u8> {
         let view = TensorView::new(Dtype::F32, tensor.dims.clone(), bytemuck::cast_slice(&tensor.values));
         (&tensor.name, view.expect("a tensor has as many values as its axes call for"))
     });
-    safetensors::serialize(views, Some(metadata)).expect("the header is far below the format's limit")
+    let mut bytes = safetensors::serialize(views, Some(metadata)).expect("the header is far below the format's limit");
+    sort_metadata(&mut bytes).expect("the library wrote a header");
+    bytes
+}
+
+/// The library writes the metadata in the order of a `HashMap`, but equal weights should give equal files.
+fn sort_metadata(file: &mut [u8]) -> Option<()> {
+    let (length, rest) = file.split_first_chunk_mut()?;
+    let mut place = rest.get_mut(..u64::from_le_bytes(*length) as usize)?;
+    let mut header: serde_json::Value = serde_json::from_slice(place).ok()?;
+    header.get_mut("__metadata__")?.sort_all_objects();
+    serde_json::to_writer(&mut place, &header).ok()
 }

@@ -1,1 +1,12 @@
+//! Tests that drive the real binary. They are one crate, so that they are linked once.
 
+mod architecture;
+mod commands;
+mod data;
+mod diagnostics;
+mod docs;
+mod download;
+mod real_data;
+mod store;
+mod support;
+mod training;

@@ -83,6 +83,10 @@ impl Builtin {
         self.entry.0.ends_with("…)")
     }
 
+    pub fn doc(&self) -> &'static str {
+        self.entry.1
+    }
+
     pub fn makes_layer(&self) -> bool {
         self.group == Group::Layers
     }

@@ -1,0 +1,184 @@
+//! The command line's contract: flags, formats, JSON keys and exit statuses.
+
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use crate::support::{Project, ROOT, SMALL, column, output};
+
+fn keys(object: &Value) -> String {
+    object.as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn run_prints_one_object_for_each_trial_in_grid_order() {
+    let spec = SMALL
+        .replace("model = net", "")
+        .replace("lr = [0.01, 0.1]", "model = [net, net( width=4 )], lr = [0.1], shuffle = [true]");
+    let run = Project::with(&spec).exp("run a.exp --format json").succeeded();
+    let rows = run.json();
+    assert_eq!(
+        keys(&rows[0]),
+        "experiment trial axes status cached best epochs parameters device exclusive seconds samples_per_s weights_hash metrics"
+    );
+    assert_eq!(keys(&rows[0]["metrics"]), "train_loss train_accuracy val_loss val_accuracy test_loss test_accuracy");
+    assert_eq!(rows[1]["axes"], json!({ "model": "net(width = 4)", "lr": 0.1, "shuffle": true }));
+    assert_eq!(column(&rows, "/parameters"), [65 * 8 + 9 * 6, 65 * 4 + 5 * 6]);
+    let samples = rows[0]["seconds"].as_f64().unwrap() * rows[0]["samples_per_s"].as_f64().unwrap();
+    assert_eq!(samples.round(), 2.0 * 72.0);
+    for progress in ["72 train + 24 val + 24 test", "synthetic", "epoch 2/2: train_loss", "samples/s", "left"] {
+        assert!(run.stderr.contains(progress) && !run.stderr.contains('\u{1b}'), "{progress} in {}", run.stderr);
+    }
+}
+
+#[test]
+fn every_format_holds_the_same_results() {
+    let project = Project::with(SMALL);
+    project.exp("run a.exp").succeeded();
+    let rows = project.json("results");
+    let text = |format: &str| project.exp(&format!("results --format {format}")).succeeded().stdout;
+    assert_eq!(serde_yaml::from_str::<Value>(&text("yaml")).unwrap(), rows);
+
+    let csv = text("csv");
+    let records: Vec<std::collections::HashMap<String, String>> =
+        csv::Reader::from_reader(csv.as_bytes()).deserialize().map(Result::unwrap).collect();
+    assert_eq!((records.len(), &*records[1]["lr"], &*records[1]["experiment"]), (2, "0.1", "small"));
+    assert_eq!(records[1]["val_loss"], rows[1]["metrics"]["val_loss"].to_string());
+
+    let loss = format!("{:.4}", rows[1]["metrics"]["val_loss"].as_f64().unwrap());
+    for (table, mark) in [(text("table"), "* highest val_accuracy"), (text("markdown"), "| --- | ---: |")] {
+        assert!(
+            table.lines().any(|line| line.contains(rows[1]["trial"].as_str().unwrap()) && line.contains(&loss))
+                && table.contains(mark),
+            "{table}"
+        );
+    }
+}
+
+#[test]
+fn results_can_be_sorted_and_narrowed_to_a_file() {
+    let project = Project::with(SMALL);
+    project.exp("results").exited(0, "has no results");
+    project.exp("run a.exp --set lr=[0.3,0.02]").succeeded();
+    let rates = |arguments: &str| column(&project.json(arguments), "/axes/lr");
+    assert_eq!(rates("results a.exp"), [0.3, 0.02]);
+    project.exp("run a.exp").succeeded();
+    assert_eq!(rates("results a.exp"), [0.01, 0.1]);
+    assert_eq!(rates("results a.exp --set lr=[0.02,0.5]"), [0.02]);
+    assert_eq!(rates("results"), [0.01, 0.1, 0.3, 0.02]);
+    assert_eq!(rates("results --sort lr"), [0.01, 0.02, 0.1, 0.3]);
+    for (metric, sign) in [("train_loss", 1.0), ("train_accuracy", -1.0)] {
+        let values = column(&project.json(&format!("results --sort {metric}")), &format!("/metrics/{metric}"));
+        assert!(values.is_sorted_by_key(|value| sign * value.as_f64().unwrap()) && values[0] != values[3]);
+    }
+    project.exp("results --sort val_los").exited(1, "did you mean `val_loss`?");
+}
+
+#[test]
+fn check_counts_what_pytorch_counts() {
+    let report = Project::new().json(&format!("check {ROOT}/specs/bench.exp"));
+    assert_eq!(keys(&report["trials"][0]), "experiment axes parameters flops_per_sample memory_bytes");
+    // From `tests/peer/torch_step.py`: `numel`, and `FlopCounterMode` on one sample with attention as plain products.
+    assert_eq!(column(&report["trials"], "/parameters"), [11_972_510, 61_706, 145_578, 272_474, 2_693_194, 61_100_840]);
+    assert_eq!(
+        column(&report["trials"], "/flops_per_sample"),
+        [23_930_000, 833_040, 24_708_352, 81_626_368, 359_796_480, 1_428_376_960]
+    );
+    // At the least there are the weights and their momentum.
+    assert!(report["trials"][5]["memory_bytes"]["cpu"].as_u64().unwrap() > 8 * 61_100_840);
+    assert_eq!(report["diagnostics"], json!([]));
+}
+
+#[test]
+fn check_goes_through_all_of_its_files() {
+    let project = Project::with(SMALL);
+    project.write("b.exp", "let a = nothing");
+    assert_eq!(
+        project.exp("check b.exp a.exp").exited(1, "b.exp:1:9").stdout,
+        "b.exp: 1 error\na.exp: no errors in 2 trials of 1 experiment\n"
+    );
+    let report = project.exp("check b.exp a.exp --format json").json();
+    assert_eq!(keys(&report["diagnostics"][0]), "severity code message file line column help notes");
+}
+
+#[test]
+fn plan_shows_what_is_left() {
+    let project = Project::with(SMALL);
+    let rows = project.json("run a.exp --set lr=0.1");
+    let plan = project.json("plan a.exp");
+    assert_eq!(
+        (column(&plan["nodes"], "/kind"), column(&plan["nodes"], "/cached")),
+        (vec![json!("data"), json!("train"), json!("train")], vec![json!(false), json!(false), json!(true)])
+    );
+    let ids = column(&plan["nodes"], "/id");
+    assert_eq!((&plan["edges"], &ids[2]), (&json!([[ids[0], ids[1]], [ids[0], ids[2]]]), &rows[0]["trial"]));
+    assert_eq!(
+        [&plan["epochs_asked"], &plan["epochs_planned"], &project.json("plan a.exp --fresh")["epochs_planned"]],
+        [4, 2, 4]
+    );
+
+    project.write("a.exp", SMALL.replace("lr = [0.01, 0.1]", r#"(lr, note) = [(0.1, "a\"]; b")]"#));
+    let dot = project.exp("plan a.exp --format dot").succeeded().stdout;
+    assert!(
+        dot.starts_with("digraph")
+            && dot.contains(&format!("{} -> {}", ids[0], ids[2]))
+            && dot.contains(r#"a\"]; b)""#),
+        "{dot}"
+    );
+}
+
+#[test]
+fn show_lists_each_distinct_model() {
+    let models = Project::new().json(&format!("show {ROOT}/specs/first_run.exp tune"));
+    assert_eq!(column(&models, "/axes/act"), ["relu", "tanh"]);
+    let second_conv = json!({ "path": "3", "layer": "conv", "shape": [16, 10, 10], "parameters": 2416, "flops": 2 * 1600 * 150, "device": "cpu" });
+    assert_eq!(models[0]["layers"][4], second_conv);
+}
+
+#[test]
+fn bench_times_a_step_and_stores_nothing() {
+    let project = Project::with(SMALL);
+    let row = &project.json("bench a.exp --set lr=0.1 --profile")[0];
+    assert_eq!(keys(row), "experiment axes parameters step_ms samples_per_s gflop_per_s profile");
+    let per_step = |key: &str| row[key].as_f64().unwrap() * row["step_ms"].as_f64().unwrap() / 1e3;
+    // Three products for the second layer, and two for the first, whose input needs no gradient.
+    assert_eq!(
+        [per_step("samples_per_s").round(), (1e9 * per_step("gflop_per_s")).round()],
+        [16.0, 16.0 * 2.0 * (2.0 * 64.0 * 8.0 + 3.0 * 8.0 * 6.0)]
+    );
+    assert_eq!(column(&row["profile"], "/layer")[..4], ["dense", "tanh", "dense", "loss"]);
+    assert!(!project.path(".exp").exists());
+}
+
+#[test]
+fn wrong_usage_exits_with_2_and_wrong_input_with_1() {
+    let project = Project::with(SMALL);
+    for arguments in [
+        "",
+        "train a.exp",
+        "run",
+        "run a.exp --threads 0",
+        "run a.exp --format dot",
+        "check a.exp --fresh",
+        "results --set a=1",
+        "export small --to w.pt",
+    ] {
+        project.exp(arguments).exited(2, "");
+    }
+    output(project.command("run a.exp").env("EXP_ISA", "sse")).exited(2, "EXP_ISA");
+    project.exp("run a.exp smal").exited(1, "did you mean `small`?");
+    project.exp("run a.exp --set epoch=1").exited(1, "did you mean `epochs`?");
+    project.exp("run a.exp --set epochs").exited(1, "NAME=EXPR");
+    project.exp("run a.exp --set epochs=1+").exited(1, "--set epochs:1:3");
+    project.exp("run a.exp --set optimizer.rate=1").exited(1, "`sgd` has no parameter `rate`");
+    Project::with("let a = 1").exp("run a.exp").exited(1, "has no experiment");
+    assert!(!project.path(".exp").exists());
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let project = Project::with(SMALL);
+    let closed = || Stdio::from(std::io::pipe().unwrap().1);
+    assert!(project.command("run a.exp").stdout(closed()).stderr(closed()).status().unwrap().success());
+    assert_eq!(column(&project.json("results"), "/status"), ["done", "done"]);
+}

@@ -1,0 +1,133 @@
+//! A scratch folder to run `exp` in, cut off from the user's own store, data and cache.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// Two trials that train in a moment.
+pub const SMALL: &str = "dataset figures { train = shapes(count = 120, size = 8), val = 0.2, test = 0.2 }
+model net(width = 8) { flatten -> dense(width) -> tanh -> dense(classes) }
+experiment small {
+  data = figures
+  model = net
+  optimizer = sgd(lr)
+  batch = 16
+  epochs = 2
+  grid { lr = [0.01, 0.1] }
+}
+";
+
+pub struct Project(tempfile::TempDir);
+
+pub struct Output {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Project {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// With `spec` in the file `a.exp`.
+    pub fn with(spec: &str) -> Self {
+        let project = Self::new();
+        project.write("a.exp", spec);
+        project
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// `arguments` are separated by spaces.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_exp"));
+        command.current_dir(self.0.path()).args(arguments.split_whitespace()).env_clear().env("HOME", self.0.path());
+        command
+    }
+
+    pub fn exp(&self, arguments: &str) -> Output {
+        output(&mut self.command(arguments))
+    }
+
+    pub fn json(&self, arguments: &str) -> Value {
+        self.exp(&format!("{arguments} --format json")).succeeded().json()
+    }
+}
+
+pub fn output(command: &mut Command) -> Output {
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Output { status: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+impl Output {
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        self.exited(0, "")
+    }
+
+    #[track_caller]
+    pub fn exited(self, status: i32, saying: &str) -> Self {
+        assert!(
+            self.status == Some(status) && self.stderr.contains(saying),
+            "{:?}, not {status} with {saying:?}:\n{}",
+            self.status,
+            self.stderr
+        );
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+}
+
+/// What each object of an array holds at a JSON pointer, such as `/metrics/val_loss`.
+pub fn column(rows: &Value, pointer: &str) -> Vec<Value> {
+    rows.as_array()
+        .unwrap()
+        .iter()
+        .map(|row| row.pointer(pointer).unwrap_or_else(|| panic!("no {pointer} in {row}")).clone())
+        .collect()
+}
+
+pub fn idx(kind: u8, dims: &[u32], body: &[u8]) -> Vec<u8> {
+    [0, 0, kind, dims.len() as u8]
+        .into_iter()
+        .chain(dims.iter().flat_map(|dim| dim.to_be_bytes()))
+        .chain(body.iter().copied())
+        .collect()
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// All files below `folder` with this extension, in order.
+pub fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for path in fs::read_dir(Path::new(ROOT).join(folder)).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            found.extend(files(path, extension));
+        } else if path.extension().is_some_and(|own| own == extension) {
+            found.push(path);
+        }
+    }
+    found.sort();
+    found
+}

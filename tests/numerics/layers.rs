@@ -1,0 +1,148 @@
+//! Each layer's output, gradients and starting weights.
+
+use super::fixtures::{Case, cases};
+use super::probe::Numbers;
+use super::{assert_agree, engines, reference};
+use crate::graph::Graph;
+use crate::kernels::Cpu;
+use crate::lang::testing::trial;
+use crate::program::{Program, ValueId, layout};
+use crate::runtime::{Engine, Executor, initialize};
+use crate::spec::Shape;
+
+/// From PyTorch's order to ours.
+fn channels_last(values: &[f32], shape: Shape) -> Vec<f32> {
+    let Shape::Image { channels, .. } = shape else { return values.to_vec() };
+    let reorder = |sample: &[f32]| {
+        (0..sample.len()).map(|at| sample[at % channels * shape.positions() + at / channels]).collect::<Vec<_>>()
+    };
+    values.chunks(shape.elements()).flat_map(reorder).collect()
+}
+
+pub fn numbers(case: &Case, graph: &Graph) -> Numbers {
+    assert_eq!(graph.parameters.len(), case.count("before/"), "{}", case.text);
+    let parameters = graph.parameters.iter().map(|parameter| {
+        let name = format!("before/{}", parameter.name);
+        assert_eq!(parameter.dims, case.dims(&name), "{name} of {}", case.text);
+        let (theirs, mut ours) = (case.tensor(&name), vec![0.0; parameter.elements()]);
+        layout::for_each_element(parameter, |their, our| ours[our] = theirs[their]);
+        ours
+    });
+    let x = channels_last(&case.tensor("x"), graph.input());
+    Numbers { samples: case.dims("x")[0], x, dy: case.tensor("dy"), parameters: parameters.collect() }
+}
+
+#[test]
+fn outputs_and_gradients_agree_with_pytorch() {
+    for engine in engines() {
+        for case in cases("layer") {
+            let graph = &trial(&case.text, &case.shape, "").network;
+            let numbers = numbers(&case, graph);
+            let about = |what: &str| format!("{what} of {} on {:?}, {engine:?}", case.text, case.shape);
+            let check = |found: &[f32], what: &str| assert_agree(found, &case.tensor(what), &about(what));
+            check(&numbers.run(&engine, graph, false).0[0], "evaluated");
+
+            let (outputs, after) = numbers.run(&engine, graph, true);
+            check(&outputs[0], "y");
+            assert_agree(&outputs[1], &channels_last(&case.tensor("gradient/x"), graph.input()), &about("dx"));
+            assert_eq!(outputs.len() - 1, case.count("gradient/"), "{}", about("the gradients"));
+            for (parameter, gradient) in
+                graph.parameters.iter().filter(|parameter| parameter.trainable).zip(&outputs[2..])
+            {
+                check(&layout::to_pytorch(parameter, gradient), &format!("gradient/{}", parameter.name));
+            }
+            for (parameter, values) in graph.parameters.iter().zip(&after).filter(|(parameter, _)| !parameter.trainable)
+            {
+                check(values, &format!("after/{}", parameter.name));
+            }
+        }
+    }
+}
+
+/// Large enough to be cut into several tasks and chunks, and smooth, so that rounding moves nothing far.
+const LARGER: [(&str, &[usize], usize); 5] = [
+    ("conv(20, 3, pad = 1, bias = false) -> batch_norm -> silu -> avg_pool(3, stride = 2)", &[2, 24, 23], 9),
+    ("max_pool(3, stride = 2) -> layer_norm -> softmax", &[19, 21, 20], 7),
+    ("position -> (identity + (layer_norm -> attention(2, causal = true, dropout = 0.3))) -> gelu", &[35, 40], 30),
+    ("concat(dense(300) -> dropout(0.4), tanh) -> batch_norm", &[70], 130),
+    ("identity * (global_avg_pool -> dense(channels) -> sigmoid)", &[24, 9, 9], 20),
+];
+
+#[test]
+fn larger_layers_agree_with_the_reference_and_ignore_the_threads() {
+    for (text, shape, samples) in LARGER {
+        let graph = &trial(text, shape, "").network;
+        let numbers = Numbers::random(graph, samples);
+        let run = |engine: &Engine| <[_; 2]>::from(numbers.run(engine, graph, true)).concat();
+        let expected = run(&reference());
+        for (one, three) in
+            Cpu::every_kind(1).into_iter().map(Engine::Tuned).zip(Cpu::every_kind(3).into_iter().map(Engine::Tuned))
+        {
+            let found = run(&one);
+            assert!(found == run(&three), "{text} depends on the threads, {three:?}");
+            for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
+                assert_agree(found, expected, &format!("tensor {index} of {text}, {one:?}"));
+            }
+        }
+    }
+}
+
+#[test]
+fn batch_norm_keeps_its_precision_far_from_zero() {
+    let graph = &trial("batch_norm", &[3, 40, 40], "").network;
+    let mut numbers = Numbers::random(graph, 8);
+    // Multiples of 1/64 stay exact when 256 is added, and normalising takes the shift out again.
+    numbers.x.iter_mut().for_each(|x| *x = (*x * 64.0).round() / 64.0);
+    let expected = numbers.run(&reference(), graph, true).0;
+    numbers.x.iter_mut().for_each(|x| *x += 256.0);
+    for engine in &engines()[1..] {
+        assert_agree(&numbers.run(engine, graph, true).0[0], &expected[0], &format!("{engine:?}"));
+    }
+}
+
+/// PyTorch's masks cannot be had, so this is `nn.Dropout` by its definition.
+#[test]
+fn dropout_scales_what_it_keeps_and_is_off_in_evaluation() {
+    let graph = &trial("dropout(0.25)", &[5000], "").network;
+    let numbers = Numbers::random(graph, 4);
+    for engine in engines() {
+        assert_eq!(numbers.run(&engine, graph, false).0[0], numbers.x);
+        let (outputs, _) = numbers.run(&engine, graph, true);
+        let kept: Vec<bool> = outputs[0].iter().map(|&y| y != 0.0).collect();
+        let masked = |values: &[f32]| {
+            values.iter().zip(&kept).map(|(value, &kept)| f32::from(kept) * value / 0.75).collect::<Vec<_>>()
+        };
+        assert_agree(&outputs[0], &masked(&numbers.x), "y");
+        assert_agree(&outputs[1], &masked(&numbers.dy), "dx");
+        assert!((14_800..15_200).contains(&kept.iter().filter(|&&kept| kept).count()));
+        assert_ne!(kept[..5000], kept[5000..10_000]);
+    }
+}
+
+#[test]
+fn weights_start_from_pytorchs_distributions() {
+    let engine = reference();
+    for case in cases("start") {
+        let graph = &trial(&case.text, &case.shape, "").network;
+        let program = Program::probe(graph, 1, false);
+        let mut executor = Executor::new(&engine, &program);
+        let mut frame = executor.frame(&program);
+        initialize(&mut executor, &mut frame, graph, 0);
+        assert_eq!(graph.parameters.len(), case.count(""));
+        for (index, parameter) in graph.parameters.iter().enumerate() {
+            let values = executor.read(&mut frame, ValueId(index), 0, <[f32]>::to_vec);
+            let moment = |around: f64, power| {
+                values.iter().map(|&v| (f64::from(v) - around).powi(power)).sum::<f64>() / values.len() as f64
+            };
+            let mean = moment(0.0, 1);
+            let (found, expected) =
+                ([mean, moment(mean, 2).sqrt(), moment(mean, 4).powf(0.25)], case.tensor(&parameter.name));
+            // Both sides are samples of at least 9,000 values, or constants.
+            let close = found
+                .iter()
+                .zip(&expected)
+                .all(|(found, &value)| (found - f64::from(value)).abs() <= 0.04 * f64::from(expected[1]));
+            assert!(close, "{} of {}: {found:?}, not {expected:?}", parameter.name, case.text);
+        }
+    }
+}

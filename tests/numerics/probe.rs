@@ -1,0 +1,59 @@
+//! Runs a model's forward and backward pass on given numbers.
+
+use crate::graph::Graph;
+use crate::program::{Program, ValueId};
+use crate::random::Key;
+use crate::runtime::{Engine, Executor, Frame, Step};
+
+/// In the programs' own layouts.
+pub struct Numbers {
+    pub samples: usize,
+    pub x: Vec<f32>,
+    pub dy: Vec<f32>,
+    pub parameters: Vec<Vec<f32>>,
+}
+
+impl Numbers {
+    pub fn random(graph: &Graph, samples: usize) -> Self {
+        let draw =
+            |name: &str, len: usize| (0..len as u64).map(|index| Key::new(1, name).normal(index)).collect::<Vec<_>>();
+        let parameter = |parameter: &crate::graph::Parameter| {
+            let scale = 1.0 / ((parameter.elements() / parameter.dims[0]) as f32).sqrt();
+            let values = draw(&parameter.name, parameter.elements()).into_iter();
+            values.map(|value| if parameter.trainable { scale * value } else { 0.5 + value.abs() }).collect()
+        };
+        Self {
+            samples,
+            x: draw("x", samples * graph.input().elements()),
+            dy: draw("dy", samples * graph.nodes[graph.output].shape.elements()),
+            parameters: graph.parameters.iter().map(parameter).collect(),
+        }
+    }
+
+    pub fn step(&self) -> Step {
+        let keys = (0..self.samples as u64).map(|sample| Key::new(sample, "test")).collect();
+        Step { samples: self.samples, keys, ..Step::default() }
+    }
+
+    pub fn load<'e, 'p>(&self, engine: &'e Engine, program: &'p Program) -> (Executor<'e>, Frame<'p>) {
+        let mut executor = Executor::new(engine, program);
+        let mut frame = executor.frame(program);
+        let parameters = self.parameters.iter().enumerate().map(|(index, values)| (ValueId(index), values));
+        for (value, values) in parameters.chain(program.inputs.iter().copied().zip([&self.x, &self.dy])) {
+            executor.write(&mut frame, value, self.samples, |to| to.copy_from_slice(values));
+        }
+        (executor, frame)
+    }
+
+    /// The outputs of [`Program::probe`], and the parameters afterwards. The batch is short of the program's by one.
+    pub fn run(&self, engine: &Engine, graph: &Graph, training: bool) -> (Vec<Vec<f32>>, Vec<Vec<f32>>) {
+        let program = Program::probe(graph, self.samples + 1, training);
+        let (mut executor, mut frame) = self.load(engine, &program);
+        executor.run(&mut frame, &self.step());
+        let mut read = |value| executor.read(&mut frame, value, self.samples, <[f32]>::to_vec);
+        (
+            program.outputs.iter().copied().map(&mut read).collect(),
+            (0..self.parameters.len()).map(ValueId).map(read).collect(),
+        )
+    }
+}

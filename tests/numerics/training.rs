@@ -1,0 +1,101 @@
+//! The loss, the optimizers and the schedules.
+
+use burn::tensor::{Device, Tensor};
+
+use super::fixtures::cases;
+use super::{assert_agree, engines};
+use crate::lang::testing::trial;
+use crate::program::{Home, Instruction, Op, Program, Size, Value, ValueId};
+use crate::record::Pass;
+use crate::runtime::{Engine, Executor, Step};
+use crate::spec::{Loss, Update};
+
+/// Runs one instruction. `writes` go in with what they hold, and come out changed.
+fn run(engine: &Engine, op: Op, step: &Step, reads: &[&[f32]], writes: &mut [Vec<f32>]) {
+    let all: Vec<&[f32]> = reads.iter().copied().chain(writes.iter().map(Vec::as_slice)).collect();
+    let ids: Vec<_> = (0..all.len()).map(ValueId).collect();
+    let (read_ids, write_ids) = ids.split_at(reads.len());
+    let program = Program {
+        batch: step.samples,
+        values: ids.iter().map(|id| Value { size: Size::Fixed(all[id.0].len()), home: Home::State(id.0) }).collect(),
+        instructions: vec![Instruction {
+            op,
+            reads: read_ids.into(),
+            writes: write_ids.into(),
+            layer: None,
+            pass: Pass::Forward,
+            flops: 0,
+        }],
+        slots: Vec::new(),
+        state: all.iter().map(|values| values.len()).collect(),
+        inputs: Vec::new(),
+        outputs: Vec::new(),
+    };
+    let mut executor = Executor::new(engine, &program);
+    let mut frame = executor.frame(&program);
+    ids.iter().for_each(|&id| executor.write(&mut frame, id, 0, |to| to.copy_from_slice(all[id.0])));
+    executor.run(&mut frame, step);
+    for (&id, values) in write_ids.iter().zip(writes) {
+        *values = executor.read(&mut frame, id, 0, <[f32]>::to_vec);
+    }
+}
+
+#[test]
+fn five_steps_of_each_optimizer_agree_with_pytorch() {
+    for engine in engines() {
+        for case in cases("optimizer") {
+            let optimizer = trial("identity", &[1], &format!("optimizer = {}", case.text)).training.optimizer;
+            let (start, gradients, after) = (case.tensor("start"), case.tensor("gradients"), case.tensor("after"));
+            let len = start.len();
+            let mut state = [vec![start], vec![vec![0.0; len]; optimizer.rule.moments()]].concat();
+            assert_eq!(gradients.len(), 5 * len);
+            for (index, (gradient, expected)) in gradients.chunks(len).zip(after.chunks(len)).enumerate() {
+                let step = Step { update: Update { number: index + 1, lr: optimizer.lr }, ..Step::default() };
+                run(&engine, Op::Update(optimizer), &step, &[gradient], &mut state);
+                assert_agree(&state[0], expected, &format!("step {index} of {}, {engine:?}", case.text));
+            }
+        }
+    }
+}
+
+#[test]
+fn cross_entropy_agrees_with_pytorch_and_with_burns_autodiff() {
+    for case in cases("loss") {
+        let Loss::CrossEntropy { smoothing } = trial("identity", &[1], &format!("loss = {}", case.text)).training.loss;
+        let (logits, labels) = (case.tensor("logits"), case.tensor("labels"));
+        let taped = by_the_tape(&logits, &labels, smoothing as f32);
+        for engine in engines() {
+            let mut outputs = [vec![0.0; 2 * labels.len()], vec![0.0; logits.len()]];
+            let step = Step { samples: labels.len(), ..Step::default() };
+            run(&engine, Op::CrossEntropy { smoothing: smoothing as f32 }, &step, &[&logits, &labels], &mut outputs);
+            let (losses, right): (Vec<f32>, Vec<f32>) = outputs[0].chunks(2).map(|score| (score[0], score[1])).unzip();
+            let about = format!("{}, {engine:?}", case.text);
+            assert_agree(&losses, &case.tensor("losses"), &about);
+            assert_eq!(right, case.tensor("right"), "{about}");
+            assert_agree(&outputs[1], &case.tensor("gradient"), &about);
+            assert_agree(&outputs[1], &taped, &about);
+        }
+    }
+}
+
+fn by_the_tape(logits: &[f32], labels: &[f32], smoothing: f32) -> Vec<f32> {
+    let device = Device::flex().autodiff();
+    let leaf = Tensor::<1>::from_floats(logits, &device).require_grad();
+    let criterion = burn::nn::loss::CrossEntropyLossConfig::new().with_smoothing(Some(smoothing)).init(&device);
+    let loss = criterion.forward(
+        leaf.clone().reshape([labels.len(), logits.len() / labels.len()]),
+        Tensor::<1>::from_floats(labels, &device).int(),
+    );
+    leaf.grad(&loss.backward()).unwrap().into_data().try_into_vec().unwrap()
+}
+
+#[test]
+fn schedules_agree_with_pytorch() {
+    for case in cases("schedule") {
+        let training =
+            trial("identity", &[1], &format!("optimizer = sgd(1), batch = 12, epochs = 3, schedule = {}", case.text))
+                .training;
+        let rates: Vec<_> = (0..12).map(|update| training.learning_rate(update, 40) as f32).collect();
+        assert_agree(&rates, &case.tensor("rates"), &case.text);
+    }
+}
