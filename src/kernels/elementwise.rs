@@ -25,8 +25,7 @@ fn binary(cpu: &Cpu, a: &[f32], b: &[f32], y: &mut [f32], f: impl Fn(f32, f32) -
         1,
         [y],
         #[inline(always)]
-        |range, [y]| {
-            let f = f;
+        move |range, [y]| {
             for ((y, &a), &b) in y.iter_mut().zip(&a[range.clone()]).zip(&b[range]) {
                 *y = f(a, b);
             }
@@ -64,20 +63,8 @@ pub fn activate(cpu: &Cpu, activation: Activation, x: &[f32], y: &mut [f32]) {
             #[inline(always)]
             |x| x * math::sigmoid(x),
         ),
-        Activation::Tanh => unary(
-            cpu,
-            x,
-            y,
-            #[inline(always)]
-            |x| math::tanh(x),
-        ),
-        Activation::Sigmoid => unary(
-            cpu,
-            x,
-            y,
-            #[inline(always)]
-            |x| math::sigmoid(x),
-        ),
+        Activation::Tanh => unary(cpu, x, y, math::tanh),
+        Activation::Sigmoid => unary(cpu, x, y, math::sigmoid),
     }
 }
 

@@ -34,7 +34,14 @@ impl Module {
             });
             fault.err().filter(|error| error.code != Code::OutsideModel)
         };
-        self.frame.slots().filter_map(check).collect()
+        // Running into a limit is slow, and may be so for every later declaration.
+        let mut faults = Vec::new();
+        for fault in self.frame.slots().filter_map(check) {
+            if faults.push_mut(fault).code == Code::Limit {
+                break;
+            }
+        }
+        faults
     }
 }
 

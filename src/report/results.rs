@@ -52,13 +52,11 @@ pub fn results(experiments: &[Vec<Row>]) -> Document {
                 .with_axes_at(2, &row.axes)
         };
         let footer = best.map(|(row, select)| {
-            let mean = if row.axes.contains_key("seed") { "mean " } else { "" };
-            format!(
-                "* {} {mean}{}: {}",
-                if select.highest { "highest" } else { "lowest" },
-                select.metric,
-                describe_axes(&row.axes)
-            )
+            let mut axes = row.axes.clone();
+            let over =
+                if axes.shift_remove("seed").is_some() && !axes.is_empty() { ", by the mean over seeds" } else { "" };
+            let axes = describe_axes(if axes.is_empty() { &row.axes } else { &axes });
+            format!("* {} {}{over}: {axes}", if select.highest { "highest" } else { "lowest" }, select.metric)
         });
         Table { title: title(rows), lines: rows.iter().map(line).collect(), footer: footer.unwrap_or_default() }
     };

@@ -7,6 +7,7 @@ use crate::diagnostic::{Result, Span};
 
 /// Pairs are `[vertical, horizontal]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(clippy::enum_variant_names, reason = "layer-norm is called that")]
 pub enum Layer {
     Dense {
         out: usize,

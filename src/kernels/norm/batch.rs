@@ -64,7 +64,6 @@ fn normalize(cpu: &Cpu, affine: Affine, [means, scales]: [&[f32]; 2], relu: bool
         y,
         #[inline(always)]
         |range, y| {
-            let relu = relu;
             for ((((y, x), mean), gain), bias) in y.iter_mut().zip(&x[range]).zip(&mean).zip(&gain).zip(&bias) {
                 let value = (x - mean) * gain + bias;
                 *y = if relu { math::relu(value) } else { value };
