@@ -113,7 +113,10 @@ impl<'a> Library<'a> {
                 let shape = Shape::Image { channels: 1, height: size, width: size };
                 Summary { shape, count, classes: synthetic::FIGURE_CLASSES, bytes_per_value: 1 }
             }
-            DataSource::Noise { shape, classes, count } => Summary { shape, count, classes, bytes_per_value: 1 },
+            DataSource::Noise { shape, classes, count } => {
+                let bytes_per_value = if let Shape::Tokens { .. } = shape { size_of::<f32>() } else { 1 };
+                Summary { shape, count, classes, bytes_per_value }
+            }
         })
     }
 
@@ -164,14 +167,18 @@ fn check_declared(declared: &Declared, train: Summary) -> Result<()> {
             None => Ok(()),
         }
     }
-    check("shape", declared.shape.as_ref(), train.shape)?;
+    check("shape", declared.shape.as_ref(), Shape::from_dims(&train.shape.dims()).unwrap_or(train.shape))?;
     check("classes", declared.classes.as_ref(), train.classes)?;
     check("count", declared.count.as_ref(), train.count)
 }
 
 fn check_like_train(name: &str, split: Summary, train: Summary) -> Result<()> {
     let fault = if split.shape != train.shape {
-        format!("the samples of `{name}` are {}, but those of `train` are {}", split.shape, train.shape)
+        let show = |shape: Shape| match shape {
+            Shape::Tokens { vocabulary, .. } => format!("{shape} ids below {vocabulary}"),
+            _ => shape.to_string(),
+        };
+        format!("the samples of `{name}` are {}, but those of `train` are {}", show(split.shape), show(train.shape))
     } else if split.classes > train.classes {
         format!("`{name}` has the label {}, but the largest in `train` is {}", split.classes - 1, train.classes - 1)
     } else if split.bytes_per_value != train.bytes_per_value {

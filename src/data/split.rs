@@ -43,9 +43,14 @@ impl Split {
         }
     }
 
+    /// With room for one label for each token, these are the tokens that follow; a sample's own label follows its last.
     pub fn write_labels(&self, positions: &[usize], to: &mut [f32]) {
-        for (&position, to) in positions.iter().zip(to) {
-            *to = self.source.labels[self.members[position] as usize] as f32;
+        for (&position, to) in positions.iter().zip(to.chunks_exact_mut(to.len() / positions.len())) {
+            if to.len() > 1 {
+                self.write_raw(position, to);
+                to.rotate_left(1);
+            }
+            to[to.len() - 1] = self.source.labels[self.members[position] as usize] as f32;
         }
     }
 
@@ -107,6 +112,16 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn each_tokens_label_is_the_token_after_it() {
+        let ids = Values::Floats(vec![1.0, 2.0, 3.0, 5.0, 6.0, 7.0]);
+        let split = Split::whole(Rc::new(Samples::new(Shape::Tokens { count: 3, vocabulary: 9 }, ids, vec![4, 8])));
+        let (mut each, mut one) = ([0.0; 6], [0.0; 2]);
+        split.write_labels(&[1, 0], &mut each);
+        split.write_labels(&[1, 0], &mut one);
+        assert_eq!((each, one), ([6.0, 7.0, 8.0, 2.0, 3.0, 4.0], [8.0, 4.0]));
     }
 
     #[test]

@@ -61,6 +61,10 @@ pub fn shapes(count: usize, size: usize, seed: u64) -> Samples {
 
 pub fn noise(shape: Shape, classes: usize, count: usize) -> Samples {
     let key = Key::new(0, "noise");
+    if let Shape::Tokens { vocabulary, .. } = shape {
+        let ids = (0..(count * shape.elements()) as u64).map(|index| key.below(index, vocabulary) as f32).collect();
+        return Samples::new(shape, Values::Floats(ids), cycling_labels(count, classes));
+    }
     let mut values = vec![0; count * shape.elements()];
     for (index, chunk) in values.chunks_mut(8).enumerate() {
         chunk.copy_from_slice(&key.bits(index as u64).to_le_bytes()[..chunk.len()]);

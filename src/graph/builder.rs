@@ -1,40 +1,37 @@
 //! Collects nodes as the language applies layers.
 
+use super::site::Site;
 use super::{Graph, Layer, Node, Op, Parameter};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
 use crate::record::Digest;
-use crate::spec::{self, Assembler, Join, MAX_ELEMENTS, Shape, Wire};
+use crate::spec::{self, Application, Assembler, Join, MAX_ELEMENTS, Shape, Wire};
 
 pub struct Builder {
-    nodes: Vec<Node>,
-    parameters: Vec<Parameter>,
+    pub(super) nodes: Vec<Node>,
+    pub(super) parameters: Vec<Parameter>,
     layers: Vec<Layer>,
 }
 
 impl Builder {
-    pub(super) fn push(&mut self, op: Op, inputs: &[Wire], shape: Shape, parameters: Vec<Parameter>) -> Wire {
-        let first = self.parameters.len();
-        self.parameters.extend(parameters);
+    pub(super) fn push(&mut self, op: Op, inputs: &[Wire], shape: Shape) -> Wire {
         let inputs = inputs.iter().map(|wire| wire.0).collect();
-        self.nodes.push(Node { op, inputs, parameters: first..self.parameters.len(), shape, layer: self.layers.len() });
+        self.nodes.push(Node { op, inputs, parameters: Vec::new(), frozen: false, shape, layer: self.layers.len() });
         Wire(self.nodes.len() - 1)
     }
 
-    /// Makes one layer of the nodes since the last.
+    /// Makes one layer of the nodes and the parameters since the last.
     fn close(&mut self, name: &'static str, path: String, output: Wire) -> Wire {
-        let nodes = self.layers.last().map_or(0, |layer| layer.nodes.end)..self.nodes.len();
-        self.layers.push(Layer { path, name, shape: self.shape(output), nodes });
+        let (nodes, parameters) = self.layers.last().map_or((0, 0), |last| (last.nodes.end, last.parameters.end));
+        let (nodes, parameters) = (nodes..self.nodes.len(), parameters..self.parameters.len());
+        self.layers.push(Layer { path, name, shape: self.shape(output), nodes, parameters });
         output
     }
 
     fn check_sizes(&self, span: &Span) -> Result<()> {
-        let nodes = &self.nodes[self.layers.last().map_or(0, |layer| layer.nodes.start)..];
-        let weights = nodes.iter().flat_map(|node| &self.parameters[node.parameters.clone()]).map(Parameter::elements);
-        nodes
-            .iter()
-            .map(|node| node.shape.elements())
-            .chain(weights)
-            .try_for_each(|elements| check_size(elements, span))
+        let layer = self.layers.last().expect("a layer was just closed");
+        let outputs = self.nodes[layer.nodes.clone()].iter().map(|node| node.shape.elements());
+        let weights = self.parameters[layer.parameters.clone()].iter().map(Parameter::elements);
+        outputs.chain(weights).try_for_each(|elements| check_size(elements, span))
     }
 }
 
@@ -54,7 +51,7 @@ impl Assembler for Builder {
 
     fn start(input: Shape) -> (Self, Wire) {
         let mut builder = Self { nodes: Vec::new(), parameters: Vec::new(), layers: Vec::new() };
-        let wire = builder.push(Op::Input, &[], input, Vec::new());
+        let wire = builder.push(Op::Input, &[], input);
         builder.close("input", String::new(), wire);
         (builder, wire)
     }
@@ -63,21 +60,14 @@ impl Assembler for Builder {
         self.nodes[wire.0].shape
     }
 
-    fn apply(
-        &mut self,
-        layer: &spec::Layer,
-        name: &'static str,
-        path: String,
-        input: Wire,
-        span: &Span,
-    ) -> Result<Wire> {
-        let output = super::layers::Site { shape: self.shape(input), builder: self, name, path: &path, input, span }
-            .apply(layer)?;
-        self.close(name, path, output);
-        self.check_sizes(span).map(|()| output)
+    fn apply(&mut self, layer: &spec::Layer, at: Application, input: Wire) -> Result<Wire> {
+        let output = Site { shape: self.shape(input), builder: self, at: &at, input }.apply(layer)?;
+        self.close(at.name, at.path, output);
+        self.check_sizes(at.span).map(|()| output)
     }
 
     fn join(&mut self, join: Join, branches: &[(Wire, Span)]) -> Result<Wire> {
+        branches.iter().try_for_each(|(wire, span)| self.refuse_tokens(*wire, span))?;
         let (name, output) = match join {
             Join::Add => ("add", self.elementwise(Op::Add, "added", branches)?),
             Join::Multiply => ("multiply", self.elementwise(Op::Multiply, "multiplied", branches)?),
@@ -87,9 +77,10 @@ impl Assembler for Builder {
         self.check_sizes(&branches[0].1).map(|()| output)
     }
 
-    fn scale(&mut self, factor: f64, input: Wire) -> Wire {
-        let output = self.push(Op::Scale(factor as f32), &[input], self.shape(input), Vec::new());
-        self.close("scale", String::new(), output)
+    fn scale(&mut self, factor: f64, input: Wire, span: &Span) -> Result<Wire> {
+        self.refuse_tokens(input, span)?;
+        let output = self.push(Op::Scale(factor as f32), &[input], self.shape(input));
+        Ok(self.close("scale", String::new(), output))
     }
 
     fn finish(self, Wire(output): Wire) -> Graph {

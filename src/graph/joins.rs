@@ -17,11 +17,12 @@ impl Builder {
                 None => error,
             });
         }
+        let repeat = Op::Repeat { times: shape.positions(), width: shape.channels() };
         let mut spread = |wire: Wire| {
-            if self.shape(wire) == shape { wire } else { self.push(Op::Spread, &[wire], shape, Vec::new()) }
+            if self.shape(wire) == shape { wire } else { self.push(repeat.clone(), &[wire], shape) }
         };
         let inputs = [spread(branches[0].0), spread(branches[1].0)];
-        Ok(self.push(op, &inputs, shape, Vec::new()))
+        Ok(self.push(op, &inputs, shape))
     }
 
     pub(super) fn concat(&mut self, branches: &[(Wire, Span)]) -> Result<Wire> {
@@ -32,7 +33,18 @@ impl Builder {
             return Err(error.help("they may differ in channels or features, and in nothing else"));
         }
         let channels = wires.iter().map(|&wire| self.shape(wire).channels()).sum();
-        Ok(self.push(Op::Concat, &wires, first.with_channels(channels), Vec::new()))
+        Ok(self.push(Op::Concat, &wires, first.with_channels(channels)))
+    }
+
+    pub(super) fn refuse_tokens(&self, wire: Wire, span: &Span) -> Result<()> {
+        match self.shape(wire) {
+            Shape::Tokens { .. } => {
+                Err(Diagnostic::error(Code::LayerInput, "token ids are no numbers to compute with")
+                    .at(span)
+                    .help("begin the model with `embedding(dim)`"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn mismatch(&self, message: &str, branches: &[(Wire, Span)]) -> Diagnostic {

@@ -1,198 +1,146 @@
-//! What each layer needs of its input, and the nodes and parameters that it becomes.
+//! What each layer needs of its input, and the nodes and parameters that it becomes. Those for images and for sequences
+//! have files of their own.
 
-use super::builder::check_size;
-use super::parameter::product;
-use super::window::Slide;
-use super::{Builder, Distribution, Dropout, Op, Parameter};
-use crate::diagnostic::{Code, Diagnostic, Result, Span};
-use crate::spec::{Attention, Convolution, Init, Layer, Padding, Shape, Window, Wire};
-
-/// One layer in the act of being applied.
-pub struct Site<'a> {
-    pub builder: &'a mut Builder,
-    pub name: &'static str,
-    pub path: &'a str,
-    pub input: Wire,
-    pub shape: Shape,
-    pub span: &'a Span,
-}
+use super::site::Site;
+use super::{Distribution, Op, Parameter};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::spec::{Init, Layer, Power, Shape, Wire};
 
 impl Site<'_> {
     pub fn apply(mut self, layer: &Layer) -> Result<Wire> {
         let shape = self.shape;
+        if !matches!(layer, Layer::Embedding { .. } | Layer::Identity) {
+            self.builder.refuse_tokens(self.input, self.at.span)?;
+        }
         match *layer {
-            Layer::Dense { out, bias, init } => {
-                if let Shape::Image { .. } = shape {
-                    return Err(self
-                        .needs("a vector or a sequence")
-                        .help("put `flatten` or `global_avg_pool` before it"));
-                }
-                let weights = self.weight_and_bias(vec![out, shape.channels()], bias, init);
-                self.push(Op::Dense, shape.with_channels(out), weights);
-            }
-            Layer::Conv { out, kernel, stride, pad, dilation, groups, bias, init } => {
-                self.conv(&Slide { kernel, stride, dilation, pad, ceil: false }, out, groups, bias, init)?;
-            }
-            Layer::Pool { kind, kernel, stride, pad, ceil } => {
-                let window =
-                    self.window(&Slide { kernel, stride, dilation: [1, 1], pad: Padding::Fixed(pad), ceil })?;
-                self.push(Op::Pool(kind, window), image(shape.channels(), &window), Vec::new());
-            }
-            Layer::GlobalAvgPool => {
-                self.image()?;
-                self.push(Op::Mean, Shape::Vector(shape.channels()), Vec::new());
-            }
-            Layer::MeanTokens => {
-                self.tokens()?;
-                self.push(Op::Mean, Shape::Vector(shape.channels()), Vec::new());
-            }
-            Layer::BatchNorm { eps, momentum } => {
-                let mut parameters = self.scale_and_shift();
-                for (name, start) in [("running_mean", 0.0), ("running_var", 1.0)] {
-                    parameters.push(Parameter { trainable: false, ..self.constant(name, shape.channels(), start) });
-                }
-                self.push(Op::BatchNorm { eps, momentum }, shape, parameters);
-            }
-            Layer::LayerNorm { eps } => self.push(Op::LayerNorm { eps }, shape, self.scale_and_shift()),
+            Layer::Dense { out, bias, init } => self.dense(out, bias, init)?,
+            Layer::Conv(conv) => self.conv(&conv)?,
+            Layer::Conv1d(conv) => self.conv1d(&conv)?,
+            Layer::ConvTranspose { conv, output_pad } => self.conv_transpose(&conv, output_pad)?,
+            Layer::Embedding { dim, init } => self.embedding(dim, init)?,
+            Layer::Recurrent { cell, dim } => self.recurrent(cell, dim)?,
+
             Layer::Attention { heads, causal, dropout } => self.attention(heads, causal, dropout)?,
             Layer::Patches { size, dim } => self.patches(size, dim)?,
-            Layer::Position => {
-                let dims = vec![self.tokens()?, shape.channels()];
-                self.push(
-                    Op::Position,
-                    shape,
-                    vec![Parameter::new(self.named("weight"), dims, Distribution::Normal { std: 0.02 })],
-                );
+            Layer::ClassToken => self.class_token()?,
+            Layer::Position => self.position()?,
+            Layer::Sinusoids => self.sinusoids()?,
+            Layer::FirstToken => {
+                self.tokens().map(|_| self.push(Op::First, Shape::Vector(shape.channels()), Vec::new()))?
             }
-            Layer::Dropout(p) => {
-                self.dropout(p).into_iter().for_each(|dropout| self.push(Op::Dropout(dropout), shape, Vec::new()))
+            Layer::MeanTokens => {
+                self.tokens().map(|_| self.push(Op::Mean, Shape::Vector(shape.channels()), Vec::new()))?
             }
+
+            Layer::BatchNorm { eps, momentum } => self.norm(Op::BatchNorm { eps, momentum })?,
+            Layer::LayerNorm { eps } => self.norm(Op::LayerNorm { eps, centered: true })?,
+            Layer::RmsNorm { eps } => self.norm(Op::LayerNorm { eps, centered: false })?,
+            Layer::GroupNorm { groups, eps } => {
+                self.check_groups(groups).and_then(|()| self.norm(Op::GroupNorm { groups, eps }))?
+            }
+            Layer::Lrn { size, alpha, beta, k } => self.lrn(size, alpha, beta, k),
+
+            Layer::Pool { kind, kernel, stride, pad, ceil } => self.pool(kind, kernel, stride, pad, ceil)?,
+            Layer::GlobalPool(kind) => self.global_pool(kind)?,
+            Layer::Upsample(scale) => self.upsample(scale)?,
+            Layer::Flatten => self.reshape(Shape::Vector(0))?,
+            Layer::Reshape(to) => self.reshape(to)?,
+            Layer::Identity => {}
+
             Layer::Activation(activation) => self.push(Op::Activate(activation), shape, Vec::new()),
             Layer::Softmax => self.push(Op::Softmax, shape, Vec::new()),
-            Layer::Flatten => {
-                let reorders = matches!(shape, Shape::Image { .. }) && shape.channels() > 1 && shape.positions() > 1;
-                self.push(
-                    if reorders { Op::ChannelsFirst } else { Op::View },
-                    Shape::Vector(shape.elements()),
-                    Vec::new(),
-                );
+            Layer::Dropout(p) | Layer::DropPath(p) => {
+                if let Some(dropout) = self.dropout(p, matches!(layer, Layer::DropPath(_))) {
+                    self.push(Op::Dropout(dropout), shape, Vec::new());
+                }
             }
-            Layer::Identity => {}
         }
         Ok(self.input)
     }
 
-    /// Adds a node, which is then the input of the next.
-    fn push(&mut self, op: Op, shape: Shape, parameters: Vec<Parameter>) {
-        self.input = self.builder.push(op, &[self.input], shape, parameters);
-        self.shape = shape;
-    }
-
-    fn named(&self, name: &str) -> String {
-        format!("{}.{name}", self.path)
-    }
-
-    fn constant(&self, name: &str, width: usize, value: f32) -> Parameter {
-        Parameter::new(self.named(name), vec![width], Distribution::Constant(value))
-    }
-
-    fn scale_and_shift(&self) -> Vec<Parameter> {
-        vec![self.constant("weight", self.shape.channels(), 1.0), self.constant("bias", self.shape.channels(), 0.0)]
-    }
-
-    fn weight_and_bias(&self, dims: Vec<usize>, bias: bool, init: Option<Init>) -> Vec<Parameter> {
-        let bias = bias
-            .then(|| Parameter::new(self.named("bias"), vec![dims[0]], Distribution::by_fan_in(product(&dims[1..]))));
-        [Parameter::matrix(self.named("weight"), dims, init)].into_iter().chain(bias).collect()
-    }
-
-    fn dropout(&self, p: f64) -> Option<Dropout> {
-        (p > 0.0).then(|| Dropout { p: p as f32, path: self.path.to_string() })
-    }
-
-    fn refuse(&self, code: Code, message: String) -> Diagnostic {
-        Diagnostic::error(code, message).label(self.span, format!("gets {}", self.shape))
-    }
-
-    fn needs(&self, expected: &str) -> Diagnostic {
-        self.refuse(Code::LayerInput, format!("`{}` needs {expected}, but gets {}", self.name, self.shape.kind()))
-    }
-
-    fn image(&self) -> Result<[usize; 2]> {
-        match self.shape {
-            Shape::Image { height, width, .. } => Ok([height, width]),
-            _ => Err(self.needs("an image")),
+    fn dense(&mut self, out: usize, bias: bool, init: Option<Init>) -> Result<()> {
+        if let Shape::Image { .. } = self.shape {
+            return Err(self.needs("a vector or a sequence").help("put `flatten` or `global_avg_pool` before it"));
         }
-    }
+        let (dims, shape) = (vec![out, self.shape.channels()], self.shape.with_channels(out));
+        let Some((tie, span)) = &self.at.tie else {
+            let parameters = self.weight_and_bias(dims, bias.then_some(out), init)?;
+            self.push(Op::Dense, shape, parameters);
+            return Ok(());
+        };
 
-    fn tokens(&self) -> Result<usize> {
-        match self.shape {
-            Shape::Sequence { tokens, .. } => Ok(tokens),
-            Shape::Image { .. } => Err(self.needs("a sequence").help("`patches(size, dim)` makes one of an image")),
-            Shape::Vector(_) => Err(self.needs("a sequence")),
+        let embedding = &self.builder.nodes[tie.0];
+        let Op::Embed = embedding.op else {
+            return Err(Diagnostic::error(Code::Type, "`tie` must name an embedding")
+                .at(span)
+                .help("name one: `embedding(dim) as words`"));
+        };
+        let table = embedding.parameters[0];
+        if self.builder.parameters[table].dims != dims {
+            let message = format!(
+                "the embedding's table is {:?}, but this layer's weight is {dims:?}",
+                self.builder.parameters[table].dims
+            );
+            return Err(self.refuse(Code::Mismatch, message));
         }
+        self.push(Op::TransposedDense, shape, vec![table]);
+        if bias {
+            let bias = self.declare(Parameter::new("bias", vec![out], Distribution::by_fan_in(dims[1])))?;
+            self.push(Op::Shift, shape, vec![bias]);
+        }
+        Ok(())
     }
 
-    fn window(&self, slide: &Slide) -> Result<Window> {
-        let input = self.image()?;
-        let (padded, [height, width]) = (slide.padded(input), slide.reach());
-        check_size(product(&[padded[0], padded[1], self.shape.channels()]), self.span)?;
-        slide.over(input).ok_or_else(|| {
-            let padding = if padded == input { "" } else { "padded " };
-            let message =
-                format!("this {height}×{width} kernel is larger than its {padding}{}×{} input", padded[0], padded[1]);
-            self.refuse(Code::KernelTooLarge, message)
-                .help("use a smaller kernel, more `pad`, or less pooling and stride before it")
-        })
+    fn norm(&mut self, op: Op) -> Result<()> {
+        let width = self.shape.channels();
+        let mut parameters = vec![self.constant("weight", width, 1.0)?];
+        if !matches!(op, Op::LayerNorm { centered: false, .. }) {
+            parameters.push(self.constant("bias", width, 0.0)?);
+        }
+        if let Op::BatchNorm { .. } = op {
+            for (name, start) in [("running_mean", 0.0), ("running_var", 1.0)] {
+                parameters.push(self.declare(Parameter::buffer(name, vec![width], Distribution::Constant(start)))?);
+            }
+        }
+        self.push(op, self.shape, parameters);
+        Ok(())
     }
 
-    fn conv(&mut self, slide: &Slide, filters: usize, groups: usize, bias: bool, init: Option<Init>) -> Result<()> {
-        let (window, channels) = (self.window(slide)?, self.shape.channels());
-        if !channels.is_multiple_of(groups) {
-            return Err(
-                self.refuse(Code::LayerInput, format!("{channels} channels cannot be split into {groups} groups"))
+    /// `x · (k + alpha · mean of the neighbours' squares) ^ -beta`
+    fn lrn(&mut self, size: usize, alpha: f64, beta: f64, k: f64) {
+        let (x, shape) = (self.input, self.shape);
+        self.input = self.builder.push(Op::Multiply, &[x, x], shape);
+        self.push(Op::SumNeighbours { before: size / 2, after: (size - 1) / 2 }, shape, Vec::new());
+        let power =
+            Power { factor: 1.0, offset: k as f32, scale: (alpha / size as f64) as f32, exponent: -beta as f32 };
+        self.push(Op::Power(power), shape, Vec::new());
+        self.input = self.builder.push(Op::Multiply, &[x, self.input], shape);
+    }
+
+    /// In PyTorch's order, so an image is turned channels first on the way out, and back on the way in.
+    fn reshape(&mut self, wanted: Shape) -> Result<()> {
+        let (from, mut dims) = (self.shape, wanted.dims());
+        let known = dims.iter().filter(|&&dim| dim > 0).fold(1, |known: usize, &dim| known.saturating_mul(dim));
+        dims.iter_mut().filter(|dim| **dim == 0).for_each(|dim| *dim = from.elements() / known);
+        let Some(to) = Shape::from_dims(&dims).filter(|to| to.elements() == from.elements()) else {
+            let how = if wanted.elements() == 0 { "a multiple of " } else { "" };
+            let message = format!("this shape has {how}{known} elements, but the input has {}", from.elements());
+            return Err(self.refuse(Code::LayerInput, message));
+        };
+        let reorders =
+            |shape: Shape| matches!(shape, Shape::Image { .. }) && shape.channels() > 1 && shape.positions() > 1;
+        if reorders(from) {
+            self.push(
+                Op::Transpose { rows: from.positions(), columns: from.channels() },
+                Shape::Vector(from.elements()),
+                Vec::new(),
             );
         }
-        let weights =
-            self.weight_and_bias(vec![filters, channels / groups, slide.kernel[0], slide.kernel[1]], bias, init);
-        self.push(Op::Conv(Convolution { window, channels, filters, groups }), image(filters, &window), weights);
-        Ok(())
-    }
-
-    /// A convolution. With channels last, its pixels already are the tokens.
-    fn patches(&mut self, size: usize, dim: usize) -> Result<()> {
-        let [height, width] = self.image()?;
-        if size <= height.min(width) && !(height.is_multiple_of(size) && width.is_multiple_of(size)) {
-            let message = format!("patches of {size} pixels would leave out the edge of this {height}×{width} image");
-            return Err(self.refuse(Code::LayerInput, message).help("choose a size that divides both sides"));
+        if reorders(to) {
+            self.push(Op::Transpose { rows: to.channels(), columns: to.positions() }, to, Vec::new());
+        } else if self.shape != to {
+            self.view(to);
         }
-        let slide =
-            Slide { kernel: [size; 2], stride: [size; 2], dilation: [1, 1], pad: Padding::Fixed([0, 0]), ceil: false };
-        self.conv(&slide, dim, 1, true, None)?;
-        self.push(Op::View, Shape::Sequence { tokens: self.shape.positions(), width: dim }, Vec::new());
         Ok(())
     }
-
-    fn attention(&mut self, heads: usize, causal: bool, dropout: f64) -> Result<()> {
-        let (shape, width) = (self.shape, self.shape.channels());
-        let attention = Attention { tokens: self.tokens()?, width, heads, causal };
-        if !width.is_multiple_of(heads) {
-            return Err(self.refuse(Code::LayerInput, format!("a width of {width} cannot be split into {heads} heads")));
-        }
-        check_size(attention.scores(), self.span)?;
-        let inward = Parameter::matrix(self.named("in_proj_weight"), vec![3 * width, width], Some(Init::XavierUniform));
-        self.push(
-            Op::Dense,
-            shape.with_channels(3 * width),
-            vec![inward, self.constant("in_proj_bias", 3 * width, 0.0)],
-        );
-        self.push(Op::Attend(attention, self.dropout(dropout)), shape, Vec::new());
-        let outward = Parameter::matrix(self.named("out_proj.weight"), vec![width, width], None);
-        self.push(Op::Dense, shape, vec![outward, self.constant("out_proj.bias", width, 0.0)]);
-        Ok(())
-    }
-}
-
-fn image(channels: usize, window: &Window) -> Shape {
-    Shape::Image { channels, height: window.output[0], width: window.output[1] }
 }

@@ -1,9 +1,12 @@
 //! A model as operations, with shapes and costs. A graph that exists has passed every shape check.
 
 mod builder;
+mod images;
 mod joins;
 mod layers;
 mod parameter;
+mod sequences;
+mod site;
 mod window;
 
 use std::hash::{Hash, Hasher};
@@ -15,7 +18,7 @@ pub use builder::Builder;
 pub use parameter::{Distribution, Parameter};
 
 use crate::record::Digest;
-use crate::spec::{Activation, Attention, Convolution, PoolKind, Shape, Window};
+use crate::spec::{Activation, Attention, Convolution, PoolKind, Power, Recurrence, Shape, Window};
 
 #[derive(Debug)]
 pub struct Graph {
@@ -37,6 +40,8 @@ pub struct Layer {
     pub name: &'static str,
     pub shape: Shape,
     pub nodes: Range<usize>,
+    /// Those that it brought in; a later use of a shared layer has none.
+    pub parameters: Range<usize>,
 }
 
 #[derive(Debug, Serialize)]
@@ -44,7 +49,9 @@ pub struct Node {
     pub op: Op,
     pub inputs: Vec<usize>,
     /// A weight before its bias; batch-norm's running mean and variance after both.
-    pub parameters: Range<usize>,
+    pub parameters: Vec<usize>,
+    /// Whether this node leaves its parameters as they are.
+    pub frozen: bool,
     pub shape: Shape,
     #[serde(skip)]
     pub layer: usize,
@@ -54,26 +61,54 @@ pub struct Node {
 pub enum Op {
     Input,
     Dense,
+    /// With a weight that is kept as `[out, in]`: an embedding's table.
+    TransposedDense,
     Conv(Convolution),
-    Pool(PoolKind, Window),
-    /// Over pixels or tokens.
-    Mean,
-    /// A vector, repeated for each pixel or token.
-    Spread,
+    /// From the convolution's output to its input.
+    TransposedConv(Convolution),
+    Embed,
+    Recur(Recurrence),
+    Attend(Attention, Option<Dropout>),
+    /// Adds its parameter to each run of that length.
+    Shift,
+    /// Puts its parameter before the first token.
+    Prepend,
     BatchNorm {
         eps: f64,
         momentum: f64,
     },
+    /// If it is not `centered`, this is RMS-norm.
     LayerNorm {
         eps: f64,
+        centered: bool,
     },
-    Attend(Attention, Option<Dropout>),
-    Position,
+    GroupNorm {
+        groups: usize,
+        eps: f64,
+    },
+    Pool(PoolKind, Window),
+    /// Over pixels or tokens.
+    Mean,
+    /// Of the tokens.
+    First,
+    /// Each run of `width` values, `times` in a row.
+    Repeat {
+        times: usize,
+        width: usize,
+    },
+    /// Each channel with those around it.
+    SumNeighbours {
+        before: usize,
+        after: usize,
+    },
     Dropout(Dropout),
     Activate(Activation),
+    Power(Power),
     Softmax,
-    /// An image to a vector with its channels first.
-    ChannelsFirst,
+    Transpose {
+        rows: usize,
+        columns: usize,
+    },
     /// The same values in the same order, under another shape.
     View,
     Add,
@@ -83,14 +118,16 @@ pub enum Op {
 }
 
 impl Op {
-    pub fn is_norm(&self) -> bool {
-        matches!(self, Op::BatchNorm { .. } | Op::LayerNorm { .. })
+    /// Whether the parameters' gradients come out of working out the input's.
+    pub fn has_one_gradient_rule(&self) -> bool {
+        matches!(self, Op::BatchNorm { .. } | Op::LayerNorm { .. } | Op::GroupNorm { .. } | Op::Recur(_))
     }
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Dropout {
     pub p: f32,
+    pub whole_samples: bool,
     /// Of the layer. It keys the random numbers.
     pub path: String,
 }
@@ -100,25 +137,38 @@ impl Graph {
         self.nodes[0].shape
     }
 
-    pub fn trainable_in(&self, nodes: Range<usize>) -> usize {
-        let parameters = self.nodes[nodes].iter().flat_map(|node| &self.parameters[node.parameters.clone()]);
-        parameters.filter(|parameter| parameter.trainable).map(Parameter::elements).sum()
+    /// Frozen ones count too, as in PyTorch.
+    pub fn trainable_in(&self, parameters: Range<usize>) -> usize {
+        self.parameters[parameters].iter().filter(|parameter| parameter.trainable).map(Parameter::elements).sum()
     }
 
     pub fn trainable(&self) -> usize {
-        self.trainable_in(0..self.nodes.len())
+        self.trainable_in(0..self.parameters.len())
+    }
+
+    /// Whether a node's parameters get a gradient from it.
+    pub fn trains(&self, node: &Node) -> bool {
+        !node.frozen && node.parameters.iter().any(|&parameter| self.parameters[parameter].trainable)
+    }
+
+    /// One for each sample, or one for each token.
+    pub fn predictions(&self) -> usize {
+        self.nodes[self.output].shape.positions()
     }
 
     /// Of the forward pass on one sample. As in PyTorch's counter, only products count, and a multiply-add is two.
     pub fn flops_in(&self, nodes: Range<usize>) -> u64 {
         let flops = |node: &Node| {
-            let depth = match &node.op {
-                Op::Dense => self.nodes[node.inputs[0]].shape.channels(),
-                Op::Conv(conv) => conv.depth(),
-                Op::Attend(attention, _) => 2 * attention.tokens,
-                _ => 0,
+            let input = self.nodes[*node.inputs.first().unwrap_or(&0)].shape;
+            let (depth, sums) = match &node.op {
+                Op::Dense | Op::TransposedDense => (input.channels(), node.shape),
+                Op::Conv(conv) => (conv.depth(), node.shape),
+                Op::TransposedConv(conv) => (conv.depth(), input),
+                Op::Recur(recurrence) => (recurrence.width, input),
+                Op::Attend(attention, _) => (2 * attention.tokens, node.shape),
+                _ => return 0,
             };
-            (2 * depth as u64).saturating_mul(node.shape.elements() as u64)
+            (2 * depth as u64).saturating_mul(sums.elements() as u64)
         };
         self.nodes[nodes].iter().map(flops).fold(0, u64::saturating_add)
     }
@@ -129,7 +179,9 @@ impl Graph {
 
     /// Whether some batch-norm has nothing to average over but the batch.
     pub fn normalizes_single_values(&self) -> bool {
-        self.nodes.iter().any(|node| matches!(node.op, Op::BatchNorm { .. }) && node.shape.positions() == 1)
+        self.nodes
+            .iter()
+            .any(|node| matches!(node.op, Op::BatchNorm { .. }) && !node.frozen && node.shape.positions() == 1)
     }
 }
 

@@ -12,14 +12,24 @@ pub struct Parameter {
     /// Whether this is the weight of a product, `[out, in, …]`.
     pub is_matrix: bool,
     pub start: Distribution,
+    /// False for what no gradient moves, such as batch-norm's statistics.
     pub trainable: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub enum Distribution {
     Constant(f32),
-    Uniform { low: f32, high: f32 },
-    Normal { std: f32 },
+    Uniform {
+        low: f32,
+        high: f32,
+    },
+    Normal {
+        std: f32,
+    },
+    /// The positional encoding of Vaswani and others (2017), for tokens of this width.
+    Sinusoids {
+        width: usize,
+    },
 }
 
 impl Distribution {
@@ -34,11 +44,15 @@ impl Distribution {
 }
 
 impl Parameter {
-    pub fn new(name: String, dims: Vec<usize>, start: Distribution) -> Self {
-        Self { name, dims, is_matrix: false, start, trainable: true }
+    pub fn new(name: &str, dims: Vec<usize>, start: Distribution) -> Self {
+        Self { name: name.into(), dims, is_matrix: false, start, trainable: true }
     }
 
-    pub fn matrix(name: String, dims: Vec<usize>, init: Option<Init>) -> Self {
+    pub fn buffer(name: &str, dims: Vec<usize>, start: Distribution) -> Self {
+        Self { trainable: false, ..Self::new(name, dims, start) }
+    }
+
+    pub fn matrix(name: &str, dims: Vec<usize>, init: Option<Init>) -> Self {
         let (fan_in, fan_out) = (product(&dims[1..]), dims[0].saturating_mul(product(&dims[2..])));
         let (kaiming, xavier) = (2.0 / fan_in as f64, 2.0 / (fan_in as f64 + fan_out as f64));
         let normal = |variance: f64| Distribution::Normal { std: variance.sqrt() as f32 };

@@ -2,8 +2,9 @@
 
 use super::cpu::Cpu;
 use super::math;
+use super::reduce::accumulate;
 use crate::random::Key;
-use crate::spec::Activation;
+use crate::spec::{Activation, Power};
 
 #[inline(always)]
 fn unary(cpu: &Cpu, x: &[f32], y: &mut [f32], f: impl Fn(f32) -> f32 + Sync + Copy) {
@@ -98,6 +99,38 @@ pub fn activation_gradient(cpu: &Cpu, activation: Activation, kept: &[f32], dy: 
         Activation::Tanh => binary(cpu, kept, dy, dx, |y, dy| dy * (1.0 - y * y)),
         Activation::Sigmoid => binary(cpu, kept, dy, dx, |y, dy| dy * y * (1.0 - y)),
     }
+}
+
+pub fn power(cpu: &Cpu, Power { factor, offset, scale, exponent }: Power, x: &[f32], y: &mut [f32]) {
+    unary(
+        cpu,
+        x,
+        y,
+        #[inline(always)]
+        move |x| factor * math::exp(exponent * math::ln(offset + scale * x)),
+    );
+}
+
+/// Adds to each value the `before` and the `after` around it in its row, as far as there are any.
+pub fn sum_neighbours(cpu: &Cpu, width: usize, [before, after]: [usize; 2], x: &[f32], y: &mut [f32]) {
+    let (before, after) = (before.min(width - 1), after.min(width - 1));
+    cpu.split(
+        x.len() / width,
+        width * (1 + before + after),
+        [y],
+        #[inline(always)]
+        |rows, [y]| {
+            for (y, x) in y.chunks_exact_mut(width).zip(x[rows.start * width..].chunks_exact(width)) {
+                y.copy_from_slice(x);
+                for distance in 1..=before {
+                    accumulate(&mut y[distance..], x);
+                }
+                for distance in 1..=after {
+                    accumulate(y, &x[distance..]);
+                }
+            }
+        },
+    );
 }
 
 /// Adds `row` to every row of `x`.

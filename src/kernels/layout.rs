@@ -46,6 +46,17 @@ pub fn columns(cpu: &Cpu, rows: usize, first: usize, x: &[f32], y: &mut [f32]) {
     });
 }
 
+/// Copies each of `rows` rows into a longer one, with zeros after it.
+pub fn pad_with_zeros(cpu: &Cpu, rows: usize, x: &[f32], y: &mut [f32]) {
+    let (width, total) = (x.len() / rows, y.len() / rows);
+    cpu.split(rows, total, [y], |range, [y]| {
+        for (row, y) in range.zip(y.chunks_exact_mut(total)) {
+            y[..width].copy_from_slice(&x[row * width..][..width]);
+            y[width..].fill(0.0);
+        }
+    });
+}
+
 /// Writes each row of `x`, times `factor`, to `positions` consecutive rows.
 pub fn spread(cpu: &Cpu, positions: usize, width: usize, factor: f32, x: &[f32], y: &mut [f32]) {
     cpu.split(

@@ -27,6 +27,19 @@ pub fn exp(x: f32) -> f32 {
     if x < -87.0 { 0.0 } else { series * power }
 }
 
+/// Of a positive normal number, within 2e-7 of the true value, or relatively so where that is above 1.
+#[inline(always)]
+pub fn ln(x: f32) -> f32 {
+    // x = m · 2ⁿ with m between √½ and √2, and ln m = 2 artanh((m - 1) / (m + 1)).
+    let n = (x.to_bits() as i32).wrapping_sub(std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32) >> 23;
+    let m = f32::from_bits(x.to_bits().wrapping_sub((n << 23) as u32));
+    let t = (m - 1.0) / (m + 1.0);
+    let s = t * t;
+    let value =
+        n as f32 * std::f32::consts::LN_2 + 2.0 * (t + t * s * (1.0 / 3.0 + s * (0.2 + s * (1.0 / 7.0 + s / 9.0))));
+    if x.is_finite() { value } else { x }
+}
+
 #[inline(always)]
 pub fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + exp(-x))
@@ -124,12 +137,16 @@ mod tests {
         assert!(worst(-87.0, 88.0, |x| f64::from(exp(x)) / f64::from(x).exp() - 1.0) < 2e-7);
         assert!(worst(1e-6, 12.0, |x| f64::from(tanh(-x)) / f64::from(-x).tanh() - 1.0) < 1e-6);
         assert!(worst(-100.0, 100.0, |x| f64::from(sigmoid(x)) - 1.0 / (1.0 + f64::from(-x).exp())) < 2e-7);
+        assert!(
+            worst(-80.0, 80.0, |x| (f64::from(ln(x.exp())) - f64::from(x.exp()).ln()) / f64::from(x.abs().max(1.0)))
+                < 2e-7
+        );
         let cdf = |x: f32| 0.5 * libm::erfc(-f64::from(x) / 2f64.sqrt());
         assert!(worst(-20.0, 20.0, |x| f64::from(normal_cdf_and_pdf(x).0) - cdf(x)) < 3e-7);
     }
 
     #[test]
     fn nan_goes_through() {
-        assert!([relu, exp, sigmoid, tanh, |x| normal_cdf_and_pdf(x).0].iter().all(|f| f(f32::NAN).is_nan()));
+        assert!([relu, exp, ln, sigmoid, tanh, |x| normal_cdf_and_pdf(x).0].iter().all(|f| f(f32::NAN).is_nan()));
     }
 }

@@ -6,12 +6,14 @@
 pub mod attention;
 pub mod conv;
 pub mod elementwise;
+pub mod embedding;
 pub mod layout;
 pub mod loss;
 pub mod matmul;
 pub mod norm;
 pub mod optimizer;
 pub mod pooling;
+pub mod recurrence;
 pub mod reduce;
 
 mod cpu;

@@ -8,7 +8,7 @@ use super::scope::{Definition, Kind, Owner, Scope};
 use super::setting::Setting;
 use super::value::{Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{DataSource, Dataset, Declared, Holdout, Located, Normalize};
+use crate::spec::{DataSource, Dataset, Declared, Holdout, Located, Normalize, Shape, Task};
 use crate::syntax::{Argument, Binding, Name};
 
 const DEFAULT_VAL: f64 = 0.1;
@@ -97,10 +97,19 @@ impl DatasetValue {
         } else {
             self.read("val", holdout)?
         };
+        let has_ids = matches!(*train, DataSource::Noise { shape: Shape::Tokens { .. }, .. });
         let normalize = match self.get("normalize") {
+            Some(setting) if has_ids && !matches!(setting.term.value, Value::None) => {
+                return Err(setting.must_be(Code::Range, "`none` for token ids"));
+            }
             Some(setting) => setting.located(normalize)?,
-            None => Located::new(Normalize::Standardize, &self.name.span),
+            None => Located::new(if has_ids { Normalize::None } else { Normalize::Standardize }, &self.name.span),
         };
+        let task = self.read("task", |setting| match setting.term.value {
+            Value::Word("classify") => Ok(Task::Classify),
+            Value::Word("next_token") if has_ids => Ok(Task::NextToken),
+            _ => Err(setting.must_be(Code::Type, "`classify`, or `next_token` for token ids")),
+        })?;
         Ok(Dataset {
             train,
             val,
@@ -108,6 +117,7 @@ impl DatasetValue {
             split_seed: self.get("split_seed").map_or(Ok(0), Setting::seed)?,
             limit: self.read("limit", |setting| setting.count())?.map(|limit| limit.value),
             normalize,
+            task: task.map(|task| task.value),
             declared: Declared {
                 shape: self.read("shape", |setting| setting.shape())?,
                 classes: self.read("classes", |setting| setting.between(1, Dataset::MAX_CLASSES))?,

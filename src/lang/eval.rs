@@ -20,7 +20,7 @@ pub struct Evaluator<'w> {
     pub classes: Option<usize>,
     /// Known on a line of a model.
     pub channels: Option<usize>,
-    /// A value that asked for `classes` may differ in the next trial, so it is not remembered.
+    /// A value that asked for `classes` may differ in the next trial, so it is remembered only for that number.
     reads_of_classes: usize,
     steps: usize,
     depth: usize,
@@ -176,15 +176,19 @@ impl<'w> Evaluator<'w> {
         let Slot(frame, index) = slot;
         let state = frame.states.borrow()[*index].clone();
         match state {
-            State::Done(term) => return Ok(term),
+            State::Done(term, classes) if classes.is_none() || classes == self.classes => {
+                self.reads_of_classes += usize::from(classes.is_some());
+                return Ok(term);
+            }
             State::Running => return Err(cycle(&slot.definition().name, user)),
-            State::Waiting => frame.states.borrow_mut()[*index] = State::Running,
+            State::Waiting | State::Done(..) => frame.states.borrow_mut()[*index] = State::Running,
         }
         let (channels, reads) = (self.channels.take(), self.reads_of_classes);
         let result = self.define(slot);
         self.channels = channels;
         frame.states.borrow_mut()[*index] = match &result {
-            Ok(term) if reads == self.reads_of_classes => State::Done(term.clone()),
+            Ok(term) if reads == self.reads_of_classes => State::Done(term.clone(), None),
+            Ok(term) if self.classes.is_some() => State::Done(term.clone(), self.classes),
             _ => State::Waiting,
         };
         result

@@ -26,7 +26,7 @@ const fn planned(name: &'static str, default: &'static str) -> Field {
 
 pub const EXPERIMENT: &[Field] = &[
     required("data", "A dataset."),
-    required("model", "A layer that gives one logit for each class."),
+    required("model", "A layer that gives one logit for each class, or that for each token."),
     optional("optimizer", "adam(lr = 0.001)", "How the weights follow their gradients."),
     optional("schedule", "constant", "A factor on the learning rate, which changes with each update."),
     optional("loss", "cross_entropy", "What is minimised."),
@@ -35,7 +35,11 @@ pub const EXPERIMENT: &[Field] = &[
     optional("shuffle", "true", "Whether each epoch takes the samples in a new order."),
     optional("drop_last", "false", "Whether a short last batch is left out."),
     optional("seed", "0", "Decides the initial weights, the order of the samples and dropout."),
-    optional("select", "none", "What \"best\" means, by the mean over `seed`. `none` is the highest `val_accuracy`."),
+    optional(
+        "select",
+        "none",
+        "What \"best\" means, by the mean over `seed`. `none` is the highest `val_accuracy`, or for `next_token` the lowest `val_loss`.",
+    ),
     optional("place", "auto", "Where the arithmetic happens."),
     optional(
         "exclusive",
@@ -73,6 +77,11 @@ pub const DATASET: &[Field] = &[
         "standardize",
         "`standardize`, `(mean, std)` with one number or one for each channel, or `none`. Pixels are in [0, 1] before it.",
     ),
+    optional(
+        "task",
+        "none",
+        "`classify`, or `next_token` for token ids. `none` follows the model: a sequence of logits predicts each next token.",
+    ),
     optional("shape", "none", "What a sample must turn out to be."),
     optional(
         "classes",
@@ -84,7 +93,6 @@ pub const DATASET: &[Field] = &[
         "none",
         "What the size of `train` must turn out to be. With `shape` and `classes`, it lets a spec be checked without the data.",
     ),
-    planned("task", "classify"),
     planned("transform", "none"),
     planned("eval_transform", "none"),
     planned("features", "none"),

@@ -19,13 +19,23 @@ pub struct Part {
     pub span: Span,
 }
 
+pub struct Single {
+    pub layer: Layer,
+    /// The built-in that made it, and that call.
+    pub name: &'static str,
+    pub span: Span,
+    pub tie: Option<Part>,
+}
+
 pub enum Recipe {
-    /// With the built-in that made it, and that call.
-    Single(Layer, &'static str, Span),
+    Single(Single),
     Sequence(Vec<Part>),
     Repeat(usize, Part),
     Join(Join, Vec<Part>),
     Scaled(f64, Part),
+    /// All uses of this very recipe have the same weights.
+    Shared(Part),
+    Frozen(Part),
     Named(Rc<Name>, Part),
     /// What the part with this very name gave.
     Output(Rc<Name>),
@@ -54,8 +64,11 @@ impl Evaluator<'_> {
     pub fn chain(&mut self, first: &Expr, links: &[Link], scope: &mut Scope) -> Result<Value> {
         let has_arrow = links.iter().any(|link| matches!(link, Link::Then(_)));
         let operand = |this: &mut Self, expr: &Expr, scope: &mut Scope| {
-            let part =
-                this.layer(expr, scope, if has_arrow { "each side of `->`" } else { "what comes before `as`" })?;
+            let part = this.layer(
+                expr,
+                scope,
+                if has_arrow { "each side of `->`" } else { "what comes before `as` or `on`" },
+            )?;
             match (&*expr.kind, &*part.recipe) {
                 (ExprKind::Binary(left, operator, right), Recipe::Join(..)) if has_arrow => {
                     let symbol = operator.symbol();
@@ -76,7 +89,8 @@ impl Evaluator<'_> {
                     let inner = Part { recipe: sequence(parts), span: span.clone() };
                     parts = vec![Part { recipe: Rc::new(Recipe::Named(name, inner)), span }];
                 }
-                Link::On(part) => return Err(super::builtins::unsupported("`on`", &part.span)),
+                // Parts matter only to a model that is spread over several devices.
+                Link::On(part) => _ = Setting::unnamed("what follows `on`", &self.eval(part, scope)?).at_least(0)?,
             }
         }
         Ok(Value::Layer(sequence(parts)))

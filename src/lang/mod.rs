@@ -15,6 +15,7 @@ mod layers;
 mod module;
 mod operators;
 mod outline;
+mod output;
 mod overrides;
 mod resolve;
 mod scope;

@@ -12,7 +12,11 @@ use super::{World, resolve};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source};
 use crate::syntax::{self, File, Import, Name};
 
-const LIBRARY: &[(&str, &str)] = &[("std.datasets", include_str!("../../stdlib/datasets.exp"))];
+pub const LIBRARY: &[(&str, &str)] = &[
+    ("std.blocks", include_str!("../../stdlib/blocks.exp")),
+    ("std.datasets", include_str!("../../stdlib/datasets.exp")),
+    ("std.models", include_str!("../../stdlib/models.exp")),
+];
 const MAX_IMPORT_DEPTH: usize = 100;
 
 pub struct Module {

@@ -46,7 +46,8 @@ pub enum State {
     #[default]
     Waiting,
     Running,
-    Done(Term),
+    /// With the number of classes that it holds for, if it asked for that.
+    Done(Term, Option<usize>),
 }
 
 /// Definitions that may use each other in any order.

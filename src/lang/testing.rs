@@ -48,10 +48,16 @@ impl Texts<'_> {
     }
 }
 
-/// The one trial of an experiment with these `fields`, whose model is `layers` and then `flatten`, on 40 samples.
+/// The one trial of an experiment with these `fields`, whose model is `layers` and then `flatten`, on 40 samples. A model
+/// with an embedding gets token ids below 7.
 pub fn trial(layers: &str, shape: &[usize], fields: &str) -> Trial<Graph> {
+    let source = if layers.contains("embedding") {
+        format!("noise({shape:?}, 7, 40, true)")
+    } else {
+        format!("noise({shape:?}, 1, 40)")
+    };
     let text = format!(
-        "dataset d {{ train = noise({shape:?}, 1, 40) }}\nmodel m {{ {layers}\nflatten }}\nexperiment e {{ data = d, model = m, {fields} }}"
+        "dataset d {{ train = {source} }}\nmodel m {{ {layers}\nflatten }}\nexperiment e {{ data = d, model = m, {fields} }}"
     );
     Texts(&[("test.exp", &text)]).trials(&[]).remove(0)
 }

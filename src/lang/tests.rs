@@ -98,6 +98,23 @@ fn each_use_of_a_layer_has_its_own_weights() {
 }
 
 #[test]
+fn shared_gives_one_set_of_weights_for_each_call_and_changes_no_path() {
+    let layer = "dense(4, bias = false)";
+    assert_eq!(
+        weights(&format!("let s = shared({layer} -> relu)\ns -> s -> {layer} -> s")),
+        ["0.weight [4, 4]", "4.weight [4, 4]"]
+    );
+    assert_eq!(weights(&format!("shared({layer}) -> repeat(3, shared({layer})) -> frozen({layer}) as head")).len(), 3);
+    assert_eq!(weights(&format!("frozen(shared({layer})) on 1 as head")), ["head.weight [4, 4]"]);
+    assert_eq!(
+        weights(&format!("repeat(2, shared(for _ in [0] {{ repeat(2, shared({layer})) -> {layer} }}))")).len(),
+        2
+    );
+    let with_classes = "let s = shared(dense(classes))\nexperiment e { data = d, model = dense(3) -> s -> s }";
+    assert_eq!(trials(with_classes, &[])[0].network.trainable(), 7 * 3 + 4 * 3);
+}
+
+#[test]
 fn channels_is_the_width_that_comes_into_the_line() {
     let layers = "dense(8, bias = false) -> dense(channels, bias = false)\nfor (n, _) in [(2, 0), (3, 0)] { dense(n * channels, bias = false) }";
     assert_eq!(weights(layers), ["0.weight [8, 4]", "1.weight [4, 8]", "2.weight [8, 4]", "3.weight [24, 8]"]);

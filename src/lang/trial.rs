@@ -7,12 +7,13 @@ use std::sync::Arc;
 use super::eval::Evaluator;
 use super::fields::{self, EXPERIMENT};
 use super::outline::Outline;
+use super::output;
 use super::scope::{Owner, Scope};
 use super::setting::Setting;
 use super::unfold::Unfolder;
 use super::value::{Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Span};
-use crate::spec::{Assembler, Axes, Data, Dataset, Located, Select, Shape, Training, Trial};
+use crate::spec::{Assembler, Axes, Data, Dataset, Located, Select, Task, Training, Trial};
 
 const MAX_EPOCHS: usize = 1_000_000;
 
@@ -117,8 +118,8 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
         check_updates(&training, data.description.train, &batch.span, &schedule.span)?;
         let place = fields.read("place", kind!(Place, "a place, such as `cpu`"))?;
         let exclusive = fields.read("exclusive", |setting| setting.optional(Setting::boolean))?.value;
-        let select = select(&mut fields, &data)?;
-        let network = self.network(&mut fields, &data, warnings)?;
+        let (network, task) = self.network(&mut fields, &data, warnings)?;
+        let select = select(&mut fields, &data, task)?;
         let trial = Trial { axes, data, network, training, place, exclusive: false, batch_span: batch.span };
         Ok(Draft { trial, select, exclusive })
     }
@@ -141,23 +142,24 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
         fields: &mut Fields,
         data: &Data,
         warnings: &mut Vec<Diagnostic>,
-    ) -> Result<Located<Arc<A::Network>>> {
+    ) -> Result<(Located<Arc<A::Network>>, Task)> {
         fields.evaluator.classes = Some(data.description.classes);
         let model = fields.read("model", |setting| setting.layer())?.value;
         let (mut assembler, input) = A::start(data.description.shape);
         let output = Unfolder::new(&mut assembler).unfold(fields.evaluator, &model, input)?;
-        warnings.extend(check_output(assembler.shape(output), data.description.classes, &model.span)?);
+        let task = output::check(assembler.shape(output), data, &model.span, warnings)?;
         let network = assembler.finish(output);
         let shared = self.networks.get(&network).cloned().unwrap_or_else(|| Arc::new(network));
         self.networks.insert(Arc::clone(&shared));
-        Ok(Located::new(shared, &model.span))
+        Ok((Located::new(shared, &model.span), task))
     }
 }
 
-fn select(fields: &mut Fields, data: &Data) -> Result<Option<Select>> {
+fn select(fields: &mut Fields, data: &Data, task: Task) -> Result<Option<Select>> {
     let has_val = data.dataset.val.is_some();
     let written = fields.read("select", |setting| setting.optional(kind!(Select, "`highest(…)` or `lowest(…)`")))?;
     match written.value {
+        None if task == Task::NextToken => Ok(has_val.then(|| Select { metric: "val_loss".into(), highest: false })),
         None => Ok(has_val.then(|| Select { metric: "val_accuracy".into(), highest: true })),
         Some(select) if select.metric.starts_with("val_") && !has_val => Err(Diagnostic::error(
             Code::Field,
@@ -185,21 +187,4 @@ fn check_updates(training: &Training, samples: usize, batch: &Span, schedule: &S
         .help("a plain number counts epochs; updates are written as `500steps`"));
     }
     Ok(())
-}
-
-/// A warning is `Ok`.
-fn check_output(shape: Shape, classes: usize, model: &Span) -> Result<Option<Diagnostic>> {
-    let message = format!("the model gives {shape}, but the data has {classes} classes");
-    let help = match shape {
-        Shape::Vector(width) if width == classes => return Ok(None),
-        Shape::Vector(_) => "end it with `dense(classes)`",
-        Shape::Sequence { .. } => "end it with `mean_tokens -> dense(classes)`",
-        Shape::Image { .. } => "end it with `flatten -> dense(classes)` or `global_avg_pool -> dense(classes)`",
-    };
-    match shape {
-        Shape::Vector(width) if width > classes => {
-            Ok(Some(Diagnostic::warning(Code::Output, message).at(model).help(help)))
-        }
-        _ => Err(Diagnostic::error(Code::Output, message).at(model).help(help)),
-    }
 }

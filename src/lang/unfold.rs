@@ -4,14 +4,15 @@
 //! own. Calls, loops and branches open none, so moving lines into a model changes no path, and thus no result.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::eval::{Evaluator, destructure};
-use super::layers::{Part, Recipe};
+use super::layers::{Part, Recipe, Single};
 use super::scope::Scope;
 use super::value::{Call, Function};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
-use crate::spec::{Assembler, Wire};
+use crate::spec::{Application, Assembler, Wire};
 use crate::syntax::{Line, Name};
 
 const MAX_LAYERS: usize = 100_000;
@@ -45,12 +46,28 @@ pub struct Unfolder<'a, A> {
     assembler: &'a mut A,
     numbering: Numbering,
     outputs: Vec<(Rc<Name>, Wire)>,
+    /// For each layer so far, the path of its weights.
+    weights: Vec<String>,
+    /// Each shared recipe, with the part of `weights` from its first use.
+    shared: Vec<(Rc<Recipe>, Range<usize>)>,
+    /// In a later use of a shared recipe: the part of `weights` that is still to be used again.
+    again: Option<Range<usize>>,
+    frozen: bool,
     layers: usize,
 }
 
 impl<'a, A: Assembler> Unfolder<'a, A> {
     pub fn new(assembler: &'a mut A) -> Self {
-        Self { assembler, numbering: Numbering::default(), outputs: Vec::new(), layers: 0 }
+        Self {
+            assembler,
+            numbering: Numbering::default(),
+            outputs: Vec::new(),
+            weights: Vec::new(),
+            shared: Vec::new(),
+            again: None,
+            frozen: false,
+            layers: 0,
+        }
     }
 
     pub fn unfold(&mut self, evaluator: &mut Evaluator, part: &Part, input: Wire) -> Result<Wire> {
@@ -59,10 +76,11 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
 
     fn recipe(&mut self, evaluator: &mut Evaluator, part: &Part, input: Wire) -> Result<Wire> {
         match &*part.recipe {
-            Recipe::Single(layer, name, span) => {
-                self.count(span)?;
-                self.assembler.apply(layer, name, self.numbering.number(), input, span)
+            Recipe::Single(single) => {
+                let path = self.numbering.number();
+                self.single(evaluator, single, path, input)
             }
+            Recipe::Shared(_) | Recipe::Frozen(_) => self.wrapped(evaluator, part, input, None),
             Recipe::Sequence(parts) => parts.iter().try_fold(input, |wire, part| self.unfold(evaluator, part, wire)),
             Recipe::Repeat(times, part) => (0..*times).try_fold(input, |wire, _| self.unfold(evaluator, part, wire)),
             Recipe::Join(join, parts) => {
@@ -74,7 +92,7 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
             Recipe::Scaled(factor, part) => {
                 self.count(&part.span)?;
                 let wire = self.unfold(evaluator, part, input)?;
-                Ok(self.assembler.scale(*factor, wire))
+                self.assembler.scale(*factor, wire, &part.span)
             }
             Recipe::Named(name, part) => self.named(evaluator, name, part, input),
             Recipe::Output(name) => match self.outputs.iter().rfind(|(known, _)| Rc::ptr_eq(known, name)) {
@@ -98,6 +116,58 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
         }
     }
 
+    fn single(&mut self, evaluator: &mut Evaluator, single: &Single, path: String, input: Wire) -> Result<Wire> {
+        let Single { layer, name, span, tie } = single;
+        self.count(span)?;
+        let tie = tie
+            .as_ref()
+            .map(|tie| Ok::<_, Diagnostic>((self.unfold(evaluator, tie, input)?, tie.span.clone())))
+            .transpose()?;
+        let shares = self
+            .again
+            .as_mut()
+            .map(|again| again.next().map(|earlier| self.weights[earlier].clone()).ok_or_else(|| uneven(span)));
+        let shares = shares.transpose()?;
+        self.weights.push(shares.clone().unwrap_or_else(|| path.clone()));
+        self.assembler.apply(layer, Application { name, span, path, shares, tie, frozen: self.frozen }, input)
+    }
+
+    /// Looks through `shared` and `frozen`, which change no path. With a `path`, a single layer takes it as its own
+    /// (`head.weight`), and anything else numbers its layers under it.
+    fn wrapped(&mut self, evaluator: &mut Evaluator, part: &Part, input: Wire, path: Option<String>) -> Result<Wire> {
+        evaluator.nested(&part.span, |evaluator| match (&*part.recipe, path) {
+            (Recipe::Frozen(inner), path) => {
+                let outer = std::mem::replace(&mut self.frozen, true);
+                let output = self.wrapped(evaluator, inner, input, path);
+                self.frozen = outer;
+                output
+            }
+            (Recipe::Shared(inner), path) => {
+                let (start, outermost) = (self.weights.len(), self.again.is_none());
+                let first_use =
+                    self.shared.iter().find(|(known, _)| Rc::ptr_eq(known, &part.recipe)).map(|(_, used)| used.clone());
+                self.again = self.again.take().or(first_use.clone());
+                let output = self.wrapped(evaluator, inner, input, path)?;
+                if first_use.is_none() {
+                    self.shared.push((Rc::clone(&part.recipe), start..self.weights.len()));
+                }
+                match self.again.take_if(|_| outermost) {
+                    Some(left) if !left.is_empty() => Err(uneven(&part.span)),
+                    _ => Ok(output),
+                }
+            }
+            (Recipe::Single(single), Some(path)) => self.single(evaluator, single, path, input),
+            (_, Some(path)) => {
+                let inner = Numbering { prefix: format!("{path}."), ..Numbering::default() };
+                let outer = std::mem::replace(&mut self.numbering, inner);
+                let output = self.unfold(evaluator, part, input);
+                self.numbering = outer;
+                output
+            }
+            (_, None) => self.unfold(evaluator, part, input),
+        })
+    }
+
     fn count(&mut self, span: &Span) -> Result<()> {
         self.layers += 1;
         if self.layers > MAX_LAYERS {
@@ -106,19 +176,9 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
         Ok(())
     }
 
-    /// A single layer takes the name as its path (`head.weight`); anything else numbers its layers under it.
     fn named(&mut self, evaluator: &mut Evaluator, name: &Rc<Name>, part: &Part, input: Wire) -> Result<Wire> {
         let path = self.numbering.name(name);
-        let output = if let Recipe::Single(layer, builtin, span) = &*part.recipe {
-            self.count(span)?;
-            self.assembler.apply(layer, builtin, path, input, span)?
-        } else {
-            let inner = Numbering { prefix: format!("{path}."), ..Numbering::default() };
-            let outer = std::mem::replace(&mut self.numbering, inner);
-            let output = self.unfold(evaluator, part, input);
-            self.numbering = outer;
-            output?
-        };
+        let output = self.wrapped(evaluator, part, input, Some(path))?;
         self.outputs.push((Rc::clone(name), output));
         Ok(output)
     }
@@ -154,4 +214,8 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
         }
         Ok(wire)
     }
+}
+
+fn uneven(span: &Span) -> Diagnostic {
+    Diagnostic::error(Code::Mismatch, "this use of a shared value has other layers than its first use").at(span)
 }

@@ -66,7 +66,7 @@ impl<'g> Compiler<'g> {
     }
 
     pub fn parameters(node: &Node) -> Vec<ValueId> {
-        node.parameters.clone().map(ValueId).collect()
+        node.parameters.iter().copied().map(ValueId).collect()
     }
 
     pub fn emit(&mut self, op: Op, reads: &[ValueId], writes: &[ValueId]) {
@@ -90,8 +90,9 @@ impl<'g> Compiler<'g> {
 
     /// The labels, the scores, and the gradient of the logits.
     pub fn loss(&mut self, Loss::CrossEntropy { smoothing }: Loss, logits: ValueId) -> (ValueId, ValueId, ValueId) {
+        let predictions = self.graph.predictions();
         let (labels, scores, gradient) =
-            (self.value(Size::PerSample(1)), self.value(Size::PerSample(2)), self.like(logits));
+            (self.value(Size::PerSample(predictions)), self.value(Size::PerSample(2 * predictions)), self.like(logits));
         self.layer = None;
         self.emit(Op::CrossEntropy { smoothing: smoothing as f32 }, &[logits, labels], &[scores, gradient]);
         (labels, scores, gradient)

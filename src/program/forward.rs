@@ -56,7 +56,14 @@ impl Compiler<'_> {
 
         let op = match &node.op {
             graph::Op::Input | graph::Op::View => unreachable!("these compute nothing"),
-            graph::Op::Dense => Op::Dense { dense: Dense { inputs: from.channels(), outputs: to.channels() }, relu },
+            graph::Op::Dense => Op::Dense { dense: Dense::between(from, to), relu },
+            graph::Op::TransposedDense => Op::DenseInputGradient(Dense::between(to, from)),
+            &graph::Op::TransposedConv(conv) => Op::ConvInputGradient(conv),
+            graph::Op::Embed => Op::Embed,
+            &graph::Op::Recur(recurrence) => {
+                writes.push(extra(self, Size::PerSample(recurrence.tokens * recurrence.kept_width())));
+                Op::Recur(recurrence)
+            }
             &graph::Op::Conv(conv) => Op::Conv { conv, relu },
             &graph::Op::Pool(PoolKind::Max, window) => {
                 writes.push(extra(self, Size::PerSample(to.elements())));
@@ -68,16 +75,29 @@ impl Compiler<'_> {
                 width: to.channels(),
                 factor: 1.0 / from.positions() as f32,
             },
-            graph::Op::Spread => Op::Spread { positions: to.positions(), width: to.channels(), factor: 1.0 },
-            &graph::Op::BatchNorm { eps, .. } if !self.training => Op::FixedBatchNorm { eps, relu },
+            &graph::Op::Repeat { times, width } => Op::Spread { positions: times, width, factor: 1.0 },
+            graph::Op::First => Op::Columns { positions: 1, first: 0 },
+            graph::Op::Prepend => {
+                let tokens = self.value(Size::PerSample(to.channels()));
+                self.emit(Op::Tile, &reads[1..], &[tokens]);
+                reads = vec![tokens, reads[0]];
+                Op::Concat { positions: 1 }
+            }
+            &graph::Op::SumNeighbours { before, after } => Op::SumNeighbours { width: to.channels(), before, after },
+            &graph::Op::Power(power) => Op::Power(power),
+            &graph::Op::BatchNorm { eps, .. } if !self.training || node.frozen => Op::FixedBatchNorm { eps, relu },
             &graph::Op::BatchNorm { eps, momentum } => {
                 writes.push(extra(self, Size::Fixed(2 * to.channels())));
                 writes.extend(reads.split_off(3));
                 Op::BatchNorm { eps, momentum, relu }
             }
-            &graph::Op::LayerNorm { eps } => {
+            &graph::Op::GroupNorm { groups, eps } => {
+                writes.push(extra(self, Size::PerSample(2 * to.channels())));
+                Op::GroupNorm { groups, eps }
+            }
+            &graph::Op::LayerNorm { eps, centered } => {
                 writes.push(extra(self, Size::PerSample(2 * to.positions())));
-                Op::LayerNorm { eps }
+                Op::LayerNorm { eps, centered }
             }
             graph::Op::Attend(attention, dropout) => {
                 writes.push(extra(self, Size::PerSample(attention.scores())));
@@ -90,14 +110,18 @@ impl Compiler<'_> {
             }
             graph::Op::Dropout(dropout) => {
                 let mask = extra(self, Size::PerSample(to.elements()));
-                self.emit(Op::Mask(dropout.clone()), &reads, &[mask]);
+                let drawn = if dropout.whole_samples { self.value(Size::PerSample(1)) } else { mask };
+                self.emit(Op::Mask(dropout.clone()), &reads, &[drawn]);
+                if dropout.whole_samples {
+                    self.emit(Op::Spread { positions: to.elements(), width: 1, factor: 1.0 }, &[drawn], &[mask]);
+                }
                 reads.push(mask);
                 Op::Multiply
             }
-            graph::Op::Position => Op::AddRow,
+            graph::Op::Shift => Op::AddRow,
             &graph::Op::Activate(activation) => Op::Activate(activation),
             graph::Op::Softmax => Op::Softmax { width: to.channels() },
-            graph::Op::ChannelsFirst => Op::Transpose { rows: from.positions(), columns: from.channels() },
+            &graph::Op::Transpose { rows, columns } => Op::Transpose { rows, columns },
             graph::Op::Add => Op::Add,
             graph::Op::Multiply => Op::Multiply,
             &graph::Op::Scale(factor) => Op::Scale(factor),

@@ -28,8 +28,8 @@ pub struct Program {
     pub state: Vec<usize>,
     /// Filled before a step: the samples and their labels.
     pub inputs: Vec<ValueId>,
-    /// Readable after a step. For training and evaluation that is one value, with each sample's loss and whether it
-    /// was classified rightly.
+    /// Readable after a step. For training and evaluation that is one value, with each prediction's loss and whether
+    /// it was right.
     pub outputs: Vec<ValueId>,
 }
 
@@ -97,7 +97,7 @@ impl Program {
     }
 
     /// Takes the samples and a gradient for the output. Gives the output and, when `training`, the gradients of the
-    /// samples and of each trainable parameter.
+    /// samples, unless they are token ids, and of each trained parameter.
     #[cfg(test)]
     pub fn probe(graph: &Graph, batch: usize, training: bool) -> Self {
         let mut compiler = Compiler::new(graph, training);
@@ -105,7 +105,11 @@ impl Program {
         let seed = compiler.like(output);
         let mut gradients = std::collections::BTreeMap::new();
         let input_gradient = training.then(|| {
-            compiler.backward(seed, true, &mut |_, parameter, gradient| _ = gradients.insert(parameter, gradient))
+            compiler.backward(
+                seed,
+                !matches!(graph.input(), crate::spec::Shape::Tokens { .. }),
+                &mut |_, parameter, gradient| _ = gradients.insert(parameter, gradient),
+            )
         });
         compiler.finish(
             batch,

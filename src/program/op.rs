@@ -1,13 +1,19 @@
 //! The instruction set. Each operation lists what it reads, then what it writes; `[x]` may be absent.
 
 use crate::graph::Dropout;
-use crate::spec::{Activation, Attention, Convolution, Optimizer, Window};
+use crate::spec::{Activation, Attention, Convolution, Optimizer, Power, Recurrence, Shape, Window};
 
 /// The weight is `[inputs, outputs]`.
 #[derive(Clone, Copy, Debug)]
 pub struct Dense {
     pub inputs: usize,
     pub outputs: usize,
+}
+
+impl Dense {
+    pub fn between(from: Shape, to: Shape) -> Self {
+        Self { inputs: from.channels(), outputs: to.channels() }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -24,6 +30,14 @@ pub enum Op {
     ConvInputGradient(Convolution),
     /// `x, dy → dw`
     ConvWeightGradient(Convolution),
+    /// `ids, table → y`
+    Embed,
+    /// `ids, dy → d_table`
+    EmbedGradient,
+    /// `gates, weight, bias → y, kept`
+    Recur(Recurrence),
+    /// `y, kept, dy, weight → d_gates, the state before each token, the gradient of that state's share of the gates`
+    RecurGradient(Recurrence),
 
     /// `x → y, winners`. What `winners` holds is the device's own affair.
     MaxPool { window: Window, channels: usize },
@@ -40,10 +54,16 @@ pub enum Op {
     FixedBatchNorm { eps: f64, relu: bool },
     /// `x, dy, weight, stats → dx, d_weight, d_bias`
     BatchNormGradient,
-    /// `x, weight, bias → y, stats`
-    LayerNorm { eps: f64 },
+    /// `dy, weight, running variance → dx`
+    FixedBatchNormGradient { eps: f64 },
+    /// `x, weight, [bias] → y, stats`. Only a centered norm has a bias.
+    LayerNorm { eps: f64, centered: bool },
     /// `x, dy, weight, stats → dx, d_weight, d_bias`
-    LayerNormGradient,
+    LayerNormGradient { centered: bool },
+    /// `x, weight, bias → y, stats`
+    GroupNorm { groups: usize, eps: f64 },
+    /// `x, dy, weight, stats → dx, each sample's d_weight, each sample's d_bias`
+    GroupNormGradient { groups: usize },
 
     /// `qkv, [mask] → y, probabilities`
     Attend(Attention),
@@ -54,6 +74,10 @@ pub enum Op {
     Activate(Activation),
     /// `y or x, dy → dx`
     ActivationGradient(Activation),
+    /// `x → y`
+    Power(Power),
+    /// `x → y`: each channel with those around it.
+    SumNeighbours { width: usize, before: usize, after: usize },
     /// `x → y`
     Softmax { width: usize },
     /// `y, dy → dx`
@@ -70,9 +94,9 @@ pub enum Op {
     AddRow,
     /// `x → row`
     SumRows,
-    /// `x → y`: each sample's rows added up, times `factor`.
+    /// `x → y`: every `positions` rows added up, times `factor`.
     SumPositions { positions: usize, width: usize, factor: f32 },
-    /// `x → y`: each sample's one row repeated, times `factor`.
+    /// `x → y`: each row repeated, times `factor`.
     Spread { positions: usize, width: usize, factor: f32 },
     /// `x → y`, for each sample.
     Transpose { rows: usize, columns: usize },
@@ -80,6 +104,10 @@ pub enum Op {
     Concat { positions: usize },
     /// `x → y`: as many columns as `y` has, from `first` on.
     Columns { positions: usize, first: usize },
+    /// `x → y`: each sample, with zeros after it.
+    PadWithZeros,
+    /// `row → y`: the row, once for each sample.
+    Tile,
 
     /// `logits, labels → scores, gradient of the mean loss`
     CrossEntropy { smoothing: f32 },

@@ -19,7 +19,7 @@ pub fn show(experiments: &[Experiment<Graph>]) -> Document {
             let (mut layers, mut lines) = (Vec::new(), Vec::new());
             for layer in &graph.layers {
                 let (parameters, flops) =
-                    (graph.trainable_in(layer.nodes.clone()), graph.flops_in(layer.nodes.clone()));
+                    (graph.trainable_in(layer.parameters.clone()), graph.flops_in(layer.nodes.clone()));
                 layers.push(json!({
                     "path": layer.path, "layer": layer.name, "shape": layer.shape.dims(),
                     "parameters": parameters, "flops": flops, "device": device,

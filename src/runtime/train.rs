@@ -136,10 +136,11 @@ impl<'a> Job<'a> {
     }
 }
 
-/// Sums over samples, so that a short batch weighs no more than its share.
+/// Sums over predictions, so that a short batch weighs no more than its share.
 #[derive(Default)]
 struct Tally {
     samples: usize,
+    predictions: usize,
     loss: f64,
     right: f64,
 }
@@ -149,6 +150,7 @@ impl Tally {
         self.samples += samples;
         executor.read(frame, frame.program.outputs[0], samples, |scores| {
             for &[loss, right] in scores.as_chunks().0 {
+                self.predictions += 1;
                 self.loss += f64::from(loss);
                 self.right += f64::from(right);
             }
@@ -156,14 +158,14 @@ impl Tally {
     }
 
     fn loss(&self) -> f64 {
-        self.loss / self.samples as f64
+        self.loss / self.predictions as f64
     }
 
     /// Returns whether the loss is finite.
     fn record(&self, split: &str, metrics: &mut Metrics) -> bool {
         let finite = self.loss().is_finite();
         metrics.insert(format!("{split}_loss"), finite.then(|| self.loss()));
-        metrics.insert(format!("{split}_accuracy"), Some(self.right / self.samples as f64));
+        metrics.insert(format!("{split}_accuracy"), Some(self.right / self.predictions as f64));
         finite
     }
 }

@@ -17,10 +17,16 @@ pub fn initialize(executor: &mut Executor, frame: &mut Frame, graph: &Graph, see
                     Distribution::Constant(value) => value,
                     Distribution::Uniform { low, high } => low + (high - low) * key.uniform(their as u64),
                     Distribution::Normal { std } => std * key.normal(their as u64),
+                    Distribution::Sinusoids { width } => sinusoid(their / width, their % width, width),
                 };
             });
         });
     }
+}
+
+fn sinusoid(token: usize, feature: usize, width: usize) -> f32 {
+    let angle = token as f64 / libm::pow(10_000.0, (feature / 2 * 2) as f64 / width as f64);
+    (if feature.is_multiple_of(2) { libm::sin(angle) } else { libm::cos(angle) }) as f32
 }
 
 pub fn tensors(executor: &mut Executor, frame: &mut Frame, graph: &Graph) -> Vec<Tensor> {

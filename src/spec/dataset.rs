@@ -12,6 +12,8 @@ pub struct Dataset {
     pub split_seed: u64,
     pub limit: Option<usize>,
     pub normalize: Located<Normalize>,
+    /// `None` leaves it to the shape of the model's output.
+    pub task: Option<Task>,
     pub declared: Declared,
 }
 
@@ -70,6 +72,14 @@ pub enum Normalize {
         mean: Vec<f64>,
         std: Vec<f64>,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Task {
+    /// One label for a sample.
+    Classify,
+    /// Each token's label is the token after it.
+    NextToken,
 }
 
 /// What the training source must turn out to be.

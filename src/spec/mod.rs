@@ -2,7 +2,9 @@
 //!
 //! What these types serialize to is hashed into trial ids. A new field must leave that text unchanged at its default.
 
+mod assembler;
 mod dataset;
+mod geometry;
 mod layer;
 mod machine;
 mod shape;
@@ -11,8 +13,10 @@ mod trial;
 
 use std::ops::Deref;
 
-pub use dataset::{Checksum, DataFile, DataSource, Dataset, Declared, Description, Holdout, Normalize};
-pub use layer::{Activation, Assembler, Attention, Convolution, Init, Join, Layer, Padding, PoolKind, Window, Wire};
+pub use assembler::{Application, Assembler, Join, Wire};
+pub use dataset::{Checksum, DataFile, DataSource, Dataset, Declared, Description, Holdout, Normalize, Task};
+pub use geometry::{Attention, Convolution, Power, Recurrence, Window};
+pub use layer::{Activation, Cell, Conv, Init, Layer, Padding, PoolKind};
 pub use machine::{Isa, Machine, Place};
 pub use shape::Shape;
 pub use training::{Curve, Loss, Optimizer, Rule, Schedule, Select, Training, Update, Warmup};

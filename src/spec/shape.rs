@@ -9,8 +9,20 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "lowercase")]
 pub enum Shape {
     Vector(usize),
-    Sequence { tokens: usize, width: usize },
-    Image { channels: usize, height: usize, width: usize },
+    Sequence {
+        tokens: usize,
+        width: usize,
+    },
+    Image {
+        channels: usize,
+        height: usize,
+        width: usize,
+    },
+    /// Whole numbers below `vocabulary`, which only an embedding can take.
+    Tokens {
+        count: usize,
+        vocabulary: usize,
+    },
 }
 
 impl Shape {
@@ -26,6 +38,7 @@ impl Shape {
     pub fn dims(self) -> Vec<usize> {
         match self {
             Self::Vector(width) => vec![width],
+            Self::Tokens { count, .. } => vec![count],
             Self::Sequence { tokens, width } => vec![tokens, width],
             Self::Image { channels, height, width } => vec![channels, height, width],
         }
@@ -36,12 +49,14 @@ impl Shape {
         match self {
             Self::Vector(width) | Self::Sequence { width, .. } => width,
             Self::Image { channels, .. } => channels,
+            Self::Tokens { .. } => 1,
         }
     }
 
     pub fn with_channels(self, channels: usize) -> Self {
         match self {
             Self::Vector(_) => Self::Vector(channels),
+            Self::Tokens { count, .. } => Self::Sequence { tokens: count, width: channels },
             Self::Sequence { tokens, .. } => Self::Sequence { tokens, width: channels },
             Self::Image { height, width, .. } => Self::Image { channels, height, width },
         }
@@ -51,7 +66,7 @@ impl Shape {
     pub fn positions(self) -> usize {
         match self {
             Self::Vector(_) => 1,
-            Self::Sequence { tokens, .. } => tokens,
+            Self::Sequence { tokens, .. } | Self::Tokens { count: tokens, .. } => tokens,
             Self::Image { height, width, .. } => height.saturating_mul(width),
         }
     }
@@ -65,6 +80,7 @@ impl Shape {
             Self::Vector(_) => "a vector",
             Self::Sequence { .. } => "a sequence",
             Self::Image { .. } => "an image",
+            Self::Tokens { .. } => "token ids",
         }
     }
 }

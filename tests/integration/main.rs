@@ -6,6 +6,7 @@ mod data;
 mod diagnostics;
 mod docs;
 mod download;
+mod library;
 mod real_data;
 mod store;
 mod support;

@@ -3,7 +3,7 @@
 use burn::tensor::{Device, Tensor};
 
 use super::fixtures::cases;
-use super::probe::Numbers;
+use super::probe::{Numbers, differentiated};
 use super::{assert_agree, engines, layers};
 use crate::graph::Graph;
 use crate::lang::testing::trial;
@@ -11,19 +11,19 @@ use crate::program::{Program, ValueId};
 use crate::record::Pass;
 use crate::runtime::Engine;
 
-/// The gradients of the input and of each trainable parameter.
+/// The gradients of the input and of each trained parameter.
 fn by_the_tape(graph: &Graph, numbers: &Numbers) -> Vec<Vec<f32>> {
     let engine = Engine::Stock(Device::flex().autodiff());
     let program = Program::probe(graph, numbers.samples, true);
     let (mut executor, mut frame) = numbers.load(&engine, &program);
-    let trainable = (0..graph.parameters.len()).filter(|&index| graph.parameters[index].trainable).map(ValueId);
     let mut track = |value| {
         let place = executor.place(&mut frame, value);
         let leaf = Tensor::<1>::from_dispatch(place.take().unwrap()).require_grad();
         *place = Some(leaf.clone().into_dispatch());
         leaf
     };
-    let leaves: Vec<_> = [program.inputs[0]].into_iter().chain(trainable).map(&mut track).collect();
+    let leaves: Vec<_> =
+        differentiated(graph).into_iter().map(|index| track(index.map_or(program.inputs[0], ValueId))).collect();
 
     for instruction in program.instructions.iter().filter(|instruction| instruction.pass == Pass::Forward) {
         executor.execute(&mut frame, instruction, &numbers.step());
@@ -40,13 +40,17 @@ fn every_gradient_rule_agrees_with_burns_autodiff() {
         let graph = trial(&case.text, &case.shape, "").network.value;
         (layers::numbers(&case, &graph), graph, case.text)
     });
-    let random =
-        ["dense(6) -> dropout(0.3)", "attention(2, dropout = 0.3)", "identity + identity", "identity * identity"].map(
-            |text| {
-                let graph = trial(text, &[5, 4], "").network.value;
-                (Numbers::random(&graph, 3), graph, text.to_string())
-            },
-        );
+    let random = [
+        "dense(6) -> dropout(0.3)",
+        "attention(2, dropout = 0.3)",
+        "drop_path(0.3)",
+        "identity + identity",
+        "identity * identity",
+    ]
+    .map(|text| {
+        let graph = trial(text, &[5, 4], "").network.value;
+        (Numbers::random(&graph, 3), graph, text.to_string())
+    });
     let engines = engines();
     for (numbers, graph, text) in fixed.chain(random) {
         let expected = by_the_tape(&graph, &numbers);

@@ -1,7 +1,7 @@
 //! Each layer's output, gradients and starting weights.
 
 use super::fixtures::{Case, cases};
-use super::probe::Numbers;
+use super::probe::{Numbers, differentiated};
 use super::{assert_agree, engines, reference};
 use crate::graph::Graph;
 use crate::kernels::Cpu;
@@ -44,12 +44,16 @@ fn outputs_and_gradients_agree_with_pytorch() {
 
             let (outputs, after) = numbers.run(&engine, graph, true);
             check(&outputs[0], "y");
-            assert_agree(&outputs[1], &channels_last(&case.tensor("gradient/x"), graph.input()), &about("dx"));
             assert_eq!(outputs.len() - 1, case.count("gradient/"), "{}", about("the gradients"));
-            for (parameter, gradient) in
-                graph.parameters.iter().filter(|parameter| parameter.trainable).zip(&outputs[2..])
-            {
-                check(&layout::to_pytorch(parameter, gradient), &format!("gradient/{}", parameter.name));
+            for (index, gradient) in differentiated(graph).into_iter().zip(&outputs[1..]) {
+                match index.map(|index| &graph.parameters[index]) {
+                    Some(parameter) => {
+                        check(&layout::to_pytorch(parameter, gradient), &format!("gradient/{}", parameter.name))
+                    }
+                    None => {
+                        assert_agree(gradient, &channels_last(&case.tensor("gradient/x"), graph.input()), &about("dx"))
+                    }
+                }
             }
             for (parameter, values) in graph.parameters.iter().zip(&after).filter(|(parameter, _)| !parameter.trainable)
             {
@@ -60,7 +64,10 @@ fn outputs_and_gradients_agree_with_pytorch() {
 }
 
 /// Large enough to be cut into several tasks and chunks, and smooth, so that rounding moves nothing far.
-const LARGER: [(&str, &[usize], usize); 5] = [
+const LARGER: [(&str, &[usize], usize); 8] = [
+    ("embedding(40) -> class_token -> lstm(70) -> rms_norm -> gru(50) -> drop_path(0.3)", &[6], 40),
+    ("conv_transpose(12, 3, stride = 2) -> group_norm(3) -> lrn(3, alpha = 1) -> upsample(2)", &[5, 9, 9], 9),
+    ("conv1d(40, 3) -> first_token", &[30, 20], 20),
     ("conv(20, 3, pad = 1, bias = false) -> batch_norm -> silu -> avg_pool(3, stride = 2)", &[2, 24, 23], 9),
     ("max_pool(3, stride = 2) -> layer_norm -> softmax", &[19, 21, 20], 7),
     ("position -> (identity + (layer_norm -> attention(2, causal = true, dropout = 0.3))) -> gelu", &[35, 40], 30),
@@ -120,6 +127,19 @@ fn dropout_scales_what_it_keeps_and_is_off_in_evaluation() {
 }
 
 #[test]
+fn drop_path_keeps_or_drops_each_sample_whole() {
+    let graph = &trial("drop_path(0.25)", &[3, 4], "").network;
+    let numbers = Numbers::random(graph, 2000);
+    for engine in engines() {
+        assert_eq!(numbers.run(&engine, graph, false).0[0], numbers.x);
+        let y = numbers.run(&engine, graph, true).0.remove(0);
+        let scaled = |(x, y): (&[f32], &[f32])| x.iter().map(|x| f32::from(y[0] != 0.0) * x / 0.75).collect::<Vec<_>>();
+        assert_agree(&y, &numbers.x.chunks(12).zip(y.chunks(12)).flat_map(scaled).collect::<Vec<_>>(), "y");
+        assert!((1440..1560).contains(&y.chunks(12).filter(|y| y[0] != 0.0).count()));
+    }
+}
+
+#[test]
 fn weights_start_from_pytorchs_distributions() {
     let engine = reference();
     for case in cases("start") {
@@ -131,13 +151,17 @@ fn weights_start_from_pytorchs_distributions() {
         assert_eq!(graph.parameters.len(), case.count(""));
         for (index, parameter) in graph.parameters.iter().enumerate() {
             let values = executor.read(&mut frame, ValueId(index), 0, <[f32]>::to_vec);
+            if case.text == "sinusoids" {
+                assert_agree(&values, &case.tensor(&parameter.name), "the encoding");
+                continue;
+            }
             let moment = |around: f64, power| {
                 values.iter().map(|&v| (f64::from(v) - around).powi(power)).sum::<f64>() / values.len() as f64
             };
             let mean = moment(0.0, 1);
             let (found, expected) =
                 ([mean, moment(mean, 2).sqrt(), moment(mean, 4).powf(0.25)], case.tensor(&parameter.name));
-            // Both sides are samples of at least 9,000 values, or constants.
+            // Each side is a constant, or a sample of thousands of values.
             let close = found
                 .iter()
                 .zip(&expected)

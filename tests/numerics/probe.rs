@@ -4,6 +4,17 @@ use crate::graph::Graph;
 use crate::program::{Program, ValueId};
 use crate::random::Key;
 use crate::runtime::{Engine, Executor, Frame, Step};
+use crate::spec::Shape;
+
+/// What [`Program::probe`] gives gradients for: the input, as `None`, and the parameters.
+pub fn differentiated(graph: &Graph) -> Vec<Option<usize>> {
+    let is_trained = |index: &usize| {
+        graph.parameters[*index].trainable
+            && graph.nodes.iter().any(|node| !node.frozen && node.parameters.contains(index))
+    };
+    let input = (!matches!(graph.input(), Shape::Tokens { .. })).then_some(None);
+    input.into_iter().chain((0..graph.parameters.len()).filter(is_trained).map(Some)).collect()
+}
 
 /// In the programs' own layouts.
 pub struct Numbers {
@@ -24,7 +35,12 @@ impl Numbers {
         };
         Self {
             samples,
-            x: draw("x", samples * graph.input().elements()),
+            x: match graph.input() {
+                Shape::Tokens { count, vocabulary } => {
+                    (0..samples * count).map(|at| Key::new(1, "x").below(at as u64, vocabulary) as f32).collect()
+                }
+                shape => draw("x", samples * shape.elements()),
+            },
             dy: draw("dy", samples * graph.nodes[graph.output].shape.elements()),
             parameters: graph.parameters.iter().map(parameter).collect(),
         }

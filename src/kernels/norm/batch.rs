@@ -72,7 +72,7 @@ fn normalize(cpu: &Cpu, affine: Affine, [means, scales]: [&[f32]; 2], relu: bool
     );
 }
 
-pub fn gradient(cpu: &Cpu, x: &[f32], dy: &[f32], weight: &[f32], stats: &[f32], gradients: Gradients) {
+pub fn gradient(cpu: &Cpu, [x, dy, weight, stats]: [&[f32]; 4], gradients: Gradients) {
     let [dx, d_weight, d_bias] = gradients;
     let (means, scales) = stats.split_at(weight.len());
     let (strips, rows) = (Strips::new(x.len(), weight.len()), (x.len() / weight.len()) as f64);

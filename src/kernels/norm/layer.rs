@@ -1,4 +1,4 @@
-//! Layer-norm: each row by itself.
+//! Layer-norm: each row by itself. Unless it is `centered`, the mean counts as zero, which makes it RMS-norm.
 
 use super::{Affine, Gradients};
 use crate::kernels::cpu::Cpu;
@@ -6,7 +6,7 @@ use crate::kernels::math;
 use crate::kernels::reduce::{Strips, narrow};
 
 /// `stats` gets each row's mean and reciprocal standard deviation.
-pub fn forward(cpu: &Cpu, affine: Affine, x: &[f32], y: &mut [f32], stats: &mut [f32]) {
+pub fn forward(cpu: &Cpu, affine: Affine, centered: bool, x: &[f32], y: &mut [f32], stats: &mut [f32]) {
     let width = affine.weight.len();
     cpu.split(
         x.len() / width,
@@ -16,7 +16,7 @@ pub fn forward(cpu: &Cpu, affine: Affine, x: &[f32], y: &mut [f32], stats: &mut 
         |rows, [y, stats]| {
             let rows = x[rows.start * width..].chunks_exact(width).zip(y.chunks_exact_mut(width));
             for ((x, y), stats) in rows.zip(stats.as_chunks_mut().0) {
-                let mean = math::sum([x], |[x]| x) / width as f32;
+                let mean = if centered { math::sum([x], |[x]| x) / width as f32 } else { 0.0 };
                 let variance = math::sum([x], |[x]| (x - mean) * (x - mean)) / width as f32;
                 let scale = 1.0 / (variance + affine.eps as f32).sqrt();
                 *stats = [mean, scale];
@@ -28,7 +28,7 @@ pub fn forward(cpu: &Cpu, affine: Affine, x: &[f32], y: &mut [f32], stats: &mut 
     );
 }
 
-pub fn gradient(cpu: &Cpu, x: &[f32], dy: &[f32], weight: &[f32], stats: &[f32], gradients: Gradients) {
+pub fn gradient(cpu: &Cpu, centered: bool, [x, dy, weight, stats]: [&[f32]; 4], gradients: Gradients) {
     let [dx, d_weight, d_bias] = gradients;
     let (width, stats) = (weight.len(), stats.as_chunks::<2>().0);
     let row_of = |row: usize| (&x[row * width..][..width], &dy[row * width..][..width], stats[row]);
@@ -41,7 +41,8 @@ pub fn gradient(cpu: &Cpu, x: &[f32], dy: &[f32], weight: &[f32], stats: &[f32],
         |rows, [dx]| {
             for (row, dx) in rows.zip(dx.chunks_exact_mut(width)) {
                 let (x, dy, [mean, scale]) = row_of(row);
-                let shift = math::sum([dy, weight], |[dy, weight]| dy * weight) / width as f32;
+                let shift =
+                    if centered { math::sum([dy, weight], |[dy, weight]| dy * weight) / width as f32 } else { 0.0 };
                 let product = math::sum([dy, weight, x], |[dy, weight, x]| dy * weight * (x - mean));
                 let slope = product * scale * scale / width as f32;
                 for (((dx, x), dy), weight) in dx.iter_mut().zip(x).zip(dy).zip(weight) {

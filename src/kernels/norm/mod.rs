@@ -1,6 +1,7 @@
-//! Normalisation. Both kinds keep a mean and a reciprocal standard deviation for the backward pass.
+//! Normalisation. Each kind keeps a mean and a reciprocal standard deviation for the backward pass.
 
 pub mod batch;
+pub mod group;
 pub mod layer;
 
 /// The learned scale and shift of each channel, and what is added to a variance.

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use super::{Arguments, Entry, unsupported};
+use super::{Arguments, Entry};
 use crate::diagnostic::{Code, Result};
 use crate::lang::setting::Setting;
 use crate::lang::value::Value;
-use crate::spec::{Checksum, DataFile, DataSource, Dataset, Located};
+use crate::spec::{Checksum, DataFile, DataSource, Dataset, Located, Shape};
 
 pub const SOURCES: &[Entry] = &[
     Entry("idx(images, labels)", "Two files in the format of MNIST, plain or gzipped.", |args| {
@@ -22,13 +22,15 @@ pub const SOURCES: &[Entry] = &[
     ),
     Entry(
         "noise(shape, classes, count, tokens = false)",
-        "Uniform random values with labels that mean nothing, for timing.",
+        "Uniform random values with labels that mean nothing, for timing. With `tokens`, `[T]` ids below `classes`.",
         |args| {
-            if args.get("tokens").boolean()? {
-                return Err(unsupported("`tokens = true`", &args.get("tokens").term.span));
-            }
             let classes = args.get("classes").between(1, Dataset::MAX_CLASSES)?;
-            source(DataSource::Noise { shape: args.get("shape").shape()?, classes, count: args.get("count").count()? })
+            let shape = match (args.get("shape").shape()?, args.get("tokens").boolean()?) {
+                (shape, false) => shape,
+                (Shape::Vector(count), true) => Shape::Tokens { count, vocabulary: classes },
+                _ => return Err(args.get("shape").must_be(Code::Type, "`[tokens]` for token ids")),
+            };
+            source(DataSource::Noise { shape, classes, count: args.get("count").count()? })
         },
     ),
     Entry(

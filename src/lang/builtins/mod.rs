@@ -2,6 +2,7 @@
 //! suggestions and the reference page all come from it.
 
 mod data;
+mod forms;
 mod layers;
 mod numbers;
 #[cfg(test)]
@@ -18,12 +19,11 @@ use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source, Span};
 use crate::syntax::{self, Argument, Expr, ExprKind, Name, Parameter};
 
 /// Names of the language that this release cannot run. They are refused as such, and not as slips of the pen.
-const PLANNED: &str = "conv1d conv_transpose embedding lstm gru class_token sinusoids first_token group_norm rms_norm lrn \
-    global_max_pool upsample reshape drop_path shared frozen heads cifar images tar csv parquet npy text targets kfold \
-    resize center_crop regress next_token reconstruct rmsprop adagrad params norms biases linear one_cycle piecewise step \
-    milestones exponential plateau bce mse mae huber losses flip crop resized_crop affine elastic color_jitter \
-    gaussian_noise cutout rand_augment mixup cutmix bf16 top f1 auc rmse r2 perplexity best weights hub random tpe asha \
-    patience log_uniform int_uniform cuda wgpu data_parallel model_parallel parameter_server";
+const PLANNED: &str = "heads cifar images tar csv parquet npy text targets kfold resize center_crop regress reconstruct \
+    rmsprop adagrad params norms biases linear one_cycle piecewise step milestones exponential plateau bce mse mae \
+    huber losses flip crop resized_crop affine elastic color_jitter gaussian_noise cutout rand_augment mixup cutmix \
+    bf16 top f1 auc rmse r2 perplexity best weights hub random tpe asha patience log_uniform int_uniform cuda wgpu \
+    data_parallel model_parallel parameter_server";
 
 /// A built-in as it is written down: its signature, its documentation, and what a call makes.
 struct Entry(&'static str, &'static str, fn(&Arguments) -> Result<Value>);
@@ -31,6 +31,7 @@ struct Entry(&'static str, &'static str, fn(&Arguments) -> Result<Value>);
 #[derive(Clone, Copy, PartialEq)]
 enum Group {
     Layers,
+    Forms,
     Initializers,
     Sources,
     Training,
@@ -39,8 +40,9 @@ enum Group {
     Words,
 }
 
-const GROUPS: [(Group, &[Entry]); 7] = [
+const GROUPS: [(Group, &[Entry]); 8] = [
     (Group::Layers, layers::LAYERS),
+    (Group::Forms, forms::FORMS),
     (Group::Initializers, layers::INITIALIZERS),
     (Group::Sources, data::SOURCES),
     (Group::Training, training::TRAINING),
@@ -88,7 +90,7 @@ impl Builtin {
     }
 
     pub fn makes_layer(&self) -> bool {
-        self.group == Group::Layers
+        matches!(self.group, Group::Layers | Group::Forms)
     }
 
     pub fn make(&self, arguments: &Arguments) -> Result<Value> {

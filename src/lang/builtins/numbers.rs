@@ -39,6 +39,9 @@ pub const NUMBERS: &[Entry] = &[
         "To the nearest whole number, or to `ndigits` decimals. Halves go to the even side.",
         round,
     ),
+    Entry("error(message)", "Refuses the trial with this message; for a model to check its arguments.", |args| {
+        Err(Diagnostic::error(Code::Range, args.get("message").text()?).at(args.span))
+    }),
     Entry("sqrt(number)", "The square root.", |args| Ok(Value::Float(args.get("number").not_negative()?.sqrt()))),
     Entry(
         "env(name, default = none)",

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use super::{GROUPS, Group, PLANNED, TABLE};
 use crate::diagnostic::Code;
 use crate::lang::fields::{DATASET, EXPERIMENT};
+use crate::lang::module::LIBRARY;
 
 fn page() -> Result<String, std::fmt::Error> {
     let mut page = String::from(
@@ -20,6 +21,7 @@ fn page() -> Result<String, std::fmt::Error> {
     for (group, entries) in GROUPS {
         let title = match group {
             Group::Layers => "Layers",
+            Group::Forms => "Layers made of layers",
             Group::Initializers => "Initializers, for `init`",
             Group::Sources => "Sources",
             Group::Training => "Optimizers, schedules, losses and selection",
@@ -30,6 +32,19 @@ fn page() -> Result<String, std::fmt::Error> {
         writeln!(page, "\n## {title}\n\n| built-in | meaning |\n| --- | --- |")?;
         entries.iter().try_for_each(|entry| writeln!(page, "| `{}` | {} |", entry.0, entry.1))?;
     }
+    for (module, text) in LIBRARY {
+        writeln!(page, "\n## `{module}`\n\n| declaration | meaning |\n| --- | --- |")?;
+        for paragraph in text.split("\n\n").filter(|paragraph| paragraph.starts_with("## ")) {
+            let doc: Vec<_> = paragraph.lines().map_while(|line| line.strip_prefix("## ")).collect();
+            let head = paragraph
+                .lines()
+                .nth(doc.len())
+                .and_then(|line| line.split_once(' '))
+                .expect("a declaration follows")
+                .1;
+            writeln!(page, "| `{}` | {} |", head.trim_end_matches(" {"), doc.join(" "))?;
+        }
+    }
     writeln!(page, "\n## Diagnostics\n\n| code | meaning |\n| --- | --- |")?;
     Code::ALL.iter().try_for_each(|(code, meaning)| writeln!(page, "| `{}` | {} |", code.name(), meaning.trim()))?;
 
@@ -38,7 +53,7 @@ fn page() -> Result<String, std::fmt::Error> {
         planned_fields.map(|field| format!("`{} = {}`", field.name, field.default.unwrap_or_default())).collect();
     let names: Vec<_> = PLANNED.split_whitespace().map(|name| format!("`{name}`")).collect();
     writeln!(page, "\n## Not supported\n\nEach of these is refused with `exp::unsupported`.\n")?;
-    writeln!(page, "- The forms `vary` and `on`, and the arguments `tie`, `tokens` and `weights`.")?;
+    writeln!(page, "- The form `vary`, and the `weights` of `cross_entropy`.")?;
     writeln!(page, "- These fields at any other value: {}.\n- These names: {}.", fields.join(", "), names.join(", "))?;
     Ok(page)
 }

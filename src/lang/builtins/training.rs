@@ -66,7 +66,8 @@ pub const WORDS: &[Entry] = &[
     Entry("test_loss", "Reported, and never selected by.", word),
     Entry("f32", "The one `precision`.", word),
     Entry("last", "The one value of `keep`: a trial's result is its last epoch.", word),
-    Entry("classify", "The one `task`.", word),
+    Entry("classify", "For `task`: one label for a sample.", word),
+    Entry("next_token", "For `task`: each token's label is the token after it.", word),
     Entry("fail", "The one value of `on_error`: unreadable data stops the run.", word),
 ];
 

@@ -6,14 +6,16 @@ mod attention;
 mod images;
 mod norm;
 mod pointwise;
+mod recurrence;
 mod training;
 
 use burn::tensor::activation::{relu, softmax};
-use burn::tensor::{Tensor, TensorData};
+use burn::tensor::{IndexingUpdateOp, Tensor, TensorData};
 
 use super::Step;
 use super::engine::Operand;
 use crate::program::Op;
+use norm::Over;
 
 type Flat = Tensor<1>;
 
@@ -69,22 +71,38 @@ fn compute(op: &Op, step: &Step, reads: &[Flat], state: Vec<Flat>, len: usize) -
         (Op::AveragePool { window, channels }, [x]) => images::average_pool(window, *channels, x),
         (Op::AveragePoolGradient { window, channels }, [dy]) => images::average_pool_gradient(window, *channels, dy),
 
+        (Op::Embed, [ids, table]) => flat(rows(table, len / ids.dims()[0]).select(0, ids.clone().int())),
+        (Op::EmbedGradient, [ids, dy]) => {
+            let width = dy.dims()[0] / ids.dims()[0];
+            let zeros = Tensor::<2>::zeros([len / width, width], &dy.device());
+            flat(zeros.select_assign(0, ids.clone().int(), rows(dy, width), IndexingUpdateOp::Add))
+        }
+        (Op::Recur(shape), [gates, weight, bias]) => return recurrence::forward(shape, gates, weight, bias),
+        (Op::RecurGradient(shape), [y, kept, dy, weight]) => return recurrence::gradient(shape, [y, kept, dy, weight]),
+
         (&Op::BatchNorm { eps, momentum, relu }, [x, weight, bias]) => {
-            let (y, stats, running) = norm::batch(x, weight, eps, momentum, [&state[2], &state[3]]);
+            let (y, stats, batch) = norm::forward(Over::Batch, x, weight, eps);
+            let running = norm::running([&state[2], &state[3]], batch, len / weight.dims()[0], momentum);
             return [finish(y, Some(bias), relu), stats].into_iter().chain(running).collect();
         }
         (&Op::FixedBatchNorm { eps, relu }, [x, weight, bias, mean, variance]) => {
-            finish(norm::fixed(x, weight, eps, mean, variance), Some(bias), relu)
+            finish(norm::fixed(&add_row(x, &-mean.clone()), weight, variance, eps), Some(bias), relu)
         }
-        (&Op::LayerNorm { eps }, [x, weight, bias]) => {
-            let (y, stats) = norm::layer(x, weight, eps);
+        (&Op::FixedBatchNormGradient { eps }, [dy, weight, variance]) => norm::fixed(dy, weight, variance, eps),
+        (&Op::LayerNorm { eps, centered }, [x, weight, bias @ ..]) => {
+            let (y, stats, _) = norm::forward(Over::Row { centered }, x, weight, eps);
+            return vec![finish(y, bias.first(), false), stats];
+        }
+        (&Op::GroupNorm { groups, eps }, [x, weight, bias]) => {
+            let (y, stats, _) = norm::forward(Over::Groups { samples, groups }, x, weight, eps);
             return vec![add_row(&y, bias), stats];
         }
-        (Op::BatchNormGradient, [x, dy, weight, stats]) => {
-            return norm::gradient(norm::ACROSS_ROWS, x, dy, weight, stats);
+        (Op::BatchNormGradient, [x, dy, weight, stats]) => return norm::gradient(Over::Batch, [x, dy, weight, stats]),
+        (&Op::LayerNormGradient { centered }, [x, dy, weight, stats]) => {
+            return norm::gradient(Over::Row { centered }, [x, dy, weight, stats]);
         }
-        (Op::LayerNormGradient, [x, dy, weight, stats]) => {
-            return norm::gradient(norm::ALONG_A_ROW, x, dy, weight, stats);
+        (&Op::GroupNormGradient { groups }, [x, dy, weight, stats]) => {
+            return norm::gradient(Over::Groups { samples, groups }, [x, dy, weight, stats]);
         }
 
         (Op::Attend(shape), [qkv, mask @ ..]) => return attention::forward(shape, qkv, mask.first()),
@@ -94,6 +112,10 @@ fn compute(op: &Op, step: &Step, reads: &[Flat], state: Vec<Flat>, len: usize) -
 
         (&Op::Activate(activation), [x]) => pointwise::activate(activation, x.clone()),
         (&Op::ActivationGradient(activation), [kept, dy]) => pointwise::slope(activation, kept.clone()) * dy.clone(),
+        (Op::Power(power), [x]) => {
+            ((x.clone() * power.scale + power.offset).log() * power.exponent).exp() * power.factor
+        }
+        (&Op::SumNeighbours { width, before, after }, [x]) => pointwise::sum_neighbours(rows(x, width), before, after),
         (&Op::Softmax { width }, [x]) => flat(softmax(rows(x, width), 1)),
         (&Op::SoftmaxGradient { width }, [y, dy]) => flat(pointwise::softmax_gradient(rows(y, width), rows(dy, width))),
         (Op::Mask(dropout), [x]) => {
@@ -109,10 +131,18 @@ fn compute(op: &Op, step: &Step, reads: &[Flat], state: Vec<Flat>, len: usize) -
         (Op::AddRow, [x, row]) => add_row(x, row),
         (Op::SumRows, [x]) => flat(rows(x, len).sum_dim(0)),
         (&Op::SumPositions { positions, width, factor }, [x]) => {
-            flat(x.clone().reshape([samples, positions, width]).sum_dim(1)) * factor
+            flat(x.clone().reshape([len / width, positions, width]).sum_dim(1)) * factor
         }
         (&Op::Spread { positions, width, factor }, [x]) => {
-            flat((x.clone() * factor).reshape([samples, 1, width]).repeat_dim(1, positions))
+            flat((x.clone() * factor).reshape([x.dims()[0] / width, 1, width]).repeat_dim(1, positions))
+        }
+        (Op::Tile, [row]) => row.clone().repeat_dim(0, samples),
+        (Op::PadWithZeros, [x]) => {
+            let width = x.dims()[0] / samples;
+            flat(
+                Tensor::<2>::zeros([samples, len / samples], &x.device())
+                    .slice_assign([0..samples, 0..width], rows(x, width)),
+            )
         }
         (&Op::Transpose { rows, columns }, [x]) => flat(x.clone().reshape([samples, rows, columns]).swap_dims(1, 2)),
         (Op::Concat { positions }, parts) => {

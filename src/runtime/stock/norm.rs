@@ -1,52 +1,82 @@
-//! Batch-norm and layer-norm, without their bias. They differ only in the axis that they average over.
+//! The norms, without their bias. They differ only in what they average over.
 
 use burn::tensor::Tensor;
 
-use super::{Flat, flat, rows};
+use super::{Flat, flat};
 
-pub const ACROSS_ROWS: usize = 0;
-pub const ALONG_A_ROW: usize = 1;
-
-fn moments(x: &Tensor<2>, axis: usize) -> (Tensor<2>, Tensor<2>) {
-    let mean = x.clone().mean_dim(axis);
-    (mean.clone(), (x.clone() - mean).square().mean_dim(axis))
+/// Which elements share a mean.
+#[derive(Clone, Copy)]
+pub enum Over {
+    Batch,
+    Row { centered: bool },
+    Groups { samples: usize, groups: usize },
 }
 
-/// The result, and the means followed by the reciprocal standard deviations.
-fn normalize(x: Tensor<2>, weight: &Flat, eps: f64, mean: Tensor<2>, variance: Tensor<2>) -> (Flat, Flat) {
-    let scale = (variance + eps).sqrt().recip();
-    let y = (x - mean.clone()) * scale.clone() * weight.clone().unsqueeze();
-    (flat(y), Tensor::cat(vec![flat(mean), flat(scale)], 0))
+impl Over {
+    /// `[sets, positions, groups, channels of a group]`. A mean is over the second and the last axis.
+    fn arrange(self, x: &Flat, channels: usize) -> Tensor<4> {
+        let rows = x.dims()[0] / channels;
+        x.clone().reshape(match self {
+            Over::Batch => [1, rows, channels, 1],
+            Over::Row { .. } => [rows, 1, 1, channels],
+            Over::Groups { samples, groups } => [samples, rows / samples, groups, channels / groups],
+        })
+    }
+
+    fn center(self, x: &Tensor<4>) -> Tensor<4> {
+        if let Over::Row { centered: false } = self { mean(x.zeros_like()) } else { mean(x.clone()) }
+    }
+
+    /// The axes of the means, as of the deviations, in the statistics. Group-norm repeats them for each channel.
+    fn kept(self, x: &Tensor<4>) -> [usize; 4] {
+        let [sets, _, groups, channels] = x.dims();
+        [sets, 1, groups, if let Over::Groups { .. } = self { channels } else { 1 }]
+    }
 }
 
-/// The result, the statistics, and the new running mean and variance.
-pub fn batch(x: &Flat, weight: &Flat, eps: f64, momentum: f64, running: [&Flat; 2]) -> (Flat, Flat, [Flat; 2]) {
-    let x = rows(x, weight.dims()[0]);
-    let count = x.dims()[0];
-    let (mean, variance) = moments(&x, ACROSS_ROWS);
-    let blend = |running: &Flat, batch: Tensor<2>| running.clone() * (1.0 - momentum) + flat(batch) * momentum;
-    let unbiased = variance.clone() * (count as f64 / (count - 1).max(1) as f64);
-    let running = [blend(running[0], mean.clone()), blend(running[1], unbiased)];
-    let (y, stats) = normalize(x, weight, eps, mean, variance);
-    (y, stats, running)
+fn mean(x: Tensor<4>) -> Tensor<4> {
+    x.mean_dim(1).mean_dim(3)
 }
 
-pub fn fixed(x: &Flat, weight: &Flat, eps: f64, mean: &Flat, variance: &Flat) -> Flat {
-    normalize(rows(x, weight.dims()[0]), weight, eps, mean.clone().unsqueeze(), variance.clone().unsqueeze()).0
+fn per_channel(values: &Flat, like: &Tensor<4>) -> Tensor<4> {
+    values.clone().reshape([1, 1, like.dims()[2], like.dims()[3]])
 }
 
-pub fn layer(x: &Flat, weight: &Flat, eps: f64) -> (Flat, Flat) {
-    let x = rows(x, weight.dims()[0]);
-    let (mean, variance) = moments(&x, ALONG_A_ROW);
-    normalize(x, weight, eps, mean, variance)
+fn reciprocal_deviation(variance: Tensor<4>, eps: f64) -> Tensor<4> {
+    (variance + eps).sqrt().recip()
 }
 
-pub fn gradient(axis: usize, x: &Flat, dy: &Flat, weight: &Flat, stats: &Flat) -> Vec<Flat> {
-    let (width, count) = (weight.dims()[0], stats.dims()[0] / 2);
-    let [mean, scale] = [0, count].map(|first| stats.clone().narrow(0, first, count).unsqueeze_dim::<2>(axis));
-    let (unit, dy) = ((rows(x, width) - mean) * scale.clone(), rows(dy, width));
-    let d_unit = dy.clone() * weight.clone().unsqueeze();
-    let dx = (d_unit.clone() - d_unit.clone().mean_dim(axis) - unit.clone() * (d_unit * unit.clone()).mean_dim(axis))
-        * scale;
-    vec![flat(dx), flat((dy.clone() * unit).sum_dim(0)), flat(dy.sum_dim(0))]
+/// The result, the statistics, and the mean and the variance that went into them.
+pub fn forward(over: Over, x: &Flat, weight: &Flat, eps: f64) -> (Flat, Flat, [Flat; 2]) {
+    let x = over.arrange(x, weight.dims()[0]);
+    let center = over.center(&x);
+    let variance = mean((x.clone() - center.clone()).square());
+    let scale = reciprocal_deviation(variance.clone(), eps);
+    let stats = [&center, &scale].map(|part| flat(part.clone().expand(over.kept(&x))));
+    let y = (x.clone() - center.clone()) * scale * per_channel(weight, &x);
+    (flat(y), Tensor::cat(stats.into(), 0), [flat(center), flat(variance)])
+}
+
+/// The running mean and variance after a batch of `rows`.
+pub fn running(before: [&Flat; 2], [mean, variance]: [Flat; 2], rows: usize, momentum: f64) -> [Flat; 2] {
+    let unbiased = variance * (rows as f64 / (rows - 1).max(1) as f64);
+    [(before[0], mean), (before[1], unbiased)]
+        .map(|(running, batch)| running.clone() * (1.0 - momentum) + batch * momentum)
+}
+
+/// Batch-norm by a given variance, of values that have had their mean taken off.
+pub fn fixed(x: &Flat, weight: &Flat, variance: &Flat, eps: f64) -> Flat {
+    let x = Over::Batch.arrange(x, weight.dims()[0]);
+    flat(x.clone() * reciprocal_deviation(per_channel(variance, &x), eps) * per_channel(weight, &x))
+}
+
+pub fn gradient(over: Over, [x, dy, weight, stats]: [&Flat; 4]) -> Vec<Flat> {
+    let ([x, dy], count) = ([x, dy].map(|values| over.arrange(values, weight.dims()[0])), stats.dims()[0] / 2);
+    let [center, scale] = [0, count].map(|first| stats.clone().narrow(0, first, count).reshape(over.kept(&x)));
+    let (d_unit, unit) = (dy.clone() * per_channel(weight, &x), (x - center) * scale.clone());
+    let dx = (d_unit.clone() - over.center(&d_unit) - unit.clone() * mean(d_unit * unit.clone())) * scale;
+    let total = |terms: Tensor<4>| {
+        flat(if let Over::Groups { .. } = over { terms.sum_dim(1) } else { terms.sum_dim(1).sum_dim(0) })
+    };
+    vec![flat(dx), total(dy.clone() * unit), total(dy)]
 }

@@ -1,4 +1,4 @@
-//! Activations and their derivatives.
+//! Operations on each element or each row, and their derivatives.
 
 use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 
@@ -40,4 +40,13 @@ pub fn slope(kind: Activation, kept: Flat) -> Flat {
 /// For a softmax along the last axis.
 pub fn softmax_gradient<const D: usize>(y: Tensor<D>, dy: Tensor<D>) -> Tensor<D> {
     y.clone() * (dy.clone() - (y * dy).sum_dim(D - 1))
+}
+
+pub fn sum_neighbours(x: Tensor<2>, before: usize, after: usize) -> Flat {
+    let [rows, width] = x.dims();
+    let (before, after) = (before.min(width), after.min(width));
+    let padded =
+        Tensor::zeros([rows, before + width + after], &x.device()).slice_assign([0..rows, before..before + width], x);
+    let shifted = |by: usize| super::flat(padded.clone().narrow(1, by, width));
+    (1..=before + after).fold(shifted(0), |sum, by| sum + shifted(by))
 }

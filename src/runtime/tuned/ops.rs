@@ -2,7 +2,9 @@
 
 use crate::kernels::matmul::{Finish, matmul};
 use crate::kernels::norm::{self, Affine};
-use crate::kernels::{Cpu, Matrix, attention, conv, elementwise, layout, loss, optimizer, pooling, reduce};
+use crate::kernels::{
+    Cpu, Matrix, attention, conv, elementwise, embedding, layout, loss, optimizer, pooling, recurrence, reduce,
+};
 use crate::program::Op;
 use crate::runtime::Step;
 
@@ -31,6 +33,15 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: &[&[f32]], writes: &mut [&mut
         (Op::ConvInputGradient(conv), &[dy, weight], [dx]) => conv::input_gradient(cpu, conv, dy, weight, dx),
         (Op::ConvWeightGradient(conv), &[x, dy], [dw]) => conv::weight_gradient(cpu, conv, x, dy, dw),
 
+        (Op::Embed, &[ids, table], [y]) => embedding::forward(cpu, ids, table, y),
+        (Op::EmbedGradient, &[ids, dy], [d_table]) => embedding::gradient(cpu, ids, dy, d_table),
+        (Op::Recur(shape), &[gates, weight, bias], [y, kept]) => {
+            recurrence::forward(cpu, shape, [gates, weight, bias], y, kept)
+        }
+        (Op::RecurGradient(shape), &[y, kept, dy, weight], [d_gates, before, d_hidden]) => {
+            recurrence::gradient(cpu, shape, [y, kept, dy, weight], [d_gates, before, d_hidden]);
+        }
+
         (Op::MaxPool { window, channels }, &[x], [y, winners]) => pooling::max(cpu, window, *channels, x, y, winners),
         (Op::MaxPoolGradient { .. }, &[dy, winners], [dx]) => pooling::max_gradient(cpu, step.samples, dy, winners, dx),
         (Op::AveragePool { window, channels }, &[x], [y]) => pooling::average(cpu, window, *channels, x, y),
@@ -45,13 +56,31 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: &[&[f32]], writes: &mut [&mut
             norm::batch::evaluate(cpu, Affine { weight, bias, eps }, [mean, variance], relu, x, y);
         }
         (Op::BatchNormGradient, &[x, dy, weight, stats], [dx, d_weight, d_bias]) => {
-            norm::batch::gradient(cpu, x, dy, weight, stats, [dx, d_weight, d_bias]);
+            norm::batch::gradient(cpu, [x, dy, weight, stats], [dx, d_weight, d_bias]);
         }
-        (&Op::LayerNorm { eps }, &[x, weight, bias], [y, stats]) => {
-            norm::layer::forward(cpu, Affine { weight, bias, eps }, x, y, stats)
+        (&Op::FixedBatchNormGradient { eps }, &[dy, weight, variance], [dx]) => {
+            let zeros = &vec![0.0; weight.len()];
+            norm::batch::evaluate(cpu, Affine { weight, bias: zeros, eps }, [zeros, variance], false, dy, dx);
         }
-        (Op::LayerNormGradient, &[x, dy, weight, stats], [dx, d_weight, d_bias]) => {
-            norm::layer::gradient(cpu, x, dy, weight, stats, [dx, d_weight, d_bias]);
+        (&Op::LayerNorm { eps, centered }, &[x, weight, ref bias @ ..], [y, stats]) => {
+            let zeros = vec![0.0; if centered { 0 } else { weight.len() }];
+            norm::layer::forward(
+                cpu,
+                Affine { weight, bias: bias.first().unwrap_or(&&zeros[..]), eps },
+                centered,
+                x,
+                y,
+                stats,
+            );
+        }
+        (&Op::LayerNormGradient { centered }, &[x, dy, weight, stats], [dx, d_weight, d_bias]) => {
+            norm::layer::gradient(cpu, centered, [x, dy, weight, stats], [dx, d_weight, d_bias]);
+        }
+        (&Op::GroupNorm { groups, eps }, &[x, weight, bias], [y, stats]) => {
+            norm::group::forward(cpu, Affine { weight, bias, eps }, groups, x, y, stats);
+        }
+        (&Op::GroupNormGradient { groups }, &[x, dy, weight, stats], [dx, d_weight, d_bias]) => {
+            norm::group::gradient(cpu, groups, [x, dy, weight, stats], [dx, d_weight, d_bias]);
         }
 
         (Op::Attend(shape), &[qkv, ref mask @ ..], [y, probabilities]) => {
@@ -65,6 +94,10 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: &[&[f32]], writes: &mut [&mut
         (&Op::ActivationGradient(activation), &[kept, dy], [dx]) => {
             elementwise::activation_gradient(cpu, activation, kept, dy, dx)
         }
+        (&Op::Power(power), &[x], [y]) => elementwise::power(cpu, power, x, y),
+        (&Op::SumNeighbours { width, before, after }, &[x], [y]) => {
+            elementwise::sum_neighbours(cpu, width, [before, after], x, y)
+        }
         (&Op::Softmax { width }, &[x], [y]) => elementwise::softmax(cpu, width, x, y),
         (&Op::SoftmaxGradient { width }, &[y, dy], [dx]) => elementwise::softmax_gradient(cpu, width, y, dy, dx),
         (Op::Mask(dropout), _, [mask]) => elementwise::dropout_masks(cpu, dropout.p, &step.mask_keys(dropout), mask),
@@ -77,6 +110,8 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: &[&[f32]], writes: &mut [&mut
             reduce::sum_positions(cpu, positions, width, factor, x, y)
         }
         (&Op::Spread { positions, width, factor }, &[x], [y]) => layout::spread(cpu, positions, width, factor, x, y),
+        (Op::Tile, &[row], [y]) => layout::spread(cpu, step.samples, row.len(), 1.0, row, y),
+        (Op::PadWithZeros, &[x], [y]) => layout::pad_with_zeros(cpu, step.samples, x, y),
         (&Op::Transpose { rows, columns }, &[x], [y]) => layout::transpose(cpu, rows, columns, x, y),
         (Op::Concat { positions }, parts, [y]) => layout::concat(cpu, step.samples * positions, parts, y),
         (&Op::Columns { positions, first }, &[x], [y]) => layout::columns(cpu, step.samples * positions, first, x, y),

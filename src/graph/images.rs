@@ -1,0 +1,148 @@
+//! The layers that slide over an image, or change its size.
+
+use super::Op;
+use super::builder::check_size;
+use super::parameter::product;
+use super::site::Site;
+use super::window::Slide;
+use crate::diagnostic::{Code, Result};
+use crate::spec::{Conv, Convolution, Padding, PoolKind, Shape, Window};
+
+fn image(channels: usize, [height, width]: [usize; 2]) -> Shape {
+    Shape::Image { channels, height, width }
+}
+
+fn slide(conv: &Conv) -> Slide {
+    Slide { kernel: conv.kernel, stride: conv.stride, dilation: conv.dilation, pad: conv.pad, ceil: false }
+}
+
+impl Site<'_> {
+    fn pixels(&self) -> Result<[usize; 2]> {
+        match self.shape {
+            Shape::Image { height, width, .. } => Ok([height, width]),
+            _ => Err(self.needs("an image")),
+        }
+    }
+
+    fn window(&self, slide: &Slide, input: [usize; 2]) -> Result<Window> {
+        let (padded, reach) = (slide.padded(input), slide.reach());
+        check_size(product(&[padded[0], padded[1], self.shape.channels()]), self.at.span)?;
+        slide.over(input).ok_or_else(|| {
+            let size = |[height, width]: [usize; 2]| match self.shape {
+                Shape::Image { .. } => format!("{height}×{width}"),
+                _ => format!("{width}-token"),
+            };
+            let padding = if padded == input { "" } else { "padded " };
+            self.refuse(
+                Code::KernelTooLarge,
+                format!("this {} kernel is larger than its {padding}{} input", size(reach), size(padded)),
+            )
+            .help("use a smaller kernel, more `pad`, or less pooling and stride before it")
+        })
+    }
+
+    pub fn conv(&mut self, conv: &Conv) -> Result<()> {
+        self.convolve(conv, self.pixels()?, &conv.kernel, |window| image(conv.out, window.output))
+    }
+
+    pub fn conv1d(&mut self, conv: &Conv) -> Result<()> {
+        self.convolve(conv, [1, self.tokens()?], &conv.kernel[1..], |window| tokens(conv.out, window))
+    }
+
+    /// A convolution. With channels last, its pixels already are the tokens.
+    pub fn patches(&mut self, size: usize, dim: usize) -> Result<()> {
+        let [height, width] = self.pixels()?;
+        if size <= height.min(width) && !(height.is_multiple_of(size) && width.is_multiple_of(size)) {
+            let message = format!("patches of {size} pixels would leave out the edge of this {height}×{width} image");
+            return Err(self.refuse(Code::LayerInput, message).help("choose a size that divides both sides"));
+        }
+        let (kernel, pad) = ([size; 2], Padding::Fixed([0, 0]));
+        let conv = Conv { out: dim, kernel, stride: kernel, pad, dilation: [1, 1], groups: 1, bias: true, init: None };
+        self.convolve(&conv, [height, width], &kernel, |window| tokens(dim, window))
+    }
+
+    /// `taps` are the axes of the kernel as the weight has them.
+    fn convolve(
+        &mut self,
+        conv: &Conv,
+        input: [usize; 2],
+        taps: &[usize],
+        shape: impl Fn(&Window) -> Shape,
+    ) -> Result<()> {
+        let (window, channels) = (self.window(&slide(conv), input)?, self.shape.channels());
+        self.check_groups(conv.groups)?;
+        let parameters = self.weight_and_bias(
+            [&[conv.out, channels / conv.groups], taps].concat(),
+            conv.bias.then_some(conv.out),
+            conv.init,
+        )?;
+        self.push(
+            Op::Conv(Convolution { window, channels, filters: conv.out, groups: conv.groups }),
+            shape(&window),
+            parameters,
+        );
+        Ok(())
+    }
+
+    /// The input's gradient of the convolution that leads from this layer's output to its input.
+    pub fn conv_transpose(&mut self, conv: &Conv, output_pad: [usize; 2]) -> Result<()> {
+        let (input, filters, slide) = (self.pixels()?, self.shape.channels(), slide(conv));
+        self.check_groups(conv.groups)?;
+        let side = |axis: usize| {
+            let uncut = (input[axis] - 1) * conv.stride[axis] + slide.reach()[axis] + output_pad[axis];
+            uncut.saturating_sub(slide.padded([0, 0])[axis])
+        };
+        let output = [side(0), side(1)];
+        if output.contains(&0) {
+            return Err(self.refuse(Code::LayerInput, "`pad` cuts away all of the output".into()));
+        }
+        check_size(product(&[output[0], output[1], conv.out]), self.at.span)?;
+        let convolution =
+            Convolution { window: self.window(&slide, output)?, channels: conv.out, filters, groups: conv.groups };
+        let dims = vec![filters, conv.out / conv.groups, conv.kernel[0], conv.kernel[1]];
+        let mut parameters = self.weight_and_bias(dims, conv.bias.then_some(conv.out), conv.init)?;
+        let bias = parameters.split_off(1);
+        self.push(Op::TransposedConv(convolution), image(conv.out, output), parameters);
+        if conv.bias {
+            self.push(Op::Shift, self.shape, bias);
+        }
+        Ok(())
+    }
+
+    pub fn pool(
+        &mut self,
+        kind: PoolKind,
+        kernel: [usize; 2],
+        stride: [usize; 2],
+        pad: [usize; 2],
+        ceil: bool,
+    ) -> Result<()> {
+        let window =
+            self.window(&Slide { kernel, stride, dilation: [1, 1], pad: Padding::Fixed(pad), ceil }, self.pixels()?)?;
+        self.push(Op::Pool(kind, window), image(self.shape.channels(), window.output), Vec::new());
+        Ok(())
+    }
+
+    pub fn global_pool(&mut self, kind: PoolKind) -> Result<()> {
+        let (pixels, vector) = (self.pixels()?, Shape::Vector(self.shape.channels()));
+        match kind {
+            PoolKind::Average => self.push(Op::Mean, vector, Vec::new()),
+            PoolKind::Max => self.pool(kind, pixels, pixels, [0, 0], false).map(|()| self.view(vector))?,
+        }
+        Ok(())
+    }
+
+    /// Each pixel is repeated, and then each row.
+    pub fn upsample(&mut self, scale: [usize; 2]) -> Result<()> {
+        let ([height, width], channels) = (self.pixels()?, self.shape.channels());
+        let wider = width * scale[1];
+        self.push(Op::Repeat { times: scale[1], width: channels }, image(channels, [height, wider]), Vec::new());
+        let row = wider.saturating_mul(channels);
+        self.push(Op::Repeat { times: scale[0], width: row }, image(channels, [height * scale[0], wider]), Vec::new());
+        Ok(())
+    }
+}
+
+fn tokens(width: usize, window: &Window) -> Shape {
+    Shape::Sequence { tokens: window.output_pixels(), width }
+}

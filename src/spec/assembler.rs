@@ -1,0 +1,52 @@
+//! The trait through which the language applies layers.
+
+use super::{Layer, Shape};
+use crate::diagnostic::{Result, Span};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Join {
+    Add,
+    Multiply,
+    Concat,
+}
+
+/// The output of something that an [`Assembler`] has applied.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Wire(pub usize);
+
+/// One use of a layer.
+pub struct Application<'a> {
+    /// The built-in that made the layer.
+    pub name: &'static str,
+    pub span: &'a Span,
+    /// What the names of its weights start with, and what keys its random numbers.
+    pub path: String,
+    /// The path of an earlier layer whose weights it uses, in place of its own.
+    pub shares: Option<String>,
+    /// The output of the embedding whose table is its weight.
+    pub tie: Option<(Wire, Span)>,
+    pub frozen: bool,
+}
+
+/// Receives a model layer by layer.
+///
+/// A line of a model may depend on the shape that comes into it, so evaluation and shape inference take turns. This
+/// trait lets them do so without knowing of each other.
+pub trait Assembler {
+    type Network;
+
+    /// A model with no layers yet, and the wire that carries its input.
+    fn start(input: Shape) -> (Self, Wire)
+    where
+        Self: Sized;
+
+    fn shape(&self, wire: Wire) -> Shape;
+
+    fn apply(&mut self, layer: &Layer, at: Application, input: Wire) -> Result<Wire>;
+
+    fn join(&mut self, join: Join, branches: &[(Wire, Span)]) -> Result<Wire>;
+
+    fn scale(&mut self, factor: f64, input: Wire, span: &Span) -> Result<Wire>;
+
+    fn finish(self, output: Wire) -> Self::Network;
+}

@@ -1,0 +1,106 @@
+//! Operations with the sizes of their inputs filled in, as the graph, the program and the kernels all see them.
+
+use serde::Serialize;
+
+use super::Cell;
+
+/// How a kernel slides over an image of a known size. Pairs are `[vertical, horizontal]`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Window {
+    pub input: [usize; 2],
+    pub output: [usize; 2],
+    pub kernel: [usize; 2],
+    pub stride: [usize; 2],
+    pub dilation: [usize; 2],
+    /// Above and to the left. What is needed on the other sides follows from `output`.
+    pub pad: [usize; 2],
+}
+
+impl Window {
+    pub fn input_pixels(&self) -> usize {
+        self.input[0] * self.input[1]
+    }
+
+    pub fn output_pixels(&self) -> usize {
+        self.output[0] * self.output[1]
+    }
+
+    pub fn taps(&self) -> usize {
+        self.kernel[0] * self.kernel[1]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Convolution {
+    pub window: Window,
+    pub channels: usize,
+    pub filters: usize,
+    pub groups: usize,
+}
+
+impl Convolution {
+    /// The inputs that one output element sums over.
+    pub fn depth(&self) -> usize {
+        self.window.taps() * (self.channels / self.groups)
+    }
+}
+
+/// Attention between the tokens of a sequence, after the projection to queries, keys and values.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Attention {
+    pub tokens: usize,
+    pub width: usize,
+    pub heads: usize,
+    pub causal: bool,
+}
+
+impl Attention {
+    pub fn head_width(&self) -> usize {
+        self.width / self.heads
+    }
+
+    /// What a score is multiplied by before the softmax.
+    pub fn scale(&self) -> f32 {
+        1.0 / (self.head_width() as f32).sqrt()
+    }
+
+    /// Scores for one sample.
+    pub fn scores(&self) -> usize {
+        self.heads.saturating_mul(self.tokens).saturating_mul(self.tokens)
+    }
+}
+
+/// The part of an LSTM or a GRU that goes from token to token, after the projection of the input to the gates.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Recurrence {
+    pub cell: Cell,
+    pub tokens: usize,
+    pub width: usize,
+}
+
+impl Recurrence {
+    /// Of all gates together, in PyTorch's order.
+    pub fn gate_width(&self) -> usize {
+        self.width * if self.cell == Cell::Lstm { 4 } else { 3 }
+    }
+
+    /// What the gradient needs of each token: the gates, then an LSTM's cell or the hidden part of a GRU's candidate.
+    pub fn kept_width(&self) -> usize {
+        self.gate_width() + self.width
+    }
+}
+
+/// `factor · (offset + scale · x) ^ exponent`, of a base that is positive.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Power {
+    pub factor: f32,
+    pub offset: f32,
+    pub scale: f32,
+    pub exponent: f32,
+}
+
+impl Power {
+    pub fn derivative(self) -> Self {
+        Self { factor: self.factor * self.exponent * self.scale, exponent: self.exponent - 1.0, ..self }
+    }
+}
