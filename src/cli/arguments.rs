@@ -18,6 +18,18 @@ pub struct Arguments {
     #[arg(long, global = true, value_name = "NAME=EXPR")]
     pub set: Vec<String>,
 
+    /// Sweeps a field, a `let`, an argument or an axis over a list
+    #[arg(long, global = true, value_name = "NAME=LIST")]
+    pub grid: Vec<String>,
+
+    /// Only the trials for which this holds
+    #[arg(long = "where", global = true, value_name = "EXPR")]
+    pub conditions: Vec<String>,
+
+    /// Treats a warning about the spec or its data as an error
+    #[arg(long, global = true)]
+    pub deny_warnings: bool,
+
     /// Where results are kept [default: $EXP_STORE, else .exp]
     #[arg(long, global = true, value_name = "DIR")]
     store: Option<PathBuf>,
@@ -122,8 +134,10 @@ impl Arguments {
         match &arguments.command {
             Command::Plan { .. } => {}
             _ if arguments.format == Format::Dot => refuse("`--format dot` is for `exp plan` alone"),
-            Command::Export { .. } | Command::Results { file: None, .. } if !arguments.set.is_empty() => {
-                refuse("`--set` changes a file, and this command was given none")
+            Command::Export { .. } | Command::Results { file: None, .. }
+                if [&arguments.set, &arguments.grid, &arguments.conditions].iter().any(|flags| !flags.is_empty()) =>
+            {
+                refuse("`--set`, `--grid` and `--where` work on a file, and this command was given none")
             }
             Command::Export { to, .. }
                 if !to.extension().is_some_and(|end| end.eq_ignore_ascii_case("safetensors")) =>

@@ -2,15 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
-
 use super::Exit;
 use super::arguments::{Arguments, Command, Format};
 use super::progress::Progress;
 use crate::diagnostic::{Diagnostic, plural};
 use crate::driver::{Checked, Driver, Request};
 use crate::record::Status;
-use crate::report::{self, Cell, Document, Line, Table};
+use crate::report::{self, Document};
 
 /// What goes to standard output, and how the process ends.
 type Outcome = Result<(String, Exit), Vec<Diagnostic>>;
@@ -19,11 +17,11 @@ pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outco
     let mut exit = Exit::Done;
     let document = match &arguments.command {
         Command::Run { file, experiments, fresh } => {
-            let rows = driver.run(&request(arguments, file, experiments), *fresh)?;
-            if rows.iter().flatten().any(|row| row.result.status == Status::Failed) {
+            let listings = driver.run(&request(arguments, file, experiments), *fresh)?;
+            if listings.iter().flat_map(|listing| &listing.rows).any(|row| row.result.status == Status::Failed) {
                 exit = Exit::SomeFailed;
             }
-            report::results(&rows)
+            report::results(&listings)
         }
         Command::Check { files } => return Ok(check(driver, arguments, files, progress)),
         Command::Plan { file, experiments, fresh } => {
@@ -40,27 +38,26 @@ pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outco
             report::bench(&experiments, &driver.bench(&experiments, *profile)?)
         }
         Command::Results { file, sort, history } => {
-            let mut rows = match file {
+            let mut listings = match file {
                 Some(file) => driver.results_of(&request(arguments, file, &[]))?,
                 None => driver.results()?,
             };
-            sort.iter().try_for_each(|key| report::sort(&mut rows, key))?;
-            if *history { report::history(&rows) } else { report::results(&rows) }
+            sort.iter().try_for_each(|key| report::sort(&mut listings, key))?;
+            if *history { report::history(&listings) } else { report::results(&listings) }
         }
-        Command::Export { trial, to } => {
-            let (id, file) = (driver.export(trial, to)?, to.display().to_string());
-            let line = Line::default().with("trial", Cell::new(id.as_str())).with("file", Cell::new(&*file));
-            Document {
-                data: json!({ "trial": id, "file": file }),
-                tables: vec![Table { lines: vec![line], ..Table::default() }],
-            }
-        }
+        Command::Export { trial, to } => report::exported(driver.export(trial, to)?, &to.display().to_string()),
     };
     Ok((render(&document, arguments.format), exit))
 }
 
 fn request(arguments: &Arguments, file: &Path, experiments: &[String]) -> Request {
-    Request { file: file.to_owned(), experiments: experiments.to_vec(), overrides: arguments.set.clone() }
+    Request {
+        file: file.to_owned(),
+        experiments: experiments.to_vec(),
+        overrides: arguments.set.clone(),
+        sweeps: arguments.grid.clone(),
+        conditions: arguments.conditions.clone(),
+    }
 }
 
 fn render(document: &Document, format: Format) -> String {

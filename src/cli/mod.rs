@@ -35,7 +35,12 @@ fn run() -> ExitCode {
     let arguments = Arguments::read();
     let progress = Progress::new();
     let observer = |event: crate::record::Event| progress.show(event);
-    let driver = Driver::new(driver::probe(arguments.threads(), Arguments::isa()), arguments.store(), &observer);
+    let driver = Driver::new(
+        driver::probe(arguments.threads(), Arguments::isa()),
+        arguments.store(),
+        arguments.deny_warnings,
+        &observer,
+    );
     let outcome = commands::run(&driver, &arguments, &progress).and_then(|(output, exit)| {
         match io::stdout().write_all(output.as_bytes()).and_then(|()| io::stdout().flush()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

@@ -72,7 +72,9 @@ impl Progress {
             Event::Downloading { url } => Some(format!("downloading {url}")),
             Event::DataReady { name, summary } => Some(format!("data {name}: {summary}")),
             Event::Planned { trials, stored, to_train } => {
-                Some(format!("{}: {stored} stored, {to_train} to train", plural(trials, "trial")))
+                let equal = trials - stored - to_train;
+                let equal = if equal > 0 { format!(", {equal} the same as another") } else { String::new() };
+                Some(format!("{}: {stored} stored, {to_train} to train{equal}", plural(trials, "trial")))
             }
             Event::Timing { label } => Some(format!("timing {label}")),
             Event::TrialStarted { number, of, label, epochs, samples } => {

@@ -16,7 +16,7 @@ pub fn fetch(url: &str, checksum: &Checksum, path: &Path) -> Result<(), String> 
     let folder = path.parent().unwrap_or(Path::new("."));
     let unwritable = |error: std::io::Error| format!("cannot write in {}: {error}", folder.display());
     let config = ureq::config::Config::builder().timeout_resolve(Some(PATIENCE)).timeout_connect(Some(PATIENCE));
-    let agent = config.timeout_recv_response(Some(PATIENCE)).build().new_agent();
+    let agent = config.timeout_per_read(Some(PATIENCE)).build().new_agent();
     let mut body = agent.get(url).call().map_err(|error| error.to_string())?.into_body().into_reader();
 
     std::fs::create_dir_all(folder).map_err(unwritable)?;

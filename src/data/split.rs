@@ -1,6 +1,6 @@
 //! Splits: some of a source's samples, and how they are drawn.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::normalize::Normalizer;
@@ -26,6 +26,11 @@ impl Split {
 
     pub fn shape(&self) -> Shape {
         self.source.shape
+    }
+
+    /// The labels that occur.
+    pub fn classes(&self) -> BTreeSet<u32> {
+        self.members.iter().map(|&member| self.source.labels[member as usize]).collect()
     }
 
     pub(super) fn digest(&self) -> Digest {

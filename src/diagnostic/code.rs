@@ -38,6 +38,10 @@ codes! {
     OutsideModel = "name::outside_model",
     /// A `let` has the name of a field, but does not set that field.
     NotAField = "name::not_a_field",
+    /// Nothing reads a `let`.
+    UnusedLet = "name::unused",
+    /// An axis has the name of a `let` that the file's models read, and does not reach them.
+    Hidden = "name::hidden",
     /// A call has an argument too many, too few, or one that its callee does not take.
     Argument = "call::argument",
     /// A value is of another kind than its place needs.
@@ -46,11 +50,13 @@ codes! {
     Range = "value::range",
     /// A dataset or an experiment lacks a field that it needs, or has one that does not exist.
     Field = "field::invalid",
-    /// A grid has no trials, or paired values do not match their names.
+    /// A grid has no trials, paired values do not match their names, or an axis reads a later one.
     Grid = "grid::invalid",
     /// An axis changes nothing in any trial.
     IdleAxis = "grid::idle_axis",
-    /// A `--set` names nothing that can be set.
+    /// Two trials of one experiment mean the same.
+    EqualTrials = "grid::equal_trials",
+    /// A `--set` or `--grid` names nothing that can be set, or nothing that is read.
     Override = "flag::set",
     /// The language has this, but this release cannot run it.
     Unsupported = "unsupported",
@@ -64,6 +70,12 @@ codes! {
     Mismatch = "shape::mismatch",
     /// The model's output does not fit the classes of the data.
     Output = "shape::output",
+    /// A model ends with `softmax`, which the loss applies as well.
+    FinalSoftmax = "model::final_softmax",
+    /// Two dense layers have nothing between them.
+    LinearPair = "model::linear_pair",
+    /// What a layer gives never reaches the model's output.
+    UnusedLayer = "model::unused_layer",
     /// Batch-norm would see a single value for each channel, which it turns into zero.
     BatchOfOne = "train::batch_of_one",
     /// A trial could not be trained to its end.
@@ -76,6 +88,10 @@ codes! {
     DataMismatch = "data::mismatch",
     /// A split is left without samples.
     EmptySplit = "data::empty_split",
+    /// `val` or `test` has samples of `train`.
+    Leak = "data::leak",
+    /// A class has no training samples, or there is only one class.
+    EmptyClass = "data::empty_class",
     /// A download failed or has the wrong checksum.
     Download = "data::download",
     /// The placement asks for something that this machine lacks.

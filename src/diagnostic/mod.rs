@@ -96,6 +96,11 @@ impl Diagnostic {
         self
     }
 
+    pub fn into_error(mut self) -> Self {
+        self.0.severity = Severity::Error;
+        self
+    }
+
     pub fn span(&self) -> Option<&Span> {
         self.labels.first().map(|(span, _)| span)
     }

@@ -1,5 +1,7 @@
 //! Everything that can be found wrong without training: the language's own checks, then each trial against the machine.
 
+use std::collections::HashMap;
+
 use super::{Driver, Request};
 use crate::diagnostic::{Code, Diagnostic, Result, bytes, plural};
 use crate::graph::{self, Graph};
@@ -22,8 +24,11 @@ impl Driver<'_> {
         let (mut estimator, mut memory) = (MemoryEstimator::default(), Vec::new());
         for experiment in &experiments {
             let needs: Vec<_> = experiment.trials.iter().map(|trial| estimator.bytes(trial)).collect();
-            let mut faults = Faults::default();
+            let (mut faults, mut lints) = (Faults::default(), HashMap::new());
             for (trial, &need) in experiment.trials.iter().zip(&needs) {
+                for lint in lints.entry(trial.network.digest).or_insert_with(|| trial.network.lints()) {
+                    faults.add(lint.clone().blame(&trial.network.span), &trial.axes);
+                }
                 for fault in
                     [self.check_place(trial), self.check_memory(trial, need), check_batch(trial)].into_iter().flatten()
                 {
@@ -33,6 +38,8 @@ impl Driver<'_> {
             diagnostics.extend(faults.finish(experiment.trials.len()));
             memory.push(needs);
         }
+        lang::remove_repeats(&mut diagnostics);
+        diagnostics = diagnostics.into_iter().map(|diagnostic| self.graded(diagnostic)).collect();
         Checked { experiments, memory, diagnostics }
     }
 

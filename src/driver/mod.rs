@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod datasets;
 mod machine;
 mod run;
 mod stored;
@@ -16,7 +17,7 @@ pub use machine::probe;
 pub use crate::lang::Request;
 
 use crate::data::Library;
-use crate::diagnostic::{Code, Diagnostic, Result, bytes};
+use crate::diagnostic::{Code, Diagnostic, Result, Severity, bytes};
 use crate::lang::World;
 use crate::record::{Event, Observer};
 use crate::spec::{Dataset, Description, Machine};
@@ -26,13 +27,23 @@ const MAX_SOURCE_BYTES: u64 = 1 << 20;
 pub struct Driver<'a> {
     machine: Machine,
     store: PathBuf,
+    deny_warnings: bool,
     observer: Observer<'a>,
     library: Library<'a>,
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(machine: Machine, store: PathBuf, observer: Observer<'a>) -> Self {
-        Self { machine, store, observer, library: Library::new(observer) }
+    pub fn new(machine: Machine, store: PathBuf, deny_warnings: bool, observer: Observer<'a>) -> Self {
+        Self { machine, store, deny_warnings, observer, library: Library::new(observer) }
+    }
+
+    /// For what is found in a spec or its data.
+    fn graded(&self, diagnostic: Diagnostic) -> Diagnostic {
+        if self.deny_warnings && diagnostic.severity == Severity::Warning {
+            diagnostic.into_error()
+        } else {
+            diagnostic
+        }
     }
 
     fn tell(&self, diagnostic: &Diagnostic) {

@@ -3,51 +3,20 @@
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::datasets::Datasets;
 use super::{Driver, Request, absolute};
-use crate::data::{Library, Prepared};
+use crate::data::Prepared;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::graph::Graph;
-use crate::plan::{DataKeys, Plan};
-use crate::record::{Event, Metrics, Row, Run, RunEntry, Status, TrialId, TrialResult};
+use crate::plan::Plan;
+use crate::record::{Event, Listing, Metrics, Run, RunEntry, Status, TrialId, TrialResult};
 use crate::runtime::{self, Engine, Job};
-use crate::spec::{Data, Experiment, Trial};
+use crate::spec::{Experiment, Trial};
 use crate::store::{Index, Store};
-
-/// The datasets of some experiments, in memory.
-#[derive(Default)]
-pub(super) struct Datasets(HashMap<*const Data, (Prepared, DataKeys)>);
-
-impl Datasets {
-    pub fn get(&self, data: &Data) -> &Prepared {
-        &self.0[&std::ptr::from_ref(data)].0
-    }
-
-    fn keys(&self, data: &Data) -> DataKeys {
-        self.0.get(&std::ptr::from_ref(data)).map_or_else(|| DataKeys::absent(data), |(_, keys)| *keys)
-    }
-}
 
 pub(super) type Results = HashMap<TrialId, TrialResult>;
 
 impl Driver<'_> {
-    /// Reads all data before anything is trained, so that a bad file stops the run at its start. Without `fetch`, data that
-    /// is not on this machine is left out.
-    pub(super) fn prepare(&self, experiments: &[Experiment<Graph>], fetch: bool) -> Result<Datasets> {
-        let mut datasets = Datasets::default();
-        let mut seen = std::collections::HashSet::new();
-        let all = experiments.iter().flat_map(|experiment| &experiment.trials).map(|trial| &*trial.data);
-        for data in all.filter(|&data| seen.insert(std::ptr::from_ref(data)) && (fetch || Library::has(&data.dataset)))
-        {
-            let prepared = self.library.prepare(&data.dataset).map_err(|error| error.blame(&data.dataset.span))?;
-            if fetch {
-                (self.observer)(Event::DataReady { name: &data.name, summary: &summary(data, &prepared) });
-            }
-            let keys = DataKeys { training: prepared.training_digest(), evaluation: prepared.evaluation_digest() };
-            datasets.0.insert(data, (prepared, keys));
-        }
-        Ok(datasets)
-    }
-
     /// The plan, and the results that it found stored. Without a store nothing is.
     pub(super) fn plan_with<'e>(
         &self,
@@ -64,14 +33,14 @@ impl Driver<'_> {
         (Plan::new(experiments, &self.machine, |data| datasets.keys(data), look_up), results)
     }
 
-    /// Downloads nothing and writes nothing.
+    /// Writes nothing to the store, and fetches no data that declares what it holds.
     pub fn plan<'e>(&self, experiments: &'e [Experiment<Graph>], fresh: bool) -> Result<Plan<'e>> {
         let store = Store::open(&self.store)?;
         Ok(self.plan_with(experiments, &self.prepare(experiments, false)?, (!fresh).then_some(&store)).0)
     }
 
-    /// The rows of each experiment. An error means that nothing was trained.
-    pub fn run(&self, request: &Request, fresh: bool) -> Result<Vec<Vec<Row>>, Vec<Diagnostic>> {
+    /// One listing for each experiment. An error means that nothing was trained.
+    pub fn run(&self, request: &Request, fresh: bool) -> Result<Vec<Listing>, Vec<Diagnostic>> {
         let experiments = self.load(request)?;
         let datasets = self.prepare(&experiments, true)?;
         let store = Store::create(&self.store)?;
@@ -99,7 +68,7 @@ impl Driver<'_> {
         }
 
         let trained: std::collections::HashSet<_> = pending.iter().map(|(id, ..)| *id).collect();
-        Ok(runs.iter().map(|run| run.rows(&results, |id| !trained.contains(id))).collect())
+        Ok(runs.into_iter().map(|run| run.list(&results, |id| !trained.contains(id))).collect())
     }
 
     /// A trial that fails is reported, and leaves the others to run.
@@ -149,6 +118,7 @@ pub(super) fn runs(request: &Request, experiments: &[Experiment<Graph>], plan: &
     let run = |(experiment, ids): (&Experiment<Graph>, &Vec<TrialId>)| Run {
         file: file.clone(),
         experiment: experiment.name.clone(),
+        flags: request.flags(),
         select: experiment.select.clone(),
         trials: experiment
             .trials
@@ -158,12 +128,4 @@ pub(super) fn runs(request: &Request, experiments: &[Experiment<Graph>], plan: &
             .collect(),
     };
     experiments.iter().zip(&plan.ids).map(run).collect()
-}
-
-fn summary(data: &Data, prepared: &Prepared) -> String {
-    let splits = [("train", Some(&prepared.train)), ("val", prepared.val.as_ref()), ("test", prepared.test.as_ref())];
-    let sizes: Vec<_> =
-        splits.into_iter().filter_map(|(name, split)| Some(format!("{} {name}", split?.len()))).collect();
-    let origin = if prepared.is_synthetic { "; this data is synthetic" } else { "" };
-    format!("{} samples of {}, {} classes{origin}", sizes.join(" + "), data.description.shape, data.description.classes)
 }

@@ -8,25 +8,35 @@ use indexmap::IndexMap;
 use super::run::{Results, runs};
 use super::{Driver, Request, absolute};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, plural};
-use crate::record::{Row, Run, TrialId};
+use crate::record::{Listing, Run, TrialId};
+use crate::spec::describe_axes;
 use crate::store::{self, Index, Store};
+
+/// Choices that a diagnostic lists.
+const MOST_CHOICES: usize = 20;
 
 fn all_results(index: &Index) -> Result<Results> {
     Ok(index.results("")?.into_iter().map(|result| (result.trial.clone(), result)).collect())
 }
 
-/// Each experiment's latest run, followed by the trials that only its earlier runs had.
-fn merge(runs: Vec<Run>, results: &Results) -> Vec<Vec<Row>> {
-    let mut experiments: IndexMap<(String, String), Run> = IndexMap::new();
+/// Each run keeps its own best trial, and a trial is listed only under the first run of its experiment that has it.
+fn list_once(runs: Vec<Run>, results: &Results) -> Vec<Listing> {
     let mut listed = HashSet::new();
-    for mut run in runs {
-        // A trial is listed once under an experiment's name, even if the file has moved since.
-        run.trials.retain(|entry| !listed.contains(&(run.experiment.clone(), entry.trial.clone())));
-        listed.extend(run.trials.iter().map(|entry| (run.experiment.clone(), entry.trial.clone())));
-        let key = (run.file.clone(), run.experiment.clone());
-        experiments.entry(key).and_modify(|latest| latest.trials.append(&mut run.trials)).or_insert(run);
-    }
-    experiments.values().map(|run| run.rows(results, |_| true)).filter(|rows| !rows.is_empty()).collect()
+    let list = |run: Run| {
+        let mut listing = run.list(results, |_| true);
+        let key = |trial: &TrialId| (listing.run.experiment.clone(), trial.clone());
+        listing.rows.retain(|row| !listed.contains(&key(&row.result.trial)));
+        listed.extend(listing.rows.iter().map(|row| key(&row.result.trial)));
+        listing
+    };
+    runs.into_iter().map(list).filter(|listing| !listing.rows.is_empty()).collect()
+}
+
+fn refuse(message: String, choices: impl Iterator<Item = String>) -> Diagnostic {
+    choices
+        .take(MOST_CHOICES)
+        .fold(Diagnostic::error(Code::NoMatch, message), Diagnostic::note)
+        .help("give a trial's id")
 }
 
 impl Driver<'_> {
@@ -34,18 +44,18 @@ impl Driver<'_> {
         self.tell(&Diagnostic::new(Severity::Note, Code::NoMatch, message));
     }
 
-    /// All that is stored, experiment by experiment.
-    pub fn results(&self) -> Result<Vec<Vec<Row>>> {
+    /// All that is stored, from the latest run to the earliest.
+    pub fn results(&self) -> Result<Vec<Listing>> {
         let index = Index::open(&Store::open(&self.store)?, self.observer)?;
-        let groups = merge(index.runs()?, &all_results(&index)?);
-        if groups.is_empty() {
+        let listings = list_once(index.runs()?, &all_results(&index)?);
+        if listings.is_empty() {
             self.note(format!("the store {} has no results", self.store.display()));
         }
-        Ok(groups)
+        Ok(listings)
     }
 
     /// The stored trials of a file as it stands. If there are none, those that earlier runs of it left.
-    pub fn results_of(&self, request: &Request) -> Result<Vec<Vec<Row>>, Vec<Diagnostic>> {
+    pub fn results_of(&self, request: &Request) -> Result<Vec<Listing>, Vec<Diagnostic>> {
         let (experiments, store) = (self.load(request)?, Store::open(&self.store)?);
         let (plan, results) = self.plan_with(&experiments, &self.prepare(&experiments, false)?, Some(&store));
         let file = request.file.display();
@@ -54,82 +64,91 @@ impl Driver<'_> {
             if missing > 0 {
                 self.note(format!("{file} has {} that the store lacks", plural(missing, "trial")));
             }
-            let rows =
-                runs(request, &experiments, &plan).iter().map(|run| run.rows(&results, |_| true)).collect::<Vec<_>>();
-            return Ok(rows.into_iter().filter(|rows| !rows.is_empty()).collect());
+            let listings = runs(request, &experiments, &plan).into_iter().map(|run| run.list(&results, |_| true));
+            return Ok(listings.filter(|listing| !listing.rows.is_empty()).collect());
         }
 
         let index = Index::open(&store, self.observer)?;
         let mut earlier = index.runs()?;
-        earlier.retain(|run| Path::new(&run.file) == absolute(&request.file) && request.overrides.is_empty());
-        let groups = merge(earlier, &all_results(&index)?);
+        earlier.retain(|run| Path::new(&run.file) == absolute(&request.file) && request.flags().is_empty());
+        let listings = list_once(earlier, &all_results(&index)?);
         let instead =
-            if groups.is_empty() { "" } else { "; these are from runs with `--set`, or of an earlier version" };
+            if listings.is_empty() { "" } else { "; these are from runs with other flags, or of an earlier version" };
         self.note(format!("no trial of {file} as it stands is in the store {}{instead}", self.store.display()));
-        Ok(groups)
+        Ok(listings)
     }
 
-    pub fn export(&self, name: &str, to: &Path) -> Result<TrialId> {
+    /// Returns the trial's result, under the latest run that has it.
+    pub fn export(&self, name: &str, to: &Path) -> Result<Listing> {
         let store = Store::open(&self.store)?;
-        let id = find(&Index::open(&store, self.observer)?, name, store.root())?;
+        let index = Index::open(&store, self.observer)?;
+        let (runs, results) = (index.runs()?, all_results(&index)?);
+        let id = match self.by_experiment(name, &runs, &results)? {
+            Some(id) => id,
+            None => by_id(name, &index).map_err(|error| {
+                error
+                    .note(format!("the store is {}", store.root().display()))
+                    .suggest(name, runs.iter().map(|run| &*run.experiment))
+            })?,
+        };
         store::write_whole(to, &store.weights(&id)?)
             .map_err(|error| Diagnostic::io(Code::Write, "write", to, error))?;
-        Ok(id)
+
+        let has_it = |run: &&Run| run.trials.iter().any(|entry| entry.trial == id);
+        let run = runs.iter().filter(has_it).min_by_key(|run| run.experiment != name).cloned();
+        let mut listing = run.unwrap_or_else(|| Run::of_one(&id)).list(&results, |_| true);
+        listing.rows = listing.rows.into_iter().find(|row| row.result.trial == id).into_iter().collect();
+        Ok(listing)
+    }
+
+    /// The best or only trial of the latest run of the experiment `name`, if there is such an experiment.
+    fn by_experiment(&self, name: &str, runs: &[Run], results: &Results) -> Result<Option<TrialId>> {
+        let mut latest: IndexMap<&str, Listing> = IndexMap::new();
+        for run in runs.iter().filter(|run| run.experiment == name) {
+            latest.entry(&run.file).or_insert_with(|| run.clone().list(results, |_| true));
+        }
+        let Some((_, Listing { run, rows })) = latest.first() else { return Ok(None) };
+        let pick = |listing: &Listing| {
+            listing
+                .rows
+                .iter()
+                .find(|row| row.best || listing.run.trials.len() == 1)
+                .map(|row| row.result.trial.clone())
+        };
+        // A file that was moved or copied is no second meaning of the name.
+        let ids = |run: &Run| run.trials.iter().map(|entry| entry.trial.clone()).collect::<Vec<_>>();
+        if latest.values().any(|other| ids(&other.run) != ids(run)) {
+            let show = |other: &Listing| {
+                format!("{}: {}", other.run.file, pick(other).map_or("no best trial".into(), |id| id.to_string()))
+            };
+            return Err(refuse(format!("several files have an experiment `{name}`"), latest.values().map(show)));
+        }
+
+        let Some(id) = pick(&latest[0]) else {
+            let why =
+                if run.select.is_none() { "its data has no `val` split to judge by" } else { "too few have finished" };
+            let choices = rows.iter().map(|row| format!("{}: {}", row.result.trial, describe_axes(&row.axes)));
+            return Err(refuse(format!("no trial of `{name}` is best, because {why}"), choices));
+        };
+        if rows.len() < run.trials.len() {
+            let message = format!("only {} of the {} trials of `{name}` have a result", rows.len(), run.trials.len());
+            self.tell(
+                &Diagnostic::warning(Code::NoMatch, message)
+                    .help("`exp run` trains the others, and one of them may be better"),
+            );
+        }
+        Ok(Some(id))
     }
 }
 
-/// `name` is an experiment's name, or else a trial's id or the start of one.
-fn find(index: &Index, name: &str, store: &Path) -> Result<TrialId> {
-    let refuse = |message: String, choices: Vec<String>| {
-        choices.into_iter().take(20).fold(Diagnostic::error(Code::NoMatch, message), Diagnostic::note)
-    };
-    let runs = index.runs()?;
-    let mut latest: IndexMap<&str, &Run> = IndexMap::new();
-    for run in runs.iter().filter(|run| run.experiment == name) {
-        latest.entry(&run.file).or_insert(run);
-    }
-    // A file that was moved or copied is no second meaning of the name.
-    let ids = |run: &Run| run.trials.iter().map(|entry| entry.trial.clone()).collect::<Vec<_>>();
-    let Some((_, &run)) = latest.first() else {
-        return match index.results(name)?.as_slice() {
-            [only] if !name.is_empty() => Ok(only.trial.clone()),
-            [] => Err(Diagnostic::error(
-                Code::NoMatch,
-                format!("the store {} has no trial or experiment `{name}`", store.display()),
-            )
-            .help("`exp results` lists what it has")
-            .suggest(name, runs.iter().map(|run| run.experiment.as_str()))),
-            several => Err(refuse(
-                format!("`{name}` starts the ids of several trials"),
-                several.iter().map(|result| result.trial.to_string()).collect(),
-            )),
-        };
-    };
-
-    let results = all_results(index)?;
-    let choices = |run: &Run| run.rows(&results, |_| true);
-    if latest.values().any(|other| ids(other) != ids(run)) {
-        let pick = |run: &Run| {
-            choices(run)
-                .into_iter()
-                .rev()
-                .max_by_key(|row| row.best.is_some())
-                .map_or("no result".into(), |row| row.result.trial.to_string())
-        };
-        let files = latest.values().map(|run| format!("{}: {}", run.file, pick(run))).collect();
-        return Err(refuse(format!("several files have an experiment `{name}`"), files).help("give a trial's id"));
-    }
-    let rows = choices(run);
-    match rows.iter().find(|row| row.best.is_some() || run.trials.len() == 1) {
-        Some(row) => Ok(row.result.trial.clone()),
-        None => {
-            let why =
-                if run.select.is_none() { "its data has no `val` split to judge by" } else { "none has finished" };
-            let trials = rows
-                .iter()
-                .map(|row| format!("{}: {}", row.result.trial, crate::spec::describe_axes(&row.axes)))
-                .collect();
-            Err(refuse(format!("no trial of `{name}` is best, because {why}"), trials).help("give a trial's id"))
-        }
+fn by_id(prefix: &str, index: &Index) -> Result<TrialId> {
+    match index.results(prefix)?.as_slice() {
+        [only] if !prefix.is_empty() => Ok(only.trial.clone()),
+        [] => Err(Diagnostic::error(Code::NoMatch, format!("no stored trial or experiment is called `{prefix}`"))
+            .help("`exp results` lists what there is")),
+        several => Err(refuse(
+            format!("`{prefix}` starts the ids of several trials"),
+            several.iter().map(|result| result.trial.to_string()),
+        )),
     }
 }

@@ -23,7 +23,7 @@ impl Builder {
     fn close(&mut self, name: &'static str, path: String, output: Wire) -> Wire {
         let (nodes, parameters) = self.layers.last().map_or((0, 0), |last| (last.nodes.end, last.parameters.end));
         let (nodes, parameters) = (nodes..self.nodes.len(), parameters..self.parameters.len());
-        self.layers.push(Layer { path, name, shape: self.shape(output), nodes, parameters });
+        self.layers.push(Layer { path, name, span: None, shape: self.shape(output), nodes, parameters });
         output
     }
 
@@ -63,6 +63,7 @@ impl Assembler for Builder {
     fn apply(&mut self, layer: &spec::Layer, at: Application, input: Wire) -> Result<Wire> {
         let output = Site { shape: self.shape(input), builder: self, at: &at, input }.apply(layer)?;
         self.close(at.name, at.path, output);
+        self.layers.last_mut().expect("it was just closed").span = Some(at.span.clone());
         self.check_sizes(at.span).map(|()| output)
     }
 

@@ -8,6 +8,9 @@ use super::window::Slide;
 use crate::diagnostic::{Code, Result};
 use crate::spec::{Conv, Convolution, Padding, PoolKind, Shape, Window};
 
+/// Elements that padding may bring any input up to. A large input may grow to four times its size.
+const MOST_PADDED: usize = 1 << 24;
+
 fn image(channels: usize, [height, width]: [usize; 2]) -> Shape {
     Shape::Image { channels, height, width }
 }
@@ -26,7 +29,12 @@ impl Site<'_> {
 
     fn window(&self, slide: &Slide, input: [usize; 2]) -> Result<Window> {
         let (padded, reach) = (slide.padded(input), slide.reach());
-        check_size(product(&[padded[0], padded[1], self.shape.channels()]), self.at.span)?;
+        // The kernels hold a padded copy, which no estimate of memory counts.
+        if product(&[padded[0], padded[1], self.shape.channels()])
+            > MOST_PADDED.max(4 * product(&[input[0], input[1], self.shape.channels()]))
+        {
+            return Err(self.refuse(Code::Limit, format!("padding would make this input {}×{}", padded[0], padded[1])));
+        }
         slide.over(input).ok_or_else(|| {
             let size = |[height, width]: [usize; 2]| match self.shape {
                 Shape::Image { .. } => format!("{height}×{width}"),

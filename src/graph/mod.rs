@@ -4,6 +4,7 @@ mod builder;
 mod images;
 mod joins;
 mod layers;
+mod lints;
 mod parameter;
 mod sequences;
 mod site;
@@ -17,6 +18,7 @@ use serde::Serialize;
 pub use builder::Builder;
 pub use parameter::{Distribution, Parameter};
 
+use crate::diagnostic::Span;
 use crate::record::Digest;
 use crate::spec::{Activation, Attention, Convolution, PoolKind, Power, Recurrence, Shape, Window};
 
@@ -38,6 +40,8 @@ pub struct Layer {
     /// Empty for a join or a scaling.
     pub path: String,
     pub name: &'static str,
+    /// `None` for the input, a join or a scaling.
+    pub span: Option<Span>,
     pub shape: Shape,
     pub nodes: Range<usize>,
     /// Those that it brought in; a later use of a shared layer has none.

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::builtins::Arguments;
 use super::eval::Evaluator;
+use super::habits;
 use super::layers::Recipe;
 use super::scope::Scope;
 use super::value::{Call, Function, Term, Value};
@@ -166,10 +167,12 @@ fn usage(function: &Function) -> String {
 fn position(function: &Function, name: &Name) -> Result<usize> {
     let names = || function.parameters().iter().map(|parameter| &*parameter.name.text);
     names().position(|known| *known == *name.text).ok_or_else(|| {
-        Diagnostic::error(Code::Argument, format!("`{}` has no parameter `{name}`", function.name()))
+        let error = Diagnostic::error(Code::Argument, format!("`{}` has no parameter `{name}`", function.name()))
             .at(&name.span)
             .help(usage(function))
-            .suggest(&name.text, names())
+            .suggest(&name.text, names());
+        let ours = habits::parameter_for(&name.text).filter(|ours| names().any(|known| known == *ours));
+        ours.into_iter().fold(error, |error, ours| error.help(format!("here it is called `{ours}`")))
     })
 }
 

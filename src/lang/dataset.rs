@@ -127,6 +127,30 @@ impl DatasetValue {
     }
 }
 
+/// A warning if a held-out source has samples of the training source.
+pub fn leak(dataset: &Located<Dataset>) -> Option<Diagnostic> {
+    let leaks = |(name, split): (&str, &Option<Located<Holdout>>)| {
+        let Located { value: Holdout::Source(source), span } = split.as_ref()? else { return None };
+        let help = match (&*dataset.train, source) {
+            (DataSource::Idx { images, .. }, DataSource::Idx { images: other, .. }) if images == other => {
+                "hold out a fraction instead, such as `0.1`"
+            }
+            (DataSource::Shapes { size, seed, .. }, DataSource::Shapes { size: a, seed: b, .. })
+                if (size, seed) == (a, b) =>
+            {
+                "give it another `seed`"
+            }
+            _ => return None,
+        };
+        let warning = Diagnostic::warning(
+            Code::Leak,
+            format!("`{name}` has samples of `train`, so its metrics will be too good"),
+        );
+        Some(warning.at(span).help(help).blame(&dataset.span))
+    };
+    [("val", &dataset.val), ("test", &dataset.test)].into_iter().find_map(leaks)
+}
+
 fn source(value: &Value) -> Option<DataSource> {
     if let Value::Source(source) = value { Some(DataSource::clone(source)) } else { None }
 }

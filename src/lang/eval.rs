@@ -20,6 +20,7 @@ pub struct Evaluator<'w> {
     pub classes: Option<usize>,
     /// Known on a line of a model.
     pub channels: Option<usize>,
+    pub reads_of_channels: usize,
     /// A value that asked for `classes` may differ in the next trial, so it is remembered only for that number.
     reads_of_classes: usize,
     steps: usize,
@@ -28,7 +29,7 @@ pub struct Evaluator<'w> {
 
 impl<'w> Evaluator<'w> {
     pub fn new(world: &'w dyn World) -> Self {
-        Self { world, classes: None, channels: None, reads_of_classes: 0, steps: 0, depth: 0 }
+        Self { world, classes: None, channels: None, reads_of_channels: 0, reads_of_classes: 0, steps: 0, depth: 0 }
     }
 
     /// Starts on another piece of work, such as a trial, with a full budget of steps.
@@ -133,7 +134,8 @@ impl<'w> Evaluator<'w> {
 
     /// The innermost meaning of `name` that can be called, or else just the innermost.
     pub fn lookup_callable(&mut self, name: &Name, scope: &Scope) -> Result<Term> {
-        for meaning in scope.meanings(&name.text) {
+        let skipped = |meaning: &Meaning| matches!(meaning, Meaning::LaterAxis(_));
+        for meaning in scope.meanings(&name.text).filter(|meaning| !skipped(meaning)) {
             let term = self.term_of(meaning, &name.span)?;
             if term.value.is_callable() {
                 return Ok(term.at(&name.span));
@@ -154,6 +156,7 @@ impl<'w> Evaluator<'w> {
                 )
             }
             "channels" => {
+                self.reads_of_channels += 1;
                 let help = "it is the width that comes into a line of a model, so use it inside `model name { … }`";
                 Value::Int(self.channels.ok_or_else(|| outside(help))? as i64)
             }
@@ -169,6 +172,11 @@ impl<'w> Evaluator<'w> {
         match meaning {
             Meaning::Known(term) => Ok(term),
             Meaning::Lazy(slot) => self.force(&slot, user),
+            Meaning::LaterAxis(axis) => {
+                Err(Diagnostic::error(Code::Grid, format!("the axis `{axis}` has no value yet"))
+                    .label(user, "an earlier axis needs it here")
+                    .label(&axis.span, "move this above that axis"))
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! The fields of experiments and datasets, each with its default and its meaning.
 
 use super::builtins::parse_constant;
+use super::habits;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::syntax::{Expr, Name};
 
@@ -121,8 +122,11 @@ pub fn find(fields: &'static [Field], name: &str) -> Option<&'static Field> {
 /// `owner` is "an experiment" or "a dataset".
 pub fn unknown(fields: &'static [Field], owner: &str, name: &Name) -> Diagnostic {
     let usable = || fields.iter().filter(|field| field.doc.is_some()).map(|field| field.name);
-    Diagnostic::error(Code::Field, format!("{owner} has no field `{name}`"))
-        .at(&name.span)
-        .help(format!("the fields are {}; any other name needs `let`", usable().collect::<Vec<_>>().join(", ")))
-        .suggest(&name.text, fields.iter().map(|field| field.name))
+    let error = Diagnostic::error(Code::Field, format!("{owner} has no field `{name}`")).at(&name.span);
+    match habits::field_for(&name.text).filter(|_| find(fields, "model").is_some()) {
+        Some(field) => error.help(habits::how_to_set(field, "…")),
+        None => error
+            .help(format!("the fields are {}; any other name needs `let`", usable().collect::<Vec<_>>().join(", ")))
+            .suggest(&name.text, fields.iter().map(|field| field.name)),
+    }
 }

@@ -1,41 +1,69 @@
 //! The points of a grid: the product of its axes, the last one varying fastest.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::eval::{Evaluator, destructure};
-use super::outline::{Axis, Outline};
-use super::scope::{Definition, Owner, Scope};
+use super::module::Module;
+use super::outline::{Axis, AxisOrigin};
+use super::scope::{Owner, Scope};
 use super::value::{Term, Value};
+use super::version::{VARIANT, Version};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{Axes, describe_axes};
+use crate::spec::{Axes, describe_axes, describe_value};
+use crate::syntax::{Expr, Name};
 
 const MAX_TRIALS: usize = 100_000;
 /// Before `where` has thinned them out.
 const MAX_POINTS: usize = 1_000_000;
 
 #[derive(Clone)]
-pub struct Point {
+pub struct Point<'v> {
+    pub version: &'v Version,
     pub axes: Axes,
-    /// The file's names and the axes so far. The fields go inside this.
-    pub scope: Scope,
+    /// Whether `--where` lets it through.
+    pub wanted: bool,
+    /// The file's declarations, where this point has its own.
+    file: Option<Rc<Owner>>,
+    /// The file's names and the axes so far.
+    scope: Scope,
+    /// The position on each axis.
+    indices: Vec<usize>,
 }
 
-pub struct Grid<'a> {
-    outline: &'a Outline,
-    definitions: &'a Rc<[Definition]>,
-    points: Vec<Point>,
+impl Point<'_> {
+    pub fn fields(&self) -> Owner {
+        Owner::new(Rc::clone(&self.version.definitions), &self.scope)
+    }
+
+    fn locate(&self, error: Diagnostic) -> Diagnostic {
+        if self.axes.is_empty() { error } else { error.note(format!("with {}", describe_axes(&self.axes))) }
+    }
+}
+
+pub struct Grid<'v> {
+    module: &'v Module,
+    points: Vec<Point<'v>>,
     visited: usize,
 }
 
-impl<'a> Grid<'a> {
-    pub fn points(
-        evaluator: &mut Evaluator,
-        outline: &'a Outline,
-        definitions: &'a Rc<[Definition]>,
-        file: Scope,
-    ) -> Result<Vec<Point>> {
-        let mut grid = Self { outline, definitions, points: Vec::new(), visited: 0 };
-        grid.extend(evaluator, &outline.axes, Point { axes: Axes::new(), scope: file })?;
+impl<'v> Grid<'v> {
+    pub fn points(evaluator: &mut Evaluator, module: &'v Module, versions: &'v [Version]) -> Result<Vec<Point<'v>>> {
+        let mut grid = Self { module, points: Vec::new(), visited: 0 };
+        for version in versions {
+            let point = Point {
+                version,
+                axes: Axes::new(),
+                wanted: true,
+                file: None,
+                scope: module.frame.scope(),
+                indices: Vec::new(),
+            };
+            grid.extend(evaluator, &version.outline.axes, point, &[])?;
+        }
+        // Each variant has a grid of its own, but is shown as the last axis.
+        grid.points.sort_by(|a, b| a.indices.cmp(&b.indices));
+        let outline = &versions[0].outline;
         if grid.points.is_empty() {
             let error = Diagnostic::error(Code::Grid, format!("the grid of `{}` has no trials", outline.name));
             return Err(match outline.conditions.first() {
@@ -46,36 +74,34 @@ impl<'a> Grid<'a> {
         Ok(grid.points)
     }
 
-    fn extend(&mut self, evaluator: &mut Evaluator, axes: &[Axis], point: Point) -> Result<()> {
+    /// `for_file` holds the values so far of the axes that the file sees. Those axes come first.
+    fn extend(
+        &mut self,
+        evaluator: &mut Evaluator,
+        axes: &[Axis],
+        mut point: Point<'v>,
+        for_file: &[(Name, Term)],
+    ) -> Result<()> {
         evaluator.restart();
         self.visited += 1;
-        let frame = Owner::new(Rc::clone(self.definitions), &point.scope);
-        let located = |error: Diagnostic| match point.axes.is_empty() {
-            true => error,
-            false => error.note(format!("with {}", describe_axes(&point.axes))),
-        };
-        let Some((axis, later)) = axes.split_first() else {
-            for condition in &self.outline.conditions {
-                if !evaluator.condition(condition, &mut frame.scope()).map_err(located)? {
-                    return Ok(());
-                }
-            }
-            self.points.push(point);
-            return Ok(());
-        };
+        if point.indices.len() == point.version.outline.axes.iter().filter(|axis| axis.in_file).count() {
+            self.settle_file(&mut point, for_file);
+        }
+        let Some((axis, later)) = axes.split_first() else { return self.finish(evaluator, point) };
 
-        let values =
-            evaluator.eval(&axis.values, &mut frame.scope()).and_then(|values| items(axis, values)).map_err(located)?;
+        let scope =
+            later.iter().flat_map(Axis::names).fold(point.scope.clone(), |scope, name| scope.with_later_axis(name));
+        let frame = Owner::new(Rc::clone(&point.version.definitions), &scope);
+        let values = evaluator.eval(&axis.values, &mut frame.scope()).and_then(|values| items(axis, values));
         let mut seen: Vec<Axes> = Vec::new();
-        for item in values.iter() {
-            let mut next = point.clone();
-            for ((name, term), replaced) in
-                axis.pattern.iter().zip(destructure(&axis.pattern, item, Code::Grid)?).zip(&axis.replaced)
-            {
-                if !replaced {
-                    next.axes.insert(name.to_string(), term.label());
-                    next.scope = next.scope.with(name, term);
-                }
+        for (index, item) in values.map_err(|error| point.locate(error))?.iter().enumerate() {
+            let (mut next, mut for_file) = (point.clone(), for_file.to_vec());
+            next.indices.push(index);
+            let values = axis.pattern.iter().zip(destructure(&axis.pattern, item, Code::Grid)?);
+            for (name, term) in values.filter(|(name, _)| axis.has(&name.text)) {
+                next.axes.insert(name.to_string(), label(point.version, name, &term));
+                for_file.extend(axis.in_file.then(|| (name.clone(), term.clone())));
+                next.scope = next.scope.with(name, term);
             }
             // Pairs that differed only in a replaced name are now the same.
             if axis.replaced.contains(&true) {
@@ -84,20 +110,68 @@ impl<'a> Grid<'a> {
                 }
                 seen.push(next.axes.clone());
             }
-            evaluator.nested(&item.span, |evaluator| self.extend(evaluator, later, next))?;
+            evaluator.nested(&item.span, |evaluator| self.extend(evaluator, later, next, &for_file))?;
             if self.points.len() > MAX_TRIALS || self.visited > MAX_POINTS {
                 let message = format!("a grid may have {MAX_TRIALS} trials at most, and {MAX_POINTS} before `where`");
-                return Err(Diagnostic::error(Code::Limit, message).at(&self.outline.name.span));
+                return Err(Diagnostic::error(Code::Limit, message).at(&point.version.outline.name.span));
             }
+        }
+        Ok(())
+    }
+
+    fn settle_file(&self, point: &mut Point, axes: &[(Name, Term)]) {
+        let bind = |scope: Scope| axes.iter().fold(scope, |scope, (name, term)| scope.with(name, term.clone()));
+        let changes = &point.version.outline.file_changes;
+        if !changes.is_empty() {
+            let mut declarations = self.module.frame.definitions().to_vec();
+            for change in changes {
+                declarations.iter_mut().filter(|own| own.is(&change.name.text)).for_each(|own| change.rewrite(own));
+            }
+            point.scope = bind(
+                point.file.insert(Rc::new(Owner::new(declarations.into(), &bind(self.module.imports.clone())))).scope(),
+            );
+        }
+        if let Some(Name { text, span }) = &point.version.variant {
+            let value = Value::Text(Arc::clone(text), Arc::clone(&span.source)).at(span);
+            point.scope = point.scope.with(&Name { text: VARIANT.into(), span: span.clone() }, value);
+        }
+    }
+
+    fn finish(&mut self, evaluator: &mut Evaluator, mut point: Point<'v>) -> Result<()> {
+        point.axes.extend(point.version.variant.iter().map(|name| (VARIANT.to_string(), name.to_string().into())));
+        let frame = point.fields();
+        let mut all_hold = |conditions: &[Expr]| {
+            let fails = conditions
+                .iter()
+                .map(|condition| evaluator.condition(condition, &mut frame.scope()))
+                .find(|holds| !matches!(holds, Ok(true)));
+            fails.unwrap_or(Ok(true)).map_err(|error| point.locate(error))
+        };
+        if all_hold(&point.version.outline.conditions)? {
+            point.wanted = all_hold(&point.version.outline.filters)?;
+            self.points.push(point);
         }
         Ok(())
     }
 }
 
+/// The value as it is written, and what flags have changed in it.
+fn label(version: &Version, name: &Name, term: &Term) -> serde_json::Value {
+    let patches = version
+        .definitions
+        .iter()
+        .filter(|definition| definition.is(&name.text))
+        .flat_map(|definition| &definition.patches);
+    patches.fold(term.label(), |label, (path, value)| {
+        let path: Vec<_> = path.iter().map(Name::to_string).collect();
+        format!("{} with {} = {value}", describe_value(&label), path.join(".")).into()
+    })
+}
+
 fn items(axis: &Axis, values: Term) -> Result<Rc<[Term]>> {
     match &values.value {
         Value::List(items) => Ok(Rc::clone(items)),
-        _ if axis.from_flag => Ok(Rc::new([values])),
+        _ if axis.origin == AxisOrigin::Flag => Ok(Rc::new([values])),
         other => Err(Diagnostic::error(Code::Grid, "an axis takes a list of values")
             .label(&values.span, format!("this is {}", other.describe()))
             .help(format!("write `[{}]`", values.span.text()))),

@@ -10,6 +10,7 @@ mod experiment;
 mod faults;
 mod fields;
 mod grid;
+mod habits;
 mod idle;
 mod layers;
 mod module;
@@ -27,11 +28,12 @@ mod tests;
 mod trial;
 mod unfold;
 mod value;
+mod version;
 
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
-pub use faults::Faults;
+pub use faults::{Faults, remove_repeats};
 
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::spec::{Assembler, Dataset, Description, Experiment};
@@ -52,8 +54,20 @@ pub struct Request {
     pub file: PathBuf,
     /// The experiments to evaluate; all of them if this is empty.
     pub experiments: Vec<String>,
-    /// Each is `NAME=EXPR`.
+    /// Of `--set`, each as `NAME=EXPR`.
     pub overrides: Vec<String>,
+    /// Of `--grid`, each as `NAME=LIST`.
+    pub sweeps: Vec<String>,
+    /// Of `--where`.
+    pub conditions: Vec<String>,
+}
+
+impl Request {
+    /// Those that change or narrow the file, for people to read.
+    pub fn flags(&self) -> Vec<String> {
+        let flags = [("--set", &self.overrides), ("--grid", &self.sweeps), ("--where", &self.conditions)];
+        flags.into_iter().flat_map(|(flag, texts)| texts.iter().map(move |text| format!("{flag} {text}"))).collect()
+    }
 }
 
 /// With an error among the diagnostics, the experiments hold only the trials that are free of it.
@@ -74,10 +88,12 @@ fn try_evaluate<A: Assembler<Network: Eq + Hash>>(
     let file = loader.parse_entry(&request.file)?;
     let mut declarations = scope::Definition::all(&file.declarations);
     let mut outlines = select(Outline::all(&file.experiments)?, request)?;
-    overrides::apply(&request.overrides, &mut declarations, &mut outlines)?;
+    let changed = overrides::apply(request, &mut declarations, &mut outlines)?;
     let module = loader.link(&file.imports, declarations)?;
-    let mut diagnostics = module.unresolved.clone();
-    diagnostics.extend(outlines.iter_mut().flat_map(|outline| outline.complete(&module)));
+    let (mut diagnostics, mut usage) = (module.unresolved.clone(), module.usage.clone());
+    let versions: Vec<_> =
+        outlines.iter().map(|outline| version::all(outline, &module, &mut usage, &mut diagnostics)).collect();
+    diagnostics.extend(overrides::refuse_idle(&changed, &outlines, &usage));
     faults::remove_repeats(&mut diagnostics);
     if diagnostics.iter().any(Diagnostic::is_error) {
         return Err(diagnostics);
@@ -85,9 +101,22 @@ fn try_evaluate<A: Assembler<Network: Eq + Hash>>(
 
     let mut evaluator = eval::Evaluator::new(world);
     let mut maker = trial::Maker::<A>::default();
-    let mut expand = |outline| experiment::expand(&mut evaluator, &mut maker, &module, outline, &mut diagnostics);
-    let experiments = outlines.iter().map(&mut expand).collect();
+    let expand =
+        |versions: &Vec<_>| experiment::expand(&mut evaluator, &mut maker, &module, versions, &mut diagnostics);
+    let mut experiments: Vec<_> = versions.iter().map(expand).collect();
+    experiments.retain(|experiment| !experiment.trials.is_empty());
     diagnostics.extend(module.faults(&mut evaluator));
+    if let Some(filter) = outlines.first().and_then(|outline| outline.filters.first())
+        && experiments.is_empty()
+        && !diagnostics.iter().any(Diagnostic::is_error)
+    {
+        diagnostics.push(Diagnostic::error(Code::NoMatch, "`--where` leaves no trial").at(&filter.span));
+    }
+    // A file without experiments is there to be imported, and flags may take away a name's readers.
+    if !outlines.is_empty() && outlines.len() == file.experiments.len() && changed.is_empty() {
+        let is_new = |warning: &Diagnostic| !diagnostics.iter().any(|known| known.span() == warning.span());
+        diagnostics.extend(usage.unused_lets().filter(is_new).collect::<Vec<_>>());
+    }
     faults::remove_repeats(&mut diagnostics);
     Ok(Outcome { experiments, diagnostics })
 }

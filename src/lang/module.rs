@@ -21,6 +21,10 @@ const MAX_IMPORT_DEPTH: usize = 100;
 
 pub struct Module {
     pub frame: Owner,
+    /// What the declarations can see around them.
+    pub imports: Scope,
+    /// By the declarations themselves.
+    pub usage: resolve::Usage,
     /// Imported and declared.
     pub names: Vec<Name>,
     /// Faults in the file's names. They stand here so that those of its experiments are reported with them.
@@ -96,9 +100,9 @@ impl<'w> Loader<'w> {
                 names.push(alias.clone());
             }
         }
-        let unresolved = resolve::file(&names, &declarations);
+        let resolve::Resolver { usage, faults: unresolved, .. } = resolve::file(&names, &declarations);
         names.extend(declarations.iter().map(|definition| definition.name.clone()));
-        Ok(Module { frame: Owner::new(declarations.into(), &scope), names, unresolved })
+        Ok(Module { frame: Owner::new(declarations.into(), &scope), imports: scope, usage, names, unresolved })
     }
 
     fn load(&mut self, import: &Import) -> Result<Rc<Module>, Vec<Diagnostic>> {

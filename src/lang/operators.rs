@@ -53,8 +53,16 @@ impl Evaluator<'_> {
                     let given = a.arguments.iter().map(Option::is_some).eq(b.arguments.iter().map(Option::is_some));
                     Ok(given && this.all_equal(a.arguments.iter().flatten().zip(b.arguments.iter().flatten()))?)
                 }
-                (Some(_), Some(_)) => Ok(false),
-                _ => Err(mismatch(left, Operator::Equal, right)),
+                // `act == "relu"` would always be false.
+                (Some(_), None) | (None, Some(_))
+                    if [left, right].iter().any(|term| matches!(term.value, Value::Text(..))) =>
+                {
+                    Err(mismatch(left, Operator::Equal, right).help("a built-in or a model is compared without quotes"))
+                }
+                (None, None) if matches!((&left.value, &right.value), (Value::Layer(_), Value::Layer(_))) => {
+                    Err(mismatch(left, Operator::Equal, right))
+                }
+                _ => Ok(false),
             },
         })
     }

@@ -1,15 +1,15 @@
-//! An experiment as it will be evaluated: with what it inherits, what `--set` replaced, and the defaults of its fields.
+//! An experiment as it will be evaluated: with what it inherits, what flags replaced, and the defaults of its fields.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::builtins::unsupported;
 use super::fields::{self, EXPERIMENT};
-use super::module::Module;
-use super::resolve::Resolver;
-use super::scope::{Definition, Kind};
+use super::overrides::Override;
+use super::resolve::{self, Resolver};
+use super::scope::Definition;
+use super::scope::Kind;
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::syntax::{self, Expr, Name, Pattern};
+use crate::syntax::{self, Expr, Name, Pattern, Variant};
 
 #[derive(Clone)]
 pub struct Axis {
@@ -17,14 +17,26 @@ pub struct Axis {
     pub values: Expr,
     /// For each name, whether something else has taken it over.
     pub replaced: Vec<bool>,
-    pub inherited: bool,
-    /// `--set` may give one value in place of a list.
-    pub from_flag: bool,
+    pub origin: AxisOrigin,
+    /// Whether the file's own declarations see it, because it sweeps one of them.
+    pub in_file: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum AxisOrigin {
+    /// In the experiment itself (0), or this many `extends` up.
+    Written(usize),
+    /// This may give one value in place of a list.
+    Flag,
 }
 
 impl Axis {
-    pub fn new(pattern: Pattern, values: Expr, from_flag: bool) -> Self {
-        Self { replaced: vec![false; pattern.len()], pattern, values, inherited: false, from_flag }
+    fn new(pattern: Pattern, values: &Expr, origin: AxisOrigin) -> Self {
+        Self { replaced: vec![false; pattern.len()], pattern, values: values.clone(), origin, in_file: false }
+    }
+
+    pub fn from_flag(name: &Name, values: &Expr) -> Self {
+        Self::new(vec![name.clone()], values, AxisOrigin::Flag)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &Name> {
@@ -34,6 +46,13 @@ impl Axis {
     pub fn has(&self, name: &str) -> bool {
         self.names().any(|own| *own.text == *name)
     }
+
+    /// Whether it reads `other`, which is not written after it in the same grid.
+    fn must_follow(&self, other: &Axis) -> bool {
+        let written_before =
+            self.origin == other.origin && self.values.span.range.start < other.values.span.range.start;
+        !written_before && !resolve::mentions(other.names(), [&self.values]).is_empty()
+    }
 }
 
 #[derive(Clone)]
@@ -42,10 +61,16 @@ pub struct Outline {
     /// Fields and lets.
     pub definitions: Vec<Definition>,
     pub axes: Vec<Axis>,
+    /// From `where` in the grid.
     pub conditions: Vec<Expr>,
+    /// From `--where`. They choose among the trials, and change none.
+    pub filters: Vec<Expr>,
+    pub variants: Vec<Variant>,
+    /// To the file's declarations, for this experiment alone.
+    pub file_changes: Vec<Override>,
     pub overridden: bool,
-    /// The names that the fields, lets and axes mention.
-    pub mentions: HashSet<Arc<str>>,
+    /// The axes that were read before any flag was applied.
+    pub read_as_written: HashSet<Arc<str>>,
 }
 
 impl Outline {
@@ -55,6 +80,10 @@ impl Outline {
         for experiment in experiments {
             let axes = experiment.axes.iter().flat_map(|axis| &axis.pattern);
             resolver.unique(experiment.bindings.iter().map(|binding| &binding.name).chain(axes));
+            resolver.unique(experiment.variants.iter().map(|variant| &variant.name));
+            for variant in &experiment.variants {
+                resolver.unique(variant.changes.iter().map(|change| &change.name));
+            }
             for binding in &experiment.bindings {
                 let name = &binding.name;
                 match (fields::find(EXPERIMENT, &name.text), binding.is_let) {
@@ -67,7 +96,6 @@ impl Outline {
                     _ => {}
                 }
             }
-            resolver.faults.extend(experiment.vary.iter().map(|span| unsupported("`vary`", span)));
         }
         if !resolver.faults.is_empty() {
             return Err(resolver.faults);
@@ -81,6 +109,7 @@ impl Outline {
             let parent = all.iter().find(|other| other.name.text == name.text).ok_or_else(|| {
                 Diagnostic::error(Code::UnknownName, format!("there is no experiment `{name}` in this file"))
                     .at(&name.span)
+                    .help("experiments cannot be imported")
                     .suggest(&name.text, all.iter().map(|other| &*other.name.text))
             })?;
             if lineage.iter().any(|known| known.name.text == name.text) {
@@ -96,18 +125,36 @@ impl Outline {
             definitions: Vec::new(),
             axes: Vec::new(),
             conditions: Vec::new(),
+            filters: Vec::new(),
+            variants: Vec::new(),
+            file_changes: Vec::new(),
             overridden: false,
-            mentions: HashSet::new(),
+            read_as_written: HashSet::new(),
         };
-        for generation in lineage.into_iter().rev() {
-            outline.axes.iter_mut().for_each(|axis| axis.inherited = true);
+        for (distance, generation) in lineage.into_iter().enumerate().rev() {
             Definition::all(&generation.bindings).into_iter().for_each(|definition| outline.define(definition));
             for axis in &generation.axes {
-                outline.sweep(Axis::new(axis.pattern.clone(), axis.values.clone(), false));
+                outline.sweep(Axis::new(axis.pattern.clone(), &axis.values, AxisOrigin::Written(distance)));
             }
             outline.conditions.extend(generation.conditions.iter().cloned());
+            if !generation.variants.is_empty() {
+                outline.variants.clone_from(&generation.variants);
+            }
         }
+        outline.read_as_written = outline.read_axes();
         Ok(outline)
+    }
+
+    /// The names of the axes that set a field, or that a field, a `let`, a variant or another axis mentions.
+    pub fn read_axes(&self) -> HashSet<Arc<str>> {
+        let names = || self.axes.iter().flat_map(Axis::names);
+        let changes = self.variants.iter().flat_map(|variant| &variant.changes).map(|change| &change.value);
+        let readers = (self.definitions.iter().flat_map(Definition::expressions))
+            .chain(self.axes.iter().map(|axis| &axis.values))
+            .chain(self.file_changes.iter().map(|change| &change.value))
+            .chain(changes);
+        let fields = names().filter(|name| fields::find(EXPERIMENT, &name.text).is_some());
+        resolve::mentions(names(), readers).into_iter().chain(fields.map(|name| Arc::clone(&name.text))).collect()
     }
 
     /// Removes whatever gives `name` its value, and returns the position of the axis that did.
@@ -125,11 +172,24 @@ impl Outline {
         self.definitions.push(definition);
     }
 
-    /// An axis that replaces another takes its place in the order.
+    /// An axis that replaces another takes its place in the order, as far as each still follows those that it reads.
     pub fn sweep(&mut self, axis: Axis) {
         let position = axis.pattern.iter().filter_map(|name| self.release(&name.text)).min();
+        let follows_all = position.is_none() && self.axes.iter().all(|other| other.origin == axis.origin);
         self.axes.insert(position.unwrap_or(self.axes.len()), axis);
         self.axes.retain(|axis| axis.names().next().is_some());
+        if !follows_all {
+            let mut left = std::mem::take(&mut self.axes);
+            while !left.is_empty() {
+                let is_ready = |index: &usize| {
+                    (0..left.len()).all(|other| other == *index || !left[*index].must_follow(&left[other]))
+                };
+                // Where axes read each other, evaluating the first of them says so.
+                self.axes.push(left.remove((0..left.len()).find(is_ready).unwrap_or(0)));
+            }
+        }
+        // The file must be settled before any other axis takes a model or a dataset from it.
+        self.axes.sort_by_key(|axis| !axis.in_file);
     }
 
     pub fn has_axis(&self, name: &str) -> bool {
@@ -144,51 +204,5 @@ impl Outline {
     pub fn writes(&self, name: &str) -> bool {
         self.has_axis(name)
             || self.definitions.iter().any(|definition| definition.is(name) && definition.kind != Kind::Default)
-    }
-
-    /// Adds the defaults and checks the names.
-    pub fn complete(&mut self, module: &Module) -> Vec<Diagnostic> {
-        let mut faults = Vec::new();
-        for field in EXPERIMENT {
-            let name = Name { text: field.name.into(), span: self.name.span.clone() };
-            if self.sets(field.name) {
-                continue;
-            }
-            let Some(default) = field.default_value() else {
-                let message = format!("the experiment `{}` needs a field `{name}`", self.name);
-                faults.push(Diagnostic::error(Code::Field, message).at(&self.name.span));
-                continue;
-            };
-            // A name of the file stays visible, so it is not given a default here that would hide it.
-            match module.names.iter().rfind(|declared| declared.text == name.text) {
-                None => self.definitions.push(Definition::new(&name, &default, Kind::Default)),
-                Some(declared) if field.doc.is_some() => faults.push(
-                    Diagnostic::warning(
-                        Code::NotAField,
-                        format!("this does not set the field `{name}` of `{}`", self.name),
-                    )
-                    .at(&declared.span)
-                    .help(format!(
-                        "the field is `{default}`; to use this value, write `{name} = {name}` in the experiment"
-                    )),
-                ),
-                Some(_) => {}
-            }
-        }
-
-        let mut resolver = Resolver::new(&module.names);
-        resolver.scoped(|resolver| {
-            resolver.declare(self.axes.iter().flat_map(Axis::names));
-            resolver.definitions(&self.definitions);
-        });
-        resolver.declare(self.definitions.iter().map(|definition| &definition.name));
-        for axis in &self.axes {
-            resolver.scoped(|resolver| resolver.expr(&axis.values));
-            resolver.declare(axis.names());
-        }
-        self.conditions.iter().for_each(|condition| resolver.expr(condition));
-        self.mentions = resolver.used();
-        faults.extend(resolver.faults);
-        faults
     }
 }

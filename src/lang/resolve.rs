@@ -7,41 +7,90 @@ use std::sync::Arc;
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use super::builtins;
 use super::eval::cycle;
 use super::scope::{Definition, Kind};
+use super::{builtins, habits};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::syntax::{Expr, ExprKind, Line, Link, Name};
 
-/// The faults in a file's declarations.
-pub fn file(imports: &[Name], declarations: &[Definition]) -> Vec<Diagnostic> {
+/// Checks a file's declarations.
+pub fn file(imports: &[Name], declarations: &[Definition]) -> Resolver {
     let mut resolver = Resolver::new(imports);
     resolver.unique(imports);
     resolver.definitions(declarations);
-    resolver.faults
+    resolver
+}
+
+/// Those of `names` that the expressions read.
+pub fn mentions<'a>(
+    names: impl IntoIterator<Item = &'a Name>,
+    readers: impl IntoIterator<Item = &'a Expr>,
+) -> HashSet<Arc<str>> {
+    let mut resolver = Resolver { lenient: true, ..Resolver::new(&[]) };
+    resolver.declare(names);
+    readers.into_iter().for_each(|expr| resolver.scoped(|resolver| resolver.expr(expr)));
+    resolver.visible.into_iter().flatten().filter(|name| resolver.usage.is_used(name)).map(|name| name.text).collect()
+}
+
+/// Which `let`s there are, and which declarations are read.
+#[derive(Clone, Default)]
+pub struct Usage {
+    lets: Vec<Name>,
+    /// By their text and their place.
+    used: HashSet<(Arc<str>, usize, usize)>,
+}
+
+fn identity(name: &Name) -> (Arc<str>, usize, usize) {
+    (Arc::clone(&name.text), Arc::as_ptr(&name.span.source).addr(), name.span.range.start)
+}
+
+impl Usage {
+    pub fn merge(&mut self, other: Usage) {
+        self.lets.extend(other.lets);
+        self.used.extend(other.used);
+    }
+
+    pub fn is_used(&self, declaration: &Name) -> bool {
+        self.used.contains(&identity(declaration))
+    }
+
+    /// Whether any declaration of this name is read.
+    pub fn reads(&self, name: &str) -> bool {
+        self.used.iter().any(|(text, ..)| **text == *name)
+    }
+
+    pub fn unused_lets(&self) -> impl Iterator<Item = Diagnostic> {
+        self.lets.iter().filter(|name| !self.is_used(name) && !name.text.starts_with('_')).map(|name| {
+            let warning = Diagnostic::warning(Code::UnusedLet, format!("nothing reads `{name}`")).at(&name.span);
+            match habits::field_for(&name.text) {
+                Some(field) => warning.help(habits::how_to_set(field, &name.text)),
+                None => warning.help(format!("use it, remove it, or call it `_{name}`")),
+            }
+        })
+    }
 }
 
 pub struct Resolver {
     /// Innermost last. A definition is `None` while its own value is checked.
-    visible: Vec<Option<Arc<str>>>,
-    /// Each use so far, with the position in `visible` that it resolved to.
+    visible: Vec<Option<Name>>,
+    /// Each use so far that may close a cycle, with the position in `visible` that it resolved to.
     uses: Vec<(usize, Name)>,
+    /// Whether unknown names are passed over.
+    lenient: bool,
+    pub usage: Usage,
     pub faults: Vec<Diagnostic>,
 }
 
 impl Resolver {
     pub fn new(outer: &[Name]) -> Self {
-        let mut resolver = Self { visible: Vec::new(), uses: Vec::new(), faults: Vec::new() };
+        let mut resolver =
+            Self { visible: Vec::new(), uses: Vec::new(), lenient: false, usage: Usage::default(), faults: Vec::new() };
         resolver.declare(outer);
         resolver
     }
 
     pub fn declare<'n>(&mut self, names: impl IntoIterator<Item = &'n Name>) {
-        self.visible.extend(names.into_iter().map(|name| Some(Arc::clone(&name.text))));
-    }
-
-    pub fn used(&self) -> HashSet<Arc<str>> {
-        self.uses.iter().map(|(_, name)| Arc::clone(&name.text)).collect()
+        self.visible.extend(names.into_iter().cloned().map(Some));
     }
 
     pub fn unique<'n>(&mut self, names: impl IntoIterator<Item = &'n Name>) {
@@ -65,8 +114,8 @@ impl Resolver {
         names().for_each(|_| _ = needs.add_node(()));
         for (index, definition) in definitions.iter().enumerate() {
             let (own, uses) = (self.visible[first + index].take(), self.uses.len());
-            let value = (definition.kind != Kind::Default).then_some(&definition.value);
-            for expr in value.into_iter().chain(definition.patches.iter().map(|(_, value)| value)) {
+            self.usage.lets.extend((definition.kind == Kind::Let).then(|| definition.name.clone()));
+            for expr in definition.expressions() {
                 self.scoped(|this| this.expr(expr));
             }
             self.visible[first + index] = own;
@@ -90,12 +139,24 @@ impl Resolver {
     }
 
     fn name(&mut self, name: &Name, called: bool) {
-        match self.visible.iter().rposition(|known| known.as_ref() == Some(&name.text)) {
-            // A call may skip this meaning, so it proves no cycle. Evaluation finds one that is real.
-            Some(_) if called && builtins::find(&name.text).is_some() => self.uses.push((usize::MAX, name.clone())),
-            Some(at) => self.uses.push((at, name.clone())),
-            None if builtins::exists(&name.text) => {}
-            None => self.faults.push(builtins::unknown(name, self.visible.iter().rev().flatten().map(|name| &**name))),
+        let found = self
+            .visible
+            .iter()
+            .enumerate()
+            .rev()
+            .find_map(|(at, known)| Some((at, known.as_ref().filter(|known| known.text == name.text)?)));
+        match found {
+            Some((at, declaration)) => {
+                self.usage.used.insert(identity(declaration));
+                // A call may skip this meaning, so it proves no cycle. Evaluation finds one that is real.
+                if !called || builtins::find(&name.text).is_none() {
+                    self.uses.push((at, name.clone()));
+                }
+            }
+            None if self.lenient || builtins::exists(&name.text) => {}
+            None => {
+                self.faults.push(builtins::unknown(name, self.visible.iter().rev().flatten().map(|name| &*name.text)))
+            }
         }
     }
 
@@ -156,6 +217,7 @@ impl Resolver {
                 Line::Let(binding) => {
                     self.expr(&binding.value);
                     self.declare([&binding.name]);
+                    self.usage.lets.push(binding.name.clone());
                 }
                 Line::Layer(expr) => self.expr(expr),
             }

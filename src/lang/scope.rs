@@ -36,6 +36,14 @@ impl Definition {
         bindings.iter().map(|binding| Self::new(&binding.name, &binding.value, kind(binding))).collect()
     }
 
+    /// All that was written for it.
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        (self.kind != Kind::Default)
+            .then_some(&self.value)
+            .into_iter()
+            .chain(self.patches.iter().map(|(_, value)| value))
+    }
+
     pub fn is(&self, name: &str) -> bool {
         *self.name.text == *name
     }
@@ -111,11 +119,14 @@ impl Slot {
 pub enum Meaning {
     Known(Term),
     Lazy(Slot),
+    /// An axis that has no value yet, because it comes later in the grid.
+    LaterAxis(Name),
 }
 
 enum Link {
     Known(Arc<str>, Term),
     Imported(Arc<str>, Slot),
+    LaterAxis(Name),
     /// With the index of a definition that is hidden.
     Frame(Rc<Frame>, Option<usize>),
 }
@@ -136,12 +147,17 @@ impl Scope {
         self.push(Link::Imported(Arc::clone(&name.text), slot))
     }
 
+    pub fn with_later_axis(&self, name: &Name) -> Self {
+        self.push(Link::LaterAxis(name.clone()))
+    }
+
     /// Everything that `name` means here, innermost first.
     pub fn meanings<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Meaning> + 'a {
         let links = std::iter::successors(self.0.as_deref(), |(_, outer)| outer.0.as_deref());
         links.filter_map(move |(link, _)| match link {
             Link::Known(known, term) => (**known == *name).then(|| Meaning::Known(term.clone())),
             Link::Imported(known, slot) => (**known == *name).then(|| Meaning::Lazy(slot.clone())),
+            Link::LaterAxis(axis) => (*axis.text == *name).then(|| Meaning::LaterAxis(axis.clone())),
             Link::Frame(frame, hidden) => {
                 let index = frame.definitions.iter().position(|definition| definition.is(name))?;
                 (Some(index) != *hidden).then(|| Meaning::Lazy(Slot(Rc::clone(frame), index)))

@@ -32,10 +32,17 @@ impl World for Texts<'_> {
 }
 
 impl Texts<'_> {
-    /// Evaluates the first file.
-    pub fn evaluate(&self, overrides: &[&str]) -> Outcome<Graph> {
-        let overrides = overrides.iter().map(|text| text.to_string()).collect();
-        evaluate::<graph::Builder>(self, &Request { file: self.0[0].0.into(), experiments: Vec::new(), overrides })
+    /// Evaluates the first file. A flag that does not name itself is a `--set`.
+    pub fn evaluate(&self, flags: &[&str]) -> Outcome<Graph> {
+        let mut request = Request { file: self.0[0].0.into(), ..Request::default() };
+        for flag in flags {
+            match flag.split_once(' ') {
+                Some(("--grid", text)) => request.sweeps.push(text.into()),
+                Some(("--where", text)) => request.conditions.push(text.into()),
+                _ => request.overrides.push(flag.to_string()),
+            }
+        }
+        evaluate::<graph::Builder>(self, &request)
     }
 
     /// Of the last experiment, which must have no errors.

@@ -19,8 +19,8 @@ fn axes(trials: &[Trial<Graph>]) -> Vec<String> {
 }
 
 fn value(expression: &str) -> serde_json::Value {
-    let text = format!("experiment e {{ data = d, model = dense(3), grid {{ (x, seed) = [({expression}, 0)] }} }}");
-    trials(&text, &[])[0].axes["x"].clone()
+    let text = format!("experiment e {{ data = d, model = dense(3), grid {{ (_x, seed) = [({expression}, 0)] }} }}");
+    trials(&text, &[])[0].axes["_x"].clone()
 }
 
 fn weights(layers: &str) -> Vec<String> {
@@ -63,6 +63,7 @@ fn expressions_mean_what_they_do_in_python() {
         ("env(\"WIDTH\", \"\")", json!("12")),
         ("1KiB > 1KB and 2min == 120s", json!(true)),
         ("relu == relu() and relu != tanh and dense(1) != dense(2) and relu != none", json!(true)),
+        ("same != 0 and [1] != 1", json!(true)),
         ("sgd(0.5).lr + adam.betas[0] + d.train.count", json!(101.4)),
         ("cpu( threads=1 , # one\n )", json!("cpu(threads = 1)")),
     ];
@@ -211,11 +212,116 @@ fn an_axis_that_set_or_extends_left_idle_is_dropped_with_a_note() {
     }
 }
 
+fn codes(text: &str, flags: &[&str]) -> Vec<(Severity, Code)> {
+    let outcome = Texts(&[("test.exp", &format!("{DATA}{text}"))]).evaluate(flags);
+    outcome.diagnostics.iter().map(|found| (found.severity, found.code)).collect()
+}
+
+#[test]
+fn a_flag_excuses_only_what_it_made_idle_and_must_change_something_itself() {
+    let text = |rest: &str| format!("experiment e {{ data = d, model = dense(3), {rest} }}");
+    assert_eq!(codes(&text("grid { lr = [1, 2] }"), &["epochs=1"]), [(Severity::Error, Code::IdleAxis)]);
+    assert_eq!(codes(&text("let rate = 1"), &["rate=2"]), [(Severity::Error, Code::Override)]);
+    assert_eq!(codes(&format!("let rate = 1\n{}", text("")), &["rate=2"]), [(Severity::Error, Code::Override)]);
+    assert_eq!(codes(&text(""), &["--where batch > 64"]), [(Severity::Error, Code::NoMatch)]);
+}
+
+#[test]
+fn setting_a_let_of_the_file_is_like_editing_it() {
+    let text = "let batch = 16
+        experiment a { data = d, model = dense(3), batch = batch }
+        experiment b { data = d, model = dense(3), optimizer = sgd(1 / batch) }";
+    let outcome = Texts(&[("test.exp", &format!("{DATA}{text}"))]).evaluate(&["batch=32"]);
+    let [a, b] = [0, 1].map(|index| &outcome.experiments[index].trials[0].training);
+    assert_eq!((a.batch, b.batch, b.optimizer.lr), (32, 64, 1.0 / 32.0));
+}
+
+#[test]
+fn an_axis_shows_the_arguments_that_a_flag_replaced() {
+    let text = "experiment e { data = d, model = dense(3), grid { optimizer = [sgd(0.1), adam] } }";
+    assert_eq!(
+        axes(&trials(text, &["optimizer.lr=0.5"])),
+        ["optimizer = sgd(0.1) with lr = 0.5", "optimizer = adam with lr = 0.5"]
+    );
+}
+
+#[test]
+fn an_inherited_axis_follows_the_axes_that_it_reads() {
+    let text = "let _w = 4\nexperiment e { data = d, model = dense(3), optimizer = sgd(lr), batch = 10, grid { lr = [1 / batch] } }\n";
+    let replaced = format!("{text}experiment f extends e {{ seed = _w, grid {{ _w = [2, 5], lr = [1 / _w] }} }}");
+    assert_eq!(axes(&trials(&replaced, &[])), ["_w = 2, lr = 0.5", "_w = 5, lr = 0.2"]);
+    assert_eq!(axes(&trials(text, &["--grid batch=[2, 5]"])), ["batch = 2, lr = 0.5", "batch = 5, lr = 0.2"]);
+}
+
+#[test]
+fn grid_sweeps_a_field_an_argument_or_a_let_and_where_narrows() {
+    let set = |flags: &[&str]| trials(GRID, &[&["depth=1", "batch=8", "lr=0.1"], flags].concat());
+    let swept = set(&[
+        "--grid epochs=[1, 2]",
+        "--grid optimizer.momentum=[0, 0.9]",
+        "--where optimizer.momentum > 0 or epochs == 1",
+    ]);
+    let tails: Vec<_> = axes(&swept).iter().map(|axes| axes.split_once("seed = 0, ").unwrap().1.to_string()).collect();
+    assert_eq!(
+        tails,
+        [
+            "epochs = 1, optimizer.momentum = 0",
+            "epochs = 1, optimizer.momentum = 0.9",
+            "epochs = 2, optimizer.momentum = 0.9"
+        ]
+    );
+    assert_eq!(swept.iter().map(|trial| trial.training.optimizer.rule.moments()).collect::<Vec<_>>(), [0, 1, 1]);
+
+    let text = "let width = 4\nmodel net { dense(width) -> relu -> dense(3) }\nexperiment e { data = d, grid { model = [net] } }";
+    let sizes = |trial: &Trial<Graph>| (trial.network.trainable(), trial.data.dataset.limit);
+    let swept = trials(text, &["--grid width=[1, 2]", "--grid d.limit=[9, 8]"]);
+    assert_eq!(
+        swept.iter().map(sizes).collect::<Vec<_>>(),
+        [(13, Some(9)), (13, Some(8)), (23, Some(9)), (23, Some(8))]
+    );
+}
+
+#[test]
+fn vary_adds_a_last_axis_that_replaces_fields_and_lets() {
+    let text = "let width = 4\nmodel net { dense(width) -> relu -> dense(3) }
+        experiment e {
+          data = d, let rate = 0.1, optimizer = sgd(rate)
+          grid { model = [net], seed = [0, 1], where variant != \"long\" or seed == 0 }
+          vary { narrow { width = 1 }, long { epochs = 20, rate = 0.5 } }
+        }";
+    let show = |trial: &Trial<Graph>| {
+        let training = &trial.training;
+        format!(
+            "{} {} {} {} {}",
+            training.seed,
+            trial.axes["variant"],
+            trial.network.trainable(),
+            training.epochs,
+            training.optimizer.lr
+        )
+    };
+    let expected = [
+        r#"0 "base" 43 10 0.1"#,
+        r#"0 "narrow" 13 10 0.1"#,
+        r#"0 "long" 43 20 0.5"#,
+        r#"1 "base" 43 10 0.1"#,
+        r#"1 "narrow" 13 10 0.1"#,
+    ];
+    assert_eq!(trials(text, &[]).iter().map(show).collect::<Vec<_>>(), expected);
+}
+
 #[test]
 fn trials_are_exclusive_where_the_place_varies() {
     let exclusive =
         |fields: &str| trials(&format!("experiment e {{ data = d, model = dense(3), {fields} }}"), &[])[0].exclusive;
     assert!(exclusive("grid { place = [cpu, reference] }") && exclusive("exclusive = true"));
+    assert!(
+        trials(
+            "experiment e { data = d, model = dense(3), grid { place = [cpu, reference] } }",
+            &["--where place == cpu"]
+        )[0]
+        .exclusive
+    );
     assert!(!exclusive("place = cpu") && !exclusive("exclusive = false, grid { place = [cpu, reference] }"));
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::eval::Evaluator;
 use super::fields::{self, EXPERIMENT};
+use super::grid::Point;
 use super::outline::Outline;
 use super::output;
 use super::scope::{Owner, Scope};
@@ -13,9 +14,21 @@ use super::setting::Setting;
 use super::unfold::Unfolder;
 use super::value::{Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Span};
-use crate::spec::{Assembler, Axes, Data, Dataset, Located, Select, Task, Training, Trial};
+use crate::spec::{Assembler, Axes, Data, Dataset, Located, Place, Select, Task, Training, Trial};
 
 const MAX_EPOCHS: usize = 1_000_000;
+
+/// Picks one kind of value out of a setting.
+macro_rules! kind {
+    ($variant:ident, $expected:literal) => {
+        |setting| {
+            setting.take(
+                $expected,
+                |value| if let Value::$variant(inner) = value { Some(Clone::clone(inner)) } else { None },
+            )
+        }
+    };
+}
 
 /// A trial, and the settings that are decided for its experiment as a whole.
 pub struct Draft<N> {
@@ -38,12 +51,21 @@ impl<A: Assembler> Default for Maker<A> {
 
 /// The fields of one trial.
 pub struct Fields<'a, 'w> {
-    pub evaluator: &'a mut Evaluator<'w>,
-    pub outline: &'a Outline,
-    pub frame: &'a Owner,
+    evaluator: &'a mut Evaluator<'w>,
+    outline: &'a Outline,
+    frame: Owner,
 }
 
-impl Fields<'_, '_> {
+impl<'a, 'w> Fields<'a, 'w> {
+    pub fn of(evaluator: &'a mut Evaluator<'w>, point: &'a Point) -> Self {
+        evaluator.restart();
+        Self { evaluator, outline: &point.version.outline, frame: point.fields() }
+    }
+
+    pub fn place(&mut self) -> Result<Located<Place>> {
+        self.read("place", kind!(Place, "a place, such as `cpu`"))
+    }
+
     fn term(&mut self, name: &str) -> Result<Term> {
         let here = &self.outline.name.span;
         let term = match self.frame.scope().meanings(name).next().filter(|_| self.outline.sets(name)) {
@@ -63,7 +85,7 @@ impl Fields<'_, '_> {
         let term = self.term(name)?;
         Setting::new(name, &term).located(read).map_err(|error| match term.value {
             Value::List(_) if error.help.is_none() => {
-                error.help(format!("to try several values, write `grid {{ {name} = […] }}`"))
+                error.help(format!("to try several values, write `grid {{ {name} = […] }}`, or use `--grid`"))
             }
             _ => error,
         })
@@ -80,18 +102,6 @@ impl Fields<'_, '_> {
     }
 }
 
-/// Picks one kind of value out of a setting.
-macro_rules! kind {
-    ($variant:ident, $expected:literal) => {
-        |setting| {
-            setting.take(
-                $expected,
-                |value| if let Value::$variant(inner) = value { Some(Clone::clone(inner)) } else { None },
-            )
-        }
-    };
-}
-
 impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
     /// Warnings are added to `warnings`.
     pub fn make(
@@ -100,9 +110,9 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
         axes: Axes,
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<Draft<A::Network>> {
-        fields.evaluator.restart();
         fields.refuse_planned()?;
         let data = self.data(&mut fields)?;
+        warnings.extend(super::dataset::leak(&data.dataset));
         let batch = fields.read("batch", |setting| setting.count())?;
         let schedule = fields.read("schedule", kind!(Schedule, "a schedule, such as `cosine`"))?;
         let training = Training {
@@ -116,7 +126,7 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
             seed: fields.read("seed", |setting| setting.seed())?.value,
         };
         check_updates(&training, data.description.train, &batch.span, &schedule.span)?;
-        let place = fields.read("place", kind!(Place, "a place, such as `cpu`"))?;
+        let place = fields.place()?;
         let exclusive = fields.read("exclusive", |setting| setting.optional(Setting::boolean))?.value;
         let (network, task) = self.network(&mut fields, &data, warnings)?;
         let select = select(&mut fields, &data, task)?;
@@ -161,12 +171,11 @@ fn select(fields: &mut Fields, data: &Data, task: Task) -> Result<Option<Select>
     match written.value {
         None if task == Task::NextToken => Ok(has_val.then(|| Select { metric: "val_loss".into(), highest: false })),
         None => Ok(has_val.then(|| Select { metric: "val_accuracy".into(), highest: true })),
-        Some(select) if select.metric.starts_with("val_") && !has_val => Err(Diagnostic::error(
-            Code::Field,
-            format!("there is no `{}`, because the data has no `val` split", select.metric),
-        )
-        .at(&written.span)
-        .help(format!("hold some out: `{}(val = 0.1)`", data.name))),
+        Some(_) if !has_val => {
+            Err(Diagnostic::error(Code::Field, "no trial can be best, because the data has no `val` split")
+                .at(&written.span)
+                .help(format!("hold some out: `{}(val = 0.1)`", data.name)))
+        }
         select => Ok(select),
     }
 }

@@ -13,7 +13,7 @@ use super::scope::Scope;
 use super::value::{Call, Function};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
 use crate::spec::{Application, Assembler, Wire};
-use crate::syntax::{Line, Name};
+use crate::syntax::{ExprKind, Line, Name};
 
 const MAX_LAYERS: usize = 100_000;
 /// Calls that a diagnostic lists, from the innermost outwards.
@@ -207,8 +207,17 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
                     scope = scope.with(&binding.name, term);
                 }
                 Line::Layer(expr) => {
-                    let part = evaluator.layer(expr, &mut scope, "a line of a model")?;
-                    wire = self.unfold(evaluator, &part, wire)?;
+                    let (channels, reads) = (self.assembler.shape(wire).channels(), evaluator.reads_of_channels);
+                    let part = evaluator.layer(expr, &mut scope, "a line of a model");
+                    let may_mislead = reads != evaluator.reads_of_channels && matches!(*expr.kind, ExprKind::Chain(..));
+                    wire = part.and_then(|part| self.unfold(evaluator, &part, wire)).map_err(
+                        |error| match may_mislead {
+                            true => error.note(format!(
+                                "`channels` is {channels} all along this line: the width that comes into it"
+                            )),
+                            false => error,
+                        },
+                    )?;
                 }
             }
         }

@@ -7,7 +7,7 @@ mod timing;
 
 pub use digest::{Digest, TrialId};
 pub use result::{Epoch, Metrics, Status, Tensor, TrialResult, Weights};
-pub use run::{Row, Run, RunEntry};
+pub use run::{Listing, Row, Run, RunEntry};
 pub use timing::{Pass, Timing};
 
 use crate::diagnostic::Diagnostic;

@@ -13,6 +13,8 @@ use crate::spec::{Axes, Select, describe_axes};
 pub struct Run {
     pub file: String,
     pub experiment: String,
+    /// The flags that changed the file, as they would be typed.
+    pub flags: Vec<String>,
     /// `None` where there is no validation split to judge by.
     pub select: Option<Select>,
     pub trials: Vec<RunEntry>,
@@ -24,50 +26,59 @@ pub struct RunEntry {
     pub axes: Axes,
 }
 
-/// A result under the name by which an experiment knows it.
+/// A run, and results of its trials.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    pub run: Run,
+    pub rows: Vec<Row>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Row {
-    pub experiment: String,
     pub axes: Axes,
     pub cached: bool,
-    /// What this trial is the best by, if it is.
-    pub best: Option<Select>,
+    pub best: bool,
     pub result: TrialResult,
 }
 
 impl Run {
-    /// The trials that have a result, with the best one marked.
-    pub fn rows(&self, results: &HashMap<TrialId, TrialResult>, was_stored: impl Fn(&TrialId) -> bool) -> Vec<Row> {
-        let row = |entry: &RunEntry| {
-            let (experiment, result) = (self.experiment.clone(), results.get(&entry.trial)?.clone());
-            Some(Row { experiment, axes: entry.axes.clone(), cached: was_stored(&entry.trial), best: None, result })
-        };
-        let mut rows: Vec<_> = self.trials.iter().filter_map(row).collect();
-        if let Some(index) = self.select.as_ref().and_then(|select| best(&rows, select)) {
-            rows[index].best = self.select.clone();
-        }
-        rows
+    /// For a trial whose own run is no longer on record.
+    pub fn of_one(trial: &TrialId) -> Self {
+        let trials = vec![RunEntry { trial: trial.clone(), axes: Axes::new() }];
+        Self { file: String::new(), experiment: String::new(), flags: Vec::new(), select: None, trials }
     }
-}
 
-/// The position of the best trial. Trials that differ in `seed` alone are judged by their mean, and the best of the
-/// winning group stands for it. A group with a trial that did not finish cannot win. Ties go to the earlier trial.
-fn best(rows: &[Row], select: &Select) -> Option<usize> {
-    let score = |row: &Row| {
-        let value = row.result.metrics.get(&select.metric).copied().flatten()?;
-        (row.result.status == Status::Done).then_some(if select.highest { value } else { -value })
-    };
-    let mut groups: IndexMap<String, Vec<usize>> = IndexMap::new();
-    for (index, row) in rows.iter().enumerate() {
-        let mut axes = row.axes.clone();
-        axes.shift_remove("seed");
-        groups.entry(describe_axes(&axes)).or_default().push(index);
+    /// With the trials that have a result.
+    pub fn list(self, results: &HashMap<TrialId, TrialResult>, was_stored: impl Fn(&TrialId) -> bool) -> Listing {
+        let best = self.best(results);
+        let row = |(index, entry): (usize, &RunEntry)| {
+            let result = results.get(&entry.trial)?.clone();
+            Some(Row { axes: entry.axes.clone(), cached: was_stored(&entry.trial), best: Some(index) == best, result })
+        };
+        Listing { rows: self.trials.iter().enumerate().filter_map(row).collect(), run: self }
     }
-    let higher = |a: (f64, usize), b: (f64, usize)| if b.0 > a.0 { b } else { a };
-    let judge = |members: &Vec<usize>| {
-        let scores = members.iter().map(|&index| Some((score(&rows[index])?, index))).collect::<Option<Vec<_>>>()?;
-        let mean = scores.iter().map(|(score, _)| score).sum::<f64>() / scores.len() as f64;
-        Some((mean, scores.into_iter().reduce(higher)?.1))
-    };
-    groups.values().filter_map(judge).reduce(higher).map(|(_, index)| index)
+
+    /// Trials that differ in `seed` alone are judged by their mean, and the best of the winning group stands for it. A
+    /// group with a trial that did not finish cannot win. Ties go to the earlier trial.
+    fn best(&self, results: &HashMap<TrialId, TrialResult>) -> Option<usize> {
+        let select = self.select.as_ref()?;
+        let score = |index: usize| {
+            let result = results.get(&self.trials[index].trial).filter(|result| result.status == Status::Done)?;
+            let value = result.metrics.get(&select.metric).copied().flatten()?;
+            Some((if select.highest { value } else { -value }, index))
+        };
+        let mut groups: IndexMap<String, Vec<usize>> = IndexMap::new();
+        for (index, entry) in self.trials.iter().enumerate() {
+            let mut axes = entry.axes.clone();
+            axes.shift_remove("seed");
+            groups.entry(describe_axes(&axes)).or_default().push(index);
+        }
+        let higher = |a: (f64, usize), b: (f64, usize)| if b.0 > a.0 { b } else { a };
+        let judge = |members: &Vec<usize>| {
+            let scores = members.iter().copied().map(score).collect::<Option<Vec<_>>>()?;
+            let mean = scores.iter().map(|(score, _)| score).sum::<f64>() / scores.len() as f64;
+            Some((mean, scores.into_iter().reduce(higher)?.1))
+        };
+        groups.values().filter_map(judge).reduce(higher).map(|(_, index)| index)
+    }
 }

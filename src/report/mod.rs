@@ -11,9 +11,10 @@ mod yaml;
 pub use bench::bench;
 pub use check::check;
 pub use plan::{dot, plan};
-pub use results::{history, results, sort};
+pub use results::{exported, history, results, sort};
 pub use show::show;
-pub use table::{Cell, Line, Table, clean};
+pub use table::clean;
+use table::{Cell, Line, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
@@ -26,9 +27,9 @@ pub enum Format {
 
 pub struct Document {
     /// For JSON and YAML.
-    pub data: serde_json::Value,
+    data: serde_json::Value,
     /// For the other formats. CSV joins them into one.
-    pub tables: Vec<Table>,
+    tables: Vec<Table>,
 }
 
 impl Document {

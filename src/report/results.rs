@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 
 use super::{Cell, Document, Line, Table};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::record::{Metrics, Row, Status};
+use crate::record::{Listing, Metrics, Row, Run, Status};
 use crate::spec::{describe_axes, describe_value};
 
-fn object(Row { experiment, axes, cached, best, result }: &Row) -> Value {
+fn object(run: &Run, Row { axes, cached, best, result }: &Row) -> Value {
     json!({
-        "experiment": experiment, "trial": result.trial, "axes": axes,
-        "status": result.status, "cached": cached, "best": best.is_some(), "epochs": result.epochs, "parameters": result.parameters,
+        "experiment": run.experiment, "trial": result.trial, "axes": axes,
+        "status": result.status, "cached": cached, "best": best, "epochs": result.epochs, "parameters": result.parameters,
         "device": result.device, "exclusive": result.exclusive,
         "seconds": result.seconds, "samples_per_s": result.samples_per_s, "weights_hash": result.weights_hash,
         "metrics": result.metrics,
@@ -23,63 +23,91 @@ fn with_metrics(line: Line, metrics: &Metrics) -> Line {
     metrics.iter().fold(line, |line, (name, value)| line.with(name, Cell::rounded(*value, 4)))
 }
 
-fn start(row: &Row, mark: &str) -> Line {
+fn start(run: &Run, row: &Row, mark: &str) -> Line {
     let id = row.result.trial.as_str();
     Line::default()
-        .with("experiment", Cell::csv_only(&*row.experiment))
+        .with("experiment", Cell::csv_only(&*run.experiment))
         .with("trial", Cell::shown_as(id, format!("{id}{mark}")))
 }
 
-pub fn results(experiments: &[Vec<Row>]) -> Document {
-    let table = |rows: &Vec<Row>| {
+pub fn results(listings: &[Listing]) -> Document {
+    let table = |listing: &Listing| {
+        let Listing { run, rows } = listing;
         let all_done = rows.iter().all(|row| row.result.status == Status::Done);
-        let best = rows.iter().find_map(|row| Some((row, row.best.as_ref()?))).filter(|_| rows.len() > 1);
         let line = |row: &Row| {
             let result = &row.result;
             let status = if all_done { Cell::csv_only(result.status.name()) } else { Cell::new(result.status.name()) };
-            let line = start(row, if best.is_some() && row.best.is_some() { " *" } else { "" }).with("status", status);
+            let line = start(run, row, if row.best && run.trials.len() > 1 { " *" } else { "" }).with("status", status);
             let line =
                 if row.axes.contains_key("epochs") { line } else { line.with("epochs", Cell::csv_only(result.epochs)) };
             with_metrics(line, &result.metrics)
                 .with("seconds", Cell::rounded(result.seconds, 1))
                 .with("samples_per_s", Cell::csv_only(result.samples_per_s))
                 .with("parameters", Cell::csv_only(result.parameters))
-                .with("best", Cell::csv_only(row.best.is_some()))
+                .with("best", Cell::csv_only(row.best))
                 .with("cached", Cell::csv_only(row.cached))
                 .with("device", Cell::csv_only(&*result.device))
                 .with("exclusive", Cell::csv_only(result.exclusive))
                 .with("weights_hash", Cell::csv_only(result.weights_hash.clone()))
                 .with_axes_at(2, &row.axes)
         };
-        let footer = best.map(|(row, select)| {
+        Table { title: title(run, listings), lines: rows.iter().map(line).collect(), footer: footer(listing) }
+    };
+    let objects = listings.iter().flat_map(|listing| listing.rows.iter().map(|row| object(&listing.run, row)));
+    Document { data: objects.collect(), tables: listings.iter().map(table).collect() }
+}
+
+/// Enough to tell a run from the others that are listed.
+fn title(run: &Run, all: &[Listing]) -> String {
+    let file = all.iter().any(|other| other.run.file != run.file).then(|| format!("in {}", run.file));
+    let twin = all
+        .iter()
+        .map(|other| &other.run)
+        .find(|other| (&other.file, &other.experiment, &other.flags) == (&run.file, &run.experiment, &run.flags));
+    let earlier = twin.filter(|&first| !std::ptr::eq(first, run)).map(|_| "(an earlier version)".to_string());
+    [run.experiment.clone()]
+        .into_iter()
+        .chain(file)
+        .chain(run.flags.iter().cloned())
+        .chain(earlier)
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+fn footer(Listing { run, rows }: &Listing) -> String {
+    match (&run.select, rows.iter().find(|row| row.best)) {
+        _ if run.trials.len() == 1 => String::new(),
+        (None, _) => "none is marked best, because the data has no `val` split".into(),
+        (Some(_), None) => String::new(),
+        (Some(select), Some(row)) => {
             let mut axes = row.axes.clone();
             let over =
                 if axes.shift_remove("seed").is_some() && !axes.is_empty() { ", by the mean over seeds" } else { "" };
             let axes = describe_axes(if axes.is_empty() { &row.axes } else { &axes });
             format!("* {} {}{over}: {axes}", if select.highest { "highest" } else { "lowest" }, select.metric)
-        });
-        Table { title: title(rows), lines: rows.iter().map(line).collect(), footer: footer.unwrap_or_default() }
-    };
-    Document {
-        data: experiments.iter().flatten().map(object).collect(),
-        tables: experiments.iter().map(table).collect(),
+        }
     }
 }
 
-fn title(rows: &[Row]) -> String {
-    rows.first().map(|row| row.experiment.clone()).unwrap_or_default()
+/// The one trial of `listing`, which was written to `file`.
+pub fn exported(listing: Listing, file: &str) -> Document {
+    let mut document = results(&[listing]);
+    document.data = document.data[0].take();
+    document.data["file"] = file.into();
+    document.tables.iter_mut().for_each(|table| table.footer = format!("written to {file}"));
+    document
 }
 
-pub fn history(experiments: &[Vec<Row>]) -> Document {
+pub fn history(listings: &[Listing]) -> Document {
     let (mut objects, mut tables) = (Vec::new(), Vec::new());
-    for rows in experiments {
-        let mut table = Table { title: title(rows), ..Table::default() };
+    for Listing { run, rows } in listings {
+        let mut table = Table { title: title(run, listings), ..Table::default() };
         for (row, epoch) in rows.iter().flat_map(|row| row.result.history.iter().map(move |epoch| (row, epoch))) {
             objects.push(json!({
-                "experiment": row.experiment, "trial": row.result.trial, "axes": row.axes,
+                "experiment": run.experiment, "trial": row.result.trial, "axes": row.axes,
                 "epoch": epoch.epoch, "seconds": epoch.seconds, "metrics": epoch.metrics,
             }));
-            let line = with_metrics(start(row, "").with("epoch", Cell::new(epoch.epoch)), &epoch.metrics);
+            let line = with_metrics(start(run, row, "").with("epoch", Cell::new(epoch.epoch)), &epoch.metrics);
             table.lines.push(line.with("seconds", Cell::rounded(epoch.seconds, 1)).with_axes_at(2, &row.axes));
         }
         tables.push(table);
@@ -87,18 +115,22 @@ pub fn history(experiments: &[Vec<Row>]) -> Document {
     Document { data: objects.into(), tables }
 }
 
-/// Sorts each experiment by a metric, an axis or a key of the JSON. Accuracies and speeds go down and all else goes up,
+/// Sorts each listing by a metric, an axis or a key of the JSON. Accuracies and speeds go down and all else goes up,
 /// so the best comes first; trials without the key come last.
-pub fn sort(experiments: &mut [Vec<Row>], key: &str) -> Result<()> {
-    let keys = |row: &Row| {
-        let Value::Object(mut keys) = object(row) else { unreachable!("a row is an object") };
+pub fn sort(listings: &mut [Listing], key: &str) -> Result<()> {
+    let keys = |run: &Run, row: &Row| {
+        let Value::Object(mut keys) = object(run, row) else { unreachable!("a row is an object") };
         for group in ["axes", "metrics"] {
             keys.extend(keys.get(group).and_then(Value::as_object).cloned().unwrap_or_default());
         }
         keys.retain(|_, value| !value.is_object());
         keys
     };
-    let known: indexmap::IndexSet<String> = experiments.iter().flatten().flat_map(keys).map(|(name, _)| name).collect();
+    let known: indexmap::IndexSet<String> = listings
+        .iter()
+        .flat_map(|Listing { run, rows }| rows.iter().flat_map(|row| keys(run, row)))
+        .map(|(name, _)| name)
+        .collect();
     if !known.is_empty() && !known.contains(key) {
         let names = || known.iter().map(String::as_str);
         return Err(Diagnostic::error(Code::NoMatch, format!("the results have no `{key}` to sort by"))
@@ -106,8 +138,9 @@ pub fn sort(experiments: &mut [Vec<Row>], key: &str) -> Result<()> {
             .suggest(key, names()));
     }
     let falling = key.ends_with("_accuracy") || key == "samples_per_s";
-    for rows in experiments {
-        let mut keyed: Vec<_> = rows.drain(..).map(|row| (keys(&row).remove(key).unwrap_or_default(), row)).collect();
+    for Listing { run, rows } in listings {
+        let mut keyed: Vec<_> =
+            rows.drain(..).map(|row| (keys(run, &row).remove(key).unwrap_or_default(), row)).collect();
         keyed.sort_by(|(a, _), (b, _)| {
             a.is_null().cmp(&b.is_null()).then(if falling { compare(b, a) } else { compare(a, b) })
         });

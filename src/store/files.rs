@@ -27,7 +27,8 @@ pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     // A temporary file is private by default; this one gets what the umask allows, like any other.
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    // The bare cause: tempfile would add a path that the user never gave.
+    // tempfile's error would name a path that the user never gave, so a missing folder is found out first.
+    fs::metadata(parent(path))?;
     let mut file = builder.tempfile_in(parent(path)).map_err(|error| io::Error::from(error.kind()))?;
     file.as_file_mut().write_all(bytes)?;
     file.as_file().sync_all()?;

@@ -23,7 +23,10 @@ impl<'a> Parts<'a> {
             matches!(rule, EOI | comma | dot | equals | line_break | arrow)
                 || matches!(rule, open_brace | close_brace | open_bracket | close_bracket | open_paren | close_paren)
                 || matches!(rule, use_word | let_word | model_word | dataset_word | experiment_word | extends_word)
-                || matches!(rule, grid_word | where_word | if_word | then_word | else_word | for_word | in_word)
+                || matches!(
+                    rule,
+                    grid_word | vary_word | where_word | if_word | then_word | else_word | for_word | in_word
+                )
         };
         Self(pair.into_inner().filter(|part| !filler(part.as_rule())).collect::<Vec<_>>().into_iter())
     }
@@ -136,11 +139,23 @@ impl Builder {
         let mut parts = Parts::of(pair);
         let name = self.name(parts.required());
         let extends = parts.optional(Rule::name).map(|pair| self.name(pair));
-        let mut experiment =
-            Experiment { name, extends, bindings: Vec::new(), axes: Vec::new(), conditions: Vec::new(), vary: None };
+        let mut experiment = Experiment {
+            name,
+            extends,
+            bindings: Vec::new(),
+            axes: Vec::new(),
+            conditions: Vec::new(),
+            variants: Vec::new(),
+        };
         for pair in parts.0 {
             match pair.as_rule() {
-                Rule::vary => experiment.vary = Some(self.span(&Parts::of(pair).required())),
+                Rule::vary => {
+                    for mut parts in Parts::of(pair).0.map(Parts::of) {
+                        let name = self.name(parts.required());
+                        let changes = parts.0.map(|pair| self.binding(pair)).collect::<Result<_>>()?;
+                        experiment.variants.push(Variant { name, changes });
+                    }
+                }
                 Rule::grid => {
                     for entry in Parts::of(pair).0 {
                         let mut parts = Parts::of(entry);

@@ -27,6 +27,9 @@ pub fn explain(source: &Arc<Source>, error: &Error<Rule>) -> Diagnostic {
     match span.text() {
         ":" if tried(Rule::equals) => diagnostic.help("a value is given with `=`, as in `lr = 0.1`"),
         "'" | "“" | "”" | "‘" | "’" => diagnostic.help("text goes between straight double quotes: \"text\""),
+        _ if expected == "`.`" => {
+            diagnostic.help("name what to import, as in `use \"blocks.exp\".{a, b}` or `use std.models.vit`")
+        }
         ";" => diagnostic.help("entries are separated by a line break or a comma"),
         "/" if rest.starts_with("//") || rest.starts_with("/*") => diagnostic.help("a comment starts with `#`"),
         "=" if tried(Rule::arrow) && tried(Rule::close_brace) => {
@@ -57,7 +60,7 @@ fn expectation(tried: &[Rule]) -> String {
             Rule::disjunction | Rule::conjunction | Rule::comparison | Rule::product | Rule::power | Rule::number => {
                 "a value"
             }
-            Rule::name | Rule::imported | Rule::parameter | Rule::pattern => "a name",
+            Rule::name | Rule::variant | Rule::imported | Rule::parameter | Rule::pattern => "a name",
             Rule::equals => "`=`",
             Rule::comma => "`,`",
             Rule::line_break => "a new line",

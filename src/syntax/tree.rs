@@ -77,7 +77,14 @@ pub struct Experiment {
     pub bindings: Vec<Binding>,
     pub axes: Vec<Axis>,
     pub conditions: Vec<Expr>,
-    pub vary: Option<Span>,
+    pub variants: Vec<Variant>,
+}
+
+/// An entry of `vary`.
+#[derive(Clone, Debug)]
+pub struct Variant {
+    pub name: Name,
+    pub changes: Vec<Binding>,
 }
 
 #[derive(Clone, Debug)]

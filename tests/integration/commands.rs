@@ -66,9 +66,14 @@ fn results_can_be_sorted_and_narrowed_to_a_file() {
     assert_eq!(rates("results a.exp"), [0.01, 0.1]);
     assert_eq!(rates("results a.exp --set lr=[0.02,0.5]"), [0.02]);
     assert_eq!(rates("results"), [0.01, 0.1, 0.3, 0.02]);
-    assert_eq!(rates("results --sort lr"), [0.01, 0.02, 0.1, 0.3]);
+    assert_eq!(rates("results --sort lr"), [0.01, 0.1, 0.02, 0.3]);
+    assert_eq!(rates("results a.exp --set lr=[0.3,0.1,0.02,0.01] --where lr<0.2 --sort lr"), [0.01, 0.02, 0.1]);
+    assert!(project.exp("results").stdout.contains("\nsmall --set lr=[0.3,0.02]\n"));
     for (metric, sign) in [("train_loss", 1.0), ("train_accuracy", -1.0)] {
-        let values = column(&project.json(&format!("results --sort {metric}")), &format!("/metrics/{metric}"));
+        let values = column(
+            &project.json(&format!("results a.exp --grid lr=[0.3,0.1,0.02,0.01] --sort {metric}")),
+            &format!("/metrics/{metric}"),
+        );
         assert!(values.is_sorted_by_key(|value| sign * value.as_f64().unwrap()) && values[0] != values[3]);
     }
     project.exp("results --sort val_los").exited(1, "did you mean `val_loss`?");
@@ -117,7 +122,7 @@ fn plan_shows_what_is_left() {
         [4, 2, 4]
     );
 
-    project.write("a.exp", SMALL.replace("lr = [0.01, 0.1]", r#"(lr, note) = [(0.1, "a\"]; b")]"#));
+    project.write("a.exp", SMALL.replace("lr = [0.01, 0.1]", r#"(lr, _note) = [(0.1, "a\"]; b")]"#));
     let dot = project.exp("plan a.exp --format dot").succeeded().stdout;
     assert!(
         dot.starts_with("digraph")
@@ -172,6 +177,15 @@ fn wrong_usage_exits_with_2_and_wrong_input_with_1() {
     project.exp("run a.exp --set epochs=1+").exited(1, "--set epochs:1:3");
     project.exp("run a.exp --set optimizer.rate=1").exited(1, "`sgd` has no parameter `rate`");
     Project::with("let a = 1").exp("run a.exp").exited(1, "has no experiment");
+    assert!(!project.path(".exp").exists());
+}
+
+#[test]
+fn warnings_can_be_denied() {
+    let project = Project::with(&format!("let unused = 1\n{SMALL}"));
+    project.exp("check a.exp").exited(0, "warning[exp::name::unused]");
+    project.exp("check a.exp --deny-warnings").exited(1, "error[exp::name::unused]");
+    project.exp("run a.exp --deny-warnings").exited(1, "error[exp::name::unused]");
     assert!(!project.path(".exp").exists());
 }
 

@@ -92,6 +92,17 @@ fn standardize_uses_each_channel_of_the_first_samples_that_limit_leaves() {
 }
 
 #[test]
+fn a_class_without_training_samples_gets_a_warning() {
+    let sorted = project(&images(), &idx(0x08, &[COUNT], &[[0; 10], [1; 10], [2; 10]].concat()));
+    sorted
+        .exp("run a.exp --set data.limit=10")
+        .exited(0, "2 of the 3 classes have no training samples, the first being 1");
+    sorted.exp("run a.exp --set data.limit=10 --deny-warnings").exited(1, "exp::data::empty_class");
+    assert!(!sorted.exp("run a.exp").succeeded().stderr.contains("warning"));
+    project(&images(), &idx(0x08, &[COUNT], &[0; 30])).exp("run a.exp").exited(0, "all samples have the same label");
+}
+
+#[test]
 fn a_constant_channel_does_no_harm() {
     let project = project(&idx(0x08, &[COUNT, 4], &[7; 120]), &labels());
     assert_eq!(project.json("run a.exp")[0]["status"], "done");

@@ -159,6 +159,18 @@ fn an_export_has_pytorchs_names_and_layouts() {
 }
 
 #[test]
+fn each_run_keeps_its_own_best_and_an_export_says_when_some_are_missing() {
+    let project = Project::with(&SMALL.replace("[0.01, 0.1]", "[0.0001, 0.5]"));
+    project.exp("run a.exp --set optimizer.momentum=1e30").succeeded();
+    let rows = project.json("run a.exp");
+    assert_eq!(column(&rows, "/best"), [false, true]);
+    assert_eq!(column(&project.json("results"), "/best"), [false, true, false, false]);
+    assert_eq!(project.json("export small --to w.safetensors")["axes"], rows[1]["axes"]);
+    fs::remove_dir_all(project.path(&format!(".exp/trials/{}", id(&rows, 1)))).unwrap();
+    project.exp("export small --to w.safetensors").exited(0, "only 1 of the 2 trials");
+}
+
+#[test]
 fn equal_weights_export_to_equal_files() {
     let project = Project::with(SMALL);
     let exported = || {

@@ -7,6 +7,8 @@ use crate::spec::Window;
 
 /// Windows in a piece: enough to pay for reading the weights, few enough for their pixels to stay in the cache.
 const PIECE_WINDOWS: usize = 256;
+/// Floats beyond which a piece takes no further sample.
+const MOST_STAGED: usize = 256 * 1024;
 
 /// One direction of a sweep.
 #[derive(Clone)]
@@ -89,7 +91,8 @@ impl Sweep {
         let piece_samples = (PIECE_WINDOWS / (vertical.windows * horizontal.windows)).clamp(1, samples.div_ceil(8));
         // At a large power of two apart, the pixels of a row would all fall into the same few cache sets.
         let pitch = if channels.is_multiple_of(64) { channels + 16 } else { channels };
-        Self { vertical, horizontal, samples, channels, pitch, piece_samples, piece_rows }
+        let sweep = Self { vertical, horizontal, samples, channels, pitch, piece_samples, piece_rows };
+        Self { piece_samples: piece_samples.min(MOST_STAGED / sweep.staged_sample()).max(1), ..sweep }
     }
 
     pub fn pieces(&self) -> usize {

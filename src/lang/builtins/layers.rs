@@ -2,6 +2,7 @@
 
 use super::{Arguments, Entry};
 use crate::diagnostic::{Code, Result};
+use crate::lang::habits;
 use crate::lang::layers::{Recipe, Single};
 use crate::lang::setting::Setting;
 use crate::lang::value::Value;
@@ -60,20 +61,17 @@ pub const LAYERS: &[Entry] = &[
         "batch_norm(eps = 1e-5, momentum = 0.1)",
         "`nn.BatchNorm2d` or `nn.BatchNorm1d`, for each channel or feature.",
         |args| {
-            args.layer(Layer::BatchNorm {
-                eps: args.get("eps").positive()?,
-                momentum: args.get("momentum").probability()?,
-            })
+            args.layer(Layer::BatchNorm { eps: eps(args.get("eps"))?, momentum: args.get("momentum").probability()? })
         },
     ),
     Entry("layer_norm(eps = 1e-5)", "`nn.LayerNorm` over the features, or over each pixel's channels.", |args| {
-        args.layer(Layer::LayerNorm { eps: args.get("eps").positive()? })
+        args.layer(Layer::LayerNorm { eps: eps(args.get("eps"))? })
     }),
     Entry("rms_norm(eps = none)", "`nn.RMSNorm`. `eps` is 2⁻²³ unless given.", |args| {
-        args.layer(Layer::RmsNorm { eps: args.get("eps").optional(Setting::positive)?.unwrap_or(f32::EPSILON.into()) })
+        args.layer(Layer::RmsNorm { eps: args.get("eps").optional(eps)?.unwrap_or(f32::EPSILON.into()) })
     }),
     Entry("group_norm(groups, eps = 1e-5)", "`nn.GroupNorm`.", |args| {
-        args.layer(Layer::GroupNorm { groups: args.get("groups").count()?, eps: args.get("eps").positive()? })
+        args.layer(Layer::GroupNorm { groups: args.get("groups").count()?, eps: eps(args.get("eps"))? })
     }),
     Entry("lrn(size, alpha = 1e-4, beta = 0.75, k = 1)", "`nn.LocalResponseNorm`.", |args| {
         let (alpha, beta) = (args.get("alpha").not_negative()?, args.get("beta").number()?);
@@ -147,12 +145,24 @@ impl Arguments<'_> {
         self.layer(Layer::Activation(activation))
     }
 
+    fn bias(&self) -> Result<bool> {
+        let bias = self.get("bias");
+        bias.boolean().map_err(|error| if bias.number().is_ok() { error.help(habits::for_a_width()) } else { error })
+    }
+
     fn init(&self) -> Result<Option<Init>> {
         let expected = "an initializer, such as `kaiming_normal`";
         self.get("init").optional(|init| {
             init.take(expected, |value| if let Value::Init(init) = value { Some(*init) } else { None })
         })
     }
+}
+
+/// `batch_norm(64)` must not pass for an `eps` of 64.
+fn eps(eps: Setting) -> Result<f64> {
+    eps.positive()?;
+    eps.number_that("below 1", |eps| eps < 1.0)
+        .map_err(|error| error.help("a norm takes no width, because that is inferred"))
 }
 
 fn dense(args: &Arguments) -> Result<Value> {
@@ -166,7 +176,7 @@ fn dense(args: &Arguments) -> Result<Value> {
             return Err(args.get("tie").must_be(Code::Type, "a name given with `as`, as in `embedding(dim) as words`"));
         }
     }
-    let layer = Layer::Dense { out: args.get("out").count()?, bias: args.get("bias").boolean()?, init };
+    let layer = Layer::Dense { out: args.get("out").count()?, bias: args.bias()?, init };
     Ok(Recipe::Single(Single { layer, name: args.builtin.name, span: args.span.clone(), tie }).into())
 }
 
@@ -180,13 +190,14 @@ fn conv(args: &Arguments, size: fn(Setting, usize) -> Result<[usize; 2]>) -> Res
                 .help("`kernel // 2` is the usual one"));
         }
         pad if pad.is_word("same") => Padding::Same,
+        pad if pad.text().is_ok() => return Err(pad.must_be(Code::Type, "a number, a pair, or `same` without quotes")),
         pad => Padding::Fixed(size(pad, 0)?),
     };
     if !out.is_multiple_of(groups) {
         return Err(args.get("out").must_be(Code::Range, &format!("a multiple of `groups`, which is {groups}")));
     }
     let (kernel, dilation) = (size(args.get("kernel"), 1)?, size(args.get("dilation"), 1)?);
-    Ok(Conv { out, kernel, stride, pad, dilation, groups, bias: args.get("bias").boolean()?, init: args.init()? })
+    Ok(Conv { out, kernel, stride, pad, dilation, groups, bias: args.bias()?, init: args.init()? })
 }
 
 fn conv_transpose(args: &Arguments) -> Result<Value> {

@@ -153,8 +153,9 @@ pub fn unknown<'a>(name: &Name, visible: impl IntoIterator<Item = &'a str>) -> D
         TABLE.keys().copied().chain(["classes", "channels", "true", "false", "none"]).collect();
     builtins.sort_unstable();
     let error = Diagnostic::error(Code::UnknownName, format!("nothing is called `{name}` here")).at(&name.span);
-    match super::module::library_path(&name.text) {
-        Some(path) => error.help(format!("import it: `use {path}`")),
+    let import = super::module::library_path(&name.text).map(|path| format!("import it: `use {path}`"));
+    match import.or_else(|| super::habits::for_name(&name.text)) {
+        Some(help) => error.help(help),
         None => error.suggest(&name.text, visible.into_iter().chain(builtins)),
     }
 }

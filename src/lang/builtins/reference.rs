@@ -53,7 +53,7 @@ fn page() -> Result<String, std::fmt::Error> {
         planned_fields.map(|field| format!("`{} = {}`", field.name, field.default.unwrap_or_default())).collect();
     let names: Vec<_> = PLANNED.split_whitespace().map(|name| format!("`{name}`")).collect();
     writeln!(page, "\n## Not supported\n\nEach of these is refused with `exp::unsupported`.\n")?;
-    writeln!(page, "- The form `vary`, and the `weights` of `cross_entropy`.")?;
+    writeln!(page, "- The `weights` of `cross_entropy`.")?;
     writeln!(page, "- These fields at any other value: {}.\n- These names: {}.", fields.join(", "), names.join(", "))?;
     Ok(page)
 }

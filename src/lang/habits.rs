@@ -1,0 +1,82 @@
+//! What people who come from PyTorch, Keras or a YAML file tend to write, and what it is here.
+
+const INFERRED: &str = "the width that comes in is inferred, so only the one that goes out is written";
+
+/// For a name that means nothing, in any letter case and with or without underscores.
+pub fn for_name(name: &str) -> Option<String> {
+    let ours = match name.to_lowercase().replace('_', "").as_str() {
+        "linear" | "fc" if name != "linear" => return Some(format!("write `dense(out)`: {INFERRED}")),
+        "conv2d" => return Some(format!("write `conv(out, kernel)`: {INFERRED}")),
+        "logsoftmax" => return Some("the loss takes logits, so leave this out".into()),
+        "sequential" => return Some("join layers with `->`".into()),
+        "convtranspose2d" => "conv_transpose",
+        "maxpool2d" | "maxpooling2d" => "max_pool",
+        "avgpool2d" | "averagepooling2d" => "avg_pool",
+        "adaptiveavgpool2d" | "globalaveragepooling2d" => "global_avg_pool",
+        "batchnorm1d" | "batchnorm2d" | "batchnormalization" => "batch_norm",
+        "multiheadattention" => "attention",
+        "swish" => "silu",
+        "crossentropyloss" => "cross_entropy",
+        "cosineannealinglr" => "cosine",
+        "numclasses" | "nclasses" => "classes",
+        "logspace" => "geomspace",
+        "null" | "nil" => "none",
+        _ => return None,
+    };
+    Some(format!("here it is called `{ours}`"))
+}
+
+/// For a field that does not exist: the field, or the argument of one, that does the job.
+pub fn field_for(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "lr" | "learning_rate" => "optimizer.lr",
+        "momentum" => "optimizer.momentum",
+        "weight_decay" => "optimizer.weight_decay",
+        "warmup" => "schedule.warmup",
+        "label_smoothing" => "loss.smoothing",
+        "limit" => "data.limit",
+        "val" => "data.val",
+        "batch_size" => "batch",
+        "num_epochs" | "max_epochs" | "n_epochs" => "epochs",
+        "dataset" => "data",
+        "device" => "place",
+        "scheduler" | "lr_scheduler" => "schedule",
+        "criterion" | "loss_fn" => "loss",
+        _ => return None,
+    })
+}
+
+/// The line of an experiment that gives `value` to something that [`field_for`] named.
+pub fn how_to_set(field: &str, value: &str) -> String {
+    let line = match field.split_once('.') {
+        Some((field, argument)) => {
+            let callee = [("optimizer", "sgd"), ("schedule", "cosine"), ("loss", "cross_entropy")]
+                .into_iter()
+                .find(|(known, _)| *known == field);
+            format!("{field} = {}({argument} = {value})", callee.map_or("name", |(_, callee)| callee))
+        }
+        None => format!("{field} = {value}"),
+    };
+    format!("this is set as in `{line}`")
+}
+
+/// For a parameter that does not exist: what it may be called here.
+pub fn parameter_for(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "learning_rate" => "lr",
+        "kernel_size" => "kernel",
+        "padding" => "pad",
+        "out_channels" | "out_features" | "filters" | "units" => "out",
+        "num_heads" => "heads",
+        "num_groups" => "groups",
+        "ceil_mode" => "ceil",
+        "label_smoothing" => "smoothing",
+        "negative_slope" => "slope",
+        _ => return None,
+    })
+}
+
+/// For a number where a layer takes none, which in PyTorch would be the incoming width.
+pub fn for_a_width() -> &'static str {
+    INFERRED
+}

@@ -1,0 +1,131 @@
+//! The versions of an experiment: itself, and one for each entry of its `vary`. Each gets its defaults, and has its names
+//! checked.
+
+use std::rc::Rc;
+
+use super::fields::{self, EXPERIMENT};
+use super::module::Module;
+use super::outline::{Axis, Outline};
+use super::overrides::Override;
+use super::resolve::{Resolver, Usage};
+use super::scope::{Definition, Kind};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::syntax::{Name, Variant};
+
+pub const VARIANT: &str = "variant";
+const BASE: &str = "base";
+
+pub struct Version {
+    /// The value of the axis `variant`, where there is one.
+    pub variant: Option<Name>,
+    pub outline: Outline,
+    /// The outline's, ready to be shared among trials.
+    pub definitions: Rc<[Definition]>,
+}
+
+pub fn all(outline: &Outline, module: &Module, usage: &mut Usage, faults: &mut Vec<Diagnostic>) -> Vec<Version> {
+    let base = outline.variants.first().map(|first| Name { text: BASE.into(), span: first.name.span.clone() });
+    let mut outlines = vec![(base, outline.clone())];
+    for variant in &outline.variants {
+        match vary(outline, variant, module) {
+            Ok(varied) => outlines.push((Some(variant.name.clone()), varied)),
+            Err(error) => faults.push(error),
+        }
+    }
+    let complete = |(variant, mut outline): (Option<Name>, Outline)| {
+        add_defaults(&mut outline, module, faults);
+        let resolver = resolve(&outline, module);
+        faults.extend(resolver.faults);
+        usage.merge(resolver.usage);
+        Version { variant, definitions: outline.definitions.as_slice().into(), outline }
+    };
+    outlines.into_iter().map(complete).collect()
+}
+
+fn vary(outline: &Outline, variant: &Variant, module: &Module) -> Result<Outline> {
+    if *variant.name.text == *BASE || outline.sets(VARIANT) {
+        let message = format!("`vary` itself adds the axis `{VARIANT}`, and its value `{BASE}`");
+        return Err(Diagnostic::error(Code::Duplicate, message).at(&variant.name.span));
+    }
+    let mut varied = outline.clone();
+    for change in &variant.changes {
+        let (name, change) =
+            (&change.name, Override { name: change.name.clone(), path: Vec::new(), value: change.value.clone() });
+        if outline.has_axis(&name.text) {
+            let error = Diagnostic::error(Code::Grid, format!("`{name}` is an axis, so a variant cannot replace it"));
+            return Err(error.at(&name.span).help("add the value to the axis"));
+        } else if outline.sets(&name.text) || fields::find(EXPERIMENT, &name.text).is_some() {
+            change.apply_to(&mut varied)?;
+        } else if module.frame.slot(&name.text).is_some() {
+            varied.file_changes.push(change);
+        } else {
+            return Err(fields::unknown(EXPERIMENT, "an experiment", name));
+        }
+    }
+    Ok(varied)
+}
+
+fn add_defaults(outline: &mut Outline, module: &Module, faults: &mut Vec<Diagnostic>) {
+    for field in EXPERIMENT {
+        if outline.sets(field.name) {
+            continue;
+        }
+        let (name, experiment) = (Name { text: field.name.into(), span: outline.name.span.clone() }, &outline.name);
+        let Some(default) = field.default_value() else {
+            faults.push(
+                Diagnostic::error(Code::Field, format!("the experiment `{experiment}` needs a field `{name}`"))
+                    .at(&name.span),
+            );
+            continue;
+        };
+        // A name of the file stays visible, so it is not given a default here that would hide it.
+        match module.names.iter().rfind(|declared| declared.text == name.text) {
+            None => outline.definitions.push(Definition::new(&name, &default, Kind::Default)),
+            Some(declared) if field.doc.is_some() => faults.push(
+                Diagnostic::warning(Code::NotAField, format!("this does not set the field `{name}` of `{experiment}`"))
+                    .at(&declared.span)
+                    .help(format!(
+                        "the field is `{default}`; to use this value, write `{name} = {name}` in the experiment"
+                    )),
+            ),
+            Some(_) => {}
+        }
+    }
+}
+
+fn resolve(outline: &Outline, module: &Module) -> Resolver {
+    let mut resolver = Resolver::new(&module.names);
+    let variant = outline.variants.first().map(|first| Name { text: VARIANT.into(), span: first.name.span.clone() });
+    resolver.declare(&variant);
+    resolver.scoped(|resolver| {
+        resolver.declare(outline.axes.iter().flat_map(Axis::names));
+        resolver.definitions(&outline.definitions);
+        outline.conditions.iter().chain(&outline.filters).for_each(|condition| resolver.expr(condition));
+        outline.file_changes.iter().for_each(|change| resolver.expr(&change.value));
+    });
+    resolver.declare(outline.definitions.iter().map(|definition| &definition.name));
+    for (index, axis) in outline.axes.iter().enumerate() {
+        resolver.scoped(|resolver| {
+            resolver.declare(outline.axes[..index].iter().chain(&outline.axes[index + 1..]).flat_map(Axis::names));
+            resolver.expr(&axis.values);
+        });
+    }
+
+    for name in outline.axes.iter().filter(|axis| !axis.in_file).flat_map(Axis::names) {
+        if let Some(hidden) =
+            module.names.iter().rfind(|declared| declared.text == name.text && module.usage.is_used(declared))
+        {
+            let warning = Diagnostic::warning(
+                Code::Hidden,
+                format!("the file's models and datasets do not see the axis `{name}`"),
+            );
+            resolver.faults.push(
+                warning
+                    .at(&name.span)
+                    .label(&hidden.span, "they read this")
+                    .help("pass the axis to them as an argument"),
+            );
+        }
+    }
+    resolver
+}
