@@ -78,7 +78,9 @@ codes! {
     UnusedLayer = "model::unused_layer",
     /// Batch-norm would see a single value for each channel, which it turns into zero.
     BatchOfOne = "train::batch_of_one",
-    /// A trial could not be trained to its end.
+    /// `accumulate` changes what batch-norm computes.
+Pieces = "train::pieces",
+/// A trial could not be trained to its end.
     TrialFailed = "train::failed",
     /// A data file is absent or cannot be opened.
     DataMissing = "data::missing",

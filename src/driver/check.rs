@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Driver, Request};
-use crate::diagnostic::{Code, Diagnostic, Result, bytes, plural};
+use crate::diagnostic::{Code, Diagnostic, Result, Severity, bytes, plural};
 use crate::graph::{self, Graph};
 use crate::lang::{self, Faults};
 use crate::plan::MemoryEstimator;
@@ -30,7 +30,9 @@ impl Driver<'_> {
                     faults.add(lint.clone().blame(&trial.network.span), &trial.axes);
                 }
                 for fault in
-                    [self.check_place(trial), self.check_memory(trial, need), check_batch(trial)].into_iter().flatten()
+                    [self.check_place(trial), self.check_memory(trial, need), check_batch(trial), check_groups(trial)]
+                        .into_iter()
+                        .flatten()
                 {
                     faults.add(fault, &trial.axes);
                 }
@@ -77,7 +79,7 @@ impl Driver<'_> {
         let parts = format!(
             "that is for {}, a batch of {} and {} of data",
             plural(trial.network.trainable(), "parameter"),
-            trial.batch(),
+            trial.training.piece,
             bytes(trial.data.description.bytes)
         );
         let message = format!("this trial needs {} of memory, but its device has {}", bytes(need), bytes(limit));
@@ -86,20 +88,34 @@ impl Driver<'_> {
 }
 
 fn check_batch(trial: &Trial<Graph>) -> Option<Diagnostic> {
-    let leaves_one = !trial.training.drop_last && trial.data.description.train % trial.batch() == 1;
-    let help = if trial.batch() == 1 {
-        "use a larger `batch`, or `layer_norm`"
-    } else {
-        "set `drop_last = true`, or change `batch`"
-    };
-    (trial.training.epochs > 0 && (trial.batch() == 1 || leaves_one) && trial.network.normalizes_single_values()).then(
-        || {
-            Diagnostic::warning(
-                Code::BatchOfOne,
-                "batch-norm will see a batch of one sample, and turn it into its bias",
-            )
-            .at(&trial.batch_span)
-            .help(help)
-        },
+    let training = Some(&trial.training).filter(|training| training.updates > 0)?;
+    if training.has_a_piece_of_one() && trial.network.batch_norms().any(|shape| shape.positions() == 1) {
+        let help = if training.piece == 1 {
+            "use a larger `batch`, or `layer_norm`"
+        } else {
+            "set `drop_last = true`, or change `batch`"
+        };
+        let warning = Diagnostic::warning(
+            Code::BatchOfOne,
+            "batch-norm will see a batch of one sample, and turn it into its bias",
+        );
+        return Some(warning.at(&trial.batch_span).help(help));
+    }
+    trial.network.batch_norms().next().filter(|_| training.piece < training.batch).map(|_| {
+        let message =
+            format!("batch-norm will take its statistics over pieces of {}, not over the whole batch", training.piece);
+        Diagnostic::new(Severity::Note, Code::Pieces, message).at(&trial.batch_span)
+    })
+}
+
+fn check_groups(trial: &Trial<Graph>) -> Option<Diagnostic> {
+    let mut selectors = trial.training.groups.iter().flat_map(|group| &group.selectors);
+    let empty = selectors.find(|selector| !trial.network.selected(selector).contains(&true))?;
+    let segments = trial.network.parameters.iter().flat_map(|parameter| parameter.name.split('.'));
+    let error = Diagnostic::error(Code::UnknownName, "the model has no such parameters").at(&empty.span);
+    Some(
+        error
+            .help("a part of a model is named with `as`; `exp show` lists the names")
+            .suggest(empty.span.text(), segments),
     )
 }

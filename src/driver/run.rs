@@ -56,8 +56,7 @@ impl Driver<'_> {
             to_train: pending.len(),
         });
         for (index, &(id, trial, label)) in pending.iter().enumerate() {
-            let (epochs, train) = (trial.training.epochs, trial.data.description.train);
-            let samples = epochs * train.min(trial.training.updates_per_epoch(train) * trial.batch());
+            let (epochs, samples) = (trial.training.epochs(), trial.training.total_samples());
             (self.observer)(Event::TrialStarted { number: index + 1, of: pending.len(), label, epochs, samples });
             let result = self.train(id, trial, datasets.get(&trial.data), &store);
             (self.observer)(Event::TrialFinished(&result));
@@ -100,7 +99,7 @@ impl Driver<'_> {
         };
 
         result.status = if trained.weights.is_some() { Status::Done } else { Status::Diverged };
-        result.epochs = trained.history.len();
+        result.epochs = trained.history.last().map_or(0, |last| last.epoch);
         result.seconds = trained.history.last().map_or(0.0, |epoch| epoch.seconds);
         result.samples_per_s = (result.seconds > 0.0).then(|| trained.samples as f64 / result.seconds);
         result.weights_hash = trained.weights.as_ref().map(|weights| weights.hash().to_string());

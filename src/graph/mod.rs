@@ -1,6 +1,7 @@
 //! A model as operations, with shapes and costs. A graph that exists has passed every shape check.
 
 mod builder;
+mod groups;
 mod images;
 mod joins;
 mod layers;
@@ -150,11 +151,6 @@ impl Graph {
         self.trainable_in(0..self.parameters.len())
     }
 
-    /// Whether a node's parameters get a gradient from it.
-    pub fn trains(&self, node: &Node) -> bool {
-        !node.frozen && node.parameters.iter().any(|&parameter| self.parameters[parameter].trainable)
-    }
-
     /// One for each sample, or one for each token.
     pub fn predictions(&self) -> usize {
         self.nodes[self.output].shape.positions()
@@ -181,11 +177,9 @@ impl Graph {
         self.flops_in(0..self.nodes.len())
     }
 
-    /// Whether some batch-norm has nothing to average over but the batch.
-    pub fn normalizes_single_values(&self) -> bool {
-        self.nodes
-            .iter()
-            .any(|node| matches!(node.op, Op::BatchNorm { .. }) && !node.frozen && node.shape.positions() == 1)
+    /// The shapes that batch-norm takes a batch's statistics of.
+    pub fn batch_norms(&self) -> impl Iterator<Item = Shape> {
+        self.nodes.iter().filter(|node| matches!(node.op, Op::BatchNorm { .. }) && !node.frozen).map(|node| node.shape)
     }
 }
 

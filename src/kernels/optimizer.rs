@@ -1,6 +1,7 @@
-//! Each optimizer's update, in one pass over memory.
+//! Each optimizer's update, in one pass over memory, and what happens to gradients and weights around it.
 
 use super::cpu::Cpu;
+use super::math;
 use crate::spec::{Optimizer, Rule, Update};
 
 /// `state` is the parameter, then the optimizer's moments.
@@ -57,6 +58,98 @@ pub fn update(cpu: &Cpu, optimizer: &Optimizer, update: Update, gradient: &[f32]
                 },
             );
         }
+        (Rule::RmsProp { alpha, eps, .. }, [weight, square]) => {
+            by_magnitude(cpu, [alpha, 1.0 - alpha, eps], decay, gradient, [weight, square, &mut []], move |step, _| {
+                lr * step
+            });
+        }
+        (Rule::RmsProp { alpha, eps, momentum }, [weight, square, velocity]) => {
+            by_magnitude(
+                cpu,
+                [alpha, 1.0 - alpha, eps],
+                decay,
+                gradient,
+                [weight, square, velocity],
+                move |step, velocity| {
+                    *velocity = momentum as f32 * *velocity + step;
+                    lr * *velocity
+                },
+            );
+        }
+        (Rule::Adagrad { eps, .. }, [weight, square]) => {
+            by_magnitude(cpu, [1.0, 1.0, eps], decay, gradient, [weight, square, &mut []], move |step, _| lr * step);
+        }
         (rule, state) => unreachable!("{rule:?} with {} tensors", state.len()),
     }
+}
+
+/// Divides the gradient by the root of `square`, which keeps `old` of itself and takes `new` of the gradient's square.
+/// `descend` turns that quotient into the weight's step, with an element of `velocity` if there is any.
+#[inline(always)]
+fn by_magnitude(
+    cpu: &Cpu,
+    constants: [f64; 3],
+    decay: f32,
+    gradient: &[f32],
+    state: [&mut [f32]; 3],
+    descend: impl Fn(f32, &mut f32) -> f32 + Sync,
+) {
+    let [old, new, eps] = constants.map(|constant| constant as f32);
+    cpu.split(
+        gradient.len(),
+        2,
+        state,
+        #[inline(always)]
+        move |range, [weight, square, velocity]| {
+            let advance = |((weight, square), gradient): ((&mut f32, &mut f32), &f32), velocity: &mut f32| {
+                let gradient = gradient + decay * *weight;
+                *square = old * *square + new * gradient * gradient;
+                *weight -= descend(gradient / (square.sqrt() + eps), velocity);
+            };
+            let elements = weight.iter_mut().zip(square).zip(&gradient[range]);
+            if velocity.is_empty() {
+                for element in elements {
+                    advance(element, &mut 0.0);
+                }
+            } else {
+                for (element, velocity) in elements.zip(velocity) {
+                    advance(element, velocity);
+                }
+            }
+        },
+    );
+}
+
+/// `sum = old · sum + new · term`. With an `old` of zero, whatever `sum` held is forgotten.
+pub fn blend(cpu: &Cpu, [old, new]: [f32; 2], term: &[f32], sum: &mut [f32]) {
+    cpu.split(
+        sum.len(),
+        1,
+        [sum],
+        #[inline(always)]
+        move |range, [sum]| {
+            for (sum, term) in sum.iter_mut().zip(&term[range]) {
+                *sum = if old == 0.0 { new * term } else { old * *sum + new * term };
+            }
+        },
+    );
+}
+
+/// The Euclidean norm of all the values together.
+pub fn norm(cpu: &Cpu, tensors: &[&[f32]]) -> f64 {
+    const CHUNK: usize = 16 * 1024;
+    let chunks: Vec<_> = tensors.iter().flat_map(|tensor| tensor.chunks(CHUNK)).collect();
+    let mut squares = vec![0.0; chunks.len()];
+    cpu.split(
+        chunks.len(),
+        CHUNK,
+        [&mut squares],
+        #[inline(always)]
+        |range, [squares]| {
+            for (square, chunk) in squares.iter_mut().zip(&chunks[range]) {
+                *square = math::sum([chunk], |[x]| x * x);
+            }
+        },
+    );
+    squares.into_iter().map(f64::from).sum::<f64>().sqrt()
 }

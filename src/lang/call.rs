@@ -9,7 +9,7 @@ use super::layers::Recipe;
 use super::scope::Scope;
 use super::value::{Call, Function, Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, Span, plural};
-use crate::syntax::{Argument, Expr, ExprKind, Name, Parameter};
+use crate::syntax::{Argument, Expr, ExprKind, Literal, Name, Parameter};
 
 impl Evaluator<'_> {
     pub fn call_expression(
@@ -32,6 +32,14 @@ impl Evaluator<'_> {
             }
         };
 
+        let quoted;
+        let arguments = match &function {
+            Function::Builtin(builtin) if builtin.quotes_names() => {
+                quoted = quote_names(arguments);
+                &quoted
+            }
+            _ => arguments,
+        };
         let before = scope.clone();
         let values = match arguments.iter().map(|argument| self.eval(&argument.value, scope)).collect() {
             // A grid may list layers such as `dense(classes)` before any trial has data.
@@ -142,6 +150,19 @@ impl Evaluator<'_> {
         }
         Ok(scope)
     }
+}
+
+/// `params(a, b.c, x = 1)` as `params(["a", "b.c"], x = 1)`.
+fn quote_names(arguments: &[Argument]) -> Vec<Argument> {
+    let (names, others) = arguments.split_at(arguments.iter().take_while(|argument| argument.name.is_none()).count());
+    let quote = |Argument { value, .. }: &Argument| match value.is_path() {
+        true => Expr::new(ExprKind::Literal(Literal::Text(value.to_string().into())), value.span.clone()),
+        false => value.clone(),
+    };
+    let list = names
+        .first()
+        .map(|first| Expr::new(ExprKind::List(names.iter().map(quote).collect()), first.value.span.clone()));
+    list.map(|value| Argument { name: None, value }).into_iter().chain(others.iter().cloned()).collect()
 }
 
 fn makes_layer(function: &Function) -> bool {

@@ -5,7 +5,7 @@ const INFERRED: &str = "the width that comes in is inferred, so only the one tha
 /// For a name that means nothing, in any letter case and with or without underscores.
 pub fn for_name(name: &str) -> Option<String> {
     let ours = match name.to_lowercase().replace('_', "").as_str() {
-        "linear" | "fc" if name != "linear" => return Some(format!("write `dense(out)`: {INFERRED}")),
+        "linear" | "fc" => return Some(format!("write `dense(out)`: {INFERRED}")),
         "conv2d" => return Some(format!("write `conv(out, kernel)`: {INFERRED}")),
         "logsoftmax" => return Some("the loss takes logits, so leave this out".into()),
         "sequential" => return Some("join layers with `->`".into()),
@@ -41,6 +41,8 @@ pub fn field_for(name: &str) -> Option<&'static str> {
         "dataset" => "data",
         "device" => "place",
         "scheduler" | "lr_scheduler" => "schedule",
+        "grad_clip" | "gradient_clip_val" | "max_grad_norm" => "clip",
+        "max_steps" => "steps",
         "criterion" | "loss_fn" => "loss",
         _ => return None,
     })

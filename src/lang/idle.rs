@@ -7,7 +7,7 @@ use super::fields::EXPERIMENT;
 use super::habits;
 use super::outline::{AxisOrigin, Outline};
 use crate::diagnostic::{Code, Diagnostic, Severity};
-use crate::spec::{Axes, Training, Trial, describe_axes};
+use crate::spec::{Axes, Trial, describe_axes};
 use crate::syntax::Name;
 
 /// What is idle is an error, unless `extends` or a flag left it so; then it is dropped from `trials`. Of a grid that is
@@ -77,7 +77,7 @@ fn without(names: &[&Name], axes: &Axes) -> Axes {
 
 /// Equal data and equal networks are shared, so their addresses tell them apart.
 fn meaning<N>(trial: &Trial<N>) -> (usize, usize, String) {
-    let training = Training { batch: trial.batch(), ..trial.training.clone() };
+    let training = &trial.training;
     (
         Arc::as_ptr(&trial.data).addr(),
         Arc::as_ptr(&trial.network).addr(),

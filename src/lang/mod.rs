@@ -25,6 +25,7 @@ mod setting;
 pub mod testing;
 #[cfg(test)]
 mod tests;
+mod training;
 mod trial;
 mod unfold;
 mod value;

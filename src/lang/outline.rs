@@ -11,6 +11,8 @@ use super::scope::Kind;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::syntax::{self, Expr, Name, Pattern, Variant};
 
+const LENGTHS: [&str; 2] = ["epochs", "steps"];
+
 #[derive(Clone)]
 pub struct Axis {
     pub pattern: Pattern,
@@ -79,7 +81,14 @@ impl Outline {
         resolver.unique(experiments.iter().map(|experiment| &experiment.name));
         for experiment in experiments {
             let axes = experiment.axes.iter().flat_map(|axis| &axis.pattern);
-            resolver.unique(experiment.bindings.iter().map(|binding| &binding.name).chain(axes));
+            let names = experiment.bindings.iter().map(|binding| &binding.name).chain(axes);
+            if let [Some(epochs), Some(steps)] = LENGTHS.map(|length| names.clone().find(|name| *name.text == *length))
+            {
+                let error =
+                    Diagnostic::error(Code::Field, "the length is given twice").at(&steps.span).at(&epochs.span);
+                resolver.faults.push(error.help("write either `epochs` or `steps`"));
+            }
+            resolver.unique(names);
             resolver.unique(experiment.variants.iter().map(|variant| &variant.name));
             for variant in &experiment.variants {
                 resolver.unique(variant.changes.iter().map(|change| &change.name));
@@ -166,7 +175,15 @@ impl Outline {
         Some(position)
     }
 
+    /// `steps` replaces `epochs`, and the other way round.
+    fn release_other_length(&mut self, name: &str) {
+        if let Some(own) = LENGTHS.iter().position(|length| *length == name) {
+            self.release(LENGTHS[1 - own]);
+        }
+    }
+
     pub fn define(&mut self, definition: Definition) {
+        self.release_other_length(&definition.name.text);
         self.release(&definition.name.text);
         self.axes.retain(|axis| axis.names().next().is_some());
         self.definitions.push(definition);
@@ -174,6 +191,7 @@ impl Outline {
 
     /// An axis that replaces another takes its place in the order, as far as each still follows those that it reads.
     pub fn sweep(&mut self, axis: Axis) {
+        axis.pattern.iter().for_each(|name| self.release_other_length(&name.text));
         let position = axis.pattern.iter().filter_map(|name| self.release(&name.text)).min();
         let follows_all = position.is_none() && self.axes.iter().all(|other| other.origin == axis.origin);
         self.axes.insert(position.unwrap_or(self.axes.len()), axis);

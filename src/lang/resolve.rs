@@ -189,7 +189,12 @@ impl Resolver {
                     ExprKind::Name(name) => self.name(name, true),
                     _ => self.expr(callee),
                 }
-                arguments.iter().for_each(|argument| self.expr(&argument.value));
+                let quotes = |name: &Name| builtins::find(&name.text).is_some_and(builtins::Builtin::quotes_names);
+                let quoting = matches!(&*callee.kind, ExprKind::Name(name) if quotes(name));
+                let evaluated = arguments
+                    .iter()
+                    .filter(|argument| !(quoting && argument.name.is_none() && argument.value.is_path()));
+                evaluated.for_each(|argument| self.expr(&argument.value));
             }
             ExprKind::For(each) => {
                 self.expr(&each.items);

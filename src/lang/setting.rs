@@ -7,7 +7,19 @@ use super::World;
 use super::layers::Part;
 use super::value::{Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{Located, MAX_ELEMENTS, Shape};
+use crate::spec::{Located, MAX_ELEMENTS, Period, Shape};
+
+/// A reader that picks one kind of value out of a setting.
+macro_rules! kind {
+    ($variant:ident, $expected:literal) => {
+        |setting: $crate::lang::setting::Setting| {
+            let pick =
+                |value: &Value| if let Value::$variant(inner) = value { Some(Clone::clone(inner)) } else { None };
+            setting.take($expected, pick)
+        }
+    };
+}
+pub(super) use kind;
 
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
@@ -77,6 +89,18 @@ impl<'a> Setting<'a> {
 
     pub fn probability(self) -> Result<f64> {
         self.number_that("from 0 to 1", |number| (0.0..=1.0).contains(&number))
+    }
+
+    pub fn decay(self) -> Result<f64> {
+        self.number_that("at least 0 and below 1", |number| (0.0..1.0).contains(&number))
+    }
+
+    /// A plain number counts epochs.
+    pub fn period(self) -> Result<Period> {
+        match self.term.value {
+            Value::Steps(steps) => Ok(Period::Steps(steps as usize)),
+            _ => self.not_negative().map(Period::Epochs),
+        }
     }
 
     pub fn integer(self) -> Result<i64> {

@@ -190,11 +190,11 @@ fn set_replaces_an_axis_a_field_a_let_or_an_argument() {
         ["batch = 8, lr = 0.1, depth = 1, seed = 0", "batch = 8, lr = 0.2, depth = 1, seed = 0"]
     );
     assert_eq!(axes(&set(&["lr=[1, 2, 3]"])).len(), 3);
-    assert_eq!(set(&["epochs = 2 * batch"])[0].training.epochs, 16);
+    assert_eq!(set(&["epochs = 2 * batch"])[0].training.epochs(), 16);
     assert_eq!(set(&["width=2"])[0].network.trainable(), 7 * 2 + 3 * 3);
     assert_eq!(set(&["model.act=tanh"])[0].network.layers[2].name, "tanh");
     assert_eq!(set(&["optimizer.weight_decay=lr / 2"])[1].training.optimizer.weight_decay, 0.1);
-    assert_eq!(set(&["schedule.warmup=2steps"])[0].training.learning_rate(1, 100), 0.05);
+    assert_eq!(set(&["schedule.warmup=2steps"])[0].training.factor(1), 0.5);
     assert_eq!(set(&["data.train.count=50"])[0].data.description.train, 50);
     assert_eq!(set(&["d.limit=7"])[0].data.dataset.limit, Some(7));
 }
@@ -282,6 +282,30 @@ fn grid_sweeps_a_field_an_argument_or_a_let_and_where_narrows() {
 }
 
 #[test]
+fn steps_and_epochs_replace_each_other() {
+    let updates = |fields: &str, flags: &[&str]| {
+        trials(&format!("experiment e {{ data = d, model = dense(3), {fields} }}"), flags)[0].training.updates
+    };
+    assert_eq!(
+        [updates("epochs = 3", &["steps=5"]), updates("steps = 5steps", &[]), updates("steps = 5", &["epochs=3"])],
+        [5, 5, 6]
+    );
+}
+
+#[test]
+fn groups_select_by_name_or_kind_and_later_ones_win() {
+    let model = "dense(4) -> for _ in range(2) { layer_norm as norm } as backbone\nrelu -> dense(4) as head\ndense(4)";
+    let groups = "optimizer = sgd(1, weight_decay = 9), groups = [
+        params(backbone, \"2\", lr_scale = 2), params(norm, \"head.1.bias\", lr_scale = 3), params(norms, biases, weight_decay = 0)]";
+    let trial = trial(model, &[4], groups);
+    let show = |tuning: Option<crate::spec::Tuning>| {
+        tuning.map(|tuning| format!("{} {}", tuning.optimizer.lr, tuning.optimizer.weight_decay)).unwrap()
+    };
+    let tunings: Vec<_> = trial.network.tunings(&trial.training).into_iter().map(show).collect();
+    assert_eq!(tunings, ["2 9", "2 0", "3 0", "3 0", "3 0", "3 0", "1 9", "3 0", "2 9", "2 0"]);
+}
+
+#[test]
 fn vary_adds_a_last_axis_that_replaces_fields_and_lets() {
     let text = "let width = 4\nmodel net { dense(width) -> relu -> dense(3) }
         experiment e {
@@ -296,7 +320,7 @@ fn vary_adds_a_last_axis_that_replaces_fields_and_lets() {
             training.seed,
             trial.axes["variant"],
             trial.network.trainable(),
-            training.epochs,
+            training.epochs(),
             training.optimizer.lr
         )
     };

@@ -8,27 +8,13 @@ use super::eval::Evaluator;
 use super::fields::{self, EXPERIMENT};
 use super::grid::Point;
 use super::outline::Outline;
-use super::output;
 use super::scope::{Owner, Scope};
-use super::setting::Setting;
+use super::setting::{Setting, kind};
 use super::unfold::Unfolder;
 use super::value::{Term, Value};
-use crate::diagnostic::{Code, Diagnostic, Origin, Result, Span};
-use crate::spec::{Assembler, Axes, Data, Dataset, Located, Place, Select, Task, Training, Trial};
-
-const MAX_EPOCHS: usize = 1_000_000;
-
-/// Picks one kind of value out of a setting.
-macro_rules! kind {
-    ($variant:ident, $expected:literal) => {
-        |setting| {
-            setting.take(
-                $expected,
-                |value| if let Value::$variant(inner) = value { Some(Clone::clone(inner)) } else { None },
-            )
-        }
-    };
-}
+use super::{output, training};
+use crate::diagnostic::{Code, Diagnostic, Origin, Result};
+use crate::spec::{Assembler, Axes, Data, Dataset, Located, Place, Select, Task, Trial};
 
 /// A trial, and the settings that are decided for its experiment as a whole.
 pub struct Draft<N> {
@@ -81,14 +67,18 @@ impl<'a, 'w> Fields<'a, 'w> {
         self.evaluator.eval(&default.expect("required fields were checked"), &mut Scope::default())
     }
 
-    fn read<T>(&mut self, name: &str, read: impl FnOnce(Setting) -> Result<T>) -> Result<Located<T>> {
+    pub fn read<T>(&mut self, name: &str, read: impl FnOnce(Setting) -> Result<T>) -> Result<Located<T>> {
         let term = self.term(name)?;
         Setting::new(name, &term).located(read).map_err(|error| match term.value {
-            Value::List(_) if error.help.is_none() => {
+            Value::List(_) if error.help.is_none() && error.span() == Some(&term.span) => {
                 error.help(format!("to try several values, write `grid {{ {name} = […] }}`, or use `--grid`"))
             }
             _ => error,
         })
+    }
+
+    pub fn writes(&self, name: &str) -> bool {
+        self.outline.writes(name)
     }
 
     fn refuse_planned(&mut self) -> Result<()> {
@@ -113,24 +103,12 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
         fields.refuse_planned()?;
         let data = self.data(&mut fields)?;
         warnings.extend(super::dataset::leak(&data.dataset));
-        let batch = fields.read("batch", |setting| setting.count())?;
-        let schedule = fields.read("schedule", kind!(Schedule, "a schedule, such as `cosine`"))?;
-        let training = Training {
-            optimizer: fields.read("optimizer", kind!(Optimizer, "an optimizer, such as `adam(lr = 0.001)`"))?.value,
-            schedule: schedule.value,
-            loss: fields.read("loss", kind!(Loss, "a loss, such as `cross_entropy`"))?.value,
-            batch: batch.value,
-            epochs: fields.read("epochs", |setting| setting.between(0, MAX_EPOCHS))?.value,
-            shuffle: fields.read("shuffle", |setting| setting.boolean())?.value,
-            drop_last: fields.read("drop_last", |setting| setting.boolean())?.value,
-            seed: fields.read("seed", |setting| setting.seed())?.value,
-        };
-        check_updates(&training, data.description.train, &batch.span, &schedule.span)?;
         let place = fields.place()?;
         let exclusive = fields.read("exclusive", |setting| setting.optional(Setting::boolean))?.value;
         let (network, task) = self.network(&mut fields, &data, warnings)?;
         let select = select(&mut fields, &data, task)?;
-        let trial = Trial { axes, data, network, training, place, exclusive: false, batch_span: batch.span };
+        let (training, batch_span) = training::read(&mut fields, &data, select.as_ref())?;
+        let trial = Trial { axes, data, network, training, place, exclusive: false, batch_span };
         Ok(Draft { trial, select, exclusive })
     }
 
@@ -178,22 +156,4 @@ fn select(fields: &mut Fields, data: &Data, task: Task) -> Result<Option<Select>
         }
         select => Ok(select),
     }
-}
-
-fn check_updates(training: &Training, samples: usize, batch: &Span, schedule: &Span) -> Result<()> {
-    let per_epoch = training.updates_per_epoch(samples);
-    if per_epoch == 0 {
-        return Err(Diagnostic::error(Code::Range, "with `drop_last`, this batch leaves nothing to train on")
-            .label(batch, format!("the training split has only {samples} samples")));
-    }
-    let (warmup, total) = (training.schedule.warmup.updates(per_epoch), per_epoch * training.epochs);
-    if total > 0 && warmup > total {
-        return Err(Diagnostic::error(
-            Code::Range,
-            format!("the warm-up takes {warmup} updates, but the training has only {total}"),
-        )
-        .at(schedule)
-        .help("a plain number counts epochs; updates are written as `500steps`"));
-    }
-    Ok(())
 }

@@ -9,20 +9,25 @@ use crate::spec::Trial;
 
 /// Compiles each distinct step once.
 #[derive(Default)]
-pub struct MemoryEstimator(HashMap<(Digest, usize, usize), u64>);
+pub struct MemoryEstimator(HashMap<(Digest, usize, usize, [bool; 3]), u64>);
 
 impl MemoryEstimator {
     pub fn bytes(&mut self, trial: &Trial<Graph>) -> u64 {
-        let (graph, batch, training) = (&*trial.network.value, trial.batch(), &trial.training);
-        let buffers = self.0.entry((graph.digest, batch, training.optimizer.rule.moments())).or_insert_with(|| {
-            let step = Program::training(graph, batch, training.loss, training.optimizer);
-            let evaluation = Program::evaluation(graph, batch, training.loss);
-            // The state of the evaluation is the weights alone. It stands for the copy of them that goes to the store.
-            [step, evaluation]
-                .iter()
-                .flat_map(|program| [program.state_bytes(), program.slot_bytes()])
-                .fold(0, u64::saturating_add)
-        });
+        let (graph, training) = (&*trial.network.value, &trial.training);
+        let extras = [training.piece < training.batch, training.clip.is_some(), training.ema.is_some()];
+        let buffers = self
+            .0
+            .entry((graph.digest, training.piece, training.optimizer.rule.moments(), extras))
+            .or_insert_with(|| {
+                // By then no group is frozen any more.
+                let step = Program::training(graph, training, usize::MAX);
+                // One more copy of the weights is the best so far, or the one that goes to the store.
+                let copy =
+                    graph.parameters.iter().map(|parameter| (parameter.elements() * size_of::<f32>()) as u64).sum();
+                [step.state_bytes(), step.slot_bytes(), Program::evaluation(graph, training).slot_bytes(), copy]
+                    .into_iter()
+                    .fold(0, u64::saturating_add)
+            });
         buffers.saturating_add(trial.data.description.bytes)
     }
 }

@@ -74,7 +74,7 @@ impl<'a> Plan<'a> {
                     plan.jobs[data].cached &= cached;
                     job
                 });
-                plan.epochs_asked += trial.training.epochs;
+                plan.epochs_asked += trial.training.epochs();
                 ids.push(id);
             }
             plan.ids.push(ids);
@@ -91,6 +91,6 @@ impl<'a> Plan<'a> {
     }
 
     pub fn epochs_planned(&self) -> usize {
-        self.pending().map(|(_, trial, _)| trial.training.epochs).sum()
+        self.pending().map(|(_, trial, _)| trial.training.epochs()).sum()
     }
 }

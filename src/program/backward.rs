@@ -10,13 +10,21 @@ use crate::spec::PoolKind;
 pub type OnGradient<'a, 'g> = &'a mut dyn FnMut(&mut Compiler<'g>, usize, ValueId);
 
 impl<'g> Compiler<'g> {
-    /// From the gradient of the graph's output. Returns that of its input, if `to_the_input`.
-    pub fn backward(&mut self, seed: ValueId, to_the_input: bool, on_gradient: OnGradient<'_, 'g>) -> Option<ValueId> {
+    /// From the gradient of the graph's output. Returns that of its input, if `to_the_input`. `active`
+    /// says which parameters are trained.
+    pub fn backward(
+        &mut self,
+        seed: ValueId,
+        to_the_input: bool,
+        active: &[bool],
+        on_gradient: OnGradient<'_, 'g>,
+    ) -> Option<ValueId> {
         let graph = self.graph;
+        let trains = |node: &graph::Node| !node.frozen && node.parameters.iter().any(|&parameter| active[parameter]);
         let mut needed = vec![to_the_input];
         let mut first_use = vec![usize::MAX; graph.parameters.len()];
         for (index, node) in graph.nodes.iter().enumerate().skip(1) {
-            needed.push(graph.trains(node) || node.inputs.iter().any(|&input| needed[input]));
+            needed.push(trains(node) || node.inputs.iter().any(|&input| needed[input]));
             node.parameters.iter().for_each(|&parameter| first_use[parameter] = first_use[parameter].min(index));
         }
         let (mut of_nodes, mut of_parameters) = (vec![None; graph.nodes.len()], vec![None; graph.parameters.len()]);
@@ -32,7 +40,7 @@ impl<'g> Compiler<'g> {
                     let dx = self.input_gradient(index, position, dy, &mut by_the_way);
                     self.accumulate(&mut of_nodes[input], dx);
                 }
-                if graph.trains(node) {
+                if trains(node) {
                     for (&parameter, gradient) in
                         node.parameters.iter().zip(self.parameter_gradients(index, dy, by_the_way))
                     {
@@ -40,7 +48,9 @@ impl<'g> Compiler<'g> {
                     }
                 }
             }
-            for &parameter in node.parameters.iter().filter(|&&parameter| first_use[parameter] == index) {
+            for &parameter in
+                node.parameters.iter().filter(|&&parameter| active[parameter] && first_use[parameter] == index)
+            {
                 of_parameters[parameter].inspect(|&gradient| on_gradient(self, parameter, gradient));
             }
         }

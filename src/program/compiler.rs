@@ -3,7 +3,7 @@
 use super::{Home, Instruction, Op, Program, Size, Value, ValueId, slots};
 use crate::graph::{Graph, Node};
 use crate::record::Pass;
-use crate::spec::{Loss, Optimizer};
+use crate::spec::Loss;
 
 /// What a node's forward pass left.
 #[derive(Clone, Default)]
@@ -45,7 +45,7 @@ impl<'g> Compiler<'g> {
         compiler
     }
 
-    fn persistent(&mut self, elements: usize) -> ValueId {
+    pub fn persistent(&mut self, elements: usize) -> ValueId {
         self.values.push(Value { size: Size::Fixed(elements), home: Home::State(self.state.len()) });
         self.state.push(elements);
         ValueId(self.values.len() - 1)
@@ -96,14 +96,6 @@ impl<'g> Compiler<'g> {
         self.layer = None;
         self.emit(Op::CrossEntropy { smoothing: smoothing as f32 }, &[logits, labels], &[scores, gradient]);
         (labels, scores, gradient)
-    }
-
-    pub fn update(&mut self, optimizer: Optimizer, parameter: usize, gradient: ValueId) {
-        let moments = (0..optimizer.rule.moments()).map(|_| self.persistent(self.state[parameter]));
-        let writes: Vec<_> = [ValueId(parameter)].into_iter().chain(moments).collect();
-        let pass = std::mem::replace(&mut self.pass, Pass::Update);
-        self.emit(Op::Update(optimizer), &[gradient], &writes);
-        self.pass = pass;
     }
 
     /// `other_inputs` follow the samples.

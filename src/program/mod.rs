@@ -9,13 +9,15 @@ mod forward;
 pub mod layout;
 mod op;
 mod slots;
+mod update;
 
 pub use op::{Dense, Op};
 
 use crate::graph::Graph;
 use crate::record::Pass;
-use crate::spec::{Loss, Optimizer};
+use crate::spec::Training;
 use compiler::Compiler;
+use update::Updater;
 
 #[derive(Debug)]
 pub struct Program {
@@ -24,7 +26,7 @@ pub struct Program {
     pub instructions: Vec<Instruction>,
     /// The length of each buffer. Values share one if they are never needed at the same time.
     pub slots: Vec<usize>,
-    /// The length of each tensor that outlives a step: the graph's parameters, then the optimizer's moments.
+    /// The length of each tensor that outlives a step: the graph's parameters, then what the updates keep for them.
     pub state: Vec<usize>,
     /// Filled before a step: the samples and their labels.
     pub inputs: Vec<ValueId>,
@@ -69,7 +71,7 @@ pub struct Instruction {
     pub reads: Vec<ValueId>,
     /// State among these is changed in place; the rest is overwritten.
     pub writes: Vec<ValueId>,
-    /// The graph's layer that this belongs to; `None` for the loss.
+    /// The graph's layer that this belongs to; `None` for the loss, and for updates that wait for clipping.
     pub layer: Option<usize>,
     pub pass: Pass,
     /// For one sample, counted as in [`Graph::flops`].
@@ -77,23 +79,31 @@ pub struct Instruction {
 }
 
 impl Program {
-    /// Forward, loss, backward and update. Each parameter is updated as soon as nothing else needs it, so that all
-    /// their gradients can share a few buffers.
-    pub fn training(graph: &Graph, batch: usize, loss: Loss, optimizer: Optimizer) -> Self {
+    /// Forward, loss, backward and update, for the parameters that are trained after `done` updates.
+    pub fn training(graph: &Graph, training: &Training, done: usize) -> Self {
         let mut compiler = Compiler::new(graph, true);
+        let mut updater = Updater::new(&mut compiler, training);
         let logits = compiler.forward();
-        let (labels, scores, gradient) = compiler.loss(loss, logits);
-        compiler.backward(gradient, false, &mut |compiler, parameter, gradient| {
-            compiler.update(optimizer, parameter, gradient)
+        let (labels, scores, gradient) = compiler.loss(training.loss, logits);
+        let active = updater.active(done);
+        compiler.backward(gradient, false, &active, &mut |compiler, parameter, gradient| {
+            updater.receive(compiler, parameter, gradient)
         });
-        compiler.finish(batch, &[labels], vec![scores])
+        updater.flush(&mut compiler);
+        compiler.finish(training.piece, &[labels], vec![scores])
     }
 
-    pub fn evaluation(graph: &Graph, batch: usize, loss: Loss) -> Self {
+    /// It shares the state of the training's programs, and its parameters are the weights that are their result.
+    pub fn evaluation(graph: &Graph, training: &Training) -> Self {
         let mut compiler = Compiler::new(graph, false);
+        let results = Updater::new(&mut compiler, training).results();
         let logits = compiler.forward();
-        let (labels, scores, _) = compiler.loss(loss, logits);
-        compiler.finish(batch, &[labels], vec![scores])
+        let (labels, scores, _) = compiler.loss(training.loss, logits);
+        let mut program = compiler.finish(training.piece, &[labels], vec![scores]);
+        for (parameter, result) in results.into_iter().enumerate() {
+            program.values[parameter] = program.values[result.0];
+        }
+        program
     }
 
     /// Takes the samples and a gradient for the output. Gives the output and, when `training`, the gradients of the
@@ -101,21 +111,17 @@ impl Program {
     #[cfg(test)]
     pub fn probe(graph: &Graph, batch: usize, training: bool) -> Self {
         let mut compiler = Compiler::new(graph, training);
-        let output = compiler.forward();
-        let seed = compiler.like(output);
-        let mut gradients = std::collections::BTreeMap::new();
-        let input_gradient = training.then(|| {
-            compiler.backward(
-                seed,
-                !matches!(graph.input(), crate::spec::Shape::Tokens { .. }),
-                &mut |_, parameter, gradient| _ = gradients.insert(parameter, gradient),
-            )
-        });
-        compiler.finish(
-            batch,
-            &[seed],
-            [output].into_iter().chain(input_gradient.flatten()).chain(gradients.into_values()).collect(),
-        )
+        let mut outputs = vec![compiler.forward()];
+        let seed = compiler.like(outputs[0]);
+        if training {
+            let to_the_input = !matches!(graph.input(), crate::spec::Shape::Tokens { .. });
+            let active: Vec<_> = graph.parameters.iter().map(|parameter| parameter.trainable).collect();
+            let mut gradients = std::collections::BTreeMap::new();
+            let mut keep = |_: &mut Compiler, parameter, gradient| _ = gradients.insert(parameter, gradient);
+            outputs.extend(compiler.backward(seed, to_the_input, &active, &mut keep));
+            outputs.extend(gradients.into_values());
+        }
+        compiler.finish(batch, &[seed], outputs)
     }
 
     /// Of all instructions, for one sample.

@@ -1,7 +1,7 @@
 //! The instruction set. Each operation lists what it reads, then what it writes; `[x]` may be absent.
 
 use crate::graph::Dropout;
-use crate::spec::{Activation, Attention, Convolution, Optimizer, Power, Recurrence, Shape, Window};
+use crate::spec::{Activation, Attention, Convolution, Power, Recurrence, Shape, Tuning, Window};
 
 /// The weight is `[inputs, outputs]`.
 #[derive(Clone, Copy, Debug)]
@@ -112,5 +112,13 @@ pub enum Op {
     /// `logits, labels → scores, gradient of the mean loss`
     CrossEntropy { smoothing: f32 },
     /// `gradient → parameter, [moments]`
-    Update(Optimizer),
+    Update(Tuning),
+    /// `gradient → sum`: adds the piece's share, or starts with it.
+    Accumulate,
+    /// `gradients… → factor` that brings their norm down to this, or 1.
+    ClipFactor(f64),
+    /// `x, factor → y`
+    ScaleBy,
+    /// `parameter → average`, which keeps this share of itself. The first update copies.
+    Average(f64),
 }

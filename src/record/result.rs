@@ -27,11 +27,14 @@ impl Status {
     }
 }
 
+/// The end of an epoch, or an evaluation within one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Epoch {
     /// Counts from 1.
     pub epoch: usize,
-    /// Training time from the first step to the end of this epoch.
+    /// The updates so far.
+    pub step: usize,
+    /// Training time so far.
     pub seconds: f64,
     pub metrics: Metrics,
 }

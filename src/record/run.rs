@@ -65,7 +65,7 @@ impl Run {
         let score = |index: usize| {
             let result = results.get(&self.trials[index].trial).filter(|result| result.status == Status::Done)?;
             let value = result.metrics.get(&select.metric).copied().flatten()?;
-            Some((if select.highest { value } else { -value }, index))
+            Some((select.score(value), index))
         };
         let mut groups: IndexMap<String, Vec<usize>> = IndexMap::new();
         for (index, entry) in self.trials.iter().enumerate() {

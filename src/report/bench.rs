@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Cell, Document, Line, Table};
 use crate::graph::Graph;
-use crate::record::Timing;
+use crate::record::{Pass, Timing};
 use crate::spec::{Experiment, describe_axes};
 
 /// `timings` has one entry for each trial, experiment after experiment.
@@ -31,7 +31,8 @@ pub fn bench(experiments: &[Experiment<Graph>], timings: &[Timing]) -> Document 
             let (mut parts, mut lines) = (Vec::new(), Vec::new());
             for (&(layer, pass), &(seconds, flops)) in &timing.parts {
                 let layer = layer.map(|layer| &trial.network.layers[layer]);
-                let (path, name) = layer.map_or(("", "loss"), |layer| (&layer.path, layer.name));
+                let (path, name) = layer
+                    .map_or(("", if pass == Pass::Update { "all" } else { "loss" }), |layer| (&layer.path, layer.name));
                 let (ms, gflop_per_s) = (1e3 * seconds, (flops > 0.0).then(|| flops / seconds / 1e9));
                 parts.push(json!({ "path": path, "layer": name, "pass": pass, "ms": ms, "gflop_per_s": gflop_per_s }));
                 lines.push(

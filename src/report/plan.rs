@@ -36,7 +36,7 @@ pub fn plan(plan: &Plan) -> Document {
             .with("after", Cell::new(after.join(" ")));
         if let Work::Train(_, trial) = job.work {
             line = line
-                .with("epochs", Cell::new(trial.training.epochs))
+                .with("epochs", Cell::new(trial.training.epochs()))
                 .with("memory", Cell::bytes(estimator.bytes(trial)));
         }
         lines.push(line.with("cached", Cell::shown_as(job.cached, if job.cached { "yes" } else { "no" })));

@@ -105,9 +105,12 @@ pub fn history(listings: &[Listing]) -> Document {
         for (row, epoch) in rows.iter().flat_map(|row| row.result.history.iter().map(move |epoch| (row, epoch))) {
             objects.push(json!({
                 "experiment": run.experiment, "trial": row.result.trial, "axes": row.axes,
-                "epoch": epoch.epoch, "seconds": epoch.seconds, "metrics": epoch.metrics,
+                "epoch": epoch.epoch, "step": epoch.step, "seconds": epoch.seconds, "metrics": epoch.metrics,
             }));
-            let line = with_metrics(start(run, row, "").with("epoch", Cell::new(epoch.epoch)), &epoch.metrics);
+            let line = with_metrics(
+                start(run, row, "").with("epoch", Cell::new(epoch.epoch)).with("step", Cell::new(epoch.step)),
+                &epoch.metrics,
+            );
             table.lines.push(line.with("seconds", Cell::rounded(epoch.seconds, 1)).with_axes_at(2, &row.axes));
         }
         tables.push(table);

@@ -1,10 +1,13 @@
 //! The one executor: it walks a program's instructions and hands each, with its tensors, to the engine.
 
+use std::rc::Rc;
+
 use burn::backend::DispatchTensor;
 
 use super::Step;
 use super::engine::{Engine, Operand};
 use crate::program::{Home, Instruction, Program, ValueId};
+use crate::record::Pass;
 
 /// A tensor is taken out of its place while it is written, so that the writer is its only owner.
 type Tensors = Vec<Option<DispatchTensor>>;
@@ -18,8 +21,8 @@ pub struct Executor<'e> {
 }
 
 /// A program with its buffers.
-pub struct Frame<'p> {
-    pub program: &'p Program,
+pub struct Frame {
+    pub program: Rc<Program>,
     slots: Tensors,
 }
 
@@ -29,17 +32,24 @@ impl<'e> Executor<'e> {
         Self { engine, state: program.state.iter().map(|&len| Some(engine.zeros(len))).collect() }
     }
 
-    pub fn frame<'p>(&self, program: &'p Program) -> Frame<'p> {
-        Frame { program, slots: program.slots.iter().map(|&len| Some(self.engine.zeros(len))).collect() }
+    pub fn frame(&self, program: Program) -> Frame {
+        Frame {
+            slots: program.slots.iter().map(|&len| Some(self.engine.zeros(len))).collect(),
+            program: Rc::new(program),
+        }
     }
 
     pub fn run(&mut self, frame: &mut Frame, step: &Step) {
-        for instruction in &frame.program.instructions {
+        for instruction in &Rc::clone(&frame.program).instructions {
             self.execute(frame, instruction, step);
         }
     }
 
+    /// Updates wait for the last piece of a batch.
     pub fn execute(&mut self, frame: &mut Frame, instruction: &Instruction, step: &Step) {
+        if instruction.pass == Pass::Update && step.update.is_none() {
+            return;
+        }
         let reads = instruction.reads.iter().map(|&value| self.share(frame, value, step.samples)).collect();
         let writes = instruction.writes.iter().map(|&value| self.take(frame, value, step.samples)).collect();
         for (&value, written) in instruction.writes.iter().zip(self.engine.run(&instruction.op, step, reads, writes)) {

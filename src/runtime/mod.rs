@@ -5,6 +5,7 @@ mod engine;
 mod executor;
 mod stock;
 mod train;
+mod trainer;
 mod tuned;
 mod weights;
 
@@ -12,24 +13,47 @@ pub use bench::bench;
 pub use engine::Engine;
 #[cfg(test)]
 pub use executor::{Executor, Frame};
-pub use train::{Job, train};
+pub use train::train;
+pub use trainer::Job;
 #[cfg(test)]
 pub use weights::initialize;
 
 use crate::graph::Dropout;
 use crate::random::Key;
-use crate::spec::Update;
+use crate::spec::{Tuning, Update};
+
+/// What `clip_grad_norm_` adds to a norm before it divides by it.
+const CLIP_EPS: f64 = 1e-6;
 
 /// What differs between two runs of a program.
 #[derive(Default)]
 pub struct Step {
     pub samples: usize,
-    pub update: Update,
+    /// Of its batch, and whether it is the batch's first piece.
+    pub share: f32,
+    pub is_first: bool,
+    /// On a batch's last piece: the update's number, from 1, and the factor on the learning rate.
+    pub update: Option<(usize, f64)>,
     /// One for each sample, by its seed, epoch and place in the dataset. Evaluation draws nothing and has none.
     pub keys: Vec<Key>,
 }
 
 impl Step {
+    fn update_of(&self, tuning: Tuning) -> Update {
+        let (number, factor) = self.update.expect("updates are skipped before the last piece");
+        tuning.update(number, factor)
+    }
+
+    /// The weights of the old sum and the piece's gradient.
+    fn accumulation(&self) -> [f32; 2] {
+        [f32::from(!self.is_first), self.share]
+    }
+
+    /// The weights of the old average and the parameter.
+    fn averaging(&self, decay: f64) -> [f32; 2] {
+        if matches!(self.update, Some((1, _))) { [0.0, 1.0] } else { [decay as f32, (1.0 - decay) as f32] }
+    }
+
     fn mask_keys(&self, dropout: &Dropout) -> Vec<Key> {
         self.keys.iter().map(|key| key.with_text(&dropout.path)).collect()
     }

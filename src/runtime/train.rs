@@ -2,24 +2,14 @@
 
 use std::time::Instant;
 
-use super::engine::Engine;
-use super::executor::{Executor, Frame};
-use super::{Step, weights};
-use crate::data::{Prepared, Split};
-use crate::graph::Graph;
-use crate::program::Program;
-use crate::random::Key;
+use super::trainer::{Job, Tally, Trainer};
 use crate::record::{Epoch, Event, Metrics, Observer, Weights};
-use crate::spec::{Training, Update};
+use crate::spec::Curve;
 
-#[derive(Clone, Copy)]
-pub struct Job<'a> {
-    pub engine: &'a Engine,
-    pub graph: &'a Graph,
-    pub training: &'a Training,
-    pub data: &'a Prepared,
-}
+/// By how much of itself a loss must fall to count as better, as in `ReduceLROnPlateau`.
+const PLATEAU_THRESHOLD: f64 = 1e-4;
 
+#[derive(Default)]
 pub struct Trained {
     pub history: Vec<Epoch>,
     pub metrics: Metrics,
@@ -29,143 +19,91 @@ pub struct Trained {
     pub weights: Option<Weights>,
 }
 
+fn all_finite(metrics: &Metrics) -> bool {
+    metrics.values().all(Option::is_some)
+}
+
 pub fn train(job: Job, observer: Observer) -> Trained {
-    let Job { graph, training, data, .. } = job;
-    let program = job.program();
-    let evaluation = Program::evaluation(graph, program.batch, training.loss);
-    let (mut executor, mut frame) = job.start(&program);
-    let mut evaluation = executor.frame(&evaluation);
-    let (mut history, mut metrics, mut samples, mut seconds) = (Vec::new(), Metrics::new(), 0, 0.0);
-    let mut diverged = false;
+    let Job { training, data, .. } = job;
+    let (mut trainer, mut trained, mut plateau) = (Trainer::new(job), Trained::default(), Plateau::default());
+    let (mut tally, mut seconds, mut order) = (Tally::default(), 0.0, Vec::new());
+    let mut best: Option<(f64, Metrics, Vec<Vec<f32>>)> = None;
 
-    for epoch in 0..training.epochs {
+    for done in 0..training.updates {
         let started = Instant::now();
-        let mut tally = Tally::default();
-        for (index, batch) in
-            job.order(epoch).chunks(program.batch).take(training.updates_per_epoch(data.train.len())).enumerate()
-        {
-            job.load(&mut executor, &mut frame, &data.train, batch);
-            executor.run(&mut frame, &job.step(epoch, index, batch));
-            tally.add(&mut executor, &mut frame, batch.len());
-            observer(Event::Step { epoch: epoch + 1, samples: batch.len(), loss: tally.loss() });
-            if !tally.loss().is_finite() {
-                break;
-            }
+        let (epoch, index) = (done / training.updates_per_epoch(), done % training.updates_per_epoch());
+        if index == 0 {
+            order = trainer.order(epoch);
         }
+        let batch = order.chunks(training.batch).nth(index).expect("an epoch has this many batches");
+        trainer.update(batch, training.factor(done) * plateau.factor, &mut tally);
+        trained.samples += batch.len();
         seconds += started.elapsed().as_secs_f64();
-        samples += tally.samples;
+        observer(Event::Step { epoch: epoch + 1, samples: batch.len(), loss: tally.loss() });
 
-        metrics = Metrics::new();
-        diverged = !tally.record("train", &mut metrics);
-        if let Some(val) = data.val.as_ref().filter(|_| !diverged) {
-            diverged = !job.evaluate(&mut executor, &mut evaluation, val).record("val", &mut metrics);
+        let is_due = (done + 1).is_multiple_of(training.eval_every) || done + 1 == training.updates;
+        if !is_due && index + 1 < training.updates_per_epoch() && tally.loss().is_finite() {
+            continue;
         }
-        history.push(Epoch { epoch: epoch + 1, seconds, metrics: metrics.clone() });
-        observer(Event::EpochFinished(&history[epoch]));
-        if diverged {
-            return Trained { history, metrics, samples, weights: None };
-        }
-    }
-
-    let untrained =
-        [("train", Some(&data.train)), ("val", data.val.as_ref())].into_iter().filter(|_| training.epochs == 0);
-    for (name, split) in untrained.chain([("test", data.test.as_ref())]) {
-        if let Some(split) = split {
-            diverged |= !job.evaluate(&mut executor, &mut evaluation, split).record(name, &mut metrics);
-        }
-    }
-    let tensors = weights::tensors(&mut executor, &mut frame, graph);
-    diverged |= tensors.iter().any(|tensor| tensor.values.iter().any(|value| !value.is_finite()));
-    let weights =
-        Weights { tensors, input: graph.input(), mean: data.normalizer.mean.clone(), std: data.normalizer.std.clone() };
-    Trained { history, metrics, samples, weights: (!diverged).then_some(weights) }
-}
-
-impl<'a> Job<'a> {
-    pub(super) fn program(self) -> Program {
-        Program::training(
-            self.graph,
-            self.training.batch.min(self.data.train.len()),
-            self.training.loss,
-            self.training.optimizer,
-        )
-    }
-
-    pub(super) fn start<'p>(self, program: &'p Program) -> (Executor<'a>, Frame<'p>) {
-        let mut executor = Executor::new(self.engine, program);
-        let mut frame = executor.frame(program);
-        weights::initialize(&mut executor, &mut frame, self.graph, self.training.seed);
-        (executor, frame)
-    }
-
-    /// The positions in the training split, as an epoch takes them.
-    pub(super) fn order(self, epoch: usize) -> Vec<usize> {
-        let mut order: Vec<_> = (0..self.data.train.len()).collect();
-        if self.training.shuffle {
-            Key::new(self.training.seed, "order").with(epoch as u64).shuffle(&mut order);
-        }
-        order
-    }
-
-    pub(super) fn step(self, epoch: usize, index: usize, batch: &[usize]) -> Step {
-        let samples = self.data.train.len();
-        let done = epoch * self.training.updates_per_epoch(samples) + index;
-        let key = Key::new(self.training.seed, "dropout").with(epoch as u64);
-        Step {
-            samples: batch.len(),
-            update: Update { number: done + 1, lr: self.training.learning_rate(done, samples) },
-            keys: batch.iter().map(|&sample| key.with(sample as u64)).collect(),
-        }
-    }
-
-    pub(super) fn load(self, executor: &mut Executor, frame: &mut Frame, split: &Split, batch: &[usize]) {
-        let inputs = &frame.program.inputs;
-        executor
-            .write(frame, inputs[0], batch.len(), |values| split.write_samples(batch, &self.data.normalizer, values));
-        executor.write(frame, inputs[1], batch.len(), |labels| split.write_labels(batch, labels));
-    }
-
-    fn evaluate(self, executor: &mut Executor, frame: &mut Frame, split: &Split) -> Tally {
-        let mut tally = Tally::default();
-        for batch in (0..split.len()).collect::<Vec<_>>().chunks(frame.program.batch) {
-            self.load(executor, frame, split, batch);
-            executor.run(frame, &Step { samples: batch.len(), ..Step::default() });
-            tally.add(executor, frame, batch.len());
-        }
-        tally
-    }
-}
-
-/// Sums over predictions, so that a short batch weighs no more than its share.
-#[derive(Default)]
-struct Tally {
-    samples: usize,
-    predictions: usize,
-    loss: f64,
-    right: f64,
-}
-
-impl Tally {
-    fn add(&mut self, executor: &mut Executor, frame: &mut Frame, samples: usize) {
-        self.samples += samples;
-        executor.read(frame, frame.program.outputs[0], samples, |scores| {
-            for &[loss, right] in scores.as_chunks().0 {
-                self.predictions += 1;
-                self.loss += f64::from(loss);
-                self.right += f64::from(right);
+        let mut metrics = Metrics::new();
+        std::mem::take(&mut tally).record("train", &mut metrics);
+        if let Some(val) = data.val.as_ref().filter(|_| is_due && all_finite(&metrics)) {
+            let evaluation = trainer.evaluate(val);
+            evaluation.record("val", &mut metrics);
+            plateau.observe(&training.schedule.curve, evaluation.loss());
+            let score = training.keep.as_ref().and_then(|select| Some(select.score(metrics[&select.metric]?)));
+            if let Some(score) = score.filter(|score| best.as_ref().is_none_or(|(best, ..)| score > best)) {
+                best = Some((score, metrics.clone(), trainer.snapshot()));
             }
-        });
+        }
+        trained.metrics = metrics.clone();
+        observer(Event::EpochFinished(trained.history.push_mut(Epoch {
+            epoch: epoch + 1,
+            step: done + 1,
+            seconds,
+            metrics,
+        })));
+        if !all_finite(&trained.metrics) {
+            return trained;
+        }
     }
 
-    fn loss(&self) -> f64 {
-        self.loss / self.predictions as f64
+    if let Some((_, metrics, snapshot)) = best {
+        trained.metrics = metrics;
+        trainer.restore(snapshot);
     }
+    let untrained =
+        [("train", Some(&data.train)), ("val", data.val.as_ref())].into_iter().filter(|_| training.updates == 0);
+    for (name, split) in untrained.chain([("test", data.test.as_ref())]) {
+        split.inspect(|split| trainer.evaluate(split).record(name, &mut trained.metrics));
+    }
+    let is_sound =
+        |weights: &Weights| weights.tensors.iter().all(|tensor| tensor.values.iter().all(|value| value.is_finite()));
+    trained.weights = Some(trainer.into_weights()).filter(|weights| all_finite(&trained.metrics) && is_sound(weights));
+    trained
+}
 
-    /// Returns whether the loss is finite.
-    fn record(&self, split: &str, metrics: &mut Metrics) -> bool {
-        let finite = self.loss().is_finite();
-        metrics.insert(format!("{split}_loss"), finite.then(|| self.loss()));
-        metrics.insert(format!("{split}_accuracy"), Some(self.right / self.predictions as f64));
-        finite
+/// The state of a `plateau` schedule. Under any other its factor stays 1.
+struct Plateau {
+    factor: f64,
+    lowest: f64,
+    waited: usize,
+}
+
+impl Default for Plateau {
+    fn default() -> Self {
+        Self { factor: 1.0, lowest: f64::INFINITY, waited: 0 }
+    }
+}
+
+impl Plateau {
+    fn observe(&mut self, curve: &Curve, loss: f64) {
+        let &Curve::Plateau { factor, patience } = curve else { return };
+        self.waited += 1;
+        if loss < self.lowest * (1.0 - PLATEAU_THRESHOLD) {
+            (self.lowest, self.waited) = (loss, 0);
+        } else if self.waited > patience {
+            (self.factor, self.waited) = (self.factor * factor, 0);
+        }
     }
 }

@@ -7,6 +7,8 @@ mod dataset;
 mod geometry;
 mod layer;
 mod machine;
+mod optimizer;
+mod schedule;
 mod shape;
 mod training;
 mod trial;
@@ -18,8 +20,10 @@ pub use dataset::{Checksum, DataFile, DataSource, Dataset, Declared, Description
 pub use geometry::{Attention, Convolution, Power, Recurrence, Window};
 pub use layer::{Activation, Cell, Conv, Init, Layer, Padding, PoolKind};
 pub use machine::{Isa, Machine, Place};
+pub use optimizer::{Group, Optimizer, Rule, Selector, Tuning, Update};
+pub use schedule::{Curve, Period, Schedule};
 pub use shape::Shape;
-pub use training::{Curve, Loss, Optimizer, Rule, Schedule, Select, Training, Update, Warmup};
+pub use training::{Loss, Select, Training};
 pub use trial::{Axes, Data, Experiment, Trial, describe_axes, describe_value};
 
 use crate::diagnostic::Span;
@@ -28,7 +32,7 @@ use crate::diagnostic::Span;
 pub const MAX_ELEMENTS: usize = 1 << 31;
 
 /// A setting that a later stage may have to complain about. Its place is no part of its meaning.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Located<T> {
     pub value: T,
     pub span: Span,
@@ -43,6 +47,12 @@ impl<T> Located<T> {
 impl<T: PartialEq> PartialEq for Located<T> {
     fn eq(&self, other: &Self) -> bool {
         self.value == other.value
+    }
+}
+
+impl<T: std::fmt::Debug> std::fmt::Debug for Located<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.value.fmt(f)
     }
 }
 

@@ -1,117 +1,54 @@
-//! How a model is trained.
+//! How a model is trained. Lengths are counted in updates, so they hold for one size of training split.
 
 use serde::{Deserialize, Serialize};
+
+use super::{Group, Optimizer, Schedule};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Training {
     pub optimizer: Optimizer,
+    pub groups: Vec<Group>,
     pub schedule: Schedule,
     pub loss: Loss,
+    /// The samples of an update; never more than there are.
     pub batch: usize,
-    pub epochs: usize,
+    /// The most samples that go through the model at once. Their gradients are summed over a batch.
+    pub piece: usize,
+    pub clip: Option<f64>,
+    pub ema: Option<f64>,
+    /// Samples in an epoch, without those that `drop_last` leaves out.
+    pub samples: usize,
+    pub updates: usize,
+    pub eval_every: usize,
+    /// What makes an evaluation the one to keep. With `None` that is the last.
+    pub keep: Option<Select>,
     pub shuffle: bool,
-    pub drop_last: bool,
     pub seed: u64,
 }
 
 impl Training {
-    pub fn updates_per_epoch(&self, samples: usize) -> usize {
-        if self.drop_last { samples / self.batch } else { samples.div_ceil(self.batch) }
+    pub fn updates_per_epoch(&self) -> usize {
+        self.samples.div_ceil(self.batch)
     }
 
-    /// The learning rate of an update, counted from 0 over all epochs.
-    pub fn learning_rate(&self, update: usize, samples: usize) -> f64 {
-        let per_epoch = self.updates_per_epoch(samples);
-        let warmup = self.schedule.warmup.updates(per_epoch);
-        let factor = match self.schedule.curve {
-            _ if update < warmup => update as f64 / warmup as f64,
-            Curve::Constant => 1.0,
-            Curve::Cosine { end } => {
-                let progress = (update - warmup) as f64 / (per_epoch * self.epochs - warmup) as f64;
-                end + (1.0 - end) * 0.5 * (1.0 + libm::cos(std::f64::consts::PI * progress))
-            }
-        };
-        self.optimizer.lr * factor
+    /// Those that are begun.
+    pub fn epochs(&self) -> usize {
+        self.updates.div_ceil(self.updates_per_epoch())
     }
-}
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Optimizer {
-    pub lr: f64,
-    pub weight_decay: f64,
-    pub rule: Rule,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub enum Rule {
-    Sgd {
-        momentum: f64,
-        nesterov: bool,
-    },
-    /// With `decoupled` weight decay this is AdamW.
-    Adam {
-        betas: [f64; 2],
-        eps: f64,
-        decoupled: bool,
-    },
-}
-
-impl Rule {
-    /// The tensors that the optimizer keeps for each parameter.
-    pub fn moments(self) -> usize {
-        match self {
-            Rule::Sgd { momentum, .. } => usize::from(momentum != 0.0),
-            Rule::Adam { .. } => 2,
-        }
+    /// Over all epochs.
+    pub fn total_samples(&self) -> usize {
+        self.updates / self.updates_per_epoch() * self.samples + self.updates % self.updates_per_epoch() * self.batch
     }
-}
 
-/// What changes from one update of an optimizer to the next.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Update {
-    /// Counts from 1.
-    pub number: usize,
-    pub lr: f64,
-}
-
-impl Update {
-    /// What Adam divides a moment with this decay by, to undo its start from zero.
-    pub fn bias_correction(self, beta: f64) -> f64 {
-        1.0 - libm::pow(beta, self.number as f64)
+    /// The schedule's factor for an update, counted from 0 over all epochs.
+    pub fn factor(&self, update: usize) -> f64 {
+        self.schedule.factor(update, self.updates_per_epoch(), self.updates)
     }
-}
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Schedule {
-    pub curve: Curve,
-    pub warmup: Warmup,
-}
-
-impl Schedule {
-    /// Whether the rate of an early update depends on how long the training is.
-    pub fn depends_on_length(self) -> bool {
-        self.curve != Curve::Constant
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub enum Curve {
-    Constant,
-    Cosine { end: f64 },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Warmup {
-    Epochs(f64),
-    Steps(usize),
-}
-
-impl Warmup {
-    pub fn updates(self, per_epoch: usize) -> usize {
-        match self {
-            Warmup::Epochs(epochs) => (epochs * per_epoch as f64).round() as usize,
-            Warmup::Steps(steps) => steps,
-        }
+    /// Whether some piece of some batch is a single sample.
+    pub fn has_a_piece_of_one(&self) -> bool {
+        self.piece == 1 || self.batch % self.piece == 1 || self.samples % self.batch % self.piece == 1
     }
 }
 
@@ -120,9 +57,16 @@ pub enum Loss {
     CrossEntropy { smoothing: f64 },
 }
 
-/// What "best" means among the trials of an experiment.
+/// What "best" means among the trials of an experiment, or among the evaluations of a trial.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Select {
     pub metric: String,
     pub highest: bool,
+}
+
+impl Select {
+    /// The higher the better.
+    pub fn score(&self, value: f64) -> f64 {
+        if self.highest { value } else { -value }
+    }
 }

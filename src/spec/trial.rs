@@ -38,7 +38,7 @@ pub struct Trial<N> {
     pub training: Training,
     pub place: Located<Place>,
     pub exclusive: bool,
-    /// Where the batch size was set, or else the experiment's name.
+    /// Where `accumulate` or the batch size was set, or else the experiment's name.
     pub batch_span: Span,
 }
 
@@ -50,11 +50,6 @@ pub struct Data {
 }
 
 impl<N> Trial<N> {
-    /// The samples in the largest batch.
-    pub fn batch(&self) -> usize {
-        self.training.batch.min(self.data.description.train)
-    }
-
     pub fn label(&self, experiment: &str) -> String {
         if self.axes.is_empty() {
             experiment.to_string()

@@ -143,7 +143,7 @@ pub enum Link {
     On(Expr),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Argument {
     pub name: Option<Name>,
     pub value: Expr,
@@ -197,6 +197,15 @@ impl Operator {
 }
 
 impl Expr {
+    /// Whether this is just names with dots between them.
+    pub fn is_path(&self) -> bool {
+        match &*self.kind {
+            ExprKind::Name(_) => true,
+            ExprKind::Member(base, _) => base.is_path(),
+            _ => false,
+        }
+    }
+
     pub fn new(kind: ExprKind, span: Span) -> Self {
         Self { kind: Arc::new(kind), span }
     }

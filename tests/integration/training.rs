@@ -16,7 +16,7 @@ model net {
   identity + (layer_norm -> attention(2, dropout = 0.1))
   dense(96) -> gelu -> mean_tokens -> dense(classes)
 }
-experiment e { data = d, model = net, epochs = 2, schedule = cosine, grid { optimizer = [adamw, sgd(0.1, 0.9)] } }";
+experiment e { data = d, model = net, epochs = 2, schedule = cosine, clip = 0.5, ema = 0.5, grid { optimizer = [adamw, sgd(0.1, 0.9)] } }";
 
 fn outcome(rows: &Value) -> [Vec<Value>; 3] {
     ["/trial", "/weights_hash", "/metrics"].map(|pointer| column(rows, pointer))
@@ -67,6 +67,15 @@ fn every_setting_changes_what_is_learned() {
         "shuffle=false",
         "drop_last=true",
         "schedule=cosine",
+        "schedule=one_cycle",
+        "schedule=exponential(0.5)",
+        "steps=7",
+        "clip=0.1",
+        "ema=0.5",
+        "groups=[params(biases,lr_scale=2)]",
+        "groups=[params(biases,frozen_until=1)]",
+        "optimizer=rmsprop(lr)",
+        "optimizer=adagrad(lr)",
         "schedule=cosine(0.5)",
         "schedule.warmup=1",
         "loss.smoothing=0.1",

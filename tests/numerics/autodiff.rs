@@ -15,7 +15,8 @@ use crate::runtime::Engine;
 fn by_the_tape(graph: &Graph, numbers: &Numbers) -> Vec<Vec<f32>> {
     let engine = Engine::Stock(Device::flex().autodiff());
     let program = Program::probe(graph, numbers.samples, true);
-    let (mut executor, mut frame) = numbers.load(&engine, &program);
+    let (mut executor, mut frame) = numbers.load(&engine, program);
+    let program = frame.program.clone();
     let mut track = |value| {
         let place = executor.place(&mut frame, value);
         let leaf = Tensor::<1>::from_dispatch(place.take().unwrap()).require_grad();

@@ -146,7 +146,7 @@ fn weights_start_from_pytorchs_distributions() {
         let graph = &trial(&case.text, &case.shape, "").network;
         let program = Program::probe(graph, 1, false);
         let mut executor = Executor::new(&engine, &program);
-        let mut frame = executor.frame(&program);
+        let mut frame = executor.frame(program);
         initialize(&mut executor, &mut frame, graph, 0);
         assert_eq!(graph.parameters.len(), case.count(""));
         for (index, parameter) in graph.parameters.iter().enumerate() {

@@ -51,11 +51,11 @@ impl Numbers {
         Step { samples: self.samples, keys, ..Step::default() }
     }
 
-    pub fn load<'e, 'p>(&self, engine: &'e Engine, program: &'p Program) -> (Executor<'e>, Frame<'p>) {
-        let mut executor = Executor::new(engine, program);
+    pub fn load<'e>(&self, engine: &'e Engine, program: Program) -> (Executor<'e>, Frame) {
+        let mut executor = Executor::new(engine, &program);
         let mut frame = executor.frame(program);
         let parameters = self.parameters.iter().enumerate().map(|(index, values)| (ValueId(index), values));
-        for (value, values) in parameters.chain(program.inputs.iter().copied().zip([&self.x, &self.dy])) {
+        for (value, values) in parameters.chain(frame.program.inputs.clone().into_iter().zip([&self.x, &self.dy])) {
             executor.write(&mut frame, value, self.samples, |to| to.copy_from_slice(values));
         }
         (executor, frame)
@@ -64,7 +64,8 @@ impl Numbers {
     /// The outputs of [`Program::probe`], and the parameters afterwards. The batch is short of the program's by one.
     pub fn run(&self, engine: &Engine, graph: &Graph, training: bool) -> (Vec<Vec<f32>>, Vec<Vec<f32>>) {
         let program = Program::probe(graph, self.samples + 1, training);
-        let (mut executor, mut frame) = self.load(engine, &program);
+        let (mut executor, mut frame) = self.load(engine, program);
+        let program = frame.program.clone();
         executor.run(&mut frame, &self.step());
         let mut read = |value| executor.read(&mut frame, value, self.samples, <[f32]>::to_vec);
         (

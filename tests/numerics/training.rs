@@ -8,7 +8,7 @@ use crate::lang::testing::trial;
 use crate::program::{Home, Instruction, Op, Program, Size, Value, ValueId};
 use crate::record::Pass;
 use crate::runtime::{Engine, Executor, Step};
-use crate::spec::{Loss, Update};
+use crate::spec::{Loss, Tuning};
 
 /// Runs one instruction. `writes` go in with what they hold, and come out changed.
 fn run(engine: &Engine, op: Op, step: &Step, reads: &[&[f32]], writes: &mut [Vec<f32>]) {
@@ -32,7 +32,7 @@ fn run(engine: &Engine, op: Op, step: &Step, reads: &[&[f32]], writes: &mut [Vec
         outputs: Vec::new(),
     };
     let mut executor = Executor::new(engine, &program);
-    let mut frame = executor.frame(&program);
+    let mut frame = executor.frame(program);
     ids.iter().for_each(|&id| executor.write(&mut frame, id, 0, |to| to.copy_from_slice(all[id.0])));
     executor.run(&mut frame, step);
     for (&id, values) in write_ids.iter().zip(writes) {
@@ -50,8 +50,8 @@ fn five_steps_of_each_optimizer_agree_with_pytorch() {
             let mut state = [vec![start], vec![vec![0.0; len]; optimizer.rule.moments()]].concat();
             assert_eq!(gradients.len(), 5 * len);
             for (index, (gradient, expected)) in gradients.chunks(len).zip(after.chunks(len)).enumerate() {
-                let step = Step { update: Update { number: index + 1, lr: optimizer.lr }, ..Step::default() };
-                run(&engine, Op::Update(optimizer), &step, &[gradient], &mut state);
+                let step = Step { update: Some((index + 1, 1.0)), ..Step::default() };
+                run(&engine, Op::Update(Tuning { optimizer, delay: 0 }), &step, &[gradient], &mut state);
                 assert_agree(&state[0], expected, &format!("step {index} of {}, {engine:?}", case.text));
             }
         }
@@ -92,10 +92,8 @@ fn by_the_tape(logits: &[f32], labels: &[f32], smoothing: f32) -> Vec<f32> {
 #[test]
 fn schedules_agree_with_pytorch() {
     for case in cases("schedule") {
-        let training =
-            trial("identity", &[1], &format!("optimizer = sgd(1), batch = 12, epochs = 3, schedule = {}", case.text))
-                .training;
-        let rates: Vec<_> = (0..12).map(|update| training.learning_rate(update, 40) as f32).collect();
+        let training = trial("identity", &[1], &format!("batch = 12, epochs = 3, schedule = {}", case.text)).training;
+        let rates: Vec<_> = (0..12).map(|update| training.factor(update) as f32).collect();
         assert_agree(&rates, &case.tensor("rates"), &case.text);
     }
 }

@@ -7,6 +7,7 @@ mod layers;
 mod numbers;
 #[cfg(test)]
 mod reference;
+mod schedules;
 mod training;
 
 use std::collections::HashMap;
@@ -20,9 +21,9 @@ use crate::syntax::{self, Argument, Expr, ExprKind, Name, Parameter};
 
 /// Names of the language that this release cannot run. They are refused as such, and not as slips of the pen.
 const PLANNED: &str = "heads cifar images tar csv parquet npy text targets kfold resize center_crop regress reconstruct \
-    rmsprop adagrad params norms biases linear one_cycle piecewise step milestones exponential plateau bce mse mae \
+    bce mse mae \
     huber losses flip crop resized_crop affine elastic color_jitter gaussian_noise cutout rand_augment mixup cutmix \
-    bf16 top f1 auc rmse r2 perplexity best weights hub random tpe asha patience log_uniform int_uniform cuda wgpu \
+    bf16 top f1 auc rmse r2 perplexity weights hub random tpe asha patience log_uniform int_uniform cuda wgpu \
     data_parallel model_parallel parameter_server";
 
 /// A built-in as it is written down: its signature, its documentation, and what a call makes.
@@ -35,17 +36,19 @@ enum Group {
     Initializers,
     Sources,
     Training,
+    Schedules,
     Places,
     Numbers,
     Words,
 }
 
-const GROUPS: [(Group, &[Entry]); 8] = [
+const GROUPS: [(Group, &[Entry]); 9] = [
     (Group::Layers, layers::LAYERS),
     (Group::Forms, forms::FORMS),
     (Group::Initializers, layers::INITIALIZERS),
     (Group::Sources, data::SOURCES),
     (Group::Training, training::TRAINING),
+    (Group::Schedules, schedules::SCHEDULES),
     (Group::Places, training::PLACES),
     (Group::Numbers, numbers::NUMBERS),
     (Group::Words, training::WORDS),
@@ -83,6 +86,11 @@ impl Builtin {
     /// Such a built-in gets all of its arguments as one list.
     pub fn is_variadic(&self) -> bool {
         self.entry.0.ends_with("…)")
+    }
+
+    /// Whether its positional arguments are names of a model's parts, which are taken as written and come as one list.
+    pub fn quotes_names(&self) -> bool {
+        self.name == "params"
     }
 
     pub fn doc(&self) -> &'static str {

@@ -1,10 +1,10 @@
-//! Optimizers, schedules, losses, places, and the words that stand for themselves.
+//! Optimizers, losses, places, and the words that stand for themselves.
 
 use super::{Arguments, Entry};
 use crate::diagnostic::{Code, Result};
 use crate::lang::setting::Setting;
 use crate::lang::value::Value;
-use crate::spec::{Curve, Isa, Loss, Machine, Optimizer, Place, Rule, Schedule, Select, Warmup};
+use crate::spec::{Group, Isa, Loss, Machine, Optimizer, Place, Rule, Select, Selector};
 
 pub const TRAINING: &[Entry] = &[
     Entry("sgd(lr = 0.001, momentum = 0, nesterov = false, weight_decay = 0)", "`optim.SGD`.", |args| {
@@ -20,15 +20,21 @@ pub const TRAINING: &[Entry] = &[
     Entry("adamw(lr = 0.001, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0.01)", "`optim.AdamW`.", |args| {
         adam(args, true)
     }),
+    Entry("rmsprop(lr = 0.01, alpha = 0.99, eps = 1e-8, weight_decay = 0, momentum = 0)", "`optim.RMSprop`.", |args| {
+        let (alpha, eps) = (args.get("alpha").decay()?, args.get("eps").not_negative()?);
+        optimizer(args, Rule::RmsProp { alpha, eps, momentum: args.get("momentum").not_negative()? })
+    }),
+    Entry("adagrad(lr = 0.01, lr_decay = 0, weight_decay = 0, eps = 1e-10)", "`optim.Adagrad`.", |args| {
+        optimizer(
+            args,
+            Rule::Adagrad { lr_decay: args.get("lr_decay").not_negative()?, eps: args.get("eps").not_negative()? },
+        )
+    }),
     Entry(
-        "constant(warmup = 0)",
-        "A flat schedule. `warmup`, in epochs or as `500steps`, first rises from 0.",
-        |args| schedule(args, Curve::Constant),
-    ),
-    Entry(
-        "cosine(end = 0, warmup = 0)",
-        "Half a cosine from 1 to `end`, over the updates after the warm-up.",
-        |args| schedule(args, Curve::Cosine { end: args.get("end").probability()? }),
+        "params(names, lr_scale = none, weight_decay = none, frozen_until = none)",
+        "For `groups`: the parameters under any of the names, which are written bare, such as `backbone` or `head.bias` (in quotes if one has a number), or \
+         are `norms` or `biases`. `frozen_until` counts epochs; batch-norm's statistics move all the same.",
+        params,
     ),
     Entry("cross_entropy(smoothing = 0, weights = none)", "`nn.CrossEntropyLoss`, on logits.", |args| {
         args.planned("weights")?;
@@ -65,7 +71,8 @@ pub const WORDS: &[Entry] = &[
     Entry("test_accuracy", "Reported, and never selected by.", word),
     Entry("test_loss", "Reported, and never selected by.", word),
     Entry("f32", "The one `precision`.", word),
-    Entry("last", "The one value of `keep`: a trial's result is its last epoch.", word),
+    Entry("last", "For `keep`.", word),
+    Entry("best", "For `keep`.", word),
     Entry("classify", "For `task`: one label for a sample.", word),
     Entry("next_token", "For `task`: each token's label is the token after it.", word),
     Entry("fail", "The one value of `on_error`: unreadable data stops the run.", word),
@@ -83,19 +90,28 @@ fn optimizer(args: &Arguments, rule: Rule) -> Result<Value> {
 fn adam(args: &Arguments, decoupled: bool) -> Result<Value> {
     let betas = args.get("betas");
     let [first, second] = betas.take("a pair, such as `(0.9, 0.999)`", |value| value.items()?.as_array::<2>())?;
-    let beta = |term| betas.item(term).number_that("at least 0 and below 1", |beta| (0.0..1.0).contains(&beta));
+    let beta = |term| betas.item(term).decay();
     optimizer(
         args,
         Rule::Adam { betas: [beta(first)?, beta(second)?], eps: args.get("eps").not_negative()?, decoupled },
     )
 }
 
-fn schedule(args: &Arguments, curve: Curve) -> Result<Value> {
-    let warmup = match args.get("warmup").term.value {
-        Value::Steps(steps) => Warmup::Steps(steps as usize),
-        _ => Warmup::Epochs(args.get("warmup").not_negative()?),
+fn params(args: &Arguments) -> Result<Value> {
+    let names = args.get("names");
+    let selector = |name| {
+        names.item(name).located(|name| match name.text()? {
+            "norms" => Ok(Selector::Norms),
+            "biases" => Ok(Selector::Biases),
+            path => Ok(Selector::Path(path.into())),
+        })
     };
-    Ok(Value::Schedule(Schedule { curve, warmup }))
+    Ok(Value::Group(Group {
+        selectors: names.list()?.iter().map(selector).collect::<Result<_>>()?,
+        lr_scale: args.get("lr_scale").optional(Setting::not_negative)?,
+        weight_decay: args.get("weight_decay").optional(Setting::not_negative)?,
+        frozen_until: args.get("frozen_until").optional(|epochs| epochs.at_least(0))?,
+    }))
 }
 
 fn select(args: &Arguments, highest: bool) -> Result<Value> {

@@ -12,8 +12,8 @@ mod training;
 use burn::tensor::activation::{relu, softmax};
 use burn::tensor::{IndexingUpdateOp, Tensor, TensorData};
 
-use super::Step;
 use super::engine::Operand;
+use super::{CLIP_EPS, Step};
 use crate::program::Op;
 use norm::Over;
 
@@ -156,9 +156,17 @@ fn compute(op: &Op, step: &Step, reads: &[Flat], state: Vec<Flat>, len: usize) -
         (&Op::CrossEntropy { smoothing }, [logits, labels]) => {
             return training::cross_entropy(smoothing, logits, labels);
         }
-        (Op::Update(optimizer), [gradient]) => {
-            return training::update(optimizer, step.update, gradient.clone(), state);
+        (&Op::Update(tuning), [gradient]) => {
+            return training::update(&tuning.optimizer, step.update_of(tuning), gradient.clone(), state);
         }
+        (Op::Accumulate, [gradient]) => training::blend(step.accumulation(), gradient, &state[0]),
+        (&Op::Average(decay), [parameter]) => training::blend(step.averaging(decay), parameter, &state[0]),
+        (&Op::ClipFactor(most), gradients) => {
+            let norm =
+                Tensor::cat(gradients.iter().map(|gradient| gradient.clone().square().sum()).collect(), 0).sum().sqrt();
+            ((norm + CLIP_EPS).recip() * most).clamp_max(1.0)
+        }
+        (Op::ScaleBy, [x, factor]) => x.clone() * factor.clone(),
         (op, reads) => unreachable!("{op:?} with {} reads", reads.len()),
     };
     vec![result]

@@ -19,6 +19,10 @@ pub fn cross_entropy(smoothing: f32, logits: &Flat, labels: &Flat) -> Vec<Flat> 
     vec![flat(Tensor::cat(vec![losses, right], 1)), flat((log_probabilities.exp() - targets) / samples as f32)]
 }
 
+pub fn blend([old, new]: [f32; 2], term: &Flat, sum: &Flat) -> Flat {
+    if old == 0.0 { term.clone() * new } else { sum.clone() * old + term.clone() * new }
+}
+
 /// `state` is the parameter, then the optimizer's moments.
 pub fn update(optimizer: &Optimizer, update: Update, gradient: Flat, mut state: Vec<Flat>) -> Vec<Flat> {
     let decay = state[0].clone() * optimizer.weight_decay;
@@ -28,6 +32,20 @@ pub fn update(optimizer: &Optimizer, update: Update, gradient: Flat, mut state: 
             let gradient = gradient + decay;
             state[1] = state[1].clone() * momentum + gradient.clone();
             if nesterov { gradient + state[1].clone() * momentum } else { state[1].clone() }
+        }
+        Rule::RmsProp { alpha, eps, momentum } => {
+            let gradient = gradient + decay;
+            state[1] = state[1].clone() * alpha + gradient.clone().square() * (1.0 - alpha);
+            let step = gradient / (state[1].clone().sqrt() + eps);
+            state.get_mut(2).map_or(step.clone(), |velocity| {
+                *velocity = velocity.clone() * momentum + step;
+                velocity.clone()
+            })
+        }
+        Rule::Adagrad { eps, .. } => {
+            let gradient = gradient + decay;
+            state[1] = state[1].clone() + gradient.clone().square();
+            gradient / (state[1].clone().sqrt() + eps)
         }
         Rule::Adam { betas: [first, second], eps, decoupled } => {
             let gradient = if decoupled { gradient } else { gradient + decay.clone() };

@@ -6,7 +6,7 @@ use crate::kernels::{
     Cpu, Matrix, attention, conv, elementwise, embedding, layout, loss, optimizer, pooling, recurrence, reduce,
 };
 use crate::program::Op;
-use crate::runtime::Step;
+use crate::runtime::{CLIP_EPS, Step};
 
 pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: &[&[f32]], writes: &mut [&mut [f32]]) {
     match (op, reads, writes) {
@@ -119,7 +119,17 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: &[&[f32]], writes: &mut [&mut
         (&Op::CrossEntropy { smoothing }, &[logits, labels], [scores, gradient]) => {
             loss::cross_entropy(cpu, smoothing, logits, labels, scores, gradient);
         }
-        (Op::Update(settings), &[gradient], state) => optimizer::update(cpu, settings, step.update, gradient, state),
+        (&Op::Update(tuning), &[gradient], state) => {
+            optimizer::update(cpu, &tuning.optimizer, step.update_of(tuning), gradient, state)
+        }
+        (Op::Accumulate, &[gradient], [sum]) => optimizer::blend(cpu, step.accumulation(), gradient, sum),
+        (&Op::Average(decay), &[parameter], [average]) => {
+            optimizer::blend(cpu, step.averaging(decay), parameter, average)
+        }
+        (Op::ClipFactor(most), gradients, [[factor]]) => {
+            *factor = (most / (optimizer::norm(cpu, gradients) + CLIP_EPS)).clamp(0.0, 1.0) as f32
+        }
+        (Op::ScaleBy, &[x, &[factor]], [y]) => elementwise::scale(cpu, factor, x, y),
         (op, reads, writes) => unreachable!("{op:?} with {} reads and {} writes", reads.len(), writes.len()),
     }
 }

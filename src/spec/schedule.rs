@@ -1,0 +1,102 @@
+//! The factor on the learning rate, update by update.
+
+use serde::Serialize;
+
+/// OneCycleLR's defaults: where the factor starts, and where it ends.
+const CYCLE_START: f64 = 1.0 / 25.0;
+const CYCLE_END: f64 = CYCLE_START / 1e4;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Schedule {
+    pub curve: Curve,
+    pub warmup: Period,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum Curve {
+    Constant,
+    Cosine {
+        end: f64,
+    },
+    Linear {
+        end: f64,
+    },
+    OneCycle {
+        peak: f64,
+    },
+    /// Straight lines between points, and flat before the first and after the last.
+    Piecewise(Vec<(Period, f64)>),
+    /// `gamma` for every `every` epochs that are over.
+    Step {
+        every: usize,
+        gamma: f64,
+    },
+    Milestones {
+        epochs: Vec<usize>,
+        gamma: f64,
+    },
+    /// It depends on the validation loss, so the training loop applies it.
+    Plateau {
+        factor: f64,
+        patience: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Period {
+    Epochs(f64),
+    Steps(usize),
+}
+
+impl Period {
+    pub fn updates(self, per_epoch: usize) -> usize {
+        match self {
+            Period::Epochs(epochs) => (epochs * per_epoch as f64).round() as usize,
+            Period::Steps(steps) => steps,
+        }
+    }
+}
+
+/// Half a cosine, for `progress` from 0 to 1.
+fn ease(from: f64, to: f64, progress: f64) -> f64 {
+    to + (from - to) * 0.5 * (1.0 + libm::cos(std::f64::consts::PI * progress))
+}
+
+impl Schedule {
+    /// Whether the rate of an early update depends on how long the training is.
+    pub fn depends_on_length(&self) -> bool {
+        matches!(self.curve, Curve::Cosine { .. } | Curve::Linear { .. } | Curve::OneCycle { .. })
+    }
+
+    /// For `update`, counted from 0, of `total`. A curve that spans the training starts after the warm-up; any other is
+    /// multiplied by it.
+    pub fn factor(&self, update: usize, per_epoch: usize, total: usize) -> f64 {
+        let warmup = self.warmup.updates(per_epoch);
+        let ramp = if update < warmup { update as f64 / warmup as f64 } else { 1.0 };
+        let (since, span) = (update.saturating_sub(warmup) as f64, total.saturating_sub(warmup).max(1) as f64);
+        let epoch = update / per_epoch;
+        ramp * match self.curve {
+            Curve::Constant | Curve::Plateau { .. } => 1.0,
+            Curve::Cosine { end } => ease(1.0, end, since / span),
+            Curve::Linear { end } => 1.0 + (end - 1.0) * since / span,
+            Curve::OneCycle { peak } => match peak * span - 1.0 {
+                top if since < top => ease(CYCLE_START, 1.0, since / top),
+                top => ease(1.0, CYCLE_END, (since - top) / (span - 1.0 - top)),
+            },
+            Curve::Piecewise(ref points) => {
+                let points: Vec<_> = points.iter().map(|&(at, factor)| (at.updates(per_epoch), factor)).collect();
+                let next = points.partition_point(|&(at, _)| at <= update);
+                match (points[next.saturating_sub(1)], points.get(next)) {
+                    ((from, first), Some(&(to, second))) if next > 0 => {
+                        first + (second - first) * (update - from) as f64 / (to - from) as f64
+                    }
+                    ((_, nearest), _) => nearest,
+                }
+            }
+            Curve::Step { every, gamma } => libm::pow(gamma, (epoch / every) as f64),
+            Curve::Milestones { ref epochs, gamma } => {
+                libm::pow(gamma, epochs.iter().filter(|&&at| at <= epoch).count() as f64)
+            }
+        }
+    }
+}
