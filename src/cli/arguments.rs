@@ -107,6 +107,18 @@ pub enum Command {
         #[arg(long, value_name = "FILE.safetensors")]
         to: PathBuf,
     },
+    /// Describes a field, a built-in, or a part of the standard library
+    Doc {
+        /// Such as conv, epochs, resnet or std.models [default: everything]
+        name: Option<String>,
+    },
+    /// Says what the code of a diagnostic means
+    Explain {
+        /// Such as exp::shape::mismatch
+        code: String,
+    },
+    /// Prints a script that lets a shell complete exp's commands and flags
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -134,7 +146,11 @@ impl Arguments {
         match &arguments.command {
             Command::Plan { .. } => {}
             _ if arguments.format == Format::Dot => refuse("`--format dot` is for `exp plan` alone"),
-            Command::Export { .. } | Command::Results { file: None, .. }
+            Command::Export { .. }
+            | Command::Results { file: None, .. }
+            | Command::Doc { .. }
+            | Command::Explain { .. }
+            | Command::Completions { .. }
                 if [&arguments.set, &arguments.grid, &arguments.conditions].iter().any(|flags| !flags.is_empty()) =>
             {
                 refuse("`--set`, `--grid` and `--where` work on a file, and this command was given none")
@@ -147,6 +163,12 @@ impl Arguments {
             _ => {}
         }
         arguments
+    }
+
+    pub fn completions(shell: clap_complete::Shell) -> String {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Self::command(), "exp", &mut script);
+        String::from_utf8_lossy(&script).into_owned()
     }
 
     pub fn store(&self) -> PathBuf {

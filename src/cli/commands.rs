@@ -6,7 +6,7 @@ use super::Exit;
 use super::arguments::{Arguments, Command, Format};
 use super::progress::Progress;
 use crate::diagnostic::{Diagnostic, plural};
-use crate::driver::{Checked, Driver, Request};
+use crate::driver::{self, Checked, Driver, Request};
 use crate::record::Status;
 use crate::report::{self, Document};
 
@@ -45,6 +45,9 @@ pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outco
             sort.iter().try_for_each(|key| report::sort(&mut listings, key))?;
             if *history { report::history(&listings) } else { report::results(&listings) }
         }
+        Command::Doc { name } => report::topics(&driver::doc(name.as_deref())?),
+        Command::Explain { code } => report::topics(&driver::explain(code)?),
+        Command::Completions { shell } => return Ok((Arguments::completions(*shell), exit)),
         Command::Export { trial, to } => report::exported(driver.export(trial, to)?, &to.display().to_string()),
     };
     Ok((render(&document, arguments.format), exit))

@@ -9,7 +9,6 @@ macro_rules! codes {
 
         impl Code {
             /// Each code with what it means.
-            #[cfg(test)]
             pub const ALL: &[(Code, &str)] = &[$((Code::$variant, concat!($($meaning),+)),)+];
 
             pub fn name(self) -> &'static str {

@@ -29,10 +29,14 @@ impl Driver<'_> {
                 for lint in lints.entry(trial.network.digest).or_insert_with(|| trial.network.lints()) {
                     faults.add(lint.clone().blame(&trial.network.span), &trial.axes);
                 }
-                for fault in
-                    [self.check_place(trial), self.check_memory(trial, need), check_batch(trial), check_groups(trial)]
-                        .into_iter()
-                        .flatten()
+                for fault in [
+                    self.check_place(trial),
+                    self.check_memory(trial, need, &mut estimator),
+                    check_batch(trial),
+                    check_groups(trial),
+                ]
+                .into_iter()
+                .flatten()
                 {
                     faults.add(fault, &trial.axes);
                 }
@@ -74,7 +78,7 @@ impl Driver<'_> {
         })
     }
 
-    fn check_memory(&self, trial: &Trial<Graph>, need: u64) -> Option<Diagnostic> {
+    fn check_memory(&self, trial: &Trial<Graph>, need: u64, estimator: &mut MemoryEstimator) -> Option<Diagnostic> {
         let limit = self.machine.as_placed(*trial.place).memory.filter(|&limit| need > limit)?;
         let parts = format!(
             "that is for {}, a batch of {} and {} of data",
@@ -83,7 +87,11 @@ impl Driver<'_> {
             bytes(trial.data.description.bytes)
         );
         let message = format!("this trial needs {} of memory, but its device has {}", bytes(need), bytes(limit));
-        Some(Diagnostic::error(Code::Memory, message).at(&trial.network.span).note(parts))
+        let help = match estimator.largest_batch(trial, limit) {
+            Some(batch) => format!("the largest batch that fits is {batch}; `accumulate` takes a larger one in pieces"),
+            None => "not even a batch of one fits".into(),
+        };
+        Some(Diagnostic::error(Code::Memory, message).at(&trial.network.span).note(parts).help(help))
     }
 }
 

@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod datasets;
 mod machine;
+mod manual;
 mod run;
 mod stored;
 
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 pub use check::Checked;
 pub use machine::probe;
+pub use manual::{doc, explain};
 
 pub use crate::lang::Request;
 

@@ -14,6 +14,7 @@ mod habits;
 mod idle;
 mod layers;
 mod module;
+mod networks;
 mod operators;
 mod outline;
 mod output;
@@ -34,6 +35,7 @@ mod version;
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
+pub use builtins::topics;
 pub use faults::{Faults, remove_repeats};
 
 use crate::diagnostic::{Code, Diagnostic, Result};

@@ -139,6 +139,11 @@ impl Scope {
         Self(Some(Rc::new((link, self.clone()))))
     }
 
+    /// Tells this scope from all others that are alive.
+    pub fn address(&self) -> usize {
+        self.0.as_ref().map_or(0, |link| Rc::as_ptr(link).addr())
+    }
+
     pub fn with(&self, name: &Name, term: Term) -> Self {
         self.push(Link::Known(Arc::clone(&name.text), term))
     }

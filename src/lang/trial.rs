@@ -1,16 +1,15 @@
 //! One point of a grid to one trial: each field is read, and the model is applied to the shape of the data.
 
-use std::collections::HashSet;
 use std::hash::Hash;
 use std::sync::Arc;
 
 use super::eval::Evaluator;
 use super::fields::{self, EXPERIMENT};
 use super::grid::Point;
+use super::networks::Networks;
 use super::outline::Outline;
 use super::scope::{Owner, Scope};
 use super::setting::{Setting, kind};
-use super::unfold::Unfolder;
 use super::value::{Term, Value};
 use super::{output, training};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result};
@@ -26,12 +25,12 @@ pub struct Draft<N> {
 /// Remembers data and networks, so that trials share those that are equal and each dataset is looked at once.
 pub struct Maker<A: Assembler> {
     datasets: Vec<(Dataset, Result<Arc<Data>>)>,
-    networks: HashSet<Arc<A::Network>>,
+    networks: Networks<A>,
 }
 
 impl<A: Assembler> Default for Maker<A> {
     fn default() -> Self {
-        Self { datasets: Vec::new(), networks: HashSet::new() }
+        Self { datasets: Vec::new(), networks: Networks::default() }
     }
 }
 
@@ -133,13 +132,8 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
     ) -> Result<(Located<Arc<A::Network>>, Task)> {
         fields.evaluator.classes = Some(data.description.classes);
         let model = fields.read("model", |setting| setting.layer())?.value;
-        let (mut assembler, input) = A::start(data.description.shape);
-        let output = Unfolder::new(&mut assembler).unfold(fields.evaluator, &model, input)?;
-        let task = output::check(assembler.shape(output), data, &model.span, warnings)?;
-        let network = assembler.finish(output);
-        let shared = self.networks.get(&network).cloned().unwrap_or_else(|| Arc::new(network));
-        self.networks.insert(Arc::clone(&shared));
-        Ok((Located::new(shared, &model.span), task))
+        let (network, output) = self.networks.build(fields.evaluator, &model, data.description)?;
+        Ok((Located::new(network, &model.span), output::check(output, data, &model.span, warnings)?))
     }
 }
 

@@ -4,11 +4,13 @@ mod digest;
 mod result;
 mod run;
 mod timing;
+mod topic;
 
 pub use digest::{Digest, TrialId};
 pub use result::{Epoch, Metrics, Status, Tensor, TrialResult, Weights};
 pub use run::{Listing, Row, Run, RunEntry};
 pub use timing::{Pass, Timing};
+pub use topic::Topic;
 
 use crate::diagnostic::Diagnostic;
 

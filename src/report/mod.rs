@@ -6,6 +6,7 @@ mod plan;
 mod results;
 mod show;
 mod table;
+mod topics;
 mod yaml;
 
 pub use bench::bench;
@@ -15,6 +16,7 @@ pub use results::{exported, history, results, sort};
 pub use show::show;
 pub use table::clean;
 use table::{Cell, Line, Table};
+pub use topics::topics;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {

@@ -51,7 +51,12 @@ pub fn results(listings: &[Listing]) -> Document {
                 .with("weights_hash", Cell::csv_only(result.weights_hash.clone()))
                 .with_axes_at(2, &row.axes)
         };
-        Table { title: title(run, listings), lines: rows.iter().map(line).collect(), footer: footer(listing) }
+        Table {
+            title: title(run, listings),
+            lines: rows.iter().map(line).collect(),
+            footer: footer(listing),
+            ..Table::default()
+        }
     };
     let objects = listings.iter().flat_map(|listing| listing.rows.iter().map(|row| object(&listing.run, row)));
     Document { data: objects.collect(), tables: listings.iter().map(table).collect() }

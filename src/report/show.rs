@@ -45,7 +45,7 @@ pub fn show(experiments: &[Experiment<Graph>]) -> Document {
                 thousands(parameters as u64),
                 thousands(flops)
             );
-            tables.push(Table { title: trial.label(&experiment.name), lines, footer });
+            tables.push(Table { title: trial.label(&experiment.name), lines, footer, ..Table::default() });
         }
     }
     Document { data: models.into(), tables }

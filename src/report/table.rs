@@ -75,6 +75,8 @@ pub struct Table {
     pub title: String,
     pub lines: Vec<Line>,
     pub footer: String,
+    /// On a terminal, each cell then has a line of its own.
+    pub is_prose: bool,
 }
 
 /// Every column that some line has. One that earlier lines lack goes after its neighbour on the left.
@@ -123,6 +125,10 @@ impl Table {
 
     pub fn to_text(&self) -> String {
         let (header, rows, numeric) = self.grid(clean);
+        if self.is_prose {
+            let entries: Vec<_> = rows.iter().map(|cells| format!("  {}", cells.join("\n      "))).collect();
+            return self.between_title_and_footer(entries.join("\n"), clean, "\n");
+        }
         let mut table = comfy_table::Table::new();
         table
             .load_style(TableStyle::new().header_separator(LineStyle::none().fill('─')))

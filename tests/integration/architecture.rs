@@ -41,7 +41,7 @@ fn sources() -> Vec<(String, String)> {
         )
     };
     let is_product = |path: &&std::path::PathBuf| {
-        !["lib.rs", "main.rs", "tests.rs", "testing.rs", "reference.rs"].iter().any(|name| path.ends_with(name))
+        !["lib.rs", "main.rs", "tests.rs", "testing.rs"].iter().any(|name| path.ends_with(name))
     };
     files("src", "rs").iter().filter(is_product).map(|path| source(path)).collect()
 }

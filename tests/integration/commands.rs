@@ -181,6 +181,31 @@ fn wrong_usage_exits_with_2_and_wrong_input_with_1() {
 }
 
 #[test]
+fn a_trial_that_does_not_fit_is_told_the_largest_batch_that_does() {
+    let project = Project::with(&SMALL.replace("batch = 16", "batch = 64, place = cpu(memory = 40KiB)"));
+    let refusal = project.exp("check a.exp").exited(1, "the largest batch that fits is ").stderr;
+    let batch: usize =
+        refusal.split_once("fits is ").and_then(|(_, rest)| rest.split_once(';')).unwrap().0.parse().unwrap();
+    project.exp(&format!("check a.exp --set batch={batch}")).succeeded();
+    project.exp(&format!("check a.exp --set batch={}", batch + 1)).exited(1, "exp::place::memory");
+    project.exp("check a.exp --set accumulate=8").succeeded();
+}
+
+#[test]
+fn the_reference_is_at_hand() {
+    let project = Project::new();
+    assert_eq!(
+        project.exp("doc max_pool").stdout,
+        "Layers\n  max_pool(kernel, stride = none, pad = 0, ceil = false)\n      `nn.MaxPool2d`. `stride` is `kernel` unless given.\n"
+    );
+    assert_eq!(column(&project.json("doc std.datasets"), "/name"), ["mnist", "fashion_mnist"]);
+    assert_eq!(column(&project.json("explain shape::kernel"), "/name"), ["exp::shape::kernel"]);
+    project.exp("doc resnett").exited(1, "did you mean `resnet`?");
+    project.exp("explain exp::shape::kernal").exited(1, "did you mean `exp::shape::kernel`?");
+    assert!(project.exp("completions bash").succeeded().stdout.contains("--deny-warnings"));
+}
+
+#[test]
 fn warnings_can_be_denied() {
     let project = Project::with(&format!("let unused = 1\n{SMALL}"));
     project.exp("check a.exp").exited(0, "warning[exp::name::unused]");

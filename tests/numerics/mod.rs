@@ -4,6 +4,7 @@
 
 mod autodiff;
 mod fixtures;
+mod generated;
 mod layers;
 mod probe;
 mod training;

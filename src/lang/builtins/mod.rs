@@ -4,14 +4,16 @@
 mod data;
 mod forms;
 mod layers;
+mod manual;
 mod numbers;
-#[cfg(test)]
-mod reference;
+
 mod schedules;
 mod training;
 
 use std::collections::HashMap;
 use std::sync::{LazyLock, OnceLock};
+
+pub use manual::topics;
 
 use super::World;
 use super::setting::Setting;

@@ -1,0 +1,98 @@
+//! What the tables and the standard library say of themselves, for `exp doc` and for `docs/reference.md`.
+
+use super::{GROUPS, Group};
+use crate::lang::fields::{DATASET, EXPERIMENT};
+use crate::lang::module::LIBRARY;
+use crate::record::Topic;
+
+/// Section by section.
+pub fn topics() -> Vec<Topic> {
+    let mut topics = Vec::new();
+    for (section, fields) in [("Fields of an experiment", EXPERIMENT), ("Fields of a dataset", DATASET)] {
+        for (field, doc) in fields.iter().filter_map(|field| Some((field, field.doc?))) {
+            let usage = field.default.map_or(field.name.into(), |default| format!("{} = {default}", field.name));
+            topics.push(Topic::new(
+                section,
+                &usage,
+                &format!("{}{doc}", if field.default.is_none() { "Required. " } else { "" }),
+            ));
+        }
+    }
+    for (group, entries) in GROUPS {
+        let section = match group {
+            Group::Layers => "Layers",
+            Group::Forms => "Layers made of layers",
+            Group::Initializers => "Initializers, for `init`",
+            Group::Sources => "Sources",
+            Group::Training => "Optimizers, losses and selection",
+            Group::Schedules => "Schedules",
+            Group::Places => "Places",
+            Group::Numbers => "Functions",
+            Group::Words => "Words",
+        };
+        topics.extend(entries.iter().map(|entry| Topic::new(section, entry.0, entry.1)));
+    }
+    // In the library, each declaration is a paragraph that starts with its `##` lines.
+    for (module, text) in LIBRARY {
+        for paragraph in text.split("\n\n").filter(|paragraph| paragraph.starts_with("## ")) {
+            let doc: Vec<_> = paragraph.lines().map_while(|line| line.strip_prefix("## ")).collect();
+            if let Some((_, head)) = paragraph.lines().nth(doc.len()).and_then(|line| line.split_once(' ')) {
+                topics.push(Topic::new(module, head.trim_end_matches(" {"), &doc.join(" ")));
+            }
+        }
+    }
+    topics
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{PLANNED, TABLE};
+    use super::*;
+
+    fn page() -> String {
+        let mut page =
+            "# Reference\n\n<!-- Written from the source by `UPDATE_DOCS=1 cargo test --release reference`. -->\n\n"
+                .to_string();
+        page += "`exp doc NAME` and `exp explain CODE` print these entries. What follows `=` is a default.\n";
+        for section in [topics(), Topic::of_codes()].concat().chunk_by(|a, b| a.section == b.section) {
+            page += &format!("\n## {}\n\n| written | meaning |\n| --- | --- |\n", section[0].section);
+            page.extend(section.iter().map(|topic| format!("| `{}` | {} |\n", topic.usage, topic.meaning)));
+        }
+        let planned = EXPERIMENT.iter().chain(DATASET).filter(|field| field.doc.is_none());
+        let fields: Vec<_> =
+            planned.map(|field| format!("`{} = {}`", field.name, field.default.unwrap_or_default())).collect();
+        let names: Vec<_> = PLANNED.split_whitespace().map(|name| format!("`{name}`")).collect();
+        page += "\n## Not supported\n\nEach of these is refused with `exp::unsupported`.\n\n- The `weights` of `cross_entropy`.\n";
+        page + &format!(
+            "- These fields at any other value: {}.\n- These names: {}.\n",
+            fields.join(", "),
+            names.join(", ")
+        )
+    }
+
+    #[test]
+    fn the_reference_page_is_current() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference.md");
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            std::fs::write(path, page()).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == page(), "run this test with UPDATE_DOCS=1");
+    }
+
+    #[test]
+    fn every_signature_and_default_parses_and_no_name_stands_twice() {
+        assert_eq!(TABLE.len(), GROUPS.iter().map(|(_, entries)| entries.len()).sum::<usize>());
+        assert!(TABLE.values().all(|builtin| builtin.parameters().is_empty() != builtin.entry.0.contains('(')));
+        assert!(
+            EXPERIMENT.iter().chain(DATASET).all(|field| field.default_value().is_some() == field.default.is_some())
+        );
+        assert!(PLANNED.split_whitespace().all(|name| !TABLE.contains_key(name)));
+    }
+
+    #[test]
+    fn every_declaration_of_the_library_is_documented() {
+        let is_declaration = |line: &&str| line.starts_with("model ") || line.starts_with("dataset ");
+        let declared = LIBRARY.iter().flat_map(|(_, text)| text.lines()).filter(is_declaration).count();
+        assert_eq!(topics().iter().filter(|topic| topic.section.starts_with("std.")).count(), declared);
+    }
+}
