@@ -73,11 +73,15 @@ codes! {
     FinalSoftmax = "model::final_softmax",
     /// Two dense layers have nothing between them.
     LinearPair = "model::linear_pair",
-    /// What a layer gives never reaches the model's output.
+    /// A model that predicts each next token can see it.
+SeesTheFuture = "model::sees_the_future",
+/// What a layer gives never reaches the model's output.
     UnusedLayer = "model::unused_layer",
     /// Batch-norm would see a single value for each channel, which it turns into zero.
     BatchOfOne = "train::batch_of_one",
-    /// `accumulate` changes what batch-norm computes.
+    /// A group selects only parameters that are never trained.
+IdleGroup = "train::idle_group",
+/// `accumulate` changes what batch-norm computes.
 Pieces = "train::pieces",
 /// A trial could not be trained to its end.
     TrialFailed = "train::failed",

@@ -117,8 +117,18 @@ fn check_batch(trial: &Trial<Graph>) -> Option<Diagnostic> {
 }
 
 fn check_groups(trial: &Trial<Graph>) -> Option<Diagnostic> {
-    let mut selectors = trial.training.groups.iter().flat_map(|group| &group.selectors);
-    let empty = selectors.find(|selector| !trial.network.selected(selector).contains(&true))?;
+    let selectors = || trial.training.groups.iter().flat_map(|group| &group.selectors);
+    let Some(empty) = selectors().find(|selector| !trial.network.selected(selector).contains(&true)) else {
+        let tunings = selectors().next().map(|_| trial.network.tunings(&trial.training))?;
+        let is_idle = |selected: Vec<bool>| {
+            selected.into_iter().zip(&tunings).all(|(selected, tuning)| !selected || tuning.is_none())
+        };
+        let idle = selectors().find(|selector| is_idle(trial.network.selected(selector)))?;
+        return Some(
+            Diagnostic::warning(Code::IdleGroup, "these parameters are `frozen`, so the group does nothing for them")
+                .at(&idle.span),
+        );
+    };
     let segments = trial.network.parameters.iter().flat_map(|parameter| parameter.name.split('.'));
     let error = Diagnostic::error(Code::UnknownName, "the model has no such parameters").at(&empty.span);
     Some(

@@ -76,6 +76,7 @@ impl Driver<'_> {
             trial: id.clone(),
             status: Status::Failed,
             epochs: 0,
+            kept_step: 0,
             parameters: trial.network.trainable(),
             device: self.machine.describe(*trial.place),
             exclusive: trial.exclusive,
@@ -103,7 +104,7 @@ impl Driver<'_> {
         result.seconds = trained.history.last().map_or(0.0, |epoch| epoch.seconds);
         result.samples_per_s = (result.seconds > 0.0).then(|| trained.samples as f64 / result.seconds);
         result.weights_hash = trained.weights.as_ref().map(|weights| weights.hash().to_string());
-        (result.metrics, result.history) = (trained.metrics, trained.history);
+        (result.kept_step, result.metrics, result.history) = (trained.kept_step, trained.metrics, trained.history);
         if let Err(error) = store.put(&result, trained.weights.as_ref()) {
             self.tell(&error.note(format!("the trial {id} was trained, but is not stored")));
             result.status = Status::Failed;

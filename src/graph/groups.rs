@@ -30,11 +30,15 @@ impl Graph {
 
     /// For each parameter; `None` for one that is never trained.
     pub fn tunings(&self, training: &Training) -> Vec<Option<Tuning>> {
-        let mut tunings = vec![None; self.parameters.len()];
-        for &parameter in self.nodes.iter().filter(|node| !node.frozen).flat_map(|node| &node.parameters) {
-            tunings[parameter] =
-                self.parameters[parameter].trainable.then_some(Tuning { optimizer: training.optimizer, delay: 0 });
-        }
+        let tuning = Tuning { optimizer: training.optimizer, delay: 0 };
+        let mut tunings: Vec<_> =
+            self.parameters.iter().map(|parameter| parameter.trainable.then_some(tuning)).collect();
+        // A tensor that is shared or tied is frozen if any of its uses is.
+        self.nodes
+            .iter()
+            .filter(|node| node.frozen)
+            .flat_map(|node| &node.parameters)
+            .for_each(|&parameter| tunings[parameter] = None);
         for (group, selector) in
             training.groups.iter().flat_map(|group| group.selectors.iter().map(move |selector| (group, selector)))
         {

@@ -2,6 +2,7 @@
 
 use super::{Graph, Op};
 use crate::diagnostic::{Code, Diagnostic};
+use crate::spec::Shape;
 
 impl Graph {
     pub fn lints(&self) -> Vec<Diagnostic> {
@@ -35,6 +36,22 @@ impl Graph {
             let warning =
                 warn(Code::LinearPair, "two dense layers with nothing between them can do no more than one", second);
             lints.push(warning.help("put an activation, such as `relu`, before this one"));
+        }
+
+        let continues_text = matches!(self.input(), Shape::Tokens { .. }) && self.predictions() > 1;
+        let looks_ahead = |&node: &usize| match self.nodes[node].op {
+            Op::Attend(attention, _) => !attention.causal,
+            Op::Conv(conv) => conv.window.taps() > 1,
+            Op::Mean | Op::GroupNorm { .. } => true,
+            _ => false,
+        };
+        if let Some(node) = (1..self.nodes.len()).filter(|_| continues_text).find(looks_ahead) {
+            let warning = warn(
+                Code::SeesTheFuture,
+                "this layer lets each token see the next, which is what it must predict",
+                node,
+            );
+            lints.push(warning.help("use `causal = true` attention, `lstm` or `gru`"));
         }
         lints
     }

@@ -13,6 +13,11 @@ use crate::syntax::{self, Expr, Name, Pattern, Variant};
 
 const LENGTHS: [&str; 2] = ["epochs", "steps"];
 
+/// `steps` replaces `epochs`, and the other way round.
+pub fn other_length(name: &str) -> Option<&'static str> {
+    LENGTHS.iter().position(|length| *length == name).map(|own| LENGTHS[1 - own])
+}
+
 #[derive(Clone)]
 pub struct Axis {
     pub pattern: Pattern,
@@ -175,15 +180,8 @@ impl Outline {
         Some(position)
     }
 
-    /// `steps` replaces `epochs`, and the other way round.
-    fn release_other_length(&mut self, name: &str) {
-        if let Some(own) = LENGTHS.iter().position(|length| *length == name) {
-            self.release(LENGTHS[1 - own]);
-        }
-    }
-
     pub fn define(&mut self, definition: Definition) {
-        self.release_other_length(&definition.name.text);
+        other_length(&definition.name.text).and_then(|other| self.release(other));
         self.release(&definition.name.text);
         self.axes.retain(|axis| axis.names().next().is_some());
         self.definitions.push(definition);
@@ -191,7 +189,7 @@ impl Outline {
 
     /// An axis that replaces another takes its place in the order, as far as each still follows those that it reads.
     pub fn sweep(&mut self, axis: Axis) {
-        axis.pattern.iter().for_each(|name| self.release_other_length(&name.text));
+        axis.pattern.iter().filter_map(|name| other_length(&name.text)).for_each(|other| _ = self.release(other));
         let position = axis.pattern.iter().filter_map(|name| self.release(&name.text)).min();
         let follows_all = position.is_none() && self.axes.iter().all(|other| other.origin == axis.origin);
         self.axes.insert(position.unwrap_or(self.axes.len()), axis);

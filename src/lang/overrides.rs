@@ -4,6 +4,7 @@ use super::fields::{self, EXPERIMENT};
 use super::outline::{Axis, Outline};
 use super::resolve::Usage;
 use super::scope::{Definition, Kind};
+use super::version::VARIANT;
 use super::{Request, habits};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source, Span};
 use crate::syntax::{self, Expr, ExprKind, Name};
@@ -19,19 +20,22 @@ pub struct Override {
 
 /// Returns what was set or swept.
 pub fn apply(request: &Request, declarations: &mut [Definition], outlines: &mut [Outline]) -> Result<Vec<Name>> {
-    let mut names = Vec::new();
+    let mut changes = Vec::new();
     for (flag, texts) in [("--set", &request.overrides), ("--grid", &request.sweeps)] {
         for text in texts {
-            let change = Override::parse(flag, text)?;
-            change.apply(flag == "--grid", declarations, outlines)?;
-            names.push(change.name);
+            changes.push((Override::parse(flag, text)?, flag == "--grid"));
         }
+    }
+    // An argument is replaced within a value, so the value must be settled first.
+    changes.sort_by_key(|(change, _)| change.path.len());
+    for (change, sweep) in &changes {
+        change.apply(*sweep, declarations, outlines)?;
     }
     for text in &request.conditions {
         let condition = syntax::parse_expression(&Source::new("--where", text, Origin::Flag))?;
         outlines.iter_mut().for_each(|outline| outline.filters.push(condition.clone()));
     }
-    Ok(names)
+    Ok(changes.into_iter().map(|(change, _)| change.name).collect())
 }
 
 /// A flag that changes a `let` which nothing reads would be ignored.
@@ -119,7 +123,7 @@ impl Override {
         }
     }
 
-    pub fn apply_to(&self, outline: &mut Outline) -> Result<()> {
+    fn apply_to(&self, outline: &mut Outline) -> Result<()> {
         let name = &self.name;
         if self.path.is_empty() {
             if outline.has_axis(&name.text) {
@@ -156,6 +160,9 @@ impl Override {
             .at(&name.span);
         match habits::field_for(&name.text) {
             Some(field) => error.help(format!("did you mean `{field}`?")),
+            None if *name.text == *VARIANT => {
+                error.help(format!("variants are chosen with `--where '{VARIANT} == \"name\"'`"))
+            }
             None => error
                 .help("an argument is set through its field, as in `model.depth`, `optimizer.lr` or `data.limit`")
                 .suggest(&name.text, names.chain(EXPERIMENT.iter().map(|field| field.name))),

@@ -246,6 +246,20 @@ fn an_axis_shows_the_arguments_that_a_flag_replaced() {
 }
 
 #[test]
+fn an_argument_is_replaced_whatever_gives_its_field_a_value() {
+    let text = "experiment e { data = d, model = dense(3), optimizer = sgd(0.1), vary { other { optimizer = rmsprop(0.2) } } }";
+    let rates = |text: &str, flags: &[&str]| {
+        trials(text, flags).iter().map(|trial| trial.training.optimizer.lr).collect::<Vec<_>>()
+    };
+    assert_eq!(rates(text, &["optimizer.lr=0.5", "optimizer=adam"]), [0.5, 0.5]);
+    assert_eq!(rates(text, &["--grid optimizer.lr=[1, 2]"]), [1.0, 1.0, 2.0, 2.0]);
+    assert_eq!(
+        rates("experiment e { data = d, model = dense(3) }", &["optimizer.lr=0.5", "--grid optimizer=[adam, sgd]"]),
+        [0.5, 0.5]
+    );
+}
+
+#[test]
 fn an_inherited_axis_follows_the_axes_that_it_reads() {
     let text = "let _w = 4\nexperiment e { data = d, model = dense(3), optimizer = sgd(lr), batch = 10, grid { lr = [1 / batch] } }\n";
     let replaced = format!("{text}experiment f extends e {{ seed = _w, grid {{ _w = [2, 5], lr = [1 / _w] }} }}");

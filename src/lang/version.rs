@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::fields::{self, EXPERIMENT};
 use super::module::Module;
-use super::outline::{Axis, Outline};
+use super::outline::{Axis, Outline, other_length};
 use super::overrides::Override;
 use super::resolve::{Resolver, Usage};
 use super::scope::{Definition, Kind};
@@ -51,11 +51,16 @@ fn vary(outline: &Outline, variant: &Variant, module: &Module) -> Result<Outline
     for change in &variant.changes {
         let (name, change) =
             (&change.name, Override { name: change.name.clone(), path: Vec::new(), value: change.value.clone() });
-        if outline.has_axis(&name.text) {
-            let error = Diagnostic::error(Code::Grid, format!("`{name}` is an axis, so a variant cannot replace it"));
+        if let Some(axis) =
+            [&*name.text].into_iter().chain(other_length(&name.text)).find(|axis| outline.has_axis(axis))
+        {
+            let error = Diagnostic::error(Code::Grid, format!("`{axis}` is an axis, so a variant cannot replace it"));
             return Err(error.at(&name.span).help("add the value to the axis"));
         } else if outline.sets(&name.text) || fields::find(EXPERIMENT, &name.text).is_some() {
-            change.apply_to(&mut varied)?;
+            // The arguments that flags replace are replaced in the variant's value too.
+            let replaced = outline.definitions.iter().filter(|definition| definition.is(&name.text));
+            let patches = replaced.flat_map(|definition| definition.patches.clone()).collect();
+            varied.define(Definition { patches, ..Definition::new(name, &change.value, Kind::Written) });
         } else if module.frame.slot(&name.text).is_some() {
             varied.file_changes.push(change);
         } else {

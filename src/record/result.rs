@@ -45,6 +45,8 @@ pub struct TrialResult {
     pub status: Status,
     /// The epochs that were begun.
     pub epochs: usize,
+    /// The updates that the weights and the metrics are from.
+    pub kept_step: usize,
     pub parameters: usize,
     pub device: String,
     pub exclusive: bool,

@@ -12,7 +12,8 @@ use crate::spec::{describe_axes, describe_value};
 fn object(run: &Run, Row { axes, cached, best, result }: &Row) -> Value {
     json!({
         "experiment": run.experiment, "trial": result.trial, "axes": axes,
-        "status": result.status, "cached": cached, "best": best, "epochs": result.epochs, "parameters": result.parameters,
+        "status": result.status, "cached": cached, "best": best, "epochs": result.epochs,
+        "kept_step": result.kept_step, "parameters": result.parameters,
         "device": result.device, "exclusive": result.exclusive,
         "seconds": result.seconds, "samples_per_s": result.samples_per_s, "weights_hash": result.weights_hash,
         "metrics": result.metrics,
@@ -43,6 +44,7 @@ pub fn results(listings: &[Listing]) -> Document {
             with_metrics(line, &result.metrics)
                 .with("seconds", Cell::rounded(result.seconds, 1))
                 .with("samples_per_s", Cell::csv_only(result.samples_per_s))
+                .with("kept_step", Cell::csv_only(result.kept_step))
                 .with("parameters", Cell::csv_only(result.parameters))
                 .with("best", Cell::csv_only(row.best))
                 .with("cached", Cell::csv_only(row.cached))

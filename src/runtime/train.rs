@@ -13,6 +13,8 @@ const PLATEAU_THRESHOLD: f64 = 1e-4;
 pub struct Trained {
     pub history: Vec<Epoch>,
     pub metrics: Metrics,
+    /// The updates that the weights and the metrics are from.
+    pub kept_step: usize,
     /// Trained on, over all epochs.
     pub samples: usize,
     /// `None` if the loss stopped being finite.
@@ -27,7 +29,7 @@ pub fn train(job: Job, observer: Observer) -> Trained {
     let Job { training, data, .. } = job;
     let (mut trainer, mut trained, mut plateau) = (Trainer::new(job), Trained::default(), Plateau::default());
     let (mut tally, mut seconds, mut order) = (Tally::default(), 0.0, Vec::new());
-    let mut best: Option<(f64, Metrics, Vec<Vec<f32>>)> = None;
+    let mut best: Option<(f64, usize, Vec<Vec<f32>>)> = None;
 
     for done in 0..training.updates {
         let started = Instant::now();
@@ -53,10 +55,10 @@ pub fn train(job: Job, observer: Observer) -> Trained {
             plateau.observe(&training.schedule.curve, evaluation.loss());
             let score = training.keep.as_ref().and_then(|select| Some(select.score(metrics[&select.metric]?)));
             if let Some(score) = score.filter(|score| best.as_ref().is_none_or(|(best, ..)| score > best)) {
-                best = Some((score, metrics.clone(), trainer.snapshot()));
+                best = Some((score, trained.history.len(), trainer.snapshot()));
             }
         }
-        trained.metrics = metrics.clone();
+        (trained.kept_step, trained.metrics) = (done + 1, metrics.clone());
         observer(Event::EpochFinished(trained.history.push_mut(Epoch {
             epoch: epoch + 1,
             step: done + 1,
@@ -68,8 +70,8 @@ pub fn train(job: Job, observer: Observer) -> Trained {
         }
     }
 
-    if let Some((_, metrics, snapshot)) = best {
-        trained.metrics = metrics;
+    if let Some((_, entry, snapshot)) = best {
+        (trained.kept_step, trained.metrics) = (trained.history[entry].step, trained.history[entry].metrics.clone());
         trainer.restore(snapshot);
     }
     let untrained =

@@ -108,6 +108,24 @@ fn a_longer_trial_begins_like_a_shorter_one() {
 }
 
 #[test]
+fn keep_best_gives_the_weights_of_the_step_that_it_names() {
+    let project = Project::with(SMALL);
+    let run = |flags: &str| project.json(&format!("run a.exp --set lr=3 --set eval_every=1steps {flags}"))[0].clone();
+    let best = run("--set keep=best --set select=highest(val_loss) --set epochs=4");
+    assert!((1..20).contains(&best["kept_step"].as_u64().unwrap()));
+    let short = run(&format!("--set steps={}", best["kept_step"]));
+    assert_eq!((&best["weights_hash"], &best["metrics"]), (&short["weights_hash"], &short["metrics"]));
+}
+
+#[test]
+fn a_tensor_that_is_frozen_in_one_use_is_not_trained() {
+    let model = "flatten -> frozen(dense(6)) -> tanh\nlet twice = shared(dense(6))\ntwice -> tanh -> frozen(twice)";
+    let rows = Project::with(&SMALL.replace("flatten -> dense(width) -> tanh -> dense(classes)", model))
+        .json("run a.exp --grid epochs=[0,1]");
+    assert_eq!(column(&rows, "/weights_hash"), vec![rows[0]["weights_hash"].clone(); 4]);
+}
+
+#[test]
 fn a_loss_is_the_mean_over_samples_whatever_the_batch() {
     let rows = Project::with(&SMALL.replace("batch = 16", "").replace("lr = [0.01, 0.1]", "batch = [7, 72], lr = [0]"))
         .json("run a.exp");
