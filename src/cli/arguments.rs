@@ -59,6 +59,9 @@ pub enum Command {
         /// Trains again even where a result is stored
         #[arg(long)]
         fresh: bool,
+        /// Only two steps and a short evaluation of each distinct model and place; stores nothing
+        #[arg(long, conflicts_with = "fresh")]
+        smoke: bool,
     },
     /// Finds the errors in every trial, without training
     Check {
@@ -107,6 +110,14 @@ pub enum Command {
         #[arg(long, value_name = "FILE.safetensors")]
         to: PathBuf,
     },
+    /// Sets the spaces, indents and blank lines of specs, and keeps their comments and line breaks
+    Fmt {
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        /// Changes nothing, and exits with 1 if a file is not formatted
+        #[arg(long)]
+        check: bool,
+    },
     /// Describes a field, a built-in, or a part of the standard library
     Doc {
         /// Such as conv, epochs, resnet or std.models [default: everything]
@@ -146,14 +157,18 @@ impl Arguments {
         match &arguments.command {
             Command::Plan { .. } => {}
             _ if arguments.format == Format::Dot => refuse("`--format dot` is for `exp plan` alone"),
+            Command::Fmt { .. } | Command::Completions { .. } if arguments.format != Format::Table => {
+                refuse("this command prints no results to format")
+            }
             Command::Export { .. }
             | Command::Results { file: None, .. }
+            | Command::Fmt { .. }
             | Command::Doc { .. }
             | Command::Explain { .. }
             | Command::Completions { .. }
                 if [&arguments.set, &arguments.grid, &arguments.conditions].iter().any(|flags| !flags.is_empty()) =>
             {
-                refuse("`--set`, `--grid` and `--where` work on a file, and this command was given none")
+                refuse("`--set`, `--grid` and `--where` change the trials of a file, and this command evaluates none")
             }
             Command::Export { to, .. }
                 if !to.extension().is_some_and(|end| end.eq_ignore_ascii_case("safetensors")) =>

@@ -6,7 +6,7 @@ use super::Exit;
 use super::arguments::{Arguments, Command, Format};
 use super::progress::Progress;
 use crate::diagnostic::{Diagnostic, plural};
-use crate::driver::{self, Checked, Driver, Request};
+use crate::driver::{self, Checked, Driver, Mode, Request};
 use crate::record::Status;
 use crate::report::{self, Document};
 
@@ -16,8 +16,13 @@ type Outcome = Result<(String, Exit), Vec<Diagnostic>>;
 pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outcome {
     let mut exit = Exit::Done;
     let document = match &arguments.command {
-        Command::Run { file, experiments, fresh } => {
-            let listings = driver.run(&request(arguments, file, experiments), *fresh)?;
+        Command::Run { file, experiments, fresh, smoke } => {
+            let mode = match (fresh, smoke) {
+                (_, true) => Mode::Smoke,
+                (true, _) => Mode::Fresh,
+                _ => Mode::Missing,
+            };
+            let listings = driver.run(&request(arguments, file, experiments), mode)?;
             if listings.iter().flat_map(|listing| &listing.rows).any(|row| row.result.status == Status::Failed) {
                 exit = Exit::SomeFailed;
             }
@@ -45,6 +50,7 @@ pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outco
             sort.iter().try_for_each(|key| report::sort(&mut listings, key))?;
             if *history { report::history(&listings) } else { report::results(&listings) }
         }
+        Command::Fmt { files, check } => return Ok(format(driver, files, *check, progress)),
         Command::Doc { name } => report::topics(&driver::doc(name.as_deref())?),
         Command::Explain { code } => report::topics(&driver::explain(code)?),
         Command::Completions { shell } => return Ok((Arguments::completions(*shell), exit)),
@@ -71,6 +77,28 @@ fn render(document: &Document, format: Format) -> String {
         Format::Yaml => report::Format::Yaml,
         Format::Markdown => report::Format::Markdown,
     })
+}
+
+fn format(driver: &Driver, files: &[PathBuf], check: bool, progress: &Progress) -> (String, Exit) {
+    let (mut output, mut exit) = (String::new(), Exit::Done);
+    for file in files {
+        let outcome = driver.format(file, !check);
+        if outcome.as_ref().map_or(true, |&differs| differs && check) {
+            exit = Exit::WrongInput;
+        }
+        match outcome {
+            Ok(false) => {}
+            Ok(true) => {
+                output += &format!(
+                    "{}: {}formatted\n",
+                    report::clean(&file.display().to_string()),
+                    if check { "not " } else { "" }
+                )
+            }
+            Err(diagnostics) => diagnostics.iter().for_each(|diagnostic| progress.diagnostic(diagnostic)),
+        }
+    }
+    (output, exit)
 }
 
 fn check(driver: &Driver, arguments: &Arguments, files: &[PathBuf], progress: &Progress) -> (String, Exit) {

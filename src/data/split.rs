@@ -59,7 +59,7 @@ impl Split {
         }
     }
 
-    pub(super) fn truncate(&mut self, count: usize) {
+    pub fn truncate(&mut self, count: usize) {
         self.members.truncate(count);
     }
 

@@ -19,6 +19,11 @@ impl Datasets {
         &self.0[&std::ptr::from_ref(data)].0
     }
 
+    pub fn shorten_evaluation(&mut self, samples: usize) {
+        let splits = self.0.values_mut().flat_map(|(prepared, _)| [&mut prepared.val, &mut prepared.test]);
+        splits.flatten().for_each(|split| split.truncate(samples));
+    }
+
     pub fn keys(&self, data: &Data) -> DataKeys {
         self.0.get(&std::ptr::from_ref(data)).map_or_else(|| DataKeys::absent(data), |(_, keys)| *keys)
     }

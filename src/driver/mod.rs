@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod datasets;
+mod format;
 mod machine;
 mod manual;
 mod run;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 pub use check::Checked;
 pub use machine::probe;
 pub use manual::{doc, explain};
+pub use run::Mode;
 
 pub use crate::lang::Request;
 

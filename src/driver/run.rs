@@ -1,6 +1,6 @@
 //! Plans a file's trials, and trains those that are not stored.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::datasets::Datasets;
@@ -11,10 +11,24 @@ use crate::graph::Graph;
 use crate::plan::Plan;
 use crate::record::{Event, Listing, Metrics, Run, RunEntry, Status, TrialId, TrialResult};
 use crate::runtime::{self, Engine, Job};
-use crate::spec::{Experiment, Trial};
+use crate::spec::{Experiment, Training, Trial};
 use crate::store::{Index, Store};
 
 pub(super) type Results = HashMap<TrialId, TrialResult>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// Trains what the store lacks.
+    Missing,
+    /// Trains everything.
+    Fresh,
+    /// Takes a few steps with each distinct model and place, and stores nothing.
+    Smoke,
+}
+
+const SMOKE_STEPS: usize = 2;
+/// Of each held-out split.
+const SMOKE_SAMPLES: usize = 64;
 
 impl Driver<'_> {
     /// The plan, and the results that it found stored. Without a store nothing is.
@@ -40,14 +54,22 @@ impl Driver<'_> {
     }
 
     /// One listing for each experiment. An error means that nothing was trained.
-    pub fn run(&self, request: &Request, fresh: bool) -> Result<Vec<Listing>, Vec<Diagnostic>> {
-        let experiments = self.load(request)?;
-        let datasets = self.prepare(&experiments, true)?;
-        let store = Store::create(&self.store)?;
-        let (plan, mut results) = self.plan_with(&experiments, &datasets, (!fresh).then_some(&store));
-        let runs = runs(request, &experiments, &plan);
-        // The latest run is listed first, so the file's first experiment is written last.
-        runs.iter().rev().try_for_each(|run| store.put_run(run))?;
+    pub fn run(&self, request: &Request, mode: Mode) -> Result<Vec<Listing>, Vec<Diagnostic>> {
+        let mut experiments = self.load(request)?;
+        let mut datasets = self.prepare(&experiments, true)?;
+        let store = (mode != Mode::Smoke).then(|| Store::create(&self.store)).transpose()?;
+        if mode == Mode::Smoke {
+            experiments.iter_mut().for_each(shorten);
+            datasets.shorten_evaluation(SMOKE_SAMPLES);
+        }
+        let (plan, mut results) =
+            self.plan_with(&experiments, &datasets, store.as_ref().filter(|_| mode == Mode::Missing));
+        let mut runs = runs(request, &experiments, &plan);
+        match &store {
+            // The latest run is listed first, so the file's first experiment is written last.
+            Some(store) => runs.iter().rev().try_for_each(|run| store.put_run(run))?,
+            None => runs.iter_mut().for_each(|run| run.flags.push("--smoke".into())),
+        }
 
         let pending: Vec<_> = plan.pending().collect();
         (self.observer)(Event::Planned {
@@ -58,20 +80,20 @@ impl Driver<'_> {
         for (index, &(id, trial, label)) in pending.iter().enumerate() {
             let (epochs, samples) = (trial.training.epochs(), trial.training.total_samples());
             (self.observer)(Event::TrialStarted { number: index + 1, of: pending.len(), label, epochs, samples });
-            let result = self.train(id, trial, datasets.get(&trial.data), &store);
+            let result = self.train(id, trial, datasets.get(&trial.data), store.as_ref());
             (self.observer)(Event::TrialFinished(&result));
             results.insert(id.clone(), result);
         }
-        if let Err(error) = Index::open(&store, self.observer) {
+        if let Some(Err(error)) = store.map(|store| Index::open(&store, self.observer)) {
             self.tell(&error);
         }
 
-        let trained: std::collections::HashSet<_> = pending.iter().map(|(id, ..)| *id).collect();
+        let trained: HashSet<_> = pending.iter().map(|(id, ..)| *id).collect();
         Ok(runs.into_iter().map(|run| run.list(&results, |id| !trained.contains(id))).collect())
     }
 
     /// A trial that fails is reported, and leaves the others to run.
-    fn train(&self, id: &TrialId, trial: &Trial<Graph>, data: &Prepared, store: &Store) -> TrialResult {
+    fn train(&self, id: &TrialId, trial: &Trial<Graph>, data: &Prepared, store: Option<&Store>) -> TrialResult {
         let mut result = TrialResult {
             trial: id.clone(),
             status: Status::Failed,
@@ -105,11 +127,19 @@ impl Driver<'_> {
         result.samples_per_s = (result.seconds > 0.0).then(|| trained.samples as f64 / result.seconds);
         result.weights_hash = trained.weights.as_ref().map(|weights| weights.hash().to_string());
         (result.kept_step, result.metrics, result.history) = (trained.kept_step, trained.metrics, trained.history);
-        if let Err(error) = store.put(&result, trained.weights.as_ref()) {
+        if let Some(Err(error)) = store.map(|store| store.put(&result, trained.weights.as_ref())) {
             self.tell(&error.note(format!("the trial {id} was trained, but is not stored")));
             result.status = Status::Failed;
         }
         result
+    }
+}
+
+fn shorten(experiment: &mut Experiment<Graph>) {
+    let mut seen = HashSet::new();
+    experiment.trials.retain(|trial| seen.insert((trial.network.digest, format!("{:?}", trial.place))));
+    for Trial { training, .. } in &mut experiment.trials {
+        *training = Training { updates: SMOKE_STEPS, eval_every: SMOKE_STEPS, ..training.clone() };
     }
 }
 

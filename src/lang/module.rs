@@ -73,7 +73,7 @@ impl<'w> Loader<'w> {
         Self { world, modules: HashMap::new(), depth: 0 }
     }
 
-    pub fn parse_entry(&mut self, path: &Path) -> Result<File> {
+    pub fn parse_entry(&mut self, path: &Path) -> Result<File, Vec<Diagnostic>> {
         let (source, identity) = self.read(path)?;
         self.modules.insert(identity, None);
         syntax::parse_file(&source)

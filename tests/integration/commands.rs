@@ -192,6 +192,29 @@ fn a_trial_that_does_not_fit_is_told_the_largest_batch_that_does() {
 }
 
 #[test]
+fn a_smoke_run_takes_two_steps_with_each_model_and_stores_nothing() {
+    let project = Project::with(SMALL);
+    let rows = project.json("run a.exp --smoke --grid model.width=[2,3] --set epochs=1000");
+    assert_eq!(
+        (column(&rows, "/axes/model.width"), column(&rows, "/kept_step")),
+        (vec![json!(2), json!(3)], vec![json!(2); 2])
+    );
+    assert!(rows[1]["metrics"]["test_loss"].is_number() && !project.path(".exp").exists());
+}
+
+#[test]
+fn fmt_rewrites_only_what_it_can_parse_and_check_rewrites_nothing() {
+    let project = Project::with("let a=1 # one\r\n");
+    project.write("b.exp", "let b=");
+    let text = |name| std::fs::read_to_string(project.path(name)).unwrap();
+    assert_eq!(project.exp("fmt a.exp --check").exited(1, "").stdout, "a.exp: not formatted\n");
+    assert_eq!(text("a.exp"), "let a=1 # one\r\n");
+    project.exp("fmt b.exp a.exp").exited(1, "b.exp:1:7");
+    assert_eq!([text("a.exp"), text("b.exp")], ["let a = 1  # one\n", "let b="]);
+    assert_eq!(project.exp("fmt a.exp --check").succeeded().stdout, "");
+}
+
+#[test]
 fn the_reference_is_at_hand() {
     let project = Project::new();
     assert_eq!(

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::support::{Project, ROOT, column, files, output};
 
 #[test]
-fn every_spec_example_and_snippet_passes_the_check_without_a_word() {
+fn every_spec_example_and_snippet_is_formatted_and_passes_the_check_without_a_word() {
     let specs = ["specs", "examples", "stdlib"].into_iter().flat_map(|folder| files(folder, "exp"));
     let mut texts: Vec<_> = specs.map(|path| fs::read_to_string(path).unwrap()).collect();
     let without_snippets = texts.len();
@@ -16,7 +16,9 @@ fn every_spec_example_and_snippet_passes_the_check_without_a_word() {
     }
     assert!(texts.len() > without_snippets + 3);
     for text in texts {
-        assert_eq!(Project::with(&text).exp("check a.exp").succeeded().stderr, "", "{text}");
+        let project = Project::with(&text);
+        assert_eq!(project.exp("check a.exp").succeeded().stderr, "", "{text}");
+        assert_eq!(project.exp("fmt a.exp --check").stdout, "", "{text}");
     }
 }
 
