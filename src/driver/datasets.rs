@@ -30,8 +30,8 @@ impl Datasets {
 }
 
 impl Driver<'_> {
-    /// Reads all data before anything is trained, so that a bad file stops the run at its start. Without `fetch`, data that
-    /// is not on this machine is left out.
+    /// Reads all data before anything is trained, so that a bad file stops the run at its start. Without `fetch`, data
+    /// that is not on this machine is left out.
     pub(super) fn prepare(&self, experiments: &[Experiment<Graph>], fetch: bool) -> Result<Datasets> {
         let mut datasets = Datasets::default();
         let mut seen = std::collections::HashSet::new();

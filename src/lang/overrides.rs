@@ -83,8 +83,8 @@ impl Override {
         Ok(Self { name: names.remove(0), path: names, value })
     }
 
-    /// The name is changed wherever an experiment sets it. It is changed in the file too, unless the file's is a model or
-    /// a dataset that a field of the same name hides.
+    /// The name is changed wherever an experiment sets it. It is changed in the file too, unless the file's is a model
+    /// or a dataset that a field of the same name hides.
     fn apply(&self, sweep: bool, declarations: &mut [Definition], outlines: &mut [Outline]) -> Result<()> {
         let name = &*self.name.text;
         let is_field = fields::find(EXPERIMENT, name).is_some();

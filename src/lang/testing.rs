@@ -55,8 +55,8 @@ impl Texts<'_> {
     }
 }
 
-/// The one trial of an experiment with these `fields`, whose model is `layers` and then `flatten`, on 40 samples. A model
-/// with an embedding gets token ids below 7.
+/// The one trial of an experiment with these `fields`, whose model is `layers` and then `flatten`, on 40 samples. A
+/// model with an embedding gets token ids below 7.
 pub fn trial(layers: &str, shape: &[usize], fields: &str) -> Trial<Graph> {
     let source = if layers.contains("embedding") {
         format!("noise({shape:?}, 7, 40, true)")

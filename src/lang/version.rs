@@ -1,5 +1,5 @@
-//! The versions of an experiment: itself, and one for each entry of its `vary`. Each gets its defaults, and has its names
-//! checked.
+//! The versions of an experiment: itself, and one for each entry of its `vary`. Each gets its defaults, and has its
+//! names checked.
 
 use std::rc::Rc;
 

@@ -24,7 +24,8 @@ impl DataKeys {
 }
 
 /// Of the weights and the optimizer's state after a trial's last epoch. Each epoch's key follows from the one before it
-/// and from all that affects its arithmetic, so trials that begin alike have the same keys for as long as they are alike.
+/// and from all that affects its arithmetic, so trials that begin alike have the same keys for as long as they are
+/// alike.
 fn state_key(trial: &Trial<Graph>, data: DataKeys) -> Digest {
     let training @ Training {
         optimizer: _,

@@ -6,8 +6,8 @@ use crate::program::{ValueId, layout};
 use crate::random::Key;
 use crate::record::Tensor;
 
-/// Each element is drawn by the seed, the tensor's name and its index in PyTorch's order, so neither the device, nor our
-/// layout, nor the other layers have a say.
+/// Each element is drawn by the seed, the tensor's name and its index in PyTorch's order, so neither the device, nor
+/// our layout, nor the other layers have a say.
 pub fn initialize(executor: &mut Executor, frame: &mut Frame, graph: &Graph, seed: u64) {
     for (index, parameter) in graph.parameters.iter().enumerate() {
         let key = Key::new(seed, "weights").with_text(&parameter.name);

@@ -1,4 +1,5 @@
-//! The SQLite index, for questions about the whole store. It is brought up to date with the files whenever it is opened.
+//! The SQLite index, for questions about the whole store. It is brought up to date with the files whenever it is
+//! opened.
 
 use std::collections::HashMap;
 use std::fs;

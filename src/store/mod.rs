@@ -152,7 +152,8 @@ impl Store {
     pub fn put(&self, result: &TrialResult, weights: Option<&Weights>) -> Result<()> {
         let (id, folder) = (&result.trial, self.trials().join(result.trial.as_str()));
         files::create_folder(&folder).map_err(|error| Diagnostic::io(Code::Store, "create", &folder, error))?;
-        // Another run may be storing the same trial. Where the file system has no locks, the worst case is training it again.
+        // Another run may be storing the same trial. Where the file system has no locks, the worst case is training it
+        // again.
         let _lock = fs::File::open(&folder).and_then(|folder| folder.lock().map(|()| folder));
         let store_weights = |weights| {
             let bytes = weights::to_safetensors(weights);

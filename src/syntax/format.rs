@@ -15,7 +15,7 @@ struct Token<'a> {
 fn collect<'a>(pair: Pair<'a, Rule>, tokens: &mut Vec<Token<'a>>) {
     let parent = pair.as_rule();
     for part in pair.into_inner().filter(|part| !matches!(part.as_rule(), Rule::line_break | Rule::EOI)) {
-        if part.clone().into_inner().len() == 0 {
+        if part.clone().into_inner().is_empty() {
             tokens.push(Token { text: part.as_str(), start: part.as_span().start(), rule: part.as_rule(), parent });
         } else {
             collect(part, tokens);

@@ -1,5 +1,6 @@
-//! The pass before the grammar. It pairs up brackets and quotes, which gives better messages than a parser's "expected",
-//! and blanks comments and the line breaks inside `( )` and `[ ]` byte for byte, so that every span stays true.
+//! The pass before the grammar. It pairs up brackets and quotes, which gives better messages than a parser's
+//! "expected", and blanks comments and the line breaks inside `( )` and `[ ]` byte for byte, so that every span stays
+//! true.
 
 use std::sync::Arc;
 

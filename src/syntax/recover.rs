@@ -6,8 +6,8 @@ use std::ops::Range;
 const STARTS: [&str; 4] = ["->", "+", "then", "else"];
 const ENDS: [&str; 13] = ["->", "+", "-", "*", "/", "%", "=", "<", ">", " and", " or", " then", " else"];
 
-/// The line around `at`, if the rest would parse without it just as it would with it mended. `text` has had its comments,
-/// and the line breaks inside brackets, blanked.
+/// The line around `at`, if the rest would parse without it just as it would with it mended. `text` has had its
+/// comments, and the line breaks inside brackets, blanked.
 pub fn removable_line(text: &str, at: usize) -> Option<Range<usize>> {
     let start = text[..at].rfind('\n').map_or(0, |end| end + 1);
     let end = text[at..].find('\n').map_or(text.len(), |length| at + length);

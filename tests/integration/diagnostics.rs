@@ -1,5 +1,5 @@
-//! Each file in `tests/diagnostics` marks where its faults are, with a comment such as `#   ^^^ exp::name::unknown` on the
-//! next line. Its snapshot is what the user sees.
+//! Each file in `tests/diagnostics` marks where its faults are, with a comment such as `#   ^^^ exp::name::unknown` on
+//! the next line. Its snapshot is what the user sees.
 
 use std::fs;
 

@@ -17,7 +17,8 @@ fn project(pairs: &[String]) -> Project {
 
 #[test]
 fn parameter_counts_are_the_published_ones() {
-    // torchvision's models; Keras's MobileNet, without its statistics; Hugging Face's `gpt2`; `tests/peer/torch_step.py`.
+    // torchvision's models; Keras's MobileNet, without its statistics; Hugging Face's `gpt2`;
+    // `tests/peer/torch_step.py`.
     let published = [
         ("resnet(18), photos", 11_689_512),
         ("resnet(34), photos", 21_797_672),
