@@ -192,8 +192,10 @@ fn position(function: &Function, name: &Name) -> Result<usize> {
             .at(&name.span)
             .help(usage(function))
             .suggest(&name.text, names());
-        let ours = habits::parameter_for(&name.text).filter(|ours| names().any(|known| known == *ours));
-        ours.into_iter().fold(error, |error, ours| error.help(format!("here it is called `{ours}`")))
+        match habits::parameter_for(&name.text).filter(|ours| names().any(|known| known == *ours)) {
+            Some(ours) => error.help(format!("here it is called `{ours}`")),
+            None => error,
+        }
     })
 }
 

@@ -48,11 +48,10 @@ pub fn refuse_idle(names: &[Name], outlines: &[Outline], usage: &Usage) -> Optio
     let error =
         Diagnostic::error(Code::Override, format!("nothing reads `{name}`, so setting it would change nothing"))
             .at(&name.span);
-    Some(
-        habits::field_for(&name.text)
-            .into_iter()
-            .fold(error, |error, field| error.help(format!("did you mean `{field}`?"))),
-    )
+    Some(match habits::field_for(&name.text) {
+        Some(field) => error.help(format!("did you mean `{field}`?")),
+        None => error,
+    })
 }
 
 fn reading(name: &Name) -> Expr {

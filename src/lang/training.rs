@@ -33,7 +33,7 @@ pub fn read(fields: &mut Fields, data: &Data, select: Option<&Select>) -> Result
         let error = Diagnostic::error(Code::Field, format!("{what} needs a `val` split, and the data has none"));
         error.at(span).help(format!("hold some out: `{}(val = 0.1)`", data.name))
     };
-    if fields.writes("eval_every") && eval_every.value != per_epoch && select.is_none() {
+    if eval_every.value != per_epoch && select.is_none() {
         return Err(needs_val("`eval_every`", &eval_every.span));
     }
     let keep = fields.read("keep", |setting| match setting.term.value {

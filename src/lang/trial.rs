@@ -76,10 +76,6 @@ impl<'a, 'w> Fields<'a, 'w> {
         })
     }
 
-    pub fn writes(&self, name: &str) -> bool {
-        self.outline.writes(name)
-    }
-
     fn refuse_planned(&mut self) -> Result<()> {
         for field in EXPERIMENT.iter().filter(|field| field.doc.is_none() && self.outline.writes(field.name)) {
             let (given, default) = (self.term(field.name)?, self.default(field.name)?);

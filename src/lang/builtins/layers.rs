@@ -4,7 +4,7 @@ use super::{Arguments, Entry};
 use crate::diagnostic::{Code, Result};
 use crate::lang::habits;
 use crate::lang::layers::{Recipe, Single};
-use crate::lang::setting::Setting;
+use crate::lang::setting::{Setting, kind};
 use crate::lang::value::Value;
 use crate::spec::{Activation, Cell, Conv, Init, Layer, Padding, PoolKind, Shape};
 
@@ -151,10 +151,7 @@ impl Arguments<'_> {
     }
 
     fn init(&self) -> Result<Option<Init>> {
-        let expected = "an initializer, such as `kaiming_normal`";
-        self.get("init").optional(|init| {
-            init.take(expected, |value| if let Value::Init(init) = value { Some(*init) } else { None })
-        })
+        self.get("init").optional(kind!(Init, "an initializer, such as `kaiming_normal`"))
     }
 }
 
