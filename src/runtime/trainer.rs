@@ -90,8 +90,13 @@ impl<'a> Trainer<'a> {
     /// and the means to execute it.
     pub fn repeat_update(&mut self, batch: &[usize], mut around: impl FnMut(usize, &mut dyn FnMut())) {
         let program = std::rc::Rc::clone(&self.step.program);
-        for index in 0..batch.len().div_ceil(self.job.training.piece) {
-            let step = self.step_for(batch, index, 0, self.job.training.factor(0));
+        let Job { training, data, .. } = self.job;
+        for (index, piece) in batch.chunks(training.piece).enumerate() {
+            // What was loaded cannot stand in for a piece of another size.
+            if !batch.len().is_multiple_of(training.piece) {
+                load(&mut self.executor, &mut self.step, data, &data.train, piece);
+            }
+            let step = self.step_for(batch, index, 0, training.factor(0));
             for (position, instruction) in program.instructions.iter().enumerate() {
                 around(position, &mut || self.executor.execute(&mut self.step, instruction, &step));
             }

@@ -156,6 +156,16 @@ fn bench_times_a_step_and_stores_nothing() {
 }
 
 #[test]
+fn bench_times_a_whole_batch_in_uneven_pieces_on_every_place() {
+    let project = Project::with(SMALL);
+    for place in ["cpu", "reference"] {
+        let row = &project.json(&format!("bench a.exp --set lr=0.1 --set accumulate=3 --set place={place}"))[0];
+        let samples = row["samples_per_s"].as_f64().unwrap() * row["step_ms"].as_f64().unwrap() / 1e3;
+        assert_eq!(samples.round(), 16.0, "{place}");
+    }
+}
+
+#[test]
 fn wrong_usage_exits_with_2_and_wrong_input_with_1() {
     let project = Project::with(SMALL);
     for arguments in [
