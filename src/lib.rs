@@ -4,6 +4,7 @@
 
 #![deny(unsafe_code)]
 
+mod check;
 mod cli;
 mod data;
 mod diagnostic;
@@ -24,5 +25,6 @@ mod runtime;
 mod spec;
 mod store;
 mod syntax;
+mod yaml;
 
 pub use cli::main;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
-use crate::spec::{Isa, Machine};
+use crate::spec::{DeviceKind, Isa, Machine};
 
 /// Checks, plans and runs the deep-learning experiments of a .exp file
 #[derive(Parser)]
@@ -18,6 +18,10 @@ pub struct Arguments {
     #[arg(long, global = true, value_name = "NAME=EXPR")]
     pub set: Vec<String>,
 
+    /// The same from a YAML file; `--set` comes after it
+    #[arg(long, global = true, value_name = "FILE")]
+    pub set_file: Vec<PathBuf>,
+
     /// Sweeps a field, a `let`, an argument or an axis over a list
     #[arg(long, global = true, value_name = "NAME=LIST")]
     pub grid: Vec<String>,
@@ -25,6 +29,14 @@ pub struct Arguments {
     /// Only the trials for which this holds
     #[arg(long = "where", global = true, value_name = "EXPR")]
     pub conditions: Vec<String>,
+
+    /// Puts this kind in place of every device in the file, keeping `memory`
+    #[arg(long, global = true, value_enum, value_name = "KIND")]
+    device: Option<Device>,
+
+    /// Checks, shows or plans for another machine: a YAML file, or v100, a100, h100, gtx580 or genoa
+    #[arg(long, global = true, value_name = "FILE|NAME", conflicts_with = "threads")]
+    pub machine: Option<PathBuf>,
 
     /// Treats a warning about the spec or its data as an error
     #[arg(long, global = true)]
@@ -142,6 +154,14 @@ pub enum Format {
     Dot,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Device {
+    Cpu,
+    Cuda,
+    Wgpu,
+    Reference,
+}
+
 fn refuse(message: &str) -> ! {
     Arguments::command().error(ErrorKind::InvalidValue, message).exit()
 }
@@ -154,22 +174,26 @@ impl Arguments {
     /// Ends the process if the usage is wrong.
     pub fn read() -> Self {
         let arguments = Self::parse();
-        match &arguments.command {
+        let command = &arguments.command;
+        let changes_trials =
+            [&arguments.set, &arguments.grid, &arguments.conditions].iter().any(|flags| !flags.is_empty())
+                || !arguments.set_file.is_empty()
+                || arguments.device.is_some();
+        let only_looks = matches!(command, Command::Check { .. } | Command::Plan { .. } | Command::Show { .. });
+        let evaluates = only_looks
+            || matches!(command, Command::Run { .. } | Command::Bench { .. } | Command::Results { file: Some(_), .. });
+        match command {
             Command::Plan { .. } => {}
             _ if arguments.format == Format::Dot => refuse("`--format dot` is for `exp plan` alone"),
+            _ if arguments.machine.is_some() && !only_looks => {
+                refuse("`--machine` is for `exp check`, `exp plan` and `exp show`")
+            }
             Command::Fmt { .. } | Command::Completions { .. } if arguments.format != Format::Table => {
                 refuse("this command prints no results to format")
             }
-            Command::Export { .. }
-            | Command::Results { file: None, .. }
-            | Command::Fmt { .. }
-            | Command::Doc { .. }
-            | Command::Explain { .. }
-            | Command::Completions { .. }
-                if [&arguments.set, &arguments.grid, &arguments.conditions].iter().any(|flags| !flags.is_empty()) =>
-            {
-                refuse("`--set`, `--grid` and `--where` change the trials of a file, and this command evaluates none")
-            }
+            _ if changes_trials && !evaluates => refuse(
+                "`--set`, `--set-file`, `--grid`, `--where` and `--device` change the trials of a file, and this command evaluates none",
+            ),
             Command::Export { to, .. }
                 if !to.extension().is_some_and(|end| end.eq_ignore_ascii_case("safetensors")) =>
             {
@@ -188,6 +212,15 @@ impl Arguments {
 
     pub fn store(&self) -> PathBuf {
         self.store.clone().or_else(|| variable("EXP_STORE").map(PathBuf::from)).unwrap_or_else(|| ".exp".into())
+    }
+
+    pub fn device(&self) -> Option<DeviceKind> {
+        self.device.map(|device| match device {
+            Device::Cpu => DeviceKind::Cpu,
+            Device::Cuda => DeviceKind::Cuda,
+            Device::Wgpu => DeviceKind::Wgpu,
+            Device::Reference => DeviceKind::Reference,
+        })
     }
 
     pub fn threads(&self) -> Option<usize> {

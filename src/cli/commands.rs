@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use super::Exit;
 use super::arguments::{Arguments, Command, Format};
 use super::progress::Progress;
+use crate::check::Checked;
 use crate::diagnostic::{Diagnostic, plural};
-use crate::driver::{self, Checked, Driver, Mode, Request};
+use crate::driver::{self, Assignment, Driver, Mode, Request};
 use crate::record::Status;
 use crate::report::{self, Document};
 
@@ -22,29 +23,29 @@ pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outco
                 (true, _) => Mode::Fresh,
                 _ => Mode::Missing,
             };
-            let listings = driver.run(&request(arguments, file, experiments), mode)?;
+            let listings = driver.run(&request(arguments, file, experiments)?, mode)?;
             if listings.iter().flat_map(|listing| &listing.rows).any(|row| row.result.status == Status::Failed) {
                 exit = Exit::SomeFailed;
             }
             report::results(&listings)
         }
-        Command::Check { files } => return Ok(check(driver, arguments, files, progress)),
+        Command::Check { files } => return check(driver, arguments, files, progress),
         Command::Plan { file, experiments, fresh } => {
-            let experiments = driver.load(&request(arguments, file, experiments))?;
+            let experiments = driver.load(&request(arguments, file, experiments)?)?.experiments;
             let plan = driver.plan(&experiments, *fresh)?;
             if arguments.format == Format::Dot {
                 return Ok((report::dot(&plan), exit));
             }
-            report::plan(&plan)
+            report::plan(&plan, driver.machine())
         }
-        Command::Show { file, experiments } => report::show(&driver.load(&request(arguments, file, experiments))?),
+        Command::Show { file, experiments } => report::show(&driver.load(&request(arguments, file, experiments)?)?),
         Command::Bench { file, experiments, profile } => {
-            let experiments = driver.load(&request(arguments, file, experiments))?;
+            let experiments = driver.load_to_run(&request(arguments, file, experiments)?)?;
             report::bench(&experiments, &driver.bench(&experiments, *profile)?)
         }
         Command::Results { file, sort, history } => {
             let mut listings = match file {
-                Some(file) => driver.results_of(&request(arguments, file, &[]))?,
+                Some(file) => driver.results_of(&request(arguments, file, &[])?)?,
                 None => driver.results()?,
             };
             sort.iter().try_for_each(|key| report::sort(&mut listings, key))?;
@@ -59,14 +60,20 @@ pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outco
     Ok((render(&document, arguments.format), exit))
 }
 
-fn request(arguments: &Arguments, file: &Path, experiments: &[String]) -> Request {
-    Request {
+fn request(arguments: &Arguments, file: &Path, experiments: &[String]) -> Result<Request, Diagnostic> {
+    let mut overrides = Vec::new();
+    for path in &arguments.set_file {
+        overrides.extend(driver::assignments(path)?);
+    }
+    overrides.extend(arguments.set.iter().map(|text| Assignment::of_flag("--set", text)));
+    Ok(Request {
         file: file.to_owned(),
         experiments: experiments.to_vec(),
-        overrides: arguments.set.clone(),
-        sweeps: arguments.grid.clone(),
+        overrides,
+        sweeps: arguments.grid.iter().map(|text| Assignment::of_flag("--grid", text)).collect(),
         conditions: arguments.conditions.clone(),
-    }
+        device: arguments.device(),
+    })
 }
 
 fn render(document: &Document, format: Format) -> String {
@@ -101,11 +108,11 @@ fn format(driver: &Driver, files: &[PathBuf], check: bool, progress: &Progress) 
     (output, exit)
 }
 
-fn check(driver: &Driver, arguments: &Arguments, files: &[PathBuf], progress: &Progress) -> (String, Exit) {
+fn check(driver: &Driver, arguments: &Arguments, files: &[PathBuf], progress: &Progress) -> Outcome {
     let mut all = Checked::default();
     let mut summary = String::new();
     for file in files {
-        let Checked { experiments, memory, diagnostics } = driver.check(&request(arguments, file, &[]));
+        let Checked { experiments, memory, diagnostics } = driver.check(&request(arguments, file, &[])?);
         diagnostics.iter().for_each(|diagnostic| progress.diagnostic(diagnostic));
         let trials = experiments.iter().map(|experiment| experiment.trials.len()).sum();
         let verdict = match diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).count() {
@@ -118,8 +125,5 @@ fn check(driver: &Driver, arguments: &Arguments, files: &[PathBuf], progress: &P
         all.diagnostics.extend(diagnostics);
     }
     let exit = if all.diagnostics.iter().any(Diagnostic::is_error) { Exit::WrongInput } else { Exit::Done };
-    match arguments.format {
-        Format::Table => (summary, exit),
-        format => (render(&report::check(&all.experiments, &all.memory, &all.diagnostics), format), exit),
-    }
+    Ok((if arguments.format == Format::Table { summary } else { render(&report::check(&all), arguments.format) }, exit))
 }

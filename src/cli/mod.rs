@@ -35,13 +35,12 @@ fn run() -> ExitCode {
     let arguments = Arguments::read();
     let progress = Progress::new();
     let observer = |event: crate::record::Event| progress.show(event);
-    let driver = Driver::new(
-        driver::probe(arguments.threads(), Arguments::isa()),
-        arguments.store(),
-        arguments.deny_warnings,
-        &observer,
-    );
-    let outcome = commands::run(&driver, &arguments, &progress).and_then(|(output, exit)| {
+    let machine = match &arguments.machine {
+        Some(name) => driver::described(name).map_err(Vec::from),
+        None => Ok(driver::probe(arguments.threads(), Arguments::isa())),
+    };
+    let driver = machine.map(|machine| Driver::new(machine, arguments.store(), arguments.deny_warnings, &observer));
+    let outcome = driver.and_then(|driver| commands::run(&driver, &arguments, &progress)).and_then(|(output, exit)| {
         match io::stdout().write_all(output.as_bytes()).and_then(|()| io::stdout().flush()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 Err(Diagnostic::error(Code::Write, format!("cannot write to standard output: {error}")).into())

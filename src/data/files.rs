@@ -13,6 +13,10 @@ fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
+fn roots() -> impl Iterator<Item = PathBuf> {
+    variable("EXP_DATA").into_iter().chain(SYSTEM_FOLDERS.map(PathBuf::from))
+}
+
 /// The last part of an address, made safe as a file name.
 fn file_name(url: &str) -> String {
     let last = url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
@@ -29,6 +33,7 @@ fn in_cache(url: &str, (Checksum::Sha256(digits) | Checksum::Md5(digits)): &Chec
 pub fn find(file: &DataFile) -> Option<PathBuf> {
     let (url, checksum, folder) = match file {
         DataFile::Local(path) => return path.exists().then(|| path.clone()),
+        DataFile::Installed(path) => return roots().map(|root| root.join(path)).find(|path| path.exists()),
         DataFile::Download { url, checksum, folder } => (url, checksum, folder),
     };
     // Debian writes `fashion-mnist`; some archives of MNIST unpack to `train-images.idx3-ubyte`.
@@ -36,8 +41,8 @@ pub fn find(file: &DataFile) -> Option<PathBuf> {
     let unpacked = name.strip_suffix(".gz").unwrap_or(&name);
     let names = [name.clone(), unpacked.to_string(), unpacked.replace("-idx", ".idx")];
     let folders: Vec<_> = folder.iter().flat_map(|folder| [folder.clone(), folder.replace('_', "-")]).collect();
-    let roots = variable("EXP_DATA").into_iter().chain(SYSTEM_FOLDERS.map(PathBuf::from));
-    let folders = roots.flat_map(|root| folders.iter().map(move |folder| root.join(folder)));
+
+    let folders = roots().flat_map(|root| folders.iter().map(move |folder| root.join(folder)));
     let copies = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
     copies.chain(in_cache(url, checksum)).find(|path| path.is_file())
 }
@@ -47,6 +52,7 @@ pub fn obtain(file: &Located<DataFile>, observer: Observer) -> Result<Located<Pa
     let path = match (find(file), &file.value) {
         (Some(path), _) => path,
         (None, DataFile::Local(path)) => return Err(missing(path).at(&file.span)),
+        (None, DataFile::Installed(path)) => return Err(not_installed(path).at(&file.span)),
         (None, DataFile::Download { url, checksum, folder }) => {
             observer(Event::Downloading { url });
             let fetched = in_cache(url, checksum)
@@ -64,6 +70,23 @@ pub fn obtain(file: &Located<DataFile>, observer: Observer) -> Result<Located<Pa
         }
     };
     Ok(Located::new(path, &file.span))
+}
+
+/// For a file that is not here, and that no download would bring.
+pub fn absence(file: &Located<DataFile>) -> Option<Diagnostic> {
+    let fault = match &file.value {
+        _ if find(file).is_some() => None,
+        DataFile::Local(path) => Some(missing(path)),
+        DataFile::Installed(path) => Some(not_installed(path)),
+        DataFile::Download { .. } => None,
+    };
+    fault.map(|fault| fault.at(&file.span))
+}
+
+fn not_installed(path: &Path) -> Diagnostic {
+    let roots: Vec<_> = roots().map(|root| root.display().to_string()).collect();
+    Diagnostic::error(Code::DataMissing, format!("there is no {} in {}", path.display(), roots.join(" or ")))
+        .help("set EXP_DATA to the folder that has it")
 }
 
 fn missing(path: &Path) -> Diagnostic {

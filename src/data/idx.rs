@@ -7,9 +7,9 @@ use std::path::PathBuf;
 
 use flate2::bufread::MultiGzDecoder;
 
-use super::samples::{Samples, Summary, Values};
+use super::samples::{Labels, Samples, Summary, Values};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{Dataset, Located, MAX_ELEMENTS, Shape};
+use crate::spec::{Dataset, Located, MAX_ELEMENTS, PerHead, Shape, Task};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const UNSIGNED_BYTE: u8 = 0x08;
@@ -144,19 +144,32 @@ impl<'a> Idx<'a> {
         Ok((shape, channels_first))
     }
 
-    fn labels(&mut self, images: &Idx) -> Result<Vec<u32>> {
-        if self.dims[1..].iter().any(|&dim| dim != 1) {
-            return Err(malformed(
-                self.path,
-                format!("has the axes {:?}, but labels are one number for each sample", self.dims),
-            ));
-        }
+    /// Unless `task` says, whole numbers are classes and any others are the targets of a regression.
+    fn labels(&mut self, images: &Idx, task: Option<Task>) -> Result<Labels> {
+        let columns = self.dims[1..].iter().copied().fold(1, usize::saturating_mul);
         let (_, width, read) = self.element;
         let bytes = self.bytes()?;
         if self.dims[0] != images.dims[0] {
             return Err(Diagnostic::error(Code::DataMismatch, "the numbers of samples and labels differ")
                 .label(&self.path.span, format!("{} labels", self.dims[0]))
                 .label(&images.path.span, format!("{} samples", images.dims[0])));
+        }
+        let values = || bytes.chunks_exact(width).map(read);
+        let has_fractions = values().any(|value| value.is_finite() && value.fract() != 0.0);
+        if task == Some(Task::Regress) || (has_fractions && task != Some(Task::Classify)) {
+            let values: Vec<_> = values().map(|value| value as f32).collect();
+            return match values.iter().position(|value| !value.is_finite()) {
+                Some(at) => {
+                    Err(malformed(self.path, format!("has the target {} at index {}", values[at], at / columns)))
+                }
+                None => Ok(Labels::Numbers { width: columns, values }),
+            };
+        }
+        let as_numbers =
+            |error: Diagnostic| error.help("to predict them as numbers, give the dataset `task = regress`");
+        if columns != 1 {
+            let fault = format!("has the axes {:?}, but labels are one number for each sample", self.dims);
+            return Err(as_numbers(malformed(self.path, fault)));
         }
         let label = |(sample, label): (usize, f64)| match label.fract() == 0.0
             && (0.0..Dataset::MAX_CLASSES as f64).contains(&label)
@@ -167,26 +180,32 @@ impl<'a> Idx<'a> {
                 format!("has the label {label} at index {sample}, but classes count 0, 1, 2, …"),
             )),
         };
-        bytes.chunks_exact(width).map(read).enumerate().map(label).collect()
+        values().enumerate().map(label).collect::<Result<_>>().map(Labels::Classes).map_err(as_numbers)
     }
 }
 
-pub fn summarize(images: &Located<PathBuf>, labels: &Located<PathBuf>) -> Result<Summary> {
+/// For each head, its file and the task that is asked of it.
+pub type LabelFiles = PerHead<(Located<PathBuf>, Option<Task>)>;
+
+fn read_labels(files: &LabelFiles, images: &Idx) -> Result<PerHead<Labels>> {
+    files.try_map(|_, (path, task)| Idx::open(path)?.labels(images, *task))
+}
+
+pub fn summarize(images: &Located<PathBuf>, labels: &LabelFiles) -> Result<Summary> {
     let mut images = Idx::open(images)?;
     let (shape, _) = images.shape()?;
     if !images.looks_whole {
         images.read_into(&mut io::sink())?;
     }
-    let labels = Idx::open(labels)?.labels(&images)?;
-    let classes = labels.iter().max().map_or(0, |&largest| largest as usize + 1);
+    let targets = read_labels(labels, &images)?.map(|_, labels| labels.target());
     let bytes_per_value = if images.element.0 == UNSIGNED_BYTE { 1 } else { size_of::<f32>() };
-    Ok(Summary { shape, count: labels.len(), classes, bytes_per_value })
+    Ok(Summary { shape, count: images.dims[0], targets, bytes_per_value })
 }
 
-pub fn read(images: &Located<PathBuf>, labels: &Located<PathBuf>) -> Result<Samples> {
+pub fn read(images: &Located<PathBuf>, labels: &LabelFiles) -> Result<Samples> {
     let mut images = Idx::open(images)?;
     let (shape, channels_first) = images.shape()?;
-    let labels = Idx::open(labels)?.labels(&images)?;
+    let labels = read_labels(labels, &images)?;
     let (bytes, (code, width, read)) = (images.bytes()?, images.element);
     let values = if code == UNSIGNED_BYTE {
         Values::Bytes(channels_last(bytes, shape, channels_first))

@@ -9,6 +9,7 @@ mod library;
 mod normalize;
 mod samples;
 mod split;
+mod survey;
 mod synthetic;
 
 pub use library::Library;

@@ -1,7 +1,7 @@
 //! All the samples of one source, in memory.
 
 use crate::record::Digest;
-use crate::spec::Shape;
+use crate::spec::{PerHead, Shape, Target, Task};
 
 /// Sample after sample, channels last.
 pub enum Values {
@@ -10,32 +10,73 @@ pub enum Values {
     Floats(Vec<f32>),
 }
 
+pub enum Labels {
+    Classes(Vec<u32>),
+    /// `width` for each sample.
+    Numbers {
+        width: usize,
+        values: Vec<f32>,
+    },
+}
+
+impl Labels {
+    pub fn len(&self) -> usize {
+        match self {
+            Labels::Classes(classes) => classes.len(),
+            Labels::Numbers { width, values } => values.len() / width,
+        }
+    }
+
+    /// What the labels themselves ask for.
+    pub fn target(&self) -> Target {
+        match self {
+            Labels::Classes(classes) => {
+                let classes = classes.iter().max().map_or(0, |&largest| largest as usize + 1);
+                Target { task: Task::Classify, classes, within_unit: true }
+            }
+            Labels::Numbers { width, values } => {
+                let within_unit = values.iter().all(|value| (0.0..=1.0).contains(value));
+                Target { task: Task::Regress, classes: *width, within_unit }
+            }
+        }
+    }
+
+    fn digest(&self) -> Digest {
+        match self {
+            Labels::Classes(classes) => Digest::of_bytes(bytemuck::cast_slice(classes)),
+            Labels::Numbers { width, values } => Digest::of(&(width, Digest::of_bytes(bytemuck::cast_slice(values)))),
+        }
+    }
+}
+
 pub struct Samples {
     pub shape: Shape,
     pub values: Values,
-    pub labels: Vec<u32>,
+    pub labels: PerHead<Labels>,
     /// Of the contents, so it is the same however the files are named or compressed.
     pub digest: Digest,
 }
 
 /// What can be known of a source without reading all of it.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Summary {
     pub shape: Shape,
     pub count: usize,
-    /// One more than the largest label.
-    pub classes: usize,
+    pub targets: PerHead<Target>,
     pub bytes_per_value: usize,
 }
 
 impl Samples {
-    pub fn new(shape: Shape, values: Values, labels: Vec<u32>) -> Self {
+    pub fn new(shape: Shape, values: Values, labels: PerHead<Labels>) -> Self {
         let (kind, bytes): (_, &[u8]) = match &values {
             Values::Bytes(bytes) => ("u8", bytes),
             Values::Floats(floats) => ("f32", bytemuck::cast_slice(floats)),
         };
-        let digest =
-            Digest::of(&(shape, kind, Digest::of_bytes(bytes), Digest::of_bytes(bytemuck::cast_slice(&labels))));
+        let of_labels = match &labels {
+            PerHead::All(labels) => labels.digest(),
+            each => Digest::of(&each.iter().map(|(head, labels)| (head, labels.digest())).collect::<Vec<_>>()),
+        };
+        let digest = Digest::of(&(shape, kind, Digest::of_bytes(bytes), of_labels));
         Self { shape, values, labels, digest }
     }
 
@@ -51,7 +92,10 @@ impl Samples {
 }
 
 impl Summary {
-    pub fn bytes(self) -> u64 {
-        (self.count as u64).saturating_mul((self.shape.elements() * self.bytes_per_value + size_of::<u32>()) as u64)
+    pub fn bytes(&self) -> u64 {
+        let labels: usize =
+            self.targets.values().map(|target| if target.task == Task::Regress { target.classes } else { 1 }).sum();
+        (self.count as u64)
+            .saturating_mul((self.shape.elements() * self.bytes_per_value + labels * size_of::<f32>()) as u64)
     }
 }

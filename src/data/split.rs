@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::normalize::Normalizer;
-use super::samples::Samples;
+use super::normalize::{self, Normalizer};
+use super::samples::{Labels, Samples};
 use crate::random::Key;
-use crate::record::Digest;
+use crate::record::{Digest, Scaling};
 use crate::spec::Shape;
 
 pub struct Split {
@@ -17,7 +17,7 @@ pub struct Split {
 
 impl Split {
     pub(super) fn whole(source: Rc<Samples>) -> Self {
-        Self { members: (0..source.labels.len() as u32).collect(), source }
+        Self { members: (0..source.labels.first().len() as u32).collect(), source }
     }
 
     pub fn len(&self) -> usize {
@@ -28,9 +28,22 @@ impl Split {
         self.source.shape
     }
 
-    /// The labels that occur.
-    pub fn classes(&self) -> BTreeSet<u32> {
-        self.members.iter().map(|&member| self.source.labels[member as usize]).collect()
+    fn labels(&self, head: Option<&str>) -> &Labels {
+        self.source.labels.get(head).expect("the heads were matched with the targets")
+    }
+
+    /// The labels that occur. A regression has none.
+    pub fn classes(&self, head: Option<&str>) -> BTreeSet<u32> {
+        let Labels::Classes(classes) = self.labels(head) else { return BTreeSet::new() };
+        self.members.iter().map(|&member| classes[member as usize]).collect()
+    }
+
+    /// What standardises each target of a regression.
+    pub fn target_scaling(&self, head: Option<&str>) -> Scaling {
+        let shape = Shape::Vector(self.labels(head).target().classes);
+        let (mean, std) =
+            normalize::moments(shape, self.len(), |position, to| self.write_labels(head, &[position], to));
+        Scaling { head: head.map(String::from), mean, std }
     }
 
     pub(super) fn digest(&self) -> Digest {
@@ -49,13 +62,20 @@ impl Split {
     }
 
     /// With room for one label for each token, these are the tokens that follow; a sample's own label follows its last.
-    pub fn write_labels(&self, positions: &[usize], to: &mut [f32]) {
+    pub fn write_labels(&self, head: Option<&str>, positions: &[usize], to: &mut [f32]) {
+        let labels = self.labels(head);
         for (&position, to) in positions.iter().zip(to.chunks_exact_mut(to.len() / positions.len())) {
-            if to.len() > 1 {
-                self.write_raw(position, to);
-                to.rotate_left(1);
+            let member = self.members[position] as usize;
+            match labels {
+                Labels::Numbers { width, values } => to.copy_from_slice(&values[member * width..][..*width]),
+                Labels::Classes(classes) => {
+                    if to.len() > 1 {
+                        self.write_raw(position, to);
+                        to.rotate_left(1);
+                    }
+                    to[to.len() - 1] = classes[member] as f32;
+                }
             }
-            to[to.len() - 1] = self.source.labels[self.members[position] as usize] as f32;
         }
     }
 
@@ -64,10 +84,16 @@ impl Split {
     }
 
     /// Moves `count` samples to a new split, from each class in proportion. The largest remainders settle the rounding.
+    /// Of several targets, the first that has classes counts.
     pub(super) fn draw(&mut self, count: usize, key: Key) -> Split {
         let mut classes: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+        let labels = self
+            .source
+            .labels
+            .values()
+            .find_map(|labels| if let Labels::Classes(labels) = labels { Some(labels) } else { None });
         for &member in &self.members {
-            classes.entry(self.source.labels[member as usize]).or_default().push(member);
+            classes.entry(labels.map_or(0, |labels| labels[member as usize])).or_default().push(member);
         }
         let total = self.len();
         let mut classes: Vec<_> = classes.into_values().collect();
@@ -90,9 +116,14 @@ impl Split {
 mod tests {
     use super::super::samples::Values;
     use super::*;
+    use crate::spec::PerHead;
 
     fn split(labels: Vec<u32>) -> Split {
-        Split::whole(Rc::new(Samples::new(Shape::Vector(1), Values::Bytes(vec![0; labels.len()]), labels)))
+        Split::whole(Rc::new(Samples::new(
+            Shape::Vector(1),
+            Values::Bytes(vec![0; labels.len()]),
+            PerHead::All(Labels::Classes(labels)),
+        )))
     }
 
     #[test]
@@ -122,10 +153,14 @@ mod tests {
     #[test]
     fn each_tokens_label_is_the_token_after_it() {
         let ids = Values::Floats(vec![1.0, 2.0, 3.0, 5.0, 6.0, 7.0]);
-        let split = Split::whole(Rc::new(Samples::new(Shape::Tokens { count: 3, vocabulary: 9 }, ids, vec![4, 8])));
+        let split = Split::whole(Rc::new(Samples::new(
+            Shape::Tokens { count: 3, vocabulary: 9 },
+            ids,
+            PerHead::All(Labels::Classes(vec![4, 8])),
+        )));
         let (mut each, mut one) = ([0.0; 6], [0.0; 2]);
-        split.write_labels(&[1, 0], &mut each);
-        split.write_labels(&[1, 0], &mut one);
+        split.write_labels(None, &[1, 0], &mut each);
+        split.write_labels(None, &[1, 0], &mut one);
         assert_eq!((each, one), ([6.0, 7.0, 8.0, 2.0, 3.0, 4.0], [8.0, 4.0]));
     }
 

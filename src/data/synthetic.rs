@@ -2,13 +2,15 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, TAU};
 
-use super::samples::{Samples, Values};
+use super::samples::{Labels, Samples, Summary, Values};
+use super::survey::Tasks;
 use crate::random::Key;
-use crate::spec::Shape;
+use crate::spec::{DataSource, Shape, Target, Task};
 
 /// For each class, the signed distance from a point to a figure of radius about 1.
 const FIGURES: [fn(f32, f32) -> f32; 6] = [disc, ring, square, triangle, cross, bar];
-pub const FIGURE_CLASSES: usize = FIGURES.len();
+/// The centre's column and row, and the radius.
+const MEASURES: usize = 3;
 
 fn disc(x: f32, y: f32) -> f32 {
     (x * x + y * y).sqrt() - 0.9
@@ -34,40 +36,75 @@ fn bar(x: f32, y: f32) -> f32 {
     (x.abs() - 1.0).max(y.abs() - 0.22)
 }
 
-fn cycling_labels(count: usize, classes: usize) -> Vec<u32> {
-    (0..count).map(|sample| (sample % classes) as u32).collect()
+pub fn summarize(source: &DataSource, tasks: &Tasks) -> Summary {
+    let (shape, count) = match *source {
+        DataSource::Shapes { count, size, .. } => (Shape::Image { channels: 1, height: size, width: size }, count),
+        DataSource::Noise { shape, count, .. } => (shape, count),
+        _ => unreachable!("`{}` is not synthetic", source.name()),
+    };
+    let targets = tasks.map(|head, &task| {
+        let task = task.filter(|&task| task == Task::Regress).unwrap_or(Task::Classify);
+        let (classes, within_unit) = match source {
+            DataSource::Noise { classes, .. } => (*classes.get(head).expect("the sources have the same targets"), true),
+            _ if task == Task::Regress => (MEASURES, false),
+            _ => (FIGURES.len(), true),
+        };
+        Target { task, classes, within_unit }
+    });
+    Summary { shape, count, targets, bytes_per_value: if source.has_token_ids() { size_of::<f32>() } else { 1 } }
 }
 
-pub fn shapes(count: usize, size: usize, seed: u64) -> Samples {
+pub fn samples(source: &DataSource, tasks: &Tasks) -> Samples {
+    let Summary { shape, count, targets, .. } = summarize(source, tasks);
+    let (values, measures) = match *source {
+        DataSource::Shapes { size, seed, .. } => shapes(count, size, seed),
+        _ => (noise(shape, count), Vec::new()),
+    };
+    let labels = targets.map(|head, &Target { task, classes: width, .. }| {
+        let key = Key::new(0, "targets").with_text(head.unwrap_or_default());
+        match task {
+            Task::Regress if measures.is_empty() => {
+                Labels::Numbers { width, values: (0..(count * width) as u64).map(|index| key.uniform(index)).collect() }
+            }
+            Task::Regress => Labels::Numbers { width, values: measures.clone() },
+            _ => Labels::Classes((0..count).map(|sample| (sample % width) as u32).collect()),
+        }
+    });
+    Samples::new(shape, values, labels)
+}
+
+/// The pixels, and each figure's measures in pixels.
+fn shapes(count: usize, size: usize, seed: u64) -> (Values, Vec<f32>) {
+    let mut measures = Vec::with_capacity(count * MEASURES);
     let mut pixels = Vec::with_capacity(count * size * size);
     for sample in 0..count {
         let key = Key::new(seed, "shapes").with(sample as u64);
         let between = |index: u64, low: f32, high: f32| low + (high - low) * key.uniform(index);
         let (radius, brightness) = (between(0, 0.22, 0.36) * size as f32, between(1, 0.55, 0.85));
         let centre = [2, 3].map(|index| between(index, radius, size as f32 - radius));
+        measures.extend([centre[0], centre[1], radius]);
         let (sin, cos) = libm::sincosf(between(4, 0.0, TAU));
         let grain = key.with_text("grain");
         pixels.extend((0..size * size).map(|pixel| {
             let (x, y) = ((pixel % size) as f32 + 0.5 - centre[0], (pixel / size) as f32 + 0.5 - centre[1]);
             let distance =
-                radius * FIGURES[sample % FIGURE_CLASSES]((cos * x - sin * y) / radius, (sin * x + cos * y) / radius);
+                radius * FIGURES[sample % FIGURES.len()]((cos * x - sin * y) / radius, (sin * x + cos * y) / radius);
             let cover = (0.5 - distance).clamp(0.0, 1.0);
             (255.0 * (brightness * cover + 0.15 * grain.uniform(pixel as u64))) as u8
         }));
     }
-    let shape = Shape::Image { channels: 1, height: size, width: size };
-    Samples::new(shape, Values::Bytes(pixels), cycling_labels(count, FIGURE_CLASSES))
+    (Values::Bytes(pixels), measures)
 }
 
-pub fn noise(shape: Shape, classes: usize, count: usize) -> Samples {
+fn noise(shape: Shape, count: usize) -> Values {
     let key = Key::new(0, "noise");
     if let Shape::Tokens { vocabulary, .. } = shape {
         let ids = (0..(count * shape.elements()) as u64).map(|index| key.below(index, vocabulary) as f32).collect();
-        return Samples::new(shape, Values::Floats(ids), cycling_labels(count, classes));
+        return Values::Floats(ids);
     }
     let mut values = vec![0; count * shape.elements()];
     for (index, chunk) in values.chunks_mut(8).enumerate() {
         chunk.copy_from_slice(&key.bits(index as u64).to_le_bytes()[..chunk.len()]);
     }
-    Samples::new(shape, Values::Bytes(values), cycling_labels(count, classes))
+    Values::Bytes(values)
 }

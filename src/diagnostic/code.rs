@@ -55,9 +55,11 @@ codes! {
     IdleAxis = "grid::idle_axis",
     /// Two trials of one experiment mean the same.
     EqualTrials = "grid::equal_trials",
-    /// A `--set` or `--grid` names nothing that can be set, or nothing that is read.
+    /// A distribution is an axis without `search`, or `stop` never acts.
+    Search = "grid::search",
+    /// A `--set`, `--set-file` or `--grid` is malformed, or names nothing that can be set, or nothing that is read.
     Override = "flag::set",
-    /// The language has this, but this release cannot run it.
+    /// This release checks this part of the language, but cannot run it.
     Unsupported = "unsupported",
     /// The spec is beyond one of the documented limits.
     Limit = "limit",
@@ -69,21 +71,29 @@ codes! {
     Mismatch = "shape::mismatch",
     /// The model's output does not fit the classes of the data.
     Output = "shape::output",
-    /// A model ends with `softmax`, which the loss applies as well.
+    /// A model's heads do not match the targets or the losses, or something follows them.
+    Heads = "model::heads",
+    /// A model ends with the `softmax` or `sigmoid` that its loss applies as well, or that keeps it from its target.
     FinalSoftmax = "model::final_softmax",
     /// Two dense layers have nothing between them.
     LinearPair = "model::linear_pair",
     /// A model that predicts each next token can see it.
-SeesTheFuture = "model::sees_the_future",
-/// What a layer gives never reaches the model's output.
+    SeesTheFuture = "model::sees_the_future",
+    /// What a layer gives never reaches the model's output.
     UnusedLayer = "model::unused_layer",
     /// Batch-norm would see a single value for each channel, which it turns into zero.
     BatchOfOne = "train::batch_of_one",
     /// A group selects only parameters that are never trained.
-IdleGroup = "train::idle_group",
-/// `accumulate` changes what batch-norm computes.
-Pieces = "train::pieces",
-/// A trial could not be trained to its end.
+    IdleGroup = "train::idle_group",
+    /// `accumulate` or `micro_batches` changes what batch-norm computes.
+    Pieces = "train::pieces",
+    /// The loss does not suit the task or the data.
+    Loss = "train::loss",
+    /// A metric does not suit the task, or `select` reads one that is missing or reads it the wrong way round.
+    Metric = "train::metric",
+    /// The weights in `start_from` are absent, or do not fit the model.
+    Start = "train::start_from",
+    /// A trial could not be trained to its end.
     TrialFailed = "train::failed",
     /// A data file is absent or cannot be opened.
     DataMissing = "data::missing",
@@ -97,10 +107,18 @@ Pieces = "train::pieces",
     Leak = "data::leak",
     /// A class has no training samples, or there is only one class.
     EmptyClass = "data::empty_class",
+    /// A transform or an augmentation cannot take its sample, or training and evaluation get different shapes.
+    Transform = "data::transform",
     /// A download failed or has the wrong checksum.
     Download = "data::download",
     /// The placement asks for something that this machine lacks.
     Device = "place::device",
+    /// The parts that `on` marks do not match the workers, or a worker has nothing to do.
+    Parts = "place::parts",
+    /// The placement changes what is learned, and not only where.
+    Asynchronous = "place::asynchronous",
+    /// The file of `--machine` is not a description of a machine.
+    Machine = "place::machine",
     /// A trial needs more memory than its device has.
     Memory = "place::memory",
     /// The store cannot be read or written, or comes from a newer release.

@@ -18,7 +18,7 @@ impl Driver<'_> {
         for experiment in experiments {
             for trial in &experiment.trials {
                 (self.observer)(Event::Timing { label: &trial.label(&experiment.name) });
-                let engine = Engine::new(&self.machine, *trial.place);
+                let engine = Engine::new(&self.machine, trial.place.first());
                 let job = Job {
                     engine: &engine,
                     graph: &trial.network,

@@ -8,11 +8,11 @@ use crate::spec::{Isa, Machine};
 
 /// Without `threads`, as many as the affinity mask and the cgroup's quota allow. `isa` is an upper bound.
 pub fn probe(threads: Option<usize>, isa: Option<Isa>) -> Machine {
+    let processor = entry("/proc/cpuinfo", "model name").unwrap_or_else(|| std::env::consts::ARCH.into());
+    let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
     Machine {
-        processor: entry("/proc/cpuinfo", "model name").unwrap_or_else(|| std::env::consts::ARCH.into()),
-        threads: threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
-        isa: isa.map_or(best_isa(), |isa| isa.min(best_isa())),
         memory: installed_memory().into_iter().chain(cgroup_limits()).min(),
+        ..Machine::new(processor, threads, isa.map_or(best_isa(), |isa| isa.min(best_isa())))
     }
 }
 

@@ -49,13 +49,22 @@ impl Driver<'_> {
 
     /// Writes nothing to the store, and fetches no data that declares what it holds.
     pub fn plan<'e>(&self, experiments: &'e [Experiment<Graph>], fresh: bool) -> Result<Plan<'e>> {
+        if let Some(search) = experiments
+            .iter()
+            .flat_map(|experiment| &experiment.trials)
+            .find_map(|trial| trial.training.search.as_ref())
+        {
+            return Err(
+                Diagnostic::error(Code::Unsupported, "this release of exp cannot plan a search").at(&search.span)
+            );
+        }
         let store = Store::open(&self.store)?;
         Ok(self.plan_with(experiments, &self.prepare(experiments, false)?, (!fresh).then_some(&store)).0)
     }
 
     /// One listing for each experiment. An error means that nothing was trained.
     pub fn run(&self, request: &Request, mode: Mode) -> Result<Vec<Listing>, Vec<Diagnostic>> {
-        let mut experiments = self.load(request)?;
+        let mut experiments = self.load_to_run(request)?;
         let mut datasets = self.prepare(&experiments, true)?;
         let store = (mode != Mode::Smoke).then(|| Store::create(&self.store)).transpose()?;
         if mode == Mode::Smoke {
@@ -84,12 +93,48 @@ impl Driver<'_> {
             (self.observer)(Event::TrialFinished(&result));
             results.insert(id.clone(), result);
         }
+        for (experiment, ids) in experiments.iter().zip(&plan.ids) {
+            for (trial, id) in experiment.trials.iter().zip(ids) {
+                if let (Some(store), Some(result)) = (&store, results.get_mut(id))
+                    && let Err(error) = self.add_metrics(trial, datasets.get(&trial.data), store, result)
+                {
+                    self.tell(&error.note(format!("the trial {id} lacks some of its metrics")));
+                    result.status = Status::Failed;
+                }
+            }
+        }
         if let Some(Err(error)) = store.map(|store| Index::open(&store, self.observer)) {
             self.tell(&error);
         }
 
         let trained: HashSet<_> = pending.iter().map(|(id, ..)| *id).collect();
         Ok(runs.into_iter().map(|run| run.list(&results, |id| !trained.contains(id))).collect())
+    }
+
+    /// Metrics are no part of a trial's id. Those that its result lacks are taken with its stored weights.
+    fn add_metrics(
+        &self,
+        trial: &Trial<Graph>,
+        data: &Prepared,
+        store: &Store,
+        result: &mut TrialResult,
+    ) -> Result<()> {
+        let splits = [("val", &data.val), ("test", &data.test)].into_iter().filter(|(_, split)| split.is_some());
+        let mut keys = splits
+            .flat_map(|(name, _)| trial.training.objectives.iter().flat_map(move |objective| objective.keys(name)));
+        if result.status != Status::Done || keys.all(|key| result.metrics.contains_key(&key)) {
+            return Ok(());
+        }
+        let tensors =
+            store.tensors(&result.trial, trial.network.parameters.iter().map(|parameter| &*parameter.name))?;
+        let engine = Engine::new(&self.machine, trial.place.first());
+        let job = Job { engine: &engine, graph: &trial.network, training: &trial.training, data };
+        // In the order of a result that had them from the start, and with the values that are stored.
+        let mut metrics: Metrics =
+            result.metrics.clone().into_iter().filter(|(key, _)| key.starts_with("train_")).collect();
+        metrics.extend(runtime::evaluate(job, &tensors).into_iter().chain(result.metrics.clone()));
+        result.metrics = metrics;
+        store.amend(result)
     }
 
     /// A trial that fails is reported, and leaves the others to run.
@@ -100,7 +145,7 @@ impl Driver<'_> {
             epochs: 0,
             kept_step: 0,
             parameters: trial.network.trainable(),
-            device: self.machine.describe(*trial.place),
+            device: self.machine.describe(trial.place.first()),
             exclusive: trial.exclusive,
             seconds: 0.0,
             samples_per_s: None,
@@ -110,7 +155,7 @@ impl Driver<'_> {
             version: env!("CARGO_PKG_VERSION").into(),
         };
         let trained = catch_unwind(AssertUnwindSafe(|| {
-            let engine = Engine::new(&self.machine, *trial.place);
+            let engine = Engine::new(&self.machine, trial.place.first());
             runtime::train(
                 Job { engine: &engine, graph: &trial.network, training: &trial.training, data },
                 self.observer,

@@ -1,15 +1,16 @@
 //! Collects nodes as the language applies layers.
 
 use super::site::Site;
-use super::{Graph, Layer, Node, Op, Parameter};
+use super::{Graph, Layer, Node, Op, Output, Parameter};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
 use crate::record::Digest;
-use crate::spec::{self, Application, Assembler, Join, MAX_ELEMENTS, Shape, Wire};
+use crate::spec::{self, Application, Assembler, Join, Located, MAX_ELEMENTS, Shape, Wire};
 
 pub struct Builder {
     pub(super) nodes: Vec<Node>,
     pub(super) parameters: Vec<Parameter>,
     layers: Vec<Layer>,
+    part: Option<Located<usize>>,
 }
 
 impl Builder {
@@ -23,7 +24,8 @@ impl Builder {
     fn close(&mut self, name: &'static str, path: String, output: Wire) -> Wire {
         let (nodes, parameters) = self.layers.last().map_or((0, 0), |last| (last.nodes.end, last.parameters.end));
         let (nodes, parameters) = (nodes..self.nodes.len(), parameters..self.parameters.len());
-        self.layers.push(Layer { path, name, span: None, shape: self.shape(output), nodes, parameters });
+        let (shape, part) = (self.shape(output), self.part.clone());
+        self.layers.push(Layer { path, name, span: None, shape, part, nodes, parameters });
         output
     }
 
@@ -50,7 +52,7 @@ impl Assembler for Builder {
     type Network = Graph;
 
     fn start(input: Shape) -> (Self, Wire) {
-        let mut builder = Self { nodes: Vec::new(), parameters: Vec::new(), layers: Vec::new() };
+        let mut builder = Self { nodes: Vec::new(), parameters: Vec::new(), layers: Vec::new(), part: None };
         let wire = builder.push(Op::Input, &[], input);
         builder.close("input", String::new(), wire);
         (builder, wire)
@@ -84,8 +86,17 @@ impl Assembler for Builder {
         Ok(self.close("scale", String::new(), output))
     }
 
-    fn finish(self, Wire(output): Wire) -> Graph {
-        let Self { nodes, parameters, layers } = self;
-        Graph { digest: Digest::of(&(&nodes, output, &parameters)), nodes, output, parameters, layers }
+    fn mark(&mut self, part: Option<Located<usize>>) {
+        self.part = part;
+    }
+
+    fn finish(self, outputs: Vec<(Option<String>, Wire)>) -> Graph {
+        let Self { nodes, parameters, layers, .. } = self;
+        let outputs: Vec<_> = outputs.into_iter().map(|(head, Wire(node))| Output { head, node }).collect();
+        let digest = match &outputs[..] {
+            [Output { head: None, node }] => Digest::of(&(&nodes, node, &parameters)),
+            heads => Digest::of(&(&nodes, heads, &parameters)),
+        };
+        Graph { digest, nodes, outputs, parameters, layers }
     }
 }

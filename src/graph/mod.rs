@@ -21,18 +21,26 @@ pub use parameter::{Distribution, Parameter};
 
 use crate::diagnostic::Span;
 use crate::record::Digest;
-use crate::spec::{Activation, Attention, Convolution, PoolKind, Power, Recurrence, Shape, Window};
+use crate::spec::{Activation, Attention, Convolution, Located, PoolKind, Power, Recurrence, Shape, Window};
 
 #[derive(Debug)]
 pub struct Graph {
     /// The first is the input, and each comes after the nodes that it reads.
     pub nodes: Vec<Node>,
-    pub output: usize,
+    /// In the order of the heads.
+    pub outputs: Vec<Output>,
     /// In the order that the spec applies them.
     pub parameters: Vec<Parameter>,
     pub layers: Vec<Layer>,
     /// Of the nodes and the parameters: what the model computes, and how it starts.
     pub digest: Digest,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Output {
+    /// `None` for the one output of a model without heads.
+    pub head: Option<String>,
+    pub node: usize,
 }
 
 /// A layer as the user wrote it. It may be several nodes, or none.
@@ -44,6 +52,8 @@ pub struct Layer {
     /// `None` for the input, a join or a scaling.
     pub span: Option<Span>,
     pub shape: Shape,
+    /// What `on` says of it.
+    pub part: Option<Located<usize>>,
     pub nodes: Range<usize>,
     /// Those that it brought in; a later use of a shared layer has none.
     pub parameters: Range<usize>,
@@ -151,9 +161,30 @@ impl Graph {
         self.trainable_in(0..self.parameters.len())
     }
 
-    /// One for each sample, or one for each token.
-    pub fn predictions(&self) -> usize {
-        self.nodes[self.output].shape.positions()
+    pub fn output_shape(&self, output: usize) -> Shape {
+        self.nodes[self.outputs[output].node].shape
+    }
+
+    /// The node that gives an output its values, before they are rearranged or scaled.
+    pub fn last_computing(&self, output: usize) -> &Node {
+        let mut node = &self.nodes[self.outputs[output].node];
+        while let Op::View | Op::Transpose { .. } | Op::Scale(_) = node.op {
+            node = &self.nodes[node.inputs[0]];
+        }
+        node
+    }
+
+    /// The parameters of the last layer before an output that has any.
+    pub fn last_weights(&self, output: usize) -> Range<usize> {
+        let way_back =
+            std::iter::successors(Some(self.outputs[output].node), |&node| self.nodes[node].inputs.first().copied());
+        let mut own = way_back.map(|node| self.layers[self.nodes[node].layer].parameters.clone());
+        own.find(|parameters| !parameters.is_empty()).unwrap_or_default()
+    }
+
+    /// Whether the model itself says what range an output has, by ending it with an activation.
+    pub fn sets_its_range(&self, output: usize) -> bool {
+        matches!(self.last_computing(output).op, Op::Activate(_) | Op::Softmax)
     }
 
     /// Of the forward pass on one sample. As in PyTorch's counter, only products count, and a multiply-add is two.
@@ -177,6 +208,11 @@ impl Graph {
         self.flops_in(0..self.nodes.len())
     }
 
+    /// The layers that `on` has marked, each with its part.
+    pub fn marks(&self) -> impl Iterator<Item = (usize, &Located<usize>)> {
+        self.layers.iter().enumerate().filter_map(|(index, layer)| Some((index, layer.part.as_ref()?)))
+    }
+
     /// The shapes that batch-norm takes a batch's statistics of.
     pub fn batch_norms(&self) -> impl Iterator<Item = Shape> {
         self.nodes.iter().filter(|node| matches!(node.op, Op::BatchNorm { .. }) && !node.frozen).map(|node| node.shape)
@@ -185,7 +221,7 @@ impl Graph {
 
 impl PartialEq for Graph {
     fn eq(&self, other: &Self) -> bool {
-        self.digest == other.digest
+        self.digest == other.digest && self.marks().eq(other.marks())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Softmax, cross-entropy and its gradient in one pass.
+//! Losses, each with its gradient in the same pass.
 
 use super::cpu::Cpu;
 use super::math;
@@ -43,4 +43,74 @@ pub fn cross_entropy(
             }
         },
     );
+}
+
+/// Cross-entropy of each `width` logits against targets of any sum. Each element gets its own term of the loss.
+pub fn soft_cross_entropy(cpu: &Cpu, width: usize, [logits, targets]: [&[f32]; 2], results: [&mut [f32]; 2]) {
+    let rows = logits.len() / width;
+    cpu.split(
+        rows,
+        4 * width,
+        results,
+        #[inline(always)]
+        |range, [losses, gradient]| {
+            for ((row, losses), gradient) in
+                range.zip(losses.chunks_exact_mut(width)).zip(gradient.chunks_exact_mut(width))
+            {
+                let [logits, targets] = [logits, targets].map(|all| &all[row * width..][..width]);
+                let (highest, mass) = (math::max(logits), math::sum([targets], |[target]| target));
+                let log_total = libm::logf(math::sum([logits], |[logit]| math::exp(logit - highest)));
+                for (((loss, gradient), logit), target) in losses.iter_mut().zip(gradient).zip(logits).zip(targets) {
+                    let surprise = highest - logit + log_total;
+                    (*loss, *gradient) = (target * surprise, (mass * math::exp(-surprise) - target) / rows as f32);
+                }
+            }
+        },
+    );
+}
+
+/// `term` gives the loss of one output against its target, and that loss's slope.
+pub fn elementwise(
+    cpu: &Cpu,
+    [outputs, targets]: [&[f32]; 2],
+    results: [&mut [f32]; 2],
+    term: impl Fn(f32, f32) -> (f32, f32) + Sync,
+) {
+    let share = 1.0 / outputs.len() as f32;
+    cpu.split(
+        outputs.len(),
+        4,
+        results,
+        #[inline(always)]
+        |range, [losses, gradient]| {
+            let pairs = outputs[range.clone()].iter().zip(&targets[range]);
+            for ((loss, gradient), (&output, &target)) in losses.iter_mut().zip(gradient).zip(pairs) {
+                let (value, slope) = term(output, target);
+                (*loss, *gradient) = (value, slope * share);
+            }
+        },
+    );
+}
+
+#[inline(always)]
+pub fn bce(logit: f32, target: f32) -> (f32, f32) {
+    (math::relu(logit) - logit * target + math::ln(1.0 + math::exp(-logit.abs())), math::sigmoid(logit) - target)
+}
+
+#[inline(always)]
+pub fn mse(output: f32, target: f32) -> (f32, f32) {
+    let error = output - target;
+    (error * error, 2.0 * error)
+}
+
+#[inline(always)]
+pub fn mae(output: f32, target: f32) -> (f32, f32) {
+    ((output - target).abs(), f32::from(output > target) - f32::from(output < target))
+}
+
+#[inline(always)]
+pub fn huber(delta: f32, output: f32, target: f32) -> (f32, f32) {
+    let error = output - target;
+    let slope = error.max(-delta).min(delta);
+    (slope * (error - 0.5 * slope), slope)
 }

@@ -5,11 +5,11 @@ use std::rc::Rc;
 use super::builtins::Arguments;
 use super::eval::Evaluator;
 use super::habits;
-use super::layers::Recipe;
+use super::layers::{Later, Recipe};
 use super::scope::Scope;
 use super::value::{Call, Function, Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, Span, plural};
-use crate::syntax::{Argument, Expr, ExprKind, Literal, Name, Parameter};
+use crate::syntax::{self, Argument, Expr, ExprKind, Literal, Name, Parameter};
 
 impl Evaluator<'_> {
     pub fn call_expression(
@@ -42,15 +42,20 @@ impl Evaluator<'_> {
         };
         let before = scope.clone();
         let values = match arguments.iter().map(|argument| self.eval(&argument.value, scope)).collect() {
-            // A grid may list layers such as `dense(classes)` before any trial has data.
+            // A grid may list `dense(classes)` before any trial has data, and each head has `classes` of its own.
             Err::<Vec<_>, Diagnostic>(error)
                 if error.code == Code::OutsideModel && self.classes.is_none() && makes_layer(&function) =>
             {
-                return Ok(Value::Layer(Rc::new(Recipe::Later(call.clone(), before))).at(&call.span));
+                let later = Later { call: call.clone(), scope: before, channels: self.channels, fault: error };
+                return Ok(Value::from(Recipe::Later(later)).at(&call.span));
             }
             values => values?,
         };
         let arguments = match &function {
+            Function::Builtin(builtin) if builtin.takes_any_names() => {
+                let values = values.into_iter().map(|value| self.settle(value)).collect::<Result<_>>()?;
+                vec![by_name(&function, arguments, values)?.map(|named| Value::Targets(named.into()).at(&call.span))]
+            }
             Function::Builtin(builtin) if builtin.is_variadic() => {
                 refuse_names(&function, arguments)?;
                 vec![Some(Value::List(values.into()).at(&call.span))]
@@ -71,6 +76,13 @@ impl Evaluator<'_> {
         }
     }
 
+    /// Likewise for the items of a list.
+    pub fn settle_items(&mut self, term: Term) -> Result<Term> {
+        let Value::List(items) = &term.value else { return self.settle(term) };
+        self.spend(items.len(), &term.span)?;
+        Ok(Value::List(items.iter().map(|item| self.settle(item.clone())).collect::<Result<_>>()?).at(&term.span))
+    }
+
     fn call(&mut self, function: Function, mut arguments: Vec<Option<Term>>, span: &Span) -> Result<Term> {
         let parameters = function.parameters();
         let unfilled =
@@ -78,7 +90,9 @@ impl Evaluator<'_> {
         let missing: Vec<_> =
             parameters.iter().zip(&arguments).filter(unfilled).map(|(p, _)| format!("`{}`", p.name)).collect();
         if !missing.is_empty() {
-            let message = format!("`{}` needs {}", function.name(), missing.join(" and "));
+            let takes_any = matches!(function, Function::Builtin(builtin) if builtin.takes_any_names());
+            let missing = if takes_any { "at least one head".into() } else { missing.join(" and ") };
+            let message = format!("`{}` needs {missing}", function.name());
             return Err(Diagnostic::error(Code::Argument, message).at(span).help(usage(&function)));
         }
 
@@ -89,9 +103,7 @@ impl Evaluator<'_> {
         };
         for (parameter, argument) in builtin.parameters().iter().zip(&mut arguments) {
             let term = match (argument.take(), &parameter.default) {
-                (Some(Term { value: Value::List(items), span, .. }), _) if builtin.is_variadic() => {
-                    Value::List(items.iter().map(|item| self.settle(item.clone())).collect::<Result<_>>()?).at(&span)
-                }
+                (Some(term), _) if builtin.is_variadic() || builtin.lists_bare_names() => self.settle_items(term)?,
                 (Some(term), _) => term,
                 (None, default) => {
                     self.eval(default.as_ref().expect("none is missing"), &mut Scope::default())?.at(span)
@@ -109,7 +121,11 @@ impl Evaluator<'_> {
         if let Value::Dataset(dataset) = &base.value {
             return dataset.field(name);
         }
-        let (call, index) = argument_of(&self.settle(base)?, name)?;
+        let base = self.settle(base)?;
+        if let Some((named, index)) = head_of(&base, name)? {
+            return Ok(named[index].1.clone());
+        }
+        let (call, index) = argument_of(&base, name)?;
         match (&call.arguments[index], &call.function) {
             (Some(term), _) => Ok(term.clone()),
             (None, _) => {
@@ -130,6 +146,15 @@ impl Evaluator<'_> {
         };
         if let Value::Dataset(dataset) = &base.value {
             return Ok(Value::Dataset(Rc::new(dataset.with(name, self.settle(value)?)?)).at(&base.span));
+        }
+        if let (Some((named, index)), Some(call)) = (head_of(&base, name)?, &base.call) {
+            let mut named = named.to_vec();
+            named[index].1 = self.settle(value)?;
+            return self.call(
+                call.function.clone(),
+                vec![Some(Value::Targets(named.into()).at(&base.span))],
+                &base.span,
+            );
         }
         let (call, index) = argument_of(&base, name)?;
         let mut arguments = call.arguments.clone();
@@ -173,16 +198,10 @@ fn makes_layer(function: &Function) -> bool {
 }
 
 fn usage(function: &Function) -> String {
-    let show = |parameter: &Parameter| match &parameter.default {
-        Some(default) => format!("{} = {default}", parameter.name),
-        None => parameter.name.to_string(),
+    let Function::Builtin(builtin) = function else {
+        return format!("it is declared as `{}({})`", function.name(), syntax::list(function.parameters()));
     };
-    let signature =
-        format!("`{}({})`", function.name(), function.parameters().iter().map(show).collect::<Vec<_>>().join(", "));
-    match function {
-        Function::Builtin(builtin) => format!("{signature}: {}", builtin.doc()),
-        Function::Model(..) => format!("it is declared as {signature}"),
-    }
+    format!("`{}`: {}", builtin.signature(), builtin.doc())
 }
 
 fn position(function: &Function, name: &Name) -> Result<usize> {
@@ -197,6 +216,20 @@ fn position(function: &Function, name: &Name) -> Result<usize> {
             None => error,
         }
     })
+}
+
+type Named = [(String, Term)];
+
+/// If a built-in that takes any names made `base`: its arguments, and which of them `name` is.
+fn head_of<'t>(base: &'t Term, name: &Name) -> Result<Option<(&'t Named, usize)>> {
+    let Some(Call { function: Function::Builtin(builtin), arguments }) = base.call.as_deref() else { return Ok(None) };
+    let (true, [Some(Term { value: Value::Targets(named), .. })]) = (builtin.takes_any_names(), &arguments[..]) else {
+        return Ok(None);
+    };
+    let heads = || named.iter().map(|(head, _)| head.as_str());
+    let unknown = || Diagnostic::error(Code::Heads, format!("this `{}` has no `{name}`", builtin.name)).at(&name.span);
+    let index = heads().position(|head| *head == *name.text).ok_or_else(|| unknown().suggest(&name.text, heads()))?;
+    Ok(Some((named, index)))
 }
 
 /// The call behind `base`, and which of its arguments `name` is.
@@ -217,6 +250,25 @@ fn argument_of(base: &Term, name: &Name) -> Result<(Rc<Call>, usize)> {
     };
     let index = position(&call.function, name)?;
     Ok((call, index))
+}
+
+/// For a built-in whose arguments may have any names. `None` if there are none.
+fn by_name(function: &Function, arguments: &[Argument], values: Vec<Term>) -> Result<Option<Vec<(String, Term)>>> {
+    let mut named: Vec<(String, Term)> = Vec::new();
+    for (Argument { name, value }, term) in arguments.iter().zip(values) {
+        let Some(name) = name else {
+            let error = Diagnostic::error(
+                Code::Argument,
+                format!("each argument of `{}` needs the name of its head", function.name()),
+            );
+            return Err(error.at(&value.span).help(usage(function)));
+        };
+        if named.iter().any(|(known, _)| **known == *name.text) {
+            return Err(Diagnostic::error(Code::Argument, format!("`{name}` is given twice")).at(&name.span));
+        }
+        named.push((name.to_string(), term));
+    }
+    Ok(Some(named).filter(|named| !named.is_empty()))
 }
 
 fn refuse_names(function: &Function, arguments: &[Argument]) -> Result<()> {

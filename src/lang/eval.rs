@@ -9,6 +9,7 @@ use super::setting::Setting;
 use super::value::{Function, Term, Value};
 use super::{World, builtins, operators};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
+use crate::spec::Metric;
 use crate::syntax::{Expr, ExprKind, Name, Operator, Pattern};
 
 const MAX_STEPS: usize = 2_000_000;
@@ -72,6 +73,7 @@ impl<'w> Evaluator<'w> {
         let span = &expr.span;
         let value = match &*expr.kind {
             ExprKind::Literal(literal) => Value::from_literal(literal, &span.source),
+            ExprKind::Damaged => return Err(Diagnostic::error(Code::Syntax, "this has been reported")),
             ExprKind::Name(name) => return self.lookup(name, scope),
             ExprKind::Group(inner) => return self.eval(inner, scope),
             ExprKind::List(items) => Value::List(self.eval_all(items, scope)?),
@@ -141,7 +143,7 @@ impl<'w> Evaluator<'w> {
                 return Ok(term.at(&name.span));
             }
         }
-        if builtins::is_reserved(&name.text) { self.builtin(name) } else { self.lookup(name, scope) }
+        if builtins::find(&name.text).is_some() { self.builtin(name) } else { self.lookup(name, scope) }
     }
 
     fn builtin(&mut self, name: &Name) -> Result<Term> {
@@ -151,9 +153,9 @@ impl<'w> Evaluator<'w> {
         let value = match &*name.text {
             "classes" => {
                 self.reads_of_classes += 1;
-                Value::Int(
-                    self.classes.ok_or_else(|| outside("it follows from a trial's data, so use it in a model"))? as i64,
-                )
+                Value::Int(self.classes.ok_or_else(|| {
+                    outside("it follows from a trial's data, so use it in a model; with named targets, in a head")
+                })? as i64)
             }
             "channels" => {
                 self.reads_of_channels += 1;
@@ -162,6 +164,7 @@ impl<'w> Evaluator<'w> {
             }
             other => match builtins::find(other) {
                 Some(builtin) => Value::Function(Function::Builtin(builtin)),
+                None if Metric::is_better_higher(other).is_some() => Value::Key(other.into()),
                 None => return Err(builtins::unknown(name, [])),
             },
         };

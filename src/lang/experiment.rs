@@ -4,10 +4,11 @@ use std::hash::Hash;
 
 use super::eval::Evaluator;
 use super::faults::Faults;
+use super::fields::Fields;
 use super::grid::{Grid, Point};
 use super::idle;
 use super::module::Module;
-use super::trial::{Draft, Fields, Maker};
+use super::trial::{self, Draft, Maker};
 use super::version::Version;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::spec::{Assembler, Experiment, Trial, describe_axes};
@@ -27,22 +28,23 @@ pub fn expand<A: Assembler<Network: Eq + Hash>>(
     let wanted = || points.iter().filter(|point| point.wanted);
     let (total, mut faults, mut drafts) = (wanted().count(), Faults::default(), Vec::new());
     for point in wanted() {
-        let mut found = Vec::new();
-        match maker.make(Fields::of(evaluator, point), point.axes.clone(), &mut found) {
-            Ok(draft) => drafts.push(draft),
-            Err(error) => found.push(error),
-        }
+        let mut fields = Fields::of(evaluator, point);
+        drafts.extend(maker.make(&mut fields, point));
+        let mut found = fields.found;
+        // A fault in a `let` shows in each field that reads it.
+        super::remove_repeats(&mut found);
         // Running into a limit is slow, and would be so for every trial.
-        if let Some(limit) = found.pop_if(|fault| fault.code == Code::Limit && total > 1) {
+        let limit = found.extract_if(.., |fault| fault.code == Code::Limit && total > 1).next();
+        found.into_iter().for_each(|fault| faults.add(fault, &point.axes));
+        if let Some(limit) = limit {
             diagnostics.push(limit.note(format!("with {}; later trials were not checked", describe_axes(&point.axes))));
             break;
         }
-        found.into_iter().for_each(|fault| faults.add(fault, &point.axes));
     }
     diagnostics.extend(faults.finish(total));
 
     // Trials that `--where` leaves out count too, so that it changes no trial's id.
-    let place_of = |point: &Point| Fields::of(evaluator, point).place().ok();
+    let place_of = |point: &Point| trial::place(&mut Fields::of(evaluator, point));
     let mut places = points
         .iter()
         .filter(|point| !point.wanted)
@@ -54,7 +56,9 @@ pub fn expand<A: Assembler<Network: Eq + Hash>>(
     let finish = |draft: Draft<_>| Trial { exclusive: draft.exclusive.unwrap_or(place_varies), ..draft.trial };
     let mut trials: Vec<_> = drafts.into_iter().map(finish).collect();
     let outline = &versions[0].outline;
-    if total > 0 && trials.len() == total {
+    if outline.is_faulty {
+        trials.clear();
+    } else if total > 0 && trials.len() == total {
         diagnostics.extend(idle::check(outline, &mut trials, total == points.len()));
     }
     Experiment { name: outline.name.to_string(), select, trials }

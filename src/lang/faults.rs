@@ -1,6 +1,6 @@
 //! One report for a fault, however many trials it hits.
 
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Code, Diagnostic};
 use crate::spec::{Axes, describe_axes};
 
 /// Each fault as the first trial met it, with that trial's axes and the number of trials that it hits.
@@ -25,7 +25,8 @@ impl Faults {
 }
 
 fn same_place(a: &Diagnostic, b: &Diagnostic) -> bool {
-    a.code == b.code && a.span() == b.span()
+    // The note is on a kind of placement, wherever it is written.
+    a.code == b.code && (a.span() == b.span() || a.code == Code::Asynchronous)
 }
 
 /// Experiments that share a model or a dataset would each report its faults.

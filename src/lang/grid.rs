@@ -7,13 +7,13 @@ use super::eval::{Evaluator, destructure};
 use super::module::Module;
 use super::outline::{Axis, AxisOrigin};
 use super::scope::{Owner, Scope};
-use super::value::{Term, Value};
+use super::value::{Distribution, Term, Value};
 use super::version::{VARIANT, Version};
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{Axes, describe_axes, describe_value};
+use crate::diagnostic::{Code, Diagnostic, Result, Span};
+use crate::spec::{Axes, Init, describe_axes, describe_value};
 use crate::syntax::{Expr, Name};
 
-const MAX_TRIALS: usize = 100_000;
+pub const MAX_TRIALS: usize = 100_000;
 /// Before `where` has thinned them out.
 const MAX_POINTS: usize = 1_000_000;
 
@@ -23,6 +23,8 @@ pub struct Point<'v> {
     pub axes: Axes,
     /// Whether `--where` lets it through.
     pub wanted: bool,
+    /// An axis that is a distribution, of which this point has a value that stands for many.
+    pub distribution: Option<Span>,
     /// The file's declarations, where this point has its own.
     file: Option<Rc<Owner>>,
     /// The file's names and the axes so far.
@@ -55,6 +57,7 @@ impl<'v> Grid<'v> {
                 version,
                 axes: Axes::new(),
                 wanted: true,
+                distribution: None,
                 file: None,
                 scope: module.frame.scope(),
                 indices: Vec::new(),
@@ -92,7 +95,21 @@ impl<'v> Grid<'v> {
         let scope =
             later.iter().flat_map(Axis::names).fold(point.scope.clone(), |scope, name| scope.with_later_axis(name));
         let frame = Owner::new(Rc::clone(&point.version.definitions), &scope);
-        let values = evaluator.eval(&axis.values, &mut frame.scope()).and_then(|values| items(axis, values));
+        let values = evaluator.eval(&axis.values, &mut frame.scope()).map_err(|error| point.locate(error))?;
+        let distribution = match values.value {
+            Value::Distribution(distribution) => Some(distribution),
+            // One initializer may be given to an axis with `--set`.
+            Value::Init(Init::Uniform(low, high))
+                if axis.origin != AxisOrigin::Flag || point.version.outline.writes("search") =>
+            {
+                Some(Distribution::Uniform(low, high))
+            }
+            _ => None,
+        };
+        let values = match distribution {
+            Some(distribution) => Ok(representatives(distribution, point.distribution.insert(values.span))),
+            None => items(axis, values),
+        };
         let mut seen: Vec<Axes> = Vec::new();
         for (index, item) in values.map_err(|error| point.locate(error))?.iter().enumerate() {
             let (mut next, mut for_file) = (point.clone(), for_file.to_vec());
@@ -166,6 +183,24 @@ fn label(version: &Version, name: &Name, term: &Term) -> serde_json::Value {
         let path: Vec<_> = path.iter().map(Name::to_string).collect();
         format!("{} with {} = {value}", describe_value(&label), path.join(".")).into()
     })
+}
+
+/// The values with which an axis is checked: both ends, and one between them that is not likely to be round. A short
+/// range of whole numbers is checked in full.
+fn representatives(distribution: Distribution, span: &Span) -> Rc<[Term]> {
+    const SHARE: f64 = 0.382;
+    const MOST_INTEGERS: u64 = 16;
+    let values = match distribution {
+        Distribution::Uniform(low, high) => [low, low * (1.0 - SHARE) + high * SHARE, high].map(Value::Float).to_vec(),
+        Distribution::LogUniform(low, high) => {
+            [low, libm::pow(low, 1.0 - SHARE) * libm::pow(high, SHARE), high].map(Value::Float).to_vec()
+        }
+        Distribution::Integers(low, high) if high.abs_diff(low) < MOST_INTEGERS => {
+            (low..=high).map(Value::Int).collect()
+        }
+        Distribution::Integers(low, high) => [low, low + 1, high].map(Value::Int).to_vec(),
+    };
+    values.into_iter().map(|value| value.at(span)).collect()
 }
 
 fn items(axis: &Axis, values: Term) -> Result<Rc<[Term]>> {

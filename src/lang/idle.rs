@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::fields::EXPERIMENT;
 use super::habits;
 use super::outline::{AxisOrigin, Outline};
+use super::schema::EXPERIMENT;
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::spec::{Axes, Trial, describe_axes};
 use crate::syntax::Name;

@@ -9,7 +9,7 @@ use super::scope::Scope;
 use super::setting::Setting;
 use super::value::{Call, Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
-use crate::spec::{Join, Layer};
+use crate::spec::{Join, Layer, Located, Pipeline};
 use crate::syntax::{Expr, ExprKind, Link, Loop, Name, Operator};
 
 /// A recipe at one place where it is used.
@@ -36,6 +36,9 @@ pub enum Recipe {
     /// All uses of this very recipe have the same weights.
     Shared(Part),
     Frozen(Part),
+    /// Belongs to this part of a model on several devices.
+    On(Located<usize>, Part),
+    Heads(Vec<(Name, Part)>),
     Named(Rc<Name>, Part),
     /// What the part with this very name gave.
     Output(Rc<Name>),
@@ -45,8 +48,16 @@ pub enum Recipe {
         items: Rc<[Term]>,
         scope: Scope,
     },
-    /// A call that cannot be evaluated until a trial's classes are known.
-    Later(Expr, Scope),
+    Later(Later),
+}
+
+/// A call that cannot be evaluated until `classes` is known.
+pub struct Later {
+    pub call: Expr,
+    pub scope: Scope,
+    pub channels: Option<usize>,
+    /// What evaluating it without `classes` gave.
+    pub fault: Diagnostic,
 }
 
 impl From<Recipe> for Value {
@@ -63,42 +74,76 @@ impl Evaluator<'_> {
 
     pub fn chain(&mut self, first: &Expr, links: &[Link], scope: &mut Scope) -> Result<Value> {
         let has_arrow = links.iter().any(|link| matches!(link, Link::Then(_)));
-        let operand = |this: &mut Self, expr: &Expr, scope: &mut Scope| {
-            let part = this.layer(
-                expr,
-                scope,
-                if has_arrow { "each side of `->`" } else { "what comes before `as` or `on`" },
-            )?;
-            match (&*expr.kind, &*part.recipe) {
-                (ExprKind::Binary(left, operator, right), Recipe::Join(..)) if has_arrow => {
-                    let symbol = operator.symbol();
-                    Err(Diagnostic::error(Code::Ambiguous, format!("`->` beside a `{symbol}` of two layers needs parentheses"))
-                        .label(&expr.span, "this is worked out before the `->`")
-                        .help(format!("write `({expr})` if that is meant, or put the `->` into a branch: `{left} {symbol} ({right} -> …)`")))
-                }
-                _ => Ok(part),
+        let start = self.eval(first, scope).and_then(|term| self.settle(term))?;
+        if has_arrow
+            && matches!(start.value, Value::Pipeline(_) | Value::None)
+            && let Some(steps) = self.steps(&start, links, scope)?
+        {
+            return Ok(Value::Pipeline(steps.into()));
+        }
+        let place = if has_arrow { "each side of `->`" } else { "what comes before `as` or `on`" };
+        let operand = |expr: &Expr, part: Part| match (&*expr.kind, &*part.recipe) {
+            (ExprKind::Binary(left, operator, right), Recipe::Join(..)) if has_arrow => {
+                let symbol = operator.symbol();
+                Err(Diagnostic::error(
+                    Code::Ambiguous,
+                    format!("`->` beside a `{symbol}` of two layers needs parentheses"),
+                )
+                .label(&expr.span, "this is worked out before the `->`")
+                .help(format!(
+                    "write `({expr})` if that is meant, or put the `->` into a branch: `{left} {symbol} ({right} -> …)`"
+                )))
             }
+            _ => Ok(part),
         };
-        let mut parts = vec![operand(self, first, scope)?];
+        let mut parts = vec![operand(first, Setting::unnamed(place, &start).layer()?)?];
         for link in links {
             match link {
-                Link::Then(next) => parts.push(operand(self, next, scope)?),
+                Link::Then(next) => parts.push(operand(next, self.layer(next, scope, place)?)?),
                 Link::As(name) => {
                     let (span, name) = (first.span.to(&name.span), Rc::new(name.clone()));
                     *scope = scope.with(&name, Value::from(Recipe::Output(Rc::clone(&name))).at(&name.span));
-                    let inner = Part { recipe: sequence(parts), span: span.clone() };
+                    let inner = sequence(parts);
                     parts = vec![Part { recipe: Rc::new(Recipe::Named(name, inner)), span }];
                 }
-                // Parts matter only to a model that is spread over several devices.
-                Link::On(part) => _ = Setting::unnamed("what follows `on`", &self.eval(part, scope)?).at_least(0)?,
+                Link::On(number) => {
+                    let span = first.span.to(&number.span);
+                    let number = Setting::unnamed("what follows `on`", &self.eval(number, scope)?)
+                        .located(|number| number.at_least(0))?;
+                    let inner = sequence(parts);
+                    parts = vec![Part { recipe: Rc::new(Recipe::On(number, inner)), span }];
+                }
             }
         }
-        Ok(Value::Layer(sequence(parts)))
+        Ok(Value::Layer(sequence(parts).recipe))
+    }
+
+    /// A chain of steps for samples, in which `none` does nothing. `None` if it is one of layers after all.
+    fn steps(&mut self, first: &Term, links: &[Link], scope: &mut Scope) -> Result<Option<Pipeline>> {
+        let mut steps = Setting::unnamed("a step", first).pipeline()?;
+        for link in links {
+            let Link::Then(next) = link else { return Ok(None) };
+            let next = self.eval(next, scope).and_then(|term| self.settle(term))?;
+            if steps.0.is_empty() && matches!(next.value, Value::Layer(_)) {
+                return Ok(None);
+            }
+            let more = Setting::unnamed("what follows a step for samples", &next).pipeline()?.0;
+            self.spend(more.len(), &next.span)?;
+            steps.0.extend(more);
+        }
+        Ok(Some(steps))
     }
 }
 
-fn sequence(mut parts: Vec<Part>) -> Rc<Recipe> {
-    if parts.len() == 1 { parts.remove(0).recipe } else { Rc::new(Recipe::Sequence(parts)) }
+fn sequence(mut parts: Vec<Part>) -> Part {
+    // An operand may be an argument or a default that was written elsewhere.
+    let (first, last) = (&parts[0].span, &parts[parts.len() - 1].span);
+    let span = if Arc::ptr_eq(&first.source, &last.source) && first.range.start <= last.range.start {
+        first.to(last)
+    } else {
+        first.clone()
+    };
+    if parts.len() == 1 { parts.remove(0) } else { Part { recipe: Rc::new(Recipe::Sequence(parts)), span } }
 }
 
 /// An operator with a layer on at least one side.

@@ -13,13 +13,17 @@ mod grid;
 mod habits;
 mod idle;
 mod layers;
+mod lower;
 mod module;
 mod networks;
+mod objective;
 mod operators;
 mod outline;
 mod output;
 mod overrides;
+mod rehearse;
 mod resolve;
+mod schema;
 mod scope;
 mod setting;
 #[cfg(test)]
@@ -37,9 +41,10 @@ use std::path::{Path, PathBuf};
 
 pub use builtins::topics;
 pub use faults::{Faults, remove_repeats};
+pub use overrides::Assignment;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{Assembler, Dataset, Description, Experiment};
+use crate::diagnostic::{Code, Diagnostic, Result, Span};
+use crate::spec::{Assembler, Dataset, Description, DeviceKind, Experiment, Located, Shape, Start, Trial};
 use outline::Outline;
 
 /// All that evaluation needs from outside.
@@ -47,9 +52,27 @@ pub trait World {
     /// A file's text, and one path for all the ways to name that file.
     fn read(&self, path: &Path) -> Result<(String, PathBuf)>;
 
+    fn exists(&self, path: &Path) -> bool;
+
     fn variable(&self, name: &str) -> Option<String>;
 
     fn describe(&self, dataset: &Dataset) -> Result<Description>;
+
+    fn observe(&self, _: Insight) {}
+}
+
+/// What evaluation learns along the way that an editor can show.
+pub enum Insight<'a> {
+    /// From a use of a name to its declaration.
+    Link {
+        from: &'a Span,
+        to: &'a Span,
+    },
+    Shape {
+        layer: &'a Span,
+        input: Shape,
+        output: Shape,
+    },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -57,19 +80,24 @@ pub struct Request {
     pub file: PathBuf,
     /// The experiments to evaluate; all of them if this is empty.
     pub experiments: Vec<String>,
-    /// Of `--set`, each as `NAME=EXPR`.
-    pub overrides: Vec<String>,
-    /// Of `--grid`, each as `NAME=LIST`.
-    pub sweeps: Vec<String>,
+    /// Of `--set-file` and then of `--set`.
+    pub overrides: Vec<Assignment>,
+    /// Of `--grid`.
+    pub sweeps: Vec<Assignment>,
     /// Of `--where`.
     pub conditions: Vec<String>,
+    /// Of `--device`.
+    pub device: Option<DeviceKind>,
 }
 
 impl Request {
     /// Those that change or narrow the file, for people to read.
     pub fn flags(&self) -> Vec<String> {
-        let flags = [("--set", &self.overrides), ("--grid", &self.sweeps), ("--where", &self.conditions)];
-        flags.into_iter().flat_map(|(flag, texts)| texts.iter().map(move |text| format!("{flag} {text}"))).collect()
+        let assignments = [("--set", &self.overrides), ("--grid", &self.sweeps)].into_iter();
+        let flags = assignments
+            .flat_map(|(flag, all)| all.iter().map(move |one| format!("{flag} {}", one.text().trim_start())));
+        let flags = flags.chain(self.conditions.iter().map(|text| format!("--where {text}")));
+        flags.chain(self.device.map(|kind| format!("--device {}", kind.name()))).collect()
     }
 }
 
@@ -79,36 +107,55 @@ pub struct Outcome<N> {
     pub diagnostics: Vec<Diagnostic>,
 }
 
+/// A fault in the syntax or in a name does not keep the rest from being evaluated.
 pub fn evaluate<A: Assembler<Network: Eq + Hash>>(world: &dyn World, request: &Request) -> Outcome<A::Network> {
-    try_evaluate::<A>(world, request).unwrap_or_else(|diagnostics| Outcome { experiments: Vec::new(), diagnostics })
+    let (mut loader, mut diagnostics) = (module::Loader::new(world), Vec::new());
+    let experiments = experiments::<A>(world, &mut loader, request, &mut diagnostics).unwrap_or_else(|error| {
+        // A flag may name what is in a part of the file that could not be read.
+        let is_intact = loader.faults.is_empty();
+        diagnostics.extend(loader.faults.into_iter().chain(is_intact.then_some(error)));
+        Vec::new()
+    });
+    faults::remove_repeats(&mut diagnostics);
+    Outcome { experiments, diagnostics }
 }
 
-fn try_evaluate<A: Assembler<Network: Eq + Hash>>(
+fn experiments<A: Assembler<Network: Eq + Hash>>(
     world: &dyn World,
+    loader: &mut module::Loader,
     request: &Request,
-) -> Result<Outcome<A::Network>, Vec<Diagnostic>> {
-    let mut loader = module::Loader::new(world);
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Result<Vec<Experiment<A::Network>>> {
     let file = loader.parse_entry(&request.file)?;
     let mut declarations = scope::Definition::all(&file.declarations);
-    let mut outlines = select(Outline::all(&file.experiments)?, request)?;
+    let mut outlines = select(Outline::all(&file.experiments, &mut loader.faults), request)?;
     let changed = overrides::apply(request, &mut declarations, &mut outlines)?;
-    let module = loader.link(&file.imports, declarations)?;
-    let (mut diagnostics, mut usage) = (module.unresolved.clone(), module.usage.clone());
+    let module = loader.link(&file.imports, declarations);
+    diagnostics.append(&mut loader.faults);
+    let mut usage = module.usage.clone();
     let versions: Vec<_> =
-        outlines.iter().map(|outline| version::all(outline, &module, &mut usage, &mut diagnostics)).collect();
-    diagnostics.extend(overrides::refuse_idle(&changed, &outlines, &usage));
-    faults::remove_repeats(&mut diagnostics);
-    if diagnostics.iter().any(Diagnostic::is_error) {
-        return Err(diagnostics);
+        outlines.iter().map(|outline| version::all(outline, &module, &mut usage, diagnostics)).collect();
+    usage.links.iter().for_each(|(from, to)| world.observe(Insight::Link { from, to }));
+    for name in file.experiments.iter().flat_map(|experiment| &experiment.extends) {
+        let mut parents = file.experiments.iter().map(|parent| &parent.name);
+        parents
+            .find(|parent| parent.text == name.text)
+            .inspect(|parent| world.observe(Insight::Link { from: &name.span, to: &parent.span }));
     }
+    let is_sound = !diagnostics.iter().any(Diagnostic::is_error);
+    diagnostics.extend(overrides::refuse_idle(&changed, &outlines, &usage).filter(|_| is_sound));
 
-    let mut evaluator = eval::Evaluator::new(world);
-    let mut maker = trial::Maker::<A>::default();
-    let expand =
-        |versions: &Vec<_>| experiment::expand(&mut evaluator, &mut maker, &module, versions, &mut diagnostics);
+    let (mut evaluator, mut maker, mut found) = (eval::Evaluator::new(world), trial::Maker::<A>::default(), Vec::new());
+    let expand = |versions: &Vec<_>| experiment::expand(&mut evaluator, &mut maker, &module, versions, &mut found);
     let mut experiments: Vec<_> = versions.iter().map(expand).collect();
     experiments.retain(|experiment| !experiment.trials.is_empty());
-    diagnostics.extend(module.faults(&mut evaluator));
+    found.extend(unknown_starts(&experiments, &file.experiments));
+    found.extend(module.faults(&mut evaluator));
+    // Evaluation meets what is damaged, and each cycle, again.
+    let has_cycle = diagnostics.iter().any(|fault| fault.code == Code::Cycle);
+    diagnostics.extend(
+        found.into_iter().filter(|fault| fault.code != Code::Syntax && !(has_cycle && fault.code == Code::Cycle)),
+    );
     if let Some(filter) = outlines.first().and_then(|outline| outline.filters.first())
         && experiments.is_empty()
         && !diagnostics.iter().any(Diagnostic::is_error)
@@ -116,12 +163,23 @@ fn try_evaluate<A: Assembler<Network: Eq + Hash>>(
         diagnostics.push(Diagnostic::error(Code::NoMatch, "`--where` leaves no trial").at(&filter.span));
     }
     // A file without experiments is there to be imported, and flags may take away a name's readers.
-    if !outlines.is_empty() && outlines.len() == file.experiments.len() && changed.is_empty() {
+    if is_sound && !outlines.is_empty() && outlines.len() == file.experiments.len() && changed.is_empty() {
         let is_new = |warning: &Diagnostic| !diagnostics.iter().any(|known| known.span() == warning.span());
         diagnostics.extend(usage.unused_lets().filter(is_new).collect::<Vec<_>>());
     }
-    faults::remove_repeats(&mut diagnostics);
-    Ok(Outcome { experiments, diagnostics })
+    Ok(experiments)
+}
+
+fn unknown_starts<N>(experiments: &[Experiment<N>], declared: &[crate::syntax::Experiment]) -> Vec<Diagnostic> {
+    let names = || declared.iter().map(|experiment| &*experiment.name.text);
+    let unknown = |trial: &Trial<N>| match trial.training.start_from.as_ref()? {
+        Located { value: Start::Best(name), span } if !names().any(|known| known == name) => {
+            let error = Diagnostic::error(Code::UnknownName, format!("there is no experiment `{name}` in this file"));
+            Some(error.at(span).suggest(name, names()))
+        }
+        _ => None,
+    };
+    experiments.iter().filter_map(|experiment| experiment.trials.iter().find_map(unknown)).collect()
 }
 
 fn select(mut outlines: Vec<Outline>, request: &Request) -> Result<Vec<Outline>> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::eval::Evaluator;
 use super::scope::{Definition, Owner, Scope};
 use super::value::Value;
-use super::{World, resolve};
+use super::{Insight, World, resolve};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source};
 use crate::syntax::{self, File, Import, Name};
 
@@ -27,8 +27,6 @@ pub struct Module {
     pub usage: resolve::Usage,
     /// Imported and declared.
     pub names: Vec<Name>,
-    /// Faults in the file's names. They stand here so that those of its experiments are reported with them.
-    pub unresolved: Vec<Diagnostic>,
 }
 
 impl Module {
@@ -37,14 +35,15 @@ impl Module {
         let check = |slot: super::scope::Slot| {
             evaluator.restart();
             let term = evaluator.force(&slot, &slot.definition().name.span);
-            let fault = term.and_then(|term| {
-                if let Value::Dataset(dataset) = term.value { dataset.lower().map(drop) } else { Ok(()) }
-            });
-            fault.err().filter(|error| error.code != Code::OutsideModel)
+            let faults = match term.map(|term| term.value) {
+                Ok(Value::Dataset(dataset)) => dataset.lower().err().unwrap_or_default(),
+                other => other.err().into_iter().collect(),
+            };
+            faults.into_iter().filter(|error| error.code != Code::OutsideModel)
         };
         // Running into a limit is slow, and may be so for every later declaration.
         let mut faults = Vec::new();
-        for fault in self.frame.slots().filter_map(check) {
+        for fault in self.frame.slots().flat_map(check) {
             if faults.push_mut(fault).code == Code::Limit {
                 break;
             }
@@ -66,17 +65,25 @@ pub struct Loader<'w> {
     /// `None` while the file's own imports are being loaded.
     modules: HashMap<PathBuf, Option<Rc<Module>>>,
     depth: usize,
+    /// In the syntax and the names of all files so far. What they spoil is damaged, and the rest can be evaluated.
+    pub faults: Vec<Diagnostic>,
 }
 
 impl<'w> Loader<'w> {
     pub fn new(world: &'w dyn World) -> Self {
-        Self { world, modules: HashMap::new(), depth: 0 }
+        Self { world, modules: HashMap::new(), depth: 0, faults: Vec::new() }
     }
 
-    pub fn parse_entry(&mut self, path: &Path) -> Result<File, Vec<Diagnostic>> {
+    pub fn parse_entry(&mut self, path: &Path) -> Result<File> {
         let (source, identity) = self.read(path)?;
         self.modules.insert(identity, None);
-        syntax::parse_file(&source)
+        Ok(self.parse(&source))
+    }
+
+    fn parse(&mut self, source: &Arc<Source>) -> File {
+        let (file, faults) = syntax::parse_file(source);
+        self.faults.extend(faults);
+        file
     }
 
     fn read(&self, path: &Path) -> Result<(Arc<Source>, PathBuf)> {
@@ -84,28 +91,34 @@ impl<'w> Loader<'w> {
         Ok((Source::new(path.display().to_string(), &text, Origin::File(path.to_owned())), identity))
     }
 
-    pub fn link(&mut self, imports: &[Import], declarations: Vec<Definition>) -> Result<Module, Vec<Diagnostic>> {
+    pub fn link(&mut self, imports: &[Import], mut declarations: Vec<Definition>) -> Module {
         let (mut scope, mut names) = (Scope::default(), Vec::new());
         for import in imports {
-            let module = self.load(import)?;
+            let module = self.load(import).map_err(|error| self.faults.push(error)).ok();
             for (name, alias) in &import.names {
-                let slot = module.frame.slot(&name.text).ok_or_else(|| {
-                    let declared = || module.frame.definitions().iter().map(|definition| &*definition.name.text);
-                    Diagnostic::error(Code::UnknownName, format!("{} does not declare `{name}`", import.span.text()))
-                        .at(&name.span)
-                        .help(format!("it declares {}", declared().collect::<Vec<_>>().join(", ")))
-                        .suggest(&name.text, declared())
-                })?;
-                scope = scope.with_import(alias, slot);
-                names.push(alias.clone());
+                let slot = module.as_ref().and_then(|module| {
+                    module.frame.slot(&name.text).ok_or_else(|| self.faults.push(undeclared(module, import, name))).ok()
+                });
+                match slot {
+                    Some(slot) => {
+                        for from in [&name.span, &alias.span] {
+                            self.world.observe(Insight::Link { from, to: &slot.definition().name.span });
+                        }
+                        scope = scope.with_import(alias, slot);
+                        names.push(alias.clone());
+                    }
+                    None if declarations.iter().any(|known| known.is(&alias.text)) => {}
+                    None => declarations.push(Definition::damaged(alias)),
+                }
             }
         }
-        let resolve::Resolver { usage, faults: unresolved, .. } = resolve::file(&names, &declarations);
+        let resolve::Resolver { usage, faults, .. } = resolve::file(&names, &declarations);
+        self.faults.extend(faults);
         names.extend(declarations.iter().map(|definition| definition.name.clone()));
-        Ok(Module { frame: Owner::new(declarations.into(), &scope), imports: scope, usage, names, unresolved })
+        Module { frame: Owner::new(declarations.into(), &scope), imports: scope, usage, names }
     }
 
-    fn load(&mut self, import: &Import) -> Result<Rc<Module>, Vec<Diagnostic>> {
+    fn load(&mut self, import: &Import) -> Result<Rc<Module>> {
         let (source, identity) = match &import.from {
             syntax::Module::File(text) => {
                 self.read(&locate(self.world, &import.span.source, text)).map_err(|error| error.blame(&import.span))?
@@ -120,26 +133,30 @@ impl<'w> Loader<'w> {
             Some(Some(module)) => return Ok(Rc::clone(module)),
             Some(None) => {
                 let message = format!("{} imports itself through this", source.name);
-                return Err(Diagnostic::error(Code::Cycle, message).at(&import.span).into());
+                return Err(Diagnostic::error(Code::Cycle, message).at(&import.span));
             }
             None if self.depth == MAX_IMPORT_DEPTH => {
                 let message = format!("imports may nest {MAX_IMPORT_DEPTH} deep at most");
-                return Err(Diagnostic::error(Code::Limit, message).at(&import.span).into());
+                return Err(Diagnostic::error(Code::Limit, message).at(&import.span));
             }
             None => {}
         }
         self.modules.insert(identity.clone(), None);
-        let file = syntax::parse_file(&source)?;
+        let file = self.parse(&source);
         self.depth += 1;
-        let module = self.link(&file.imports, Definition::all(&file.declarations))?;
+        let module = Rc::new(self.link(&file.imports, Definition::all(&file.declarations)));
         self.depth -= 1;
-        if !module.unresolved.is_empty() {
-            return Err(module.unresolved);
-        }
-        let module = Rc::new(module);
         self.modules.insert(identity, Some(Rc::clone(&module)));
         Ok(module)
     }
+}
+
+fn undeclared(module: &Module, import: &Import, name: &Name) -> Diagnostic {
+    let declared = || module.frame.definitions().iter().map(|definition| &*definition.name.text);
+    Diagnostic::error(Code::UnknownName, format!("{} does not declare `{name}`", import.span.text()))
+        .at(&name.span)
+        .help(format!("it declares {}", declared().collect::<Vec<_>>().join(", ")))
+        .suggest(&name.text, declared())
 }
 
 fn no_library(name: &str, import: &Import) -> Diagnostic {
@@ -156,8 +173,8 @@ fn no_library(name: &str, import: &Import) -> Diagnostic {
 /// How to import `name`, if the standard library declares it.
 pub fn library_path(name: &str) -> Option<String> {
     let declares = |text: &str| {
-        let file = syntax::parse_file(&Source::new("", text, Origin::Library));
-        file.is_ok_and(|file| file.declarations.iter().any(|declaration| *declaration.name.text == *name))
+        let (file, _) = syntax::parse_file(&Source::new("", text, Origin::Library));
+        file.declarations.iter().any(|declaration| *declaration.name.text == *name)
     };
     LIBRARY.iter().find(|(_, text)| text.contains(name) && declares(text)).map(|(module, _)| format!("{module}.{name}"))
 }

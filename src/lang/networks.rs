@@ -3,22 +3,42 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 use std::hash::Hash;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::eval::Evaluator;
 use super::layers::{Part, Recipe};
 use super::unfold::Unfolder;
 use super::value::{Function, Term, Value};
-use crate::diagnostic::Result;
-use crate::spec::{Assembler, Description, Shape};
+use crate::diagnostic::{Result, Span};
+use crate::spec::{Assembler, PerHead, Shape};
 
 /// Beyond this many bytes a key costs more than it saves.
 const LONGEST_KEY: usize = 4096;
 
+pub struct Built<N> {
+    /// It is shared with all that are equal to it.
+    pub network: Arc<N>,
+    pub input: Shape,
+    pub outputs: Rc<[Output]>,
+}
+
+impl<N> Clone for Built<N> {
+    fn clone(&self) -> Self {
+        Self { network: Arc::clone(&self.network), input: self.input, outputs: Rc::clone(&self.outputs) }
+    }
+}
+
+pub struct Output {
+    pub head: Option<String>,
+    pub shape: Shape,
+    pub span: Span,
+}
+
 pub struct Networks<A: Assembler> {
     distinct: HashSet<Arc<A::Network>>,
     /// Each keeps its recipe alive, because its key has addresses from within that.
-    by_call: HashMap<String, (Part, Arc<A::Network>, Shape)>,
+    by_call: HashMap<String, (Part, Built<A::Network>)>,
 }
 
 impl<A: Assembler> Default for Networks<A> {
@@ -28,31 +48,34 @@ impl<A: Assembler> Default for Networks<A> {
 }
 
 impl<A: Assembler<Network: Eq + Hash>> Networks<A> {
-    /// The network, which is shared with all that are equal to it, and the shape of its output.
+    /// `classes` is the width that each target needs.
     pub fn build(
         &mut self,
         evaluator: &mut Evaluator,
         model: &Part,
-        data: Description,
-    ) -> Result<(Arc<A::Network>, Shape)> {
-        let key = key(model, data);
-        if let Some((_, network, shape)) = key.as_ref().and_then(|key| self.by_call.get(key)) {
-            return Ok((Arc::clone(network), *shape));
+        input: Shape,
+        classes: &PerHead<usize>,
+    ) -> Result<Built<A::Network>> {
+        let key = key(model, input, classes);
+        if let Some((_, built)) = key.as_ref().and_then(|key| self.by_call.get(key)) {
+            return Ok(built.clone());
         }
-        let (mut assembler, input) = A::start(data.shape);
-        let output = Unfolder::new(&mut assembler).unfold(evaluator, model, input)?;
-        let (shape, network) = (assembler.shape(output), assembler.finish(output));
+        let (mut assembler, wire) = A::start(input);
+        let (outputs, wires): (Vec<_>, Vec<_>) =
+            Unfolder::new(&mut assembler, classes).outputs(evaluator, model, wire)?.into_iter().unzip();
+        let network = assembler.finish(outputs.iter().map(|output| output.head.clone()).zip(wires).collect());
         let network = self.distinct.get(&network).cloned().unwrap_or_else(|| Arc::new(network));
         self.distinct.insert(Arc::clone(&network));
-        self.by_call.extend(key.map(|key| (key, (model.clone(), Arc::clone(&network), shape))));
-        Ok((network, shape))
+        let built = Built { network, input, outputs: outputs.into() };
+        self.by_call.extend(key.map(|key| (key, (model.clone(), built.clone()))));
+        Ok(built)
     }
 }
 
 /// Only a call of a model on plain arguments has a key. Evaluation is pure, so equal keys give equal networks.
-fn key(model: &Part, data: Description) -> Option<String> {
+fn key(model: &Part, input: Shape, classes: &PerHead<usize>) -> Option<String> {
     let Recipe::Model(call, _) = &*model.recipe else { return None };
-    let mut key = format!("{:?} {}", data.shape, data.classes);
+    let mut key = format!("{input:?} {classes:?}");
     write_function(&mut key, &call.function)?;
     for argument in &call.arguments {
         key.push(';');

@@ -7,6 +7,7 @@ use super::eval::Evaluator;
 use super::setting::Setting;
 use super::value::{Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
+use crate::spec::{Loss, PerHead};
 use crate::syntax::Operator;
 
 impl Evaluator<'_> {
@@ -17,6 +18,8 @@ impl Evaluator<'_> {
         let (left, right) = (self.settle(left)?, self.settle(right)?);
         match (&left.value, operator, &right.value) {
             (Value::Layer(_), ..) | (.., Value::Layer(_)) => super::layers::combine(&left, operator, &right),
+            (Value::Loss(loss), Operator::Multiply, Value::Int(_) | Value::Float(_)) => weighted(loss, &right),
+            (Value::Int(_) | Value::Float(_), Operator::Multiply, Value::Loss(loss)) => weighted(loss, &left),
             (Value::Text(start, source), Operator::Add, Value::Text(end, _)) => {
                 self.spend(start.len() + end.len(), span)?;
                 Ok(Value::Text(format!("{start}{end}").into(), Arc::clone(source)))
@@ -42,11 +45,15 @@ impl Evaluator<'_> {
             (Value::None, _) | (_, Value::None) => Ok(false),
             (Value::Bool(a), Value::Bool(b)) => Ok(a == b),
             (Value::Text(a, _), Value::Text(b, _)) => Ok(a == b),
+            (Value::Key(a), Value::Key(b)) => Ok(a == b),
             (Value::Function(a), Value::Function(b)) => Ok(a.is(b)),
             (Value::List(a), Value::List(b)) | (Value::Tuple(a), Value::Tuple(b)) => {
                 Ok(a.len() == b.len() && this.all_equal(a.iter().zip(b.iter()))?)
             }
-            (Value::Dataset(a), Value::Dataset(b)) => Ok(a.lower()? == b.lower()?),
+            (Value::Dataset(a), Value::Dataset(b)) => match (a.lower(), b.lower()) {
+                (Ok(a), Ok(b)) => Ok(a == b),
+                (Err(mut faults), _) | (_, Err(mut faults)) => Err(faults.remove(0)),
+            },
             (a, b) if order(a, b).is_some() => Ok(order(a, b) == Some(Ordering::Equal)),
             _ => match (this.settle(left.clone())?.call, this.settle(right.clone())?.call) {
                 (Some(a), Some(b)) if a.function.is(&b.function) => {
@@ -75,6 +82,11 @@ impl Evaluator<'_> {
         }
         Ok(true)
     }
+}
+
+fn weighted(loss: &PerHead<(Loss, f64)>, factor: &Term) -> Result<Value> {
+    let factor = Setting::unnamed("the factor of a loss", factor).not_negative()?;
+    Ok(Value::Loss(loss.map(|_, (loss, weight)| (loss.clone(), weight * factor)).into()))
 }
 
 fn order(left: &Value, right: &Value) -> Option<Ordering> {

@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::fields::{self, EXPERIMENT};
 use super::overrides::Override;
 use super::resolve::{self, Resolver};
+use super::schema::{self, EXPERIMENT};
 use super::scope::Definition;
 use super::scope::Kind;
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::spec::DeviceKind;
 use crate::syntax::{self, Expr, Name, Pattern, Variant};
 
 const LENGTHS: [&str; 2] = ["epochs", "steps"];
@@ -75,16 +76,23 @@ pub struct Outline {
     pub variants: Vec<Variant>,
     /// To the file's declarations, for this experiment alone.
     pub file_changes: Vec<Override>,
+    /// What `--device` makes of every device.
+    pub device: Option<DeviceKind>,
     pub overridden: bool,
+    /// Whether a fault in its entries may have left it with other trials than were meant.
+    pub is_faulty: bool,
     /// The axes that were read before any flag was applied.
     pub read_as_written: HashSet<Arc<str>>,
 }
 
 impl Outline {
-    pub fn all(experiments: &[syntax::Experiment]) -> Result<Vec<Self>, Vec<Diagnostic>> {
+    /// Of the experiments that can be evaluated.
+    pub fn all(experiments: &[syntax::Experiment], faults: &mut Vec<Diagnostic>) -> Vec<Self> {
         let mut resolver = Resolver::new(&[]);
         resolver.unique(experiments.iter().map(|experiment| &experiment.name));
+        let mut faulty = HashSet::new();
         for experiment in experiments {
+            let known = resolver.faults.len();
             let axes = experiment.axes.iter().flat_map(|axis| &axis.pattern);
             let names = experiment.bindings.iter().map(|binding| &binding.name).chain(axes);
             if let [Some(epochs), Some(steps)] = LENGTHS.map(|length| names.clone().find(|name| *name.text == *length))
@@ -100,8 +108,8 @@ impl Outline {
             }
             for binding in &experiment.bindings {
                 let name = &binding.name;
-                match (fields::find(EXPERIMENT, &name.text), binding.is_let) {
-                    (None, false) => resolver.faults.push(fields::unknown(EXPERIMENT, "an experiment", name)),
+                match (schema::find(EXPERIMENT, &name.text), binding.is_let) {
+                    (None, false) => resolver.faults.push(schema::unknown(EXPERIMENT, "an experiment", name)),
                     (Some(_), true) => resolver.faults.push(
                         Diagnostic::error(Code::NotAField, format!("`{name}` is a field of the experiment"))
                             .at(&name.span)
@@ -110,14 +118,25 @@ impl Outline {
                     _ => {}
                 }
             }
+            faulty.extend((resolver.faults.len() > known).then_some(&*experiment.name.text));
         }
-        if !resolver.faults.is_empty() {
-            return Err(resolver.faults);
-        }
-        Ok(experiments.iter().map(|experiment| Self::inherit(experiment, experiments)).collect::<Result<_>>()?)
+        faults.extend(resolver.faults);
+        let outline = |experiment| {
+            let lineage = Self::lineage(experiment, experiments).map_err(|error| faults.push(error)).ok()?;
+            let is_faulty = lineage.iter().any(|generation| faulty.contains(&*generation.name.text));
+            lineage
+                .iter()
+                .all(|generation| !generation.is_damaged)
+                .then(|| Self { is_faulty, ..Self::inherit(&lineage) })
+        };
+        experiments.iter().filter_map(outline).collect()
     }
 
-    fn inherit(experiment: &syntax::Experiment, all: &[syntax::Experiment]) -> Result<Self> {
+    /// The experiment, then those that it extends.
+    fn lineage<'e>(
+        experiment: &'e syntax::Experiment,
+        all: &'e [syntax::Experiment],
+    ) -> Result<Vec<&'e syntax::Experiment>> {
         let mut lineage = vec![experiment];
         while let Some(name) = &lineage[lineage.len() - 1].extends {
             let parent = all.iter().find(|other| other.name.text == name.text).ok_or_else(|| {
@@ -133,19 +152,24 @@ impl Outline {
             }
             lineage.push(parent);
         }
+        Ok(lineage)
+    }
 
+    fn inherit(lineage: &[&syntax::Experiment]) -> Self {
         let mut outline = Self {
-            name: experiment.name.clone(),
+            name: lineage[0].name.clone(),
             definitions: Vec::new(),
             axes: Vec::new(),
             conditions: Vec::new(),
             filters: Vec::new(),
             variants: Vec::new(),
             file_changes: Vec::new(),
+            device: None,
             overridden: false,
+            is_faulty: false,
             read_as_written: HashSet::new(),
         };
-        for (distance, generation) in lineage.into_iter().enumerate().rev() {
+        for (distance, generation) in lineage.iter().enumerate().rev() {
             Definition::all(&generation.bindings).into_iter().for_each(|definition| outline.define(definition));
             for axis in &generation.axes {
                 outline.sweep(Axis::new(axis.pattern.clone(), &axis.values, AxisOrigin::Written(distance)));
@@ -156,7 +180,7 @@ impl Outline {
             }
         }
         outline.read_as_written = outline.read_axes();
-        Ok(outline)
+        outline
     }
 
     /// The names of the axes that set a field, or that a field, a `let`, a variant or another axis mentions.
@@ -167,7 +191,7 @@ impl Outline {
             .chain(self.axes.iter().map(|axis| &axis.values))
             .chain(self.file_changes.iter().map(|change| &change.value))
             .chain(changes);
-        let fields = names().filter(|name| fields::find(EXPERIMENT, &name.text).is_some());
+        let fields = names().filter(|name| schema::find(EXPERIMENT, &name.text).is_some());
         resolve::mentions(names(), readers).into_iter().chain(fields.map(|name| Arc::clone(&name.text))).collect()
     }
 

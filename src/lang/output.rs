@@ -1,33 +1,42 @@
-//! Whether what a model gives is what its data asks for.
+//! Whether what a model gives has the shape that its target asks for.
 
-use crate::diagnostic::{Code, Diagnostic, Result, Span};
-use crate::spec::{Data, Shape, Task};
+use crate::diagnostic::{Code, Diagnostic, plural};
+use crate::spec::{Loss, Objective, Shape, Task};
 
-/// Returns the task, which follows from the output where the dataset leaves it open.
-pub fn check(output: Shape, data: &Data, model: &Span, warnings: &mut Vec<Diagnostic>) -> Result<Task> {
-    let (input, classes) = (data.description.shape, data.description.classes);
-    let continues = matches!((input, output), (Shape::Tokens { .. }, Shape::Sequence { .. }));
-    let task = data.dataset.task.unwrap_or(if continues { Task::NextToken } else { Task::Classify });
-    let (expected, message) = match task {
-        Task::Classify => {
-            (Shape::Vector(classes), format!("the model gives {output}, but the data has {classes} classes"))
-        }
+/// The fault has no place yet. An output with logits to spare only gets a warning.
+pub fn check(output: Shape, input: Shape, classes: usize, objective: &Objective) -> Option<Diagnostic> {
+    let task = objective.task;
+    let (expected, need) = match task {
+        Task::Classify => (Shape::Vector(classes), format!("the data has {classes} classes")),
+        Task::Regress => (Shape::Vector(classes), format!("the data has {}", plural(classes, "target"))),
         Task::NextToken => {
-            let expected = input.with_channels(classes);
-            (expected, format!("the model gives {output}, but predicting each next token needs {expected}"))
+            (input.with_channels(classes), format!("predicting each next token needs {}", input.with_channels(classes)))
         }
+        Task::Reconstruct => (input, format!("it must reconstruct {input}")),
     };
+    let is_one_logit = task.has_classes() && classes == 2 && output == expected.with_channels(1);
+    let is_flattened = task == Task::Reconstruct && output == Shape::Vector(input.elements());
+    if output == expected || is_flattened || (is_one_logit && objective.loss == Loss::Bce) {
+        return None;
+    }
+
     let fits_but_for_width = output.with_channels(classes) == expected && output.kind() == expected.kind();
     let help = match output {
-        _ if output == expected => return Ok(task),
-        _ if fits_but_for_width => "end it with `dense(classes)`",
-        _ if task == Task::NextToken => "keep one position for each token, and end with `dense(classes)`",
-        Shape::Image { .. } => "end it with `flatten -> dense(classes)` or `global_avg_pool -> dense(classes)`",
-        _ => "end it with `mean_tokens -> dense(classes)`",
+        _ if task == Task::Reconstruct => format!("end it with that shape, or with `dense({})`", input.elements()),
+        _ if is_one_logit => "end it with `dense(classes)`, or keep the one logit and set `loss = bce`".into(),
+        Shape::Vector(1) if task == Task::Classify => {
+            "end it with `dense(classes)`; to predict the label as a number, give the dataset `task = regress`".into()
+        }
+        _ if fits_but_for_width => "end it with `dense(classes)`".into(),
+        _ if task == Task::NextToken => "keep one position for each token, and end with `dense(classes)`".into(),
+        Shape::Image { .. } => "end it with `flatten -> dense(classes)` or `global_avg_pool -> dense(classes)`".into(),
+        _ => "end it with `mean_tokens -> dense(classes)`".into(),
     };
-    if fits_but_for_width && output.channels() > classes {
-        warnings.push(Diagnostic::warning(Code::Output, message).at(model).help(help));
-        return Ok(task);
-    }
-    Err(Diagnostic::error(Code::Output, message).at(model).help(help))
+    let giver = objective.head.as_ref().map_or("the model".into(), |head| format!("the head `{head}`"));
+    let fault = Diagnostic::warning(Code::Output, format!("{giver} gives {output}, but {need}")).help(help);
+    Some(if task.has_classes() && fits_but_for_width && output.channels() > classes {
+        fault
+    } else {
+        fault.into_error()
+    })
 }

@@ -1,13 +1,34 @@
 //! `--set`, `--grid` and `--where`, applied to the tree before anything is evaluated.
 
-use super::fields::{self, EXPERIMENT};
+use std::sync::Arc;
+
 use super::outline::{Axis, Outline};
 use super::resolve::Usage;
+use super::schema::{self, EXPERIMENT};
 use super::scope::{Definition, Kind};
 use super::version::VARIANT;
 use super::{Request, habits};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source, Span};
 use crate::syntax::{self, Expr, ExprKind, Name};
+
+/// `NAME=EXPR`, as a flag or a file gave it.
+#[derive(Clone, Debug)]
+pub struct Assignment(Arc<Source>);
+
+impl Assignment {
+    pub fn of_flag(flag: &str, text: &str) -> Self {
+        Self(Source::new(flag, text, Origin::Flag))
+    }
+
+    /// Blank lines before it put it on its line of the file.
+    pub fn in_file(source: Arc<Source>) -> Self {
+        Self(source)
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0.text
+    }
+}
 
 /// A new value for a name, or for an argument within it.
 #[derive(Clone)]
@@ -21,15 +42,18 @@ pub struct Override {
 /// Returns what was set or swept.
 pub fn apply(request: &Request, declarations: &mut [Definition], outlines: &mut [Outline]) -> Result<Vec<Name>> {
     let mut changes = Vec::new();
-    for (flag, texts) in [("--set", &request.overrides), ("--grid", &request.sweeps)] {
-        for text in texts {
-            changes.push((Override::parse(flag, text)?, flag == "--grid"));
+    for (assignments, sweep) in [(&request.overrides, false), (&request.sweeps, true)] {
+        for assignment in assignments {
+            changes.push((Override::parse(assignment)?, sweep));
         }
     }
     // An argument is replaced within a value, so the value must be settled first.
     changes.sort_by_key(|(change, _)| change.path.len());
     for (change, sweep) in &changes {
         change.apply(*sweep, declarations, outlines)?;
+    }
+    for outline in outlines.iter_mut().filter(|_| request.device.is_some()) {
+        (outline.device, outline.overridden) = (request.device, true);
     }
     for text in &request.conditions {
         let condition = syntax::parse_expression(&Source::new("--where", text, Origin::Flag))?;
@@ -42,7 +66,7 @@ pub fn apply(request: &Request, declarations: &mut [Definition], outlines: &mut 
 pub fn refuse_idle(names: &[Name], outlines: &[Outline], usage: &Usage) -> Option<Diagnostic> {
     let is_live = |name: &Name| {
         let is_axis = outlines.iter().any(|outline| outline.has_axis(&name.text));
-        is_axis || fields::find(EXPERIMENT, &name.text).is_some() || usage.reads(&name.text)
+        is_axis || schema::find(EXPERIMENT, &name.text).is_some() || usage.reads(&name.text)
     };
     let name = names.iter().find(|name| !is_live(name))?;
     let error =
@@ -59,34 +83,50 @@ fn reading(name: &Name) -> Expr {
 }
 
 impl Override {
-    fn parse(flag: &str, text: &str) -> Result<Self> {
-        let target = text.split_once('=').map_or(text, |(target, _)| target);
-        let source = Source::new(flag, text, Origin::Flag);
-        let malformed = || {
-            Diagnostic::error(Code::Override, format!("`{flag}` takes NAME=EXPR"))
-                .at(&Span::new(&source, 0..source.text.len()))
-                .help("for example `--set epochs=3`, `--set optimizer.lr=3e-4` or `--grid 'seed=[0, 1]'`")
+    fn parse(Assignment(source): &Assignment) -> Result<Self> {
+        let (text, is_flag) = (source.text.trim_start_matches('\n'), source.origin == Origin::Flag);
+        let (target, mut start) =
+            (text.split_once('=').map_or(text, |(target, _)| target), source.text.len() - text.len());
+        let whole = Span::new(source, start..source.text.len());
+        let malformed = || match is_flag {
+            true => Diagnostic::error(Code::Override, format!("`{}` takes NAME=EXPR", source.name))
+                .at(&whole)
+                .help("for example `--set epochs=3`, `--set optimizer.lr=3e-4` or `--grid 'seed=[0, 1]'`"),
+            false => {
+                Diagnostic::error(Code::Override, "a key must be a name, such as `epochs` or `optimizer.lr`").at(&whole)
+            }
         };
         let mut names = Vec::new();
-        let mut start = 0;
         for segment in target.split('.') {
             if segment.trim().is_empty() || !segment.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == ' ')
             {
                 return Err(malformed());
             }
-            names.push(Name { text: segment.trim().into(), span: Span::new(&source, start..start + segment.len()) });
+            names.push(Name {
+                text: segment.trim().into(),
+                span: Span::new(source, start..start + segment.trim_end().len()),
+            });
             start += segment.len() + 1;
         }
-        let value = text.get(start..).ok_or_else(malformed)?;
-        let value = syntax::parse_expression(&Source::new(format!("{flag} {}", target.trim()), value, Origin::Flag))?;
-        Ok(Self { name: names.remove(0), path: names, value })
+        let value = source.text.get(start..).ok_or_else(malformed)?;
+        let value = match is_flag {
+            true => syntax::parse_expression(&Source::new(
+                format!("{} {}", source.name, target.trim()),
+                value,
+                Origin::Flag,
+            )),
+            false => syntax::parse_expression_from(source, start).map_err(|error| {
+                error.note("a YAML string is an expression here, so a text needs quotes of its own: '\"text\"'")
+            }),
+        };
+        Ok(Self { name: names.remove(0), path: names, value: value? })
     }
 
     /// The name is changed wherever an experiment sets it. It is changed in the file too, unless the file's is a model
     /// or a dataset that a field of the same name hides.
     fn apply(&self, sweep: bool, declarations: &mut [Definition], outlines: &mut [Outline]) -> Result<()> {
         let name = &*self.name.text;
-        let is_field = fields::find(EXPERIMENT, name).is_some();
+        let is_field = schema::find(EXPERIMENT, name).is_some();
         let declared = declarations.iter().position(|declaration| declaration.is(name));
         let is_set = outlines.iter().any(|outline| outline.sets(name));
         if !is_field && !is_set && declared.is_none() {
@@ -138,7 +178,7 @@ impl Override {
                 Definition::new(name, &reading(name), Kind::Written)
             } else {
                 let default =
-                    fields::find(EXPERIMENT, &name.text).and_then(fields::Field::default_value).ok_or_else(|| {
+                    schema::find(EXPERIMENT, &name.text).and_then(schema::Field::default_value).ok_or_else(|| {
                         Diagnostic::error(Code::Override, format!("the experiment `{}` has no `{name}`", outline.name))
                             .at(&name.span)
                     })?;

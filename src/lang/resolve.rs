@@ -10,8 +10,8 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use super::eval::cycle;
 use super::scope::{Definition, Kind};
 use super::{builtins, habits};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::syntax::{Expr, ExprKind, Line, Link, Name};
+use crate::diagnostic::{Code, Diagnostic, Span};
+use crate::syntax::{Argument, Expr, ExprKind, Line, Link, Name};
 
 /// Checks a file's declarations.
 pub fn file(imports: &[Name], declarations: &[Definition]) -> Resolver {
@@ -38,6 +38,8 @@ pub struct Usage {
     lets: Vec<Name>,
     /// By their text and their place.
     used: HashSet<(Arc<str>, usize, usize)>,
+    /// Each use of a name, with the declaration that it means.
+    pub links: Vec<(Span, Span)>,
 }
 
 fn identity(name: &Name) -> (Arc<str>, usize, usize) {
@@ -48,6 +50,7 @@ impl Usage {
     pub fn merge(&mut self, other: Usage) {
         self.lets.extend(other.lets);
         self.used.extend(other.used);
+        self.links.extend(other.links);
     }
 
     pub fn is_used(&self, declaration: &Name) -> bool {
@@ -148,6 +151,7 @@ impl Resolver {
         match found {
             Some((at, declaration)) => {
                 self.usage.used.insert(identity(declaration));
+                self.usage.links.push((name.span.clone(), declaration.span.clone()));
                 // A call may skip this meaning, so it proves no cycle. Evaluation finds one that is real.
                 if !called || builtins::find(&name.text).is_none() {
                     self.uses.push((at, name.clone()));
@@ -162,7 +166,7 @@ impl Resolver {
 
     pub fn expr(&mut self, expr: &Expr) {
         match &*expr.kind {
-            ExprKind::Literal(_) => {}
+            ExprKind::Literal(_) | ExprKind::Damaged => {}
             ExprKind::Name(name) => self.name(name, false),
             ExprKind::List(items) | ExprKind::Tuple(items) => items.iter().for_each(|item| self.expr(item)),
             ExprKind::Group(inner) | ExprKind::Not(inner) | ExprKind::Negative(inner) | ExprKind::Member(inner, _) => {
@@ -190,11 +194,23 @@ impl Resolver {
                     _ => self.expr(callee),
                 }
                 let quotes = |name: &Name| builtins::find(&name.text).is_some_and(builtins::Builtin::quotes_names);
-                let quoting = matches!(&*callee.kind, ExprKind::Name(name) if quotes(name));
-                let evaluated = arguments
-                    .iter()
-                    .filter(|argument| !(quoting && argument.name.is_none() && argument.value.is_path()));
-                evaluated.for_each(|argument| self.expr(&argument.value));
+                let quoter = if let ExprKind::Name(name) = &*callee.kind {
+                    Some(name).filter(|name| quotes(name))
+                } else {
+                    None
+                };
+                // Only evaluation tells whether a declaration of that name is what is called.
+                let may_be_hidden =
+                    quoter.is_some_and(|name| self.visible.iter().flatten().any(|known| known.text == name.text));
+                for Argument { name, value } in arguments {
+                    let is_quoted = quoter.is_some() && name.is_none() && value.is_path();
+                    let lenient = self.lenient;
+                    self.lenient |= is_quoted;
+                    if !is_quoted || may_be_hidden {
+                        self.expr(value);
+                    }
+                    self.lenient = lenient;
+                }
             }
             ExprKind::For(each) => {
                 self.expr(&each.items);

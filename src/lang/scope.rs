@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::value::Term;
-use crate::syntax::{Binding, Expr, Name};
+use crate::syntax::{Binding, Expr, ExprKind, Name};
 
 /// A name whose value is worked out when it is first needed.
 #[derive(Clone)]
@@ -29,6 +29,11 @@ pub enum Kind {
 impl Definition {
     pub fn new(name: &Name, value: &Expr, kind: Kind) -> Self {
         Self { name: name.clone(), value: value.clone(), kind, patches: Vec::new() }
+    }
+
+    /// For a name whose value is lost to a fault that has been reported.
+    pub fn damaged(name: &Name) -> Self {
+        Self::new(name, &Expr::new(ExprKind::Damaged, name.span.clone()), Kind::Written)
     }
 
     pub fn all(bindings: &[Binding]) -> Vec<Self> {

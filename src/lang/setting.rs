@@ -7,14 +7,16 @@ use super::World;
 use super::layers::Part;
 use super::value::{Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{Located, MAX_ELEMENTS, Period, Shape};
+use crate::spec::{Located, MAX_ELEMENTS, PerHead, Period, Pipeline, Shape};
 
 /// A reader that picks one kind of value out of a setting.
 macro_rules! kind {
     ($variant:ident, $expected:literal) => {
         |setting: $crate::lang::setting::Setting| {
-            let pick =
-                |value: &Value| if let Value::$variant(inner) = value { Some(Clone::clone(inner)) } else { None };
+            let pick = |value: &$crate::lang::value::Value| match value {
+                $crate::lang::value::Value::$variant(inner) => Some(Clone::clone(inner)),
+                _ => None,
+            };
             setting.take($expected, pick)
         }
     };
@@ -65,6 +67,38 @@ impl<'a> Setting<'a> {
 
     pub fn is_word(self, word: &str) -> bool {
         matches!(self.term.value, Value::Word(own) if own == word)
+    }
+
+    /// What goes with the word that the value is.
+    pub fn one_of<T, const N: usize>(self, choices: [(&str, T); N]) -> Result<T> {
+        let words = choices.each_ref().map(|&(word, _)| word);
+        choices.into_iter().find(|(word, _)| self.is_word(word)).map(|(_, choice)| choice).ok_or_else(|| {
+            let error = self.must_be(Code::Type, &format!("`{}` or `{}`", words[..N - 1].join("`, `"), words[N - 1]));
+            if self.text().is_ok_and(|text| words.contains(&text)) { error.help("leave out the quotes") } else { error }
+        })
+    }
+
+    /// Reads each item of a list.
+    pub fn each<T>(self, mut read: impl FnMut(Self) -> Result<T>) -> Result<Vec<T>> {
+        self.list()?.iter().map(|item| read(self.item(item))).collect()
+    }
+
+    /// Reads one value, or each of those in `targets(…)`.
+    pub fn per_head<T>(self, read: impl Fn(Self) -> Result<T>) -> Result<PerHead<T>> {
+        let Value::Targets(named) = &self.term.value else { return read(self).map(PerHead::All) };
+        let each = named.iter().map(|(head, term)| Ok((head.clone(), read(self.item(term))?)));
+        each.collect::<Result<_>>().map(PerHead::Each)
+    }
+
+    /// `none` has no steps.
+    pub fn pipeline(self) -> Result<Pipeline> {
+        let steps = self.optional(kind!(Pipeline, "steps joined with `->`, such as `resize(32)` or `crop(4) -> flip`"));
+        let steps = steps.map_err(|error| match self.term.value {
+            Value::List(_) => error.help("join the steps with `->`"),
+            Value::Layer(_) => error.help("a step that is left out is `none`"),
+            _ => error,
+        });
+        Ok(steps?.map(Rc::unwrap_or_clone).unwrap_or_default())
     }
 
     pub fn boolean(self) -> Result<bool> {

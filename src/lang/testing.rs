@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Outcome, Request, World, evaluate};
+use super::{Assignment, Outcome, Request, World, evaluate};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::graph::{self, Graph};
-use crate::spec::{DataSource, Dataset, Description, Trial};
+use crate::spec::{DataSource, Dataset, Description, Target, Task, Trial};
 
 /// Files by name. Its only data is `noise`, and its only variables are `HOME` and `WIDTH`.
 pub struct Texts<'a>(pub &'a [(&'a str, &'a str)]);
@@ -18,6 +18,10 @@ impl World for Texts<'_> {
             .ok_or_else(|| Diagnostic::io(Code::Unreadable, "read", path, "absent"))
     }
 
+    fn exists(&self, path: &Path) -> bool {
+        self.read(path).is_ok()
+    }
+
     fn variable(&self, name: &str) -> Option<String> {
         [("HOME", "/home"), ("WIDTH", "12")]
             .into_iter()
@@ -26,8 +30,15 @@ impl World for Texts<'_> {
     }
 
     fn describe(&self, dataset: &Dataset) -> Result<Description> {
-        let DataSource::Noise { shape, classes, count } = *dataset.train else { panic!("only noise is known here") };
-        Ok(Description { shape, classes, train: count, bytes: 0 })
+        let DataSource::Noise { shape, ref classes, count } = *dataset.train else {
+            panic!("only noise is known here")
+        };
+        let targets = dataset.tasks.map(|head, task| Target {
+            task: task.as_deref().copied().unwrap_or(Task::Classify),
+            classes: *classes.get(head).unwrap(),
+            within_unit: true,
+        });
+        Ok(Description { shape, targets, train: count, bytes: 0 })
     }
 }
 
@@ -37,9 +48,9 @@ impl Texts<'_> {
         let mut request = Request { file: self.0[0].0.into(), ..Request::default() };
         for flag in flags {
             match flag.split_once(' ') {
-                Some(("--grid", text)) => request.sweeps.push(text.into()),
+                Some(("--grid", text)) => request.sweeps.push(Assignment::of_flag("--grid", text)),
                 Some(("--where", text)) => request.conditions.push(text.into()),
-                _ => request.overrides.push(flag.to_string()),
+                _ => request.overrides.push(Assignment::of_flag("--set", flag)),
             }
         }
         evaluate::<graph::Builder>(self, &request)

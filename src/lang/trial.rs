@@ -3,17 +3,14 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use super::eval::Evaluator;
-use super::fields::{self, EXPERIMENT};
+use super::fields::Fields;
 use super::grid::Point;
-use super::networks::Networks;
-use super::outline::Outline;
-use super::scope::{Owner, Scope};
+use super::layers::Part;
+use super::networks::{Built, Networks};
 use super::setting::{Setting, kind};
-use super::value::{Term, Value};
-use super::{output, training};
-use crate::diagnostic::{Code, Diagnostic, Origin, Result};
-use crate::spec::{Assembler, Axes, Data, Dataset, Located, Place, Select, Task, Trial};
+use super::{dataset, objective, rehearse, training};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::spec::{Assembler, Data, Dataset, Device, Located, PerHead, Pipeline, Place, Select, Shape, Task, Trial};
 
 /// A trial, and the settings that are decided for its experiment as a whole.
 pub struct Draft<N> {
@@ -34,116 +31,132 @@ impl<A: Assembler> Default for Maker<A> {
     }
 }
 
-/// The fields of one trial.
-pub struct Fields<'a, 'w> {
-    evaluator: &'a mut Evaluator<'w>,
-    outline: &'a Outline,
-    frame: Owner,
-}
-
-impl<'a, 'w> Fields<'a, 'w> {
-    pub fn of(evaluator: &'a mut Evaluator<'w>, point: &'a Point) -> Self {
-        evaluator.restart();
-        Self { evaluator, outline: &point.version.outline, frame: point.fields() }
+pub fn place(fields: &mut Fields) -> Option<Located<Place>> {
+    let mut place = fields.read("place", kind!(Place, "a place, such as `cpu`"))?.map(std::rc::Rc::unwrap_or_clone);
+    if let Some(kind) = fields.outline.device {
+        place
+            .value
+            .devices
+            .iter_mut()
+            .for_each(|device| *device = Device { kind, memory: device.memory, ..Device::default() });
     }
-
-    pub fn place(&mut self) -> Result<Located<Place>> {
-        self.read("place", kind!(Place, "a place, such as `cpu`"))
-    }
-
-    fn term(&mut self, name: &str) -> Result<Term> {
-        let here = &self.outline.name.span;
-        let term = match self.frame.scope().meanings(name).next().filter(|_| self.outline.sets(name)) {
-            Some(meaning) => self.evaluator.term_of(meaning, here)?,
-            None => self.default(name)?,
-        };
-        let term = if term.span.source.origin == Origin::Library { term.at(here) } else { term };
-        self.evaluator.settle(term)
-    }
-
-    fn default(&mut self, name: &str) -> Result<Term> {
-        let default = fields::find(EXPERIMENT, name).and_then(fields::Field::default_value);
-        self.evaluator.eval(&default.expect("required fields were checked"), &mut Scope::default())
-    }
-
-    pub fn read<T>(&mut self, name: &str, read: impl FnOnce(Setting) -> Result<T>) -> Result<Located<T>> {
-        let term = self.term(name)?;
-        Setting::new(name, &term).located(read).map_err(|error| match term.value {
-            Value::List(_) if error.help.is_none() && error.span() == Some(&term.span) => {
-                error.help(format!("to try several values, write `grid {{ {name} = […] }}`, or use `--grid`"))
-            }
-            _ => error,
-        })
-    }
-
-    fn refuse_planned(&mut self) -> Result<()> {
-        for field in EXPERIMENT.iter().filter(|field| field.doc.is_none() && self.outline.writes(field.name)) {
-            let (given, default) = (self.term(field.name)?, self.default(field.name)?);
-            if !self.evaluator.equal(&given, &default).unwrap_or(false) {
-                return Err(field.refusal(&given.span));
-            }
-        }
-        Ok(())
-    }
+    Some(place)
 }
 
 impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
-    /// Warnings are added to `warnings`.
-    pub fn make(
-        &mut self,
-        mut fields: Fields,
-        axes: Axes,
-        warnings: &mut Vec<Diagnostic>,
-    ) -> Result<Draft<A::Network>> {
-        fields.refuse_planned()?;
-        let data = self.data(&mut fields)?;
-        warnings.extend(super::dataset::leak(&data.dataset));
-        let place = fields.place()?;
-        let exclusive = fields.read("exclusive", |setting| setting.optional(Setting::boolean))?.value;
-        let (network, task) = self.network(&mut fields, &data, warnings)?;
-        let select = select(&mut fields, &data, task)?;
-        let (training, batch_span) = training::read(&mut fields, &data, select.as_ref())?;
-        let trial = Trial { axes, data, network, training, place, exclusive: false, batch_span };
-        Ok(Draft { trial, select, exclusive })
-    }
-
-    fn data(&mut self, fields: &mut Fields) -> Result<Arc<Data>> {
-        let Located { value, span } = fields.read("data", kind!(Dataset, "a dataset"))?;
-        let dataset = value.lower().map_err(|error| error.blame(&span))?;
-        if let Some((_, known)) = self.datasets.iter().find(|(known, _)| *known == dataset) {
-            return known.clone();
-        }
-        let data = fields.evaluator.world.describe(&dataset).map_err(|error| error.blame(&span)).map(|description| {
-            Arc::new(Data { name: value.name.to_string(), dataset: Located::new(dataset.clone(), &span), description })
+    /// `None` if there is an error among what `fields` has found. Whatever does not depend on a faulty field is checked
+    /// all the same.
+    pub fn make(&mut self, fields: &mut Fields, point: &Point) -> Option<Draft<A::Network>> {
+        let data = self.data(fields);
+        let place = place(fields);
+        let exclusive = fields.read("exclusive", |setting| setting.optional(Setting::boolean));
+        let augment = fields.read("augment", |setting| setting.pipeline());
+        let input = data.as_ref().and_then(|data| {
+            let shape = input(data, augment.as_ref().map(|augment| &augment.value));
+            fields.keep(shape)
         });
-        self.datasets.push((dataset, data.clone()));
-        data
+        let model = self.model(fields, data.as_deref().zip(input));
+        let (aims, written) = (objective::Written::read(fields), training::Written::read(fields));
+        if let (Some(written), Some(axis)) = (&written, &point.distribution)
+            && written.search.is_none()
+        {
+            let error = Diagnostic::error(Code::Search, "a distribution is an axis only under `search`").at(axis);
+            fields.found.push(error.help("add `search = random(20)`, or list the values"));
+        }
+
+        let data = data?;
+        fields.found.extend(written.iter().flat_map(|written| written.faults(&data)));
+        let (model, aims) = (model?, aims?);
+        let objectives = aims.objectives(&model, &data, &mut fields.found);
+        let objectives = fields.keep(objectives)?;
+        let select = aims.select(&objectives, &data, &mut fields.found);
+        let (select, written) = (fields.keep(select)?, written?);
+        if fields.found.iter().any(Diagnostic::is_error) {
+            return None;
+        }
+        let batch_span = written.batch_span();
+        let training = written.training(&data, objectives, select.as_ref(), augment?.value);
+        let (axes, network) = (point.axes.clone(), model.map(|built| built.network));
+        let trial = Trial { axes, data, network, training, place: place?, exclusive: false, batch_span };
+        Some(Draft { trial, select, exclusive: exclusive?.value })
     }
 
-    fn network(
-        &mut self,
-        fields: &mut Fields,
-        data: &Data,
-        warnings: &mut Vec<Diagnostic>,
-    ) -> Result<(Located<Arc<A::Network>>, Task)> {
-        fields.evaluator.classes = Some(data.description.classes);
-        let model = fields.read("model", |setting| setting.layer())?.value;
-        let (network, output) = self.networks.build(fields.evaluator, &model, data.description)?;
-        Ok((Located::new(network, &model.span), output::check(output, data, &model.span, warnings)?))
+    fn data(&mut self, fields: &mut Fields) -> Option<Arc<Data>> {
+        let Located { value, span } = fields.read("data", kind!(Dataset, "a dataset"))?;
+        let blamed = |faults: Vec<Diagnostic>| fields.found.extend(faults.into_iter().map(|fault| fault.blame(&span)));
+        let dataset = value.lower().map_err(blamed).ok()?;
+        let data = match self.datasets.iter().find(|(known, _)| *known == dataset) {
+            Some((_, known)) => known.clone(),
+            None => {
+                let data =
+                    fields.evaluator.world.describe(&dataset).map_err(|error| error.blame(&span)).map(|description| {
+                        Arc::new(Data {
+                            name: value.name.to_string(),
+                            dataset: Located::new(dataset.clone(), &span),
+                            description,
+                        })
+                    });
+                self.datasets.push_mut((dataset, data)).1.clone()
+            }
+        };
+        fields.keep(data).inspect(|data| fields.found.extend(dataset::leak(&data.dataset)))
+    }
+
+    /// `data` comes with the shape that the model gets of it.
+    fn model(&mut self, fields: &mut Fields, data: Option<(&Data, Shape)>) -> Option<Located<Built<A::Network>>> {
+        let widths = data.map(|(data, input)| {
+            let of = |task, classes| if task == Task::Reconstruct { input.channels() } else { classes };
+            (input, data.description.targets.map(|_, target| of(target.task, target.classes)))
+        });
+        fields.evaluator.classes =
+            widths.as_ref().and_then(|(_, classes): &(_, PerHead<usize>)| classes.get(None).copied());
+        let known = fields.found.len();
+        let model = fields.read("model", |setting| setting.layer());
+        // Without data, `classes` has no value through no fault of the model.
+        _ = fields.found.extract_if(known.., |fault| data.is_none() && fault.code == Code::OutsideModel).count();
+        let model: Part = model?.value;
+
+        let built = widths.map(|(input, classes)| self.networks.build(fields.evaluator, &model, input, &classes));
+        match built.and_then(|built| fields.keep(built)) {
+            Some(built) => Some(Located::new(built, &model.span)),
+            None => {
+                let is_new = |other: &Diagnostic| !fields.found.iter().any(|known| known.span() == other.span());
+                let others: Vec<_> = rehearse::faults(fields.evaluator, &model).into_iter().filter(is_new).collect();
+                fields.found.extend(others);
+                None
+            }
+        }
     }
 }
 
-fn select(fields: &mut Fields, data: &Data, task: Task) -> Result<Option<Select>> {
-    let has_val = data.dataset.val.is_some();
-    let written = fields.read("select", |setting| setting.optional(kind!(Select, "`highest(…)` or `lowest(…)`")))?;
-    match written.value {
-        None if task == Task::NextToken => Ok(has_val.then(|| Select { metric: "val_loss".into(), highest: false })),
-        None => Ok(has_val.then(|| Select { metric: "val_accuracy".into(), highest: true })),
-        Some(_) if !has_val => {
-            Err(Diagnostic::error(Code::Field, "no trial can be best, because the data has no `val` split")
-                .at(&written.span)
-                .help(format!("hold some out: `{}(val = 0.1)`", data.name)))
-        }
-        select => Ok(select),
+/// The shape that the model gets, which must be the same in training and in evaluation. `augment` is `None` where it
+/// has a fault of its own.
+fn input(data: &Data, augment: Option<&Pipeline>) -> Result<Shape> {
+    let dataset = &data.dataset;
+    let blamed = |error: Diagnostic| error.blame(&dataset.span);
+    let transformed = dataset.transform.shape_after(data.description.shape).map_err(blamed)?;
+    let evaluated = dataset.eval_transform.shape_after(transformed).map_err(blamed)?;
+    let Some(augment) = augment else { return Ok(evaluated) };
+    let trained = augment.shape_after(transformed)?;
+    if trained == evaluated || (dataset.val.is_none() && dataset.test.is_none()) {
+        return Ok(trained);
     }
+    let message = format!("the model would get {trained} in training, but {evaluated} in evaluation");
+    let (step, help) = match augment.0.last().filter(|_| trained != transformed) {
+        Some(step) => {
+            let [_, height, width] = trained.dims()[..] else { unreachable!("only an image changes its shape") };
+            let size = if height == width { height.to_string() } else { format!("({height}, {width})") };
+            (
+                Some(step),
+                format!("give the dataset `eval_transform = resize({}) -> center_crop({size})`", height.max(width)),
+            )
+        }
+        None => (
+            dataset.eval_transform.0.last(),
+            "make it the dataset's `transform`, or end `augment` with that size".into(),
+        ),
+    };
+    Err(blamed(
+        Diagnostic::error(Code::Transform, message).at(step.map_or(&dataset.span, |step| &step.span)).help(help),
+    ))
 }

@@ -7,13 +7,15 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::Insight;
 use super::eval::{Evaluator, destructure};
-use super::layers::{Part, Recipe, Single};
+use super::layers::{Later, Part, Recipe, Single};
+use super::networks::Output;
 use super::scope::Scope;
 use super::value::{Call, Function};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
-use crate::spec::{Application, Assembler, Wire};
-use crate::syntax::{ExprKind, Line, Name};
+use crate::spec::{Application, Assembler, Located, PerHead, Wire};
+use crate::syntax::{ExprKind, Line, Model, Name};
 
 const MAX_LAYERS: usize = 100_000;
 /// Calls that a diagnostic lists, from the innermost outwards.
@@ -53,11 +55,15 @@ pub struct Unfolder<'a, A> {
     /// In a later use of a shared recipe: the part of `weights` that is still to be used again.
     again: Option<Range<usize>>,
     frozen: bool,
+    part: Option<Located<usize>>,
     layers: usize,
+    classes: &'a PerHead<usize>,
+    /// Where `heads` stands and what it gave, once it has been applied.
+    heads: Option<(Span, Vec<(Output, Wire)>)>,
 }
 
 impl<'a, A: Assembler> Unfolder<'a, A> {
-    pub fn new(assembler: &'a mut A) -> Self {
+    pub fn new(assembler: &'a mut A, classes: &'a PerHead<usize>) -> Self {
         Self {
             assembler,
             numbering: Numbering::default(),
@@ -66,12 +72,32 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
             shared: Vec::new(),
             again: None,
             frozen: false,
+            part: None,
             layers: 0,
+            classes,
+            heads: None,
         }
     }
 
-    pub fn unfold(&mut self, evaluator: &mut Evaluator, part: &Part, input: Wire) -> Result<Wire> {
-        evaluator.nested(&part.span, |evaluator| self.recipe(evaluator, part, input))
+    /// Applies a whole model.
+    pub fn outputs(mut self, evaluator: &mut Evaluator, model: &Part, input: Wire) -> Result<Vec<(Output, Wire)>> {
+        let wire = self.unfold(evaluator, model, input)?;
+        let only = || vec![(Output { head: None, shape: self.assembler.shape(wire), span: model.span.clone() }, wire)];
+        Ok(self.heads.take().map_or_else(only, |(_, heads)| heads))
+    }
+
+    fn unfold(&mut self, evaluator: &mut Evaluator, part: &Part, input: Wire) -> Result<Wire> {
+        let output = evaluator.nested(&part.span, |evaluator| self.recipe(evaluator, part, input))?;
+        self.observe(evaluator, part, input, output);
+        Ok(output)
+    }
+
+    fn observe(&self, evaluator: &Evaluator, part: &Part, input: Wire, output: Wire) {
+        // Heads have no one output.
+        if self.heads.is_none() {
+            let [input, output] = [input, output].map(|wire| self.assembler.shape(wire));
+            evaluator.world.observe(Insight::Shape { layer: &part.span, input, output });
+        }
     }
 
     fn recipe(&mut self, evaluator: &mut Evaluator, part: &Part, input: Wire) -> Result<Wire> {
@@ -80,21 +106,25 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
                 let path = self.numbering.number();
                 self.single(evaluator, single, path, input)
             }
-            Recipe::Shared(_) | Recipe::Frozen(_) => self.wrapped(evaluator, part, input, None),
+            Recipe::Heads(heads) => self.heads(evaluator, heads, &part.span, input).map(|()| input),
+            Recipe::Shared(_) | Recipe::Frozen(_) | Recipe::On(..) | Recipe::Later(_) => {
+                self.wrapped(evaluator, part, input, None)
+            }
             Recipe::Sequence(parts) => parts.iter().try_fold(input, |wire, part| self.unfold(evaluator, part, wire)),
             Recipe::Repeat(times, part) => (0..*times).try_fold(input, |wire, _| self.unfold(evaluator, part, wire)),
             Recipe::Join(join, parts) => {
-                self.count(&part.span)?;
                 let branch = |part: &Part| Ok((self.unfold(evaluator, part, input)?, part.span.clone()));
                 let branches = parts.iter().map(branch).collect::<Result<Vec<_>>>()?;
+                self.count(&part.span)?;
                 self.assembler.join(*join, &branches)
             }
             Recipe::Scaled(factor, part) => {
-                self.count(&part.span)?;
                 let wire = self.unfold(evaluator, part, input)?;
+                self.count(&part.span)?;
                 self.assembler.scale(*factor, wire, &part.span)
             }
             Recipe::Named(name, part) => self.named(evaluator, name, part, input),
+            Recipe::Output(_) if self.heads.is_some() => self.count(&part.span).map(|()| input),
             Recipe::Output(name) => match self.outputs.iter().rfind(|(known, _)| Rc::ptr_eq(known, name)) {
                 Some(&(_, wire)) => Ok(wire),
                 None => Err(Diagnostic::error(Code::UnknownName, format!("`{name}` has no output yet"))
@@ -108,12 +138,32 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
                 let scope = values.fold(scope.clone(), |scope, (name, term)| scope.with(name, term));
                 self.block(evaluator, &each.body, scope, wire)
             }),
-            Recipe::Later(expr, scope) => {
-                evaluator.channels = None;
-                let part = evaluator.layer(expr, &mut scope.clone(), "this")?;
-                self.unfold(evaluator, &part, input)
-            }
         }
+    }
+
+    fn heads(&mut self, evaluator: &mut Evaluator, heads: &[(Name, Part)], span: &Span, input: Wire) -> Result<()> {
+        self.count(span)?;
+        let (names, targets) = (|| heads.iter().map(|(name, _)| &*name.text), self.classes.names());
+        if let Some((name, part)) = heads.iter().find(|(name, _)| self.classes.get(Some(&name.text)).is_none()) {
+            return Err(Diagnostic::error(Code::Heads, format!("the data has no target for the head `{name}`"))
+                .at(&part.span)
+                .help(format!("its targets are {}", targets.join(", ")))
+                .suggest(&name.text, targets.into_iter().filter(|target| !names().any(|name| name == *target))));
+        }
+        let (outer, mut outputs) = (evaluator.classes, Vec::new());
+        for (name, part) in heads {
+            evaluator.classes = self.classes.get(Some(&name.text)).copied();
+            let wire = self.named(evaluator, &Rc::new(name.clone()), part, input)?;
+            if let Some((inner, _)) = &self.heads {
+                return Err(Diagnostic::error(Code::Heads, "a head cannot have heads of its own").at(inner));
+            }
+            outputs.push((
+                Output { head: Some(name.to_string()), shape: self.assembler.shape(wire), span: part.span.clone() },
+                wire,
+            ));
+        }
+        (evaluator.classes, self.heads) = (outer, Some((span.clone(), outputs)));
+        Ok(())
     }
 
     fn single(&mut self, evaluator: &mut Evaluator, single: &Single, path: String, input: Wire) -> Result<Wire> {
@@ -132,7 +182,7 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
         self.assembler.apply(layer, Application { name, span, path, shares, tie, frozen: self.frozen }, input)
     }
 
-    /// Looks through `shared` and `frozen`, which change no path. With a `path`, a single layer takes it as its own
+    /// Looks through `shared`, `frozen` and `on`, which change no path. With a `path`, a single layer takes it as its own
     /// (`head.weight`), and anything else numbers its layers under it.
     fn wrapped(&mut self, evaluator: &mut Evaluator, part: &Part, input: Wire, path: Option<String>) -> Result<Wire> {
         evaluator.nested(&part.span, |evaluator| match (&*part.recipe, path) {
@@ -140,6 +190,14 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
                 let outer = std::mem::replace(&mut self.frozen, true);
                 let output = self.wrapped(evaluator, inner, input, path);
                 self.frozen = outer;
+                output
+            }
+            (Recipe::On(number, inner), path) => {
+                let outer = self.part.replace(number.clone());
+                self.assembler.mark(self.part.clone());
+                let output = self.wrapped(evaluator, inner, input, path);
+                self.assembler.mark(outer.clone());
+                self.part = outer;
                 output
             }
             (Recipe::Shared(inner), path) => {
@@ -156,7 +214,16 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
                     _ => Ok(output),
                 }
             }
-            (Recipe::Single(single), Some(path)) => self.single(evaluator, single, path, input),
+            (Recipe::Later(Later { fault, .. }), _) if evaluator.classes.is_none() => Err(fault.clone()),
+            // What was put off is named as it would have been at once.
+            (Recipe::Later(Later { call, scope, channels, .. }), path) => {
+                evaluator.channels = *channels;
+                let part = evaluator.layer(call, &mut scope.clone(), "this")?;
+                self.wrapped(evaluator, &part, input, path)
+            }
+            (Recipe::Single(single), Some(path)) => self
+                .single(evaluator, single, path, input)
+                .inspect(|&output| self.observe(evaluator, part, input, output)),
             (_, Some(path)) => {
                 let inner = Numbering { prefix: format!("{path}."), ..Numbering::default() };
                 let outer = std::mem::replace(&mut self.numbering, inner);
@@ -168,7 +235,12 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
         })
     }
 
+    /// Makes room for one more layer.
     fn count(&mut self, span: &Span) -> Result<()> {
+        if let Some((heads, _)) = &self.heads {
+            let error = Diagnostic::error(Code::Heads, "nothing can follow `heads`").at(span);
+            return Err(error.label(heads, "the model ends here").help("move it into a head, or before them"));
+        }
         self.layers += 1;
         if self.layers > MAX_LAYERS {
             return Err(Diagnostic::error(Code::Limit, format!("the model has more than {MAX_LAYERS} layers")).at(span));
@@ -187,14 +259,7 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
         let Function::Model(model, _) = &call.function else { unreachable!("a built-in makes its layer at once") };
         evaluator.channels = Some(self.assembler.shape(input).channels());
         let output = evaluator.bind_parameters(call).and_then(|scope| self.block(evaluator, &model.body, scope, input));
-        output.map_err(|error| {
-            let error = error.blame(span);
-            if error.notes.len() < CALLS_SHOWN {
-                error.note(format!("in `{}`, used at {span}", model.name))
-            } else {
-                error
-            }
-        })
+        output.map_err(|error| within(error, model, span))
     }
 
     fn block(&mut self, evaluator: &mut Evaluator, lines: &[Line], mut scope: Scope, input: Wire) -> Result<Wire> {
@@ -223,6 +288,12 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
         }
         Ok(wire)
     }
+}
+
+/// For a fault inside `model`, which is called at `call`.
+pub fn within(fault: Diagnostic, model: &Model, call: &Span) -> Diagnostic {
+    let fault = fault.blame(call);
+    if fault.notes.len() < CALLS_SHOWN { fault.note(format!("in `{}`, used at {call}", model.name)) } else { fault }
 }
 
 fn uneven(span: &Span) -> Diagnostic {

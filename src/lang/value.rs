@@ -51,9 +51,30 @@ pub enum Value {
     Optimizer(spec::Optimizer),
     Group(spec::Group),
     Schedule(spec::Schedule),
-    Loss(spec::Loss),
+    /// Each with its factor.
+    Loss(Rc<spec::PerHead<(spec::Loss, f64)>>),
+    Metric(spec::Metric),
+    /// A key of a result's metrics, such as `val_loss`.
+    Key(Rc<str>),
+    /// A value for each head.
+    Targets(Rc<[(String, Term)]>),
+    /// Of `kfold`: how many folds there are, and which is held out.
+    Fold(usize, usize),
+    Pipeline(Rc<spec::Pipeline>),
+    Distribution(Distribution),
+    Search(spec::Search),
+    Stop(spec::Stop),
+    Start(spec::Start),
     Select(spec::Select),
-    Place(spec::Place),
+    Place(Rc<spec::Place>),
+}
+
+/// What a search draws an axis from, between two ends.
+#[derive(Clone, Copy)]
+pub enum Distribution {
+    Uniform(f64, f64),
+    LogUniform(f64, f64),
+    Integers(i64, i64),
 }
 
 #[derive(Clone)]
@@ -156,6 +177,15 @@ impl Value {
             Value::Group(_) => "a group of parameters".into(),
             Value::Schedule(_) => "a schedule".into(),
             Value::Loss(_) => "a loss".into(),
+            Value::Metric(_) => "a metric".into(),
+            Value::Key(key) => format!("`{key}`"),
+            Value::Targets(_) => "a value for each head".into(),
+            Value::Fold(..) => "a fold".into(),
+            Value::Pipeline(_) => "a step for samples".into(),
+            Value::Distribution(_) => "a distribution".into(),
+            Value::Search(_) => "a search".into(),
+            Value::Stop(_) => "a rule for stopping".into(),
+            Value::Start(_) => "weights to start from".into(),
             Value::Select(_) => "a choice of metric".into(),
             Value::Place(_) => "a place".into(),
         }

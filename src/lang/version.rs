@@ -3,11 +3,12 @@
 
 use std::rc::Rc;
 
-use super::fields::{self, EXPERIMENT};
+use super::habits;
 use super::module::Module;
 use super::outline::{Axis, Outline, other_length};
 use super::overrides::Override;
 use super::resolve::{Resolver, Usage};
+use super::schema::{self, EXPERIMENT};
 use super::scope::{Definition, Kind};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::syntax::{Name, Variant};
@@ -29,7 +30,10 @@ pub fn all(outline: &Outline, module: &Module, usage: &mut Usage, faults: &mut V
     for variant in &outline.variants {
         match vary(outline, variant, module) {
             Ok(varied) => outlines.push((Some(variant.name.clone()), varied)),
-            Err(error) => faults.push(error),
+            Err(error) => {
+                faults.push(error);
+                outlines[0].1.is_faulty = true;
+            }
         }
     }
     let complete = |(variant, mut outline): (Option<Name>, Outline)| {
@@ -56,7 +60,7 @@ fn vary(outline: &Outline, variant: &Variant, module: &Module) -> Result<Outline
         {
             let error = Diagnostic::error(Code::Grid, format!("`{axis}` is an axis, so a variant cannot replace it"));
             return Err(error.at(&name.span).help("add the value to the axis"));
-        } else if outline.sets(&name.text) || fields::find(EXPERIMENT, &name.text).is_some() {
+        } else if outline.sets(&name.text) || schema::find(EXPERIMENT, &name.text).is_some() {
             // The arguments that flags replace are replaced in the variant's value too.
             let replaced = outline.definitions.iter().filter(|definition| definition.is(&name.text));
             let patches = replaced.flat_map(|definition| definition.patches.clone()).collect();
@@ -64,7 +68,7 @@ fn vary(outline: &Outline, variant: &Variant, module: &Module) -> Result<Outline
         } else if module.frame.slot(&name.text).is_some() {
             varied.file_changes.push(change);
         } else {
-            return Err(fields::unknown(EXPERIMENT, "an experiment", name));
+            return Err(schema::unknown(EXPERIMENT, "an experiment", name));
         }
     }
     Ok(varied)
@@ -77,23 +81,29 @@ fn add_defaults(outline: &mut Outline, module: &Module, faults: &mut Vec<Diagnos
         }
         let (name, experiment) = (Name { text: field.name.into(), span: outline.name.span.clone() }, &outline.name);
         let Some(default) = field.default_value() else {
-            faults.push(
-                Diagnostic::error(Code::Field, format!("the experiment `{experiment}` needs a field `{name}`"))
-                    .at(&name.span),
-            );
+            let is_misspelt = |other: &Definition| {
+                let written = &*other.name.text;
+                other.kind == Kind::Written
+                    && (strsim::damerau_levenshtein(written, field.name) <= 2
+                        || habits::field_for(written) == Some(field.name))
+            };
+            if !outline.definitions.iter().any(is_misspelt) {
+                let message = format!("the experiment `{experiment}` needs a field `{name}`");
+                faults.push(Diagnostic::error(Code::Field, message).at(&name.span));
+            }
+            outline.definitions.push(Definition::damaged(&name));
             continue;
         };
         // A name of the file stays visible, so it is not given a default here that would hide it.
         match module.names.iter().rfind(|declared| declared.text == name.text) {
             None => outline.definitions.push(Definition::new(&name, &default, Kind::Default)),
-            Some(declared) if field.doc.is_some() => faults.push(
+            Some(declared) => faults.push(
                 Diagnostic::warning(Code::NotAField, format!("this does not set the field `{name}` of `{experiment}`"))
                     .at(&declared.span)
                     .help(format!(
                         "the field is `{default}`; to use this value, write `{name} = {name}` in the experiment"
                     )),
             ),
-            Some(_) => {}
         }
     }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::graph::Graph;
 use crate::record::{Digest, TrialId};
-use crate::spec::{Curve, Data, Machine, Place, Training, Trial};
+use crate::spec::{Curve, Data, Device, Machine, Objective, Training, Trial};
 
 /// Goes up when a change to the kernels, the random numbers or the data pipeline changes what a trial learns.
 const NUMERICS: u32 = 1;
@@ -23,6 +23,21 @@ impl DataKeys {
     }
 }
 
+/// Metrics are left out, so that asking for one more trains nothing.
+fn losses(objectives: &[Objective]) -> impl Serialize {
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Losses<One, All> {
+        /// The shape of the output tells the two tasks with classes apart.
+        OfClasses(One),
+        Others(All),
+    }
+    match objectives {
+        [Objective { head: None, task, loss, weight: 1.0, .. }] if task.has_classes() => Losses::OfClasses(loss),
+        all => Losses::Others(all.iter().map(|one| (one.task, &one.loss, one.weight)).collect::<Vec<_>>()),
+    }
+}
+
 /// Of the weights and the optimizer's state after a trial's last epoch. Each epoch's key follows from the one before it
 /// and from all that affects its arithmetic, so trials that begin alike have the same keys for as long as they are
 /// alike.
@@ -31,7 +46,7 @@ fn state_key(trial: &Trial<Graph>, data: DataKeys) -> Digest {
         optimizer: _,
         groups: _,
         schedule,
-        loss,
+        objectives,
         batch,
         piece,
         clip,
@@ -42,10 +57,15 @@ fn state_key(trial: &Trial<Graph>, data: DataKeys) -> Digest {
         keep: _,
         shuffle,
         seed,
+        augment: _,
+        precision: _,
+        start_from: _,
+        search: _,
+        stop: _,
     } = &trial.training;
     // The instruction set that a machine happens to have is recorded with the result. One that is asked for counts.
-    let isa = if let Place::Cpu { isa, .. } = *trial.place { isa } else { None };
-    let start = Digest::of(&(NUMERICS, trial.network.digest, seed, trial.place.kind(), isa));
+    let Device { kind, isa, .. } = trial.place.first();
+    let start = Digest::of(&(NUMERICS, trial.network.digest, seed, kind.name(), isa));
 
     let length = schedule.depends_on_length().then_some(updates);
     let feedback = matches!(schedule.curve, Curve::Plateau { .. }).then_some((data.evaluation, eval_every));
@@ -53,7 +73,7 @@ fn state_key(trial: &Trial<Graph>, data: DataKeys) -> Digest {
     tunings.dedup_by_key(|(_, tuning)| *tuning);
     let epoch = Digest::of(&(
         (data.training, samples, shuffle, batch, piece),
-        (loss, tunings, clip, ema),
+        (losses(objectives), tunings, clip, ema),
         (schedule, length, feedback),
     ));
     let (whole, rest) = (updates / training.updates_per_epoch(), updates % training.updates_per_epoch());
@@ -62,7 +82,12 @@ fn state_key(trial: &Trial<Graph>, data: DataKeys) -> Digest {
 }
 
 pub fn trial_id(trial: &Trial<Graph>, data: DataKeys, machine: &Machine) -> TrialId {
-    let Training { loss, piece, eval_every, keep, .. } = &trial.training;
-    let hardware = trial.exclusive.then(|| machine.describe(*trial.place));
-    Digest::of(&(state_key(trial, data), data, loss, piece, eval_every, keep, hardware)).into()
+    let Training { objectives, piece, eval_every, keep, .. } = &trial.training;
+    if !trial.unsupported().is_empty() {
+        // No stored result can be this trial's.
+        let settings = format!("{:?} {:?} {:?}", trial.data.dataset, trial.training, trial.place);
+        return Digest::of(&("unsupported", trial.network.digest, settings)).into();
+    }
+    let hardware = trial.exclusive.then(|| machine.describe(trial.place.first()));
+    Digest::of(&(state_key(trial, data), data, losses(objectives), piece, eval_every, keep, hardware)).into()
 }

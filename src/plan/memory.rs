@@ -1,49 +1,196 @@
-//! What a trial needs in memory: the buffers of the very programs that it will run, and its data.
+//! What a trial needs in memory on each device: the buffers of the very programs that it will run, and its data.
 
 use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
 
+use super::cuts;
 use crate::graph::Graph;
 use crate::program::Program;
-use crate::record::Digest;
-use crate::spec::{Training, Trial};
+use crate::spec::{Machine, Training, Trial};
 
-/// Compiles each distinct step once.
-#[derive(Default)]
-pub struct MemoryEstimator(HashMap<(Digest, usize, usize, [bool; 3]), u64>);
+pub struct Need {
+    pub device: String,
+    pub bytes: u64,
+    /// `None` where it is unknown.
+    pub limit: Option<u64>,
+    pub has_the_data: bool,
+}
 
-impl MemoryEstimator {
-    pub fn bytes(&mut self, trial: &Trial<Graph>) -> u64 {
-        self.bytes_with(trial, &trial.training)
+/// On one node.
+pub struct Footprint {
+    pub devices: Vec<Need>,
+    /// The data, the parameter server and all workers that are processors.
+    pub host: Need,
+    /// For each layer, the part of the model that it belongs to.
+    pub parts: Rc<[usize]>,
+}
+
+impl Footprint {
+    /// What does not fit, and its limit.
+    pub fn excess(&self) -> Option<(&Need, u64)> {
+        self.devices
+            .iter()
+            .chain([&self.host])
+            .find_map(|need| Some((need, need.limit.filter(|&limit| need.bytes > limit)?)))
     }
 
-    /// The largest batch with which the trial would need no more than `limit`.
-    pub fn largest_batch(&mut self, trial: &Trial<Graph>, limit: u64) -> Option<usize> {
+    pub fn largest(&self) -> u64 {
+        self.devices.iter().map(|need| need.bytes).max().unwrap_or_default()
+    }
+}
+
+/// All that decides the buffers of a replica.
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    graph: *const Graph,
+    samples: usize,
+    moments: usize,
+    switches: Vec<bool>,
+    /// Of each part. They count only where they decide a cut.
+    limits: Vec<Option<u64>>,
+}
+
+struct Replica {
+    parts: Rc<[usize]>,
+    /// For each part.
+    bytes: Vec<u64>,
+}
+
+/// Compiles each distinct step once.
+pub struct MemoryEstimator<'a> {
+    machine: &'a Machine,
+    replicas: HashMap<Key, Replica>,
+}
+
+fn sum(terms: impl IntoIterator<Item = u64>) -> u64 {
+    terms.into_iter().fold(0, u64::saturating_add)
+}
+
+fn weight_bytes(graph: &Graph, parameters: std::ops::Range<usize>) -> u64 {
+    sum(graph.parameters[parameters].iter().map(|parameter| (parameter.elements() * size_of::<f32>()) as u64))
+}
+
+impl<'a> MemoryEstimator<'a> {
+    pub fn new(machine: &'a Machine) -> Self {
+        Self { machine, replicas: HashMap::new() }
+    }
+
+    pub fn footprint(&mut self, trial: &'a Trial<Graph>) -> Footprint {
+        self.footprint_with(trial, &trial.training)
+    }
+
+    /// The largest batch with which the trial would fit.
+    pub fn largest_batch(&mut self, trial: &'a Trial<Graph>) -> Option<usize> {
         let pieces = trial.training.batch.div_ceil(trial.training.piece);
         let (mut fits, mut too_large) = (0, trial.training.piece);
         while too_large - fits > 1 {
             let piece = usize::midpoint(fits, too_large);
             let training = Training { batch: piece * pieces, piece, ..trial.training.clone() };
-            *if self.bytes_with(trial, &training) <= limit { &mut fits } else { &mut too_large } = piece;
+            *if self.footprint_with(trial, &training).excess().is_none() { &mut fits } else { &mut too_large } = piece;
         }
         (fits > 0).then_some(fits * pieces)
     }
 
-    fn bytes_with(&mut self, trial: &Trial<Graph>, training: &Training) -> u64 {
-        let graph = &*trial.network.value;
-        let extras = [training.piece < training.batch, training.clip.is_some(), training.ema.is_some()];
-        let buffers = self
-            .0
-            .entry((graph.digest, training.piece, training.optimizer.rule.moments(), extras))
-            .or_insert_with(|| {
-                // By then no group is frozen any more.
-                let step = Program::training(graph, training, usize::MAX);
-                // One more copy of the weights is the best so far, or the one that goes to the store.
-                let copy =
-                    graph.parameters.iter().map(|parameter| (parameter.elements() * size_of::<f32>()) as u64).sum();
-                [step.state_bytes(), step.slot_bytes(), Program::evaluation(graph, training).slot_bytes(), copy]
-                    .into_iter()
-                    .fold(0, u64::saturating_add)
-            });
-        buffers.saturating_add(trial.data.description.bytes)
+    fn footprint_with(&mut self, trial: &Trial<Graph>, training: &Training) -> Footprint {
+        let (machine, place, graph) = (self.machine, &trial.place, &trial.network.value);
+        let limits: Vec<_> = (place.devices.iter().zip(machine.gpus_of(place)))
+            .map(|(device, gpu)| {
+                let own = if device.kind.is_gpu() { gpu.and_then(|gpu| gpu.memory) } else { machine.memory };
+                [device.memory, own].into_iter().flatten().min()
+            })
+            .collect();
+        let least_of = |part: usize| limits[part..].iter().step_by(place.parts).flatten().min().copied();
+        let switches =
+            [training.piece < training.batch, training.clip.is_some(), training.ema.is_some(), place.replicas() > 1];
+        let key = Key {
+            graph: Arc::as_ptr(graph),
+            samples: place.share_of(training.piece),
+            moments: training.optimizer.rule.moments(),
+            switches: switches
+                .into_iter()
+                .chain(training.objectives.iter().map(|one| one.loss.reads_labels()))
+                .collect(),
+            limits: (0..place.parts).map(|part| least_of(part).filter(|_| place.parts > 1)).collect(),
+        };
+        let replica =
+            self.replicas.entry(key).or_insert_with_key(|key| replica(graph, training, key, place.replicas() > 1));
+
+        let weights = weight_bytes(graph, 0..graph.parameters.len());
+        let server =
+            place.server.map_or(0, |server| 1 + u64::from(server.replica) + training.optimizer.rule.moments() as u64);
+        // One more copy of the weights is the best so far, or the one that goes to the store.
+        let shared = sum([trial.data.description.bytes, weights.saturating_mul(1 + server)]);
+        let own = || replica.bytes.iter().copied().cycle();
+        let processors =
+            place.devices.iter().zip(own()).filter(|(device, _)| !device.kind.is_gpu()).map(|(_, bytes)| bytes);
+        let host = Need {
+            device: "host".into(),
+            bytes: sum(processors.chain([shared])),
+            limit: machine.memory,
+            has_the_data: true,
+        };
+        let is_host = place.devices.len() == 1 && !place.first().kind.is_gpu();
+        let need = |((device, limit), own)| Need {
+            device,
+            bytes: if is_host { host.bytes } else { own },
+            limit,
+            has_the_data: is_host,
+        };
+        Footprint {
+            devices: place.device_names().into_iter().zip(limits).zip(own()).map(need).collect(),
+            host,
+            parts: Rc::clone(&replica.parts),
+        }
     }
+}
+
+/// One that `exchanges` gradients with others keeps a whole copy of them.
+fn replica(graph: &Graph, training: &Training, Key { samples, limits, .. }: &Key, exchanges: bool) -> Replica {
+    let batch = if training.piece < training.batch { samples + 1 } else { *samples };
+    let training = &Training { batch, piece: *samples, ..training.clone() };
+    // By then no group is frozen any more.
+    let (step, evaluation) = (Program::training(graph, training, usize::MAX), Program::evaluation(graph, training));
+    let measure = |parts: Vec<usize>| {
+        let mut bytes = match limits.len() {
+            1 => vec![sum([step.state_bytes(), step.slot_bytes(), evaluation.slot_bytes()])],
+            count => (step.bytes_by_part(&parts, count).into_iter().zip(evaluation.bytes_by_part(&parts, count)))
+                .map(|([state, live], [_, evaluating])| sum([state, live, evaluating]))
+                .collect(),
+        };
+        bytes.iter_mut().for_each(|bytes| *bytes = sum([*bytes, step.workspace_bytes()]));
+        for (layer, &part) in graph.layers.iter().zip(&parts).filter(|_| exchanges) {
+            bytes[part] = sum([bytes[part], weight_bytes(graph, layer.parameters.clone())]);
+        }
+        Replica { parts: parts.into(), bytes }
+    };
+    if limits.len() == 1 || graph.marks().next().is_some() {
+        return measure(cuts::as_marked(graph, limits.len()));
+    }
+
+    // The cut that balances time, or else one that gives memory just as much say as makes it fit.
+    let copies = step.state_bytes() as f64 / weight_bytes(graph, 0..graph.parameters.len()).max(1) as f64 + 1.0;
+    let time = shares(graph.layers.iter().map(|layer| graph.flops_in(layer.nodes.clone()) as f64));
+    let memory = shares(graph.layers.iter().map(|layer| {
+        let outputs: f64 = graph.nodes[layer.nodes.clone()].iter().map(|node| node.shape.elements() as f64).sum();
+        copies * weight_bytes(graph, layer.parameters.clone()) as f64 + outputs * (samples * size_of::<f32>()) as f64
+    }));
+    let most = limits.iter().flatten().max().map_or(1.0, |&most| most.max(1) as f64);
+    let cut = |say: f64| {
+        let costs: Vec<_> = time.iter().zip(&memory).map(|(time, memory)| (1.0 - say) * time + say * memory).collect();
+        let capacities: Vec<_> = limits
+            .iter()
+            .map(|limit| 1.0 - say + say * limit.map_or(1.0, |limit| limit.max(1) as f64 / most))
+            .collect();
+        measure(cuts::balanced(&costs, &capacities))
+    };
+    let fits = |replica: &Replica| {
+        replica.bytes.iter().zip(limits).all(|(&bytes, limit)| limit.is_none_or(|limit| bytes <= limit))
+    };
+    [0.0, 0.25, 0.5, 0.75].into_iter().map(cut).find(fits).unwrap_or_else(|| cut(1.0))
+}
+
+fn shares(costs: impl Iterator<Item = f64> + Clone) -> Vec<f64> {
+    let total = costs.clone().sum::<f64>().max(1.0);
+    costs.map(|cost| cost / total).collect()
 }

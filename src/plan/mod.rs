@@ -1,5 +1,6 @@
 //! All trials as one graph of jobs. Making a plan is pure: the same trials, data and stored results give the same plan.
 
+mod cuts;
 mod identity;
 mod memory;
 
@@ -8,7 +9,7 @@ use std::collections::HashMap;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 pub use identity::DataKeys;
-pub use memory::MemoryEstimator;
+pub use memory::{Footprint, MemoryEstimator};
 
 use crate::diagnostic::plural;
 use crate::graph::Graph;

@@ -10,11 +10,11 @@ use crate::spec::PoolKind;
 pub type OnGradient<'a, 'g> = &'a mut dyn FnMut(&mut Compiler<'g>, usize, ValueId);
 
 impl<'g> Compiler<'g> {
-    /// From the gradient of the graph's output. Returns that of its input, if `to_the_input`. `active`
+    /// From the gradients of the graph's outputs. Returns that of its input, if `to_the_input`. `active`
     /// says which parameters are trained.
     pub fn backward(
         &mut self,
-        seed: ValueId,
+        seeds: &[ValueId],
         to_the_input: bool,
         active: &[bool],
         on_gradient: OnGradient<'_, 'g>,
@@ -28,8 +28,10 @@ impl<'g> Compiler<'g> {
             node.parameters.iter().for_each(|&parameter| first_use[parameter] = first_use[parameter].min(index));
         }
         let (mut of_nodes, mut of_parameters) = (vec![None; graph.nodes.len()], vec![None; graph.parameters.len()]);
-        of_nodes[graph.output] = Some(seed);
         self.pass = Pass::Backward;
+        for (output, &seed) in graph.outputs.iter().zip(seeds) {
+            self.accumulate(&mut of_nodes[output.node], seed);
+        }
 
         for (index, node) in graph.nodes.iter().enumerate().skip(1).rev() {
             self.layer = Some(node.layer);

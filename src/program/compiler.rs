@@ -3,7 +3,6 @@
 use super::{Home, Instruction, Op, Program, Size, Value, ValueId, slots};
 use crate::graph::{Graph, Node};
 use crate::record::Pass;
-use crate::spec::Loss;
 
 /// What a node's forward pass left.
 #[derive(Clone, Default)]
@@ -86,16 +85,6 @@ impl<'g> Compiler<'g> {
         if let Some(last) = self.instructions.last_mut() {
             last.flops = self.graph.flops_in(node..node + 1).saturating_mul(times);
         }
-    }
-
-    /// The labels, the scores, and the gradient of the logits.
-    pub fn loss(&mut self, Loss::CrossEntropy { smoothing }: Loss, logits: ValueId) -> (ValueId, ValueId, ValueId) {
-        let predictions = self.graph.predictions();
-        let (labels, scores, gradient) =
-            (self.value(Size::PerSample(predictions)), self.value(Size::PerSample(2 * predictions)), self.like(logits));
-        self.layer = None;
-        self.emit(Op::CrossEntropy { smoothing: smoothing as f32 }, &[logits, labels], &[scores, gradient]);
-        (labels, scores, gradient)
     }
 
     /// `other_inputs` follow the samples.

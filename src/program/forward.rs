@@ -8,7 +8,8 @@ use crate::spec::{Activation, PoolKind};
 /// For each node, whether it applies the ReLU that is its only reader. That ReLU then has nothing left to do.
 fn fused_relus(graph: &Graph) -> Vec<bool> {
     let mut readers = vec![0; graph.nodes.len()];
-    graph.nodes.iter().flat_map(|node| &node.inputs).chain([&graph.output]).for_each(|&input| readers[input] += 1);
+    let outputs = graph.outputs.iter().map(|output| &output.node);
+    graph.nodes.iter().flat_map(|node| &node.inputs).chain(outputs).for_each(|&input| readers[input] += 1);
     let mut fused = vec![false; graph.nodes.len()];
     for relu in graph.nodes.iter().filter(|node| matches!(node.op, graph::Op::Activate(Activation::Relu))) {
         let source = relu.inputs[0];
@@ -20,8 +21,8 @@ fn fused_relus(graph: &Graph) -> Vec<bool> {
 }
 
 impl Compiler<'_> {
-    /// Returns the graph's output.
-    pub fn forward(&mut self) -> ValueId {
+    /// Returns the graph's outputs.
+    pub fn forward(&mut self) -> Vec<ValueId> {
         let fused = fused_relus(self.graph);
         for (index, node) in self.graph.nodes.iter().enumerate() {
             self.layer = Some(node.layer);
@@ -38,7 +39,7 @@ impl Compiler<'_> {
                 Kept { output: Some(y), extras: self.node(index, fused[index], y) }
             };
         }
-        self.output(self.graph.output)
+        self.graph.outputs.iter().map(|output| self.output(output.node)).collect()
     }
 
     /// Emits what writes `y`, and returns what else the gradient needs.

@@ -28,3 +28,9 @@ pub fn to_pytorch(parameter: &Parameter, ours: &[f32]) -> Vec<f32> {
     for_each_element(parameter, |their, our| theirs[their] = ours[our]);
     theirs
 }
+
+pub fn from_pytorch(parameter: &Parameter, theirs: &[f32]) -> Vec<f32> {
+    let mut ours = vec![0.0; theirs.len()];
+    for_each_element(parameter, |their, our| ours[our] = theirs[their]);
+    ours
+}

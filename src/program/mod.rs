@@ -7,11 +7,13 @@ mod backward;
 mod compiler;
 mod forward;
 pub mod layout;
+mod loss;
 mod op;
+mod parts;
 mod slots;
 mod update;
 
-pub use op::{Dense, Op};
+pub use op::{Criterion, Dense, Op};
 
 use crate::graph::Graph;
 use crate::record::Pass;
@@ -28,10 +30,10 @@ pub struct Program {
     pub slots: Vec<usize>,
     /// The length of each tensor that outlives a step: the graph's parameters, then what the updates keep for them.
     pub state: Vec<usize>,
-    /// Filled before a step: the samples and their labels.
+    /// Filled before a step: the samples, then the labels or targets of each output.
     pub inputs: Vec<ValueId>,
-    /// Readable after a step. For training and evaluation that is one value, with each prediction's loss and whether
-    /// it was right.
+    /// Readable after a step: the scores that each output's loss wrote, and then the outputs themselves. A training
+    /// step leaves those out where the scores say all.
     pub outputs: Vec<ValueId>,
 }
 
@@ -83,23 +85,21 @@ impl Program {
     pub fn training(graph: &Graph, training: &Training, done: usize) -> Self {
         let mut compiler = Compiler::new(graph, true);
         let mut updater = Updater::new(&mut compiler, training);
-        let logits = compiler.forward();
-        let (labels, scores, gradient) = compiler.loss(training.loss, logits);
+        let losses = compiler.forward_and_losses(&training.objectives);
         let active = updater.active(done);
-        compiler.backward(gradient, false, &active, &mut |compiler, parameter, gradient| {
+        compiler.backward(&losses.gradients, false, &active, &mut |compiler, parameter, gradient| {
             updater.receive(compiler, parameter, gradient)
         });
         updater.flush(&mut compiler);
-        compiler.finish(training.piece, &[labels], vec![scores])
+        compiler.finish(training.piece, &losses.targets, losses.readable)
     }
 
     /// It shares the state of the training's programs, and its parameters are the weights that are their result.
     pub fn evaluation(graph: &Graph, training: &Training) -> Self {
         let mut compiler = Compiler::new(graph, false);
         let results = Updater::new(&mut compiler, training).results();
-        let logits = compiler.forward();
-        let (labels, scores, _) = compiler.loss(training.loss, logits);
-        let mut program = compiler.finish(training.piece, &[labels], vec![scores]);
+        let losses = compiler.forward_and_losses(&training.objectives);
+        let mut program = compiler.finish(training.piece, &losses.targets, losses.readable);
         for (parameter, result) in results.into_iter().enumerate() {
             program.values[parameter] = program.values[result.0];
         }
@@ -111,14 +111,14 @@ impl Program {
     #[cfg(test)]
     pub fn probe(graph: &Graph, batch: usize, training: bool) -> Self {
         let mut compiler = Compiler::new(graph, training);
-        let mut outputs = vec![compiler.forward()];
+        let mut outputs = compiler.forward();
         let seed = compiler.like(outputs[0]);
         if training {
             let to_the_input = !matches!(graph.input(), crate::spec::Shape::Tokens { .. });
             let active: Vec<_> = graph.parameters.iter().map(|parameter| parameter.trainable).collect();
             let mut gradients = std::collections::BTreeMap::new();
             let mut keep = |_: &mut Compiler, parameter, gradient| _ = gradients.insert(parameter, gradient);
-            outputs.extend(compiler.backward(seed, to_the_input, &active, &mut keep));
+            outputs.extend(compiler.backward(&[seed], to_the_input, &active, &mut keep));
             outputs.extend(gradients.into_values());
         }
         compiler.finish(batch, &[seed], outputs)
@@ -131,6 +131,15 @@ impl Program {
 
     pub fn slot_bytes(&self) -> u64 {
         bytes(&self.slots)
+    }
+
+    /// What a kernel needs beside its operands. Only a convolution needs much: a packed copy of its weight.
+    pub fn workspace_bytes(&self) -> u64 {
+        let packed = |instruction: &Instruction| match instruction.op {
+            Op::Conv { conv, .. } | Op::ConvInputGradient(conv) => conv.depth() * conv.filters,
+            _ => 0,
+        };
+        bytes(&[self.instructions.iter().map(packed).max().unwrap_or_default()])
     }
 
     pub fn state_bytes(&self) -> u64 {

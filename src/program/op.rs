@@ -16,6 +16,19 @@ impl Dense {
     }
 }
 
+/// A loss that has a target for each element of the output.
+#[derive(Clone, Copy, Debug)]
+pub enum Criterion {
+    /// Over each run of `width` logits, whose targets need not add up to 1. Its mean is over those runs.
+    CrossEntropy {
+        width: usize,
+    },
+    Bce,
+    Mse,
+    Mae,
+    Huber(f32),
+}
+
 #[derive(Clone, Debug)]
 pub enum Op {
     /// `x, weight, [bias] → y`
@@ -111,6 +124,8 @@ pub enum Op {
 
     /// `logits, labels → scores, gradient of the mean loss`
     CrossEntropy { smoothing: f32 },
+    /// `outputs, targets → each element's loss, gradient of the mean loss`
+    Compare(Criterion),
     /// `gradient → parameter, [moments]`
     Update(Tuning),
     /// `gradient → sum`: adds the piece's share, or starts with it.

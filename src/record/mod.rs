@@ -7,7 +7,7 @@ mod timing;
 mod topic;
 
 pub use digest::{Digest, TrialId};
-pub use result::{Epoch, Metrics, Status, Tensor, TrialResult, Weights};
+pub use result::{Epoch, Metrics, Scaling, Status, Tensor, TrialResult, Weights};
 pub use run::{Listing, Row, Run, RunEntry};
 pub use timing::{Pass, Timing};
 pub use topic::Topic;

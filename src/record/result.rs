@@ -77,6 +77,16 @@ pub struct Weights {
     /// What was subtracted from each input channel, and what the difference was divided by.
     pub mean: Vec<f32>,
     pub std: Vec<f32>,
+    /// For the outputs that predict standardised targets.
+    pub scalings: Vec<Scaling>,
+}
+
+/// Each target of a regression is `output * std + mean`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Scaling {
+    pub head: Option<String>,
+    pub mean: Vec<f32>,
+    pub std: Vec<f32>,
 }
 
 impl Weights {

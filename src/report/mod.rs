@@ -7,7 +7,6 @@ mod results;
 mod show;
 mod table;
 mod topics;
-mod yaml;
 
 pub use bench::bench;
 pub use check::check;
@@ -42,7 +41,7 @@ impl Document {
             Format::Markdown => each(Table::to_markdown),
             Format::Csv => table::to_csv(&self.tables),
             Format::Json => format!("{:#}\n", self.data),
-            Format::Yaml => yaml::write(&self.data),
+            Format::Yaml => crate::yaml::write(&self.data),
         }
     }
 }

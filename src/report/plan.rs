@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{Cell, Document, Line, Table, clean};
 use crate::diagnostic::plural;
 use crate::plan::{Job, MemoryEstimator, Plan, Work};
+use crate::spec::Machine;
 
 fn kind(job: &Job) -> &'static str {
     match job.work {
@@ -19,8 +20,8 @@ fn edges<'p>(plan: &'p Plan) -> impl Iterator<Item = [&'p str; 2]> {
     plan.jobs.edge_references().map(|edge| [edge.source(), edge.target()].map(|job| plan.jobs[job].id.as_str()))
 }
 
-pub fn plan(plan: &Plan) -> Document {
-    let mut estimator = MemoryEstimator::default();
+pub fn plan(plan: &Plan, machine: &Machine) -> Document {
+    let mut estimator = MemoryEstimator::new(machine);
     let (mut nodes, mut lines) = (Vec::new(), Vec::new());
     for index in plan.jobs.node_indices() {
         let job = &plan.jobs[index];
@@ -37,7 +38,7 @@ pub fn plan(plan: &Plan) -> Document {
         if let Work::Train(_, trial) = job.work {
             line = line
                 .with("epochs", Cell::new(trial.training.epochs()))
-                .with("memory", Cell::bytes(estimator.bytes(trial)));
+                .with("memory", Cell::bytes(estimator.footprint(trial).largest()));
         }
         lines.push(line.with("cached", Cell::shown_as(job.cached, if job.cached { "yes" } else { "no" })));
         nodes.push(json!({ "id": job.id, "kind": kind(job), "label": job.label, "cached": job.cached }));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Cell, Document, Line, Table};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::record::{Listing, Metrics, Row, Run, Status};
-use crate::spec::{describe_axes, describe_value};
+use crate::spec::{Metric, describe_axes, describe_value};
 
 fn object(run: &Run, Row { axes, cached, best, result }: &Row) -> Value {
     json!({
@@ -125,7 +125,7 @@ pub fn history(listings: &[Listing]) -> Document {
     Document { data: objects.into(), tables }
 }
 
-/// Sorts each listing by a metric, an axis or a key of the JSON. Accuracies and speeds go down and all else goes up,
+/// Sorts each listing by a metric, an axis or a key of the JSON. Scores and speeds go down and all else goes up,
 /// so the best comes first; trials without the key come last.
 pub fn sort(listings: &mut [Listing], key: &str) -> Result<()> {
     let keys = |run: &Run, row: &Row| {
@@ -147,7 +147,7 @@ pub fn sort(listings: &mut [Listing], key: &str) -> Result<()> {
             .help(format!("they have {}", names().collect::<Vec<_>>().join(", ")))
             .suggest(key, names()));
     }
-    let falling = key.ends_with("_accuracy") || key == "samples_per_s";
+    let falling = Metric::is_better_higher(key) == Some(true) || key == "samples_per_s";
     for Listing { run, rows } in listings {
         let mut keyed: Vec<_> =
             rows.drain(..).map(|row| (keys(run, &row).remove(key).unwrap_or_default(), row)).collect();

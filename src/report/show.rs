@@ -6,18 +6,26 @@ use serde_json::json;
 
 use super::table::thousands;
 use super::{Cell, Document, Line, Table};
-use crate::graph::Graph;
-use crate::spec::{Experiment, describe_axes};
+use crate::check::Checked;
+use crate::spec::describe_axes;
 
 /// Each distinct model of an experiment is shown once, under the first trial that has it.
-pub fn show(experiments: &[Experiment<Graph>]) -> Document {
+pub fn show(Checked { experiments, memory, .. }: &Checked) -> Document {
     let (mut models, mut tables) = (Vec::new(), Vec::new());
-    for experiment in experiments {
+    for (experiment, memory) in experiments.iter().zip(memory) {
         let mut seen = HashSet::new();
-        for trial in experiment.trials.iter().filter(|trial| seen.insert((trial.network.digest, trial.place.kind()))) {
-            let (graph, device) = (&trial.network, trial.place.kind());
+        for (trial, footprint) in experiment.trials.iter().zip(memory) {
+            let (graph, place) = (&trial.network, &trial.place);
+            // Of one replica.
+            let devices: Vec<_> = match place.parts {
+                1 => vec![place.first().kind.name()],
+                parts => footprint.devices[..parts].iter().map(|need| need.device.as_str()).collect(),
+            };
+            if !seen.insert((graph.digest, devices.clone(), &footprint.parts)) {
+                continue;
+            }
             let (mut layers, mut lines) = (Vec::new(), Vec::new());
-            for layer in &graph.layers {
+            for (layer, device) in graph.layers.iter().zip(footprint.parts.iter().map(|&part| devices[part])) {
                 let (parameters, flops) =
                     (graph.trainable_in(layer.parameters.clone()), graph.flops_in(layer.nodes.clone()));
                 layers.push(json!({

@@ -12,7 +12,8 @@ const LEAST_STEPS: usize = 3;
 
 /// Repeats the job's first step for about `seconds`.
 pub fn bench(job: Job, seconds: f64, profile: bool) -> Timing {
-    let mut trainer = Trainer::new(job);
+    let goals = job.goals();
+    let mut trainer = Trainer::new(job, &goals);
     let batch = &trainer.order(0)[..job.training.batch];
     trainer.preload(batch);
 

@@ -6,7 +6,7 @@ use burn::tensor::{Device, Tensor, TensorData};
 use super::{Step, stock, tuned};
 use crate::kernels::Cpu;
 use crate::program::Op;
-use crate::spec::{Machine, Place};
+use crate::spec::{self, DeviceKind, Machine};
 
 /// A flat tensor, and how many of its elements are in use.
 #[derive(Clone, Debug)]
@@ -24,12 +24,13 @@ pub enum Engine {
 }
 
 impl Engine {
-    pub fn new(machine: &Machine, place: Place) -> Self {
-        let Machine { isa, threads, .. } = machine.as_placed(place);
-        match place {
-            Place::Auto | Place::Cpu { .. } => Engine::Tuned(Cpu::new(isa, threads)),
+    pub fn new(machine: &Machine, device: &spec::Device) -> Self {
+        let (threads, isa) = machine.processor_of(device);
+        match device.kind {
+            DeviceKind::Auto | DeviceKind::Cpu => Engine::Tuned(Cpu::new(isa, threads)),
+            DeviceKind::Cuda | DeviceKind::Wgpu => unreachable!("a trial on a GPU is refused before it runs"),
             #[allow(deprecated, reason = "a reference that shares no code with burn-flex is worth more")]
-            Place::Reference => Engine::Stock(Device::ndarray()),
+            DeviceKind::Reference => Engine::Stock(Device::ndarray()),
         }
     }
 

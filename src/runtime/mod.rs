@@ -3,7 +3,10 @@
 mod bench;
 mod engine;
 mod executor;
+mod goal;
+mod metrics;
 mod stock;
+mod tally;
 mod train;
 mod trainer;
 mod tuned;
@@ -13,7 +16,7 @@ pub use bench::bench;
 pub use engine::Engine;
 #[cfg(test)]
 pub use executor::{Executor, Frame};
-pub use train::train;
+pub use train::{evaluate, train};
 pub use trainer::Job;
 #[cfg(test)]
 pub use weights::initialize;

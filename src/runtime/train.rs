@@ -2,7 +2,9 @@
 
 use std::time::Instant;
 
-use super::trainer::{Job, Tally, Trainer};
+use super::tally::Tally;
+use super::trainer::{Job, Trainer};
+use crate::data::Split;
 use crate::record::{Epoch, Event, Metrics, Observer, Weights};
 use crate::spec::Curve;
 
@@ -21,14 +23,11 @@ pub struct Trained {
     pub weights: Option<Weights>,
 }
 
-fn all_finite(metrics: &Metrics) -> bool {
-    metrics.values().all(Option::is_some)
-}
-
 pub fn train(job: Job, observer: Observer) -> Trained {
     let Job { training, data, .. } = job;
-    let (mut trainer, mut trained, mut plateau) = (Trainer::new(job), Trained::default(), Plateau::default());
-    let (mut tally, mut seconds, mut order) = (Tally::default(), 0.0, Vec::new());
+    let goals = &job.goals();
+    let (mut trainer, mut trained, mut plateau) = (Trainer::new(job, goals), Trained::default(), Plateau::default());
+    let (mut tally, mut seconds, mut order) = (Tally::new(goals, "train"), 0.0, Vec::new());
     let mut best: Option<(f64, usize, Vec<Vec<f32>>)> = None;
 
     for done in 0..training.updates {
@@ -48,10 +47,10 @@ pub fn train(job: Job, observer: Observer) -> Trained {
             continue;
         }
         let mut metrics = Metrics::new();
-        std::mem::take(&mut tally).record("train", &mut metrics);
-        if let Some(val) = data.val.as_ref().filter(|_| is_due && all_finite(&metrics)) {
-            let evaluation = trainer.evaluate(val);
-            evaluation.record("val", &mut metrics);
+        let mut is_finite = std::mem::replace(&mut tally, Tally::new(goals, "train")).record(&mut metrics);
+        if let Some(val) = data.val.as_ref().filter(|_| is_due && is_finite) {
+            let evaluation = trainer.evaluate("val", val);
+            is_finite = evaluation.record(&mut metrics);
             plateau.observe(&training.schedule.curve, evaluation.loss());
             let score = training.keep.as_ref().and_then(|select| Some(select.score(metrics[&select.metric]?)));
             if let Some(score) = score.filter(|score| best.as_ref().is_none_or(|(best, ..)| score > best)) {
@@ -65,7 +64,7 @@ pub fn train(job: Job, observer: Observer) -> Trained {
             seconds,
             metrics,
         })));
-        if !all_finite(&trained.metrics) {
+        if !is_finite {
             return trained;
         }
     }
@@ -76,13 +75,33 @@ pub fn train(job: Job, observer: Observer) -> Trained {
     }
     let untrained =
         [("train", Some(&data.train)), ("val", data.val.as_ref())].into_iter().filter(|_| training.updates == 0);
-    for (name, split) in untrained.chain([("test", data.test.as_ref())]) {
-        split.inspect(|split| trainer.evaluate(split).record(name, &mut trained.metrics));
-    }
+    let is_finite = record(&mut trainer, untrained.chain([("test", data.test.as_ref())]), &mut trained.metrics);
     let is_sound =
         |weights: &Weights| weights.tensors.iter().all(|tensor| tensor.values.iter().all(|value| value.is_finite()));
-    trained.weights = Some(trainer.into_weights()).filter(|weights| all_finite(&trained.metrics) && is_sound(weights));
+    trained.weights = Some(trainer.into_weights()).filter(|weights| is_finite && is_sound(weights));
     trained
+}
+
+/// The metrics of the held-out splits under stored weights, which are in the graph's order.
+pub fn evaluate(job: Job, tensors: &[Vec<f32>]) -> Metrics {
+    let (goals, mut metrics) = (job.goals(), Metrics::new());
+    let mut trainer = Trainer::new(job, &goals);
+    trainer.load_weights(tensors);
+    record(&mut trainer, [("val", job.data.val.as_ref()), ("test", job.data.test.as_ref())].into_iter(), &mut metrics);
+    metrics
+}
+
+/// Evaluates those of the splits that there are, and returns whether each loss is finite.
+fn record<'s>(
+    trainer: &mut Trainer,
+    splits: impl Iterator<Item = (&'static str, Option<&'s Split>)>,
+    metrics: &mut Metrics,
+) -> bool {
+    let mut is_finite = true;
+    for (name, split) in splits.filter_map(|(name, split)| Some((name, split?))) {
+        is_finite &= trainer.evaluate(name, split).record(metrics);
+    }
+    is_finite
 }
 
 /// The state of a `plateau` schedule. Under any other its factor stays 1.

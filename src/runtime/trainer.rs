@@ -1,13 +1,17 @@
 //! One model on one device: an update, an evaluation, and its weights.
 
+use std::rc::Rc;
+
 use super::engine::Engine;
 use super::executor::{Executor, Frame};
+use super::goal::Goal;
+use super::tally::{Piece, Tally};
 use super::{Step, weights};
 use crate::data::{Prepared, Split};
 use crate::graph::Graph;
-use crate::program::{Program, ValueId};
+use crate::program::{Program, ValueId, layout};
 use crate::random::Key;
-use crate::record::{Metrics, Weights};
+use crate::record::Weights;
 use crate::spec::Training;
 
 #[derive(Clone, Copy)]
@@ -18,8 +22,15 @@ pub struct Job<'a> {
     pub data: &'a Prepared,
 }
 
+impl<'a> Job<'a> {
+    pub(super) fn goals(self) -> Vec<Goal<'a>> {
+        Goal::all(self.graph, &self.training.objectives, self.data)
+    }
+}
+
 pub struct Trainer<'a> {
     job: Job<'a>,
+    goals: &'a [Goal<'a>],
     executor: Executor<'a>,
     step: Frame,
     /// It reads the weights that are the result: under `ema`, the averaged ones.
@@ -29,7 +40,7 @@ pub struct Trainer<'a> {
 }
 
 impl<'a> Trainer<'a> {
-    pub fn new(job: Job<'a>) -> Self {
+    pub fn new(job: Job<'a>, goals: &'a [Goal<'a>]) -> Self {
         let Job { engine, graph, training, .. } = job;
         let program = Program::training(graph, training, 0);
         let mut executor = Executor::new(engine, &program);
@@ -39,7 +50,7 @@ impl<'a> Trainer<'a> {
         if training.ema.is_some() {
             weights::initialize(&mut executor, &mut evaluation, graph, training.seed);
         }
-        Self { job, executor, step, evaluation, done: 0 }
+        Self { job, goals, executor, step, evaluation, done: 0 }
     }
 
     pub fn program(&self) -> &Program {
@@ -64,13 +75,22 @@ impl<'a> Trainer<'a> {
         if self.done.is_multiple_of(training.updates_per_epoch()) && training.groups.iter().any(thaws) {
             self.step = self.executor.frame(Program::training(graph, training, self.done));
         }
+        let feed = self.feed(&data.train, batch);
         for (index, piece) in batch.chunks(training.piece).enumerate() {
-            load(&mut self.executor, &mut self.step, data, &data.train, piece);
+            feed.load(&mut self.executor, &mut self.step, piece);
             let step = self.step_for(batch, index, epoch, factor);
             self.executor.run(&mut self.step, &step);
-            tally.add(&mut self.executor, &mut self.step, piece.len());
+            feed.count(&mut self.executor, &mut self.step, piece, tally);
         }
         self.done += 1;
+    }
+
+    fn feed<'s>(&self, split: &'s Split, batch: &[usize]) -> Feed<'s>
+    where
+        'a: 's,
+    {
+        let mean_weights = self.goals.iter().map(|goal| goal.mean_weight(split, batch)).collect();
+        Feed { data: self.job.data, split, goals: self.goals, mean_weights }
     }
 
     fn step_for(&self, batch: &[usize], index: usize, epoch: usize, factor: f64) -> Step {
@@ -89,12 +109,12 @@ impl<'a> Trainer<'a> {
     /// Like [`Self::update`] on the samples that were loaded last, with `around` given each instruction's position
     /// and the means to execute it.
     pub fn repeat_update(&mut self, batch: &[usize], mut around: impl FnMut(usize, &mut dyn FnMut())) {
-        let program = std::rc::Rc::clone(&self.step.program);
+        let program = Rc::clone(&self.step.program);
         let Job { training, data, .. } = self.job;
         for (index, piece) in batch.chunks(training.piece).enumerate() {
             // What was loaded cannot stand in for a piece of another size.
             if !batch.len().is_multiple_of(training.piece) {
-                load(&mut self.executor, &mut self.step, data, &data.train, piece);
+                self.feed(&data.train, batch).load(&mut self.executor, &mut self.step, piece);
             }
             let step = self.step_for(batch, index, 0, training.factor(0));
             for (position, instruction) in program.instructions.iter().enumerate() {
@@ -106,21 +126,18 @@ impl<'a> Trainer<'a> {
 
     /// Loads the first piece of `batch`.
     pub fn preload(&mut self, batch: &[usize]) {
-        load(
-            &mut self.executor,
-            &mut self.step,
-            self.job.data,
-            &self.job.data.train,
-            &batch[..self.job.training.piece],
-        );
+        let piece = &batch[..self.job.training.piece];
+        self.feed(&self.job.data.train, batch).load(&mut self.executor, &mut self.step, piece);
     }
 
-    pub fn evaluate(&mut self, split: &Split) -> Tally {
-        let mut tally = Tally::default();
-        for piece in (0..split.len()).collect::<Vec<_>>().chunks(self.job.training.piece) {
-            load(&mut self.executor, &mut self.evaluation, self.job.data, split, piece);
+    /// `name` is that of the split.
+    pub fn evaluate(&mut self, name: &'static str, split: &Split) -> Tally<'a> {
+        let (mut tally, all) = (Tally::new(self.goals, name), (0..split.len()).collect::<Vec<_>>());
+        let feed = self.feed(split, &all);
+        for piece in all.chunks(self.job.training.piece) {
+            feed.load(&mut self.executor, &mut self.evaluation, piece);
             self.executor.run(&mut self.evaluation, &Step { samples: piece.len(), ..Step::default() });
-            tally.add(&mut self.executor, &mut self.evaluation, piece.len());
+            feed.count(&mut self.executor, &mut self.evaluation, piece, &mut tally);
         }
         tally
     }
@@ -132,50 +149,62 @@ impl<'a> Trainer<'a> {
             .collect()
     }
 
-    pub fn restore(&mut self, snapshot: Vec<Vec<f32>>) {
+    pub fn restore(&mut self, snapshot: impl IntoIterator<Item = Vec<f32>>) {
         for (index, values) in snapshot.into_iter().enumerate() {
             self.executor.write(&mut self.evaluation, ValueId(index), 0, |to| to.copy_from_slice(&values));
         }
     }
 
+    /// Gives evaluation these values, which are in the graph's order and in PyTorch's layouts.
+    pub fn load_weights(&mut self, tensors: &[Vec<f32>]) {
+        let parameters = self.job.graph.parameters.iter();
+        self.restore(parameters.zip(tensors).map(|(parameter, values)| layout::from_pytorch(parameter, values)));
+    }
+
     pub fn into_weights(self) -> Weights {
-        let Self { job: Job { graph, data, .. }, mut executor, mut evaluation, .. } = self;
+        let Self { job: Job { graph, data, .. }, goals, mut executor, mut evaluation, .. } = self;
         let tensors = weights::tensors(&mut executor, &mut evaluation, graph);
-        Weights { tensors, input: graph.input(), mean: data.normalizer.mean.clone(), std: data.normalizer.std.clone() }
+        let (mean, std) = (data.normalizer.mean.clone(), data.normalizer.std.clone());
+        let scalings = goals.iter().filter_map(|goal| goal.scaling.clone()).collect();
+        Weights { tensors, input: graph.input(), mean, std, scalings }
     }
 }
 
-fn load(executor: &mut Executor, frame: &mut Frame, data: &Prepared, split: &Split, piece: &[usize]) {
-    let [samples, labels] = [0, 1].map(|input| frame.program.inputs[input]);
-    executor.write(frame, samples, piece.len(), |values| split.write_samples(piece, &data.normalizer, values));
-    executor.write(frame, labels, piece.len(), |labels| split.write_labels(piece, labels));
+/// Takes the pieces of one batch into a program, and their scores out of it.
+struct Feed<'a> {
+    data: &'a Prepared,
+    split: &'a Split,
+    goals: &'a [Goal<'a>],
+    /// Of the batch, for each goal.
+    mean_weights: Vec<f64>,
 }
 
-/// Sums over predictions, so that a short batch weighs no more than its share.
-#[derive(Default)]
-pub struct Tally {
-    predictions: usize,
-    loss: f64,
-    right: f64,
-}
-
-impl Tally {
-    fn add(&mut self, executor: &mut Executor, frame: &mut Frame, samples: usize) {
-        executor.read(frame, frame.program.outputs[0], samples, |scores| {
-            for &[loss, right] in scores.as_chunks().0 {
-                self.predictions += 1;
-                self.loss += f64::from(loss);
-                self.right += f64::from(right);
-            }
-        });
+impl Feed<'_> {
+    fn load(&self, executor: &mut Executor, frame: &mut Frame, piece: &[usize]) {
+        let (Self { data, split, .. }, program) = (self, Rc::clone(&frame.program));
+        executor.write(frame, program.inputs[0], piece.len(), |to| split.write_samples(piece, &data.normalizer, to));
+        for ((goal, &mean_weight), &targets) in self.goals.iter().zip(&self.mean_weights).zip(&program.inputs[1..]) {
+            executor.write(frame, targets, piece.len(), |to| goal.write_targets(split, piece, mean_weight, to));
+        }
     }
 
-    pub fn loss(&self) -> f64 {
-        self.loss / self.predictions as f64
-    }
-
-    pub fn record(&self, split: &str, metrics: &mut Metrics) {
-        metrics.insert(format!("{split}_loss"), Some(self.loss()).filter(|loss| loss.is_finite()));
-        metrics.insert(format!("{split}_accuracy"), Some(self.right / self.predictions as f64));
+    fn count(&self, executor: &mut Executor, frame: &mut Frame, samples: &[usize], tally: &mut Tally) {
+        let program = Rc::clone(&frame.program);
+        for (index, head) in tally.heads().iter_mut().enumerate() {
+            let mut copy = |value| executor.read(frame, value, samples.len(), <[f32]>::to_vec);
+            let scores = &copy(program.outputs[index]);
+            let [outputs, targets] = &match head.needs_outputs() {
+                true => [program.outputs[self.goals.len() + index], program.inputs[1 + index]].map(copy),
+                false => Default::default(),
+            };
+            head.add(&Piece {
+                split: self.split,
+                samples,
+                mean_weight: self.mean_weights[index],
+                scores,
+                outputs,
+                targets,
+            });
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The trait through which the language applies layers.
 
-use super::{Layer, Shape};
+use super::{Layer, Located, Shape};
 use crate::diagnostic::{Result, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,5 +48,9 @@ pub trait Assembler {
 
     fn scale(&mut self, factor: f64, input: Wire, span: &Span) -> Result<Wire>;
 
-    fn finish(self, output: Wire) -> Self::Network;
+    /// The part of a model on several devices that the layers from now on belong to. With `None` each follows its input.
+    fn mark(&mut self, part: Option<Located<usize>>);
+
+    /// Each output has the name of its head, unless it is that of a model without heads.
+    fn finish(self, outputs: Vec<(Option<String>, Wire)>) -> Self::Network;
 }

@@ -1,8 +1,6 @@
 //! Datasets as a spec describes them, and what they turn out to hold.
 
-use std::path::PathBuf;
-
-use super::{Located, Shape};
+use super::{DataSource, Located, PerHead, Pipeline, Shape, Task};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dataset {
@@ -11,9 +9,13 @@ pub struct Dataset {
     pub test: Option<Located<Holdout>>,
     pub split_seed: u64,
     pub limit: Option<usize>,
+    pub transform: Pipeline,
+    pub eval_transform: Pipeline,
     pub normalize: Located<Normalize>,
-    /// `None` leaves it to the shape of the model's output.
-    pub task: Option<Task>,
+    /// One for each target. `None` leaves it to the labels and the model.
+    pub tasks: PerHead<Option<Located<Task>>>,
+    pub columns: Option<Columns>,
+    pub skip_unreadable: Located<bool>,
     pub declared: Declared,
 }
 
@@ -25,35 +27,17 @@ impl Dataset {
     pub fn sources(&self) -> impl Iterator<Item = &DataSource> {
         let held_out = [&self.val, &self.test].into_iter().flatten().filter_map(|split| match &split.value {
             Holdout::Source(source) => Some(source),
-            Holdout::Fraction(_) => None,
+            Holdout::Fraction(_) | Holdout::Fold { .. } => None,
         });
         [&self.train.value].into_iter().chain(held_out)
     }
 }
 
+/// Of a table.
 #[derive(Clone, Debug, PartialEq)]
-pub enum DataSource {
-    Idx { images: Located<DataFile>, labels: Located<DataFile> },
-    Shapes { count: usize, size: usize, seed: u64 },
-    Noise { shape: Shape, classes: usize, count: usize },
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum DataFile {
-    Local(PathBuf),
-    /// `folder` names the folders in which a copy is looked for first.
-    Download {
-        url: String,
-        checksum: Checksum,
-        folder: Option<String>,
-    },
-}
-
-/// In lower-case hexadecimal.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Checksum {
-    Sha256(String),
-    Md5(String),
+pub enum Columns {
+    Only(Vec<String>),
+    AllBut(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,6 +45,11 @@ pub enum Holdout {
     Source(DataSource),
     /// Of the training source.
     Fraction(f64),
+    /// `fold` counts from 0.
+    Fold {
+        folds: usize,
+        fold: usize,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,26 +63,28 @@ pub enum Normalize {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Task {
-    /// One label for a sample.
-    Classify,
-    /// Each token's label is the token after it.
-    NextToken,
-}
-
 /// What the training source must turn out to be.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Declared {
     pub shape: Option<Located<Shape>>,
-    pub classes: Option<Located<usize>>,
+    pub classes: Option<Located<PerHead<Located<usize>>>>,
     pub count: Option<Located<usize>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Description {
-    pub shape: Shape,
+pub struct Target {
+    pub task: Task,
+    /// The width that an output needs.
     pub classes: usize,
+    /// Whether no target of a regression is known to lie outside [0, 1].
+    pub within_unit: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Description {
+    /// Before any transform.
+    pub shape: Shape,
+    pub targets: PerHead<Target>,
     /// Samples in the training split.
     pub train: usize,
     /// What the samples of all sources take in memory.

@@ -1,8 +1,10 @@
-//! Where a trial asks to run, and what a machine offers.
+//! What a machine offers.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+
+use super::{Device, DeviceKind, Place};
 
 /// In order of width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -35,58 +37,73 @@ impl fmt::Display for Isa {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Place {
-    Auto,
-    /// What is left out is the machine's own.
-    Cpu {
-        threads: Option<usize>,
-        isa: Option<Isa>,
-        memory: Option<u64>,
-    },
-    Reference,
-}
-
 #[derive(Clone, Debug)]
 pub struct Machine {
+    /// What `--machine` called it. `None` for the one that this process runs on, whose GPUs and nodes are unknown.
+    pub name: Option<String>,
     pub processor: String,
     pub threads: usize,
     pub isa: Isa,
     pub memory: Option<u64>,
+    /// Of one node.
+    pub gpus: Vec<Gpu>,
+    pub nodes: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Gpu {
+    pub model: String,
+    pub memory: Option<u64>,
+}
+
+impl Gpu {
+    /// Letter case, spaces and hyphens do not count.
+    fn is_a(&self, model: &str) -> bool {
+        Machine::plain(&self.model).contains(&Machine::plain(model))
+    }
 }
 
 impl Machine {
     pub const MAX_THREADS: usize = 1024;
 
-    /// This machine as a trial at `place` uses it.
-    pub fn as_placed(&self, place: Place) -> Machine {
-        let mut machine = self.clone();
-        if let Place::Cpu { threads, isa, memory } = place {
-            machine.threads = threads.unwrap_or(self.threads);
-            machine.isa = isa.unwrap_or(self.isa);
-            machine.memory = [memory, self.memory].into_iter().flatten().min();
+    /// One of which nothing else is known.
+    pub fn new(processor: String, threads: usize, isa: Isa) -> Self {
+        Self { name: None, processor, threads, isa, memory: None, gpus: Vec::new(), nodes: None }
+    }
+
+    /// A name as names are compared.
+    pub fn plain(name: &str) -> String {
+        name.to_lowercase().replace([' ', '-', '_'], "")
+    }
+
+    /// The threads and the instruction set that `device` has here.
+    pub fn processor_of(&self, device: &Device) -> (usize, Isa) {
+        (device.threads.unwrap_or(self.threads), device.isa.unwrap_or(self.isa))
+    }
+
+    /// For each device of `place`, the GPU that it is here. Those that ask for an index or a model choose first.
+    pub fn gpus_of(&self, place: &Place) -> Vec<Option<&Gpu>> {
+        let (mut free, mut found): (Vec<_>, _) =
+            (self.gpus.iter().map(Some).collect(), vec![None; place.devices.len()]);
+        let mut askers: Vec<_> = place.devices.iter().enumerate().filter(|(_, device)| device.kind.is_gpu()).collect();
+        askers.sort_by_key(|(_, device)| (device.index.is_none(), device.model.is_none()));
+        for (position, Device { index, model, .. }) in askers {
+            let fits = |at: usize, gpu: &Gpu| {
+                index.is_none_or(|index| index == at) && model.as_ref().is_none_or(|model| gpu.is_a(model))
+            };
+            found[position] = free.iter_mut().enumerate().find_map(|(at, gpu)| gpu.take_if(|gpu| fits(at, gpu)));
         }
-        machine
+        found
     }
 
     /// The `device` of a result.
-    pub fn describe(&self, place: Place) -> String {
-        let Machine { processor, threads, isa, .. } = self.as_placed(place);
-        match place {
-            Place::Reference => format!("{processor}, reference"),
-            Place::Auto | Place::Cpu { .. } => {
+    pub fn describe(&self, device: &Device) -> String {
+        let (processor, (threads, isa)) = (&self.processor, self.processor_of(device));
+        match device.kind {
+            DeviceKind::Auto | DeviceKind::Cpu => {
                 format!("{processor}, {}, {isa}", crate::diagnostic::plural(threads, "thread"))
             }
-        }
-    }
-}
-
-impl Place {
-    /// The kind of device that does the arithmetic.
-    pub fn kind(self) -> &'static str {
-        match self {
-            Place::Auto | Place::Cpu { .. } => "cpu",
-            Place::Reference => "reference",
+            other => format!("{processor}, {}", other.name()),
         }
     }
 }

@@ -7,23 +7,34 @@ mod dataset;
 mod geometry;
 mod layer;
 mod machine;
+mod objective;
 mod optimizer;
+mod per_head;
+mod place;
 mod schedule;
 mod shape;
+mod source;
+mod support;
 mod training;
+mod transform;
 mod trial;
 
 use std::ops::Deref;
 
 pub use assembler::{Application, Assembler, Join, Wire};
-pub use dataset::{Checksum, DataFile, DataSource, Dataset, Declared, Description, Holdout, Normalize, Task};
+pub use dataset::{Columns, Dataset, Declared, Description, Holdout, Normalize, Target};
 pub use geometry::{Attention, Convolution, Power, Recurrence, Window};
 pub use layer::{Activation, Cell, Conv, Init, Layer, Padding, PoolKind};
-pub use machine::{Isa, Machine, Place};
+pub use machine::{Gpu, Isa, Machine};
+pub use objective::{Loss, Metric, Objective, Task};
 pub use optimizer::{Group, Optimizer, Rule, Selector, Tuning, Update};
+pub use per_head::PerHead;
+pub use place::{Device, DeviceKind, Place, Server};
 pub use schedule::{Curve, Period, Schedule};
 pub use shape::Shape;
-pub use training::{Loss, Select, Training};
+pub use source::{Checksum, DataFile, DataSource, TableFormat};
+pub use training::{Precision, Search, Select, Start, Stop, Training};
+pub use transform::{Border, Pipeline, Transform};
 pub use trial::{Axes, Data, Experiment, Trial, describe_axes, describe_value};
 
 use crate::diagnostic::Span;
@@ -41,6 +52,16 @@ pub struct Located<T> {
 impl<T> Located<T> {
     pub fn new(value: T, span: &Span) -> Self {
         Self { value, span: span.clone() }
+    }
+
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Located<U> {
+        Located { value: convert(self.value), span: self.span }
+    }
+}
+
+impl<T> Located<Option<T>> {
+    pub fn transpose(self) -> Option<Located<T>> {
+        Some(Located { value: self.value?, span: self.span })
     }
 }
 

@@ -1,15 +1,18 @@
 //! How a model is trained. Lengths are counted in updates, so they hold for one size of training split.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Group, Optimizer, Schedule};
+use super::{Group, Located, Objective, Optimizer, Pipeline, Schedule};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Training {
     pub optimizer: Optimizer,
     pub groups: Vec<Group>,
     pub schedule: Schedule,
-    pub loss: Loss,
+    /// One for each output of the model.
+    pub objectives: Vec<Objective>,
     /// The samples of an update; never more than there are.
     pub batch: usize,
     /// The most samples that go through the model at once. Their gradients are summed over a batch.
@@ -24,6 +27,43 @@ pub struct Training {
     pub keep: Option<Select>,
     pub shuffle: bool,
     pub seed: u64,
+    pub augment: Pipeline,
+    pub precision: Located<Precision>,
+    pub start_from: Option<Located<Start>>,
+    pub search: Option<Located<Search>>,
+    pub stop: Option<Located<Stop>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Precision {
+    F32,
+    Bf16,
+}
+
+/// Where the first weights come from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Start {
+    /// The best trial of the experiment with this name.
+    Best(String),
+    File(PathBuf),
+    Hub(String),
+}
+
+/// Each with its number of trials.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Search {
+    Random(usize),
+    Tpe(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stop {
+    Asha {
+        min_epochs: usize,
+        factor: usize,
+    },
+    /// In epochs.
+    Patience(usize),
 }
 
 impl Training {
@@ -50,11 +90,6 @@ impl Training {
     pub fn has_a_piece_of_one(&self) -> bool {
         self.piece == 1 || self.batch % self.piece == 1 || self.samples % self.batch % self.piece == 1
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub enum Loss {
-    CrossEntropy { smoothing: f64 },
 }
 
 /// What "best" means among the trials of an experiment, or among the evaluations of a trial.

@@ -148,13 +148,32 @@ impl Store {
         Ok(bytes)
     }
 
+    /// The values of some of a trial's tensors.
+    pub fn tensors<'n>(&self, id: &TrialId, names: impl Iterator<Item = &'n str>) -> Result<Vec<Vec<f32>>> {
+        weights::values(&self.weights(id)?, names).ok_or_else(|| {
+            Diagnostic::error(Code::Damaged, format!("the weights of the trial {id} are not those of its model"))
+        })
+    }
+
+    /// Adds metrics to a stored result, unless its weights have been replaced since they were taken.
+    pub fn amend(&self, result: &TrialResult) -> Result<()> {
+        let folder = self.trials().join(result.trial.as_str());
+        let _lock = lock(&folder);
+        match self.trial_file(&result.trial)?.filter(|file| file.result.weights_hash == result.weights_hash) {
+            Some(mut file) => {
+                let stored = std::mem::replace(&mut file.result.metrics, result.metrics.clone());
+                file.result.metrics.extend(stored);
+                write(&folder.join(RESULT), &files::seal(&file))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Replaces an earlier result of the trial, which stays whole until the new one is.
     pub fn put(&self, result: &TrialResult, weights: Option<&Weights>) -> Result<()> {
         let (id, folder) = (&result.trial, self.trials().join(result.trial.as_str()));
         files::create_folder(&folder).map_err(|error| Diagnostic::io(Code::Store, "create", &folder, error))?;
-        // Another run may be storing the same trial. Where the file system has no locks, the worst case is training it
-        // again.
-        let _lock = fs::File::open(&folder).and_then(|folder| folder.lock().map(|()| folder));
+        let _lock = lock(&folder);
         let store_weights = |weights| {
             let bytes = weights::to_safetensors(weights);
             let file = WeightsFile { blake3: Digest::of_bytes(&bytes).to_string(), bytes: bytes.len() as u64 };
@@ -181,6 +200,11 @@ impl Store {
         let name = format!("{}.json", TrialId::from(Digest::of(run)));
         write(&self.runs().join(name), &files::seal(&RunFile { started, run: run.clone() }))
     }
+}
+
+/// Another run may be storing the same trial. Where the file system has no locks, the worst case is training it again.
+fn lock(folder: &Path) -> Option<fs::File> {
+    fs::File::open(folder).ok().filter(|folder| folder.lock().is_ok())
 }
 
 fn write(path: &Path, bytes: &[u8]) -> Result<()> {

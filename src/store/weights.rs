@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use safetensors::Dtype;
 use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
 use serde_json::json;
 
 use crate::record::Weights;
@@ -13,8 +13,11 @@ const _: () = assert!(cfg!(target_endian = "little"), "tensors are stored and ha
 pub fn to_safetensors(weights: &Weights) -> Vec<u8> {
     let order: Vec<_> = weights.tensors.iter().filter(|tensor| tensor.trainable).map(|tensor| &tensor.name).collect();
     let input = json!({ "shape": weights.input.dims(), "mean": weights.mean, "std": weights.std });
-    let metadata =
+    let mut metadata =
         HashMap::from([("order".to_string(), json!(order).to_string()), ("input".to_string(), input.to_string())]);
+    if !weights.scalings.is_empty() {
+        metadata.insert("output".into(), json!(weights.scalings).to_string());
+    }
     let views = weights.tensors.iter().map(|tensor| {
         let view = TensorView::new(Dtype::F32, tensor.dims.clone(), bytemuck::cast_slice(&tensor.values));
         (&tensor.name, view.expect("a tensor has as many values as its axes call for"))
@@ -22,6 +25,12 @@ pub fn to_safetensors(weights: &Weights) -> Vec<u8> {
     let mut bytes = safetensors::serialize(views, Some(metadata)).expect("the header is far below the format's limit");
     sort_metadata(&mut bytes).expect("the library wrote a header");
     bytes
+}
+
+/// The values of each of the named tensors, if the file has them all.
+pub fn values<'n>(file: &[u8], names: impl Iterator<Item = &'n str>) -> Option<Vec<Vec<f32>>> {
+    let file = SafeTensors::deserialize(file).ok()?;
+    names.map(|name| Some(bytemuck::pod_collect_to_vec(file.tensor(name).ok()?.data()))).collect()
 }
 
 /// The library writes the metadata in the order of a `HashMap`, but equal weights should give equal files.

@@ -10,6 +10,8 @@ use crate::diagnostic::{Code, Diagnostic, Result, Source, Span};
 
 pub struct Builder {
     source: Arc<Source>,
+    /// Of the parsed text in the source.
+    offset: usize,
     depth: usize,
 }
 
@@ -41,8 +43,8 @@ impl<'a> Parts<'a> {
 }
 
 impl Builder {
-    pub fn new(source: &Arc<Source>) -> Self {
-        Self { source: Arc::clone(source), depth: 0 }
+    pub fn new(source: &Arc<Source>, offset: usize) -> Self {
+        Self { source: Arc::clone(source), offset, depth: 0 }
     }
 
     pub fn file(&mut self, pair: Pair<Rule>) -> Result<File> {
@@ -64,7 +66,7 @@ impl Builder {
     }
 
     fn span(&self, pair: &Pair<Rule>) -> Span {
-        Span::new(&self.source, pair.as_span().start()..pair.as_span().end())
+        Span::new(&self.source, self.offset + pair.as_span().start()..self.offset + pair.as_span().end())
     }
 
     fn name(&self, pair: Pair<Rule>) -> Name {
@@ -139,14 +141,7 @@ impl Builder {
         let mut parts = Parts::of(pair);
         let name = self.name(parts.required());
         let extends = parts.optional(Rule::name).map(|pair| self.name(pair));
-        let mut experiment = Experiment {
-            name,
-            extends,
-            bindings: Vec::new(),
-            axes: Vec::new(),
-            conditions: Vec::new(),
-            variants: Vec::new(),
-        };
+        let mut experiment = Experiment { extends, ..Experiment::new(name) };
         for pair in parts.0 {
             match pair.as_rule() {
                 Rule::vary => {

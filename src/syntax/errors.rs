@@ -7,8 +7,9 @@ use pest::error::{Error, ErrorVariant, InputLocation};
 use super::Rule;
 use crate::diagnostic::{Code, Diagnostic, Source, Span};
 
-pub fn explain(source: &Arc<Source>, error: &Error<Rule>) -> Diagnostic {
+pub fn explain(source: &Arc<Source>, offset: usize, error: &Error<Rule>) -> Diagnostic {
     let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
+    let at = offset + at;
     let rest = &source.text[at..];
     let word = rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len());
     let span = Span::new(source, at..at + word.max(rest.chars().next().map_or(0, char::len_utf8)));

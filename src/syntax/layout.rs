@@ -7,9 +7,10 @@ use std::sync::Arc;
 use super::MAX_NESTING;
 use crate::diagnostic::{Code, Diagnostic, Result, Source, Span};
 
-pub fn blank(source: &Arc<Source>) -> Result<String> {
-    let mut bytes = source.text.clone().into_bytes();
-    let span = |at: usize| Span::new(source, at..at + 1);
+/// `text` stands at `offset` in `source`.
+pub fn blank(source: &Arc<Source>, text: &str, offset: usize) -> Result<String> {
+    let mut bytes = text.as_bytes().to_vec();
+    let span = |at: usize| Span::new(source, offset + at..offset + at + 1);
     let error = |message: String| Diagnostic::error(Code::Syntax, message);
     let mut open: Vec<(u8, usize)> = Vec::new();
     let mut at = 0;
@@ -58,7 +59,7 @@ fn closer(opener: u8) -> u8 {
     }
 }
 
-fn closing_quote(bytes: &[u8], opening: usize) -> Option<usize> {
+pub fn closing_quote(bytes: &[u8], opening: usize) -> Option<usize> {
     let mut escaped = false;
     for (at, &byte) in bytes.iter().enumerate().skip(opening + 1) {
         match byte {

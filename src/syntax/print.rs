@@ -4,14 +4,14 @@ use std::fmt::{self, Display};
 
 use super::tree::*;
 
-fn list<T: Display>(items: &[T]) -> String {
+pub fn list<T: Display>(items: &[T]) -> String {
     items.iter().map(T::to_string).collect::<Vec<_>>().join(", ")
 }
 
 impl Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &*self.kind {
-            ExprKind::Literal(_) => f.write_str(self.span.text()),
+            ExprKind::Literal(_) | ExprKind::Damaged => f.write_str(self.span.text()),
             ExprKind::Name(name) | ExprKind::Dataset(name, _) => name.fmt(f),
             ExprKind::Model(model) => model.name.fmt(f),
             ExprKind::List(items) => write!(f, "[{}]", list(items)),
@@ -53,6 +53,13 @@ impl Display for Argument {
             Some(name) => write!(f, "{name} = {}", self.value),
             None => self.value.fmt(f),
         }
+    }
+}
+
+impl Display for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.name.fmt(f)?;
+        self.default.iter().try_for_each(|default| write!(f, " = {default}"))
     }
 }
 

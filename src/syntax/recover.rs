@@ -1,25 +1,148 @@
-//! After one syntax error, finds the others by taking the faulty line out and parsing again.
+//! After a syntax error: finds the others, and keeps the declarations that have none.
+//!
+//! Each declaration is parsed alone. Within a faulty one, the faulty entry is taken out and the rest parsed again.
 
 use std::ops::Range;
+use std::sync::Arc;
+
+use super::tokens::{Token, tokens};
+use super::{Binding, Experiment, Expr, ExprKind, File, Name, layout};
+use crate::diagnostic::{Code, Diagnostic, Source, Span};
+
+const MAX_ERRORS: usize = 20;
 
 /// What a line starts or ends with where it is part of a longer entry.
 const STARTS: [&str; 4] = ["->", "+", "then", "else"];
 const ENDS: [&str; 13] = ["->", "+", "-", "*", "/", "%", "=", "<", ">", " and", " or", " then", " else"];
 
-/// The line around `at`, if the rest would parse without it just as it would with it mended. `text` has had its
+fn continues(line: &str) -> bool {
+    let line = line.trim_start();
+    let is_whole =
+        |start: &str| !(start.len() > 2 && line[start.len()..].starts_with(|c: char| c.is_alphanumeric() || c == '_'));
+    STARTS.iter().any(|start| line.starts_with(start) && is_whole(start))
+}
+
+fn dangles(line: &str) -> bool {
+    ENDS.iter().any(|end| line.trim_end().ends_with(end))
+}
+
+pub fn salvage(source: &Arc<Source>) -> (File, Vec<Diagnostic>) {
+    let (mut file, mut errors, mut damaged) = (File::default(), Vec::new(), Vec::new());
+    let tokens = tokens(&source.text);
+    for tokens in declarations(&tokens) {
+        let range = tokens[0].start..tokens[tokens.len() - 1].end();
+        match parse(source, range, &mut errors) {
+            Some(File { imports, declarations, experiments }) => {
+                file.imports.extend(imports);
+                file.declarations.extend(declarations);
+                file.experiments.extend(experiments);
+            }
+            None => damaged.push(tokens),
+        }
+    }
+
+    let imported = file.imports.iter().flat_map(|import| &import.names).map(|(_, alias)| alias);
+    let mut known: std::collections::HashSet<_> =
+        imported.chain(file.declarations.iter().map(|known| &known.name)).map(|name| Arc::clone(&name.text)).collect();
+    for tokens in damaged {
+        let named = match tokens {
+            [Token { text: "use", .. }, rest @ ..] => rest,
+            [_, Token { text: "=" | ":" | "(" | "{", .. }, ..] => &tokens[..1],
+            _ => tokens.get(1..2).unwrap_or_default(),
+        };
+        for token in named.iter().filter(|token| token.is_word()) {
+            let name = Name { text: token.text.into(), span: Span::new(source, token.start..token.end()) };
+            if tokens[0].text == "experiment" {
+                file.experiments.push(Experiment { is_damaged: true, ..Experiment::new(name) });
+            } else if known.insert(Arc::clone(&name.text)) {
+                file.declarations.push(Binding {
+                    value: Expr::new(ExprKind::Damaged, name.span.clone()),
+                    name,
+                    is_let: false,
+                });
+            }
+        }
+    }
+    errors.truncate(MAX_ERRORS);
+    errors.sort_by_key(|error| error.span().map(|span| span.range.start));
+    (file, errors)
+}
+
+/// Cuts a file's tokens where a declaration starts, even if a bracket before it is left open.
+pub fn declarations<'t, 'a>(tokens: &'t [Token<'a>]) -> Vec<&'t [Token<'a>]> {
+    let (mut starts, mut depth, mut last) = (vec![0], 0usize, "");
+    for (index, token) in tokens.iter().enumerate() {
+        let text = |ahead: usize| tokens.get(index + ahead).map_or("\n", |token| token.text);
+        let is_head = match token.text {
+            "model" | "dataset" | "experiment" => {
+                tokens.get(index + 1).is_some_and(Token::is_word) && matches!(text(2), "{" | "(" | "extends" | "\n")
+            }
+            word => word == "use",
+        };
+        let stands_alone = depth == 0 && token.is_word() && !continues(token.text) && !dangles(&format!(" {last}"));
+        if index > 0 && tokens[index - 1].text == "\n" && (is_head || stands_alone) && !last.is_empty() {
+            starts.push(index);
+            depth = 0;
+        }
+        depth = (depth + usize::from(token.opens())).saturating_sub(usize::from(token.closes()));
+        last = if token.text == "\n" { last } else { token.text };
+    }
+    starts[0] = tokens.iter().position(|token| token.text != "\n").unwrap_or(tokens.len());
+    let ends = starts[1..].iter().copied().chain([tokens.len()]);
+    starts.iter().zip(ends).map(|(&start, end)| &tokens[start..end]).filter(|tokens| !tokens.is_empty()).collect()
+}
+
+/// `None` if the declaration has errors, which are added.
+fn parse(source: &Arc<Source>, range: Range<usize>, errors: &mut Vec<Diagnostic>) -> Option<File> {
+    let (offset, mut text, known) = (range.start, source.text[range].to_string(), errors.len());
+    loop {
+        let (error, entry) = match layout::blank(source, &text, offset) {
+            Ok(blanked) => match super::file(source, &blanked, offset) {
+                Ok(file) => return (errors.len() == known).then_some(file),
+                Err(error) => {
+                    (error.clone(), error.span().and_then(|span| entry_at(&blanked, span.range.start - offset)))
+                }
+            },
+            Err(error) => {
+                (error.clone(), error.span().and_then(|span| unpaired_line(&text, span.range.start - offset)))
+            }
+        };
+        let goes_on = errors.push_mut(error).code != Code::Limit && errors.len() < MAX_ERRORS;
+        let entry = entry.filter(|_| goes_on)?;
+        text.replace_range(entry.clone(), &" ".repeat(entry.len()));
+    }
+}
+
+fn line_at(text: &str, at: usize) -> Range<usize> {
+    text[..at].rfind('\n').map_or(0, |end| end + 1)..text[at..].find('\n').map_or(text.len(), |length| at + length)
+}
+
+/// The entry around `at`, if the rest would parse without it just as it would with it mended. `text` has had its
 /// comments, and the line breaks inside brackets, blanked.
-pub fn removable_line(text: &str, at: usize) -> Option<Range<usize>> {
-    let start = text[..at].rfind('\n').map_or(0, |end| end + 1);
-    let end = text[at..].find('\n').map_or(text.len(), |length| at + length);
-    let (before, line, after) = (text[..start].trim_end(), text[start..end].trim(), text[end..].trim_start());
-    let continues = |rest: &str| STARTS.iter().any(|start| rest.starts_with(start));
-    let dangles = |rest: &str| ENDS.iter().any(|end| rest.ends_with(end));
-    let stands_alone =
-        !dangles(before) && !continues(line) && !dangles(line) && !continues(after) && !after.starts_with('{');
+fn entry_at(text: &str, at: usize) -> Option<Range<usize>> {
+    let Range { mut start, mut end } = line_at(text, at);
+    while (continues(&text[start..end]) || dangles(&text[..start])) && !text[..start].trim_end().is_empty() {
+        start = line_at(text, text[..start].trim_end().len()).start;
+    }
+    while (dangles(&text[start..end]) || continues(&text[end..])) && !text[end..].trim_start().is_empty() {
+        end = line_at(text, text.len() - text[end..].trim_start().len()).end;
+    }
     let mut depth = 0;
-    let never_closes_more = line.bytes().all(|byte| {
-        depth += i32::from(byte == b'{') - i32::from(byte == b'}');
+    let never_closes_more = tokens(&text[start..end]).iter().all(|token| {
+        depth += i32::from(token.text == "{") - i32::from(token.text == "}");
         depth >= 0
     });
-    (!line.is_empty() && stands_alone && never_closes_more && depth == 0).then_some(start..end)
+    let stands_alone = never_closes_more && depth == 0 && !text[end..].trim_start().starts_with('{');
+    (stands_alone && !text[start..end].trim().is_empty()).then_some(start..end)
+}
+
+/// The line of a bracket or a quote without its partner, if that line is plainly an entry of its own.
+fn unpaired_line(text: &str, at: usize) -> Option<Range<usize>> {
+    let line = line_at(text, at);
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let (own, before) = (&text[line.clone()], text[..line.start].trim_end());
+    let next = text[line.end..].lines().find(|line| !line.trim().is_empty())?;
+    let is_open = |text: &str| text.trim_end().ends_with(['(', '[', ',']);
+    let is_alone = !own.contains(['{', '}', '#']) && !is_open(own) && !is_open(before) && indent(next) <= indent(own);
+    entry_at(text, at).filter(|entry| is_alone && *entry == line && !next.trim_start().starts_with([')', ']']))
 }

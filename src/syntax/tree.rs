@@ -78,6 +78,15 @@ pub struct Experiment {
     pub axes: Vec<Axis>,
     pub conditions: Vec<Expr>,
     pub variants: Vec<Variant>,
+    /// Whether it has a syntax error, and so nothing but its name.
+    pub is_damaged: bool,
+}
+
+impl Experiment {
+    pub fn new(name: Name) -> Self {
+        let (bindings, axes, conditions, variants) = Default::default();
+        Self { name, extends: None, bindings, axes, conditions, variants, is_damaged: false }
+    }
 }
 
 /// An entry of `vary`.
@@ -122,6 +131,8 @@ pub enum ExprKind {
     For(Arc<Loop>),
     Model(Arc<Model>),
     Dataset(Name, Vec<Binding>),
+    /// Stands for a value whose fault has been reported.
+    Damaged,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -231,7 +231,10 @@ fn the_reference_is_at_hand() {
         project.exp("doc max_pool").stdout,
         "Layers\n  max_pool(kernel, stride = none, pad = 0, ceil = false)\n      `nn.MaxPool2d`. `stride` is `kernel` unless given.\n"
     );
-    assert_eq!(column(&project.json("doc std.datasets"), "/name"), ["mnist", "fashion_mnist"]);
+    assert_eq!(
+        column(&project.json("doc std.datasets"), "/name"),
+        ["mnist", "fashion_mnist", "cifar10", "cifar100", "tiny_imagenet", "imagenet"]
+    );
     assert_eq!(column(&project.json("explain shape::kernel"), "/name"), ["exp::shape::kernel"]);
     project.exp("doc resnett").exited(1, "did you mean `resnet`?");
     project.exp("explain exp::shape::kernal").exited(1, "did you mean `exp::shape::kernel`?");

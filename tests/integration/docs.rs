@@ -3,10 +3,12 @@
 use std::fs;
 use std::path::Path;
 
+use serde_json::Value;
+
 use crate::support::{Project, ROOT, column, files, output};
 
 #[test]
-fn every_spec_example_and_snippet_is_formatted_and_passes_the_check_without_a_word() {
+fn every_spec_example_and_snippet_is_formatted_and_passes_the_check_without_a_warning() {
     let specs = ["specs", "examples", "stdlib"].into_iter().flat_map(|folder| files(folder, "exp"));
     let mut texts: Vec<_> = specs.map(|path| fs::read_to_string(path).unwrap()).collect();
     let without_snippets = texts.len();
@@ -17,7 +19,9 @@ fn every_spec_example_and_snippet_is_formatted_and_passes_the_check_without_a_wo
     assert!(texts.len() > without_snippets + 3);
     for text in texts {
         let project = Project::with(&text);
-        assert_eq!(project.exp("check a.exp").succeeded().stderr, "", "{text}");
+        let diagnostics = &project.json("check a.exp --machine h100")["diagnostics"];
+        let is_expected = |code: &Value| code == "exp::unsupported" || code == "exp::place::asynchronous";
+        assert!(column(diagnostics, "/code").iter().all(is_expected), "{text}{diagnostics:#}");
         assert_eq!(project.exp("fmt a.exp --check").stdout, "", "{text}");
     }
 }

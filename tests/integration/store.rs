@@ -125,10 +125,14 @@ fn a_store_of_format_1_is_read_whole() {
     }
     let stored = project.json("results --store store");
     assert_eq!(column(&stored, "/status"), ["done"; 9]);
-    assert_eq!(
-        project.exp("run stored.exp --store store --format json").exited(0, "9 stored, 0 to train").json(),
-        stored
-    );
+    let mut rerun = project.exp("run stored.exp --store store --format json").exited(0, "9 stored, 0 to train").json();
+    // The one language model gets its perplexity, which that store does not have.
+    let mut metrics = rerun.as_array_mut().unwrap().iter_mut().map(|row| row["metrics"].as_object_mut().unwrap());
+    metrics
+        .find(|metrics| metrics.contains_key("val_perplexity"))
+        .unwrap()
+        .retain(|key, _| !key.ends_with("_perplexity"));
+    assert_eq!(rerun, stored);
     for row in 0..9 {
         project.exp(&format!("export {} --to w.safetensors --store store", id(&stored, row))).succeeded();
     }

@@ -11,10 +11,13 @@ mod training;
 
 use crate::kernels::Cpu;
 use crate::runtime::Engine;
-use crate::spec::{Isa, Machine, Place};
+use crate::spec::{Device, DeviceKind, Isa, Machine};
 
 fn reference() -> Engine {
-    Engine::new(&Machine { processor: String::new(), threads: 1, isa: Isa::Portable, memory: None }, Place::Reference)
+    Engine::new(
+        &Machine::new(String::new(), 1, Isa::Portable),
+        &Device { kind: DeviceKind::Reference, ..Device::default() },
+    )
 }
 
 /// `reference`, then `cpu` with each instruction set.

@@ -41,7 +41,7 @@ impl Numbers {
                 }
                 shape => draw("x", samples * shape.elements()),
             },
-            dy: draw("dy", samples * graph.nodes[graph.output].shape.elements()),
+            dy: draw("dy", samples * graph.output_shape(0).elements()),
             parameters: graph.parameters.iter().map(parameter).collect(),
         }
     }

@@ -1,11 +1,11 @@
-//! The loss, the optimizers and the schedules.
+//! The losses, the optimizers and the schedules.
 
 use burn::tensor::{Device, Tensor};
 
 use super::fixtures::cases;
 use super::{assert_agree, engines};
 use crate::lang::testing::trial;
-use crate::program::{Home, Instruction, Op, Program, Size, Value, ValueId};
+use crate::program::{Criterion, Home, Instruction, Op, Program, Size, Value, ValueId};
 use crate::record::Pass;
 use crate::runtime::{Engine, Executor, Step};
 use crate::spec::{Loss, Tuning};
@@ -61,7 +61,8 @@ fn five_steps_of_each_optimizer_agree_with_pytorch() {
 #[test]
 fn cross_entropy_agrees_with_pytorch_and_with_burns_autodiff() {
     for case in cases("loss") {
-        let Loss::CrossEntropy { smoothing } = trial("identity", &[1], &format!("loss = {}", case.text)).training.loss;
+        let training = trial("identity", &[1], &format!("loss = {}", case.text)).training;
+        let Loss::CrossEntropy { smoothing, .. } = training.objectives[0].loss else { panic!("{}", case.text) };
         let (logits, labels) = (case.tensor("logits"), case.tensor("labels"));
         let taped = by_the_tape(&logits, &labels, smoothing as f32);
         for engine in engines() {
@@ -74,6 +75,28 @@ fn cross_entropy_agrees_with_pytorch_and_with_burns_autodiff() {
             assert_eq!(right, case.tensor("right"), "{about}");
             assert_agree(&outputs[1], &case.tensor("gradient"), &about);
             assert_agree(&outputs[1], &taped, &about);
+        }
+    }
+}
+
+#[test]
+fn the_other_losses_agree_with_pytorch() {
+    for case in cases("criterion") {
+        let (outputs, targets, rows) = (case.tensor("outputs"), case.tensor("targets"), case.tensor("rows"));
+        let width = outputs.len() / rows.len();
+        let criterion = match &*case.text {
+            "bce" => Criterion::Bce,
+            "mse" => Criterion::Mse,
+            "mae" => Criterion::Mae,
+            "huber" => Criterion::Huber(3.0),
+            _ => Criterion::CrossEntropy { width },
+        };
+        for engine in engines() {
+            let (mut results, about) =
+                ([vec![0.0; outputs.len()], vec![0.0; outputs.len()]], format!("{criterion:?}, {engine:?}"));
+            run(&engine, Op::Compare(criterion), &Step::default(), &[&outputs, &targets], &mut results);
+            assert_agree(&results[0].chunks(width).map(|row| row.iter().sum()).collect::<Vec<_>>(), &rows, &about);
+            assert_agree(&results[1], &case.tensor("gradient"), &about);
         }
     }
 }

@@ -6,25 +6,20 @@
 Compared are each tensor's change from the shared start, relative to its length, and every validation loss.
 """
 
-import argparse
 import copy
-import json
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
+from harness import Project, change_errors, compare
 from parity import write_split
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-BATCH, PER_EPOCH, TOLERANCE = 16, 5, 1e-3
+BATCH, PER_EPOCH = 16, 5
 
 SPEC = """dataset sample {{
   train = idx("train-images", "train-labels")
@@ -84,6 +79,9 @@ class Recipe:
     plateau: bool = False
     keep_best: bool = False
 
+    def __str__(self) -> str:
+        return self.fields
+
 
 GROUPS = (
     "optimizer = adamw(0.01, eps = 1e-3, weight_decay = 0.5), groups = "
@@ -132,47 +130,21 @@ def train(recipe: Recipe, net: Net, training: Split, validation: Split) -> tuple
     return kept, [loss for loss, _ in evaluations], loss
 
 
-def worst_error(recipe: Recipe, exp: str, place: str, folder: Path) -> float:
-    def call(*words: str) -> Any:
-        command = [exp, *words, "--store", "store", "--format", "json"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        return json.loads(done.stdout) if done.returncode == 0 else sys.exit(done.stderr)
-
-    def weights(experiment: str) -> dict[str, Tensor]:
-        call("export", experiment, "--to", f"{experiment}.safetensors")
-        return load_file(folder / f"{experiment}.safetensors")
-
-    training, validation = write_split(folder, "train", 1), write_split(folder, "val", 2)
-    (folder / "recipe.exp").write_text(SPEC.format(batch=BATCH, place=place, fields=recipe.fields))
-    result, _ = call("run", "recipe.exp", "recipe", "start")
-    history = [row["metrics"] for row in call("results", "--history")]
-    start, end = weights("start"), weights("recipe")
+def worst_error(recipe: Recipe, project: Project) -> float:
+    training, validation = write_split(project.folder, "train", 1), write_split(project.folder, "val", 2)
+    result, _ = project.run(SPEC.format(batch=BATCH, place=project.place, fields=recipe.fields), "recipe", "start")
+    history = [row["metrics"] for row in project.call("results", "--history")]
+    start, end = project.weights("start"), project.weights("recipe")
 
     net = Net().double()
     net.load_state_dict(start)
     kept, losses, kept_loss = train(recipe, net, training, validation)
-    state = kept.state_dict()
-    errors = [(end[name] - state[name]).norm() / ((state[name] - start[name]).norm() + 1e-3) for name in start]
+    errors = change_errors(start, end, kept.state_dict())
     ours = [metrics["val_loss"] for metrics in history if "val_loss" in metrics]
     ours += [result["metrics"]["val_loss"], result["metrics"]["test_loss"]]
     errors += [torch.tensor(abs(a - b) / b) for a, b in zip(ours, [*losses, kept_loss, kept_loss], strict=True)]
     return torch.stack(errors).max().item()
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--exp", default="target/release/exp")
-    parser.add_argument("--place", default="cpu")
-    args = parser.parse_args()
-    passed = 0
-    for recipe in RECIPES:
-        with tempfile.TemporaryDirectory() as folder:
-            error = worst_error(recipe, str(Path(args.exp).resolve()), args.place, Path(folder))
-        passed += error <= TOLERANCE  # False for NaN too.
-        print(f"error {error:.1e}, allowed {TOLERANCE:.0e}: {recipe.fields}")
-    print(f"{passed} of {len(RECIPES)} agree with PyTorch")
-    return int(passed < len(RECIPES))
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(compare(__doc__, RECIPES, worst_error))

@@ -6,15 +6,15 @@ use super::{Arguments, Entry};
 use crate::diagnostic::{Code, Result};
 use crate::lang::setting::Setting;
 use crate::lang::value::Value;
-use crate::spec::{Checksum, DataFile, DataSource, Dataset, Located, Shape};
+use crate::spec::{Checksum, DataFile, DataSource, Dataset, Located, PerHead, Shape, TableFormat};
 
 pub const SOURCES: &[Entry] = &[
     Entry("idx(images, labels)", "Two files in the format of MNIST, plain or gzipped.", |args| {
-        source(DataSource::Idx { images: file(args, "images")?, labels: file(args, "labels")? })
+        source(DataSource::Idx { images: args.file("images")?, labels: args.labels("labels")? })
     }),
     Entry(
         "shapes(count = 2000, size = 28, seed = 0)",
-        "Synthetic grey images of six kinds of figure, for a run with no files.",
+        "Synthetic grey images of six kinds of figure, for a run with no files. A regression's targets are the figure's centre and radius.",
         |args| {
             let (count, size) = (args.get("count").count()?, args.get("size").between(8, 1024)?);
             source(DataSource::Shapes { count, size, seed: args.get("seed").seed()? })
@@ -24,15 +24,71 @@ pub const SOURCES: &[Entry] = &[
         "noise(shape, classes, count, tokens = false)",
         "Uniform random values with labels that mean nothing, for timing. With `tokens`, `[T]` ids below `classes`.",
         |args| {
-            let classes = args.get("classes").between(1, Dataset::MAX_CLASSES)?;
+            let classes = args.get("classes").per_head(|classes| classes.between(1, Dataset::MAX_CLASSES))?;
             let shape = match (args.get("shape").shape()?, args.get("tokens").boolean()?) {
                 (shape, false) => shape,
-                (Shape::Vector(count), true) => Shape::Tokens { count, vocabulary: classes },
+                (Shape::Vector(count), true) => Shape::Tokens { count, vocabulary: *classes.first() },
                 _ => return Err(args.get("shape").must_be(Code::Type, "`[tokens]` for token ids")),
             };
             source(DataSource::Noise { shape, classes, count: args.get("count").count()? })
         },
     ),
+    Entry(
+        "cifar(files, test = false)",
+        "A batch file of CIFAR-10 or -100, a list of them, or an archive or a folder, of which `test` takes the test split.",
+        |args| {
+            let files = args.get("files");
+            let files =
+                if files.list().is_ok() { files.each(|one| file(one, args))? } else { vec![file(files, args)?] };
+            if files.is_empty() {
+                return Err(args.get("files").must_be(Code::Range, "at least one file"));
+            }
+            source(DataSource::Cifar { files, test: args.get("test").boolean()? })
+        },
+    ),
+    Entry(
+        "images(folder, labels = none)",
+        "Image files: a folder for each class, or one folder and a CSV file of labels.",
+        |args| {
+            source(DataSource::Images {
+                folder: args.file("folder")?,
+                labels: args.get("labels").optional(|_| args.labels("labels"))?,
+            })
+        },
+    ),
+    Entry("tar(pattern)", "WebDataset shards, such as `\"train-{000..146}.tar\"`.", |args| {
+        source(DataSource::Tar { pattern: args.get("pattern").located(|pattern| pattern.path(args.world))? })
+    }),
+    Entry("csv(file, label)", "A table. `label` names a column, or for a regression a list of them.", |args| {
+        table(args, TableFormat::Csv)
+    }),
+    Entry("parquet(file, label)", "A table, likewise.", |args| table(args, TableFormat::Parquet)),
+    Entry("npy(inputs, labels)", "Two NumPy arrays.", |args| {
+        source(DataSource::Npy { inputs: args.file("inputs")?, labels: args.labels("labels")? })
+    }),
+    Entry(
+        "text(file, context = 128, tokenizer = none)",
+        "Runs of `context` tokens: characters, or those of a Hugging Face `tokenizer.json`.",
+        |args| {
+            let tokenizer = args.get("tokenizer").optional(|_| args.file("tokenizer"))?;
+            source(DataSource::Text { file: args.file("file")?, context: args.get("context").count()?, tokenizer })
+        },
+    ),
+    Entry(
+        "targets(head = value, …)",
+        "One for each head, in place of a source's labels or of a dataset's `task` or `classes`.",
+        |args| Ok(Value::Targets(args.named().into())),
+    ),
+    Entry("kfold(k, fold)", "For `val` or `test`: one of `k` equal parts of `train`. `fold` counts from 0.", |args| {
+        let folds = args.get("k").at_least(2)?;
+        Ok(Value::Fold(
+            folds,
+            args.get("fold").between(0, folds - 1).map_err(|error| error.help("folds count from 0"))?,
+        ))
+    }),
+    Entry("installed(path)", "A file or a folder below `$EXP_DATA`, or else below the system's datasets.", |args| {
+        Ok(Value::File(Rc::new(DataFile::Installed(args.get("path").text()?.into()))))
+    }),
     Entry(
         "download(url, checksum, folder = none)",
         "A file that is fetched once and checked against `\"sha256:…\"` or `\"md5:…\"`. With `folder`, a copy in \
@@ -45,11 +101,30 @@ fn source(source: DataSource) -> Result<Value> {
     Ok(Value::Source(Rc::new(source)))
 }
 
-fn file(args: &Arguments, name: &str) -> Result<Located<DataFile>> {
-    args.get(name).located(|setting| match &setting.term.value {
+impl Arguments<'_> {
+    fn file(&self, name: &str) -> Result<Located<DataFile>> {
+        file(self.get(name), self)
+    }
+
+    fn labels(&self, name: &str) -> Result<PerHead<Located<DataFile>>> {
+        self.get(name).per_head(|one| file(one, self))
+    }
+}
+
+fn file(setting: Setting, args: &Arguments) -> Result<Located<DataFile>> {
+    setting.located(|setting| match &setting.term.value {
         Value::File(file) => Ok(DataFile::clone(file)),
         _ => setting.path(args.world).map(DataFile::Local),
     })
+}
+
+fn table(args: &Arguments, format: TableFormat) -> Result<Value> {
+    let column = |name: Setting| name.text().map(String::from);
+    let columns = |label: Setting| match label.term.value.items() {
+        Some(names) if !names.is_empty() => label.each(column),
+        _ => column(label).map(|name| vec![name]),
+    };
+    source(DataSource::Table { format, file: args.file("file")?, label: args.get("label").per_head(columns)? })
 }
 
 fn download(args: &Arguments) -> Result<Value> {

@@ -3,7 +3,10 @@
 use super::Entry;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::lang::layers::Recipe;
+use crate::lang::setting::Setting;
+use crate::lang::value::Term;
 use crate::spec::Join;
+use crate::syntax::Name;
 
 pub const FORMS: &[Entry] = &[
     Entry("repeat(times, layer)", "`layer`, `times` in a row, each with its own weights.", |args| {
@@ -20,6 +23,16 @@ pub const FORMS: &[Entry] = &[
                 return Err(Diagnostic::error(Code::Argument, "`concat` needs at least one branch").at(args.span));
             }
             Ok(Recipe::Join(Join::Concat, parts).into())
+        },
+    ),
+    Entry(
+        "heads(name = layer, …)",
+        "Ends a model with named outputs, each with its own target, `classes` and loss.",
+        |args| {
+            let head = |(name, term): &(String, Term)| {
+                Ok((Name { text: name.as_str().into(), span: term.span.clone() }, Setting::new(name, term).layer()?))
+            };
+            Ok(Recipe::Heads(args.named().iter().map(head).collect::<Result<_>>()?).into())
         },
     ),
     Entry("shared(layer)", "One set of weights for every use of this value. Each call makes a new set.", |args| {

@@ -1,15 +1,15 @@
 //! What the tables and the standard library say of themselves, for `exp doc` and for `docs/reference.md`.
 
 use super::{GROUPS, Group};
-use crate::lang::fields::{DATASET, EXPERIMENT};
 use crate::lang::module::LIBRARY;
+use crate::lang::schema::{DATASET, EXPERIMENT, Field};
 use crate::record::Topic;
 
 /// Section by section.
 pub fn topics() -> Vec<Topic> {
     let mut topics = Vec::new();
     for (section, fields) in [("Fields of an experiment", EXPERIMENT), ("Fields of a dataset", DATASET)] {
-        for (field, doc) in fields.iter().filter_map(|field| Some((field, field.doc?))) {
+        for field @ Field { doc, .. } in fields {
             let usage = field.default.map_or(field.name.into(), |default| format!("{} = {default}", field.name));
             topics.push(Topic::new(
                 section,
@@ -24,7 +24,11 @@ pub fn topics() -> Vec<Topic> {
             Group::Forms => "Layers made of layers",
             Group::Initializers => "Initializers, for `init`",
             Group::Sources => "Sources",
-            Group::Training => "Optimizers, losses and selection",
+            Group::Transforms => "Transforms and augmentation",
+            Group::Optimizers => "Optimizers",
+            Group::Losses => "Losses",
+            Group::Metrics => "Metrics and selection",
+            Group::Search => "Search, stopping and first weights",
             Group::Schedules => "Schedules",
             Group::Places => "Places",
             Group::Numbers => "Functions",
@@ -46,7 +50,7 @@ pub fn topics() -> Vec<Topic> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{PLANNED, TABLE};
+    use super::super::TABLE;
     use super::*;
 
     fn page() -> String {
@@ -58,16 +62,7 @@ mod tests {
             page += &format!("\n## {}\n\n| written | meaning |\n| --- | --- |\n", section[0].section);
             page.extend(section.iter().map(|topic| format!("| `{}` | {} |\n", topic.usage, topic.meaning)));
         }
-        let planned = EXPERIMENT.iter().chain(DATASET).filter(|field| field.doc.is_none());
-        let fields: Vec<_> =
-            planned.map(|field| format!("`{} = {}`", field.name, field.default.unwrap_or_default())).collect();
-        let names: Vec<_> = PLANNED.split_whitespace().map(|name| format!("`{name}`")).collect();
-        page += "\n## Not supported\n\nEach of these is refused with `exp::unsupported`.\n\n- The `weights` of `cross_entropy`.\n";
-        page + &format!(
-            "- These fields at any other value: {}.\n- These names: {}.\n",
-            fields.join(", "),
-            names.join(", ")
-        )
+        page
     }
 
     #[test]
@@ -86,7 +81,6 @@ mod tests {
         assert!(
             EXPERIMENT.iter().chain(DATASET).all(|field| field.default_value().is_some() == field.default.is_some())
         );
-        assert!(PLANNED.split_whitespace().all(|name| !TABLE.contains_key(name)));
     }
 
     #[test]

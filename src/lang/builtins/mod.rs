@@ -6,9 +6,12 @@ mod forms;
 mod layers;
 mod manual;
 mod numbers;
-
+mod objectives;
+mod places;
 mod schedules;
+mod search;
 mod training;
+mod transforms;
 
 use std::collections::HashMap;
 use std::sync::{LazyLock, OnceLock};
@@ -19,14 +22,8 @@ use super::World;
 use super::setting::Setting;
 use super::value::{Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source, Span};
+use crate::spec::Metric;
 use crate::syntax::{self, Argument, Expr, ExprKind, Name, Parameter};
-
-/// Names of the language that this release cannot run. They are refused as such, and not as slips of the pen.
-const PLANNED: &str = "heads cifar images tar csv parquet npy text targets kfold resize center_crop regress reconstruct \
-    bce mse mae \
-    huber losses flip crop resized_crop affine elastic color_jitter gaussian_noise cutout rand_augment mixup cutmix \
-    bf16 top f1 auc rmse r2 perplexity weights hub random tpe asha patience log_uniform int_uniform cuda wgpu \
-    data_parallel model_parallel parameter_server";
 
 /// A built-in as it is written down: its signature, its documentation, and what a call makes.
 struct Entry(&'static str, &'static str, fn(&Arguments) -> Result<Value>);
@@ -37,21 +34,29 @@ enum Group {
     Forms,
     Initializers,
     Sources,
-    Training,
+    Transforms,
+    Optimizers,
     Schedules,
+    Losses,
+    Metrics,
+    Search,
     Places,
     Numbers,
     Words,
 }
 
-const GROUPS: [(Group, &[Entry]); 9] = [
+const GROUPS: [(Group, &[Entry]); 13] = [
     (Group::Layers, layers::LAYERS),
     (Group::Forms, forms::FORMS),
     (Group::Initializers, layers::INITIALIZERS),
     (Group::Sources, data::SOURCES),
-    (Group::Training, training::TRAINING),
+    (Group::Transforms, transforms::TRANSFORMS),
+    (Group::Optimizers, training::OPTIMIZERS),
     (Group::Schedules, schedules::SCHEDULES),
-    (Group::Places, training::PLACES),
+    (Group::Losses, objectives::LOSSES),
+    (Group::Metrics, objectives::METRICS),
+    (Group::Search, search::SEARCH),
+    (Group::Places, places::PLACES),
     (Group::Numbers, numbers::NUMBERS),
     (Group::Words, training::WORDS),
 ];
@@ -79,7 +84,9 @@ impl Builtin {
             (None, ExprKind::Name(name)) => Parameter { name: name.clone(), default: None },
             _ => unreachable!("a signature lists names"),
         };
-        self.parameters.get_or_init(|| match &*parse_constant(&self.entry.0.replace('…', "")).kind {
+        let signature =
+            || if self.takes_any_names() { format!("{}(heads)", self.name) } else { self.entry.0.replace('…', "") };
+        self.parameters.get_or_init(|| match &*parse_constant(&signature()).kind {
             ExprKind::Call(_, arguments) => arguments.iter().map(parameter).collect(),
             _ => Vec::new(),
         })
@@ -87,12 +94,26 @@ impl Builtin {
 
     /// Such a built-in gets all of its arguments as one list.
     pub fn is_variadic(&self) -> bool {
-        self.entry.0.ends_with("…)")
+        self.entry.0.ends_with("…)") && !self.takes_any_names()
     }
 
-    /// Whether its positional arguments are names of a model's parts, which are taken as written and come as one list.
+    /// Such a built-in has one argument for each head, and gets them all as one value.
+    pub fn takes_any_names(&self) -> bool {
+        self.entry.0.ends_with(", …)")
+    }
+
+    /// Whether it takes lists of things that are written bare, as in `[cpu, cuda]`.
+    pub fn lists_bare_names(&self) -> bool {
+        self.group == Group::Places
+    }
+
+    pub fn signature(&self) -> &'static str {
+        self.entry.0
+    }
+
+    /// Whether its positional arguments name a model's parts or an experiment, and so are taken as written and come as one list.
     pub fn quotes_names(&self) -> bool {
-        self.name == "params"
+        matches!(self.name, "params" | "best")
     }
 
     pub fn doc(&self) -> &'static str {
@@ -125,11 +146,12 @@ impl Arguments<'_> {
         )
     }
 
-    /// Refuses anything but `none` for a parameter that this release cannot honour.
-    fn planned(&self, name: &str) -> Result<()> {
-        let refuse =
-            |setting: Setting| Err(unsupported(&format!("`{name}` of `{}`", self.builtin.name), &setting.term.span));
-        self.get(name).optional::<()>(refuse).map(drop)
+    /// Of a built-in that takes any names.
+    fn named(&self) -> &[(String, Term)] {
+        match self.terms {
+            [Some(Term { value: Value::Targets(named), .. })] => named,
+            _ => &[],
+        }
     }
 }
 
@@ -142,23 +164,11 @@ pub fn find(name: &str) -> Option<&'static Builtin> {
 }
 
 pub fn exists(name: &str) -> bool {
-    TABLE.contains_key(name) || name == "classes" || name == "channels"
-}
-
-/// Whether the language has a callable of this name, in this release or not.
-pub fn is_reserved(name: &str) -> bool {
-    TABLE.contains_key(name) || PLANNED.split_whitespace().any(|planned| planned == name)
-}
-
-pub fn unsupported(what: &str, span: &Span) -> Diagnostic {
-    Diagnostic::error(Code::Unsupported, format!("this release of exp does not support {what}")).at(span)
+    TABLE.contains_key(name) || name == "classes" || name == "channels" || Metric::is_better_higher(name).is_some()
 }
 
 /// For a name that means nothing where `visible` are declared.
 pub fn unknown<'a>(name: &Name, visible: impl IntoIterator<Item = &'a str>) -> Diagnostic {
-    if is_reserved(&name.text) {
-        return unsupported(&format!("`{name}`"), &name.span);
-    }
     let mut builtins: Vec<&str> =
         TABLE.keys().copied().chain(["classes", "channels", "true", "false", "none"]).collect();
     builtins.sort_unstable();

@@ -1,12 +1,12 @@
-//! Optimizers, losses, places, and the words that stand for themselves.
+//! Optimizers, and the words that stand for themselves.
 
 use super::{Arguments, Entry};
 use crate::diagnostic::{Code, Result};
 use crate::lang::setting::Setting;
 use crate::lang::value::Value;
-use crate::spec::{Group, Isa, Loss, Machine, Optimizer, Place, Rule, Select, Selector};
+use crate::spec::{Group, Optimizer, Rule, Selector};
 
-pub const TRAINING: &[Entry] = &[
+pub const OPTIMIZERS: &[Entry] = &[
     Entry("sgd(lr = 0.001, momentum = 0, nesterov = false, weight_decay = 0)", "`optim.SGD`.", |args| {
         let (momentum, nesterov) = (args.get("momentum").not_negative()?, args.get("nesterov").boolean()?);
         if nesterov && momentum == 0.0 {
@@ -36,26 +36,6 @@ pub const TRAINING: &[Entry] = &[
          are `norms` or `biases`. `frozen_until` counts epochs; batch-norm's statistics move all the same.",
         params,
     ),
-    Entry("cross_entropy(smoothing = 0, weights = none)", "`nn.CrossEntropyLoss`, on logits.", |args| {
-        args.planned("weights")?;
-        Ok(Value::Loss(Loss::CrossEntropy { smoothing: args.get("smoothing").probability()? }))
-    }),
-    Entry("highest(metric)", "For `select`: the trial where `metric` is highest is best.", |args| select(args, true)),
-    Entry("lowest(metric)", "For `select`: the trial where `metric` is lowest is best.", |args| select(args, false)),
-];
-
-pub const PLACES: &[Entry] = &[
-    Entry("auto", "The best device that there is, which in this release is the CPU.", |_| {
-        Ok(Value::Place(Place::Auto))
-    }),
-    Entry(
-        "cpu(threads = none, isa = none, memory = none)",
-        "The tuned kernels. What is left out is the machine's own; a trial must fit into `memory`, such as `3GiB`.",
-        cpu,
-    ),
-    Entry("reference", "burn's own operators on burn-ndarray, with none of the tuned kernels. Slow.", |_| {
-        Ok(Value::Place(Place::Reference))
-    }),
 ];
 
 pub const WORDS: &[Entry] = &[
@@ -64,18 +44,17 @@ pub const WORDS: &[Entry] = &[
     Entry("avx512", "For `isa`.", word),
     Entry("avx2", "For `isa`.", word),
     Entry("portable", "For `isa`: no instructions that a processor may lack.", word),
-    Entry("val_accuracy", "A metric for `select`.", word),
-    Entry("val_loss", "A metric for `select`.", word),
-    Entry("train_accuracy", "A metric for `select`.", word),
-    Entry("train_loss", "A metric for `select`.", word),
-    Entry("test_accuracy", "Reported, and never selected by.", word),
-    Entry("test_loss", "Reported, and never selected by.", word),
-    Entry("f32", "The one `precision`.", word),
+    Entry("f32", "For `precision`.", word),
+    Entry("bf16", "For `precision`.", word),
     Entry("last", "For `keep`.", word),
-    Entry("best", "For `keep`.", word),
     Entry("classify", "For `task`: one label for a sample.", word),
+    Entry("regress", "For `task`: one number for a sample, or several.", word),
     Entry("next_token", "For `task`: each token's label is the token after it.", word),
-    Entry("fail", "The one value of `on_error`: unreadable data stops the run.", word),
+    Entry("reconstruct", "For `task`: the target is the input, as the model gets it.", word),
+    Entry("edge", "For the `mode` of `crop`.", word),
+    Entry("reflect", "For the `mode` of `crop`.", word),
+    Entry("fail", "For `on_error`.", word),
+    Entry("skip", "For `on_error`.", word),
 ];
 
 fn word(args: &Arguments) -> Result<Value> {
@@ -111,35 +90,5 @@ fn params(args: &Arguments) -> Result<Value> {
         lr_scale: args.get("lr_scale").optional(Setting::not_negative)?,
         weight_decay: args.get("weight_decay").optional(Setting::not_negative)?,
         frozen_until: args.get("frozen_until").optional(|epochs| epochs.at_least(0))?,
-    }))
-}
-
-fn select(args: &Arguments, highest: bool) -> Result<Value> {
-    let setting = args.get("metric");
-    match setting.term.value {
-        Value::Word(metric) if metric.starts_with("val_") || metric.starts_with("train_") => {
-            Ok(Value::Select(Select { metric: metric.into(), highest }))
-        }
-        Value::Word(metric) if metric.starts_with("test_") => Err(setting
-            .must_be(Code::Range, "a validation or training metric")
-            .help("choosing by a test metric would make that metric too good; use `val_accuracy` or `val_loss`")),
-        _ => Err(setting.must_be(Code::Type, "a metric, such as `val_accuracy`")),
-    }
-}
-
-fn cpu(args: &Arguments) -> Result<Value> {
-    let isa = |setting: Setting| {
-        setting.take("`avx512`, `avx2` or `portable`", |value| {
-            if let Value::Word(word) = value { Isa::named(word) } else { None }
-        })
-    };
-    let memory = |setting: Setting| {
-        setting
-            .take("a size, such as `3GiB`", |value| if let Value::Bytes(bytes) = value { Some(*bytes) } else { None })
-    };
-    Ok(Value::Place(Place::Cpu {
-        threads: args.get("threads").optional(|threads| threads.between(1, Machine::MAX_THREADS))?,
-        isa: args.get("isa").optional(isa)?,
-        memory: args.get("memory").optional(memory)?,
     }))
 }

@@ -156,6 +156,7 @@ fn compute(op: &Op, step: &Step, reads: &[Flat], state: Vec<Flat>, len: usize) -
         (&Op::CrossEntropy { smoothing }, [logits, labels]) => {
             return training::cross_entropy(smoothing, logits, labels);
         }
+        (&Op::Compare(criterion), [outputs, targets]) => return training::compare(criterion, outputs, targets),
         (&Op::Update(tuning), [gradient]) => {
             return training::update(&tuning.optimizer, step.update_of(tuning), gradient.clone(), state);
         }

@@ -5,7 +5,7 @@ use crate::kernels::norm::{self, Affine};
 use crate::kernels::{
     Cpu, Matrix, attention, conv, elementwise, embedding, layout, loss, optimizer, pooling, recurrence, reduce,
 };
-use crate::program::Op;
+use crate::program::{Criterion, Op};
 use crate::runtime::{CLIP_EPS, Step};
 
 pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: &[&[f32]], writes: &mut [&mut [f32]]) {
@@ -118,6 +118,18 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: &[&[f32]], writes: &mut [&mut
 
         (&Op::CrossEntropy { smoothing }, &[logits, labels], [scores, gradient]) => {
             loss::cross_entropy(cpu, smoothing, logits, labels, scores, gradient);
+        }
+        (&Op::Compare(criterion), &[outputs, targets], [losses, gradient]) => {
+            let (pair, results) = ([outputs, targets], [&mut **losses, &mut **gradient]);
+            match criterion {
+                Criterion::CrossEntropy { width } => loss::soft_cross_entropy(cpu, width, pair, results),
+                Criterion::Bce => loss::elementwise(cpu, pair, results, loss::bce),
+                Criterion::Mse => loss::elementwise(cpu, pair, results, loss::mse),
+                Criterion::Mae => loss::elementwise(cpu, pair, results, loss::mae),
+                Criterion::Huber(delta) => {
+                    loss::elementwise(cpu, pair, results, |output, target| loss::huber(delta, output, target))
+                }
+            }
         }
         (&Op::Update(tuning), &[gradient], state) => {
             optimizer::update(cpu, &tuning.optimizer, step.update_of(tuning), gradient, state)

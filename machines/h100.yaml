@@ -1,0 +1,4 @@
+# Like NVIDIA's DGX H100.
+cpu: { model: 2 × Intel Xeon Platinum 8480C, cores: 112, isa: avx512, memory: 2TiB }
+gpus:
+  - { model: H100, count: 8, memory: 80GiB }

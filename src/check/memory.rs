@@ -1,0 +1,37 @@
+//! Whether a trial fits into its devices.
+
+use crate::diagnostic::{Code, Diagnostic, bytes, plural};
+use crate::graph::Graph;
+use crate::plan::{Footprint, MemoryEstimator};
+use crate::spec::Trial;
+
+pub fn check<'a>(
+    trial: &'a Trial<Graph>,
+    footprint: &Footprint,
+    estimator: &mut MemoryEstimator<'a>,
+) -> Option<Diagnostic> {
+    let (need, limit) = footprint.excess()?;
+    let (needed, limit) = (bytes(need.bytes), bytes(limit));
+    let message = match footprint.devices.len() {
+        _ if std::ptr::eq(need, &footprint.host) => {
+            format!("this trial needs {needed} of main memory, but the machine has {limit}")
+        }
+        1 => format!("this trial needs {needed} of memory, but its device has {limit}"),
+        _ => format!("this trial needs {needed} of memory on {}, which has {limit}", need.device),
+    };
+    let (parameters, piece) = (plural(trial.network.trainable(), "parameter"), trial.training.piece);
+    let parts = match need.has_the_data {
+        true => {
+            format!("that is for {parameters}, a batch of {piece} and {} of data", bytes(trial.data.description.bytes))
+        }
+        false => format!("that is for a model of {parameters} and a batch of {piece}"),
+    };
+    let help = match estimator.largest_batch(trial) {
+        Some(batch) => format!("the largest batch that fits is {batch}; `accumulate` takes a larger one in pieces"),
+        None if trial.place.first().kind.is_gpu() && !need.has_the_data => {
+            "not even a batch of one fits; `model_parallel` spreads a model over more devices".into()
+        }
+        None => "not even a batch of one fits".into(),
+    };
+    Some(Diagnostic::error(Code::Memory, message).at(&trial.network.span).note(parts).help(help))
+}

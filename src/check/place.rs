@@ -1,0 +1,119 @@
+//! Whether a placement suits the machine, the model and the batch.
+
+use crate::diagnostic::{Code, Diagnostic, Severity, plural};
+use crate::graph::Graph;
+use crate::plan::Footprint;
+use crate::spec::{Machine, Place, Trial};
+
+pub fn check(trial: &Trial<Graph>, footprint: &Footprint, machine: &Machine) -> impl Iterator<Item = Diagnostic> {
+    let (place, asynchronous) = (
+        &trial.place,
+        trial.place.server.filter(|_| trial.place.replicas() > 1).map(|_| {
+            let message =
+                "workers compute on weights that others have since changed, so no two runs give the same result";
+            Diagnostic::new(Severity::Note, Code::Asynchronous, message)
+        }),
+    );
+    let of_the_place =
+        [processors(place, machine), gpus(place, machine), nodes(place, machine), shares(trial), asynchronous];
+    of_the_place.into_iter().flatten().map(|fault| fault.at(&place.span)).chain(parts(trial, footprint))
+}
+
+fn processors(place: &Place, machine: &Machine) -> Option<Diagnostic> {
+    let workers = || place.devices.iter().filter(|device| !device.kind.is_gpu());
+    if let Some(isa) = workers().filter_map(|device| device.isa).max().filter(|&isa| isa > machine.isa) {
+        let limit = machine
+            .name
+            .as_ref()
+            .map_or("the processor, or EXP_ISA,".into(), |name| format!("the processor of {name}"));
+        return Some(Diagnostic::error(
+            Code::Device,
+            format!("this asks for {isa}, but {limit} allows only {}", machine.isa),
+        ));
+    }
+    let threads = workers().map(|device| device.threads.unwrap_or(1)).sum::<usize>();
+    (threads > machine.threads).then(|| {
+        let offer = machine.name.as_ref().map_or("exp was given".into(), |name| format!("{name} has"));
+        Diagnostic::warning(
+            Code::Device,
+            format!("this trial runs on {threads} threads, though {offer} {}", machine.threads),
+        )
+        .help("its results are the same, but its times may mislead")
+    })
+}
+
+/// Only a machine that is described is known to lack one.
+fn gpus(place: &Place, machine: &Machine) -> Option<Diagnostic> {
+    let name = machine.name.as_ref()?;
+    let mut all = place.devices.iter().zip(machine.gpus_of(place));
+    let (lacking, _) = all.find(|(device, gpu)| device.kind.is_gpu() && gpu.is_none())?;
+    let count = place.devices.iter().filter(|device| device.kind.is_gpu() && device.model == lacking.model).count();
+    let asked = match (lacking.index, &lacking.model) {
+        (Some(index), None) => format!("GPU {index}, counted from 0"),
+        (Some(index), Some(model)) => format!("GPU {index} to be of the model {model:?}"),
+        (None, None) => plural(count, "GPU"),
+        (None, Some(model)) => format!("{} of the model {model:?}", plural(count, "GPU")),
+    };
+    let kinds =
+        machine.gpus.chunk_by(|a, b| a.model == b.model).map(|same| format!("{} × {}", same.len(), same[0].model));
+    let offer = kinds.reduce(|all, next| format!("{all} and {next}")).unwrap_or("no GPU".into());
+    let error = Diagnostic::error(Code::Device, format!("this asks for {asked}, but {name} has {offer}"));
+    Some(match machine.gpus.len() {
+        0 => error.help("`--device cpu` puts the processor in place of each GPU"),
+        _ if place.replicas() > 1 => error.help("`workers` counts for each node, and `nodes` adds others"),
+        _ => error,
+    })
+}
+
+fn nodes(place: &Place, machine: &Machine) -> Option<Diagnostic> {
+    let (name, most) = (machine.name.as_ref()?, machine.nodes.filter(|&most| place.nodes > most)?);
+    Some(Diagnostic::error(Code::Device, format!("this asks for {} nodes, but {name} has {most}", place.nodes)))
+}
+
+/// Whether each worker and each micro-batch gets a sample.
+fn shares(Trial { place, training, .. }: &Trial<Graph>) -> Option<Diagnostic> {
+    let (replicas, piece) = (place.replicas(), training.piece);
+    let message = match place.server {
+        Some(_) if replicas > training.updates_per_epoch() => {
+            format!("an epoch has too few batches for {replicas} workers: {}", training.updates_per_epoch())
+        }
+        None if replicas > piece => {
+            format!("a batch of {piece} leaves some of the {replicas} workers without a sample")
+        }
+        _ if place.micro_batches > place.share_of(piece) => {
+            let message = format!(
+                "{} cannot be cut into {} micro-batches",
+                plural(place.share_of(piece), "sample"),
+                place.micro_batches
+            );
+            return Some(
+                Diagnostic::error(Code::Parts, message).help("`batch` counts the samples of all workers together"),
+            );
+        }
+        _ => return None,
+    };
+    Some(Diagnostic::warning(Code::Parts, message).help("use fewer workers, or another `batch`"))
+}
+
+fn parts(Trial { place, network, .. }: &Trial<Graph>, footprint: &Footprint) -> Option<Diagnostic> {
+    let count = Some(place.parts).filter(|&count| count > 1)?;
+    if let Some((_, beyond)) = network.marks().find(|(_, part)| part.value >= count) {
+        return Some(
+            Diagnostic::error(Code::Parts, format!("there is no part {} on {count} devices", beyond.value))
+                .at(&beyond.span)
+                .blame(&network.span)
+                .label(&place.span, format!("has the parts 0 to {}", count - 1)),
+        );
+    }
+    let empty = (0..count).find(|part| !footprint.parts[1..].contains(part))?;
+    let help = if network.marks().next().is_some() {
+        format!("mark some with `on {empty}`, or use fewer workers")
+    } else {
+        "use fewer workers".into()
+    };
+    Some(
+        Diagnostic::warning(Code::Parts, format!("part {empty} has no layers, so its device does nothing"))
+            .at(&place.span)
+            .help(help),
+    )
+}

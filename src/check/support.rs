@@ -1,0 +1,45 @@
+//! One diagnostic for all that keeps an experiment from running in this release.
+
+use crate::diagnostic::{Code, Diagnostic, Origin, Severity, Span};
+use crate::graph::Graph;
+use crate::spec::{Experiment, Located};
+
+/// It is a note, unless the trials are about `to_run`.
+pub fn check(experiment: &Experiment<Graph>, to_run: bool) -> Option<Diagnostic> {
+    let (mut seen, mut labels, mut hit) = (Vec::new(), Vec::<(Span, String)>::new(), 0);
+    for trial in &experiment.trials {
+        let lacking = trial.unsupported();
+        hit += usize::from(!lacking.is_empty());
+        for Located { value: what, span } in lacking {
+            let span = if span.source.origin == Origin::Library { trial.data.dataset.span.clone() } else { span };
+            match labels.iter_mut().find(|(known, _)| *known == span) {
+                _ if seen.contains(&what) => continue,
+                Some((_, label)) => *label += &format!(", {what}"),
+                None => labels.push((span, what.clone())),
+            }
+            seen.push(what);
+        }
+    }
+    let (last, others) = seen.split_last()?;
+    let all = if others.is_empty() { last.clone() } else { format!("{} or {last}", others.join(", ")) };
+    let message = format!("this release of exp can check, but cannot run, {all}");
+    let fault = Diagnostic::new(if to_run { Severity::Error } else { Severity::Note }, Code::Unsupported, message);
+    let fault =
+        labels.iter().fold(fault, |fault, (span, label)| fault.label(span, if others.is_empty() { "" } else { label }));
+    let fault = match experiment.trials.len() {
+        all if hit < all => {
+            fault.note(format!("in {hit} of the {all} trials of `{}`; `--where` can leave them out", experiment.name))
+        }
+        _ => fault,
+    };
+    let places = || experiment.trials.iter().map(|trial| &trial.place);
+    Some(match to_run {
+        true if places().any(|place| !place.is_one_device()) => {
+            fault.help("`--set place=cpu` puts each trial on one processor")
+        }
+        true if places().any(|place| place.first().kind.is_gpu()) => {
+            fault.help("`--device cpu` puts the processor in place of the GPU")
+        }
+        _ => fault,
+    })
+}

@@ -1,0 +1,159 @@
+//! What a dataset holds, from the summaries of its sources or from what it declares.
+
+use super::Normalizer;
+use super::samples::Summary;
+use crate::diagnostic::{Code, Diagnostic, Result, plural};
+use crate::spec::{DataSource, Dataset, Declared, Description, Holdout, Located, PerHead, Shape, Target, Task};
+
+/// For each target, the task that its labels are read for. `None` leaves it to them.
+pub type Tasks = PerHead<Option<Task>>;
+
+pub fn written_tasks(dataset: &Dataset) -> Tasks {
+    dataset.tasks.map(|_, task| task.as_deref().copied())
+}
+
+/// The other splits are read as the training split was.
+pub fn tasks_of(targets: &PerHead<Target>) -> Tasks {
+    targets.map(|_, target| Some(target.task))
+}
+
+/// `summarize` gives `None` for a held-out source that is taken on trust.
+pub fn describe(
+    dataset: &Dataset,
+    train: &Summary,
+    summarize: impl Fn(&DataSource, &Tasks) -> Result<Option<Summary>>,
+) -> Result<Description> {
+    check_declared(dataset, train)?;
+    Normalizer::check(&dataset.normalize, train.shape)?;
+
+    let (mut left, mut bytes) = (train.count, if dataset.train.is_streamed() { 0 } else { train.bytes() });
+    for (name, holdout) in [("test", &dataset.test), ("val", &dataset.val)] {
+        let Some(Located { value, span }) = holdout else { continue };
+        let (count, written) = match *value {
+            Holdout::Source(ref source) => {
+                if let Some(summary) = summarize(source, &tasks_of(&train.targets))? {
+                    check_like_train(name, &summary, train).map_err(|error| error.at(span))?;
+                    bytes = bytes.saturating_add(summary.bytes());
+                }
+                continue;
+            }
+            Holdout::Fraction(fraction) => (held_out(fraction, train.count), fraction.to_string()),
+            Holdout::Fold { folds, fold } => {
+                (left / folds + usize::from(fold < left % folds), format!("kfold({folds}, {fold})"))
+            }
+        };
+        if count == 0 || count >= left {
+            let message =
+                format!("`{name} = {written}` leaves no samples for `{}`", if count == 0 { name } else { "train" });
+            return Err(Diagnostic::error(Code::EmptySplit, message)
+                .label(span, format!("this takes {count} of {left}"))
+                .help(format!("`{name} = none` holds none out")));
+        }
+        left -= count;
+    }
+    let tasks = written_tasks(dataset);
+    Ok(Description {
+        shape: train.shape,
+        targets: train.targets.map(|head, &target| Target {
+            task: tasks.get(head).and_then(|task| *task).unwrap_or(target.task),
+            ..target
+        }),
+        train: left.min(dataset.limit.unwrap_or(left)),
+        bytes,
+    })
+}
+
+/// Both fractions are of the whole training source.
+pub fn held_out(fraction: f64, total: usize) -> usize {
+    (fraction * total as f64).round() as usize
+}
+
+/// An error lists the fields that are missing.
+pub fn declared(dataset: &Dataset) -> Result<Summary, Vec<&'static str>> {
+    let Declared { shape, classes, count } = &dataset.declared;
+    let target = |head: Option<&str>, task: &Option<Task>| {
+        let classes = classes.as_ref().and_then(|classes| classes.get(head)).map(|classes| classes.value);
+        let columns =
+            if let DataSource::Table { label, .. } = &*dataset.train { label.get(head).map_or(1, Vec::len) } else { 1 };
+        let (task, classes) = match (task, &*dataset.train) {
+            (Some(Task::Regress), _) => (Task::Regress, classes.unwrap_or(columns)),
+            (Some(Task::Reconstruct), _) => (Task::Classify, classes.unwrap_or(1)),
+            (None, DataSource::Text { .. }) => (Task::NextToken, classes.ok_or(())?),
+            (None, _) if classes == Some(1) || columns > 1 => (Task::Regress, classes.unwrap_or(columns)),
+            _ => (Task::Classify, classes.ok_or(())?),
+        };
+        Ok::<_, ()>(Target { task, classes, within_unit: true })
+    };
+    let targets = written_tasks(dataset).try_map(target).ok();
+    let shape = match *dataset.train {
+        DataSource::Cifar { .. } => Some(Shape::Image { channels: 3, height: 32, width: 32 }),
+        DataSource::Text { context, .. } => Some(Shape::Tokens {
+            count: context,
+            vocabulary: targets.as_ref().map_or(0, |targets| targets.first().classes),
+        }),
+        _ => shape.as_deref().copied(),
+    };
+    let missing = [("shape", shape.is_none()), ("classes", targets.is_none()), ("count", count.is_none())];
+    let (Some(shape), Some(targets), Some(count)) = (shape, targets, count) else {
+        return Err(missing.into_iter().filter(|(_, is_missing)| *is_missing).map(|(name, _)| name).collect());
+    };
+    let holds_pixels =
+        !matches!(*dataset.train, DataSource::Table { .. } | DataSource::Npy { .. } | DataSource::Text { .. });
+    Ok(Summary { shape, targets, count: **count, bytes_per_value: if holds_pixels { 1 } else { size_of::<f32>() } })
+}
+
+fn check_declared(dataset: &Dataset, train: &Summary) -> Result<()> {
+    fn check<T: PartialEq + std::fmt::Display>(name: &str, declared: Option<&Located<T>>, found: T) -> Result<()> {
+        match declared.filter(|declared| declared.value != found) {
+            Some(Located { value, span }) => {
+                let message = format!("the dataset declares `{name} = {value}`, but `train` has {found}");
+                Err(Diagnostic::error(Code::DataMismatch, message).at(span))
+            }
+            None => Ok(()),
+        }
+    }
+    let Declared { shape, classes, count } = &dataset.declared;
+    let transformed =
+        dataset.transform.shape_after(train.shape).and_then(|shape| dataset.eval_transform.shape_after(shape));
+    let as_read = Shape::from_dims(&train.shape.dims()).unwrap_or(train.shape);
+    check("shape", shape.as_ref().filter(|shape| transformed.as_ref().ok() != Some(shape)), as_read)?;
+    for (head, target) in train.targets.iter() {
+        check("classes", classes.as_ref().and_then(|classes| classes.get(head)), target.classes).map_err(|error| {
+            match target.task {
+                Task::Regress => error.help("for a regression, `classes` is the number of targets"),
+                _ => error,
+            }
+        })?;
+    }
+    check("count", count.as_ref(), train.count)
+}
+
+fn check_like_train(name: &str, split: &Summary, train: &Summary) -> Result<()> {
+    let unlike = |(head, own): (Option<&str>, &Target)| {
+        let (ours, theirs) = (own.classes, train.targets.get(head)?.classes);
+        let name = head.map_or(format!("`{name}`"), |head| format!("`{head}` of `{name}`"));
+        match own.task {
+            Task::Regress if ours != theirs => {
+                Some(format!("{name} has {}, but `train` has {theirs}", plural(ours, "target")))
+            }
+            _ if ours > theirs => {
+                Some(format!("{name} has the label {}, but the largest in `train` is {}", ours - 1, theirs - 1))
+            }
+            _ => None,
+        }
+    };
+    let fault = if split.shape != train.shape {
+        let show = |shape: Shape| match shape {
+            Shape::Tokens { vocabulary, .. } => format!("{shape} ids below {vocabulary}"),
+            _ => shape.to_string(),
+        };
+        format!("the samples of `{name}` are {}, but those of `train` are {}", show(split.shape), show(train.shape))
+    } else if let Some(fault) = split.targets.iter().find_map(unlike) {
+        fault
+    } else if split.bytes_per_value != train.bytes_per_value {
+        format!("only one of `train` and `{name}` holds bytes, so only that one would be scaled to [0, 1]")
+    } else {
+        return Ok(());
+    };
+    Err(Diagnostic::error(Code::DataMismatch, fault))
+}

@@ -1,0 +1,77 @@
+//! A YAML file of what `--set` takes.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use crate::diagnostic::{Code, Diagnostic, Result, Source, Span};
+use crate::lang::Assignment;
+
+/// In the file's order. A nested mapping gives dotted names.
+pub fn assignments(path: &Path) -> Result<Vec<Assignment>> {
+    let source = super::text::source(path)?;
+    let mapping: Option<Map<String, Value>> = crate::yaml::read(&source, Code::Override)?;
+    let mut reader = Reader { source, cursor: 0, all: Vec::new() };
+    reader.mapping("", mapping.unwrap_or_default())?;
+    Ok(reader.all)
+}
+
+struct Reader {
+    source: Arc<Source>,
+    /// The end of the last key.
+    cursor: usize,
+    all: Vec<Assignment>,
+}
+
+impl Reader {
+    fn mapping(&mut self, prefix: &str, mapping: Map<String, Value>) -> Result<()> {
+        for (key, value) in mapping {
+            let (name, span) = (format!("{prefix}{key}"), self.find(&key));
+            match value {
+                Value::Object(inner) if !inner.is_empty() => self.mapping(&format!("{name}."), inner)?,
+                value => {
+                    let fault = || {
+                        Diagnostic::error(
+                            Code::Override,
+                            format!("`{name}` must be a number, an expression, or a list of them"),
+                        )
+                    };
+                    let value = expression(&value).ok_or_else(|| fault().at(&span))?;
+                    // On the key's own line, so that a diagnostic gives its place in the file.
+                    let text = format!("{}{name} = {value}", "\n".repeat(span.line_and_column().0 - 1));
+                    self.all.push(Assignment::in_file(Source::new(
+                        &self.source.name,
+                        &text,
+                        self.source.origin.clone(),
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The YAML reader keeps no places, so this is the next `key:` that is not in a comment.
+    fn find(&mut self, key: &str) -> Span {
+        let text = &self.source.text;
+        let is_key = |&at: &usize| {
+            let line = &text[text[..at].rfind('\n').map_or(0, |end| end + 1)..at];
+            !line.contains('#') && text[at + key.len()..].trim_start_matches(['"', '\'', ' ']).starts_with(':')
+        };
+        let start = text[self.cursor..].match_indices(key).map(|(at, _)| self.cursor + at).find(is_key);
+        self.cursor = start.map_or(self.cursor, |start| start + key.len());
+        Span::new(&self.source, start.unwrap_or(self.cursor)..self.cursor)
+    }
+}
+
+fn expression(value: &Value) -> Option<String> {
+    match value {
+        Value::Null => Some("none".into()),
+        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
+        Value::String(text) => Some(text.clone()),
+        Value::Array(items) => {
+            Some(format!("[{}]", items.iter().map(expression).collect::<Option<Vec<_>>>()?.join(", ")))
+        }
+        Value::Object(_) => None,
+    }
+}

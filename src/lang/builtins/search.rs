@@ -1,0 +1,72 @@
+//! Searching a grid, stopping a trial early, and the weights that a trial starts from.
+
+use super::{Arguments, Entry};
+use crate::diagnostic::{Code, Result};
+use crate::lang::value::{Distribution, Value};
+use crate::spec::{Search, Start, Stop};
+
+const MAX_TRIALS: usize = crate::lang::grid::MAX_TRIALS;
+
+pub const SEARCH: &[Entry] = &[
+    Entry("random(trials)", "For `search`: this many points of the grid, drawn at random.", |args| {
+        Ok(Value::Search(Search::Random(args.get("trials").between(1, MAX_TRIALS)?)))
+    }),
+    Entry("tpe(trials)", "For `search`: this many points, proposed by a tree-structured Parzen estimator.", |args| {
+        Ok(Value::Search(Search::Tpe(args.get("trials").between(1, MAX_TRIALS)?)))
+    }),
+    Entry("log_uniform(low, high)", "An axis under `search`, even on a log scale. `uniform` is one too.", |args| {
+        let low = args.get("low").positive()?;
+        Ok(Value::Distribution(Distribution::LogUniform(
+            low,
+            args.get("high").number_that("above `low`", |high| high > low)?,
+        )))
+    }),
+    Entry("int_uniform(low, high)", "An axis under `search`: whole numbers, both ends included.", |args| {
+        let (low, high) = (args.get("low").integer()?, args.get("high").integer()?);
+        if high <= low {
+            return Err(args.get("high").must_be(Code::Range, "above `low`"));
+        }
+        Ok(Value::Distribution(Distribution::Integers(low, high)))
+    }),
+    Entry(
+        "asha(min_epochs = 1, factor = 3)",
+        "For `stop`: after `min_epochs`, and after each `factor` times as many, only the best one in `factor` goes on.",
+        |args| {
+            let (min_epochs, factor) = (args.get("min_epochs").count()?, args.get("factor").at_least(2)?);
+            Ok(Value::Stop(Stop::Asha { min_epochs, factor }))
+        },
+    ),
+    Entry("patience(epochs)", "For `stop`: ends a trial that has not improved by `select` for this long.", |args| {
+        Ok(Value::Stop(Stop::Patience(args.get("epochs").count()?)))
+    }),
+    Entry(
+        "best(experiment = none)",
+        "For `start_from`: the weights of another experiment's best trial, matched by name. Bare, it is for `keep`.",
+        best,
+    ),
+    Entry("weights(file)", "For `start_from`: a safetensors file.", |args| {
+        Ok(Value::Start(Start::File(args.get("file").path(args.world)?)))
+    }),
+    Entry("hub(name)", "For `start_from`: a model on the Hugging Face Hub, as `\"owner/name\"`.", |args| {
+        let name = args.get("name").text()?;
+        let is_word = |part: &str| {
+            part.starts_with(char::is_alphanumeric) && part.chars().all(|c| c.is_alphanumeric() || "._-".contains(c))
+        };
+        match name.split_once('/') {
+            Some((owner, model)) if is_word(owner) && is_word(model) => Ok(Value::Start(Start::Hub(name.into()))),
+            _ => Err(args.get("name").must_be(Code::Range, "`\"owner/name\"`, such as `\"timm/resnet18.a1_in1k\"`")),
+        }
+    }),
+];
+
+fn best(args: &Arguments) -> Result<Value> {
+    let experiment = args.get("experiment");
+    let name = match &experiment.term.value {
+        Value::None => return Ok(Value::Word("best")),
+        Value::List(names) if names.len() == 1 => experiment.item(&names[0]),
+        _ => experiment,
+    };
+    Ok(Value::Start(Start::Best(
+        name.text().map_err(|_| name.must_be(Code::Type, "the name of one experiment"))?.into(),
+    )))
+}

@@ -1,0 +1,192 @@
+//! A dataset's fields to plain settings, checked against each other.
+
+use super::dataset::DatasetValue;
+use super::setting::Setting;
+use super::value::{Term, Value};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::spec::{Columns, DataSource, Dataset, Declared, Holdout, Located, Normalize, PerHead, Pipeline, Task};
+
+const DEFAULT_VAL: f64 = 0.1;
+
+/// Reads fields, and keeps their faults so that all are found.
+struct Reader<'a> {
+    dataset: &'a DatasetValue,
+    faults: Vec<Diagnostic>,
+}
+
+impl Reader<'_> {
+    /// What was written, unless that is `none` or faulty.
+    fn read<T>(&mut self, name: &str, read: impl FnOnce(Setting) -> Result<T>) -> Option<Located<T>> {
+        let result = self.dataset.get(name)?.optional(|setting| setting.located(read));
+        result.map_err(|fault| self.faults.push(fault)).ok().flatten()
+    }
+}
+
+impl DatasetValue {
+    pub fn lower(&self) -> Result<Dataset, Vec<Diagnostic>> {
+        let mut reader = Reader { dataset: self, faults: Vec::new() };
+        let train = reader.read("train", |setting| setting.take("a source, such as `idx(…)`", source));
+        let (test, val) = (reader.read("test", holdout), reader.read("val", holdout));
+        let has_ids = train.as_ref().is_some_and(|train| train.has_token_ids());
+        let normalize = reader.read("normalize", |setting| normalize(setting, has_ids));
+        let tasks = reader.read("task", |tasks| tasks.per_head(|one| one.located(|one| task(one, has_ids))));
+        let split_seed = reader.read("split_seed", |setting| setting.seed());
+        let limit = reader.read("limit", |setting| setting.count());
+        let declared = Declared {
+            shape: reader.read("shape", |setting| setting.shape()),
+            classes: reader
+                .read("classes", |all| all.per_head(|one| one.located(|one| one.between(1, Dataset::MAX_CLASSES)))),
+            count: reader.read("count", |setting| setting.count()),
+        };
+        let [transform, eval_transform] = ["transform", "eval_transform"]
+            .map(|name| reader.read(name, fixed_steps).map(|steps| steps.value).unwrap_or_default());
+        let skip_unreadable = reader.read("on_error", |setting| setting.one_of([("fail", false), ("skip", true)]));
+        let names = |setting: Setting| setting.each(|name| name.text().map(String::from));
+        let features = reader.read("features", |setting| names(setting).map(Columns::Only));
+        let drop = reader.read("drop", |setting| names(setting).map(Columns::AllBut));
+        if !reader.faults.is_empty() {
+            return Err(reader.faults);
+        }
+
+        let here = &self.name.span;
+        let train = train.ok_or_else(|| {
+            Diagnostic::error(Code::Field, format!("the dataset `{}` needs a field `train`", self.name)).at(here)
+        })?;
+        let unsplit = self.get("val").is_none() && test.is_none() && !matches!(*train, DataSource::Noise { .. });
+        let unwritten = || match self.get("normalize") {
+            Some(none) => Located::new(Normalize::None, &none.term.span),
+            None => Located::new(if has_ids { Normalize::None } else { Normalize::Standardize }, here),
+        };
+        let held_out = [&val, &test].into_iter().flatten();
+        Ok(Dataset {
+            tasks: match_heads(&train, held_out, tasks, &declared)?,
+            columns: columns(&train, features, drop)?,
+            val: if unsplit { Some(Located::new(Holdout::Fraction(DEFAULT_VAL), &train.span)) } else { val },
+            train,
+            test,
+            split_seed: split_seed.map_or(0, |seed| seed.value),
+            limit: limit.map(|limit| limit.value),
+            normalize: normalize.unwrap_or_else(unwritten),
+            transform,
+            eval_transform,
+            skip_unreadable: skip_unreadable.unwrap_or_else(|| Located::new(false, here)),
+            declared,
+        })
+    }
+}
+
+/// The task of each target. The targets are named by the training source, or else by `task`.
+fn match_heads<'a>(
+    train: &Located<DataSource>,
+    held_out: impl Iterator<Item = &'a Located<Holdout>>,
+    tasks: Option<Located<PerHead<Located<Task>>>>,
+    declared: &Declared,
+) -> Result<PerHead<Option<Located<Task>>>> {
+    let own = train.heads();
+    let heads = tasks.as_ref().filter(|_| own.is_empty()).map_or(own.clone(), |tasks| tasks.names());
+    let list = |names: &[&str]| if names.is_empty() { "one without a name".into() } else { names.join(", ") };
+    let refuse = |names: &[&str], span| {
+        let error = Diagnostic::error(Code::Heads, "these are other targets than those of `train`");
+        Err(error.label(span, format!("has {}", list(names))).note(format!("`train` has {}", list(&own))))
+    };
+    for holdout in held_out {
+        let Holdout::Source(source) = &holdout.value else { continue };
+        let names = source.heads();
+        if names.len() != own.len() || names.iter().any(|name| !own.contains(name)) {
+            return refuse(&names, &holdout.span);
+        }
+    }
+    let named = [
+        tasks.as_ref().map(|all| (all.names(), &all.span)),
+        declared.classes.as_ref().map(|all| (all.names(), &all.span)),
+    ];
+    if let Some((names, span)) =
+        named.into_iter().flatten().find(|(names, _)| names.iter().any(|name| !heads.contains(name)))
+    {
+        return refuse(&names, span);
+    }
+    let task_of = |head| tasks.as_ref().and_then(|tasks| tasks.get(head)).cloned();
+    Ok(match heads.is_empty() {
+        true => PerHead::All(task_of(None)),
+        false => PerHead::Each(heads.iter().map(|head| (head.to_string(), task_of(Some(head)))).collect()),
+    })
+}
+
+fn columns(
+    train: &DataSource,
+    features: Option<Located<Columns>>,
+    drop: Option<Located<Columns>>,
+) -> Result<Option<Columns>> {
+    let refuse = |message: String, chosen: &Located<Columns>| Diagnostic::error(Code::Field, message).at(&chosen.span);
+    let chosen = match (features, drop) {
+        (Some(_), Some(drop)) => return Err(refuse("write either `features` or `drop`".into(), &drop)),
+        (Some(chosen), None) | (None, Some(chosen)) => chosen,
+        (None, None) => return Ok(None),
+    };
+    let DataSource::Table { label, .. } = train else {
+        return Err(refuse(format!("this chooses the columns of a table, but `train` is `{}`", train.name()), &chosen));
+    };
+    let (Columns::Only(names) | Columns::AllBut(names)) = &chosen.value;
+    match (label.values().flatten().find(|label| names.contains(label)), &chosen.value) {
+        (Some(label), Columns::Only(_)) => {
+            Err(refuse(format!("{label:?} is the label, so it cannot be a feature too"), &chosen))
+        }
+        (None, Columns::Only(names)) if names.is_empty() => Err(refuse("this leaves no feature".into(), &chosen)),
+        _ => Ok(Some(chosen.value)),
+    }
+}
+
+fn source(value: &Value) -> Option<DataSource> {
+    if let Value::Source(source) = value { Some(DataSource::clone(source)) } else { None }
+}
+
+fn holdout(setting: Setting) -> Result<Holdout> {
+    match setting.term.value {
+        Value::Int(_) | Value::Float(_) => setting
+            .number_that("a fraction between 0 and 1", |fraction| fraction > 0.0 && fraction < 1.0)
+            .map(Holdout::Fraction)
+            .map_err(|error| error.help("a tenth is `0.1`, and no such split is `none`")),
+        Value::Fold(folds, fold) => Ok(Holdout::Fold { folds, fold }),
+        _ => setting.take("a source, a fraction or `kfold(…)`", source).map(Holdout::Source),
+    }
+}
+
+fn task(setting: Setting, has_ids: bool) -> Result<Task> {
+    match setting.one_of(Task::ALL.map(|task| (task.name(), task)))? {
+        Task::NextToken if !has_ids => {
+            Err(setting.must_be(Code::Range, "another task, because the samples are no token ids"))
+        }
+        Task::Reconstruct if has_ids => {
+            Err(setting.must_be(Code::Range, "`next_token`, `classify` or `regress` for token ids"))
+        }
+        task => Ok(task),
+    }
+}
+
+fn fixed_steps(setting: Setting) -> Result<Pipeline> {
+    let steps = setting.pipeline()?;
+    match steps.0.iter().find(|step| step.is_random()) {
+        Some(step) => {
+            Err(Diagnostic::error(Code::Transform, "this step is random, so it would change what is evaluated")
+                .at(&step.span)
+                .help("move it to the experiment's `augment`"))
+        }
+        None => Ok(steps),
+    }
+}
+
+fn normalize(setting: Setting, has_ids: bool) -> Result<Normalize> {
+    let numbers = |term: &Term, read: fn(Setting) -> Result<f64>, name: &str| match term.value.items() {
+        Some(_) => Setting::new(name, term).each(read),
+        None => read(Setting::new(name, term)).map(|number| vec![number]),
+    };
+    match &setting.term.value {
+        _ if has_ids => Err(setting.must_be(Code::Range, "`none` for token ids")),
+        Value::Word("standardize") => Ok(Normalize::Standardize),
+        Value::Tuple(pair) if pair.len() == 2 => Ok(Normalize::Fixed {
+            mean: numbers(&pair[0], |mean| mean.number(), "mean")?,
+            std: numbers(&pair[1], |std| std.positive(), "std")?,
+        }),
+        _ => Err(setting.must_be(Code::Type, "`standardize`, `(mean, std)` or `none`")),
+    }
+}

@@ -1,0 +1,201 @@
+//! Pairs each output of a model with its target, its loss and its metrics, and checks that they fit each other.
+
+use std::rc::Rc;
+
+use super::fields::Fields;
+use super::networks::{Built, Output};
+use super::output;
+use super::setting::{Setting, kind};
+use super::value::Value;
+use crate::diagnostic::{Code, Diagnostic, Result, Span};
+use crate::spec::{Data, Located, Loss, Metric, Normalize, Objective, PerHead, Select, Shape, Target, Task};
+
+/// Each with its factor.
+type Losses = PerHead<(Loss, f64)>;
+
+/// The fields as they are written. `None` leaves one to the task.
+pub struct Written {
+    loss: Located<Option<Rc<Losses>>>,
+    metrics: Located<Option<Vec<Located<Metric>>>>,
+    select: Located<Option<Select>>,
+}
+
+impl Written {
+    pub fn read(fields: &mut Fields) -> Option<Self> {
+        let loss = fields.read("loss", kind!(Loss, "a loss, such as `cross_entropy`"));
+        // `--set` may have changed an argument of the default.
+        let is_chosen =
+            |loss: &Rc<Losses>| fields.outline.writes("loss") || **loss != PerHead::All((Loss::CROSS_ENTROPY, 1.0));
+        let loss = loss.map(|loss| loss.map(|loss| Some(loss).filter(is_chosen)));
+        let metrics = fields.read("metrics", |setting| {
+            let all = |list: Setting| list.each(|item| item.located(metric));
+            setting.optional(all).map_err(|error| error.help("for example `metrics = [top(5), f1]`"))
+        });
+        let select = fields.read("select", |setting| setting.optional(kind!(Select, "`highest(…)` or `lowest(…)`")));
+        Some(Self { loss: loss?, metrics: metrics?, select: select? })
+    }
+
+    /// One for each output, in the model's order. Warnings are added to `found`.
+    pub fn objectives<N>(
+        &self,
+        model: &Located<Built<N>>,
+        data: &Data,
+        found: &mut Vec<Diagnostic>,
+    ) -> Result<Vec<Objective>> {
+        let heads: Vec<_> = model.outputs.iter().filter_map(|output| output.head.as_deref()).collect();
+        let targets = data.description.targets.names();
+        if heads.is_empty() && !targets.is_empty() {
+            let form: Vec<_> = targets.iter().map(|name| format!("{name} = …")).collect();
+            return Err(Diagnostic::error(Code::Heads, "the data has named targets, but the model has no heads")
+                .at(&model.span)
+                .help(format!("end it with `heads({})`", form.join(", "))));
+        }
+        if let Some(name) = self.loss.iter().flat_map(|loss| loss.names()).find(|name| !heads.contains(name)) {
+            return Err(Diagnostic::error(Code::Heads, format!("the model has no head `{name}`"))
+                .at(&self.loss.span)
+                .suggest(name, heads));
+        }
+        let objectives = model.outputs.iter().map(|output| self.objective(output, model, data, found));
+        let objectives = objectives.collect::<Result<Vec<_>>>()?;
+        self.check_metrics(&objectives, data)?;
+        Ok(objectives)
+    }
+
+    fn objective<N>(
+        &self,
+        output: &Output,
+        model: &Located<Built<N>>,
+        data: &Data,
+        found: &mut Vec<Diagnostic>,
+    ) -> Result<Objective> {
+        let head = output.head.as_deref();
+        let target = data.description.targets.get(head).expect("the heads were matched as they were applied");
+        let written = data.dataset.tasks.get(head).and_then(|task| task.as_deref().copied());
+        let continues = matches!((model.input, output.shape), (Shape::Tokens { .. }, Shape::Sequence { .. }));
+        let task = if written.is_none() && continues { Task::NextToken } else { target.task };
+        let by_the_task = (if task.has_classes() { Loss::CROSS_ENTROPY } else { Loss::Mse }, 1.0);
+        let (loss, weight) = self.loss.as_ref().and_then(|loss| loss.get(head)).cloned().unwrap_or(by_the_task);
+        let metrics = match (&*self.metrics, task) {
+            (Some(asked), _) => asked.iter().map(|metric| metric.value).filter(|metric| metric.suits(task)).collect(),
+            (None, Task::NextToken) => vec![Metric::Perplexity],
+            (None, Task::Regress) => vec![Metric::Rmse, Metric::R2],
+            (None, Task::Classify | Task::Reconstruct) => Vec::new(),
+        };
+        let objective = Objective { head: output.head.clone(), task, loss, weight, metrics };
+
+        let place = if head.is_some() { &output.span } else { &model.span };
+        check_loss(&objective, target, data, &self.loss.span)?;
+        let fit = output::check(output.shape, model.input, target.classes, &objective)
+            .map(|fault| fault.at(place).blame(&model.span));
+        match fit {
+            Some(error) if error.is_error() => return Err(error),
+            warning => found.extend(warning),
+        }
+        if let Loss::CrossEntropy { weights: Some(weights), .. } = &objective.loss
+            && weights.len() != output.shape.channels()
+        {
+            let message = format!("there are {} weights for {} classes", weights.len(), output.shape.channels());
+            return Err(Diagnostic::error(Code::Loss, message).at(&self.loss.span));
+        }
+        if written.is_none() && task == Task::Classify && !objective.loss.takes_logits() {
+            let message = format!(
+                "the labels are classes, so `{}` compares the output with a one-hot vector",
+                objective.loss.name()
+            );
+            let help = "to predict the label as a number, give the dataset `task = regress`; if this is meant, `task = classify`";
+            found.push(Diagnostic::warning(Code::Loss, message).at(&self.loss.span).help(help));
+        }
+        Ok(objective)
+    }
+
+    fn check_metrics(&self, objectives: &[Objective], data: &Data) -> Result<()> {
+        for Located { value: metric, span } in self.metrics.iter().flatten() {
+            let refuse = |message: String| Diagnostic::error(Code::Metric, message).at(span);
+            let classes_of =
+                |objective: &Objective| Some(data.description.targets.get(objective.head.as_deref())?.classes);
+            let users = objectives.iter().filter(|objective| objective.metrics.contains(metric));
+            match (users.filter_map(classes_of).max(), metric) {
+                (None, _) => {
+                    let task = objectives[0].task;
+                    let others: Vec<_> =
+                        Metric::PLAIN.iter().filter(|other| other.suits(task)).map(|other| other.key()).collect();
+                    return Err(refuse(format!("this metric means nothing for the task `{}`", task.name()))
+                        .help(format!("that task has {}", others.join(", "))));
+                }
+                (Some(classes), &Metric::Top(count)) if count > classes => {
+                    return Err(refuse(format!("there are only {classes} classes to take the top {count} of")));
+                }
+                _ if data.dataset.val.is_none() && data.dataset.test.is_none() => {
+                    return Err(refuse("metrics are taken on `val` and `test`, and the data has neither".into())
+                        .help(hold_out(data)));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` where there is no validation split to judge by.
+    pub fn select(&self, objectives: &[Objective], data: &Data, found: &mut Vec<Diagnostic>) -> Result<Option<Select>> {
+        let (has_val, span) = (data.dataset.val.is_some(), &self.select.span);
+        let Some(select) = &self.select.value else {
+            let highest = matches!(objectives, [Objective { head: None, task: Task::Classify, .. }]);
+            return Ok(
+                has_val.then(|| Select { metric: if highest { "val_accuracy" } else { "val_loss" }.into(), highest })
+            );
+        };
+        if !has_val {
+            let error = Diagnostic::error(Code::Field, "no trial can be best, because the data has no `val` split");
+            return Err(error.at(span).help(hold_out(data)));
+        }
+        let of_split = |split| {
+            [format!("{split}_loss")]
+                .into_iter()
+                .chain(objectives.iter().flat_map(move |objective| objective.keys(split)))
+        };
+        let keys: indexmap::IndexSet<_> = ["val", "train"].into_iter().flat_map(of_split).collect();
+        let metric = &select.metric;
+        if !keys.contains(metric) {
+            let keys: Vec<_> = keys.iter().map(String::as_str).collect();
+            return Err(Diagnostic::error(Code::Metric, format!("this trial's results will have no `{metric}`"))
+                .at(span)
+                .help(format!("they have {}; `metrics` adds others", keys.join(", "))));
+        }
+        if Metric::is_better_higher(metric) != Some(select.highest) {
+            let other = if select.highest { "lowest" } else { "highest" };
+            let warning = Diagnostic::warning(Code::Metric, "this selects the worst trial").at(span);
+            found.push(warning.help(format!("write `{other}({metric})`")));
+        }
+        Ok(Some(select.clone()))
+    }
+}
+
+pub fn hold_out(data: &Data) -> String {
+    format!("hold some out: `{}(val = 0.1)`", data.name)
+}
+
+fn metric(setting: Setting) -> Result<Metric> {
+    setting.take("a list of metrics", |value| match value {
+        Value::Metric(metric) => Some(*metric),
+        Value::Loss(loss) if **loss == PerHead::All((Loss::Mae, 1.0)) => Some(Metric::Mae),
+        _ => None,
+    })
+}
+
+fn check_loss(Objective { loss, task, .. }: &Objective, target: &Target, data: &Data, span: &Span) -> Result<()> {
+    let (message, help) = match (loss, task) {
+        (Loss::CrossEntropy { .. }, Task::Regress | Task::Reconstruct) => (
+            format!("`cross_entropy` needs classes, but the task is `{}`", task.name()),
+            "use `mse`, `mae`, `huber` or `bce`",
+        ),
+        (Loss::Bce, Task::Regress) if !target.within_unit => {
+            ("`bce` needs targets from 0 to 1, and this data has others".into(), "use `mse`, `mae` or `huber`")
+        }
+        (Loss::Bce, Task::Reconstruct) if *data.dataset.normalize != Normalize::None => (
+            "`bce` needs targets from 0 to 1, but the input is normalised".into(),
+            "give the dataset `normalize = none`",
+        ),
+        _ => return Ok(()),
+    };
+    Err(Diagnostic::error(Code::Loss, message).at(span).help(help))
+}

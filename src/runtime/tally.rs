@@ -1,0 +1,153 @@
+//! Losses and metrics as sums over predictions, so that a short batch weighs no more than its share.
+
+use super::goal::Goal;
+use super::metrics::{Errors, Rankings};
+use crate::data::Split;
+use crate::record::Metrics;
+use crate::spec::{Loss, Metric};
+
+/// What one output left after a step on some samples.
+pub struct Piece<'a> {
+    pub split: &'a Split,
+    pub samples: &'a [usize],
+    pub mean_weight: f64,
+    pub scores: &'a [f32],
+    /// Both are empty where the scores say all that is asked.
+    pub outputs: &'a [f32],
+    pub targets: &'a [f32],
+}
+
+pub struct Tally<'g> {
+    split: &'static str,
+    heads: Vec<HeadTally<'g>>,
+}
+
+pub struct HeadTally<'g> {
+    goal: &'g Goal<'g>,
+    metrics: &'g [Metric],
+    /// The sum of the loss as it is minimised, the same in the data's own units, and what both are divided by.
+    minimised: f64,
+    reported: f64,
+    terms: f64,
+    predictions: usize,
+    right: f64,
+    rankings: Rankings,
+    errors: Errors,
+}
+
+impl<'g> Tally<'g> {
+    /// `split` is `train`, `val` or `test`.
+    pub fn new(goals: &'g [Goal<'g>], split: &'static str) -> Self {
+        let head = |goal: &'g Goal<'g>| HeadTally {
+            goal,
+            metrics: if split == "train" { &[] } else { &goal.objective.metrics },
+            minimised: 0.0,
+            reported: 0.0,
+            terms: 0.0,
+            predictions: 0,
+            right: 0.0,
+            rankings: Rankings::default(),
+            errors: Errors::default(),
+        };
+        Self { split, heads: goals.iter().map(head).collect() }
+    }
+
+    pub fn heads(&mut self) -> &mut [HeadTally<'g>] {
+        &mut self.heads
+    }
+
+    /// For several heads, the sum that is minimised.
+    pub fn loss(&self) -> f64 {
+        let sum = |head: &HeadTally| if head.goal.objective.head.is_some() { head.minimised } else { head.reported };
+        self.heads.iter().map(|head| head.goal.objective.weight * head.mean(sum(head))).sum()
+    }
+
+    /// Returns whether the loss is finite.
+    pub fn record(&self, metrics: &mut Metrics) -> bool {
+        let mut put = |key: String, value: f64| _ = metrics.insert(key, Some(value).filter(|value| value.is_finite()));
+        put(format!("{}_loss", self.split), self.loss());
+        for head in &self.heads {
+            let objective = head.goal.objective;
+            if objective.head.is_some() {
+                put(objective.key(self.split, "loss"), head.mean(head.reported));
+            }
+            if objective.task.has_classes() {
+                put(objective.key(self.split, "accuracy"), head.right / head.predictions as f64);
+            }
+            head.metrics.iter().for_each(|&metric| put(objective.key(self.split, &metric.key()), head.value(metric)));
+        }
+        self.loss().is_finite()
+    }
+}
+
+impl HeadTally<'_> {
+    /// Whether this follows from the loss, with no look at the outputs.
+    fn is_at_hand(&self, metric: Metric) -> bool {
+        metric == Metric::Perplexity && self.goal.objective.loss == Loss::CROSS_ENTROPY
+    }
+
+    pub fn needs_outputs(&self) -> bool {
+        let objective = self.goal.objective;
+        (objective.task.has_classes() && !objective.loss.reads_labels())
+            || self.metrics.iter().any(|&metric| !self.is_at_hand(metric))
+    }
+
+    pub fn add(&mut self, piece: &Piece) {
+        let (goal, width) = (self.goal, self.goal.shape.channels());
+        let loss = &goal.objective.loss;
+        self.predictions += piece.samples.len() * goal.shape.positions();
+        if loss.reads_labels() {
+            for &[loss, right] in piece.scores.as_chunks().0 {
+                self.minimised += f64::from(loss);
+                self.right += f64::from(right);
+            }
+            (self.reported, self.terms) = (self.minimised, self.predictions as f64);
+        } else {
+            for (&score, column) in piece.scores.iter().zip((0..width).cycle()) {
+                self.minimised += f64::from(score) * piece.mean_weight;
+                self.reported += f64::from(score) * piece.mean_weight * goal.unit(column);
+            }
+        }
+
+        let labels = (goal.objective.task.has_classes() && self.needs_outputs())
+            .then(|| goal.labels(piece.split, piece.samples));
+        self.terms += match loss {
+            Loss::CrossEntropy { weights: None, .. } => 0.0,
+            Loss::CrossEntropy { weights: Some(weights), .. } => {
+                labels.iter().flatten().map(|&label| weights[label]).sum()
+            }
+            _ => piece.scores.len() as f64,
+        };
+        for (row, label) in piece.outputs.chunks_exact(width).zip(labels.into_iter().flatten()) {
+            // A single logit is that of class 1 against class 0.
+            let pair = [0.0, row[0]];
+            let row = if width == 1 && *loss == Loss::Bce { &pair } else { row };
+            let is_right = self.rankings.add(row, label, self.metrics, matches!(loss, Loss::CrossEntropy { .. }));
+            self.right += f64::from(is_right && !loss.reads_labels());
+        }
+        if !goal.objective.task.has_classes() {
+            for ((&output, &target), column) in piece.outputs.iter().zip(piece.targets).zip((0..width).cycle()) {
+                let output = if *loss == Loss::Bce { 1.0 / (1.0 + libm::expf(-output)) } else { output };
+                self.errors.add(column, goal.unscaled(column, output), goal.unscaled(column, target));
+            }
+        }
+    }
+
+    /// Labels that all weigh nothing have no loss.
+    fn mean(&self, sum: f64) -> f64 {
+        if self.terms == 0.0 { sum } else { sum / self.terms }
+    }
+
+    fn value(&self, metric: Metric) -> f64 {
+        match metric {
+            _ if self.is_at_hand(metric) => libm::exp(self.mean(self.minimised)),
+            Metric::Top(count) => self.rankings.top(count),
+            Metric::F1 => self.rankings.f1(),
+            Metric::Auc => self.rankings.auc(),
+            Metric::Perplexity => self.rankings.perplexity(),
+            Metric::Rmse => self.errors.rmse(),
+            Metric::Mae => self.errors.mae(),
+            Metric::R2 => self.errors.r2(),
+        }
+    }
+}

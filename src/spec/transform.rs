@@ -1,0 +1,116 @@
+//! What is done to a sample on its way to the model, and the shape that this leaves.
+
+use super::{Located, MAX_ELEMENTS, Shape};
+use crate::diagnostic::{Code, Diagnostic, Result};
+
+/// Sizes are `[height, width]`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Transform {
+    /// The shorter side gets this length, and the other keeps its proportion.
+    ResizeShorter(usize),
+    Resize([usize; 2]),
+    CenterCrop([usize; 2]),
+    Flip {
+        p: f64,
+        vertical: bool,
+    },
+    Crop {
+        pad: usize,
+        border: Border,
+    },
+    ResizedCrop {
+        size: [usize; 2],
+        scale: [f64; 2],
+        ratio: [f64; 2],
+    },
+    Affine {
+        degrees: f64,
+        translate: f64,
+        scale: [f64; 2],
+        shear: f64,
+    },
+    Elastic {
+        alpha: f64,
+        sigma: f64,
+    },
+    ColorJitter {
+        brightness: f64,
+        contrast: f64,
+        saturation: f64,
+        hue: f64,
+    },
+    GaussianNoise {
+        sigma: f64,
+    },
+    Cutout {
+        size: usize,
+    },
+    RandAugment {
+        ops: usize,
+        magnitude: usize,
+    },
+    Mixup {
+        alpha: f64,
+    },
+    Cutmix {
+        alpha: f64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Border {
+    Zeros,
+    Edge,
+    Reflect,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pipeline(pub Vec<Located<Transform>>);
+
+impl Pipeline {
+    pub fn shape_after(&self, input: Shape) -> Result<Shape> {
+        self.0.iter().try_fold(input, |shape, step| {
+            let refuse = |cause| Diagnostic::error(Code::Transform, cause).label(&step.span, format!("gets {shape}"));
+            step.shape_after(shape).map_err(refuse)
+        })
+    }
+}
+
+impl Transform {
+    pub fn is_random(self) -> bool {
+        !matches!(self, Self::ResizeShorter(_) | Self::Resize(_) | Self::CenterCrop(_))
+    }
+
+    fn shape_after(self, input: Shape) -> Result<Shape, String> {
+        let (channels, height, width) = match (input, self) {
+            (Shape::Image { channels, height, width }, _) => (channels, height, width),
+            (Shape::Vector(_) | Shape::Sequence { .. }, Self::GaussianNoise { .. } | Self::Mixup { .. }) => {
+                return Ok(input);
+            }
+            _ => return Err(format!("this step needs an image, but gets {}", input.kind())),
+        };
+        let shorter = height.min(width);
+        let [height, width] = match self {
+            Self::ResizeShorter(size) => [height, width].map(|side| side * size / shorter),
+            Self::CenterCrop(size) if size[0] > height || size[1] > width => {
+                return Err(format!("this {}×{} crop is larger than its {height}×{width} image", size[0], size[1]));
+            }
+            Self::Resize(size) | Self::CenterCrop(size) | Self::ResizedCrop { size, .. } => size,
+            Self::Crop { pad, .. } if pad >= shorter => {
+                return Err(format!("with a `pad` of {pad}, a crop can miss all of this {height}×{width} image"));
+            }
+            Self::Cutout { size } if size >= height.max(width) => {
+                return Err(format!("a square of {size} pixels can hide all of this {height}×{width} image"));
+            }
+            Self::ColorJitter { .. } | Self::RandAugment { .. } if channels != 1 && channels != 3 => {
+                return Err(format!("this step needs grey or RGB pixels, but gets {channels} channels"));
+            }
+            _ => [height, width],
+        };
+        let output = Shape::Image { channels, height, width };
+        if output.elements() > MAX_ELEMENTS {
+            return Err(format!("this makes an image of more than {MAX_ELEMENTS} elements"));
+        }
+        Ok(output)
+    }
+}
