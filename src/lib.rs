@@ -9,10 +9,12 @@ mod cli;
 mod data;
 mod diagnostic;
 mod driver;
+mod editor;
 mod graph;
 #[allow(unsafe_code)]
 mod kernels;
 mod lang;
+mod lsp;
 #[cfg(test)]
 #[path = "../tests/numerics/mod.rs"]
 mod numerics;

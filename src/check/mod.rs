@@ -24,7 +24,8 @@ pub struct Checked {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-/// What this release cannot run is a note, unless the trials are about `to_run`.
+/// What this release cannot run is an error if the trials are about `to_run`, and otherwise a note once all errors
+/// are mended.
 pub fn check(world: &dyn World, request: &Request, machine: &Machine, to_run: bool) -> Checked {
     let Outcome { mut experiments, mut diagnostics } = lang::evaluate::<crate::graph::Builder>(world, request);
     let devices = experiments
@@ -53,8 +54,11 @@ pub fn check(world: &dyn World, request: &Request, machine: &Machine, to_run: bo
             found.for_each(|fault| faults.add(fault, &trial.axes));
         }
         diagnostics.extend(faults.finish(experiment.trials.len()));
-        diagnostics.extend(support::check(experiment, to_run));
+
         memory.push(footprints);
+    }
+    if to_run || !diagnostics.iter().any(Diagnostic::is_error) {
+        diagnostics.extend(experiments.iter().filter_map(|experiment| support::check(experiment, to_run)));
     }
     lang::remove_repeats(&mut diagnostics);
     let file = request.file.display().to_string();

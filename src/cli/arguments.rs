@@ -137,8 +137,21 @@ pub enum Command {
     },
     /// Says what the code of a diagnostic means
     Explain {
-        /// Such as exp::shape::mismatch
-        code: String,
+        /// Such as exp::shape::mismatch [default: a line on each code]
+        code: Option<String>,
+    },
+    /// Writes a spec to start from
+    New {
+        #[arg(value_enum)]
+        kind: Template,
+        /// [default: the kind, and .exp]
+        file: Option<PathBuf>,
+    },
+    /// Serves an editor over the Language Server Protocol
+    Lsp {
+        /// Standard input and output are the one transport; some editors say so
+        #[arg(long, hide = true)]
+        stdio: bool,
     },
     /// Prints a script that lets a shell complete exp's commands and flags
     Completions { shell: clap_complete::Shell },
@@ -152,6 +165,15 @@ pub enum Format {
     Yaml,
     Markdown,
     Dot,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Template {
+    #[value(alias = "image")]
+    Images,
+    #[value(alias = "table")]
+    Tables,
+    Text,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -185,10 +207,12 @@ impl Arguments {
         match command {
             Command::Plan { .. } => {}
             _ if arguments.format == Format::Dot => refuse("`--format dot` is for `exp plan` alone"),
-            _ if arguments.machine.is_some() && !only_looks => {
-                refuse("`--machine` is for `exp check`, `exp plan` and `exp show`")
+            _ if arguments.machine.is_some() && !only_looks && !matches!(command, Command::Lsp { .. }) => {
+                refuse("`--machine` is for `exp check`, `exp plan`, `exp show` and `exp lsp`")
             }
-            Command::Fmt { .. } | Command::Completions { .. } if arguments.format != Format::Table => {
+            Command::Fmt { .. } | Command::New { .. } | Command::Lsp { .. } | Command::Completions { .. }
+                if arguments.format != Format::Table =>
+            {
                 refuse("this command prints no results to format")
             }
             _ if changes_trials && !evaluates => refuse(

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::Exit;
-use super::arguments::{Arguments, Command, Format};
+use super::arguments::{Arguments, Command, Format, Template};
 use super::progress::Progress;
 use crate::check::Checked;
 use crate::diagnostic::{Diagnostic, plural};
-use crate::driver::{self, Assignment, Driver, Mode, Request};
+use crate::driver::{self, Assignment, Driver, Mode, Request, templates};
 use crate::record::Status;
 use crate::report::{self, Document};
 
@@ -53,7 +53,17 @@ pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outco
         }
         Command::Fmt { files, check } => return Ok(format(driver, files, *check, progress)),
         Command::Doc { name } => report::topics(&driver::doc(name.as_deref())?),
-        Command::Explain { code } => report::topics(&driver::explain(code)?),
+        Command::Explain { code } => match &driver::explain(code.as_deref())?[..] {
+            [topic] if matches!(arguments.format, Format::Table | Format::Markdown) => {
+                return Ok((report::explanation(topic), exit));
+            }
+            topics => report::topics(topics),
+        },
+        Command::New { kind, file } => return Ok((new(*kind, file.as_deref())?, exit)),
+        Command::Lsp { .. } => {
+            let served = crate::lsp::serve(driver).inspect_err(|cause| progress.print(&format!("exp lsp: {cause}")));
+            return Ok((String::new(), if served.is_ok() { exit } else { Exit::WrongInput }));
+        }
         Command::Completions { shell } => return Ok((Arguments::completions(*shell), exit)),
         Command::Export { trial, to } => report::exported(driver.export(trial, to)?, &to.display().to_string()),
     };
@@ -84,6 +94,17 @@ fn render(document: &Document, format: Format) -> String {
         Format::Yaml => report::Format::Yaml,
         Format::Markdown => report::Format::Markdown,
     })
+}
+
+fn new(kind: Template, file: Option<&Path>) -> Result<String, Diagnostic> {
+    let (name, template) = match kind {
+        Template::Images => ("images.exp", templates::IMAGES),
+        Template::Tables => ("tables.exp", templates::TABLES),
+        Template::Text => ("text.exp", templates::TEXT),
+    };
+    let file = file.unwrap_or(Path::new(name));
+    templates::create(file, template)?;
+    Ok(format!("wrote {0}; `exp run {0}` trains it\n", report::clean(&file.display().to_string())))
 }
 
 fn format(driver: &Driver, files: &[PathBuf], check: bool, progress: &Progress) -> (String, Exit) {

@@ -54,7 +54,7 @@ impl Progress {
     }
 
     /// There is nowhere to report that standard error is closed, and no reason to stop for it.
-    fn print(&self, text: &str) {
+    pub fn print(&self, text: &str) {
         let write = || _ = writeln!(io::stderr(), "{text}");
         match self.trial.borrow().as_ref().and_then(|running| running.bar.as_ref()) {
             Some(bar) => bar.suspend(write),

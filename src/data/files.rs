@@ -24,9 +24,13 @@ fn file_name(url: &str) -> String {
     if name.trim_matches('.').is_empty() { "file".into() } else { name }
 }
 
+/// Our folder in the user's cache.
+pub fn cache() -> Option<PathBuf> {
+    Some(variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("exp"))
+}
+
 fn in_cache(url: &str, (Checksum::Sha256(digits) | Checksum::Md5(digits)): &Checksum) -> Option<PathBuf> {
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
-    Some(cache.join("exp/downloads").join(digits).join(file_name(url)))
+    Some(cache()?.join("downloads").join(digits).join(file_name(url)))
 }
 
 /// The path of a file that is here already.

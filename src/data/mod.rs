@@ -12,6 +12,7 @@ mod split;
 mod survey;
 mod synthetic;
 
+pub use files::cache;
 pub use library::Library;
 pub use normalize::Normalizer;
 pub use split::Split;

@@ -130,3 +130,11 @@ codes! {
     /// An output file cannot be written.
     Write = "output::unwritable",
 }
+
+impl Code {
+    /// For the code with this name: why it is a fault and how to mend it, and an indented example if a spec can have it.
+    pub fn explanation(name: &str) -> Option<&'static str> {
+        let mut sections = include_str!("explanations.md").split("\n## ");
+        sections.find_map(|section| section.strip_prefix(name)?.strip_prefix("\n\n")).map(str::trim_end)
+    }
+}

@@ -10,6 +10,7 @@ mod manual;
 mod run;
 mod set_file;
 mod stored;
+pub mod templates;
 pub mod text;
 
 use std::fs;
@@ -18,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 pub use described::described;
 pub use machine::probe;
-pub use manual::{doc, explain};
+pub use manual::{copy_of_library, doc, explain};
 pub use run::Mode;
 pub use set_file::assignments;
 
@@ -48,7 +49,7 @@ impl<'a> Driver<'a> {
     }
 
     /// For what is found in a spec or its data.
-    fn graded(&self, diagnostic: Diagnostic) -> Diagnostic {
+    pub fn graded(&self, diagnostic: Diagnostic) -> Diagnostic {
         if self.deny_warnings && diagnostic.severity == Severity::Warning {
             diagnostic.into_error()
         } else {
@@ -79,6 +80,6 @@ impl World for Driver<'_> {
     }
 }
 
-fn absolute(path: &Path) -> PathBuf {
+pub fn absolute(path: &Path) -> PathBuf {
     fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
 }

@@ -204,3 +204,32 @@ pub(super) fn runs(request: &Request, experiments: &[Experiment<Graph>], plan: &
     };
     experiments.iter().zip(&plan.ids).map(run).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+    use crate::data::Library;
+    use crate::lang::testing::trial;
+
+    /// No spec is known to make a training panic, so this one is told of a sample that its data lacks.
+    #[test]
+    fn a_trial_that_panics_is_reported_as_failed() {
+        let told = RefCell::new(String::new());
+        let observer = |event: Event| {
+            if let Event::Diagnostic(diagnostic) = event {
+                *told.borrow_mut() += &diagnostic.render(false);
+            }
+        };
+        let data = Library::new(&observer).prepare(&trial("identity", &[1], "batch = 1").data.dataset).unwrap();
+        let mut trial = trial("dense(1)", &[1], "batch = 1");
+        trial.training.samples += 1;
+        let driver = Driver::new(crate::driver::probe(Some(1), None), "unused".into(), false, &observer);
+        let result = driver.train(&"0123456789ab".to_string().try_into().unwrap(), &trial, &data, None);
+        assert_eq!(result.status, Status::Failed);
+        insta::with_settings!({ snapshot_path => "../../tests/diagnostics/commands", prepend_module_to_snapshot => false, omit_expression => true }, {
+            insta::assert_snapshot!("trial_failed", told.borrow());
+        });
+    }
+}

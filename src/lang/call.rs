@@ -93,7 +93,14 @@ impl Evaluator<'_> {
             let takes_any = matches!(function, Function::Builtin(builtin) if builtin.takes_any_names());
             let missing = if takes_any { "at least one head".into() } else { missing.join(" and ") };
             let message = format!("`{}` needs {missing}", function.name());
-            return Err(Diagnostic::error(Code::Argument, message).at(span).help(usage(&function)));
+            let error = Diagnostic::error(Code::Argument, message).at(span).help(usage(&function));
+            // `attention(heads)` is more likely to lack a `let` than to mean the built-in.
+            let is_bare = takes_any && span.text() == function.name();
+            return Err(if is_bare {
+                error.note(format!("no `let`, parameter or axis is called `{}` here", function.name()))
+            } else {
+                error
+            });
         }
 
         let Function::Builtin(builtin) = function else {

@@ -21,6 +21,7 @@ mod operators;
 mod outline;
 mod output;
 mod overrides;
+mod pace;
 mod rehearse;
 mod resolve;
 mod schema;
@@ -39,7 +40,7 @@ mod version;
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
-pub use builtins::topics;
+pub use builtins::{DATASET_FIELDS, EXPERIMENT_FIELDS, topics};
 pub use faults::{Faults, remove_repeats};
 pub use overrides::Assignment;
 

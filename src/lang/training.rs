@@ -1,51 +1,28 @@
-//! The fields that say how a trial is trained, checked against each other and against the size of its data.
+//! The fields that say how a trial is trained.
 
 use super::fields::Fields;
-use super::objective::hold_out;
+use super::pace::Pace;
 use super::setting::{Setting, kind};
-use super::value::Value;
-use crate::diagnostic::{Code, Diagnostic, Span};
 use crate::spec::{
-    Curve, Data, Group, Located, Objective, Optimizer, Period, Pipeline, Precision, Schedule, Search, Select, Start,
-    Stop, Training,
+    Data, Group, Located, Objective, Optimizer, Period, Pipeline, Precision, Schedule, Select, Start, Training,
 };
 
-const MAX_EPOCHS: usize = 1_000_000;
-
-/// The fields as they are written, each sound in itself.
+/// Those that depend neither on each other nor on the data.
 pub struct Written {
     optimizer: Optimizer,
     groups: Vec<Group>,
-    schedule: Located<Schedule>,
-    batch: Located<usize>,
-    pieces: Located<usize>,
-    drop_last: bool,
-    length: Located<Period>,
-    eval_every: Located<Period>,
-    keep_best: Located<bool>,
     clip: Option<f64>,
     ema: Option<f64>,
     shuffle: bool,
     seed: u64,
     precision: Located<Precision>,
     start_from: Option<Located<Start>>,
-    pub search: Option<Located<Search>>,
-    stop: Option<Located<Stop>>,
 }
 
 impl Written {
     pub fn read(fields: &mut Fields) -> Option<Self> {
         let optimizer = fields.read("optimizer", kind!(Optimizer, "an optimizer, such as `adam(lr = 0.001)`"));
         let groups = fields.read("groups", |groups| groups.each(kind!(Group, "a list of `params(…)`")));
-        let schedule = fields.read("schedule", kind!(Schedule, "a schedule, such as `cosine`"));
-        let batch = fields.read("batch", |setting| setting.count());
-        let most = batch.as_ref().map_or(usize::MAX, |batch| batch.value);
-        let pieces = fields.read("accumulate", |setting| setting.between(1, most));
-        let drop_last = fields.read("drop_last", |setting| setting.boolean());
-        let steps = fields.read("steps", |setting| setting.optional(count_of_steps));
-        let epochs = fields.read("epochs", |setting| setting.between(0, MAX_EPOCHS));
-        let eval_every = fields.read("eval_every", |setting| setting.period());
-        let keep_best = fields.read("keep", |setting| setting.one_of([("last", false), ("best", true)]));
         let clip = fields.read("clip", |setting| setting.optional(Setting::positive));
         let ema = fields.read("ema", |setting| setting.optional(Setting::decay));
         let shuffle = fields.read("shuffle", |setting| setting.boolean());
@@ -55,139 +32,49 @@ impl Written {
         let start_from = fields.read("start_from", |setting| {
             setting.optional(kind!(Start, "`best(experiment)`, `weights(file)` or `hub(name)`"))
         });
-        let search =
-            fields.read("search", |setting| setting.optional(kind!(Search, "`random(trials)` or `tpe(trials)`")));
-        let stop = fields.read("stop", |setting| setting.optional(kind!(Stop, "`asha` or `patience(epochs)`")));
-
-        let (epochs, stop, mut keep_best) = (epochs?, stop?.transpose(), keep_best?);
-        if let Some(Located { value: Stop::Patience(_), .. }) = stop {
-            keep_best.value |= !fields.outline.writes("keep");
-        }
-        let by_epochs = || epochs.map(|epochs| Period::Epochs(epochs as f64));
         Some(Self {
             optimizer: optimizer?.value,
             groups: groups?.value,
-            schedule: schedule?,
-            batch: batch?,
-            pieces: pieces?,
-            drop_last: drop_last?.value,
-            length: steps?.transpose().map_or_else(by_epochs, |steps| steps.map(Period::Steps)),
-            eval_every: eval_every?,
-            keep_best,
             clip: clip?.value,
             ema: ema?.value,
             shuffle: shuffle?.value,
             seed: seed?.value,
             precision: precision?,
             start_from: start_from?.transpose(),
-            search: search?.transpose(),
-            stop,
         })
     }
 
-    /// What decides how many samples go through the model at once.
-    pub fn batch_span(&self) -> Span {
-        if *self.pieces > 1 { &self.pieces.span } else { &self.batch.span }.clone()
-    }
-
-    /// The samples of an epoch, and its updates.
-    fn epoch(&self, data: &Data) -> (usize, usize) {
-        let (available, batch) = (data.description.train, self.batch.min(data.description.train));
-        let samples = if self.drop_last { available / batch * batch } else { available };
-        (samples, samples.div_ceil(batch))
-    }
-
-    /// Where the fields do not fit each other or the data.
-    pub fn faults(&self, data: &Data) -> Vec<Diagnostic> {
-        let (available, (_, per_epoch), mut faults) = (data.description.train, self.epoch(data), Vec::new());
-        if self.drop_last && *self.batch > available {
-            let error = Diagnostic::error(Code::Range, "with `drop_last`, this batch leaves nothing to train on");
-            return vec![error.label(&self.batch.span, format!("the training split has only {available} samples"))];
-        }
-        let (updates, warmup) = (self.length.updates(per_epoch), self.schedule.warmup.updates(per_epoch));
-        let mut refuse = |message: String, span: &Span| {
-            let help = "a plain number counts epochs; updates are written as `500steps`";
-            faults.push(Diagnostic::error(Code::Range, message).at(span).help(help));
-        };
-        if self.eval_every.updates(per_epoch) == 0 {
-            refuse("`eval_every` must be at least one update".into(), &self.eval_every.span);
-        }
-        if updates > 0 && warmup > updates {
-            refuse(
-                format!("the warm-up takes {warmup} updates, but the training has only {updates}"),
-                &self.schedule.span,
-            );
-        } else if matches!(&self.schedule.curve, Curve::Piecewise(points) if !points.is_sorted_by_key(|(at, _)| at.updates(per_epoch)))
-        {
-            refuse("the points of `piecewise` must be in order".into(), &self.schedule.span);
-        }
-        let epochs = updates.div_ceil(per_epoch);
-        if epochs > MAX_EPOCHS {
-            let message = format!("`steps` must be at most {}, which is {MAX_EPOCHS} epochs", MAX_EPOCHS * per_epoch);
-            faults.push(Diagnostic::error(Code::Range, message).at(&self.length.span));
-        }
-        if let Some(Located { value: Stop::Asha { min_epochs: wait, .. } | Stop::Patience(wait), span }) = &self.stop
-            && *wait >= epochs
-        {
-            let message = format!("this waits for {wait} epochs, so it never stops a training of {epochs}");
-            faults.push(Diagnostic::warning(Code::Search, message).at(span));
-        }
-
-        let judges = [
-            ("`eval_every`", (self.eval_every.updates(per_epoch) != per_epoch).then_some(&self.eval_every.span)),
-            ("`keep = best`", (*self.keep_best && self.stop.is_none()).then_some(&self.keep_best.span)),
-            ("`plateau`", matches!(self.schedule.curve, Curve::Plateau { .. }).then_some(&self.schedule.span)),
-            (
-                "`tpe`",
-                self.search.as_ref().filter(|search| matches!(search.value, Search::Tpe(_))).map(|search| &search.span),
-            ),
-            ("`stop`", self.stop.as_ref().map(|stop| &stop.span)),
-        ];
-        for (what, span) in judges.into_iter().filter(|_| data.dataset.val.is_none()) {
-            let error = Diagnostic::error(Code::Field, format!("{what} needs a `val` split, and the data has none"));
-            faults.extend(span.map(|span| error.at(span).help(hold_out(data))));
-        }
-        faults
-    }
-
-    /// There must be no error among the [faults](Self::faults).
+    /// There must be no error among the [faults](Pace::faults).
     pub fn training(
         self,
+        pace: Pace,
         data: &Data,
         objectives: Vec<Objective>,
         select: Option<&Select>,
         augment: Pipeline,
     ) -> Training {
-        let ((samples, per_epoch), batch) = (self.epoch(data), self.batch.min(data.description.train));
-        let warmup = Period::Steps(self.schedule.warmup.updates(per_epoch));
+        let ((samples, per_epoch), batch) = (pace.epoch(data), pace.batch.min(data.description.train));
+        let warmup = Period::Steps(pace.schedule.warmup.updates(per_epoch));
         Training {
             optimizer: self.optimizer,
             groups: self.groups,
-            schedule: Schedule { warmup, ..self.schedule.value },
+            schedule: Schedule { warmup, ..pace.schedule.value },
             objectives,
             batch,
-            piece: self.batch.div_ceil(*self.pieces).min(batch),
+            piece: pace.batch.div_ceil(*pace.pieces).min(batch),
             clip: self.clip,
             ema: self.ema,
             samples,
-            updates: self.length.updates(per_epoch),
-            eval_every: self.eval_every.updates(per_epoch),
-            keep: select.filter(|_| *self.keep_best).cloned(),
+            updates: pace.length.updates(per_epoch),
+            eval_every: pace.eval_every.updates(per_epoch),
+            keep: select.filter(|_| *pace.keep_best).cloned(),
             shuffle: self.shuffle,
             seed: self.seed,
             augment,
             precision: self.precision,
             start_from: self.start_from,
-            search: self.search,
-            stop: self.stop,
+            search: pace.search,
+            stop: pace.stop,
         }
-    }
-}
-
-/// `steps = 500` and `steps = 500steps` are the same.
-fn count_of_steps(setting: Setting) -> crate::diagnostic::Result<usize> {
-    match setting.term.value {
-        Value::Steps(steps) => Ok(steps as usize),
-        _ => setting.between(0, usize::MAX),
     }
 }

@@ -7,6 +7,7 @@ use super::fields::Fields;
 use super::grid::Point;
 use super::layers::Part;
 use super::networks::{Built, Networks};
+use super::pace::Pace;
 use super::setting::{Setting, kind};
 use super::{dataset, objective, rehearse, training};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -56,26 +57,27 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
             fields.keep(shape)
         });
         let model = self.model(fields, data.as_deref().zip(input));
-        let (aims, written) = (objective::Written::read(fields), training::Written::read(fields));
-        if let (Some(written), Some(axis)) = (&written, &point.distribution)
-            && written.search.is_none()
+        let (aims, pace, written) =
+            (objective::Written::read(fields), Pace::read(fields), training::Written::read(fields));
+        if let (Some(pace), Some(axis)) = (&pace, &point.distribution)
+            && pace.search.is_none()
         {
             let error = Diagnostic::error(Code::Search, "a distribution is an axis only under `search`").at(axis);
             fields.found.push(error.help("add `search = random(20)`, or list the values"));
         }
 
         let data = data?;
-        fields.found.extend(written.iter().flat_map(|written| written.faults(&data)));
+        fields.found.extend(pace.iter().flat_map(|pace| pace.faults(&data)));
         let (model, aims) = (model?, aims?);
         let objectives = aims.objectives(&model, &data, &mut fields.found);
         let objectives = fields.keep(objectives)?;
         let select = aims.select(&objectives, &data, &mut fields.found);
-        let (select, written) = (fields.keep(select)?, written?);
+        let (select, pace) = (fields.keep(select)?, pace?);
         if fields.found.iter().any(Diagnostic::is_error) {
             return None;
         }
-        let batch_span = written.batch_span();
-        let training = written.training(&data, objectives, select.as_ref(), augment?.value);
+        let batch_span = pace.batch_span();
+        let training = written?.training(pace, &data, objectives, select.as_ref(), augment?.value);
         let (axes, network) = (point.axes.clone(), model.map(|built| built.network));
         let trial = Trial { axes, data, network, training, place: place?, exclusive: false, batch_span };
         Some(Draft { trial, select, exclusive: exclusive?.value })

@@ -15,7 +15,7 @@ pub use results::{exported, history, results, sort};
 pub use show::show;
 pub use table::clean;
 use table::{Cell, Line, Table};
-pub use topics::topics;
+pub use topics::{explanation, topics};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {

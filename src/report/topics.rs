@@ -20,3 +20,9 @@ pub fn topics(topics: &[Topic]) -> Document {
     };
     Document { data: json!(topics), tables: topics.chunk_by(|a, b| a.section == b.section).map(table).collect() }
 }
+
+/// Of one code. It reads as plain text and as Markdown.
+pub fn explanation(Topic { name, meaning, explanation, .. }: &Topic) -> String {
+    let more = explanation.unwrap_or_default().replacen("\n\n    ", "\n\nThis spec has the fault:\n\n    ", 1);
+    format!("{name}: {meaning}\n\n{more}\n")
+}

@@ -257,3 +257,18 @@ fn a_closed_pipe_is_no_error() {
     assert!(project.command("run a.exp").stdout(closed()).stderr(closed()).status().unwrap().success());
     assert_eq!(column(&project.json("results"), "/status"), ["done", "done"]);
 }
+
+#[test]
+fn a_set_file_is_like_its_flags_and_they_come_after_it() {
+    let project = Project::with(SMALL);
+    let settings = "# A comment, with lr: in it.\nlr: [3e-4, 0.5]\nshuffle: false\nema: null\nmodel:\n  width: 2 * 3\n\
+        optimizer.momentum: 0.9\nschedule: cosine(end = 0.1)\nmetrics: [f1, top(2)]\nepochs: 5\n";
+    project.write("short.yaml", settings);
+    let flags = "--set lr=[3e-4,0.5] --set shuffle=false --set model.width=6 --set optimizer.momentum=0.9 \
+        --set schedule=cosine(0.1) --set epochs=1";
+    let rows = project.json("run a.exp --set epochs=1 --set-file short.yaml");
+    assert_eq!(column(&rows, "/trial"), column(&project.json(&format!("run a.exp {flags}")), "/trial"));
+    assert!(rows[0]["metrics"]["val_top2"].is_number());
+    project.write("empty.yaml", "# Nothing yet.\n");
+    assert_eq!(project.json("plan a.exp --set-file empty.yaml"), project.json("plan a.exp"));
+}

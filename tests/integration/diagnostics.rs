@@ -1,9 +1,12 @@
 //! Each file in `tests/diagnostics` marks where its faults are, with a comment such as `#   ^^^ exp::name::unknown` on
 //! the next line. Its snapshot is what the user sees.
+//!
+//! Those in `commands` are for what `exp check` alone does not show. Each is `a.exp` to the command after its `#$`, and
+//! a line `#> NAME: TEXT` writes another file first, in which `\n` is a line break and `\7` the byte 7.
 
 use std::fs;
 
-use crate::support::{Project, files, output};
+use crate::support::{Project, column, files, output};
 
 /// The line, column and code of each mark.
 fn marks(text: &str) -> Vec<(u64, u64, String)> {
@@ -21,7 +24,8 @@ fn marks(text: &str) -> Vec<(u64, u64, String)> {
 
 #[test]
 fn each_fault_is_reported_at_its_place_and_nothing_is_trained() {
-    let cases = files("tests/diagnostics", "exp");
+    let mut cases = files("tests/diagnostics", "exp");
+    cases.retain(|path| path.parent().unwrap().ends_with("diagnostics"));
     assert!(cases.len() > 50);
     for path in cases {
         let (name, text) = (path.file_name().unwrap().to_str().unwrap(), fs::read_to_string(&path).unwrap());
@@ -47,13 +51,72 @@ fn each_fault_is_reported_at_its_place_and_nothing_is_trained() {
         let has_error = diagnostics.iter().any(|found| found["severity"] == "error");
         assert_eq!(checked.status, Some(has_error.into()), "{name}");
         if has_error {
-            assert_eq!(exp("run").exited(1, &checked.stderr).stdout, "", "{name}");
+            // To a run, what is only checked is an error too.
+            let errors = checked.stderr.split("\n\n").filter(|one| !one.starts_with("note[exp::unsupported]"));
+            assert_eq!(errors.fold(exp("run"), |run, error| run.exited(1, error)).stdout, "", "{name}");
             assert!(!project.path(".exp").exists(), "{name}");
         }
         insta::with_settings!({ snapshot_path => "../diagnostics", prepend_module_to_snapshot => false, omit_expression => true }, {
             insta::assert_snapshot!(name.trim_end_matches(".exp"), checked.stderr);
         });
     }
+}
+
+#[test]
+fn each_command_reports_its_fault() {
+    for path in files("tests/diagnostics/commands", "exp") {
+        let text = fs::read_to_string(&path).unwrap();
+        let project = Project::with(&text);
+        for (name, contents) in text.lines().filter_map(|line| line.strip_prefix("#> ")?.split_once(": ")) {
+            let contents = (0..10).fold(contents.replace("\\n", "\n"), |all, byte| {
+                all.replace(&format!("\\{byte}"), &char::from(byte).to_string())
+            });
+            project.write(name, contents);
+        }
+        let output = project.exp(text.lines().find_map(|line| line.strip_prefix("#$ ")).unwrap());
+        assert_eq!(output.status, Some(output.stderr.contains("error[").into()), "{}", output.stderr);
+        insta::with_settings!({ snapshot_path => "../diagnostics/commands", prepend_module_to_snapshot => false, omit_expression => true }, {
+            insta::assert_snapshot!(path.file_stem().unwrap().to_str().unwrap(), output.stderr);
+        });
+    }
+}
+
+fn codes() -> Vec<String> {
+    let codes = column(&Project::new().json("explain"), "/name");
+    assert!(codes.len() > 50);
+    codes.iter().map(|code| code.as_str().unwrap().into()).collect()
+}
+
+#[test]
+fn every_code_has_an_expected_message() {
+    let messages: String =
+        files("tests/diagnostics", "snap").iter().map(|path| fs::read_to_string(path).unwrap()).collect();
+    let untested: Vec<_> = codes().into_iter().filter(|code| !messages.contains(&format!("[{code}]: "))).collect();
+    assert_eq!(untested, [""; 0]);
+}
+
+#[test]
+fn every_code_is_explained_and_each_example_has_its_fault() {
+    let mut examples = 0;
+    for code in codes() {
+        let project = Project::new();
+        let explained = project.exp(&format!("explain {code}")).succeeded().stdout;
+        assert!(
+            explained.starts_with(&code) && explained.lines().filter(|line| !line.is_empty()).count() > 1,
+            "{explained}"
+        );
+        let Some((_, example)) = explained.split_once("This spec has the fault:") else { continue };
+        let needs_one = example.contains("model net") && !example.contains("experiment");
+        let experiment = if needs_one { "experiment e { data = mnist, model = net }" } else { "" };
+        project.write("a.exp", format!("use std.datasets.mnist{example}{experiment}"));
+        let found = column(&project.exp("check a.exp --machine h100 --format json").json()["diagnostics"], "/code");
+        assert!(
+            found.contains(&code.as_str().into()) && found.iter().all(|one| *one == code || one == "exp::unsupported"),
+            "{code}: {found:?}"
+        );
+        examples += 1;
+    }
+    assert!(examples > 40);
 }
 
 #[test]

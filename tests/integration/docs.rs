@@ -9,7 +9,7 @@ use crate::support::{Project, ROOT, column, files, output};
 
 #[test]
 fn every_spec_example_and_snippet_is_formatted_and_passes_the_check_without_a_warning() {
-    let specs = ["specs", "examples", "stdlib"].into_iter().flat_map(|folder| files(folder, "exp"));
+    let specs = ["specs", "examples", "stdlib", "templates"].into_iter().flat_map(|folder| files(folder, "exp"));
     let mut texts: Vec<_> = specs.map(|path| fs::read_to_string(path).unwrap()).collect();
     let without_snippets = texts.len();
     for page in files("docs", "md").into_iter().chain([Path::new(ROOT).join("README.md")]) {
@@ -33,4 +33,30 @@ fn the_quickstart_learns_and_says_that_its_data_is_synthetic() {
     let rows = run.exited(0, "this data is synthetic").json();
     let best = column(&rows, "/best").iter().position(|best| best == true).unwrap();
     assert!(rows[best]["metrics"]["test_accuracy"].as_f64().unwrap() > 0.9, "{rows}");
+}
+
+#[test]
+fn each_template_runs_as_it_is_and_passes_the_check_with_the_users_own_data() {
+    let project = Project::new();
+    for (kind, own) in [("images", "photos"), ("tables", "table"), ("text", "corpus")] {
+        assert!(project.exp(&format!("new {kind}")).succeeded().stdout.contains(&format!("exp run {kind}.exp")));
+        assert!(
+            column(&project.json(&format!("run {kind}.exp --smoke")), "/status").iter().all(|status| status == "done")
+        );
+        project.exp(&format!("check {kind}.exp --deny-warnings --set data={own}")).exited(0, "cannot run");
+    }
+}
+
+#[test]
+fn the_editor_grammar_has_every_word_of_the_language() {
+    let read = |name: &str| fs::read_to_string(Path::new(ROOT).join("grammar").join(name)).unwrap();
+    let editor: Value = serde_json::from_str(&read("exp.tmLanguage.json")).unwrap();
+    let patterns = editor["patterns"].as_array().unwrap().iter().filter_map(|pattern| pattern["match"].as_str());
+    let patterns = patterns.collect::<String>().replace("\\b", " ");
+    let grammar = read("exp.pest");
+    let words: Vec<_> = grammar.lines().filter_map(|line| line.split(' ').next()?.strip_suffix("_word")).collect();
+    assert!(words.len() > 15);
+    for word in words {
+        assert!(patterns.split(|c: char| !c.is_alphabetic()).any(|known| known == word), "{word}");
+    }
 }

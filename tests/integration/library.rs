@@ -1,6 +1,6 @@
 //! The standard models, against their published sizes.
 
-use crate::support::{Project, column};
+use crate::support::{Project, ROOT, column, output};
 
 const PRELUDE: &str = "use std.models.{mlp, lenet5, cifarnet, alexnet, vgg, resnet, mobilenet, vit, gpt}
 use std.blocks.squeeze_excite
@@ -49,15 +49,26 @@ fn parameter_counts_are_the_published_ones() {
 
 #[test]
 fn alexnet_in_two_towers_has_the_size_in_its_paper() {
-    let towers = "model towers(half) { concat(half on 0, half on 1) }
-        model published {
-          let squeeze = lrn(5, alpha = 5e-4, beta = 0.75, k = 2) -> max_pool(3, stride = 2)
-          towers(conv(48, 11, stride = 4, pad = 2) -> relu -> squeeze -> conv(128, 5, pad = 2) -> relu -> squeeze)
-          towers(repeat(2, conv(192, 3, pad = 1) -> relu) -> conv(128, 3, pad = 1) -> relu -> max_pool(3, stride = 2))
-          flatten -> repeat(2, towers(dense(2048) -> relu -> dropout(0.5))) -> dense(classes)
-        }
-        experiment e { data = photos, model = published }";
-    assert_eq!(Project::with(&format!("{PRELUDE}{towers}")).json("check a.exp")["trials"][0]["parameters"], 60_965_224);
+    let checked = output(Project::new().command("check --format json").arg(format!("{ROOT}/specs/alexnet_towers.exp")));
+    assert_eq!(checked.succeeded().json()["trials"][0]["parameters"], 60_965_224);
+}
+
+#[test]
+fn the_datasets_are_checked_where_they_are_absent() {
+    let names = "mnist, fashion_mnist, cifar10, cifar100, tiny_imagenet, imagenet";
+    let spec = format!(
+        "use std.datasets.{{{names}}}\nexperiment e {{ model = flatten -> dense(classes), grid {{ data = [{names}] }} }}"
+    );
+    let expected = [
+        (28 * 28, 10),
+        (28 * 28, 10),
+        (3 * 32 * 32, 10),
+        (3 * 32 * 32, 100),
+        (3 * 64 * 64, 200),
+        (3 * 224 * 224, 1000),
+    ];
+    let checked = Project::with(&spec).json("check a.exp --machine h100");
+    assert_eq!(column(&checked["trials"], "/parameters"), expected.map(|(inputs, classes)| (inputs + 1) * classes));
 }
 
 #[test]

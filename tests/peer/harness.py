@@ -40,7 +40,9 @@ class Project:
         return load_file(self.folder / f"{experiment}.safetensors")
 
 
-def change_errors(start: Mapping[str, Tensor], ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> list[Tensor]:
+def change_errors(
+    start: Mapping[str, Tensor], ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]
+) -> list[Tensor]:
     """For each tensor, how far the two ends are apart, relative to the way from the start."""
     return [(ours[name] - theirs[name]).norm() / ((theirs[name] - start[name]).norm() + 1e-3) for name in start]
 

@@ -5,10 +5,13 @@ use crate::lang::module::LIBRARY;
 use crate::lang::schema::{DATASET, EXPERIMENT, Field};
 use crate::record::Topic;
 
+pub const EXPERIMENT_FIELDS: &str = "Fields of an experiment";
+pub const DATASET_FIELDS: &str = "Fields of a dataset";
+
 /// Section by section.
 pub fn topics() -> Vec<Topic> {
     let mut topics = Vec::new();
-    for (section, fields) in [("Fields of an experiment", EXPERIMENT), ("Fields of a dataset", DATASET)] {
+    for (section, fields) in [(EXPERIMENT_FIELDS, EXPERIMENT), (DATASET_FIELDS, DATASET)] {
         for field @ Field { doc, .. } in fields {
             let usage = field.default.map_or(field.name.into(), |default| format!("{} = {default}", field.name));
             topics.push(Topic::new(
@@ -57,7 +60,7 @@ mod tests {
         let mut page =
             "# Reference\n\n<!-- Written from the source by `UPDATE_DOCS=1 cargo test --release reference`. -->\n\n"
                 .to_string();
-        page += "`exp doc NAME` and `exp explain CODE` print these entries. What follows `=` is a default.\n";
+        page += "`exp doc NAME` prints these entries, and `exp explain CODE` says more about a diagnostic. What follows `=` is a\ndefault. Some of this is [checked, but not run](language.md#what-is-only-checked).\n";
         for section in [topics(), Topic::of_codes()].concat().chunk_by(|a, b| a.section == b.section) {
             page += &format!("\n## {}\n\n| written | meaning |\n| --- | --- |\n", section[0].section);
             page.extend(section.iter().map(|topic| format!("| `{}` | {} |\n", topic.usage, topic.meaning)));

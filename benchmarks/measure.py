@@ -1,0 +1,35 @@
+"""Runs exp once, and says what that took."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@dataclass
+class Run:
+    seconds: float
+    peak_bytes: int
+    output: Any
+
+
+def run(exp: Path, *arguments: object) -> Run:
+    """From the start of the process to its end. The peak is its largest resident size."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        started = time.perf_counter()
+        process = subprocess.Popen([exp, *map(str, arguments), "--format", "json"], stdout=output, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode != 0:
+            sys.exit(errors.read().decode())
+        return Run(seconds, usage.ru_maxrss * 1024, json.load(output))

@@ -1,0 +1,72 @@
+//! What is shown for the place under the pointer: a layer's shapes, and a name's documentation.
+
+use std::ops::Range;
+
+use super::declaration::{callee, documentation, head, keyword, open_brackets};
+use super::{Analysis, SHAPES_SHOWN};
+use crate::lang::{self, DATASET_FIELDS, EXPERIMENT_FIELDS};
+use crate::record::Topic;
+use crate::syntax::{self, Token};
+
+impl Analysis {
+    /// In Markdown, with what it is about.
+    pub fn hover(&self, offset: usize) -> Option<(String, Range<usize>)> {
+        let tokens = syntax::tokens(&self.source.text);
+        let name = Self::word_at(&tokens, offset)
+            .and_then(|at| Some((self.describe(&tokens, at)?, tokens[at].start..tokens[at].end())));
+        let layers = self.insights.shapes.iter().filter(|(range, _)| (range.start..=range.end).contains(&offset));
+        let layer = layers.min_by_key(|(range, _)| (range.len(), range.start)).map(|(range, shapes)| {
+            let shown = shapes.iter().take(SHAPES_SHOWN).map(|(input, output)| format!("`{input}` → `{output}`"));
+            let lines: Vec<_> = shown.chain((shapes.len() > SHAPES_SHOWN).then(|| "and others".into())).collect();
+            (lines.join("  \n"), range.clone())
+        });
+        match (layer, name) {
+            (Some((shapes, _)), Some((text, range))) => Some((format!("{shapes}\n\n{text}"), range)),
+            (layer, name) => name.or(layer),
+        }
+    }
+
+    fn describe(&self, tokens: &[Token], index: usize) -> Option<String> {
+        let (word, topics) = (tokens[index].text, lang::topics());
+        let topic = |wanted: &dyn Fn(&Topic) -> bool| {
+            topics
+                .iter()
+                .find(|topic| topic.name == word && wanted(topic))
+                .map(|topic| entry(&topic.usage, &topic.meaning))
+        };
+        let field_of = |section: &str| topic(&|topic| topic.section == section);
+        let text_at = |at: usize| tokens.get(at).map_or("", |token| token.text);
+        let is_key = text_at(index + 1) == "=" && text_at(index + 2) != "=" && index > 0 && text_at(index - 1) != "let";
+        if let Some(callee) = callee(tokens, index).filter(|_| is_key) {
+            let is_dataset = self.declaration(tokens, callee).is_some_and(|name| keyword(&name) == Some("dataset"));
+            return if is_dataset { field_of(DATASET_FIELDS) } else { self.describe(tokens, callee) };
+        }
+        if let Some(&body) = open_brackets(tokens, index).first().filter(|_| is_key) {
+            return field_of(if text_at(body.saturating_sub(2)) == "dataset" {
+                DATASET_FIELDS
+            } else {
+                EXPERIMENT_FIELDS
+            });
+        }
+        let is_field = |topic: &Topic| [DATASET_FIELDS, EXPERIMENT_FIELDS].contains(&&*topic.section);
+        let builtin = || topic(&|topic| !is_field(topic) && !topic.section.starts_with("std."));
+        // A call skips an axis or a parameter that has the name of a built-in.
+        match self.declaration(tokens, index) {
+            Some(name)
+                if text_at(index + 1) != "("
+                    || matches!(keyword(&name), Some("model" | "dataset"))
+                    || builtin().is_none() =>
+            {
+                let start = keyword(&name).map_or(String::new(), |keyword| format!("{keyword} "));
+                Some(entry(&(start + head(&name)), &keyword(&name).map(|_| documentation(&name)).unwrap_or_default()))
+            }
+            _ => builtin().or_else(|| field_of(EXPERIMENT_FIELDS)),
+        }
+    }
+}
+
+/// The fence is longer than any run of backticks in `code`, so that stays code.
+fn entry(code: &str, meaning: &str) -> String {
+    let fence = "`".repeat(code.split(|c| c != '`').map(str::len).max().unwrap_or_default().max(2) + 1);
+    format!("{fence}exp\n{code}\n{fence}\n{meaning}").trim_end().to_string()
+}
