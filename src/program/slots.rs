@@ -1,6 +1,11 @@
 //! Gives each value a buffer, which it shares with values that are never needed at the same time.
 
+use std::collections::BTreeMap;
+
 use super::{Home, Program, ValueId};
+
+/// By length. The most recently freed comes last, and is preferred because it may still be in the cache.
+type Free = BTreeMap<usize, Vec<usize>>;
 
 pub fn assign(program: &mut Program) {
     let Program { batch, values, instructions, slots, inputs, outputs, .. } = program;
@@ -11,8 +16,7 @@ pub fn assign(program: &mut Program) {
     }
     inputs.iter().chain(outputs.iter()).for_each(|value| last_use[value.0] = usize::MAX);
 
-    // The most recently freed comes last, and is preferred because it may still be in the cache.
-    let mut free: Vec<usize> = Vec::new();
+    let mut free = Free::new();
     let steps =
         instructions.iter().enumerate().map(|(index, instruction)| (&instruction.writes, Some((index, instruction))));
     for (writes, instruction) in [(&*inputs, None)].into_iter().chain(steps) {
@@ -24,7 +28,7 @@ pub fn assign(program: &mut Program) {
         let Some((index, instruction)) = instruction else { continue };
         for &ValueId(value) in instruction.reads.iter().chain(&instruction.writes) {
             if let (Home::Slot(slot), true) = (values[value].home, last_use[value] == index) {
-                free.push(slot);
+                free.entry(slots[slot]).or_default().push(slot);
                 last_use[value] = usize::MAX;
             }
         }
@@ -32,17 +36,15 @@ pub fn assign(program: &mut Program) {
 }
 
 /// The free slot nearest in size, grown if need be. A small value does not tie up a much larger slot.
-fn take(slots: &mut Vec<usize>, free: &mut Vec<usize>, length: usize) -> usize {
-    let candidates = free.iter().enumerate().rev().filter(|&(_, &slot)| slots[slot] / 8 <= length);
-    match candidates.min_by_key(|&(_, &slot)| (slots[slot] < length, slots[slot].abs_diff(length))) {
-        Some((position, &slot)) => {
-            free.remove(position);
-            slots[slot] = slots[slot].max(length);
-            slot
-        }
-        None => {
-            slots.push(length);
-            slots.len() - 1
-        }
-    }
+fn take(slots: &mut Vec<usize>, free: &mut Free, length: usize) -> usize {
+    let large_enough = free.range(length..).next().filter(|&(&own, _)| own / 8 <= length);
+    let Some((&own, _)) = large_enough.or_else(|| free.range(..length).next_back()) else {
+        slots.push(length);
+        return slots.len() - 1;
+    };
+    let mut equal = free.remove(&own).unwrap_or_default();
+    let slot = equal.pop().expect("a length is listed only while a slot has it");
+    free.extend((!equal.is_empty()).then_some((own, equal)));
+    slots[slot] = own.max(length);
+    slot
 }

@@ -26,5 +26,6 @@ pub fn check(Checked { experiments, memory, diagnostics }: &Checked) -> Document
         }
         tables.push(table);
     }
-    Document { data: json!({ "trials": trials, "diagnostics": diagnostics }), tables }
+    // `json!` would copy the trials.
+    Document { data: [("trials", trials.into()), ("diagnostics", json!(diagnostics))].into_iter().collect(), tables }
 }

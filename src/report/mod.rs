@@ -40,7 +40,7 @@ impl Document {
             Format::Table => each(Table::to_text),
             Format::Markdown => each(Table::to_markdown),
             Format::Csv => table::to_csv(&self.tables),
-            Format::Json => format!("{:#}\n", self.data),
+            Format::Json => serde_json::to_string_pretty(&self.data).expect("a JSON value can be written") + "\n",
             Format::Yaml => crate::yaml::write(&self.data),
         }
     }
