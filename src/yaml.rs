@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use serde_yaml::Value;
 
 use crate::diagnostic::{Code, Diagnostic, Result, Source, Span};
 
@@ -19,7 +20,34 @@ pub fn read<T: DeserializeOwned>(source: &Arc<Source>, code: Code) -> Result<T> 
         let told = place.map_or(String::new(), |place| format!(" at line {} column {}", place.line(), place.column()));
         Diagnostic::error(code, error.to_string().replacen(&told, "", 1)).at(&Span::new(source, start..start + length))
     };
-    // Only this type refuses a key that stands twice.
-    serde_yaml::from_str::<serde_yaml::Value>(&source.text).map_err(fault)?;
-    serde_yaml::from_str(&source.text).map_err(fault)
+    // Only this type refuses a key that stands twice, and tells `.inf` from `null`.
+    let whole = serde_yaml::from_str(&source.text).map_err(|error| with_cause(fault(error), &source.text))?;
+    if !is_finite(&whole) {
+        let start =
+            [".inf", ".nan"].iter().find_map(|word| source.text.to_ascii_lowercase().find(word)).unwrap_or_default();
+        return Err(Diagnostic::error(code, "a number must be finite").at(&Span::new(source, start..start)));
+    }
+    serde_yaml::from_str(&source.text).map_err(|error| with_cause(fault(error), &source.text))
+}
+
+fn is_finite(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => number.is_finite(),
+        Value::Sequence(items) => items.iter().all(is_finite),
+        Value::Mapping(entries) => entries.values().all(is_finite),
+        _ => true,
+    }
+}
+
+/// The reader's own words do not name what is hard to see in a text.
+fn with_cause(fault: Diagnostic, text: &str) -> Diagnostic {
+    let cause = |(number, line): (usize, &str)| match line.split('#').next().unwrap_or_default() {
+        code if code.trim_start_matches(' ').starts_with('\t') => {
+            Some(format!("line {number} is indented with a tab; YAML needs spaces"))
+        }
+        code if code.contains('\u{a0}') => Some(format!("line {number} has a no-break space; YAML needs a plain one")),
+        code if code.starts_with("```") => Some(format!("line {number} is Markdown; leave it out")),
+        _ => None,
+    };
+    (1..).zip(text.lines()).find_map(cause).into_iter().fold(fault, Diagnostic::help)
 }

@@ -59,9 +59,9 @@ impl lang::World for Text<'_> {
             let classes =
                 if let DataSource::Noise { classes, .. } = &*dataset.train { classes.get(head) } else { None };
             let task = task.as_deref().copied().unwrap_or(Task::Classify);
-            Target { task, classes: classes.copied().unwrap_or(10), within_unit: true }
+            Target::new(task, classes.copied().unwrap_or(10))
         });
-        Ok(Description { shape, targets, train, bytes: 0 })
+        Ok(Description { shape, targets, train, bytes: 0, holds_pixels: true })
     }
 }
 

@@ -11,7 +11,7 @@ pub fn check<'a>(
     estimator: &mut MemoryEstimator<'a>,
 ) -> Option<Diagnostic> {
     let (need, limit) = footprint.excess()?;
-    let (needed, limit) = (bytes(need.bytes), bytes(limit));
+    let (needed, excess, limit) = (bytes(need.bytes), bytes(need.bytes - limit), bytes(limit));
     let message = match footprint.devices.len() {
         _ if std::ptr::eq(need, &footprint.host) => {
             format!("this trial needs {needed} of main memory, but the machine has {limit}")
@@ -20,11 +20,12 @@ pub fn check<'a>(
         _ => format!("this trial needs {needed} of memory on {}, which has {limit}", need.device),
     };
     let (parameters, piece) = (plural(trial.network.trainable(), "parameter"), trial.training.piece);
+    let batch = if piece < trial.training.batch { format!("pieces of {piece}") } else { format!("a batch of {piece}") };
     let parts = match need.has_the_data {
         true => {
-            format!("that is for {parameters}, a batch of {piece} and {} of data", bytes(trial.data.description.bytes))
+            format!("that is for {parameters}, {batch} and {} of data", bytes(trial.data.description.bytes))
         }
-        false => format!("that is for a model of {parameters} and a batch of {piece}"),
+        false => format!("that is for a model of {parameters} and {batch}"),
     };
     let help = match estimator.largest_batch(trial) {
         Some(batch) => format!("the largest batch that fits is {batch}; `accumulate` takes a larger one in pieces"),
@@ -33,5 +34,10 @@ pub fn check<'a>(
         }
         None => "not even a batch of one fits".into(),
     };
-    Some(Diagnostic::error(Code::Memory, message).at(&trial.network.span).note(parts).help(help))
+    Some(
+        Diagnostic::error(Code::Memory, message)
+            .label(&trial.network.span, format!("{excess} too much"))
+            .note(parts)
+            .help(help),
+    )
 }

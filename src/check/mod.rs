@@ -43,8 +43,7 @@ pub fn check(world: &dyn World, request: &Request, machine: &Machine, to_run: bo
         for trial in &experiment.trials {
             let (graph, footprint) = (&trial.network, footprints.push_mut(estimator.footprint(trial)));
             let outputs = trial.training.objectives.iter().enumerate();
-            let of_outputs =
-                outputs.filter_map(|(output, aim)| graph.lint_output(output, aim, &trial.data.dataset.normalize));
+            let of_outputs = outputs.filter_map(|(output, aim)| graph.lint_output(output, aim, &trial.data));
             let lints = lints.entry(Arc::as_ptr(graph)).or_insert_with(|| graph.lints()).iter().cloned();
             let found = (of_outputs.chain(lints).map(|lint| lint.blame(&graph.span)))
                 .chain(place::check(trial, footprint, machine))

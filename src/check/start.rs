@@ -3,6 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::DiGraph;
+
 use crate::diagnostic::{Code, Diagnostic};
 use crate::graph::{Graph, Parameter};
 use crate::lang::World;
@@ -13,14 +16,33 @@ const SHOWN: usize = 4;
 
 pub struct Starts<'a> {
     world: &'a dyn World,
-    experiments: &'a [Experiment<Graph>],
+    /// One that is faulty, or that was not asked for, is not here.
+    experiments: HashMap<&'a str, &'a Experiment<Graph>>,
+    /// For each experiment, a number that it shares with those that it both starts from and leads to.
+    circles: HashMap<&'a str, usize>,
     /// For each model and each experiment that it starts from.
-    verdicts: HashMap<(*const Graph, &'a str), Option<Diagnostic>>,
+    misfits: HashMap<(*const Graph, &'a str), Option<Diagnostic>>,
 }
 
 impl<'a> Starts<'a> {
-    pub fn new(world: &'a dyn World, experiments: &'a [Experiment<Graph>]) -> Self {
-        Self { world, experiments, verdicts: HashMap::new() }
+    pub fn new(world: &'a dyn World, all: &'a [Experiment<Graph>]) -> Self {
+        let mut needs = DiGraph::<&str, ()>::new();
+        let nodes: HashMap<_, _> = all.iter().map(|one| (&*one.name, needs.add_node(&one.name))).collect();
+        for (experiment, trial) in all.iter().flat_map(|one| one.trials.iter().map(move |trial| (one, trial))) {
+            if let Some(Start::Best(name)) = trial.training.start_from.as_deref() {
+                nodes.get(&**name).inspect(|&&earlier| _ = needs.update_edge(nodes[&*experiment.name], earlier, ()));
+            }
+        }
+        let circles = kosaraju_scc(&needs)
+            .into_iter()
+            .enumerate()
+            .flat_map(|(circle, all)| all.into_iter().map(move |node| (node, circle)));
+        Self {
+            world,
+            experiments: all.iter().map(|one| (&*one.name, one)).collect(),
+            circles: circles.map(|(node, circle)| (needs[node], circle)).collect(),
+            misfits: HashMap::new(),
+        }
     }
 
     /// `own` is the name of the trial's experiment.
@@ -32,41 +54,24 @@ impl<'a> Starts<'a> {
                 Diagnostic::error(Code::Start, format!("there is no file {}", path.display()))
                     .help("a path is relative to the file that names it")
             }),
-            Start::Best(name) => match self.verdicts.get(&(Arc::as_ptr(&trial.network), name.as_str())) {
-                Some(verdict) if verdict.is_some() || name != own => verdict.clone(),
-                _ => {
-                    let verdict = self.cycle(name, own).or_else(|| misfit(&trial.network, self.named(name)?));
-                    self.verdicts.insert((Arc::as_ptr(&trial.network), name), verdict.clone());
-                    verdict
-                }
-            },
+            Start::Best(name) if self.circles.get(&**name) == self.circles.get(own) => {
+                let error = Diagnostic::error(Code::Cycle, format!("`{own}` would start from its own result"));
+                Some(if name == own { error } else { error.note(format!("by way of `{name}`")) })
+            }
+            Start::Best(name) => {
+                let source = self.experiments.get(&**name)?;
+                self.misfits
+                    .entry((Arc::as_ptr(&trial.network), name))
+                    .or_insert_with(|| misfit(&trial.network, source))
+                    .clone()
+            }
         };
         fault.map(|fault| fault.at(span))
     }
-
-    /// An experiment that is faulty, or that was not asked for, is not here.
-    fn named(&self, name: &str) -> Option<&'a Experiment<Graph>> {
-        self.experiments.iter().find(|experiment| experiment.name == name)
-    }
-
-    fn cycle(&self, first: &'a str, own: &str) -> Option<Diagnostic> {
-        let (mut left, mut seen) = (vec![first], HashSet::from([first]));
-        while let Some(name) = left.pop() {
-            if name == own {
-                let error = Diagnostic::error(Code::Cycle, format!("`{own}` would start from its own result"));
-                return Some(if first == own { error } else { error.note(format!("by way of `{first}`")) });
-            }
-            for trial in self.named(name).iter().flat_map(|experiment| &experiment.trials) {
-                if let Some(Start::Best(earlier)) = trial.training.start_from.as_deref() {
-                    left.extend(seen.insert(earlier).then_some(earlier.as_str()));
-                }
-            }
-        }
-        None
-    }
 }
 
-/// Any trial of `source` may turn out best, so each must fit. An output's last layer is replaced if it does not.
+/// Any trial of `source` may turn out best, so each must fit. An output's last layer is replaced if it has
+/// another width.
 fn misfit(graph: &Graph, source: &Experiment<Graph>) -> Option<Diagnostic> {
     let name = &source.name;
     if source.select.is_none() && source.trials.len() > 1 {
@@ -82,7 +87,7 @@ fn misfit(graph: &Graph, source: &Experiment<Graph>) -> Option<Diagnostic> {
             graph.parameters.iter().enumerate().filter_map(|(index, own)| Some((index, own, *theirs.get(&own.name)?)))
         };
         let differs = |(index, Parameter { name, dims, .. }, theirs): (usize, &Parameter, &Vec<usize>)| {
-            (dims != theirs && !replaceable.contains(&index))
+            (dims != theirs && !(replaceable.contains(&index) && dims[1..] == theirs[1..]))
                 .then(|| format!("`{name}` is {theirs:?} there, and {dims:?} here"))
         };
         let different: Vec<_> = both().filter_map(differs).take(SHOWN).collect();

@@ -157,8 +157,8 @@ impl<'a> Idx<'a> {
         let values = || bytes.chunks_exact(width).map(read);
         let has_fractions = values().any(|value| value.is_finite() && value.fract() != 0.0);
         if task == Some(Task::Regress) || (has_fractions && task != Some(Task::Classify)) {
-            let values: Vec<_> = values().map(|value| value as f32).collect();
-            return match values.iter().position(|value| !value.is_finite()) {
+            let values: Vec<_> = values().collect();
+            return match values.iter().position(|&value| !(value as f32).is_finite()) {
                 Some(at) => {
                     Err(malformed(self.path, format!("has the target {} at index {}", values[at], at / columns)))
                 }

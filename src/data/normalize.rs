@@ -31,7 +31,7 @@ impl Normalizer {
         let (mean, std): (Vec<f32>, Vec<f32>) = match normalize {
             Normalize::None => (for_each_channel(&[0.0]), for_each_channel(&[1.0])),
             Normalize::Fixed { mean, std } => (for_each_channel(mean), for_each_channel(std)),
-            Normalize::Standardize => moments(shape, train.len(), |position, to| train.write_raw(position, to)),
+            Normalize::Standardize => moments(train),
         };
         let scale: Vec<_> = std.iter().map(|std| 1.0 / std).collect();
         Self { per_element: [&mean, &scale].map(|values| values.repeat(shape.positions())), mean, std }
@@ -45,23 +45,23 @@ impl Normalizer {
     }
 }
 
-/// Each channel's mean and standard deviation over `samples`, which `write` gives. A constant channel is divided by 1.
-pub fn moments(shape: Shape, samples: usize, write: impl Fn(usize, &mut [f32])) -> (Vec<f32>, Vec<f32>) {
-    let channels = shape.channels();
+/// Each channel's mean and standard deviation . A constant channel is divided by 1.
+fn moments(split: &Split) -> (Vec<f32>, Vec<f32>) {
+    let (shape, channels) = (split.shape(), split.shape().channels());
     let mut sample = vec![0.0; shape.elements()];
     // Sums around a value of the channel itself do not cancel, and are exactly zero for a constant channel.
-    write(0, &mut sample);
+    split.write_raw(0, &mut sample);
     let pivot = sample[..channels].repeat(shape.positions());
     let (mut sums, mut squares) = (vec![0.0; sample.len()], vec![0.0; sample.len()]);
-    for position in 0..samples {
-        write(position, &mut sample);
+    for position in 0..split.len() {
+        split.write_raw(position, &mut sample);
         for (((sum, square), &value), &pivot) in sums.iter_mut().zip(&mut squares).zip(&sample).zip(&pivot) {
             let offset = f64::from(value) - f64::from(pivot);
             *sum += offset;
             *square += offset * offset;
         }
     }
-    let count = (samples * shape.positions()) as f64;
+    let count = (split.len() * shape.positions()) as f64;
     let of_channel = |channel: usize| {
         let [offset, square] =
             [&sums, &squares].map(|sums| sums[channel..].iter().step_by(channels).sum::<f64>() / count);

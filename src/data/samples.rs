@@ -15,7 +15,7 @@ pub enum Labels {
     /// `width` for each sample.
     Numbers {
         width: usize,
-        values: Vec<f32>,
+        values: Vec<f64>,
     },
 }
 
@@ -32,11 +32,11 @@ impl Labels {
         match self {
             Labels::Classes(classes) => {
                 let classes = classes.iter().max().map_or(0, |&largest| largest as usize + 1);
-                Target { task: Task::Classify, classes, within_unit: true }
+                Target::new(Task::Classify, classes)
             }
             Labels::Numbers { width, values } => {
-                let within_unit = values.iter().all(|value| (0.0..=1.0).contains(value));
-                Target { task: Task::Regress, classes: *width, within_unit }
+                let range = [f64::min, f64::max].map(|pick| values.iter().copied().reduce(pick).unwrap_or_default());
+                Target { task: Task::Regress, classes: *width, range: Some(range) }
             }
         }
     }
@@ -94,7 +94,7 @@ impl Samples {
 impl Summary {
     pub fn bytes(&self) -> u64 {
         let labels: usize =
-            self.targets.values().map(|target| if target.task == Task::Regress { target.classes } else { 1 }).sum();
+            self.targets.values().map(|target| if target.task == Task::Regress { 2 * target.classes } else { 1 }).sum();
         (self.count as u64)
             .saturating_mul((self.shape.elements() * self.bytes_per_value + labels * size_of::<f32>()) as u64)
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::normalize::{self, Normalizer};
+use super::normalize::Normalizer;
 use super::samples::{Labels, Samples};
 use crate::random::Key;
 use crate::record::{Digest, Scaling};
@@ -38,11 +38,21 @@ impl Split {
         self.members.iter().map(|&member| classes[member as usize]).collect()
     }
 
-    /// What standardises each target of a regression.
+    /// A sample's targets. Only a regression has any.
+    pub fn numbers(&self, head: Option<&str>, position: usize) -> &[f64] {
+        let Labels::Numbers { width, values } = self.labels(head) else { return &[] };
+        &values[self.members[position] as usize * width..][..*width]
+    }
+
+    /// What standardises each target of a regression. A constant one is divided by 1.
     pub fn target_scaling(&self, head: Option<&str>) -> Scaling {
-        let shape = Shape::Vector(self.labels(head).target().classes);
-        let (mean, std) =
-            normalize::moments(shape, self.len(), |position, to| self.write_labels(head, &[position], to));
+        let moments = |(column, &pivot): (usize, &f64)| {
+            let offsets = || (0..self.len()).map(|position| self.numbers(head, position)[column] - pivot);
+            let mean = offsets().sum::<f64>() / self.len() as f64;
+            let std = (offsets().map(|offset| (offset - mean).powi(2)).sum::<f64>() / self.len() as f64).sqrt();
+            (pivot + mean, if std.is_normal() { std } else { 1.0 })
+        };
+        let (mean, std) = self.numbers(head, 0).iter().enumerate().map(moments).unzip();
         Scaling { head: head.map(String::from), mean, std }
     }
 
@@ -63,19 +73,13 @@ impl Split {
 
     /// With room for one label for each token, these are the tokens that follow; a sample's own label follows its last.
     pub fn write_labels(&self, head: Option<&str>, positions: &[usize], to: &mut [f32]) {
-        let labels = self.labels(head);
+        let Labels::Classes(classes) = self.labels(head) else { unreachable!("a regression has numbers") };
         for (&position, to) in positions.iter().zip(to.chunks_exact_mut(to.len() / positions.len())) {
-            let member = self.members[position] as usize;
-            match labels {
-                Labels::Numbers { width, values } => to.copy_from_slice(&values[member * width..][..*width]),
-                Labels::Classes(classes) => {
-                    if to.len() > 1 {
-                        self.write_raw(position, to);
-                        to.rotate_left(1);
-                    }
-                    to[to.len() - 1] = classes[member] as f32;
-                }
+            if to.len() > 1 {
+                self.write_raw(position, to);
+                to.rotate_left(1);
             }
+            to[to.len() - 1] = classes[self.members[position] as usize] as f32;
         }
     }
 

@@ -26,6 +26,7 @@ pub fn describe(
     check_declared(dataset, train)?;
     Normalizer::check(&dataset.normalize, train.shape)?;
 
+    let mut targets = train.targets.clone();
     let (mut left, mut bytes) = (train.count, if dataset.train.is_streamed() { 0 } else { train.bytes() });
     for (name, holdout) in [("test", &dataset.test), ("val", &dataset.val)] {
         let Some(Located { value, span }) = holdout else { continue };
@@ -34,13 +35,18 @@ pub fn describe(
                 if let Some(summary) = summarize(source, &tasks_of(&train.targets))? {
                     check_like_train(name, &summary, train).map_err(|error| error.at(span))?;
                     bytes = bytes.saturating_add(summary.bytes());
+                    targets = targets.map(|head, &target| {
+                        let ranges = target.range.zip(summary.targets.get(head).and_then(|own| own.range));
+                        Target { range: ranges.map(|(a, b)| [a[0].min(b[0]), a[1].max(b[1])]), ..target }
+                    });
                 }
                 continue;
             }
             Holdout::Fraction(fraction) => (held_out(fraction, train.count), fraction.to_string()),
-            Holdout::Fold { folds, fold } => {
-                (left / folds + usize::from(fold < left % folds), format!("kfold({folds}, {fold})"))
-            }
+            Holdout::Fold { folds, fold } => (
+                if folds > left { 0 } else { left / folds + usize::from(fold < left % folds) },
+                format!("kfold({folds}, {fold})"),
+            ),
         };
         if count == 0 || count >= left {
             let message =
@@ -54,12 +60,13 @@ pub fn describe(
     let tasks = written_tasks(dataset);
     Ok(Description {
         shape: train.shape,
-        targets: train.targets.map(|head, &target| Target {
+        targets: targets.map(|head, &target| Target {
             task: tasks.get(head).and_then(|task| *task).unwrap_or(target.task),
             ..target
         }),
         train: left.min(dataset.limit.unwrap_or(left)),
         bytes,
+        holds_pixels: train.bytes_per_value == 1,
     })
 }
 
@@ -82,7 +89,7 @@ pub fn declared(dataset: &Dataset) -> Result<Summary, Vec<&'static str>> {
             (None, _) if classes == Some(1) || columns > 1 => (Task::Regress, classes.unwrap_or(columns)),
             _ => (Task::Classify, classes.ok_or(())?),
         };
-        Ok::<_, ()>(Target { task, classes, within_unit: true })
+        Ok::<_, ()>(Target::new(task, classes))
     };
     let targets = written_tasks(dataset).try_map(target).ok();
     let shape = match *dataset.train {
@@ -155,5 +162,12 @@ fn check_like_train(name: &str, split: &Summary, train: &Summary) -> Result<()> 
     } else {
         return Ok(());
     };
-    Err(Diagnostic::error(Code::DataMismatch, fault))
+    let error = Diagnostic::error(Code::DataMismatch, fault);
+    let may_be_numbers =
+        train.targets.values().any(|target| target.task == Task::Classify && target.classes > train.count);
+    Err(if may_be_numbers {
+        error.help("to predict the label as a number, give the dataset `task = regress`")
+    } else {
+        error
+    })
 }

@@ -44,12 +44,12 @@ pub fn summarize(source: &DataSource, tasks: &Tasks) -> Summary {
     };
     let targets = tasks.map(|head, &task| {
         let task = task.filter(|&task| task == Task::Regress).unwrap_or(Task::Classify);
-        let (classes, within_unit) = match source {
-            DataSource::Noise { classes, .. } => (*classes.get(head).expect("the sources have the same targets"), true),
-            _ if task == Task::Regress => (MEASURES, false),
-            _ => (FIGURES.len(), true),
+        let (classes, most) = match source {
+            DataSource::Noise { classes, .. } => (*classes.get(head).expect("the sources have the same targets"), 1.0),
+            _ if task == Task::Regress => (MEASURES, shape.dims()[1] as f64),
+            _ => (FIGURES.len(), 1.0),
         };
-        Target { task, classes, within_unit }
+        Target { task, classes, range: (task == Task::Regress).then_some([0.0, most]) }
     });
     Summary { shape, count, targets, bytes_per_value: if source.has_token_ids() { size_of::<f32>() } else { 1 } }
 }
@@ -63,9 +63,10 @@ pub fn samples(source: &DataSource, tasks: &Tasks) -> Samples {
     let labels = targets.map(|head, &Target { task, classes: width, .. }| {
         let key = Key::new(0, "targets").with_text(head.unwrap_or_default());
         match task {
-            Task::Regress if measures.is_empty() => {
-                Labels::Numbers { width, values: (0..(count * width) as u64).map(|index| key.uniform(index)).collect() }
-            }
+            Task::Regress if measures.is_empty() => Labels::Numbers {
+                width,
+                values: (0..(count * width) as u64).map(|index| key.uniform(index).into()).collect(),
+            },
             Task::Regress => Labels::Numbers { width, values: measures.clone() },
             _ => Labels::Classes((0..count).map(|sample| (sample % width) as u32).collect()),
         }
@@ -74,7 +75,7 @@ pub fn samples(source: &DataSource, tasks: &Tasks) -> Samples {
 }
 
 /// The pixels, and each figure's measures in pixels.
-fn shapes(count: usize, size: usize, seed: u64) -> (Values, Vec<f32>) {
+fn shapes(count: usize, size: usize, seed: u64) -> (Values, Vec<f64>) {
     let mut measures = Vec::with_capacity(count * MEASURES);
     let mut pixels = Vec::with_capacity(count * size * size);
     for sample in 0..count {
@@ -82,7 +83,7 @@ fn shapes(count: usize, size: usize, seed: u64) -> (Values, Vec<f32>) {
         let between = |index: u64, low: f32, high: f32| low + (high - low) * key.uniform(index);
         let (radius, brightness) = (between(0, 0.22, 0.36) * size as f32, between(1, 0.55, 0.85));
         let centre = [2, 3].map(|index| between(index, radius, size as f32 - radius));
-        measures.extend([centre[0], centre[1], radius]);
+        measures.extend([centre[0], centre[1], radius].map(f64::from));
         let (sin, cos) = libm::sincosf(between(4, 0.0, TAU));
         let grain = key.with_text("grain");
         pixels.extend((0..size * size).map(|pixel| {

@@ -55,7 +55,7 @@ codes! {
     IdleAxis = "grid::idle_axis",
     /// Two trials of one experiment mean the same.
     EqualTrials = "grid::equal_trials",
-    /// A distribution is an axis without `search`, or `stop` never acts.
+    /// A distribution is an axis without `search`, or `search` or `stop` has nothing to do.
     Search = "grid::search",
     /// A `--set`, `--set-file` or `--grid` is malformed, or names nothing that can be set, or nothing that is read.
     Override = "flag::set",
@@ -73,8 +73,10 @@ codes! {
     Output = "shape::output",
     /// A model's heads do not match the targets or the losses, or something follows them.
     Heads = "model::heads",
-    /// A model ends with the `softmax` or `sigmoid` that its loss applies as well, or that keeps it from its target.
+    /// A model ends with a `softmax` that its loss applies as well, or with an activation that keeps it from its target.
     FinalSoftmax = "model::final_softmax",
+    /// A convolution's arguments look like PyTorch's, which start with the width that comes in.
+    ArgumentOrder = "model::argument_order",
     /// Two dense layers have nothing between them.
     LinearPair = "model::linear_pair",
     /// A model that predicts each next token can see it.

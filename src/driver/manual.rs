@@ -9,16 +9,17 @@ use crate::record::{Digest, Topic, TrialId};
 
 /// All that is called `name`, or is in a module of that name. Without a name, everything.
 pub fn doc(name: Option<&str>) -> Result<Vec<Topic>> {
+    let habit = name.and_then(|name| lang::habit(name.rsplit('.').next()?));
     find(lang::topics(), name, |topic, name| topic.name == name || topic.section == name)
+        .map_err(|error| habit.into_iter().fold(error, Diagnostic::help))
 }
 
-/// A code may be given without its `exp::`. Without a code, each with its one sentence.
+/// A code may be given by its last parts. Without a code, each with its one sentence.
 pub fn explain(code: Option<&str>) -> Result<Vec<Topic>> {
-    let Some(code) = code.map(|code| format!("exp::{}", code.trim_start_matches("exp::"))) else {
-        return Ok(Topic::of_codes());
-    };
-    let found = find(Topic::of_codes(), Some(&code), |topic, code| topic.name == code)?;
-    Ok(found.into_iter().map(|topic| Topic { explanation: Code::explanation(&code), ..topic }).collect())
+    let found =
+        find(Topic::of_codes(), code, |topic, code| topic.name == code || topic.name.ends_with(&format!("::{code}")))?;
+    let in_full = |topic: Topic| Topic { explanation: code.and_then(|_| Code::explanation(&topic.name)), ..topic };
+    Ok(found.into_iter().map(in_full).collect())
 }
 
 /// A module of the standard library as a file in the user's cache, for an editor to open.
@@ -37,7 +38,12 @@ fn find(all: Vec<Topic>, name: Option<&str>, matches: fn(&Topic, &str) -> bool) 
     let (found, others): (Vec<_>, Vec<_>) = all.into_iter().partition(|topic| matches(topic, name));
     if found.is_empty() {
         let error = Diagnostic::error(Code::NoMatch, format!("the reference has no `{name}`"));
-        return Err(error.suggest(name, others.iter().map(|topic| &*topic.name)));
+        return Err(error.suggest(
+            name,
+            others.iter().map(|topic| {
+                topic.name.strip_prefix("exp::").filter(|_| !name.starts_with("exp::")).unwrap_or(&topic.name)
+            }),
+        ));
     }
     Ok(found)
 }

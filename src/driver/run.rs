@@ -213,7 +213,7 @@ mod tests {
     use crate::data::Library;
     use crate::lang::testing::trial;
 
-    /// No spec is known to make a training panic, so this one is told of a sample that its data lacks.
+    /// The check keeps a spec from making a training panic, so this one is told of a sample that its data lacks.
     #[test]
     fn a_trial_that_panics_is_reported_as_failed() {
         let told = RefCell::new(String::new());

@@ -8,9 +8,20 @@ use serde_json::{Map, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, Source, Span};
 use crate::lang::Assignment;
 
+/// Each setting is kept on its own line of an otherwise empty text, which takes room by the square of this.
+const MAX_LINES: usize = 2000;
+
 /// In the file's order. A nested mapping gives dotted names.
 pub fn assignments(path: &Path) -> Result<Vec<Assignment>> {
     let source = super::text::source(path)?;
+    if source.text.lines().count() > MAX_LINES {
+        return Err(Diagnostic::io(
+            Code::Limit,
+            "read",
+            path,
+            format!("a `--set-file` may have {MAX_LINES} lines at most"),
+        ));
+    }
     let mapping: Option<Map<String, Value>> = crate::yaml::read(&source, Code::Override)?;
     let mut reader = Reader { source, cursor: 0, all: Vec::new() };
     reader.mapping("", mapping.unwrap_or_default())?;
@@ -28,6 +39,13 @@ impl Reader {
     fn mapping(&mut self, prefix: &str, mapping: Map<String, Value>) -> Result<()> {
         for (key, value) in mapping {
             let (name, span) = (format!("{prefix}{key}"), self.find(&key));
+            if self.all.len() == MAX_LINES {
+                return Err(Diagnostic::error(
+                    Code::Limit,
+                    format!("a `--set-file` may have {MAX_LINES} settings at most"),
+                )
+                .at(&span));
+            }
             match value {
                 Value::Object(inner) if !inner.is_empty() => self.mapping(&format!("{name}."), inner)?,
                 value => {

@@ -29,7 +29,12 @@ pub fn read(path: &Path) -> Result<String> {
 
 pub fn check_length(path: &Path, length: usize) -> Result<()> {
     if length as u64 > MAX_BYTES {
-        return Err(Diagnostic::io(Code::Limit, "read", path, format!("a spec may have {} at most", bytes(MAX_BYTES))));
+        return Err(Diagnostic::io(
+            Code::Limit,
+            "read",
+            path,
+            format!("such a file may have {} at most", bytes(MAX_BYTES)),
+        ));
     }
     Ok(())
 }

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use super::Analysis;
-use super::declaration::{callee, documentation, file_names, head, keyword, open_brackets, parameters};
+use super::declaration::{
+    callee, documentation, experiment_names, file_names, head, keyword, open_brackets, parameters,
+};
 use crate::lang::{self, DATASET_FIELDS, EXPERIMENT_FIELDS};
 use crate::record::Topic;
 use crate::syntax::{self, Token};
@@ -37,6 +39,17 @@ impl Completion {
     }
 }
 
+/// For a field or a parameter, the section of the reference that its values are in.
+const LIKELY: [(&str, &str); 7] = [
+    ("optimizer", "Optimizers"),
+    ("schedule", "Schedules"),
+    ("loss", "Losses"),
+    ("select", "Metrics and selection"),
+    ("place", "Places"),
+    ("augment", "Transforms and augmentation"),
+    ("train", "Sources"),
+];
+
 fn keywords(words: &[&str]) -> Vec<Completion> {
     words.iter().map(|word| Completion::new(word, Kind::Keyword)).collect()
 }
@@ -68,6 +81,10 @@ impl Analysis {
         let mut found = match (declaration.first().map_or("", |token| token.text), open.len()) {
             (_, 0) if last == "\n" => keywords(&["use", "let", "model", "dataset", "experiment"]),
             ("use", _) => imports(declaration, offset, &topics),
+            _ if last == "." => Vec::new(),
+            _ if last == "extends" || (last == "(" && callee(&all, index).is_some_and(|at| all[at].text == "best")) => {
+                experiment_names(&all).iter().map(|name| Completion::new(name.text, Kind::Variable)).collect()
+            }
             ("let" | "model" | "dataset" | "experiment", 0) if last == declaration[0].text => Vec::new(),
             ("dataset", 1) if starts_entry => section(&topics, DATASET_FIELDS, Kind::Key),
             ("experiment", depth) if starts_entry => {
@@ -83,7 +100,12 @@ impl Analysis {
                 let keys = callee(&all, index)
                     .filter(|_| matches!(last, "(" | "," | "\n"))
                     .map(|at| self.keys(&all, at, &topics));
-                keys.into_iter().flatten().chain(self.values(&all, declaration, start, &topics)).collect()
+                let field = before.len().checked_sub(2).map_or("", |at| all[at].text);
+                let likely = LIKELY
+                    .iter()
+                    .filter(|(known, _)| last == "=" && *known == field)
+                    .flat_map(|(_, name)| section(&topics, name, Kind::Function));
+                keys.into_iter().flatten().chain(likely).chain(self.values(&all, declaration, start, &topics)).collect()
             }
         };
         let mut seen = HashSet::new();
@@ -126,14 +148,15 @@ impl Analysis {
                 ..Completion::new(name.text, kind)
             });
         }
-        found.extend(["classes", "channels"].map(|name| Completion::new(name, Kind::Variable)));
+
         for topic in topics.iter().filter(|topic| ![DATASET_FIELDS, EXPERIMENT_FIELDS].contains(&&*topic.section)) {
             let import = topic.section.starts_with("std.").then(|| format!("use {}.{}\n", topic.section, topic.name));
-            found.push(Completion { import, ..Completion::of(topic, Kind::Function) });
+            found.push(Completion {
+                import,
+                ..Completion::of(topic, if topic.section == "Forms" { Kind::Keyword } else { Kind::Function })
+            });
         }
-        found.extend(keywords(&[
-            "true", "false", "none", "if", "then", "else", "for", "in", "let", "as", "on", "and", "or", "not",
-        ]));
+        found.extend(keywords(&["true", "false", "none", "if", "then", "else", "in", "and", "or", "not"]));
         found
     }
 }

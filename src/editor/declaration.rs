@@ -2,6 +2,7 @@
 
 use super::Analysis;
 use crate::diagnostic::Span;
+use crate::lang;
 use crate::syntax::{self, Token};
 
 impl Analysis {
@@ -21,6 +22,13 @@ impl Analysis {
         let (word, links) = (tokens[index], &self.insights.links);
         let own = |token: &Token| Span::new(&self.source, token.start..token.end());
         let is_key = tokens.get(index + 1).is_some_and(|next| next.text == "=");
+        let experiment = || experiment_names(tokens).into_iter().find(|name| name.text == word.text);
+        if index > 1
+            && (tokens[index - 2].text, tokens[index - 1].text) == ("best", "(")
+            && let Some(name) = experiment()
+        {
+            return Some(own(&name));
+        }
         let found = match links.get(&(word.start..word.end())) {
             Some(target) => target.clone(),
             None if is_key && index > 0 && matches!(tokens[index - 1].text, "(" | "," | "\n") => {
@@ -36,7 +44,12 @@ impl Analysis {
         };
         let imported = links.get(&found.range).filter(|_| found.source.origin == self.source.origin);
         // A field that is left out is declared nowhere.
-        imported.cloned().or((found.text() == word.text).then_some(found))
+        let found = imported.cloned().or((found.text() == word.text).then_some(found))?;
+        // A call skips an axis or a parameter that has the name of a built-in.
+        let is_skipped = tokens.get(index + 1).is_some_and(|next| next.text == "(")
+            && keyword(&found).is_none()
+            && lang::is_builtin(word.text);
+        (!is_skipped).then_some(found)
     }
 }
 
@@ -56,6 +69,12 @@ pub fn open_brackets(tokens: &[Token], index: usize) -> Vec<usize> {
 pub fn callee(tokens: &[Token], index: usize) -> Option<usize> {
     let bracket = *open_brackets(tokens, index).last()?;
     bracket.checked_sub(1).filter(|&name| tokens[bracket].text == "(" && tokens[name].is_word())
+}
+
+pub fn experiment_names<'a>(tokens: &[Token<'a>]) -> Vec<Token<'a>> {
+    let experiments =
+        syntax::declarations(tokens).into_iter().filter(|declaration| declaration[0].text == "experiment");
+    experiments.filter_map(|declaration| declaration.get(1).copied()).collect()
 }
 
 /// What a file declares and imports.

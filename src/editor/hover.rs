@@ -50,17 +50,13 @@ impl Analysis {
         }
         let is_field = |topic: &Topic| [DATASET_FIELDS, EXPERIMENT_FIELDS].contains(&&*topic.section);
         let builtin = || topic(&|topic| !is_field(topic) && !topic.section.starts_with("std."));
-        // A call skips an axis or a parameter that has the name of a built-in.
+
         match self.declaration(tokens, index) {
-            Some(name)
-                if text_at(index + 1) != "("
-                    || matches!(keyword(&name), Some("model" | "dataset"))
-                    || builtin().is_none() =>
-            {
+            Some(name) => {
                 let start = keyword(&name).map_or(String::new(), |keyword| format!("{keyword} "));
                 Some(entry(&(start + head(&name)), &keyword(&name).map(|_| documentation(&name)).unwrap_or_default()))
             }
-            _ => builtin().or_else(|| field_of(EXPERIMENT_FIELDS)),
+            None => builtin().or_else(|| field_of(EXPERIMENT_FIELDS)),
         }
     }
 }

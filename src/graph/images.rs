@@ -5,7 +5,7 @@ use super::builder::check_size;
 use super::parameter::product;
 use super::site::Site;
 use super::window::Slide;
-use crate::diagnostic::{Code, Result};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::spec::{Conv, Convolution, Padding, PoolKind, Shape, Window};
 
 /// Elements that padding may bring any input up to. A large input may grow to four times its size.
@@ -17,6 +17,15 @@ fn image(channels: usize, [height, width]: [usize; 2]) -> Shape {
 
 fn slide(conv: &Conv) -> Slide {
     Slide { kernel: conv.kernel, stride: conv.stride, dilation: conv.dilation, pad: conv.pad, ceil: false }
+}
+
+/// Help for a convolution whose width is its input's, whose kernel is like a width, and whose stride is like a kernel.
+pub fn as_in_pytorch(channels: usize, out: usize, kernel: [usize; 2], stride: [usize; 2]) -> Option<String> {
+    let ([width, _], [size, _]) = (kernel, stride);
+    let is_width = kernel == [width; 2] && width.is_multiple_of(2) && width >= if size == 1 { 16 } else { 6 };
+    (out == channels && is_width && stride == [size; 2] && [1, 3, 5, 7, 11].contains(&size)).then(|| {
+        format!("here they are `conv(out, kernel, stride)`, because the width that comes in is inferred: write `conv({width}, {size})`")
+    })
 }
 
 impl Site<'_> {
@@ -50,7 +59,9 @@ impl Site<'_> {
     }
 
     pub fn conv(&mut self, conv: &Conv) -> Result<()> {
+        let habit = as_in_pytorch(self.shape.channels(), conv.out, conv.kernel, conv.stride);
         self.convolve(conv, self.pixels()?, &conv.kernel, |window| image(conv.out, window.output))
+            .map_err(|error| habit.into_iter().fold(error, Diagnostic::help))
     }
 
     pub fn conv1d(&mut self, conv: &Conv) -> Result<()> {

@@ -1,8 +1,9 @@
 //! Warnings for models that train, but not as their author can have meant.
 
+use super::images::as_in_pytorch;
 use super::{Graph, Op};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::spec::{Activation, Loss, Normalize, Objective, Shape, Task};
+use crate::spec::{Activation, Data, Loss, Normalize, Objective, Shape, Task};
 
 impl Graph {
     fn warn(&self, code: Code, message: &str, layer: usize) -> Diagnostic {
@@ -10,25 +11,36 @@ impl Graph {
     }
 
     /// For an output whose last layer works against its loss.
-    pub fn lint_output(&self, output: usize, objective: &Objective, normalize: &Normalize) -> Option<Diagnostic> {
-        let last = self.last_computing(output);
-        let is_scaled = matches!(self.nodes[self.outputs[output].node].op, Op::Scale(_));
+    pub fn lint_output(&self, output: usize, objective: &Objective, data: &Data) -> Option<Diagnostic> {
+        let (last, end) = (self.last_computing(output), &self.nodes[self.outputs[output].node]);
+        let range = match last.op {
+            _ if matches!(end.op, Op::Scale(_)) => return None,
+            Op::Activate(Activation::Relu) => [0.0, f64::INFINITY],
+            Op::Activate(Activation::Sigmoid) | Op::Softmax => [0.0, 1.0],
+            Op::Activate(Activation::Tanh) => [-1.0, 1.0],
+            _ => return None,
+        };
+        let target = data.description.targets.get(objective.head.as_deref())?;
         let (message, help) = match (&last.op, &objective.loss) {
-            _ if is_scaled => return None,
             (Op::Softmax, Loss::CrossEntropy { .. } | Loss::Bce) => {
                 ("the loss takes logits, so the softmax would be applied twice", "leave it out")
             }
             (Op::Activate(Activation::Sigmoid), Loss::Bce) => {
                 ("`bce` takes logits, so the sigmoid would be applied twice", "leave it out")
             }
-            (Op::Activate(Activation::Sigmoid | Activation::Relu), _)
-                if objective.task == Task::Reconstruct && *normalize == Normalize::Standardize =>
+            (Op::Activate(Activation::Sigmoid | Activation::Relu), Loss::CrossEntropy { .. } | Loss::Bce)
+                if std::ptr::eq(last, end) =>
             {
-                (
-                    "this gives nothing below 0, but the standardised input that it must reconstruct does",
-                    "leave it out, or give the dataset `normalize = none`",
-                )
+                ("the loss takes logits, which must be free to fall below 0", "leave it out")
             }
+            _ if objective.task == Task::Reconstruct && *data.dataset.normalize == Normalize::Standardize => (
+                "this cannot give all values of the standardised input that it must reconstruct",
+                "leave it out, or give the dataset `normalize = none`",
+            ),
+            _ if objective.task == Task::Regress && !target.may_lie_within(range) => (
+                "some targets lie outside what this can give",
+                "leave it out, and the targets are standardised for the model",
+            ),
             _ => return None,
         };
         Some(self.warn(Code::FinalSoftmax, message, last.layer).help(help))
@@ -63,6 +75,27 @@ impl Graph {
             let warning =
                 warn(Code::LinearPair, "two dense layers with nothing between them can do no more than one", second);
             lints.push(warning.help("put an activation, such as `relu`, before this one"));
+        }
+
+        let swapped = |node: usize| {
+            if let Op::Conv(conv) = &self.nodes[node].op {
+                as_in_pytorch(conv.channels, conv.filters, conv.window.kernel, conv.window.stride)
+            } else {
+                None
+            }
+        };
+        for (node, help) in (1..self.nodes.len())
+            .filter(|&node| layer_of(node).name == "conv")
+            .filter_map(|node| Some((node, swapped(node)?)))
+        {
+            lints.push(
+                warn(
+                    Code::ArgumentOrder,
+                    "these arguments read like those of PyTorch's `Conv2d(in, out, kernel)`",
+                    node,
+                )
+                .help(help),
+            );
         }
 
         let takes_ids = matches!(self.input(), Shape::Tokens { .. });

@@ -165,10 +165,18 @@ impl Graph {
         self.nodes[self.outputs[output].node].shape
     }
 
-    /// The node that gives an output its values, before they are rearranged or scaled.
+    /// The node that gives an output its values, before they are rearranged, scaled, dropped or pooled.
     pub fn last_computing(&self, output: usize) -> &Node {
         let mut node = &self.nodes[self.outputs[output].node];
-        while let Op::View | Op::Transpose { .. } | Op::Scale(_) = node.op {
+        while let Op::View
+        | Op::Transpose { .. }
+        | Op::Scale(_)
+        | Op::Dropout(_)
+        | Op::Repeat { .. }
+        | Op::Pool(..)
+        | Op::Mean
+        | Op::First = node.op
+        {
             node = &self.nodes[node.inputs[0]];
         }
         node

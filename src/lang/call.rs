@@ -295,7 +295,9 @@ fn bind(function: &Function, arguments: &[Argument], values: Vec<Term>) -> Resul
     for (place, (argument, value)) in arguments.iter().zip(values).enumerate() {
         let error = |message: String| Diagnostic::error(Code::Argument, message).at(&argument.value.span);
         let index = match &argument.name {
-            Some(name) => position(function, name)?,
+            Some(name) => {
+                position(function, name).map_err(|error| with_later_slips(error, function, &arguments[place + 1..]))?
+            }
             None if arguments[..place].iter().any(|earlier| earlier.name.is_some()) => {
                 return Err(error("an argument without a name cannot follow one with a name".into()));
             }
@@ -313,6 +315,16 @@ fn bind(function: &Function, arguments: &[Argument], values: Vec<Term>) -> Resul
     }
     refuse_misplaced(function, arguments, &targets)?;
     Ok(bound)
+}
+
+fn with_later_slips(error: Diagnostic, function: &Function, later: &[Argument]) -> Diagnostic {
+    let slips = later
+        .iter()
+        .filter_map(|argument| Some((argument.name.as_ref()?, position(function, argument.name.as_ref()?).err()?)));
+    slips.fold(error, |error, (name, slip)| match slip.help.as_ref().filter(|help| !help.contains('(')) {
+        Some(help) => error.label(&name.span, format!("nor this: {help}")),
+        None => error.label(&name.span, "nor this"),
+    })
 }
 
 /// `sgd(lr, weight_decay)` would set the momentum. `max_pool(stride, stride)` is clear enough.

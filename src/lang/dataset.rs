@@ -8,7 +8,6 @@ use super::scope::{Definition, Kind, Owner, Scope};
 use super::setting::Setting;
 use super::value::{Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{DataSource, Dataset, Holdout, Located};
 use crate::syntax::{Argument, Binding, Name};
 
 #[derive(Clone)]
@@ -68,38 +67,4 @@ impl DatasetValue {
                 .suggest(&name.text, self.fields.iter().map(|(known, _)| *known))
         })
     }
-}
-
-/// A warning if a held-out source has samples of the training source.
-pub fn leak(dataset: &Located<Dataset>) -> Option<Diagnostic> {
-    const FRACTION: &str = "hold out a fraction instead, such as `0.1`";
-    let leaks = |(name, split): (&str, &Option<Located<Holdout>>)| {
-        let Located { value: Holdout::Source(source), span } = split.as_ref()? else { return None };
-        let help = match (&*dataset.train, source) {
-            (DataSource::Cifar { test, .. }, DataSource::Cifar { test: other, .. }) if test != other => return None,
-            (DataSource::Tar { pattern }, DataSource::Tar { pattern: other }) if pattern == other => FRACTION,
-            // One folder may hold the images of several lists.
-            (DataSource::Images { labels, .. }, DataSource::Images { labels: other, .. }) if labels != other => {
-                return None;
-            }
-            (DataSource::Cifar { files, .. }, DataSource::Cifar { files: others, .. })
-                if others.iter().any(|file| files.contains(file)) =>
-            {
-                FRACTION
-            }
-            (train, _) if train.files().first().is_some_and(|file| source.files().first() == Some(file)) => FRACTION,
-            (DataSource::Shapes { size, seed, .. }, DataSource::Shapes { size: a, seed: b, .. })
-                if (size, seed) == (a, b) =>
-            {
-                "give it another `seed`"
-            }
-            _ => return None,
-        };
-        let warning = Diagnostic::warning(
-            Code::Leak,
-            format!("`{name}` has samples of `train`, so its metrics will be too good"),
-        );
-        Some(warning.at(span).help(help).blame(&dataset.span))
-    };
-    [("val", &dataset.val), ("test", &dataset.test)].into_iter().find_map(leaks)
 }

@@ -12,7 +12,7 @@ use crate::diagnostic::{Code, Diagnostic, Result, Span};
 use crate::spec::Metric;
 use crate::syntax::{Expr, ExprKind, Name, Operator, Pattern};
 
-const MAX_STEPS: usize = 2_000_000;
+pub const MAX_STEPS: usize = 2_000_000;
 const MAX_DEPTH: usize = 1000;
 
 pub struct Evaluator<'w> {
@@ -36,6 +36,14 @@ impl<'w> Evaluator<'w> {
     /// Starts on another piece of work, such as a trial, with a full budget of steps.
     pub fn restart(&mut self) {
         (self.classes, self.channels, self.steps) = (None, None, 0);
+    }
+
+    /// Runs `work` on at most `budget` steps, which are taken from that and not from the trial's.
+    pub fn on_budget<T>(&mut self, budget: &mut usize, work: impl FnOnce(&mut Self) -> T) -> T {
+        let own = std::mem::replace(&mut self.steps, MAX_STEPS.saturating_sub(*budget));
+        let result = work(self);
+        *budget = MAX_STEPS.saturating_sub(std::mem::replace(&mut self.steps, own));
+        result
     }
 
     pub fn spend(&mut self, steps: usize, span: &Span) -> Result<()> {
@@ -154,7 +162,7 @@ impl<'w> Evaluator<'w> {
             "classes" => {
                 self.reads_of_classes += 1;
                 Value::Int(self.classes.ok_or_else(|| {
-                    outside("it follows from a trial's data, so use it in a model; with named targets, in a head")
+                    outside("it follows from a trial's data, so use it in a model; where the data has named targets, inside `heads(…)`")
                 })? as i64)
             }
             "channels" => {
@@ -221,6 +229,12 @@ pub fn cycle(name: &Name, user: &Span) -> Diagnostic {
     Diagnostic::error(Code::Cycle, format!("`{name}` depends on itself"))
         .label(user, "needed here")
         .label(&name.span, "to work this out")
+}
+
+/// The scope of a loop's body for one item.
+pub fn loop_scope(pattern: &Pattern, item: &Term, outer: &Scope) -> Result<Scope> {
+    let values = pattern.iter().zip(destructure(pattern, item, Code::Type)?);
+    Ok(values.fold(outer.clone(), |scope, (name, term)| scope.with(name, term)))
 }
 
 /// The values of a pattern's names in one item of a list.

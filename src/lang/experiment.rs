@@ -11,7 +11,7 @@ use super::module::Module;
 use super::trial::{self, Draft, Maker};
 use super::version::Version;
 use crate::diagnostic::{Code, Diagnostic};
-use crate::spec::{Assembler, Experiment, Trial, describe_axes};
+use crate::spec::{Assembler, Experiment, Located, Search, Trial, describe_axes};
 
 pub fn expand<A: Assembler<Network: Eq + Hash>>(
     evaluator: &mut Evaluator,
@@ -51,6 +51,19 @@ pub fn expand<A: Assembler<Network: Eq + Hash>>(
         .filter_map(place_of)
         .chain(drafts.iter().map(|draft| draft.trial.place.clone()));
     let place_varies = places.next().is_some_and(|first| places.any(|other| other != first));
+
+    if let Some(Located { value: Search::Random(asked) | Search::Tpe(asked), span }) =
+        drafts.first().and_then(|draft| draft.trial.training.search.as_ref())
+        && *asked > points.len()
+        && points.iter().all(|point| point.distribution.is_none())
+    {
+        let message = format!("this asks for {asked} trials, but the grid has only {}", points.len());
+        diagnostics.push(
+            Diagnostic::warning(Code::Search, message)
+                .at(span)
+                .help("an axis may be a distribution, such as `log_uniform(1e-4, 1)`"),
+        );
+    }
 
     let select = drafts.iter().find_map(|draft| draft.select.clone());
     let finish = |draft: Draft<_>| Trial { exclusive: draft.exclusive.unwrap_or(place_varies), ..draft.trial };

@@ -1,5 +1,6 @@
 //! The points of a grid: the product of its axes, the last one varying fastest.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -16,6 +17,12 @@ use crate::syntax::{Expr, Name};
 pub const MAX_TRIALS: usize = 100_000;
 /// Before `where` has thinned them out.
 const MAX_POINTS: usize = 1_000_000;
+
+/// A grid with distributions is checked at this many draws of them all, unless fewer make enough points. Draws that
+/// `where` leaves nothing of do not count, up to a limit.
+const DRAWS: usize = 20;
+const ENOUGH_POINTS: usize = 2000;
+const MAX_ROUNDS: usize = 2000;
 
 #[derive(Clone)]
 pub struct Point<'v> {
@@ -47,11 +54,14 @@ pub struct Grid<'v> {
     module: &'v Module,
     points: Vec<Point<'v>>,
     visited: usize,
+    /// Which of their values the distributions give now, and whether there are any.
+    round: usize,
+    has_drawn: bool,
 }
 
 impl<'v> Grid<'v> {
     pub fn points(evaluator: &mut Evaluator, module: &'v Module, versions: &'v [Version]) -> Result<Vec<Point<'v>>> {
-        let mut grid = Self { module, points: Vec::new(), visited: 0 };
+        let mut grid = Self { module, points: Vec::new(), visited: 0, round: 0, has_drawn: false };
         for version in versions {
             let point = Point {
                 version,
@@ -62,8 +72,19 @@ impl<'v> Grid<'v> {
                 scope: module.frame.scope(),
                 indices: Vec::new(),
             };
-            grid.extend(evaluator, &version.outline.axes, point, &[])?;
+            let (mut draws, start) = (0, grid.points.len());
+            for round in 0..MAX_ROUNDS {
+                let known = grid.points.len();
+                grid.round = round;
+                grid.extend(evaluator, &version.outline.axes, point.clone(), &[])?;
+                draws += usize::from(grid.points.len() > known);
+                if !grid.has_drawn || draws == DRAWS || grid.points.len() - start > ENOUGH_POINTS {
+                    break;
+                }
+            }
         }
+        let mut seen = HashSet::new();
+        grid.points.retain(|point| !grid.has_drawn || seen.insert(describe_axes(&point.axes)));
         // Each variant has a grid of its own, but is shown as the last axis.
         grid.points.sort_by(|a, b| a.indices.cmp(&b.indices));
         let outline = &versions[0].outline;
@@ -107,13 +128,18 @@ impl<'v> Grid<'v> {
             _ => None,
         };
         let values = match distribution {
-            Some(distribution) => Ok(representatives(distribution, point.distribution.insert(values.span))),
+            Some(distribution) => {
+                self.has_drawn = true;
+                Ok(Rc::from([
+                    draw(distribution, self.round, point.indices.len()).at(point.distribution.insert(values.span))
+                ]))
+            }
             None => items(axis, values),
         };
         let mut seen: Vec<Axes> = Vec::new();
         for (index, item) in values.map_err(|error| point.locate(error))?.iter().enumerate() {
             let (mut next, mut for_file) = (point.clone(), for_file.to_vec());
-            next.indices.push(index);
+            next.indices.push(if distribution.is_some() { self.round } else { index });
             let values = axis.pattern.iter().zip(destructure(&axis.pattern, item, Code::Grid)?);
             for (name, term) in values.filter(|(name, _)| axis.has(&name.text)) {
                 next.axes.insert(name.to_string(), label(point.version, name, &term));
@@ -185,22 +211,19 @@ fn label(version: &Version, name: &Name, term: &Term) -> serde_json::Value {
     })
 }
 
-/// The values with which an axis is checked: both ends, and one between them that is not likely to be round. A short
-/// range of whole numbers is checked in full.
-fn representatives(distribution: Distribution, span: &Span) -> Rc<[Term]> {
-    const SHARE: f64 = 0.382;
-    const MOST_INTEGERS: u64 = 16;
-    let values = match distribution {
-        Distribution::Uniform(low, high) => [low, low * (1.0 - SHARE) + high * SHARE, high].map(Value::Float).to_vec(),
-        Distribution::LogUniform(low, high) => {
-            [low, libm::pow(low, 1.0 - SHARE) * libm::pow(high, SHARE), high].map(Value::Float).to_vec()
+/// The low end, the high end, and then values that fill the range evenly, in another order on each `axis`.
+fn draw(distribution: Distribution, round: usize, axis: usize) -> Value {
+    const PRIMES: [f64; 12] = [2.0, 3.0, 5.0, 7.0, 11.0, 13.0, 17.0, 19.0, 23.0, 29.0, 31.0, 37.0];
+    let share =
+        if round < 2 { round as f64 } else { ((round - 1) as f64 * PRIMES[axis % PRIMES.len()].sqrt()).fract() };
+    match distribution {
+        Distribution::Uniform(low, high) => Value::Float(low * (1.0 - share) + high * share),
+        Distribution::LogUniform(low, high) => Value::Float(libm::pow(low, 1.0 - share) * libm::pow(high, share)),
+        Distribution::Integers(low, high) => {
+            let span = high.abs_diff(low);
+            Value::Int(low.saturating_add_unsigned(span.min((share * (span as f64 + 1.0)) as u64)))
         }
-        Distribution::Integers(low, high) if high.abs_diff(low) < MOST_INTEGERS => {
-            (low..=high).map(Value::Int).collect()
-        }
-        Distribution::Integers(low, high) => [low, low + 1, high].map(Value::Int).to_vec(),
-    };
-    values.into_iter().map(|value| value.at(span)).collect()
+    }
 }
 
 fn items(axis: &Axis, values: Term) -> Result<Rc<[Term]>> {
@@ -209,6 +232,11 @@ fn items(axis: &Axis, values: Term) -> Result<Rc<[Term]>> {
         _ if axis.origin == AxisOrigin::Flag => Ok(Rc::new([values])),
         other => Err(Diagnostic::error(Code::Grid, "an axis takes a list of values")
             .label(&values.span, format!("this is {}", other.describe()))
-            .help(format!("write `[{}]`", values.span.text()))),
+            .help(match values.span.text().strip_prefix('(').and_then(|rest| rest.strip_suffix(')')) {
+                Some(items) if axis.pattern.len() == 1 && matches!(other, Value::Tuple(_)) => {
+                    format!("write `[{items}]`")
+                }
+                _ => format!("write `[{}]`", values.span.text()),
+            })),
     }
 }

@@ -127,7 +127,9 @@ impl Evaluator<'_> {
             if steps.0.is_empty() && matches!(next.value, Value::Layer(_)) {
                 return Ok(None);
             }
-            let more = Setting::unnamed("what follows a step for samples", &next).pipeline()?.0;
+            let more = Setting::unnamed("what follows a step for samples", &next).pipeline();
+            let more =
+                more.map_err(|error| error.note("steps belong in `transform` and `augment`, and layers in a model"))?.0;
             self.spend(more.len(), &next.span)?;
             steps.0.extend(more);
         }

@@ -4,7 +4,9 @@ use super::dataset::DatasetValue;
 use super::setting::Setting;
 use super::value::{Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{Columns, DataSource, Dataset, Declared, Holdout, Located, Normalize, PerHead, Pipeline, Task};
+use crate::spec::{
+    Columns, DataSource, Dataset, Declared, Holdout, Located, Normalize, PerHead, Pipeline, Shape, Task,
+};
 
 const DEFAULT_VAL: f64 = 0.1;
 
@@ -52,6 +54,7 @@ impl DatasetValue {
         let train = train.ok_or_else(|| {
             Diagnostic::error(Code::Field, format!("the dataset `{}` needs a field `train`", self.name)).at(here)
         })?;
+        declared.shape.iter().try_for_each(|shape| check_shape(&train, shape))?;
         let unsplit = self.get("val").is_none() && test.is_none() && !matches!(*train, DataSource::Noise { .. });
         let unwritten = || match self.get("normalize") {
             Some(none) => Located::new(Normalize::None, &none.term.span),
@@ -73,6 +76,19 @@ impl DatasetValue {
             declared,
         })
     }
+}
+
+/// Of a source that is not read, no more than its kind tells a shape to be wrong.
+fn check_shape(train: &DataSource, shape: &Located<Shape>) -> Result<()> {
+    let expected = match (train, shape.value) {
+        (DataSource::Images { .. }, Shape::Image { channels: 1..=4, .. })
+        | (DataSource::Table { .. }, Shape::Vector(_)) => return Ok(()),
+        (DataSource::Images { .. }, _) => "`[channels, height, width]`, with at most 4 channels",
+        (DataSource::Table { .. }, _) => "`[features]`",
+        _ => return Ok(()),
+    };
+    Err(Diagnostic::error(Code::DataMismatch, format!("the shape of `{}` must be {expected}", train.name()))
+        .at(&shape.span))
 }
 
 /// The task of each target. The targets are named by the training source, or else by `task`.

@@ -4,6 +4,7 @@
 
 mod builtins;
 mod call;
+mod data_lints;
 mod dataset;
 mod eval;
 mod experiment;
@@ -40,8 +41,9 @@ mod version;
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
-pub use builtins::{DATASET_FIELDS, EXPERIMENT_FIELDS, topics};
+pub use builtins::{DATASET_FIELDS, EXPERIMENT_FIELDS, exists as is_builtin, topics};
 pub use faults::{Faults, remove_repeats};
+pub use habits::for_name as habit;
 pub use overrides::Assignment;
 
 use crate::diagnostic::{Code, Diagnostic, Result, Span};

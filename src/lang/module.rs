@@ -161,6 +161,13 @@ fn undeclared(module: &Module, import: &Import, name: &Name) -> Diagnostic {
 
 fn no_library(name: &str, import: &Import) -> Diagnostic {
     let known = || LIBRARY.iter().map(|(name, _)| *name);
+    if let Some(whole) = known().find(|known| import.names.iter().any(|(last, _)| format!("{name}.{last}") == *known)) {
+        let error =
+            Diagnostic::error(Code::UnknownName, format!("`{whole}` is a module, and cannot be imported whole"));
+        return error
+            .at(&import.span)
+            .help(format!("name what to import, as in `use {whole}.{{a, b}}`; `exp doc {whole}` lists it"));
+    }
     Diagnostic::error(Code::UnknownName, format!("there is no module `{name}`"))
         .at(&import.span)
         .help(format!(

@@ -7,7 +7,7 @@ use super::networks::{Built, Output};
 use super::output;
 use super::setting::{Setting, kind};
 use super::value::Value;
-use crate::diagnostic::{Code, Diagnostic, Result, Span};
+use crate::diagnostic::{Code, Diagnostic, Result, Span, plural};
 use crate::spec::{Data, Located, Loss, Metric, Normalize, Objective, PerHead, Select, Shape, Target, Task};
 
 /// Each with its factor.
@@ -29,36 +29,40 @@ impl Written {
         let loss = loss.map(|loss| loss.map(|loss| Some(loss).filter(is_chosen)));
         let metrics = fields.read("metrics", |setting| {
             let all = |list: Setting| list.each(|item| item.located(metric));
-            setting.optional(all).map_err(|error| error.help("for example `metrics = [top(5), f1]`"))
+            setting.optional(all).map_err(|error| {
+                error.help("the metrics are top(k), f1, auc, perplexity, rmse, mae and r2; the loss is always reported")
+            })
         });
         let select = fields.read("select", |setting| setting.optional(kind!(Select, "`highest(…)` or `lowest(…)`")));
         Some(Self { loss: loss?, metrics: metrics?, select: select? })
     }
 
-    /// One for each output, in the model's order. Warnings are added to `found`.
+    /// One objective for each output, in the model's order, and what makes a trial best. What is wrong is added to
+    /// `found`, and they hold only if none of that is an error.
     pub fn objectives<N>(
         &self,
         model: &Located<Built<N>>,
         data: &Data,
         found: &mut Vec<Diagnostic>,
-    ) -> Result<Vec<Objective>> {
+    ) -> Option<(Vec<Objective>, Option<Select>)> {
         let heads: Vec<_> = model.outputs.iter().filter_map(|output| output.head.as_deref()).collect();
         let targets = data.description.targets.names();
         if heads.is_empty() && !targets.is_empty() {
-            let form: Vec<_> = targets.iter().map(|name| format!("{name} = …")).collect();
-            return Err(Diagnostic::error(Code::Heads, "the data has named targets, but the model has no heads")
-                .at(&model.span)
-                .help(format!("end it with `heads({})`", form.join(", "))));
+            found.push(without_heads(&targets, &model.span));
+            return None;
+        }
+        if let Some(name) = targets.iter().find(|name| !heads.contains(name)) {
+            found.push(Diagnostic::warning(Code::Heads, format!("no head learns the target `{name}`")).at(&model.span));
         }
         if let Some(name) = self.loss.iter().flat_map(|loss| loss.names()).find(|name| !heads.contains(name)) {
-            return Err(Diagnostic::error(Code::Heads, format!("the model has no head `{name}`"))
-                .at(&self.loss.span)
-                .suggest(name, heads));
+            let error = Diagnostic::error(Code::Heads, format!("the model has no head `{name}`"));
+            found.push(error.at(&self.loss.span).suggest(name, heads));
         }
-        let objectives = model.outputs.iter().map(|output| self.objective(output, model, data, found));
-        let objectives = objectives.collect::<Result<Vec<_>>>()?;
-        self.check_metrics(&objectives, data)?;
-        Ok(objectives)
+        let objectives: Vec<_> =
+            model.outputs.iter().map(|output| self.objective(output, model, data, found)).collect();
+        found.extend(self.metrics.iter().flatten().filter_map(|metric| check_metric(metric, &objectives, data)));
+        let select = self.select(&objectives, data, found).map_err(|error| found.push(error)).ok()?;
+        Some((objectives, select))
     }
 
     fn objective<N>(
@@ -67,37 +71,42 @@ impl Written {
         model: &Located<Built<N>>,
         data: &Data,
         found: &mut Vec<Diagnostic>,
-    ) -> Result<Objective> {
+    ) -> Objective {
         let head = output.head.as_deref();
         let target = data.description.targets.get(head).expect("the heads were matched as they were applied");
         let written = data.dataset.tasks.get(head).and_then(|task| task.as_deref().copied());
-        let continues = matches!((model.input, output.shape), (Shape::Tokens { .. }, Shape::Sequence { .. }));
+        let continues = matches!((model.input, output.shape), (Shape::Tokens { vocabulary, .. }, Shape::Sequence { .. }) if vocabulary == target.classes);
         let task = if written.is_none() && continues { Task::NextToken } else { target.task };
         let by_the_task = (if task.has_classes() { Loss::CROSS_ENTROPY } else { Loss::Mse }, 1.0);
         let (loss, weight) = self.loss.as_ref().and_then(|loss| loss.get(head)).cloned().unwrap_or(by_the_task);
-        let metrics = match (&*self.metrics, task) {
-            (Some(asked), _) => asked.iter().map(|metric| metric.value).filter(|metric| metric.suits(task)).collect(),
-            (None, Task::NextToken) => vec![Metric::Perplexity],
-            (None, Task::Regress) => vec![Metric::Rmse, Metric::R2],
-            (None, Task::Classify | Task::Reconstruct) => Vec::new(),
+        let suited = self.metrics.iter().flatten().map(|metric| metric.value).filter(|metric| metric.suits(task));
+        let metrics = match (suited.collect::<Vec<_>>(), task) {
+            (asked, _) if !asked.is_empty() || self.metrics.as_ref().is_some_and(Vec::is_empty) => asked,
+            (_, Task::NextToken) => vec![Metric::Perplexity],
+            (_, Task::Regress) => vec![Metric::Rmse, Metric::R2],
+            (_, Task::Classify | Task::Reconstruct) => Vec::new(),
         };
         let objective = Objective { head: output.head.clone(), task, loss, weight, metrics };
 
         let place = if head.is_some() { &output.span } else { &model.span };
-        check_loss(&objective, target, data, &self.loss.span)?;
-        let fit = output::check(output.shape, model.input, target.classes, &objective)
-            .map(|fault| fault.at(place).blame(&model.span));
-        match fit {
-            Some(error) if error.is_error() => return Err(error),
-            warning => found.extend(warning),
-        }
+        let width = if task == Task::NextToken { model.input.vocabulary() } else { None }.unwrap_or(target.classes);
+        let fit = output::check(output.shape, model.input, width, &objective);
+        let fits = fit.as_ref().is_none_or(|fault| !fault.is_error());
+        found.extend(fit.map(|fault| fault.at(place).blame(&model.span)).into_iter().chain(check_loss(
+            &objective,
+            target,
+            data,
+            &self.loss.span,
+        )));
         if let Loss::CrossEntropy { weights: Some(weights), .. } = &objective.loss
+            && fits
             && weights.len() != output.shape.channels()
         {
-            let message = format!("there are {} weights for {} classes", weights.len(), output.shape.channels());
-            return Err(Diagnostic::error(Code::Loss, message).at(&self.loss.span));
+            let message =
+                format!("there are {} for {} classes", plural(weights.len(), "weight"), output.shape.channels());
+            found.push(Diagnostic::error(Code::Loss, message).at(&self.loss.span));
         }
-        if written.is_none() && task == Task::Classify && !objective.loss.takes_logits() {
+        if fits && written.is_none() && task == Task::Classify && !objective.loss.takes_logits() {
             let message = format!(
                 "the labels are classes, so `{}` compares the output with a one-hot vector",
                 objective.loss.name()
@@ -105,38 +114,11 @@ impl Written {
             let help = "to predict the label as a number, give the dataset `task = regress`; if this is meant, `task = classify`";
             found.push(Diagnostic::warning(Code::Loss, message).at(&self.loss.span).help(help));
         }
-        Ok(objective)
-    }
-
-    fn check_metrics(&self, objectives: &[Objective], data: &Data) -> Result<()> {
-        for Located { value: metric, span } in self.metrics.iter().flatten() {
-            let refuse = |message: String| Diagnostic::error(Code::Metric, message).at(span);
-            let classes_of =
-                |objective: &Objective| Some(data.description.targets.get(objective.head.as_deref())?.classes);
-            let users = objectives.iter().filter(|objective| objective.metrics.contains(metric));
-            match (users.filter_map(classes_of).max(), metric) {
-                (None, _) => {
-                    let task = objectives[0].task;
-                    let others: Vec<_> =
-                        Metric::PLAIN.iter().filter(|other| other.suits(task)).map(|other| other.key()).collect();
-                    return Err(refuse(format!("this metric means nothing for the task `{}`", task.name()))
-                        .help(format!("that task has {}", others.join(", "))));
-                }
-                (Some(classes), &Metric::Top(count)) if count > classes => {
-                    return Err(refuse(format!("there are only {classes} classes to take the top {count} of")));
-                }
-                _ if data.dataset.val.is_none() && data.dataset.test.is_none() => {
-                    return Err(refuse("metrics are taken on `val` and `test`, and the data has neither".into())
-                        .help(hold_out(data)));
-                }
-                _ => {}
-            }
-        }
-        Ok(())
+        objective
     }
 
     /// `None` where there is no validation split to judge by.
-    pub fn select(&self, objectives: &[Objective], data: &Data, found: &mut Vec<Diagnostic>) -> Result<Option<Select>> {
+    fn select(&self, objectives: &[Objective], data: &Data, found: &mut Vec<Diagnostic>) -> Result<Option<Select>> {
         let (has_val, span) = (data.dataset.val.is_some(), &self.select.span);
         let Some(select) = &self.select.value else {
             let highest = matches!(objectives, [Objective { head: None, task: Task::Classify, .. }]);
@@ -170,6 +152,38 @@ impl Written {
     }
 }
 
+/// For a model at `span` that has no heads.
+pub fn without_heads(targets: &[&str], span: &Span) -> Diagnostic {
+    let form: Vec<_> = targets.iter().map(|name| format!("{name} = …")).collect();
+    Diagnostic::error(Code::Heads, "the data has named targets, but the model has no heads")
+        .at(span)
+        .help(format!("end it with `heads({})`", form.join(", ")))
+}
+
+fn check_metric(
+    Located { value: metric, span }: &Located<Metric>,
+    objectives: &[Objective],
+    data: &Data,
+) -> Option<Diagnostic> {
+    let refuse = |message: String| Diagnostic::error(Code::Metric, message).at(span);
+    let classes_of = |objective: &Objective| Some(data.description.targets.get(objective.head.as_deref())?.classes);
+    let users = objectives.iter().filter(|objective| metric.suits(objective.task));
+    Some(match (users.filter_map(classes_of).max(), metric) {
+        (None, _) => {
+            let task = objectives[0].task;
+            let others: Vec<_> =
+                Metric::PLAIN.iter().filter(|other| other.suits(task)).map(|other| other.key()).collect();
+            refuse(format!("this metric means nothing for the task `{}`", task.name()))
+                .help(format!("that task has {}", others.join(", ")))
+        }
+        (Some(classes), &Metric::Top(count)) if count > classes => {
+            refuse(format!("there are only {classes} classes to take the top {count} of"))
+        }
+        _ if data.dataset.val.is_some() || data.dataset.test.is_some() => return None,
+        _ => refuse("metrics are taken on `val` and `test`, and the data has neither".into()).help(hold_out(data)),
+    })
+}
+
 pub fn hold_out(data: &Data) -> String {
     format!("hold some out: `{}(val = 0.1)`", data.name)
 }
@@ -182,20 +196,26 @@ fn metric(setting: Setting) -> Result<Metric> {
     })
 }
 
-fn check_loss(Objective { loss, task, .. }: &Objective, target: &Target, data: &Data, span: &Span) -> Result<()> {
+fn check_loss(
+    Objective { head, loss, task, .. }: &Objective,
+    target: &Target,
+    data: &Data,
+    span: &Span,
+) -> Option<Diagnostic> {
     let (message, help) = match (loss, task) {
         (Loss::CrossEntropy { .. }, Task::Regress | Task::Reconstruct) => (
             format!("`cross_entropy` needs classes, but the task is `{}`", task.name()),
             "use `mse`, `mae`, `huber` or `bce`",
         ),
-        (Loss::Bce, Task::Regress) if !target.within_unit => {
+        (Loss::Bce, Task::Regress) if !target.may_lie_within([0.0, 1.0]) => {
             ("`bce` needs targets from 0 to 1, and this data has others".into(), "use `mse`, `mae` or `huber`")
         }
         (Loss::Bce, Task::Reconstruct) if *data.dataset.normalize != Normalize::None => (
             "`bce` needs targets from 0 to 1, but the input is normalised".into(),
             "give the dataset `normalize = none`",
         ),
-        _ => return Ok(()),
+        _ => return None,
     };
-    Err(Diagnostic::error(Code::Loss, message).at(span).help(help))
+    let label = head.as_ref().map_or(String::new(), |head| format!("for the head `{head}`"));
+    Some(Diagnostic::error(Code::Loss, message).label(span, label).help(help))
 }

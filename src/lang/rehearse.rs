@@ -1,7 +1,7 @@
 //! Goes through a model without shapes. Unfolding stops at a model's first fault, and cannot start without data; this
 //! finds the other faults that depend on neither.
 
-use super::eval::{Evaluator, destructure};
+use super::eval::{Evaluator, loop_scope};
 use super::layers::{Part, Recipe};
 use super::scope::Scope;
 use super::value::{Function, Value};
@@ -16,7 +16,7 @@ struct Rehearsal<'a, 'w> {
 pub fn faults(evaluator: &mut Evaluator, model: &Part) -> Vec<Diagnostic> {
     evaluator.channels = None;
     let mut rehearsal = Rehearsal { evaluator, faults: Vec::new() };
-    // It ends early at a limit, which unfolding reports itself.
+    // At a limit it ends with what it has found; the trial is refused in any case.
     let _ = rehearsal.part(model, 0);
     rehearsal.faults
 }
@@ -65,9 +65,7 @@ impl Rehearsal<'_, '_> {
             }
             Recipe::Loop { each, items, scope } => items.iter().try_for_each(|item| {
                 self.evaluator.spend(1, &item.span)?;
-                let Some(values) = self.keep(destructure(&each.pattern, item, Code::Type))? else { return Ok(()) };
-                let scope =
-                    each.pattern.iter().zip(values).fold(scope.clone(), |scope, (name, term)| scope.with(name, term));
+                let Some(scope) = self.keep(loop_scope(&each.pattern, item, scope))? else { return Ok(()) };
                 self.block(&each.body, scope, depth + 1)
             }),
         }

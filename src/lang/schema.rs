@@ -30,7 +30,7 @@ pub const EXPERIMENT: &[Field] = &[
     optional(
         "metrics",
         "none",
-        "A list of what to take on `val` and `test` besides loss and accuracy. `none` is `rmse` and `r2` for `regress`, and `perplexity` for `next_token`.",
+        "A list of what to take on `val` and `test` besides loss and accuracy. It replaces the task's own: `rmse` and `r2` for `regress`, and `perplexity` for `next_token`.",
     ),
     optional("batch", "64", "Samples per update."),
     optional("epochs", "10", "Passes over the training split. `0` evaluates and stores the initial weights."),
@@ -81,7 +81,11 @@ pub const DATASET: &[Field] = &[
         "none",
         "A source, `kfold(…)`, or a fraction of `train` to hold out, with each class in proportion.",
     ),
-    optional("val", "none", "The same, drawn after `test`. Where neither is written it is 0.1, except for `noise`."),
+    optional(
+        "val",
+        "none",
+        "A source, `kfold(…)`, or a fraction of `train` that is drawn after `test`. Where neither is written it is 0.1, except for `noise`.",
+    ),
     optional("split_seed", "0", "Decides which samples are held out."),
     optional(
         "limit",
@@ -136,6 +140,7 @@ pub fn unknown(fields: &'static [Field], owner: &str, name: &Name) -> Diagnostic
     let error = Diagnostic::error(Code::Field, format!("{owner} has no field `{name}`")).at(&name.span);
     match habits::field_for(&name.text).filter(|_| find(fields, "model").is_some()) {
         Some(field) => error.help(habits::how_to_set(field, "…")),
+        None if find(EXPERIMENT, &name.text).is_some() => error.help("that is a field of an experiment"),
         None => error
             .help(format!("the fields are {}; any other name needs `let`", usable().collect::<Vec<_>>().join(", ")))
             .suggest(&name.text, fields.iter().map(|field| field.name)),

@@ -49,6 +49,10 @@ impl Definition {
             .chain(self.patches.iter().map(|(_, value)| value))
     }
 
+    pub fn is_damaged(&self) -> bool {
+        matches!(*self.value.kind, ExprKind::Damaged)
+    }
+
     pub fn is(&self, name: &str) -> bool {
         *self.name.text == *name
     }

@@ -33,12 +33,10 @@ impl World for Texts<'_> {
         let DataSource::Noise { shape, ref classes, count } = *dataset.train else {
             panic!("only noise is known here")
         };
-        let targets = dataset.tasks.map(|head, task| Target {
-            task: task.as_deref().copied().unwrap_or(Task::Classify),
-            classes: *classes.get(head).unwrap(),
-            within_unit: true,
+        let targets = dataset.tasks.map(|head, task| {
+            Target::new(task.as_deref().copied().unwrap_or(Task::Classify), *classes.get(head).unwrap())
         });
-        Ok(Description { shape, targets, train: count, bytes: 0 })
+        Ok(Description { shape, targets, train: count, bytes: 0, holds_pixels: true })
     }
 }
 

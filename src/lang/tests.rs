@@ -349,6 +349,25 @@ fn vary_adds_a_last_axis_that_replaces_fields_and_lets() {
 }
 
 #[test]
+fn a_search_is_checked_at_its_ends_and_at_draws_that_where_lets_through() {
+    let spec = |grid: &str| {
+        format!("experiment e {{ data = d, model = dense(classes), search = random(5), grid {{ {grid} }} }}")
+    };
+    let batches = |grid: &str| trials(&spec(grid), &[]).iter().map(|trial| trial.training.batch).collect::<Vec<_>>();
+    assert_eq!(batches("batch = int_uniform(8, 64)")[..2], [8, 64]);
+    let mut narrowed = batches("batch = int_uniform(8, 64), where batch % 16 == 0 and batch < 64");
+    narrowed.sort_unstable();
+    assert_eq!(narrowed, [16, 32, 48]);
+    assert_eq!(
+        batches(
+            "batch = int_uniform(1, 99), clip = uniform(1, 2), ema = log_uniform(0.1, 0.9), seed = int_uniform(0, 9)"
+        )
+        .len(),
+        20
+    );
+}
+
+#[test]
 fn trials_are_exclusive_where_the_place_varies() {
     let exclusive =
         |fields: &str| trials(&format!("experiment e {{ data = d, model = dense(3), {fields} }}"), &[])[0].exclusive;

@@ -3,13 +3,14 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
+use super::eval::MAX_STEPS;
 use super::fields::Fields;
 use super::grid::Point;
 use super::layers::Part;
 use super::networks::{Built, Networks};
 use super::pace::Pace;
 use super::setting::{Setting, kind};
-use super::{dataset, objective, rehearse, training};
+use super::{data_lints, objective, rehearse, training};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::spec::{Assembler, Data, Dataset, Device, Located, PerHead, Pipeline, Place, Select, Shape, Task, Trial};
 
@@ -24,11 +25,13 @@ pub struct Draft<N> {
 pub struct Maker<A: Assembler> {
     datasets: Vec<(Dataset, Result<Arc<Data>>)>,
     networks: Networks<A>,
+    /// The steps that are left for the rehearsals of all trials together.
+    rehearsals: usize,
 }
 
 impl<A: Assembler> Default for Maker<A> {
     fn default() -> Self {
-        Self { datasets: Vec::new(), networks: Networks::default() }
+        Self { datasets: Vec::new(), networks: Networks::default(), rehearsals: MAX_STEPS }
     }
 }
 
@@ -66,13 +69,13 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
             fields.found.push(error.help("add `search = random(20)`, or list the values"));
         }
 
+        // Without data, `classes` has no value through no fault of what reads it.
+        fields.found.retain(|fault| input.is_some() || fault.code != Code::OutsideModel);
+
         let data = data?;
         fields.found.extend(pace.iter().flat_map(|pace| pace.faults(&data)));
-        let (model, aims) = (model?, aims?);
-        let objectives = aims.objectives(&model, &data, &mut fields.found);
-        let objectives = fields.keep(objectives)?;
-        let select = aims.select(&objectives, &data, &mut fields.found);
-        let (select, pace) = (fields.keep(select)?, pace?);
+        let model = model?;
+        let ((objectives, select), pace) = (aims?.objectives(&model, &data, &mut fields.found)?, pace?);
         if fields.found.iter().any(Diagnostic::is_error) {
             return None;
         }
@@ -101,7 +104,7 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
                 self.datasets.push_mut((dataset, data)).1.clone()
             }
         };
-        fields.keep(data).inspect(|data| fields.found.extend(dataset::leak(&data.dataset)))
+        fields.keep(data).inspect(|data| fields.found.extend(data_lints::all(data)))
     }
 
     /// `data` comes with the shape that the model gets of it.
@@ -112,18 +115,16 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
         });
         fields.evaluator.classes =
             widths.as_ref().and_then(|(_, classes): &(_, PerHead<usize>)| classes.get(None).copied());
-        let known = fields.found.len();
-        let model = fields.read("model", |setting| setting.layer());
-        // Without data, `classes` has no value through no fault of the model.
-        _ = fields.found.extract_if(known.., |fault| data.is_none() && fault.code == Code::OutsideModel).count();
-        let model: Part = model?.value;
+        let model: Part = fields.read("model", |setting| setting.layer())?.value;
 
         let built = widths.map(|(input, classes)| self.networks.build(fields.evaluator, &model, input, &classes));
         match built.and_then(|built| fields.keep(built)) {
             Some(built) => Some(Located::new(built, &model.span)),
             None => {
+                let others =
+                    fields.evaluator.on_budget(&mut self.rehearsals, |evaluator| rehearse::faults(evaluator, &model));
                 let is_new = |other: &Diagnostic| !fields.found.iter().any(|known| known.span() == other.span());
-                let others: Vec<_> = rehearse::faults(fields.evaluator, &model).into_iter().filter(is_new).collect();
+                let others: Vec<_> = others.into_iter().filter(is_new).collect();
                 fields.found.extend(others);
                 None
             }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::Insight;
-use super::eval::{Evaluator, destructure};
+use super::eval::{Evaluator, loop_scope};
 use super::layers::{Later, Part, Recipe, Single};
 use super::networks::Output;
 use super::scope::Scope;
@@ -134,9 +134,7 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
             Recipe::Model(call, span) => self.model(evaluator, call, span, input),
             Recipe::Loop { each, items, scope } => items.iter().try_fold(input, |wire, item| {
                 evaluator.spend(1, &item.span)?;
-                let values = each.pattern.iter().zip(destructure(&each.pattern, item, Code::Type)?);
-                let scope = values.fold(scope.clone(), |scope, (name, term)| scope.with(name, term));
-                self.block(evaluator, &each.body, scope, wire)
+                self.block(evaluator, &each.body, loop_scope(&each.pattern, item, scope)?, wire)
             }),
         }
     }
@@ -149,6 +147,16 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
                 .at(&part.span)
                 .help(format!("its targets are {}", targets.join(", ")))
                 .suggest(&name.text, targets.into_iter().filter(|target| !names().any(|name| name == *target))));
+        }
+        if let Some((name, part)) = heads
+            .iter()
+            .find(|(name, _)| self.numbering.taken.contains_key(&format!("{}{name}", self.numbering.prefix)))
+        {
+            let error = Diagnostic::error(
+                Code::Duplicate,
+                format!("`as` has given the name of the head `{name}` to an earlier layer"),
+            );
+            return Err(error.at(&part.span).help("both would name their weights so; rename one"));
         }
         let (outer, mut outputs) = (evaluator.classes, Vec::new());
         for (name, part) in heads {

@@ -15,6 +15,8 @@ use crate::syntax::{Name, Variant};
 
 pub const VARIANT: &str = "variant";
 const BASE: &str = "base";
+/// Fields whose names a file may well use for something else.
+const COMMON_WORDS: [&str; 6] = ["augment", "metrics", "precision", "search", "start_from", "stop"];
 
 pub struct Version {
     /// The value of the axis `variant`, where there is one.
@@ -97,6 +99,9 @@ fn add_defaults(outline: &mut Outline, module: &Module, faults: &mut Vec<Diagnos
         // A name of the file stays visible, so it is not given a default here that would hide it.
         match module.names.iter().rfind(|declared| declared.text == name.text) {
             None => outline.definitions.push(Definition::new(&name, &default, Kind::Default)),
+            Some(declared)
+                if COMMON_WORDS.contains(&field.name)
+                    || module.frame.slot(&declared.text).is_some_and(|slot| slot.definition().is_damaged()) => {}
             Some(declared) => faults.push(
                 Diagnostic::warning(Code::NotAField, format!("this does not set the field `{name}` of `{experiment}`"))
                     .at(&declared.span)

@@ -85,8 +85,8 @@ pub struct Weights {
 #[derive(Clone, Debug, Serialize)]
 pub struct Scaling {
     pub head: Option<String>,
-    pub mean: Vec<f32>,
-    pub std: Vec<f32>,
+    pub mean: Vec<f64>,
+    pub std: Vec<f64>,
 }
 
 impl Weights {

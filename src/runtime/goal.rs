@@ -52,11 +52,11 @@ impl<'a> Goal<'a> {
                 }
             }
             Task::Regress => {
-                split.write_labels(head.as_deref(), piece, to);
-                if let Some(Scaling { mean, std, .. }) = &self.scaling {
-                    to.iter_mut()
-                        .zip(mean.iter().zip(std).cycle())
-                        .for_each(|(to, (mean, std))| *to = (*to - mean) / std);
+                let targets =
+                    piece.iter().flat_map(|&sample| split.numbers(head.as_deref(), sample).iter().enumerate());
+                for (to, (column, target)) in to.iter_mut().zip(targets) {
+                    let (mean, std) = self.scale(column);
+                    *to = ((target - mean) / std) as f32;
                 }
             }
             _ if loss.reads_labels() || (*loss == Loss::Bce && width == 1) => {
@@ -78,15 +78,19 @@ impl<'a> Goal<'a> {
         }
     }
 
+    fn scale(&self, column: usize) -> (f64, f64) {
+        self.scaling.as_ref().map_or((0.0, 1.0), |scaling| (scaling.mean[column], scaling.std[column]))
+    }
+
     /// An output or a target of a regression, in the data's own units.
     pub fn unscaled(&self, column: usize, value: f32) -> f64 {
-        let Some(Scaling { mean, std, .. }) = &self.scaling else { return value.into() };
-        f64::from(value) * f64::from(std[column]) + f64::from(mean[column])
+        let (mean, std) = self.scale(column);
+        f64::from(value) * std + mean
     }
 
     /// What turns the loss of a scaled column into the data's own units.
     pub fn unit(&self, column: usize) -> f64 {
-        let std = self.scaling.as_ref().map_or(1.0, |scaling| scaling.std[column].into());
+        let (_, std) = self.scale(column);
         if self.objective.loss == Loss::Mae { std } else { std * std }
     }
 }

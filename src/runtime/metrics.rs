@@ -120,7 +120,7 @@ impl Errors {
     }
 
     pub fn rmse(&self) -> f64 {
-        mean(self.0.iter().map(|column| column.squared / column.count)).sqrt()
+        mean(self.0.iter().map(|column| (column.squared / column.count).sqrt()))
     }
 
     pub fn mae(&self) -> f64 {

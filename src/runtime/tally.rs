@@ -4,7 +4,7 @@ use super::goal::Goal;
 use super::metrics::{Errors, Rankings};
 use crate::data::Split;
 use crate::record::Metrics;
-use crate::spec::{Loss, Metric};
+use crate::spec::{Loss, Metric, Task};
 
 /// What one output left after a step on some samples.
 pub struct Piece<'a> {
@@ -128,7 +128,9 @@ impl HeadTally<'_> {
         if !goal.objective.task.has_classes() {
             for ((&output, &target), column) in piece.outputs.iter().zip(piece.targets).zip((0..width).cycle()) {
                 let output = if *loss == Loss::Bce { 1.0 / (1.0 + libm::expf(-output)) } else { output };
-                self.errors.add(column, goal.unscaled(column, output), goal.unscaled(column, target));
+                // A reconstruction is judged as one column, whatever shape it is given in.
+                let judged = if goal.objective.task == Task::Regress { column } else { 0 };
+                self.errors.add(judged, goal.unscaled(column, output), goal.unscaled(column, target));
             }
         }
     }

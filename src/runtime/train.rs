@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::tally::Tally;
 use super::trainer::{Job, Trainer};
 use crate::data::Split;
+use crate::diagnostic::{Code, Diagnostic};
 use crate::record::{Epoch, Event, Metrics, Observer, Weights};
 use crate::spec::Curve;
 
@@ -69,6 +70,10 @@ pub fn train(job: Job, observer: Observer) -> Trained {
         }
     }
 
+    if let Some(select) = training.keep.as_ref().filter(|_| best.is_none() && training.updates > 0) {
+        let message = format!("`{}` was undefined at every evaluation, so the last weights are kept", select.metric);
+        observer(Event::Diagnostic(&Diagnostic::warning(Code::Metric, message)));
+    }
     if let Some((_, entry, snapshot)) = best {
         (trained.kept_step, trained.metrics) = (trained.history[entry].step, trained.history[entry].metrics.clone());
         trainer.restore(snapshot);

@@ -76,8 +76,18 @@ pub struct Target {
     pub task: Task,
     /// The width that an output needs.
     pub classes: usize,
-    /// Whether no target of a regression is known to lie outside [0, 1].
-    pub within_unit: bool,
+    /// The least and the greatest target of a regression, where they are known.
+    pub range: Option<[f64; 2]>,
+}
+
+impl Target {
+    pub fn new(task: Task, classes: usize) -> Self {
+        Self { task, classes, range: None }
+    }
+
+    pub fn may_lie_within(&self, [least, most]: [f64; 2]) -> bool {
+        self.range.is_none_or(|[low, high]| low >= least && high <= most)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,4 +99,6 @@ pub struct Description {
     pub train: usize,
     /// What the samples of all sources take in memory.
     pub bytes: u64,
+    /// Whether its values are bytes, which are scaled to [0, 1].
+    pub holds_pixels: bool,
 }

@@ -62,6 +62,10 @@ impl Shape {
         }
     }
 
+    pub fn vocabulary(self) -> Option<usize> {
+        if let Self::Tokens { vocabulary, .. } = self { Some(vocabulary) } else { None }
+    }
+
     /// Pixels or tokens.
     pub fn positions(self) -> usize {
         match self {

@@ -12,7 +12,8 @@ pub fn explain(source: &Arc<Source>, offset: usize, error: &Error<Rule>) -> Diag
     let at = offset + at;
     let rest = &source.text[at..];
     let word = rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len());
-    let span = Span::new(source, at..at + word.max(rest.chars().next().map_or(0, char::len_utf8)));
+    let length = if rest.starts_with("==") { 2 } else { word };
+    let span = Span::new(source, at..at + length.max(rest.chars().next().map_or(0, char::len_utf8)));
     let ErrorVariant::ParsingError { positives, .. } = &error.variant else {
         return Diagnostic::error(Code::Limit, "this expression nests too deep").at(&span);
     };
@@ -25,8 +26,29 @@ pub fn explain(source: &Arc<Source>, offset: usize, error: &Error<Rule>) -> Diag
     };
     let diagnostic = Diagnostic::error(Code::Syntax, format!("expected {expected}, found {found}")).at(&span);
     let tried = |rule| positives.contains(&rule);
+    let line = source.text[..at].rsplit('\n').next().unwrap_or_default();
+    let follows_digit = line.trim_end().ends_with(|c: char| c.is_ascii_digit());
     match span.text() {
         ":" if tried(Rule::equals) => diagnostic.help("a value is given with `=`, as in `lr = 0.1`"),
+        "==" if tried(Rule::equals) => diagnostic.help("a value is given with one `=`"),
+        "^" => diagnostic.help("a power is `**`, and 10⁻³ is also `1e-3`"),
+        "if" if tried(Rule::arrow) => diagnostic.help("a choice is written `if condition then a else b`"),
+        "steps" | "GiB" | "MiB" | "GB" | "MB" if follows_digit => {
+            diagnostic.help("a unit follows its number with no space")
+        }
+        "." if tried(Rule::equals) => {
+            diagnostic.help("an argument is given in its call, as in `optimizer = sgd(lr = 0.1)`")
+        }
+        "import" | "from" if expected == DECLARATION => diagnostic.help("an import is written `use std.models.resnet`"),
+        "def" | "class" | "fn" if expected == DECLARATION => {
+            diagnostic.help("a model is written `model name(parameters) { … }`")
+        }
+        name if word > 0 && expected == DECLARATION && rest[word..].trim_start().starts_with('=') => {
+            diagnostic.help(format!("write `let {name} = …`"))
+        }
+        _ if word > 0 && line.contains("//") && tried(Rule::arrow) => {
+            diagnostic.help("`//` divides; a comment starts with `#`")
+        }
         "'" | "“" | "”" | "‘" | "’" => diagnostic.help("text goes between straight double quotes: \"text\""),
         _ if expected == "`.`" => {
             diagnostic.help("name what to import, as in `use \"blocks.exp\".{a, b}` or `use std.models.vit`")

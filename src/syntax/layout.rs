@@ -33,12 +33,12 @@ pub fn blank(source: &Arc<Source>, text: &str, offset: usize) -> Result<String> 
             b'(' | b'[' | b'{' => open.push((byte, at)),
             b')' | b']' | b'}' => match open.pop() {
                 Some((opener, _)) if closer(opener) == byte => {}
-                Some((opener, start)) => {
+                Some((opener, start)) if opener != b'{' => {
                     return Err(error(format!("this `{}` is not closed", opener as char))
                         .label(&span(start), format!("needs a `{}`", closer(opener) as char))
                         .label(&span(at), "before this"));
                 }
-                None => return Err(error(format!("this `{}` closes nothing", byte as char)).at(&span(at))),
+                _ => return Err(error(format!("this `{}` closes nothing", byte as char)).at(&span(at))),
             },
             _ => {}
         }

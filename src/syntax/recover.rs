@@ -50,9 +50,11 @@ pub fn salvage(source: &Arc<Source>) -> (File, Vec<Diagnostic>) {
             [_, Token { text: "=" | ":" | "(" | "{", .. }, ..] => &tokens[..1],
             _ => tokens.get(1..2).unwrap_or_default(),
         };
-        for token in named.iter().filter(|token| token.is_word()) {
+        // A `let` of the file may have been taken for part of the declaration before it.
+        let lets = tokens.windows(2).filter(|pair| pair[0].text == "let").map(|pair| &pair[1]);
+        for token in named.iter().chain(lets).filter(|token| token.is_word()) {
             let name = Name { text: token.text.into(), span: Span::new(source, token.start..token.end()) };
-            if tokens[0].text == "experiment" {
+            if tokens[0].text == "experiment" && token.start == tokens[1].start {
                 file.experiments.push(Experiment { is_damaged: true, ..Experiment::new(name) });
             } else if known.insert(Arc::clone(&name.text)) {
                 file.declarations.push(Binding {
@@ -70,21 +72,35 @@ pub fn salvage(source: &Arc<Source>) -> (File, Vec<Diagnostic>) {
 
 /// Cuts a file's tokens where a declaration starts, even if a bracket before it is left open.
 pub fn declarations<'t, 'a>(tokens: &'t [Token<'a>]) -> Vec<&'t [Token<'a>]> {
-    let (mut starts, mut depth, mut last) = (vec![0], 0usize, "");
+    let (mut starts, mut open, mut last) = (vec![0], Vec::new(), "");
     for (index, token) in tokens.iter().enumerate() {
         let text = |ahead: usize| tokens.get(index + ahead).map_or("\n", |token| token.text);
+        let is_flush = index > 0 && tokens[index - 1].end() == token.start;
         let is_head = match token.text {
             "model" | "dataset" | "experiment" => {
-                tokens.get(index + 1).is_some_and(Token::is_word) && matches!(text(2), "{" | "(" | "extends" | "\n")
+                let opens = matches!((text(2), text(3)), ("{" | "(" | "extends", _) | ("\n", "{"));
+                tokens.get(index + 1).is_some_and(Token::is_word)
+                    && opens
+                    && (is_flush || open.is_empty() || text(2) != "(")
             }
             word => word == "use",
         };
-        let stands_alone = depth == 0 && token.is_word() && !continues(token.text) && !dangles(&format!(" {last}"));
+        let stands_alone = open.is_empty()
+            && (is_flush || token.text == "let" && last != ":")
+            && token.is_word()
+            && !continues(token.text)
+            && !dangles(&format!(" {last}"));
         if index > 0 && tokens[index - 1].text == "\n" && (is_head || stands_alone) && !last.is_empty() {
             starts.push(index);
-            depth = 0;
+            open.clear();
         }
-        depth = (depth + usize::from(token.opens())).saturating_sub(usize::from(token.closes()));
+        // A `}` closes all that is open within its `{`, and nothing else closes that.
+        match token.text {
+            "(" | "[" | "{" => open.push(token.text),
+            ")" | "]" => _ = open.pop_if(|last| *last != "{"),
+            "}" => while open.pop().is_some_and(|last| last != "{") {},
+            _ => {}
+        }
         last = if token.text == "\n" { last } else { token.text };
     }
     starts[0] = tokens.iter().position(|token| token.text != "\n").unwrap_or(tokens.len());
@@ -108,7 +124,8 @@ fn parse(source: &Arc<Source>, range: Range<usize>, errors: &mut Vec<Diagnostic>
             }
         };
         let goes_on = errors.push_mut(error).code != Code::Limit && errors.len() < MAX_ERRORS;
-        let entry = entry.filter(|_| goes_on)?;
+        // What follows a `:` at the end of a line is a block, as in Python, and cannot stand without that line.
+        let entry = entry.filter(|entry| goes_on && !text[entry.clone()].trim_end().ends_with(':'))?;
         text.replace_range(entry.clone(), &" ".repeat(entry.len()));
     }
 }

@@ -41,10 +41,11 @@ fn labels_with_fractions_are_regressed_in_their_own_units() {
         "dataset d { train = idx(\"x\", \"y\"), val = 0.25 }
         experiment e { data = d, model = dense(classes), optimizer = sgd(0.1), batch = 10, metrics = [rmse, mae, r2] }",
     );
+    // An f32 could tell few of these prices apart.
     let inputs: Vec<u8> = (0..80).collect();
-    let prices: Vec<_> = inputs.iter().flat_map(|&x| (250_000.5 + 1000.0 * f32::from(x)).to_be_bytes()).collect();
+    let prices: Vec<_> = inputs.iter().flat_map(|&x| (1e12 + 0.5 + 1000.0 * f64::from(x)).to_be_bytes()).collect();
     project.write("x", idx(0x08, &[80, 1], &inputs));
-    project.write("y", idx(0x0d, &[80], &prices));
+    project.write("y", idx(0x0e, &[80], &prices));
     let untrained = project.exp("run a.exp --set epochs=0 --format json").exited(0, "1 number to regress").json();
     assert!(number(&untrained, "val_rmse") > 5000.0);
     assert!((number(&untrained, "val_loss").sqrt() / number(&untrained, "val_rmse") - 1.0).abs() < 1e-5);
@@ -75,4 +76,14 @@ fn any_metric_can_select_and_sort() {
 fn a_metric_that_is_undefined_is_no_divergence() {
     let rows = Project::with(SMALL).json("run a.exp --set metrics=[auc] --set data.val=0.01");
     assert_eq!((&rows[0]["status"], &rows[0]["metrics"]["val_auc"]), (&"done".into(), &Value::Null));
+}
+
+#[test]
+fn dropout_after_the_last_activation_does_not_decide_whether_targets_are_scaled() {
+    let rows = Project::with(
+        "dataset d { train = shapes(100, 8), task = regress }
+        experiment e { data = d, model = flatten -> dense(classes) -> relu -> dropout(p), epochs = 0, grid { p = [0, 0.1] } }",
+    )
+    .json("run a.exp");
+    assert_eq!(rows[0]["metrics"], rows[1]["metrics"]);
 }

@@ -75,7 +75,7 @@ def of_classes(logits: Tensor, labels: Tensor) -> Scores:
 
 def of_numbers(outputs: Tensor, targets: Tensor) -> Scores:
     return {
-        "rmse": metrics.mean_squared_error(targets, outputs) ** 0.5,
+        "rmse": metrics.root_mean_squared_error(targets, outputs),
         "mae": metrics.mean_absolute_error(targets, outputs),
         "r2": metrics.r2_score(targets, outputs),
     }
@@ -158,7 +158,7 @@ CASES = [
     ),
     Case(
         "loss = huber(0.5), metrics = [rmse]",
-        {"out": Head("images", 60, huber, of_numbers)},
+        {"out": Head("images", 60, huber, lambda outputs, pixels: of_numbers(outputs.flatten(), pixels.flatten()))},
         "normalize = (0.5, 0.25), task = reconstruct",
         "dense(60) as out",
         ["rmse"],

@@ -62,7 +62,9 @@ pub const SOURCES: &[Entry] = &[
     Entry("csv(file, label)", "A table. `label` names a column, or for a regression a list of them.", |args| {
         table(args, TableFormat::Csv)
     }),
-    Entry("parquet(file, label)", "A table, likewise.", |args| table(args, TableFormat::Parquet)),
+    Entry("parquet(file, label)", "A table in Parquet. `label` is as for `csv`.", |args| {
+        table(args, TableFormat::Parquet)
+    }),
     Entry("npy(inputs, labels)", "Two NumPy arrays.", |args| {
         source(DataSource::Npy { inputs: args.file("inputs")?, labels: args.labels("labels")? })
     }),

@@ -37,7 +37,7 @@ pub const LAYERS: &[Entry] = &[
         "`nn.LSTM` with one layer, from a state of zeros. It gives the output at every token.",
         |args| args.layer(Layer::Recurrent { cell: Cell::Lstm, dim: args.get("dim").count()? }),
     ),
-    Entry("gru(dim)", "`nn.GRU`, likewise.", |args| {
+    Entry("gru(dim)", "`nn.GRU` with one layer, from a state of zeros. It gives the output at every token.", |args| {
         args.layer(Layer::Recurrent { cell: Cell::Gru, dim: args.get("dim").count()? })
     }),
     Entry(
@@ -129,7 +129,7 @@ pub const INITIALIZERS: &[Entry] = &[
     Entry("xavier_normal", "Normal, with variance 2 / (fan-in + fan-out).", |_| Ok(Value::Init(Init::XavierNormal))),
     Entry("xavier_uniform", "Uniform, with variance 2 / (fan-in + fan-out).", |_| Ok(Value::Init(Init::XavierUniform))),
     Entry("normal(std = 1)", "Normal around 0.", |args| Ok(Value::Init(Init::Normal(args.get("std").not_negative()?)))),
-    Entry("uniform(low = 0, high = 1)", "Uniform between the bounds.", |args| {
+    Entry("uniform(low = 0, high = 1)", "Uniform between the bounds. Under `search` it may be an axis.", |args| {
         let low = args.get("low").number()?;
         Ok(Value::Init(Init::Uniform(low, args.get("high").number_that("at least `low`", |high| high >= low)?)))
     }),

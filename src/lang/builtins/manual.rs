@@ -8,9 +8,24 @@ use crate::record::Topic;
 pub const EXPERIMENT_FIELDS: &str = "Fields of an experiment";
 pub const DATASET_FIELDS: &str = "Fields of a dataset";
 
+/// What is part of the grammar, or has a value only in some places. `docs/language.md` has the whole story.
+const FORMS: [(&str, &str); 11] = [
+    ("use std.models.{a, b as c}", "Imports from the standard library, or with `\"file.exp\".{…}` from a file."),
+    ("let name = value", "Gives a name, at the top of a file or in any block."),
+    ("for name in list { … }", "The block's layers for each item in turn, each time with their own weights."),
+    ("as name", "Names the chain before it. The name is in its weights' paths, and later gives its output."),
+    ("on part", "Marks the chain before it as that part, from 0, of a model under `model_parallel`."),
+    ("classes", "In a model: the width that the target needs, such as the number of classes."),
+    ("channels", "In a model: the channels or features that come into the current line."),
+    ("extends experiment", "Inherits another experiment's fields, axes, conditions and variants."),
+    ("grid { axis = list, … }", "Makes a trial of each combination. An axis named like a field sets that field."),
+    ("where condition", "In a grid: leaves out the trials for which it does not hold."),
+    ("vary { variant { field = value }, … }", "Adds the axis `variant`, with `base` and one change at a time."),
+];
+
 /// Section by section.
 pub fn topics() -> Vec<Topic> {
-    let mut topics = Vec::new();
+    let mut topics = FORMS.map(|(usage, meaning)| Topic::new("Forms", usage, meaning)).to_vec();
     for (section, fields) in [(EXPERIMENT_FIELDS, EXPERIMENT), (DATASET_FIELDS, DATASET)] {
         for field @ Field { doc, .. } in fields {
             let usage = field.default.map_or(field.name.into(), |default| format!("{} = {default}", field.name));

@@ -85,6 +85,12 @@ fn spaced(args: &Arguments, start: f64, stop: f64, to: fn(f64) -> f64, from: fn(
 fn extreme(args: &Arguments, beats: fn(f64, f64) -> bool) -> Result<Value> {
     let setting = args.get("numbers");
     let items: &[Term] = match &**setting.list()? {
+        [key @ Term { value: Value::Key(_), .. }] => {
+            return Err(setting
+                .item(key)
+                .must_be(Code::Type, "numbers")
+                .help("`select` takes `highest(…)` or `lowest(…)`"));
+        }
         [only] => setting.item(only).list()?,
         several => several,
     };

@@ -54,7 +54,9 @@ pub const METRICS: &[Entry] = &[
     Entry("perplexity", "`e` to the cross-entropy, without smoothing or weights.", |_| {
         Ok(Value::Metric(Metric::Perplexity))
     }),
-    Entry("rmse", "The root of the mean squared error.", |_| Ok(Value::Metric(Metric::Rmse))),
+    Entry("rmse", "The root of the mean squared error; for several targets of a regression, their mean.", |_| {
+        Ok(Value::Metric(Metric::Rmse))
+    }),
     Entry("r2", "The coefficient of determination; for several targets, their mean.", |_| {
         Ok(Value::Metric(Metric::R2))
     }),

@@ -16,13 +16,17 @@ pub const SCHEDULES: &[Entry] = &[
         "Half a cosine from 1 to `end`, over the updates after the warm-up.",
         |args| schedule(args, Curve::Cosine { end: args.get("end").probability()? }),
     ),
-    Entry("linear(end = 0, warmup = 0)", "A straight line from 1 to `end`, likewise.", |args| {
-        let end = args
-            .get("end")
-            .probability()
-            .map_err(|error| error.help("`linear` is a schedule; the layer is `dense`"))?;
-        schedule(args, Curve::Linear { end })
-    }),
+    Entry(
+        "linear(end = 0, warmup = 0)",
+        "A straight line from 1 to `end`, over the updates after the warm-up.",
+        |args| {
+            let end = args
+                .get("end")
+                .probability()
+                .map_err(|error| error.help("`linear` is a schedule; the layer is `dense`"))?;
+            schedule(args, Curve::Linear { end })
+        },
+    ),
     Entry(
         "one_cycle(peak = 0.3, warmup = 0)",
         "`OneCycleLR`, which reaches `lr` after the share `peak`. The momentum is left alone.",
