@@ -87,3 +87,59 @@ fn dropout_after_the_last_activation_does_not_decide_whether_targets_are_scaled(
     .json("run a.exp");
     assert_eq!(rows[0]["metrics"], rows[1]["metrics"]);
 }
+
+#[test]
+fn any_mix_of_data_heads_losses_and_metrics_is_refused_or_trains_alike_on_both_engines() {
+    let (mut state, mut trained) = (1u64, 0);
+    let mut pick = |choices: &[&str]| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        choices[(state >> 33) as usize % choices.len()].to_string()
+    };
+    for _ in 0..400 {
+        let classes = pick(&["1", "2", "5", "targets(a = 5, b = 2)"]);
+        let (source, body) = match &*pick(&["image", "vector", "ids"]) {
+            "image" => (format!("noise([2, 3, 3], {classes}, 20)"), pick(&["flatten", "flatten", "conv(2, 1)"])),
+            "vector" => (format!("noise([5], {classes}, 20)"), "dense(5) -> tanh".into()),
+            _ => (format!("noise([3], {classes}, 20, true)"), pick(&["embedding(4)", "embedding(4) -> mean_tokens"])),
+        };
+        let task = pick(&[
+            "none",
+            "none",
+            "classify",
+            "regress",
+            "next_token",
+            "reconstruct",
+            "targets(a = classify, b = regress)",
+        ]);
+        let [a, b] = [(); 2].map(|()| {
+            pick(&["dense(classes)", "dense(classes)", "dense(classes) -> tanh", "dense(1)", "dense(18)", "identity"])
+        });
+        let end = pick(&[&a, &format!("heads(a = {a}, b = {b})")]);
+        let loss = pick(&[
+            "",
+            "",
+            "loss = bce,",
+            "loss = 2 * mse,",
+            "loss = huber,",
+            "loss = losses(b = bce),",
+            "loss = cross_entropy(0.1, [0, 1]),",
+        ]);
+        let metrics = pick(&["none", "none", "[top(1), f1, auc, perplexity]", "[rmse, mae]"]);
+        let spec = format!(
+            "dataset d {{ train = {source}, val = 0.3, task = {task} }}
+            experiment e {{ data = d, model = {body} -> {end}, {loss} metrics = {metrics}, optimizer = sgd(0.1), batch = 5, accumulate = 2 }}"
+        );
+        let project = Project::with(&spec);
+        if project.exp("check a.exp").status == Some(1) {
+            continue;
+        }
+        let losses = ["cpu", "reference"].map(|device| {
+            let output = project.exp(&format!("run a.exp --smoke --device {device} --format json"));
+            assert_eq!(output.status, Some(0), "{spec}\n{}", output.stderr);
+            number(&output.json(), "val_loss")
+        });
+        assert!((losses[0] - losses[1]).abs() <= 1e-4 * losses[1] + 1e-6, "{spec}: {losses:?}");
+        trained += 1;
+    }
+    assert!(trained > 40, "{trained}");
+}
