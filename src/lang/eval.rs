@@ -173,7 +173,8 @@ impl<'w> Evaluator<'w> {
             other => match builtins::find(other) {
                 Some(builtin) => Value::Function(Function::Builtin(builtin)),
                 None if Metric::is_better_higher(other).is_some() => Value::Key(other.into()),
-                None => return Err(builtins::unknown(name, [])),
+                // Resolving has looked for what was meant, which is too slow to do at every use.
+                None => return Err(builtins::undeclared(name)),
             },
         };
         Ok(value.at(&name.span))

@@ -23,10 +23,15 @@ pub fn faults(evaluator: &mut Evaluator, model: &Part) -> Vec<Diagnostic> {
 
 /// Deeper calls are most likely a recursion that only a shape would end.
 const MAX_DEPTH: usize = 50;
+/// Wording a fault takes about as long as this many steps.
+const STEPS_OF_A_FAULT: usize = 50;
 
 impl Rehearsal<'_, '_> {
     /// An error is a limit. What needs a shape, or fails, gives `None`.
     fn keep<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        if let Some(span) = result.as_ref().err().and_then(Diagnostic::span) {
+            self.evaluator.spend(STEPS_OF_A_FAULT, span)?;
+        }
         match result {
             Ok(value) => return Ok(Some(value)),
             Err(error) if error.code == Code::Limit => return Err(error),
@@ -92,10 +97,7 @@ impl Rehearsal<'_, '_> {
                     Link::Then(operand) => {
                         let term =
                             self.evaluator.eval(operand, &mut scope).and_then(|term| self.evaluator.settle(term));
-                        let term = term
-                            .map(Some)
-                            .or_else(|error| if error.code == Code::UnknownName { Ok(None) } else { Err(error) });
-                        if let Some(Value::Layer(recipe)) = self.keep(term)?.flatten().map(|term| term.value) {
+                        if let Some(Value::Layer(recipe)) = self.keep(term)?.map(|term| term.value) {
                             self.part(&Part { recipe, span: operand.span.clone() }, depth)?;
                         }
                     }

@@ -167,12 +167,16 @@ pub fn exists(name: &str) -> bool {
     TABLE.contains_key(name) || name == "classes" || name == "channels" || Metric::is_better_higher(name).is_some()
 }
 
+pub fn undeclared(name: &Name) -> Diagnostic {
+    Diagnostic::error(Code::UnknownName, format!("nothing is called `{name}` here")).at(&name.span)
+}
+
 /// For a name that means nothing where `visible` are declared.
 pub fn unknown<'a>(name: &Name, visible: impl IntoIterator<Item = &'a str>) -> Diagnostic {
     let mut builtins: Vec<&str> =
         TABLE.keys().copied().chain(["classes", "channels", "true", "false", "none"]).collect();
     builtins.sort_unstable();
-    let error = Diagnostic::error(Code::UnknownName, format!("nothing is called `{name}` here")).at(&name.span);
+    let error = undeclared(name);
     let import = super::module::library_path(&name.text).map(|path| format!("import it: `use {path}`"));
     match import.or_else(|| super::habits::for_name(&name.text)) {
         Some(help) => error.help(help),
