@@ -103,11 +103,14 @@ fn convolution(
 #[test]
 fn convolutions_agree_with_the_definition() {
     let rig = Rig::new();
-    let small = (0..250).filter_map(|case| {
+    let small = (0..350).filter_map(|case| {
         let key = Key::new(case, "geometry");
         let pair =
             |index: u64, least: usize, count: usize| [0, 1].map(|axis| least + key.with(index).below(axis, count));
-        let sizes = [[1, 1, 2, 3][key.below(0, 4)], 1 + key.below(1, 10), 1 + key.below(2, 36)];
+        let sizes = match case {
+            250.. => [2 + key.below(0, 70), 1, 1],
+            _ => [[1, 1, 2, 3][key.below(0, 4)], 1 + key.below(1, 10), 1 + key.below(2, 36)],
+        };
         Some((
             1 + key.below(3, 4),
             convolution(pair(0, 1, 11), [pair(1, 1, 4), pair(2, 1, 3), pair(3, 1, 2), pair(4, 0, 4)], sizes)?,
@@ -125,6 +128,8 @@ fn convolutions_agree_with_the_definition() {
         (2, square(9, 5, 1, 2, [1, 32, 32])),
         (2, square(63, 11, 4, 2, [1, 3, 16])),
         (3, square(7, 3, 2, 1, [12, 1, 1])),
+        (2, square(26, 3, 1, 1, [64, 1, 1])),
+        (9, square(4, 5, 1, 2, [600, 1, 1])),
     ];
     for (case, (samples, conv)) in small.chain(large).enumerate() {
         let key = Key::new(case as u64, "convolution");

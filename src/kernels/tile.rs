@@ -53,6 +53,15 @@ impl Offsets {
 #[derive(Clone, Copy)]
 pub struct Table<'a>(&'a [usize]);
 
+impl std::ops::Deref for Table<'_> {
+    type Target = [usize];
+
+    #[inline(always)]
+    fn deref(&self) -> &[usize] {
+        self.0
+    }
+}
+
 /// What a sum starts from.
 #[derive(Clone, Copy)]
 pub enum Start<'a> {
@@ -220,7 +229,7 @@ unsafe fn step<V: Vector, const ROWS: usize, const VECTORS: usize>(
 }
 
 #[inline(always)]
-unsafe fn load_row<V: Vector, const VECTORS: usize>(from: *const f32, last_lanes: usize) -> [V; VECTORS] {
+pub unsafe fn load_row<V: Vector, const VECTORS: usize>(from: *const f32, last_lanes: usize) -> [V; VECTORS] {
     // SAFETY: the caller vouches for all vectors but the last, and for `last_lanes` of that.
     unsafe {
         let mut row = [V::splat(0.0); VECTORS];
@@ -234,7 +243,7 @@ unsafe fn load_row<V: Vector, const VECTORS: usize>(from: *const f32, last_lanes
 }
 
 #[inline(always)]
-unsafe fn store_row<V: Vector, const VECTORS: usize>(row: &[V; VECTORS], to: *mut f32, last_lanes: usize) {
+pub unsafe fn store_row<V: Vector, const VECTORS: usize>(row: &[V; VECTORS], to: *mut f32, last_lanes: usize) {
     for (index, vector) in row.iter().enumerate() {
         // SAFETY: as for `load_row`.
         unsafe {

@@ -2,6 +2,7 @@
 """Time `exp bench` and PyTorch in turn, and print how many times faster exp is.
 
     compare.py [--exp target/release/exp] [--isa avx2] [--rounds 2] [--mean 1.7] [--least 1.2]
+    compare.py --spec specs/bench_more.exp vgg mobilenet gpt
 
 Each side keeps its best median over the rounds; PyTorch's is also the best over its builds
 (setup.sh) and modes. Exits 1 where the geometric mean or the least ratio is below the one given.
@@ -44,6 +45,7 @@ def keep_fastest(best: dict[int, Row], rows: list[Row]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", help="PyTorch's names for the models of --spec")
     parser.add_argument("--exp", default="target/release/exp")
     parser.add_argument("--spec", default=HERE.parents[1] / "specs/bench.exp")
     parser.add_argument("--peer", default=HERE / "torch_step.py")
@@ -65,7 +67,8 @@ def main() -> int:
     for _ in range(args.rounds):
         for python in pythons:
             keep_fastest(ours, json.loads(output([args.exp, "bench", args.spec, "--format", "json"], env)))
-            lines = output([python, args.peer, "--modes", args.modes, "--seconds", "1.5"], env).splitlines()
+            command = [python, args.peer, *args.models, "--modes", args.modes, "--seconds", "1.5"]
+            lines = output(command, env).splitlines()
             keep_fastest(theirs, [json.loads(line) | {"build": python.parents[1].name} for line in lines])
     if ours.keys() != theirs.keys():
         sys.exit(f"parameter counts differ: exp {sorted(ours)}, PyTorch {sorted(theirs)}")

@@ -2,6 +2,8 @@
 //!
 //! Images are `[N, H, W, C]` and weights `[KH, KW, C / groups, O]`.
 
+mod depthwise;
+mod lanewise;
 mod slide;
 mod sweep;
 mod weight_gradient;

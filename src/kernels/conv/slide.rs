@@ -1,6 +1,7 @@
 //! The forward pass and the input's gradient. Both slide a kernel over an image; they differ in the sweep and in how
 //! they read the weights.
 
+use super::depthwise;
 use super::sweep::{Axis, Sweep};
 use crate::kernels::cpu::Cpu;
 use crate::kernels::disjoint::Disjoint;
@@ -14,6 +15,9 @@ pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish:
     let window = &conv.window;
     let samples = samples(conv, x, weight, y);
     let sweep = Sweep::new(Axis::forward(window, 0), Axis::forward(window, 1), samples, conv.channels);
+    if depthwise::applies(conv) {
+        return depthwise::slide(cpu, conv, &sweep, [x, weight], finish, y);
+    }
     slide(cpu, conv, &sweep, x, |group, tap| tap_weights(conv, weight, group, tap), finish, y);
 }
 
@@ -26,7 +30,11 @@ pub fn input_gradient(cpu: &Cpu, conv: &Convolution, dy: &[f32], weight: &[f32],
         for horizontal in phases(1) {
             let sweep = Sweep::new(vertical.clone(), horizontal, samples, conv.filters);
             let weights = |group, tap| tap_weights(conv, weight, group, tap).transpose();
-            slide(cpu, conv, &sweep, dy, weights, Finish::default(), dx);
+            if depthwise::applies(conv) {
+                depthwise::slide(cpu, conv, &sweep, [dy, weight], Finish::default(), dx);
+            } else {
+                slide(cpu, conv, &sweep, dy, weights, Finish::default(), dx);
+            }
         }
     }
 }
@@ -109,12 +117,10 @@ fn pack_weights<'a>(
         // SAFETY: panels follow each other without overlap.
         let packed = unsafe { packed.slice(start..start + panel.len()) };
         let mut first = 0;
-        for &(row, _) in &sweep.vertical.taps {
-            for &(column, _) in &sweep.horizontal.taps {
-                let matrix = weights(group, row * conv.window.kernel[1] + column);
-                pack(cpu.unit, matrix.block(0..matrix.rows, columns.clone()), packed, panel, first);
-                first += matrix.rows;
-            }
+        for tap in sweep.tap_indices(conv.window.kernel[1]) {
+            let matrix = weights(group, tap);
+            pack(cpu.unit, matrix.block(0..matrix.rows, columns.clone()), packed, panel, first);
+            first += matrix.rows;
         }
     });
 }

@@ -108,6 +108,19 @@ impl Sweep {
         }
     }
 
+    /// The pieces of one of `chunks` equal shares.
+    pub fn pieces_of_chunk(&self, chunk: usize, chunks: usize) -> Range<usize> {
+        self.pieces() * chunk / chunks..self.pieces() * (chunk + 1) / chunks
+    }
+
+    /// The place of each tap in a kernel of this `width`, in the order of [`Self::tap_offsets`].
+    pub fn tap_indices(&self, width: usize) -> impl Iterator<Item = usize> {
+        self.vertical
+            .taps
+            .iter()
+            .flat_map(move |(row, _)| self.horizontal.taps.iter().map(move |(column, _)| row * width + column))
+    }
+
     pub fn windows_in(&self, piece: &Piece) -> usize {
         piece.samples.len() * piece.rows.len() * self.horizontal.windows
     }

@@ -1,5 +1,6 @@
 //! The weights' gradient: the forward sweep with its two tables exchanged, so that the sum runs over the windows.
 
+use super::depthwise;
 use super::slide::samples;
 use super::sweep::{Axis, Sweep};
 use crate::kernels::cpu::Cpu;
@@ -21,6 +22,7 @@ pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, x: &[f32], dy: &[f32], dw:
     let sweep = Sweep::new(Axis::forward(&conv.window, 0), Axis::forward(&conv.window, 1), samples, conv.channels);
     // A power of two is shared out evenly among the usual numbers of threads.
     let chunks = 1 << (PARTIAL_SUMS / dw.len()).clamp(1, MOST_CHUNKS.min(sweep.pieces())).ilog2();
+    let sum_chunks = if depthwise::applies(conv) { depthwise::sum_chunks } else { sum_chunks };
     if chunks == 1 {
         return sum_chunks(cpu, conv, &sweep, x, dy, dw);
     }
@@ -44,7 +46,7 @@ fn sum_chunks(cpu: &Cpu, conv: &Convolution, sweep: &Sweep, x: &[f32], dy: &[f32
         let (chunk, block) = (task / (row_blocks * column_blocks), task % (row_blocks * column_blocks));
         let (row, column) = (block / column_blocks * row_block, block % column_blocks * column_block);
         let (block_rows, columns) = (row..depth.min(row + row_block), column_block.min(filters - column));
-        let pieces = sweep.pieces() * chunk / chunks..sweep.pieces() * (chunk + 1) / chunks;
+        let pieces = sweep.pieces_of_chunk(chunk, chunks);
 
         let mut staged = Scratch::new(sweep.staged_len());
         for index in pieces.clone() {
