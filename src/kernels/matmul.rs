@@ -5,6 +5,7 @@ use super::disjoint::Disjoint;
 use super::pack::{Matrix, Packing, pack};
 use super::scratch::Scratch;
 use super::tile::{DEPTH_BLOCK, Offsets, PANEL_BLOCK, Product, Start, even_part};
+use super::vector::{LINE, prefetch};
 
 /// Rows of a transposed left side that are laid next to each other: those of one tile.
 const GROUP: usize = 6;
@@ -71,9 +72,9 @@ unsafe fn serial(unit: Unit, a: Matrix, b: Matrix, finish: Finish, c: Disjoint, 
     let depth_block = even_part(depth, DEPTH_BLOCK, 8);
     let mut packed = Scratch::new(Packing::new(unit, depth_block, b.columns).len());
     let row_block = if a.transposed { STAGED_ROWS.min(a.rows) } else { a.rows };
-    let mut staged = Scratch::new(if a.transposed { STAGED_ROWS * depth_block } else { 0 });
+    let mut staged = Scratch::new(if a.transposed { STAGED_ROWS * (depth_block + 1) } else { 0 });
     let (a_rows, a_depth) = if a.transposed {
-        let rows = (0..row_block).map(|row| row / GROUP * GROUP * depth_block + row % GROUP);
+        let rows = (0..row_block).map(|row| row / GROUP * GROUP * (depth_block + 1) + row % GROUP);
         (Offsets::new(rows), Offsets::strided(depth_block, GROUP))
     } else {
         (Offsets::strided(row_block, a.stride), Offsets::strided(depth_block, 1))
@@ -87,7 +88,7 @@ unsafe fn serial(unit: Unit, a: Matrix, b: Matrix, finish: Finish, c: Disjoint, 
         for row in (0..a.rows).step_by(row_block) {
             let block = a.block(row..a.rows.min(row + row_block), steps.clone());
             if a.transposed {
-                stage(block, &mut staged, depth_block);
+                stage(unit, block, &mut staged, depth_block + 1);
             }
             let product = Product {
                 a: if a.transposed { &staged } else { block.data },
@@ -106,16 +107,33 @@ unsafe fn serial(unit: Unit, a: Matrix, b: Matrix, finish: Finish, c: Disjoint, 
     }
 }
 
-/// Copies a transposed block so that a tile reads it in one stream, instead of from one cache line for each step.
-fn stage(block: Matrix, staged: &mut [f32], depth_block: usize) {
-    for step in 0..block.columns {
-        let (groups, rest) = block.data[step * block.stride..][..block.rows].as_chunks::<GROUP>();
-        let at = |group: usize| (group * depth_block + step) * GROUP;
-        for (group, values) in groups.iter().enumerate() {
-            staged[at(group)..][..GROUP].copy_from_slice(values);
-        }
-        for (index, &value) in rest.iter().enumerate() {
-            staged[at(groups.len()) + index] = value;
-        }
-    }
+/// Copies a transposed block so that a tile reads it in one stream, instead of from one cache line for each step. Each
+/// group of rows has `room` for more steps than there are.
+fn stage(unit: Unit, block: Matrix, staged: &mut [f32], room: usize) {
+    /// A group is moved as this many floats, of which the next step overwrites the last.
+    const MOVED: usize = 8;
+    /// Steps.
+    const AHEAD: usize = 8;
+    assert!(block.transposed && block.columns < room && block.rows.next_multiple_of(GROUP) * room <= staged.len());
+    let whole = (block.rows + GROUP).saturating_sub(MOVED) / GROUP;
+    let (from, to) = (block.data.as_ptr(), staged.as_mut_ptr());
+    unit.vectorize(
+        #[inline(always)]
+        || {
+            for step in 0..block.columns {
+                let ahead = from.wrapping_add((step + AHEAD) * block.stride);
+                (0..block.rows + LINE - 1).step_by(LINE).for_each(|row| prefetch(ahead.wrapping_add(row)));
+                // SAFETY: only the block's rows are read, and the sizes were checked above.
+                unsafe {
+                    let (from, to) = (from.add(step * block.stride), to.add(step * GROUP));
+                    for group in 0..whole {
+                        to.add(group * room * GROUP).copy_from_nonoverlapping(from.add(group * GROUP), MOVED);
+                    }
+                    for row in whole * GROUP..block.rows {
+                        *to.add(row / GROUP * room * GROUP + row % GROUP) = *from.add(row);
+                    }
+                }
+            }
+        },
+    );
 }

@@ -3,7 +3,10 @@
 use std::ops::Range;
 
 use super::cpu::Unit;
-use super::vector::{Vector, with_vector};
+use super::vector::{LINE, Vector, prefetch, with_vector};
+
+/// The processor does not foresee the jump from one short row to the next.
+const ROWS_AHEAD: usize = 6;
 
 /// A view of a matrix in which either the rows or the columns are contiguous.
 #[derive(Clone, Copy)]
@@ -79,7 +82,6 @@ pub fn pack(unit: Unit, from: Matrix, to: &mut [f32], packing: Packing, first: u
     }
 }
 
-/// Follows the rows of `from`, which is what the prefetcher expects.
 #[inline(always)]
 unsafe fn pack_rows<V: Vector>(from: Matrix, to: *mut f32, depth: usize, first: usize) {
     let width = V::LANES * V::PANEL;
@@ -89,6 +91,8 @@ unsafe fn pack_rows<V: Vector>(from: Matrix, to: *mut f32, depth: usize, first: 
     unsafe {
         for row in 0..from.rows {
             let source = from.data.as_ptr().add(row * from.stride);
+            let ahead = source.wrapping_add(ROWS_AHEAD * from.stride);
+            (0..from.columns + LINE - 1).step_by(LINE).for_each(|column| prefetch(ahead.wrapping_add(column)));
             for panel in 0..whole {
                 let target = to.add((panel * depth + first + row) * width);
                 for lane in (0..width).step_by(V::LANES) {

@@ -3,8 +3,7 @@
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 
-/// Floats in a cache line.
-const LINE: usize = 16;
+use super::vector::LINE;
 
 thread_local! {
     static SPARE: RefCell<Vec<Vec<f32>>> = const { RefCell::new(Vec::new()) };
@@ -22,7 +21,7 @@ impl Scratch {
     pub fn new(len: usize) -> Self {
         let mut buffer = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
         if buffer.len() < len + LINE {
-            buffer = vec![0.0; len + LINE];
+            buffer = super::pages::zeros(len + LINE);
         }
         let start = buffer.as_ptr().align_offset(LINE * size_of::<f32>()).min(LINE);
         Self { buffer, start, len }

@@ -17,6 +17,8 @@ pub struct Timing {
     pub seconds: f64,
     /// Of one step.
     pub flops: f64,
+    /// The most FLOPs a second that the device was measured to do. Only a profile of the tuned kernels has it.
+    pub limit: Option<f64>,
     /// The median seconds and the FLOPs of each layer's part in each pass, in the order that they start. The loss has
     /// no layer. Empty unless a profile was asked for.
     pub parts: IndexMap<(Option<usize>, Pass), (f64, f64)>,

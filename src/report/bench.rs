@@ -28,13 +28,14 @@ pub fn bench(experiments: &[Experiment<Graph>], timings: &[Timing]) -> Document 
         summary.lines.push(line.with_axes_at(1, &trial.axes));
 
         if !timing.parts.is_empty() {
-            let (mut parts, mut lines) = (Vec::new(), Vec::new());
+            let (mut parts, mut lines, limit) = (Vec::new(), Vec::new(), timing.limit.map(|limit| limit / 1e9));
             for (&(layer, pass), &(seconds, flops)) in &timing.parts {
                 let layer = layer.map(|layer| &trial.network.layers[layer]);
                 let (path, name) = layer
                     .map_or(("", if pass == Pass::Update { "all" } else { "loss" }), |layer| (&layer.path, layer.name));
                 let (ms, gflop_per_s) = (1e3 * seconds, (flops > 0.0).then(|| flops / seconds / 1e9));
-                parts.push(json!({ "path": path, "layer": name, "pass": pass, "ms": ms, "gflop_per_s": gflop_per_s }));
+                let share = gflop_per_s.zip(limit).map(|(own, limit)| own / limit);
+                parts.push(json!({ "path": path, "layer": name, "pass": pass, "ms": ms, "gflop_per_s": gflop_per_s, "share_of_limit": share }));
                 lines.push(
                     Line::default()
                         .with("experiment", Cell::csv_only(&**experiment))
@@ -44,11 +45,21 @@ pub fn bench(experiments: &[Experiment<Graph>], timings: &[Timing]) -> Document 
                         .with("pass", Cell::new(json!(pass)))
                         .with("ms", Cell::rounded(ms, 3))
                         .with("percent", Cell::rounded(100.0 * seconds / timing.seconds, 1))
-                        .with("gflop_per_s", Cell::rounded(gflop_per_s, 1)),
+                        .with("gflop_per_s", Cell::rounded(gflop_per_s, 1))
+                        .with("share_of_limit", Cell::rounded(share, 2)),
                 );
             }
             object["profile"] = parts.into();
-            tables.push(Table { title: trial.label(experiment), lines, ..Table::default() });
+            object["limit_gflop_per_s"] = limit.into();
+            let footer = limit.map(|limit| {
+                format!("the whole step reaches {:.2} of the measured limit of {limit:.0} GFLOP/s", gflop_per_s / limit)
+            });
+            tables.push(Table {
+                title: trial.label(experiment),
+                lines,
+                footer: footer.unwrap_or_default(),
+                ..Table::default()
+            });
         }
         objects.push(object);
     }

@@ -41,7 +41,8 @@ pub fn bench(job: Job, seconds: f64, profile: bool) -> Timing {
         let part = parts.entry((instruction.layer, instruction.pass)).or_default();
         *part = (part.0 + median(times), part.1 + flops(instruction.flops));
     }
-    Timing { batch: batch.len(), seconds: median(steps), flops: flops(trainer.program().flops()), parts }
+    let limit = profile.then(|| job.engine.limit()).flatten();
+    Timing { batch: batch.len(), seconds: median(steps), flops: flops(trainer.program().flops()), limit, parts }
 }
 
 fn median(mut times: Vec<f64>) -> f64 {

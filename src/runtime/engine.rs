@@ -4,7 +4,7 @@ use burn::backend::DispatchTensor;
 use burn::tensor::{Device, Tensor, TensorData};
 
 use super::{Step, stock, tuned};
-use crate::kernels::Cpu;
+use crate::kernels::{Cpu, limit};
 use crate::program::Op;
 use crate::spec::{self, DeviceKind, Machine};
 
@@ -32,6 +32,11 @@ impl Engine {
             #[allow(deprecated, reason = "a reference that shares no code with burn-flex is worth more")]
             DeviceKind::Reference => Engine::Stock(Device::ndarray()),
         }
+    }
+
+    /// In FLOPs a second, where it can be measured.
+    pub(super) fn limit(&self) -> Option<f64> {
+        if let Engine::Tuned(cpu) = self { Some(limit::measure(cpu)) } else { None }
     }
 
     pub(super) fn zeros(&self, len: usize) -> DispatchTensor {

@@ -144,7 +144,7 @@ fn show_lists_each_distinct_model() {
 fn bench_times_a_step_and_stores_nothing() {
     let project = Project::with(SMALL);
     let row = &project.json("bench a.exp --set lr=0.1 --profile")[0];
-    assert_eq!(keys(row), "experiment axes parameters step_ms samples_per_s gflop_per_s profile");
+    assert_eq!(keys(row), "experiment axes parameters step_ms samples_per_s gflop_per_s profile limit_gflop_per_s");
     let per_step = |key: &str| row[key].as_f64().unwrap() * row["step_ms"].as_f64().unwrap() / 1e3;
     // Three products for the second layer, and two for the first, whose input needs no gradient.
     assert_eq!(
@@ -271,4 +271,16 @@ fn a_set_file_is_like_its_flags_and_they_come_after_it() {
     assert!(rows[0]["metrics"]["val_top2"].is_number());
     project.write("empty.yaml", "# Nothing yet.\n");
     assert_eq!(project.json("plan a.exp --set-file empty.yaml"), project.json("plan a.exp"));
+}
+
+#[test]
+fn a_profile_relates_each_product_to_the_limit_of_the_processor() {
+    let project = Project::with(&SMALL.replace("[0.01, 0.1]", "[0.01]"));
+    let row = &project.json("bench a.exp --profile")[0];
+    let limit = row["limit_gflop_per_s"].as_f64().unwrap();
+    let parts = row["profile"].as_array().unwrap();
+    assert!(parts.iter().any(|part| part["share_of_limit"].is_number()));
+    for part in parts {
+        assert_eq!(part["share_of_limit"].as_f64(), part["gflop_per_s"].as_f64().map(|own| own / limit));
+    }
 }

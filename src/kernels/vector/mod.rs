@@ -1,5 +1,19 @@
 //! The vector registers of each instruction set, behind one trait, so that a kernel is written once.
 
+/// Floats in a cache line.
+pub const LINE: usize = 16;
+
+/// Asks for the cache line at any address, valid or not.
+#[inline(always)]
+pub fn prefetch(address: *const f32) {
+    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    let _ = address;
+}
+
 /// # Safety
 /// Every method needs a processor with the type's instructions, and pointers that are valid for the lanes it touches.
 pub trait Vector: Copy {

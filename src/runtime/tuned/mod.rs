@@ -11,7 +11,7 @@ use burn::tensor::{Device, Tensor, TensorData};
 
 use super::Step;
 use super::engine::Operand;
-use crate::kernels::Cpu;
+use crate::kernels::{Cpu, pages};
 use crate::program::Op;
 
 /// Floats in a cache line. A buffer has this many to spare, so that its contents can start on one.
@@ -41,7 +41,7 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: Vec<Operand>, writes: Vec<Ope
 }
 
 pub fn zeros(len: usize) -> DispatchTensor {
-    Tensor::<1>::from_data(TensorData::new(vec![0.0f32; len + LINE], [len + LINE]), &Device::flex()).into_dispatch()
+    Tensor::<1>::from_data(TensorData::new(pages::zeros(len + LINE), [len + LINE]), &Device::flex()).into_dispatch()
 }
 
 pub fn write(operand: Operand, fill: impl FnOnce(&mut [f32])) -> DispatchTensor {
