@@ -94,6 +94,12 @@ fn layers_are_numbered_like_a_sequential() {
 }
 
 #[test]
+fn a_layer_that_a_grid_lists_with_classes_is_numbered_under_its_name() {
+    let listed = trials("experiment e { data = d, model = last as head, grid { last = [dense(classes)] } }", &[]);
+    assert_eq!(listed[0].network.parameters[0].name, "head.0.weight");
+}
+
+#[test]
 fn each_use_of_a_layer_has_its_own_weights() {
     assert_eq!(weights("let l = dense(4, bias = false)\nl -> repeat(2, l) -> repeat(0, l)").len(), 3);
 }

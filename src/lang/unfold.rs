@@ -223,8 +223,11 @@ impl<'a, A: Assembler> Unfolder<'a, A> {
                 }
             }
             (Recipe::Later(Later { fault, .. }), _) if evaluator.classes.is_none() => Err(fault.clone()),
-            // What was put off is named as it would have been at once.
-            (Recipe::Later(Later { call, scope, channels, .. }), path) => {
+            // What named targets put off is named as it would have been at once. What a grid put off is numbered under
+            // its name, and stored trials depend on that.
+            (Recipe::Later(Later { call, scope, channels, .. }), path)
+                if path.is_none() || self.classes.get(None).is_none() =>
+            {
                 evaluator.channels = *channels;
                 let part = evaluator.layer(call, &mut scope.clone(), "this")?;
                 self.wrapped(evaluator, &part, input, path)
