@@ -45,7 +45,7 @@ impl Normalizer {
     }
 }
 
-/// Each channel's mean and standard deviation . A constant channel is divided by 1.
+/// Each channel's mean and standard deviation. A constant channel is divided by 1.
 fn moments(split: &Split) -> (Vec<f32>, Vec<f32>) {
     let (shape, channels) = (split.shape(), split.shape().channels());
     let mut sample = vec![0.0; shape.elements()];

@@ -6,7 +6,7 @@ use super::Analysis;
 use super::declaration::{
     callee, documentation, experiment_names, file_names, head, keyword, open_brackets, parameters,
 };
-use crate::lang::{self, DATASET_FIELDS, EXPERIMENT_FIELDS};
+use crate::lang::{self, DATASET_FIELDS, EXPERIMENT_FIELDS, is_field};
 use crate::record::Topic;
 use crate::syntax::{self, Token};
 
@@ -139,7 +139,7 @@ impl Analysis {
             .collect();
         let is_own = |name: &Token| declaration.get(1).is_some_and(|own| own.start == name.start);
         for name in file_names(tokens).into_iter().filter(|name| !is_own(name)) {
-            let own = crate::diagnostic::Span::new(&self.source, name.start..name.end());
+            let own = crate::diagnostic::Span::new(&self.source, name.range());
             let declared = self.insights.links.get(&own.range).unwrap_or(&own);
             let kind = if keyword(declared) == Some("let") { Kind::Variable } else { Kind::Function };
             found.push(Completion {
@@ -149,7 +149,7 @@ impl Analysis {
             });
         }
 
-        for topic in topics.iter().filter(|topic| ![DATASET_FIELDS, EXPERIMENT_FIELDS].contains(&&*topic.section)) {
+        for topic in topics.iter().filter(|topic| !is_field(topic)) {
             let import = topic.section.starts_with("std.").then(|| format!("use {}.{}\n", topic.section, topic.name));
             found.push(Completion {
                 import,

@@ -20,7 +20,7 @@ impl Analysis {
     /// that has the same name is taken for it.
     pub(super) fn declaration(&self, tokens: &[Token], index: usize) -> Option<Span> {
         let (word, links) = (tokens[index], &self.insights.links);
-        let own = |token: &Token| Span::new(&self.source, token.start..token.end());
+        let own = |token: &Token| Span::new(&self.source, token.range());
         let is_key = tokens.get(index + 1).is_some_and(|next| next.text == "=");
         let experiment = || experiment_names(tokens).into_iter().find(|name| name.text == word.text);
         if index > 1
@@ -29,7 +29,7 @@ impl Analysis {
         {
             return Some(own(&name));
         }
-        let found = match links.get(&(word.start..word.end())) {
+        let found = match links.get(&word.range()) {
             Some(target) => target.clone(),
             None if is_key && index > 0 && matches!(tokens[index - 1].text, "(" | "," | "\n") => {
                 let model = self.declaration(tokens, callee(tokens, index)?)?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::declaration::{callee, documentation, head, keyword, open_brackets};
 use super::{Analysis, SHAPES_SHOWN};
-use crate::lang::{self, DATASET_FIELDS, EXPERIMENT_FIELDS};
+use crate::lang::{self, DATASET_FIELDS, EXPERIMENT_FIELDS, is_field};
 use crate::record::Topic;
 use crate::syntax::{self, Token};
 
@@ -12,8 +12,8 @@ impl Analysis {
     /// In Markdown, with what it is about.
     pub fn hover(&self, offset: usize) -> Option<(String, Range<usize>)> {
         let tokens = syntax::tokens(&self.source.text);
-        let name = Self::word_at(&tokens, offset)
-            .and_then(|at| Some((self.describe(&tokens, at)?, tokens[at].start..tokens[at].end())));
+        let name =
+            Self::word_at(&tokens, offset).and_then(|at| Some((self.describe(&tokens, at)?, tokens[at].range())));
         let layers = self.insights.shapes.iter().filter(|(range, _)| (range.start..=range.end).contains(&offset));
         let layer = layers.min_by_key(|(range, _)| (range.len(), range.start)).map(|(range, shapes)| {
             let shown = shapes.iter().take(SHAPES_SHOWN).map(|(input, output)| format!("`{input}` → `{output}`"));
@@ -37,18 +37,17 @@ impl Analysis {
         let field_of = |section: &str| topic(&|topic| topic.section == section);
         let text_at = |at: usize| tokens.get(at).map_or("", |token| token.text);
         let is_key = text_at(index + 1) == "=" && text_at(index + 2) != "=" && index > 0 && text_at(index - 1) != "let";
-        if let Some(callee) = callee(tokens, index).filter(|_| is_key) {
+        if is_key && let Some(callee) = callee(tokens, index) {
             let is_dataset = self.declaration(tokens, callee).is_some_and(|name| keyword(&name) == Some("dataset"));
             return if is_dataset { field_of(DATASET_FIELDS) } else { self.describe(tokens, callee) };
         }
-        if let Some(&body) = open_brackets(tokens, index).first().filter(|_| is_key) {
+        if is_key && let Some(&body) = open_brackets(tokens, index).first() {
             return field_of(if text_at(body.saturating_sub(2)) == "dataset" {
                 DATASET_FIELDS
             } else {
                 EXPERIMENT_FIELDS
             });
         }
-        let is_field = |topic: &Topic| [DATASET_FIELDS, EXPERIMENT_FIELDS].contains(&&*topic.section);
         let builtin = || topic(&|topic| !is_field(topic) && !topic.section.starts_with("std."));
 
         match self.declaration(tokens, index) {

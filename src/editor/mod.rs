@@ -68,7 +68,7 @@ impl Analysis {
         let tokens = crate::syntax::tokens(&self.source.text);
         let names_it = |path: &str| span.source.name.ends_with(path.trim_matches('"').trim_start_matches('~'));
         let import = tokens.windows(2).find(|pair| pair[0].text == "use" && names_it(pair[1].text));
-        import.map_or(0..0, |pair| pair[1].start..pair[1].end())
+        import.map_or(0..0, |pair| pair[1].range())
     }
 }
 

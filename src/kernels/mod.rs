@@ -32,3 +32,4 @@ mod vector;
 
 pub use cpu::{Cpu, best_isa};
 pub use pack::Matrix;
+pub use vector::LINE;

@@ -41,7 +41,7 @@ mod version;
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
-pub use builtins::{DATASET_FIELDS, EXPERIMENT_FIELDS, exists as is_builtin, topics};
+pub use builtins::{DATASET_FIELDS, EXPERIMENT_FIELDS, exists as is_builtin, is_field, topics};
 pub use faults::{Faults, remove_repeats};
 pub use habits::for_name as habit;
 pub use overrides::Assignment;

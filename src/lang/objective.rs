@@ -153,7 +153,7 @@ impl Written {
 }
 
 /// For a model at `span` that has no heads.
-pub fn without_heads(targets: &[&str], span: &Span) -> Diagnostic {
+fn without_heads(targets: &[&str], span: &Span) -> Diagnostic {
     let form: Vec<_> = targets.iter().map(|name| format!("{name} = …")).collect();
     Diagnostic::error(Code::Heads, "the data has named targets, but the model has no heads")
         .at(span)

@@ -136,13 +136,13 @@ pub fn find(fields: &'static [Field], name: &str) -> Option<&'static Field> {
 
 /// `owner` is "an experiment" or "a dataset".
 pub fn unknown(fields: &'static [Field], owner: &str, name: &Name) -> Diagnostic {
-    let usable = || fields.iter().map(|field| field.name);
+    let names = || fields.iter().map(|field| field.name);
     let error = Diagnostic::error(Code::Field, format!("{owner} has no field `{name}`")).at(&name.span);
     match habits::field_for(&name.text).filter(|_| find(fields, "model").is_some()) {
         Some(field) => error.help(habits::how_to_set(field, "…")),
         None if find(EXPERIMENT, &name.text).is_some() => error.help("that is a field of an experiment"),
         None => error
-            .help(format!("the fields are {}; any other name needs `let`", usable().collect::<Vec<_>>().join(", ")))
-            .suggest(&name.text, fields.iter().map(|field| field.name)),
+            .help(format!("the fields are {}; any other name needs `let`", names().collect::<Vec<_>>().join(", ")))
+            .suggest(&name.text, names()),
     }
 }

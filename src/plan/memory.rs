@@ -151,6 +151,7 @@ fn replica(graph: &Graph, training: &Training, Key { samples, limits, .. }: &Key
     let training = &Training { batch, piece: *samples, ..training.clone() };
     // By then no group is frozen any more.
     let (step, evaluation) = (Program::training(graph, training, usize::MAX), Program::evaluation(graph, training));
+    let workspace = step.workspace_bytes();
     let measure = |parts: Vec<usize>| {
         let mut bytes = match limits.len() {
             1 => vec![sum([step.state_bytes(), step.slot_bytes(), evaluation.slot_bytes()])],
@@ -158,7 +159,7 @@ fn replica(graph: &Graph, training: &Training, Key { samples, limits, .. }: &Key
                 .map(|([state, live], [_, evaluating])| sum([state, live, evaluating]))
                 .collect(),
         };
-        bytes.iter_mut().for_each(|bytes| *bytes = sum([*bytes, step.workspace_bytes()]));
+        bytes.iter_mut().for_each(|bytes| *bytes = sum([*bytes, workspace]));
         for (layer, &part) in graph.layers.iter().zip(&parts).filter(|_| exchanges) {
             bytes[part] = sum([bytes[part], weight_bytes(graph, layer.parameters.clone())]);
         }

@@ -53,7 +53,7 @@ pub fn salvage(source: &Arc<Source>) -> (File, Vec<Diagnostic>) {
         // A `let` of the file may have been taken for part of the declaration before it.
         let lets = tokens.windows(2).filter(|pair| pair[0].text == "let").map(|pair| &pair[1]);
         for token in named.iter().chain(lets).filter(|token| token.is_word()) {
-            let name = Name { text: token.text.into(), span: Span::new(source, token.start..token.end()) };
+            let name = Name { text: token.text.into(), span: Span::new(source, token.range()) };
             if tokens[0].text == "experiment" && token.start == tokens[1].start {
                 file.experiments.push(Experiment { is_damaged: true, ..Experiment::new(name) });
             } else if known.insert(Arc::clone(&name.text)) {

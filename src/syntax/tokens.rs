@@ -1,5 +1,7 @@
 //! Any text as a run of tokens, for where the grammar gives up: after an error, and while someone is typing.
 
+use std::ops::Range;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Token<'a> {
     /// A word or a number, a text with its quotes, a line break, or any other character.
@@ -10,6 +12,10 @@ pub struct Token<'a> {
 impl Token<'_> {
     pub fn end(&self) -> usize {
         self.start + self.text.len()
+    }
+
+    pub fn range(&self) -> Range<usize> {
+        self.start..self.end()
     }
 
     pub fn is_word(&self) -> bool {

@@ -16,9 +16,7 @@ pub const FORMS: &[Entry] = &[
         "concat(branches…)",
         "Gives each branch the input, and joins their outputs along channels or features.",
         |args| {
-            let branches = args.get("branches");
-            let parts =
-                branches.list()?.iter().map(|branch| branches.item(branch).layer()).collect::<Result<Vec<_>>>()?;
+            let parts = args.get("branches").each(Setting::layer)?;
             if parts.is_empty() {
                 return Err(Diagnostic::error(Code::Argument, "`concat` needs at least one branch").at(args.span));
             }

@@ -210,8 +210,7 @@ fn conv_transpose(args: &Arguments) -> Result<Value> {
 
 fn reshape(args: &Arguments) -> Result<Value> {
     let shape = args.get("shape");
-    let dim = |dim| if shape.item(dim).integer()? == -1 { Ok(0) } else { shape.item(dim).count() };
-    let dims = shape.list()?.iter().map(dim).collect::<Result<Vec<_>>>()?;
+    let dims = shape.each(|dim| if dim.integer()? == -1 { Ok(0) } else { dim.count() })?;
     match Shape::from_dims(&dims).filter(|_| dims.iter().filter(|&&dim| dim == 0).count() <= 1) {
         Some(shape) => args.layer(Layer::Reshape(shape)),
         None => Err(shape.must_be(Code::Type, "one to three axes, of which at most one is -1")),

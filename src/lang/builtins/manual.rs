@@ -23,6 +23,10 @@ const FORMS: [(&str, &str); 11] = [
     ("vary { variant { field = value }, … }", "Adds the axis `variant`, with `base` and one change at a time."),
 ];
 
+pub fn is_field(topic: &Topic) -> bool {
+    [DATASET_FIELDS, EXPERIMENT_FIELDS].contains(&&*topic.section)
+}
+
 /// Section by section.
 pub fn topics() -> Vec<Topic> {
     let mut topics = FORMS.map(|(usage, meaning)| Topic::new("Forms", usage, meaning)).to_vec();

@@ -16,7 +16,7 @@ mod transforms;
 use std::collections::HashMap;
 use std::sync::{LazyLock, OnceLock};
 
-pub use manual::{DATASET_FIELDS, EXPERIMENT_FIELDS, topics};
+pub use manual::{DATASET_FIELDS, EXPERIMENT_FIELDS, is_field, topics};
 
 use super::World;
 use super::setting::Setting;

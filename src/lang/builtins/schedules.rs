@@ -2,6 +2,7 @@
 
 use super::{Arguments, Entry};
 use crate::diagnostic::{Code, Result};
+use crate::lang::setting::Setting;
 use crate::lang::value::Value;
 use crate::spec::{Curve, Schedule};
 
@@ -48,12 +49,7 @@ pub const SCHEDULES: &[Entry] = &[
         schedule(args, Curve::Step { every: args.get("every").count()?, gamma: args.get("gamma").positive()? })
     }),
     Entry("milestones(epochs, gamma = 0.1, warmup = 0)", "`MultiStepLR`, by the epoch.", |args| {
-        let epochs = args
-            .get("epochs")
-            .list()?
-            .iter()
-            .map(|epoch| args.get("epochs").item(epoch).count())
-            .collect::<Result<_>>()?;
+        let epochs = args.get("epochs").each(Setting::count)?;
         schedule(args, Curve::Milestones { epochs, gamma: args.get("gamma").positive()? })
     }),
     Entry("exponential(gamma, warmup = 0)", "`ExponentialLR`, by the epoch.", |args| {
@@ -77,12 +73,11 @@ fn schedule(args: &Arguments, curve: Curve) -> Result<Value> {
 
 fn piecewise(args: &Arguments) -> Result<Value> {
     let points = args.get("points");
-    let point = |point| {
-        let [when, factor] =
-            points.item(point).take("pairs of `(when, factor)`", |value| value.items()?.as_array::<2>())?;
+    let point = |point: Setting| {
+        let [when, factor] = point.take("pairs of `(when, factor)`", |value| value.items()?.as_array::<2>())?;
         Ok((points.item(when).period()?, points.item(factor).not_negative()?))
     };
-    match points.list()?.iter().map(point).collect::<Result<Vec<_>>>()? {
+    match points.each(point)? {
         none if none.is_empty() => Err(points.must_be(Code::Range, "at least one pair")),
         points => schedule(args, Curve::Piecewise(points)),
     }

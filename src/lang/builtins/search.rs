@@ -2,10 +2,9 @@
 
 use super::{Arguments, Entry};
 use crate::diagnostic::{Code, Result};
+use crate::lang::grid::MAX_TRIALS;
 use crate::lang::value::{Distribution, Value};
 use crate::spec::{Search, Start, Stop};
-
-const MAX_TRIALS: usize = crate::lang::grid::MAX_TRIALS;
 
 pub const SEARCH: &[Entry] = &[
     Entry("random(trials)", "For `search`: this many points of the grid, drawn at random.", |args| {

@@ -77,16 +77,15 @@ fn adam(args: &Arguments, decoupled: bool) -> Result<Value> {
 }
 
 fn params(args: &Arguments) -> Result<Value> {
-    let names = args.get("names");
-    let selector = |name| {
-        names.item(name).located(|name| match name.text()? {
+    let selector = |name: Setting| {
+        name.located(|name| match name.text()? {
             "norms" => Ok(Selector::Norms),
             "biases" => Ok(Selector::Biases),
             path => Ok(Selector::Path(path.into())),
         })
     };
     Ok(Value::Group(Group {
-        selectors: names.list()?.iter().map(selector).collect::<Result<_>>()?,
+        selectors: args.get("names").each(selector)?,
         lr_scale: args.get("lr_scale").optional(Setting::not_negative)?,
         weight_decay: args.get("weight_decay").optional(Setting::not_negative)?,
         frozen_until: args.get("frozen_until").optional(|epochs| epochs.at_least(0))?,

@@ -11,11 +11,8 @@ use burn::tensor::{Device, Tensor, TensorData};
 
 use super::Step;
 use super::engine::Operand;
-use crate::kernels::{Cpu, pages};
+use crate::kernels::{Cpu, LINE, pages};
 use crate::program::Op;
-
-/// Floats in a cache line. A buffer has this many to spare, so that its contents can start on one.
-const LINE: usize = 16;
 
 pub struct Operands<B: Backend> {
     reads: Vec<Operand<FloatTensor<B>>>,
@@ -41,6 +38,7 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: Vec<Operand>, writes: Vec<Ope
 }
 
 pub fn zeros(len: usize) -> DispatchTensor {
+    // With a cache line to spare, the contents can start on one.
     Tensor::<1>::from_data(TensorData::new(pages::zeros(len + LINE), [len + LINE]), &Device::flex()).into_dispatch()
 }
 
