@@ -6,6 +6,9 @@
 
 mod check;
 mod cli;
+#[cfg(feature = "cuda")]
+#[allow(unsafe_code)]
+mod cuda;
 mod data;
 mod diagnostic;
 mod driver;

@@ -28,6 +28,12 @@ impl Key {
         text.bytes().fold(self.with(text.len() as u64), |key, byte| key.with(u64::from(byte)))
     }
 
+    /// For a GPU, which works out the stream itself.
+    #[cfg(feature = "cuda")]
+    pub fn start(self) -> u64 {
+        self.0
+    }
+
     #[inline(always)]
     pub fn bits(self, index: u64) -> u64 {
         mix(self.0.wrapping_add(GOLDEN_GAMMA.wrapping_mul(index.wrapping_add(1))))

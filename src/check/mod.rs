@@ -32,7 +32,8 @@ pub fn check(world: &dyn World, request: &Request, machine: &Machine, to_run: bo
         .iter_mut()
         .flat_map(|experiment| &mut experiment.trials)
         .flat_map(|trial| &mut trial.place.value.devices);
-    for device in devices.filter(|device| device.kind == DeviceKind::Auto && !machine.gpus.is_empty()) {
+    let has_cuda = || machine.gpus(DeviceKind::Cuda).is_ok_and(|gpus| !gpus.is_empty());
+    for device in devices.filter(|device| device.kind == DeviceKind::Auto && has_cuda()) {
         device.kind = DeviceKind::Cuda;
     }
 
@@ -46,7 +47,7 @@ pub fn check(world: &dyn World, request: &Request, machine: &Machine, to_run: bo
             let of_outputs = outputs.filter_map(|(output, aim)| graph.lint_output(output, aim, &trial.data));
             let lints = lints.entry(Arc::as_ptr(graph)).or_insert_with(|| graph.lints()).iter().cloned();
             let found = (of_outputs.chain(lints).map(|lint| lint.blame(&graph.span)))
-                .chain(place::check(trial, footprint, machine))
+                .chain(place::check(trial, footprint, machine, to_run))
                 .chain(memory::check(trial, footprint, &mut estimator))
                 .chain(training::check(trial))
                 .chain(starts.check(trial, &experiment.name));

@@ -3,9 +3,14 @@
 use crate::diagnostic::{Code, Diagnostic, Severity, plural};
 use crate::graph::Graph;
 use crate::plan::Footprint;
-use crate::spec::{Machine, Place, Trial};
+use crate::spec::{DeviceKind, Lack, Machine, Place, Trial};
 
-pub fn check(trial: &Trial<Graph>, footprint: &Footprint, machine: &Machine) -> impl Iterator<Item = Diagnostic> {
+pub fn check(
+    trial: &Trial<Graph>,
+    footprint: &Footprint,
+    machine: &Machine,
+    to_run: bool,
+) -> impl Iterator<Item = Diagnostic> {
     let (place, asynchronous) = (
         &trial.place,
         trial.place.server.filter(|_| trial.place.replicas() > 1).map(|_| {
@@ -14,8 +19,14 @@ pub fn check(trial: &Trial<Graph>, footprint: &Footprint, machine: &Machine) -> 
             Diagnostic::new(Severity::Note, Code::Asynchronous, message)
         }),
     );
-    let of_the_place =
-        [processors(place, machine), gpus(place, machine), nodes(place, machine), shares(trial), asynchronous];
+    let of_the_place = [
+        processors(place, machine),
+        gpus(place, machine, to_run),
+        idle_gpu(place, machine),
+        nodes(place, machine),
+        shares(trial),
+        asynchronous,
+    ];
     of_the_place.into_iter().flatten().map(|fault| fault.at(&place.span)).chain(parts(trial, footprint))
 }
 
@@ -42,11 +53,22 @@ fn processors(place: &Place, machine: &Machine) -> Option<Diagnostic> {
     })
 }
 
-/// Only a machine that is described is known to lack one.
-fn gpus(place: &Place, machine: &Machine) -> Option<Diagnostic> {
-    let name = machine.name.as_ref()?;
+const USE_THE_PROCESSOR: &str = "`--device cpu` puts the processor in place of each GPU";
+const GET_NVRTC: &str = "libnvrtc comes with the CUDA toolkit and with PyTorch; add its folder to LD_LIBRARY_PATH";
+
+/// This machine's own GPUs only have to do for trials that are about `to_run`.
+fn gpus(place: &Place, machine: &Machine, to_run: bool) -> Option<Diagnostic> {
+    let name = machine.name.as_deref().or((to_run && place.is_one_device()).then_some("this machine"))?;
     let mut all = place.devices.iter().zip(machine.gpus_of(place));
     let (lacking, _) = all.find(|(device, gpu)| device.kind.is_gpu() && gpu.is_none())?;
+    let gpus = match machine.gpus(lacking.kind) {
+        Ok(gpus) => gpus,
+        Err(lack) => {
+            let message = format!("this asks for {}, but {}", lacking.kind.name(), lack.describe(lacking.kind));
+            let error = Diagnostic::error(Code::Device, message).help(USE_THE_PROCESSOR);
+            return Some(if let Lack::Nvrtc = lack { error.note(GET_NVRTC) } else { error });
+        }
+    };
     let count = place.devices.iter().filter(|device| device.kind.is_gpu() && device.model == lacking.model).count();
     let asked = match (lacking.index, &lacking.model) {
         (Some(index), None) => format!("GPU {index}, counted from 0"),
@@ -54,15 +76,22 @@ fn gpus(place: &Place, machine: &Machine) -> Option<Diagnostic> {
         (None, None) => plural(count, "GPU"),
         (None, Some(model)) => format!("{} of the model {model:?}", plural(count, "GPU")),
     };
-    let kinds =
-        machine.gpus.chunk_by(|a, b| a.model == b.model).map(|same| format!("{} × {}", same.len(), same[0].model));
+    let kinds = gpus.chunk_by(|a, b| a.model == b.model).map(|same| format!("{} × {}", same.len(), same[0].model));
     let offer = kinds.reduce(|all, next| format!("{all} and {next}")).unwrap_or("no GPU".into());
     let error = Diagnostic::error(Code::Device, format!("this asks for {asked}, but {name} has {offer}"));
-    Some(match machine.gpus.len() {
-        0 => error.help("`--device cpu` puts the processor in place of each GPU"),
+    Some(match gpus.len() {
+        0 => error.help(USE_THE_PROCESSOR),
         _ if place.replicas() > 1 => error.help("`workers` counts for each node, and `nodes` adds others"),
         _ => error,
     })
+}
+
+fn idle_gpu(place: &Place, machine: &Machine) -> Option<Diagnostic> {
+    let is_auto = place.devices.iter().any(|device| device.kind == DeviceKind::Auto);
+    let lack @ Lack::Nvrtc = is_auto.then(|| machine.gpus(DeviceKind::Cuda))?.err()? else { return None };
+    let message =
+        format!("the processor stands in for this machine's GPU, because {}", lack.describe(DeviceKind::Cuda));
+    Some(Diagnostic::warning(Code::Device, message).help(GET_NVRTC))
 }
 
 fn nodes(place: &Place, machine: &Machine) -> Option<Diagnostic> {

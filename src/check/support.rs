@@ -32,14 +32,6 @@ pub fn check(experiment: &Experiment<Graph>, to_run: bool) -> Option<Diagnostic>
         }
         _ => fault,
     };
-    let places = || experiment.trials.iter().map(|trial| &trial.place);
-    Some(match to_run {
-        true if places().any(|place| !place.is_one_device()) => {
-            fault.help("`--set place=cpu` puts each trial on one processor")
-        }
-        true if places().any(|place| place.first().kind.is_gpu()) => {
-            fault.help("`--device cpu` puts the processor in place of the GPU")
-        }
-        _ => fault,
-    })
+    let has_workers = experiment.trials.iter().any(|trial| !trial.place.is_one_device());
+    Some(if to_run && has_workers { fault.help("`--set place=auto` puts each trial on one device") } else { fault })
 }

@@ -122,6 +122,8 @@ pub enum Command {
         #[arg(long, value_name = "FILE.safetensors")]
         to: PathBuf,
     },
+    /// Lists the devices that a trial can be placed on, and says why others cannot be used
+    Devices,
     /// Sets the spaces, indents and blank lines of specs, and keeps their comments and line breaks
     Fmt {
         #[arg(required = true)]
@@ -226,6 +228,12 @@ impl Arguments {
             _ => {}
         }
         arguments
+    }
+
+    /// Whether the answer depends on this machine's GPUs. Looking for them takes longer than a check does.
+    pub fn looks_for_gpus(&self) -> bool {
+        use Command::{Bench, Devices, Plan, Results, Run};
+        matches!(self.command, Run { .. } | Plan { .. } | Bench { .. } | Results { .. } | Devices)
     }
 
     pub fn completions(shell: clap_complete::Shell) -> String {

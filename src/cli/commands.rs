@@ -51,6 +51,7 @@ pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outco
             sort.iter().try_for_each(|key| report::sort(&mut listings, key))?;
             if *history { report::history(&listings) } else { report::results(&listings) }
         }
+        Command::Devices => report::devices(driver.machine()),
         Command::Fmt { files, check } => return Ok(format(driver, files, *check, progress)),
         Command::Doc { name } => report::topics(&driver::doc(name.as_deref())?),
         Command::Explain { code } => match &driver::explain(code.as_deref())?[..] {

@@ -37,6 +37,9 @@ fn run() -> ExitCode {
     let observer = |event: crate::record::Event| progress.show(event);
     let machine = match &arguments.machine {
         Some(name) => driver::described(name).map_err(Vec::from),
+        None if arguments.looks_for_gpus() => {
+            Ok(driver::with_gpus(driver::probe(arguments.threads(), Arguments::isa())))
+        }
         None => Ok(driver::probe(arguments.threads(), Arguments::isa())),
     };
     let driver = machine.map(|machine| Driver::new(machine, arguments.store(), arguments.deny_warnings, &observer));

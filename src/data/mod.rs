@@ -15,6 +15,8 @@ mod synthetic;
 pub use files::cache;
 pub use library::Library;
 pub use normalize::Normalizer;
+#[cfg(feature = "cuda")]
+pub use samples::Values;
 pub use split::Split;
 
 use crate::record::Digest;

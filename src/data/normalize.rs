@@ -8,7 +8,7 @@ pub struct Normalizer {
     pub mean: Vec<f32>,
     pub std: Vec<f32>,
     /// The mean and the reciprocal deviation for each element of a sample, so that the loop over it vectorises.
-    per_element: [Vec<f32>; 2],
+    pub per_element: [Vec<f32>; 2],
 }
 
 impl Normalizer {

@@ -10,6 +10,15 @@ pub enum Values {
     Floats(Vec<f32>),
 }
 
+impl Values {
+    pub fn as_bytes(&self) -> &[u8] {
+        match self {
+            Values::Bytes(bytes) => bytes,
+            Values::Floats(floats) => bytemuck::cast_slice(floats),
+        }
+    }
+}
+
 pub enum Labels {
     Classes(Vec<u32>),
     /// `width` for each sample.
@@ -68,15 +77,12 @@ pub struct Summary {
 
 impl Samples {
     pub fn new(shape: Shape, values: Values, labels: PerHead<Labels>) -> Self {
-        let (kind, bytes): (_, &[u8]) = match &values {
-            Values::Bytes(bytes) => ("u8", bytes),
-            Values::Floats(floats) => ("f32", bytemuck::cast_slice(floats)),
-        };
+        let kind = if let Values::Bytes(_) = values { "u8" } else { "f32" };
         let of_labels = match &labels {
             PerHead::All(labels) => labels.digest(),
             each => Digest::of(&each.iter().map(|(head, labels)| (head, labels.digest())).collect::<Vec<_>>()),
         };
-        let digest = Digest::of(&(shape, kind, Digest::of_bytes(bytes), of_labels));
+        let digest = Digest::of(&(shape, kind, Digest::of_bytes(values.as_bytes()), of_labels));
         Self { shape, values, labels, digest }
     }
 

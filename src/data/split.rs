@@ -25,7 +25,16 @@ impl Split {
     }
 
     pub fn shape(&self) -> Shape {
-        self.source.shape
+        self.source().shape
+    }
+
+    pub fn source(&self) -> &Samples {
+        &self.source
+    }
+
+    /// A sample's number in the source.
+    pub fn member(&self, position: usize) -> u32 {
+        self.members[position]
     }
 
     fn labels(&self, head: Option<&str>) -> &Labels {
@@ -61,7 +70,7 @@ impl Split {
     }
 
     pub(super) fn write_raw(&self, position: usize, to: &mut [f32]) {
-        self.source.write(self.members[position] as usize, to);
+        self.source.write(self.member(position) as usize, to);
     }
 
     pub fn write_samples(&self, positions: &[usize], normalizer: &Normalizer, to: &mut [f32]) {

@@ -4,7 +4,7 @@ use super::Driver;
 use crate::diagnostic::Result;
 use crate::graph::Graph;
 use crate::record::{Event, Timing};
-use crate::runtime::{self, Engine, Job};
+use crate::runtime;
 use crate::spec::Experiment;
 
 /// For which each step is repeated.
@@ -17,15 +17,9 @@ impl Driver<'_> {
         let mut timings = Vec::new();
         for experiment in experiments {
             for trial in &experiment.trials {
-                (self.observer)(Event::Timing { label: &trial.label(&experiment.name) });
-                let engine = Engine::new(&self.machine, trial.place.first());
-                let job = Job {
-                    engine: &engine,
-                    graph: &trial.network,
-                    training: &trial.training,
-                    data: datasets.get(&trial.data),
-                };
-                timings.push(runtime::bench(job, SECONDS, profile));
+                let (label, data) = (&trial.label(&experiment.name), datasets.get(&trial.data));
+                (self.observer)(Event::Timing { label });
+                timings.push(self.on_device(trial, label, data, |job| runtime::bench(job, SECONDS, profile))?);
             }
         }
         Ok(timings)

@@ -112,7 +112,7 @@ fn read(source: &Arc<Source>) -> Result<Machine> {
         threads: cpu.cores.0,
         isa: cpu.isa.unwrap_or(Isa::Avx512),
         memory: cpu.memory.map(|size| size.0),
-        gpus: gpus.into_iter().flatten().flat_map(each).collect(),
+        gpus: crate::spec::Gpus::Described(gpus.into_iter().flatten().flat_map(each).collect()),
         nodes: nodes.map(|nodes| nodes.0),
     })
 }

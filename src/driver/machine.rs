@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use crate::kernels::best_isa;
-use crate::spec::{Isa, Machine};
+use crate::spec::{Gpus, Isa, Machine};
 
 /// Without `threads`, as many as the affinity mask and the cgroup's quota allow. `isa` is an upper bound.
 pub fn probe(threads: Option<usize>, isa: Option<Isa>) -> Machine {
@@ -14,6 +14,11 @@ pub fn probe(threads: Option<usize>, isa: Option<Isa>) -> Machine {
         memory: installed_memory().into_iter().chain(cgroup_limits()).min(),
         ..Machine::new(processor, threads, isa.map_or(best_isa(), |isa| isa.min(best_isa())))
     }
+}
+
+/// The same machine, which looks for its GPUs when it is asked about them.
+pub fn with_gpus(machine: Machine) -> Machine {
+    Machine { gpus: Gpus::Found(crate::runtime::gpus::find), ..machine }
 }
 
 /// The value on the first line of a file that reads `name: value`.

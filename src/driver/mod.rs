@@ -5,6 +5,7 @@ mod check;
 mod datasets;
 mod described;
 mod format;
+mod job;
 mod machine;
 mod manual;
 mod run;
@@ -18,7 +19,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 pub use described::described;
-pub use machine::probe;
+pub use machine::{probe, with_gpus};
 pub use manual::{copy_of_library, doc, explain};
 pub use run::Mode;
 pub use set_file::assignments;

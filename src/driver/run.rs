@@ -1,7 +1,6 @@
 //! Plans a file's trials, and trains those that are not stored.
 
 use std::collections::{HashMap, HashSet};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::datasets::Datasets;
 use super::{Driver, Request, absolute};
@@ -10,7 +9,7 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::graph::Graph;
 use crate::plan::Plan;
 use crate::record::{Event, Listing, Metrics, Run, RunEntry, Status, TrialId, TrialResult};
-use crate::runtime::{self, Engine, Job};
+use crate::runtime;
 use crate::spec::{Experiment, Training, Trial};
 use crate::store::{Index, Store};
 
@@ -127,12 +126,11 @@ impl Driver<'_> {
         }
         let tensors =
             store.tensors(&result.trial, trial.network.parameters.iter().map(|parameter| &*parameter.name))?;
-        let engine = Engine::new(&self.machine, trial.place.first());
-        let job = Job { engine: &engine, graph: &trial.network, training: &trial.training, data };
+        let found = self.on_device(trial, result.trial.as_str(), data, |job| runtime::evaluate(job, &tensors))?;
         // In the order of a result that had them from the start, and with the values that are stored.
         let mut metrics: Metrics =
             result.metrics.clone().into_iter().filter(|(key, _)| key.starts_with("train_")).collect();
-        metrics.extend(runtime::evaluate(job, &tensors).into_iter().chain(result.metrics.clone()));
+        metrics.extend(found.into_iter().chain(result.metrics.clone()));
         result.metrics = metrics;
         store.amend(result)
     }
@@ -154,15 +152,8 @@ impl Driver<'_> {
             history: Vec::new(),
             version: env!("CARGO_PKG_VERSION").into(),
         };
-        let trained = catch_unwind(AssertUnwindSafe(|| {
-            let engine = Engine::new(&self.machine, trial.place.first());
-            runtime::train(
-                Job { engine: &engine, graph: &trial.network, training: &trial.training, data },
-                self.observer,
-            )
-        }));
-        let Ok(trained) = trained else {
-            self.tell(&Diagnostic::error(Code::TrialFailed, format!("the trial {id} met a fault in exp itself")));
+        let trained = self.on_device(trial, id.as_str(), data, |job| runtime::train(job, self.observer));
+        let Ok(trained) = trained.inspect_err(|error| self.tell(error)) else {
             return result;
         };
 

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::graph::Graph;
 use crate::record::{Digest, TrialId};
-use crate::spec::{Curve, Data, Device, Machine, Objective, Training, Trial};
+use crate::spec::{Curve, Data, Device, Machine, Objective, Precision, Training, Trial};
 
 /// Goes up when a change to the kernels, the random numbers or the data pipeline changes what a trial learns.
 const NUMERICS: u32 = 1;
@@ -58,14 +58,17 @@ fn state_key(trial: &Trial<Graph>, data: DataKeys) -> Digest {
         shuffle,
         seed,
         augment: _,
-        precision: _,
+        precision,
         start_from: _,
         search: _,
         stop: _,
     } = &trial.training;
     // The instruction set that a machine happens to have is recorded with the result. One that is asked for counts.
-    let Device { kind, isa, .. } = trial.place.first();
+    let Device { kind, isa, model, .. } = trial.place.first();
     let start = Digest::of(&(NUMERICS, trial.network.digest, seed, kind.name(), isa));
+    // These leave the key as it is at their defaults.
+    let start = model.iter().fold(start, |key, model| key.then(Digest::of(&Machine::plain(model))));
+    let start = if **precision == Precision::Bf16 { start.then(Digest::of(&"bf16")) } else { start };
 
     let length = schedule.depends_on_length().then_some(updates);
     let feedback = matches!(schedule.curve, Curve::Plateau { .. }).then_some((data.evaluation, eval_every));

@@ -96,7 +96,7 @@ impl<'a> MemoryEstimator<'a> {
         let (machine, place, graph) = (self.machine, &trial.place, &trial.network.value);
         let limits: Vec<_> = (place.devices.iter().zip(machine.gpus_of(place)))
             .map(|(device, gpu)| {
-                let own = if device.kind.is_gpu() { gpu.and_then(|gpu| gpu.memory) } else { machine.memory };
+                let own = if device.kind.is_gpu() { gpu.and_then(|(_, gpu)| gpu.memory) } else { machine.memory };
                 [device.memory, own].into_iter().flatten().min()
             })
             .collect();

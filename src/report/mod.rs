@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod devices;
 mod plan;
 mod results;
 mod show;
@@ -10,6 +11,7 @@ mod topics;
 
 pub use bench::bench;
 pub use check::check;
+pub use devices::devices;
 pub use plan::{dot, plan};
 pub use results::{exported, history, results, sort};
 pub use show::show;

@@ -15,23 +15,15 @@ pub fn bench(job: Job, seconds: f64, profile: bool) -> Timing {
     let goals = job.goals();
     let mut trainer = Trainer::new(job, &goals);
     let batch = &trainer.order(0)[..job.training.batch];
-    trainer.preload(batch);
+    trainer.get_ready();
 
-    let mut steps = Vec::new();
+    let (mut steps, mut spent) = (Vec::new(), 0.0);
     let mut instructions = vec![Vec::new(); if profile { trainer.program().instructions.len() } else { 0 }];
-    let mut spent = 0.0;
     while steps.len() < WARM_UP_STEPS + LEAST_STEPS || spent < seconds {
-        instructions.iter_mut().for_each(|times| times.push(0.0));
-        let started = Instant::now();
-        trainer.repeat_update(batch, |position, execute| match instructions.get_mut(position) {
-            Some(times) => {
-                let started = Instant::now();
-                execute();
-                times[steps.len()] += started.elapsed().as_secs_f64();
-            }
-            None => execute(),
-        });
+        let (mut each, started) = (vec![0.0; instructions.len()], Instant::now());
+        trainer.repeat_update(batch, &mut each);
         steps.push(started.elapsed().as_secs_f64());
+        instructions.iter_mut().zip(each).for_each(|(times, time)| times.push(time));
         spent += if steps.len() > WARM_UP_STEPS { steps[steps.len() - 1] } else { 0.0 };
     }
 

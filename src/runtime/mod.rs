@@ -1,9 +1,14 @@
 //! Runs one job on burn and emits events. It reads no files and writes none.
 
 mod bench;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod engine;
 mod executor;
+pub mod fault;
+mod feed;
 mod goal;
+pub mod gpus;
 mod metrics;
 mod stock;
 mod tally;
@@ -13,6 +18,10 @@ mod tuned;
 mod weights;
 
 pub use bench::bench;
+#[cfg(all(test, feature = "cuda"))]
+pub use cuda::Recorder;
+#[cfg(test)]
+pub use engine::Buffer;
 pub use engine::Engine;
 #[cfg(test)]
 pub use executor::{Executor, Frame};

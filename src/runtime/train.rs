@@ -31,6 +31,9 @@ pub fn train(job: Job, observer: Observer) -> Trained {
     let (mut tally, mut seconds, mut order) = (Tally::new(goals, "train"), 0.0, Vec::new());
     let mut best: Option<(f64, usize, Vec<Vec<f32>>)> = None;
 
+    if training.updates > 0 {
+        trainer.get_ready();
+    }
     for done in 0..training.updates {
         let started = Instant::now();
         let (epoch, index) = (done / training.updates_per_epoch(), done % training.updates_per_epoch());
@@ -39,14 +42,18 @@ pub fn train(job: Job, observer: Observer) -> Trained {
         }
         let batch = order.chunks(training.batch).nth(index).expect("an epoch has this many batches");
         trainer.update(batch, training.factor(done) * plateau.factor, &mut tally);
+        let is_due = (done + 1).is_multiple_of(training.eval_every) || done + 1 == training.updates;
+        let goes_on = !is_due && index + 1 < training.updates_per_epoch() && tally.loss().is_finite();
+        if !goes_on {
+            trainer.settle(&mut tally);
+        }
         trained.samples += batch.len();
         seconds += started.elapsed().as_secs_f64();
         observer(Event::Step { epoch: epoch + 1, samples: batch.len(), loss: tally.loss() });
-
-        let is_due = (done + 1).is_multiple_of(training.eval_every) || done + 1 == training.updates;
-        if !is_due && index + 1 < training.updates_per_epoch() && tally.loss().is_finite() {
+        if goes_on {
             continue;
         }
+
         let mut metrics = Metrics::new();
         let mut is_finite = std::mem::replace(&mut tally, Tally::new(goals, "train")).record(&mut metrics);
         if let Some(val) = data.val.as_ref().filter(|_| is_due && is_finite) {
@@ -98,7 +105,7 @@ pub fn evaluate(job: Job, tensors: &[Vec<f32>]) -> Metrics {
 
 /// Evaluates those of the splits that there are, and returns whether each loss is finite.
 fn record<'s>(
-    trainer: &mut Trainer,
+    trainer: &mut Trainer<'s>,
     splits: impl Iterator<Item = (&'static str, Option<&'s Split>)>,
     metrics: &mut Metrics,
 ) -> bool {

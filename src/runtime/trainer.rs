@@ -1,11 +1,13 @@
 //! One model on one device: an update, an evaluation, and its weights.
 
-use std::rc::Rc;
+use std::collections::VecDeque;
+use std::time::Instant;
 
 use super::engine::Engine;
 use super::executor::{Executor, Frame};
+use super::feed::{Feed, Scores};
 use super::goal::Goal;
-use super::tally::{Piece, Tally};
+use super::tally::Tally;
 use super::{Step, weights};
 use crate::data::{Prepared, Split};
 use crate::graph::Graph;
@@ -37,6 +39,8 @@ pub struct Trainer<'a> {
     evaluation: Frame,
     /// The updates so far.
     done: usize,
+    /// Of the latest steps, oldest first. No tally has them yet.
+    under_way: VecDeque<Scores<'a>>,
 }
 
 impl<'a> Trainer<'a> {
@@ -50,7 +54,7 @@ impl<'a> Trainer<'a> {
         if training.ema.is_some() {
             weights::initialize(&mut executor, &mut evaluation, graph, training.seed);
         }
-        Self { job, goals, executor, step, evaluation, done: 0 }
+        Self { job, goals, executor, step, evaluation, done: 0, under_way: VecDeque::new() }
     }
 
     pub fn program(&self) -> &Program {
@@ -67,7 +71,22 @@ impl<'a> Trainer<'a> {
         order
     }
 
-    /// The next update, on `batch`, at `factor` times the learning rate.
+    /// Puts the data and the kernels on the device, so that the time of the first steps is that of any others. The
+    /// first piece is loaded.
+    pub fn get_ready(&mut self) {
+        let order = self.order(0);
+        let mut batches = order.chunks(self.job.training.batch);
+        for batch in [batches.next(), batches.next_back()].into_iter().flatten() {
+            for index in 0..batch.len().div_ceil(self.job.training.piece) {
+                let step = self.step_for(batch, index, 0, 1.0);
+                self.executor.prepare(&mut self.step, &step);
+            }
+        }
+        let (batch, piece) = (&order[..self.job.training.batch], &order[..self.job.training.piece]);
+        self.feed(&self.job.data.train, batch).load(&mut self.executor, &mut self.step, piece);
+    }
+
+    /// The next update, on `batch`, at `factor` times the learning rate. `tally` lags behind until it is settled.
     pub fn update(&mut self, batch: &[usize], factor: f64, tally: &mut Tally) {
         let Job { graph, training, data, .. } = self.job;
         let epoch = self.done / training.updates_per_epoch();
@@ -80,17 +99,26 @@ impl<'a> Trainer<'a> {
             feed.load(&mut self.executor, &mut self.step, piece);
             let step = self.step_for(batch, index, epoch, factor);
             self.executor.run(&mut self.step, &step);
-            feed.count(&mut self.executor, &mut self.step, piece, tally);
+            let scores = feed.scores(&mut self.executor, &mut self.step, piece, tally);
+            self.count(scores, tally);
         }
         self.done += 1;
     }
 
-    fn feed<'s>(&self, split: &'s Split, batch: &[usize]) -> Feed<'s>
-    where
-        'a: 's,
-    {
-        let mean_weights = self.goals.iter().map(|goal| goal.mean_weight(split, batch)).collect();
-        Feed { data: self.job.data, split, goals: self.goals, mean_weights }
+    fn count(&mut self, scores: Scores<'a>, tally: &mut Tally) {
+        self.under_way.push_back(scores);
+        if self.under_way.len() > self.job.engine.lead() {
+            self.under_way.pop_front().into_iter().for_each(|oldest| oldest.add_to(tally));
+        }
+    }
+
+    /// Waits for the steps that are under way, and adds their scores.
+    pub fn settle(&mut self, tally: &mut Tally) {
+        self.under_way.drain(..).for_each(|scores| scores.add_to(tally));
+    }
+
+    fn feed(&self, split: &'a Split, batch: &[usize]) -> Feed<'a> {
+        Feed::new(self.job.data, self.goals, split, batch)
     }
 
     fn step_for(&self, batch: &[usize], index: usize, epoch: usize, factor: f64) -> Step {
@@ -106,10 +134,9 @@ impl<'a> Trainer<'a> {
         }
     }
 
-    /// Like [`Self::update`] on the samples that were loaded last, with `around` given each instruction's position
-    /// and the means to execute it.
-    pub fn repeat_update(&mut self, batch: &[usize], mut around: impl FnMut(usize, &mut dyn FnMut())) {
-        let program = Rc::clone(&self.step.program);
+    /// Like [`Self::update`] on the samples that were loaded last, and it waits for the end. If there are `seconds`, each
+    /// instruction runs by itself and adds its time to them.
+    pub fn repeat_update(&mut self, batch: &[usize], seconds: &mut [f64]) {
         let Job { training, data, .. } = self.job;
         for (index, piece) in batch.chunks(training.piece).enumerate() {
             // What was loaded cannot stand in for a piece of another size.
@@ -117,28 +144,31 @@ impl<'a> Trainer<'a> {
                 self.feed(&data.train, batch).load(&mut self.executor, &mut self.step, piece);
             }
             let step = self.step_for(batch, index, 0, training.factor(0));
-            for (position, instruction) in program.instructions.iter().enumerate() {
-                around(position, &mut || self.executor.execute(&mut self.step, instruction, &step));
+            if seconds.is_empty() {
+                self.executor.run(&mut self.step, &step);
+            }
+            for (position, seconds) in seconds.iter_mut().enumerate() {
+                let started = Instant::now();
+                self.executor.run_part(&mut self.step, position..position + 1, &step);
+                self.job.engine.finish();
+                *seconds += started.elapsed().as_secs_f64();
             }
         }
+        self.job.engine.finish();
         self.done += 1;
     }
 
-    /// Loads the first piece of `batch`.
-    pub fn preload(&mut self, batch: &[usize]) {
-        let piece = &batch[..self.job.training.piece];
-        self.feed(&self.job.data.train, batch).load(&mut self.executor, &mut self.step, piece);
-    }
-
     /// `name` is that of the split.
-    pub fn evaluate(&mut self, name: &'static str, split: &Split) -> Tally<'a> {
+    pub fn evaluate(&mut self, name: &'static str, split: &'a Split) -> Tally<'a> {
         let (mut tally, all) = (Tally::new(self.goals, name), (0..split.len()).collect::<Vec<_>>());
         let feed = self.feed(split, &all);
         for piece in all.chunks(self.job.training.piece) {
             feed.load(&mut self.executor, &mut self.evaluation, piece);
             self.executor.run(&mut self.evaluation, &Step { samples: piece.len(), ..Step::default() });
-            feed.count(&mut self.executor, &mut self.evaluation, piece, &mut tally);
+            let scores = feed.scores(&mut self.executor, &mut self.evaluation, piece, &mut tally);
+            self.count(scores, &mut tally);
         }
+        self.settle(&mut tally);
         tally
     }
 
@@ -167,44 +197,5 @@ impl<'a> Trainer<'a> {
         let (mean, std) = (data.normalizer.mean.clone(), data.normalizer.std.clone());
         let scalings = goals.iter().filter_map(|goal| goal.scaling.clone()).collect();
         Weights { tensors, input: graph.input(), mean, std, scalings }
-    }
-}
-
-/// Takes the pieces of one batch into a program, and their scores out of it.
-struct Feed<'a> {
-    data: &'a Prepared,
-    split: &'a Split,
-    goals: &'a [Goal<'a>],
-    /// Of the batch, for each goal.
-    mean_weights: Vec<f64>,
-}
-
-impl Feed<'_> {
-    fn load(&self, executor: &mut Executor, frame: &mut Frame, piece: &[usize]) {
-        let (Self { data, split, .. }, program) = (self, Rc::clone(&frame.program));
-        executor.write(frame, program.inputs[0], piece.len(), |to| split.write_samples(piece, &data.normalizer, to));
-        for ((goal, &mean_weight), &targets) in self.goals.iter().zip(&self.mean_weights).zip(&program.inputs[1..]) {
-            executor.write(frame, targets, piece.len(), |to| goal.write_targets(split, piece, mean_weight, to));
-        }
-    }
-
-    fn count(&self, executor: &mut Executor, frame: &mut Frame, samples: &[usize], tally: &mut Tally) {
-        let program = Rc::clone(&frame.program);
-        for (index, head) in tally.heads().iter_mut().enumerate() {
-            let mut copy = |value| executor.read(frame, value, samples.len(), <[f32]>::to_vec);
-            let scores = &copy(program.outputs[index]);
-            let [outputs, targets] = &match head.needs_outputs() {
-                true => [program.outputs[self.goals.len() + index], program.inputs[1 + index]].map(copy),
-                false => Default::default(),
-            };
-            head.add(&Piece {
-                split: self.split,
-                samples,
-                mean_weight: self.mean_weights[index],
-                scores,
-                outputs,
-                targets,
-            });
-        }
     }
 }

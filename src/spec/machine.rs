@@ -39,15 +39,45 @@ impl fmt::Display for Isa {
 
 #[derive(Clone, Debug)]
 pub struct Machine {
-    /// What `--machine` called it. `None` for the one that this process runs on, whose GPUs and nodes are unknown.
+    /// What `--machine` called it. `None` for the one that this process runs on, whose nodes are unknown.
     pub name: Option<String>,
     pub processor: String,
     pub threads: usize,
     pub isa: Isa,
     pub memory: Option<u64>,
     /// Of one node.
-    pub gpus: Vec<Gpu>,
+    pub gpus: Gpus,
     pub nodes: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Gpus {
+    /// Nobody has looked.
+    Unknown,
+    /// Each serves as any kind.
+    Described(Vec<Gpu>),
+    /// This gives those of a kind.
+    Found(fn(DeviceKind) -> Result<&'static [Gpu], &'static Lack>),
+}
+
+/// Why there is no GPU of some kind to use.
+#[derive(Debug)]
+#[allow(dead_code, reason = "which of these can arise depends on the features")]
+pub enum Lack {
+    NotBuiltIn,
+    /// With what was found instead.
+    Absent(String),
+    Nvrtc,
+}
+
+impl Lack {
+    pub fn describe(&self, kind: DeviceKind) -> String {
+        match self {
+            Lack::NotBuiltIn => format!("exp was built without `--features {}`", kind.name()),
+            Lack::Absent(cause) => cause.clone(),
+            Lack::Nvrtc => "libnvrtc, which compiles the kernels, is not on the library path".into(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -68,7 +98,7 @@ impl Machine {
 
     /// One of which nothing else is known.
     pub fn new(processor: String, threads: usize, isa: Isa) -> Self {
-        Self { name: None, processor, threads, isa, memory: None, gpus: Vec::new(), nodes: None }
+        Self { name: None, processor, threads, isa, memory: None, gpus: Gpus::Unknown, nodes: None }
     }
 
     /// A name as names are compared.
@@ -81,17 +111,34 @@ impl Machine {
         (device.threads.unwrap_or(self.threads), device.isa.unwrap_or(self.isa))
     }
 
-    /// For each device of `place`, the GPU that it is here. Those that ask for an index or a model choose first.
-    pub fn gpus_of(&self, place: &Place) -> Vec<Option<&Gpu>> {
-        let (mut free, mut found): (Vec<_>, _) =
-            (self.gpus.iter().map(Some).collect(), vec![None; place.devices.len()]);
+    /// Empty where they are unknown.
+    pub fn gpus(&self, kind: DeviceKind) -> Result<&[Gpu], &Lack> {
+        match &self.gpus {
+            Gpus::Unknown => Ok(&[]),
+            Gpus::Described(gpus) => Ok(gpus),
+            Gpus::Found(find) => find(kind),
+        }
+    }
+
+    /// For a device that is the only one of its place.
+    pub fn gpu_of(&self, device: &Device) -> Option<(usize, &Gpu)> {
+        self.gpus_of(&device.clone().into())[0]
+    }
+
+    /// For each device of `place`, the GPU that it is here and its number. Those that ask for an index or a model choose
+    /// first.
+    pub fn gpus_of(&self, place: &Place) -> Vec<Option<(usize, &Gpu)>> {
+        let mut found = vec![None; place.devices.len()];
         let mut askers: Vec<_> = place.devices.iter().enumerate().filter(|(_, device)| device.kind.is_gpu()).collect();
         askers.sort_by_key(|(_, device)| (device.index.is_none(), device.model.is_none()));
-        for (position, Device { index, model, .. }) in askers {
-            let fits = |at: usize, gpu: &Gpu| {
+        let mut taken = Vec::new();
+        for (position, Device { kind, index, model, .. }) in askers {
+            let fits = |&(at, gpu): &(usize, &Gpu)| {
                 index.is_none_or(|index| index == at) && model.as_ref().is_none_or(|model| gpu.is_a(model))
             };
-            found[position] = free.iter_mut().enumerate().find_map(|(at, gpu)| gpu.take_if(|gpu| fits(at, gpu)));
+            let all = self.gpus(*kind).unwrap_or_default().iter().enumerate();
+            found[position] = all.filter(fits).find(|(at, _)| !taken.contains(at));
+            taken.extend(found[position].map(|(at, _)| at));
         }
         found
     }
@@ -103,7 +150,7 @@ impl Machine {
             DeviceKind::Auto | DeviceKind::Cpu => {
                 format!("{processor}, {}, {isa}", crate::diagnostic::plural(threads, "thread"))
             }
-            other => format!("{processor}, {}", other.name()),
+            other => format!("{}, {}", self.gpu_of(device).map_or(processor, |(_, gpu)| &gpu.model), other.name()),
         }
     }
 }

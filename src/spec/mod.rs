@@ -25,7 +25,7 @@ pub use assembler::{Application, Assembler, Join, Wire};
 pub use dataset::{Columns, Dataset, Declared, Description, Holdout, Normalize, Target};
 pub use geometry::{Attention, Convolution, Power, Recurrence, Window};
 pub use layer::{Activation, Cell, Conv, Init, Layer, Padding, PoolKind};
-pub use machine::{Gpu, Isa, Machine};
+pub use machine::{Gpu, Gpus, Isa, Lack, Machine};
 pub use objective::{Loss, Metric, Objective, Task};
 pub use optimizer::{Group, Optimizer, Rule, Selector, Tuning, Update};
 pub use per_head::PerHead;
@@ -41,6 +41,9 @@ use crate::diagnostic::Span;
 
 /// The most elements in one weight, or in what a layer gives for one sample.
 pub const MAX_ELEMENTS: usize = 1 << 31;
+
+/// The most that our CUDA kernels keep for partial sums.
+pub const CUDA_SCRATCH_BYTES: u64 = 64 << 20;
 
 /// A setting that a later stage may have to complain about. Its place is no part of its meaning.
 #[derive(Clone)]

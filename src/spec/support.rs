@@ -1,6 +1,6 @@
 //! The part of the language that this release checks, but cannot run.
 
-use super::{Holdout, Located, Precision, Trial};
+use super::{DeviceKind, Holdout, Located, Precision, Trial};
 
 impl<N> Trial<N> {
     /// Each setting that keeps this trial from running, as it is called in a sentence.
@@ -27,14 +27,17 @@ impl<N> Trial<N> {
         for (what, pipeline) in pipelines {
             pipeline.0.first().inspect(|step| add(what, &step.span));
         }
+        let is_on_cuda = self.place.devices.iter().all(|device| device.kind == DeviceKind::Cuda);
         let others = [
             ("`on_error = skip`", dataset.skip_unreadable.value.then_some(&dataset.skip_unreadable.span)),
-            ("`precision = bf16`", (*training.precision == Precision::Bf16).then_some(&training.precision.span)),
+            (
+                "`precision = bf16` off CUDA",
+                (*training.precision == Precision::Bf16 && !is_on_cuda).then_some(&training.precision.span),
+            ),
             ("`start_from`", training.start_from.as_ref().map(|start| &start.span)),
             ("`search`", training.search.as_ref().map(|search| &search.span)),
             ("`stop`", training.stop.as_ref().map(|stop| &stop.span)),
             ("several workers", (!self.place.is_one_device()).then_some(&self.place.span)),
-            ("a GPU", self.place.devices.iter().any(|device| device.kind.is_gpu()).then_some(&self.place.span)),
         ];
         others.into_iter().filter_map(|(what, span)| Some((what, span?))).for_each(|(what, span)| add(what, span));
         all

@@ -9,7 +9,7 @@ use crate::graph::Graph;
 use crate::lang::testing::trial;
 use crate::program::{Program, ValueId};
 use crate::record::Pass;
-use crate::runtime::Engine;
+use crate::runtime::{Buffer, Engine};
 
 /// The gradients of the input and of each trained parameter.
 fn by_the_tape(graph: &Graph, numbers: &Numbers) -> Vec<Vec<f32>> {
@@ -19,18 +19,17 @@ fn by_the_tape(graph: &Graph, numbers: &Numbers) -> Vec<Vec<f32>> {
     let program = frame.program.clone();
     let mut track = |value| {
         let place = executor.place(&mut frame, value);
-        let leaf = Tensor::<1>::from_dispatch(place.take().unwrap()).require_grad();
-        *place = Some(leaf.clone().into_dispatch());
+        let leaf = Tensor::<1>::from_dispatch(place.take().unwrap().tensor()).require_grad();
+        *place = Some(Buffer::Tensor(leaf.clone().into_dispatch()));
         leaf
     };
     let leaves: Vec<_> =
         differentiated(graph).into_iter().map(|index| track(index.map_or(program.inputs[0], ValueId))).collect();
 
-    for instruction in program.instructions.iter().filter(|instruction| instruction.pass == Pass::Forward) {
-        executor.execute(&mut frame, instruction, &numbers.step());
-    }
+    let forward = program.instructions.iter().take_while(|instruction| instruction.pass == Pass::Forward).count();
+    executor.run_part(&mut frame, 0..forward, &numbers.step());
     let [y, dy] = [program.outputs[0], program.inputs[1]]
-        .map(|value| Tensor::<1>::from_dispatch(executor.place(&mut frame, value).clone().unwrap()));
+        .map(|value| Tensor::<1>::from_dispatch(executor.place(&mut frame, value).clone().unwrap().tensor()));
     let gradients = (y * dy).sum().backward();
     leaves.iter().map(|leaf| leaf.grad(&gradients).unwrap().into_data().try_into_vec().unwrap()).collect()
 }

@@ -64,7 +64,7 @@ fn outputs_and_gradients_agree_with_pytorch() {
 }
 
 /// Large enough to be cut into several tasks and chunks, and smooth, so that rounding moves nothing far.
-const LARGER: [(&str, &[usize], usize); 8] = [
+pub const LARGER: [(&str, &[usize], usize); 8] = [
     ("embedding(40) -> class_token -> lstm(70) -> rms_norm -> gru(50) -> drop_path(0.3)", &[6], 40),
     ("conv_transpose(12, 3, stride = 2) -> group_norm(3) -> lrn(3, alpha = 1) -> upsample(2)", &[5, 9, 9], 9),
     ("conv1d(40, 3) -> first_token", &[30, 20], 20),

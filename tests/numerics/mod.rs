@@ -3,6 +3,8 @@
 //! These tests need the crate's insides, so `src/lib.rs` includes them among its unit tests.
 
 mod autodiff;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod fixtures;
 mod generated;
 mod layers;
@@ -11,18 +13,28 @@ mod training;
 
 use crate::kernels::Cpu;
 use crate::runtime::Engine;
-use crate::spec::{Device, DeviceKind, Isa, Machine};
+use crate::spec::{Device, DeviceKind, Machine, Precision};
 
-fn reference() -> Engine {
-    Engine::new(
-        &Machine::new(String::new(), 1, Isa::Portable),
-        &Device { kind: DeviceKind::Reference, ..Device::default() },
-    )
+fn open(kind: DeviceKind, precision: Precision) -> Engine {
+    let machine: Machine = crate::driver::with_gpus(crate::driver::probe(None, None));
+    assert!(!kind.is_gpu() || machine.gpus(kind).is_ok(), "{kind:?}: {:?}", machine.gpus(kind));
+    Engine::new(&machine, &Device { kind, ..Device::default() }, precision)
 }
 
-/// `reference`, then `cpu` with each instruction set.
+fn reference() -> Engine {
+    open(DeviceKind::Reference, Precision::F32)
+}
+
+/// `reference`, then `cpu` with each instruction set. Where `EXP_TEST_GPU` names a kind, that stands in for `cpu`.
 fn engines() -> Vec<Engine> {
-    [reference()].into_iter().chain(Cpu::every_kind(2).into_iter().map(Engine::Tuned)).collect()
+    let others = match std::env::var("EXP_TEST_GPU").as_deref() {
+        #[cfg(feature = "cuda")]
+        Ok("cuda") => cuda::engines(Precision::F32),
+        Ok("wgpu") => vec![open(DeviceKind::Wgpu, Precision::F32)],
+        Ok(other) => panic!("this build cannot test {other}"),
+        Err(_) => Cpu::every_kind(2).into_iter().map(Engine::Tuned).collect(),
+    };
+    [reference()].into_iter().chain(others).collect()
 }
 
 /// The first element that is not within 1e-4 of the largest expected value, plus 1e-6.

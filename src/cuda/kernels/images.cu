@@ -1,0 +1,90 @@
+// Pooling, and convolutions in which each filter reads one channel. `count` is that of the elements that are written.
+
+// `winners` holds the tap.
+template <class Y, class X, int CHANNELS> void max_pool(In x, Out y, Out winners, int count) {
+    each<1>(count, [&](int index) {
+        float best = 0;
+        int winner = -1;
+        Window<Y, X>::inputs(index / CHANNELS, [&](int pixel, int tap) {
+            const float value = x[pixel * CHANNELS + index % CHANNELS];
+            if (winner < 0 || value > best || value != value) best = value, winner = tap;
+        });
+        y[index] = best, winners[index] = winner;
+    });
+}
+
+template <class Y, class X, int CHANNELS> void max_pool_gradient(In dy, In winners, Out dx, int count) {
+    each(count, [&](int index) {
+        float sum = 0;
+        Window<Y, X>::outputs(index / CHANNELS, [&](int pixel, int tap) {
+            const int at = pixel * CHANNELS + index % CHANNELS;
+            const float gradient = dy[at];
+            sum += winners[at] == tap ? gradient : 0;
+        });
+        dx[index] = sum;
+    });
+}
+
+// Padding counts towards a mean, but what hangs over the padding does not.
+template <class Y, class X> float area(Pixel<Y::OUTPUT, X::OUTPUT> to) {
+    return min(Y::KERNEL, Y::INPUT + Y::PAD - Y::input_of(to.y, 0)) * min(X::KERNEL, X::INPUT + X::PAD - X::input_of(to.x, 0));
+}
+
+template <class Y, class X, int CHANNELS> void average_pool(In x, Out y, int count) {
+    each<1>(count, [&](int index) {
+        float sum = 0;
+        Window<Y, X>::inputs(index / CHANNELS, [&](int pixel, int) { sum += x[pixel * CHANNELS + index % CHANNELS]; });
+        y[index] = sum / area<Y, X>(index / CHANNELS);
+    });
+}
+
+template <class Y, class X, int CHANNELS> void average_pool_gradient(In dy, Out dx, int count) {
+    each(count, [&](int index) {
+        float sum = 0;
+        Window<Y, X>::outputs(index / CHANNELS, [&](int pixel, int) { sum += dy[pixel * CHANNELS + index % CHANNELS] / area<Y, X>(pixel); });
+        dx[index] = sum;
+    });
+}
+
+template <class Y, class X, int CHANNELS, int FILTERS, bool RELU> void depthwise(In x, In weight, In bias, Out y, int count) {
+    each(count, [&](int index) {
+        const int filter = index % FILTERS;
+        float sum = bias ? bias[filter] : 0;
+        Window<Y, X>::inputs(index / FILTERS, [&](int pixel, int tap) {
+            sum += x[pixel * CHANNELS + filter / (FILTERS / CHANNELS)] * weight[tap * FILTERS + filter];
+        });
+        y[index] = RELU ? relu(sum) : sum;
+    });
+}
+
+template <class Y, class X, int CHANNELS, int FILTERS> void depthwise_input_gradient(In dy, In weight, Out dx, int count) {
+    each(count, [&](int index) {
+        float sum = 0;
+        Window<Y, X>::outputs(index / CHANNELS, [&](int pixel, int tap) {
+            for (int copy = 0; copy < FILTERS / CHANNELS; copy++) {
+                const int filter = index % CHANNELS * (FILTERS / CHANNELS) + copy;
+                sum += dy[pixel * FILTERS + filter] * weight[tap * FILTERS + filter];
+            }
+        });
+        dx[index] = sum;
+    });
+}
+
+// A set is one row of the kernel.
+template <int STRIP, class Y, class X, int CHANNELS, int FILTERS> void depthwise_weight_gradient(Cut cut, In x, In dy, Out dw) {
+    auto add = [&](int down, int pixel, int filter, float* sums) {
+        const Pixel<Y::OUTPUT, X::OUTPUT> to(pixel);
+        const int y = Y::input_of(to.y, down);
+        const float gradient = dy[pixel * FILTERS + filter];
+#pragma unroll
+        for (int across = 0; across < X::KERNEL; across++) {
+            const int column = X::input_of(to.x, across), from = Pixel<Y::INPUT, X::INPUT>::at(to.sample, y, column);
+            const bool inside = within(y, Y::INPUT) && within(column, X::INPUT);
+            sums[across] += gradient * (inside ? x[from * CHANNELS + filter / (FILTERS / CHANNELS)] : 0);
+        }
+    };
+    down_columns<STRIP, X::KERNEL>(FILTERS, cut, add, [&](int down, int filter, float* sums) {
+#pragma unroll
+        for (int across = 0; across < X::KERNEL; across++) dw[(down * X::KERNEL + across) * FILTERS + filter] = sums[across];
+    });
+}

@@ -1,0 +1,311 @@
+// One matrix product for dense layers, attention, recurrences and convolutions: C[z] = A[z] · B[z] for each z.
+//
+// A problem says where the elements are. A block works out one tile of C, and walks along k in steps of `DEPTH` while
+// the operands of the next steps are on their way into shared memory.
+
+constexpr int DEPTH = 32;
+
+// Where an element is. One that is not `inside` counts as zero.
+struct Spot {
+    int offset;
+    bool inside;
+};
+
+// Matrices in plain memory. Each z is a head of a sample.
+template <bool A_ALONG_K_, bool B_ALONG_K_> struct Strided {
+    static constexpr bool A_ALONG_K = A_ALONG_K_, B_ALONG_K = B_ALONG_K_;
+    struct Strides {
+        int line, sample, head;
+    };
+    int heads;
+    Strides of_a, of_b, of_c;
+
+    int start(Strides strides, int z) const { return z / heads * strides.sample + z % heads * strides.head; }
+    Spot a(int z, int m, int k) const { return {start(of_a, z) + (A_ALONG_K ? m * of_a.line + k : k * of_a.line + m), true}; }
+    Spot b(int z, int n, int k) const { return {start(of_b, z) + (B_ALONG_K ? n * of_b.line + k : k * of_b.line + n), true}; }
+    Spot c(int z, int m) const { return {start(of_c, z) + m * of_c.line, true}; }
+};
+
+// The weight is `[kernel…, channels of a group, filters]`.
+template <class Y, class X, int CHANNELS, int FILTERS, int GROUPS> struct Convolution {
+    using Input = Pixel<Y::INPUT, X::INPUT>;
+    using Output = Pixel<Y::OUTPUT, X::OUTPUT>;
+    static constexpr unsigned GROUP_CHANNELS = CHANNELS / GROUPS, GROUP_FILTERS = FILTERS / GROUPS;
+
+    // Element `depth` of what an output pixel reads. Its offset is a sum of one term for each, so that the term that
+    // stays the same is worked out once.
+    static Spot patch(int group, Output to, unsigned depth) {
+        const unsigned tap = depth / GROUP_CHANNELS;
+        const int down = tap / X::KERNEL * Y::DILATION, across = tap % X::KERNEL * X::DILATION;
+        const int y = Y::input_of(to.y, 0), x = X::input_of(to.x, 0);
+        const int corner = Input::at(to.sample, y, x) * CHANNELS;
+        const int further = (down * X::INPUT + across) * CHANNELS + group * GROUP_CHANNELS + depth % GROUP_CHANNELS;
+        return {corner + further, bool(within(y + down, Y::INPUT) & within(x + across, X::INPUT))};
+    }
+
+    // In a matrix that has a column for each filter.
+    static Spot filter(int group, int row, int column) { return {int(row * FILTERS + group * GROUP_FILTERS + column), true}; }
+
+    // z is the group, m the output pixel, and n the filter.
+    struct Forward {
+        static constexpr bool A_ALONG_K = true, B_ALONG_K = false;
+        Spot a(int z, int m, int k) const { return patch(z, m, k); }
+        Spot b(int z, int n, int k) const { return filter(z, k, n); }
+        Spot c(int z, int m) const { return filter(z, m, 0); }
+    };
+
+    // k is the output pixel.
+    struct WeightGradient {
+        static constexpr bool A_ALONG_K = false, B_ALONG_K = false;
+        Spot a(int z, int m, int k) const { return patch(z, k, m); }
+        Spot b(int z, int n, int k) const { return filter(z, k, n); }
+        Spot c(int z, int m) const { return filter(z, m, 0); }
+    };
+
+    // z is a group and a phase, m an input pixel of that phase, n the channel, and k one of the phase's taps and a filter.
+    struct InputGradient {
+        static constexpr bool A_ALONG_K = true, B_ALONG_K = true;
+        using Member = Pixel<(Y::INPUT + Y::PHASES - 1) / Y::PHASES, (X::INPUT + X::PHASES - 1) / X::PHASES>;
+        using Phase = Pixel<Y::PHASES, X::PHASES>;
+
+        static int down(Phase phase, unsigned k) { return Y::first_tap(phase.y) + k / GROUP_FILTERS / X::TAPS * Y::PHASES; }
+        static int across(Phase phase, unsigned k) { return X::first_tap(phase.x) + k / GROUP_FILTERS % X::TAPS * X::PHASES; }
+
+        Spot a(Phase phase, Member from, unsigned k) const {
+            const int y = Y::output_of(from.y * Y::PHASES + phase.y, down(phase, k));
+            const int x = X::output_of(from.x * X::PHASES + phase.x, across(phase, k));
+            return {filter(phase.sample, Output::at(from.sample, y, x), k % GROUP_FILTERS).offset, (y | x) >= 0};
+        }
+
+        Spot b(Phase phase, int n, unsigned k) const {
+            const int y = down(phase, k), x = across(phase, k);
+            const bool inside = (Y::KERNEL % Y::PHASES == 0 || y < Y::KERNEL) && (X::KERNEL % X::PHASES == 0 || x < X::KERNEL);
+            return {filter(phase.sample, (y * X::KERNEL + x) * GROUP_CHANNELS + n, k % GROUP_FILTERS).offset, inside};
+        }
+
+        Spot c(Phase phase, Member from) const {
+            const int y = from.y * Y::PHASES + phase.y, x = from.x * X::PHASES + phase.x;
+            return {int(Input::at(from.sample, y, x) * CHANNELS + phase.sample * GROUP_CHANNELS), y < Y::INPUT && x < X::INPUT};
+        }
+    };
+};
+
+// `LINES` rows of A or columns of B in shared memory, `DEPTH` deep, in the order that they have in global memory. The
+// padding puts the elements that a warp reads together in different banks.
+template <int LINES, bool ALONG_K, int VECTOR> struct Panel {
+    static constexpr int PITCH = ALONG_K ? DEPTH + 4 : LINES % 16 == 0 ? LINES + 8 : LINES;
+    static constexpr int SIZE = PITCH * (ALONG_K ? LINES : DEPTH);
+    Out shared;
+
+    float& at(int line, int k) const { return shared[ALONG_K ? line * PITCH + k : k * PITCH + line]; }
+
+    template <int BLOCK, class Locate> void fetch(In source, Locate locate) const {
+        constexpr int ACROSS = (ALONG_K ? DEPTH : LINES) / VECTOR, DOWN = ALONG_K ? LINES : DEPTH, AT_ONCE = BLOCK / ACROSS;
+#pragma unroll
+        for (int first = 0; first < DOWN; first += AT_ONCE) {
+            const int outer = first + threadIdx.x / ACROSS, inner = threadIdx.x % ACROSS * VECTOR;
+            if (DOWN % AT_ONCE != 0 && outer >= DOWN) break;
+            const int line = ALONG_K ? outer : inner, k = ALONG_K ? inner : outer;
+            const Spot spot = locate(line, k);
+#if AMPERE
+            const unsigned to = __cvta_generic_to_shared(&at(line, k)), bytes = spot.inside ? 4 * VECTOR : 0;
+            asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(source + spot.offset), "n"(4 * VECTOR), "r"(bytes));
+#else
+            for (int next = 0; next < VECTOR; next++) (&at(line, k))[next] = spot.inside ? source[spot.offset + next] : 0;
+#endif
+        }
+    }
+};
+
+void end_of_fetch() {
+#if AMPERE
+    asm volatile("cp.async.commit_group;");
+#endif
+}
+
+template <int UNDER_WAY> void await_fetches() {
+#if AMPERE
+    asm volatile("cp.async.wait_group %0;" ::"n"(UNDER_WAY) : "memory");
+#endif
+    __syncthreads();
+}
+
+// A warp's share of a tile, as `DOWN` × `ACROSS` pieces of 16 × 8 in the layout of the `mma` instruction: a thread has
+// two neighbours in the row `group`, and the two below them in the row `group + 8`.
+template <int DOWN, int ACROSS> struct Sums {
+    const int top, left, group = threadIdx.x % WARP / 4, member = threadIdx.x % 4;
+    float values[DOWN][ACROSS][4] = {};
+
+    int row(int down, int half) const { return top + 16 * down + 8 * half + group; }
+    int column(int across) const { return left + 8 * across + 2 * member; }
+
+    template <class Visit> static void pieces(Visit visit) {
+#pragma unroll
+        for (int down = 0; down < DOWN; down++) {
+#pragma unroll
+            for (int across = 0; across < ACROSS; across++) visit(down, across);
+        }
+    }
+
+#if AMPERE
+    // `read(panel, line, k)` gives one register of an operand. The second of each pair is `APART` further along k.
+    template <int APART, class A, class B, class Read>
+    void operands(A a, B b, int k, unsigned (&of_a)[DOWN][4], unsigned (&of_b)[ACROSS][2], Read read) const {
+#pragma unroll
+        for (int index = 0; index < 4 * DOWN; index++) {
+            of_a[index / 4][index % 4] = read(a, row(index / 4, index % 2), k + member + index % 4 / 2 * APART);
+        }
+#pragma unroll
+        for (int index = 0; index < 2 * ACROSS; index++) {
+            of_b[index / 2][index % 2] = read(b, left + index / 2 * 8 + group, k + member + index % 2 * APART);
+        }
+    }
+
+#define MMA(shape_and_types, c, a, b)                                                                   \
+    asm("mma.sync.aligned." shape_and_types ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                                \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+#if BF16
+    // The order along k is free as long as both operands have the same one.
+    template <class A, class B> void add(A a, B b) {
+#pragma unroll
+        for (int k = 0; k < DEPTH; k += 16) {
+            unsigned of_a[DOWN][4], of_b[ACROSS][2];
+            operands<8>(a, b, k, of_a, of_b, [](auto panel, int line, int k) {
+                unsigned pair;
+                asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(panel.at(line, k + 4)), "f"(panel.at(line, k)));
+                return pair;
+            });
+            pieces([&](int down, int across) { MMA("m16n8k16.row.col.f32.bf16.bf16", values[down][across], of_a[down], of_b[across]); });
+        }
+    }
+#else
+    static unsigned leading(float x) { return (__float_as_uint(x) + 0x1000) & 0xffffe000; }
+
+    // TF32 has 11 of the 24 bits of an f32. Each operand is split in two, and the three products that matter are added.
+    // A tensor core rounds its sums towards zero, which adds up over a long k, so the running sum is kept outside it.
+    template <class A, class B> void add(A a, B b) {
+#pragma unroll
+        for (int k = 0; k < DEPTH; k += 8) {
+            unsigned a_high[DOWN][4], a_low[DOWN][4], b_high[ACROSS][2], b_low[ACROSS][2];
+            operands<4>(a, b, k, a_high, b_high, [](auto panel, int line, int k) { return leading(panel.at(line, k)); });
+            operands<4>(a, b, k, a_low, b_low, [](auto panel, int line, int k) {
+                return __float_as_uint(panel.at(line, k) - __uint_as_float(leading(panel.at(line, k))));
+            });
+            pieces([&](int down, int across) {
+                float step[4] = {};
+                MMA("m16n8k8.row.col.f32.tf32.tf32", step, a_low[down], b_high[across]);
+                MMA("m16n8k8.row.col.f32.tf32.tf32", step, a_high[down], b_low[across]);
+                MMA("m16n8k8.row.col.f32.tf32.tf32", step, a_high[down], b_high[across]);
+#pragma unroll
+                for (int index = 0; index < 4; index++) values[down][across][index] += step[index];
+            });
+        }
+    }
+#endif
+#else
+    static float rounded(float x) {
+        const unsigned bits = __float_as_uint(x);
+        return BF16 && x == x ? __uint_as_float((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000) : x;
+    }
+
+    template <class A, class B> void add(A a, B b) {
+#pragma unroll 4
+        for (int k = 0; k < DEPTH; k++) {
+            pieces([&](int down, int across) {
+#pragma unroll
+                for (int index = 0; index < 4; index++) {
+                    values[down][across][index] += rounded(a.at(row(down, index / 2), k)) * rounded(b.at(column(across) + index % 2, k));
+                }
+            });
+        }
+    }
+#endif
+};
+
+// C is `batches` matrices of `m` × `n`. The walk along k is cut into `splits`; if there are several, each leaves its sums
+// in `partial` for `join_splits`. `bias` has `n` values for each z.
+struct Job {
+    In a, b, bias;
+    Out c, partial;
+    int m, n, k, batches, splits;
+
+    template <bool RELU> float finish(int z, int column, float sum) const {
+        if (bias) sum += bias[z * n + column];
+        return RELU ? relu(sum) : sum;
+    }
+};
+
+// A block has a tile of `ROWS` × `COLUMNS`, and each of its warps `WARP_ROWS` × `WARP_COLUMNS` of it. The vectors are the
+// elements that can be moved as one, and `IN_PAIRS` says that of two elements of C.
+template <class Problem, int ROWS, int COLUMNS, int WARP_ROWS, int WARP_COLUMNS, int STAGES, int A_VECTOR, int B_VECTOR, bool IN_PAIRS, bool SPLIT, bool RELU>
+void product(Job job, Problem problem) {
+    using PanelA = Panel<ROWS, Problem::A_ALONG_K, A_VECTOR>;
+    using PanelB = Panel<COLUMNS, Problem::B_ALONG_K, B_VECTOR>;
+    constexpr int WARPS_ACROSS = COLUMNS / WARP_COLUMNS, BLOCK = ROWS / WARP_ROWS * WARPS_ACROSS * WARP;
+    extern __shared__ __align__(16) float stages[];
+    auto panel_a = [&](int stage) { return PanelA{stages + stage * PanelA::SIZE}; };
+    auto panel_b = [&](int stage) { return PanelB{stages + STAGES * PanelA::SIZE + stage * PanelB::SIZE}; };
+
+    const unsigned across = (job.n + COLUMNS - 1) / COLUMNS, down = (job.m + ROWS - 1) / ROWS;
+    const int left = blockIdx.x % across * COLUMNS, top = blockIdx.x / across % down * ROWS;
+    const int z = blockIdx.x / across / down % job.batches, split = blockIdx.x / across / down / job.batches;
+    const int length = ((job.k + DEPTH - 1) / DEPTH + job.splits - 1) / job.splits * DEPTH;
+    const int start = split * length, end = min(job.k, start + length);
+
+    auto fetch = [&](int first, int stage) {
+        if (first < end) {
+            panel_a(stage).template fetch<BLOCK>(job.a, [&](int line, int k) {
+                const Spot spot = problem.a(z, top + line, first + k);
+                return Spot{spot.offset, bool(spot.inside & (top + line < job.m) & (first + k < end))};
+            });
+            panel_b(stage).template fetch<BLOCK>(job.b, [&](int line, int k) {
+                const Spot spot = problem.b(z, left + line, first + k);
+                return Spot{spot.offset, bool(spot.inside & (left + line < job.n) & (first + k < end))};
+            });
+        }
+        end_of_fetch();
+    };
+
+    const int warp = threadIdx.x / WARP;
+    Sums<WARP_ROWS / 16, WARP_COLUMNS / 8> sums{warp / WARPS_ACROSS * WARP_ROWS, warp % WARPS_ACROSS * WARP_COLUMNS};
+#pragma unroll 1
+    for (int stage = 0; stage < STAGES - 1; stage++) fetch(start + stage * DEPTH, stage);
+#pragma unroll 1
+    for (int first = start, stage = 0; first < end; first += DEPTH, stage = stage + 1 == STAGES ? 0 : stage + 1) {
+        await_fetches<STAGES - 2>();
+        fetch(first + (STAGES - 1) * DEPTH, stage == 0 ? STAGES - 1 : stage - 1);
+        sums.add(panel_a(stage), panel_b(stage));
+    }
+
+    sums.pieces([&](int down, int across) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const int row = top + sums.row(down, half), column = left + sums.column(across);
+            const Spot spot = SPLIT ? Spot{((split * job.batches + z) * job.m + row) * job.n, true} : problem.c(z, row);
+            if (!spot.inside || row >= job.m || column >= job.n) continue;
+            const Out to = (SPLIT ? job.partial : job.c) + spot.offset + column;
+            auto result = [&](int next) {
+                const float sum = sums.values[down][across][2 * half + next];
+                return job.finish<RELU>(z, column + next, sum);
+            };
+            if constexpr (IN_PAIRS) {
+                *(float2*)to = make_float2(result(0), result(1));
+            } else {
+                to[0] = result(0);
+                if (column + 1 < job.n) to[1] = result(1);
+            }
+        }
+    });
+}
+
+template <int STRIP, class Problem, bool RELU> void join_splits(Cut cut, Job job, Problem problem) {
+    const int count = job.batches * job.m * job.n;
+    auto add = [&](int, int split, int index, float* sum) { *sum += job.partial[split * count + index]; };
+    down_columns<STRIP, 1>(count, cut, add, [&](int, unsigned index, float* sum) {
+        const int column = index % job.n, row = index / job.n % job.m, z = index / job.n / job.m;
+        const Spot spot = problem.c(z, row);
+        if (spot.inside) job.c[spot.offset + column] = job.finish<RELU>(z, column, *sum);
+    });
+}

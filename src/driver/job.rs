@@ -1,0 +1,36 @@
+//! Opens a trial's device for one job, and puts what goes wrong there into words.
+
+use super::Driver;
+use crate::data::Prepared;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::graph::Graph;
+use crate::runtime::fault::{self, Fault};
+use crate::runtime::{Engine, Job};
+use crate::spec::Trial;
+
+impl Driver<'_> {
+    /// `name` is what a message calls the trial.
+    pub(super) fn on_device<T>(
+        &self,
+        trial: &Trial<Graph>,
+        name: &str,
+        data: &Prepared,
+        work: impl FnOnce(Job) -> T,
+    ) -> Result<T> {
+        let outcome = fault::catch(|| {
+            let engine = Engine::new(&self.machine, trial.place.first(), *trial.training.precision);
+            work(Job { engine: &engine, graph: &trial.network, training: &trial.training, data })
+        });
+        outcome.map_err(|fault| {
+            let device = self.machine.describe(trial.place.first());
+            let error = |what: &str| Diagnostic::error(Code::TrialFailed, format!("the trial {name} {what}"));
+            match fault {
+                Fault::OutOfMemory => error("ran out of memory on its GPU")
+                    .note(format!("that is {device}, which other programs may be using too"))
+                    .help("`accumulate` takes a batch in smaller pieces"),
+                Fault::Device(cause) => error("failed on its device").note(format!("on {device}: {cause}")),
+                Fault::Bug => error("met a fault in exp itself"),
+            }
+        })
+    }
+}

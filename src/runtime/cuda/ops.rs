@@ -1,0 +1,274 @@
+//! Which CUDA kernels carry out which instruction.
+
+use super::Variable;
+use crate::cuda::Arg::{self, Absent, Float, In, Int, Out};
+use crate::cuda::{File, Matrix, Product, Queue, Span, Target};
+use crate::program::{Criterion, Op};
+use crate::runtime::CLIP_EPS;
+use crate::spec::{Activation, Rule, Tuning, Window};
+
+/// Collects the launches of instructions.
+pub struct Recorder {
+    pub queue: Queue,
+    /// In the queue's order.
+    pub(super) variables: Vec<Variable>,
+    pub(super) samples: usize,
+}
+
+/// As the template arguments `Y, X`.
+pub(super) fn axes(window: &Window) -> String {
+    let Window { input, output, kernel, stride, dilation, pad } = window;
+    let axis = |axis: usize| {
+        format!(
+            "Axis<{}>",
+            [input, output, kernel, stride, dilation, pad].map(|pair| pair[axis].to_string()).join(", ")
+        )
+    };
+    format!("{}, {}", axis(0), axis(1))
+}
+
+fn activation(kind: Activation) -> (&'static str, Arg) {
+    let name = match kind {
+        Activation::Relu => "RELU",
+        Activation::LeakyRelu(_) => "LEAKY_RELU",
+        Activation::Gelu => "GELU",
+        Activation::Silu => "SILU",
+        Activation::Tanh => "TANH",
+        Activation::Sigmoid => "SIGMOID",
+    };
+    (name, Float(if let Activation::LeakyRelu(leak) = kind { leak } else { 0.0 }))
+}
+
+impl Recorder {
+    pub fn new(target: Target, samples: usize) -> Self {
+        Self { queue: Queue::new(target), variables: Vec::new(), samples }
+    }
+
+    fn variable(&mut self, variable: Variable) -> Arg {
+        let span = self.queue.variable(variable.pairs(self.samples));
+        self.variables.push(variable);
+        In(span)
+    }
+
+    pub fn add(&mut self, op: &Op, reads: &[Span], writes: &[Span]) {
+        // Most kernels take what the instruction reads, what it writes, and then `more`.
+        let all = |more: &[Arg]| {
+            let operands = reads.iter().copied().map(In).chain(writes.iter().copied().map(Out));
+            operands.chain(more.iter().cloned()).collect::<Vec<_>>()
+        };
+        let (queue, samples, len) = (&mut self.queue, self.samples, writes[0].len);
+        let mut each = |file, function: &str, more: &[Arg]| queue.each(file, function, all(more), len);
+        match (op, reads, writes) {
+            (&Op::Dense { dense, relu }, &[x, weight, ref bias @ ..], &[y]) => {
+                let [weight, y] = [weight, y].map(|span| Matrix::new(span, dense.outputs));
+                let product = Product::of(Matrix::new(x, dense.inputs), weight, y);
+                queue.product(Product { bias: bias.first().copied(), relu, ..product });
+            }
+            (Op::DenseInputGradient(dense), &[dy, weight], &[dx]) => {
+                let [dy, weight] = [dy, weight].map(|span| Matrix::new(span, dense.outputs));
+                queue.product(Product::of(dy, weight.transpose(), Matrix::new(dx, dense.inputs)));
+            }
+            (Op::DenseWeightGradient(dense), &[x, dy], &[dw]) => {
+                let [dy, dw] = [dy, dw].map(|span| Matrix::new(span, dense.outputs));
+                queue.product(Product::of(Matrix::new(x, dense.inputs).transpose(), dy, dw));
+            }
+            (&Op::Conv { ref conv, relu }, &[x, weight, ref bias @ ..], &[y]) => {
+                self.conv(conv, [x, weight, y], bias.first().copied(), relu)
+            }
+            (Op::ConvInputGradient(conv), &[dy, weight], &[dx]) => self.conv_input_gradient(conv, [dy, weight, dx]),
+            (Op::ConvWeightGradient(conv), &[x, dy], &[dw]) => self.conv_weight_gradient(conv, [x, dy, dw]),
+            (Op::Attend(shape), &[qkv, ref mask @ ..], &[y, probabilities]) => {
+                self.attend(shape, [qkv, y, probabilities], mask.first())
+            }
+            (Op::AttendGradient(shape), &[qkv, probabilities, dy, ref mask @ ..], &[d_qkv]) => {
+                self.attend_gradient(shape, [qkv, probabilities, dy, d_qkv], mask.first())
+            }
+            (Op::Recur(shape), &[gates, weight, bias], &[y, kept]) => self.recur(shape, [gates, weight, bias, y, kept]),
+            (Op::RecurGradient(shape), &[y, kept, dy, weight], &[d_gates, before, d_hidden]) => {
+                self.recur_gradient(shape, [y, kept, dy, weight], [d_gates, before, d_hidden])
+            }
+
+            (Op::Embed, &[ids, _], _) => each(File::Layout, &format!("embed<{}>", len / ids.len), &[]),
+            (Op::EmbedGradient, &[ids, dy], _) => {
+                let width = dy.len / ids.len;
+                let per_lane = width.div_ceil(32).min(8);
+                let (template, strips) = (format!("{width}, {per_lane}"), len / width * width.div_ceil(32 * per_lane));
+                queue.rows(File::Layout, "embed_gradient", &template, all(&[Int(ids.len)]), [strips, 32]);
+            }
+
+            (Op::MaxPool { window, channels }, ..) => {
+                queue.each_of(1, File::Images, &format!("max_pool<{}, {channels}>", axes(window)), all(&[]), len)
+            }
+            (Op::AveragePool { window, channels }, ..) => {
+                queue.each_of(1, File::Images, &format!("average_pool<{}, {channels}>", axes(window)), all(&[]), len)
+            }
+            (Op::MaxPoolGradient { window, channels }, ..) => {
+                each(File::Images, &format!("max_pool_gradient<{}, {channels}>", axes(window)), &[])
+            }
+            (Op::AveragePoolGradient { window, channels }, ..) => {
+                each(File::Images, &format!("average_pool_gradient<{}, {channels}>", axes(window)), &[])
+            }
+
+            (&Op::BatchNorm { eps, momentum, relu }, &[x, weight, bias], &[y, stats, mean, variance]) => {
+                let (width, numbers) = (weight.len, [eps, momentum].map(|number| Float(number as f32)));
+                let args = [&[In(x), Out(stats), Out(mean), Out(variance)][..], &numbers].concat();
+                queue.columns(File::Norm, "batch_statistics", &width.to_string(), args, [1, len / width, width], 2);
+                let args = vec![In(x), In(weight), In(bias), In(stats), Out(y)];
+                queue.each(File::Norm, &format!("batch_norm<{width}, {relu}>"), args, len);
+            }
+            (&Op::FixedBatchNorm { eps, relu }, &[_, weight, ..], _) => {
+                each(File::Norm, &format!("fixed_batch_norm<{}, {relu}>", weight.len), &[Float(eps as f32)])
+            }
+            (&Op::FixedBatchNormGradient { eps }, &[dy, weight, variance], &[dx]) => {
+                let args = vec![In(dy), In(weight), Absent, Absent, In(variance), Out(dx), Float(eps as f32)];
+                queue.each(File::Norm, &format!("fixed_batch_norm<{}, false>", weight.len), args, len);
+            }
+            (Op::BatchNormGradient, &[x, dy, weight, stats], &[dx, d_weight, d_bias]) => {
+                self.affine_gradient("COLUMN", [x, dy, stats, d_weight, d_bias], weight.len);
+                let args = [x, dy, weight, stats, d_weight, d_bias].map(In).into_iter().chain([Out(dx)]).collect();
+                self.queue.each(File::Norm, &format!("batch_norm_gradient<{}>", weight.len), args, len);
+            }
+            (Op::LayerNorm { eps, .. } | Op::GroupNorm { eps, .. }, &[x, weight, ref bias @ ..], &[y, stats]) => {
+                let args = vec![In(x), In(weight), Arg::optional(bias.first()), Out(y), Out(stats), Float(*eps as f32)];
+                self.over_groups(op, "group_norm", args, [len, weight.len]);
+            }
+            (
+                Op::LayerNormGradient { .. } | Op::GroupNormGradient { .. },
+                &[x, dy, weight, stats],
+                &[dx, d_weight, d_bias],
+            ) => {
+                let args = vec![In(x), In(dy), In(weight), In(stats), Out(dx)];
+                self.over_groups(op, "group_norm_gradient", args, [len, weight.len]);
+                let over = match op {
+                    Op::GroupNormGradient { groups } => format!("GROUP, {}", weight.len / groups),
+                    _ => "ROW".into(),
+                };
+                self.affine_gradient(&over, [x, dy, stats, d_weight, d_bias], weight.len);
+            }
+
+            (&Op::Activate(kind), ..) | (&Op::ActivationGradient(kind), ..) => {
+                let (kind, leak) = activation(kind);
+                let name = if let Op::Activate(_) = op { "activate" } else { "activation_gradient" };
+                each(File::Pointwise, &format!("{name}<{kind}>"), &[leak]);
+            }
+            (Op::Power(power), ..) => {
+                each(File::Pointwise, "power", &[power.factor, power.offset, power.scale, power.exponent].map(Float))
+            }
+            (Op::SumNeighbours { width, before, after }, ..) => {
+                let [before, after] = [before, after].map(|reach| reach.min(width));
+                each(File::Layout, &format!("sum_neighbours<{width}, {before}, {after}>"), &[]);
+            }
+            (&Op::Softmax { width }, ..) | (&Op::SoftmaxGradient { width }, ..) => {
+                let name = if let Op::Softmax { .. } = op { "softmax" } else { "softmax_gradient" };
+                queue.rows(File::Softmax, name, &width.to_string(), all(&[]), [len / width, width]);
+            }
+            (Op::Mask(dropout), _, &[mask]) => {
+                let args = vec![self.variable(Variable::Keys(dropout.clone())), Out(mask), Float(dropout.p)];
+                self.queue.each(File::Pointwise, &format!("dropout_masks<{}>", len / samples), args, len);
+            }
+            (Op::Add, ..) => each(File::Pointwise, "add", &[]),
+            (Op::Multiply, ..) => each(File::Pointwise, "multiply", &[]),
+            (&Op::Scale(factor), ..) => each(File::Pointwise, "scale", &[Float(factor)]),
+            (Op::ScaleBy, ..) => each(File::Pointwise, "scale_by", &[]),
+            (Op::AddRow, &[_, row], _) => each(File::Layout, &format!("add_row<{}>", row.len), &[]),
+            (Op::SumRows, &[x], _) => {
+                queue.columns(File::Layout, "sum_rows", "", all(&[Int(len), Float(1.0)]), [1, x.len / len, len], 1)
+            }
+            (&Op::SumPositions { positions, width, factor }, ..) => {
+                let shape = [len / width, positions, width];
+                queue.columns(File::Layout, "sum_rows", "", all(&[Int(width), Float(factor)]), shape, 1);
+            }
+            (&Op::Spread { positions, width, factor }, ..) => {
+                each(File::Layout, &format!("spread<{width}>"), &[Int(positions), Float(factor)])
+            }
+            (Op::Tile, &[row], _) => each(File::Layout, &format!("spread<{}>", row.len), &[Int(samples), Float(1.0)]),
+            (Op::Transpose { rows, columns }, ..) => each(File::Layout, &format!("transpose<{rows}, {columns}>"), &[]),
+            (Op::PadWithZeros, &[x], &[y]) => self.copy_columns(samples, [x, y], [0, 0], len / samples),
+            (&Op::Columns { positions, first }, &[x], &[y]) => {
+                self.copy_columns(samples * positions, [x, y], [first, 0], len / (samples * positions))
+            }
+            (&Op::Concat { positions }, parts, &[y]) => {
+                let (rows, mut first) = (samples * positions, 0);
+                for &part in parts {
+                    self.copy_columns(rows, [part, y], [0, first], part.len / rows);
+                    first += part.len / rows;
+                }
+            }
+
+            (&Op::CrossEntropy { smoothing }, &[logits, labels], _) => {
+                let (width, args) = (logits.len / labels.len, all(&[Float(smoothing)]));
+                queue.rows(File::Softmax, "cross_entropy", &width.to_string(), args, [labels.len, width]);
+            }
+            (&Op::Compare(Criterion::CrossEntropy { width }), ..) => {
+                queue.rows(File::Softmax, "soft_cross_entropy", &width.to_string(), all(&[]), [len / width, width])
+            }
+            (Op::Compare(Criterion::Bce), ..) => each(File::Training, "compare<BCE>", &[Float(0.0)]),
+            (Op::Compare(Criterion::Mse), ..) => each(File::Training, "compare<MSE>", &[Float(0.0)]),
+            (Op::Compare(Criterion::Mae), ..) => each(File::Training, "compare<MAE>", &[Float(0.0)]),
+            (&Op::Compare(Criterion::Huber(delta)), ..) => each(File::Training, "compare<HUBER>", &[Float(delta)]),
+            (&Op::Update(tuning), &[gradient], state) => self.update(tuning, gradient, state),
+            (Op::Accumulate | Op::Average(_), &[term], &[sum]) => {
+                let weights =
+                    if let Op::Average(decay) = *op { Variable::Averaging(decay) } else { Variable::Accumulation };
+                let args = vec![self.variable(weights), In(term), Out(sum)];
+                self.queue.each(File::Training, "blend", args, len);
+            }
+            (&Op::ClipFactor(most), gradients, &[factor]) => {
+                for (index, &gradient) in gradients.iter().enumerate() {
+                    let args = vec![In(gradient), Out(factor), Int((index == 0).into())];
+                    queue.columns(File::Training, "add_squares", "", args, [1, gradient.len, 1], 1);
+                }
+                queue.each(
+                    File::Training,
+                    "clip_factor",
+                    vec![Out(factor), Float(most as f32), Float(CLIP_EPS as f32)],
+                    1,
+                );
+            }
+            (op, reads, writes) => unreachable!("{op:?} with {} reads and {} writes", reads.len(), writes.len()),
+        }
+    }
+
+    /// `x` and `y` both have `rows`.
+    fn copy_columns(&mut self, rows: usize, [x, y]: [Span; 2], [from, to]: [usize; 2], width: usize) {
+        let function = format!("copy_columns<{width}, {}, {}>", x.len / rows, y.len / rows);
+        self.queue.each(File::Layout, &function, vec![In(x.skip(from)), Out(y.skip(to))], rows * width);
+    }
+
+    /// For a layer-norm or a group-norm of `len` elements in rows of `width`.
+    fn over_groups(&mut self, op: &Op, name: &str, args: Vec<Arg>, [len, width]: [usize; 2]) {
+        let (positions, channels, centered) = match *op {
+            Op::LayerNorm { centered, .. } | Op::LayerNormGradient { centered } => (1, width, centered),
+            Op::GroupNorm { groups, .. } | Op::GroupNormGradient { groups } => {
+                (len / self.samples / width, width / groups, true)
+            }
+            _ => unreachable!("{op:?} has no groups"),
+        };
+        let (template, size) = (format!("Group<{width}, {positions}, {channels}>, {centered}"), positions * channels);
+        self.queue.rows(File::Norm, name, &template, args, [len / size, size]);
+    }
+
+    fn affine_gradient(&mut self, over: &str, [x, dy, stats, d_weight, d_bias]: [Span; 5], width: usize) {
+        let (args, shape) = (
+            vec![In(x), In(dy), In(stats), Out(d_weight), Out(d_bias)],
+            [d_weight.len / width, x.len / d_weight.len, width],
+        );
+        self.queue.columns(File::Norm, "affine_gradient", &format!("{width}, {over}"), args, shape, 2);
+    }
+
+    fn update(&mut self, tuning: Tuning, gradient: Span, state: &[Span]) {
+        let (function, tensors, numbers) = match tuning.optimizer.rule {
+            Rule::Sgd { momentum, nesterov } => (format!("sgd<{nesterov}>"), 2, vec![momentum]),
+            Rule::RmsProp { alpha, eps, momentum } => ("rms_prop".into(), 3, vec![alpha, 1.0 - alpha, eps, momentum]),
+            Rule::Adagrad { eps, .. } => ("rms_prop".into(), 3, vec![1.0, 1.0, eps, 0.0]),
+            Rule::Adam { betas: [first, second], eps, decoupled } => {
+                (format!("adam<{decoupled}>"), 3, vec![1.0 - first, 1.0 - second, eps])
+            }
+        };
+        let args = [self.variable(Variable::Update(tuning)), In(gradient)]
+            .into_iter()
+            .chain((0..tensors).map(|index| state.get(index).map_or(Absent, |&span| Out(span))))
+            .chain([tuning.optimizer.weight_decay].into_iter().chain(numbers).map(|number| Float(number as f32)));
+        self.queue.each(File::Training, &function, args.collect(), gradient.len);
+    }
+}

@@ -1,0 +1,22 @@
+//! What ends a job early. Any call to a device can fail and none can be recovered from, so a fault unwinds to the job's
+//! start, freeing its memory on the way.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+#[derive(Debug)]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only CUDA tells why it failed"))]
+pub enum Fault {
+    OutOfMemory,
+    /// With the cause.
+    Device(String),
+    /// A panic, which has printed its own message.
+    Bug,
+}
+
+pub(super) fn raise(fault: Fault) -> ! {
+    std::panic::resume_unwind(Box::new(fault))
+}
+
+pub fn catch<T>(job: impl FnOnce() -> T) -> Result<T, Fault> {
+    catch_unwind(AssertUnwindSafe(job)).map_err(|payload| payload.downcast().map_or(Fault::Bug, |fault| *fault))
+}

@@ -1,0 +1,128 @@
+//! What only CUDA has. These tests are ignored by default: one needs NVRTC, and the others a GPU as well.
+
+use super::fixtures::cases;
+use super::layers::LARGER;
+use super::probe::Numbers;
+use super::{assert_agree, disagreement, open};
+use crate::cuda::{Compiler, Span, Target};
+use crate::kernels::{Cpu, best_isa};
+use crate::lang::testing::trial;
+use crate::program::{Program, ValueId};
+use crate::runtime::{Engine, Recorder};
+use crate::spec::{DeviceKind, Precision};
+
+/// The first GPU as it is, and as if it had no tensor cores and little shared memory.
+pub fn engines(precision: Precision) -> Vec<Engine> {
+    let mut older = open(DeviceKind::Cuda, precision);
+    let Engine::Cuda(cuda) = &mut older else { unreachable!() };
+    cuda.gpu.target = Target { multiprocessors: 8, shared_bytes: 64 << 10, ampere: false, ..cuda.gpu.target };
+    vec![open(DeviceKind::Cuda, precision), older]
+}
+
+/// Long enough for sums that are split over blocks, and for each size of tile. Few sizes are multiples of anything.
+const LARGE: [(&str, &[usize], usize); 19] = [
+    ("dense(1030)", &[2052], 1100),
+    ("dense(771) -> dense(10)", &[4099], 130),
+    ("dense(4096)", &[9216], 32),
+    ("conv(64, 11, stride = 4, pad = 2)", &[3, 99, 97], 9),
+    ("conv(192, 5, pad = 2)", &[64, 27, 27], 17),
+    ("conv(6, 5, pad = 2) -> tanh -> avg_pool(2) -> conv(16, 5)", &[1, 28, 28], 65),
+    ("conv(16, 3, pad = 1, bias = false) -> batch_norm", &[16, 32, 32], 64),
+    ("conv(32, 3, stride = 2, pad = 1) + conv(32, 1, stride = 2)", &[16, 31, 32], 33),
+    ("conv(36, (3, 2), stride = 2, dilation = 3, groups = 3)", &[30, 25, 21], 12),
+    ("conv(80, 7, stride = 2, pad = 3, groups = 40) -> conv(80, 3, groups = 80)", &[40, 33, 35], 16),
+    ("conv_transpose(20, 4, stride = 3, pad = 1)", &[24, 13, 11], 10),
+    ("max_pool(3, stride = 2, pad = 1, ceil = true) -> global_avg_pool", &[70, 60, 62], 6),
+    ("group_norm(4) -> lrn(5, alpha = 1)", &[24, 40, 41], 5),
+    ("layer_norm -> softmax -> rms_norm", &[30, 3000], 9),
+    ("layer_norm -> attention(3)", &[64, 192], 64),
+    ("attention(2, causal = true, dropout = 0.1)", &[1100, 24], 2),
+    ("embedding(300) -> position", &[200], 30),
+    ("lstm(130) -> gru(520)", &[9, 64], 37),
+    ("concat(identity, dense(7)) -> class_token -> dropout(0.2) -> mean_tokens", &[2000, 33], 4),
+];
+
+fn processor() -> Engine {
+    Engine::Tuned(Cpu::new(best_isa(), 4))
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn on_a_gpu_large_layers_agree_with_the_processor_and_with_themselves() {
+    let (engines, mut faults) = (engines(Precision::F32), Vec::new());
+    for (text, shape, samples) in LARGE.into_iter().chain(LARGER) {
+        let graph = &trial(text, shape, "").network;
+        let numbers = Numbers::random(graph, samples);
+        let run = |engine: &Engine| <[_; 2]>::from(numbers.run(engine, graph, true)).concat();
+        let expected = run(&processor());
+        for engine in &engines {
+            let found = run(engine);
+            let wrong = found.iter().zip(&expected).map(|(found, expected)| disagreement(found, expected)).enumerate();
+            let wrong = wrong.filter_map(|(index, fault)| Some(format!("tensor {index}: {}", fault?)));
+            let wrong = wrong.chain((found != run(engine)).then(|| "it differs from run to run".into()));
+            faults.extend(wrong.map(|fault| format!("{text}, {engine:?}: {fault}")));
+        }
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+/// Products of bf16 are exact in f32, so the processor gives the same on operands that were rounded beforehand.
+#[test]
+#[ignore = "needs a GPU"]
+fn on_a_gpu_bf16_rounds_the_operands_of_products_and_nothing_else() {
+    let engines = engines(Precision::Bf16);
+    for (text, shape, samples) in
+        [("dense(150, bias = false)", &[700][..], 90), ("conv(40, 3, 2, bias = false)", &[12, 20, 21], 9)]
+    {
+        let graph = &trial(text, shape, "").network;
+        let (exact, mut rounded) = (Numbers::random(graph, samples), Numbers::random(graph, samples));
+        for value in [&mut rounded.x, &mut rounded.dy].into_iter().chain(&mut rounded.parameters).flatten() {
+            *value = burn::tensor::bf16::from_f32(*value).to_f32();
+        }
+        let [in_f32, expected] = [&exact, &rounded].map(|numbers| numbers.run(&processor(), graph, true).0);
+        assert!(disagreement(&in_f32[0], &expected[0]).is_some());
+        for engine in &engines {
+            for (index, (found, expected)) in exact.run(engine, graph, true).0.iter().zip(&expected).enumerate() {
+                assert_agree(found, expected, &format!("tensor {index} of {text}, {engine:?}"));
+            }
+        }
+    }
+}
+
+/// Every optimizer, loss and layer, as far as the compiler can judge them.
+#[test]
+#[ignore = "needs NVRTC"]
+fn every_kernel_compiles() {
+    let layers = cases("layer").into_iter().flat_map(|case| {
+        let graph = trial(&case.text, &case.shape, "").network.value;
+        [true, false].map(|training| Program::probe(&graph, 3, training))
+    });
+    let larger =
+        LARGER.into_iter().map(|(text, shape, samples)| Program::probe(&trial(text, shape, "").network, samples, true));
+    let optimizers = cases("optimizer").into_iter().map(|case| format!("optimizer = {}", case.text));
+    let others = ["clip = 1, ema = 0.9, accumulate = 2", "loss = bce", "loss = cross_entropy(weights = [2])"];
+    let trainings = optimizers.chain(others.map(String::from)).map(|fields| {
+        let trial = trial("dense(1)", &[9000], &format!("batch = 8, {fields}"));
+        Program::training(&trial.network, &trial.training, 0)
+    });
+    let programs: Vec<_> = layers.chain(larger).chain(trainings).collect();
+
+    for (capability, bf16) in [(90, false), (80, true), (75, true)] {
+        let target = Target { multiprocessors: 100, shared_bytes: 96 << 10, ampere: capability >= 80, bf16 };
+        let mut kernels = std::collections::HashSet::new();
+        // Only products differ between targets, and the last programs have some.
+        for program in &programs[if bf16 { programs.len() - 3 } else { 0 }..] {
+            let mut recorder = Recorder::new(target, program.batch);
+            let spans = |values: &[ValueId]| {
+                let span = |value: &ValueId| Span::at(value.0 as u64, program.values[value.0].size.of(program.batch));
+                values.iter().map(span).collect::<Vec<_>>()
+            };
+            program.instructions.iter().for_each(|one| recorder.add(&one.op, &spans(&one.reads), &spans(&one.writes)));
+            kernels.extend(recorder.queue.kernels());
+        }
+        let cache = crate::data::cache().map(|cache| cache.join("kernels"));
+        let compiler = Compiler { capability, cache, threads: crate::driver::probe(None, None).threads };
+        let codes = compiler.compile(&Vec::from_iter(kernels)).unwrap();
+        assert!(!codes.is_empty() && codes.iter().all(|code| code.starts_with(b"\x7fELF")));
+    }
+}
