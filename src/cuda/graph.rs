@@ -80,11 +80,6 @@ impl Gpu {
         let mut nodes = Vec::new();
         for ((launch, function), earlier) in queue.launches.iter().zip(functions).zip(dependencies(&queue.launches)) {
             let earlier: Vec<_> = earlier.into_iter().map(|index| nodes[index]).collect();
-            let earlier = if std::env::var_os("EXP_DEV_SERIAL").is_some() {
-                nodes.last().copied().into_iter().collect()
-            } else {
-                earlier
-            };
             nodes.push(graph.add(launch, function, &earlier)?);
         }
         // SAFETY: the graph is alive, and the pointer is to a live handle.

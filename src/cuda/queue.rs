@@ -9,7 +9,7 @@ pub(super) const WARP: usize = 32;
 /// Scratch memory is taken from several lanes in turn, so that sharing it does not keep launches from running together.
 /// What is too long for them has one more lane to itself.
 pub(super) const LANES: usize = 4;
-pub(super) const LANE_LEN: usize = crate::spec::CUDA_SCRATCH_BYTES as usize / LANES / size_of::<f32>() - COUNTERS;
+pub(super) const LANE_LEN: usize = 4 << 20;
 /// At the start of each lane, for `Cut::counters`.
 const COUNTERS: usize = 4096;
 

@@ -42,9 +42,6 @@ use crate::diagnostic::Span;
 /// The most elements in one weight, or in what a layer gives for one sample.
 pub const MAX_ELEMENTS: usize = 1 << 31;
 
-/// The most that our CUDA kernels keep for partial sums.
-pub const CUDA_SCRATCH_BYTES: u64 = 64 << 20;
-
 /// A setting that a later stage may have to complain about. Its place is no part of its meaning.
 #[derive(Clone)]
 pub struct Located<T> {

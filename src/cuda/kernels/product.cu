@@ -93,25 +93,39 @@ template <class Y, class X, int CHANNELS, int FILTERS, int GROUPS> struct Convol
 // `LINES` rows of A or columns of B in shared memory, `DEPTH` deep, in the order that they have in global memory. The
 // padding puts the elements that a warp reads together in different banks.
 template <int LINES, bool ALONG_K, int VECTOR> struct Panel {
-    static constexpr int PITCH = ALONG_K ? DEPTH + 4 : LINES % 16 == 0 ? LINES + 8 : LINES;
+    static constexpr int PITCH = ALONG_K ? DEPTH + 4 : LINES + 8;
     static constexpr int SIZE = PITCH * (ALONG_K ? LINES : DEPTH);
     Out shared;
 
     float& at(int line, int k) const { return shared[ALONG_K ? line * PITCH + k : k * PITCH + line]; }
 
+#if AMPERE
+    // A thread's four of 16 lines × 8 along k, as the `mma` instruction wants those of A.
+    void read(int line, int k, float (&x)[4]) const {
+        const int lane = threadIdx.x % WARP;
+        if constexpr (ALONG_K) {
+            const unsigned from = __cvta_generic_to_shared(&at(line + lane % 16, k + lane / 16 * 4));
+            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];" : "=f"(x[0]), "=f"(x[1]), "=f"(x[2]), "=f"(x[3]) : "r"(from));
+        } else {
+#pragma unroll
+            for (int index = 0; index < 4; index++) x[index] = at(line + lane / 4 + index % 2 * 8, k + lane % 4 + index / 2 * 4);
+        }
+    }
+#endif
+
     template <int BLOCK, class Locate> void fetch(In source, Locate locate) const {
         constexpr int ACROSS = (ALONG_K ? DEPTH : LINES) / VECTOR, DOWN = ALONG_K ? LINES : DEPTH, AT_ONCE = BLOCK / ACROSS;
+        const int outer = threadIdx.x / ACROSS, inner = threadIdx.x % ACROSS * VECTOR;
+        const Out own = shared + outer * PITCH + inner;
 #pragma unroll
         for (int first = 0; first < DOWN; first += AT_ONCE) {
-            const int outer = first + threadIdx.x / ACROSS, inner = threadIdx.x % ACROSS * VECTOR;
-            if (DOWN % AT_ONCE != 0 && outer >= DOWN) break;
-            const int line = ALONG_K ? outer : inner, k = ALONG_K ? inner : outer;
-            const Spot spot = locate(line, k);
+            if (DOWN % AT_ONCE != 0 && first + outer >= DOWN) break;
+            const Spot spot = ALONG_K ? locate(first + outer, inner) : locate(inner, first + outer);
 #if AMPERE
-            const unsigned to = __cvta_generic_to_shared(&at(line, k)), bytes = spot.inside ? 4 * VECTOR : 0;
-            asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(source + spot.offset), "n"(4 * VECTOR), "r"(bytes));
+            const unsigned to = unsigned(__cvta_generic_to_shared(own)) + 4 * first * PITCH, bytes = spot.inside ? 4 * VECTOR : 0;
+            asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(source + unsigned(spot.offset)), "n"(4 * VECTOR), "r"(bytes));
 #else
-            for (int next = 0; next < VECTOR; next++) (&at(line, k))[next] = spot.inside ? source[spot.offset + next] : 0;
+            for (int next = 0; next < VECTOR; next++) own[first * PITCH + next] = spot.inside ? source[spot.offset + next] : 0;
 #endif
         }
     }
@@ -148,60 +162,78 @@ template <int DOWN, int ACROSS> struct Sums {
     }
 
 #if AMPERE
-    // `read(panel, line, k)` gives one register of an operand. The second of each pair is `APART` further along k.
-    template <int APART, class A, class B, class Read>
-    void operands(A a, B b, int k, unsigned (&of_a)[DOWN][4], unsigned (&of_b)[ACROSS][2], Read read) const {
-#pragma unroll
-        for (int index = 0; index < 4 * DOWN; index++) {
-            of_a[index / 4][index % 4] = read(a, row(index / 4, index % 2), k + member + index % 4 / 2 * APART);
-        }
-#pragma unroll
-        for (int index = 0; index < 2 * ACROSS; index++) {
-            of_b[index / 2][index % 2] = read(b, left + index / 2 * 8 + group, k + member + index % 2 * APART);
-        }
+    // A's registers for each piece downwards, and B's for each two pieces across: those of the first are 0 and 2.
+    struct Operands {
+        unsigned a[DOWN][4], b[ACROSS / 2][4];
+    };
+
+    static unsigned pair(float low, float high) {
+        unsigned both;
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+        return both;
     }
 
-#define MMA(shape_and_types, c, a, b)                                                                   \
-    asm("mma.sync.aligned." shape_and_types ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                                \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+#define MMA(shape_and_types, sums, operands)                                                                 \
+    pieces([&](int down, int across) {                                                                       \
+        float* c = sums[down][across];                                                                       \
+        const unsigned *a = operands.a[down], *b = operands.b[across / 2] + across % 2;                      \
+        asm("mma.sync.aligned." shape_and_types ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+            : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                                 \
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[2]));                             \
+    })
 
 #if BF16
     // The order along k is free as long as both operands have the same one.
-    template <class A, class B> void add(A a, B b) {
+    template <int COUNT, class Panel> static void read(Panel panel, int line, int k, unsigned (&pairs)[COUNT][4]) {
+#pragma unroll
+        for (int piece = 0; piece < COUNT; piece++) {
+            float near[4], far[4];
+            panel.read(line + 16 * piece, k, near), panel.read(line + 16 * piece, k + 8, far);
+#pragma unroll
+            for (int index = 0; index < 4; index++) pairs[piece][index] = pair(near[index], far[index]);
+        }
+    }
+
+    template <class A, class B> void add(A of_a, B of_b) {
 #pragma unroll
         for (int k = 0; k < DEPTH; k += 16) {
-            unsigned of_a[DOWN][4], of_b[ACROSS][2];
-            operands<8>(a, b, k, of_a, of_b, [](auto panel, int line, int k) {
-                unsigned pair;
-                asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(panel.at(line, k + 4)), "f"(panel.at(line, k)));
-                return pair;
-            });
-            pieces([&](int down, int across) { MMA("m16n8k16.row.col.f32.bf16.bf16", values[down][across], of_a[down], of_b[across]); });
+            Operands pairs;
+            read(of_a, top, k, pairs.a), read(of_b, left, k, pairs.b);
+            MMA("m16n8k16.row.col.f32.bf16.bf16", values, pairs);
         }
     }
 #else
-    static unsigned leading(float x) { return (__float_as_uint(x) + 0x1000) & 0xffffe000; }
+    // TF32 holds the leading 11 bits of an f32, so a · b is the product of those, plus a's rest · b, plus a · b's rest.
+    // The last two are small enough for bf16, where one instruction gives both.
+    template <bool IS_A, int COUNT, class Panel>
+    static void read(Panel panel, int line, int k, unsigned (&leading)[COUNT][4], unsigned (&pairs)[COUNT][4]) {
+#pragma unroll
+        for (int piece = 0; piece < COUNT; piece++) {
+            float x[4];
+            panel.read(line + 16 * piece, k, x);
+#pragma unroll
+            for (int index = 0; index < 4; index++) {
+                leading[piece][index] = (__float_as_uint(x[index]) + 0x1000) & 0xffffe000;
+                const float rest = x[index] - __uint_as_float(leading[piece][index]);
+                pairs[piece][index] = IS_A ? pair(rest, x[index]) : pair(x[index], rest);
+            }
+        }
+    }
 
-    // TF32 has 11 of the 24 bits of an f32. Each operand is split in two, and the three products that matter are added.
     // A tensor core rounds its sums towards zero, which adds up over a long k, so the running sum is kept outside it.
-    template <class A, class B> void add(A a, B b) {
+    template <class A, class B> void add(A of_a, B of_b) {
+        float step[DOWN][ACROSS][4] = {};
 #pragma unroll
         for (int k = 0; k < DEPTH; k += 8) {
-            unsigned a_high[DOWN][4], a_low[DOWN][4], b_high[ACROSS][2], b_low[ACROSS][2];
-            operands<4>(a, b, k, a_high, b_high, [](auto panel, int line, int k) { return leading(panel.at(line, k)); });
-            operands<4>(a, b, k, a_low, b_low, [](auto panel, int line, int k) {
-                return __float_as_uint(panel.at(line, k) - __uint_as_float(leading(panel.at(line, k))));
-            });
-            pieces([&](int down, int across) {
-                float step[4] = {};
-                MMA("m16n8k8.row.col.f32.tf32.tf32", step, a_low[down], b_high[across]);
-                MMA("m16n8k8.row.col.f32.tf32.tf32", step, a_high[down], b_low[across]);
-                MMA("m16n8k8.row.col.f32.tf32.tf32", step, a_high[down], b_high[across]);
-#pragma unroll
-                for (int index = 0; index < 4; index++) values[down][across][index] += step[index];
-            });
+            Operands leading, pairs;
+            read<true>(of_a, top, k, leading.a, pairs.a), read<false>(of_b, left, k, leading.b, pairs.b);
+            MMA("m16n8k16.row.col.f32.bf16.bf16", step, pairs);
+            MMA("m16n8k8.row.col.f32.tf32.tf32", step, leading);
         }
+        pieces([&](int down, int across) {
+#pragma unroll
+            for (int index = 0; index < 4; index++) values[down][across][index] += step[down][across][index];
+        });
     }
 #endif
 #else

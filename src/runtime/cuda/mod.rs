@@ -105,7 +105,7 @@ impl Cuda {
             device: Device::cuda(index),
             client: cubecl::Device::Cuda(CudaDevice::new(index)).client(),
             shelves: Default::default(),
-            allowance: memory.unwrap_or(u64::MAX).saturating_sub(crate::spec::CUDA_SCRATCH_BYTES).into(),
+            allowance: memory.unwrap_or(u64::MAX).into(),
         }
     }
 
