@@ -97,7 +97,6 @@ pub(super) const TILES: [Tile; 10] = [
     Tile { block: [128, 16], warp: [32, 16] },
     Tile { block: [64, 16], warp: [16, 16] },
     Tile { block: [32, 32], warp: [16, 16] },
-    
 ];
 
 impl Tile {
@@ -108,10 +107,10 @@ impl Tile {
     /// Of the two `Panel`s.
     fn stage_bytes(self, product: &Product) -> usize {
         let panel = |side: usize| match self.block[side] {
- lines if product.along_k[side] => lines * (DEPTH + 4),
- lines => DEPTH * (lines + 8),
-};
-(panel(0) + panel(1)) * size_of::<f32>()
+            lines if product.along_k[side] => lines * (DEPTH + 4),
+            lines => DEPTH * (lines + 8),
+        };
+        (panel(0) + panel(1)) * size_of::<f32>()
     }
 
     /// Fewer than two cannot be run.
@@ -121,8 +120,12 @@ impl Tile {
 
     /// The blocks that a multiprocessor holds, by their shared memory and their registers.
     fn resident(self, product: &Product, target: Target) -> usize {
-        let registers = match self.warp[0] * self.warp[1] { ..1024 => 128, 1024 => 168, _ => 256 };
-let by_memory = target.shared_bytes / (self.stages(product, target) * self.stage_bytes(product) + 1024);
+        let registers = match self.warp[0] * self.warp[1] {
+            ..1024 => 128,
+            1024 => 168,
+            _ => 256,
+        };
+        let by_memory = target.shared_bytes / (self.stages(product, target) * self.stage_bytes(product) + 1024);
         by_memory.clamp(1, (1 << 16) / (registers * self.threads()))
     }
 

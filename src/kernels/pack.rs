@@ -64,6 +64,13 @@ impl Packing {
         Self { depth, columns, width, lanes }
     }
 
+    #[inline(always)]
+    pub fn offset(self, row: usize, column: usize) -> usize {
+        // Both sizes are powers of two.
+        let (panel, padded) = (column & !(self.width - 1), (self.columns + self.lanes - 1) & !(self.lanes - 1));
+        panel * self.depth + row * self.width.min(padded - panel) + column - panel
+    }
+
     pub fn len(self) -> usize {
         self.depth * self.columns.next_multiple_of(self.lanes)
     }

@@ -131,7 +131,21 @@ fn convolutions_agree_with_the_definition() {
         (2, square(26, 3, 1, 1, [64, 1, 1])),
         (9, square(4, 5, 1, 2, [600, 1, 1])),
     ];
-    for (case, (samples, conv)) in small.chain(large).enumerate() {
+    // Every way in which tiles hang over the edges, and sums in chunks, in blocks of tiles and in blocks of channels.
+    let tiled = (0..40).filter_map(|case| {
+        let key = Key::new(case, "tiles");
+        let pair = |index: u64, count: usize| [0, 1].map(|axis| key.with(index).below(axis, count));
+        let (kernel, sizes) = ([3 + 2 * key.below(0, 2); 2], [1, 16 << key.below(1, 2), 16 + 32 * key.below(2, 3)]);
+        Some((5, convolution(pair(0, 8).map(|len| len + 5), [kernel, [1; 2], [1; 2], pair(1, 5)], sizes)?))
+    });
+    let many = [
+        (13, square(32, 3, 1, 1, [1, 16, 16])),
+        (19, square(15, 5, 1, 2, [1, 48, 32])),
+        (8, square(7, 3, 1, 1, [1, 208, 80])),
+    ];
+    let tiled: Vec<_> = tiled.chain(many).filter(|(samples, conv)| conv.pays_for_winograd(*samples)).collect();
+    assert!(tiled.len() > 25 && tiled.ends_with(&many), "{}", tiled.len());
+    for (case, (samples, conv)) in small.chain(large).chain(tiled).enumerate() {
         let key = Key::new(case as u64, "convolution");
         let x = values(key.with(0), samples * conv.window.input_pixels() * conv.channels);
         let dy = values(key.with(1), samples * conv.window.output_pixels() * conv.filters);

@@ -39,9 +39,31 @@ pub struct Convolution {
 }
 
 impl Convolution {
+    /// The side of a tile of outputs in Winograd's method.
+    pub const WINOGRAD_STEP: usize = 4;
+
     /// The inputs that one output element sums over.
     pub fn depth(&self) -> usize {
         self.window.taps() * (self.channels / self.groups)
+    }
+
+    /// The places in a tile of the input, if the processor's Winograd kernels can take this convolution.
+    pub fn winograd_points(&self) -> Option<usize> {
+        let Window { kernel, stride, dilation, .. } = self.window;
+        let is_plain =
+            [stride, dilation] == [[1; 2]; 2] && self.groups == 1 && (self.channels | self.filters).is_multiple_of(16);
+        (is_plain && matches!(kernel, [3, 3] | [5, 5])).then(|| (Self::WINOGRAD_STEP + kernel[0] - 1).pow(2))
+    }
+
+    /// Whether they are the quicker ones for a batch of `samples`. It is never false for more samples if true for fewer.
+    pub fn pays_for_winograd(&self, samples: usize) -> bool {
+        /// What transforming costs at each point: for a weight in tiles, and for a tile's channel in products.
+        const TRANSFORMS: [f64; 2] = [48.0, 12.0];
+        let tiles = self.window.output.map(|len| len.div_ceil(Self::WINOGRAD_STEP) as f64);
+        let per_tile = 1.0 + TRANSFORMS[1] / self.channels as f64 + TRANSFORMS[1] / self.filters as f64;
+        let per_point = tiles[0] * tiles[1] * per_tile + TRANSFORMS[0] / samples as f64;
+        let direct = self.window.output_pixels() as f64 * self.window.taps() as f64;
+        self.winograd_points().is_some_and(|points| points as f64 * per_point < direct)
     }
 }
 

@@ -102,7 +102,8 @@ fn batch_norm_keeps_its_precision_far_from_zero() {
     numbers.x.iter_mut().for_each(|x| *x = (*x * 64.0).round() / 64.0);
     let expected = numbers.run(&reference(), graph, true).0;
     numbers.x.iter_mut().for_each(|x| *x += 256.0);
-    for engine in engines().iter().filter(|engine| !matches!(engine, Engine::Stock(_))) { assert_agree(&numbers.run(engine, graph, true).0[0], &expected[0], &format!("{engine:?}"));
+    for engine in engines().iter().filter(|engine| !matches!(engine, Engine::Stock(_))) {
+        assert_agree(&numbers.run(engine, graph, true).0[0], &expected[0], &format!("{engine:?}"));
     }
 }
 

@@ -1,8 +1,8 @@
 //! The forward pass and the input's gradient. Both slide a kernel over an image; they differ in the sweep and in how
 //! they read the weights.
 
-use super::depthwise;
 use super::sweep::{Axis, Sweep};
+use super::{depthwise, winograd};
 use crate::kernels::cpu::Cpu;
 use crate::kernels::disjoint::Disjoint;
 use crate::kernels::matmul::Finish;
@@ -14,6 +14,9 @@ use crate::spec::Convolution;
 pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish: Finish, y: &mut [f32]) {
     let window = &conv.window;
     let samples = samples(conv, x, weight, y);
+    if conv.pays_for_winograd(samples) {
+        return winograd::forward(cpu, conv, x, weight, finish, y);
+    }
     let sweep = Sweep::new(Axis::forward(window, 0), Axis::forward(window, 1), samples, conv.channels);
     if depthwise::applies(conv) {
         return depthwise::slide(cpu, conv, &sweep, [x, weight], finish, y);
@@ -24,6 +27,9 @@ pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish:
 pub fn input_gradient(cpu: &Cpu, conv: &Convolution, dy: &[f32], weight: &[f32], dx: &mut [f32]) {
     let window = &conv.window;
     let samples = samples(conv, dx, weight, dy);
+    if conv.pays_for_winograd(samples) {
+        return winograd::input_gradient(cpu, conv, dy, weight, dx);
+    }
     let phases =
         |axis: usize| (0..window.stride[axis].min(window.input[axis])).map(move |p| Axis::backward(window, axis, p));
     for vertical in phases(0) {
@@ -49,7 +55,7 @@ pub(super) fn samples(conv: &Convolution, x: &[f32], weight: &[f32], y: &[f32]) 
 }
 
 /// One group's weights at one tap, channels by filters.
-fn tap_weights<'a>(conv: &Convolution, weight: &'a [f32], group: usize, tap: usize) -> Matrix<'a> {
+pub(super) fn tap_weights<'a>(conv: &Convolution, weight: &'a [f32], group: usize, tap: usize) -> Matrix<'a> {
     let (channels, filters) = (conv.channels / conv.groups, conv.filters / conv.groups);
     Matrix::new(weight, conv.filters)
         .block(tap * channels..(tap + 1) * channels, group * filters..(group + 1) * filters)

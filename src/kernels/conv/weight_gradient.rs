@@ -1,8 +1,8 @@
 //! The weights' gradient: the forward sweep with its two tables exchanged, so that the sum runs over the windows.
 
-use super::depthwise;
 use super::slide::samples;
 use super::sweep::{Axis, Sweep};
+use super::{depthwise, winograd};
 use crate::kernels::cpu::Cpu;
 use crate::kernels::disjoint::Disjoint;
 use crate::kernels::pack::{Matrix, Packing, pack};
@@ -19,6 +19,9 @@ const BLOCK: usize = 48 * 1024;
 
 pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, x: &[f32], dy: &[f32], dw: &mut [f32]) {
     let samples = samples(conv, x, dw, dy);
+    if conv.pays_for_winograd(samples) {
+        return winograd::weight_gradient(cpu, conv, samples, [x, dy], dw);
+    }
     let sweep = Sweep::new(Axis::forward(&conv.window, 0), Axis::forward(&conv.window, 1), samples, conv.channels);
     // A power of two is shared out evenly among the usual numbers of threads.
     let chunks = 1 << (PARTIAL_SUMS / dw.len()).clamp(1, MOST_CHUNKS.min(sweep.pieces())).ilog2();

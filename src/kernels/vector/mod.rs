@@ -27,6 +27,9 @@ pub trait Vector: Copy {
     /// The first `count` lanes, and zeros after them.
     unsafe fn load_first(from: *const f32, count: usize) -> Self;
     unsafe fn store_first(self, to: *mut f32, count: usize);
+    unsafe fn add(self, other: Self) -> Self;
+    unsafe fn subtract(self, other: Self) -> Self;
+    unsafe fn multiply(self, other: Self) -> Self;
     /// `self + a * b`
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
     /// Keeps NaN, as PyTorch does.
@@ -44,19 +47,19 @@ pub trait Vector: Copy {
     }
 }
 
-/// Calls the generic function `$kernel::<V>` with the vector type of a [`Unit`](super::cpu::Unit), compiled for that
+/// Calls the generic function `$kernel::<V, …>` with the vector type of a [`Unit`](super::cpu::Unit), compiled for that
 /// instruction set. The kernel must be `#[inline(always)]`.
 macro_rules! with_vector {
-    ($unit:expr, $kernel:ident($($argument:expr),*)) => {{
+    ($unit:expr, $kernel:ident $(::<$($more:tt),*>)? ($($argument:expr),*)) => {{
         use $crate::kernels::{cpu::Kind, vector};
         match $unit.kind() {
-            Kind::Portable => $kernel::<vector::Portable>($($argument),*),
+            Kind::Portable => $kernel::<vector::Portable $($(, $more)*)?>($($argument),*),
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx2 => vector::x86::avx2(#[inline(always)] || $kernel::<vector::x86::Avx2>($($argument),*)),
+            Kind::Avx2 => vector::x86::avx2(#[inline(always)] || $kernel::<vector::x86::Avx2 $($(, $more)*)?>($($argument),*)),
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx512 => vector::x86::avx512(#[inline(always)] || $kernel::<vector::x86::Avx512>($($argument),*)),
+            Kind::Avx512 => vector::x86::avx512(#[inline(always)] || $kernel::<vector::x86::Avx512 $($(, $more)*)?>($($argument),*)),
             #[cfg(test)]
-            Kind::Emulated512 => $kernel::<vector::Array<16, 4>>($($argument),*),
+            Kind::Emulated512 => $kernel::<vector::Array<16, 4> $($(, $more)*)?>($($argument),*),
         }
     }};
 }
@@ -99,6 +102,30 @@ impl<const LANES: usize, const PANEL: usize> Vector for Array<LANES, PANEL> {
     #[inline(always)]
     unsafe fn store_first(self, to: *mut f32, count: usize) {
         to.copy_from_nonoverlapping(self.0.as_ptr(), count);
+    }
+
+    #[inline(always)]
+    unsafe fn add(mut self, other: Self) -> Self {
+        for lane in 0..LANES {
+            self.0[lane] += other.0[lane];
+        }
+        self
+    }
+
+    #[inline(always)]
+    unsafe fn subtract(mut self, other: Self) -> Self {
+        for lane in 0..LANES {
+            self.0[lane] -= other.0[lane];
+        }
+        self
+    }
+
+    #[inline(always)]
+    unsafe fn multiply(mut self, other: Self) -> Self {
+        for lane in 0..LANES {
+            self.0[lane] *= other.0[lane];
+        }
+        self
     }
 
     #[inline(always)]

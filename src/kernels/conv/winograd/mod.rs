@@ -1,0 +1,186 @@
+//! Winograd's convolution (Lavin and Gray, 2016), for all three passes. A tile of 4 × 4 outputs takes 36 products for each
+//! pair of channels instead of 144 with a 3 × 3 kernel, and 64 instead of 400 with a 5 × 5 one.
+//!
+//! `SIDE` is that of the kernel, and `N` that of a tile of the input.
+
+mod kernel;
+mod points;
+mod tiles;
+
+use std::ops::Range;
+
+use super::slide::tap_weights;
+use crate::kernels::cpu::Cpu;
+use crate::kernels::disjoint::Disjoint;
+use crate::kernels::matmul::Finish;
+use crate::kernels::pack::{Matrix, Packing};
+use crate::kernels::reduce::add_parts;
+use crate::kernels::scratch::Scratch;
+use crate::kernels::tile::{Offsets, Product, Start, even_part};
+use crate::kernels::vector::LINE;
+use crate::spec::Convolution;
+use points::{Data, Evaluate};
+use tiles::{Planes, Tiling, plane_stride};
+
+const STEP: usize = Convolution::WINOGRAD_STEP;
+/// Floats of transformed tiles that a task aims to keep in the second-level cache.
+const CACHED: usize = 64 * 1024;
+
+/// The tiles of the two images of a convolution with this padding.
+fn tilings(source: ([usize; 2], usize), pad: [isize; 2], (size, channels): ([usize; 2], usize)) -> [Tiling; 2] {
+    let tiles = size.map(|len| len.div_ceil(STEP));
+    let from = Tiling { size: source.0, channels: source.1, tiles, origin: pad.map(|pad| -pad) };
+    [from, Tiling { size, channels, tiles, origin: [0; 2] }]
+}
+
+fn forward_tilings(Convolution { window, channels, filters, .. }: &Convolution) -> [Tiling; 2] {
+    tilings((window.input, *channels), window.pad.map(|pad| pad as isize), (window.output, *filters))
+}
+
+pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish: Finish, y: &mut [f32]) {
+    let side = conv.window.kernel[0];
+    let of_tap = |row, column| tap_weights(conv, weight, 0, row * side + column);
+    let slide = if side == 3 { slide::<3, 6> } else { slide::<5, 8> };
+    slide(cpu, forward_tilings(conv), x, &of_tap, finish, y);
+}
+
+/// A convolution of the gradient with the kernel turned over.
+pub fn input_gradient(cpu: &Cpu, conv: &Convolution, dy: &[f32], weight: &[f32], dx: &mut [f32]) {
+    let (window, side) = (&conv.window, conv.window.kernel[0]);
+    let pad = window.pad.map(|pad| side as isize - 1 - pad as isize);
+    let of_tap = |row, column| tap_weights(conv, weight, 0, side * side - 1 - (row * side + column)).transpose();
+    let slide = if side == 3 { slide::<3, 6> } else { slide::<5, 8> };
+    slide(
+        cpu,
+        tilings((window.output, conv.filters), pad, (window.input, conv.channels)),
+        dy,
+        &of_tap,
+        Finish::default(),
+        dx,
+    );
+}
+
+/// Each task takes some tiles all the way. No sum runs across tiles, so their number is free.
+fn slide<'a, const SIDE: usize, const N: usize>(
+    cpu: &Cpu,
+    [from, to]: [Tiling; 2],
+    source: &[f32],
+    of_tap: &(dyn Fn(usize, usize) -> Matrix<'a> + Sync),
+    finish: Finish,
+    target: &mut [f32],
+) {
+    let packing = Packing::new(cpu.unit, from.channels, to.channels);
+    let weights = kernel::to_points::<SIDE, N>(cpu, of_tap, packing);
+    let weights = &*weights;
+
+    let count = target.len() / (to.size[0] * to.size[1] * to.channels) * to.tiles[0] * to.tiles[1];
+    // Weights that do not stay in the cache are read for more tiles at a time.
+    let most = if weights.len() > 2 * CACHED { 72 } else { (CACHED / (N * N * (from.channels + to.channels))).max(24) };
+    let block = count.div_ceil(count.div_ceil(most).next_multiple_of(cpu.threads())).next_multiple_of(6);
+    let pitches = [from, to]
+        .map(|tiling| if tiling.channels.is_multiple_of(64) { tiling.channels + LINE } else { tiling.channels });
+    let ([a_rows, c_rows], depth) =
+        (pitches.map(|pitch| Offsets::strided(block, pitch)), Offsets::strided(from.channels, 1));
+    let target = Disjoint::new(target);
+    cpu.tasks(count.div_ceil(block), |task| {
+        let (first, tiles) = (task * block, task * block..count.min((task + 1) * block));
+        let [of_inputs, of_sums] = pitches.map(|pitch| Planes {
+            stride: plane_stride(block * pitch),
+            place: move |tile: usize, channel: usize| (tile - first) * pitch + channel,
+        });
+        let (mut inputs, mut sums) = (Scratch::new(N * N * of_inputs.stride), Scratch::new(N * N * of_sums.stride));
+        // SAFETY: both buffers are this task's own, and so are the pixels of its tiles.
+        unsafe {
+            from.to_points::<Data, N, N>(cpu.unit, source, tiles.clone(), (Disjoint::new(&mut inputs), of_inputs));
+            for point in 0..N * N {
+                let product = Product {
+                    a: &inputs[point * of_inputs.stride..],
+                    a_rows: a_rows.part(0..tiles.len()),
+                    a_depth: depth.all(),
+                    b: &weights[point * plane_stride(packing.len())..],
+                    packing,
+                    c: Disjoint::new(&mut sums[point * of_sums.stride..]),
+                    c_rows: c_rows.part(0..tiles.len()),
+                    start: Start::Zero,
+                    relu: false,
+                };
+                product.run(cpu.unit);
+            }
+            to.write_from_points::<N>(cpu.unit, (&sums, of_sums), finish, tiles, target);
+        }
+    });
+}
+
+/// Small weights get their parallelism from chunks of the batch, large ones from the points.
+pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, samples: usize, [x, dy]: [&[f32]; 2], dw: &mut [f32]) {
+    let sum = if conv.window.kernel[0] == 3 { sum_tiles::<3, 6> } else { sum_tiles::<5, 8> };
+    let count = samples * conv.window.output[0].div_ceil(STEP) * conv.window.output[1].div_ceil(STEP);
+    let chunks = 1 << (count / 96).clamp(1, 32).ilog2();
+    if chunks < 8 || conv.channels * conv.filters > 32 * 32 {
+        return sum(cpu, conv, [x, dy], 0..count, 256, dw);
+    }
+    let mut parts = Scratch::new(chunks * dw.len());
+    cpu.split(chunks, usize::MAX, [&mut parts], |range, [parts]| {
+        for (chunk, part) in range.zip(parts.chunks_exact_mut(conv.depth() * conv.filters)) {
+            sum(cpu, conv, [x, dy], count * chunk / chunks..count * (chunk + 1) / chunks, 48, part);
+        }
+    });
+    add_parts(cpu, &parts, dw);
+}
+
+/// Takes `most` tiles at a time. Inside a task, it all runs on that task's thread.
+fn sum_tiles<const SIDE: usize, const N: usize>(
+    cpu: &Cpu,
+    conv: &Convolution,
+    [x, dy]: [&[f32]; 2],
+    tiles: Range<usize>,
+    most: usize,
+    dw: &mut [f32],
+) {
+    /// Tiles that one task transforms.
+    const FEW: usize = 8;
+    let ([inputs, outputs], &Convolution { channels, filters, .. }) = (forward_tilings(conv), conv);
+    let (block, stride) = (even_part(tiles.len(), most, 1), plane_stride(channels * filters));
+    let [left_stride, right_stride] = [channels, filters].map(|width| plane_stride(block * width));
+    let [mut sums, mut left, mut right] =
+        [stride, left_stride, right_stride].map(|stride| Scratch::new(N * N * stride));
+    // A cache line of channels runs through all tiles, so that a tile of the product reads one stream.
+    let a_rows = Offsets::strided(channels / LINE, block * LINE).nest(&Offsets::strided(LINE, 1));
+    let (depth, c_rows) = (Offsets::strided(block, LINE), Offsets::strided(channels, filters));
+    let row_block = even_part(channels, 192, 6);
+
+    for first in tiles.clone().step_by(block) {
+        let packing = Packing::new(cpu.unit, block.min(tiles.end - first), filters);
+        let (to_left, to_right) = (Disjoint::new(&mut left), Disjoint::new(&mut right));
+        cpu.tasks(packing.depth.div_ceil(FEW), |task| {
+            let few = first + task * FEW..first + packing.depth.min((task + 1) * FEW);
+            let place = |tile: usize, channel: usize| (channel / LINE * block + tile - first) * LINE + channel % LINE;
+            let of_left = Planes { stride: left_stride, place };
+            let of_right = Planes { stride: right_stride, place: |tile, filter| packing.offset(tile - first, filter) };
+            // SAFETY: each task has tiles of its own.
+            unsafe {
+                inputs.to_points::<Data, N, N>(cpu.unit, x, few.clone(), (to_left, of_left));
+                outputs.to_points::<Evaluate, STEP, N>(cpu.unit, dy, few, (to_right, of_right));
+            }
+        });
+        let (left, right, sums) = (&*left, &*right, Disjoint::new(&mut sums));
+        cpu.tasks(N * N * channels.div_ceil(row_block), |task| {
+            let (point, row) = (task / channels.div_ceil(row_block), task % channels.div_ceil(row_block) * row_block);
+            let rows = row..channels.min(row + row_block);
+            let product = Product {
+                a: &left[point * left_stride..],
+                a_rows: a_rows.part(rows.clone()),
+                a_depth: depth.part(0..packing.depth),
+                b: &right[point * right_stride..],
+                packing,
+                c: sums.skip(point * stride),
+                c_rows: c_rows.part(rows),
+                start: if first == tiles.start { Start::Zero } else { Start::Output },
+                relu: false,
+            };
+            // SAFETY: no other task has these rows of this point.
+            unsafe { product.run(cpu.unit) };
+        });
+    }
+    kernel::write_from_points::<N, SIDE>(cpu, &sums, dw);
+}
