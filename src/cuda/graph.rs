@@ -114,7 +114,7 @@ impl Graph {
             Arg::Int(count) if count > MOST_ELEMENTS => Err(too_many(count)),
             Arg::Int(count) => Ok(count as u64),
             Arg::Float(value) => Ok(value.to_bits().into()),
-            Arg::Absent | Arg::Fields(_) => unreachable!("these are no parameters"),
+            Arg::Absent | Arg::Fields(_) | Arg::Struct(..) => unreachable!("these are no parameters"),
         }
     }
 

@@ -1,5 +1,7 @@
 //! One call of a kernel, and the source text that it is compiled from.
 
+use super::queue::Target;
+
 /// An allocation. Launches that share one keep their order, unless they only read it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Base {
@@ -38,9 +40,15 @@ pub enum Arg {
     Float(f32),
     /// The fields of a struct.
     Fields(Vec<Arg>),
+    /// The same, for a parameter whose type is deduced.
+    Struct(String, Vec<Arg>),
 }
 
 impl Arg {
+    pub fn no_tail() -> Self {
+        Arg::Struct("Tail<>".into(), Vec::new())
+    }
+
     pub fn optional(span: Option<&Span>) -> Self {
         span.map_or(Arg::Absent, |&span| Arg::In(span))
     }
@@ -53,7 +61,7 @@ pub enum File {
     Layout,
     Norm,
     Pointwise,
-    Product { bf16: bool },
+    Product,
     Recurrence,
     Softmax,
     Training,
@@ -66,8 +74,7 @@ impl File {
             File::Layout => include_str!("kernels/layout.cu"),
             File::Norm => include_str!("kernels/norm.cu"),
             File::Pointwise => include_str!("kernels/pointwise.cu"),
-            File::Product { bf16: false } => concat!("#define BF16 0\n", include_str!("kernels/product.cu")),
-            File::Product { bf16: true } => concat!("#define BF16 1\n", include_str!("kernels/product.cu")),
+            File::Product => include_str!("kernels/product.cu"),
             File::Recurrence => include_str!("kernels/recurrence.cu"),
             File::Softmax => include_str!("kernels/softmax.cu"),
             File::Training => include_str!("kernels/training.cu"),
@@ -96,6 +103,7 @@ pub struct Kernel {
     entry_point: String,
     pub shared_bytes: usize,
     ampere: bool,
+    bf16: bool,
 }
 
 impl Launch {
@@ -106,8 +114,7 @@ impl Launch {
         parameters
     }
 
-    /// With `ampere` it may use what came with compute capability 8.
-    pub fn kernel(&self, ampere: bool) -> Kernel {
+    pub fn kernel(&self, Target { ampere, bf16, .. }: Target) -> Kernel {
         let (Self { function, threads, resident, .. }, mut parameters) = (self, Vec::new());
         let call = spell(&self.args, &mut parameters);
         let declare = |(index, arg): (usize, &Arg)| match arg {
@@ -121,7 +128,8 @@ impl Launch {
         let entry_point = format!(
             "extern \"C\" __global__ void __launch_bounds__({threads}, {resident}) {name}({parameters}) {{ {function}({call}); }}"
         );
-        Kernel { file: self.file, name, entry_point, shared_bytes: self.shared_bytes, ampere }
+        let bf16 = bf16 && matches!(self.file, File::Product | File::Images);
+        Kernel { file: self.file, name, entry_point, shared_bytes: self.shared_bytes, ampere, bf16 }
     }
 }
 
@@ -130,6 +138,7 @@ fn spell<'a>(args: &'a [Arg], parameters: &mut Vec<&'a Arg>) -> String {
     let one = |arg: &'a Arg| match arg {
         Arg::Absent => "nullptr".into(),
         Arg::Fields(fields) => format!("{{{}}}", spell(fields, parameters)),
+        Arg::Struct(name, fields) => format!("{name}{{{}}}", spell(fields, parameters)),
         _ => {
             parameters.push(arg);
             format!("p{}", parameters.len() - 1)
@@ -140,7 +149,7 @@ fn spell<'a>(args: &'a [Arg], parameters: &mut Vec<&'a Arg>) -> String {
 
 impl Kernel {
     pub fn source(&self) -> String {
-        let (prelude, ampere) = (include_str!("kernels/prelude.cu"), u8::from(self.ampere));
-        format!("#define AMPERE {ampere}\n{prelude}\n{}\n{}\n", self.file.text(), self.entry_point)
+        let (prelude, [ampere, bf16]) = (include_str!("kernels/prelude.cu"), [self.ampere, self.bf16].map(u8::from));
+        format!("#define AMPERE {ampere}\n#define BF16 {bf16}\n{prelude}\n{}\n{}\n", self.file.text(), self.entry_point)
     }
 }

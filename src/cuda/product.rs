@@ -17,6 +17,7 @@ pub struct Product {
     pub operands: [(Span, usize); 3],
     pub bias: Option<Span>,
     pub relu: bool,
+    pub tail: Arg,
     pub batches: usize,
     pub m: usize,
     pub n: usize,
@@ -66,6 +67,7 @@ impl Product {
             operands: [a, b, c].map(run),
             bias: None,
             relu: false,
+            tail: Arg::no_tail(),
             batches: samples * heads,
             m,
             n,
@@ -172,12 +174,16 @@ impl Queue {
             };
             let sizes = [*m, *n, *k, *batches, splits].map(Arg::Int);
             let job = [&operands[..], &results, &[partial.map_or(Arg::Absent, Arg::Out)], &sizes].concat();
-            vec![Arg::Fields(job), Arg::Fields(fields.clone())]
+            vec![
+                Arg::Fields(job),
+                Arg::Fields(fields.clone()),
+                if finishes { product.tail.clone() } else { Arg::no_tail() },
+            ]
         };
 
         let (Tile { block: [rows, columns], warp: [warp_rows, warp_columns] }, target) = (tile, self.target);
         let ([of_a, of_b, of_c], stages) = (product.vectors(), tile.stages(&product, target));
-        let (file, is_split) = (File::Product { bf16: target.bf16 }, splits > 1);
+        let (file, is_split) = (File::Product, splits > 1);
         self.launches.push(Launch {
             file,
             function: format!(

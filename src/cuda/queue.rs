@@ -40,7 +40,7 @@ impl Queue {
 
     /// One for each launch.
     pub fn kernels(&self) -> Vec<Kernel> {
-        self.launches.iter().map(|launch| launch.kernel(self.target.ampere)).collect()
+        self.launches.iter().map(|launch| launch.kernel(self.target)).collect()
     }
 
     /// It holds what is written to it until [`LANES`] more have been taken.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::disjoint::Disjoint;
 use super::threads::Threads;
-use crate::spec::Isa;
+use crate::spec::{Isa, Precision};
 
 /// Work on fewer elements than this is not worth handing to another thread.
 const GRAIN: usize = 8192;
@@ -23,7 +23,11 @@ pub fn best_isa() -> Isa {
 
 /// Proof that the processor can run these instructions: only [`Cpu`] makes one.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Unit(Kind);
+pub(super) struct Unit {
+    kind: Kind,
+    /// Whether the operands of products are rounded to bf16.
+    pub bf16: bool,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Kind {
@@ -39,14 +43,26 @@ pub(super) enum Kind {
 
 impl Unit {
     pub fn kind(self) -> Kind {
-        self.0
+        self.kind
+    }
+
+    /// Whether one instruction multiplies pairs of bf16, and this unit is to use it.
+    pub fn has_pairs(self) -> bool {
+        self.bf16
+            && match self.kind {
+                #[cfg(target_arch = "x86_64")]
+                Kind::Avx512 => is_x86_feature_detected!("avx512bf16"),
+                #[cfg(test)]
+                Kind::Emulated512 => true,
+                _ => false,
+            }
     }
 
     /// Runs `body` compiled for this instruction set. Mark the closure `#[inline(always)]`: only what is inlined here
     /// gets the wider vectors.
     #[inline(always)]
     pub fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
-        match self.0 {
+        match self.kind {
             // SAFETY: a `Unit` of this kind exists only where the features were detected.
             #[cfg(target_arch = "x86_64")]
             Kind::Avx2 => unsafe { super::vector::x86::avx2(body) },
@@ -73,14 +89,21 @@ impl Cpu {
             Isa::Avx2 => Kind::Avx2,
             _ => Kind::Portable,
         };
-        Self { unit: Unit(kind), threads: Threads::new(threads) }
+        Self { unit: Unit { kind, bf16: false }, threads: Threads::new(threads) }
+    }
+
+    pub fn with_precision(mut self, precision: Precision) -> Self {
+        self.unit.bf16 = precision == Precision::Bf16;
+        self
     }
 
     /// One handle for each instruction set that this processor has, and one with the tile shapes of AVX-512.
     #[cfg(test)]
     pub fn every_kind(threads: usize) -> Vec<Self> {
         let native = Isa::ALL.into_iter().filter(|&isa| isa <= best_isa()).map(|isa| Self::new(isa, threads));
-        native.chain([Self { unit: Unit(Kind::Emulated512), threads: Threads::new(threads) }]).collect()
+        native
+            .chain([Self { unit: Unit { kind: Kind::Emulated512, bf16: false }, threads: Threads::new(threads) }])
+            .collect()
     }
 
     pub(super) fn threads(&self) -> usize {
@@ -122,6 +145,6 @@ impl Cpu {
 
 impl std::fmt::Debug for Cpu {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{:?} on {} threads", self.unit.0, self.threads())
+        write!(f, "{:?} on {} threads", self.unit.kind, self.threads())
     }
 }

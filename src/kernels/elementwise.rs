@@ -3,8 +3,9 @@
 use super::cpu::Cpu;
 use super::math;
 use super::reduce::accumulate;
+use super::tail::Tail;
 use crate::random::Key;
-use crate::spec::{Activation, Power};
+use crate::spec::Power;
 
 #[inline(always)]
 fn unary(cpu: &Cpu, x: &[f32], y: &mut [f32], f: impl Fn(f32) -> f32 + Sync + Copy) {
@@ -46,59 +47,18 @@ pub fn scale(cpu: &Cpu, factor: f32, x: &[f32], y: &mut [f32]) {
     unary(cpu, x, y, move |x| factor * x);
 }
 
-pub fn activate(cpu: &Cpu, activation: Activation, x: &[f32], y: &mut [f32]) {
-    match activation {
-        Activation::Relu => unary(cpu, x, y, math::relu),
-        Activation::LeakyRelu(slope) => unary(cpu, x, y, move |x| if x > 0.0 { x } else { slope * x }),
-        Activation::Gelu => unary(
-            cpu,
-            x,
-            y,
-            #[inline(always)]
-            |x| x * math::normal_cdf_and_pdf(x).0,
-        ),
-        Activation::Silu => unary(
-            cpu,
-            x,
-            y,
-            #[inline(always)]
-            |x| x * math::sigmoid(x),
-        ),
-        Activation::Tanh => unary(cpu, x, y, math::tanh),
-        Activation::Sigmoid => unary(cpu, x, y, math::sigmoid),
-    }
-}
-
-/// `kept` is the activation's output or its input, as [`Activation::gradient_reads_output`] says.
-pub fn activation_gradient(cpu: &Cpu, activation: Activation, kept: &[f32], dy: &[f32], dx: &mut [f32]) {
-    match activation {
-        Activation::Relu => binary(cpu, kept, dy, dx, |y, dy| if y > 0.0 { dy } else { 0.0 }),
-        Activation::LeakyRelu(slope) => binary(cpu, kept, dy, dx, move |x, dy| if x > 0.0 { dy } else { slope * dy }),
-        Activation::Gelu => binary(
-            cpu,
-            kept,
-            dy,
-            dx,
-            #[inline(always)]
-            |x, dy| {
-                let (cdf, pdf) = math::normal_cdf_and_pdf(x);
-                dy * (cdf + x * pdf)
-            },
-        ),
-        Activation::Silu => binary(
-            cpu,
-            kept,
-            dy,
-            dx,
-            #[inline(always)]
-            |x, dy| {
-                let gate = math::sigmoid(x);
-                dy * gate * (1.0 + x * (1.0 - gate))
-            },
-        ),
-        Activation::Tanh => binary(cpu, kept, dy, dx, |y, dy| dy * (1.0 - y * y)),
-        Activation::Sigmoid => binary(cpu, kept, dy, dx, |y, dy| dy * y * (1.0 - y)),
-    }
+/// A tail by itself.
+pub fn tail(cpu: &Cpu, tail: Tail, x: &[f32], y: &mut [f32]) {
+    /// Floats that stay in the first-level cache.
+    const RUN: usize = 1024;
+    assert_eq!(x.len(), y.len());
+    cpu.split(y.len(), 1, [y], |range, [y]| {
+        for (first, y) in range.step_by(RUN).zip(y.chunks_mut(RUN)) {
+            y.copy_from_slice(&x[first..][..y.len()]);
+            // SAFETY: each task has a range of its own.
+            unsafe { tail.on(cpu.unit, first, y) };
+        }
+    });
 }
 
 pub fn power(cpu: &Cpu, Power { factor, offset, scale, exponent }: Power, x: &[f32], y: &mut [f32]) {

@@ -1,4 +1,4 @@
-//! Tuned CPU code on plain slices, and all of the crate's `unsafe`.
+//! Tuned CPU code on plain slices, and all of the crate's `unsafe` besides the calls to CUDA.
 //!
 //! Tensors are channels-last. No result depends on the number of threads: one task sums each output element from start
 //! to end, or else the sum is cut into chunks that follow from the shapes alone and are added in order.
@@ -18,12 +18,14 @@ pub mod pooling;
 pub mod recurrence;
 pub mod reduce;
 
+mod bf16;
 mod cpu;
 mod denormals;
 mod disjoint;
 mod math;
 mod pack;
 mod scratch;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -32,4 +34,5 @@ mod vector;
 
 pub use cpu::{Cpu, best_isa};
 pub use pack::Matrix;
+pub use tail::Tail;
 pub use vector::LINE;

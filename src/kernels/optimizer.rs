@@ -1,123 +1,116 @@
 //! Each optimizer's update, in one pass over memory, and what happens to gradients and weights around it.
 
-use super::cpu::Cpu;
+use super::cpu::{Cpu, Unit};
+use super::disjoint::Disjoint;
 use super::math;
 use crate::spec::{Optimizer, Rule, Update};
 
-/// `state` is the parameter, then the optimizer's moments.
-pub fn update(cpu: &Cpu, optimizer: &Optimizer, update: Update, gradient: &[f32], state: &mut [&mut [f32]]) {
-    let (len, lr, decay) = (gradient.len(), update.lr as f32, optimizer.weight_decay as f32);
-    match (optimizer.rule, state) {
-        (Rule::Sgd { .. }, [weight]) => cpu.split(
-            len,
-            1,
-            [weight],
-            #[inline(always)]
-            move |range, [weight]| {
-                for (weight, gradient) in weight.iter_mut().zip(&gradient[range]) {
-                    *weight -= lr * (gradient + decay * *weight);
-                }
-            },
-        ),
-        (Rule::Sgd { momentum, nesterov }, [weight, velocity]) => {
-            let momentum = momentum as f32;
-            cpu.split(
-                len,
-                1,
-                [weight, velocity],
-                #[inline(always)]
-                move |range, [weight, velocity]| {
-                    for ((weight, velocity), gradient) in weight.iter_mut().zip(velocity).zip(&gradient[range]) {
-                        let gradient = gradient + decay * *weight;
-                        *velocity = momentum * *velocity + gradient;
-                        *weight -= lr * if nesterov { gradient + momentum * *velocity } else { *velocity };
-                    }
-                },
-            );
-        }
-        (Rule::Adam { betas, eps, decoupled }, [weight, mean, square]) => {
-            let (shrink, decay) =
-                if decoupled { ((1.0 - update.lr * optimizer.weight_decay) as f32, 0.0) } else { (1.0, decay) };
-            let [mean_rate, square_rate] = betas.map(|beta| (1.0 - beta) as f32);
-            let step = (update.lr / update.bias_correction(betas[0])) as f32;
-            let (correction, eps) = ((1.0 / update.bias_correction(betas[1]).sqrt()) as f32, eps as f32);
-            cpu.split(
-                len,
-                2,
-                [weight, mean, square],
-                #[inline(always)]
-                move |range, [weight, mean, square]| {
-                    for (((weight, mean), square), gradient) in
-                        weight.iter_mut().zip(mean).zip(square).zip(&gradient[range])
-                    {
-                        let gradient = gradient + decay * *weight;
-                        *mean += mean_rate * (gradient - *mean);
-                        *square += square_rate * (gradient * gradient - *square);
-                        *weight = shrink * *weight - step * *mean / (square.sqrt() * correction + eps);
-                    }
-                },
-            );
-        }
-        (Rule::RmsProp { alpha, eps, .. }, [weight, square]) => {
-            by_magnitude(cpu, [alpha, 1.0 - alpha, eps], decay, gradient, [weight, square, &mut []], move |step, _| {
-                lr * step
-            });
-        }
-        (Rule::RmsProp { alpha, eps, momentum }, [weight, square, velocity]) => {
-            by_magnitude(
-                cpu,
-                [alpha, 1.0 - alpha, eps],
-                decay,
-                gradient,
-                [weight, square, velocity],
-                move |step, velocity| {
-                    *velocity = momentum as f32 * *velocity + step;
-                    lr * *velocity
-                },
-            );
-        }
-        (Rule::Adagrad { eps, .. }, [weight, square]) => {
-            by_magnitude(cpu, [1.0, 1.0, eps], decay, gradient, [weight, square, &mut []], move |step, _| lr * step);
-        }
-        (rule, state) => unreachable!("{rule:?} with {} tensors", state.len()),
-    }
+/// One update of one parameter, which can be done part by part.
+pub struct Stepper<'a> {
+    optimizer: Optimizer,
+    lr: f64,
+    /// Adam's.
+    bias_corrections: [f64; 2],
+    /// The parameter, then the optimizer's moments.
+    state: Vec<Disjoint<'a>>,
 }
 
-/// Divides the gradient by the root of `square`, which keeps `old` of itself and takes `new` of the gradient's square.
-/// `descend` turns that quotient into the weight's step, with an element of `velocity` if there is any.
-#[inline(always)]
-fn by_magnitude(
-    cpu: &Cpu,
-    constants: [f64; 3],
-    decay: f32,
-    gradient: &[f32],
-    state: [&mut [f32]; 3],
-    descend: impl Fn(f32, &mut f32) -> f32 + Sync,
-) {
-    let [old, new, eps] = constants.map(|constant| constant as f32);
-    cpu.split(
-        gradient.len(),
-        2,
-        state,
-        #[inline(always)]
-        move |range, [weight, square, velocity]| {
-            let advance = |((weight, square), gradient): ((&mut f32, &mut f32), &f32), velocity: &mut f32| {
-                let gradient = gradient + decay * *weight;
-                *square = old * *square + new * gradient * gradient;
-                *weight -= descend(gradient / (square.sqrt() + eps), velocity);
-            };
-            let elements = weight.iter_mut().zip(square).zip(&gradient[range]);
-            if velocity.is_empty() {
-                for element in elements {
-                    advance(element, &mut 0.0);
-                }
-            } else {
-                for (element, velocity) in elements.zip(velocity) {
-                    advance(element, velocity);
+impl<'a> Stepper<'a> {
+    pub fn new(optimizer: Optimizer, update: Update, state: &'a mut [&mut [f32]]) -> Self {
+        assert_eq!(state.len(), 1 + optimizer.rule.moments());
+        let bias_corrections = match optimizer.rule {
+            Rule::Adam { betas, .. } => betas.map(|beta| update.bias_correction(beta)),
+            _ => [1.0; 2],
+        };
+        let state = state.iter_mut().map(|tensor| Disjoint::new(tensor)).collect();
+        Self { optimizer, lr: update.lr, bias_corrections, state }
+    }
+
+    /// All of the parameter.
+    pub fn update(self, cpu: &Cpu, gradient: &[f32]) {
+        assert_eq!(gradient.len(), self.state[0].len());
+        // SAFETY: each task has a range of its own.
+        cpu.split(gradient.len(), self.state.len(), [], |range, []| unsafe {
+            self.on(cpu.unit, range.start, &gradient[range])
+        });
+    }
+
+    /// The part that starts at `first`.
+    ///
+    /// # Safety
+    /// Nothing else may touch that part of the state meanwhile.
+    pub(super) unsafe fn on(&self, unit: Unit, first: usize, gradient: &[f32]) {
+        // SAFETY: the caller vouches for it.
+        let part = |index: usize| {
+            self.state.get(index).map_or(&mut [][..], |all| unsafe { all.slice(first..first + gradient.len()) })
+        };
+        let state = [part(0), part(1), part(2)];
+        unit.vectorize(
+            #[inline(always)]
+            || self.apply(gradient, state),
+        );
+    }
+
+    /// Moments that the optimizer does not keep are empty.
+    #[inline(always)]
+    fn apply(&self, gradient: &[f32], [weight, first, second]: [&mut [f32]; 3]) {
+        let (lr, decay) = (self.lr as f32, self.optimizer.weight_decay as f32);
+        match self.optimizer.rule {
+            Rule::Sgd { .. } if first.is_empty() => {
+                for (weight, gradient) in weight.iter_mut().zip(gradient) {
+                    *weight -= lr * (gradient + decay * *weight);
                 }
             }
-        },
-    );
+            Rule::Sgd { momentum, nesterov } => {
+                let momentum = momentum as f32;
+                for ((weight, velocity), gradient) in weight.iter_mut().zip(first).zip(gradient) {
+                    let gradient = gradient + decay * *weight;
+                    *velocity = momentum * *velocity + gradient;
+                    *weight -= lr * if nesterov { gradient + momentum * *velocity } else { *velocity };
+                }
+            }
+            Rule::Adam { betas, eps, decoupled } => {
+                let (shrink, decay) =
+                    if decoupled { ((1.0 - self.lr * self.optimizer.weight_decay) as f32, 0.0) } else { (1.0, decay) };
+                let (mean_rate, square_rate) = ((1.0 - betas[0]) as f32, (1.0 - betas[1]) as f32);
+                let step = (self.lr / self.bias_corrections[0]) as f32;
+                let (correction, eps) = ((1.0 / self.bias_corrections[1].sqrt()) as f32, eps as f32);
+                for (((weight, mean), square), gradient) in weight.iter_mut().zip(first).zip(second).zip(gradient) {
+                    let gradient = gradient + decay * *weight;
+                    *mean += mean_rate * (gradient - *mean);
+                    *square += square_rate * (gradient * gradient - *square);
+                    *weight = shrink * *weight - step * *mean / (square.sqrt() * correction + eps);
+                }
+            }
+            Rule::RmsProp { alpha, eps, momentum } => {
+                self.by_magnitude([alpha, 1.0 - alpha, eps, momentum], gradient, [weight, first, second])
+            }
+            Rule::Adagrad { eps, .. } => self.by_magnitude([1.0, 1.0, eps, 0.0], gradient, [weight, first, second]),
+        }
+    }
+
+    /// Divides the gradient by the root of `square`, which keeps `old` of itself and takes `new` of the gradient's square.
+    #[inline(always)]
+    fn by_magnitude(&self, constants: [f64; 4], gradient: &[f32], [weight, square, velocity]: [&mut [f32]; 3]) {
+        let [old, new, eps, momentum] = constants.map(|constant| constant as f32);
+        let (lr, decay) = (self.lr as f32, self.optimizer.weight_decay as f32);
+        let quotient = |weight: f32, square: &mut f32, gradient: f32| {
+            let gradient = gradient + decay * weight;
+            *square = old * *square + new * gradient * gradient;
+            gradient / (square.sqrt() + eps)
+        };
+        let elements = weight.iter_mut().zip(square).zip(gradient);
+        if velocity.is_empty() {
+            for ((weight, square), &gradient) in elements {
+                *weight -= lr * quotient(*weight, square, gradient);
+            }
+        } else {
+            for (((weight, square), &gradient), velocity) in elements.zip(velocity) {
+                *velocity = momentum * *velocity + quotient(*weight, square, gradient);
+                *weight -= lr * *velocity;
+            }
+        }
+    }
 }
 
 /// `sum = old · sum + new · term`. With an `old` of zero, whatever `sum` held is forgotten.

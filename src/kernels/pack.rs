@@ -34,6 +34,10 @@ impl<'a> Matrix<'a> {
         Self { rows: self.columns, columns: self.rows, transposed: !self.transposed, ..self }
     }
 
+    pub(super) fn rows_in(self, rows: Range<usize>) -> Self {
+        self.block(rows, 0..self.columns)
+    }
+
     pub(super) fn block(self, rows: Range<usize>, columns: Range<usize>) -> Self {
         if self.transposed {
             return self.transpose().block(columns, rows).transpose();

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::cpu::Cpu;
+use super::tail::Tail;
 use crate::spec::Window;
 
 /// Channels that are pooled together: one AVX2 vector.
@@ -81,7 +82,7 @@ pub fn max(cpu: &Cpu, window: &Window, channels: usize, x: &[f32], y: &mut [f32]
     );
 }
 
-pub fn max_gradient(cpu: &Cpu, samples: usize, dy: &[f32], winners: &[f32], dx: &mut [f32]) {
+pub fn max_gradient(cpu: &Cpu, samples: usize, dy: &[f32], winners: &[f32], tail: Tail, dx: &mut [f32]) {
     let (size, outputs) = (dx.len() / samples, dy.len() / samples);
     cpu.split(samples, size, [dx], |samples, [dx]| {
         for (sample, dx) in samples.zip(dx.chunks_exact_mut(size)) {
@@ -89,6 +90,8 @@ pub fn max_gradient(cpu: &Cpu, samples: usize, dy: &[f32], winners: &[f32], dx: 
             for (dy, winner) in dy[sample * outputs..][..outputs].iter().zip(&winners[sample * outputs..]) {
                 dx[winner.to_bits() as usize] += dy;
             }
+            // SAFETY: each task has samples of its own.
+            unsafe { tail.on(cpu.unit, sample * size, dx) };
         }
     });
 }
@@ -129,7 +132,7 @@ pub fn average(cpu: &Cpu, window: &Window, channels: usize, x: &[f32], y: &mut [
     );
 }
 
-pub fn average_gradient(cpu: &Cpu, window: &Window, channels: usize, dy: &[f32], dx: &mut [f32]) {
+pub fn average_gradient(cpu: &Cpu, window: &Window, channels: usize, dy: &[f32], tail: Tail, dx: &mut [f32]) {
     let (rows, columns) = (extents(window, 0), extents(window, 1));
     let (size, width) = (window.input_pixels() * channels, window.input[1]);
     cpu.split(
@@ -139,7 +142,7 @@ pub fn average_gradient(cpu: &Cpu, window: &Window, channels: usize, dy: &[f32],
         #[inline(always)]
         |samples, [dx]| {
             let mut output = samples.start * window.output_pixels() * channels;
-            for dx in dx.chunks_exact_mut(size) {
+            for (sample, dx) in samples.zip(dx.chunks_exact_mut(size)) {
                 dx.fill(0.0);
                 for (rows, height) in &rows {
                     for (columns, length) in &columns {
@@ -154,6 +157,8 @@ pub fn average_gradient(cpu: &Cpu, window: &Window, channels: usize, dy: &[f32],
                         output += channels;
                     }
                 }
+                // SAFETY: each task has samples of its own.
+                unsafe { tail.on(cpu.unit, sample * size, dx) };
             }
         },
     );

@@ -49,7 +49,7 @@ pub fn forward(
         if token == 0 {
             hidden.chunks_exact_mut(gate_width).for_each(|hidden| hidden.copy_from_slice(bias));
         } else {
-            let finish = Finish { bias: Some(bias), relu: false };
+            let finish = Finish { bias: Some(bias), ..Finish::default() };
             matmul(
                 cpu,
                 at_token(y, recurrence, width, token - 1),

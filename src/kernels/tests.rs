@@ -52,7 +52,7 @@ fn products_agree_with_the_definition() {
         let expected: Vec<_> = (0..rows * columns).map(element).collect();
         let a = if flip_a { Matrix::new(&a, rows).transpose() } else { Matrix::new(&a, depth) };
         let b = if flip_b { Matrix::new(&b, depth).transpose() } else { Matrix::new(&b, columns) };
-        let finish = Finish { bias: finished.then_some(&bias), relu: finished };
+        let finish = Finish { bias: finished.then_some(&bias), relu: finished, ..Finish::default() };
         rig.check(&format!("case {case}: {rows}×{depth}×{columns}"), &expected, |cpu, c| {
             matmul(cpu, a, b, finish, c)
         });
@@ -157,14 +157,14 @@ fn convolutions_agree_with_the_definition() {
             dx[input] += f64::from(dy[output]) * f64::from(weight[tap]);
             dw[tap] += f64::from(dy[output]) * f64::from(x[input]);
         });
-        let finish = Finish { bias: Some(&bias), relu: case % 2 == 0 };
+        let finish = Finish { bias: Some(&bias), relu: case % 2 == 0, ..Finish::default() };
         if finish.relu {
             y.iter_mut().for_each(|y| *y = y.max(0.0));
         }
         let name = format!("{samples} samples of {conv:?}");
         rig.check(&format!("forward, {name}"), &y, |cpu, y| conv::forward(cpu, &conv, &x, &weight, finish, y));
         rig.check(&format!("input gradient, {name}"), &dx, |cpu, dx| {
-            conv::input_gradient(cpu, &conv, &dy, &weight, dx)
+            conv::input_gradient(cpu, &conv, &dy, &weight, Default::default(), dx)
         });
         rig.check(&format!("weight gradient, {name}"), &dw, |cpu, dw| conv::weight_gradient(cpu, &conv, &x, &dy, dw));
     }

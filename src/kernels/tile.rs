@@ -95,15 +95,44 @@ impl Product<'_> {
     /// # Safety
     /// Nothing else may touch the elements of `c` that this product writes while it runs.
     pub unsafe fn run(&self, unit: Unit) {
+        self.check(unit);
+        // SAFETY: a unit is proof of its instructions, and every offset was just bounded.
+        unsafe { with_vector!(unit, blocks::<false>(self)) }
+    }
+
+    /// For operands whose elements are pairs of bf16.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    pub unsafe fn run_on_pairs(&self, unit: Unit) {
+        self.check(unit);
+        assert!(unit.has_pairs());
+        match unit.kind() {
+            // SAFETY: the unit has pairs, and every offset was just bounded.
+            #[cfg(target_arch = "x86_64")]
+            super::cpu::Kind::Avx512 => unsafe {
+                use super::vector::x86;
+                x86::avx512_bf16(
+                    #[inline(always)]
+                    || blocks::<x86::Avx512, true>(self),
+                )
+            },
+            // SAFETY: as above.
+            #[cfg(test)]
+            super::cpu::Kind::Emulated512 => unsafe { blocks::<super::vector::Array<16, 4>, true>(self) },
+            _ => unreachable!("no other has pairs"),
+        }
+    }
+
+    fn check(&self, unit: Unit) {
+        assert_eq!(self.a_rows.0.len(), self.c_rows.0.len());
         let (Some(last_a), Some(last_c)) = (self.a_rows.0.last(), self.c_rows.0.last()) else { return };
         let Packing { depth, columns, width, .. } = self.packing;
-        assert!(self.a_rows.0.len() == self.c_rows.0.len() && self.a_depth.0.len() == depth);
+        assert!(self.a_depth.0.len() == depth);
         assert!(self.a_depth.0.last().is_none_or(|last| last_a + last < self.a.len()));
         assert!(width == Packing::new(unit, 0, 0).width && self.packing.len() <= self.b.len());
         assert!(last_c + columns <= self.c.len());
         assert!(!matches!(self.start, Start::Bias(bias) if bias.len() < columns));
-        // SAFETY: a unit is proof of its instructions, and every offset was bounded above.
-        unsafe { with_vector!(unit, blocks(self)) }
     }
 }
 
@@ -113,7 +142,7 @@ pub fn even_part(len: usize, most: usize, multiple: usize) -> usize {
 }
 
 #[inline(always)]
-unsafe fn blocks<V: Vector>(product: &Product) {
+unsafe fn blocks<V: Vector, const PAIRS: bool>(product: &Product) {
     let Packing { depth, columns, width, .. } = product.packing;
     let depth_block = even_part(depth, DEPTH_BLOCK, 1);
     let column_block = (PANEL_BLOCK / depth_block).next_multiple_of(width);
@@ -128,13 +157,13 @@ unsafe fn blocks<V: Vector>(product: &Product) {
             // SAFETY: `run` checked the product, and the ranges lie within it.
             unsafe {
                 match V::PANEL {
-                    2 => tiles::<V, 6, 2>(product, steps.clone(), first_column..wide_end),
-                    _ => tiles::<V, 6, 4>(product, steps.clone(), first_column..wide_end),
+                    2 => tiles::<V, PAIRS, 6, 2>(product, steps.clone(), first_column..wide_end),
+                    _ => tiles::<V, PAIRS, 6, 4>(product, steps.clone(), first_column..wide_end),
                 }
                 match last_vectors {
-                    1 => tiles::<V, 8, 1>(product, steps, wide_end..end),
-                    2 if V::PANEL > 2 => tiles::<V, 8, 2>(product, steps, wide_end..end),
-                    3 if V::PANEL > 3 => tiles::<V, 8, 3>(product, steps, wide_end..end),
+                    1 => tiles::<V, PAIRS, 8, 1>(product, steps, wide_end..end),
+                    2 if V::PANEL > 2 => tiles::<V, PAIRS, 8, 2>(product, steps, wide_end..end),
+                    3 if V::PANEL > 3 => tiles::<V, PAIRS, 8, 3>(product, steps, wide_end..end),
                     _ => {}
                 }
             }
@@ -144,7 +173,7 @@ unsafe fn blocks<V: Vector>(product: &Product) {
 
 /// All tiles of `ROWS` by `VECTORS` over `columns`, for the `steps` of the depth.
 #[inline(always)]
-unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
+unsafe fn tiles<V: Vector, const PAIRS: bool, const ROWS: usize, const VECTORS: usize>(
     product: &Product,
     steps: Range<usize>,
     columns: Range<usize>,
@@ -182,12 +211,12 @@ unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 let mut b = product.b.as_ptr().add(column * depth + steps.start * width);
                 let (pairs, rest) = offsets.as_chunks::<2>();
                 for &[first, second] in pairs {
-                    step(&mut sums, &a, first, b);
-                    step(&mut sums, &a, second, b.add(width));
+                    step::<V, PAIRS, ROWS, VECTORS>(&mut sums, &a, first, b);
+                    step::<V, PAIRS, ROWS, VECTORS>(&mut sums, &a, second, b.add(width));
                     b = b.add(2 * width);
                 }
                 if let &[last] = rest {
-                    step(&mut sums, &a, last, b);
+                    step::<V, PAIRS, ROWS, VECTORS>(&mut sums, &a, last, b);
                 }
 
                 if relu {
@@ -210,7 +239,7 @@ unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
 }
 
 #[inline(always)]
-unsafe fn step<V: Vector, const ROWS: usize, const VECTORS: usize>(
+unsafe fn step<V: Vector, const PAIRS: bool, const ROWS: usize, const VECTORS: usize>(
     sums: &mut [[V; VECTORS]; ROWS],
     a: &[*const f32; ROWS],
     offset: usize,
@@ -222,7 +251,8 @@ unsafe fn step<V: Vector, const ROWS: usize, const VECTORS: usize>(
         for row in 0..ROWS {
             let left = V::splat(*a[row].add(offset));
             for vector in 0..VECTORS {
-                sums[row][vector] = sums[row][vector].add_product(left, right[vector]);
+                let sum = &mut sums[row][vector];
+                *sum = if PAIRS { sum.add_pairs(left, right[vector]) } else { sum.add_product(left, right[vector]) };
             }
         }
     }

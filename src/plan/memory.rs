@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::cuts;
 use crate::graph::Graph;
-use crate::program::Program;
-use crate::spec::{Machine, Training, Trial};
+use crate::program::{Fusion, Program};
+use crate::spec::{DeviceKind, Machine, Precision, Training, Trial};
 
 pub struct Need {
     pub device: String,
@@ -46,6 +46,8 @@ struct Key {
     graph: *const Graph,
     samples: usize,
     moments: usize,
+    kind: DeviceKind,
+    precision: Precision,
     switches: Vec<bool>,
     /// Of each part. They count only where they decide a cut.
     limits: Vec<Option<u64>>,
@@ -107,6 +109,8 @@ impl<'a> MemoryEstimator<'a> {
             graph: Arc::as_ptr(graph),
             samples: place.share_of(training.piece),
             moments: training.optimizer.rule.moments(),
+            kind: place.first().kind,
+            precision: *training.precision,
             switches: switches
                 .into_iter()
                 .chain(training.objectives.iter().map(|one| one.loss.reads_labels()))
@@ -146,12 +150,20 @@ impl<'a> MemoryEstimator<'a> {
 }
 
 /// One that `exchanges` gradients with others keeps a whole copy of them.
-fn replica(graph: &Graph, training: &Training, Key { samples, limits, .. }: &Key, exchanges: bool) -> Replica {
+fn replica(
+    graph: &Graph,
+    training: &Training,
+    Key { samples, limits, kind, precision, .. }: &Key,
+    exchanges: bool,
+) -> Replica {
     let batch = if training.piece < training.batch { samples + 1 } else { *samples };
     let training = &Training { batch, piece: *samples, ..training.clone() };
+    // Nothing is joined across parts, nor with an update that waits for other workers.
+    let fusion = if limits.len() > 1 || exchanges { Fusion::None } else { Fusion::on(*kind) };
     // By then no group is frozen any more.
-    let (step, evaluation) = (Program::training(graph, training, usize::MAX), Program::evaluation(graph, training));
-    let workspace = step.workspace_bytes();
+    let (step, evaluation) =
+        (Program::training(graph, training, usize::MAX, fusion), Program::evaluation(graph, training, fusion));
+    let workspace = step.workspace_bytes(*kind, *precision);
     let measure = |parts: Vec<usize>| {
         let mut bytes = match limits.len() {
             1 => vec![sum([step.state_bytes(), step.slot_bytes(), evaluation.slot_bytes()])],

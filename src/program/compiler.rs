@@ -1,6 +1,6 @@
 //! What the passes share: the values and instructions so far.
 
-use super::{Home, Instruction, Op, Program, Size, Value, ValueId, slots};
+use super::{Fusion, Home, Instruction, Op, Program, Size, Value, ValueId, fuse, slots};
 use crate::graph::{Graph, Node};
 use crate::record::Pass;
 
@@ -88,9 +88,10 @@ impl<'g> Compiler<'g> {
     }
 
     /// `other_inputs` follow the samples.
-    pub fn finish(self, batch: usize, other_inputs: &[ValueId], outputs: Vec<ValueId>) -> Program {
+    pub fn finish(self, batch: usize, other_inputs: &[ValueId], outputs: Vec<ValueId>, fusion: Fusion) -> Program {
         let inputs = [&[self.output(0)], other_inputs].concat();
         let Self { values, instructions, state, .. } = self;
+        let instructions = fuse::fuse(instructions, values.len(), &outputs, fusion);
         let mut program = Program { batch, values, instructions, slots: Vec::new(), state, inputs, outputs };
         slots::assign(&mut program);
         program

@@ -6,6 +6,7 @@
 mod backward;
 mod compiler;
 mod forward;
+mod fuse;
 pub mod layout;
 mod loss;
 mod op;
@@ -13,11 +14,12 @@ mod parts;
 mod slots;
 mod update;
 
-pub use op::{Criterion, Dense, Op};
+pub use fuse::Fusion;
+pub use op::{Criterion, Dense, Last, Op, Tail};
 
 use crate::graph::Graph;
 use crate::record::Pass;
-use crate::spec::Training;
+use crate::spec::{DeviceKind, Precision, Training};
 use compiler::Compiler;
 use update::Updater;
 
@@ -82,7 +84,7 @@ pub struct Instruction {
 
 impl Program {
     /// Forward, loss, backward and update, for the parameters that are trained after `done` updates.
-    pub fn training(graph: &Graph, training: &Training, done: usize) -> Self {
+    pub fn training(graph: &Graph, training: &Training, done: usize, fusion: Fusion) -> Self {
         let mut compiler = Compiler::new(graph, true);
         let mut updater = Updater::new(&mut compiler, training);
         let losses = compiler.forward_and_losses(&training.objectives);
@@ -91,15 +93,15 @@ impl Program {
             updater.receive(compiler, parameter, gradient)
         });
         updater.flush(&mut compiler);
-        compiler.finish(training.piece, &losses.targets, losses.readable)
+        compiler.finish(training.piece, &losses.targets, losses.readable, fusion)
     }
 
     /// It shares the state of the training's programs, and its parameters are the weights that are their result.
-    pub fn evaluation(graph: &Graph, training: &Training) -> Self {
+    pub fn evaluation(graph: &Graph, training: &Training, fusion: Fusion) -> Self {
         let mut compiler = Compiler::new(graph, false);
         let results = Updater::new(&mut compiler, training).results();
         let losses = compiler.forward_and_losses(&training.objectives);
-        let mut program = compiler.finish(training.piece, &losses.targets, losses.readable);
+        let mut program = compiler.finish(training.piece, &losses.targets, losses.readable, fusion);
         for (parameter, result) in results.into_iter().enumerate() {
             program.values[parameter] = program.values[result.0];
         }
@@ -109,7 +111,7 @@ impl Program {
     /// Takes the samples and a gradient for the output. Gives the output and, when `training`, the gradients of the
     /// samples, unless they are token ids, and of each trained parameter.
     #[cfg(test)]
-    pub fn probe(graph: &Graph, batch: usize, training: bool) -> Self {
+    pub fn probe(graph: &Graph, batch: usize, training: bool, fusion: Fusion) -> Self {
         let mut compiler = Compiler::new(graph, training);
         let mut outputs = compiler.forward();
         let seed = compiler.like(outputs[0]);
@@ -121,7 +123,7 @@ impl Program {
             outputs.extend(compiler.backward(&[seed], to_the_input, &active, &mut keep));
             outputs.extend(gradients.into_values());
         }
-        compiler.finish(batch, &[seed], outputs)
+        compiler.finish(batch, &[seed], outputs, fusion)
     }
 
     /// Of all instructions, for one sample.
@@ -133,13 +135,22 @@ impl Program {
         bytes(&self.slots)
     }
 
-    /// What a kernel needs beside its operands. Only a convolution needs much: a packed copy of its weight.
-    pub fn workspace_bytes(&self) -> u64 {
-        let packed = |instruction: &Instruction| match instruction.op {
-            Op::Conv { conv, .. } | Op::ConvInputGradient(conv) => conv.depth() * conv.filters,
+    /// What a kernel needs beside its operands, where that can be much.
+    pub fn workspace_bytes(&self, kind: DeviceKind, precision: Precision) -> u64 {
+        let of_one = |instruction: &Instruction| match (kind.is_gpu(), instruction.op.without_tail().0) {
+            (true, Op::Attend(attention) | Op::AttendGradient(attention)) => {
+                attention.scores().saturating_mul(self.batch)
+            }
+            (false, Op::Conv { conv, .. } | Op::ConvInputGradient(conv) | Op::ConvWeightGradient(conv)) => {
+                // A packed copy of the weight, and in bf16 a rounded copy of each operand.
+                let points = conv.winograd_points().filter(|_| conv.pays_for_winograd(self.batch));
+                let packed = points.unwrap_or(conv.window.taps()) * (conv.channels / conv.groups) * conv.filters;
+                let rounded = instruction.reads[..2].iter().filter(|_| precision == Precision::Bf16);
+                rounded.map(|value| self.values[value.0].size.of(self.batch)).fold(packed, usize::saturating_add)
+            }
             _ => 0,
         };
-        bytes(&[self.instructions.iter().map(packed).max().unwrap_or_default()])
+        bytes(&[self.instructions.iter().map(of_one).max().unwrap_or_default()])
     }
 
     pub fn state_bytes(&self) -> u64 {

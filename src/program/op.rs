@@ -29,6 +29,22 @@ pub enum Criterion {
     Huber(f32),
 }
 
+/// Element-wise work on the first result of another operation.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tail {
+    /// Reads one more value, and adds it.
+    pub adds: bool,
+    pub last: Option<Last>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Last {
+    /// If it `keeps` its input as the first result, it writes one more value.
+    Activate { activation: Activation, keeps: bool },
+    /// Reads one more value, as [`Op::ActivationGradient`] does.
+    Gradient(Activation),
+}
+
 #[derive(Clone, Debug)]
 pub enum Op {
     /// `x, weight, [bias] → y`
@@ -37,6 +53,8 @@ pub enum Op {
     DenseInputGradient(Dense),
     /// `x, dy → dw`
     DenseWeightGradient(Dense),
+    /// `x, dy → weight, [moments]`: the two are a gradient and its update.
+    DenseUpdate(Dense, Tuning),
     /// `x, weight, [bias] → y`
     Conv { conv: Convolution, relu: bool },
     /// `dy, weight → dx`
@@ -136,4 +154,26 @@ pub enum Op {
     ScaleBy,
     /// `parameter → average`, which keeps this share of itself. The first update copies.
     Average(f64),
+
+    /// The operands of the one, and then those of the other.
+    Then(Box<Op>, Tail),
+}
+
+impl Op {
+    pub fn without_tail(&self) -> (&Op, Tail) {
+        if let Op::Then(op, tail) = self { (op, *tail) } else { (self, Tail::default()) }
+    }
+}
+
+impl Tail {
+    /// Takes its own off the end of what an instruction reads: what it adds, and what its gradient needs.
+    pub fn take_reads<T: Copy>(self, reads: &mut &[T]) -> [Option<T>; 2] {
+        let mut take = |is_there: bool| is_there.then(|| *reads.split_off_last().expect("the compiler put it there"));
+        let kept = take(matches!(self.last, Some(Last::Gradient(_))));
+        [take(self.adds), kept]
+    }
+
+    pub fn writes_beside(self) -> bool {
+        matches!(self.last, Some(Last::Activate { keeps: true, .. }))
+    }
 }

@@ -9,7 +9,7 @@ use super::fault::{self, Fault};
 use super::{Step, stock, tuned};
 use crate::data::{Normalizer, Split};
 use crate::kernels::{Cpu, limit};
-use crate::program::Op;
+use crate::program::{Fusion, Op};
 use crate::spec::{self, DeviceKind, Machine, Precision};
 
 /// A flat tensor, and how many of its elements are in use.
@@ -68,11 +68,10 @@ pub enum Engine {
 
 impl Engine {
     /// The check has made sure that the machine has the device, and that the device has the precision.
-    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
     pub fn new(machine: &Machine, device: &spec::Device, precision: Precision) -> Self {
         let (threads, isa) = machine.processor_of(device);
         match (device.kind, machine.gpu_of(device)) {
-            (DeviceKind::Auto | DeviceKind::Cpu, _) => Engine::Tuned(Cpu::new(isa, threads)),
+            (DeviceKind::Auto | DeviceKind::Cpu, _) => Engine::Tuned(Cpu::new(isa, threads).with_precision(precision)),
             #[allow(deprecated, reason = "a reference that shares no code with burn-flex is worth more")]
             (DeviceKind::Reference, _) => Engine::Stock(Device::ndarray()),
             #[cfg(feature = "cuda")]
@@ -83,6 +82,15 @@ impl Engine {
             (DeviceKind::Wgpu, Some((index, _))) => Engine::Stock(super::gpus::wgpu::devices().swap_remove(index)),
             (kind, _) => fault::raise(Fault::Device(format!("this machine has no such {} device", kind.name()))),
         }
+    }
+
+    pub fn fusion(&self) -> Fusion {
+        Fusion::on(match self {
+            Engine::Tuned(_) => DeviceKind::Cpu,
+            Engine::Stock(_) => DeviceKind::Reference,
+            #[cfg(feature = "cuda")]
+            Engine::Cuda(_) => DeviceKind::Cuda,
+        })
     }
 
     /// In FLOPs a second, where it can be measured.

@@ -46,10 +46,10 @@ pub struct Trainer<'a> {
 impl<'a> Trainer<'a> {
     pub fn new(job: Job<'a>, goals: &'a [Goal<'a>]) -> Self {
         let Job { engine, graph, training, .. } = job;
-        let program = Program::training(graph, training, 0);
+        let program = Program::training(graph, training, 0, engine.fusion());
         let mut executor = Executor::new(engine, &program);
         let (mut step, mut evaluation) =
-            (executor.frame(program), executor.frame(Program::evaluation(graph, training)));
+            (executor.frame(program), executor.frame(Program::evaluation(graph, training, engine.fusion())));
         weights::initialize(&mut executor, &mut step, graph, training.seed);
         if training.ema.is_some() {
             weights::initialize(&mut executor, &mut evaluation, graph, training.seed);
@@ -92,7 +92,7 @@ impl<'a> Trainer<'a> {
         let epoch = self.done / training.updates_per_epoch();
         let thaws = |group: &crate::spec::Group| group.frozen_until.is_some_and(|until| until > 0 && until == epoch);
         if self.done.is_multiple_of(training.updates_per_epoch()) && training.groups.iter().any(thaws) {
-            self.step = self.executor.frame(Program::training(graph, training, self.done));
+            self.step = self.executor.frame(Program::training(graph, training, self.done, self.job.engine.fusion()));
         }
         let feed = self.feed(&data.train, batch);
         for (index, piece) in batch.chunks(training.piece).enumerate() {

@@ -2,7 +2,7 @@
 
 use super::Isa;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum DeviceKind {
     /// CUDA where the machine has it, and otherwise the CPU.
     #[default]

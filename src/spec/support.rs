@@ -27,12 +27,13 @@ impl<N> Trial<N> {
         for (what, pipeline) in pipelines {
             pipeline.0.first().inspect(|step| add(what, &step.span));
         }
-        let is_on_cuda = self.place.devices.iter().all(|device| device.kind == DeviceKind::Cuda);
+        let is_on_burn =
+            self.place.devices.iter().any(|device| matches!(device.kind, DeviceKind::Wgpu | DeviceKind::Reference));
         let others = [
             ("`on_error = skip`", dataset.skip_unreadable.value.then_some(&dataset.skip_unreadable.span)),
             (
-                "`precision = bf16` off CUDA",
-                (*training.precision == Precision::Bf16 && !is_on_cuda).then_some(&training.precision.span),
+                "`precision = bf16` on this device",
+                (*training.precision == Precision::Bf16 && is_on_burn).then_some(&training.precision.span),
             ),
             ("`start_from`", training.start_from.as_ref().map(|start| &start.span)),
             ("`search`", training.search.as_ref().map(|search| &search.span)),

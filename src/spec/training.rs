@@ -34,7 +34,7 @@ pub struct Training {
     pub stop: Option<Located<Stop>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Precision {
     F32,
     Bf16,

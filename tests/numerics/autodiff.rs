@@ -14,7 +14,7 @@ use crate::runtime::{Buffer, Engine};
 /// The gradients of the input and of each trained parameter.
 fn by_the_tape(graph: &Graph, numbers: &Numbers) -> Vec<Vec<f32>> {
     let engine = Engine::Stock(Device::flex().autodiff());
-    let program = Program::probe(graph, numbers.samples, true);
+    let program = Program::probe(graph, numbers.samples, true, engine.fusion());
     let (mut executor, mut frame) = numbers.load(&engine, program);
     let program = frame.program.clone();
     let mut track = |value| {

@@ -1,13 +1,14 @@
 //! What only CUDA has. These tests are ignored by default: one needs NVRTC, and the others a GPU as well.
 
 use super::fixtures::cases;
+use super::fusion::FUSED;
 use super::layers::LARGER;
 use super::probe::Numbers;
-use super::{assert_agree, disagreement, open};
+use super::{disagreement, open};
 use crate::cuda::{Compiler, Span, Target};
 use crate::kernels::{Cpu, best_isa};
 use crate::lang::testing::trial;
-use crate::program::{Program, ValueId};
+use crate::program::{Fusion, Program, ValueId};
 use crate::runtime::{Engine, Recorder};
 use crate::spec::{DeviceKind, Precision};
 
@@ -50,7 +51,7 @@ fn processor() -> Engine {
 #[ignore = "needs a GPU"]
 fn on_a_gpu_large_layers_agree_with_the_processor_and_with_themselves() {
     let (engines, mut faults) = (engines(Precision::F32), Vec::new());
-    for (text, shape, samples) in LARGE.into_iter().chain(LARGER) {
+    for (text, shape, samples) in LARGE.into_iter().chain(LARGER).chain(FUSED) {
         let graph = &trial(text, shape, "").network;
         let numbers = Numbers::random(graph, samples);
         let run = |engine: &Engine| <[_; 2]>::from(numbers.run(engine, graph, true)).concat();
@@ -66,44 +67,23 @@ fn on_a_gpu_large_layers_agree_with_the_processor_and_with_themselves() {
     assert!(faults.is_empty(), "{faults:#?}");
 }
 
-/// Products of bf16 are exact in f32, so the processor gives the same on operands that were rounded beforehand.
-#[test]
-#[ignore = "needs a GPU"]
-fn on_a_gpu_bf16_rounds_the_operands_of_products_and_nothing_else() {
-    let engines = engines(Precision::Bf16);
-    for (text, shape, samples) in
-        [("dense(150, bias = false)", &[700][..], 90), ("conv(40, 3, 2, bias = false)", &[12, 20, 21], 9)]
-    {
-        let graph = &trial(text, shape, "").network;
-        let (exact, mut rounded) = (Numbers::random(graph, samples), Numbers::random(graph, samples));
-        for value in [&mut rounded.x, &mut rounded.dy].into_iter().chain(&mut rounded.parameters).flatten() {
-            *value = burn::tensor::bf16::from_f32(*value).to_f32();
-        }
-        let [in_f32, expected] = [&exact, &rounded].map(|numbers| numbers.run(&processor(), graph, true).0);
-        assert!(disagreement(&in_f32[0], &expected[0]).is_some());
-        for engine in &engines {
-            for (index, (found, expected)) in exact.run(engine, graph, true).0.iter().zip(&expected).enumerate() {
-                assert_agree(found, expected, &format!("tensor {index} of {text}, {engine:?}"));
-            }
-        }
-    }
-}
-
 /// Every optimizer, loss and layer, as far as the compiler can judge them.
 #[test]
 #[ignore = "needs NVRTC"]
 fn every_kernel_compiles() {
     let layers = cases("layer").into_iter().flat_map(|case| {
         let graph = trial(&case.text, &case.shape, "").network.value;
-        [true, false].map(|training| Program::probe(&graph, 3, training))
+        [true, false].map(|training| Program::probe(&graph, 3, training, Fusion::Tails))
     });
-    let larger =
-        LARGER.into_iter().map(|(text, shape, samples)| Program::probe(&trial(text, shape, "").network, samples, true));
+    let larger = LARGER
+        .into_iter()
+        .chain(FUSED)
+        .map(|(text, shape, samples)| Program::probe(&trial(text, shape, "").network, samples, true, Fusion::Tails));
     let optimizers = cases("optimizer").into_iter().map(|case| format!("optimizer = {}", case.text));
     let others = ["clip = 1, ema = 0.9, accumulate = 2", "loss = bce", "loss = cross_entropy(weights = [2])"];
     let trainings = optimizers.chain(others.map(String::from)).map(|fields| {
         let trial = trial("dense(1)", &[9000], &format!("batch = 8, {fields}"));
-        Program::training(&trial.network, &trial.training, 0)
+        Program::training(&trial.network, &trial.training, 0, Fusion::Tails)
     });
     let programs: Vec<_> = layers.chain(larger).chain(trainings).collect();
 

@@ -144,7 +144,7 @@ fn weights_start_from_pytorchs_distributions() {
     let engine = reference();
     for case in cases("start") {
         let graph = &trial(&case.text, &case.shape, "").network;
-        let program = Program::probe(graph, 1, false);
+        let program = Program::probe(graph, 1, false, engine.fusion());
         let mut executor = Executor::new(&engine, &program);
         let mut frame = executor.frame(program);
         initialize(&mut executor, &mut frame, graph, 0);

@@ -3,9 +3,11 @@
 //! These tests need the crate's insides, so `src/lib.rs` includes them among its unit tests.
 
 mod autodiff;
+mod bf16;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod fixtures;
+mod fusion;
 mod generated;
 mod layers;
 mod probe;
@@ -25,16 +27,22 @@ fn reference() -> Engine {
     open(DeviceKind::Reference, Precision::F32)
 }
 
-/// `reference`, then `cpu` with each instruction set. Where `EXP_TEST_GPU` names a kind, that stands in for `cpu`.
-fn engines() -> Vec<Engine> {
-    let others = match std::env::var("EXP_TEST_GPU").as_deref() {
+/// `cpu` with each instruction set. Where `EXP_TEST_GPU` names a kind, that stands in for them.
+fn tested(precision: Precision) -> Vec<Engine> {
+    match std::env::var("EXP_TEST_GPU").as_deref() {
         #[cfg(feature = "cuda")]
-        Ok("cuda") => cuda::engines(Precision::F32),
-        Ok("wgpu") => vec![open(DeviceKind::Wgpu, Precision::F32)],
+        Ok("cuda") => cuda::engines(precision),
+        Ok("wgpu") if precision == Precision::F32 => vec![open(DeviceKind::Wgpu, precision)],
+        Ok("wgpu") | Err(_) => {
+            Cpu::every_kind(2).into_iter().map(|cpu| Engine::Tuned(cpu.with_precision(precision))).collect()
+        }
         Ok(other) => panic!("this build cannot test {other}"),
-        Err(_) => Cpu::every_kind(2).into_iter().map(Engine::Tuned).collect(),
-    };
-    [reference()].into_iter().chain(others).collect()
+    }
+}
+
+/// `reference`, then those that are tested.
+fn engines() -> Vec<Engine> {
+    [reference()].into_iter().chain(tested(Precision::F32)).collect()
 }
 
 /// The first element that is not within 1e-4 of the largest expected value, plus 1e-6.

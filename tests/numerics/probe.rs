@@ -63,7 +63,7 @@ impl Numbers {
 
     /// The outputs of [`Program::probe`], and the parameters afterwards. The batch is short of the program's by one.
     pub fn run(&self, engine: &Engine, graph: &Graph, training: bool) -> (Vec<Vec<f32>>, Vec<Vec<f32>>) {
-        let program = Program::probe(graph, self.samples + 1, training);
+        let program = Program::probe(graph, self.samples + 1, training, engine.fusion());
         let (mut executor, mut frame) = self.load(engine, program);
         let program = frame.program.clone();
         executor.run(&mut frame, &self.step());

@@ -13,7 +13,7 @@ template <class Y, class X, int CHANNELS> void max_pool(In x, Out y, Out winners
     });
 }
 
-template <class Y, class X, int CHANNELS> void max_pool_gradient(In dy, In winners, Out dx, int count) {
+template <class Y, class X, int CHANNELS, class Tail> void max_pool_gradient(In dy, In winners, Out dx, Tail tail, int count) {
     each(count, [&](int index) {
         float sum = 0;
         Window<Y, X>::outputs(index / CHANNELS, [&](int pixel, int tap) {
@@ -21,7 +21,7 @@ template <class Y, class X, int CHANNELS> void max_pool_gradient(In dy, In winne
             const float gradient = dy[at];
             sum += winners[at] == tap ? gradient : 0;
         });
-        dx[index] = sum;
+        tail.store(dx, index, sum);
     });
 }
 
@@ -38,35 +38,35 @@ template <class Y, class X, int CHANNELS> void average_pool(In x, Out y, int cou
     });
 }
 
-template <class Y, class X, int CHANNELS> void average_pool_gradient(In dy, Out dx, int count) {
+template <class Y, class X, int CHANNELS, class Tail> void average_pool_gradient(In dy, Out dx, Tail tail, int count) {
     each(count, [&](int index) {
         float sum = 0;
         Window<Y, X>::outputs(index / CHANNELS, [&](int pixel, int) { sum += dy[pixel * CHANNELS + index % CHANNELS] / area<Y, X>(pixel); });
-        dx[index] = sum;
+        tail.store(dx, index, sum);
     });
 }
 
-template <class Y, class X, int CHANNELS, int FILTERS, bool RELU> void depthwise(In x, In weight, In bias, Out y, int count) {
+template <class Y, class X, int CHANNELS, int FILTERS, bool RELU, class Tail> void depthwise(In x, In weight, In bias, Out y, Tail tail, int count) {
     each(count, [&](int index) {
         const int filter = index % FILTERS;
         float sum = bias ? bias[filter] : 0;
         Window<Y, X>::inputs(index / FILTERS, [&](int pixel, int tap) {
-            sum += x[pixel * CHANNELS + filter / (FILTERS / CHANNELS)] * weight[tap * FILTERS + filter];
+            sum += rounded(x[pixel * CHANNELS + filter / (FILTERS / CHANNELS)]) * rounded(weight[tap * FILTERS + filter]);
         });
-        y[index] = RELU ? relu(sum) : sum;
+        tail.store(y, index, RELU ? relu(sum) : sum);
     });
 }
 
-template <class Y, class X, int CHANNELS, int FILTERS> void depthwise_input_gradient(In dy, In weight, Out dx, int count) {
+template <class Y, class X, int CHANNELS, int FILTERS, class Tail> void depthwise_input_gradient(In dy, In weight, Out dx, Tail tail, int count) {
     each(count, [&](int index) {
         float sum = 0;
         Window<Y, X>::outputs(index / CHANNELS, [&](int pixel, int tap) {
             for (int copy = 0; copy < FILTERS / CHANNELS; copy++) {
                 const int filter = index % CHANNELS * (FILTERS / CHANNELS) + copy;
-                sum += dy[pixel * FILTERS + filter] * weight[tap * FILTERS + filter];
+                sum += rounded(dy[pixel * FILTERS + filter]) * rounded(weight[tap * FILTERS + filter]);
             }
         });
-        dx[index] = sum;
+        tail.store(dx, index, sum);
     });
 }
 
@@ -75,12 +75,12 @@ template <int STRIP, class Y, class X, int CHANNELS, int FILTERS> void depthwise
     auto add = [&](int down, int pixel, int filter, float* sums) {
         const Pixel<Y::OUTPUT, X::OUTPUT> to(pixel);
         const int y = Y::input_of(to.y, down);
-        const float gradient = dy[pixel * FILTERS + filter];
+        const float gradient = rounded(dy[pixel * FILTERS + filter]);
 #pragma unroll
         for (int across = 0; across < X::KERNEL; across++) {
             const int column = X::input_of(to.x, across), from = Pixel<Y::INPUT, X::INPUT>::at(to.sample, y, column);
             const bool inside = within(y, Y::INPUT) && within(column, X::INPUT);
-            sums[across] += gradient * (inside ? x[from * CHANNELS + filter / (FILTERS / CHANNELS)] : 0);
+            sums[across] += gradient * rounded(inside ? x[from * CHANNELS + filter / (FILTERS / CHANNELS)] : 0);
         }
     };
     down_columns<STRIP, X::KERNEL>(FILTERS, cut, add, [&](int down, int filter, float* sums) {

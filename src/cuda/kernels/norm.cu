@@ -20,21 +20,21 @@ template <int STRIP, int WIDTH> void batch_statistics(Cut cut, In x, Out stats, 
     });
 }
 
-template <int WIDTH, bool RELU> void batch_norm(In x, In weight, In bias, In stats, Out y, int count) {
+template <int WIDTH, bool RELU, class Tail> void batch_norm(In x, In weight, In bias, In stats, Out y, Tail tail, int count) {
     each(count, [&](int index) {
         const int column = index % WIDTH;
         const float result = unit(stats, column, x[index]) * weight[column] + bias[column];
-        y[index] = RELU ? relu(result) : result;
+        tail.store(y, index, RELU ? relu(result) : result);
     });
 }
 
 // With no bias and no mean, this is its own gradient.
-template <int WIDTH, bool RELU> void fixed_batch_norm(In x, In weight, In bias, In mean, In variance, Out y, float eps, int count) {
+template <int WIDTH, bool RELU, class Tail> void fixed_batch_norm(In x, In weight, In bias, In mean, In variance, Out y, float eps, Tail tail, int count) {
     each(count, [&](int index) {
         const int column = index % WIDTH;
         const float scale = weight[column] * rsqrtf(variance[column] + eps);
         const float result = bias ? (x[index] - mean[column]) * scale + bias[column] : x[index] * scale;
-        y[index] = RELU ? relu(result) : result;
+        tail.store(y, index, RELU ? relu(result) : result);
     });
 }
 
@@ -84,7 +84,7 @@ template <int LANES, class Group, bool CENTERED> void group_norm(In x, In weight
     if (team.lane == 0) stats[2 * team.row] = mean, stats[2 * team.row + 1] = scale;
 }
 
-template <int LANES, class Group, bool CENTERED> void group_norm_gradient(In x, In dy, In weight, In stats, Out dx, int groups) {
+template <int LANES, class Group, bool CENTERED, class Tail> void group_norm_gradient(In x, In dy, In weight, In stats, Out dx, Tail tail, int groups) {
     const Team<LANES> team;
     if (team.row >= groups) return;
     const Group group{unsigned(team.row)};
@@ -93,6 +93,6 @@ template <int LANES, class Group, bool CENTERED> void group_norm_gradient(In x, 
     const float mean = CENTERED ? team.sum(Group::SIZE, slope) / Group::SIZE : 0;
     const float along = team.sum(Group::SIZE, [&](int member) { return slope(member) * value(member); }) / Group::SIZE;
     team.each(Group::SIZE, [&](int member) {
-        dx[group.index(member)] = (slope(member) - mean - value(member) * along) * stats[2 * team.row + 1];
+        tail.store(dx, group.index(member), (slope(member) - mean - value(member) * along) * stats[2 * team.row + 1]);
     });
 }

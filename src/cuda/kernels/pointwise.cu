@@ -1,32 +1,7 @@
 // Operations on each element. `count` is that of the elements that are written.
 
-enum Activation { RELU, LEAKY_RELU, GELU, SILU, TANH, SIGMOID };
-
-float normal_cdf(float x) { return 0.5f + 0.5f * erff(x * 0.70710678f); }
-
-template <Activation KIND> void activate(In input, Out y, float leak, int count) {
-    each(count, [&](int index) {
-        const float x = input[index];
-        if (KIND == RELU) y[index] = relu(x);
-        if (KIND == LEAKY_RELU) y[index] = x > 0 ? x : leak * x;
-        if (KIND == GELU) y[index] = x * normal_cdf(x);
-        if (KIND == SILU) y[index] = x * sigmoid(x);
-        if (KIND == TANH) y[index] = tanhf(x);
-        if (KIND == SIGMOID) y[index] = sigmoid(x);
-    });
-}
-
-// `kept` is the output or the input, as `Activation::gradient_reads_output` says.
-template <Activation KIND> void activation_gradient(In kept, In dy, Out dx, float leak, int count) {
-    each(count, [&](int index) {
-        const float x = kept[index], gradient = dy[index];
-        if (KIND == RELU) dx[index] = x > 0 ? gradient : 0;
-        if (KIND == LEAKY_RELU) dx[index] = x > 0 ? gradient : leak * gradient;
-        if (KIND == GELU) dx[index] = gradient * (normal_cdf(x) + x * expf(-0.5f * x * x) * 0.39894228f);
-        if (KIND == SILU) dx[index] = gradient * sigmoid(x) * (1 + x * (1 - sigmoid(x)));
-        if (KIND == TANH) dx[index] = gradient * (1 - x * x);
-        if (KIND == SIGMOID) dx[index] = gradient * x * (1 - x);
-    });
+template <class Tail> void tail_alone(In x, Out y, Tail tail, int count) {
+    each(count, [&](int index) { tail.store(y, index, x[index]); });
 }
 
 void power(In x, Out y, float factor, float offset, float scale, float exponent, int count) {

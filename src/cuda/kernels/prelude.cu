@@ -132,6 +132,73 @@ float relu(float x) { return x < 0 ? 0 : x; }
 
 float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
+// As the precision has the operand of a product.
+float rounded(float x) {
+    const unsigned bits = __float_as_uint(x);
+    return BF16 && x == x ? __uint_as_float((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000) : x;
+}
+
+enum Activation { RELU, LEAKY_RELU, GELU, SILU, TANH, SIGMOID };
+enum Last { NOTHING, ACTIVATE, ACTIVATE_BESIDE, GRADIENT };
+
+// `program::Tail`: what is done to each element of a result on its way to memory.
+template <bool ADDS = false, Last LAST = NOTHING, Activation KIND = RELU> struct Tail {
+    // `kept` is the activation's output or its input, as `Activation::gradient_reads_output` says.
+    In addend, kept;
+    Out beside;
+    float leak;
+
+    static float normal_cdf(float x) { return 0.5f + 0.5f * erff(x * 0.70710678f); }
+
+    float activated(float x) const {
+        switch (KIND) {
+            case RELU: return relu(x);
+            case LEAKY_RELU: return x > 0 ? x : leak * x;
+            case GELU: return x * normal_cdf(x);
+            case SILU: return x * sigmoid(x);
+            case TANH: return tanhf(x);
+            default: return sigmoid(x);
+        }
+    }
+
+    float gradient(float x, float dy) const {
+        switch (KIND) {
+            case RELU: return x > 0 ? dy : 0;
+            case LEAKY_RELU: return x > 0 ? dy : leak * dy;
+            case GELU: return dy * (normal_cdf(x) + x * expf(-0.5f * x * x) * 0.39894228f);
+            case SILU: return dy * sigmoid(x) * (1 + x * (1 - sigmoid(x)));
+            case TANH: return dy * (1 - x * x);
+            default: return dy * x * (1 - x);
+        }
+    }
+
+    // What it reads for one element. A kernel that asks for several before it goes on waits for memory only once.
+    struct Operands {
+        float addend, kept;
+    };
+    Operands operands(int index, bool is_there = true) const {
+        return {ADDS && is_there ? addend[index] : 0, LAST == GRADIENT && is_there ? kept[index] : 0};
+    }
+
+    float result(Operands read, float x) const {
+        if (ADDS) x += read.addend;
+        return LAST == ACTIVATE ? activated(x) : LAST == GRADIENT ? gradient(read.kept, x) : x;
+    }
+
+    void store(Out y, int index, float x) const { store_result(y, index, result(operands(index), x)); }
+
+    void store_result(Out y, int index, float x) const {
+        y[index] = x;
+        if (LAST == ACTIVATE_BESIDE) beside[index] = activated(x);
+    }
+
+    // Two neighbours, from an even index on.
+    void store_results(Out y, int index, float first, float second) const {
+        *(float2*)(y + index) = make_float2(first, second);
+        if (LAST == ACTIVATE_BESIDE) *(float2*)(beside + index) = make_float2(activated(first), activated(second));
+    }
+};
+
 // One axis of a window that slides over an image.
 template <int INPUT_, int OUTPUT_, int KERNEL_, int STRIDE_, int DILATION_, int PAD_> struct Axis {
     static constexpr int INPUT = INPUT_, OUTPUT = OUTPUT_, KERNEL = KERNEL_, STRIDE = STRIDE_, DILATION = DILATION_, PAD = PAD_;

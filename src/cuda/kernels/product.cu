@@ -237,11 +237,6 @@ template <int DOWN, int ACROSS> struct Sums {
     }
 #endif
 #else
-    static float rounded(float x) {
-        const unsigned bits = __float_as_uint(x);
-        return BF16 && x == x ? __uint_as_float((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000) : x;
-    }
-
     template <class A, class B> void add(A a, B b) {
 #pragma unroll 4
         for (int k = 0; k < DEPTH; k++) {
@@ -271,8 +266,9 @@ struct Job {
 
 // A block has a tile of `ROWS` × `COLUMNS`, and each of its warps `WARP_ROWS` × `WARP_COLUMNS` of it. The vectors are the
 // elements that can be moved as one, and `IN_PAIRS` says that of two elements of C.
-template <class Problem, int ROWS, int COLUMNS, int WARP_ROWS, int WARP_COLUMNS, int STAGES, int A_VECTOR, int B_VECTOR, bool IN_PAIRS, bool SPLIT, bool RELU>
-void product(Job job, Problem problem) {
+template <class Problem, int ROWS, int COLUMNS, int WARP_ROWS, int WARP_COLUMNS, int STAGES, int A_VECTOR, int B_VECTOR, bool IN_PAIRS, bool SPLIT,
+          bool RELU, class Tail>
+void product(Job job, Problem problem, Tail tail) {
     using PanelA = Panel<ROWS, Problem::A_ALONG_K, A_VECTOR>;
     using PanelB = Panel<COLUMNS, Problem::B_ALONG_K, B_VECTOR>;
     constexpr int WARPS_ACROSS = COLUMNS / WARP_COLUMNS, BLOCK = ROWS / WARP_ROWS * WARPS_ACROSS * WARP;
@@ -311,33 +307,45 @@ void product(Job job, Problem problem) {
         sums.add(panel_a(stage), panel_b(stage));
     }
 
-    sums.pieces([&](int down, int across) {
+    #pragma unroll
+    for (int down = 0; down < WARP_ROWS / 16; down++) {
+        constexpr int ACROSS = WARP_COLUMNS / 8;
+        Spot spots[2];
+        typename Tail::Operands read[ACROSS][4];
+        auto column = [&](int across, int index) { return left + sums.column(across) + index % 2; };
+        auto place = [&](int across, int index) { return spots[index / 2].offset + column(across, index); };
+        auto is_there = [&](int across, int index) { return spots[index / 2].inside && column(across, IN_PAIRS ? 0 : index) < job.n; };
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            const int row = top + sums.row(down, half), column = left + sums.column(across);
-            const Spot spot = SPLIT ? Spot{((split * job.batches + z) * job.m + row) * job.n, true} : problem.c(z, row);
-            if (!spot.inside || row >= job.m || column >= job.n) continue;
-            const Out to = (SPLIT ? job.partial : job.c) + spot.offset + column;
-            auto result = [&](int next) {
-                const float sum = sums.values[down][across][2 * half + next];
-                return job.finish<RELU>(z, column + next, sum);
+            const int row = top + sums.row(down, half);
+            spots[half] = SPLIT ? Spot{((split * job.batches + z) * job.m + row) * job.n, true} : problem.c(z, row);
+            spots[half].inside &= row < job.m;
+        }
+#pragma unroll
+        for (int one = 0; one < 4 * ACROSS; one++) read[one / 4][one % 4] = tail.operands(place(one / 4, one % 4), is_there(one / 4, one % 4));
+#pragma unroll
+        for (int one = 0; one < 4 * ACROSS; one += IN_PAIRS ? 2 : 1) {
+            const int across = one / 4, index = one % 4;
+            auto result = [&](int index) {
+                return tail.result(read[across][index], job.finish<RELU>(z, column(across, index), sums.values[down][across][index]));
             };
+            if (!is_there(across, index)) continue;
+            const Out to = SPLIT ? job.partial : job.c;
             if constexpr (IN_PAIRS) {
-                *(float2*)to = make_float2(result(0), result(1));
+                tail.store_results(to, place(across, index), result(index), result(index + 1));
             } else {
-                to[0] = result(0);
-                if (column + 1 < job.n) to[1] = result(1);
+                tail.store_result(to, place(across, index), result(index));
             }
         }
-    });
+    }
 }
 
-template <int STRIP, class Problem, bool RELU> void join_splits(Cut cut, Job job, Problem problem) {
+template <int STRIP, class Problem, bool RELU, class Tail> void join_splits(Cut cut, Job job, Problem problem, Tail tail) {
     const int count = job.batches * job.m * job.n;
     auto add = [&](int, int split, int index, float* sum) { *sum += job.partial[split * count + index]; };
     down_columns<STRIP, 1>(count, cut, add, [&](int, unsigned index, float* sum) {
         const int column = index % job.n, row = index / job.n % job.m, z = index / job.n / job.m;
         const Spot spot = problem.c(z, row);
-        if (spot.inside) job.c[spot.offset + column] = job.finish<RELU>(z, column, *sum);
+        if (spot.inside) tail.store(job.c, spot.offset + column, job.finish<RELU>(z, column, *sum));
     });
 }

@@ -49,7 +49,10 @@ pub fn slide(
             relu: finish.relu,
         };
         // SAFETY: each window has a target pixel of its own, and belongs to one piece.
-        unsafe { work.run(cpu.unit) };
+        unsafe {
+            work.run(cpu.unit);
+            finish.tail.on_runs(cpu.unit, target, sweep.target_pixel(&piece) * channels, &work.c_rows, channels);
+        }
     });
 }
 

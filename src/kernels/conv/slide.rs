@@ -9,40 +9,46 @@ use crate::kernels::matmul::Finish;
 use crate::kernels::pack::{Matrix, Packing, pack};
 use crate::kernels::scratch::Scratch;
 use crate::kernels::tile::{Product, Start};
+use crate::kernels::{Tail, bf16};
 use crate::spec::Convolution;
 
 pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish: Finish, y: &mut [f32]) {
-    let window = &conv.window;
-    let samples = samples(conv, x, weight, y);
-    if conv.pays_for_winograd(samples) {
-        return winograd::forward(cpu, conv, x, weight, finish, y);
-    }
-    let sweep = Sweep::new(Axis::forward(window, 0), Axis::forward(window, 1), samples, conv.channels);
-    if depthwise::applies(conv) {
-        return depthwise::slide(cpu, conv, &sweep, [x, weight], finish, y);
-    }
-    slide(cpu, conv, &sweep, x, |group, tap| tap_weights(conv, weight, group, tap), finish, y);
+    bf16::with_operands(cpu, [x, weight], |[x, weight]| {
+        let window = &conv.window;
+        let samples = samples(conv, x, weight, y);
+        if conv.pays_for_winograd(samples) {
+            return winograd::forward(cpu, conv, x, weight, finish, y);
+        }
+        let sweep = Sweep::new(Axis::forward(window, 0), Axis::forward(window, 1), samples, conv.channels);
+        if depthwise::applies(conv) {
+            return depthwise::slide(cpu, conv, &sweep, [x, weight], finish, y);
+        }
+        slide(cpu, conv, &sweep, x, |group, tap| tap_weights(conv, weight, group, tap), finish, y);
+    });
 }
 
-pub fn input_gradient(cpu: &Cpu, conv: &Convolution, dy: &[f32], weight: &[f32], dx: &mut [f32]) {
-    let window = &conv.window;
-    let samples = samples(conv, dx, weight, dy);
-    if conv.pays_for_winograd(samples) {
-        return winograd::input_gradient(cpu, conv, dy, weight, dx);
-    }
-    let phases =
-        |axis: usize| (0..window.stride[axis].min(window.input[axis])).map(move |p| Axis::backward(window, axis, p));
-    for vertical in phases(0) {
-        for horizontal in phases(1) {
-            let sweep = Sweep::new(vertical.clone(), horizontal, samples, conv.filters);
-            let weights = |group, tap| tap_weights(conv, weight, group, tap).transpose();
-            if depthwise::applies(conv) {
-                depthwise::slide(cpu, conv, &sweep, [dy, weight], Finish::default(), dx);
-            } else {
-                slide(cpu, conv, &sweep, dy, weights, Finish::default(), dx);
+pub fn input_gradient(cpu: &Cpu, conv: &Convolution, dy: &[f32], weight: &[f32], tail: Tail, dx: &mut [f32]) {
+    bf16::with_operands(cpu, [dy, weight], |[dy, weight]| {
+        let window = &conv.window;
+        let samples = samples(conv, dx, weight, dy);
+        if conv.pays_for_winograd(samples) {
+            return winograd::input_gradient(cpu, conv, dy, weight, tail, dx);
+        }
+        let phases = |axis: usize| {
+            (0..window.stride[axis].min(window.input[axis])).map(move |p| Axis::backward(window, axis, p))
+        };
+        for vertical in phases(0) {
+            for horizontal in phases(1) {
+                let sweep = Sweep::new(vertical.clone(), horizontal, samples, conv.filters);
+                let weights = |group, tap| tap_weights(conv, weight, group, tap).transpose();
+                if depthwise::applies(conv) {
+                    depthwise::slide(cpu, conv, &sweep, [dy, weight], tail.into(), dx);
+                } else {
+                    slide(cpu, conv, &sweep, dy, weights, tail.into(), dx);
+                }
             }
         }
-    }
+    });
 }
 
 /// The size of the batch, once the three tensors are seen to fit the convolution.
@@ -101,6 +107,10 @@ fn slide<'a>(
             // SAFETY: each window has a target pixel of its own, and belongs to one piece.
             unsafe { product.run(cpu.unit) };
         }
+        let (first, targets) =
+            (sweep.target_pixel(&piece) * conv.groups * to, targets.part(0..sweep.windows_in(&piece)));
+        // SAFETY: as above.
+        unsafe { finish.tail.on_runs(cpu.unit, target, first, &targets, conv.groups * to) };
     });
 }
 

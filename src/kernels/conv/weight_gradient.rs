@@ -3,6 +3,7 @@
 use super::slide::samples;
 use super::sweep::{Axis, Sweep};
 use super::{depthwise, winograd};
+use crate::kernels::bf16;
 use crate::kernels::cpu::Cpu;
 use crate::kernels::disjoint::Disjoint;
 use crate::kernels::pack::{Matrix, Packing, pack};
@@ -18,20 +19,22 @@ const MOST_CHUNKS: usize = 32;
 const BLOCK: usize = 48 * 1024;
 
 pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, x: &[f32], dy: &[f32], dw: &mut [f32]) {
-    let samples = samples(conv, x, dw, dy);
-    if conv.pays_for_winograd(samples) {
-        return winograd::weight_gradient(cpu, conv, samples, [x, dy], dw);
-    }
-    let sweep = Sweep::new(Axis::forward(&conv.window, 0), Axis::forward(&conv.window, 1), samples, conv.channels);
-    // A power of two is shared out evenly among the usual numbers of threads.
-    let chunks = 1 << (PARTIAL_SUMS / dw.len()).clamp(1, MOST_CHUNKS.min(sweep.pieces())).ilog2();
-    let sum_chunks = if depthwise::applies(conv) { depthwise::sum_chunks } else { sum_chunks };
-    if chunks == 1 {
-        return sum_chunks(cpu, conv, &sweep, x, dy, dw);
-    }
-    let mut parts = Scratch::new(chunks * dw.len());
-    sum_chunks(cpu, conv, &sweep, x, dy, &mut parts);
-    add_parts(cpu, &parts, dw);
+    bf16::with_operands(cpu, [x, dy], |[x, dy]| {
+        let samples = samples(conv, x, dw, dy);
+        if conv.pays_for_winograd(samples) {
+            return winograd::weight_gradient(cpu, conv, samples, [x, dy], dw);
+        }
+        let sweep = Sweep::new(Axis::forward(&conv.window, 0), Axis::forward(&conv.window, 1), samples, conv.channels);
+        // A power of two is shared out evenly among the usual numbers of threads.
+        let chunks = 1 << (PARTIAL_SUMS / dw.len()).clamp(1, MOST_CHUNKS.min(sweep.pieces())).ilog2();
+        let sum_chunks = if depthwise::applies(conv) { depthwise::sum_chunks } else { sum_chunks };
+        if chunks == 1 {
+            return sum_chunks(cpu, conv, &sweep, x, dy, dw);
+        }
+        let mut parts = Scratch::new(chunks * dw.len());
+        sum_chunks(cpu, conv, &sweep, x, dy, &mut parts);
+        add_parts(cpu, &parts, dw);
+    });
 }
 
 /// Fills each gradient-sized part of `parts` with the sum over an equal share of the pieces.

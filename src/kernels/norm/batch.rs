@@ -4,13 +4,14 @@ use super::{Affine, Gradients};
 use crate::kernels::cpu::Cpu;
 use crate::kernels::math;
 use crate::kernels::reduce::{Strips, narrow, sum_rows};
+use crate::kernels::tail::Tail;
 
 /// Rows whose mean the sums are taken around.
 const PIVOT_ROWS: usize = 64;
 
 /// Normalises by the batch's own statistics. `stats` gets the means, then the reciprocal standard deviations, and the
-/// running mean and variance move towards the batch's by `momentum`.
-pub fn train(cpu: &Cpu, affine: Affine, momentum: f64, relu: bool, x: &[f32], outputs: [&mut [f32]; 4]) {
+/// running mean and variance move towards the batch's by `momentum`. `then` has whether a ReLU follows.
+pub fn train(cpu: &Cpu, affine: Affine, momentum: f64, then: (bool, Tail), x: &[f32], outputs: [&mut [f32]; 4]) {
     let [y, stats, running_mean, running_variance] = outputs;
     let width = affine.weight.len();
     let (strips, rows) = (Strips::new(x.len(), width), x.len() / width);
@@ -44,17 +45,31 @@ pub fn train(cpu: &Cpu, affine: Affine, momentum: f64, relu: bool, x: &[f32], ou
         running_variance[column] = blend(running_variance[column], unbiased);
         (means[column], scales[column]) = (mean as f32, (1.0 / (variance + affine.eps).sqrt()) as f32);
     }
-    normalize(cpu, affine, [means, scales], relu, x, y);
+    normalize(cpu, affine, [means, scales], then, x, y);
 }
 
 /// Normalises by the running mean and variance.
-pub fn evaluate(cpu: &Cpu, affine: Affine, [means, variances]: [&[f32]; 2], relu: bool, x: &[f32], y: &mut [f32]) {
+pub fn evaluate(
+    cpu: &Cpu,
+    affine: Affine,
+    [means, variances]: [&[f32]; 2],
+    then: (bool, Tail),
+    x: &[f32],
+    y: &mut [f32],
+) {
     let scales: Vec<_> =
         variances.iter().map(|&variance| (1.0 / (f64::from(variance) + affine.eps).sqrt()) as f32).collect();
-    normalize(cpu, affine, [means, &scales], relu, x, y);
+    normalize(cpu, affine, [means, &scales], then, x, y);
 }
 
-fn normalize(cpu: &Cpu, affine: Affine, [means, scales]: [&[f32]; 2], relu: bool, x: &[f32], y: &mut [f32]) {
+fn normalize(
+    cpu: &Cpu,
+    affine: Affine,
+    [means, scales]: [&[f32]; 2],
+    (relu, tail): (bool, Tail),
+    x: &[f32],
+    y: &mut [f32],
+) {
     let strips = Strips::new(x.len(), means.len());
     let mean = strips.repeat(|column| means[column]);
     let gain = strips.repeat(|column| scales[column] * affine.weight[column]);
@@ -64,9 +79,13 @@ fn normalize(cpu: &Cpu, affine: Affine, [means, scales]: [&[f32]; 2], relu: bool
         y,
         #[inline(always)]
         |range, y| {
-            for ((((y, x), mean), gain), bias) in y.iter_mut().zip(&x[range]).zip(&mean).zip(&gain).zip(&bias) {
+            for ((((y, x), mean), gain), bias) in y.iter_mut().zip(&x[range.clone()]).zip(&mean).zip(&gain).zip(&bias) {
                 let value = (x - mean) * gain + bias;
                 *y = if relu { math::relu(value) } else { value };
+            }
+            if !tail.is_empty() {
+                // SAFETY: each strip belongs to one task.
+                unsafe { tail.on(cpu.unit, range.start, y) };
             }
         },
     );

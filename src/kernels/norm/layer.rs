@@ -4,6 +4,7 @@ use super::{Affine, Gradients};
 use crate::kernels::cpu::Cpu;
 use crate::kernels::math;
 use crate::kernels::reduce::{Strips, narrow};
+use crate::kernels::tail::Tail;
 
 /// `stats` gets each row's mean and reciprocal standard deviation.
 pub fn forward(cpu: &Cpu, affine: Affine, centered: bool, x: &[f32], y: &mut [f32], stats: &mut [f32]) {
@@ -28,7 +29,7 @@ pub fn forward(cpu: &Cpu, affine: Affine, centered: bool, x: &[f32], y: &mut [f3
     );
 }
 
-pub fn gradient(cpu: &Cpu, centered: bool, [x, dy, weight, stats]: [&[f32]; 4], gradients: Gradients) {
+pub fn gradient(cpu: &Cpu, centered: bool, [x, dy, weight, stats]: [&[f32]; 4], tail: Tail, gradients: Gradients) {
     let [dx, d_weight, d_bias] = gradients;
     let (width, stats) = (weight.len(), stats.as_chunks::<2>().0);
     let row_of = |row: usize| (&x[row * width..][..width], &dy[row * width..][..width], stats[row]);
@@ -48,6 +49,8 @@ pub fn gradient(cpu: &Cpu, centered: bool, [x, dy, weight, stats]: [&[f32]; 4], 
                 for (((dx, x), dy), weight) in dx.iter_mut().zip(x).zip(dy).zip(weight) {
                     *dx = scale * (dy * weight - shift - (x - mean) * slope);
                 }
+                // SAFETY: each task has rows of its own.
+                unsafe { tail.on(cpu.unit, row * width, dx) };
             }
         },
     );

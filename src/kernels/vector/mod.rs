@@ -35,6 +35,22 @@ pub trait Vector: Copy {
     /// Keeps NaN, as PyTorch does.
     unsafe fn relu(self) -> Self;
 
+    /// `self` plus the two products of each lane's pair of bf16. On AVX-512 it needs the BF16 extension.
+    #[inline(always)]
+    unsafe fn add_pairs(self, a: Self, b: Self) -> Self {
+        // SAFETY: the arrays are as long as the widest vector.
+        unsafe {
+            let [[a_low, a_high], [b_low, b_high]] = [a, b].map(|pairs| {
+                let mut lanes = [0.0; LINE];
+                pairs.store(lanes.as_mut_ptr());
+                [16, 0].map(|shift| {
+                    Self::load(lanes.map(|pair| f32::from_bits(pair.to_bits() << shift & 0xffff_0000)).as_ptr())
+                })
+            });
+            self.add_product(a_high, b_high).add_product(a_low, b_low)
+        }
+    }
+
     /// Writes the 8 by 8 block at `from` to `to`, transposed. The strides are those between rows.
     #[inline(always)]
     unsafe fn transpose_8x8(from: *const f32, from_stride: usize, to: *mut f32, to_stride: usize) {

@@ -18,6 +18,12 @@ pub fn avx512<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
+/// Runs `body`, and whatever is inlined into it, with AVX-512 and its BF16 extension.
+#[target_feature(enable = "avx2,fma,avx512f,avx512dq,avx512vl,avx512bf16")]
+pub fn avx512_bf16<R>(body: impl FnOnce() -> R) -> R {
+    body()
+}
+
 #[derive(Clone, Copy)]
 pub struct Avx2(__m256);
 
@@ -176,6 +182,12 @@ impl Vector for Avx512 {
     #[inline(always)]
     unsafe fn add_product(self, a: Self, b: Self) -> Self {
         Self(_mm512_fmadd_ps(a.0, b.0, self.0))
+    }
+
+    #[inline(always)]
+    unsafe fn add_pairs(self, a: Self, b: Self) -> Self {
+        let pairs = std::mem::transmute::<__m512, __m512bh>;
+        Self(_mm512_dpbf16_ps(self.0, pairs(a.0), pairs(b.0)))
     }
 
     #[inline(always)]

@@ -28,6 +28,7 @@ fn product(
         operands,
         bias: None,
         relu: false,
+        tail: Arg::no_tail(),
         batches: conv.groups,
         m,
         n,
@@ -41,22 +42,29 @@ fn channels_and_filters(conv: &Convolution) -> [usize; 2] {
 }
 
 impl Recorder {
-    pub(super) fn conv(&mut self, conv: &Convolution, [x, weight, y]: [Span; 3], bias: Option<Span>, relu: bool) {
+    pub(super) fn conv(
+        &mut self,
+        conv: &Convolution,
+        [x, weight, y]: [Span; 3],
+        bias: Option<Span>,
+        relu: bool,
+        tail: Arg,
+    ) {
         if is_depthwise(conv) {
-            let args = vec![In(x), In(weight), Arg::optional(bias.as_ref()), Out(y)];
+            let args = vec![In(x), In(weight), Arg::optional(bias.as_ref()), Out(y), tail];
             return self.queue.each(File::Images, &format!("depthwise<{}, {relu}>", template(conv)), args, y.len);
         }
         let [channels, filters] = channels_and_filters(conv);
         let (operands, size) =
             ([(x, channels), (weight, filters), (y, filters)], [y.len / conv.filters, filters, conv.depth()]);
-        self.queue.product(Product { bias, relu, ..product(conv, "Forward", [true, false], operands, size) });
+        self.queue.product(Product { bias, relu, tail, ..product(conv, "Forward", [true, false], operands, size) });
     }
 
     /// With a stride, the input's pixels fall into phases that are each read by only some of the taps.
-    pub(super) fn conv_input_gradient(&mut self, conv: &Convolution, [dy, weight, dx]: [Span; 3]) {
+    pub(super) fn conv_input_gradient(&mut self, conv: &Convolution, [dy, weight, dx]: [Span; 3], tail: Arg) {
         if is_depthwise(conv) {
             let function = format!("depthwise_input_gradient<{}>", template(conv));
-            return self.queue.each(File::Images, &function, vec![In(dy), In(weight), Out(dx)], dx.len);
+            return self.queue.each(File::Images, &function, vec![In(dy), In(weight), Out(dx), tail], dx.len);
         }
         let (window, [channels, filters]) = (conv.window, channels_and_filters(conv));
         let phases = [0, 1].map(|axis| if window.dilation[axis] == 1 { window.stride[axis] } else { 1 });
@@ -64,7 +72,7 @@ impl Recorder {
         let size = [self.samples * of_a_phase(window.input), channels, of_a_phase(window.kernel) * filters];
         let product =
             product(conv, "InputGradient", [true, true], [(dy, filters), (weight, filters), (dx, channels)], size);
-        self.queue.product(Product { batches: conv.groups * phases[0] * phases[1], ..product });
+        self.queue.product(Product { batches: conv.groups * phases[0] * phases[1], tail, ..product });
     }
 
     pub(super) fn conv_weight_gradient(&mut self, conv: &Convolution, [x, dy, dw]: [Span; 3]) {

@@ -3,7 +3,7 @@
 use super::Variable;
 use crate::cuda::Arg::{self, Absent, Float, In, Int, Out};
 use crate::cuda::{File, Matrix, Product, Queue, Span, Target};
-use crate::program::{Criterion, Op};
+use crate::program::{Criterion, Last, Op, Tail};
 use crate::runtime::CLIP_EPS;
 use crate::spec::{Activation, Rule, Tuning, Window};
 
@@ -27,16 +27,24 @@ pub(super) fn axes(window: &Window) -> String {
     format!("{}, {}", axis(0), axis(1))
 }
 
-fn activation(kind: Activation) -> (&'static str, Arg) {
-    let name = match kind {
-        Activation::Relu => "RELU",
-        Activation::LeakyRelu(_) => "LEAKY_RELU",
-        Activation::Gelu => "GELU",
-        Activation::Silu => "SILU",
-        Activation::Tanh => "TANH",
-        Activation::Sigmoid => "SIGMOID",
+/// A `Tail` of `prelude.cu`.
+fn tail(Tail { adds, last }: Tail, [addend, kept]: [Option<Span>; 2], beside: Option<Span>) -> Arg {
+    let (last, activation) = match last {
+        None => ("NOTHING", Activation::Relu),
+        Some(Last::Activate { activation, keeps: false }) => ("ACTIVATE", activation),
+        Some(Last::Activate { activation, keeps: true }) => ("ACTIVATE_BESIDE", activation),
+        Some(Last::Gradient(activation)) => ("GRADIENT", activation),
     };
-    (name, Float(if let Activation::LeakyRelu(leak) = kind { leak } else { 0.0 }))
+    let (kind, leak) = match activation {
+        Activation::Relu => ("RELU", None),
+        Activation::LeakyRelu(leak) => ("LEAKY_RELU", Some(Float(leak))),
+        Activation::Gelu => ("GELU", None),
+        Activation::Silu => ("SILU", None),
+        Activation::Tanh => ("TANH", None),
+        Activation::Sigmoid => ("SIGMOID", None),
+    };
+    let tensors = [addend.map_or(Absent, In), kept.map_or(Absent, In), beside.map_or(Absent, Out)];
+    Arg::Struct(format!("Tail<{adds}, {last}, {kind}>"), tensors.into_iter().chain(leak).collect())
 }
 
 impl Recorder {
@@ -50,7 +58,10 @@ impl Recorder {
         In(span)
     }
 
-    pub fn add(&mut self, op: &Op, reads: &[Span], writes: &[Span]) {
+    pub fn add(&mut self, op: &Op, mut reads: &[Span], mut writes: &[Span]) {
+        let (op, then) = op.without_tail();
+        let beside = then.writes_beside().then(|| writes.split_off_last()).flatten();
+        let tail = tail(then, then.take_reads(&mut reads), beside.copied());
         // Most kernels take what the instruction reads, what it writes, and then `more`.
         let all = |more: &[Arg]| {
             let operands = reads.iter().copied().map(In).chain(writes.iter().copied().map(Out));
@@ -62,20 +73,22 @@ impl Recorder {
             (&Op::Dense { dense, relu }, &[x, weight, ref bias @ ..], &[y]) => {
                 let [weight, y] = [weight, y].map(|span| Matrix::new(span, dense.outputs));
                 let product = Product::of(Matrix::new(x, dense.inputs), weight, y);
-                queue.product(Product { bias: bias.first().copied(), relu, ..product });
+                queue.product(Product { bias: bias.first().copied(), relu, tail, ..product });
             }
             (Op::DenseInputGradient(dense), &[dy, weight], &[dx]) => {
                 let [dy, weight] = [dy, weight].map(|span| Matrix::new(span, dense.outputs));
-                queue.product(Product::of(dy, weight.transpose(), Matrix::new(dx, dense.inputs)));
+                queue.product(Product { tail, ..Product::of(dy, weight.transpose(), Matrix::new(dx, dense.inputs)) });
             }
             (Op::DenseWeightGradient(dense), &[x, dy], &[dw]) => {
                 let [dy, dw] = [dy, dw].map(|span| Matrix::new(span, dense.outputs));
                 queue.product(Product::of(Matrix::new(x, dense.inputs).transpose(), dy, dw));
             }
             (&Op::Conv { ref conv, relu }, &[x, weight, ref bias @ ..], &[y]) => {
-                self.conv(conv, [x, weight, y], bias.first().copied(), relu)
+                self.conv(conv, [x, weight, y], bias.first().copied(), relu, tail)
             }
-            (Op::ConvInputGradient(conv), &[dy, weight], &[dx]) => self.conv_input_gradient(conv, [dy, weight, dx]),
+            (Op::ConvInputGradient(conv), &[dy, weight], &[dx]) => {
+                self.conv_input_gradient(conv, [dy, weight, dx], tail)
+            }
             (Op::ConvWeightGradient(conv), &[x, dy], &[dw]) => self.conv_weight_gradient(conv, [x, dy, dw]),
             (Op::Attend(shape), &[qkv, ref mask @ ..], &[y, probabilities]) => {
                 self.attend(shape, [qkv, y, probabilities], mask.first())
@@ -103,24 +116,24 @@ impl Recorder {
                 queue.each_of(1, File::Images, &format!("average_pool<{}, {channels}>", axes(window)), all(&[]), len)
             }
             (Op::MaxPoolGradient { window, channels }, ..) => {
-                each(File::Images, &format!("max_pool_gradient<{}, {channels}>", axes(window)), &[])
+                each(File::Images, &format!("max_pool_gradient<{}, {channels}>", axes(window)), &[tail])
             }
             (Op::AveragePoolGradient { window, channels }, ..) => {
-                each(File::Images, &format!("average_pool_gradient<{}, {channels}>", axes(window)), &[])
+                each(File::Images, &format!("average_pool_gradient<{}, {channels}>", axes(window)), &[tail])
             }
 
             (&Op::BatchNorm { eps, momentum, relu }, &[x, weight, bias], &[y, stats, mean, variance]) => {
                 let (width, numbers) = (weight.len, [eps, momentum].map(|number| Float(number as f32)));
                 let args = [&[In(x), Out(stats), Out(mean), Out(variance)][..], &numbers].concat();
                 queue.columns(File::Norm, "batch_statistics", &width.to_string(), args, [1, len / width, width], 2);
-                let args = vec![In(x), In(weight), In(bias), In(stats), Out(y)];
+                let args = vec![In(x), In(weight), In(bias), In(stats), Out(y), tail];
                 queue.each(File::Norm, &format!("batch_norm<{width}, {relu}>"), args, len);
             }
             (&Op::FixedBatchNorm { eps, relu }, &[_, weight, ..], _) => {
-                each(File::Norm, &format!("fixed_batch_norm<{}, {relu}>", weight.len), &[Float(eps as f32)])
+                each(File::Norm, &format!("fixed_batch_norm<{}, {relu}>", weight.len), &[Float(eps as f32), tail])
             }
             (&Op::FixedBatchNormGradient { eps }, &[dy, weight, variance], &[dx]) => {
-                let args = vec![In(dy), In(weight), Absent, Absent, In(variance), Out(dx), Float(eps as f32)];
+                let args = vec![In(dy), In(weight), Absent, Absent, In(variance), Out(dx), Float(eps as f32), tail];
                 queue.each(File::Norm, &format!("fixed_batch_norm<{}, false>", weight.len), args, len);
             }
             (Op::BatchNormGradient, &[x, dy, weight, stats], &[dx, d_weight, d_bias]) => {
@@ -137,7 +150,7 @@ impl Recorder {
                 &[x, dy, weight, stats],
                 &[dx, d_weight, d_bias],
             ) => {
-                let args = vec![In(x), In(dy), In(weight), In(stats), Out(dx)];
+                let args = vec![In(x), In(dy), In(weight), In(stats), Out(dx), tail];
                 self.over_groups(op, "group_norm_gradient", args, [len, weight.len]);
                 let over = match op {
                     Op::GroupNormGradient { groups } => format!("GROUP, {}", weight.len / groups),
@@ -146,10 +159,14 @@ impl Recorder {
                 self.affine_gradient(&over, [x, dy, stats, d_weight, d_bias], weight.len);
             }
 
-            (&Op::Activate(kind), ..) | (&Op::ActivationGradient(kind), ..) => {
-                let (kind, leak) = activation(kind);
-                let name = if let Op::Activate(_) = op { "activate" } else { "activation_gradient" };
-                each(File::Pointwise, &format!("{name}<{kind}>"), &[leak]);
+            (&Op::Activate(activation), ..) => {
+                let last = Some(Last::Activate { activation, keeps: false });
+                each(File::Pointwise, "tail_alone", &[self::tail(Tail { adds: false, last }, [None; 2], None)]);
+            }
+            (&Op::ActivationGradient(activation), &[kept, dy], &[dx]) => {
+                let tail =
+                    self::tail(Tail { adds: false, last: Some(Last::Gradient(activation)) }, [None, Some(kept)], None);
+                queue.each(File::Pointwise, "tail_alone", vec![In(dy), Out(dx), tail], len);
             }
             (Op::Power(power), ..) => {
                 each(File::Pointwise, "power", &[power.factor, power.offset, power.scale, power.exponent].map(Float))

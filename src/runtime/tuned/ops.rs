@@ -1,36 +1,43 @@
 //! Which kernel carries out which instruction.
 
-use crate::kernels::matmul::{Finish, matmul};
+use crate::kernels::matmul::{self, Finish, matmul};
 use crate::kernels::norm::{self, Affine};
+use crate::kernels::optimizer::Stepper;
 use crate::kernels::{
-    Cpu, Matrix, attention, conv, elementwise, embedding, layout, loss, optimizer, pooling, recurrence, reduce,
+    Cpu, Matrix, Tail, attention, conv, elementwise, embedding, layout, loss, optimizer, pooling, recurrence, reduce,
 };
-use crate::program::{Criterion, Op};
+use crate::program::{Criterion, Last, Op};
 use crate::runtime::{CLIP_EPS, Step};
 
-pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: &[&[f32]], writes: &mut [&mut [f32]]) {
+pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: &mut [&mut [f32]]) {
+    let (op, then) = op.without_tail();
+    let [addend, kept] = then.take_reads(&mut reads);
+    let beside = then.writes_beside().then(|| writes.split_off_last_mut()).flatten().map(|beside| &mut **beside);
+    let tail = match (then.last, kept) {
+        (Some(Last::Activate { activation, .. }), _) => Tail::adding(addend).activate(activation, beside),
+        (Some(Last::Gradient(activation)), Some(kept)) => Tail::adding(addend).gradient(activation, kept),
+        _ => Tail::adding(addend),
+    };
     match (op, reads, writes) {
         (&Op::Dense { dense, relu }, &[x, weight, ref bias @ ..], [y]) => {
-            let finish = Finish { bias: bias.first().copied(), relu };
+            let finish = Finish { bias: bias.first().copied(), relu, tail };
             matmul(cpu, Matrix::new(x, dense.inputs), Matrix::new(weight, dense.outputs), finish, y);
         }
         (Op::DenseInputGradient(dense), &[dy, weight], [dx]) => {
             let weight = Matrix::new(weight, dense.outputs).transpose();
-            matmul(cpu, Matrix::new(dy, dense.outputs), weight, Finish::default(), dx);
+            matmul(cpu, Matrix::new(dy, dense.outputs), weight, tail.into(), dx);
         }
         (Op::DenseWeightGradient(dense), &[x, dy], [dw]) => {
-            matmul(
-                cpu,
-                Matrix::new(x, dense.inputs).transpose(),
-                Matrix::new(dy, dense.outputs),
-                Finish::default(),
-                dw,
-            );
+            matmul::weight_gradient(cpu, Matrix::new(x, dense.inputs), Matrix::new(dy, dense.outputs), dw)
+        }
+        (&Op::DenseUpdate(dense, tuning), &[x, dy], state) => {
+            let stepper = Stepper::new(tuning.optimizer, step.update_of(tuning), state);
+            matmul::update_weight(cpu, Matrix::new(x, dense.inputs), Matrix::new(dy, dense.outputs), stepper);
         }
         (&Op::Conv { ref conv, relu }, &[x, weight, ref bias @ ..], [y]) => {
-            conv::forward(cpu, conv, x, weight, Finish { bias: bias.first().copied(), relu }, y);
+            conv::forward(cpu, conv, x, weight, Finish { bias: bias.first().copied(), relu, tail }, y);
         }
-        (Op::ConvInputGradient(conv), &[dy, weight], [dx]) => conv::input_gradient(cpu, conv, dy, weight, dx),
+        (Op::ConvInputGradient(conv), &[dy, weight], [dx]) => conv::input_gradient(cpu, conv, dy, weight, tail, dx),
         (Op::ConvWeightGradient(conv), &[x, dy], [dw]) => conv::weight_gradient(cpu, conv, x, dy, dw),
 
         (Op::Embed, &[ids, table], [y]) => embedding::forward(cpu, ids, table, y),
@@ -43,24 +50,33 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: &[&[f32]], writes: &mut [&mut
         }
 
         (Op::MaxPool { window, channels }, &[x], [y, winners]) => pooling::max(cpu, window, *channels, x, y, winners),
-        (Op::MaxPoolGradient { .. }, &[dy, winners], [dx]) => pooling::max_gradient(cpu, step.samples, dy, winners, dx),
+        (Op::MaxPoolGradient { .. }, &[dy, winners], [dx]) => {
+            pooling::max_gradient(cpu, step.samples, dy, winners, tail, dx)
+        }
         (Op::AveragePool { window, channels }, &[x], [y]) => pooling::average(cpu, window, *channels, x, y),
         (Op::AveragePoolGradient { window, channels }, &[dy], [dx]) => {
-            pooling::average_gradient(cpu, window, *channels, dy, dx)
+            pooling::average_gradient(cpu, window, *channels, dy, tail, dx)
         }
 
         (&Op::BatchNorm { eps, momentum, relu }, &[x, weight, bias], [y, stats, mean, variance]) => {
-            norm::batch::train(cpu, Affine { weight, bias, eps }, momentum, relu, x, [y, stats, mean, variance]);
+            norm::batch::train(
+                cpu,
+                Affine { weight, bias, eps },
+                momentum,
+                (relu, tail),
+                x,
+                [y, stats, mean, variance],
+            );
         }
         (&Op::FixedBatchNorm { eps, relu }, &[x, weight, bias, mean, variance], [y]) => {
-            norm::batch::evaluate(cpu, Affine { weight, bias, eps }, [mean, variance], relu, x, y);
+            norm::batch::evaluate(cpu, Affine { weight, bias, eps }, [mean, variance], (relu, tail), x, y);
         }
         (Op::BatchNormGradient, &[x, dy, weight, stats], [dx, d_weight, d_bias]) => {
             norm::batch::gradient(cpu, [x, dy, weight, stats], [dx, d_weight, d_bias]);
         }
         (&Op::FixedBatchNormGradient { eps }, &[dy, weight, variance], [dx]) => {
             let zeros = &vec![0.0; weight.len()];
-            norm::batch::evaluate(cpu, Affine { weight, bias: zeros, eps }, [zeros, variance], false, dy, dx);
+            norm::batch::evaluate(cpu, Affine { weight, bias: zeros, eps }, [zeros, variance], (false, tail), dy, dx);
         }
         (&Op::LayerNorm { eps, centered }, &[x, weight, ref bias @ ..], [y, stats]) => {
             let zeros = vec![0.0; if centered { 0 } else { weight.len() }];
@@ -74,7 +90,7 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: &[&[f32]], writes: &mut [&mut
             );
         }
         (&Op::LayerNormGradient { centered }, &[x, dy, weight, stats], [dx, d_weight, d_bias]) => {
-            norm::layer::gradient(cpu, centered, [x, dy, weight, stats], [dx, d_weight, d_bias]);
+            norm::layer::gradient(cpu, centered, [x, dy, weight, stats], tail, [dx, d_weight, d_bias]);
         }
         (&Op::GroupNorm { groups, eps }, &[x, weight, bias], [y, stats]) => {
             norm::group::forward(cpu, Affine { weight, bias, eps }, groups, x, y, stats);
@@ -90,9 +106,9 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: &[&[f32]], writes: &mut [&mut
             attention::gradient(cpu, shape, [qkv, probabilities, dy], mask.first().copied(), d_qkv);
         }
 
-        (&Op::Activate(activation), &[x], [y]) => elementwise::activate(cpu, activation, x, y),
+        (&Op::Activate(activation), &[x], [y]) => elementwise::tail(cpu, tail.activate(activation, None), x, y),
         (&Op::ActivationGradient(activation), &[kept, dy], [dx]) => {
-            elementwise::activation_gradient(cpu, activation, kept, dy, dx)
+            elementwise::tail(cpu, tail.gradient(activation, kept), dy, dx)
         }
         (&Op::Power(power), &[x], [y]) => elementwise::power(cpu, power, x, y),
         (&Op::SumNeighbours { width, before, after }, &[x], [y]) => {
@@ -132,7 +148,7 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: &[&[f32]], writes: &mut [&mut
             }
         }
         (&Op::Update(tuning), &[gradient], state) => {
-            optimizer::update(cpu, &tuning.optimizer, step.update_of(tuning), gradient, state)
+            Stepper::new(tuning.optimizer, step.update_of(tuning), state).update(cpu, gradient)
         }
         (Op::Accumulate, &[gradient], [sum]) => optimizer::blend(cpu, step.accumulation(), gradient, sum),
         (&Op::Average(decay), &[parameter], [average]) => {

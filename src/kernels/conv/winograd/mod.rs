@@ -16,6 +16,7 @@ use crate::kernels::matmul::Finish;
 use crate::kernels::pack::{Matrix, Packing};
 use crate::kernels::reduce::add_parts;
 use crate::kernels::scratch::Scratch;
+use crate::kernels::tail::Tail;
 use crate::kernels::tile::{Offsets, Product, Start, even_part};
 use crate::kernels::vector::LINE;
 use crate::spec::Convolution;
@@ -45,7 +46,7 @@ pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish:
 }
 
 /// A convolution of the gradient with the kernel turned over.
-pub fn input_gradient(cpu: &Cpu, conv: &Convolution, dy: &[f32], weight: &[f32], dx: &mut [f32]) {
+pub fn input_gradient(cpu: &Cpu, conv: &Convolution, dy: &[f32], weight: &[f32], tail: Tail, dx: &mut [f32]) {
     let (window, side) = (&conv.window, conv.window.kernel[0]);
     let pad = window.pad.map(|pad| side as isize - 1 - pad as isize);
     let of_tap = |row, column| tap_weights(conv, weight, 0, side * side - 1 - (row * side + column)).transpose();
@@ -55,7 +56,7 @@ pub fn input_gradient(cpu: &Cpu, conv: &Convolution, dy: &[f32], weight: &[f32],
         tilings((window.output, conv.filters), pad, (window.input, conv.channels)),
         dy,
         &of_tap,
-        Finish::default(),
+        tail.into(),
         dx,
     );
 }

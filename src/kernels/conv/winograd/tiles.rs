@@ -164,6 +164,25 @@ impl Tiling {
         }
         self.check(&tiles, images.len());
         // SAFETY: a unit is proof of its instructions, and the images hold the tiles.
-        unsafe { with_vector!(unit, run::<N>(self, (from, planes), finish, tiles, images.as_ptr())) }
+        unsafe { with_vector!(unit, run::<N>(self, (from, planes), finish, tiles.clone(), images.as_ptr())) }
+
+        // The tiles in one line cover a run in each of their rows of pixels.
+        let (mut index, down) = (tiles.start, self.channels * self.size[1]);
+        while index < tiles.end && !finish.tail.is_empty() {
+            let (tile, column) = (self.tile(index, STEP), index % self.tiles[1]);
+            let count = (tiles.end - index).min(self.tiles[1] - column);
+            let (rows, len) = ([0, 1, 2, 3].map(|row| row * down), (count * STEP).min(self.size[1] - column * STEP));
+            // SAFETY: these are the pixels of the tiles.
+            unsafe {
+                finish.tail.on_runs(
+                    unit,
+                    images,
+                    tile.corner as usize,
+                    &rows[tile.inside[0].clone()],
+                    len * self.channels,
+                )
+            };
+            index += count;
+        }
     }
 }

@@ -1,0 +1,139 @@
+//! Element-wise work that a kernel does on each part of its result while that is still in the cache.
+
+use std::ops::Range;
+
+use super::cpu::Unit;
+use super::disjoint::Disjoint;
+use super::math;
+use crate::spec::Activation;
+
+/// Its tensors are as long as the result. The default does nothing.
+#[derive(Clone, Copy, Default)]
+pub struct Tail<'a> {
+    addend: Option<&'a [f32]>,
+    last: Option<(Activation, Last<'a>)>,
+}
+
+#[derive(Clone, Copy)]
+enum Last<'a> {
+    InPlace,
+    Beside(Disjoint<'a>),
+    Gradient(&'a [f32]),
+}
+
+#[inline(always)]
+fn value(activation: Activation, x: f32) -> f32 {
+    match activation {
+        Activation::Relu => math::relu(x),
+        Activation::LeakyRelu(_) if x > 0.0 => x,
+        Activation::LeakyRelu(slope) => slope * x,
+        Activation::Gelu => x * math::normal_cdf_and_pdf(x).0,
+        Activation::Silu => x * math::sigmoid(x),
+        Activation::Tanh => math::tanh(x),
+        Activation::Sigmoid => math::sigmoid(x),
+    }
+}
+
+#[inline(always)]
+fn gradient(activation: Activation, kept: f32, dy: f32) -> f32 {
+    match activation {
+        Activation::Relu | Activation::LeakyRelu(_) if kept > 0.0 => dy,
+        Activation::Relu => 0.0,
+        Activation::LeakyRelu(slope) => slope * dy,
+        Activation::Gelu => {
+            let (cdf, pdf) = math::normal_cdf_and_pdf(kept);
+            dy * (cdf + kept * pdf)
+        }
+        Activation::Silu => {
+            let gate = math::sigmoid(kept);
+            dy * gate * (1.0 + kept * (1.0 - gate))
+        }
+        Activation::Tanh => dy * (1.0 - kept * kept),
+        Activation::Sigmoid => dy * kept * (1.0 - kept),
+    }
+}
+
+impl<'a> Tail<'a> {
+    pub fn adding(addend: Option<&'a [f32]>) -> Self {
+        Self { addend, last: None }
+    }
+
+    /// With a tensor `beside`, the activated values go there, and the result stays as it is.
+    pub fn activate(self, activation: Activation, beside: Option<&'a mut [f32]>) -> Self {
+        Self { last: Some((activation, beside.map_or(Last::InPlace, |to| Last::Beside(Disjoint::new(to))))), ..self }
+    }
+
+    /// `kept` is the activation's output or its input, as [`Activation::gradient_reads_output`] says.
+    pub fn gradient(self, activation: Activation, kept: &'a [f32]) -> Self {
+        Self { last: Some((activation, Last::Gradient(kept))), ..self }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.addend.is_none() && self.last.is_none()
+    }
+
+    /// On the runs of `result` that start at `first` plus each of `offsets`. Those that touch are taken as one.
+    ///
+    /// # Safety
+    /// Nothing else may touch those runs meanwhile, in `result` or beside it.
+    pub(super) unsafe fn on_runs(&self, unit: Unit, result: Disjoint, first: usize, offsets: &[usize], len: usize) {
+        for run in offsets.chunk_by(|one, next| one + len == *next).take_while(|_| !self.is_empty()) {
+            let range: Range<usize> = first + run[0]..first + run[run.len() - 1] + len;
+            // SAFETY: the contract is the same.
+            unsafe { self.on(unit, range.start, result.slice(range)) };
+        }
+    }
+
+    /// On the part of the result that starts at `first`.
+    ///
+    /// # Safety
+    /// Nothing else may touch the same part of the tensor beside it meanwhile.
+    pub(super) unsafe fn on(&self, unit: Unit, first: usize, part: &mut [f32]) {
+        let range = first..first + part.len();
+        unit.vectorize(
+            #[inline(always)]
+            || {
+                if let Some(addend) = self.addend {
+                    super::reduce::accumulate(part, &addend[range.clone()]);
+                }
+                let Some((activation, last)) = self.last else { return };
+                // SAFETY: the contract is the same.
+                unsafe {
+                    // Each arm is compiled for its own activation, and so vectorises.
+                    match activation {
+                        Activation::Relu => last.on(Activation::Relu, range, part),
+                        Activation::LeakyRelu(slope) => last.on(Activation::LeakyRelu(slope), range, part),
+                        Activation::Gelu => last.on(Activation::Gelu, range, part),
+                        Activation::Silu => last.on(Activation::Silu, range, part),
+                        Activation::Tanh => last.on(Activation::Tanh, range, part),
+                        Activation::Sigmoid => last.on(Activation::Sigmoid, range, part),
+                    }
+                }
+            },
+        );
+    }
+}
+
+impl Last<'_> {
+    #[inline(always)]
+    unsafe fn on(self, activation: Activation, range: Range<usize>, part: &mut [f32]) {
+        match self {
+            Last::InPlace => {
+                for x in part {
+                    *x = value(activation, *x);
+                }
+            }
+            Last::Beside(to) => {
+                // SAFETY: the caller of `Tail::on` vouches for it.
+                for (y, &x) in unsafe { to.slice(range) }.iter_mut().zip(&*part) {
+                    *y = value(activation, x);
+                }
+            }
+            Last::Gradient(kept) => {
+                for (dy, &kept) in part.iter_mut().zip(&kept[range]) {
+                    *dy = gradient(activation, kept, *dy);
+                }
+            }
+        }
+    }
+}
