@@ -4,10 +4,11 @@
 
 use std::ops::Range;
 
+use super::block::Block;
 use super::cpu::Cpu;
 use super::disjoint::Disjoint;
 use super::math;
-use super::matmul::matmul_here;
+
 use super::pack::Matrix;
 use super::scratch::Scratch;
 use crate::spec::Attention;
@@ -44,7 +45,7 @@ fn scores(cpu: &Cpu, attention: &Attention, left: Matrix, right: Matrix, scores:
     for band in bands(attention) {
         let (seen, to) = (right.rows_in(0..band.end).transpose(), &mut scores[band.start * attention.tokens..]);
         // SAFETY: `scores` is borrowed exclusively.
-        unsafe { matmul_here(cpu.unit, left.rows_in(band), seen, Disjoint::new(to), attention.tokens) };
+        unsafe { Block::new([left.rows_in(band), seen], Disjoint::new(to), attention.tokens).run(cpu.unit) };
     }
 }
 
@@ -63,7 +64,7 @@ unsafe fn mix(
         let others = if square.transposed { band.start..attention.tokens } else { 0..band.end };
         let to = result.skip(first + band.start * stride);
         // SAFETY: the contract is the same.
-        unsafe { matmul_here(cpu.unit, square.block(band, others.clone()), right.rows_in(others), to, stride) };
+        unsafe { Block::new([square.block(band, others.clone()), right.rows_in(others)], to, stride).run(cpu.unit) };
     }
 }
 

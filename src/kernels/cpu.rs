@@ -62,14 +62,33 @@ impl Unit {
     /// gets the wider vectors.
     #[inline(always)]
     pub fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        self.vectorize_with(
+            #[inline(always)]
+            |_| body(),
+        )
+    }
+
+    /// Likewise, and `body` is told whether multiply-add is one instruction. The compiler knows the answer too.
+    #[inline(always)]
+    pub fn vectorize_with<R>(self, body: impl FnOnce(bool) -> R) -> R {
         match self.kind {
             // SAFETY: a `Unit` of this kind exists only where the features were detected.
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx2 => unsafe { super::vector::x86::avx2(body) },
+            Kind::Avx2 => unsafe {
+                super::vector::x86::avx2(
+                    #[inline(always)]
+                    || body(true),
+                )
+            },
             // SAFETY: as above.
             #[cfg(target_arch = "x86_64")]
-            Kind::Avx512 => unsafe { super::vector::x86::avx512(body) },
-            _ => body(),
+            Kind::Avx512 => unsafe {
+                super::vector::x86::avx512(
+                    #[inline(always)]
+                    || body(true),
+                )
+            },
+            _ => body(cfg!(target_arch = "aarch64")),
         }
     }
 }

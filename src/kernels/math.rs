@@ -1,5 +1,6 @@
 //! Elementary functions without branches or calls, so that a loop over them vectorises. They use only operations that
-//! IEEE 754 defines exactly, and so give the same bits on every instruction set. NaN goes through.
+//! IEEE 754 defines exactly, and so give the same bits on every instruction set, unless they are told to
+//! use `fused` multiply-adds. NaN goes through.
 
 /// Independent sums in a reduction along a row: one AVX-512 vector.
 const LANES: usize = 16;
@@ -9,20 +10,40 @@ pub fn relu(x: f32) -> f32 {
     if x < 0.0 { 0.0 } else { x }
 }
 
+#[inline(always)]
+fn multiply_add(fused: bool, a: f32, b: f32, c: f32) -> f32 {
+    if fused { a.mul_add(b, c) } else { a * b + c }
+}
+
+/// The coefficients go up in power.
+#[inline(always)]
+fn polynomial<const N: usize>(fused: bool, coefficients: [f32; N], x: f32) -> f32 {
+    let mut sum = coefficients[N - 1];
+    for power in (0..N - 1).rev() {
+        sum = multiply_add(fused, sum, x, coefficients[power]);
+    }
+    sum
+}
+
 /// Within 2e-7 of the true value, relatively. Zero below -87, and capped at e⁸⁸.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
+    exp_with(false, x)
+}
+
+#[inline(always)]
+fn exp_with(fused: bool, x: f32) -> f32 {
     // Adding 1.5 · 2²³ rounds to a whole number, and leaves that number in the low bits.
     const ROUND: f32 = 12_582_912.0;
     // ln 2 in two parts; the first has so few bits that its product with `n` is exact.
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = -2.121_944_4e-4;
     let capped = if x > 88.0 { 88.0 } else { x };
-    let shifted = capped * std::f32::consts::LOG2_E + ROUND;
+    let shifted = multiply_add(fused, capped, std::f32::consts::LOG2_E, ROUND);
     let n = shifted - ROUND;
-    let r = (capped - n * LN_2_HIGH) - n * LN_2_LOW;
-    let series = 1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0 + r * (1.0 / 5040.0)));
-    let series = 1.0 + (r + r * r * (0.5 + r * (1.0 / 6.0 + r * series)));
+    let r = multiply_add(fused, n, -LN_2_LOW, multiply_add(fused, n, -LN_2_HIGH, capped));
+    let series = polynomial(fused, [0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0], r);
+    let series = 1.0 + multiply_add(fused, r * r, series, r);
     let power = f32::from_bits(shifted.to_bits().wrapping_add(127) << 23);
     if x < -87.0 { 0.0 } else { series * power }
 }
@@ -54,14 +75,19 @@ pub fn tanh(x: f32) -> f32 {
     if s < 0.0625 { near } else { far }
 }
 
-/// The standard normal distribution function and its density, to 3e-7, by formula 26.2.17 of Abramowitz and Stegun.
+/// The standard normal distribution function, to 3e-7. The quotient is a minimax fit up to `EDGE`.
 #[inline(always)]
-pub fn normal_cdf_and_pdf(x: f32) -> (f32, f32) {
-    let density = 0.398_942_3 * exp(-0.5 * x * x);
-    let t = 1.0 / (1.0 + 0.231_641_9 * x.abs());
-    let tail =
-        density * t * (0.319_381_53 + t * (-0.356_563_78 + t * (1.781_477_9 + t * (-1.821_256 + t * 1.330_274_4))));
-    (if x < 0.0 { tail } else { 1.0 - tail }, density)
+pub fn normal_cdf(fused: bool, x: f32) -> f32 {
+    const EDGE: f32 = 5.5;
+    const ABOVE: [f32; 6] = [0.398_942_23, 0.033_852_786, 4.677_269_6e-3, 1.688_271_4e-4, 6.352_132e-6, 2.274_932_4e-8];
+    const BELOW: [f32; 6] = [1.0, 0.251_522_27, 0.028_645_953, 1.884_453_1e-3, 7.364_8e-5, 1.197_503_7e-6];
+    let near = 0.5 + x * polynomial(fused, ABOVE, x * x) / polynomial(fused, BELOW, x * x);
+    if x.abs() > EDGE { 0.5 + 0.5f32.copysign(x) } else { near }
+}
+
+#[inline(always)]
+pub fn normal_pdf(fused: bool, x: f32) -> f32 {
+    0.398_942_3 * exp_with(fused, -0.5 * x * x)
 }
 
 /// Folds `term` over the elements of equally long rows, in a fixed order that suits vectors.
@@ -142,11 +168,15 @@ mod tests {
                 < 2e-7
         );
         let cdf = |x: f32| 0.5 * libm::erfc(-f64::from(x) / 2f64.sqrt());
-        assert!(worst(-20.0, 20.0, |x| f64::from(normal_cdf_and_pdf(x).0) - cdf(x)) < 3e-7);
+        let pdf = |x: f32| (-f64::from(x).powi(2) / 2.0).exp() / std::f64::consts::TAU.sqrt();
+        for fused in [false, true] {
+            assert!(worst(-20.0, 20.0, |x| f64::from(normal_cdf(fused, x)) - cdf(x)) < 3e-7);
+            assert!(worst(-20.0, 20.0, |x| f64::from(normal_pdf(fused, x)) - pdf(x)) < 1e-7);
+        }
     }
 
     #[test]
     fn nan_goes_through() {
-        assert!([relu, exp, ln, sigmoid, tanh, |x| normal_cdf_and_pdf(x).0].iter().all(|f| f(f32::NAN).is_nan()));
+        assert!([relu, exp, ln, sigmoid, tanh, |x| normal_cdf(false, x)].iter().all(|f| f(f32::NAN).is_nan()));
     }
 }

@@ -19,6 +19,7 @@ pub mod recurrence;
 pub mod reduce;
 
 mod bf16;
+mod block;
 mod cpu;
 mod denormals;
 mod disjoint;

@@ -35,6 +35,11 @@ impl<'a> Stepper<'a> {
         });
     }
 
+    /// Where the state has the element `first`.
+    pub(super) fn addresses(&self, first: usize) -> [Option<*const f32>; 3] {
+        [0, 1, 2].map(|index| Some(self.state.get(index)?.as_ptr().cast_const().wrapping_add(first)))
+    }
+
     /// The part that starts at `first`.
     ///
     /// # Safety

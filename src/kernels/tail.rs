@@ -22,12 +22,12 @@ enum Last<'a> {
 }
 
 #[inline(always)]
-fn value(activation: Activation, x: f32) -> f32 {
+fn value(fused: bool, activation: Activation, x: f32) -> f32 {
     match activation {
         Activation::Relu => math::relu(x),
         Activation::LeakyRelu(_) if x > 0.0 => x,
         Activation::LeakyRelu(slope) => slope * x,
-        Activation::Gelu => x * math::normal_cdf_and_pdf(x).0,
+        Activation::Gelu => x * math::normal_cdf(fused, x),
         Activation::Silu => x * math::sigmoid(x),
         Activation::Tanh => math::tanh(x),
         Activation::Sigmoid => math::sigmoid(x),
@@ -35,15 +35,12 @@ fn value(activation: Activation, x: f32) -> f32 {
 }
 
 #[inline(always)]
-fn gradient(activation: Activation, kept: f32, dy: f32) -> f32 {
+fn gradient(fused: bool, activation: Activation, kept: f32, dy: f32) -> f32 {
     match activation {
         Activation::Relu | Activation::LeakyRelu(_) if kept > 0.0 => dy,
         Activation::Relu => 0.0,
         Activation::LeakyRelu(slope) => slope * dy,
-        Activation::Gelu => {
-            let (cdf, pdf) = math::normal_cdf_and_pdf(kept);
-            dy * (cdf + kept * pdf)
-        }
+        Activation::Gelu => dy * (math::normal_cdf(fused, kept) + kept * math::normal_pdf(fused, kept)),
         Activation::Silu => {
             let gate = math::sigmoid(kept);
             dy * gate * (1.0 + kept * (1.0 - gate))
@@ -68,6 +65,16 @@ impl<'a> Tail<'a> {
         Self { last: Some((activation, Last::Gradient(kept))), ..self }
     }
 
+    /// Where its tensors have the element `first`.
+    pub(super) fn addresses(&self, first: usize) -> [Option<*const f32>; 3] {
+        let other = self.last.and_then(|(_, last)| match last {
+            Last::InPlace => None,
+            Last::Beside(to) => Some(to.as_ptr().cast_const()),
+            Last::Gradient(kept) => Some(kept.as_ptr()),
+        });
+        [self.addend.map(<[f32]>::as_ptr), other, None].map(|start| Some(start?.wrapping_add(first)))
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.addend.is_none() && self.last.is_none()
     }
@@ -90,9 +97,9 @@ impl<'a> Tail<'a> {
     /// Nothing else may touch the same part of the tensor beside it meanwhile.
     pub(super) unsafe fn on(&self, unit: Unit, first: usize, part: &mut [f32]) {
         let range = first..first + part.len();
-        unit.vectorize(
+        unit.vectorize_with(
             #[inline(always)]
-            || {
+            |fused| {
                 if let Some(addend) = self.addend {
                     super::reduce::accumulate(part, &addend[range.clone()]);
                 }
@@ -101,12 +108,12 @@ impl<'a> Tail<'a> {
                 unsafe {
                     // Each arm is compiled for its own activation, and so vectorises.
                     match activation {
-                        Activation::Relu => last.on(Activation::Relu, range, part),
-                        Activation::LeakyRelu(slope) => last.on(Activation::LeakyRelu(slope), range, part),
-                        Activation::Gelu => last.on(Activation::Gelu, range, part),
-                        Activation::Silu => last.on(Activation::Silu, range, part),
-                        Activation::Tanh => last.on(Activation::Tanh, range, part),
-                        Activation::Sigmoid => last.on(Activation::Sigmoid, range, part),
+                        Activation::Relu => last.on(fused, Activation::Relu, range, part),
+                        Activation::LeakyRelu(slope) => last.on(fused, Activation::LeakyRelu(slope), range, part),
+                        Activation::Gelu => last.on(fused, Activation::Gelu, range, part),
+                        Activation::Silu => last.on(fused, Activation::Silu, range, part),
+                        Activation::Tanh => last.on(fused, Activation::Tanh, range, part),
+                        Activation::Sigmoid => last.on(fused, Activation::Sigmoid, range, part),
                     }
                 }
             },
@@ -116,22 +123,22 @@ impl<'a> Tail<'a> {
 
 impl Last<'_> {
     #[inline(always)]
-    unsafe fn on(self, activation: Activation, range: Range<usize>, part: &mut [f32]) {
+    unsafe fn on(self, fused: bool, activation: Activation, range: Range<usize>, part: &mut [f32]) {
         match self {
             Last::InPlace => {
                 for x in part {
-                    *x = value(activation, *x);
+                    *x = value(fused, activation, *x);
                 }
             }
             Last::Beside(to) => {
                 // SAFETY: the caller of `Tail::on` vouches for it.
                 for (y, &x) in unsafe { to.slice(range) }.iter_mut().zip(&*part) {
-                    *y = value(activation, x);
+                    *y = value(fused, activation, x);
                 }
             }
             Last::Gradient(kept) => {
                 for (dy, &kept) in part.iter_mut().zip(&kept[range]) {
-                    *dy = gradient(activation, kept, *dy);
+                    *dy = gradient(fused, activation, kept, *dy);
                 }
             }
         }

@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::cpu::Unit;
 use super::disjoint::Disjoint;
 use super::pack::Packing;
-use super::vector::{Vector, with_vector};
+use super::vector::{LINE, Vector, prefetch, with_vector};
 
 /// The most of the depth that a tile covers at once, so that its rows of `a` stay in the first-level cache.
 pub const DEPTH_BLOCK: usize = 384;
@@ -78,6 +78,21 @@ impl<'a> Start<'a> {
     }
 }
 
+/// Tensors in which the places of a product's result are needed right after it. Each tile asks for its own, so that they
+/// arrive while it works. The addresses need not be valid.
+#[derive(Clone, Copy, Default)]
+pub struct Soon<'a> {
+    tensors: [Option<*const f32>; 3],
+    rows: &'a [usize],
+}
+
+impl<'a> Soon<'a> {
+    /// `rows` has the offset of each row in the tensors.
+    pub fn new(tensors: [Option<*const f32>; 3], rows: Table<'a>) -> Self {
+        Self { tensors, rows: if tensors == [None; 3] { &[] } else { rows.0 } }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Product<'a> {
     pub a: &'a [f32],
@@ -89,6 +104,7 @@ pub struct Product<'a> {
     pub c_rows: Table<'a>,
     pub start: Start<'a>,
     pub relu: bool,
+    pub soon: Soon<'a>,
 }
 
 impl Product<'_> {
@@ -195,6 +211,8 @@ unsafe fn tiles<V: Vector, const PAIRS: bool, const ROWS: usize, const VECTORS: 
                 std::array::from_fn(|index| product.a.as_ptr().wrapping_add(*a_rows.get_unchecked(row(index))));
             let c = |index: usize| product.c.as_ptr().add(*c_rows.get_unchecked(row(index)));
 
+            let soon = product.soon.rows.get(first_row..a_rows.len().min(first_row + ROWS)).unwrap_or_default();
+
             for column in columns.clone().step_by(width) {
                 let last_lanes = (columns.end - column).min(width) - (VECTORS - 1) * V::LANES;
                 let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
@@ -205,6 +223,12 @@ unsafe fn tiles<V: Vector, const PAIRS: bool, const ROWS: usize, const VECTORS: 
                         for (index, sums) in sums.iter_mut().enumerate() {
                             *sums = load_row(c(index).add(column), last_lanes);
                         }
+                    }
+                }
+
+                for offset in soon {
+                    for tensor in product.soon.tensors.iter().flatten() {
+                        (0..width).step_by(LINE).for_each(|line| prefetch(tensor.wrapping_add(offset + column + line)));
                     }
                 }
 

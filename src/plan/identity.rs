@@ -4,10 +4,16 @@ use serde::Serialize;
 
 use crate::graph::Graph;
 use crate::record::{Digest, TrialId};
-use crate::spec::{Curve, Data, Device, Machine, Objective, Precision, Training, Trial};
+use crate::spec::{Curve, Data, Device, DeviceKind, Machine, Objective, Precision, Training, Trial};
 
-/// Goes up when a change to the kernels, the random numbers or the data pipeline changes what a trial learns.
-const NUMERICS: u32 = 1;
+/// Goes up when a change to a device's kernels, or to the random numbers or the data pipeline, changes the bits of what a
+/// trial learns. Results from earlier numerics still count, so they must differ by rounding alone.
+fn numerics(kind: DeviceKind) -> u32 {
+    match kind {
+        DeviceKind::Auto | DeviceKind::Cpu => 2,
+        DeviceKind::Cuda | DeviceKind::Wgpu | DeviceKind::Reference => 1,
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 pub struct DataKeys {
@@ -41,7 +47,7 @@ fn losses(objectives: &[Objective]) -> impl Serialize {
 /// Of the weights and the optimizer's state after a trial's last epoch. Each epoch's key follows from the one before it
 /// and from all that affects its arithmetic, so trials that begin alike have the same keys for as long as they are
 /// alike.
-fn state_key(trial: &Trial<Graph>, data: DataKeys) -> Digest {
+fn state_key(trial: &Trial<Graph>, data: DataKeys, numerics: u32) -> Digest {
     let training @ Training {
         optimizer: _,
         groups: _,
@@ -65,7 +71,7 @@ fn state_key(trial: &Trial<Graph>, data: DataKeys) -> Digest {
     } = &trial.training;
     // The instruction set that a machine happens to have is recorded with the result. One that is asked for counts.
     let Device { kind, isa, model, .. } = trial.place.first();
-    let start = Digest::of(&(NUMERICS, trial.network.digest, seed, kind.name(), isa));
+    let start = Digest::of(&(numerics, trial.network.digest, seed, kind.name(), isa));
     // These leave the key as it is at their defaults.
     let start = model.iter().fold(start, |key, model| key.then(Digest::of(&Machine::plain(model))));
     let start = if **precision == Precision::Bf16 { start.then(Digest::of(&"bf16")) } else { start };
@@ -84,7 +90,12 @@ fn state_key(trial: &Trial<Graph>, data: DataKeys) -> Digest {
     if rest == 0 { key } else { key.then(Digest::of(&(epoch, rest))) }
 }
 
-pub fn trial_id(trial: &Trial<Graph>, data: DataKeys, machine: &Machine) -> TrialId {
+/// The id that the trial is trained under, and then those under which earlier releases may have stored it.
+pub fn trial_ids(trial: &Trial<Graph>, data: DataKeys, machine: &Machine) -> impl Iterator<Item = TrialId> {
+    (1..=numerics(trial.place.first().kind)).rev().map(move |numerics| trial_id(trial, data, machine, numerics))
+}
+
+fn trial_id(trial: &Trial<Graph>, data: DataKeys, machine: &Machine, numerics: u32) -> TrialId {
     let Training { objectives, piece, eval_every, keep, .. } = &trial.training;
     if !trial.unsupported().is_empty() {
         // No stored result can be this trial's.
@@ -92,5 +103,5 @@ pub fn trial_id(trial: &Trial<Graph>, data: DataKeys, machine: &Machine) -> Tria
         return Digest::of(&("unsupported", trial.network.digest, settings)).into();
     }
     let hardware = trial.exclusive.then(|| machine.describe(trial.place.first()));
-    Digest::of(&(state_key(trial, data), data, losses(objectives), piece, eval_every, keep, hardware)).into()
+    Digest::of(&(state_key(trial, data, numerics), data, losses(objectives), piece, eval_every, keep, hardware)).into()
 }

@@ -47,7 +47,8 @@ impl<'a> Plan<'a> {
     ) -> Self {
         let mut plan = Self { jobs: DiGraph::new(), ids: Vec::new(), epochs_asked: 0 };
         let mut data_jobs: HashMap<DataKeys, NodeIndex> = HashMap::new();
-        let mut train_jobs: HashMap<TrialId, NodeIndex> = HashMap::new();
+        // From the id that a trial would be trained under to the one that it has.
+        let mut train_jobs: HashMap<TrialId, TrialId> = HashMap::new();
         for experiment in experiments {
             let mut ids = Vec::new();
             for trial in &experiment.trials {
@@ -62,9 +63,12 @@ impl<'a> Plan<'a> {
                         work: Work::Data,
                     })
                 });
-                let id = identity::trial_id(trial, keys, machine);
-                train_jobs.entry(id.clone()).or_insert_with(|| {
-                    let (label, cached) = (trial.label(&experiment.name), is_stored(&id));
+                let mut candidates = identity::trial_ids(trial, keys, machine);
+                let newest = candidates.next().expect("there are numerics");
+                let id = train_jobs.entry(newest).or_insert_with_key(|newest| {
+                    let stored = [newest.clone()].into_iter().chain(candidates).find(&mut is_stored);
+                    let (label, cached) = (trial.label(&experiment.name), stored.is_some());
+                    let id = stored.unwrap_or_else(|| newest.clone());
                     let job = plan.jobs.add_node(Job {
                         id: id.to_string(),
                         label,
@@ -73,10 +77,10 @@ impl<'a> Plan<'a> {
                     });
                     plan.jobs.add_edge(data, job, ());
                     plan.jobs[data].cached &= cached;
-                    job
+                    id
                 });
                 plan.epochs_asked += trial.training.epochs();
-                ids.push(id);
+                ids.push(id.clone());
             }
             plan.ids.push(ids);
         }

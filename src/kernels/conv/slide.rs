@@ -8,7 +8,7 @@ use crate::kernels::disjoint::Disjoint;
 use crate::kernels::matmul::Finish;
 use crate::kernels::pack::{Matrix, Packing, pack};
 use crate::kernels::scratch::Scratch;
-use crate::kernels::tile::{Product, Start};
+use crate::kernels::tile::{Product, Soon, Start};
 use crate::kernels::{Tail, bf16};
 use crate::spec::Convolution;
 
@@ -88,6 +88,7 @@ fn slide<'a>(
     let packed = &*packed;
     cpu.tasks(sweep.pieces(), |index| {
         let piece = sweep.piece(index);
+        let first = sweep.target_pixel(&piece) * conv.groups * to;
         let mut staged = Scratch::new(sweep.staged_len());
         if packing.depth > 0 {
             sweep.stage(source, &piece, &mut staged);
@@ -99,18 +100,19 @@ fn slide<'a>(
                 a_depth: taps.all(),
                 b: &packed[group * packing.len()..],
                 packing,
-                c: target.skip((sweep.target_pixel(&piece) * conv.groups + group) * to),
+                c: target.skip(first + group * to),
                 c_rows: targets.part(0..sweep.windows_in(&piece)),
                 start: Start::from_bias(finish.bias, group * to),
                 relu: finish.relu,
+                soon: Soon::new(finish.tail.addresses(first + group * to), targets.all()),
             };
             // SAFETY: each window has a target pixel of its own, and belongs to one piece.
             unsafe { product.run(cpu.unit) };
         }
-        let (first, targets) =
-            (sweep.target_pixel(&piece) * conv.groups * to, targets.part(0..sweep.windows_in(&piece)));
         // SAFETY: as above.
-        unsafe { finish.tail.on_runs(cpu.unit, target, first, &targets, conv.groups * to) };
+        unsafe {
+            finish.tail.on_runs(cpu.unit, target, first, &targets.part(0..sweep.windows_in(&piece)), conv.groups * to)
+        };
     });
 }
 

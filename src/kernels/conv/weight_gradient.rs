@@ -9,7 +9,7 @@ use crate::kernels::disjoint::Disjoint;
 use crate::kernels::pack::{Matrix, Packing, pack};
 use crate::kernels::reduce::add_parts;
 use crate::kernels::scratch::Scratch;
-use crate::kernels::tile::{Offsets, Product, Start, even_part};
+use crate::kernels::tile::{Offsets, Product, Soon, Start, even_part};
 use crate::spec::Convolution;
 
 /// Floats for the partial sums. Small weights get their parallelism from chunks of the batch, large ones from blocks.
@@ -74,6 +74,7 @@ fn sum_chunks(cpu: &Cpu, conv: &Convolution, sweep: &Sweep, x: &[f32], dy: &[f32
                     c_rows: rows.part(block_rows.clone()),
                     start: if index == pieces.start { Start::Zero } else { Start::Output },
                     relu: false,
+                    soon: Soon::default(),
                 };
                 // SAFETY: no other task has this block of this chunk.
                 unsafe { product.run(cpu.unit) };

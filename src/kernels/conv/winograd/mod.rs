@@ -17,7 +17,7 @@ use crate::kernels::pack::{Matrix, Packing};
 use crate::kernels::reduce::add_parts;
 use crate::kernels::scratch::Scratch;
 use crate::kernels::tail::Tail;
-use crate::kernels::tile::{Offsets, Product, Start, even_part};
+use crate::kernels::tile::{Offsets, Product, Soon, Start, even_part};
 use crate::kernels::vector::LINE;
 use crate::spec::Convolution;
 use points::{Data, Evaluate};
@@ -104,6 +104,7 @@ fn slide<'a, const SIDE: usize, const N: usize>(
                     c_rows: c_rows.part(0..tiles.len()),
                     start: Start::Zero,
                     relu: false,
+                    soon: Soon::default(),
                 };
                 product.run(cpu.unit);
             }
@@ -178,6 +179,7 @@ fn sum_tiles<const SIDE: usize, const N: usize>(
                 c_rows: c_rows.part(rows),
                 start: if first == tiles.start { Start::Zero } else { Start::Output },
                 relu: false,
+                soon: Soon::default(),
             };
             // SAFETY: no other task has these rows of this point.
             unsafe { product.run(cpu.unit) };
