@@ -74,7 +74,7 @@ impl File {
             File::Layout => include_str!("kernels/layout.cu"),
             File::Norm => include_str!("kernels/norm.cu"),
             File::Pointwise => include_str!("kernels/pointwise.cu"),
-            File::Product => include_str!("kernels/product.cu"),
+            File::Product => concat!(include_str!("kernels/instructions.cu"), include_str!("kernels/product.cu")),
             File::Recurrence => include_str!("kernels/recurrence.cu"),
             File::Softmax => include_str!("kernels/softmax.cu"),
             File::Training => include_str!("kernels/training.cu"),

@@ -49,9 +49,19 @@ fn processor() -> Engine {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn on_a_gpu_large_layers_agree_with_the_processor_and_with_themselves() {
+fn large_layers_agree_with_the_processor_and_with_themselves() {
+    compare(&LARGE);
+}
+
+#[test]
+#[ignore = "needs a GPU, or the stand-in for one"]
+fn smaller_layers_agree_with_the_processor_and_with_themselves() {
+    compare(&[&LARGER[..], &FUSED].concat());
+}
+
+fn compare(cases: &[(&str, &[usize], usize)]) {
     let (engines, mut faults) = (engines(Precision::F32), Vec::new());
-    for (text, shape, samples) in LARGE.into_iter().chain(LARGER).chain(FUSED) {
+    for &(text, shape, samples) in cases {
         let graph = &trial(text, shape, "").network;
         let numbers = Numbers::random(graph, samples);
         let run = |engine: &Engine| <[_; 2]>::from(numbers.run(engine, graph, true)).concat();

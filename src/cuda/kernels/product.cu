@@ -104,8 +104,7 @@ template <int LINES, bool ALONG_K, int VECTOR> struct Panel {
     void read(int line, int k, float (&x)[4]) const {
         const int lane = threadIdx.x % WARP;
         if constexpr (ALONG_K) {
-            const unsigned from = __cvta_generic_to_shared(&at(line + lane % 16, k + lane / 16 * 4));
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];" : "=f"(x[0]), "=f"(x[1]), "=f"(x[2]), "=f"(x[3]) : "r"(from));
+            load_matrices(&at(line + lane % 16, k + lane / 16 * 4), x);
         } else {
 #pragma unroll
             for (int index = 0; index < 4; index++) x[index] = at(line + lane / 4 + index % 2 * 8, k + lane % 4 + index / 2 * 4);
@@ -122,8 +121,7 @@ template <int LINES, bool ALONG_K, int VECTOR> struct Panel {
             if (DOWN % AT_ONCE != 0 && first + outer >= DOWN) break;
             const Spot spot = ALONG_K ? locate(first + outer, inner) : locate(inner, first + outer);
 #if AMPERE
-            const unsigned to = unsigned(__cvta_generic_to_shared(own)) + 4 * first * PITCH, bytes = spot.inside ? 4 * VECTOR : 0;
-            asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(source + unsigned(spot.offset)), "n"(4 * VECTOR), "r"(bytes));
+            start_copy<VECTOR>(own, first * PITCH, source + unsigned(spot.offset), spot.inside);
 #else
             for (int next = 0; next < VECTOR; next++) own[first * PITCH + next] = spot.inside ? source[spot.offset + next] : 0;
 #endif
@@ -133,13 +131,13 @@ template <int LINES, bool ALONG_K, int VECTOR> struct Panel {
 
 void end_of_fetch() {
 #if AMPERE
-    asm volatile("cp.async.commit_group;");
+    end_group_of_copies();
 #endif
 }
 
 template <int UNDER_WAY> void await_fetches() {
 #if AMPERE
-    asm volatile("cp.async.wait_group %0;" ::"n"(UNDER_WAY) : "memory");
+    await_copies<UNDER_WAY>();
 #endif
     __syncthreads();
 }
@@ -167,20 +165,12 @@ template <int DOWN, int ACROSS> struct Sums {
         unsigned a[DOWN][4], b[ACROSS / 2][4];
     };
 
-    static unsigned pair(float low, float high) {
-        unsigned both;
-        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
-        return both;
+    template <bool PAIRS> static void add_to(float (&sums)[DOWN][ACROSS][4], const Operands& operands) {
+        pieces([&](int down, int across) {
+            const unsigned* b = operands.b[across / 2] + across % 2;
+            multiply_add<PAIRS>(sums[down][across], operands.a[down], b[0], b[2]);
+        });
     }
-
-#define MMA(shape_and_types, sums, operands)                                                                 \
-    pieces([&](int down, int across) {                                                                       \
-        float* c = sums[down][across];                                                                       \
-        const unsigned *a = operands.a[down], *b = operands.b[across / 2] + across % 2;                      \
-        asm("mma.sync.aligned." shape_and_types ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-            : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                                 \
-            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[2]));                             \
-    })
 
 #if BF16
     // The order along k is free as long as both operands have the same one.
@@ -190,7 +180,7 @@ template <int DOWN, int ACROSS> struct Sums {
             float near[4], far[4];
             panel.read(line + 16 * piece, k, near), panel.read(line + 16 * piece, k + 8, far);
 #pragma unroll
-            for (int index = 0; index < 4; index++) pairs[piece][index] = pair(near[index], far[index]);
+            for (int index = 0; index < 4; index++) pairs[piece][index] = bf16_pair(near[index], far[index]);
         }
     }
 
@@ -199,7 +189,7 @@ template <int DOWN, int ACROSS> struct Sums {
         for (int k = 0; k < DEPTH; k += 16) {
             Operands pairs;
             read(of_a, top, k, pairs.a), read(of_b, left, k, pairs.b);
-            MMA("m16n8k16.row.col.f32.bf16.bf16", values, pairs);
+            add_to<true>(values, pairs);
         }
     }
 #else
@@ -215,7 +205,7 @@ template <int DOWN, int ACROSS> struct Sums {
             for (int index = 0; index < 4; index++) {
                 leading[piece][index] = (__float_as_uint(x[index]) + 0x1000) & 0xffffe000;
                 const float rest = x[index] - __uint_as_float(leading[piece][index]);
-                pairs[piece][index] = IS_A ? pair(rest, x[index]) : pair(x[index], rest);
+                pairs[piece][index] = IS_A ? bf16_pair(rest, x[index]) : bf16_pair(x[index], rest);
             }
         }
     }
@@ -227,8 +217,8 @@ template <int DOWN, int ACROSS> struct Sums {
         for (int k = 0; k < DEPTH; k += 8) {
             Operands leading, pairs;
             read<true>(of_a, top, k, leading.a, pairs.a), read<false>(of_b, left, k, leading.b, pairs.b);
-            MMA("m16n8k16.row.col.f32.bf16.bf16", step, pairs);
-            MMA("m16n8k8.row.col.f32.tf32.tf32", step, leading);
+            add_to<true>(step, pairs);
+            add_to<false>(step, leading);
         }
         pieces([&](int down, int across) {
 #pragma unroll
