@@ -1,4 +1,4 @@
-"""Runs exp once, and says what that took."""
+"""Runs exp or PyTorch once, and says what that took."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
+PEER = ROOT / "tests/peer"
 
 
 @dataclass
@@ -20,11 +21,21 @@ class Run:
     output: Any
 
 
+def pythons() -> list[Path]:
+    """One for each build of PyTorch."""
+    folder = Path(os.environ.get("EXP_PEER", Path.home() / ".cache/exp-peer"))
+    return sorted(folder.glob("*/bin/python")) or sys.exit(f"no PyTorch under {folder}: run {PEER / 'setup.sh'}")
+
+
 def run(exp: Path, *arguments: object) -> Run:
-    """From the start of the process to its end. The peak is its largest resident size."""
+    return run_process(exp, *arguments, "--format", "json")
+
+
+def run_process(*command: object) -> Run:
+    """From the start of a process that prints JSON to its end. The peak is its largest resident size."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         started = time.perf_counter()
-        process = subprocess.Popen([exp, *map(str, arguments), "--format", "json"], stdout=output, stderr=errors)
+        process = subprocess.Popen([str(word) for word in command], stdout=output, stderr=errors)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
         process.returncode = os.waitstatus_to_exitcode(status)

@@ -1,7 +1,7 @@
 //! Describes and prepares datasets. A source is read once, however many datasets use it.
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::samples::{Samples, Summary};
 use super::survey::{self, Tasks};
@@ -13,7 +13,7 @@ use crate::spec::{DataFile, DataSource, Dataset, Description, Holdout, Located, 
 
 pub struct Library<'a> {
     observer: Observer<'a>,
-    sources: RefCell<Vec<(DataSource, Tasks, Rc<Samples>)>>,
+    sources: RefCell<Vec<(DataSource, Tasks, Arc<Samples>)>>,
 }
 
 impl<'a> Library<'a> {
@@ -100,19 +100,19 @@ impl<'a> Library<'a> {
         }
     }
 
-    fn samples(&self, source: &DataSource, tasks: &Tasks) -> Result<Rc<Samples>> {
+    fn samples(&self, source: &DataSource, tasks: &Tasks) -> Result<Arc<Samples>> {
         if let Some((.., samples)) =
             self.sources.borrow().iter().find(|(known, read_for, _)| (known, read_for) == (source, tasks))
         {
-            return Ok(Rc::clone(samples));
+            return Ok(Arc::clone(samples));
         }
-        let samples = Rc::new(match source {
+        let samples = Arc::new(match source {
             DataSource::Idx { images, labels } => {
                 idx::read(&files::obtain(images, self.observer)?, &self.label_files(labels, tasks)?)?
             }
             _ => synthetic::samples(source, tasks),
         });
-        self.sources.borrow_mut().push((source.clone(), tasks.clone(), Rc::clone(&samples)));
+        self.sources.borrow_mut().push((source.clone(), tasks.clone(), Arc::clone(&samples)));
         Ok(samples)
     }
 }

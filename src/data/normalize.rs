@@ -37,6 +37,7 @@ impl Normalizer {
         Self { per_element: [&mean, &scale].map(|values| values.repeat(shape.positions())), mean, std }
     }
 
+    #[inline(always)]
     pub fn apply(&self, sample: &mut [f32]) {
         let [mean, scale] = &self.per_element;
         for ((value, mean), scale) in sample.iter_mut().zip(mean).zip(scale) {

@@ -86,11 +86,14 @@ impl Samples {
         Self { shape, values, labels, digest }
     }
 
+    #[inline(always)]
     pub fn write(&self, sample: usize, to: &mut [f32]) {
         let range = sample * to.len()..(sample + 1) * to.len();
         match &self.values {
             Values::Bytes(bytes) => {
-                to.iter_mut().zip(&bytes[range]).for_each(|(to, &byte)| *to = f32::from(byte) / 255.0)
+                for (to, &byte) in to.iter_mut().zip(&bytes[range]) {
+                    *to = f32::from(byte) / 255.0;
+                }
             }
             Values::Floats(floats) => to.copy_from_slice(&floats[range]),
         }

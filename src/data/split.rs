@@ -1,7 +1,7 @@
 //! Splits: some of a source's samples, and how they are drawn.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::normalize::Normalizer;
 use super::samples::{Labels, Samples};
@@ -10,13 +10,13 @@ use crate::record::{Digest, Scaling};
 use crate::spec::Shape;
 
 pub struct Split {
-    source: Rc<Samples>,
+    source: Arc<Samples>,
     /// In the source's order.
     members: Vec<u32>,
 }
 
 impl Split {
-    pub(super) fn whole(source: Rc<Samples>) -> Self {
+    pub(super) fn whole(source: Arc<Samples>) -> Self {
         Self { members: (0..source.labels.first().len() as u32).collect(), source }
     }
 
@@ -69,10 +69,13 @@ impl Split {
         Digest::of(&(self.source.digest, Digest::of_bytes(bytemuck::cast_slice(&self.members))))
     }
 
+    #[inline(always)]
     pub(super) fn write_raw(&self, position: usize, to: &mut [f32]) {
         self.source.write(self.member(position) as usize, to);
     }
 
+    /// It is inlined, so that it gets the caller's instruction set.
+    #[inline(always)]
     pub fn write_samples(&self, positions: &[usize], normalizer: &Normalizer, to: &mut [f32]) {
         for (&position, to) in positions.iter().zip(to.chunks_exact_mut(self.shape().elements())) {
             self.write_raw(position, to);
@@ -121,7 +124,7 @@ impl Split {
         }
         drawn.sort_unstable();
         self.members.retain(|member| drawn.binary_search(member).is_err());
-        Split { source: Rc::clone(&self.source), members: drawn }
+        Split { source: Arc::clone(&self.source), members: drawn }
     }
 }
 
@@ -132,7 +135,7 @@ mod tests {
     use crate::spec::PerHead;
 
     fn split(labels: Vec<u32>) -> Split {
-        Split::whole(Rc::new(Samples::new(
+        Split::whole(Arc::new(Samples::new(
             Shape::Vector(1),
             Values::Bytes(vec![0; labels.len()]),
             PerHead::All(Labels::Classes(labels)),
@@ -166,7 +169,7 @@ mod tests {
     #[test]
     fn each_tokens_label_is_the_token_after_it() {
         let ids = Values::Floats(vec![1.0, 2.0, 3.0, 5.0, 6.0, 7.0]);
-        let split = Split::whole(Rc::new(Samples::new(
+        let split = Split::whole(Arc::new(Samples::new(
             Shape::Tokens { count: 3, vocabulary: 9 },
             ids,
             PerHead::All(Labels::Classes(vec![4, 8])),

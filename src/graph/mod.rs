@@ -148,6 +148,14 @@ pub struct Dropout {
 }
 
 impl Graph {
+    /// For each node, how often it is read, by other nodes or as an output.
+    pub fn readers(&self) -> Vec<usize> {
+        let mut readers = vec![0; self.nodes.len()];
+        let outputs = self.outputs.iter().map(|output| &output.node);
+        self.nodes.iter().flat_map(|node| &node.inputs).chain(outputs).for_each(|&input| readers[input] += 1);
+        readers
+    }
+
     pub fn input(&self) -> Shape {
         self.nodes[0].shape
     }

@@ -6,11 +6,12 @@ use super::block::{BAND, Block};
 use super::cpu::Cpu;
 use super::disjoint::Disjoint;
 use super::optimizer::Stepper;
-use super::pack::{Matrix, Packing};
+use super::pack::{Matrix, Packing, transpose};
 use super::reduce::add_parts;
 use super::scratch::Scratch;
 use super::tail::Tail;
 use super::tile::{DEPTH_BLOCK, PANEL_BLOCK, even_part};
+use super::vector::{LINE, with_vector};
 
 /// Multiply-adds below which a block is not worth a task of its own.
 const SMALLEST_TASK: usize = 128 * 1024;
@@ -34,6 +35,27 @@ impl<'a> From<Tail<'a>> for Finish<'a> {
 /// `c = a · b`
 pub fn matmul(cpu: &Cpu, a: Matrix, b: Matrix, finish: Finish, c: &mut [f32]) {
     assert!(b.rows == a.columns && c.len() == a.rows * b.columns);
+    // Packing is the smaller side's job, where the larger one can be read as it is. The sums are the same.
+    if b.transposed
+        && 4 * a.rows <= b.columns.min(b.rows)
+        && a.rows.is_multiple_of(LINE)
+        && finish.bias.is_none()
+        && !finish.relu
+    {
+        let mut turned = Scratch::new(c.len());
+        matmul(cpu, b.transpose(), a.transpose(), Finish::default(), &mut turned);
+        return cpu.split(a.rows / 8, 8 * b.columns, [c], |eights, [c]| {
+            let from = &turned[8 * eights.start..];
+            // SAFETY: these columns of `turned` are this task's rows of `c`, and a unit is proof of its instructions.
+            unsafe {
+                with_vector!(
+                    cpu.unit,
+                    transpose(from.as_ptr(), [b.columns, 8 * eights.len()], a.rows, c.as_mut_ptr(), b.columns)
+                );
+                finish.tail.on(cpu.unit, 8 * eights.start * b.columns, c);
+            }
+        });
+    }
     let c = Disjoint::new(c);
     for_each_block(cpu, a, b, 1, |_, [rows, columns], operands| {
         let (corner, Finish { bias, relu, tail }) = (rows.start * b.columns + columns.start, finish);

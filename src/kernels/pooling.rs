@@ -38,6 +38,24 @@ fn store(values: &mut [f32], start: usize, group: [f32; GROUP]) {
     }
 }
 
+/// The largest values in a window of `size`, and where the group that has each starts.
+#[inline(always)]
+fn highest(x: &[f32], first: usize, size: [usize; 2], steps: [usize; 2]) -> ([f32; GROUP], [u32; GROUP]) {
+    let (mut highest, mut from) = ([f32::NEG_INFINITY; GROUP], [first as u32; GROUP]);
+    for row in 0..size[0] {
+        for column in 0..size[1] {
+            let at = first + row * steps[0] + column * steps[1];
+            let values = load(x, at);
+            for lane in 0..GROUP {
+                let wins = (values[lane] > highest[lane]) | values[lane].is_nan();
+                highest[lane] = if wins { values[lane] } else { highest[lane] };
+                from[lane] = if wins { at as u32 } else { from[lane] };
+            }
+        }
+    }
+    (highest, from)
+}
+
 /// `winners` gets, as the bits of a float, the index within its sample of the element that each output came from.
 pub fn max(cpu: &Cpu, window: &Window, channels: usize, x: &[f32], y: &mut [f32], winners: &mut [f32]) {
     let (rows, columns) = (extents(window, 0), extents(window, 1));
@@ -55,18 +73,13 @@ pub fn max(cpu: &Cpu, window: &Window, channels: usize, x: &[f32], y: &mut [f32]
                     for (columns, _) in &columns {
                         for channel in (0..channels).step_by(GROUP) {
                             let first = (rows.start * width + columns.start) * channels + channel;
-                            let (mut highest, mut from) = ([f32::NEG_INFINITY; GROUP], [first as u32; GROUP]);
-                            for row in rows.clone() {
-                                for column in columns.clone() {
-                                    let at = (row * width + column) * channels + channel;
-                                    let values = load(x, at);
-                                    for lane in 0..GROUP {
-                                        let wins = (values[lane] > highest[lane]) | values[lane].is_nan();
-                                        highest[lane] = if wins { values[lane] } else { highest[lane] };
-                                        from[lane] = if wins { at as u32 } else { from[lane] };
-                                    }
-                                }
-                            }
+                            let steps = [width * channels, channels];
+                            // The usual windows are unrolled.
+                            let (highest, from) = match [rows.len(), columns.len()] {
+                                [2, 2] => highest(x, first, [2, 2], steps),
+                                [3, 3] => highest(x, first, [3, 3], steps),
+                                size => highest(x, first, size, steps),
+                            };
                             store(y, output + channel, highest);
                             store(
                                 winners,

@@ -162,6 +162,9 @@ unsafe fn blocks<V: Vector, const PAIRS: bool>(product: &Product) {
     let Packing { depth, columns, width, .. } = product.packing;
     let depth_block = even_part(depth, DEPTH_BLOCK, 1);
     let column_block = (PANEL_BLOCK / depth_block).next_multiple_of(width);
+    // Tiles of four rows at the end leave at most one row of the last tile unused.
+    let rows = product.a_rows.len();
+    let tall = rows - [0, 7, 8, 3, 4, 0][rows % 6].min(rows);
     for first_column in (0..columns).step_by(column_block) {
         let end = columns.min(first_column + column_block);
         // A last panel that is as wide as the others, if not as full, goes with them.
@@ -172,14 +175,20 @@ unsafe fn blocks<V: Vector, const PAIRS: bool>(product: &Product) {
             let steps = first..depth.min(first + depth_block);
             // SAFETY: `run` checked the product, and the ranges lie within it.
             unsafe {
-                match V::PANEL {
-                    2 => tiles::<V, PAIRS, 6, 2>(product, steps.clone(), first_column..wide_end),
-                    _ => tiles::<V, PAIRS, 6, 4>(product, steps.clone(), first_column..wide_end),
+                if V::PANEL == 2 {
+                    tiles::<V, PAIRS, 6, 2>(product, 0..tall, steps.clone(), first_column..wide_end);
+                    tiles::<V, PAIRS, 4, 2>(product, tall..rows, steps.clone(), first_column..wide_end);
+                } else {
+                    tiles::<V, PAIRS, 6, 4>(product, 0..tall, steps.clone(), first_column..wide_end);
+                    tiles::<V, PAIRS, 4, 4>(product, tall..rows, steps.clone(), first_column..wide_end);
                 }
                 match last_vectors {
-                    1 => tiles::<V, PAIRS, 8, 1>(product, steps, wide_end..end),
-                    2 if V::PANEL > 2 => tiles::<V, PAIRS, 8, 2>(product, steps, wide_end..end),
-                    3 if V::PANEL > 3 => tiles::<V, PAIRS, 8, 3>(product, steps, wide_end..end),
+                    1 if rows.div_ceil(9) * 9 < rows.div_ceil(8) * 8 => {
+                        tiles::<V, PAIRS, 9, 1>(product, 0..rows, steps, wide_end..end)
+                    }
+                    1 => tiles::<V, PAIRS, 8, 1>(product, 0..rows, steps, wide_end..end),
+                    2 if V::PANEL > 2 => tiles::<V, PAIRS, 8, 2>(product, 0..rows, steps, wide_end..end),
+                    3 if V::PANEL > 3 => tiles::<V, PAIRS, 8, 3>(product, 0..rows, steps, wide_end..end),
                     _ => {}
                 }
             }
@@ -187,10 +196,11 @@ unsafe fn blocks<V: Vector, const PAIRS: bool>(product: &Product) {
     }
 }
 
-/// All tiles of `ROWS` by `VECTORS` over `columns`, for the `steps` of the depth.
+/// All tiles of `ROWS` by `VECTORS` over `rows` and `columns`, for the `steps` of the depth.
 #[inline(always)]
 unsafe fn tiles<V: Vector, const PAIRS: bool, const ROWS: usize, const VECTORS: usize>(
     product: &Product,
+    rows: Range<usize>,
     steps: Range<usize>,
     columns: Range<usize>,
 ) {
@@ -204,7 +214,7 @@ unsafe fn tiles<V: Vector, const PAIRS: bool, const ROWS: usize, const VECTORS: 
     }
     // SAFETY: `run` bounded the offsets, and of the last vector only the lanes within `columns` are touched.
     unsafe {
-        for first_row in (0..a_rows.len()).step_by(ROWS) {
+        for first_row in rows.step_by(ROWS) {
             // A short tile repeats its last row, and so writes the same values twice.
             let row = |index: usize| (first_row + index).min(a_rows.len() - 1);
             let a: [*const f32; ROWS] =

@@ -4,7 +4,7 @@ use super::compiler::Compiler;
 use super::{Dense, Op, Size, ValueId};
 use crate::graph;
 use crate::record::Pass;
-use crate::spec::PoolKind;
+use crate::spec::{Activation, PoolKind};
 
 /// Told of each trained parameter's gradient, once no instruction still to come reads that parameter.
 pub type OnGradient<'a, 'g> = &'a mut dyn FnMut(&mut Compiler<'g>, usize, ValueId);
@@ -28,6 +28,7 @@ impl<'g> Compiler<'g> {
             node.parameters.iter().for_each(|&parameter| first_use[parameter] = first_use[parameter].min(index));
         }
         let (mut of_nodes, mut of_parameters) = (vec![None; graph.nodes.len()], vec![None; graph.parameters.len()]);
+        let (readers, mut is_gated) = (graph.readers(), vec![false; graph.nodes.len()]);
         self.pass = Pass::Backward;
         for (output, &seed) in graph.outputs.iter().zip(seeds) {
             self.accumulate(&mut of_nodes[output.node], seed);
@@ -35,11 +36,20 @@ impl<'g> Compiler<'g> {
 
         for (index, node) in graph.nodes.iter().enumerate().skip(1).rev() {
             self.layer = Some(node.layer);
-            if let Some(dy) = of_nodes[index].filter(|_| needed[index]) {
+            if let Some(mut dy) = of_nodes[index].filter(|_| needed[index]) {
+                // Only a pooling's winners get a gradient, so a ReLU before it can gate those instead of all its outputs.
+                let before = node.inputs[0];
+                if let (graph::Op::Pool(PoolKind::Max, _), graph::Op::Activate(Activation::Relu), 1) =
+                    (&node.op, &graph.nodes[before].op, readers[before])
+                {
+                    dy = self.compute(Op::ActivationGradient(Activation::Relu), &[self.output(index), dy], dy);
+                    is_gated[before] = true;
+                }
                 let mut by_the_way = Vec::new();
                 let wanted = |&(_, &input): &(usize, &usize)| needed[input] || node.op.has_one_gradient_rule();
                 for (position, &input) in node.inputs.iter().enumerate().filter(wanted) {
-                    let dx = self.input_gradient(index, position, dy, &mut by_the_way);
+                    let dx =
+                        if is_gated[index] { dy } else { self.input_gradient(index, position, dy, &mut by_the_way) };
                     self.accumulate(&mut of_nodes[input], dx);
                 }
                 if trains(node) {

@@ -7,9 +7,7 @@ use crate::spec::{Activation, PoolKind};
 
 /// For each node, whether it applies the ReLU that is its only reader. That ReLU then has nothing left to do.
 fn fused_relus(graph: &Graph) -> Vec<bool> {
-    let mut readers = vec![0; graph.nodes.len()];
-    let outputs = graph.outputs.iter().map(|output| &output.node);
-    graph.nodes.iter().flat_map(|node| &node.inputs).chain(outputs).for_each(|&input| readers[input] += 1);
+    let readers = graph.readers();
     let mut fused = vec![false; graph.nodes.len()];
     for relu in graph.nodes.iter().filter(|node| matches!(node.op, graph::Op::Activate(Activation::Relu))) {
         let source = relu.inputs[0];

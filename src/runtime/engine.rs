@@ -173,7 +173,17 @@ impl Engine {
             shelf.take(cuda, split, positions, operand.tensor.memory());
             return operand.tensor;
         }
-        self.feed(operand, |to| split.write_samples(positions, normalizer, to))
+        self.feed(operand, |to| match self {
+            // Each thread makes the samples that it is about to read.
+            Engine::Tuned(cpu) => cpu.split(
+                positions.len(),
+                split.shape().elements(),
+                [to],
+                #[inline(always)]
+                |own, [to]| split.write_samples(&positions[own], normalizer, to),
+            ),
+            _ => split.write_samples(positions, normalizer, to),
+        })
     }
 
     pub(super) fn read<T>(&self, operand: Operand<Buffer>, read: impl FnOnce(&[f32]) -> T) -> T {

@@ -151,7 +151,8 @@ fn bench_times_a_step_and_stores_nothing() {
         [per_step("samples_per_s").round(), (1e9 * per_step("gflop_per_s")).round()],
         [16.0, 16.0 * 2.0 * (2.0 * 64.0 * 8.0 + 3.0 * 8.0 * 6.0)]
     );
-    assert_eq!(column(&row["profile"], "/layer")[..4], ["dense", "tanh", "dense", "loss"]);
+    // The tanh is done inside the first.
+    assert_eq!(column(&row["profile"], "/layer")[..3], ["dense", "dense", "loss"]);
     assert!(!project.path(".exp").exists());
 }
 

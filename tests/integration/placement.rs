@@ -112,7 +112,7 @@ fn what_is_only_checked_is_never_taken_for_a_stored_trial() {
     project.json("run a.exp");
     for setting in [
         "augment=flip",
-        "precision=bf16",
+        "precision=bf16 --device reference",
         "place=data_parallel(cpu,2)",
         "data.transform=resize(8)",
         "data.on_error=skip",

@@ -5,6 +5,7 @@
 
 mod depthwise;
 mod lanewise;
+mod scatter;
 mod slide;
 mod sweep;
 mod weight_gradient;

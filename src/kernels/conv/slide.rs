@@ -2,7 +2,7 @@
 //! they read the weights.
 
 use super::sweep::{Axis, Sweep};
-use super::{depthwise, winograd};
+use super::{depthwise, scatter, winograd};
 use crate::kernels::cpu::Cpu;
 use crate::kernels::disjoint::Disjoint;
 use crate::kernels::matmul::Finish;
@@ -33,6 +33,9 @@ pub fn input_gradient(cpu: &Cpu, conv: &Convolution, dy: &[f32], weight: &[f32],
         let samples = samples(conv, dx, weight, dy);
         if conv.pays_for_winograd(samples) {
             return winograd::input_gradient(cpu, conv, dy, weight, tail, dx);
+        }
+        if scatter::applies(conv) {
+            return scatter::input_gradient(cpu, conv, [dy, weight], tail, dx);
         }
         let phases = |axis: usize| {
             (0..window.stride[axis].min(window.input[axis])).map(move |p| Axis::backward(window, axis, p))
