@@ -88,7 +88,10 @@ pub fn forward(
                 scores(cpu, attention, queries, keys, probabilities);
                 for (token, row) in probabilities.chunks_exact_mut(tokens).enumerate() {
                     let (seen, future) = row.split_at_mut(if attention.causal { token + 1 } else { tokens });
-                    math::softmax(seen, attention.scale());
+                    cpu.unit.vectorize_with(
+                        #[inline(always)]
+                        |fused| math::softmax(fused, seen, attention.scale()),
+                    );
                     future.fill(0.0);
                 }
                 let weights =

@@ -120,7 +120,10 @@ pub fn softmax(cpu: &Cpu, width: usize, x: &[f32], y: &mut [f32]) {
         |rows, [y]| {
             y.copy_from_slice(&x[rows.start * width..rows.end * width]);
             for y in y.chunks_exact_mut(width) {
-                math::softmax(y, 1.0);
+                cpu.unit.vectorize_with(
+                    #[inline(always)]
+                    |fused| math::softmax(fused, y, 1.0),
+                );
             }
         },
     );

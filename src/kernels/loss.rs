@@ -25,19 +25,24 @@ pub fn cross_entropy(
             {
                 let (logits, label) = (&logits[sample * classes..][..classes], labels[sample] as usize);
                 let highest = math::max(logits);
-                for (gradient, logit) in gradient.iter_mut().zip(logits) {
-                    *gradient = math::exp(logit - highest);
-                }
+                cpu.unit.vectorize_with(
+                    #[inline(always)]
+                    |fused| {
+                        for (gradient, logit) in gradient.iter_mut().zip(logits) {
+                            *gradient = math::exp_with(fused, logit - highest);
+                        }
+                    },
+                );
                 let total = math::sum([gradient], |[x]| x);
                 let mut loss = libm::logf(total) + (1.0 - smoothing) * (highest - logits[label]);
                 if smoothing > 0.0 {
                     loss += smoothing * math::sum([logits], |[logit]| highest - logit) / classes as f32;
                 }
-                let predicted = logits.iter().position(|&logit| logit == highest);
-                *scores = [loss, f32::from(predicted == Some(label))];
+                *scores = [loss, f32::from(logits[label] == highest && !logits[..label].contains(&highest))];
 
+                let (factor, shift) = (share / total, share * smoothing / classes as f32);
                 for gradient in gradient.iter_mut() {
-                    *gradient = (*gradient / total - smoothing / classes as f32) * share;
+                    *gradient = *gradient * factor - shift;
                 }
                 gradient[label] -= (1.0 - smoothing) * share;
             }

@@ -32,7 +32,7 @@ pub fn exp(x: f32) -> f32 {
 }
 
 #[inline(always)]
-fn exp_with(fused: bool, x: f32) -> f32 {
+pub fn exp_with(fused: bool, x: f32) -> f32 {
     // Adding 1.5 · 2²³ rounds to a whole number, and leaves that number in the low bits.
     const ROUND: f32 = 12_582_912.0;
     // ln 2 in two parts; the first has so few bits that its product with `n` is exact.
@@ -129,10 +129,10 @@ pub fn max(row: &[f32]) -> f32 {
 
 /// Replaces `row` by the softmax of `scale * row`, for a positive `scale`.
 #[inline(always)]
-pub fn softmax(row: &mut [f32], scale: f32) {
+pub fn softmax(fused: bool, row: &mut [f32], scale: f32) {
     let highest = max(row);
     for value in row.iter_mut() {
-        *value = exp((*value - highest) * scale);
+        *value = exp_with(fused, (*value - highest) * scale);
     }
     let share = 1.0 / sum([row], |[x]| x);
     for value in row {

@@ -131,22 +131,35 @@ fn for_each_block(
     task: impl Fn(usize, [Range<usize>; 2], [Matrix; 2]) + Sync,
 ) {
     let (rows, depth, columns) = (a.rows, a.columns, b.columns);
-    let [row_block, column_block] = block_size(cpu, rows, depth / chunks, columns, chunks);
+    let [row_block, column_block] = block_size(cpu, [rows, depth / chunks, columns], chunks, a.transposed);
     let (row_blocks, column_blocks) = (rows.div_ceil(row_block), columns.div_ceil(column_block));
-    cpu.tasks(chunks * row_blocks * column_blocks, |index| {
+    let (blocks, threads, mut tasks) = (chunks * row_blocks * column_blocks, cpu.threads(), Vec::new());
+    for index in 0..blocks {
         let (chunk, block) = (index / (row_blocks * column_blocks), index % (row_blocks * column_blocks));
-        let (row, column) = (block / column_blocks * row_block, block % column_blocks * column_block);
-        let block = [row..rows.min(row + row_block), column..columns.min(column + column_block)];
+        let (top, left) = (block / column_blocks * row_block, block % column_blocks * column_block);
+        // Each thread's last block is cut up, so that none waits long for another at the end.
+        let is_cut = threads > 1 && row_block >= 2 * BAND && (index + 1) * threads / blocks > index * threads / blocks;
+        let (height, bottom) =
+            (if is_cut { (row_block / 4).next_multiple_of(BAND / 2) } else { row_block }, rows.min(top + row_block));
+
+        tasks.extend(
+            (top..bottom)
+                .step_by(height)
+                .map(|row| (chunk, [row..bottom.min(row + height), left..columns.min(left + column_block)])),
+        );
+    }
+    cpu.tasks(tasks.len(), |index| {
+        let (chunk, block) = tasks[index].clone();
         let steps = depth * chunk / chunks..depth * (chunk + 1) / chunks;
         task(chunk, block.clone(), [a.block(block[0].clone(), steps.clone()), b.block(steps, block[1].clone())]);
     });
 }
 
 /// Blocks as large as the caches allow, then halved until each thread has several. Tall blocks come first, because
-/// every block of rows packs the right side again.
-fn block_size(cpu: &Cpu, rows: usize, depth: usize, columns: usize, chunks: usize) -> [usize; 2] {
+/// every block of rows packs the right side again. Where the left side `is_staged`, every block of columns does that again.
+fn block_size(cpu: &Cpu, [rows, depth, columns]: [usize; 3], chunks: usize, is_staged: bool) -> [usize; 2] {
     let width = Packing::new(cpu.unit, 0, 0).width;
-    let most_columns = (PANEL_BLOCK / even_part(depth, DEPTH_BLOCK, 1)).clamp(width, 512);
+    let most_columns = if is_staged { 512 } else { (PANEL_BLOCK / even_part(depth, DEPTH_BLOCK, 1)).clamp(width, 512) };
     let mut block = [even_part(rows, 768, 24), even_part(columns, most_columns, width)];
     let wanted = if cpu.threads() == 1 { 1 } else { 4 * cpu.threads() };
     while chunks * rows.div_ceil(block[0]) * columns.div_ceil(block[1]) < wanted

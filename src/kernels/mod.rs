@@ -27,8 +27,7 @@ mod math;
 mod pack;
 mod scratch;
 mod tail;
-#[cfg(test)]
-mod tests;
+
 mod threads;
 mod tile;
 mod vector;

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -31,7 +32,8 @@ struct KernelNodeParameters {
 
 std::mutex one_at_a_time;
 std::map<char*, size_t> allocations;
-size_t allocated;
+// It starts with what another program is said to have.
+size_t allocated = std::getenv("STAND_IN_TAKEN_MIB") ? std::atol(std::getenv("STAND_IN_TAKEN_MIB")) << 20 : 0;
 
 size_t in_pages(size_t bytes) { return (bytes + PAGE - 1) / PAGE * PAGE; }
 

@@ -6,6 +6,8 @@ mod data;
 mod diagnostics;
 mod docs;
 mod download;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+mod gpus;
 mod library;
 mod lsp;
 mod objectives;

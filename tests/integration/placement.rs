@@ -124,3 +124,24 @@ fn what_is_only_checked_is_never_taken_for_a_stored_trial() {
     }
     assert_eq!(project.json("plan a.exp --set place=data_parallel(cpu,1)")["epochs_planned"], json!(0));
 }
+
+#[test]
+#[cfg(not(any(feature = "cuda", feature = "wgpu")))]
+fn a_gpu_that_is_not_built_in_names_the_flag() {
+    let project = Project::with(SMALL);
+    let devices = project.json("devices");
+    assert_eq!(column(&devices, "/place"), ["cpu", "cuda", "wgpu"]);
+    assert_eq!(column(&devices, "/available"), [true, false, false]);
+    for kind in ["cuda", "wgpu"] {
+        project.exp(&format!("run a.exp --device {kind}")).exited(1, &format!("built without `--features {kind}`"));
+        assert_eq!(project.json(&format!("plan a.exp --device {kind}"))["epochs_planned"], json!(4));
+    }
+    assert!(!project.path(".exp").exists());
+}
+
+#[test]
+fn bf16_is_a_trial_of_its_own_that_learns_nearly_the_same() {
+    let rows = Project::with(SMALL).json("run a.exp --set lr=0.1 --grid precision=[f32,bf16]");
+    let [exact, rounded] = [0, 1].map(|row| rows[row]["metrics"]["train_loss"].as_f64().unwrap());
+    assert!(exact != rounded && (exact - rounded).abs() < 0.01, "{exact} and {rounded}");
+}

@@ -136,6 +136,12 @@ fn a_store_of_format_1_is_read_whole() {
     for row in 0..9 {
         project.exp(&format!("export {} --to w.safetensors --store store", id(&stored, row))).succeeded();
     }
+
+    // Trained again by today's kernels they are other trials, which from then on are the ones that are found.
+    let fresh = project.json("run stored.exp operations --store store --fresh");
+    assert!(column(&fresh, "/trial").iter().all(|trial| !column(&stored, "/trial").contains(trial)));
+    assert_eq!(column(&project.json("run stored.exp operations --store store"), "/trial"), column(&fresh, "/trial"));
+    assert_eq!(project.json("results --store store").as_array().unwrap().len(), 11);
 }
 
 #[test]

@@ -55,6 +55,8 @@ impl Project {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_exp"));
         command.current_dir(self.0.path()).args(arguments.split_whitespace()).env_clear().env("HOME", self.0.path());
+        // So that `auto` is the processor in every build.
+        command.env("CUDA_VISIBLE_DEVICES", "");
         command
     }
 

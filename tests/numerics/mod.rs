@@ -12,6 +12,7 @@ mod generated;
 mod layers;
 mod probe;
 mod training;
+mod twins;
 
 use crate::kernels::Cpu;
 use crate::runtime::Engine;

@@ -11,7 +11,7 @@ use crate::runtime::{Engine, Executor, Step};
 use crate::spec::{Loss, Tuning};
 
 /// Runs one instruction. `writes` go in with what they hold, and come out changed.
-fn run(engine: &Engine, op: Op, step: &Step, reads: &[&[f32]], writes: &mut [Vec<f32>]) {
+pub fn run(engine: &Engine, op: Op, step: &Step, reads: &[&[f32]], writes: &mut [Vec<f32>]) {
     let all: Vec<&[f32]> = reads.iter().copied().chain(writes.iter().map(Vec::as_slice)).collect();
     let ids: Vec<_> = (0..all.len()).map(ValueId).collect();
     let (read_ids, write_ids) = ids.split_at(reads.len());

@@ -1,7 +1,7 @@
 //! The product kernels against scalar twins, on seeded shapes that cross every tile and block edge.
 
-use super::matmul::{Finish, matmul};
-use super::{Cpu, Matrix, conv, reduce};
+use crate::kernels::matmul::{Finish, matmul, weight_gradient};
+use crate::kernels::{Cpu, Matrix, conv, reduce};
 use crate::numerics::assert_agree;
 use crate::random::Key;
 use crate::spec::{Convolution, Window};
@@ -35,8 +35,8 @@ fn products_agree_with_the_definition() {
     let rig = Rig::new();
     let small = (0..300)
         .map(|case| [1, 2, 3].map(|axis| 1 + Key::new(case, "size").below(axis, [0, 20, 20, 140][axis as usize])));
-    let large = [[200, 800, 70], [7, 385, 530], [800, 9, 17], [101, 1000, 3], [1, 1, 1]];
-    for (case, [rows, depth, columns]) in small.chain(large).chain(large).chain(large).chain(large).enumerate() {
+    let large = [[200, 800, 70], [7, 385, 530], [800, 9, 17], [101, 1000, 3], [1, 1, 1], [32, 131, 150], [16, 70, 65]];
+    for (case, [rows, depth, columns]) in small.chain(large.into_iter().flat_map(|sizes| [sizes; 12])).enumerate() {
         let key = Key::new(case as u64, "product");
         let (a, b, bias) =
             (values(key.with(0), rows * depth), values(key.with(1), depth * columns), values(key, columns));
@@ -54,7 +54,11 @@ fn products_agree_with_the_definition() {
         let b = if flip_b { Matrix::new(&b, depth).transpose() } else { Matrix::new(&b, columns) };
         let finish = Finish { bias: finished.then_some(&bias), relu: finished, ..Finish::default() };
         rig.check(&format!("case {case}: {rows}×{depth}×{columns}"), &expected, |cpu, c| {
-            matmul(cpu, a, b, finish, c)
+            if flip_a && !flip_b && !finished {
+                weight_gradient(cpu, a.transpose(), b, c)
+            } else {
+                matmul(cpu, a, b, finish, c)
+            }
         });
     }
 }

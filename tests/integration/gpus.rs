@@ -1,0 +1,101 @@
+//! Whole runs on a GPU. They are ignored by default; `.ci/run` has a stand-in for CUDA, and Mesa's software Vulkan for wgpu.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::{Output, Project, column, output};
+
+/// All that differs from step to step, and a last batch that is short.
+const VARIED: &str = "dataset figures { train = shapes(count = 70, size = 8), val = 0.2, test = 0.2 }
+model net {
+  conv(4, 3, stride = 2, bias = false) -> batch_norm -> tanh as backbone
+  flatten -> dropout(0.2) -> dense(classes)
+}
+experiment e {
+  data = figures, model = net, batch = 16, epochs = 2, metrics = [f1]
+  optimizer = sgd(0.1, momentum = 0.9), schedule = cosine
+  vary {
+    pieces { accumulate = 3, clip = 0.5, ema = 0.5, keep = best }
+    thawed { groups = [params(backbone, frozen_until = 1)], loss = cross_entropy(weights = [1, 2, 3, 1, 2, 3]) }
+  }
+}
+";
+
+/// With what finds the GPU's libraries, its compiler and its cache.
+fn command(project: &Project, arguments: &str) -> Command {
+    let mut command = project.command(&format!("{arguments} --format json"));
+    let kept = ["PATH", "LD_LIBRARY_PATH", "XDG_CACHE_HOME", "CUDA_VISIBLE_DEVICES"];
+    command.env_remove("CUDA_VISIBLE_DEVICES").envs(std::env::vars().filter(|(name, _)| kept.contains(&&**name)));
+    command
+}
+
+fn on_a_gpu(project: &Project, arguments: &str) -> Output {
+    output(&mut command(project, arguments))
+}
+
+fn trains_as_the_processor_does(project: &Project, kind: &str) -> Value {
+    let rows = on_a_gpu(project, &format!("run a.exp --device {kind}")).succeeded().json();
+    let expected = project.json("run a.exp --device cpu");
+    for (found, expected) in rows.as_array().unwrap().iter().zip(expected.as_array().unwrap()) {
+        assert!(found["device"].as_str().unwrap().ends_with(kind) && found["trial"] != expected["trial"], "{found}");
+        for (key, expected) in expected["metrics"].as_object().unwrap() {
+            let [found, expected] = [&found["metrics"][key], expected].map(|value| value.as_f64().unwrap());
+            assert!((found - expected).abs() < 1e-4, "{key} is {found}, not {expected}");
+        }
+    }
+    assert_eq!(column(&rows, "/status"), ["done"; 3]);
+    rows
+}
+
+#[test]
+#[ignore = "needs a Vulkan device"]
+#[cfg(feature = "wgpu")]
+fn wgpu_trains_as_the_processor_does() {
+    trains_as_the_processor_does(&Project::with(VARIED), "wgpu");
+}
+
+#[cfg(feature = "cuda")]
+mod cuda {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs a GPU, or the stand-in for one"]
+    fn it_trains_as_the_processor_does_and_is_what_auto_means() {
+        let project = Project::with(VARIED);
+        let rows = trains_as_the_processor_does(&project, "cuda");
+        on_a_gpu(&project, "run a.exp").exited(0, "3 stored, 0 to train");
+        assert_eq!(on_a_gpu(&project, "devices").succeeded().json()[1]["place"], "cuda(0)");
+
+        // With no room for the data beside the model, each batch is copied.
+        let flags = "a.exp --where variant==\"base\" --device cuda";
+        let needed = &project.json(&format!("check {flags}"))["trials"][0]["memory_bytes"]["cuda:0"];
+        let fed =
+            on_a_gpu(&project, &format!("run {flags} --fresh --set place=cuda(memory={needed}B)")).succeeded().json();
+        assert_eq!(fed[0]["weights_hash"], rows[0]["weights_hash"]);
+    }
+
+    #[test]
+    #[ignore = "needs a GPU, or the stand-in for one"]
+    fn one_that_is_not_there_is_refused_before_anything_trains() {
+        let project = Project::with(VARIED);
+        on_a_gpu(&project, "run a.exp --set place=cuda(99)")
+            .exited(1, "asks for GPU 99, counted from 0, but this machine has");
+        on_a_gpu(&project, "run a.exp --set place=cuda(model=\"Z80\")").exited(1, "1 GPU of the model \"Z80\"");
+        assert!(!project.path(".exp").exists());
+    }
+
+    /// The stand-in has 1 GiB, of which `STAND_IN_TAKEN_MIB` are another program's.
+    #[test]
+    #[ignore = "needs the stand-in for a GPU"]
+    fn a_trial_that_runs_out_of_memory_fails_alone() {
+        let project = Project::with(
+            "dataset d { train = noise([1024], classes = 2, count = 8) }
+             experiment e { data = d, model = dense(width) -> dense(classes), epochs = 1, grid { width = [4, 16384, 8] } }",
+        );
+        let rows = output(command(&project, "run a.exp").env("STAND_IN_TAKEN_MIB", "880"))
+            .exited(3, "ran out of memory on its GPU")
+            .json();
+        assert_eq!(column(&rows, "/status"), ["done", "failed", "done"]);
+    }
+}
