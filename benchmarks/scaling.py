@@ -28,7 +28,9 @@ def main() -> None:
         together, alone, bf16 = (min(done.output[0]["step_ms"] for done in same) for same in zip(*rounds))
         step = [PEER / "torch_step.py", model, "--modes", "eager", "--seconds", "0", *many]
         peaks = rounds[0][0].peak_bytes / 1e6, min(run_process(python, *step).peak_bytes for python in pythons()) / 1e6
-        print(f"{model:10} {alone / together:13.2f} {together / bf16:14.2f} {peaks[0]:8.0f} {peaks[1]:11.0f}", flush=True)
+        print(
+            f"{model:10} {alone / together:13.2f} {together / bf16:14.2f} {peaks[0]:8.0f} {peaks[1]:11.0f}", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -113,8 +113,9 @@ impl Progress {
 }
 
 /// Moves the bar, or returns a line if a long epoch has been silent for a while.
-fn step(running: &mut Running, epoch: usize, samples: usize, loss: f64) -> Option<String> {
+fn step(running: &mut Running, epoch: usize, samples: usize, loss: Option<f64>) -> Option<String> {
     running.done += samples;
+    let loss = loss?;
     if running.shown.elapsed() < if running.bar.is_some() { BETWEEN_REDRAWS } else { BETWEEN_LINES } {
         return None;
     }

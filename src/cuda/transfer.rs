@@ -14,8 +14,8 @@ const LONG: usize = 1 << 16;
 pub struct Staging {
     host: *mut f32,
     len: usize,
-    /// Where a long upload waits until the buffer that it is for is free.
-    on_device: std::cell::OnceCell<Memory>,
+    /// Where a long upload waits until the buffer that it is for is free. Without room for that, it overlaps nothing.
+    on_device: std::cell::OnceCell<Option<Memory>>,
     /// After the last copy that touches either.
     free: Event,
 }
@@ -55,7 +55,10 @@ impl Download {
 impl Gpu {
     /// One that nothing uses. There come to be as many as there are copies under way at one time.
     fn staging(&self, len: usize) -> Result<Rc<Staging>> {
-        let (mut all, len) = (self.stagings.borrow_mut(), len.next_power_of_two().max(1024));
+        let (mut all, len) = (
+            self.stagings.borrow_mut(),
+            if len < LONG { len.next_power_of_two().max(1024) } else { len.next_multiple_of(LONG) },
+        );
         let is_free = |one: &Rc<Staging>| one.len == len && Rc::strong_count(one) == 1 && one.free.is_reached();
         let staging = match all.iter().position(is_free) {
             Some(index) => all.remove(index),
@@ -70,15 +73,13 @@ impl Gpu {
         // SAFETY: the buffer is long enough, and nothing else uses it.
         let values = unsafe { std::slice::from_raw_parts_mut(staging.host, len) };
         fill(values);
-        if len < LONG {
+        let on_device =
+            (len >= LONG).then(|| staging.on_device.get_or_init(|| Memory::zeros(staging.len).ok()).as_ref());
+        let Some(&Memory { address: on_device, .. }) = on_device.flatten() else {
             // SAFETY: the values fit, and stay as they are until `free` is reached.
             unsafe { result::memcpy_htod_async(to.address, values, self.stream.0)? };
             return staging.free.mark(&self.stream);
-        }
-        if staging.on_device.get().is_none() {
-            _ = staging.on_device.set(Memory::zeros(staging.len)?);
-        }
-        let on_device = staging.on_device.get().expect("it was just set").address;
+        };
         // SAFETY: as above, and `on_device` is as long as the buffer.
         unsafe {
             result::memcpy_htod_async(on_device, values, self.uploads.0)?;

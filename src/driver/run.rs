@@ -43,7 +43,10 @@ impl Driver<'_> {
                 store.and_then(|store| store.result(id).inspect_err(|warning| self.tell(warning)).ok().flatten());
             result.map(|result| results.insert(id.clone(), result)).is_some()
         };
-        (Plan::new(experiments, &self.machine, |data| datasets.keys(data), look_up), results)
+        let plan = Plan::new(experiments, &self.machine, |data| datasets.keys(data), look_up);
+        let planned: HashSet<_> = plan.ids.iter().flatten().collect();
+        results.retain(|id, _| planned.contains(id));
+        (plan, results)
     }
 
     /// Writes nothing to the store, and fetches no data that declares what it holds.

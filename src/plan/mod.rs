@@ -51,6 +51,13 @@ impl<'a> Plan<'a> {
         let mut train_jobs: HashMap<TrialId, TrialId> = HashMap::new();
         for experiment in experiments {
             let mut ids = Vec::new();
+            // Times from two releases' kernels cannot be compared, so old ones only count where no trial would be new.
+            let has_old_times = experiment.trials.iter().filter(|trial| trial.exclusive).all(|trial| {
+                identity::trial_ids(trial, keys_of(&trial.data), machine)
+                    .take(2)
+                    .last()
+                    .is_some_and(|id| is_stored(&id))
+            });
             for trial in &experiment.trials {
                 let keys = keys_of(&trial.data);
                 let data = *data_jobs.entry(keys).or_insert_with(|| {
@@ -66,7 +73,8 @@ impl<'a> Plan<'a> {
                 let mut candidates = identity::trial_ids(trial, keys, machine);
                 let newest = candidates.next().expect("there are numerics");
                 let id = train_jobs.entry(newest).or_insert_with_key(|newest| {
-                    let stored = [newest.clone()].into_iter().chain(candidates).find(&mut is_stored);
+                    let older = candidates.filter(|_| !trial.exclusive || has_old_times);
+                    let stored = [newest.clone()].into_iter().chain(older).find(&mut is_stored);
                     let (label, cached) = (trial.label(&experiment.name), stored.is_some());
                     let id = stored.unwrap_or_else(|| newest.clone());
                     let job = plan.jobs.add_node(Job {

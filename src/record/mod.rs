@@ -43,7 +43,9 @@ pub enum Event<'a> {
     Step {
         epoch: usize,
         samples: usize,
-        loss: f64,
+
+        /// `None` until the device has handed back a score.
+        loss: Option<f64>,
     },
     EpochFinished(&'a Epoch),
     Timing {

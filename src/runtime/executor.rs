@@ -52,6 +52,16 @@ impl<'e> Executor<'e> {
         }
     }
 
+    /// The old buffers go before the new ones come.
+    pub fn replace(&self, frame: &mut Frame, program: Program) {
+        frame.slots.clear();
+        #[cfg(feature = "cuda")]
+        if let Engine::Cuda(cuda) = self.engine {
+            cuda.make_room();
+        }
+        *frame = self.frame(program);
+    }
+
     pub fn run(&mut self, frame: &mut Frame, step: &Step) {
         self.run_part(frame, 0..frame.program.instructions.len(), step);
     }

@@ -56,6 +56,10 @@ impl<'g> Tally<'g> {
         &mut self.heads
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.heads.iter().all(|head| head.predictions == 0)
+    }
+
     /// For several heads, the sum that is minimised.
     pub fn loss(&self) -> f64 {
         let sum = |head: &HeadTally| if head.goal.objective.head.is_some() { head.minimised } else { head.reported };

@@ -49,7 +49,11 @@ pub fn train(job: Job, observer: Observer) -> Trained {
         }
         trained.samples += batch.len();
         seconds += started.elapsed().as_secs_f64();
-        observer(Event::Step { epoch: epoch + 1, samples: batch.len(), loss: tally.loss() });
+        observer(Event::Step {
+            epoch: epoch + 1,
+            samples: batch.len(),
+            loss: (!tally.is_empty()).then(|| tally.loss()),
+        });
         if goes_on {
             continue;
         }

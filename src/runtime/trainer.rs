@@ -92,7 +92,8 @@ impl<'a> Trainer<'a> {
         let epoch = self.done / training.updates_per_epoch();
         let thaws = |group: &crate::spec::Group| group.frozen_until.is_some_and(|until| until > 0 && until == epoch);
         if self.done.is_multiple_of(training.updates_per_epoch()) && training.groups.iter().any(thaws) {
-            self.step = self.executor.frame(Program::training(graph, training, self.done, self.job.engine.fusion()));
+            self.executor
+                .replace(&mut self.step, Program::training(graph, training, self.done, self.job.engine.fusion()));
         }
         let feed = self.feed(&data.train, batch);
         for (index, piece) in batch.chunks(training.piece).enumerate() {

@@ -42,8 +42,18 @@ pub struct Cuda {
     client: Client,
     /// For each source of samples that was asked for. One that does not fit has none.
     shelves: RefCell<HashMap<Digest, Option<Rc<Shelf>>>>,
-    /// What is left of the memory that the spec allows.
-    allowance: Cell<u64>,
+    /// The memory that the spec allows, and how much is taken.
+    limit: u64,
+    taken: Rc<Cell<u64>>,
+}
+
+/// Some bytes of those that are taken, until it is dropped.
+struct Share(Rc<Cell<u64>>, u64);
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.0.update(|taken| taken - self.1);
+    }
 }
 
 impl std::fmt::Debug for Cuda {
@@ -105,21 +115,34 @@ impl Cuda {
             device: Device::cuda(index),
             client: cubecl::Device::Cuda(CudaDevice::new(index)).client(),
             shelves: Default::default(),
-            allowance: memory.unwrap_or(u64::MAX).into(),
+            limit: memory.unwrap_or(u64::MAX),
+            taken: Default::default(),
         }
     }
 
     pub fn zeros(&self, len: usize) -> Memory {
         let bytes = (len * size_of::<f32>()) as u64;
-        self.allowance.set(self.allowance.get().saturating_sub(bytes));
+        self.taken.update(|taken| taken + bytes);
+        let share = Share(Rc::clone(&self.taken), bytes);
         let client = &self.client;
         // Outside burn's pools it takes no more than its size, which is what the memory estimate counts.
         let handle = client.memory_dedicated_allocation((), |()| client.empty(bytes.max(1) as usize));
         match client.get_resource::<Server>(handle.clone()) {
-            Ok(lease) => or_fail(Memory::borrow(lease.resource().ptr, len, (lease, handle))),
+            Ok(lease) => or_fail(Memory::borrow(lease.resource().ptr, len, (lease, handle, share))),
             Err(_) if or_fail(self.gpu.free_bytes()) < bytes + (64 << 20) => fault::raise(Fault::OutOfMemory),
             Err(error) => fault::raise(Fault::Device(format!("burn-cuda cannot allocate {bytes} bytes: {error}"))),
         }
+    }
+
+    fn room(&self) -> u64 {
+        or_fail(self.gpu.free_bytes()).min(self.limit.saturating_sub(self.taken.get()))
+    }
+
+    /// Gives back the data, and all that was dropped. The data returns when it is asked for, if it still fits.
+    pub fn make_room(&self) {
+        self.shelves.borrow_mut().clear();
+        self.device.memory_cleanup();
+        _ = self.device.sync();
     }
 
     /// All splits of a job have the same `normalizer`.
@@ -145,8 +168,6 @@ impl Cuda {
 impl Drop for Cuda {
     /// The next trial, or another process, gets the memory.
     fn drop(&mut self) {
-        self.shelves.get_mut().clear();
-        self.device.memory_cleanup();
-        _ = self.device.sync();
+        self.make_room();
     }
 }

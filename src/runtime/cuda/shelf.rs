@@ -23,7 +23,7 @@ impl Shelf {
     /// With all of the source of `split`, unless that takes more than half of the memory that is left.
     pub fn new(cuda: &Cuda, split: &Split, normalizer: &Normalizer) -> Option<Self> {
         let bytes = split.source().values.as_bytes();
-        if 2 * bytes.len() as u64 > or_fail(cuda.gpu.free_bytes()).min(cuda.allowance.get()) {
+        if 2 * bytes.len() as u64 > cuda.room() {
             return None;
         }
         let upload = |bytes: &[u8]| {

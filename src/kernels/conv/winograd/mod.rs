@@ -92,7 +92,12 @@ fn slide<'a, const SIDE: usize, const N: usize>(
         let (mut inputs, mut sums) = (Scratch::new(N * N * of_inputs.stride), Scratch::new(N * N * of_sums.stride));
         // SAFETY: both buffers are this task's own, and so are the pixels of its tiles.
         unsafe {
-            from.to_points::<Data, N, N>(cpu.unit, source, tiles.clone(), (Disjoint::new(&mut inputs), of_inputs));
+            from.write_at_points::<Data, N, N>(
+                cpu.unit,
+                source,
+                tiles.clone(),
+                (Disjoint::new(&mut inputs), of_inputs),
+            );
             for point in 0..N * N {
                 let product = Product {
                     a: &inputs[point * of_inputs.stride..],
@@ -161,8 +166,8 @@ fn sum_tiles<const SIDE: usize, const N: usize>(
             let of_right = Planes { stride: right_stride, place: |tile, filter| packing.offset(tile - first, filter) };
             // SAFETY: each task has tiles of its own.
             unsafe {
-                inputs.to_points::<Data, N, N>(cpu.unit, x, few.clone(), (to_left, of_left));
-                outputs.to_points::<Evaluate, STEP, N>(cpu.unit, dy, few, (to_right, of_right));
+                inputs.write_at_points::<Data, N, N>(cpu.unit, x, few.clone(), (to_left, of_left));
+                outputs.write_at_points::<Evaluate, STEP, N>(cpu.unit, dy, few, (to_right, of_right));
             }
         });
         let (left, right, sums) = (&*left, &*right, Disjoint::new(&mut sums));

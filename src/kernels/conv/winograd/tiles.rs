@@ -71,7 +71,7 @@ impl Tiling {
     ///
     /// # Safety
     /// Nothing else may touch the places of these tiles meanwhile.
-    pub unsafe fn to_points<L: Line<SIDE, N>, const SIDE: usize, const N: usize>(
+    pub unsafe fn write_at_points<L: Line<SIDE, N>, const SIDE: usize, const N: usize>(
         &self,
         unit: Unit,
         images: &[f32],
