@@ -1,9 +1,9 @@
 //! Whether a placement suits the machine, the model and the batch.
 
 use crate::diagnostic::{Code, Diagnostic, Severity, plural};
-use crate::graph::Graph;
+use crate::graph::{Graph, Op};
 use crate::plan::Footprint;
-use crate::spec::{DeviceKind, Lack, Machine, Place, Trial};
+use crate::spec::{DeviceKind, Lack, MAX_CUDA_ELEMENTS, Machine, Place, Trial};
 
 pub fn check(
     trial: &Trial<Graph>,
@@ -25,6 +25,7 @@ pub fn check(
         idle_gpu(place, machine),
         nodes(place, machine),
         shares(trial),
+        tensors(trial),
         asynchronous,
     ];
     of_the_place.into_iter().flatten().map(|fault| fault.at(&place.span)).chain(parts(trial, footprint))
@@ -66,7 +67,14 @@ fn gpus(place: &Place, machine: &Machine, to_run: bool) -> Option<Diagnostic> {
         Err(lack) => {
             let message = format!("this asks for {}, but {}", lacking.kind.name(), lack.describe(lacking.kind));
             let error = Diagnostic::error(Code::Device, message).help(USE_THE_PROCESSOR);
-            return Some(if let Lack::Nvrtc = lack { error.note(GET_NVRTC) } else { error });
+            return Some(match lack {
+                Lack::Nvrtc => error.note(GET_NVRTC),
+                Lack::NotBuiltIn => error.note(format!(
+                    "in its source folder, `cargo install --path . --locked --features {}` builds that in",
+                    lacking.kind.name()
+                )),
+                Lack::Absent(_) => error,
+            });
         }
     };
     let count = place.devices.iter().filter(|device| device.kind.is_gpu() && device.model == lacking.model).count();
@@ -97,6 +105,23 @@ fn idle_gpu(place: &Place, machine: &Machine) -> Option<Diagnostic> {
 fn nodes(place: &Place, machine: &Machine) -> Option<Diagnostic> {
     let (name, most) = (machine.name.as_ref()?, machine.nodes.filter(|&most| place.nodes > most)?);
     Some(Diagnostic::error(Code::Device, format!("this asks for {} nodes, but {name} has {most}", place.nodes)))
+}
+
+fn tensors(Trial { place, training, network, .. }: &Trial<Graph>) -> Option<Diagnostic> {
+    place.devices.iter().find(|device| device.kind == DeviceKind::Cuda)?;
+    let sizes = network.nodes.iter().map(|node| match &node.op {
+        Op::Attend(attention, _) => attention.scores().max(node.shape.elements()),
+        Op::Recur(recurrence) => recurrence.tokens.saturating_mul(recurrence.kept_width()),
+        _ => node.shape.elements(),
+    });
+    let (most, samples) = (MAX_CUDA_ELEMENTS / sizes.max()?.max(1), place.share_of(training.piece));
+    (samples > most).then(|| {
+        let message = format!("with {} at a time, a tensor has too many elements for CUDA", plural(samples, "sample"));
+        Diagnostic::error(Code::Device, message).help(format!(
+            "the limit is just below 2^31, which is {}; `accumulate` takes a batch in pieces",
+            plural(most, "sample")
+        ))
+    })
 }
 
 /// Whether each worker and each micro-batch gets a sample.

@@ -11,9 +11,7 @@ use super::handles::Memory;
 use super::launch::{Arg, Base, Launch};
 use super::queue::Queue;
 use super::{Fault, Result};
-
-/// Kernels count in `int`, and may step a block's length past an end.
-const MOST_ELEMENTS: usize = (1 << 31) - (1 << 16);
+use crate::spec::MAX_CUDA_ELEMENTS;
 
 pub struct Graph {
     handle: sys::CUgraph,
@@ -93,7 +91,7 @@ impl Gpu {
             self.upload(memory, memory.len, variables)?;
         }
         // SAFETY: both are alive, and kernels touch only device memory.
-        Ok(unsafe { result::graph::launch(graph.executable, self.stream.0)? })
+        unsafe { result::graph::launch(graph.executable, self.stream.0) }.map_err(Fault::from)
     }
 }
 
@@ -102,7 +100,7 @@ impl Graph {
     fn bits(&self, parameter: &Arg) -> Result<u64> {
         let too_many = |count| Fault::Other(format!("a tensor has {count} elements, and 2^31 is too many on CUDA"));
         match *parameter {
-            Arg::In(span) | Arg::Out(span) if span.len > MOST_ELEMENTS => Err(too_many(span.len)),
+            Arg::In(span) | Arg::Out(span) if span.len > MAX_CUDA_ELEMENTS => Err(too_many(span.len)),
             Arg::In(span) | Arg::Out(span) => {
                 let start = match span.base {
                     Base::Address(address) => Some(address),
@@ -111,7 +109,7 @@ impl Graph {
                 };
                 Ok(start.expect("the queue asked for it") + (span.offset * size_of::<f32>()) as u64)
             }
-            Arg::Int(count) if count > MOST_ELEMENTS => Err(too_many(count)),
+            Arg::Int(count) if count > MAX_CUDA_ELEMENTS => Err(too_many(count)),
             Arg::Int(count) => Ok(count as u64),
             Arg::Float(value) => Ok(value.to_bits().into()),
             Arg::Absent | Arg::Fields(_) | Arg::Struct(..) => unreachable!("these are no parameters"),

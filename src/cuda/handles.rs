@@ -4,8 +4,8 @@ use std::any::Any;
 
 use cudarc::driver::{result, sys};
 
-use super::Result;
 use super::launch::Span;
+use super::{Fault, Result};
 
 /// Waits for all that the GPU was told to do.
 pub fn finish() -> Result<()> {
@@ -84,7 +84,8 @@ impl Stream {
     /// What is put on this stream from now on comes after `event`.
     pub fn follow(&self, event: &Event) -> Result<()> {
         // SAFETY: both are alive.
-        Ok(unsafe { result::stream::wait_event(self.0, event.0, sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT)? })
+        unsafe { result::stream::wait_event(self.0, event.0, sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT) }
+            .map_err(Fault::from)
     }
 }
 
@@ -105,7 +106,7 @@ impl Event {
 
     pub fn mark(&self, stream: &Stream) -> Result<()> {
         // SAFETY: both are alive.
-        Ok(unsafe { result::event::record(self.0, stream.0)? })
+        unsafe { result::event::record(self.0, stream.0) }.map_err(Fault::from)
     }
 
     pub fn is_reached(&self) -> bool {
@@ -115,7 +116,7 @@ impl Event {
 
     pub fn wait(&self) -> Result<()> {
         // SAFETY: it is alive.
-        Ok(unsafe { result::event::synchronize(self.0)? })
+        unsafe { result::event::synchronize(self.0) }.map_err(Fault::from)
     }
 }
 

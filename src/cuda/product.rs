@@ -135,7 +135,7 @@ impl Tile {
         product.batches * product.m.div_ceil(self.block[0]) * product.n.div_ceil(self.block[1])
     }
 
-    /// An estimate in cycles, fitted on an H100.
+    /// A rough estimate in cycles, from counts of instructions.
     fn cost(self, product: &Product, splits: usize, target: Target) -> f64 {
         let [down, across] = [self.warp[0] / 16, self.warp[1] / 8].map(|pieces| pieces as f64);
         let (vectors, steps) = (product.vectors(), product.k.div_ceil(DEPTH).div_ceil(splits) as f64);

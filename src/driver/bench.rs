@@ -18,7 +18,7 @@ impl Driver<'_> {
         for experiment in experiments {
             for trial in &experiment.trials {
                 let (label, data) = (&trial.label(&experiment.name), datasets.get(&trial.data));
-                (self.observer)(Event::Timing { label });
+                (self.observer)(Event::Timing { label: &self.with_device(label, trial) });
                 timings.push(self.on_device(trial, label, data, |job| runtime::bench(job, SECONDS, profile))?);
             }
         }

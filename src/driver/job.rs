@@ -9,6 +9,12 @@ use crate::runtime::{Engine, Job};
 use crate::spec::Trial;
 
 impl Driver<'_> {
+    /// A trial's `label` for the progress lines. A GPU is named, because `auto` may have chosen it.
+    pub(super) fn with_device(&self, label: &str, trial: &Trial<Graph>) -> String {
+        let device = trial.place.first();
+        if device.kind.is_gpu() { format!("{label} on {}", self.machine.describe(device)) } else { label.into() }
+    }
+
     /// `name` is what a message calls the trial.
     pub(super) fn on_device<T>(
         &self,

@@ -90,6 +90,7 @@ impl Driver<'_> {
         });
         for (index, &(id, trial, label)) in pending.iter().enumerate() {
             let (epochs, samples) = (trial.training.epochs(), trial.training.total_samples());
+            let label = &self.with_device(label, trial);
             (self.observer)(Event::TrialStarted { number: index + 1, of: pending.len(), label, epochs, samples });
             let result = self.train(id, trial, datasets.get(&trial.data), store.as_ref());
             (self.observer)(Event::TrialFinished(&result));

@@ -62,7 +62,13 @@ impl Driver<'_> {
         if !results.is_empty() {
             let missing = plan.pending().count();
             if missing > 0 {
-                self.note(format!("{file} has {} that the store lacks", plural(missing, "trial")));
+                let is_by_hardware = plan.pending().any(|(_, trial, _)| trial.exclusive);
+                let why = if is_by_hardware {
+                    " for this hardware; `exp results` without a file lists those of any"
+                } else {
+                    ""
+                };
+                self.note(format!("{file} has {} that the store lacks{why}", plural(missing, "trial")));
             }
             let listings = runs(request, &experiments, &plan).into_iter().map(|run| run.list(&results, |_| true));
             return Ok(listings.filter(|listing| !listing.rows.is_empty()).collect());

@@ -60,7 +60,7 @@ pub struct Packing {
 impl Packing {
     pub fn new(unit: Unit, depth: usize, columns: usize) -> Self {
         #[inline(always)]
-        fn sizes<V: Vector>() -> (usize, usize) {
+        unsafe fn sizes<V: Vector>() -> (usize, usize) {
             (V::LANES, V::LANES * V::PANEL)
         }
         // SAFETY: a unit is proof of its instructions.

@@ -43,7 +43,6 @@ pub enum Event<'a> {
     Step {
         epoch: usize,
         samples: usize,
-
         /// `None` until the device has handed back a score.
         loss: Option<f64>,
     },

@@ -23,8 +23,8 @@ pub fn devices(machine: &Machine) -> Document {
         table.lines.push(
             Line::default()
                 .with("place", Cell::new(place))
-                .with("available", Cell::new(if available { "yes" } else { "no" }))
-                .with("memory", Cell::new(memory.map(bytes).unwrap_or_default()))
+                .with("available", Cell::shown_as(available, if available { "yes" } else { "no" }))
+                .with("memory_bytes", Cell::shown_as(memory, memory.map_or("-".into(), bytes)))
                 .with("description", Cell::new(description)),
         );
     }

@@ -20,6 +20,7 @@ pub struct Operand<T = DispatchTensor> {
 }
 
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "a box would cost the processor an allocation for each operand")]
 pub enum Buffer {
     Tensor(DispatchTensor),
     /// burn-cuda's, held where it is.

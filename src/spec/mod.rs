@@ -42,6 +42,9 @@ use crate::diagnostic::Span;
 /// The most elements in one weight, or in what a layer gives for one sample.
 pub const MAX_ELEMENTS: usize = 1 << 31;
 
+/// The same for a whole batch on CUDA, whose kernels count in `int` and may step a block's length past an end.
+pub const MAX_CUDA_ELEMENTS: usize = (1 << 31) - (1 << 16);
+
 /// A setting that a later stage may have to complain about. Its place is no part of its meaning.
 #[derive(Clone)]
 pub struct Located<T> {

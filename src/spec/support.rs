@@ -32,7 +32,7 @@ impl<N> Trial<N> {
         let others = [
             ("`on_error = skip`", dataset.skip_unreadable.value.then_some(&dataset.skip_unreadable.span)),
             (
-                "`precision = bf16` on this device",
+                "`precision = bf16` except on `cpu` and `cuda`",
                 (*training.precision == Precision::Bf16 && is_on_burn).then_some(&training.precision.span),
             ),
             ("`start_from`", training.start_from.as_ref().map(|start| &start.span)),

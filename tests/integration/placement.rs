@@ -145,3 +145,13 @@ fn bf16_is_a_trial_of_its_own_that_learns_nearly_the_same() {
     let [exact, rounded] = [0, 1].map(|row| rows[row]["metrics"]["train_loss"].as_f64().unwrap());
     assert!(exact != rounded && (exact - rounded).abs() < 0.01, "{exact} and {rounded}");
 }
+
+#[test]
+fn a_batch_with_too_many_elements_for_cuda_is_refused() {
+    let project = Project::with(
+        "dataset d { train = noise([1, 8, 8], classes = 2, count = 1000) }
+         experiment e { data = d, model = conv(64, 1) -> upsample(64) -> global_avg_pool -> dense(classes), batch = 200 }",
+    );
+    project.exp("check a.exp --machine h100").exited(1, "which is 127 samples");
+    project.exp("check a.exp --machine h100 --set accumulate=2").succeeded();
+}
