@@ -107,3 +107,27 @@ impl<'a> Plan<'a> {
         self.pending().map(|(_, trial, _)| trial.training.epochs()).sum()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lang::testing::Texts;
+    use crate::spec::Isa;
+
+    #[test]
+    fn old_results_count_unless_their_times_would_stand_beside_new_ones() {
+        let machine = Machine::new(String::new(), 1, Isa::Portable);
+        for (exclusive, stored, to_train) in [(false, 2, 1), (true, 3, 0), (true, 2, 3)] {
+            let text = format!(
+                "dataset d {{ train = noise([2], 2, 8) }}
+                 experiment e {{ data = d, model = dense(classes), exclusive = {exclusive}, grid {{ seed = range(3) }} }}"
+            );
+            let experiments = Texts(&[("test.exp", &text)]).evaluate(&[]).experiments;
+            let oldest =
+                |trial| identity::trial_ids(trial, DataKeys::absent(&experiments[0].trials[0].data), &machine).last();
+            let old: Vec<_> = experiments[0].trials[..stored].iter().filter_map(oldest).collect();
+            let plan = Plan::new(&experiments, &machine, DataKeys::absent, |id| old.contains(id));
+            assert_eq!(plan.pending().count(), to_train, "{stored} stored, exclusive = {exclusive}");
+        }
+    }
+}
