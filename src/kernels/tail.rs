@@ -84,7 +84,10 @@ impl<'a> Tail<'a> {
     /// # Safety
     /// Nothing else may touch those runs meanwhile, in `result` or beside it.
     pub(super) unsafe fn on_runs(&self, unit: Unit, result: Disjoint, first: usize, offsets: &[usize], len: usize) {
-        for run in offsets.chunk_by(|one, next| one + len == *next).take_while(|_| !self.is_empty()) {
+        if self.is_empty() {
+            return;
+        }
+        for run in offsets.chunk_by(|one, next| one + len == *next) {
             let range: Range<usize> = first + run[0]..first + run[run.len() - 1] + len;
             // SAFETY: the contract is the same.
             unsafe { self.on(unit, range.start, result.slice(range)) };
