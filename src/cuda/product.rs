@@ -83,12 +83,12 @@ impl Product {
 
 /// The rows and columns of C that a block and each of its warps work out.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Tile {
+struct Tile {
     block: [usize; 2],
     warp: [usize; 2],
 }
 
-pub(super) const TILES: [Tile; 10] = [
+const TILES: [Tile; 10] = [
     Tile { block: [128, 128], warp: [64, 32] },
     Tile { block: [128, 64], warp: [64, 32] },
     Tile { block: [64, 64], warp: [32, 32] },
@@ -160,10 +160,7 @@ impl Queue {
         let choices = tiles.flat_map(|tile| (1..=most).map(move |splits| (tile, splits)));
         let cost = |&(tile, splits): &(Tile, usize)| tile.cost(&product, splits, target) as u64;
         let (tile, splits) = choices.min_by_key(cost).expect("the smallest tiles fit on any GPU");
-        self.product_as(product, tile, splits);
-    }
 
-    pub(super) fn product_as(&mut self, product: Product, tile: Tile, splits: usize) {
         let Product { problem: (problem, fields), operands: [(a, _), (b, _), (c, _)], relu, batches, m, n, k, .. } =
             &product;
         let partial = (splits > 1).then(|| self.scratch(splits * batches * m * n));
