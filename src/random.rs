@@ -58,6 +58,26 @@ impl Key {
         ((u128::from(self.bits(index)) * bound as u128) >> 64) as usize
     }
 
+    /// From the beta distribution with both parameters `alpha`. It uses the whole stream.
+    pub fn beta(self, alpha: f64) -> f64 {
+        let [a, b] = [0, 1].map(|which| self.with(which).log_gamma(alpha));
+        1.0 / (1.0 + libm::exp(b - a))
+    }
+
+    /// The logarithm of a draw from the gamma distribution, by the method of Marsaglia and Tsang (2000).
+    fn log_gamma(self, shape: f64) -> f64 {
+        let log_uniform = |index| libm::log(1.0 - f64::from(self.uniform(index)));
+        let d = shape + 2.0 / 3.0;
+        let accepted = (1..).find_map(|round| {
+            let x = f64::from(self.normal(2 * round));
+            let root = 1.0 + x / (9.0 * d).sqrt();
+            let v = root * root * root;
+            (v > 0.0 && log_uniform(2 * round + 1) < 0.5 * x * x + d * (1.0 - v + libm::log(v))).then_some(d * v)
+        });
+        // That is a draw for `shape + 1`. Logarithms keep a small shape from giving zero.
+        libm::log(accepted.expect("most rounds accept")) + (log_uniform(0) / shape).max(f64::MIN)
+    }
+
     pub fn shuffle<T>(self, items: &mut [T]) {
         for last in (1..items.len()).rev() {
             items.swap(last, self.below(last as u64, last + 1));
@@ -97,6 +117,19 @@ mod tests {
         assert!(mean.abs() < 0.01 && (variance - 1.0).abs() < 0.02, "{mean} {variance}");
         let (mean, variance) = mean_and_variance(&(0..100_000).map(|i| key.uniform(i)).collect::<Vec<_>>());
         assert!((mean - 0.5).abs() < 0.005 && (variance - 1.0 / 12.0).abs() < 0.002, "{mean} {variance}");
+    }
+
+    #[test]
+    fn beta_has_its_moments() {
+        for alpha in [1e-3, 0.2, 1.0, 8.0] {
+            let draws: Vec<_> = (0..50_000).map(|index| Key::new(1, "test").with(index).beta(alpha) as f32).collect();
+            let (mean, variance) = mean_and_variance(&draws);
+            let expected = 1.0 / (4.0 * (2.0 * alpha + 1.0));
+            assert!(
+                (mean - 0.5).abs() < 0.01 && (variance / expected - 1.0).abs() < 0.03,
+                "{alpha}: {mean} {variance}"
+            );
+        }
     }
 
     #[test]

@@ -61,7 +61,7 @@ impl lang::World for Text<'_> {
             let task = task.as_deref().copied().unwrap_or(Task::Classify);
             Target::new(task, classes.copied().unwrap_or(10))
         });
-        Ok(Description { shape, targets, train, bytes: 0, holds_pixels: true })
+        Ok(Description::new(shape, targets, train))
     }
 }
 

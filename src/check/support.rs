@@ -1,6 +1,6 @@
 //! One diagnostic for all that keeps an experiment from running in this release.
 
-use crate::diagnostic::{Code, Diagnostic, Origin, Severity, Span};
+use crate::diagnostic::{Code, Diagnostic, Severity, Span};
 use crate::graph::Graph;
 use crate::spec::{Experiment, Located};
 
@@ -11,7 +11,6 @@ pub fn check(experiment: &Experiment<Graph>, to_run: bool) -> Option<Diagnostic>
         let lacking = trial.unsupported();
         hit += usize::from(!lacking.is_empty());
         for Located { value: what, span } in lacking {
-            let span = if span.source.origin == Origin::Library { trial.data.dataset.span.clone() } else { span };
             match labels.iter_mut().find(|(known, _)| *known == span) {
                 _ if seen.contains(&what) => continue,
                 Some((_, label)) => *label += &format!(", {what}"),

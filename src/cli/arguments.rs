@@ -46,7 +46,7 @@ pub struct Arguments {
     #[arg(long, global = true, value_name = "DIR")]
     store: Option<PathBuf>,
 
-    /// Threads for training [default: the cores that this process may use]
+    /// Threads for training, and for reading data [default: the cores that this process may use]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=Machine::MAX_THREADS as i64))]
     threads: Option<u16>,
 
@@ -103,6 +103,15 @@ pub enum Command {
         /// Also gives the time of each layer in each pass
         #[arg(long)]
         profile: bool,
+    },
+    /// Says what a dataset holds: counts, shapes, classes, columns and statistics
+    Data {
+        file: PathBuf,
+        /// A dataset, or an experiment for its data [default: all that the experiments use]
+        dataset: Option<String>,
+        /// Also draws training samples as the model gets them, augmented
+        #[arg(long, value_name = "FILE.png")]
+        to: Option<PathBuf>,
     },
     /// Prints stored results
     Results {
@@ -205,7 +214,13 @@ impl Arguments {
                 || arguments.device.is_some();
         let only_looks = matches!(command, Command::Check { .. } | Command::Plan { .. } | Command::Show { .. });
         let evaluates = only_looks
-            || matches!(command, Command::Run { .. } | Command::Bench { .. } | Command::Results { file: Some(_), .. });
+            || matches!(
+                command,
+                Command::Run { .. }
+                    | Command::Bench { .. }
+                    | Command::Data { .. }
+                    | Command::Results { file: Some(_), .. }
+            );
         match command {
             Command::Plan { .. } => {}
             _ if arguments.format == Format::Dot => refuse("`--format dot` is for `exp plan` alone"),
@@ -220,6 +235,11 @@ impl Arguments {
             _ if changes_trials && !evaluates => refuse(
                 "`--set`, `--set-file`, `--grid`, `--where` and `--device` change the trials of a file, and this command evaluates none",
             ),
+            Command::Data { to: Some(to), .. }
+                if !to.extension().is_some_and(|end| end.eq_ignore_ascii_case("png")) =>
+            {
+                refuse("`--to` must end in .png")
+            }
             Command::Export { to, .. }
                 if !to.extension().is_some_and(|end| end.eq_ignore_ascii_case("safetensors")) =>
             {

@@ -31,7 +31,7 @@ pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outco
         }
         Command::Check { files } => return check(driver, arguments, files, progress),
         Command::Plan { file, experiments, fresh } => {
-            let experiments = driver.load(&request(arguments, file, experiments)?)?.experiments;
+            let experiments = driver.load_to_plan(&request(arguments, file, experiments)?)?;
             let plan = driver.plan(&experiments, *fresh)?;
             if arguments.format == Format::Dot {
                 return Ok((report::dot(&plan), exit));
@@ -50,6 +50,9 @@ pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outco
             };
             sort.iter().try_for_each(|key| report::sort(&mut listings, key))?;
             if *history { report::history(&listings) } else { report::results(&listings) }
+        }
+        Command::Data { file, dataset, to } => {
+            report::data(&driver.inspect(&request(arguments, file, &[])?, dataset.as_deref(), to.as_deref())?)
         }
         Command::Devices => report::devices(driver.machine()),
         Command::Fmt { files, check } => return Ok(format(driver, files, *check, progress)),

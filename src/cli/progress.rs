@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::diagnostic::{Diagnostic, plural};
+use crate::diagnostic::{Diagnostic, bytes, plural};
 use crate::record::{Event, Metrics};
 use crate::report::clean;
 
@@ -17,6 +17,19 @@ pub struct Progress {
     terminal: bool,
     color: bool,
     trial: RefCell<Option<Running>>,
+    chore: RefCell<Option<Chore>>,
+}
+
+/// Work on data. It shows only once it has lasted a while.
+struct Chore {
+    bar: Option<ProgressBar>,
+    shown: Instant,
+}
+
+impl Drop for Chore {
+    fn drop(&mut self) {
+        self.bar.take().inspect(|bar| bar.finish_and_clear());
+    }
 }
 
 struct Running {
@@ -50,11 +63,12 @@ impl Progress {
     pub fn new() -> Self {
         let terminal = io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
         let color = terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Self { terminal, color, trial: RefCell::new(None) }
+        Self { terminal, color, trial: RefCell::new(None), chore: RefCell::new(None) }
     }
 
     /// There is nowhere to report that standard error is closed, and no reason to stop for it.
     pub fn print(&self, text: &str) {
+        self.chore.take();
         let write = || _ = writeln!(io::stderr(), "{text}");
         match self.trial.borrow().as_ref().and_then(|running| running.bar.as_ref()) {
             Some(bar) => bar.suspend(write),
@@ -69,7 +83,9 @@ impl Progress {
     pub fn show(&self, event: Event) {
         let line = match event {
             Event::Diagnostic(diagnostic) => return self.diagnostic(diagnostic),
-            Event::Downloading { url } => Some(format!("downloading {url}")),
+            Event::Downloading { url, after: None } => Some(format!("downloading {url}")),
+            Event::Downloading { after: Some(cause), .. } => Some(format!("  {cause}; trying again")),
+            Event::Working { what, done, total, counts_bytes } => self.work(what, done, total, counts_bytes),
             Event::DataReady { name, summary } => Some(format!("data {name}: {summary}")),
             Event::Planned { trials, stored, to_train } => {
                 let equal = trials - stored - to_train;
@@ -103,6 +119,32 @@ impl Progress {
             }
         };
         line.inspect(|line| self.print(&clean(line)));
+    }
+
+    /// Moves the bar, or returns a line if there has been none for a while.
+    fn work(&self, what: &str, done: u64, total: Option<u64>, counts_bytes: bool) -> Option<String> {
+        let mut chore = self
+            .chore
+            .take()
+            .filter(|_| Some(done) != total)
+            .unwrap_or_else(|| Chore { bar: None, shown: Instant::now() });
+        let count = |count: u64| if counts_bytes { bytes(count) } else { count.to_string() };
+        let status = || {
+            total
+                .iter()
+                .fold(format!("{what}: {}", count(done)), |status, &total| format!("{status} of {}", count(total)))
+        };
+        if !self.terminal && chore.shown.elapsed() > BETWEEN_LINES {
+            return Some(status());
+        } else if self.terminal && chore.shown.elapsed() > BETWEEN_REDRAWS {
+            let bar = chore.bar.get_or_insert_with(|| self.bar(0));
+            bar.set_length(total.unwrap_or(u64::MAX));
+            bar.set_position(done);
+            bar.set_message(status());
+            chore.shown = Instant::now();
+        }
+        self.chore.replace(Some(chore).filter(|_| Some(done) != total));
+        None
     }
 
     fn bar(&self, samples: usize) -> ProgressBar {

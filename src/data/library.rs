@@ -1,24 +1,67 @@
 //! Describes and prepares datasets. A source is read once, however many datasets use it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use super::samples::{Samples, Summary};
-use super::survey::{self, Tasks};
-use super::{Normalizer, Prepared, Split, files, idx, synthetic};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::contents::{Asked, Contents, Inputs, Reader, Tasks};
+use super::images::Gallery;
+use super::opened::{Opened, Source};
+use super::samples::{Samples, Store};
+use super::tables::Filler;
+use super::{Normalizer, Prepared, Split, arrays, files, images, survey, synthetic, tables, text};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::random::Key;
-use crate::record::Observer;
-use crate::spec::{DataFile, DataSource, Dataset, Description, Holdout, Located, PerHead};
+use crate::record::{Digest, Observer};
+use crate::spec::{DataSource, Dataset, Description, TableOptions};
+
+/// At a glance, a dataset that declares what it holds is taken at its word if reading it would take more than this.
+const TRUSTED_BYTES: u64 = 16 << 20;
+
+/// How closely data is looked at in order to describe it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Depth {
+    /// A few of many images, and nothing of a large or absent source that is declared.
+    Glance,
+    /// All of what is on this machine.
+    AtHand,
+    /// All of it, after any downloads.
+    Whole,
+}
+
+struct Known {
+    source: DataSource,
+    asked: Asked,
+    /// Of its files when they were read.
+    stamps: Vec<Option<u64>>,
+    contents: Rc<Contents>,
+}
 
 pub struct Library<'a> {
     observer: Observer<'a>,
-    sources: RefCell<Vec<(DataSource, Tasks, Arc<Samples>)>>,
+    threads: usize,
+    pool: OnceCell<Arc<ThreadPool>>,
+    depth: Cell<Depth>,
+    /// The least depth at which some description so far could have been another.
+    doubt: Cell<Option<Depth>>,
+    sources: RefCell<Vec<Known>>,
+    galleries: RefCell<HashMap<(Digest, u8), Arc<Gallery>>>,
 }
 
 impl<'a> Library<'a> {
-    pub fn new(observer: Observer<'a>) -> Self {
-        Self { observer, sources: RefCell::default() }
+    pub fn new(observer: Observer<'a>, threads: usize) -> Self {
+        let (depth, doubt) = (Cell::new(Depth::Glance), Cell::new(None));
+        Self {
+            observer,
+            threads,
+            pool: OnceCell::new(),
+            depth,
+            doubt,
+            sources: RefCell::default(),
+            galleries: RefCell::default(),
+        }
     }
 
     /// Whether the dataset can be prepared without a download.
@@ -28,109 +71,229 @@ impl<'a> Library<'a> {
 
     /// Whether describing the dataset would download a file.
     pub fn must_fetch(dataset: &Dataset) -> bool {
-        let is_remote =
-            |file: &&Located<DataFile>| matches!(file.value, DataFile::Download { .. }) && files::find(file).is_none();
         survey::declared(dataset).is_err()
-            && dataset.sources().any(|source| source.is_readable() && source.files().iter().any(is_remote))
+            && dataset.sources().flat_map(DataSource::files).any(|file| files::is_remote(file))
     }
 
-    /// Checks all that can be checked without reading the samples. Where the dataset declares what it holds, sources
-    /// that are absent are taken at its word.
+    /// From now on, data is looked at so closely. Returns whether that may change a description that was given.
+    pub fn deepen(&self, depth: Depth) -> bool {
+        self.depth.set(depth);
+        self.doubt.take().is_some_and(|least| least <= depth)
+    }
+
+    fn doubt(&self, until: Depth) {
+        self.doubt.set(self.doubt.get().filter(|&least| least < until).or(Some(until)));
+    }
+
+    /// Whether a source of a dataset that declares what it holds is left unopened.
+    fn trusts(&self, source: &DataSource) -> bool {
+        let size = |path: std::path::PathBuf| {
+            if path.is_dir() { TRUSTED_BYTES + 1 } else { path.metadata().map_or(0, |file| file.len()) }
+        };
+        let is_large =
+            || source.files().into_iter().filter_map(|file| files::find(file)).map(size).sum::<u64>() > TRUSTED_BYTES;
+        let until = match source {
+            _ if !is_at_hand(source) => Depth::Whole,
+            DataSource::Idx { .. } | DataSource::Npy { .. } | DataSource::Images { .. } => return false,
+            _ if is_large() => Depth::AtHand,
+            _ => return false,
+        };
+        (self.depth.get() < until).then(|| self.doubt(until)).is_some()
+    }
+
     pub fn describe(&self, dataset: &Dataset) -> Result<Description> {
         let declared = survey::declared(dataset);
-        let is_declared = declared.is_ok();
-        let train = match declared {
-            Ok(summary) if !is_at_hand(&dataset.train) => summary,
-            Err(missing) if !dataset.train.is_readable() => return Err(undescribed(&dataset.train, &missing)),
-            _ => self.summarize(&dataset.train, &survey::written_tasks(dataset))?,
-        };
-        survey::describe(dataset, &train, |source, tasks| match source.is_readable() {
-            true if is_at_hand(source) || !is_declared => self.summarize(source, tasks).map(Some),
-            _ => Ok(None),
-        })
+        match &declared {
+            Ok(summary) if self.trusts(&dataset.train) => survey::describe(dataset, summary, [None, None]),
+            _ if dataset.sources().all(DataSource::is_synthetic) => synthetic::describe(dataset),
+            _ => {
+                self.open(dataset, declared.is_ok()).and_then(|opened| opened.describe()).map_err(
+                    |error| match declared {
+                        Err(lacking)
+                            if !lacking.is_empty()
+                                && error.code == Code::DataMissing
+                                && !is_at_hand(&dataset.train) =>
+                        {
+                            error.note(format!(
+                                "to check the spec without its data, declare the dataset's `{}`",
+                                lacking.join("`, `")
+                            ))
+                        }
+                        _ => error,
+                    },
+                )
+            }
+        }
     }
 
-    /// Of a dataset that this release [supports](crate::spec::Trial::unsupported).
+    /// Reads everything but the images that are decoded as they are needed.
     pub fn prepare(&self, dataset: &Dataset) -> Result<Prepared> {
-        let summary = self.summarize(&dataset.train, &survey::written_tasks(dataset))?;
-        survey::describe(dataset, &summary, |source, tasks| self.summarize(source, tasks).map(Some))?;
-        let tasks = survey::tasks_of(&summary.targets);
-        let mut train = Split::whole(self.samples(&dataset.train, &tasks)?);
-        let key = Key::new(dataset.split_seed, "split");
-        let limited = |mut split: Split, source: &DataSource| match (
-            dataset.limit.filter(|&limit| limit < split.len()),
-            source,
-        ) {
-            (None, _) => split,
-            (Some(limit), DataSource::Idx { .. }) => {
-                split.truncate(limit);
-                split
-            }
-            (Some(limit), _) => split.draw(limit, key.with_text("limit")),
-        };
-        let mut hold_out = |name: &str, holdout: &Option<Located<Holdout>>| match holdout.as_deref() {
-            None => Ok(None),
-            Some(Holdout::Source(source)) => {
-                self.samples(source, &tasks).map(|samples| Some(limited(Split::whole(samples), source)))
-            }
-            Some(&Holdout::Fraction(fraction)) => {
-                let count = survey::held_out(fraction, summary.count);
-                Ok(Some(limited(train.draw(count, key.with_text(name)), &dataset.train)))
-            }
-            Some(Holdout::Fold { .. }) => unreachable!("folds are not supported"),
-        };
-        let (test, val) = (hold_out("test", &dataset.test)?, hold_out("val", &dataset.val)?);
-        let train = limited(train, &dataset.train);
-        let is_synthetic = dataset.train.files().is_empty();
-        Ok(Prepared { normalizer: Normalizer::fit(&dataset.normalize, &train), train, val, test, is_synthetic })
-    }
+        let before = self.depth.replace(Depth::Whole);
+        let opened = self.open(dataset, false);
+        self.depth.set(before);
+        let opened = opened?;
+        opened.describe()?;
 
-    fn label_files(&self, labels: &PerHead<Located<DataFile>>, tasks: &Tasks) -> Result<idx::LabelFiles> {
-        tasks.try_map(|head, &task| {
-            Ok((files::obtain(labels.get(head).expect("the sources have the same targets"), self.observer)?, task))
+        let (members, mut filled) = (opened.members()?, 0);
+        let fillers = opened.fillers(members[0].as_deref().unwrap_or_default())?;
+        let sources = opened.sources.iter().map(|source| {
+            source.as_ref().map(|source| self.samples(dataset, &opened, source, &fillers, &mut filled)).transpose()
+        });
+        let sources = sources.collect::<Result<Vec<_>>>()?;
+        let mut splits = members
+            .into_iter()
+            .zip(&sources)
+            .map(|(members, own)| Some(Split::new(own.clone().or(sources[0].clone())?, members?)));
+        let [Some(train), val, test] = std::array::from_fn(|_| splits.next().flatten()) else {
+            unreachable!("there is a training split")
+        };
+        let normalizer = Normalizer::fit(&dataset.normalize, &train, &self.pool());
+        Ok(Prepared {
+            normalizer: normalizer.map_err(|fault| Diagnostic::error(Code::DataFormat, fault))?,
+            eval_transform: if val.is_some() || test.is_some() { dataset.eval_transform.steps() } else { Vec::new() },
+            train,
+            val,
+            test,
+            is_synthetic: dataset.train.is_synthetic(),
+            class_names: opened.class_names(),
+            legend: opened.legend(),
+            columns: opened.columns()?,
+            skipped: opened.sources.iter().flatten().map(|source| source.contents.skipped).sum(),
+            filled,
+            pool: self.pool(),
         })
     }
 
-    fn summarize(&self, source: &DataSource, tasks: &Tasks) -> Result<Summary> {
-        match source {
-            DataSource::Idx { images, labels } => {
-                idx::summarize(&files::obtain(images, self.observer)?, &self.label_files(labels, tasks)?)
-            }
-            _ => Ok(synthetic::summarize(source, tasks)),
-        }
+    fn pool(&self) -> Arc<ThreadPool> {
+        let start = |threads| {
+            ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("data {index}")).build()
+        };
+        let pool = || start(self.threads).or_else(|_| start(1)).expect("the system grants one more thread");
+        Arc::clone(self.pool.get_or_init(|| Arc::new(pool())))
     }
 
-    fn samples(&self, source: &DataSource, tasks: &Tasks) -> Result<Arc<Samples>> {
-        if let Some((.., samples)) =
-            self.sources.borrow().iter().find(|(known, read_for, _)| (known, read_for) == (source, tasks))
-        {
-            return Ok(Arc::clone(samples));
-        }
-        let samples = Arc::new(match source {
-            DataSource::Idx { images, labels } => {
-                idx::read(&files::obtain(images, self.observer)?, &self.label_files(labels, tasks)?)?
+    fn samples(
+        &self,
+        dataset: &Dataset,
+        opened: &Opened,
+        source: &Source,
+        fillers: &[Filler],
+        filled: &mut usize,
+    ) -> Result<Arc<Samples>> {
+        let steps = dataset.transform.steps();
+        let store = match &source.contents.inputs {
+            Inputs::Images(album) => {
+                let digest = Digest::of(&(album.digest(), opened.channels(), &steps));
+                let (key, mut galleries) = ((digest, dataset.cache as u8), self.galleries.borrow_mut());
+                if !galleries.contains_key(&key) {
+                    let gallery = Gallery::new(Arc::clone(album), opened.channels(), steps, dataset.cache, digest);
+                    let refuse =
+                        |cause| Diagnostic::error(Code::Write, format!("the images cannot be kept on disk: {cause}"));
+                    galleries.insert(key, Arc::new(gallery.map_err(refuse)?));
+                }
+                Store::Files(Arc::clone(&galleries[&key]), digest)
             }
-            _ => synthetic::samples(source, tasks),
-        });
-        self.sources.borrow_mut().push((source.clone(), tasks.clone(), Arc::clone(&samples)));
-        Ok(samples)
+            _ => {
+                let (held, missing) = opened.values(source, fillers)?;
+                *filled += missing;
+                Store::Array(held, steps)
+            }
+        };
+        Ok(Arc::new(Samples::new(opened.shape(source), store, source.labels.clone())))
     }
+
+    /// Where the dataset `is_declared`, a held-out source may be taken on trust.
+    fn open<'d>(&self, dataset: &'d Dataset, is_declared: bool) -> Result<Opened<'d>> {
+        let texts = dataset
+            .sources()
+            .filter(|source| matches!(source, DataSource::Text { .. }) && (!is_declared || is_at_hand(source)));
+        let asked = Asked {
+            tasks: survey::written_tasks(dataset),
+            skip: dataset.skip_unreadable,
+            shape: dataset.declared.shape.as_deref().copied(),
+            texts: texts.map(|source| source.files()[0].clone()).collect(),
+        };
+        let reader = Reader {
+            asked: &asked,
+            may_glance: self.depth.get() == Depth::Glance,
+            span: &dataset.train.span,
+            observer: self.observer,
+            pool: &|| self.pool(),
+        };
+        let held_out = |source: &DataSource, tasks: Tasks| match is_declared && self.trusts(source) {
+            true => Ok(None),
+            false => self
+                .contents(&Reader { asked: &Asked { tasks, ..asked.clone() }, ..reader }, &like(&dataset.train, source))
+                .map(Some),
+        };
+        Opened::new(dataset, &reader, self.contents(&reader, &dataset.train)?, held_out)
+    }
+
+    fn contents(&self, reader: &Reader, source: &DataSource) -> Result<Rc<Contents>> {
+        let stamps = || {
+            source
+                .files()
+                .into_iter()
+                .map(|file| Some(files::stamp(&files::find(file)?.metadata().ok()?)))
+                .collect::<Vec<_>>()
+        };
+        let (now, mut sources) = (stamps(), self.sources.borrow_mut());
+        sources.retain(|known| {
+            known.source != *source || (known.stamps == now && (reader.may_glance || !known.contents.is_glanced_at()))
+        });
+        let contents = match sources.iter().find(|known| (&known.source, &known.asked) == (source, reader.asked)) {
+            Some(known) => Rc::clone(&known.contents),
+            None => {
+                let contents = Rc::new(read(reader, source)?);
+                sources.push(Known {
+                    source: source.clone(),
+                    asked: reader.asked.clone(),
+                    stamps: stamps(),
+                    contents: Rc::clone(&contents),
+                });
+                contents
+            }
+        };
+        if contents.is_glanced_at() {
+            self.doubt(Depth::AtHand);
+        }
+        Ok(contents)
+    }
+}
+
+fn read(reader: &Reader, source: &DataSource) -> Result<Contents> {
+    match source {
+        DataSource::Idx { images, labels } => arrays::idx::read(reader, images, labels),
+        DataSource::Npy { inputs, labels } => arrays::npy::read(reader, inputs, labels.as_ref()),
+        DataSource::Cifar { files, test } => arrays::cifar::read_all(reader, files, *test),
+        DataSource::Images { folder, labels, column } => {
+            images::of_folder(reader, folder, labels.as_ref(), column.as_deref())
+        }
+        DataSource::Tar { shards, label } => images::of_shards(reader, shards, label),
+        DataSource::Table { format, file, label, options } => tables::read(reader, *format, file, label, options),
+        DataSource::Text { file, context, tokenizer } => text::read(reader, file, *context, tokenizer.as_ref()),
+        DataSource::Shapes { .. } | DataSource::Noise { .. } => {
+            Ok(synthetic::contents(source, &reader.asked.tasks, reader.span))
+        }
+    }
+}
+
+/// A held-out table is read with the options of `train`, as far as it has none of its own.
+fn like(train: &DataSource, source: &DataSource) -> DataSource {
+    let mut source = source.clone();
+    if let (DataSource::Table { options: theirs, .. }, DataSource::Table { options, .. }) = (train, &mut source) {
+        let (own, theirs) = (options.clone(), theirs.clone());
+        **options = TableOptions {
+            missing: own.missing.or(theirs.missing),
+            decimal: own.decimal.or(theirs.decimal),
+            day_first: own.day_first.or(theirs.day_first),
+            header: own.header.or(theirs.header),
+            ..*theirs
+        };
+    }
+    source
 }
 
 fn is_at_hand(source: &DataSource) -> bool {
-    source.is_readable() && source.files().into_iter().all(|file| files::find(file).is_some())
-}
-
-/// For a source without a reader, whose dataset does not declare the `missing` fields.
-fn undescribed(source: &Located<DataSource>, missing: &[&str]) -> Diagnostic {
-    let missing = missing.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
-    let declare = format!("to check the spec all the same, declare the dataset's {missing}");
-    match source.files().into_iter().find_map(files::absence) {
-        Some(absent) => absent.note(declare),
-        None => {
-            Diagnostic::error(Code::Unsupported, format!("this release of exp cannot read `{}` sources", source.name()))
-                .at(&source.span)
-                .help(declare)
-        }
-    }
+    source.files().into_iter().all(|file| files::find(file).is_some())
 }

@@ -1,41 +1,89 @@
-//! Readers, splits and batches.
+//! Readers, splits, transforms and batches.
 //!
-//! Describing a dataset reads headers and labels, and is quick. Preparing it reads everything, and holds it in memory.
+//! A reader turns a source into [contents](contents::Contents). The training source then settles what labels and cells
+//! mean ([`opened`]), the splits are drawn, and batches are made of them. All that can be wrong with a file is found
+//! before the first batch.
 
-mod download;
+mod arrays;
+mod batch;
+mod contents;
+mod faults;
 mod files;
-mod idx;
+mod holdout;
+mod images;
+mod inspect;
+mod labels;
 mod library;
 mod normalize;
+mod opened;
 mod samples;
 mod split;
+mod strings;
+mod supply;
 mod survey;
 mod synthetic;
+mod tables;
+mod text;
+mod transform;
 
-pub use files::cache;
-pub use library::Library;
+use std::sync::Arc;
+
+pub use batch::{Batch, Recipe};
+pub use files::cache::folder as cache;
+pub use files::text::decode as decode_text;
+pub use inspect::{facts, sheet};
+pub use library::{Depth, Library};
 pub use normalize::Normalizer;
 #[cfg(feature = "cuda")]
 pub use samples::Values;
 pub use split::Split;
+pub use supply::{Piece, supply};
 
-use crate::record::Digest;
+use crate::record::{ColumnFacts, Digest};
+use crate::spec::{PerHead, Transform};
 
 pub struct Prepared {
     pub train: Split,
     pub val: Option<Split>,
     pub test: Option<Split>,
     pub normalizer: Normalizer,
+    eval_transform: Vec<Transform>,
     pub is_synthetic: bool,
+    /// Empty for a target whose classes are called by their numbers, or that has none.
+    pub class_names: PerHead<Vec<String>>,
+    /// What the inputs and the outputs stand for. It is stored with the weights.
+    pub legend: serde_json::Map<String, serde_json::Value>,
+    /// Of a table.
+    columns: Vec<ColumnFacts>,
+    /// The samples that could not be read.
+    pub skipped: usize,
+    /// The missing values of arrays.
+    filled: usize,
+    pub pool: Arc<rayon::ThreadPool>,
 }
 
 impl Prepared {
-    /// Of all that training sees: the samples, their order and how they are normalised.
+    /// Of all that training sees: the samples, their order, how they are normalised and what they stand for.
     pub fn training_digest(&self) -> Digest {
-        Digest::of(&(self.train.digest(), &self.normalizer.mean, &self.normalizer.std))
+        let digest = Digest::of(&(self.train.digest(), &self.normalizer.mean, &self.normalizer.std));
+        if self.legend.is_empty() { digest } else { digest.then(Digest::of(&self.legend)) }
     }
 
     pub fn evaluation_digest(&self) -> Digest {
-        Digest::of(&[&self.val, &self.test].map(|split| split.as_ref().map(Split::digest)))
+        let digest = Digest::of(&[&self.val, &self.test].map(|split| split.as_ref().map(Split::digest)));
+        if self.eval_transform.is_empty() { digest } else { digest.then(Digest::of(&self.eval_transform)) }
+    }
+
+    /// Those that there are, with their names.
+    pub fn splits(&self) -> impl Iterator<Item = (&'static str, &Split)> {
+        opened::SPLITS
+            .into_iter()
+            .zip([Some(&self.train), self.val.as_ref(), self.test.as_ref()])
+            .filter_map(|(name, split)| Some((name, split?)))
+    }
+
+    /// The values that were missing, in all sources.
+    pub fn filled(&self) -> usize {
+        self.filled + self.columns.iter().map(|column| column.missing).sum::<usize>()
     }
 }

@@ -1,73 +1,144 @@
 //! What is subtracted from each channel, and what the difference is divided by.
 
+use rayon::ThreadPool;
+use rayon::prelude::*;
+
+use super::files::cache;
 use super::split::Split;
 use crate::diagnostic::{Code, Diagnostic, Result, plural};
 use crate::spec::{Located, Normalize, Shape};
 
+/// Where samples must be decoded or transformed, the statistics are of this many pixels, or of that many images.
+const PIXELS: usize = 1 << 26;
+const LEAST_IMAGES: usize = 1000;
+/// About the values that one loop normalises.
+const RUN: usize = 512;
+
 pub struct Normalizer {
     pub mean: Vec<f32>,
     pub std: Vec<f32>,
-    /// The mean and the reciprocal deviation for each element of a sample, so that the loop over it vectorises.
-    pub per_element: [Vec<f32>; 2],
+    /// The means and the reciprocal deviations over and over, so that the loop vectorises.
+    runs: [Vec<f32>; 2],
 }
 
 impl Normalizer {
     pub fn check(normalize: &Located<Normalize>, shape: Shape) -> Result<()> {
         let Normalize::Fixed { mean, std } = &normalize.value else { return Ok(()) };
-        match [mean.len(), std.len()].into_iter().find(|&count| count != 1 && count != shape.channels()) {
-            Some(count) => {
-                let (given, needed) = (plural(count, "value"), plural(shape.channels(), "channel"));
-                Err(Diagnostic::error(Code::DataMismatch, format!("this gives {given} for {needed}"))
-                    .at(&normalize.span))
-            }
-            None => Ok(()),
-        }
+        let message = match [mean.len(), std.len()].into_iter().find(|&count| count != 1 && count != shape.channels()) {
+            _ if shape.vocabulary().is_some() => "token ids cannot be normalised".into(),
+            Some(count) => format!("this gives {} for {}", plural(count, "value"), plural(shape.channels(), "channel")),
+            None => return Ok(()),
+        };
+        Err(Diagnostic::error(Code::DataMismatch, message).at(&normalize.span))
     }
 
-    pub fn fit(normalize: &Normalize, train: &Split) -> Self {
-        let shape = train.shape();
+    /// An error is a whole sentence.
+    pub fn fit(normalize: &Normalize, train: &Split, pool: &ThreadPool) -> Result<Self, String> {
+        let shape = train.source().shape;
         let for_each_channel =
             |values: &[f64]| values.iter().cycle().take(shape.channels()).map(|&value| value as f32).collect();
         let (mean, std): (Vec<f32>, Vec<f32>) = match normalize {
-            Normalize::None => (for_each_channel(&[0.0]), for_each_channel(&[1.0])),
             Normalize::Fixed { mean, std } => (for_each_channel(mean), for_each_channel(std)),
-            Normalize::Standardize => moments(train),
+            Normalize::Standardize if shape.vocabulary().is_none() => moments(train, pool)?,
+            _ => (for_each_channel(&[0.0]), for_each_channel(&[1.0])),
         };
         let scale: Vec<_> = std.iter().map(|std| 1.0 / std).collect();
-        Self { per_element: [&mean, &scale].map(|values| values.repeat(shape.positions())), mean, std }
+        Ok(Self { runs: [&mean, &scale].map(|values| values.repeat(RUN.div_ceil(shape.channels()))), mean, std })
+    }
+
+    /// The mean and the reciprocal deviation for each of a sample's `elements`.
+    #[cfg(feature = "cuda")]
+    pub fn per_element(&self, elements: usize) -> [Vec<f32>; 2] {
+        self.runs.each_ref().map(|run| run.iter().copied().cycle().take(elements).collect())
     }
 
     #[inline(always)]
     pub fn apply(&self, sample: &mut [f32]) {
-        let [mean, scale] = &self.per_element;
-        for ((value, mean), scale) in sample.iter_mut().zip(mean).zip(scale) {
-            *value = (*value - mean) * scale;
+        let [mean, scale] = &self.runs;
+        for run in sample.chunks_mut(mean.len()) {
+            for ((value, mean), scale) in run.iter_mut().zip(mean).zip(scale) {
+                *value = (*value - mean) * scale;
+            }
         }
     }
 }
 
-/// Each channel's mean and standard deviation. A constant channel is divided by 1.
-fn moments(split: &Split) -> (Vec<f32>, Vec<f32>) {
-    let (shape, channels) = (split.shape(), split.shape().channels());
-    let mut sample = vec![0.0; shape.elements()];
-    // Sums around a value of the channel itself do not cancel, and are exactly zero for a constant channel.
-    split.write_raw(0, &mut sample);
-    let pivot = sample[..channels].repeat(shape.positions());
-    let (mut sums, mut squares) = (vec![0.0; sample.len()], vec![0.0; sample.len()]);
-    for position in 0..split.len() {
-        split.write_raw(position, &mut sample);
-        for (((sum, square), &value), &pivot) in sums.iter_mut().zip(&mut squares).zip(&sample).zip(&pivot) {
-            let offset = f64::from(value) - f64::from(pivot);
-            *sum += offset;
-            *square += offset * offset;
+/// Sums around a value of each channel itself, which do not cancel, and are exactly zero for a constant channel. There
+/// is one for each element of `pivot`, which has whole pixels.
+struct Sums {
+    pivot: Vec<f32>,
+    sums: Vec<f64>,
+    squares: Vec<f64>,
+    values: usize,
+}
+
+impl Sums {
+    fn around(pivot: Vec<f32>) -> Self {
+        Self { sums: vec![0.0; pivot.len()], squares: vec![0.0; pivot.len()], pivot, values: 0 }
+    }
+
+    fn add(&mut self, sample: &[f32]) {
+        self.values += sample.len();
+        for run in sample.chunks(self.pivot.len()) {
+            for (((sum, square), &value), &pivot) in
+                self.sums.iter_mut().zip(&mut self.squares).zip(run).zip(&self.pivot)
+            {
+                let offset = f64::from(value) - f64::from(pivot);
+                *sum += offset;
+                *square += offset * offset;
+            }
         }
     }
-    let count = (split.len() * shape.positions()) as f64;
-    let of_channel = |channel: usize| {
-        let [offset, square] =
-            [&sums, &squares].map(|sums| sums[channel..].iter().step_by(channels).sum::<f64>() / count);
-        let std = (square - offset * offset).sqrt() as f32;
-        ((f64::from(pivot[channel]) + offset) as f32, if std.is_normal() { std } else { 1.0 })
+
+    /// Each channel's mean and standard deviation. A constant channel is divided by 1.
+    fn moments(all: &[Self], channels: usize) -> (Vec<f32>, Vec<f32>) {
+        let count = (all.iter().map(|one| one.values).sum::<usize>() / channels) as f64;
+        let of_channel = |channel: usize| {
+            let mean = |of: fn(&Self) -> &[f64]| {
+                all.iter().flat_map(|one| of(one)[channel..].iter().step_by(channels)).sum::<f64>() / count
+            };
+            let (offset, square) = (mean(|one| &one.sums), mean(|one| &one.squares));
+            let std = (square - offset * offset).sqrt() as f32;
+            ((f64::from(all[0].pivot[channel]) + offset) as f32, if std.is_normal() { std } else { 1.0 })
+        };
+        (0..channels).map(of_channel).unzip()
+    }
+}
+
+pub fn moments(split: &Split, pool: &ThreadPool) -> Result<(Vec<f32>, Vec<f32>), String> {
+    let (shape, channels) = (split.source().shape, split.source().shape.channels());
+    if let Some(values) = split.source().plain() {
+        let mut sample = vec![0.0; shape.elements()];
+        values.write(split.member(0) as usize, &mut sample);
+        let mut sums = Sums::around(sample[..channels].repeat(shape.positions()));
+        for position in 0..split.len() {
+            values.write(split.member(position) as usize, &mut sample);
+            sums.add(&sample);
+        }
+        return Ok(Sums::moments(&[sums], channels));
+    }
+    if let Some(known) =
+        cache::recall("statistics", split.digest()).and_then(|bytes| serde_json::from_slice(&bytes).ok())
+    {
+        return Ok(known);
+    }
+
+    let pixels: usize = (0..split.len()).map(|position| split.size(position).iter().product::<usize>()).sum();
+    let count = (PIXELS / (pixels / split.len())).max(LEAST_IMAGES).min(split.len());
+    let pivot = split.picture(0)?.into_floats().values[..channels].repeat(RUN.div_ceil(channels));
+    // The parts follow from the count alone, so the threads have no say in the order of the sums.
+    const PARTS: usize = 64;
+    let part = |part: usize| {
+        let mut sums = Sums::around(pivot.clone());
+        for index in part * count / PARTS..(part + 1) * count / PARTS {
+            sums.add(&split.picture(index * split.len() / count)?.into_floats().values);
+        }
+        Ok(sums)
     };
-    (0..channels).map(of_channel).unzip()
+    let moments = Sums::moments(
+        &pool.install(|| (0..PARTS).into_par_iter().map(part).collect::<Result<Vec<_>, String>>())?,
+        channels,
+    );
+    cache::remember("statistics", split.digest(), serde_json::json!(moments).to_string().as_bytes());
+    Ok(moments)
 }

@@ -1,81 +1,38 @@
 //! What a dataset holds, from the summaries of its sources or from what it declares.
 
-use super::Normalizer;
+use super::contents::Tasks;
 use super::samples::Summary;
+use super::{Normalizer, arrays, holdout};
 use crate::diagnostic::{Code, Diagnostic, Result, plural};
-use crate::spec::{DataSource, Dataset, Declared, Description, Holdout, Located, PerHead, Shape, Target, Task};
-
-/// For each target, the task that its labels are read for. `None` leaves it to them.
-pub type Tasks = PerHead<Option<Task>>;
+use crate::spec::{DataSource, Dataset, Declared, Description, Located, Shape, Target, Task};
 
 pub fn written_tasks(dataset: &Dataset) -> Tasks {
     dataset.tasks.map(|_, task| task.as_deref().copied())
 }
 
-/// The other splits are read as the training split was.
-pub fn tasks_of(targets: &PerHead<Target>) -> Tasks {
-    targets.map(|_, target| Some(target.task))
-}
-
-/// `summarize` gives `None` for a held-out source that is taken on trust.
-pub fn describe(
-    dataset: &Dataset,
-    train: &Summary,
-    summarize: impl Fn(&DataSource, &Tasks) -> Result<Option<Summary>>,
-) -> Result<Description> {
+/// `held_out` has the sources of `val` and `test`, unless they have none or are taken on trust.
+pub fn describe(dataset: &Dataset, train: &Summary, [val, test]: [Option<Summary>; 2]) -> Result<Description> {
     check_declared(dataset, train)?;
     Normalizer::check(&dataset.normalize, train.shape)?;
 
-    let mut targets = train.targets.clone();
-    let (mut left, mut bytes) = (train.count, if dataset.train.is_streamed() { 0 } else { train.bytes() });
-    for (name, holdout) in [("test", &dataset.test), ("val", &dataset.val)] {
-        let Some(Located { value, span }) = holdout else { continue };
-        let (count, written) = match *value {
-            Holdout::Source(ref source) => {
-                if let Some(summary) = summarize(source, &tasks_of(&train.targets))? {
-                    check_like_train(name, &summary, train).map_err(|error| error.at(span))?;
-                    bytes = bytes.saturating_add(summary.bytes());
-                    targets = targets.map(|head, &target| {
-                        let ranges = target.range.zip(summary.targets.get(head).and_then(|own| own.range));
-                        Target { range: ranges.map(|(a, b)| [a[0].min(b[0]), a[1].max(b[1])]), ..target }
-                    });
-                }
-                continue;
-            }
-            Holdout::Fraction(fraction) => (held_out(fraction, train.count), fraction.to_string()),
-            Holdout::Fold { folds, fold } => (
-                if folds > left { 0 } else { left / folds + usize::from(fold < left % folds) },
-                format!("kfold({folds}, {fold})"),
-            ),
-        };
-        if count == 0 || count >= left {
-            let message =
-                format!("`{name} = {written}` leaves no samples for `{}`", if count == 0 { name } else { "train" });
-            return Err(Diagnostic::error(Code::EmptySplit, message)
-                .label(span, format!("this takes {count} of {left}"))
-                .help(format!("`{name} = none` holds none out")));
-        }
-        left -= count;
+    let (mut targets, mut bytes) = (train.targets.clone(), train.bytes);
+    for (name, holdout, summary) in [("test", &dataset.test, test), ("val", &dataset.val, val)] {
+        let (Some(Located { span, .. }), Some(summary)) = (holdout, summary) else { continue };
+        check_like_train(name, &summary, train).map_err(|error| error.at(span))?;
+        bytes = bytes.saturating_add(summary.bytes);
+        targets = targets.map(|head, &target| {
+            let ranges = target.range.zip(summary.targets.get(head).and_then(|own| own.range));
+            Target { range: ranges.map(|(a, b)| [a[0].min(b[0]), a[1].max(b[1])]), ..target }
+        });
     }
     let tasks = written_tasks(dataset);
-    Ok(Description {
-        shape: train.shape,
-        targets: targets.map(|head, &target| Target {
-            task: tasks.get(head).and_then(|task| *task).unwrap_or(target.task),
-            ..target
-        }),
-        train: left.min(dataset.limit.unwrap_or(left)),
-        bytes,
-        holds_pixels: train.bytes_per_value == 1,
-    })
+    let targets = targets
+        .map(|head, &target| Target { task: tasks.get(head).and_then(|task| *task).unwrap_or(target.task), ..target });
+    let description = Description::new(train.shape, targets, holdout::train_count(dataset, train.count)?);
+    Ok(Description { bytes, holds_pixels: train.has_bytes, ..description })
 }
 
-/// Both fractions are of the whole training source.
-pub fn held_out(fraction: f64, total: usize) -> usize {
-    (fraction * total as f64).round() as usize
-}
-
-/// An error lists the fields that are missing.
+/// An error lists the fields that are missing. It is empty where no fields would do.
 pub fn declared(dataset: &Dataset) -> Result<Summary, Vec<&'static str>> {
     let Declared { shape, classes, count } = &dataset.declared;
     let target = |head: Option<&str>, task: &Option<Task>| {
@@ -93,7 +50,8 @@ pub fn declared(dataset: &Dataset) -> Result<Summary, Vec<&'static str>> {
     };
     let targets = written_tasks(dataset).try_map(target).ok();
     let shape = match *dataset.train {
-        DataSource::Cifar { .. } => Some(Shape::Image { channels: 3, height: 32, width: 32 }),
+        DataSource::Cifar { .. } => Some(arrays::cifar::SHAPE),
+        DataSource::Table { ref options, .. } if options.text.is_some() => return Err(Vec::new()),
         DataSource::Text { context, .. } => Some(Shape::Tokens {
             count: context,
             vocabulary: targets.as_ref().map_or(0, |targets| targets.first().classes),
@@ -106,7 +64,8 @@ pub fn declared(dataset: &Dataset) -> Result<Summary, Vec<&'static str>> {
     };
     let holds_pixels =
         !matches!(*dataset.train, DataSource::Table { .. } | DataSource::Npy { .. } | DataSource::Text { .. });
-    Ok(Summary { shape, targets, count: **count, bytes_per_value: if holds_pixels { 1 } else { size_of::<f32>() } })
+    let summary = Summary::new(shape, **count, targets, holds_pixels);
+    Ok(Summary { bytes: if dataset.train.is_streamed() { 0 } else { summary.bytes }, ..summary })
 }
 
 fn check_declared(dataset: &Dataset, train: &Summary) -> Result<()> {
@@ -132,7 +91,7 @@ fn check_declared(dataset: &Dataset, train: &Summary) -> Result<()> {
             }
         })?;
     }
-    check("count", count.as_ref(), train.count)
+    check("count", count.as_ref().filter(|count| count.value != train.count + train.skipped), train.count)
 }
 
 fn check_like_train(name: &str, split: &Summary, train: &Summary) -> Result<()> {
@@ -157,7 +116,7 @@ fn check_like_train(name: &str, split: &Summary, train: &Summary) -> Result<()> 
         format!("the samples of `{name}` are {}, but those of `train` are {}", show(split.shape), show(train.shape))
     } else if let Some(fault) = split.targets.iter().find_map(unlike) {
         fault
-    } else if split.bytes_per_value != train.bytes_per_value {
+    } else if split.has_bytes != train.has_bytes {
         format!("only one of `train` and `{name}` holds bytes, so only that one would be scaled to [0, 1]")
     } else {
         return Ok(());

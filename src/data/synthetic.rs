@@ -2,10 +2,13 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, TAU};
 
-use super::samples::{Labels, Samples, Summary, Values};
-use super::survey::Tasks;
+use super::contents::{Array, Contents, Tasks};
+use super::labels::{Form, Written};
+use super::samples::{Summary, Values};
+use super::survey;
+use crate::diagnostic::{Result, Span};
 use crate::random::Key;
-use crate::spec::{DataSource, Shape, Target, Task};
+use crate::spec::{DataSource, Dataset, Description, Holdout, Shape, Target, Task};
 
 /// For each class, the signed distance from a point to a figure of radius about 1.
 const FIGURES: [fn(f32, f32) -> f32; 6] = [disc, ring, square, triangle, cross, bar];
@@ -36,7 +39,17 @@ fn bar(x: f32, y: f32) -> f32 {
     (x.abs() - 1.0).max(y.abs() - 0.22)
 }
 
-pub fn summarize(source: &DataSource, tasks: &Tasks) -> Summary {
+/// Of a dataset with no other sources. It makes no sample, because there may be more than memory holds.
+pub fn describe(dataset: &Dataset) -> Result<Description> {
+    let tasks = survey::written_tasks(dataset);
+    let held_out = [&dataset.val, &dataset.test].map(|split| match split.as_deref()? {
+        Holdout::Source(source) => Some(summarize(source, &tasks)),
+        _ => None,
+    });
+    survey::describe(dataset, &summarize(&dataset.train, &tasks), held_out)
+}
+
+fn summarize(source: &DataSource, tasks: &Tasks) -> Summary {
     let (shape, count) = match *source {
         DataSource::Shapes { count, size, .. } => (Shape::Image { channels: 1, height: size, width: size }, count),
         DataSource::Noise { shape, count, .. } => (shape, count),
@@ -51,10 +64,10 @@ pub fn summarize(source: &DataSource, tasks: &Tasks) -> Summary {
         };
         Target { task, classes, range: (task == Task::Regress).then_some([0.0, most]) }
     });
-    Summary { shape, count, targets, bytes_per_value: if source.has_token_ids() { size_of::<f32>() } else { 1 } }
+    Summary::new(shape, count, targets, !source.has_token_ids())
 }
 
-pub fn samples(source: &DataSource, tasks: &Tasks) -> Samples {
+pub fn contents(source: &DataSource, tasks: &Tasks, span: &Span) -> Contents {
     let Summary { shape, count, targets, .. } = summarize(source, tasks);
     let (values, measures) = match *source {
         DataSource::Shapes { size, seed, .. } => shapes(count, size, seed),
@@ -62,16 +75,21 @@ pub fn samples(source: &DataSource, tasks: &Tasks) -> Samples {
     };
     let labels = targets.map(|head, &Target { task, classes: width, .. }| {
         let key = Key::new(0, "targets").with_text(head.unwrap_or_default());
-        match task {
-            Task::Regress if measures.is_empty() => Labels::Numbers {
+        let form = match task {
+            Task::Regress if measures.is_empty() => Form::Numbers {
                 width,
                 values: (0..(count * width) as u64).map(|index| key.uniform(index).into()).collect(),
             },
-            Task::Regress => Labels::Numbers { width, values: measures.clone() },
-            _ => Labels::Classes((0..count).map(|sample| (sample % width) as u32).collect()),
-        }
+            Task::Regress => Form::Numbers { width, values: measures.clone() },
+            _ => Form::Numbered {
+                ids: (0..count).map(|sample| (sample % width) as u32).collect(),
+                classes: width,
+                names: Vec::new(),
+            },
+        };
+        Written::at_indices(form, source.name(), span)
     });
-    Samples::new(shape, values, labels)
+    Contents::of_array(Array::now(shape, values), labels)
 }
 
 /// The pixels, and each figure's measures in pixels.

@@ -21,7 +21,7 @@ macro_rules! codes {
 }
 
 codes! {
-    /// A spec, or a file that it imports, cannot be read as UTF-8 text.
+    /// A spec, or a file that it imports, cannot be read as text.
     Unreadable = "source::unreadable",
     /// The text does not follow the grammar.
     Syntax = "syntax::invalid",
@@ -111,6 +111,12 @@ codes! {
     EmptyClass = "data::empty_class",
     /// A transform or an augmentation cannot take its sample, or training and evaluation get different shapes.
     Transform = "data::transform",
+    /// A value could be read in two ways, or two values may be one.
+    DataAmbiguous = "data::ambiguous",
+    /// A column looks like an id, or gives the label away.
+    Column = "data::column",
+    /// Some samples, or a part of each, are not used as the files have them.
+    PassedOver = "data::passed_over",
     /// A download failed or has the wrong checksum.
     Download = "data::download",
     /// The placement asks for something that this machine lacks.

@@ -101,6 +101,11 @@ impl Diagnostic {
         self
     }
 
+    pub fn into_warning(mut self) -> Self {
+        self.0.severity = Severity::Warning;
+        self
+    }
+
     pub fn span(&self) -> Option<&Span> {
         self.labels.first().map(|(span, _)| span)
     }

@@ -2,6 +2,7 @@
 
 use super::{Driver, Request};
 use crate::check::{self, Checked};
+use crate::data::Depth;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::graph::Graph;
 use crate::spec::Experiment;
@@ -24,9 +25,23 @@ impl Driver<'_> {
         self.accept(self.check(request), request)
     }
 
-    /// Likewise, but what this release cannot run is an error.
+    /// Likewise, but by all of the data that is on this machine, as it takes to know the trials' ids.
+    pub fn load_to_plan(&self, request: &Request) -> Result<Vec<Experiment<Graph>>, Vec<Diagnostic>> {
+        self.load_closely(request, Depth::AtHand)
+    }
+
+    /// A glance at the data comes first, so that a mistake in the spec does not wait for all of it to be read.
+    fn load_closely(&self, request: &Request, depth: Depth) -> Result<Vec<Experiment<Graph>>, Vec<Diagnostic>> {
+        let mut checked = self.checked(request, depth == Depth::Whole);
+        if !checked.diagnostics.iter().any(Diagnostic::is_error) && self.library.deepen(depth) {
+            checked = self.checked(request, depth == Depth::Whole);
+        }
+        Ok(self.accept(checked, request)?.experiments)
+    }
+
+    /// By all of its data. What this release cannot run is an error.
     pub fn load_to_run(&self, request: &Request) -> Result<Vec<Experiment<Graph>>, Vec<Diagnostic>> {
-        Ok(self.accept(self.checked(request, true), request)?.experiments)
+        self.load_closely(request, Depth::Whole)
     }
 
     fn accept(&self, checked: Checked, request: &Request) -> Result<Checked, Vec<Diagnostic>> {

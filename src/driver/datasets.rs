@@ -1,4 +1,4 @@
-//! Brings the data of some experiments into memory.
+//! Makes the data of some experiments ready to train on.
 
 use std::collections::HashMap;
 
@@ -8,9 +8,8 @@ use crate::diagnostic::{Code, Diagnostic, Result, plural};
 use crate::graph::Graph;
 use crate::plan::DataKeys;
 use crate::record::Event;
-use crate::spec::{Data, Experiment, Target, Task};
+use crate::spec::{Data, DataSource, Experiment, Pipeline, Target, Task};
 
-/// The datasets of some experiments, in memory.
 #[derive(Default)]
 pub(super) struct Datasets(HashMap<*const Data, (Prepared, DataKeys)>);
 
@@ -42,50 +41,70 @@ impl Driver<'_> {
             let prepared = self.library.prepare(&data.dataset).map_err(|error| error.blame(&data.dataset.span))?;
             if fetch {
                 (self.observer)(Event::DataReady { name: &data.name, summary: &summary(data, &prepared) });
-                let mut targets = data
-                    .description
-                    .targets
-                    .iter()
-                    .filter(|(_, target)| target.task == Task::Classify && !prepared.is_synthetic);
-                match targets
-                    .find_map(|(head, target)| empty_class(data, &prepared, head, target.classes))
-                    .map(|warning| self.graded(warning))
-                {
-                    Some(error) if error.is_error() => return Err(error),
-                    warning => warning.iter().for_each(|warning| self.tell(warning)),
-                }
+                self.remark(empty_class(data, &prepared).into_iter())?;
             }
             let keys = DataKeys { training: prepared.training_digest(), evaluation: prepared.evaluation_digest() };
             datasets.0.insert(data, (prepared, keys));
+        }
+        for trial in experiments.iter().flat_map(|experiment| &experiment.trials).filter(|_| fetch) {
+            check_pixels(&trial.training.augment, datasets.get(&trial.data))?;
         }
         Ok(datasets)
     }
 }
 
-fn empty_class(data: &Data, prepared: &Prepared, head: Option<&str>, classes: usize) -> Option<Diagnostic> {
-    let present = prepared.train.classes(head);
-    let message = match (0..classes as u32).find(|class| !present.contains(class)) {
-        Some(first) => format!(
-            "{} of the {classes} classes have no training samples, the first being {first}",
-            classes - present.len()
-        ),
-        None if classes == 1 => "all samples have the same label".into(),
-        None => return None,
-    };
-    let help = match data.dataset.limit {
-        Some(_) => "`limit` takes a file's first samples, which will not do if it is sorted by class",
-        None if present.len() < classes / 2 => "to predict the label as a number, give the dataset `task = regress`",
-        None => "labels count from 0, and the largest one sets the number of classes",
-    };
-    let message = head.map_or(message.clone(), |head| format!("of the target `{head}`, {message}"));
-    Some(Diagnostic::warning(Code::EmptyClass, message).at(&data.dataset.span).help(help))
+/// Only reading an array of floats shows whether they are pixels.
+pub(super) fn check_pixels(augment: &Pipeline, data: &Prepared) -> Result<()> {
+    match augment.0.iter().find(|step| step.needs_pixels() && !data.train.source().has_pixels()) {
+        Some(step) => {
+            Err(Diagnostic::error(Code::Transform, "this step needs pixels in [0, 1], but the data has other values")
+                .at(&step.span)
+                .help("save the images as bytes, or divide them by their largest value"))
+        }
+        None => Ok(()),
+    }
+}
+
+pub(super) fn empty_class(data: &Data, prepared: &Prepared) -> Option<Diagnostic> {
+    let mut targets =
+        data.description.targets.iter().filter(|(_, target)| target.task == Task::Classify && !prepared.is_synthetic);
+    targets.find_map(|(head, &Target { classes, .. })| {
+        let (counts, names) = (prepared.train.class_counts(head, classes), prepared.class_names.get(head)?);
+        let empty = counts.iter().filter(|&&count| count == 0).count();
+        let message = match counts.iter().position(|&count| count == 0) {
+            Some(first) => {
+                let first = names.get(first).map_or(first.to_string(), |name| format!("{name:?}"));
+                format!("{empty} of the {classes} classes have no training samples, the first being {first}")
+            }
+            None if classes == 1 => "all samples have the same label".into(),
+            None => return None,
+        };
+        let takes_the_first = matches!(*data.dataset.train, DataSource::Idx { .. } | DataSource::Cifar { .. });
+        let help = match data.dataset.limit {
+            Some(_) if takes_the_first => {
+                "`limit` takes a file's first samples, which will not do if it is sorted by class"
+            }
+            None if names.is_empty() && 2 * empty > classes + 1 => {
+                "to predict the label as a number, give the dataset `task = regress`"
+            }
+            None if names.is_empty() => "labels count from 0, and the largest one sets the number of classes",
+            _ => "each folder or label of the `train` source is a class, even if it is empty or all of it is held out",
+        };
+        let message = head.map_or(message.clone(), |head| format!("of the target `{head}`, {message}"));
+        Some(Diagnostic::warning(Code::EmptyClass, message).at(&data.dataset.span).help(help))
+    })
 }
 
 fn summary(data: &Data, prepared: &Prepared) -> String {
-    let splits = [("train", Some(&prepared.train)), ("val", prepared.val.as_ref()), ("test", prepared.test.as_ref())];
-    let sizes: Vec<_> =
-        splits.into_iter().filter_map(|(name, split)| Some(format!("{} {name}", split?.len()))).collect();
-    let origin = if prepared.is_synthetic { "; this data is synthetic" } else { "" };
+    let sizes: Vec<_> = prepared.splits().map(|(name, split)| format!("{} {name}", split.len())).collect();
+    let remarks = [
+        prepared.is_synthetic.then(|| "this data is synthetic".into()),
+        (prepared.skipped > 0).then(|| format!("{} skipped", plural(prepared.skipped, "unreadable sample"))),
+        (prepared.filled() > 0).then(|| format!("{} filled", plural(prepared.filled(), "missing value"))),
+    ];
+    let remarks: String = remarks.into_iter().flatten().map(|remark| format!("; {remark}")).collect();
+    let shape =
+        if data.description.examples.is_empty() { data.description.shape.to_string() } else { "several sizes".into() };
     let target = |(head, target): (Option<&str>, &Target)| {
         let what = match target.task {
             Task::Classify | Task::NextToken => format!("{} classes", target.classes),
@@ -95,5 +114,5 @@ fn summary(data: &Data, prepared: &Prepared) -> String {
         head.map_or(what.clone(), |head| format!("{head}: {what}"))
     };
     let targets: Vec<_> = data.description.targets.iter().map(target).collect();
-    format!("{} samples of {}, {}{origin}", sizes.join(" + "), data.description.shape, targets.join(", "))
+    format!("{} samples of {shape}, {}{remarks}", sizes.join(" + "), targets.join(", "))
 }

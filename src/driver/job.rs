@@ -35,6 +35,7 @@ impl Driver<'_> {
                     .note(format!("that is {device}, which other programs may be using too"))
                     .help("`accumulate` takes a batch in smaller pieces"),
                 Fault::Device(cause) => error("failed on its device").note(format!("on {device}: {cause}")),
+                Fault::Data(cause) => error("cannot read its data").note(cause),
                 Fault::Bug => error("met a fault in exp itself"),
             }
         })

@@ -5,6 +5,7 @@ mod check;
 mod datasets;
 mod described;
 mod format;
+mod inspect;
 mod job;
 mod machine;
 mod manual;
@@ -42,7 +43,7 @@ pub struct Driver<'a> {
 
 impl<'a> Driver<'a> {
     pub fn new(machine: Machine, store: PathBuf, deny_warnings: bool, observer: Observer<'a>) -> Self {
-        Self { machine, store, deny_warnings, observer, library: Library::new(observer) }
+        Self { library: Library::new(observer, machine.threads), machine, store, deny_warnings, observer }
     }
 
     pub fn machine(&self) -> &Machine {
@@ -56,6 +57,17 @@ impl<'a> Driver<'a> {
         } else {
             diagnostic
         }
+    }
+
+    /// Tells of warnings and notes, unless one of them counts as an error.
+    fn remark(&self, remarks: impl Iterator<Item = Diagnostic>) -> Result<()> {
+        remarks.map(|remark| self.graded(remark)).try_for_each(|remark| match remark.is_error() {
+            true => Err(remark),
+            false => {
+                self.tell(&remark);
+                Ok(())
+            }
+        })
     }
 
     fn tell(&self, diagnostic: &Diagnostic) {

@@ -217,7 +217,7 @@ mod tests {
                 *told.borrow_mut() += &diagnostic.render(false);
             }
         };
-        let data = Library::new(&observer).prepare(&trial("identity", &[1], "batch = 1").data.dataset).unwrap();
+        let data = Library::new(&observer, 1).prepare(&trial("identity", &[1], "batch = 1").data.dataset).unwrap();
         let mut trial = trial("dense(1)", &[1], "batch = 1");
         trial.training.samples += 1;
         let driver = Driver::new(crate::driver::probe(Some(1), None), "unused".into(), false, &observer);

@@ -56,7 +56,7 @@ impl Driver<'_> {
 
     /// The stored trials of a file as it stands. If there are none, those that earlier runs of it left.
     pub fn results_of(&self, request: &Request) -> Result<Vec<Listing>, Vec<Diagnostic>> {
-        let (experiments, store) = (self.load(request)?.experiments, Store::open(&self.store)?);
+        let (experiments, store) = (self.load_to_plan(request)?, Store::open(&self.store)?);
         let (plan, results) = self.plan_with(&experiments, &self.prepare(&experiments, false)?, Some(&store));
         let file = request.file.display();
         if !results.is_empty() {

@@ -18,13 +18,13 @@ pub fn read(path: &Path) -> Result<String> {
     let read = fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut contents));
     read.map_err(|error| Diagnostic::io(Code::Unreadable, "read", path, error))?;
     check_length(path, contents.len())?;
-    String::from_utf8(contents).map_err(|error| {
-        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        let line = valid.iter().filter(|&&byte| byte == b'\n').count() + 1;
-        let is_utf16 = matches!(error.as_bytes(), [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
-        let cause = if is_utf16 { "it is UTF-16".to_string() } else { format!("line {line} is not UTF-8") };
-        Diagnostic::io(Code::Unreadable, "read", path, cause).help("save the file as UTF-8")
-    })
+    let refuse =
+        |fault| Diagnostic::io(Code::Unreadable, "read", path, format!("it {fault}")).help("save the file as UTF-8");
+    let has_a_mark = contents.starts_with("\u{feff}".as_bytes());
+    // `exp fmt` takes the mark away, so it must see it.
+    crate::data::decode_text(contents)
+        .map(|text| if has_a_mark { format!("\u{feff}{text}") } else { text })
+        .map_err(refuse)
 }
 
 pub fn check_length(path: &Path, length: usize) -> Result<()> {

@@ -4,7 +4,8 @@ use crate::diagnostic::{Code, Diagnostic};
 use crate::spec::{Data, DataSource, Dataset, Holdout, Located, Normalize, Task};
 
 pub fn all(data: &Data) -> impl Iterator<Item = Diagnostic> {
-    [leak(&data.dataset), pixel_scale(data), numbers_as_classes(data)].into_iter().flatten()
+    let remarks = data.description.remarks.iter().map(|remark| remark.clone().blame(&data.dataset.span));
+    [leak(&data.dataset), pixel_scale(data), numbers_as_classes(data)].into_iter().flatten().chain(remarks)
 }
 
 fn pixel_scale(Data { dataset, description, .. }: &Data) -> Option<Diagnostic> {
@@ -36,12 +37,12 @@ fn leak(dataset: &Located<Dataset>) -> Option<Diagnostic> {
         let Located { value: Holdout::Source(source), span } = split.as_ref()? else { return None };
         let help = match (&*dataset.train, source) {
             (DataSource::Cifar { test, .. }, DataSource::Cifar { test: other, .. }) if test != other => return None,
-            (DataSource::Tar { pattern }, DataSource::Tar { pattern: other }) if pattern == other => FRACTION,
             // One folder may hold the images of several lists.
             (DataSource::Images { labels, .. }, DataSource::Images { labels: other, .. }) if labels != other => {
                 return None;
             }
             (DataSource::Cifar { files, .. }, DataSource::Cifar { files: others, .. })
+            | (DataSource::Tar { shards: files, .. }, DataSource::Tar { shards: others, .. })
                 if others.iter().any(|file| files.contains(file)) =>
             {
                 FRACTION

@@ -26,7 +26,10 @@ impl Faults {
 
 fn same_place(a: &Diagnostic, b: &Diagnostic) -> bool {
     // The note is on a kind of placement, wherever it is written.
-    a.code == b.code && (a.span() == b.span() || a.code == Code::Asynchronous)
+    let is_near = a.span() == b.span() || a.code == Code::Asynchronous;
+    // One file may have several things to remark on.
+    let is_of_contents = matches!(a.code, Code::Column | Code::DataAmbiguous | Code::PassedOver);
+    a.code == b.code && is_near && (!is_of_contents || a.message == b.message)
 }
 
 /// Experiments that share a model or a dataset would each report its faults.

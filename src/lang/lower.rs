@@ -5,7 +5,8 @@ use super::setting::Setting;
 use super::value::{Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::spec::{
-    Columns, DataSource, Dataset, Declared, Holdout, Located, Normalize, PerHead, Pipeline, Shape, Task,
+    Cache, Columns, DataSource, Dataset, Declared, Device, Holdout, Located, Normalize, PerHead, Pipeline, Shape,
+    TableOptions, Task,
 };
 
 const DEFAULT_VAL: f64 = 0.1;
@@ -43,6 +44,7 @@ impl DatasetValue {
         let [transform, eval_transform] = ["transform", "eval_transform"]
             .map(|name| reader.read(name, fixed_steps).map(|steps| steps.value).unwrap_or_default());
         let skip_unreadable = reader.read("on_error", |setting| setting.one_of([("fail", false), ("skip", true)]));
+        let cache = reader.read("cache", cache);
         let names = |setting: Setting| setting.each(|name| name.text().map(String::from));
         let features = reader.read("features", |setting| names(setting).map(Columns::Only));
         let drop = reader.read("drop", |setting| names(setting).map(Columns::AllBut));
@@ -60,7 +62,13 @@ impl DatasetValue {
             Some(none) => Located::new(Normalize::None, &none.term.span),
             None => Located::new(if has_ids { Normalize::None } else { Normalize::Standardize }, here),
         };
+        if let Some(cache) = cache.as_ref().filter(|cache| cache.value != Cache::Auto && !train.is_streamed()) {
+            let message =
+                format!("`cache` is for `images` and `tar`; the samples of `{}` are always in memory", train.name());
+            return Err(Diagnostic::error(Code::Field, message).at(&cache.span).into());
+        }
         let held_out = [&val, &test].into_iter().flatten();
+        held_out.clone().try_for_each(|holdout| check_kind(&train, holdout))?;
         Ok(Dataset {
             tasks: match_heads(&train, held_out, tasks, &declared)?,
             columns: columns(&train, features, drop)?,
@@ -72,23 +80,62 @@ impl DatasetValue {
             normalize: normalize.unwrap_or_else(unwritten),
             transform,
             eval_transform,
-            skip_unreadable: skip_unreadable.unwrap_or_else(|| Located::new(false, here)),
+            skip_unreadable: skip_unreadable.is_some_and(|skip| skip.value),
+            cache: cache
+                .map_or(if self.get("cache").is_some() { Cache::None } else { Cache::Auto }, |cache| cache.value),
             declared,
         })
     }
 }
 
-/// Of a source that is not read, no more than its kind tells a shape to be wrong.
+/// What the kind of a source tells of its shape, with no look at its files.
 fn check_shape(train: &DataSource, shape: &Located<Shape>) -> Result<()> {
     let expected = match (train, shape.value) {
-        (DataSource::Images { .. }, Shape::Image { channels: 1..=4, .. })
+        (DataSource::Images { .. } | DataSource::Tar { .. }, Shape::Image { channels: 1..=4, .. })
         | (DataSource::Table { .. }, Shape::Vector(_)) => return Ok(()),
-        (DataSource::Images { .. }, _) => "`[channels, height, width]`, with at most 4 channels",
+        (DataSource::Images { .. } | DataSource::Tar { .. }, _) => {
+            "`[channels, height, width]`, with at most 4 channels"
+        }
         (DataSource::Table { .. }, _) => "`[features]`",
         _ => return Ok(()),
     };
     Err(Diagnostic::error(Code::DataMismatch, format!("the shape of `{}` must be {expected}", train.name()))
         .at(&shape.span))
+}
+
+/// Columns and tokens mean what the training source makes them mean, so only a source of its kind can share them.
+fn check_kind(train: &DataSource, holdout: &Located<Holdout>) -> Result<()> {
+    let Holdout::Source(source) = &holdout.value else { return Ok(()) };
+    let message = match (train, source) {
+        (DataSource::Table { options: ours, .. }, DataSource::Table { options: theirs, .. }) => {
+            let roles = |of: &TableOptions| (of.text.clone(), of.context, of.tokenizer.clone(), of.categories.clone());
+            if [roles(ours), Default::default()].contains(&roles(theirs)) {
+                return Ok(());
+            }
+            "`text`, `context`, `tokenizer` and `categories` must be left out here, or be those of `train`".into()
+        }
+        (DataSource::Text { tokenizer: ours, .. }, DataSource::Text { tokenizer: theirs, .. }) => {
+            match ours == theirs {
+                true => return Ok(()),
+                false => "this has another `tokenizer` than `train`".into(),
+            }
+        }
+        (DataSource::Table { .. } | DataSource::Text { .. }, _)
+        | (_, DataSource::Table { .. } | DataSource::Text { .. }) => {
+            format!("`{}` cannot be held out from `{}`", source.name(), train.name())
+        }
+        _ => return Ok(()),
+    };
+    Err(Diagnostic::error(Code::DataMismatch, message).at(&holdout.span))
+}
+
+fn cache(setting: Setting) -> Result<Cache> {
+    setting.take("`memory`, `disk`, `none` or `auto`", |value| match value {
+        Value::Word("memory") => Some(Cache::Memory),
+        Value::Word("disk") => Some(Cache::Disk),
+        Value::Place(place) if **place == Device::default().into() => Some(Cache::Auto),
+        _ => None,
+    })
 }
 
 /// The task of each target. The targets are named by the training source, or else by `task`.

@@ -13,6 +13,7 @@ mod fields;
 mod grid;
 mod habits;
 mod idle;
+mod input;
 mod layers;
 mod lower;
 mod module;
@@ -35,6 +36,7 @@ mod tests;
 mod training;
 mod trial;
 mod unfold;
+mod uses;
 mod value;
 mod version;
 
@@ -42,9 +44,12 @@ use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
 pub use builtins::{DATASET_FIELDS, EXPERIMENT_FIELDS, exists as is_builtin, is_field, topics};
+pub use data_lints::all as data_lints;
 pub use faults::{Faults, remove_repeats};
 pub use habits::for_name as habit;
+pub use input::shape as input_shape;
 pub use overrides::Assignment;
+pub use uses::{DataUse, datasets};
 
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
 use crate::spec::{Assembler, Dataset, Description, DeviceKind, Experiment, Located, Shape, Start, Trial};

@@ -86,7 +86,7 @@ impl Written {
             (_, Task::Regress) => vec![Metric::Rmse, Metric::R2],
             (_, Task::Classify | Task::Reconstruct) => Vec::new(),
         };
-        let objective = Objective { head: output.head.clone(), task, loss, weight, metrics };
+        let objective = Objective { head: output.head.clone(), task, loss, weight, metrics, is_mixed: false };
 
         let place = if head.is_some() { &output.span } else { &model.span };
         let width = if task == Task::NextToken { model.input.vocabulary() } else { None }.unwrap_or(target.classes);

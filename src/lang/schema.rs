@@ -54,7 +54,7 @@ pub const EXPERIMENT: &[Field] = &[
     ),
     optional("shuffle", "true", "Whether each epoch takes the samples in a new order."),
     optional("drop_last", "false", "Whether a short last batch is left out."),
-    optional("seed", "0", "Decides the initial weights, the order of the samples and dropout."),
+    optional("seed", "0", "Decides the initial weights, the order of the samples, augmentation and dropout."),
     optional(
         "select",
         "none",
@@ -90,7 +90,7 @@ pub const DATASET: &[Field] = &[
     optional(
         "limit",
         "none",
-        "The most samples in each split: the first ones of `idx`, otherwise a share of each class.",
+        "The most samples in each split: the first ones of `idx`, `cifar` and `text`, otherwise a share of each class.",
     ),
     optional(
         "normalize",
@@ -122,6 +122,11 @@ pub const DATASET: &[Field] = &[
     optional("features", "none", "The columns of a table that the model gets. `none` is all but the label."),
     optional("drop", "none", "The columns of a table that it does not get."),
     optional("on_error", "fail", "Whether an unreadable sample makes the run `fail`, or is one to `skip`."),
+    optional(
+        "cache",
+        "auto",
+        "Where the images of `images` and `tar` are kept once they are decoded and transformed: in `memory`, on `disk`, or `none`. `auto` is `memory` for a small set.",
+    ),
 ];
 
 impl Field {

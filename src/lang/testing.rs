@@ -36,7 +36,7 @@ impl World for Texts<'_> {
         let targets = dataset.tasks.map(|head, task| {
             Target::new(task.as_deref().copied().unwrap_or(Task::Classify), *classes.get(head).unwrap())
         });
-        Ok(Description { shape, targets, train: count, bytes: 0, holds_pixels: true })
+        Ok(Description::new(shape, targets, count))
     }
 }
 

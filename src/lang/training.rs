@@ -59,7 +59,7 @@ impl Written {
             optimizer: self.optimizer,
             groups: self.groups,
             schedule: Schedule { warmup, ..pace.schedule.value },
-            objectives,
+            objectives: objectives.into_iter().map(|one| Objective { is_mixed: augment.mixes(), ..one }).collect(),
             batch,
             piece: pace.batch.div_ceil(*pace.pieces).min(batch),
             clip: self.clip,

@@ -10,9 +10,9 @@ use super::layers::Part;
 use super::networks::{Built, Networks};
 use super::pace::Pace;
 use super::setting::{Setting, kind};
-use super::{data_lints, objective, rehearse, training};
+use super::{data_lints, input, objective, rehearse, training};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{Assembler, Data, Dataset, Device, Located, PerHead, Pipeline, Place, Select, Shape, Task, Trial};
+use crate::spec::{Assembler, Data, Dataset, Device, Located, PerHead, Place, Select, Shape, Task, Trial};
 
 /// A trial, and the settings that are decided for its experiment as a whole.
 pub struct Draft<N> {
@@ -56,7 +56,7 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
         let exclusive = fields.read("exclusive", |setting| setting.optional(Setting::boolean));
         let augment = fields.read("augment", |setting| setting.pipeline());
         let input = data.as_ref().and_then(|data| {
-            let shape = input(data, augment.as_ref().map(|augment| &augment.value));
+            let shape = input::shape(data, augment.as_ref().map(|augment| &augment.value));
             fields.keep(shape)
         });
         let model = self.model(fields, data.as_deref().zip(input));
@@ -130,36 +130,4 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
             }
         }
     }
-}
-
-/// The shape that the model gets, which must be the same in training and in evaluation. `augment` is `None` where it
-/// has a fault of its own.
-fn input(data: &Data, augment: Option<&Pipeline>) -> Result<Shape> {
-    let dataset = &data.dataset;
-    let blamed = |error: Diagnostic| error.blame(&dataset.span);
-    let transformed = dataset.transform.shape_after(data.description.shape).map_err(blamed)?;
-    let evaluated = dataset.eval_transform.shape_after(transformed).map_err(blamed)?;
-    let Some(augment) = augment else { return Ok(evaluated) };
-    let trained = augment.shape_after(transformed)?;
-    if trained == evaluated || (dataset.val.is_none() && dataset.test.is_none()) {
-        return Ok(trained);
-    }
-    let message = format!("the model would get {trained} in training, but {evaluated} in evaluation");
-    let (step, help) = match augment.0.last().filter(|_| trained != transformed) {
-        Some(step) => {
-            let [_, height, width] = trained.dims()[..] else { unreachable!("only an image changes its shape") };
-            let size = if height == width { height.to_string() } else { format!("({height}, {width})") };
-            (
-                Some(step),
-                format!("give the dataset `eval_transform = resize({}) -> center_crop({size})`", height.max(width)),
-            )
-        }
-        None => (
-            dataset.eval_transform.0.last(),
-            "make it the dataset's `transform`, or end `augment` with that size".into(),
-        ),
-    };
-    Err(blamed(
-        Diagnostic::error(Code::Transform, message).at(step.map_or(&dataset.span, |step| &step.span)).help(help),
-    ))
 }

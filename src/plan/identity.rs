@@ -63,7 +63,7 @@ fn state_key(trial: &Trial<Graph>, data: DataKeys, numerics: u32) -> Digest {
         keep: _,
         shuffle,
         seed,
-        augment: _,
+        augment,
         precision,
         start_from: _,
         search: _,
@@ -85,6 +85,7 @@ fn state_key(trial: &Trial<Graph>, data: DataKeys, numerics: u32) -> Digest {
         (losses(objectives), tunings, clip, ema),
         (schedule, length, feedback),
     ));
+    let epoch = if augment.0.is_empty() { epoch } else { epoch.then(Digest::of(&augment.steps())) };
     let (whole, rest) = (updates / training.updates_per_epoch(), updates % training.updates_per_epoch());
     let key = (0..whole).fold(start, |before, _| before.then(epoch));
     if rest == 0 { key } else { key.then(Digest::of(&(epoch, rest))) }

@@ -111,10 +111,7 @@ impl<'a> MemoryEstimator<'a> {
             moments: training.optimizer.rule.moments(),
             kind: place.first().kind,
             precision: *training.precision,
-            switches: switches
-                .into_iter()
-                .chain(training.objectives.iter().map(|one| one.loss.reads_labels()))
-                .collect(),
+            switches: switches.into_iter().chain(training.objectives.iter().map(|one| one.reads_labels())).collect(),
             limits: (0..place.parts).map(|part| least_of(part).filter(|_| place.parts > 1)).collect(),
         };
         let replica =
@@ -123,8 +120,14 @@ impl<'a> MemoryEstimator<'a> {
         let weights = weight_bytes(graph, 0..graph.parameters.len());
         let server =
             place.server.map_or(0, |server| 1 + u64::from(server.replica) + training.optimizer.rule.moments() as u64);
+        let piece = (graph.input().elements() as u64).saturating_mul((training.piece * size_of::<f32>()) as u64);
+        let ahead = if trial.data.dataset.train.is_streamed() {
+            piece.saturating_mul(Training::PIECES_AHEAD as u64)
+        } else {
+            0
+        };
         // One more copy of the weights is the best so far, or the one that goes to the store.
-        let shared = sum([trial.data.description.bytes, weights.saturating_mul(1 + server)]);
+        let shared = sum([trial.data.description.bytes, ahead, weights.saturating_mul(1 + server)]);
         let own = || replica.bytes.iter().copied().cycle();
         let processors =
             place.devices.iter().zip(own()).filter(|(device, _)| !device.kind.is_gpu()).map(|(_, bytes)| bytes);

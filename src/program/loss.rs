@@ -19,14 +19,16 @@ impl Compiler<'_> {
         for (index, (objective, &output)) in objectives.iter().zip(&outputs).enumerate() {
             let shape = self.graph.output_shape(index);
             let op = match objective.loss {
-                Loss::CrossEntropy { smoothing, weights: None } => Op::CrossEntropy { smoothing: smoothing as f32 },
+                Loss::CrossEntropy { smoothing, .. } if objective.reads_labels() => {
+                    Op::CrossEntropy { smoothing: smoothing as f32 }
+                }
                 Loss::CrossEntropy { .. } => Op::Compare(Criterion::CrossEntropy { width: shape.channels() }),
                 Loss::Bce => Op::Compare(Criterion::Bce),
                 Loss::Mse => Op::Compare(Criterion::Mse),
                 Loss::Mae => Op::Compare(Criterion::Mae),
                 Loss::Huber { delta } => Op::Compare(Criterion::Huber(delta as f32)),
             };
-            let lengths = if objective.loss.reads_labels() {
+            let lengths = if objective.reads_labels() {
                 [shape.positions(), 2 * shape.positions()]
             } else {
                 [shape.elements(); 2]
@@ -41,7 +43,7 @@ impl Compiler<'_> {
             losses.readable.push(scores);
             losses.gradients.push(gradient);
         }
-        if !self.training || objectives.iter().any(|objective| !objective.loss.reads_labels()) {
+        if !self.training || objectives.iter().any(|objective| !objective.reads_labels()) {
             losses.readable.extend(outputs);
         }
         losses

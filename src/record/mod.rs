@@ -1,12 +1,14 @@
 //! Ids, events and results: what the stages tell each other, and what the store keeps.
 
 mod digest;
+mod facts;
 mod result;
 mod run;
 mod timing;
 mod topic;
 
 pub use digest::{Digest, TrialId};
+pub use facts::{ClassFacts, ColumnFacts, DataFacts, TargetFacts};
 pub use result::{Epoch, Metrics, Scaling, Status, Tensor, TrialResult, Weights};
 pub use run::{Listing, Row, Run, RunEntry};
 pub use timing::{Pass, Timing};
@@ -19,8 +21,17 @@ use crate::diagnostic::Diagnostic;
 pub enum Event<'a> {
     /// A warning or a note that does not stop the work.
     Diagnostic(&'a Diagnostic),
+    /// `after` is why the attempt before it failed.
     Downloading {
         url: &'a str,
+        after: Option<&'a str>,
+    },
+    /// A long job on data is `done` far, in bytes or in files.
+    Working {
+        what: &'a str,
+        done: u64,
+        total: Option<u64>,
+        counts_bytes: bool,
     },
     DataReady {
         name: &'a str,

@@ -79,6 +79,8 @@ pub struct Weights {
     pub std: Vec<f32>,
     /// For the outputs that predict standardised targets.
     pub scalings: Vec<Scaling>,
+    /// What its inputs and outputs stand for: `classes`, `columns` and `vocabulary`, where there are such.
+    pub legend: serde_json::Map<String, serde_json::Value>,
 }
 
 /// Each target of a regression is `output * std + mean`.

@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod data;
 mod devices;
 mod plan;
 mod results;
@@ -11,6 +12,7 @@ mod topics;
 
 pub use bench::bench;
 pub use check::check;
+pub use data::data;
 pub use devices::devices;
 pub use plan::{dot, plan};
 pub use results::{exported, history, results, sort};

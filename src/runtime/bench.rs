@@ -14,27 +14,26 @@ const LEAST_STEPS: usize = 3;
 pub fn bench(job: Job, seconds: f64, profile: bool) -> Timing {
     let goals = job.goals();
     let mut trainer = Trainer::new(job, &goals);
-    let batch = &trainer.order(0)[..job.training.batch];
-    trainer.get_ready();
+    let (pieces, batch) = (trainer.get_ready(), job.training.batch);
 
     let (mut steps, mut spent) = (Vec::new(), 0.0);
     let mut instructions = vec![Vec::new(); if profile { trainer.program().instructions.len() } else { 0 }];
     while steps.len() < WARM_UP_STEPS + LEAST_STEPS || spent < seconds {
         let (mut each, started) = (vec![0.0; instructions.len()], Instant::now());
-        trainer.repeat_update(batch, &mut each);
+        trainer.repeat_update(&pieces, &mut each);
         steps.push(started.elapsed().as_secs_f64());
         instructions.iter_mut().zip(each).for_each(|(times, time)| times.push(time));
         spent += if steps.len() > WARM_UP_STEPS { steps[steps.len() - 1] } else { 0.0 };
     }
 
-    let flops = |per_sample: u64| per_sample as f64 * batch.len() as f64;
+    let flops = |per_sample: u64| per_sample as f64 * batch as f64;
     let mut parts: IndexMap<_, (f64, f64)> = IndexMap::new();
     for (instruction, times) in trainer.program().instructions.iter().zip(instructions) {
         let part = parts.entry((instruction.layer, instruction.pass)).or_default();
         *part = (part.0 + median(times), part.1 + flops(instruction.flops));
     }
     let limit = profile.then(|| job.engine.limit()).flatten();
-    Timing { batch: batch.len(), seconds: median(steps), flops: flops(trainer.program().flops()), limit, parts }
+    Timing { batch, seconds: median(steps), flops: flops(trainer.program().flops()), limit, parts }
 }
 
 fn median(mut times: Vec<f64>) -> f64 {

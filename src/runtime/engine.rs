@@ -7,7 +7,7 @@ use burn::tensor::{Device, Tensor, TensorData};
 use super::cuda::{Cuda, or_fail};
 use super::fault::{self, Fault};
 use super::{Step, stock, tuned};
-use crate::data::{Normalizer, Split};
+use crate::data::{Piece, Recipe};
 use crate::kernels::{Cpu, limit};
 use crate::program::{Fusion, Op};
 use crate::spec::{self, DeviceKind, Machine, Precision};
@@ -160,30 +160,31 @@ impl Engine {
         self.write(operand, fill)
     }
 
-    pub(super) fn feed_samples(
-        &self,
-        operand: Operand<Buffer>,
-        split: &Split,
-        positions: &[usize],
-        normalizer: &Normalizer,
-    ) -> Buffer {
+    /// Whether other threads are to make the samples ahead of the step. Beside our own kernels they would only take turns
+    /// with them, unless they have files to wait for.
+    pub(super) fn wants_ahead(&self, recipe: &Recipe) -> bool {
+        if let Engine::Tuned(_) = self { recipe.split.source().is_in_files() } else { !recipe.is_plain() }
+    }
+
+    pub(super) fn feed_samples(&self, operand: Operand<Buffer>, piece: &Piece) -> Buffer {
         #[cfg(feature = "cuda")]
-        if let Engine::Cuda(cuda) = self
-            && let Some(shelf) = cuda.shelf(split, normalizer)
+        if let (Engine::Cuda(cuda), recipe) = (self, &piece.batch.recipe)
+            && recipe.is_plain()
+            && let Some(shelf) = cuda.shelf(recipe.split, recipe.normalizer)
         {
-            shelf.take(cuda, split, positions, operand.tensor.memory());
+            shelf.take(cuda, recipe.split, piece.positions(), operand.tensor.memory());
             return operand.tensor;
         }
         self.feed(operand, |to| match self {
             // Each thread makes the samples that it is about to read.
             Engine::Tuned(cpu) => cpu.split(
-                positions.len(),
-                split.shape().elements(),
+                piece.range.len(),
+                piece.batch.recipe.shape.elements(),
                 [to],
                 #[inline(always)]
-                |own, [to]| split.write_samples(&positions[own], normalizer, to),
+                |own, [to]| fault::or_unreadable(piece.write(own, to)),
             ),
-            _ => split.write_samples(positions, normalizer, to),
+            _ => fault::or_unreadable(piece.write(0..piece.range.len(), to)),
         })
     }
 

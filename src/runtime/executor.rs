@@ -8,7 +8,7 @@ use super::Step;
 #[cfg(feature = "cuda")]
 use super::cuda::{Cuda, Recorder, Recording};
 use super::engine::{Buffer, Engine, Fetched, Operand};
-use crate::data::{Normalizer, Split};
+use crate::data::Piece;
 use crate::program::{Home, Instruction, Program, ValueId};
 use crate::record::Pass;
 
@@ -117,10 +117,10 @@ impl<'e> Executor<'e> {
     }
 
     /// Fills the program's first input.
-    pub fn write_samples(&mut self, frame: &mut Frame, split: &Split, positions: &[usize], normalizer: &Normalizer) {
+    pub fn write_samples(&mut self, frame: &mut Frame, piece: &Piece) {
         let value = frame.program.inputs[0];
-        let operand = self.take(frame, value, positions.len());
-        *self.place(frame, value) = Some(self.engine.feed_samples(operand, split, positions, normalizer));
+        let operand = self.take(frame, value, piece.range.len());
+        *self.place(frame, value) = Some(self.engine.feed_samples(operand, piece));
     }
 
     pub fn read<T>(&mut self, frame: &mut Frame, value: ValueId, samples: usize, read: impl FnOnce(&[f32]) -> T) -> T {

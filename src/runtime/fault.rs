@@ -9,12 +9,18 @@ pub enum Fault {
     OutOfMemory,
     /// With the cause.
     Device(String),
+    /// A sample that could be read before training cannot be any more. With the cause.
+    Data(String),
     /// A panic, which has printed its own message.
     Bug,
 }
 
 pub(super) fn raise(fault: Fault) -> ! {
     std::panic::resume_unwind(Box::new(fault))
+}
+
+pub(super) fn or_unreadable(written: Result<(), String>) {
+    written.unwrap_or_else(|cause| raise(Fault::Data(cause)))
 }
 
 pub fn catch<T>(job: impl FnOnce() -> T) -> Result<T, Fault> {

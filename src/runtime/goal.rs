@@ -1,6 +1,7 @@
 //! One output of a model, and the targets that its loss reads.
 
-use crate::data::{Prepared, Split};
+use super::fault;
+use crate::data::{Piece, Prepared, Split};
 use crate::graph::Graph;
 use crate::record::Scaling;
 use crate::spec::{Loss, Objective, Shape, Task};
@@ -10,16 +11,15 @@ pub struct Goal<'a> {
     pub shape: Shape,
     /// What a regression's targets are standardised by, if they are.
     pub scaling: Option<Scaling>,
-    data: &'a Prepared,
 }
 
 impl<'a> Goal<'a> {
-    pub fn all(graph: &Graph, objectives: &'a [Objective], data: &'a Prepared) -> Vec<Self> {
+    pub fn all(graph: &Graph, objectives: &'a [Objective], data: &Prepared) -> Vec<Self> {
         let goal = |(index, objective): (usize, &'a Objective)| {
             let is_free =
                 objective.task == Task::Regress && !objective.loss.takes_logits() && !graph.sets_its_range(index);
             let scaling = is_free.then(|| data.train.target_scaling(objective.head.as_deref()));
-            Self { objective, shape: graph.output_shape(index), scaling, data }
+            Self { objective, shape: graph.output_shape(index), scaling }
         };
         objectives.iter().enumerate().map(goal).collect()
     }
@@ -41,37 +41,47 @@ impl<'a> Goal<'a> {
     }
 
     /// `mean_weight` is that of the whole batch, which `piece` may be a part of.
-    pub fn write_targets(&self, split: &Split, piece: &[usize], mean_weight: f64, to: &mut [f32]) {
-        let Objective { head, task, loss, .. } = self.objective;
-        let width = self.shape.channels();
+    pub fn write_targets(&self, piece: &Piece, mean_weight: f64, to: &mut [f32]) {
+        let (Objective { head, task, loss, .. }, batch, width) = (self.objective, &piece.batch, self.shape.channels());
+        let (head, split, input) = (head.as_deref(), batch.recipe.split, batch.recipe.shape);
+        let samples = piece.range.clone().zip(to.chunks_exact_mut(self.shape.elements()));
         match task {
             Task::Reconstruct => {
-                split.write_samples(piece, &self.data.normalizer, to);
-                if self.shape != split.shape() {
-                    to.chunks_exact_mut(width).for_each(|sample| flatten(split.shape(), sample));
+                fault::or_unreadable(piece.write(0..piece.range.len(), to));
+                if self.shape != input {
+                    to.chunks_exact_mut(width).for_each(|sample| flatten(input, sample));
                 }
             }
             Task::Regress => {
-                let targets =
-                    piece.iter().flat_map(|&sample| split.numbers(head.as_deref(), sample).iter().enumerate());
-                for (to, (column, target)) in to.iter_mut().zip(targets) {
-                    let (mean, std) = self.scale(column);
-                    *to = ((target - mean) / std) as f32;
+                for (index, to) in samples {
+                    for (column, to) in to.iter_mut().enumerate() {
+                        let parts = batch
+                            .parts(index)
+                            .map(|(part, share)| f64::from(share) * split.numbers(head, part)[column]);
+                        let (mean, std) = self.scale(column);
+                        *to = ((parts.sum::<f64>() - mean) / std) as f32;
+                    }
                 }
             }
-            _ if loss.reads_labels() || (*loss == Loss::Bce && width == 1) => {
-                split.write_labels(head.as_deref(), piece, to)
-            }
+            _ if self.objective.reads_labels() => split.write_labels(head, piece.positions(), to),
             Task::Classify | Task::NextToken => {
-                for (row, label) in to.chunks_exact_mut(width).zip(self.labels(split, piece)) {
-                    for (class, to) in row.iter_mut().enumerate() {
-                        let hot = f64::from(class == label);
-                        *to = match loss {
-                            Loss::CrossEntropy { smoothing, weights: Some(weights) } => {
-                                (hot * (1.0 - smoothing) + smoothing / width as f64) * weights[class] / mean_weight
+                for (index, to) in samples {
+                    to.fill(0.0);
+                    for (part, share) in batch.parts(index) {
+                        for (row, label) in to.chunks_exact_mut(width).zip(self.labels(split, &[part])) {
+                            // A single logit is that of class 1.
+                            if *loss == Loss::Bce && width == 1 {
+                                row[0] += share * label as f32
+                            } else {
+                                row[label] += share
                             }
-                            _ => hot,
-                        } as f32;
+                        }
+                    }
+                    let Loss::CrossEntropy { smoothing, weights } = loss else { continue };
+                    for (to, class) in to.iter_mut().zip((0..width).cycle()) {
+                        let weight = weights.as_ref().map_or(1.0, |weights| weights[class]);
+                        *to = ((f64::from(*to) * (1.0 - smoothing) + smoothing / width as f64) * weight / mean_weight)
+                            as f32;
                     }
                 }
             }

@@ -7,8 +7,9 @@ use crate::record::Metrics;
 use crate::spec::{Loss, Metric, Task};
 
 /// What one output left after a step on some samples.
-pub struct Piece<'a> {
+pub struct Scored<'a> {
     pub split: &'a Split,
+    pub is_mixed: bool,
     pub samples: &'a [usize],
     pub mean_weight: f64,
     pub scores: &'a [f32],
@@ -92,15 +93,15 @@ impl HeadTally<'_> {
 
     pub fn needs_outputs(&self) -> bool {
         let objective = self.goal.objective;
-        (objective.task.has_classes() && !objective.loss.reads_labels())
+        (objective.task.has_classes() && !objective.reads_labels())
             || self.metrics.iter().any(|&metric| !self.is_at_hand(metric))
     }
 
-    pub fn add(&mut self, piece: &Piece) {
+    pub fn add(&mut self, piece: &Scored) {
         let (goal, width) = (self.goal, self.goal.shape.channels());
-        let loss = &goal.objective.loss;
+        let (loss, reads_labels) = (&goal.objective.loss, goal.objective.reads_labels());
         self.predictions += piece.samples.len() * goal.shape.positions();
-        if loss.reads_labels() {
+        if reads_labels {
             for &[loss, right] in piece.scores.as_chunks().0 {
                 self.minimised += f64::from(loss);
                 self.right += f64::from(right);
@@ -116,10 +117,11 @@ impl HeadTally<'_> {
         let labels = (goal.objective.task.has_classes() && self.needs_outputs())
             .then(|| goal.labels(piece.split, piece.samples));
         self.terms += match loss {
-            Loss::CrossEntropy { weights: None, .. } => 0.0,
-            Loss::CrossEntropy { weights: Some(weights), .. } => {
+            _ if reads_labels => 0.0,
+            Loss::CrossEntropy { weights: Some(weights), .. } if !piece.is_mixed => {
                 labels.iter().flatten().map(|&label| weights[label]).sum()
             }
+            Loss::CrossEntropy { .. } => (piece.scores.len() / width) as f64,
             _ => piece.scores.len() as f64,
         };
         for (row, label) in piece.outputs.chunks_exact(width).zip(labels.into_iter().flatten()) {
@@ -127,7 +129,7 @@ impl HeadTally<'_> {
             let pair = [0.0, row[0]];
             let row = if width == 1 && *loss == Loss::Bce { &pair } else { row };
             let is_right = self.rankings.add(row, label, self.metrics, matches!(loss, Loss::CrossEntropy { .. }));
-            self.right += f64::from(is_right && !loss.reads_labels());
+            self.right += f64::from(is_right && !reads_labels);
         }
         if !goal.objective.task.has_classes() {
             for ((&output, &target), column) in piece.outputs.iter().zip(piece.targets).zip((0..width).cycle()) {

@@ -2,9 +2,10 @@
 
 use std::time::Instant;
 
+use super::goal::Goal;
 use super::tally::Tally;
 use super::trainer::{Job, Trainer};
-use crate::data::Split;
+use crate::data::{Piece, Split};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::record::{Epoch, Event, Metrics, Observer, Weights};
 use crate::spec::Curve;
@@ -25,35 +26,38 @@ pub struct Trained {
 }
 
 pub fn train(job: Job, observer: Observer) -> Trained {
-    let Job { training, data, .. } = job;
     let goals = &job.goals();
-    let (mut trainer, mut trained, mut plateau) = (Trainer::new(job, goals), Trained::default(), Plateau::default());
-    let (mut tally, mut seconds, mut order) = (Tally::new(goals, "train"), 0.0, Vec::new());
-    let mut best: Option<(f64, usize, Vec<Vec<f32>>)> = None;
-
-    if training.updates > 0 {
+    let mut trainer = Trainer::new(job, goals);
+    if job.training.updates > 0 {
         trainer.get_ready();
     }
+    let batches = job.batches().take(job.training.updates);
+    job.supply(&job.recipe(), batches, |pieces| train_on(job, goals, trainer, pieces, observer))
+}
+
+fn train_on<'a>(
+    job: Job<'a>,
+    goals: &'a [Goal<'a>],
+    mut trainer: Trainer<'a>,
+    pieces: &mut dyn Iterator<Item = Piece<'a>>,
+    observer: Observer,
+) -> Trained {
+    let (Job { training, data, .. }, mut trained, mut plateau) = (job, Trained::default(), Plateau::default());
+    let (mut tally, mut seconds) = (Tally::new(goals, "train"), 0.0);
+    let mut best: Option<(f64, usize, Vec<Vec<f32>>)> = None;
+
     for done in 0..training.updates {
         let started = Instant::now();
         let (epoch, index) = (done / training.updates_per_epoch(), done % training.updates_per_epoch());
-        if index == 0 {
-            order = trainer.order(epoch);
-        }
-        let batch = order.chunks(training.batch).nth(index).expect("an epoch has this many batches");
-        trainer.update(batch, training.factor(done) * plateau.factor, &mut tally);
+        let samples = trainer.update(pieces, training.factor(done) * plateau.factor, &mut tally);
         let is_due = (done + 1).is_multiple_of(training.eval_every) || done + 1 == training.updates;
         let goes_on = !is_due && index + 1 < training.updates_per_epoch() && tally.loss().is_finite();
         if !goes_on {
             trainer.settle(&mut tally);
         }
-        trained.samples += batch.len();
+        trained.samples += samples;
         seconds += started.elapsed().as_secs_f64();
-        observer(Event::Step {
-            epoch: epoch + 1,
-            samples: batch.len(),
-            loss: (!tally.is_empty()).then(|| tally.loss()),
-        });
+        observer(Event::Step { epoch: epoch + 1, samples, loss: (!tally.is_empty()).then(|| tally.loss()) });
         if goes_on {
             continue;
         }

@@ -1,6 +1,7 @@
 //! One model on one device: an update, an evaluation, and its weights.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::engine::Engine;
@@ -9,7 +10,7 @@ use super::feed::{Feed, Scores};
 use super::goal::Goal;
 use super::tally::Tally;
 use super::{Step, weights};
-use crate::data::{Prepared, Split};
+use crate::data::{self, Batch, Piece, Prepared, Recipe, Split};
 use crate::graph::Graph;
 use crate::program::{Program, ValueId, layout};
 use crate::random::Key;
@@ -27,6 +28,32 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     pub(super) fn goals(self) -> Vec<Goal<'a>> {
         Goal::all(self.graph, &self.training.objectives, self.data)
+    }
+
+    pub(super) fn recipe(self) -> Arc<Recipe<'a>> {
+        Recipe::training(self.data, self.graph.input(), self.training.augment.steps(), self.training.seed)
+    }
+
+    /// Those of the training split, epoch after epoch without end.
+    pub(super) fn batches(self) -> impl Iterator<Item = Batch<'a>> + Send {
+        let (recipe, &Training { batch, samples, shuffle, seed, .. }) = (self.recipe(), self.training);
+        (0..).flat_map(move |epoch| {
+            let (order, recipe) = (recipe.split.order(shuffle.then_some(seed), epoch), Arc::clone(&recipe));
+            (0..samples)
+                .step_by(batch)
+                .map(move |start| Batch::new(&recipe, order[start..samples.min(start + batch)].to_vec(), epoch))
+        })
+    }
+
+    /// Gives `consume` the pieces of `batches`, which all follow `recipe`.
+    pub(super) fn supply<T>(
+        self,
+        recipe: &Recipe,
+        batches: impl Iterator<Item = Batch<'a>> + Send,
+        consume: impl FnOnce(&mut dyn Iterator<Item = Piece<'a>>) -> T,
+    ) -> T {
+        let (len, pool) = (self.training.piece, self.engine.wants_ahead(recipe).then_some(&*self.data.pool));
+        data::supply(batches.flat_map(move |batch| Piece::all(batch, len)), pool, consume)
     }
 }
 
@@ -61,49 +88,44 @@ impl<'a> Trainer<'a> {
         &self.step.program
     }
 
-    /// The positions in the training split, as an epoch takes them.
-    pub fn order(&self, epoch: usize) -> Vec<usize> {
-        let mut order: Vec<_> = (0..self.job.data.train.len()).collect();
-        if self.job.training.shuffle {
-            Key::new(self.job.training.seed, "order").with(epoch as u64).shuffle(&mut order);
+    /// Puts the data and the kernels on the device, so that the time of the first steps is that of any others. It
+    /// returns the pieces of the first batch, of which the first is loaded.
+    pub fn get_ready(&mut self) -> Vec<Piece<'a>> {
+        let Training { batch, piece, samples, .. } = *self.job.training;
+        let last = Batch::new(&self.job.recipe(), (0..samples % batch).collect(), 0);
+        let first: Vec<_> = self.job.batches().take(1).flat_map(|batch| Piece::all(batch, piece)).collect();
+        for piece in first.iter().chain(&Vec::from_iter(Piece::all(last, piece))) {
+            let step = self.step_for(piece, 1.0);
+            self.executor.prepare(&mut self.step, &step);
         }
-        order.truncate(self.job.training.samples);
-        order
+        self.feed(&first[0].batch).load(&mut self.executor, &mut self.step, &first[0]);
+        first
     }
 
-    /// Puts the data and the kernels on the device, so that the time of the first steps is that of any others. The
-    /// first piece is loaded.
-    pub fn get_ready(&mut self) {
-        let order = self.order(0);
-        let mut batches = order.chunks(self.job.training.batch);
-        for batch in [batches.next(), batches.next_back()].into_iter().flatten() {
-            for index in 0..batch.len().div_ceil(self.job.training.piece) {
-                let step = self.step_for(batch, index, 0, 1.0);
-                self.executor.prepare(&mut self.step, &step);
-            }
-        }
-        let (batch, piece) = (&order[..self.job.training.batch], &order[..self.job.training.piece]);
-        self.feed(&self.job.data.train, batch).load(&mut self.executor, &mut self.step, piece);
-    }
-
-    /// The next update, on `batch`, at `factor` times the learning rate. `tally` lags behind until it is settled.
-    pub fn update(&mut self, batch: &[usize], factor: f64, tally: &mut Tally) {
-        let Job { graph, training, data, .. } = self.job;
+    /// The next update, at `factor` times the learning rate. It takes the `pieces` of one batch, and returns their
+    /// samples. `tally` lags behind until it is settled.
+    pub fn update(&mut self, pieces: &mut dyn Iterator<Item = Piece<'a>>, factor: f64, tally: &mut Tally) -> usize {
+        let Job { graph, training, .. } = self.job;
         let epoch = self.done / training.updates_per_epoch();
         let thaws = |group: &crate::spec::Group| group.frozen_until.is_some_and(|until| until > 0 && until == epoch);
         if self.done.is_multiple_of(training.updates_per_epoch()) && training.groups.iter().any(thaws) {
             self.executor
                 .replace(&mut self.step, Program::training(graph, training, self.done, self.job.engine.fusion()));
         }
-        let feed = self.feed(&data.train, batch);
-        for (index, piece) in batch.chunks(training.piece).enumerate() {
-            feed.load(&mut self.executor, &mut self.step, piece);
-            let step = self.step_for(batch, index, epoch, factor);
+        let mut feed = None;
+        loop {
+            let piece = pieces.next().expect("each update has a whole batch");
+            let feed = feed.get_or_insert_with(|| self.feed(&piece.batch));
+            feed.load(&mut self.executor, &mut self.step, &piece);
+            let step = self.step_for(&piece, factor);
             self.executor.run(&mut self.step, &step);
-            let scores = feed.scores(&mut self.executor, &mut self.step, piece, tally);
+            let scores = feed.scores(&mut self.executor, &mut self.step, &piece, tally);
             self.count(scores, tally);
+            if piece.is_last() {
+                self.done += 1;
+                return piece.batch.len();
+            }
         }
-        self.done += 1;
     }
 
     fn count(&mut self, scores: Scores<'a>, tally: &mut Tally) {
@@ -118,33 +140,31 @@ impl<'a> Trainer<'a> {
         self.under_way.drain(..).for_each(|scores| scores.add_to(tally));
     }
 
-    fn feed(&self, split: &'a Split, batch: &[usize]) -> Feed<'a> {
-        Feed::new(self.job.data, self.goals, split, batch)
+    fn feed(&self, batch: &Batch<'a>) -> Feed<'a> {
+        Feed::new(self.goals, &batch.recipe, &batch.positions)
     }
 
-    fn step_for(&self, batch: &[usize], index: usize, epoch: usize, factor: f64) -> Step {
-        let mut pieces = batch.chunks(self.job.training.piece).skip(index);
-        let piece = pieces.next().expect("the batch has this piece");
-        let key = Key::new(self.job.training.seed, "dropout").with(epoch as u64);
+    fn step_for(&self, piece: &Piece, factor: f64) -> Step {
+        let key = Key::new(self.job.training.seed, "dropout").with(piece.batch.epoch as u64);
         Step {
-            samples: piece.len(),
-            share: piece.len() as f32 / batch.len() as f32,
-            is_first: index == 0,
-            update: pieces.next().is_none().then_some((self.done + 1, factor)),
-            keys: piece.iter().map(|&sample| key.with(sample as u64)).collect(),
+            samples: piece.range.len(),
+            share: piece.range.len() as f32 / piece.batch.len() as f32,
+            is_first: piece.range.start == 0,
+            update: piece.is_last().then_some((self.done + 1, factor)),
+            keys: piece.positions().iter().map(|&sample| key.with(sample as u64)).collect(),
         }
     }
 
     /// Like [`Self::update`] on the samples that were loaded last, and it waits for the end. If there are `seconds`, each
     /// instruction runs by itself and adds its time to them.
-    pub fn repeat_update(&mut self, batch: &[usize], seconds: &mut [f64]) {
-        let Job { training, data, .. } = self.job;
-        for (index, piece) in batch.chunks(training.piece).enumerate() {
+    pub fn repeat_update(&mut self, pieces: &[Piece<'a>], seconds: &mut [f64]) {
+        let training = self.job.training;
+        for piece in pieces {
             // What was loaded cannot stand in for a piece of another size.
-            if !batch.len().is_multiple_of(training.piece) {
-                self.feed(&data.train, batch).load(&mut self.executor, &mut self.step, piece);
+            if !piece.batch.len().is_multiple_of(training.piece) {
+                self.feed(&piece.batch).load(&mut self.executor, &mut self.step, piece);
             }
-            let step = self.step_for(batch, index, 0, training.factor(0));
+            let step = self.step_for(piece, training.factor(0));
             if seconds.is_empty() {
                 self.executor.run(&mut self.step, &step);
             }
@@ -159,16 +179,20 @@ impl<'a> Trainer<'a> {
         self.done += 1;
     }
 
-    /// `name` is that of the split.
+    /// `name` is that of the split. The training split gets the augmentation of the first epoch.
     pub fn evaluate(&mut self, name: &'static str, split: &'a Split) -> Tally<'a> {
-        let (mut tally, all) = (Tally::new(self.goals, name), (0..split.len()).collect::<Vec<_>>());
-        let feed = self.feed(split, &all);
-        for piece in all.chunks(self.job.training.piece) {
-            feed.load(&mut self.executor, &mut self.evaluation, piece);
-            self.executor.run(&mut self.evaluation, &Step { samples: piece.len(), ..Step::default() });
-            let scores = feed.scores(&mut self.executor, &mut self.evaluation, piece, &mut tally);
-            self.count(scores, &mut tally);
-        }
+        let (job, all, len) = (self.job, split.order(None, 0), self.job.training.piece);
+        let recipe =
+            if name == "train" { job.recipe() } else { Recipe::evaluation(job.data, job.graph.input(), split) };
+        let (mut tally, feed) = (Tally::new(self.goals, name), Feed::new(self.goals, &recipe, &all));
+        job.supply(&recipe, all.chunks(len).map(|positions| Batch::new(&recipe, positions.to_vec(), 0)), |pieces| {
+            for piece in pieces {
+                feed.load(&mut self.executor, &mut self.evaluation, &piece);
+                self.executor.run(&mut self.evaluation, &Step { samples: piece.range.len(), ..Step::default() });
+                let scores = feed.scores(&mut self.executor, &mut self.evaluation, &piece, &mut tally);
+                self.count(scores, &mut tally);
+            }
+        });
         self.settle(&mut tally);
         tally
     }
@@ -197,6 +221,6 @@ impl<'a> Trainer<'a> {
         let tensors = weights::tensors(&mut executor, &mut evaluation, graph);
         let (mean, std) = (data.normalizer.mean.clone(), data.normalizer.std.clone());
         let scalings = goals.iter().filter_map(|goal| goal.scaling.clone()).collect();
-        Weights { tensors, input: graph.input(), mean, std, scalings }
+        Weights { tensors, input: graph.input(), mean, std, scalings, legend: data.legend.clone() }
     }
 }

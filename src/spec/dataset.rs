@@ -1,6 +1,7 @@
 //! Datasets as a spec describes them, and what they turn out to hold.
 
 use super::{DataSource, Located, PerHead, Pipeline, Shape, Task};
+use crate::diagnostic::Diagnostic;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dataset {
@@ -15,7 +16,8 @@ pub struct Dataset {
     /// One for each target. `None` leaves it to the labels and the model.
     pub tasks: PerHead<Option<Located<Task>>>,
     pub columns: Option<Columns>,
-    pub skip_unreadable: Located<bool>,
+    pub skip_unreadable: bool,
+    pub cache: Cache,
     pub declared: Declared,
 }
 
@@ -31,6 +33,15 @@ impl Dataset {
         });
         [&self.train.value].into_iter().chain(held_out)
     }
+}
+
+/// Where images are kept once they are decoded and transformed. It changes no result.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cache {
+    Auto,
+    Memory,
+    Disk,
+    None,
 }
 
 /// Of a table.
@@ -90,9 +101,9 @@ impl Target {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Description {
-    /// Before any transform.
+    /// Before any transform. Of images of several sizes, that of the first.
     pub shape: Shape,
     pub targets: PerHead<Target>,
     /// Samples in the training split.
@@ -101,4 +112,23 @@ pub struct Description {
     pub bytes: u64,
     /// Whether its values are bytes, which are scaled to [0, 1].
     pub holds_pixels: bool,
+    /// Where images differ in size: the lowest, the narrowest, and so on. Steps that suit these suit all.
+    pub examples: Vec<Example>,
+    /// Warnings and notes about what the files hold.
+    pub remarks: Vec<Diagnostic>,
+}
+
+impl Description {
+    pub fn new(shape: Shape, targets: PerHead<Target>, train: usize) -> Self {
+        Self { shape, targets, train, bytes: 0, holds_pixels: true, examples: Vec::new(), remarks: Vec::new() }
+    }
+}
+
+/// One image file.
+#[derive(Clone, Debug)]
+pub struct Example {
+    pub file: String,
+    pub shape: Shape,
+    pub is_trained: bool,
+    pub is_evaluated: bool,
 }

@@ -22,7 +22,7 @@ mod trial;
 use std::ops::Deref;
 
 pub use assembler::{Application, Assembler, Join, Wire};
-pub use dataset::{Columns, Dataset, Declared, Description, Holdout, Normalize, Target};
+pub use dataset::{Cache, Columns, Dataset, Declared, Description, Example, Holdout, Normalize, Target};
 pub use geometry::{Attention, Convolution, Power, Recurrence, Window};
 pub use layer::{Activation, Cell, Conv, Init, Layer, Padding, PoolKind};
 pub use machine::{Gpu, Gpus, Isa, Lack, Machine};
@@ -32,7 +32,7 @@ pub use per_head::PerHead;
 pub use place::{Device, DeviceKind, Place, Server};
 pub use schedule::{Curve, Period, Schedule};
 pub use shape::Shape;
-pub use source::{Checksum, DataFile, DataSource, TableFormat};
+pub use source::{Checksum, DataFile, DataSource, TableFormat, TableOptions};
 pub use training::{Precision, Search, Select, Start, Stop, Training};
 pub use transform::{Border, Pipeline, Transform};
 pub use trial::{Axes, Data, Experiment, Trial, describe_axes, describe_value};

@@ -63,11 +63,6 @@ impl Loss {
     pub fn takes_logits(&self) -> bool {
         matches!(self, Loss::CrossEntropy { .. } | Loss::Bce)
     }
-
-    /// Whether it reads a label for each prediction. Any other reads a target for each element of the output.
-    pub fn reads_labels(&self) -> bool {
-        matches!(self, Loss::CrossEntropy { weights: None, .. })
-    }
 }
 
 /// Besides the loss and the accuracy.
@@ -131,9 +126,16 @@ pub struct Objective {
     pub weight: f64,
     /// Taken on the held-out splits.
     pub metrics: Vec<Metric>,
+    /// Whether `augment` mixes samples, and so their targets.
+    pub is_mixed: bool,
 }
 
 impl Objective {
+    /// Whether its loss reads a label for each prediction. Any other reads a target for each element of the output.
+    pub fn reads_labels(&self) -> bool {
+        matches!(self.loss, Loss::CrossEntropy { weights: None, .. }) && !self.is_mixed
+    }
+
     /// `val_accuracy`, or `val_policy_accuracy` for a head.
     pub fn key(&self, split: &str, metric: &str) -> String {
         self.head.as_ref().map_or_else(|| format!("{split}_{metric}"), |head| format!("{split}_{head}_{metric}"))

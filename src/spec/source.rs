@@ -27,21 +27,27 @@ pub enum DataSource {
         files: Vec<File>,
         test: bool,
     },
+    /// `column` is that of the labels, where their file has several.
     Images {
         folder: File,
         labels: Option<PerHead<File>>,
+        column: Option<String>,
     },
+    /// A label is named by the ending of its member, or by its key in the sample's JSON.
     Tar {
-        pattern: Located<PathBuf>,
+        shards: Vec<File>,
+        label: PerHead<Option<String>>,
     },
     Table {
         format: TableFormat,
         file: File,
         label: PerHead<Vec<String>>,
+        options: Box<TableOptions>,
     },
+    /// Without `labels`, the inputs are an `.npz` file that has both.
     Npy {
         inputs: File,
-        labels: PerHead<File>,
+        labels: Option<PerHead<File>>,
     },
     /// Without a tokenizer each character is a token.
     Text {
@@ -55,6 +61,23 @@ pub enum DataSource {
 pub enum TableFormat {
     Csv,
     Parquet,
+}
+
+/// What a table's contents leave open.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TableOptions {
+    /// The column that is read as tokens, how many of them a sample has, and what makes them.
+    pub text: Option<String>,
+    pub context: Option<usize>,
+    pub tokenizer: Option<File>,
+    /// Columns that are categories whatever they look like.
+    pub categories: Vec<String>,
+    /// In place of the usual words for a missing value.
+    pub missing: Option<Vec<String>>,
+    pub decimal: Option<char>,
+    pub day_first: Option<bool>,
+    /// The names of the columns of a file without a header.
+    pub header: Option<Vec<String>>,
 }
 
 impl DataSource {
@@ -74,18 +97,16 @@ impl DataSource {
         }
     }
 
-    /// The files and folders that it names, those of the samples first. A pattern is none.
+    /// The files, folders and patterns that it names, those of the samples first.
     pub fn files(&self) -> Vec<&File> {
         match self {
-            Self::Idx { images: inputs, labels } | Self::Npy { inputs, labels } => {
-                [inputs].into_iter().chain(labels.values()).collect()
+            Self::Idx { images, labels } => [images].into_iter().chain(labels.values()).collect(),
+            Self::Npy { inputs, labels } | Self::Images { folder: inputs, labels, .. } => {
+                [inputs].into_iter().chain(labels.iter().flat_map(PerHead::values)).collect()
             }
-            Self::Shapes { .. } | Self::Noise { .. } | Self::Tar { .. } => Vec::new(),
-            Self::Cifar { files, .. } => files.iter().collect(),
-            Self::Images { folder, labels } => {
-                [folder].into_iter().chain(labels.iter().flat_map(PerHead::values)).collect()
-            }
-            Self::Table { file, .. } => vec![file],
+            Self::Shapes { .. } | Self::Noise { .. } => Vec::new(),
+            Self::Cifar { files, .. } | Self::Tar { shards: files, .. } => files.iter().collect(),
+            Self::Table { file, options, .. } => [file].into_iter().chain(&options.tokenizer).collect(),
             Self::Text { file, tokenizer, .. } => [file].into_iter().chain(tokenizer).collect(),
         }
     }
@@ -93,17 +114,21 @@ impl DataSource {
     /// The names that `targets(…)` gave its labels.
     pub fn heads(&self) -> Vec<&str> {
         match self {
-            Self::Idx { labels, .. } | Self::Npy { labels, .. } | Self::Images { labels: Some(labels), .. } => {
-                labels.names()
-            }
+            Self::Idx { labels, .. }
+            | Self::Npy { labels: Some(labels), .. }
+            | Self::Images { labels: Some(labels), .. } => labels.names(),
             Self::Noise { classes, .. } => classes.names(),
             Self::Table { label, .. } => label.names(),
+            Self::Tar { label, .. } => label.names(),
             _ => Vec::new(),
         }
     }
 
     pub fn has_token_ids(&self) -> bool {
-        matches!(self, Self::Noise { shape: Shape::Tokens { .. }, .. } | Self::Text { .. })
+        match self {
+            Self::Table { options, .. } => options.text.is_some(),
+            _ => matches!(self, Self::Noise { shape: Shape::Tokens { .. }, .. } | Self::Text { .. }),
+        }
     }
 
     /// Whether its samples are decoded as they are needed, and not held in memory.
@@ -111,15 +136,21 @@ impl DataSource {
         matches!(self, Self::Images { .. } | Self::Tar { .. })
     }
 
-    /// Whether this release has a reader for it.
-    pub fn is_readable(&self) -> bool {
-        matches!(self, Self::Idx { .. } | Self::Shapes { .. } | Self::Noise { .. })
+    pub fn is_synthetic(&self) -> bool {
+        matches!(self, Self::Shapes { .. } | Self::Noise { .. })
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum DataFile {
     Local(PathBuf),
+    /// Paths with `{000..146}`, `{a,b}` or `*`.
+    Pattern(PathBuf),
+    /// A file or a folder in an archive, or an array of an `.npz` file.
+    Inside {
+        archive: Box<DataFile>,
+        path: String,
+    },
     /// A path below one of the folders that hold standard datasets.
     Installed(PathBuf),
     /// `folder` names the folders in which a copy is looked for first.

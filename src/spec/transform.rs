@@ -1,10 +1,12 @@
 //! What is done to a sample on its way to the model, and the shape that this leaves.
 
+use serde::Serialize;
+
 use super::{Located, MAX_ELEMENTS, Shape};
 use crate::diagnostic::{Code, Diagnostic, Result};
 
 /// Sizes are `[height, width]`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Transform {
     /// The shorter side gets this length, and the other keeps its proportion.
     ResizeShorter(usize),
@@ -57,7 +59,7 @@ pub enum Transform {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Border {
     Zeros,
     Edge,
@@ -68,6 +70,14 @@ pub enum Border {
 pub struct Pipeline(pub Vec<Located<Transform>>);
 
 impl Pipeline {
+    pub fn steps(&self) -> Vec<Transform> {
+        self.0.iter().map(|step| step.value).collect()
+    }
+
+    pub fn mixes(&self) -> bool {
+        self.0.iter().any(|step| step.mixes())
+    }
+
     pub fn shape_after(&self, input: Shape) -> Result<Shape> {
         self.0.iter().try_fold(input, |shape, step| {
             let refuse = |cause| Diagnostic::error(Code::Transform, cause).label(&step.span, format!("gets {shape}"));
@@ -81,6 +91,24 @@ impl Transform {
         !matches!(self, Self::ResizeShorter(_) | Self::Resize(_) | Self::CenterCrop(_))
     }
 
+    /// Whether it makes one sample of two.
+    pub fn mixes(self) -> bool {
+        matches!(self, Self::Mixup { .. } | Self::Cutmix { .. })
+    }
+
+    /// Whether it takes values to lie in [0, 1].
+    pub fn needs_pixels(self) -> bool {
+        matches!(self, Self::ColorJitter { .. } | Self::RandAugment { .. })
+    }
+
+    pub fn size_after(self, size: [usize; 2]) -> [usize; 2] {
+        match self {
+            Self::ResizeShorter(shorter) => size.map(|side| side.saturating_mul(shorter) / size[0].min(size[1])),
+            Self::Resize(size) | Self::CenterCrop(size) | Self::ResizedCrop { size, .. } => size,
+            _ => size,
+        }
+    }
+
     fn shape_after(self, input: Shape) -> Result<Shape, String> {
         let (channels, height, width) = match (input, self) {
             (Shape::Image { channels, height, width }, _) => (channels, height, width),
@@ -90,12 +118,10 @@ impl Transform {
             _ => return Err(format!("this step needs an image, but gets {}", input.kind())),
         };
         let shorter = height.min(width);
-        let [height, width] = match self {
-            Self::ResizeShorter(size) => [height, width].map(|side| side * size / shorter),
+        match self {
             Self::CenterCrop(size) if size[0] > height || size[1] > width => {
                 return Err(format!("this {}×{} crop is larger than its {height}×{width} image", size[0], size[1]));
             }
-            Self::Resize(size) | Self::CenterCrop(size) | Self::ResizedCrop { size, .. } => size,
             Self::Crop { pad, .. } if pad >= shorter => {
                 return Err(format!("with a `pad` of {pad}, a crop can miss all of this {height}×{width} image"));
             }
@@ -105,8 +131,9 @@ impl Transform {
             Self::ColorJitter { .. } | Self::RandAugment { .. } if channels != 1 && channels != 3 => {
                 return Err(format!("this step needs grey or RGB pixels, but gets {channels} channels"));
             }
-            _ => [height, width],
-        };
+            _ => {}
+        }
+        let [height, width] = self.size_after([height, width]);
         let output = Shape::Image { channels, height, width };
         if output.elements() > MAX_ELEMENTS {
             return Err(format!("this makes an image of more than {MAX_ELEMENTS} elements"));

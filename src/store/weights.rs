@@ -18,6 +18,7 @@ pub fn to_safetensors(weights: &Weights) -> Vec<u8> {
     if !weights.scalings.is_empty() {
         metadata.insert("output".into(), json!(weights.scalings).to_string());
     }
+    metadata.extend(weights.legend.iter().map(|(key, value)| (key.clone(), value.to_string())));
     let views = weights.tensors.iter().map(|tensor| {
         let view = TensorView::new(Dtype::F32, tensor.dims.clone(), bytemuck::cast_slice(&tensor.values));
         (&tensor.name, view.expect("a tensor has as many values as its axes call for"))

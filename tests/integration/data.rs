@@ -1,8 +1,5 @@
 //! IDX files: every honest form gives the same trial, and every broken one a message that names it.
 
-use safetensors::SafeTensors;
-use serde_json::Value;
-
 use crate::support::{Project, gzip, idx};
 
 pub const SPEC: &str = "dataset d {
@@ -30,12 +27,6 @@ fn project(images: &[u8], labels: &[u8]) -> Project {
     project.write("images", images);
     project.write("labels", labels);
     project
-}
-
-fn exported_input(project: &Project) -> Value {
-    project.exp("export e --to w.safetensors").succeeded();
-    let (_, header) = SafeTensors::read_metadata(&std::fs::read(project.path("w.safetensors")).unwrap()).unwrap();
-    serde_json::from_str(&header.metadata().as_ref().unwrap()["input"]).unwrap()
 }
 
 #[test]
@@ -74,7 +65,7 @@ fn changed_data_is_trained_again() {
 fn standardize_uses_each_channel_of_the_first_samples_that_limit_leaves() {
     let project = project(&images(), &labels());
     project.exp("run a.exp --set data.limit=4").succeeded();
-    let input = exported_input(&project);
+    let input = project.exported("input");
     for channel in 0..2 {
         let values: Vec<_> = pixels()
             .chunks(30)
@@ -106,7 +97,7 @@ fn a_class_without_training_samples_gets_a_warning() {
 fn a_constant_channel_does_no_harm() {
     let project = project(&idx(0x08, &[COUNT, 4], &[7; 120]), &labels());
     assert_eq!(project.json("run a.exp")[0]["status"], "done");
-    assert_eq!(exported_input(&project)["std"], serde_json::json!([1.0, 1.0, 1.0, 1.0]));
+    assert_eq!(project.exported("input")["std"], serde_json::json!([1.0, 1.0, 1.0, 1.0]));
 }
 
 #[test]
@@ -194,4 +185,18 @@ fn a_declared_dataset_is_checked_and_planned_without_its_files() {
     project.write("images", images());
     project.write("labels", labels());
     project.exp("check a.exp").exited(1, "declares `count = 31`, but `train` has 30");
+}
+
+#[test]
+fn the_folds_of_an_axis_are_the_parts_of_one_partition() {
+    let project = project(&images(), &labels());
+    let spec = SPEC.replace("data = d,", "grid { fold = range(4) }, data = d(val = kfold(4, fold)),");
+    project.write("a.exp", spec);
+    let folds = project.json("data a.exp");
+    assert_eq!(crate::support::column(&folds, "/samples/val"), [8, 8, 7, 7]);
+    for class in 0..3 {
+        let counts = crate::support::column(&folds, &format!("/targets/0/classes/{class}/samples/val"));
+        assert_eq!(counts.iter().map(|count| count.as_u64().unwrap()).sum::<u64>(), 10);
+    }
+    project.exp("run a.exp").exited(0, "4 to train");
 }

@@ -80,7 +80,7 @@ fn each_command_reports_its_fault() {
         let output = project.exp(text.lines().find_map(|line| line.strip_prefix("#$ ")).unwrap());
         assert_eq!(output.status, Some(output.stderr.contains("error[").into()), "{}", output.stderr);
         insta::with_settings!({ snapshot_path => "../diagnostics/commands", prepend_module_to_snapshot => false, omit_expression => true }, {
-            insta::assert_snapshot!(path.file_stem().unwrap().to_str().unwrap(), output.stderr);
+            insta::assert_snapshot!(path.file_stem().unwrap().to_str().unwrap(), output.stderr.replace(project.path("").to_str().unwrap(), "~/"));
         });
     }
 }
@@ -145,11 +145,17 @@ fn what_is_too_large_or_too_deep_is_refused_without_a_crash() {
 }
 
 #[test]
-fn a_spec_that_is_absent_or_not_utf8_is_named() {
+fn a_spec_is_read_in_any_usual_encoding_and_named_if_it_is_absent_or_in_none() {
     let project = Project::new();
     project.exp("run a.exp").exited(1, "cannot read a.exp");
-    project.write("a.exp", b"let a = 1\n# gr\xf6\xdfe\n");
-    project.exp("run a.exp").exited(1, "line 2 is not UTF-8");
-    project.write("a.exp", b"\xff\xfel\0e\0t\0");
-    project.exp("run a.exp").exited(1, "it is UTF-16");
+    project.write("a.exp", b"# \xc3\xb6\n# gr\xf6\xdfe\n");
+    project.exp("run a.exp").exited(1, "line 2 is not");
+
+    let utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let spec = "let a = error(\"größe\")";
+    project.write("m.yaml", utf16("cpu: {cores: 2}"));
+    for bytes in [utf16(spec), spec.chars().map(|char| char as u8).collect()] {
+        project.write("a.exp", bytes);
+        project.exp("check a.exp --machine m.yaml").exited(1, "]: größe");
+    }
 }

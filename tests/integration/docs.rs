@@ -36,14 +36,22 @@ fn the_quickstart_learns_and_says_that_its_data_is_synthetic() {
 }
 
 #[test]
-fn each_template_runs_as_it_is_and_passes_the_check_with_the_users_own_data() {
+fn each_template_runs_as_it_is_and_with_the_users_own_data() {
     let project = Project::new();
+    (0..40).for_each(|index| {
+        project.write(&format!("photos/{}/{index}.png", index % 2), crate::images::png(index, [9, 7 + index % 3]))
+    });
+    project.write(
+        "table.csv",
+        (0..40).fold("x,label\n".to_string(), |text, row| text + &format!("{},{}\n", row * row % 7, row % 2)),
+    );
+    project.write("input.txt", "to be or not to be, ".repeat(100));
     for (kind, own) in [("images", "photos"), ("tables", "table"), ("text", "corpus")] {
         assert!(project.exp(&format!("new {kind}")).succeeded().stdout.contains(&format!("exp run {kind}.exp")));
         assert!(
             column(&project.json(&format!("run {kind}.exp --smoke")), "/status").iter().all(|status| status == "done")
         );
-        project.exp(&format!("check {kind}.exp --deny-warnings --set data={own}")).exited(0, "cannot run");
+        project.exp(&format!("run {kind}.exp --smoke --deny-warnings --set data={own}")).succeeded();
     }
 }
 

@@ -1,24 +1,45 @@
 //! Where standard data is looked for, and downloads from a server on this machine.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 
 use sha2::Digest;
 
 use crate::data::{SPEC, images, labels};
 use crate::support::{Project, files, gzip, idx, output};
 
-/// Answers one request with `status` and `body`, and then closes its port. Returns the address of a file.
-fn serve_once(status: &'static str, body: Vec<u8>) -> String {
+/// Gives these answers, one to a connection, and then closes its port. Each has a status, the length that it claims and
+/// a body. It is also a proxy for any host. Returns the address of a file.
+fn serve(answers: Vec<(&'static str, usize, Vec<u8>)>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/set/images.gz", listener.local_addr().unwrap());
     std::thread::spawn(move || {
-        let (mut stream, _) = listener.accept().unwrap();
-        BufReader::new(&stream).lines().take_while(|line| !line.as_ref().unwrap().is_empty()).for_each(drop);
-        write!(stream, "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
-        let _ = stream.write_all(&body);
+        for (status, len, body) in answers {
+            let (mut stream, _) = listener.accept().unwrap();
+            let request = |stream: &TcpStream| {
+                BufReader::new(stream)
+                    .lines()
+                    .map(Result::unwrap)
+                    .take_while(|line| !line.is_empty())
+                    .collect::<String>()
+            };
+            if request(&stream).starts_with("CONNECT") {
+                write!(stream, "HTTP/1.1 200 OK\r\n\r\n").unwrap();
+                request(&stream);
+            }
+            write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {len}\r\n\r\n").unwrap();
+            let _ = stream.write_all(&body);
+        }
     });
     url
+}
+
+fn serve_once(status: &'static str, body: Vec<u8>) -> String {
+    serve(vec![(status, body.len(), body)])
+}
+
+fn checksum(body: &[u8]) -> String {
+    format!("md5:{}", hex(&md5::Md5::digest(body)))
 }
 
 fn project(url: &str, checksum: &str) -> Project {
@@ -52,6 +73,46 @@ fn a_failed_download_says_why_and_leaves_nothing() {
         project.exp("run a.exp").exited(1, cause).exited(1, "a.exp:2:15").exited(1, "$EXP_DATA/my_set/images.gz");
         assert!(!project.path(".cache").exists() || files(project.path(".cache"), "gz").is_empty());
     }
+}
+
+#[test]
+fn a_download_is_tried_again_after_a_busy_server_and_a_broken_connection() {
+    let body = gzip(&images());
+    let answers = vec![
+        ("503 Busy", 0, Vec::new()),
+        ("200 OK", body.len(), body[..9].to_vec()),
+        ("200 OK", body.len(), body.clone()),
+    ];
+    let run = project(&serve(answers), &checksum(&body)).exp("run a.exp").succeeded();
+    assert_eq!(run.stderr.matches("trying again").count(), 2, "{}", run.stderr);
+}
+
+#[test]
+fn a_download_goes_through_the_proxy_unless_its_host_is_exempt() {
+    let body = gzip(&images());
+    let host = |url: &str| url.trim_end_matches("/set/images.gz").to_string();
+    for (exempt, [of_proxy, of_site]) in [("", ["200 OK", "404 Not Found"]), ("127.0.0.1", ["404 Not Found", "200 OK"])]
+    {
+        let project = project(&serve_once(of_site, body.clone()), &checksum(&body));
+        output(
+            project
+                .command("run a.exp")
+                .env("http_proxy", host(&serve_once(of_proxy, body.clone())))
+                .env("no_proxy", exempt),
+        )
+        .succeeded();
+    }
+}
+
+#[test]
+fn without_a_network_the_help_names_the_place_for_a_copy() {
+    let project = Project::with(
+        &SPEC.replace("\"images\"", &format!("download({:?}, {:?})", serve(Vec::new()), checksum(&images()))),
+    );
+    project.write("labels", labels());
+    let failed = project.exp("run a.exp").exited(1, "at the last of 4 attempts");
+    project.write(failed.stderr.split_once("a copy is used if it is at ").unwrap().1.trim(), images());
+    project.exp("run a.exp").succeeded();
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Tests that drive the real binary. They are one crate, so that they are linked once.
 
 mod architecture;
+mod arrays;
+mod augment;
 mod commands;
 mod data;
 mod diagnostics;
@@ -8,6 +10,7 @@ mod docs;
 mod download;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod gpus;
+mod images;
 mod library;
 mod lsp;
 mod objectives;
@@ -15,4 +18,6 @@ mod placement;
 mod real_data;
 mod store;
 mod support;
+mod tables;
+mod text;
 mod training;

@@ -51,6 +51,36 @@ impl Project {
         fs::write(self.path(name), contents).unwrap();
     }
 
+    /// With the files of `tests/fixtures/data`.
+    pub fn with_fixtures() -> Self {
+        let project = Self::new();
+        for entry in fs::read_dir(Path::new(ROOT).join("tests/fixtures/data")).unwrap().map(Result::unwrap) {
+            fs::copy(entry.path(), project.0.path().join(entry.file_name())).unwrap();
+        }
+        project
+    }
+
+    /// Makes `a.exp` a short training on a dataset `d` with these fields.
+    pub fn on(&self, fields: &str) -> &Self {
+        let experiment = "experiment e { data = d, model = flatten -> dense(classes), batch = 4, epochs = 2 }";
+        self.write("a.exp", format!("dataset d {{\n  {fields}\n}}\n{experiment}\n"));
+        self
+    }
+
+    /// The hash of the weights that `a.exp` ends with. It differs if any sample or label does.
+    #[track_caller]
+    pub fn learned(&self, flags: &str) -> String {
+        self.json(&format!("run a.exp --fresh {flags}"))[0]["weights_hash"].as_str().unwrap().into()
+    }
+
+    /// A key of the metadata that the trial of `e` is exported with.
+    pub fn exported(&self, key: &str) -> Value {
+        self.exp("export e --to w.safetensors").succeeded();
+        let (_, header) =
+            safetensors::SafeTensors::read_metadata(&fs::read(self.path("w.safetensors")).unwrap()).unwrap();
+        serde_json::from_str(&header.metadata().as_ref().unwrap()[key]).unwrap()
+    }
+
     /// `arguments` are separated by spaces.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_exp"));
@@ -64,6 +94,7 @@ impl Project {
         output(&mut self.command(arguments))
     }
 
+    #[track_caller]
     pub fn json(&self, arguments: &str) -> Value {
         self.exp(&format!("{arguments} --format json")).succeeded().json()
     }
@@ -118,6 +149,36 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
+}
+
+/// An `.npy` file of `<f4`.
+pub fn npy(dims: &[usize], values: impl IntoIterator<Item = f32>) -> Vec<u8> {
+    let dims: String = dims.iter().map(|dim| format!("{dim}, ")).collect();
+    let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({dims}), }}\n");
+    let start = [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes()].concat();
+    start.into_iter().chain(values.into_iter().flat_map(f32::to_le_bytes)).collect()
+}
+
+/// The names are written as they are, even those that lead outside.
+pub fn tar<N: AsRef<str>>(members: impl IntoIterator<Item = (N, Vec<u8>)>) -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (name, bytes) in members {
+        let mut header = tar::Header::new_ustar();
+        header.as_old_mut().name[..name.as_ref().len()].copy_from_slice(name.as_ref().as_bytes());
+        header.set_size(bytes.len() as u64);
+        header.set_cksum();
+        builder.append(&header, &bytes[..]).unwrap();
+    }
+    builder.into_inner().unwrap()
+}
+
+pub fn zip<N: ToString>(members: impl IntoIterator<Item = (N, Vec<u8>)>) -> Vec<u8> {
+    let mut writer = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, bytes) in members {
+        writer.start_file(name.to_string(), zip::write::SimpleFileOptions::default()).unwrap();
+        writer.write_all(&bytes).unwrap();
+    }
+    writer.finish().unwrap().into_inner()
 }
 
 /// All files below `folder` with this extension, in order.

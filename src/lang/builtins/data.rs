@@ -6,7 +6,7 @@ use super::{Arguments, Entry};
 use crate::diagnostic::{Code, Result};
 use crate::lang::setting::Setting;
 use crate::lang::value::Value;
-use crate::spec::{Checksum, DataFile, DataSource, Dataset, Located, PerHead, Shape, TableFormat};
+use crate::spec::{Checksum, DataFile, DataSource, Dataset, Located, PerHead, Shape, TableFormat, TableOptions};
 
 pub const SOURCES: &[Entry] = &[
     Entry("idx(images, labels)", "Two files in the format of MNIST, plain or gzipped.", |args| {
@@ -36,37 +36,48 @@ pub const SOURCES: &[Entry] = &[
     Entry(
         "cifar(files, test = false)",
         "A batch file of CIFAR-10 or -100, a list of them, or an archive or a folder, of which `test` takes the test split.",
+        |args| source(DataSource::Cifar { files: args.files("files")?, test: args.get("test").boolean()? }),
+    ),
+    Entry(
+        "images(folder, labels = none, label = none)",
+        "Image files: a folder for each class, or one folder and a CSV file of `labels`, whose column `label` may be named.",
         |args| {
-            let files = args.get("files");
-            let files =
-                if files.list().is_ok() { files.each(|one| file(one, args))? } else { vec![file(files, args)?] };
-            if files.is_empty() {
-                return Err(args.get("files").must_be(Code::Range, "at least one file"));
+            let labels = args.get("labels").optional(|_| args.labels("labels"))?;
+            let column = args.get("label").optional(string)?;
+            if column.is_some() && labels.is_none() {
+                return Err(args
+                    .get("label")
+                    .must_be(Code::Argument, "left out, because there is no file of `labels`"));
             }
-            source(DataSource::Cifar { files, test: args.get("test").boolean()? })
+            source(DataSource::Images { folder: args.file("folder")?, labels, column })
         },
     ),
     Entry(
-        "images(folder, labels = none)",
-        "Image files: a folder for each class, or one folder and a CSV file of labels.",
+        "tar(pattern, label = none)",
+        "WebDataset shards, such as `\"train-{000..146}.tar\"`, or a list of them. `label` is the ending of a sample's member, or a key of its JSON.",
         |args| {
-            source(DataSource::Images {
-                folder: args.file("folder")?,
-                labels: args.get("labels").optional(|_| args.labels("labels"))?,
-            })
+            let as_pattern = |file| if let DataFile::Local(path) = file { DataFile::Pattern(path) } else { file };
+            let shards = args.files("pattern")?.into_iter().map(|file| file.map(as_pattern)).collect();
+            source(DataSource::Tar { shards, label: args.get("label").per_head(|one| one.optional(string))? })
         },
     ),
-    Entry("tar(pattern)", "WebDataset shards, such as `\"train-{000..146}.tar\"`.", |args| {
-        source(DataSource::Tar { pattern: args.get("pattern").located(|pattern| pattern.path(args.world))? })
-    }),
-    Entry("csv(file, label)", "A table. `label` names a column, or for a regression a list of them.", |args| {
-        table(args, TableFormat::Csv)
-    }),
-    Entry("parquet(file, label)", "A table in Parquet. `label` is as for `csv`.", |args| {
-        table(args, TableFormat::Parquet)
-    }),
-    Entry("npy(inputs, labels)", "Two NumPy arrays.", |args| {
-        source(DataSource::Npy { inputs: args.file("inputs")?, labels: args.labels("labels")? })
+    Entry(
+        "csv(file, label, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none, decimal = none, header = none)",
+        "A table. `label` names a column, or for a regression a list of them. `categories` lists columns that only look like numbers, and `missing` \
+         the words for no value. The column `text` is read as `context` tokens. `day_first` and `decimal` settle dates and numbers that could be \
+         read in two ways. `header` names the columns of a file that does not.",
+        |args| table(args, TableFormat::Csv),
+    ),
+    Entry(
+        "parquet(file, label, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none)",
+        "A table in Parquet. The arguments are those of `csv`.",
+        |args| table(args, TableFormat::Parquet),
+    ),
+    Entry("npy(inputs, labels = none)", "Two NumPy arrays, or one `.npz` file that has both.", |args| {
+        source(DataSource::Npy {
+            inputs: args.file("inputs")?,
+            labels: args.get("labels").optional(|_| args.labels("labels"))?,
+        })
     }),
     Entry(
         "text(file, context = 128, tokenizer = none)",
@@ -92,6 +103,14 @@ pub const SOURCES: &[Entry] = &[
         Ok(Value::File(Rc::new(DataFile::Installed(args.get("path").text()?.into()))))
     }),
     Entry(
+        "inside(archive, path)",
+        "A file or a folder in a zip or tar archive, or an array of an `.npz` file.",
+        |args| {
+            let (archive, path) = (args.file("archive")?.value.into(), string(args.get("path"))?);
+            Ok(Value::File(Rc::new(DataFile::Inside { archive, path })))
+        },
+    ),
+    Entry(
         "download(url, checksum, folder = none)",
         "A file that is fetched once and checked against `\"sha256:…\"` or `\"md5:…\"`. With `folder`, a copy in \
          `$EXP_DATA/<folder>` or in the system's datasets is used first.",
@@ -108,6 +127,15 @@ impl Arguments<'_> {
         file(self.get(name), self)
     }
 
+    /// One, or a list.
+    fn files(&self, name: &str) -> Result<Vec<Located<DataFile>>> {
+        match self.get(name).list() {
+            Ok(list) if list.is_empty() => Err(self.get(name).must_be(Code::Range, "at least one file")),
+            Ok(_) => self.get(name).each(|one| file(one, self)),
+            Err(_) => Ok(vec![self.file(name)?]),
+        }
+    }
+
     fn labels(&self, name: &str) -> Result<PerHead<Located<DataFile>>> {
         self.get(name).per_head(|one| file(one, self))
     }
@@ -120,13 +148,34 @@ fn file(setting: Setting, args: &Arguments) -> Result<Located<DataFile>> {
     })
 }
 
+fn string(setting: Setting) -> Result<String> {
+    setting.text().map(String::from)
+}
+
 fn table(args: &Arguments, format: TableFormat) -> Result<Value> {
-    let column = |name: Setting| name.text().map(String::from);
     let columns = |label: Setting| match label.term.value.items() {
-        Some(names) if !names.is_empty() => label.each(column),
-        _ => column(label).map(|name| vec![name]),
+        Some(names) if !names.is_empty() => label.each(string),
+        _ => string(label).map(|name| vec![name]),
     };
-    source(DataSource::Table { format, file: args.file("file")?, label: args.get("label").per_head(columns)? })
+    let mut options = TableOptions {
+        text: args.get("text").optional(string)?,
+        context: args.get("context").optional(|context| context.between(1, 1 << 20))?,
+        tokenizer: args.get("tokenizer").optional(|_| args.file("tokenizer"))?,
+        categories: args.get("categories").each(string)?,
+        missing: args.get("missing").optional(|words| words.each(string))?,
+        day_first: args.get("day_first").optional(Setting::boolean)?,
+        ..TableOptions::default()
+    };
+    if format == TableFormat::Csv {
+        options.header = args.get("header").optional(|names| names.each(string))?;
+        options.decimal = args.get("decimal").optional(|mark| match mark.text()? {
+            "." => Ok('.'),
+            "," => Ok(','),
+            _ => Err(mark.must_be(Code::Range, "\".\" or \",\"")),
+        })?;
+    }
+    let (file, label) = (args.file("file")?, args.get("label").per_head(columns)?);
+    source(DataSource::Table { format, file, label, options: options.into() })
 }
 
 fn download(args: &Arguments) -> Result<Value> {

@@ -55,6 +55,8 @@ pub const WORDS: &[Entry] = &[
     Entry("reflect", "For the `mode` of `crop`.", word),
     Entry("fail", "For `on_error`.", word),
     Entry("skip", "For `on_error`.", word),
+    Entry("memory", "For `cache`.", word),
+    Entry("disk", "For `cache`.", word),
 ];
 
 fn word(args: &Arguments) -> Result<Value> {

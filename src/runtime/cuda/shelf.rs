@@ -22,7 +22,8 @@ pub struct Shelf {
 impl Shelf {
     /// With all of the source of `split`, unless that takes more than half of the memory that is left.
     pub fn new(cuda: &Cuda, split: &Split, normalizer: &Normalizer) -> Option<Self> {
-        let bytes = split.source().values.as_bytes();
+        let (values, width) = (split.source().plain()?, split.source().shape.elements());
+        let bytes = values.as_bytes();
         if 2 * bytes.len() as u64 > cuda.room() {
             return None;
         }
@@ -33,14 +34,14 @@ impl Shelf {
         };
         Some(Self {
             samples: upload(bytes),
-            has_bytes: matches!(split.source().values, Values::Bytes(_)),
-            width: split.shape().elements(),
-            normalizer: normalizer.per_element.each_ref().map(|values| upload(bytemuck::cast_slice(values))),
+            has_bytes: matches!(values, Values::Bytes(_)),
+            width,
+            normalizer: normalizer.per_element(width).map(|values| upload(bytemuck::cast_slice(&values))),
             graphs: Default::default(),
         })
     }
 
-    /// Does what [`Split::write_samples`] does. `to` must live as long as it is given here.
+    /// Does what [`Batch::write`](crate::data::Batch::write) does for a plain recipe. `to` must live as long as it is given here.
     pub fn take(&self, cuda: &Cuda, split: &Split, positions: &[usize], to: &Memory) {
         let (mut graphs, count) = (self.graphs.borrow_mut(), positions.len() * self.width);
         let graph = graphs.entry((to.address, positions.len())).or_insert_with(|| {

@@ -1,0 +1,240 @@
+//! Batches: which samples, and the values that the model gets of them.
+//!
+//! A sample's draws are keyed by the seed, the epoch, its position in the split and the step. So they depend neither on
+//! the thread that makes it nor on the batch, except that a sample is mixed with the one before it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::transform::{self, Image, Mix, Picture};
+use super::{Normalizer, Prepared, Split};
+use crate::random::Key;
+use crate::spec::{Shape, Transform};
+
+/// How the samples of a split become a model's inputs.
+pub struct Recipe<'a> {
+    pub split: &'a Split,
+    pub normalizer: &'a Normalizer,
+    /// Of the result.
+    pub shape: Shape,
+    /// They follow the dataset's `transform`.
+    steps: Vec<Transform>,
+    key: Key,
+}
+
+pub struct Batch<'a> {
+    pub recipe: Arc<Recipe<'a>>,
+    pub positions: Vec<usize>,
+    pub epoch: usize,
+    /// For each sample: its own share in itself, that of the sample before it, and so on. Empty if nothing is mixed.
+    shares: Vec<Vec<f32>>,
+}
+
+impl<'a> Recipe<'a> {
+    pub fn training(data: &'a Prepared, shape: Shape, augment: Vec<Transform>, seed: u64) -> Arc<Self> {
+        Arc::new(Self {
+            split: &data.train,
+            normalizer: &data.normalizer,
+            shape,
+            steps: augment,
+            key: Key::new(seed, "augment"),
+        })
+    }
+
+    pub fn evaluation(data: &'a Prepared, shape: Shape, split: &'a Split) -> Arc<Self> {
+        Arc::new(Self {
+            split,
+            normalizer: &data.normalizer,
+            shape,
+            steps: data.eval_transform.clone(),
+            key: Key::new(0, ""),
+        })
+    }
+
+    /// Whether a sample is what memory holds of it, normalised.
+    pub fn is_plain(&self) -> bool {
+        self.steps.is_empty() && self.split.source().plain().is_some()
+    }
+
+    pub fn mixes(&self) -> usize {
+        self.steps.iter().filter(|step| step.mixes()).count()
+    }
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(recipe: &Arc<Recipe<'a>>, positions: Vec<usize>, epoch: usize) -> Self {
+        let mut batch = Self { recipe: Arc::clone(recipe), positions, epoch, shares: Vec::new() };
+        if recipe.mixes() > 0 {
+            batch.shares = batch.draw_shares();
+        }
+        batch
+    }
+
+    pub fn len(&self) -> usize {
+        self.positions.len()
+    }
+
+    fn key(&self, index: usize, step: usize) -> Key {
+        self.recipe.key.with(self.epoch as u64).with(self.positions[index] as u64).with(step as u64)
+    }
+
+    /// The index that is `back` places before another, going round the batch.
+    fn before(&self, index: usize, back: usize) -> usize {
+        (index + self.len() - back % self.len()) % self.len()
+    }
+
+    fn draw_shares(&self) -> Vec<Vec<f32>> {
+        let mut sizes: Vec<_> = self.positions.iter().map(|&position| self.recipe.split.size(position)).collect();
+        let mut shares = vec![vec![1.0]; self.len()];
+        for (number, &step) in self.recipe.steps.iter().enumerate() {
+            let mixed = |index: usize| {
+                let Mix { share, .. } = Mix::draw(step, self.key(index, number), sizes[index])?;
+                let (own, other) =
+                    (shares[index].iter().chain(&[0.0]), [0.0].iter().chain(&shares[self.before(index, 1)]));
+                Some(own.zip(other).map(|(own, other)| share * own + (1.0 - share) * other).collect())
+            };
+            shares = (0..self.len()).map(mixed).collect::<Option<_>>().unwrap_or(shares);
+            sizes.iter_mut().for_each(|size| *size = step.size_after(*size));
+        }
+        shares
+    }
+
+    /// The positions of the samples that one is made of, with their shares.
+    pub fn parts(&self, index: usize) -> impl Iterator<Item = (usize, f32)> {
+        let shares = self.shares.get(index).map_or(&[1.0][..], Vec::as_slice);
+        shares.iter().enumerate().map(move |(back, &share)| (self.positions[self.before(index, back)], share))
+    }
+
+    /// For each of these samples, the position of the one with the largest share in it.
+    pub fn leading(&self, range: Range<usize>) -> Vec<usize> {
+        range
+            .filter_map(|index| self.parts(index).max_by(|a, b| a.1.total_cmp(&b.1)))
+            .map(|(position, _)| position)
+            .collect()
+    }
+
+    /// It is inlined, so that it gets the caller's instruction set. An error is a whole sentence.
+    #[inline(always)]
+    pub fn write(&self, range: Range<usize>, to: &mut [f32]) -> Result<(), String> {
+        let Recipe { split, normalizer, shape, .. } = &*self.recipe;
+        let places = to.chunks_exact_mut(shape.elements());
+        if let Some(values) = split.source().plain().filter(|_| self.recipe.is_plain()) {
+            for (&position, to) in self.positions[range].iter().zip(places) {
+                values.write(split.member(position) as usize, to);
+                normalizer.apply(to);
+            }
+            return Ok(());
+        }
+        // Each mixing step needs what it was given of the sample before.
+        let mut given = vec![None; self.recipe.steps.len()];
+        for back in (1..=self.recipe.mixes()).rev() {
+            self.picture(self.before(range.start, back), &mut given)?;
+        }
+        for (index, to) in range.zip(places) {
+            match self.picture(index, &mut given)? {
+                Picture::Bytes(image) if image.values.len() == to.len() => super::samples::scale(&image.values, to),
+                Picture::Floats(image) if image.values.len() == to.len() => to.copy_from_slice(&image.values),
+                other => {
+                    return Err(format!(
+                        "an image ends up with the size {:?}, but the model takes {shape}",
+                        other.size()
+                    ));
+                }
+            }
+            normalizer.apply(to);
+        }
+        Ok(())
+    }
+
+    fn picture(&self, index: usize, given: &mut [Option<Image<f32>>]) -> Result<Picture, String> {
+        let split = self.recipe.split;
+        let mut picture = split.picture(self.positions[index])?;
+        for (number, &step) in self.recipe.steps.iter().enumerate() {
+            picture = match Mix::draw(step, self.key(index, number), picture.size()) {
+                None => transform::apply(picture, step, self.key(index, number), split.source().has_pixels()),
+                Some(mix) => {
+                    let mut own = picture.into_floats();
+                    given[number].replace(own.clone()).inspect(|other| mix.apply(&mut own, other));
+                    Picture::Floats(own)
+                }
+            };
+        }
+        Ok(picture)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::data::Library;
+    use crate::lang::testing::trial;
+
+    const SHAPE: [usize; 3] = [3, 12, 12];
+
+    fn with_recipe<T>(augment: &str, work: impl FnOnce(&Arc<Recipe>) -> T) -> T {
+        let trial = trial("identity", &SHAPE, &format!("augment = {augment}, batch = 8"));
+        let data = Library::new(&|_| {}, 1).prepare(&trial.data.dataset).unwrap();
+        work(&Recipe::training(&data, trial.network.input(), trial.training.augment.steps(), 0))
+    }
+
+    fn values(batch: &Batch, range: Range<usize>) -> Vec<f32> {
+        let mut values = vec![0.0; range.len() * batch.recipe.shape.elements()];
+        batch.write(range, &mut values).map(|()| values).unwrap()
+    }
+
+    #[test]
+    fn no_draw_is_shared_by_two_samples_two_epochs_or_two_steps() {
+        with_recipe("mixup -> gaussian_noise -> gaussian_noise", |recipe| {
+            let (mut keys, mut shares, mut pictures) = (HashSet::new(), HashSet::new(), HashSet::new());
+            for epoch in 0..25 {
+                let batch = Batch::new(recipe, recipe.split.order(Some(0), epoch), epoch);
+                keys.extend((0..40).flat_map(|index| [0, 1, 2].map(|step| batch.key(index, step).bits(0))));
+                shares.extend(batch.shares.iter().map(|shares| shares[0].to_bits()));
+                pictures.insert(bytemuck::cast_vec::<_, u32>(values(&Batch::new(recipe, vec![7], epoch), 0..1)));
+            }
+            assert_eq!((keys.len(), shares.len(), pictures.len()), (25 * 40 * 3, 25 * 40, 25));
+        });
+    }
+
+    #[test]
+    fn a_sample_is_the_same_in_any_batch_and_in_any_part_of_one() {
+        with_recipe("crop(2) -> flip -> elastic -> color_jitter -> rand_augment -> cutout(4)", |recipe| {
+            assert_eq!(
+                values(&Batch::new(recipe, vec![3, 9, 5], 1), 1..2),
+                values(&Batch::new(recipe, vec![9], 1), 0..1)
+            );
+        });
+        with_recipe("flip -> mixup -> crop(2) -> cutmix", |recipe| {
+            let batch = Batch::new(recipe, vec![4, 8, 15, 16, 23], 2);
+            assert_eq!(
+                values(&batch, 0..5),
+                (0..5).flat_map(|index| values(&batch, index..index + 1)).collect::<Vec<_>>()
+            );
+        });
+    }
+
+    #[test]
+    fn targets_are_mixed_in_the_shares_that_the_pixels_are() {
+        let plain = with_recipe("none", |recipe| values(&Batch::new(recipe, (0..40).collect(), 0), 0..40));
+        let len = SHAPE.iter().product::<usize>();
+        let mixed = |augment| {
+            with_recipe(augment, |recipe| {
+                let batch = Batch::new(recipe, vec![4, 8, 15, 16, 23], 0);
+                (0..5)
+                    .map(|index| (values(&batch, index..index + 1), batch.parts(index).collect::<Vec<_>>()))
+                    .collect::<Vec<_>>()
+            })
+        };
+        for (sample, parts) in mixed("mixup -> mixup") {
+            let expected = |at: usize| parts.iter().map(|&(part, share)| share * plain[part * len + at]).sum::<f32>();
+            assert!(parts.len() == 3 && (0..len).all(|at| (sample[at] - expected(at)).abs() < 1e-5));
+        }
+        for (sample, parts) in mixed("cutmix") {
+            let own =
+                sample.chunks(3).zip(plain[parts[0].0 * len..].chunks(3)).filter(|(ours, own)| ours == own).count();
+            assert!((own as f32 / 144.0 - parts[0].1).abs() < 1e-6);
+        }
+    }
+}

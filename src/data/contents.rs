@@ -1,0 +1,110 @@
+//! What a reader makes of one source. Nothing in it depends on the splits, or on the dataset's other sources.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use rayon::ThreadPool;
+
+use super::files::{self, File};
+use super::images::Album;
+use super::labels::Written;
+use super::samples::{Held, Values};
+use super::tables::Table;
+use crate::diagnostic::{Diagnostic, Result, Span};
+use crate::record::Observer;
+use crate::spec::{DataFile, Located, PerHead, Shape, Task};
+
+/// For each target, the task that its labels are read for. `None` leaves it to them.
+pub type Tasks = PerHead<Option<Task>>;
+
+/// What a dataset asks of a reader.
+#[derive(Clone, PartialEq)]
+pub struct Asked {
+    pub tasks: Tasks,
+    pub skip: bool,
+    /// As declared. It settles axes that could be read in two ways.
+    pub shape: Option<Shape>,
+    /// The files of all its `text` sources, which share their characters.
+    pub texts: Vec<Located<DataFile>>,
+}
+
+impl Asked {
+    pub fn needs_labels(&self) -> bool {
+        self.tasks.values().any(|&task| task != Some(Task::Reconstruct))
+    }
+}
+
+pub struct Reader<'a> {
+    pub asked: &'a Asked,
+    /// Whether a look at a few of many images will do.
+    pub may_glance: bool,
+    /// For a source that names no file.
+    pub span: &'a Span,
+    pub observer: Observer<'a>,
+    pub pool: &'a dyn Fn() -> Arc<ThreadPool>,
+}
+
+impl Reader<'_> {
+    pub fn obtain(&self, file: &Located<DataFile>) -> Result<File> {
+        files::obtain(file, self.observer)
+    }
+}
+
+pub struct Contents {
+    pub inputs: Inputs,
+    pub labels: PerHead<Written>,
+    /// Samples that `on_error = skip` has left out.
+    pub skipped: usize,
+    pub remarks: Vec<Diagnostic>,
+}
+
+pub enum Inputs {
+    Array(Array),
+    Table(Table),
+    Images(Arc<Album>),
+}
+
+impl Contents {
+    pub fn of_array(array: Array, labels: PerHead<Written>) -> Self {
+        Self { inputs: Inputs::Array(array), labels, skipped: 0, remarks: Vec::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.labels.first().len()
+    }
+
+    pub fn is_glanced_at(&self) -> bool {
+        matches!(&self.inputs, Inputs::Images(album) if album.len() < self.len())
+    }
+}
+
+/// Samples of one shape, which are read when they are first needed.
+pub struct Array {
+    pub shape: Shape,
+    pub has_bytes: bool,
+    /// What each token id stands for, where no tokenizer says.
+    pub vocabulary: Vec<String>,
+    read: Box<dyn Fn() -> Result<Arc<Held>>>,
+    held: OnceCell<Arc<Held>>,
+}
+
+impl Array {
+    pub fn later(shape: Shape, has_bytes: bool, read: impl Fn() -> Result<Values> + 'static) -> Self {
+        let read = Box::new(move || read().map(Held::new));
+        Self { shape, has_bytes, vocabulary: Vec::new(), read, held: OnceCell::new() }
+    }
+
+    pub fn now(shape: Shape, values: Values) -> Self {
+        let (has_bytes, held) = (matches!(values, Values::Bytes(_)), Held::new(values));
+        let read = Box::new(move || Ok(Arc::clone(&held)));
+        Self { shape, has_bytes, vocabulary: Vec::new(), read, held: OnceCell::new() }
+    }
+
+    pub fn values(&self) -> Result<Arc<Held>> {
+        if let Some(held) = self.held.get() {
+            return Ok(Arc::clone(held));
+        }
+        let held = (self.read)()?;
+        Ok(Arc::clone(self.held.get_or_init(|| held)))
+    }
+}

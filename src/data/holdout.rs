@@ -1,0 +1,166 @@
+//! Which samples of the training source go to which split. It follows from `split_seed` and the labels alone.
+
+use std::collections::BTreeMap;
+
+use super::samples::Labels;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::random::Key;
+use crate::spec::{DataSource, Dataset, Holdout, Located, PerHead};
+
+/// Both fractions are of the whole training source, and a fold is of what is `left` of it.
+fn size(holdout: &Holdout, total: usize, left: usize) -> usize {
+    match *holdout {
+        Holdout::Source(_) => 0,
+        Holdout::Fraction(fraction) => (fraction * total as f64).round() as usize,
+        Holdout::Fold { folds, .. } if folds > left => 0,
+        Holdout::Fold { folds, fold } => left / folds + usize::from(fold < left % folds),
+    }
+}
+
+/// Of the training split, where its source has `total` samples.
+pub fn train_count(dataset: &Dataset, total: usize) -> Result<usize> {
+    let mut left = total;
+    for (name, holdout) in [("test", &dataset.test), ("val", &dataset.val)] {
+        let Some(Located { value, span }) = holdout else { continue };
+        let written = match *value {
+            Holdout::Source(_) => continue,
+            Holdout::Fraction(fraction) => fraction.to_string(),
+            Holdout::Fold { folds, fold } => format!("kfold({folds}, {fold})"),
+        };
+        let count = size(value, total, left);
+        if count == 0 || count >= left {
+            let message =
+                format!("`{name} = {written}` leaves no samples for `{}`", if count == 0 { name } else { "train" });
+            return Err(Diagnostic::error(Code::EmptySplit, message)
+                .label(span, format!("this takes {count} of {left}"))
+                .help(format!("`{name} = none` holds none out")));
+        }
+        left -= count;
+    }
+    Ok(left.min(dataset.limit.unwrap_or(left)))
+}
+
+/// Some samples of a source, by their numbers in it and in its order.
+pub struct Members<'a> {
+    pub all: Vec<u32>,
+    /// Of several targets, the first that has classes counts.
+    classes: Option<&'a [u32]>,
+    source: &'a DataSource,
+}
+
+impl<'a> Members<'a> {
+    pub fn whole(source: &'a DataSource, labels: &'a PerHead<Labels>) -> Self {
+        let classes = labels
+            .values()
+            .find_map(|labels| if let Labels::Classes(classes) = labels { Some(&classes[..]) } else { None });
+        Self { all: (0..labels.first().len() as u32).collect(), classes, source }
+    }
+
+    /// Moves some out of the training source, which had `total` samples. There must be no fault in [`train_count`].
+    pub fn hold_out(&mut self, holdout: &Holdout, total: usize, key: Key) -> Self {
+        let (left, count) = (self.all.len(), size(holdout, total, self.all.len()));
+        // Neighbouring runs of a text are alike, so they stay together.
+        let is_text = matches!(self.source, DataSource::Text { .. });
+        let taken = match *holdout {
+            Holdout::Fold { folds, fold } if is_text => {
+                self.all[fold * (left / folds) + fold.min(left % folds)..][..count].to_vec()
+            }
+            Holdout::Fold { folds, fold } => {
+                self.by_class(key).concat().into_iter().skip(fold).step_by(folds).collect()
+            }
+            _ if is_text => self.all[left - count..].to_vec(),
+            _ => self.draw(count, key),
+        };
+        self.take(taken)
+    }
+
+    pub fn limited(mut self, limit: Option<usize>, key: Key) -> Vec<u32> {
+        match (limit.filter(|&limit| limit < self.all.len()), self.source) {
+            (None, _) => self.all,
+            (Some(limit), DataSource::Idx { .. } | DataSource::Cifar { .. } | DataSource::Text { .. }) => {
+                self.all[..limit].to_vec()
+            }
+            (Some(limit), _) => self.take(self.draw(limit, key)).all,
+        }
+    }
+
+    fn take(&mut self, mut taken: Vec<u32>) -> Self {
+        taken.sort_unstable();
+        self.all.retain(|member| taken.binary_search(member).is_err());
+        Self { all: taken, ..*self }
+    }
+
+    /// The classes and the members of each, all in a random order.
+    fn by_class(&self, key: Key) -> Vec<Vec<u32>> {
+        let mut classes: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+        for &member in &self.all {
+            classes.entry(self.classes.map_or(0, |labels| labels[member as usize])).or_default().push(member);
+        }
+        let mut classes: Vec<_> = classes.into_values().collect();
+        key.with_text("ties").shuffle(&mut classes);
+        classes.iter_mut().for_each(|members| members.sort_by_cached_key(|&member| key.bits(member.into())));
+        classes
+    }
+
+    /// From each class in proportion. The largest remainders settle the rounding.
+    fn draw(&self, count: usize, key: Key) -> Vec<u32> {
+        let (total, mut classes) = (self.all.len(), self.by_class(key));
+        classes.sort_by_key(|members| std::cmp::Reverse(members.len() * count % total));
+        let rounded_up = count - classes.iter().map(|members| members.len() * count / total).sum::<usize>();
+        let share = |(rank, members): (usize, &Vec<u32>)| {
+            members[..members.len() * count / total + usize::from(rank < rounded_up)].to_vec()
+        };
+        classes.iter().enumerate().flat_map(share).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SOURCE: &DataSource = &DataSource::Shapes { count: 0, size: 0, seed: 0 };
+
+    /// What is held out, and what is left.
+    fn hold_out(labels: &[u32], holdout: &Holdout, key: Key) -> [Vec<u32>; 2] {
+        let classes = PerHead::All(Labels::Classes(labels.to_vec()));
+        let mut rest = Members::whole(SOURCE, &classes);
+        [rest.hold_out(holdout, labels.len(), key).all, rest.all]
+    }
+
+    #[test]
+    fn fractions_and_folds_are_partitions_with_each_class_in_proportion() {
+        for case in 0..200 {
+            let key = Key::new(case, "test");
+            let total = 5 + key.below(0, 300);
+            let labels: Vec<_> = (0..total).map(|index| key.with(1).below(index as u64, 50).isqrt() as u32).collect();
+            let fraction = key.below(2, total + 1) as f64 / total as f64;
+            let folds: Vec<_> =
+                (0..5).map(|fold| hold_out(&labels, &Holdout::Fold { folds: 5, fold }, key)[0].clone()).collect();
+            let parts = hold_out(&labels, &Holdout::Fraction(fraction), key);
+            assert_eq!(parts[0].len() as f64, (fraction * total as f64).round());
+
+            for mut all in [parts.concat(), folds.concat()] {
+                all.sort_unstable();
+                assert!(all.into_iter().eq(0..total as u32));
+            }
+            for (drawn, share) in folds.iter().map(|fold| (fold, 0.2)).chain([(&parts[0], fraction)]) {
+                for class in 0..8 {
+                    let due = labels.iter().filter(|&&label| label == class).count() as f64 * share;
+                    let got = drawn.iter().filter(|&&member| labels[member as usize] == class).count();
+                    assert!(
+                        (got as f64 - due).abs() < 1.0,
+                        "case {case}: {got} of class {class}, for a share of {due}"
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_key_decides_a_draw() {
+        let labels: Vec<_> = (0..100).map(|index| index % 4).collect();
+        let draw = |seed| hold_out(&labels, &Holdout::Fraction(0.2), Key::new(seed, "test"));
+        assert_eq!(draw(1), draw(1));
+        assert_ne!(draw(1), draw(2));
+    }
+}

@@ -1,0 +1,166 @@
+//! An image file's bytes as upright 8-bit pixels. The format is known by the contents.
+
+use std::io::Cursor;
+
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::colorspace::ColorSpace;
+use zune_jpeg::zune_core::options::DecoderOptions;
+
+use crate::data::faults::guarded;
+use crate::data::transform::Image;
+
+pub const MAX_PIXELS: usize = 1 << 27;
+pub const MAX_FILE_BYTES: u64 = 1 << 30;
+/// An image of this size costs too little to doubt.
+const FEW_PIXELS: usize = 1 << 20;
+
+const FORMATS: [ImageFormat; 7] = [
+    ImageFormat::Jpeg,
+    ImageFormat::Png,
+    ImageFormat::Bmp,
+    ImageFormat::WebP,
+    ImageFormat::Tiff,
+    ImageFormat::Gif,
+    ImageFormat::Pnm,
+];
+/// Those of the formats, and of others that a user would miss if they were passed over without a word.
+const ENDINGS: &str =
+    "jpg jpeg jpe jfif png bmp dib webp tif tiff gif ppm pgm pbm pnm heic heif avif jxl jp2 svg dcm dng cr2 nef";
+
+pub fn is_an_ending(ending: &str) -> bool {
+    ENDINGS.split(' ').any(|known| known.eq_ignore_ascii_case(ending))
+}
+
+/// Whether a file that starts so is an image, whatever its name. The marks of BMP and PNM are too short to go by.
+pub fn starts_an_image(start: &[u8]) -> bool {
+    let is_bmp = || start.get(6..10) == Some(&[0; 4]);
+    format(start).is_some_and(|format| format != ImageFormat::Pnm && (format != ImageFormat::Bmp || is_bmp()))
+}
+
+fn format(bytes: &[u8]) -> Option<ImageFormat> {
+    image::guess_format(bytes).ok().filter(|format| FORMATS.contains(format))
+}
+
+pub struct Decoded {
+    /// Grey or RGB, and perhaps alpha.
+    pub image: Image<u8>,
+    /// Whether a JPEG breaks its format in a way that libjpeg, too, reads past.
+    pub is_flawed: bool,
+}
+
+/// An error goes on from the file's name.
+pub fn decode(bytes: &[u8]) -> Result<Decoded, String> {
+    match format(bytes) {
+        None if bytes.is_empty() => Err("is empty".into()),
+        None => Err(format!(
+            "is no JPEG, PNG, BMP, WebP, TIFF, GIF or PNM: it starts with \"{}\"",
+            bytes[..bytes.len().min(12)].escape_ascii()
+        )),
+        Some(ImageFormat::Jpeg) => {
+            guarded(|| jpeg(bytes, true)).map(|image| Decoded { image, is_flawed: false }).or_else(|fault| {
+                let last = |marker: u8| bytes.windows(2).rposition(|pair| pair == [0xff, marker]);
+                if last(0xd9) <= last(0xda) {
+                    return Err(if fault.starts_with("claims") { fault } else { "is cut short".into() });
+                }
+                guarded(|| jpeg(bytes, false)).map(|image| Decoded { image, is_flawed: true })
+            })
+        }
+        Some(format) => guarded(|| other(bytes, format)).map(|image| Decoded { image, is_flawed: false }),
+    }
+}
+
+fn damaged(error: impl std::fmt::Display) -> String {
+    format!("is damaged or cut short: {}", error.to_string().trim().trim_matches('"'))
+}
+
+/// Before anything is allocated for the pixels.
+fn check_size([height, width]: [usize; 2], format: ImageFormat, file_bytes: usize) -> Result<(), String> {
+    // The most pixels that a byte can stand for. WebP and GIF can fill any area for nothing.
+    let densest = match format {
+        ImageFormat::Pnm => 8,
+        ImageFormat::Bmp => 128,
+        ImageFormat::Jpeg => 1024,
+        ImageFormat::Png | ImageFormat::Tiff => 16_384,
+        _ => usize::MAX,
+    };
+    match height.saturating_mul(width) {
+        0 => Err("has no pixels".into()),
+        pixels if pixels > MAX_PIXELS => {
+            Err(format!("claims {height}×{width} pixels, but an image may have {MAX_PIXELS} at most"))
+        }
+        pixels if pixels > FEW_PIXELS && pixels / densest > file_bytes => {
+            Err(format!("claims {height}×{width} pixels, which its {file_bytes} bytes cannot hold"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn jpeg(bytes: &[u8], is_strict: bool) -> Result<Image<u8>, String> {
+    let options = DecoderOptions::default().set_strict_mode(is_strict).set_max_width(1 << 16).set_max_height(1 << 16);
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
+    decoder.decode_headers().map_err(damaged)?;
+    let (width, height) = decoder.output_dimensions().unwrap_or_default();
+    check_size([height, width], ImageFormat::Jpeg, bytes.len())?;
+    let is_grey = decoder.input_colorspace() == Some(ColorSpace::Luma);
+    decoder.set_options(options.jpeg_set_out_colorspace(if is_grey { ColorSpace::Luma } else { ColorSpace::RGB }));
+    let values = decoder.decode().map_err(damaged)?;
+    let image = Image { height, width, channels: if is_grey { 1 } else { 3 }, values };
+    if image.values.len() != height * width * image.channels {
+        return Err(damaged("its size changes"));
+    }
+    Ok(upright(image, decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif))))
+}
+
+fn other(bytes: &[u8], format: ImageFormat) -> Result<Image<u8>, String> {
+    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+    let mut limits = image::Limits::default();
+    limits.max_alloc = Some(MAX_FILE_BYTES);
+    reader.limits(limits);
+    let refused = |error| match error {
+        ImageError::Unsupported(kind) => {
+            format!("is a kind of image that cannot be decoded, so save it as PNG: {kind}")
+        }
+        error => damaged(error),
+    };
+    let mut decoder = reader.into_decoder().map_err(refused)?;
+    let (width, height) = decoder.dimensions();
+    let [height, width] = [height, width].map(|side| side as usize);
+    check_size([height, width], format, bytes.len())?;
+    let orientation = decoder.orientation().ok();
+    let decoded = DynamicImage::from_decoder(decoder).map_err(refused)?;
+    if decoded
+        .as_flat_samples_f32()
+        .is_some_and(|floats| floats.samples.iter().any(|value| !(0.0..=1.0).contains(value)))
+    {
+        return Err("has floating-point pixels outside [0, 1]; save such data as .npy".into());
+    }
+    let channels = usize::from(decoded.color().channel_count());
+    let values = match channels {
+        1 => decoded.into_luma8().into_raw(),
+        2 => decoded.into_luma_alpha8().into_raw(),
+        3 => decoded.into_rgb8().into_raw(),
+        _ => decoded.into_rgba8().into_raw(),
+    };
+    Ok(upright(Image { height, width, channels, values }, orientation))
+}
+
+fn upright(image: Image<u8>, orientation: Option<Orientation>) -> Image<u8> {
+    let (turns, flips_rows, flips_columns) = match orientation.map_or(1, Orientation::to_exif) {
+        2 => (false, false, true),
+        3 => (false, true, true),
+        4 => (false, true, false),
+        5 => (true, false, false),
+        6 => (true, true, false),
+        7 => (true, true, true),
+        8 => (true, false, true),
+        _ => return image,
+    };
+    let [height, width] = image.size();
+    image.gather(if turns { [width, height] } else { [height, width] }, |row, column| {
+        let (row, column) = if turns { (column, row) } else { (row, column) };
+        Some([if flips_rows { height - 1 - row } else { row }, if flips_columns { width - 1 - column } else { column }])
+    })
+}

@@ -1,0 +1,102 @@
+//! What a dataset holds, in numbers and as a picture.
+
+use std::sync::Arc;
+
+use image::ImageEncoder;
+
+use super::transform::{self, Image, Picture};
+use super::{Batch, Prepared, Recipe, normalize};
+use crate::record::{ClassFacts, DataFacts, TargetFacts};
+use crate::spec::{Data, Shape, Target, Task, Transform};
+
+const COLUMNS: usize = 8;
+const ROWS: usize = 6;
+/// In pixels: about the longer side of a tile, and what is between two.
+const TILE: usize = 128;
+const GAP: usize = 4;
+
+/// An error is a whole sentence.
+pub fn facts(data: &Data, prepared: &Prepared) -> Result<DataFacts, String> {
+    let target = |(head, target): (Option<&str>, &Target)| {
+        let names = prepared.class_names.get(head).map_or(&[][..], Vec::as_slice);
+        let counts: Vec<_> = prepared.splits().map(|(_, split)| split.class_counts(head, target.classes)).collect();
+        let class = |class: usize| ClassFacts {
+            name: names.get(class).cloned().unwrap_or(class.to_string()),
+            samples: prepared.splits().zip(&counts).map(|((name, _), counts)| (name, counts[class])).collect(),
+        };
+        let scaling = prepared.train.target_scaling(head);
+        TargetFacts {
+            head: head.map(String::from),
+            task: target.task.name(),
+            width: (target.task != Task::Reconstruct).then_some(target.classes),
+            classes: (0..if target.task == Task::Classify { target.classes } else { 0 }).map(class).collect(),
+            range: target.range.filter(|_| target.task == Task::Regress),
+            mean: scaling.mean,
+            std: scaling.std,
+        }
+    };
+    let (train, shape) = (&prepared.train, data.description.shape);
+    let (mean, std) =
+        if shape.vocabulary().is_some() { Default::default() } else { normalize::moments(train, &prepared.pool)? };
+    let sides = |axis: usize| data.description.examples.iter().map(move |example| example.shape.dims()[axis]);
+    let extreme =
+        |pick: fn(usize, usize) -> usize| Some(vec![shape.channels(), sides(1).reduce(pick)?, sides(2).reduce(pick)?]);
+    Ok(DataFacts {
+        name: data.name.clone(),
+        source: data.dataset.train.name(),
+        samples: prepared.splits().map(|(name, split)| (name, split.len())).collect(),
+        shape: extreme(usize::min).unwrap_or(shape.dims()),
+        largest_shape: extreme(usize::max),
+        input: None,
+        vocabulary: shape.vocabulary(),
+        targets: data.description.targets.iter().map(target).collect(),
+        columns: prepared.columns.clone(),
+        mean,
+        std,
+        skipped: prepared.skipped,
+        filled: prepared.filled(),
+    })
+}
+
+/// A PNG file of training samples as a model that takes `shape` gets them in the first epoch, but for `normalize`.
+pub fn sheet(data: &Prepared, shape: Shape, augment: Vec<Transform>, seed: u64) -> Result<Vec<u8>, String> {
+    let Shape::Image { channels, height, width } = shape else { unreachable!("only images are drawn") };
+    let recipe: Arc<Recipe> = Recipe::training(data, shape, augment, seed);
+    let batch = Batch::new(&recipe, data.train.order(Some(seed), 0).into_iter().take(COLUMNS * ROWS).collect(), 0);
+    let size = match height.max(width) {
+        longer if longer > 2 * TILE => [height, width].map(|side| (side * 2 * TILE / longer).max(1)),
+        longer => [height, width].map(|side| side * (TILE / longer).max(1)),
+    };
+    let pitch = COLUMNS.min(batch.len()) * (size[1] + GAP) + GAP;
+    let mut pixels = vec![[u8::MAX; 3]; pitch * (batch.len().div_ceil(COLUMNS) * (size[0] + GAP) + GAP)];
+    for index in 0..batch.len() {
+        let mut values = vec![0.0; shape.elements()];
+        batch.write(index..index + 1, &mut values)?;
+        let (means, stds) = (data.normalizer.mean.iter().cycle(), data.normalizer.std.iter().cycle());
+        values.iter_mut().zip(means.zip(stds)).for_each(|(value, (mean, std))| *value = *value * std + mean);
+        // Values that are no pixels are spread from black to white.
+        let ends = [f32::min, f32::max].map(|pick| values.iter().copied().reduce(pick).unwrap_or_default());
+        let [black, white] = if data.train.source().has_pixels() { [0.0, 1.0] } else { ends };
+        let picture = Picture::Floats(Image { height, width, channels, values });
+        let tile = match size[0] < height || size[1] < width {
+            true => transform::fixed(picture, &[Transform::Resize(size)]),
+            false => picture.gather(size, |row, column| Some([row * height / size[0], column * width / size[1]])),
+        };
+        let corner = (GAP + index / COLUMNS * (size[0] + GAP)) * pitch + GAP + index % COLUMNS * (size[1] + GAP);
+        for (at, pixel) in tile.into_floats().values.chunks_exact(channels).enumerate() {
+            let byte = |channel: usize| {
+                ((pixel[if channels < 3 { 0 } else { channel }] - black) / (white - black) * 255.0).round() as u8
+            };
+            pixels[corner + at / size[1] * pitch + at % size[1]] = [0, 1, 2].map(byte);
+        }
+    }
+    let mut file = Vec::new();
+    let encoder = image::codecs::png::PngEncoder::new(&mut file);
+    let written = encoder.write_image(
+        pixels.as_flattened(),
+        pitch as u32,
+        (pixels.len() / pitch) as u32,
+        image::ExtendedColorType::Rgb8,
+    );
+    written.map(|()| file).map_err(|error| error.to_string())
+}

@@ -1,0 +1,281 @@
+//! From a table's cells to samples. The kinds of the columns follow from the training source; all that is counted or
+//! averaged comes from the training split alone.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::{Value, json};
+
+use super::filler::Filler;
+use super::lints;
+use super::table::{Column, Table, fold};
+use super::values::Kind;
+use crate::data::contents::Reader;
+use crate::data::faults::{malformed, quoted};
+use crate::data::text::Sentences;
+use crate::diagnostic::{Code, Diagnostic, Result, Severity, plural};
+use crate::record::ColumnFacts;
+use crate::spec::{Columns, Shape};
+
+/// Beyond this many categories, one that occurs once gets no place.
+const MANY_CATEGORIES: usize = 100;
+const MOST_CATEGORIES: usize = 1000;
+
+pub struct Encoder {
+    features: Vec<(String, Encoding)>,
+    /// Whether a cell that is no value counts as a missing one.
+    skips: bool,
+    pub remarks: Vec<Diagnostic>,
+}
+
+enum Encoding {
+    Number(Kind, Filler),
+    /// One place for each of `values`, which are in order. A cell that is missing, or is none of them, has zeros in all.
+    /// So a column that is either ticked or left empty keeps its meaning.
+    Category {
+        values: Vec<String>,
+
+        is_constant: bool,
+    },
+    Text(Box<Sentences>),
+}
+
+impl Encoding {
+    fn of_categories(table: &Table, column: &Column, rows: &[u32]) -> Self {
+        let mut counts = BTreeMap::<_, usize>::new();
+        rows.iter()
+            .filter_map(|&row| table.word(column.cells.get(row as usize)))
+            .for_each(|word| *counts.entry(word).or_default() += 1);
+        let (all, is_constant) = (counts.len(), counts.values().next() == Some(&rows.len()));
+        let mut kept: Vec<_> = counts.into_iter().filter(|&(_, count)| all <= MANY_CATEGORIES || count > 1).collect();
+        kept.sort_by_key(|&(_, count)| Reverse(count));
+        kept.truncate(MOST_CATEGORIES);
+        kept.sort_unstable();
+        Encoding::Category { values: kept.into_iter().map(|(word, _)| word.into()).collect(), is_constant }
+    }
+
+    fn width(&self) -> usize {
+        match self {
+            Encoding::Number(..) => 1,
+            Encoding::Category { values, .. } => values.len(),
+            Encoding::Text(sentences) => sentences.shape().elements(),
+        }
+    }
+}
+
+/// Names in the order in which people count: `x2` before `x10`.
+fn natural(name: &str) -> Vec<(usize, Vec<u8>)> {
+    let part = |part: &[u8]| (if part[0].is_ascii_digit() { part.len() } else { usize::MAX }, part.to_vec());
+    fold(name).as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(part).collect()
+}
+
+/// Those that `features` lists, in its order; or else all others than the labels, by name, so that the order of a
+/// file's columns does not matter.
+fn choose<'t>(table: &'t Table, labels: &[&Column], chosen: Option<&Columns>) -> Result<Vec<&'t Column>> {
+    let named = |names: &[String]| names.iter().map(|name| table.column(name)).collect::<Result<Vec<_>>>();
+    let is_among = |column: &Column, others: &[&Column]| others.iter().any(|&other| std::ptr::eq(column, other));
+    let refuse = |message: String| Err(Diagnostic::error(Code::DataMismatch, message).at(&table.file.span));
+    let features = match (chosen, &table.options.text) {
+        (Some(Columns::Only(names)), Some(text)) if names.iter().any(|name| fold(name) != fold(text)) => {
+            return refuse(format!(
+                "a sample is the tokens of {}, so `features` can list no other column",
+                quoted(text)
+            ));
+        }
+        (Some(Columns::AllBut(names)), Some(text)) if is_among(table.column(text)?, &named(names)?) => {
+            return refuse(format!("{} is the `text`, so it cannot be dropped", quoted(text)));
+        }
+        (_, Some(text)) => vec![table.column(text)?],
+        (Some(Columns::Only(names)), _) => named(names)?,
+        _ => {
+            let dropped = if let Some(Columns::AllBut(names)) = chosen { named(names)? } else { Vec::new() };
+            let mut rest: Vec<_> = table
+                .columns
+                .iter()
+                .filter(|column| !is_among(column, labels) && !is_among(column, &dropped))
+                .collect();
+            rest.sort_by_cached_key(|column| natural(&column.name));
+            let mut twins = rest.windows(2).filter(|pair| pair[0].name == pair[1].name);
+            twins.next().map(|pair| table.column(&pair[0].name)).transpose()?;
+            rest
+        }
+    };
+    match features.iter().find(|column| column.is_nested || is_among(column, labels)) {
+        Some(column) if column.is_nested => {
+            let fault = format!("has lists, records or bytes in the column {}", quoted(&column.name));
+            Err(malformed(&table.file, fault).help(format!("leave it out with `drop = [{}]`", quoted(&column.name))))
+        }
+        Some(column) => refuse(format!("{} is the label, so it cannot be a feature too", quoted(&column.name))),
+        None => Ok(features),
+    }
+}
+
+impl Encoder {
+    /// `rows` are those of the training split.
+    pub fn fit(
+        reader: &Reader,
+        table: &Table,
+        rows: &[u32],
+        labels: &[&str],
+        chosen: Option<&Columns>,
+    ) -> Result<Self> {
+        let labels = labels.iter().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
+        let (options, span) = (&table.options, &table.file.span);
+        let categories = options
+            .categories
+            .iter()
+            .map(|name| table.column(name).map(|column| &column.name))
+            .collect::<Result<Vec<_>>>()?;
+        let mut encoder = Self { features: Vec::new(), skips: reader.asked.skip, remarks: Vec::new() };
+        let (columns, asks_for_tokens) =
+            (choose(table, &labels, chosen)?, options.context.is_some() || options.tokenizer.is_some());
+        match columns[..] {
+            [column]
+                if options.text.is_some()
+                    || asks_for_tokens
+                    || (lints::is_prose(table, column) && categories.is_empty()) =>
+            {
+                let sentences =
+                    Sentences::fit(reader, options, rows.iter().map(|&row| column.cells.get(row as usize)))?;
+                encoder.features.push((column.name.clone(), Encoding::Text(sentences.into())));
+                return Ok(encoder);
+            }
+            _ if asks_for_tokens => {
+                let error = Diagnostic::error(
+                    Code::Argument,
+                    "`context` and `tokenizer` are for a column of text, and none is named",
+                );
+                return Err(error.at(span).help("name it: `text = \"review\"`"));
+            }
+            _ => {}
+        }
+        for column in columns {
+            let kind = if categories.contains(&&column.name) { Kind::Category } else { table.kind(column) };
+            let encoding = if kind == Kind::Category {
+                Encoding::of_categories(table, column, rows)
+            } else {
+                let numbers = table.numbers(column, kind)?;
+                Encoding::Number(kind, Filler::fit(rows.iter().map(|&row| numbers.values[row as usize] as f32)))
+            };
+            encoder.remarks.extend(lints::all(table, column, kind, &labels, encoding.width()));
+            encoder.features.push((column.name.clone(), encoding));
+        }
+        if encoder.shape().elements() == 0 {
+            return Err(malformed(&table.file, "has no column to learn from besides the label"));
+        }
+        Ok(encoder)
+    }
+
+    pub fn shape(&self) -> Shape {
+        match &self.features[..] {
+            [(_, Encoding::Text(sentences))] => sentences.shape(),
+            features => Shape::Vector(features.iter().map(|(_, encoding)| encoding.width()).sum()),
+        }
+    }
+
+    /// Whether a table can be encoded. It returns a note for each column whose faulty cells will count as missing.
+    pub fn check(&self, table: &Table) -> Result<Vec<Diagnostic>> {
+        let mut notes = Vec::new();
+        for (name, encoding) in &self.features {
+            let column = table.column(name)?;
+            let &Encoding::Number(kind, _) = encoding else { continue };
+            let faulty = &table.numbers(column, kind)?.faulty;
+            if !faulty.is_empty() {
+                let fault = table.not_values(column, kind, faulty);
+                if !self.skips {
+                    return Err(fault);
+                }
+                let message =
+                    format!("{} of {} will count as missing", plural(faulty.len(), "unreadable cell"), quoted(name));
+                notes.push(
+                    Diagnostic::new(Severity::Note, Code::PassedOver, message)
+                        .at(&table.file.span)
+                        .note(&fault.message),
+                );
+            }
+        }
+        Ok(notes)
+    }
+
+    pub fn encode(&self, table: &Table) -> Result<Vec<f32>> {
+        let width = self.shape().elements();
+        let (mut samples, mut start) = (vec![0.0; table.len() * width], 0);
+        for (name, encoding) in &self.features {
+            let (column, rows) = (table.column(name)?, samples.chunks_exact_mut(width).map(|row| &mut row[start..]));
+            match encoding {
+                Encoding::Number(kind, filler) => {
+                    rows.zip(&table.numbers(column, *kind)?.values)
+                        .for_each(|(row, &value)| row[0] = filler.apply(value as f32));
+                }
+                Encoding::Category { values, is_constant } => {
+                    let places: HashMap<_, _> = values.iter().map(String::as_str).zip(0..).collect();
+                    for (row, cell) in rows.zip(column.cells.iter()) {
+                        let place = if *is_constant {
+                            Some(0)
+                        } else {
+                            table.word(cell).and_then(|word| places.get(word).copied())
+                        };
+                        place.inspect(|&place| row[place] = 1.0);
+                    }
+                }
+                Encoding::Text(sentences) => {
+                    rows.zip(column.cells.iter()).try_for_each(|(row, cell)| sentences.write(cell, row))?
+                }
+            }
+            start += encoding.width();
+        }
+        Ok(samples)
+    }
+
+    /// Over all of the dataset's `tables`.
+    pub fn facts(&self, tables: &[&Table]) -> Result<Vec<ColumnFacts>> {
+        let facts = |(name, encoding): &(String, Encoding)| {
+            let mut facts = ColumnFacts { name: name.clone(), width: encoding.width(), ..ColumnFacts::default() };
+            for table in tables {
+                let column = table.column(name)?;
+                let words = || column.cells.iter().map(|cell| table.word(cell));
+                match encoding {
+                    &Encoding::Number(kind, filler) => {
+                        (facts.kind, facts.fill) =
+                            (if kind == Kind::Date { "date" } else { "number" }, Some(filler.mean));
+                        facts.missing +=
+                            table.numbers(column, kind)?.values.iter().filter(|value| value.is_nan()).count();
+                    }
+                    Encoding::Category { values, .. } => {
+                        (facts.kind, facts.categories) = ("category", values.clone());
+                        facts.missing += words().filter(Option::is_none).count();
+                        facts.unknown += words()
+                            .flatten()
+                            .filter(|word| values.binary_search_by(|known| known.as_str().cmp(word)).is_err())
+                            .count();
+                    }
+                    Encoding::Text(sentences) => {
+                        facts.kind = "text";
+                        facts.missing += column.cells.iter().filter(|cell| cell.is_empty()).count();
+                        column.cells.iter().try_for_each(|cell| {
+                            sentences.is_cut(cell).map(|is_cut| facts.cut += usize::from(is_cut))
+                        })?;
+                    }
+                }
+            }
+            Ok(facts)
+        };
+        self.features.iter().map(facts).collect()
+    }
+
+    /// What a user of the weights needs in order to make a sample of a row.
+    pub fn legend(&self) -> Value {
+        let describe = |(name, encoding): &(String, Encoding)| match encoding {
+            Encoding::Number(kind, Filler { mean, is_constant }) => {
+                json!({ "name": name, "kind": if *kind == Kind::Date { "date" } else { "number" }, "fill": mean, "constant": is_constant })
+            }
+            Encoding::Category { values, is_constant } => {
+                json!({ "name": name, "kind": "category", "values": values, "constant": is_constant })
+            }
+            Encoding::Text(sentences) => {
+                json!({ "name": name, "kind": "text", "words": sentences.words(), "padding": sentences.padding })
+            }
+        };
+        self.features.iter().map(describe).collect()
+    }
+}

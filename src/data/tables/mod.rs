@@ -1,0 +1,145 @@
+//! Tables. A reader gives cells and labels; an [`Encoder`], fitted on the training split, makes samples of the cells.
+
+mod csv;
+mod date;
+mod encoder;
+mod filler;
+mod lints;
+mod number;
+mod parquet;
+mod records;
+mod table;
+mod values;
+
+pub use csv::{FIRST_ROWS, read_rows};
+pub use encoder::Encoder;
+pub use filler::Filler;
+pub use records::{Records, clean};
+pub use table::{Column, Table, fold};
+
+use super::contents::{Contents, Inputs, Reader};
+use super::faults::{self, quoted};
+use super::labels::{Form, Written};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::spec::{DataFile, Located, PerHead, TableFormat, TableOptions, Task};
+use values::Kind;
+
+/// What the last row of a sheet may start with.
+const SUMMARIES: [&str; 8] = ["total", "totals", "grandtotal", "sum", "summe", "gesamt", "average", "mean"];
+
+pub fn read(
+    reader: &Reader,
+    format: TableFormat,
+    file: &Located<DataFile>,
+    label: &PerHead<Vec<String>>,
+    options: &TableOptions,
+) -> Result<Contents> {
+    let file = reader.obtain(file)?;
+    let (mut table, mut faults) = match format {
+        TableFormat::Csv => csv::read(&file, &label.first()[0], options)?,
+        TableFormat::Parquet => (parquet::read(&file, options)?, Vec::new()),
+    };
+    name_columns(&mut table);
+
+    let (mut keeps, mut remarks, place) = (vec![true; table.len()], Vec::new(), table.places());
+    if let Some(row) = summary_row(&table) {
+        keeps[row] = false;
+        remarks.push(
+            Diagnostic::warning(
+                Code::PassedOver,
+                format!("{} looks like a row of totals, and is passed over", place(row)),
+            )
+            .at(&file.span),
+        );
+    }
+    for name in label.values().flatten() {
+        let column = table.column(name)?;
+        let among_numbers = table.kind(column) == Kind::Number;
+        for (row, cell) in column.cells.iter().enumerate().filter(|(_, cell)| table.is_missing(cell, among_numbers)) {
+            if std::mem::take(&mut keeps[row]) {
+                let has = if cell.is_empty() {
+                    "nothing".into()
+                } else {
+                    format!("{}, which stands for no value,", quoted(cell))
+                };
+                faults.push(format!("{} has {has} as its {}", place(row), quoted(&column.name)));
+            }
+        }
+    }
+    if keeps.contains(&false) {
+        table.keep_rows(&keeps);
+    }
+    remarks.extend(faults::settle(&faults, "row", table.len(), reader.asked.skip, &file.span)?);
+
+    let labels = label.try_map(|head, names| {
+        let columns = names.iter().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
+        labels(&table, &columns, reader.asked.tasks.get(head).copied().flatten())
+    })?;
+    Ok(Contents { inputs: Inputs::Table(table), labels, skipped: faults.len(), remarks })
+}
+
+/// Drops the columns that have neither a name nor a value, and the row numbers that pandas and R write.
+fn name_columns(table: &mut Table) {
+    let mut position = 0;
+    table.columns.retain_mut(|column| {
+        position += 1;
+        let numbers = || {
+            column.cells.iter().map(|cell| cell.parse::<u64>().ok()).collect::<Option<std::collections::HashSet<_>>>()
+        };
+        let is_index = column.name.starts_with("__index_level_")
+            || (position == 1
+                && ["", "Unnamed: 0"].contains(&&*column.name)
+                && numbers().is_some_and(|all| all.len() == column.cells.len()));
+        let is_blank = column.name.is_empty() && column.cells.joined().is_empty();
+        if column.name.is_empty() {
+            column.name = format!("column {position}");
+        }
+        !is_index && !is_blank
+    });
+}
+
+fn summary_row(table: &Table) -> Option<usize> {
+    let last = table.len().checked_sub(1).filter(|&last| last > 0)?;
+    let cells = &table.columns.iter().find(|column| !column.cells.get(last).is_empty())?.cells;
+    let is_summary = SUMMARIES.contains(&fold(cells.get(last)).trim_end_matches(':'));
+    (is_summary && cells.iter().filter(|&cell| cell == cells.get(last)).count() == 1).then_some(last)
+}
+
+/// Of columns in which no cell is missing.
+pub fn labels(table: &Table, columns: &[&Column], task: Option<Task>) -> Result<Written> {
+    let as_numbers = |column: &&Column| {
+        let kind = if table.kind(column) == Kind::Date { Kind::Date } else { Kind::Number };
+        let numbers = table.numbers(column, kind)?;
+        match numbers.values.iter().position(|value| value.is_nan()) {
+            Some(row) => Err(table
+                .refuse(Code::DataFormat, column, row, "is no finite number")
+                .help("if the labels are classes, give the dataset `task = classify`")),
+            None => Ok(numbers),
+        }
+    };
+    if let Some(column) = columns.iter().find(|column| column.is_nested) {
+        return Err(faults::malformed(
+            &table.file,
+            format!("has lists, records or bytes in the column {}", quoted(&column.name)),
+        ));
+    }
+    let is_words = |column: &Column| {
+        let is_listed = table.options.categories.iter().any(|name| fold(name) == fold(&column.name));
+        is_listed
+            || (task != Some(Task::Regress) && table.kind(column) != Kind::Number)
+            || (task == Some(Task::Classify) && as_numbers(&column).is_err())
+    };
+    let form = match columns {
+        [column] if is_words(column) => {
+            Form::Words(column.cells.iter().map(|cell| table.word(cell).unwrap_or(cell)).collect())
+        }
+        _ => {
+            let numbers = columns.iter().map(as_numbers).collect::<Result<Vec<_>>>()?;
+            Form::Numbers {
+                width: numbers.len(),
+                values: (0..table.len()).flat_map(|row| numbers.iter().map(move |column| column.values[row])).collect(),
+            }
+        }
+    };
+    Ok(Written { form, span: table.file.span.clone(), place: std::rc::Rc::new(table.places()) })
+}

@@ -1,0 +1,129 @@
+//! Columns of cells as they are written, and where each stands in its file.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use unicode_normalization::UnicodeNormalization;
+
+use super::values::{Kind, Numbers};
+use crate::data::faults::{quoted, some_of};
+use crate::data::files::File;
+use crate::data::strings::Strings;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::spec::TableOptions;
+
+/// In any letter case. Spreadsheets' errors, such as `#DIV/0!`, count too.
+const MISSING: [&str; 7] = ["na", "n/a", "nan", "null", "<na>", "?", "\\n"];
+/// Among words, these may well be meant.
+const MISSING_NUMBERS: [&str; 8] = ["none", "nat", "n.a.", "-", "--", "–", "—", "."];
+const SHEET_ERRORS: [&str; 7] = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"];
+
+pub struct Column {
+    pub name: String,
+    pub cells: Strings,
+    /// Whether it holds lists, records or bytes, which cannot be read.
+    pub is_nested: bool,
+    pub(super) kind: OnceCell<Kind>,
+    pub(super) numbers: [OnceCell<Result<Rc<Numbers>>>; 2],
+}
+
+impl Column {
+    pub fn new(name: &str, cells: Strings) -> Self {
+        Self { name: name.into(), cells, is_nested: false, kind: OnceCell::new(), numbers: Default::default() }
+    }
+}
+
+pub struct Table {
+    pub file: File,
+    pub columns: Vec<Column>,
+    /// For each row, its line in a text, or else its number.
+    pub lines: Rc<[usize]>,
+    /// `None` for a file that is no text.
+    pub separator: Option<char>,
+    pub options: TableOptions,
+}
+
+/// What is left of a column's name without its letter case and what joins its words.
+pub fn fold(name: &str) -> String {
+    name.nfkc()
+        .filter(|&char| !char.is_whitespace() && char != '_' && char != '-')
+        .flat_map(char::to_lowercase)
+        .collect()
+}
+
+pub fn no_column<'n>(file: &File, name: &str, names: impl Iterator<Item = &'n str> + Clone) -> Diagnostic {
+    Diagnostic::error(Code::DataMismatch, format!("{} has no column {}", file.display(), quoted(name)))
+        .at(&file.span)
+        .note(format!("it has {}", some_of(names.clone())))
+        .suggest(name, names)
+}
+
+impl Table {
+    pub fn new(
+        file: &File,
+        columns: Vec<Column>,
+        lines: Vec<usize>,
+        separator: Option<char>,
+        options: &TableOptions,
+    ) -> Self {
+        Self { file: file.clone(), columns, lines: lines.into(), separator, options: options.clone() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.lines.len()
+    }
+
+    /// Says where a row is.
+    pub fn places(&self) -> impl Fn(usize) -> String + use<> {
+        let (lines, file) = (Rc::clone(&self.lines), self.file.display().to_string());
+        let unit = if self.separator.is_some() { "line" } else { "row" };
+        move |row| format!("{unit} {} of {file}", lines[row])
+    }
+
+    /// The one of this name, or else the one whose name differs only as [`fold`] allows.
+    pub fn column(&self, name: &str) -> Result<&Column> {
+        let mut found: Vec<_> = self.columns.iter().filter(|column| column.name == name).collect();
+        if found.is_empty() {
+            let folded = fold(name);
+            found.extend(self.columns.iter().filter(|column| fold(&column.name) == folded));
+        }
+        match found[..] {
+            [] => Err(no_column(&self.file, name, self.columns.iter().map(|column| &*column.name))),
+            [column] => Ok(column),
+            _ => {
+                let message = format!("{} has {} columns called {}", self.file.display(), found.len(), quoted(name));
+                Err(Diagnostic::error(Code::DataAmbiguous, message).at(&self.file.span).help("rename one"))
+            }
+        }
+    }
+
+    /// Before any column's values are asked for.
+    pub fn keep_rows(&mut self, keeps: &[bool]) {
+        for column in &mut self.columns {
+            *column = Column {
+                is_nested: column.is_nested,
+                ..Column::new(
+                    &column.name,
+                    column.cells.iter().zip(keeps).filter(|(_, keep)| **keep).map(|(cell, _)| cell).collect(),
+                )
+            };
+        }
+        self.lines = self.lines.iter().zip(keeps).filter(|(_, keep)| **keep).map(|(&line, _)| line).collect();
+    }
+
+    pub fn is_missing(&self, cell: &str, among_numbers: bool) -> bool {
+        let is_among = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(cell));
+        match &self.options.missing {
+            _ if cell.is_empty() => true,
+            Some(words) => words.iter().any(|word| word == cell),
+            None if cell.as_bytes()[0].is_ascii_digit() => false,
+            None => is_among(&MISSING) || is_among(&SHEET_ERRORS) || (among_numbers && is_among(&MISSING_NUMBERS)),
+        }
+    }
+
+    /// A cell as a category. Each program spells true and false in its own way.
+    pub fn word<'c>(&self, cell: &'c str) -> Option<&'c str> {
+        let truth = ["true", "false"].into_iter().find(|word| word.eq_ignore_ascii_case(cell));
+        (!self.is_missing(cell, false)).then_some(truth.unwrap_or(cell))
+    }
+}

@@ -1,0 +1,83 @@
+//! Text as token ids. A plain file becomes runs of tokens, one after another; a run's label is the token after it.
+
+mod sentences;
+mod tokenizer;
+
+use std::collections::{BTreeSet, HashMap};
+
+use rayon::prelude::*;
+
+pub use sentences::Sentences;
+
+use super::contents::{Array, Contents, Reader};
+use super::faults::malformed;
+use super::files;
+use super::labels::{Form, Written};
+use super::samples::Values;
+use crate::diagnostic::{Result, plural};
+use crate::spec::{DataFile, Located, PerHead, Shape};
+use tokenizer::Tokenizer;
+
+/// A tokenizer takes some hundred bytes for each token of what it is given at once.
+const PIECE_BYTES: usize = 1 << 20;
+
+pub fn read(
+    reader: &Reader,
+    source: &Located<DataFile>,
+    context: usize,
+    tokenizer: Option<&Located<DataFile>>,
+) -> Result<Contents> {
+    let file = reader.obtain(source)?;
+    let text = files::text::read(&file)?;
+    let (ids, vocabulary, characters): (Vec<u32>, _, _) = match tokenizer {
+        Some(tokenizer) => {
+            let (tokenizer, pieces) = (Tokenizer::read(reader, tokenizer)?, pieces(&text));
+            let ids = (reader.pool)()
+                .install(|| pieces.par_iter().map(|piece| tokenizer.ids(piece, false)).collect::<Result<Vec<_>>>())?;
+            (ids.concat(), tokenizer.vocabulary, Vec::new())
+        }
+        None => {
+            let mut characters = BTreeSet::new();
+            characters.extend(text.chars());
+            for other in reader.asked.texts.iter().filter(|other| *other != source) {
+                characters.extend(files::text::read(&reader.obtain(other)?)?.chars());
+            }
+            let ids: HashMap<_, _> = characters.iter().copied().zip(0..).collect();
+            (
+                text.chars().map(|char| ids[&char]).collect(),
+                ids.len(),
+                characters.into_iter().map(String::from).collect(),
+            )
+        }
+    };
+
+    let count = ids.len().saturating_sub(1) / context;
+    if count == 0 {
+        return Err(malformed(
+            &file,
+            format!("has {}, but a sample takes {context} and one more", plural(ids.len(), "token")),
+        ));
+    }
+    let next = Form::Numbered {
+        ids: (1..=count).map(|run| ids[run * context]).collect(),
+        classes: vocabulary,
+        names: Vec::new(),
+    };
+    let values = Values::Floats(ids.into_iter().take(count * context).map(|id| id as f32).collect());
+    let mut array = Array::now(Shape::Tokens { count: context, vocabulary }, values);
+    array.vocabulary = characters;
+    Ok(Contents::of_array(array, PerHead::All(Written::at_indices(next, file.display(), &file.span))))
+}
+
+/// Cut before a line break that stands between two words, where the usual tokenizers cut too.
+fn pieces(mut text: &str) -> Vec<&str> {
+    let mut pieces = Vec::new();
+    let is_a_cut = |around: &[u8]| matches!(around, [b'!'..=b'~', b'\n', b'!'..=b'~']);
+    while let Some(before) = text.as_bytes().windows(3).skip(PIECE_BYTES).position(is_a_cut) {
+        let (piece, rest) = text.split_at(PIECE_BYTES + before + 1);
+        pieces.push(piece);
+        text = rest;
+    }
+    pieces.push(text);
+    pieces
+}

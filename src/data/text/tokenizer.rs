@@ -1,0 +1,51 @@
+//! A Hugging Face `tokenizer.json`.
+
+use crate::data::contents::Reader;
+use crate::data::faults::{guarded, malformed};
+use crate::data::files::{self, File};
+use crate::diagnostic::Result;
+use crate::spec::{DataFile, Dataset, Located};
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    file: File,
+    /// One more than its largest id.
+    pub vocabulary: usize,
+    pub padding: Option<u32>,
+}
+
+impl Tokenizer {
+    pub fn read(reader: &Reader, file: &Located<DataFile>) -> Result<Self> {
+        let file = reader.obtain(file)?.map(|path| if path.is_dir() { path.join("tokenizer.json") } else { path });
+        let text = files::text::read(&file)?;
+        let inner = guarded(|| text.parse::<tokenizers::Tokenizer>().map_err(|error| error.to_string()));
+        let mut inner = inner.map_err(|cause| malformed(&file, format!("is no tokenizer.json: {cause}")))?;
+        let padding = inner
+            .get_padding()
+            .map(|padding| padding.pad_id)
+            .or_else(|| ["[PAD]", "<pad>"].iter().find_map(|pad| inner.token_to_id(pad)));
+        // The file's lengths are those of another model.
+        _ = inner.with_padding(None).with_truncation(None);
+        let vocabulary =
+            inner.get_vocab(true).into_values().chain(padding).max().map_or(0, |largest| largest as usize + 1);
+        if !(1..Dataset::MAX_CLASSES).contains(&vocabulary) {
+            return Err(malformed(&file, format!("has a vocabulary of {vocabulary} tokens")));
+        }
+        Ok(Self { inner, file, vocabulary, padding })
+    }
+
+    /// A text that is `whole` gets the marks that the tokenizer puts around one, such as `[CLS]`.
+    pub fn ids(&self, text: &str, whole: bool) -> Result<Vec<u32>> {
+        let ids = guarded(|| {
+            self.inner
+                .encode_fast(text, whole)
+                .map(|tokens| tokens.get_ids().to_vec())
+                .map_err(|error| error.to_string())
+        });
+        let ids = ids.map_err(|cause| malformed(&self.file, format!("cannot take the text: {cause}")))?;
+        match ids.iter().find(|&&id| id as usize >= self.vocabulary) {
+            Some(id) => Err(malformed(&self.file, format!("gives the id {id}, which is not in its vocabulary"))),
+            None => Ok(ids),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The parameters of each step, from the distributions that torchvision draws them from.
+
+use super::Op;
+use super::color::Color;
+use super::picture::{Picture, Region};
+use super::warp::Affine;
+use crate::random::Key;
+use crate::spec::{Border, Transform};
+
+fn between(key: Key, index: u64, [low, high]: [f64; 2]) -> f64 {
+    low + (high - low) * f64::from(key.uniform(index))
+}
+
+pub fn ops(step: Transform, key: Key, picture: &Picture) -> Vec<Op> {
+    let size @ [height, width] = picture.size();
+    let within = |index, most: f64| between(key, index, [-most, most]);
+    vec![match step {
+        Transform::ResizeShorter(_) | Transform::Resize(_) => {
+            Op::Resize { region: Region { start: [0; 2], size }, size: step.size_after(size) }
+        }
+        Transform::CenterCrop(crop) => {
+            let start = [0, 1].map(|axis| ((size[axis] as f64 - crop[axis] as f64) / 2.0).round_ties_even() as isize);
+            Op::Crop { start, size: crop, border: Border::Zeros }
+        }
+        Transform::Flip { p, .. } if f64::from(key.uniform(0)) >= p => return Vec::new(),
+        Transform::Flip { vertical, .. } => Op::Flip { vertical },
+        Transform::Crop { pad, border } => Op::Crop {
+            start: [0, 1].map(|axis| key.below(axis, 2 * pad + 1).cast_signed() - pad.cast_signed()),
+            size,
+            border,
+        },
+        Transform::ResizedCrop { size: to, scale, ratio } => {
+            Op::Resize { region: crop_region(key, size, scale, ratio), size: to }
+        }
+        Transform::Affine { degrees, translate, scale, shear } => Op::Affine(Affine {
+            angle: within(0, degrees),
+            translate: [within(1, translate * width as f64), within(2, translate * height as f64)]
+                .map(f64::round_ties_even),
+            scale: between(key, 3, scale),
+            shear: [within(4, shear), 0.0],
+            about_corner: false,
+        }),
+        Transform::Elastic { alpha, sigma } => {
+            let noise = |axis| {
+                (0..(height * width) as u64).map(move |pixel| 2.0 * key.uniform(2 * pixel + axis) - 1.0).collect()
+            };
+            Op::Elastic { noise: [0, 1].map(noise), alpha, sigma }
+        }
+        Transform::ColorJitter { brightness, contrast, saturation, hue } => {
+            let factor = |index, amount: f64| between(key, index, [(1.0 - amount).max(0.0), 1.0 + amount]) as f32;
+            let mut colors = [
+                (brightness, Color::Brightness(factor(0, brightness))),
+                (contrast, Color::Contrast(factor(1, contrast))),
+                (saturation, Color::Saturation(factor(2, saturation))),
+                (hue, Color::Hue(within(3, hue) as f32)),
+            ];
+            key.with_text("order").shuffle(&mut colors);
+            return colors.into_iter().filter(|&(amount, _)| amount > 0.0).map(|(_, color)| Op::Color(color)).collect();
+        }
+        Transform::GaussianNoise { sigma } => {
+            let len = match picture {
+                Picture::Bytes(image) => image.values.len(),
+                Picture::Floats(image) => image.values.len(),
+            };
+            Op::Add((0..len as u64).map(|index| sigma as f32 * key.normal(index)).collect())
+        }
+        Transform::Cutout { size: side } => Op::Erase(around_any_pixel(key, size, [[side / 2, side - side / 2]; 2])),
+        Transform::RandAugment { ops, magnitude } => {
+            let op = |index: u64| {
+                rand_augment(key.below(2 * index, RAND_AUGMENT_OPS), magnitude, key.uniform(2 * index + 1) < 0.5, size)
+            };
+            return (0..ops as u64).filter_map(op).collect();
+        }
+        Transform::Mixup { .. } | Transform::Cutmix { .. } => unreachable!("a batch mixes its samples"),
+    }]
+}
+
+/// A box that reaches so far before and after a random pixel along each axis, cut at the image's edges.
+pub fn around_any_pixel(key: Key, size: [usize; 2], reach: [[usize; 2]; 2]) -> Region {
+    let centre = [0, 1].map(|axis| key.below(axis as u64, size[axis]));
+    let start = [0, 1].map(|axis| centre[axis].saturating_sub(reach[axis][0]));
+    Region { start, size: [0, 1].map(|axis| size[axis].min(centre[axis] + reach[axis][1]) - start[axis]) }
+}
+
+fn crop_region(key: Key, whole @ [height, width]: [usize; 2], scale: [f64; 2], ratio: [f64; 2]) -> Region {
+    let side = |length: f64| length.round_ties_even() as usize;
+    let attempt = |key: Key| {
+        let (area, ratio) =
+            ((height * width) as f64 * between(key, 2, scale), libm::exp(between(key, 3, ratio.map(libm::log))));
+        let size = [area / ratio, area * ratio].map(|square| side(square.sqrt()));
+        let fits = (0..2).all(|axis| (1..=whole[axis]).contains(&size[axis]));
+        fits.then(|| Region { start: [0, 1].map(|axis| key.below(axis as u64, whole[axis] - size[axis] + 1)), size })
+    };
+    (0..10).find_map(|round| attempt(key.with(round))).unwrap_or_else(|| {
+        let size = [side(width as f64 / ratio[0]).clamp(1, height), side(height as f64 * ratio[1]).clamp(1, width)];
+        Region { start: [0, 1].map(|axis| (whole[axis] - size[axis]) / 2), size }
+    })
+}
+
+pub const RAND_AUGMENT_OPS: usize = 14;
+
+/// The first of them changes nothing.
+pub fn rand_augment(which: usize, magnitude: usize, is_negative: bool, [height, width]: [usize; 2]) -> Option<Op> {
+    let share = magnitude as f64 / 30.0;
+    let signed = if is_negative { -share } else { share };
+    let (shear, factor) = (libm::atan(0.3 * signed).to_degrees(), 1.0 + 0.9 * signed as f32);
+    let shift = |side: usize| (150.0 / 331.0 * side as f64 * signed).trunc();
+    Some(match which {
+        0 => return None,
+        1 => Op::Affine(Affine { shear: [shear, 0.0], about_corner: true, ..Affine::NONE }),
+        2 => Op::Affine(Affine { shear: [0.0, shear], about_corner: true, ..Affine::NONE }),
+        3 => Op::Affine(Affine { translate: [shift(width), 0.0], ..Affine::NONE }),
+        4 => Op::Affine(Affine { translate: [0.0, shift(height)], ..Affine::NONE }),
+        5 => Op::Affine(Affine { angle: -30.0 * signed, ..Affine::NONE }),
+        6 => Op::Color(Color::Brightness(factor)),
+        7 => Op::Color(Color::Saturation(factor)),
+        8 => Op::Color(Color::Contrast(factor)),
+        9 => Op::Color(Color::Sharpness(factor)),
+        10 => Op::Color(Color::Posterize((8.0 - 4.0 * share).round() as u32)),
+        11 => Op::Color(Color::Solarize(1.0 - share as f32)),
+        12 => Op::Color(Color::AutoContrast),
+        _ => Op::Color(Color::Equalize),
+    })
+}

@@ -1,0 +1,82 @@
+//! Steps that move pixels by more than a shift. What comes from outside the image is black.
+
+use super::picture::{Image, Picture};
+
+/// The arguments of torchvision's `affine`, with angles in degrees. Pairs are `[x, y]`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Affine {
+    pub angle: f64,
+    pub translate: [f64; 2],
+    pub scale: f64,
+    pub shear: [f64; 2],
+    /// Whether the top left corner stays in place, and not the centre.
+    pub about_corner: bool,
+}
+
+impl Affine {
+    pub const NONE: Self = Self { angle: 0.0, translate: [0.0; 2], scale: 1.0, shear: [0.0; 2], about_corner: false };
+
+    /// Each pixel is the one nearest to where it comes from.
+    pub fn apply(self, picture: &Picture) -> Picture {
+        let (angle, [shear_x, shear_y]) = (self.angle.to_radians(), self.shear.map(f64::to_radians));
+        let (a, c) = (libm::cos(angle - shear_y) / libm::cos(shear_y), libm::sin(angle - shear_y) / libm::cos(shear_y));
+        let (b, d) = (-a * libm::tan(shear_x) - libm::sin(angle), libm::cos(angle) - c * libm::tan(shear_x));
+        let [height, width] = picture.size().map(|side| side as f64);
+        let fixed = if self.about_corner { [-0.5; 2] } else { [(width - 1.0) / 2.0, (height - 1.0) / 2.0] };
+        picture.gather(picture.size(), |row, column| {
+            let (x, y) = (column as f64 - fixed[0] - self.translate[0], row as f64 - fixed[1] - self.translate[1]);
+            let (x, y) = ((d * x - b * y) / self.scale + fixed[0] + 0.5, (a * y - c * x) / self.scale + fixed[1] + 0.5);
+            ((0.0..width).contains(&x) && (0.0..height).contains(&y)).then_some([y as usize, x as usize])
+        })
+    }
+}
+
+/// `noise` has a value in [-1, 1] for each pixel, along x and along y. Smoothed, it is how far each pixel reaches.
+pub fn elastic(image: &Image<f32>, noise: &[Vec<f32>; 2], alpha: f64, sigma: f64) -> Image<f32> {
+    let Image { height, width, channels, .. } = *image;
+    let [along_x, along_y] =
+        noise.each_ref().map(|noise| blur_and_turn(&blur_and_turn(noise, height, sigma), width, sigma));
+    let mut values = vec![0.0; image.values.len()];
+    for (pixel, to) in values.chunks_exact_mut(channels).enumerate() {
+        // torchvision measures `alpha` in half pixels.
+        let at = |start: usize, shift: f32| start as f32 + shift * (alpha / 2.0) as f32;
+        let mut covered = 0.0;
+        for (row, of_row) in neighbours(at(pixel / width, along_y[pixel]), height) {
+            for (column, of_column) in neighbours(at(pixel % width, along_x[pixel]), width) {
+                covered += of_row * of_column;
+                let from = &image.values[(row * width + column) * channels..];
+                to.iter_mut().zip(from).for_each(|(to, from)| *to += of_row * of_column * from);
+            }
+        }
+        // It also blends with black once more, by the share that came from outside.
+        to.iter_mut().for_each(|to| *to *= covered);
+    }
+    Image { height, width, channels, values }
+}
+
+/// The whole positions below `len` that are next to `at`, with their weights.
+fn neighbours(at: f32, len: usize) -> impl Iterator<Item = (usize, f32)> {
+    let above = if at > -1.0 { (at + 1.0) as usize } else { usize::MAX };
+    let share = at + 1.0 - above as f32;
+    [(above.wrapping_sub(1), 1.0 - share), (above, share)].into_iter().filter(move |&(position, _)| position < len)
+}
+
+/// Smooths each column with a Gaussian, reflecting at the ends, and returns the columns as rows.
+fn blur_and_turn(values: &[f32], height: usize, sigma: f64) -> Vec<f32> {
+    let (width, reach) = (values.len() / height, ((8.0 * sigma + 1.0) as usize / 2).min(4 * height).cast_signed());
+    let weights: Vec<_> = (-reach..=reach).map(|offset| libm::exp(-0.5 * (offset as f64 / sigma).powi(2))).collect();
+    let total: f64 = weights.iter().sum();
+    let weights: Vec<_> = weights.into_iter().map(|weight| (weight / total) as f32).collect();
+    let rows: Vec<_> = (-reach..height.cast_signed() + reach)
+        .map(|row| &values[super::reflect(row, height) * width..][..width])
+        .collect();
+    let (mut turned, mut sums) = (vec![0.0; values.len()], vec![0.0; width]);
+    for (row, around) in rows.windows(weights.len()).enumerate() {
+        sums.fill(0.0);
+        for (from, weight) in around.iter().zip(&weights) {
+            sums.iter_mut().zip(*from).for_each(|(sum, value)| *sum += weight * value);
+        }
+        turned[row..].iter_mut().step_by(height).zip(&sums).for_each(|(to, &sum)| *to = sum);
+    }
+    turned
+}

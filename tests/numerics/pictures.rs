@@ -1,0 +1,174 @@
+//! Decoding against Pillow and each step against torchvision, by what `tests/fixtures/pictures.py` wrote.
+
+use std::sync::LazyLock;
+
+use safetensors::{Dtype, SafeTensors};
+
+use super::*;
+use crate::data::images::decode;
+
+static TENSORS: LazyLock<SafeTensors> =
+    LazyLock::new(|| SafeTensors::deserialize(include_bytes!("../fixtures/pictures.safetensors")).unwrap());
+
+const SIZE: [usize; 2] = [21, 26];
+const LEVEL: f32 = 1.001 / 255.0;
+
+fn named(prefix: &'static str) -> impl Iterator<Item = &'static str> {
+    TENSORS.names().into_iter().filter_map(move |name| name.strip_prefix(prefix))
+}
+
+fn floats(name: &str) -> Vec<f32> {
+    bytemuck::pod_collect_to_vec(TENSORS.tensor(name).unwrap().data())
+}
+
+fn picture(name: &str) -> Picture {
+    let tensor = TENSORS.tensor(name).unwrap();
+    let &[height, width, channels] = tensor.shape() else { panic!("{name} is no image") };
+    match tensor.dtype() {
+        Dtype::U8 => Picture::Bytes(Image { height, width, channels, values: tensor.data().to_vec() }),
+        _ => Picture::Floats(Image { height, width, channels, values: floats(name) }),
+    }
+}
+
+/// The largest difference, which is infinite for another size or for NaN.
+fn distance(ours: Picture, theirs: Picture) -> f32 {
+    let (ours, theirs) = (ours.into_floats(), theirs.into_floats());
+    let start = if (ours.size(), ours.channels) == (theirs.size(), theirs.channels) { 0.0 } else { f32::INFINITY };
+    let differences = ours.values.iter().zip(&theirs.values).map(|(ours, theirs)| (ours - theirs).abs());
+    differences.fold(start, |most, difference| if difference.is_nan() { f32::INFINITY } else { most.max(difference) })
+}
+
+#[test]
+fn the_distance_sees_a_difference() {
+    let not_a_number = Picture::Floats(picture("photo").into_floats().map(|_| f32::NAN));
+    assert!(
+        [picture("step/flip"), picture("step/shrink"), not_a_number]
+            .into_iter()
+            .all(|other| distance(picture("photo"), other) > 0.5)
+    );
+}
+
+#[test]
+fn each_format_decodes_as_in_pillow() {
+    let differs = |name: &'static str| {
+        let decoded = match decode(TENSORS.tensor(&format!("file/{name}")).unwrap().data()) {
+            Ok(decoded) => decoded,
+            Err(fault) => return Some(format!("{name} {fault}")),
+        };
+        let distance = distance(Picture::Bytes(decoded.image.with_channels(3)), picture(&format!("pixels/{name}")));
+        let levels = if name.contains("cmyk") || name.contains("lossy") { 1.0 } else { 0.0 };
+        (distance > levels * LEVEL || decoded.is_flawed).then(|| format!("{name}: {} levels", distance * 255.0))
+    };
+    assert!(named("file/").count() > 40);
+    assert_eq!(named("file/").filter_map(differs).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+fn a_file_that_is_cut_short_is_never_decoded_to_other_pixels() {
+    for name in named("file/") {
+        let file = TENSORS.tensor(&format!("file/{name}")).unwrap().data();
+        let whole = decode(file).unwrap().image;
+        for len in (0..file.len()).step_by(7) {
+            assert!(
+                decode(&file[..len]).ok().is_none_or(|cut| cut.image == whole),
+                "{name}, at {len} of {} bytes",
+                file.len()
+            );
+        }
+    }
+}
+
+fn ours(name: &str) -> Picture {
+    let (photo, noise) = (picture("photo"), floats("field"));
+    let (along_x, along_y) = noise.split_at(noise.len() / 2);
+    let corner = Region { start: [2, 19], size: [6, 7] };
+    let crop = |border| Op::Crop { start: [-3, 3], size: SIZE, border };
+    let op = match name {
+        "shrink" => return fixed(photo, &[Transform::ResizeShorter(8)]),
+        "enlarge" => return fixed(photo, &[Transform::Resize([30, 41])]),
+        "resize floats" => return fixed(Picture::Floats(photo.into_floats()), &[Transform::ResizeShorter(8)]),
+        "center crop" => return fixed(photo, &[Transform::CenterCrop([12, 19])]),
+        "mixup" | "cutmix" => {
+            let (mut own, other) = (photo.into_floats(), picture("step/flip vertically").into_floats());
+            Mix { share: 0.3, region: (name == "cutmix").then_some(corner) }.apply(&mut own, &other);
+            return Picture::Floats(own);
+        }
+        "resized crop" => Op::Resize { region: Region { start: [3, 5], size: [12, 17] }, size: [16, 9] },
+        "flip" | "flip vertically" => Op::Flip { vertical: name != "flip" },
+        "crop constant" => crop(Border::Zeros),
+        "crop edge" => crop(Border::Edge),
+        "crop reflect" => crop(Border::Reflect),
+        "affine" => Op::Affine(Affine {
+            angle: 23.0,
+            translate: [3.0, -2.0],
+            scale: 1.17,
+            shear: [11.0, 0.0],
+            about_corner: false,
+        }),
+        "elastic" => Op::Elastic { noise: [along_x.to_vec(), along_y.to_vec()], alpha: 40.0, sigma: 2.0 },
+        "brightness" => Op::Color(Color::Brightness(1.3)),
+        "contrast" => Op::Color(Color::Contrast(1.4)),
+        "saturation" => Op::Color(Color::Saturation(0.3)),
+        "hue" => Op::Color(Color::Hue(-0.23)),
+        "cutout" => Op::Erase(corner),
+        "noise" => Op::Add(along_x.iter().flat_map(|noise| [0.3 * noise; 3]).collect()),
+        _ => match draw::rand_augment(name["rand_augment ".len()..].parse().unwrap(), 17, true, SIZE) {
+            Some(op) => op,
+            None => return photo,
+        },
+    };
+    op.apply(photo, true)
+}
+
+#[test]
+fn each_step_agrees_with_torchvision() {
+    let differs = |name: &'static str| {
+        let theirs = picture(&format!("step/{name}"));
+        let allowed = if let Picture::Bytes(_) = theirs { LEVEL } else { 1e-5 };
+        Some(distance(ours(name), theirs))
+            .filter(|&distance| distance > allowed)
+            .map(|distance| format!("{name}: {distance}"))
+    };
+    assert_eq!(named("step/rand_augment").count(), draw::RAND_AUGMENT_OPS);
+    assert_eq!(named("step/").filter_map(differs).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+fn parameters_are_drawn_as_in_torchvision() {
+    let blank = Picture::Bytes(Image { height: 40, width: 150, channels: 1, values: Vec::new() });
+    let steps = [
+        Transform::ResizedCrop { size: [8, 8], scale: [0.08, 1.0], ratio: [0.75, 4.0 / 3.0] },
+        Transform::Affine { degrees: 20.0, translate: 0.2, scale: [0.8, 1.3], shear: 10.0 },
+        Transform::ColorJitter { brightness: 1.5, contrast: 0.4, saturation: 0.2, hue: 0.1 },
+    ];
+    let row = |key: Key| {
+        let mut row = [f64::from(Mix::draw(Transform::Cutmix { alpha: 0.5 }, key, blank.size()).unwrap().share); 14];
+        for op in steps.into_iter().flat_map(|step| draw::ops(step, key, &blank)) {
+            match op {
+                Op::Resize { region: Region { start, size }, .. } => {
+                    row[..4].copy_from_slice(&[start[0], start[1], size[0], size[1]].map(|at| at as f64))
+                }
+                Op::Affine(Affine { angle, translate: [x, y], scale, shear, .. }) => {
+                    row[4..9].copy_from_slice(&[angle, x, y, scale, shear[0]])
+                }
+                Op::Color(Color::Brightness(factor)) => row[9] = factor.into(),
+                Op::Color(Color::Contrast(factor)) => row[10] = factor.into(),
+                Op::Color(Color::Saturation(factor)) => row[11] = factor.into(),
+                Op::Color(Color::Hue(shift)) => row[12] = shift.into(),
+                other => panic!("{other:?}"),
+            }
+        }
+        row
+    };
+    let rows: Vec<_> = (0..20_000).map(|index| row(Key::new(0, "test").with(index))).collect();
+    for (column, &[their_mean, their_std]) in floats("draws").as_chunks().0.iter().enumerate() {
+        let mean = rows.iter().map(|row| row[column]).sum::<f64>() / rows.len() as f64;
+        let std = (rows.iter().map(|row| (row[column] - mean).powi(2)).sum::<f64>() / rows.len() as f64).sqrt();
+        // Four standard errors of the difference.
+        let is_near = |ours: f64, theirs: f32| (ours - f64::from(theirs)).abs() < 0.04 * f64::from(their_std);
+        assert!(
+            is_near(mean, their_mean) && is_near(std, their_std),
+            "{column}: {mean} ± {std}, not {their_mean} ± {their_std}"
+        );
+    }
+}
