@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""Time JPEG decoding with `resized_crop(224) -> flip` in exp and in torchvision's DataLoader, and then ten times the images.
+"""Time JPEG decoding with `resized_crop(224) -> flip` in exp and in a DataLoader, and then ten times the images.
 
     $EXP_PEER/mkl/bin/python loader.py [--exp target/release/exp] [--images 2000] [--rounds 2]
 
 The images are cut from scikit-learn's two photographs, in sizes around 500 × 375 and at quality 92, as ImageNet's are.
-exp also trains a model that averages each image, which the DataLoader is spared. Each side keeps its best; the
+exp also trains a model on one pixel of each image, which the DataLoader is spared. Each side keeps its best; the
 DataLoader's is also the best over decoding with Pillow or with torchvision.io, and with or without workers.
 """
 
@@ -21,7 +21,7 @@ from measure import PEER, ROOT, Run, run, run_process
 SPEC = """dataset photos {{ train = images("{folder}"), val = none, normalize = (0.5, 0.25), cache = none }}
 experiment load {{
   data = photos
-  model = global_avg_pool -> dense(classes)
+  model = max_pool(1, stride = 224) -> flatten -> dense(classes)
   augment = resized_crop(224) -> flip
   place = cpu
 }}
@@ -30,7 +30,7 @@ experiment load {{
 
 def write_images(folder: Path, count: int) -> None:
     from PIL import Image
-    from sklearn.datasets import load_sample_images
+    from sklearn.datasets import load_sample_images  # type: ignore[import-untyped]
 
     photos, draw = [Image.fromarray(photo) for photo in load_sample_images().images], random.Random(0)
     for index in range(count):
@@ -46,7 +46,9 @@ def train(exp: Path, folder: Path, epochs: int) -> Run:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["XDG_CACHE_HOME"] = scratch
         Path(scratch, "load.exp").write_text(SPEC.format(folder=folder))
-        return run(exp, "run", Path(scratch, "load.exp"), "--set", f"epochs={epochs}", "--store", Path(scratch, "store"))
+        return run(
+            exp, "run", Path(scratch, "load.exp"), "--set", f"epochs={epochs}", "--store", Path(scratch, "store")
+        )
 
 
 def main() -> None:
@@ -79,7 +81,7 @@ def main() -> None:
 
         small, large = best(few), best(many)
         for count, done in ((args.images, small), (10 * args.images, large)):
-            print(f"{count:7} images: {done.seconds:5.1f} s and {done.peak_bytes / 1e6:.1f} MB for a first run of one epoch")
+            print(f"{count:7} images: {done.seconds:5.1f} s and {done.peak_bytes / 1e6:.1f} MB for one epoch, cold")
         more = (large.peak_bytes - small.peak_bytes) / (9 * args.images)
         print(f"ten times the images take {large.seconds / small.seconds:.1f} times as long, and {more:.0f} bytes each")
 

@@ -84,7 +84,7 @@ fn dataset(first: &[u8], second: Option<&[u8]>) -> Dataset {
         "list" => DataSource::Images {
             folder: Located::new(DataFile::Local("images".into()), span),
             labels: Some(PerHead::All(own)),
-            column: None,
+            options: Default::default(),
         },
         "shards" => {
             let pattern = String::from_utf8_lossy(second.unwrap_or(b"first"))

@@ -26,6 +26,8 @@ pub struct Asked {
     pub shape: Option<Shape>,
     /// The files of all its `text` sources, which share their characters.
     pub texts: Vec<Located<DataFile>>,
+    /// That of the training table, for a held-out one whose own numbers do not tell.
+    pub usual_decimal: Option<char>,
 }
 
 impl Asked {
@@ -60,7 +62,7 @@ pub struct Contents {
 
 pub enum Inputs {
     Array(Array),
-    Table(Table),
+    Table(Box<Table>),
     Images(Arc<Album>),
 }
 

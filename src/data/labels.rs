@@ -36,6 +36,17 @@ impl Form {
         Form::Numbered { classes: names.len(), ids, names }
     }
 
+    /// Rows of `width` numbers as classes, if each is a single 1 among zeros.
+    pub fn one_hot(width: usize, values: &[f64], names: Vec<String>) -> Option<Self> {
+        let class = |row: &[f64]| {
+            row.iter()
+                .position(|&value| value == 1.0)
+                .filter(|_| row.iter().filter(|&&value| value != 0.0).count() == 1)
+        };
+        let ids = values.chunks_exact(width).map(|row| class(row).filter(|_| width > 1).map(|class| class as u32));
+        Some(Form::Numbered { ids: ids.collect::<Option<_>>()?, classes: width, names })
+    }
+
     /// Numbers, if all are.
     pub fn of_texts(texts: Strings) -> Self {
         let values = texts.iter().map(|text| text.parse().ok().filter(|&value: &f64| (value as f32).is_finite()));
@@ -136,7 +147,8 @@ impl Scheme {
             }
             Form::Numbers { width, .. } if task == Some(Task::Classify) => {
                 let message = format!("a class is one value, but these labels have {width} for each sample");
-                return Err(Diagnostic::error(Code::DataMismatch, message).at(&train.span));
+                let help = "to predict each as a probability, give the dataset `task = regress` and the experiment `loss = bce`";
+                return Err(Diagnostic::error(Code::DataMismatch, message).at(&train.span).help(help));
             }
             Form::Numbers { .. } => Scheme::Numbers,
         };

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -184,14 +185,17 @@ impl<'a> Library<'a> {
         let store = match &source.contents.inputs {
             Inputs::Images(album) => {
                 let digest = Digest::of(&(album.digest(), opened.channels(), &steps));
-                let (key, mut galleries) = ((digest, dataset.cache as u8), self.galleries.borrow_mut());
-                if !galleries.contains_key(&key) {
-                    let gallery = Gallery::new(Arc::clone(album), opened.channels(), steps, dataset.cache, digest);
-                    let refuse =
-                        |cause| Diagnostic::error(Code::Write, format!("the images cannot be kept on disk: {cause}"));
-                    galleries.insert(key, Arc::new(gallery.map_err(refuse)?));
-                }
-                Store::Files(Arc::clone(&galleries[&key]), digest)
+                let gallery = match self.galleries.borrow_mut().entry((digest, dataset.cache as u8)) {
+                    Entry::Occupied(known) => Arc::clone(known.get()),
+                    Entry::Vacant(place) => {
+                        let gallery = Gallery::new(Arc::clone(album), opened.channels(), steps, dataset.cache, digest);
+                        let refuse = |cause| {
+                            Diagnostic::error(Code::Write, format!("the images cannot be kept on disk: {cause}"))
+                        };
+                        Arc::clone(place.insert(Arc::new(gallery.map_err(refuse)?)))
+                    }
+                };
+                Store::Files(gallery, digest)
             }
             _ => {
                 let (held, missing) = opened.values(source, fillers)?;
@@ -211,6 +215,7 @@ impl<'a> Library<'a> {
             tasks: survey::written_tasks(dataset),
             skip: dataset.skip_unreadable,
             shape: dataset.declared.shape.as_deref().copied(),
+            usual_decimal: None,
             texts: texts.map(|source| source.files()[0].clone()).collect(),
         };
         let reader = Reader {
@@ -220,13 +225,18 @@ impl<'a> Library<'a> {
             observer: self.observer,
             pool: &|| self.pool(),
         };
+        let train = self.contents(&reader, &dataset.train)?;
+        let usual_decimal = || if let Inputs::Table(table) = &train.inputs { table.decimal_mark(0) } else { None };
         let held_out = |source: &DataSource, tasks: Tasks| match is_declared && self.trusts(source) {
             true => Ok(None),
             false => self
-                .contents(&Reader { asked: &Asked { tasks, ..asked.clone() }, ..reader }, &like(&dataset.train, source))
+                .contents(
+                    &Reader { asked: &Asked { tasks, usual_decimal: usual_decimal(), ..asked.clone() }, ..reader },
+                    &like(&dataset.train, source),
+                )
                 .map(Some),
         };
-        Opened::new(dataset, &reader, self.contents(&reader, &dataset.train)?, held_out)
+        Opened::new(dataset, &reader, Rc::clone(&train), held_out)
     }
 
     fn contents(&self, reader: &Reader, source: &DataSource) -> Result<Rc<Contents>> {
@@ -266,9 +276,7 @@ fn read(reader: &Reader, source: &DataSource) -> Result<Contents> {
         DataSource::Idx { images, labels } => arrays::idx::read(reader, images, labels),
         DataSource::Npy { inputs, labels } => arrays::npy::read(reader, inputs, labels.as_ref()),
         DataSource::Cifar { files, test } => arrays::cifar::read_all(reader, files, *test),
-        DataSource::Images { folder, labels, column } => {
-            images::of_folder(reader, folder, labels.as_ref(), column.as_deref())
-        }
+        DataSource::Images { folder, labels, options } => images::of_folder(reader, folder, labels.as_ref(), options),
         DataSource::Tar { shards, label } => images::of_shards(reader, shards, label),
         DataSource::Table { format, file, label, options } => tables::read(reader, *format, file, label, options),
         DataSource::Text { file, context, tokenizer } => text::read(reader, file, *context, tokenizer.as_ref()),
@@ -288,6 +296,7 @@ fn like(train: &DataSource, source: &DataSource) -> DataSource {
             decimal: own.decimal.or(theirs.decimal),
             day_first: own.day_first.or(theirs.day_first),
             header: own.header.or(theirs.header),
+            quotes: own.quotes.or(theirs.quotes),
             ..*theirs
         };
     }

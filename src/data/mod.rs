@@ -82,6 +82,11 @@ impl Prepared {
             .filter_map(|(name, split)| Some((name, split?)))
     }
 
+    /// The cells, in all tables, whose category has no place in a sample.
+    pub fn unknown(&self) -> usize {
+        self.columns.iter().map(|column| column.unknown).sum()
+    }
+
     /// The values that were missing, in all sources.
     pub fn filled(&self) -> usize {
         self.filled + self.columns.iter().map(|column| column.missing).sum::<usize>()

@@ -76,8 +76,7 @@ impl<'d> Opened<'d> {
         {
             let ([rows, ..], labels) =
                 (opened.members()?, label.values().flatten().map(String::as_str).collect::<Vec<_>>());
-            opened.encoder =
-                Some(Encoder::fit(reader, table, &rows.unwrap_or_default(), &labels, dataset.columns.as_ref())?);
+            opened.encoder = Some(Encoder::fit(reader, table, &rows.unwrap_or_default(), &labels, dataset)?);
         }
         Ok(opened)
     }
@@ -246,10 +245,9 @@ impl<'d> Opened<'d> {
     }
 
     pub fn columns(&self) -> Result<Vec<ColumnFacts>> {
-        let tables =
-            self.sources.iter().flatten().filter_map(|source| {
-                if let Inputs::Table(table) = &source.contents.inputs { Some(table) } else { None }
-            });
+        let tables = self.sources.iter().flatten().filter_map(|source| {
+            if let Inputs::Table(table) = &source.contents.inputs { Some(&**table) } else { None }
+        });
         self.encoder.as_ref().map_or(Ok(Vec::new()), |encoder| encoder.facts(&tables.collect::<Vec<_>>()))
     }
 

@@ -101,6 +101,7 @@ fn summary(data: &Data, prepared: &Prepared) -> String {
         prepared.is_synthetic.then(|| "this data is synthetic".into()),
         (prepared.skipped > 0).then(|| format!("{} skipped", plural(prepared.skipped, "unreadable sample"))),
         (prepared.filled() > 0).then(|| format!("{} filled", plural(prepared.filled(), "missing value"))),
+        (prepared.unknown() > 0).then(|| format!("{} of a rare or new category", plural(prepared.unknown(), "value"))),
     ];
     let remarks: String = remarks.into_iter().flatten().map(|remark| format!("; {remark}")).collect();
     let shape =

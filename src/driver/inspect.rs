@@ -4,13 +4,27 @@ use std::path::Path;
 
 use super::{Driver, Request};
 use crate::data::{self, Depth};
-use crate::diagnostic::{Code, Diagnostic, Result, Severity};
+use crate::diagnostic::{Code, Diagnostic, Result, Severity, bytes};
 use crate::lang::{self, DataUse};
 use crate::record::DataFacts;
 use crate::spec::{Data, Shape};
 use crate::store;
 
 impl Driver<'_> {
+    /// For the data, and for each thread one sample as floats, which is twice there while it is transformed.
+    fn check_room(&self, data: &Data, input: Option<&Shape>) -> Result<()> {
+        let transformed = data.dataset.transform.shape_after(data.description.shape)?;
+        let sample = transformed.elements().max(input.map_or(0, |input| input.elements())) * size_of::<f32>();
+        let needed = data.description.bytes.saturating_add((2 * self.machine.threads * sample) as u64);
+        match self.machine.memory.filter(|&memory| needed > memory) {
+            Some(memory) => Err(Diagnostic::error(
+                Code::Memory,
+                format!("this data needs {}, but the machine has {}", bytes(needed), bytes(memory)),
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// `wanted` names a dataset or an experiment. The `sheet` is of the first dataset that has images.
     pub fn inspect(
         &self,
@@ -30,11 +44,12 @@ impl Driver<'_> {
         for DataUse { name, dataset, experiment } in uses {
             let blamed = |error: Diagnostic| error.blame(&dataset.span);
             let failed = |fault: String| blamed(Diagnostic::error(Code::DataFormat, fault));
-            let (description, prepared) =
-                (self.library.describe(&dataset).map_err(blamed)?, self.library.prepare(&dataset).map_err(blamed)?);
+            let description = self.library.describe(&dataset).map_err(blamed)?;
             let data = Data { name, dataset: dataset.clone(), description };
             let (_, augment, seed) = experiment.unwrap_or_else(|| (String::new(), dataset.eval_transform.clone(), 0));
             let input = lang::input_shape(&data, Some(&augment));
+            self.check_room(&data, input.as_ref().ok()).map_err(blamed)?;
+            let prepared = self.library.prepare(&dataset).map_err(blamed)?;
             // Sizes that no model could take are a reason to look at the data, and no reason to refuse it.
             let unfit = input.as_ref().err().filter(|_| sheet.is_none()).map(|error| error.clone().into_warning());
             self.remark(lang::data_lints(&data).chain(unfit).chain(super::datasets::empty_class(&data, &prepared)))?;

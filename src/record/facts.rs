@@ -55,7 +55,9 @@ pub struct ColumnFacts {
     pub categories: Vec<String>,
     pub missing: usize,
     /// What a missing number becomes.
-    pub fill: Option<f32>,
+    pub fill: Option<f64>,
+    /// What is subtracted from a number before it is part of a sample.
+    pub offset: f64,
     /// The cells whose category has no place.
     pub unknown: usize,
     /// The texts that are longer than the context.

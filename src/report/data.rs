@@ -68,8 +68,8 @@ fn target(facts: &DataFacts, target: &TargetFacts) -> Table {
 }
 
 fn inputs(facts: &DataFacts) -> Option<Table> {
-    let moments = |line: Line, at: usize| {
-        line.with("mean", Cell::rounded(f64::from(facts.mean[at]), 4))
+    let moments = |line: Line, at: usize, offset: f64| {
+        line.with("mean", Cell::rounded(offset + f64::from(facts.mean[at]), 4))
             .with("std", Cell::rounded(f64::from(facts.std[at]), 4))
     };
     let mut start = 0;
@@ -87,11 +87,11 @@ fn inputs(facts: &DataFacts) -> Option<Table> {
                 line.with("unknown", Cell::new(column.unknown))
                     .with("categories", Cell::shown_as(column.categories.join(", "), shown))
             }
-            _ => moments(line, start - 1),
+            _ => moments(line, start - 1, column.offset),
         }
     });
     let channels =
-        (0..facts.mean.len()).map(|channel| moments(line(facts).with("channel", Cell::new(channel)), channel));
+        (0..facts.mean.len()).map(|channel| moments(line(facts).with("channel", Cell::new(channel)), channel, 0.0));
     let lines: Vec<_> = if facts.columns.is_empty() { channels.collect() } else { columns.collect() };
     (!lines.is_empty()).then(|| table("inputs, with the statistics of the training split".into(), lines))
 }

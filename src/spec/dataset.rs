@@ -52,6 +52,7 @@ pub enum Columns {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "a dataset has two at most")]
 pub enum Holdout {
     Source(DataSource),
     /// Of the training source.

@@ -32,7 +32,7 @@ pub use per_head::PerHead;
 pub use place::{Device, DeviceKind, Place, Server};
 pub use schedule::{Curve, Period, Schedule};
 pub use shape::Shape;
-pub use source::{Checksum, DataFile, DataSource, TableFormat, TableOptions};
+pub use source::{Checksum, DataFile, DataSource, ListOptions, TableFormat, TableOptions};
 pub use training::{Precision, Search, Select, Start, Stop, Training};
 pub use transform::{Border, Pipeline, Transform};
 pub use trial::{Axes, Data, Experiment, Trial, describe_axes, describe_value};

@@ -27,11 +27,10 @@ pub enum DataSource {
         files: Vec<File>,
         test: bool,
     },
-    /// `column` is that of the labels, where their file has several.
     Images {
         folder: File,
         labels: Option<PerHead<File>>,
-        column: Option<String>,
+        options: Box<ListOptions>,
     },
     /// A label is named by the ending of its member, or by its key in the sample's JSON.
     Tar {
@@ -78,6 +77,17 @@ pub struct TableOptions {
     pub day_first: Option<bool>,
     /// The names of the columns of a file without a header.
     pub header: Option<Vec<String>>,
+    /// Whether a quote at the start of a cell opens it, or is a letter like any other.
+    pub quotes: Option<bool>,
+}
+
+/// What a file of images' labels leaves open.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ListOptions {
+    /// The columns of the labels, and that of the images' names.
+    pub label: Option<Vec<String>>,
+    pub names: Option<String>,
+    pub table: TableOptions,
 }
 
 impl DataSource {

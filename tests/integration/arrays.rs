@@ -128,9 +128,10 @@ fn a_pickle_is_never_run_and_a_damaged_batch_is_named() {
         ("c/train", b"\x80\x02cos\nmkdir\nU\x03ran\x85R.".to_vec(), "would call os.mkdir"),
         ("c/train", b"\x80\x04\x8e\xff\xff\xff\xff\xff\xff\xff\x0f".to_vec(), "c/train is cut short"),
         ("c/train", ten[..4000].to_vec(), "its 4000 bytes are not records"),
-        ("c/data_batch_3.bin", ten, "lacks data_batch_2"),
+        ("c/data_batch_2.bin", ten, "lacks data_batch_1"),
     ];
     for (name, bytes, message) in cases {
+        _ = fs::remove_file(project.path("c/train"));
         project.on("train = cifar(\"c\"), val = none").write(name, bytes);
         project.exp("run a.exp").exited(1, message);
     }

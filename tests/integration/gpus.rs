@@ -18,6 +18,7 @@ experiment e {
   vary {
     pieces { accumulate = 3, clip = 0.5, ema = 0.5, keep = best }
     thawed { groups = [params(backbone, frozen_until = 1)], loss = cross_entropy(weights = [1, 2, 3, 1, 2, 3]) }
+    mixed { augment = crop(1) -> mixup }
   }
 }
 ";
@@ -44,7 +45,7 @@ fn trains_as_the_processor_does(project: &Project, kind: &str) -> Value {
             assert!((found - expected).abs() < 1e-4, "{key} is {found}, not {expected}");
         }
     }
-    assert_eq!(column(&rows, "/status"), ["done"; 3]);
+    assert_eq!(column(&rows, "/status"), ["done"; 4]);
     rows
 }
 
@@ -64,7 +65,7 @@ mod cuda {
     fn it_trains_as_the_processor_does_and_is_what_auto_means() {
         let project = Project::with(VARIED);
         let rows = trains_as_the_processor_does(&project, "cuda");
-        on_a_gpu(&project, "run a.exp").exited(0, "3 stored, 0 to train");
+        on_a_gpu(&project, "run a.exp").exited(0, "4 stored, 0 to train");
         assert_eq!(on_a_gpu(&project, "devices").succeeded().json()[1]["place"], "cuda(0)");
 
         // With no room for the data beside the model, each batch is copied.

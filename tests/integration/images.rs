@@ -71,6 +71,17 @@ fn each_layout_reads_as_the_same_samples() {
         "Label;note;file\n".to_string() + &list(|index, class| format!("{class};x;flat\\{index}.png")),
     );
     project.write("stems.csv", "id,breed\n".to_string() + &list(|index, _| format!("{index},{}", index / 4)));
+    let numbered = |header: &str, line: fn(u32, &str) -> String| header.to_string() + &list(line);
+    project
+        .write("indexed.csv", numbered(",id,label\n", |index, class| format!("{},{index},{class}", COUNT - 1 - index)));
+    project.write(
+        "patients.csv",
+        numbered("patient;image.id;y\n", |index, _| format!("{};{index};{},0", COUNT - 1 - index, index / 4)),
+    );
+    project.write(
+        "hot.csv",
+        numbered("id,a,b,c\n", |index, _| format!("{index},{},{},{}", index < 4, index / 4 == 1, index > 7)),
+    );
     project.write("bare.txt", list(|index, _| format!("{index}.png {}", 1 + index / 4)));
     project
         .write("pets.zip", zip(samples().map(|(index, class, file)| (format!("pets/{class}/{index:02}.png"), file))));
@@ -96,6 +107,9 @@ fn each_layout_reads_as_the_same_samples() {
         "images(\"flat\", \"named.csv\")",
         "images(\"flat\", \"stems.csv\")",
         "images(\"flat\", labels = \"bare.txt\")",
+        "images(\"flat\", \"indexed.csv\")",
+        "images(\"flat\", \"patients.csv\")",
+        "images(\"flat\", \"hot.csv\", [\"a\", \"b\", \"c\"]), task = classify",
         "tar(\"shard-{00..01}.tar\")",
         "tar(\"json-*.tar.gz\", label = \"kind\")",
     ];
@@ -213,11 +227,13 @@ fn a_run_finds_what_a_glance_at_many_images_misses() {
     (0..2100).for_each(|index| {
         project.write(&format!("many/{}/{index:04}.pgm", index / 1050), [b"P5 1 1 255 ", &[index as u8][..]].concat())
     });
-    project.on("train = images(\"many\"), val = none").write("many/0/0001.pgm", "P5 2 1 255 ab");
+    project.on("train = images(\"many\"), val = none, shape = [1, 1, 1]").write("many/0/0001.pgm", "P5 2 1 255 ab");
     project.exp("check a.exp").succeeded();
     project.exp("run a.exp").exited(1, "many/0/0001.pgm is [1, 1, 2]");
     project.write("many/0/0001.pgm", "P5");
     project.exp("run a.exp --set data.on_error=skip").exited(0, "2099 train samples of [1, 1, 1]");
+    project.write("many/0/0001.pgm", "P6 1 1 255 abc");
+    project.exp("check a.exp --set data.shape=none --set data.normalize=([0,0,0],1)").succeeded();
 }
 
 #[test]
@@ -229,6 +245,8 @@ fn a_layout_that_could_be_misread_is_refused() {
     project.write("two.csv", "file,age,breed\n1.png,1,a\n2.png,2,b\n");
     project.write("twice.csv", "1.png,a\n2.png,a\n1.png,b\n");
     project.write("gap.csv", "0.png,a\n1.png,a\n2.png,b\n");
+    project.write("top.csv", "file,y\nant,a\nbee,b\n1.png,a\n2.png,b\n");
+    project.write("both.csv", "a,b,y\n1,2,p\n2,1,q\n");
     project.write("cut.tar", &tar([("1.png", png(0, SIZE)), ("1.cls", b"0".to_vec())])[..2048]);
     project.write("out.tar", tar([("a/1.png", png(0, SIZE)), ("../../../../out.png", png(0, SIZE))]));
     project.write("out.zip", zip([("a/../../../../../out.png", png(0, SIZE))]));
@@ -238,6 +256,8 @@ fn a_layout_that_could_be_misread_is_refused() {
         ("images(\"loose\", \"two.csv\")", "which of its columns is the label"),
         ("images(\"loose\", \"twice.csv\")", "at line 1 of twice.csv and at line 3"),
         ("images(\"loose\", \"gap.csv\")", "\"0.png\" at line 1 of gap.csv is no image in loose"),
+        ("images(\"loose\", \"top.csv\")", "2 of 4 images cannot be read"),
+        ("images(\"loose\", \"both.csv\")", "which of its columns names the images"),
         ("tar(\"cut.tar\")", "cut.tar is damaged or cut short"),
         ("images(\"out.tar\")", "would lie outside its folder"),
         ("images(\"out.zip\")", "would lie outside its folder"),
@@ -254,6 +274,16 @@ fn a_layout_that_could_be_misread_is_refused() {
         .on("train = images(\"loose\"), val = none, task = reconstruct")
         .exp("run a.exp --set model=conv(3,1)")
         .succeeded();
+}
+
+#[test]
+fn what_eight_bits_of_rgb_cannot_hold_gets_a_warning() {
+    let (project, _) = project();
+    let dim = image::ImageBuffer::from_fn(SIZE[1], SIZE[0], |x, _| image::Luma([100 * x as u16]));
+    project.write("pets/ant/dim.png", encoded(&DynamicImage::ImageLuma16(dim), ImageFormat::Png));
+    project.write("pets/ant/clear.png", encoded(&DynamicImage::new_rgba8(SIZE[1], SIZE[0]), ImageFormat::Png));
+    project.exp("check a.exp").exited(0, "16 bits are scaled to 8").exited(0, "pets/ant/clear.png");
+    assert!(!project.exp("check a.exp --set data.shape=[4,6,5]").succeeded().stderr.contains("clear.png"));
 }
 
 #[test]

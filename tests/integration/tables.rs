@@ -31,6 +31,7 @@ fn each_way_of_saving_reads_as_the_clean_file() {
         separated(";").replace('.', ","),
         separated("\t"),
         separated("|"),
+        format!("# {clean}"),
         separated(" , "),
         format!("sep=;\n{}", separated(";")),
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
@@ -42,6 +43,9 @@ fn each_way_of_saving_reads_as_the_clean_file() {
         clean.replace("\n,", "\nNA,").replace("\"\"", "null"),
         clean.replacen("size,place,day,new,y", " Size,PLACE,day ,new,\"Y\"", 1),
         clean.replace("2024-01-", "2024/1/").replace("1000.25", "\"$1,000.25\"").replace("1037.75", "1.03775E+03"),
+        each_line(&|row, line| {
+            if row > 0 && !line.starts_with(',') { line.replacen(',', " m²,", 1) } else { line.into() }
+        }),
         each_line(&|row, line| format!("{},{line},", row.checked_sub(1).map_or(String::new(), |row| row.to_string()))),
         each_line(&|_, line| line.rsplit_once(',').map(|(rest, label)| format!("{label},{rest}")).unwrap()),
     ];
@@ -50,7 +54,7 @@ fn each_way_of_saving_reads_as_the_clean_file() {
         project.on(FIELDS).write("t.csv", &file);
         assert_eq!(project.learned(""), expected, "{}", String::from_utf8_lossy(&file));
     }
-    project.write("bare.data", clean.split_once('\n').unwrap().1);
+    project.write("bare.data", separated(";").replace('.', ",").split_once('\n').unwrap().1);
     project.write("t.zip", zip([("export/t.csv", clean.into_bytes())]));
     let sources = [
         "csv(\"sheet.csv\", \"y\")",
@@ -65,7 +69,11 @@ fn each_way_of_saving_reads_as_the_clean_file() {
 
 #[test]
 fn what_is_wrong_or_ambiguous_is_named_with_its_place() {
-    let cases: [(&[u8], &str); 14] = [
+    let slip = format!("x;y\n{}4,5;b\n", "5.546;a\n".repeat(20)).into_bytes();
+    let cases: [(&[u8], &str); 17] = [
+        (b"x\ty\n\"1\ta\n2\"\tb\n", "a quote in line 2 that joins 2 lines"),
+        (b"x,y\n1,\xea\xee\xf2\n", "not Western text"),
+        (&slip, "may be 5.546 or 5546"),
         (b"x,y\n1,a\n2\n", "line 3 of t.csv has 1 cell, but the header has 2"),
         (b"x,y\n1,5,a\n2,b\n", "line 2 of t.csv has 3 cells"),
         (b"x,y\n\"1,a\n2,b\n", "a quote in line 2 that is not closed"),
@@ -124,6 +132,39 @@ fn all_that_is_fitted_comes_from_the_training_split() {
     assert_eq!(project.exported("columns")[0]["values"], json!(["blue", "red"]));
     project.write("u.csv", "y,tick,kind,same,x\nc,x,red,7,3\n");
     project.exp("check a.exp").exited(1, "the label \"c\" at line 2 of u.csv is no class of `train`");
+}
+
+#[test]
+fn a_held_out_table_is_read_as_the_training_table_is() {
+    let project = project("x\tkind\ty\n1.234\t1\ta\n3,5\t2\tb\n");
+    let loss = |row: &str| {
+        project.write("u.csv", format!("x\tkind\ty\n{row}\ta\n"));
+        project.on("train = csv(\"t.csv\", \"y\", [\"kind\"]), test = csv(\"u.csv\", \"y\")").json("run a.exp")[0]["metrics"]["test_loss"].clone()
+    };
+    assert_eq!([loss("1.234\t1"), loss("1234\t1.0")], [loss("1234\t1"), loss("1234\t1")]);
+}
+
+#[test]
+fn times_keep_their_seconds() {
+    let table = |start: u64| {
+        (0..20).fold("t,y\n".to_string(), |text, row| text + &format!("{},{}\n", start + row * row % 17, row % 2))
+    };
+    let learned = |start| project(table(start)).learned("");
+    assert_eq!(learned(1_700_000_000), learned(0));
+}
+
+#[test]
+fn a_folder_of_parquet_files_is_one_table() {
+    let project = project("");
+    for name in ["parts/site=a%20b/0.parquet", "parts/site=c/0.parquet"] {
+        project.write(name, fs::read(project.path("table.parquet")).unwrap());
+    }
+    project.write("parts/_SUCCESS", "");
+    let facts = project.on("train = parquet(\"parts\", \"y\"), val = none").json("data a.exp");
+    assert_eq!(
+        (&facts[0]["samples"]["train"], &facts[0]["columns"][3]["categories"]),
+        (&json!(24), &json!(["a b", "c"]))
+    );
 }
 
 #[test]

@@ -10,9 +10,9 @@ import sys
 import time
 
 import torch
-from torchvision.datasets import ImageFolder
-from torchvision.io import decode_image
-from torchvision.transforms import v2
+from torchvision.datasets import ImageFolder  # type: ignore[import-untyped]
+from torchvision.io import decode_image  # type: ignore[import-untyped]
+from torchvision.transforms import v2  # type: ignore[import-untyped]
 
 
 def main() -> None:

@@ -127,12 +127,14 @@ impl Batches {
                 None => self.name_classes(&file, &bytes)?,
             }
         }
-        if let Some(gap) =
-            (1..).zip(batches.keys()).find_map(|(expected, &number)| (expected != number).then_some(expected))
-        {
-            return Err(malformed(whole, format!("lacks data_batch_{gap}")));
-        }
-        batches.into_values().try_for_each(|(file, bytes)| self.add(&file, &bytes))
+        let gap = (1..).zip(batches.keys()).find_map(|(expected, &number)| (expected != number).then_some(expected));
+        let (count, before) = (batches.len(), self.labels.len());
+        batches.into_values().try_for_each(|(file, bytes)| self.add(&file, &bytes))?;
+        // CIFAR-10 has five batches of 10,000.
+        let is_short =
+            name_of(&first).starts_with("data_batch") && count < 5 && self.labels.len() - before == count * 10_000;
+        gap.or(is_short.then_some(count + 1))
+            .map_or(Ok(()), |gap| Err(malformed(whole, format!("lacks data_batch_{gap}"))))
     }
 }
 

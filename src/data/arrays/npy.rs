@@ -192,16 +192,9 @@ impl Stored {
         if let Some(at) = values.iter().position(|&value| !(value as f32).is_finite()) {
             return Err(malformed(&self.name, format!("has the label {} at index {}", values[at], at / width)));
         }
-        let hot = |row: &[f64]| {
-            row.iter()
-                .position(|&value| value == 1.0)
-                .filter(|_| row.iter().filter(|&&value| value != 0.0).count() == 1)
-        };
-        let one_hot = values.chunks_exact(width).map(|row| hot(row).map(|class| class as u32)).collect::<Option<_>>();
-        Ok(match one_hot.filter(|_| width > 1 && task != Some(Task::Regress)) {
-            Some(ids) => Form::Numbered { ids, classes: width, names: Vec::new() },
-            None => Form::Numbers { width, values },
-        })
+        Ok(Form::one_hot(width, &values, Vec::new())
+            .filter(|_| task != Some(Task::Regress))
+            .unwrap_or(Form::Numbers { width, values }))
     }
 }
 

@@ -6,7 +6,11 @@ use super::File;
 use crate::data::faults::{malformed, unreadable};
 use crate::diagnostic::Result;
 
-const OTHER_FORMATS: [(&[u8], &str, &str); 4] = [
+const UNPACK: &str = "unpack it, or pack it with gzip";
+const OTHER_FORMATS: [(&[u8], &str, &str); 7] = [
+    (b"BZh91AY", "packed with bzip2", UNPACK),
+    (b"\xfd7zXZ", "packed with xz", UNPACK),
+    (b"\x28\xb5\x2f\xfd", "packed with zstd", UNPACK),
     (
         b"PK\x03\x04",
         "a zip archive or a workbook",
@@ -22,6 +26,9 @@ pub fn read(file: &File) -> Result<String> {
     let bytes = super::open(file).and_then(super::read_all).map_err(|error| unreadable(file, &error))?;
     if let Some((_, what, help)) = OTHER_FORMATS.iter().find(|(magic, ..)| bytes.starts_with(magic)) {
         return Err(malformed(file, format!("is {what}, not text")).help(*help));
+    }
+    if bytes.get(257..262) == Some(b"ustar") && bytes[..257].contains(&0) {
+        return Err(malformed(file, "is a tar archive, not text").help("a file in it is `inside(archive, path)`"));
     }
     let text = decode(bytes).map_err(|fault| malformed(file, fault).help("save it as UTF-8"))?;
     Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
@@ -46,6 +53,15 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
             let line = valid.iter().filter(|&&byte| byte == b'\n').count() + 1;
             Err(format!("is neither UTF-8 nor Windows-1252: it has some of the first, but line {line} is not"))
         }
+        Err(error) if is_another_script(error.as_bytes()) => {
+            Err("is not UTF-8, and not Western text in Windows-1252".into())
+        }
         Err(error) => Ok(WINDOWS_1252.decode_without_bom_handling(error.as_bytes()).0.into()),
     }
+}
+
+/// Western words have a letter beyond ASCII here and there, while other scripts have nothing else.
+fn is_another_script(bytes: &[u8]) -> bool {
+    let runs = bytes.split(u8::is_ascii).map(<[u8]>::len);
+    2 * runs.clone().filter(|&len| len >= 3).sum::<usize>() > runs.sum()
 }

@@ -49,6 +49,8 @@ pub struct Decoded {
     pub image: Image<u8>,
     /// Whether a JPEG breaks its format in a way that libjpeg, too, reads past.
     pub is_flawed: bool,
+    /// Whether it uses so little of its 16 bits that most of what it shows is lost in 8.
+    pub is_dim: bool,
 }
 
 /// An error goes on from the file's name.
@@ -59,16 +61,16 @@ pub fn decode(bytes: &[u8]) -> Result<Decoded, String> {
             "is no JPEG, PNG, BMP, WebP, TIFF, GIF or PNM: it starts with \"{}\"",
             bytes[..bytes.len().min(12)].escape_ascii()
         )),
-        Some(ImageFormat::Jpeg) => {
-            guarded(|| jpeg(bytes, true)).map(|image| Decoded { image, is_flawed: false }).or_else(|fault| {
+        Some(ImageFormat::Jpeg) => guarded(|| jpeg(bytes, true))
+            .map(|image| Decoded { image, is_flawed: false, is_dim: false })
+            .or_else(|fault| {
                 let last = |marker: u8| bytes.windows(2).rposition(|pair| pair == [0xff, marker]);
                 if last(0xd9) <= last(0xda) {
                     return Err(if fault.starts_with("claims") { fault } else { "is cut short".into() });
                 }
-                guarded(|| jpeg(bytes, false)).map(|image| Decoded { image, is_flawed: true })
-            })
-        }
-        Some(format) => guarded(|| other(bytes, format)).map(|image| Decoded { image, is_flawed: false }),
+                guarded(|| jpeg(bytes, false)).map(|image| Decoded { image, is_flawed: true, is_dim: false })
+            }),
+        Some(format) => guarded(|| other(bytes, format)),
     }
 }
 
@@ -114,7 +116,7 @@ fn jpeg(bytes: &[u8], is_strict: bool) -> Result<Image<u8>, String> {
     Ok(upright(image, decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif))))
 }
 
-fn other(bytes: &[u8], format: ImageFormat) -> Result<Image<u8>, String> {
+fn other(bytes: &[u8], format: ImageFormat) -> Result<Decoded, String> {
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
     let mut limits = image::Limits::default();
     limits.max_alloc = Some(MAX_FILE_BYTES);
@@ -137,6 +139,9 @@ fn other(bytes: &[u8], format: ImageFormat) -> Result<Image<u8>, String> {
     {
         return Err("has floating-point pixels outside [0, 1]; save such data as .npy".into());
     }
+    let is_dim =
+        |wide: &[u16]| wide.iter().all(|&value| value < 1 << 14) && wide.iter().any(|value| !value.is_multiple_of(257));
+    let is_dim = decoded.as_flat_samples_u16().is_some_and(|wide| is_dim(wide.samples));
     let channels = usize::from(decoded.color().channel_count());
     let values = match channels {
         1 => decoded.into_luma8().into_raw(),
@@ -144,7 +149,7 @@ fn other(bytes: &[u8], format: ImageFormat) -> Result<Image<u8>, String> {
         3 => decoded.into_rgb8().into_raw(),
         _ => decoded.into_rgba8().into_raw(),
     };
-    Ok(upright(Image { height, width, channels, values }, orientation))
+    Ok(Decoded { image: upright(Image { height, width, channels, values }, orientation), is_flawed: false, is_dim })
 }
 
 fn upright(image: Image<u8>, orientation: Option<Orientation>) -> Image<u8> {

@@ -1,17 +1,18 @@
 //! Images that a file lists with their labels. The column of names is the one that names files of the folder.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::album::{Entry, Home};
-use super::{Listing, folders};
+use super::{Listing, decode, folders};
 use crate::data::contents::Reader;
 use crate::data::faults::{malformed, quoted, some_of};
 use crate::data::files::{self, File};
 use crate::data::strings::Strings;
 use crate::data::tables::{self, Column, FIRST_ROWS, Records, Table, clean, fold};
 use crate::diagnostic::{Code, Diagnostic, Result, plural};
-use crate::spec::{Located, PerHead, TableOptions};
+use crate::spec::{ListOptions, Located, PerHead, TableOptions};
 
 const TINY_IMAGENET: &str = "val_annotations.txt";
 /// As Kaggle hands out ImageNet. A label there is a class and then boxes.
@@ -70,97 +71,124 @@ impl Finder {
     }
 }
 
-/// The list as a table, and the number of its column of names.
-fn read(list: &File, folder: &File, finder: &Finder) -> Result<(Table, usize)> {
+/// The separator is the one under which the most images are named.
+fn read(list: &File, folder: &File, finder: &Finder, options: &TableOptions) -> Result<Table> {
     let text = files::text::read(list)?;
-    let start = Records::candidates(&text).find_map(|records| {
-        let rows = records.clone().first(FIRST_ROWS);
-        let width = rows.iter().map(|(cells, _)| cells.len()).max().filter(|&width| width > 1)?;
-        // Labels such as 0 and 1 may be the names of images too, but they repeat.
-        let found = |column| rows.iter().filter_map(move |(cells, _)| finder.find(cells.iter().nth(column)?).ok());
-        let score = |&column: &usize| {
-            (
-                found(column).collect::<std::collections::HashSet<_>>().len(),
-                rows[rows.len() - 1].0.iter().nth(column).map(str::len),
-            )
+    let candidates = Records::candidates(&text, None).map(|records| (records.clone().first(FIRST_ROWS), records));
+    let named = |rows: &[(Strings, Records)]| {
+        let column = |at| {
+            rows.iter()
+                .filter_map(|(cells, _)| finder.find(cells.iter().nth(at).filter(|_| cells.len() > 1)?).ok())
+                .collect::<HashSet<_>>()
+                .len()
         };
-        let names = (0..width).rev().max_by_key(score)?;
-        let mut first = rows.iter().position(|(cells, _)| {
-            cells.len() > 1 && cells.iter().nth(names).is_some_and(|cell| finder.find(cell).is_ok())
-        })?;
-        // Above it may be the rows of images that are missing. Their names have a digit or a dot, as a heading's has not.
-        let is_a_name = |cells: &Strings| {
-            cells.iter().nth(names).is_some_and(|cell| cell.contains(|char: char| char == '.' || char.is_ascii_digit()))
-        };
-        while first > 0 && rows[first - 1].0.len() == rows[first].0.len() && is_a_name(&rows[first - 1].0) {
-            first -= 1;
-        }
-        let (header, rest) = first.checked_sub(1).map_or((Strings::default(), records), |above| rows[above].clone());
-        Some((
-            names,
-            if header.len() == rows[first].0.len() {
-                header
-            } else {
-                (1..=rows[first].0.len()).map(|at| format!("column {at}")).collect()
-            },
-            rest,
-        ))
-    });
-    let (names, header, records) = start.ok_or_else(|| {
-        malformed(list, format!("has no row with a label and the name of an image in {}", folder.display()))
-            .note(format!("it starts with {}", some_of(text.lines().take(2))))
-    })?;
-    match tables::read_rows(list, &header, records, &TableOptions::default())? {
-        (_, faults) if !faults.is_empty() => Err(Diagnostic::error(Code::DataFormat, &faults[0]).at(&list.span)),
-        (table, _) => Ok((table, names)),
+        (0..tables::usual_width(rows)).map(|at| (column(at), at)).max().unwrap_or_default()
+    };
+    let best =
+        candidates.map(|(rows, records)| (named(&rows), rows, records)).min_by_key(|((count, _), ..)| Reverse(*count));
+    let Some(((1.., names), rows, records)) = best else {
+        let error =
+            malformed(list, format!("has no row with a label and the name of an image in {}", folder.display()));
+        return Err(error.note(format!("it starts with {}", some_of(text.lines().take(2)))));
+    };
+
+    // The table starts where the rows are as wide as the first that names an image. Those above that one may name missing ones.
+    let name = |row: usize| rows[row].0.iter().nth(names).unwrap_or_default();
+    let found = (0..rows.len()).find(|&row| rows[row].0.len() > 1 && finder.find(name(row)).is_ok()).unwrap_or(0);
+    let filled = |row: usize| rows[row].0.iter().skip(1).filter(|cell| !cell.is_empty()).count();
+    let is_full = |&row: &usize| rows[row].0.len() == rows[found].0.len() && filled(row) >= filled(found);
+    let top = (0..found).rev().take_while(is_full).last().unwrap_or(found);
+    let repeats = |(at, cell): (usize, &str)| {
+        !cell.is_empty() && rows[found..].iter().any(|(cells, _)| cells.iter().nth(at) == Some(cell))
+    };
+    let is_a_name = name(top).parse::<u64>().is_ok()
+        || name(top).rsplit_once('.').is_some_and(|(_, ending)| decode::is_an_ending(ending));
+    let (header, rest) = match is_a_name || rows[top].0.iter().enumerate().any(repeats) {
+        true => (
+            (1..=rows[top].0.len()).map(|at| format!("column {at}")).collect(),
+            top.checked_sub(1).map_or(records, |above| rows[above].1.clone()),
+        ),
+        false => rows[top].clone(),
+    };
+    match tables::read_rows(list, &header, rest, options)? {
+        (table, faults) if faults.is_empty() => Ok(table),
+        (_, faults) => Err(Diagnostic::error(Code::DataFormat, &faults[0]).at(&list.span)),
     }
 }
 
-fn label_column<'t>(table: &'t Table, names: usize, asked: Option<&str>, head: Option<&str>) -> Result<&'t Column> {
-    let others = table
-        .columns
-        .iter()
-        .enumerate()
-        .filter(|(at, column)| *at != names && !column.name.is_empty())
-        .map(|(_, column)| column);
-    let others: Vec<_> = others.collect();
+fn unsaid(table: &Table, what: &str, choices: &[&Column], argument: &str) -> Diagnostic {
+    Diagnostic::error(Code::DataAmbiguous, format!("{} does not say which of its columns {what}", table.file.display()))
+        .at(&table.file.span)
+        .note(format!("the choices are {}", some_of(choices.iter().map(|column| &column.name))))
+        .help(format!("name it: `images(…, {argument} = \"…\")`"))
+}
+
+fn is_an_index(column: &Column) -> bool {
+    ["", "unnamed:0", "index"].contains(&&*fold(&column.name))
+}
+
+/// Where images are called 1, 2, 3, any column of numbers names some of them, so others count only if they name nearly as many.
+fn names_column<'t>(table: &'t Table, finder: &Finder, asked: Option<&str>) -> Result<&'t Column> {
+    let images = |column: &Column| column.cells.iter().map(|cell| finder.find(cell).ok()).collect::<Vec<_>>();
+    let counts: Vec<_> =
+        table.columns.iter().map(|column| images(column).into_iter().flatten().collect::<HashSet<_>>().len()).collect();
+    let most = counts.iter().copied().max().unwrap_or(0);
+    let mut choices: Vec<_> =
+        table.columns.iter().zip(counts).filter(|(_, count)| 2 * count > most).map(|(column, _)| column).collect();
+    let preferences: [fn(&Column) -> bool; 4] = [
+        |column| !is_an_index(column),
+        |column| !LABELS.contains(&&*fold(&column.name)),
+        |column| column.cells.iter().any(|cell| cell.parse::<f64>().is_err()),
+        |column| ["file", "image", "img", "path"].iter().any(|word| fold(&column.name).contains(word)),
+    ];
+    for is_preferred in preferences {
+        if choices.iter().any(|column| is_preferred(column)) {
+            choices.retain(|column| is_preferred(column));
+        }
+    }
+    match (asked, &choices[..]) {
+        (Some(name), _) => table.column(name),
+        (_, [first, others @ ..]) if others.iter().all(|other| images(other) == images(first)) => Ok(first),
+        _ => Err(unsaid(table, "names the images", &choices, "names")),
+    }
+}
+
+fn label_columns<'t>(
+    table: &'t Table,
+    names: &Column,
+    asked: Option<&[String]>,
+    head: Option<&str>,
+) -> Result<Vec<&'t Column>> {
+    let others: Vec<_> =
+        table.columns.iter().filter(|&column| !std::ptr::eq(column, names) && !is_an_index(column)).collect();
     let usual: Vec<_> = others.iter().copied().filter(|column| LABELS.contains(&&*fold(&column.name))).collect();
     match (asked, head.and_then(|head| table.column(head).ok()), &others[..], &usual[..]) {
-        (Some(name), ..) => table.column(name),
-        (_, Some(column), ..) | (_, _, &[column], _) | (.., &[column]) => Ok(column),
-        (_, _, &[column, ..], _) if table.file.ends_with(TINY_IMAGENET) => Ok(column),
-        _ => Err(Diagnostic::error(
-            Code::DataAmbiguous,
-            format!("{} does not say which of its columns is the label", table.file.display()),
-        )
-        .at(&table.file.span)
-        .note(format!("besides the images' names, it has {}", some_of(others.iter().map(|column| &column.name))))
-        .help("name it: `images(…, label = \"…\")`")),
+        (Some(names), ..) => names.iter().map(|name| table.column(name)).collect(),
+        (_, Some(column), ..) | (_, _, &[column], _) | (.., &[column]) => Ok(vec![column]),
+        (_, _, &[column, ..], _) if table.file.ends_with(TINY_IMAGENET) => Ok(vec![column]),
+        _ => Err(unsaid(table, "is the label", &others, "label")),
     }
 }
 
 /// The samples are those of the first head's list, in its order.
-pub fn list(reader: &Reader, folder: &File, lists: &PerHead<File>, column: Option<&str>) -> Result<Listing> {
+pub fn list(reader: &Reader, folder: &File, lists: &PerHead<File>, options: &ListOptions) -> Result<Listing> {
     let images = folders::walk(folder)?.images;
     let (finder, mut faults) = (Finder::new(&images), Vec::new());
     let read_list = |head: Option<&str>, list: &File| {
-        let (table, names) = read(list, folder, &finder)?;
-        let (label, place) = (label_column(&table, names, column, head)?, table.places());
+        let table = read(list, folder, &finder, &options.table)?;
+        let (names, place) = (names_column(&table, &finder, options.names.as_deref())?, table.places());
+        let without_boxes = |column: &Column| {
+            let ends = |char| char == ' ' && column.name == "PredictionString";
+            Column::new(&column.name, column.cells.iter().map(|cell| cell.split(ends).next().unwrap_or(cell)).collect())
+        };
+        let columns =
+            label_columns(&table, names, options.label.as_deref(), head)?.into_iter().map(without_boxes).collect();
+        let mut labels = Table::new(list, columns, table.lines.to_vec(), table.separator, &table.options);
         let (mut rows, mut keeps) = (indexmap::IndexMap::new(), vec![false; table.len()]);
-        let has_boxes = label.name == "PredictionString";
-        let cells =
-            label.cells.iter().map(|cell| if has_boxes { cell.split(' ').next().unwrap_or(cell) } else { cell });
-        let mut labels = Table::new(
-            list,
-            vec![Column::new(&label.name, cells.collect())],
-            table.lines.to_vec(),
-            table.separator,
-            &table.options,
-        );
-        for (row, (name, label)) in table.columns[names].cells.iter().zip(label.cells.iter()).enumerate() {
+        for (row, name) in names.cells.iter().enumerate() {
             match finder.find(name) {
                 Err(fault) => faults.push(format!("{} at {} {fault} {}", quoted(name), place(row), folder.display())),
-                Ok(_) if table.is_missing(label, false) => {
+                Ok(_) if labels.columns.iter().any(|label| table.is_missing(label.cells.get(row), false)) => {
                     faults.push(format!("{} at {} has no label", quoted(name), place(row)))
                 }
                 Ok(image) => {
@@ -174,12 +202,15 @@ pub fn list(reader: &Reader, folder: &File, lists: &PerHead<File>, column: Optio
             }
         }
         labels.keep_rows(&keeps);
-        Ok((tables::labels(&labels, &[&labels.columns[0]], reader.asked.tasks.get(head).copied().flatten())?, rows))
+        Ok((
+            tables::labels(&labels, &Vec::from_iter(&labels.columns), reader.asked.tasks.get(head).copied().flatten())?,
+            rows,
+        ))
     };
     let listed = lists.try_map(read_list)?;
 
     let mut samples: Vec<usize> = listed.first().1.keys().copied().collect();
-    let mut reported = std::collections::HashSet::new();
+    let mut reported = HashSet::new();
     for ((_, rows), list) in listed.values().zip(lists.values()) {
         let all = listed.values().flat_map(|(_, rows)| rows.keys());
         let lacking = all.filter(|image| !rows.contains_key(*image) && reported.insert(**image));

@@ -24,7 +24,7 @@ use super::files::{File, archive};
 use super::labels::Written;
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, Span, plural};
 use crate::record::Digest;
-use crate::spec::{DataFile, Located, PerHead};
+use crate::spec::{DataFile, ListOptions, Located, PerHead};
 use album::{Entry, Home};
 use scan::Facts;
 
@@ -49,7 +49,7 @@ pub fn of_folder(
     reader: &Reader,
     folder: &Located<DataFile>,
     labels: Option<&PerHead<Located<DataFile>>>,
-    column: Option<&str>,
+    options: &ListOptions,
 ) -> Result<Contents> {
     let named = reader.obtain(folder)?;
     let folder = match named.is_dir() {
@@ -58,7 +58,7 @@ pub fn of_folder(
     };
     let lists = labels.map(|labels| labels.try_map(|_, file| reader.obtain(file))).transpose()?;
     let listing = match lists.or_else(|| lists::beside(&folder).map(PerHead::All)) {
-        Some(lists) => lists::list(reader, &folder, &lists, column)?,
+        Some(lists) => lists::list(reader, &folder, &lists, options)?,
         None => folders::list(reader, &folder)?,
     };
     examine(reader, listing, &folder.span)
@@ -72,7 +72,7 @@ pub fn of_shards(reader: &Reader, patterns: &[Located<DataFile>], label: &PerHea
     examine(reader, shards::list(reader, &shards.concat(), label)?, &patterns[0].span)
 }
 
-/// A few entries from all over, if there are many and those few are sound.
+/// A few entries from all over, if there are many, and those few are sound and settle the channels.
 fn glance(reader: &Reader, home: &Home, entries: &[Entry]) -> Option<Album> {
     let (_, len) = home.stamp(entries.first().filter(|_| reader.may_glance)?).ok()?;
     let count =
@@ -80,7 +80,9 @@ fn glance(reader: &Reader, home: &Home, entries: &[Entry]) -> Option<Album> {
     let entries: Vec<_> = (0..count).map(|index| entries[index * entries.len() / count].clone()).collect();
     let facts = (reader.pool)()
         .install(|| entries.par_iter().map(|entry| Facts::of(home, entry).ok()).collect::<Option<_>>())?;
-    Some(Album { home: home.clone(), entries, facts })
+    let album = Album { home: home.clone(), entries, facts };
+    // One image in colour among the others would give them all three channels.
+    (reader.asked.shape.is_some() || album.facts.iter().any(|facts| facts.is(Flag::Colored))).then_some(album)
 }
 
 fn examine(reader: &Reader, listing: Listing, span: &Span) -> Result<Contents> {
@@ -116,6 +118,11 @@ fn examine(reader: &Reader, listing: Listing, span: &Span) -> Result<Contents> {
     };
     remark(Severity::Note, &others, "what is no image is passed over");
     remark(Severity::Warning, &flagged(Flag::Flawed), "a JPEG with flaws is decoded as far as it makes sense");
+    remark(
+        Severity::Warning,
+        &flagged(Flag::Dim),
+        "16 bits are scaled to 8, which leaves little of an image whose values are all low; `npy` keeps them all",
+    );
     if !keeps_alpha {
         remark(
             Severity::Warning,

@@ -28,6 +28,7 @@ pub enum Flag {
     Colored = 1,
     Transparent = 2,
     Flawed = 4,
+    Dim = 8,
 }
 
 impl Facts {
@@ -43,8 +44,12 @@ impl Facts {
         let is_colored = image.channels >= 3 && pixels().any(|pixel| pixel[0] != pixel[1] || pixel[0] != pixel[2]);
         let is_transparent =
             image.channels.is_multiple_of(2) && pixels().any(|pixel| pixel[pixel.len() - 1] != u8::MAX);
-        let flags =
-            [(is_colored, Flag::Colored), (is_transparent, Flag::Transparent), (decoded.is_flawed, Flag::Flawed)];
+        let flags = [
+            (is_colored, Flag::Colored),
+            (is_transparent, Flag::Transparent),
+            (decoded.is_flawed, Flag::Flawed),
+            (decoded.is_dim, Flag::Dim),
+        ];
         let flags = flags.into_iter().filter(|(is, _)| *is).map(|(_, flag)| flag as u64).sum();
 
         let (size, plainest) =

@@ -91,7 +91,7 @@ pub fn list(reader: &Reader, shards: &[File], label: &PerHead<Option<String>>) -
         let no_label = |name: &Option<String>| samples.values().all(|sample| sample.label(name.as_deref()).is_none());
         if let Some(name) = label.values().find(|name| reader.asked.needs_labels() && no_label(name)) {
             let endings = samples.values().take(1).flat_map(|sample| sample.others.keys());
-            return Err(malformed(shard, format!("has no sample with {}", name.as_deref().map_or("a label".into(), quoted)))
+            return Err(malformed(shard, format!("has no sample with {}", name.as_deref().map_or("a label".into(), |name| format!("{} as a word or a number", quoted(name)))))
                 .note(format!("besides an image, its first has {}", some_of(endings)))
                 .help("name the ending or the JSON key: `tar(…, label = \"txt\")`; an archive with a folder for each class is `images(…)`"));
         }

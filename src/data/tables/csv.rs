@@ -11,11 +11,13 @@ use crate::spec::TableOptions;
 /// In which the header is looked for.
 pub const FIRST_ROWS: usize = 100;
 
+const QUOTES: &str = "if quotes are letters in this file, give `csv` the argument `quotes = false`; if they do open cells, `quotes = true`";
+
 fn width(cells: &Strings) -> usize {
     cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
 }
 
-fn usual_width(rows: &[(Strings, Records)]) -> usize {
+pub fn usual_width(rows: &[(Strings, Records)]) -> usize {
     let mut widths: Vec<_> = rows.iter().map(|(cells, _)| width(cells)).collect();
     widths.sort_unstable();
     widths.get(widths.len() / 2).copied().unwrap_or(0)
@@ -24,16 +26,19 @@ fn usual_width(rows: &[(Strings, Records)]) -> usize {
 /// With the records that follow it.
 fn header<'a>(file: &File, text: &'a str, label: &str, options: &TableOptions) -> Result<(Strings, Records<'a>)> {
     if let Some(names) = &options.header {
-        let fits =
-            |records: &Records| records.clone().first(FIRST_ROWS).iter().any(|(cells, _)| width(cells) == names.len());
-        let records = Records::candidates(text).find(fits);
+        let records = Records::candidates(text, options.quotes)
+            .find(|records| usual_width(&records.clone().first(FIRST_ROWS)) == names.len());
         let fault = || {
-            malformed(file, format!("has no row of {}, which is how many `header` names", plural(names.len(), "cell")))
+            malformed(
+                file,
+                format!("does not have rows of {}, which is how many `header` names", plural(names.len(), "cell")),
+            )
         };
         return records.map(|records| (names.iter().collect(), records)).ok_or_else(fault);
     }
-    let candidates: Vec<_> =
-        Records::candidates(text).map(|records| (records.separator, records.first(FIRST_ROWS))).collect();
+    let candidates: Vec<_> = Records::candidates(text, options.quotes)
+        .map(|records| (records.separator, records.first(FIRST_ROWS)))
+        .collect();
     // Spaces separate words too, so they count only where nothing else separates anything.
     let is_separated = candidates.iter().any(|(separator, rows)| *separator != ' ' && usual_width(rows) > 1);
     let candidates: Vec<_> = candidates
@@ -67,7 +72,9 @@ fn no_header(file: &File, candidates: &[Vec<(Strings, Records)>], label: &str) -
 /// Also returns what is wrong with each row that was left out.
 pub fn read(file: &File, label: &str, options: &TableOptions) -> Result<(Table, Vec<String>)> {
     let text = files::text::read(file)?;
-    let (names, records) = header(file, &text, label, options)?;
+    // NumPy's `savetxt` writes the header as a comment.
+    let text = text.strip_prefix("# ").unwrap_or(&text);
+    let (names, records) = header(file, text, label, options)?;
     read_rows(file, &names, records, options)
 }
 
@@ -80,7 +87,7 @@ pub fn read_rows(
 ) -> Result<(Table, Vec<String>)> {
     let (mut columns, named) = (vec![Strings::default(); names.len()], width(names));
     let (mut cells, mut lines, mut faults) = (Strings::default(), Vec::new(), Vec::new());
-    while let Some(line) = records.next_into(&mut cells).map_err(|fault| malformed(file, fault))? {
+    while let Some(line) = records.next_into(&mut cells).map_err(|fault| malformed(file, fault).help(QUOTES))? {
         if cells.len() < named || width(&cells) > names.len() {
             let (has, start) = (plural(cells.len(), "cell"), some_of(cells.iter().take(1)));
             faults.push(format!(

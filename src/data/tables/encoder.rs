@@ -15,7 +15,7 @@ use crate::data::faults::{malformed, quoted};
 use crate::data::text::Sentences;
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, plural};
 use crate::record::ColumnFacts;
-use crate::spec::{Columns, Shape};
+use crate::spec::{Columns, Dataset, Normalize, Shape};
 
 /// Beyond this many categories, one that occurs once gets no place.
 const MANY_CATEGORIES: usize = 100;
@@ -29,7 +29,12 @@ pub struct Encoder {
 }
 
 enum Encoding {
-    Number(Kind, Filler),
+    /// The offset is subtracted while the values are still `f64`.
+    Number {
+        kind: Kind,
+        offset: f64,
+        filler: Filler,
+    },
     /// One place for each of `values`, which are in order. A cell that is missing, or is none of them, has zeros in all.
     /// So a column that is either ticked or left empty keeps its meaning.
     Category {
@@ -56,11 +61,17 @@ impl Encoding {
 
     fn width(&self) -> usize {
         match self {
-            Encoding::Number(..) => 1,
+            Encoding::Number { .. } => 1,
             Encoding::Category { values, .. } => values.len(),
             Encoding::Text(sentences) => sentences.shape().elements(),
         }
     }
+}
+
+/// The least value, if the values lie so close together for their size that `f32` would blur them, as times do.
+fn offset(values: impl Iterator<Item = f64>) -> f64 {
+    let (least, most) = values.fold((f64::MAX, f64::MIN), |(least, most), value| (least.min(value), most.max(value)));
+    if least < most && least.abs() > 4096.0 * (most - least) { least } else { 0.0 }
 }
 
 /// Names in the order in which people count: `x2` before `x10`.
@@ -112,13 +123,7 @@ fn choose<'t>(table: &'t Table, labels: &[&Column], chosen: Option<&Columns>) ->
 
 impl Encoder {
     /// `rows` are those of the training split.
-    pub fn fit(
-        reader: &Reader,
-        table: &Table,
-        rows: &[u32],
-        labels: &[&str],
-        chosen: Option<&Columns>,
-    ) -> Result<Self> {
+    pub fn fit(reader: &Reader, table: &Table, rows: &[u32], labels: &[&str], dataset: &Dataset) -> Result<Self> {
         let labels = labels.iter().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
         let (options, span) = (&table.options, &table.file.span);
         let categories = options
@@ -127,8 +132,10 @@ impl Encoder {
             .map(|name| table.column(name).map(|column| &column.name))
             .collect::<Result<Vec<_>>>()?;
         let mut encoder = Self { features: Vec::new(), skips: reader.asked.skip, remarks: Vec::new() };
-        let (columns, asks_for_tokens) =
-            (choose(table, &labels, chosen)?, options.context.is_some() || options.tokenizer.is_some());
+        let (columns, asks_for_tokens) = (
+            choose(table, &labels, dataset.columns.as_ref())?,
+            options.context.is_some() || options.tokenizer.is_some(),
+        );
         match columns[..] {
             [column]
                 if options.text.is_some()
@@ -155,7 +162,9 @@ impl Encoder {
                 Encoding::of_categories(table, column, rows)
             } else {
                 let numbers = table.numbers(column, kind)?;
-                Encoding::Number(kind, Filler::fit(rows.iter().map(|&row| numbers.values[row as usize] as f32)))
+                let values = rows.iter().map(|&row| numbers.values[row as usize]);
+                let offset = if *dataset.normalize == Normalize::Standardize { offset(values.clone()) } else { 0.0 };
+                Encoding::Number { kind, offset, filler: Filler::fit(values.map(|value| (value - offset) as f32)) }
             };
             encoder.remarks.extend(lints::all(table, column, kind, &labels, encoding.width()));
             encoder.features.push((column.name.clone(), encoding));
@@ -178,7 +187,7 @@ impl Encoder {
         let mut notes = Vec::new();
         for (name, encoding) in &self.features {
             let column = table.column(name)?;
-            let &Encoding::Number(kind, _) = encoding else { continue };
+            let &Encoding::Number { kind, .. } = encoding else { continue };
             let faulty = &table.numbers(column, kind)?.faulty;
             if !faulty.is_empty() {
                 let fault = table.not_values(column, kind, faulty);
@@ -203,9 +212,9 @@ impl Encoder {
         for (name, encoding) in &self.features {
             let (column, rows) = (table.column(name)?, samples.chunks_exact_mut(width).map(|row| &mut row[start..]));
             match encoding {
-                Encoding::Number(kind, filler) => {
+                Encoding::Number { kind, offset, filler } => {
                     rows.zip(&table.numbers(column, *kind)?.values)
-                        .for_each(|(row, &value)| row[0] = filler.apply(value as f32));
+                        .for_each(|(row, &value)| row[0] = filler.apply((value - offset) as f32));
                 }
                 Encoding::Category { values, is_constant } => {
                     let places: HashMap<_, _> = values.iter().map(String::as_str).zip(0..).collect();
@@ -235,9 +244,10 @@ impl Encoder {
                 let column = table.column(name)?;
                 let words = || column.cells.iter().map(|cell| table.word(cell));
                 match encoding {
-                    &Encoding::Number(kind, filler) => {
+                    &Encoding::Number { kind, offset, filler } => {
+                        facts.offset = offset;
                         (facts.kind, facts.fill) =
-                            (if kind == Kind::Date { "date" } else { "number" }, Some(filler.mean));
+                            (if kind == Kind::Date { "date" } else { "number" }, Some(offset + f64::from(filler.mean)));
                         facts.missing +=
                             table.numbers(column, kind)?.values.iter().filter(|value| value.is_nan()).count();
                     }
@@ -266,8 +276,8 @@ impl Encoder {
     /// What a user of the weights needs in order to make a sample of a row.
     pub fn legend(&self) -> Value {
         let describe = |(name, encoding): &(String, Encoding)| match encoding {
-            Encoding::Number(kind, Filler { mean, is_constant }) => {
-                json!({ "name": name, "kind": if *kind == Kind::Date { "date" } else { "number" }, "fill": mean, "constant": is_constant })
+            Encoding::Number { kind, offset, filler: Filler { mean, is_constant } } => {
+                json!({ "name": name, "kind": if *kind == Kind::Date { "date" } else { "number" }, "offset": offset, "fill": mean, "constant": is_constant })
             }
             Encoding::Category { values, is_constant } => {
                 json!({ "name": name, "kind": "category", "values": values, "constant": is_constant })

@@ -24,6 +24,11 @@ pub fn all(table: &Table, column: &Column, kind: Kind, labels: &[&Column], width
             format!("the column {name} equals the label {}, so the model only has to copy it", quoted(&label.name)),
             &leave_out,
         )
+    } else if kind == Kind::Category && has_mixed_measures(table, column) {
+        warn(
+            format!("the column {name} has numbers in several units, and is read as categories"),
+            "write them all in one unit",
+        )
     } else if kind == Kind::Category && is_prose(table, column) {
         warn(
             format!("the column {name} looks like an id or free text, but is read as categories"),
@@ -62,12 +67,36 @@ pub fn all(table: &Table, column: &Column, kind: Kind, labels: &[&Column], width
     }
 }
 
+/// For a file that was said to have no header, if its first label is like no other.
+pub fn own_header(table: &Table, label: &Column) -> Option<Diagnostic> {
+    let first =
+        label.cells.iter().next().filter(|&first| label.cells.iter().filter(|&cell| cell == first).count() == 1)?;
+    (table.len() >= FEW_ROWS && table.kind(label) == Kind::Category && !is_mostly_distinct(table, label)).then(|| {
+        let message = format!(
+            "{} has the label {}, as no other row does, so it may be a header",
+            table.places()(0),
+            quoted(first)
+        );
+        Diagnostic::warning(Code::DataAmbiguous, message)
+            .at(&table.file.span)
+            .help("`header` is for a file that has none")
+    })
+}
+
 fn words<'c>(table: &Table, column: &'c Column) -> impl Iterator<Item = &'c str> {
     column.cells.iter().filter_map(|cell| table.word(cell))
 }
 
 fn is_mostly_distinct(table: &Table, column: &Column) -> bool {
     2 * words(table, column).collect::<HashSet<_>>().len() > table.len()
+}
+
+fn has_mixed_measures(table: &Table, column: &Column) -> bool {
+    let distinct: HashSet<_> = words(table, column).collect();
+    let is_measured = |cell: &&&str| super::number::is_one(cell) || super::number::measure(cell).is_some();
+    table.kind(column) == Kind::Category
+        && distinct.len() > FEW_ROWS
+        && distinct.iter().filter(is_measured).count() == distinct.len()
 }
 
 /// Whether its cells are sentences: most have several words, and few are the same.

@@ -11,7 +11,7 @@ mod records;
 mod table;
 mod values;
 
-pub use csv::{FIRST_ROWS, read_rows};
+pub use csv::{FIRST_ROWS, read_rows, usual_width};
 pub use encoder::Encoder;
 pub use filler::Filler;
 pub use records::{Records, clean};
@@ -40,6 +40,7 @@ pub fn read(
         TableFormat::Parquet => (parquet::read(&file, options)?, Vec::new()),
     };
     name_columns(&mut table);
+    table.usual_decimal = reader.asked.usual_decimal;
 
     let (mut keeps, mut remarks, place) = (vec![true; table.len()], Vec::new(), table.places());
     if let Some(row) = summary_row(&table) {
@@ -60,7 +61,7 @@ pub fn read(
                 let has = if cell.is_empty() {
                     "nothing".into()
                 } else {
-                    format!("{}, which stands for no value,", quoted(cell))
+                    format!("{}, which is no value unless the source has `missing = []`,", quoted(cell))
                 };
                 faults.push(format!("{} has {has} as its {}", place(row), quoted(&column.name)));
             }
@@ -71,11 +72,13 @@ pub fn read(
     }
     remarks.extend(faults::settle(&faults, "row", table.len(), reader.asked.skip, &file.span)?);
 
+    remarks
+        .extend(options.header.as_ref().and_then(|_| lints::own_header(&table, table.column(&label.first()[0]).ok()?)));
     let labels = label.try_map(|head, names| {
         let columns = names.iter().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
         labels(&table, &columns, reader.asked.tasks.get(head).copied().flatten())
     })?;
-    Ok(Contents { inputs: Inputs::Table(table), labels, skipped: faults.len(), remarks })
+    Ok(Contents { inputs: Inputs::Table(table.into()), labels, skipped: faults.len(), remarks })
 }
 
 /// Drops the columns that have neither a name nor a value, and the row numbers that pandas and R write.
@@ -83,13 +86,9 @@ fn name_columns(table: &mut Table) {
     let mut position = 0;
     table.columns.retain_mut(|column| {
         position += 1;
-        let numbers = || {
-            column.cells.iter().map(|cell| cell.parse::<u64>().ok()).collect::<Option<std::collections::HashSet<_>>>()
-        };
+        let is_numbered = || column.cells.iter().all(|cell| cell.parse::<u64>().is_ok());
         let is_index = column.name.starts_with("__index_level_")
-            || (position == 1
-                && ["", "Unnamed: 0"].contains(&&*column.name)
-                && numbers().is_some_and(|all| all.len() == column.cells.len()));
+            || (position == 1 && ["", "Unnamed: 0"].contains(&&*column.name) && is_numbered());
         let is_blank = column.name.is_empty() && column.cells.joined().is_empty();
         if column.name.is_empty() {
             column.name = format!("column {position}");
@@ -127,7 +126,8 @@ pub fn labels(table: &Table, columns: &[&Column], task: Option<Task>) -> Result<
         let is_listed = table.options.categories.iter().any(|name| fold(name) == fold(&column.name));
         is_listed
             || (task != Some(Task::Regress) && table.kind(column) != Kind::Number)
-            || (task == Some(Task::Classify) && as_numbers(&column).is_err())
+            || (task == Some(Task::Classify)
+                && !as_numbers(&column).is_ok_and(|numbers| numbers.values.iter().all(|value| value.fract() == 0.0)))
     };
     let form = match columns {
         [column] if is_words(column) => {
@@ -135,10 +135,11 @@ pub fn labels(table: &Table, columns: &[&Column], task: Option<Task>) -> Result<
         }
         _ => {
             let numbers = columns.iter().map(as_numbers).collect::<Result<Vec<_>>>()?;
-            Form::Numbers {
-                width: numbers.len(),
-                values: (0..table.len()).flat_map(|row| numbers.iter().map(move |column| column.values[row])).collect(),
-            }
+            let values: Vec<_> =
+                (0..table.len()).flat_map(|row| numbers.iter().map(move |column| column.values[row])).collect();
+            let classes =
+                Form::one_hot(numbers.len(), &values, columns.iter().map(|column| column.name.clone()).collect());
+            classes.filter(|_| task == Some(Task::Classify)).unwrap_or(Form::Numbers { width: numbers.len(), values })
         }
     };
     Ok(Written { form, span: table.file.span.clone(), place: std::rc::Rc::new(table.places()) })

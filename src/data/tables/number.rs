@@ -7,6 +7,16 @@ pub fn unit(cell: &str) -> Option<char> {
     cell.chars().find(|char| CURRENCIES.contains(char) || *char == '%')
 }
 
+pub fn is_one(cell: &str) -> bool {
+    parse(cell, '.').or_else(|| parse(cell, ',')).is_some()
+}
+
+/// The word after a number, as in `3.5 kg` or `20°C`.
+pub fn measure(cell: &str) -> Option<&str> {
+    let (number, word) = cell.split_at(cell.find(|char: char| char.is_alphabetic() || char == '°')?);
+    (is_one(number) && !is_one(cell) && word.len() <= 12 && !word.contains(' ')).then_some(word)
+}
+
 /// `mark` is the decimal mark. What `f32` cannot hold is no number.
 pub fn parse(cell: &str, mark: char) -> Option<f64> {
     let plain = if mark == '.' { cell.parse().ok() } else { None };

@@ -10,15 +10,14 @@ use parquet::schema::types::Type;
 use super::records::clean;
 use super::table::{Column, Table};
 use crate::data::faults::{guarded, malformed, unreadable};
-use crate::data::files::File;
+use crate::data::files::{self, File};
 use crate::data::strings::Strings;
 use crate::diagnostic::Result;
-use crate::spec::TableOptions;
+use crate::spec::{Located, TableOptions};
 
 pub fn read(file: &File, options: &TableOptions) -> Result<Table> {
-    let opened = std::fs::File::open(&file.value).map_err(|error| unreadable(file, &error))?;
-    let columns = guarded(|| columns(opened).map_err(|error| error.to_string()));
-    let columns = columns.map_err(|cause| malformed(file, format!("cannot be read as Parquet: {cause}")))?;
+    let mut columns = Vec::new();
+    add(file, &[], &mut columns)?;
     match columns.first().map_or(0, |column| column.cells.len()) {
         0 => Err(malformed(file, "has no rows")),
         rows => Ok(Table::new(
@@ -29,6 +28,41 @@ pub fn read(file: &File, options: &TableOptions) -> Result<Table> {
             &TableOptions { decimal: Some('.'), ..options.clone() },
         )),
     }
+}
+
+/// Adds a file, or all in a folder. As Spark and pandas write one, a folder called `key=value` stands for a column, and
+/// a name that starts with `_` is no part of the table.
+fn add(file: &File, keys: &[(&str, &str)], all: &mut Vec<Column>) -> Result<()> {
+    if file.is_dir() {
+        let entries = std::fs::read_dir(&file.value)
+            .and_then(Iterator::collect::<std::io::Result<Vec<_>>>)
+            .map_err(|error| unreadable(file, &error))?;
+        let mut names: Vec<_> = entries.iter().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        names.sort();
+        return names.iter().filter(|name| !name.starts_with('_') && !files::is_litter(name)).try_for_each(|name| {
+            add(&Located::new(file.join(name), &file.span), &[keys, name.split_once('=').as_slice()].concat(), all)
+        });
+    }
+    let opened = std::fs::File::open(&file.value).map_err(|error| unreadable(file, &error))?;
+    let own = guarded(|| columns(opened).map_err(|error| error.to_string()));
+    let mut own = own.map_err(|cause| malformed(file, format!("cannot be read as Parquet: {cause}")))?;
+    let rows = own.first().map_or(0, |column| column.cells.len());
+    for &(key, value) in keys {
+        let value = percent_encoding::percent_decode_str(value.trim_start_matches("__HIVE_DEFAULT_PARTITION__"))
+            .decode_utf8_lossy();
+        own.push(Column::new(key, std::iter::repeat_n(clean(&value), rows).collect()));
+    }
+    if all.is_empty() {
+        *all = own;
+    } else if own.iter().map(|column| &column.name).eq(all.iter().map(|column| &column.name)) {
+        for (all, own) in all.iter_mut().zip(own) {
+            all.is_nested |= own.is_nested;
+            own.cells.iter().for_each(|cell| all.cells.push(cell));
+        }
+    } else {
+        return Err(malformed(file, "has other columns than the parts before it"));
+    }
+    Ok(())
 }
 
 fn columns(file: std::fs::File) -> parquet::errors::Result<Vec<Column>> {

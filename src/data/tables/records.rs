@@ -7,14 +7,15 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::data::strings::Strings;
 
-/// A space stands for any run of them.
-const SEPARATORS: [char; 5] = [',', ';', '\t', '|', ' '];
+/// Those that are rarer within cells come first. A space stands for any run of them.
+const SEPARATORS: [char; 5] = ['\t', ';', '|', ',', ' '];
 
 #[derive(Clone)]
 pub struct Records<'a> {
     rest: &'a str,
     pub separator: char,
     line: usize,
+    quotes: Option<bool>,
 }
 
 /// Without the spaces around it, and with its accents in one form.
@@ -30,20 +31,30 @@ pub fn clean(cell: &str) -> Cow<'_, str> {
 
 impl<'a> Records<'a> {
     /// One for each separator that the text may have. Every line must end in `\n`.
-    pub fn candidates(text: &'a str) -> impl Iterator<Item = Self> {
+    pub fn candidates(text: &'a str, quotes: Option<bool>) -> impl Iterator<Item = Self> {
         let first = text.lines().next().unwrap_or_default().trim_matches('"');
         let told = first.strip_prefix("sep=").and_then(|rest| rest.chars().next());
         let separators = SEPARATORS.into_iter().filter(move |&separator| told.is_none_or(|told| told == separator));
-        separators.map(move |separator| Self { rest: text, separator, line: 1 })
+        separators.map(move |separator| Self { rest: text, separator, line: 1, quotes })
     }
 
     /// Fills `cells` with the next record that has any value, and returns the line where it starts. An error goes on
     /// from the file's name.
     pub fn next_into(&mut self, cells: &mut Strings) -> Result<Option<usize>, String> {
         while !self.rest.is_empty() {
-            let line = self.line;
+            let (line, before) = (self.line, self.rest);
             cells.clear();
             while self.cell(cells)? {}
+            // Many programs write tab-separated text with no quoting. There, two stray quotes would make one row of several.
+            if self.line > line + 1 && self.separator != ',' && self.quotes.is_none() && cells.len() > 1 {
+                let lines: Vec<_> = before[..before.len() - self.rest.len()].lines().collect();
+                if lines.len() > 1 && lines.iter().all(|line| line.split(self.separator).count() == cells.len()) {
+                    return Err(format!(
+                        "has a quote in line {line} that joins {} lines, each of which looks like a row",
+                        lines.len()
+                    ));
+                }
+            }
             if !cells.joined().is_empty() {
                 return Ok(Some(line));
             }
@@ -77,7 +88,7 @@ impl<'a> Records<'a> {
 
     /// The text of a cell in quotes, and where the cell ends. A quotation that more text follows on its line is no such cell.
     fn quoted(&mut self) -> Result<Option<(Cow<'a, str>, usize)>, String> {
-        let Some(inside) = self.rest.strip_prefix('"') else { return Ok(None) };
+        let Some(inside) = self.rest.strip_prefix('"').filter(|_| self.quotes != Some(false)) else { return Ok(None) };
         let unclosed = || format!("has a quote in line {} that is not closed at the end of its cell", self.line);
         let mut close = inside.find('"').ok_or_else(unclosed)?;
         while inside[close + 1..].starts_with('"') {
@@ -102,8 +113,11 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Result<Vec<(usize, String)>, String> {
-        let (mut records, mut cells, mut all) =
-            (Records::candidates(text).next().unwrap(), Strings::default(), Vec::new());
+        let (mut records, mut cells, mut all) = (
+            Records::candidates(text, None).find(|records| records.separator == ',').unwrap(),
+            Strings::default(),
+            Vec::new(),
+        );
         while let Some(line) = records.next_into(&mut cells)? {
             all.push((line, cells.iter().collect::<Vec<_>>().join("|")));
         }

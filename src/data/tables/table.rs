@@ -23,7 +23,8 @@ pub struct Column {
     pub cells: Strings,
     /// Whether it holds lists, records or bytes, which cannot be read.
     pub is_nested: bool,
-    pub(super) kind: OnceCell<Kind>,
+    /// With the word that follows each of its numbers, which may be empty.
+    pub(super) kind: OnceCell<(Kind, String)>,
     pub(super) numbers: [OnceCell<Result<Rc<Numbers>>>; 2],
 }
 
@@ -41,6 +42,10 @@ pub struct Table {
     /// `None` for a file that is no text.
     pub separator: Option<char>,
     pub options: TableOptions,
+    /// The decimal mark to go by where the numbers do not tell.
+    pub usual_decimal: Option<char>,
+    /// How many cells need a decimal point, and how many a comma.
+    pub(super) marks: OnceCell<[usize; 2]>,
 }
 
 /// What is left of a column's name without its letter case and what joins its words.
@@ -66,7 +71,15 @@ impl Table {
         separator: Option<char>,
         options: &TableOptions,
     ) -> Self {
-        Self { file: file.clone(), columns, lines: lines.into(), separator, options: options.clone() }
+        Self {
+            file: file.clone(),
+            columns,
+            lines: lines.into(),
+            separator,
+            options: options.clone(),
+            usual_decimal: None,
+            marks: OnceCell::new(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -121,9 +134,10 @@ impl Table {
         }
     }
 
-    /// A cell as a category. Each program spells true and false in its own way.
+    /// A cell as a category. Each program spells true and false in its own way, and pandas writes 1 as `1.0`.
     pub fn word<'c>(&self, cell: &'c str) -> Option<&'c str> {
         let truth = ["true", "false"].into_iter().find(|word| word.eq_ignore_ascii_case(cell));
-        (!self.is_missing(cell, false)).then_some(truth.unwrap_or(cell))
+        let whole = cell.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok());
+        (!self.is_missing(cell, false)).then_some(truth.or(whole).unwrap_or(cell))
     }
 }

@@ -26,21 +26,45 @@ pub struct Numbers {
     pub faulty: Vec<usize>,
 }
 
+/// One slip must not make thousands of a whole column.
+fn is_enough(telling: usize, open: usize) -> bool {
+    10 * telling >= open
+}
+
 impl Table {
     /// That of most of its distinct values, so that a slip in one cell is a fault, and does not make categories of numbers.
     pub fn kind(&self, column: &Column) -> Kind {
-        *column.kind.get_or_init(|| {
+        self.judge(column).0
+    }
+
+    /// Its cells without the word that follows each number.
+    fn bare<'c>(&self, column: &'c Column) -> impl Iterator<Item = &'c str> {
+        let measure = &self.judge(column).1;
+        column.cells.iter().map(move |cell| {
+            cell.strip_suffix(measure)
+                .filter(|number| !measure.is_empty() && number::is_one(number))
+                .map_or(cell, str::trim_end)
+        })
+    }
+
+    fn judge<'c>(&self, column: &'c Column) -> &'c (Kind, String) {
+        column.kind.get_or_init(|| {
             let mut distinct = HashSet::new();
             let cells = column.cells.iter().filter(|cell| !self.is_missing(cell, true));
             let judged: Vec<_> = cells.filter(|&cell| distinct.insert(cell)).take(JUDGED).collect();
             let most = |is: &dyn Fn(&str) -> bool| 2 * judged.iter().filter(|cell| is(cell)).count() > judged.len();
-            if most(&|cell| number::parse(cell, '.').or_else(|| number::parse(cell, ',')).is_some()) {
+            let is_usual = |word: &&str| {
+                10 * judged.iter().filter(|cell| number::measure(cell) == Some(word)).count() >= 9 * judged.len()
+            };
+            let measure = judged.iter().take(10).filter_map(|cell| number::measure(cell)).find(is_usual);
+            let kind = if measure.is_some() || most(&number::is_one) {
                 Kind::Number
             } else if most(&|cell| date::parse(cell, true).or_else(|| date::parse(cell, false)).is_some()) {
                 Kind::Date
             } else {
                 Kind::Category
-            }
+            };
+            (kind, measure.unwrap_or_default().into())
         })
     }
 
@@ -51,7 +75,7 @@ impl Table {
             faulty.extend(value.is_none().then_some(row));
             value.unwrap_or(f64::NAN)
         };
-        Numbers { values: column.cells.iter().enumerate().map(value).collect(), faulty }
+        Numbers { values: self.bare(column).enumerate().map(value).collect(), faulty }
     }
 
     /// Of numbers, or of dates.
@@ -60,14 +84,19 @@ impl Table {
         column.numbers[usize::from(kind == Kind::Date)].get_or_init(|| read().map(Rc::new)).clone()
     }
 
-    /// The better of two readings. An error has both, and the first row in which they differ.
-    fn either(readings: [Numbers; 2]) -> Result<Numbers, ([Numbers; 2], usize)> {
+    /// The better of two readings, if the cells that tell are enough for those that do not. An error has both, and the
+    /// rows in which they differ.
+    fn either(
+        readings: [Numbers; 2],
+        is_enough: fn(usize, usize) -> bool,
+    ) -> Result<Numbers, ([Numbers; 2], Vec<usize>)> {
         let [first, second] = &readings;
-        let differs = |row: &usize| (first.values[*row] - second.values[*row]).abs() > 0.0;
-        match (0..first.values.len()).find(differs) {
-            Some(row) if first.faulty.len() == second.faulty.len() => Err((readings, row)),
-            _ => Ok(readings.into_iter().min_by_key(|reading| reading.faulty.len()).expect("there are two")),
+        let differing: Vec<_> =
+            (0..first.values.len()).filter(|&row| (first.values[row] - second.values[row]).abs() > 0.0).collect();
+        if differing.is_empty() || is_enough(first.faulty.len().abs_diff(second.faulty.len()), differing.len()) {
+            return Ok(readings.into_iter().min_by_key(|reading| reading.faulty.len()).expect("there are two"));
         }
+        Err((readings, differing))
     }
 
     fn dates(&self, column: &Column) -> Result<Numbers> {
@@ -75,8 +104,8 @@ impl Table {
         if let Some(day_first) = self.options.day_first {
             return Ok(read(day_first));
         }
-        Self::either([read(true), read(false)]).map_err(|(_, row)| {
-            self.refuse(Code::DataAmbiguous, column, row, "may have the day first, or the month")
+        Self::either([read(true), read(false)], |telling, _| telling > 0).map_err(|(_, rows)| {
+            self.refuse(Code::DataAmbiguous, column, rows[0], "may have the day first, or the month")
                 .help("give the source `day_first = true` or `day_first = false`")
         })
     }
@@ -92,41 +121,49 @@ impl Table {
                 &format!("has another unit than the {first} above it"),
             ));
         }
-        let read = |mark| self.read_with(column, |cell| number::parse(cell, mark));
+        let truth = |cell: &str| self.word(cell)?.parse::<bool>().ok().map(f64::from);
+        let read = |mark| self.read_with(column, |cell| number::parse(cell, mark).or_else(|| truth(cell)));
         // Without a comma in it, a point can group digits only in a file from a land of decimal commas.
-        let has_a_choice =
-            column.cells.joined().contains(',') || (self.separator != Some(',') && column.cells.joined().contains('.'));
-        if self.options.decimal.is_some() || !has_a_choice {
+        let has = |mark| column.cells.joined().contains(mark);
+        let may_group = || self.separator == Some(';') || self.marks()[1] > 0 || self.usual_decimal == Some(',');
+        if self.options.decimal.is_some() || !(has(',') || (has('.') && may_group())) {
             return Ok(read(self.options.decimal.unwrap_or('.')));
         }
-        Self::either([read('.'), read(',')]).or_else(|([with_point, with_comma], row)| match self.decimal_mark() {
-            Some(',') => Ok(with_comma),
-            Some(_) => Ok(with_point),
-            None if self.separator != Some(';') && !column.cells.joined().contains(',') => Ok(with_point),
-            None => {
-                let fault = format!("may be {} or {}", with_point.values[row], with_comma.values[row]);
-                Err(self
-                    .refuse(Code::DataAmbiguous, column, row, &fault)
-                    .help("give the source `decimal = \".\"` or `decimal = \",\"`"))
+        Self::either([read('.'), read(',')], is_enough).or_else(|([with_point, with_comma], rows)| {
+            match self.decimal_mark(rows.len()) {
+                Some(',') => Ok(with_comma),
+                Some(_) => Ok(with_point),
+                None => {
+                    let fault = format!("may be {} or {}", with_point.values[rows[0]], with_comma.values[rows[0]]);
+                    Err(self
+                        .refuse(Code::DataAmbiguous, column, rows[0], &fault)
+                        .help("give the source `decimal = \".\"` or `decimal = \",\"`"))
+                }
             }
         })
     }
 
-    /// The one mark that the numbers which can be read in one way only agree on.
-    fn decimal_mark(&self) -> Option<char> {
-        let is_needed = |mark, other| {
+    fn marks(&self) -> [usize; 2] {
+        let count = |[mark, other]: [char; 2]| {
             let columns = self
                 .columns
                 .iter()
-                .filter(|column| self.kind(column) == Kind::Number && column.cells.joined().contains(mark));
-            let mut cells = columns.flat_map(|column| column.cells.iter());
-            cells.any(|cell| {
+                .filter(|column| column.cells.joined().contains(mark) && self.kind(column) == Kind::Number);
+            let needs = |cell: &&str| {
                 cell.contains(mark) && number::parse(cell, mark).is_some() && number::parse(cell, other).is_none()
-            })
+            };
+            columns.flat_map(|column| self.bare(column)).filter(needs).take(self.len()).count()
         };
-        match (is_needed('.', ','), is_needed(',', '.')) {
-            (true, false) => Some('.'),
-            (false, true) => Some(','),
+        *self.marks.get_or_init(|| [['.', ','], [',', '.']].map(count))
+    }
+
+    /// For so many cells that are `open`: the one mark that the numbers which can be read in one way only agree on.
+    pub fn decimal_mark(&self, open: usize) -> Option<char> {
+        match self.marks() {
+            _ if self.separator.is_none() => None,
+            [0, 0] => self.usual_decimal,
+            [telling, 0] => is_enough(telling, open).then_some('.'),
+            [0, telling] => is_enough(telling, open).then_some(','),
             _ => None,
         }
     }

@@ -6,6 +6,7 @@ mod tokenizer;
 use std::collections::{BTreeSet, HashMap};
 
 use rayon::prelude::*;
+use unicode_normalization::UnicodeNormalization;
 
 pub use sentences::Sentences;
 
@@ -37,10 +38,11 @@ pub fn read(
             (ids.concat(), tokenizer.vocabulary, Vec::new())
         }
         None => {
-            let mut characters = BTreeSet::new();
+            // macOS may store an accent as a character of its own.
+            let (text, mut characters) = (text.nfc().collect::<String>(), BTreeSet::new());
             characters.extend(text.chars());
             for other in reader.asked.texts.iter().filter(|other| *other != source) {
-                characters.extend(files::text::read(&reader.obtain(other)?)?.chars());
+                characters.extend(files::text::read(&reader.obtain(other)?)?.nfc());
             }
             let ids: HashMap<_, _> = characters.iter().copied().zip(0..).collect();
             (

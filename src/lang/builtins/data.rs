@@ -6,7 +6,9 @@ use super::{Arguments, Entry};
 use crate::diagnostic::{Code, Result};
 use crate::lang::setting::Setting;
 use crate::lang::value::Value;
-use crate::spec::{Checksum, DataFile, DataSource, Dataset, Located, PerHead, Shape, TableFormat, TableOptions};
+use crate::spec::{
+    Checksum, DataFile, DataSource, Dataset, ListOptions, Located, PerHead, Shape, TableFormat, TableOptions,
+};
 
 pub const SOURCES: &[Entry] = &[
     Entry("idx(images, labels)", "Two files in the format of MNIST, plain or gzipped.", |args| {
@@ -39,17 +41,26 @@ pub const SOURCES: &[Entry] = &[
         |args| source(DataSource::Cifar { files: args.files("files")?, test: args.get("test").boolean()? }),
     ),
     Entry(
-        "images(folder, labels = none, label = none)",
-        "Image files: a folder for each class, or one folder and a CSV file of `labels`, whose column `label` may be named.",
+        "images(folder, labels = none, label = none, names = none, missing = none, decimal = none)",
+        "Image files: a folder for each class, or one folder and a CSV file of `labels`. In that, `names` is the column that names the images, and the other arguments are those of `csv`.",
         |args| {
             let labels = args.get("labels").optional(|_| args.labels("labels"))?;
-            let column = args.get("label").optional(string)?;
-            if column.is_some() && labels.is_none() {
+            let table = TableOptions {
+                missing: args.get("missing").optional(strings)?,
+                decimal: args.get("decimal").optional(mark)?,
+                ..TableOptions::default()
+            };
+            let options = ListOptions {
+                label: args.get("label").optional(columns)?,
+                names: args.get("names").optional(string)?,
+                table,
+            };
+            if labels.is_none() && options != ListOptions::default() {
                 return Err(args
-                    .get("label")
-                    .must_be(Code::Argument, "left out, because there is no file of `labels`"));
+                    .get("labels")
+                    .must_be(Code::Argument, "a file, because other arguments say how to read it"));
             }
-            source(DataSource::Images { folder: args.file("folder")?, labels, column })
+            source(DataSource::Images { folder: args.file("folder")?, labels, options: options.into() })
         },
     ),
     Entry(
@@ -62,15 +73,15 @@ pub const SOURCES: &[Entry] = &[
         },
     ),
     Entry(
-        "csv(file, label, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none, decimal = none, header = none)",
+        "csv(file, label, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none, decimal = none, header = none, quotes = none)",
         "A table. `label` names a column, or for a regression a list of them. `categories` lists columns that only look like numbers, and `missing` \
          the words for no value. The column `text` is read as `context` tokens. `day_first` and `decimal` settle dates and numbers that could be \
-         read in two ways. `header` names the columns of a file that does not.",
+         read in two ways. `header` names the columns of a file that does not. With `quotes = false`, a quote is a letter like any other.",
         |args| table(args, TableFormat::Csv),
     ),
     Entry(
         "parquet(file, label, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none)",
-        "A table in Parquet. The arguments are those of `csv`.",
+        "A table in Parquet, or a folder of its parts. The arguments are those of `csv`.",
         |args| table(args, TableFormat::Parquet),
     ),
     Entry("npy(inputs, labels = none)", "Two NumPy arrays, or one `.npz` file that has both.", |args| {
@@ -152,27 +163,40 @@ fn string(setting: Setting) -> Result<String> {
     setting.text().map(String::from)
 }
 
-fn table(args: &Arguments, format: TableFormat) -> Result<Value> {
-    let columns = |label: Setting| match label.term.value.items() {
-        Some(names) if !names.is_empty() => label.each(string),
+fn strings(setting: Setting) -> Result<Vec<String>> {
+    setting.each(string)
+}
+
+/// One, or a list.
+fn columns(label: Setting) -> Result<Vec<String>> {
+    match label.term.value.items() {
+        Some(names) if !names.is_empty() => strings(label),
         _ => string(label).map(|name| vec![name]),
-    };
+    }
+}
+
+fn mark(decimal: Setting) -> Result<char> {
+    match decimal.text()? {
+        "." => Ok('.'),
+        "," => Ok(','),
+        _ => Err(decimal.must_be(Code::Range, "\".\" or \",\"")),
+    }
+}
+
+fn table(args: &Arguments, format: TableFormat) -> Result<Value> {
     let mut options = TableOptions {
         text: args.get("text").optional(string)?,
         context: args.get("context").optional(|context| context.between(1, 1 << 20))?,
         tokenizer: args.get("tokenizer").optional(|_| args.file("tokenizer"))?,
         categories: args.get("categories").each(string)?,
-        missing: args.get("missing").optional(|words| words.each(string))?,
+        missing: args.get("missing").optional(strings)?,
         day_first: args.get("day_first").optional(Setting::boolean)?,
         ..TableOptions::default()
     };
     if format == TableFormat::Csv {
-        options.header = args.get("header").optional(|names| names.each(string))?;
-        options.decimal = args.get("decimal").optional(|mark| match mark.text()? {
-            "." => Ok('.'),
-            "," => Ok(','),
-            _ => Err(mark.must_be(Code::Range, "\".\" or \",\"")),
-        })?;
+        options.header = args.get("header").optional(strings)?;
+        options.decimal = args.get("decimal").optional(mark)?;
+        options.quotes = args.get("quotes").optional(Setting::boolean)?;
     }
     let (file, label) = (args.file("file")?, args.get("label").per_head(columns)?);
     source(DataSource::Table { format, file, label, options: options.into() })

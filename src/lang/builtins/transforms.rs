@@ -81,7 +81,7 @@ pub const TRANSFORMS: &[Entry] = &[
     }),
     Entry("rand_augment(ops = 2, magnitude = 9)", "`RandAugment`, whose magnitudes go up to 30.", |args| {
         args.step(Transform::RandAugment {
-            ops: args.get("ops").count()?,
+            ops: args.get("ops").between(1, 1000)?,
             magnitude: args.get("magnitude").between(0, 30)?,
         })
     }),
