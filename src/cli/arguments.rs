@@ -1,11 +1,15 @@
 //! The commands and flags. Scripts depend on them: add, but never rename or remove.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
+use crate::diagnostic::{Origin, Source};
+use crate::driver::Every;
 use crate::spec::{DeviceKind, Isa, Machine};
+use crate::syntax::{self, ExprKind, Literal};
 
 /// Checks, plans and runs the deep-learning experiments of a .exp file
 #[derive(Parser)]
@@ -74,6 +78,9 @@ pub enum Command {
         /// Only two steps and a short evaluation of each distinct model and place; stores nothing
         #[arg(long, conflicts_with = "fresh")]
         smoke: bool,
+        /// The most that passes between two checkpoints within an epoch: a time such as 90s, or updates as 500steps
+        #[arg(long, value_name = "SPAN", default_value = "5min", value_parser = every, conflicts_with = "smoke")]
+        checkpoint_every: Every,
     },
     /// Finds the errors in every trial, without training
     Check {
@@ -130,6 +137,15 @@ pub enum Command {
         trial: String,
         #[arg(long, value_name = "FILE.safetensors")]
         to: PathBuf,
+    },
+    /// Names the files of the store that no result or interrupted trial needs, and removes them
+    Gc {
+        /// Only names them
+        #[arg(long)]
+        dry_run: bool,
+        /// Also the last checkpoint of each trial, from which it could go on
+        #[arg(long)]
+        all: bool,
     },
     /// Lists the devices that a trial can be placed on, and says why others cannot be used
     Devices,
@@ -193,6 +209,16 @@ enum Device {
     Cuda,
     Wgpu,
     Reference,
+}
+
+fn every(text: &str) -> Result<Every, &'static str> {
+    let parsed = syntax::parse_expression(&Source::new("", text, Origin::Flag)).ok();
+    let every = parsed.and_then(|expression| match *expression.kind {
+        ExprKind::Literal(Literal::Steps(steps @ 1..)) => Some(Every::Steps(steps as usize)),
+        ExprKind::Literal(Literal::Seconds(seconds)) => Duration::try_from_secs_f64(seconds).ok().map(Every::Time),
+        _ => None,
+    });
+    every.ok_or("it must be a time, such as 90s, 15min or 2h, or a number of updates, such as 500steps")
 }
 
 fn refuse(message: &str) -> ! {

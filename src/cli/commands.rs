@@ -17,14 +17,22 @@ type Outcome = Result<(String, Exit), Vec<Diagnostic>>;
 pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outcome {
     let mut exit = Exit::Done;
     let document = match &arguments.command {
-        Command::Run { file, experiments, fresh, smoke } => {
+        Command::Run { file, experiments, fresh, smoke, checkpoint_every } => {
             let mode = match (fresh, smoke) {
                 (_, true) => Mode::Smoke,
                 (true, _) => Mode::Fresh,
                 _ => Mode::Missing,
             };
-            let listings = driver.run(&request(arguments, file, experiments)?, mode)?;
-            if listings.iter().flat_map(|listing| &listing.rows).any(|row| row.result.status == Status::Failed) {
+            let signals = driver::Signals::default();
+            let listings = driver.run(&request(arguments, file, experiments)?, mode, *checkpoint_every, &signals)?;
+            if let Some(signal) = signals.received() {
+                let again = if mode == Mode::Missing { "; the same command carries on" } else { "" };
+                progress.print(&format!(
+                    "left on signal {signal}{}",
+                    if *fresh { "; without `--fresh`, the command does what is not stored" } else { again }
+                ));
+                exit = Exit::Signalled(signal);
+            } else if listings.iter().flat_map(|listing| &listing.rows).any(|row| row.result.status == Status::Failed) {
                 exit = Exit::SomeFailed;
             }
             report::results(&listings)
@@ -54,6 +62,7 @@ pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outco
         Command::Data { file, dataset, to } => {
             report::data(&driver.inspect(&request(arguments, file, &[])?, dataset.as_deref(), to.as_deref())?)
         }
+        Command::Gc { dry_run, all } => report::garbage(&driver.collect_garbage(*all, !dry_run)?, !dry_run),
         Command::Devices => report::devices(driver.machine()),
         Command::Fmt { files, check } => return Ok(format(driver, files, *check, progress)),
         Command::Doc { name } => report::topics(&driver::doc(name.as_deref())?),

@@ -18,9 +18,10 @@ const STACK_BYTES: usize = 128 << 20;
 /// clap ends the process with 2 for wrong usage.
 #[derive(Clone, Copy, PartialEq)]
 enum Exit {
-    Done = 0,
-    WrongInput = 1,
-    SomeFailed = 3,
+    Done,
+    WrongInput,
+    SomeFailed,
+    Signalled(u8),
 }
 
 /// Runs the command line of this process.
@@ -45,7 +46,8 @@ fn run() -> ExitCode {
     let driver = machine.map(|machine| Driver::new(machine, arguments.store(), arguments.deny_warnings, &observer));
     let outcome = driver.and_then(|driver| commands::run(&driver, &arguments, &progress)).and_then(|(output, exit)| {
         match io::stdout().write_all(output.as_bytes()).and_then(|()| io::stdout().flush()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            // After SIGHUP the terminal is gone.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe && !matches!(exit, Exit::Signalled(_)) => {
                 Err(Diagnostic::error(Code::Write, format!("cannot write to standard output: {error}")).into())
             }
             _ => Ok(exit),
@@ -55,5 +57,10 @@ fn run() -> ExitCode {
         diagnostics.iter().for_each(|diagnostic| progress.diagnostic(diagnostic));
         Exit::WrongInput
     });
-    ExitCode::from(exit as u8)
+    ExitCode::from(match exit {
+        Exit::Done => 0,
+        Exit::WrongInput => 1,
+        Exit::SomeFailed => 3,
+        Exit::Signalled(signal) => 128 + signal,
+    })
 }

@@ -92,11 +92,19 @@ impl Progress {
                 let equal = if equal > 0 { format!(", {equal} the same as another") } else { String::new() };
                 Some(format!("{}: {stored} stored, {to_train} to train{equal}", plural(trials, "trial")))
             }
+            Event::Waiting { trials } => {
+                Some(format!("waiting for another run, which has the last {}", plural(trials, "trial")))
+            }
+            Event::Removing(file) => Some(format!("removing {}: {}", file.path.display(), file.why)),
             Event::Timing { label } => Some(format!("timing {label}")),
-            Event::TrialStarted { number, of, label, epochs, samples } => {
+            Event::TrialStarted { number, of, label, epochs, samples, after } => {
                 let (bar, now) = (self.terminal.then(|| self.bar(samples)), Instant::now());
                 self.trial.replace(Some(Running { bar, epochs, done: 0, total: samples, started: now, shown: now }));
-                Some(format!("[{number}/{of}] {label}"))
+                let after = after.map_or(String::new(), |after| match after {
+                    [epochs, 0] => format!(", from the end of epoch {epochs}"),
+                    [epochs, steps] => format!(", from update {steps} of epoch {}", epochs + 1),
+                });
+                Some(format!("[{number}/{of}] {label}{after}"))
             }
             Event::Step { epoch, samples, loss } => {
                 self.trial.borrow_mut().as_mut().and_then(|running| step(running, epoch, samples, loss))

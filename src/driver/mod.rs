@@ -5,25 +5,31 @@ mod check;
 mod datasets;
 mod described;
 mod format;
+mod gc;
 mod inspect;
 mod job;
+mod keeper;
 mod machine;
 mod manual;
 mod run;
 mod set_file;
+mod signals;
 mod stored;
 pub mod templates;
 pub mod text;
+mod work;
 
 use std::fs;
 
 use std::path::{Path, PathBuf};
 
 pub use described::described;
+pub use keeper::Every;
 pub use machine::{probe, with_gpus};
 pub use manual::{copy_of_library, doc, explain};
 pub use run::Mode;
 pub use set_file::assignments;
+pub use signals::Signals;
 
 pub use crate::lang::{Assignment, Request};
 

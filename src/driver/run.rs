@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::datasets::Datasets;
-use super::{Driver, Request, absolute};
+use super::keeper::Checkpoints;
+use super::{Driver, Every, Request, Signals, absolute};
 use crate::data::Prepared;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::graph::Graph;
@@ -43,7 +44,8 @@ impl Driver<'_> {
                 store.and_then(|store| store.result(id).inspect_err(|warning| self.tell(warning)).ok().flatten());
             result.map(|result| results.insert(id.clone(), result)).is_some()
         };
-        let plan = Plan::new(experiments, &self.machine, |data| datasets.keys(data), look_up);
+        let marks = store.into_iter().flat_map(Store::marks).collect();
+        let plan = Plan::new(experiments, &self.machine, |data| datasets.keys(data), look_up, &marks);
         let planned: HashSet<_> = plan.ids.iter().flatten().collect();
         results.retain(|id, _| planned.contains(id));
         (plan, results)
@@ -64,8 +66,14 @@ impl Driver<'_> {
         Ok(self.plan_with(experiments, &self.prepare(experiments, false)?, (!fresh).then_some(&store)).0)
     }
 
-    /// One listing for each experiment. An error means that nothing was trained.
-    pub fn run(&self, request: &Request, mode: Mode) -> Result<Vec<Listing>, Vec<Diagnostic>> {
+    /// One listing for each experiment. An error means that nothing was trained. The `signals` are caught once the training begins.
+    pub fn run(
+        &self,
+        request: &Request,
+        mode: Mode,
+        every: Every,
+        signals: &Signals,
+    ) -> Result<Vec<Listing>, Vec<Diagnostic>> {
         let mut experiments = self.load_to_run(request)?;
         let mut datasets = self.prepare(&experiments, true)?;
         let store = (mode != Mode::Smoke).then(|| Store::create(&self.store)).transpose()?;
@@ -82,22 +90,18 @@ impl Driver<'_> {
             None => runs.iter_mut().for_each(|run| run.flags.push("--smoke".into())),
         }
 
-        let pending: Vec<_> = plan.pending().collect();
+        let to_train = plan.pending().count();
         (self.observer)(Event::Planned {
             trials: plan.ids.iter().map(Vec::len).sum(),
             stored: results.len(),
-            to_train: pending.len(),
+            to_train,
         });
-        for (index, &(id, trial, label)) in pending.iter().enumerate() {
-            let (epochs, samples) = (trial.training.epochs(), trial.training.total_samples());
-            let label = &self.with_device(label, trial);
-            (self.observer)(Event::TrialStarted { number: index + 1, of: pending.len(), label, epochs, samples });
-            let result = self.train(id, trial, datasets.get(&trial.data), store.as_ref());
-            (self.observer)(Event::TrialFinished(&result));
-            results.insert(id.clone(), result);
-        }
+        signals.catch();
+        let marks = store.iter().filter(|_| mode == Mode::Missing && to_train > 0).flat_map(Store::marks).collect();
+        let checkpoints = &mut Checkpoints { store: store.as_ref(), marks, every, signals };
+        let trained = self.work(&plan, &datasets, mode, checkpoints, &mut results);
         for (experiment, ids) in experiments.iter().zip(&plan.ids) {
-            for (trial, id) in experiment.trials.iter().zip(ids) {
+            for (trial, id) in experiment.trials.iter().zip(ids).take_while(|_| signals.received().is_none()) {
                 if let (Some(store), Some(result)) = (&store, results.get_mut(id))
                     && let Err(error) = self.add_metrics(trial, datasets.get(&trial.data), store, result)
                 {
@@ -110,7 +114,6 @@ impl Driver<'_> {
             self.tell(&error);
         }
 
-        let trained: HashSet<_> = pending.iter().map(|(id, ..)| *id).collect();
         Ok(runs.into_iter().map(|run| run.list(&results, |id| !trained.contains(id))).collect())
     }
 
@@ -138,41 +141,6 @@ impl Driver<'_> {
         result.metrics = metrics;
         store.amend(result)
     }
-
-    /// A trial that fails is reported, and leaves the others to run.
-    fn train(&self, id: &TrialId, trial: &Trial<Graph>, data: &Prepared, store: Option<&Store>) -> TrialResult {
-        let mut result = TrialResult {
-            trial: id.clone(),
-            status: Status::Failed,
-            epochs: 0,
-            kept_step: 0,
-            parameters: trial.network.trainable(),
-            device: self.machine.describe(trial.place.first()),
-            exclusive: trial.exclusive,
-            seconds: 0.0,
-            samples_per_s: None,
-            weights_hash: None,
-            metrics: Metrics::new(),
-            history: Vec::new(),
-            version: env!("CARGO_PKG_VERSION").into(),
-        };
-        let trained = self.on_device(trial, id.as_str(), data, |job| runtime::train(job, self.observer));
-        let Ok(trained) = trained.inspect_err(|error| self.tell(error)) else {
-            return result;
-        };
-
-        result.status = if trained.weights.is_some() { Status::Done } else { Status::Diverged };
-        result.epochs = trained.history.last().map_or(0, |last| last.epoch);
-        result.seconds = trained.history.last().map_or(0.0, |epoch| epoch.seconds);
-        result.samples_per_s = (result.seconds > 0.0).then(|| trained.samples as f64 / result.seconds);
-        result.weights_hash = trained.weights.as_ref().map(|weights| weights.hash().to_string());
-        (result.kept_step, result.metrics, result.history) = (trained.kept_step, trained.metrics, trained.history);
-        if let Some(Err(error)) = store.map(|store| store.put(&result, trained.weights.as_ref())) {
-            self.tell(&error.note(format!("the trial {id} was trained, but is not stored")));
-            result.status = Status::Failed;
-        }
-        result
-    }
 }
 
 fn shorten(experiment: &mut Experiment<Graph>) {
@@ -198,33 +166,4 @@ pub(super) fn runs(request: &Request, experiments: &[Experiment<Graph>], plan: &
             .collect(),
     };
     experiments.iter().zip(&plan.ids).map(run).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use std::cell::RefCell;
-
-    use super::*;
-    use crate::data::Library;
-    use crate::lang::testing::trial;
-
-    /// The check keeps a spec from making a training panic, so this one is told of a sample that its data lacks.
-    #[test]
-    fn a_trial_that_panics_is_reported_as_failed() {
-        let told = RefCell::new(String::new());
-        let observer = |event: Event| {
-            if let Event::Diagnostic(diagnostic) = event {
-                *told.borrow_mut() += &diagnostic.render(false);
-            }
-        };
-        let data = Library::new(&observer, 1).prepare(&trial("identity", &[1], "batch = 1").data.dataset).unwrap();
-        let mut trial = trial("dense(1)", &[1], "batch = 1");
-        trial.training.samples += 1;
-        let driver = Driver::new(crate::driver::probe(Some(1), None), "unused".into(), false, &observer);
-        let result = driver.train(&"0123456789ab".to_string().try_into().unwrap(), &trial, &data, None);
-        assert_eq!(result.status, Status::Failed);
-        insta::with_settings!({ snapshot_path => "../../tests/diagnostics/commands", prepend_module_to_snapshot => false, omit_expression => true }, {
-            insta::assert_snapshot!("trial_failed", told.borrow());
-        });
-    }
 }

@@ -62,7 +62,7 @@ impl Driver<'_> {
         if !results.is_empty() {
             let missing = plan.pending().count();
             if missing > 0 {
-                let is_by_hardware = plan.pending().any(|(_, trial, _)| trial.exclusive);
+                let is_by_hardware = plan.pending().any(|(stretch, _)| stretch.trial.exclusive);
                 let why = if is_by_hardware {
                     " for this hardware; `exp results` without a file lists those of any"
                 } else {

@@ -58,7 +58,7 @@ pub const EXPERIMENT: &[Field] = &[
     optional(
         "select",
         "none",
-        "What \"best\" means, by the mean over `seed`. `none` is the highest `val_accuracy` for `classify` without heads, and otherwise the lowest `val_loss`.",
+        "What \"best\" means, by the mean over the axes `seed` and `fold`. `none` is the highest `val_accuracy` for `classify` without heads, and otherwise the lowest `val_loss`.",
     ),
     optional("place", "auto", "Where the arithmetic happens."),
     optional(

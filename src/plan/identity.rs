@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use crate::graph::Graph;
-use crate::record::{Digest, TrialId};
-use crate::spec::{Curve, Data, Device, DeviceKind, Machine, Objective, Precision, Training, Trial};
+use crate::record::{Digest, Track, TrialId};
+use crate::spec::{Curve, Data, Device, DeviceKind, Machine, Objective, Period, Precision, Schedule, Training, Trial};
 
 /// Goes up when a change to a device's kernels, or to the random numbers or the data pipeline, changes the bits of what a
 /// trial learns. Results from earlier numerics still count, so they must differ by rounding alone.
@@ -47,8 +47,8 @@ fn losses(objectives: &[Objective]) -> impl Serialize {
 /// Of the weights and the optimizer's state after a trial's last epoch. Each epoch's key follows from the one before it
 /// and from all that affects its arithmetic, so trials that begin alike have the same keys for as long as they are
 /// alike.
-fn state_key(trial: &Trial<Graph>, data: DataKeys, numerics: u32) -> Digest {
-    let training @ Training {
+fn state_key(trial: &Trial<Graph>, training: &Training, data: DataKeys, numerics: u32) -> Digest {
+    let Training {
         optimizer: _,
         groups: _,
         schedule,
@@ -68,7 +68,7 @@ fn state_key(trial: &Trial<Graph>, data: DataKeys, numerics: u32) -> Digest {
         start_from: _,
         search: _,
         stop: _,
-    } = &trial.training;
+    } = training;
     // The instruction set that a machine happens to have is recorded with the result. One that is asked for counts.
     let Device { kind, isa, model, .. } = trial.place.first();
     let start = Digest::of(&(numerics, trial.network.digest, seed, kind.name(), isa));
@@ -93,16 +93,41 @@ fn state_key(trial: &Trial<Graph>, data: DataKeys, numerics: u32) -> Digest {
 
 /// The id that the trial is trained under, and then those under which earlier releases may have stored it.
 pub fn trial_ids(trial: &Trial<Graph>, data: DataKeys, machine: &Machine) -> impl Iterator<Item = TrialId> {
-    (1..=numerics(trial.place.first().kind)).rev().map(move |numerics| trial_id(trial, data, machine, numerics))
+    (1..=numerics(trial.place.first().kind))
+        .rev()
+        .map(move |numerics| identity(trial, &trial.training, data, machine, numerics).into())
 }
 
-fn trial_id(trial: &Trial<Graph>, data: DataKeys, machine: &Machine, numerics: u32) -> TrialId {
-    let Training { objectives, piece, eval_every, keep, .. } = &trial.training;
+/// Of the trial, if it had this `training`.
+fn identity(trial: &Trial<Graph>, training: &Training, data: DataKeys, machine: &Machine, numerics: u32) -> Digest {
+    let Training { objectives, piece, eval_every, keep, .. } = training;
     if !trial.unsupported().is_empty() {
         // No stored result can be this trial's.
-        let settings = format!("{:?} {:?} {:?}", trial.data.dataset, trial.training, trial.place);
-        return Digest::of(&("unsupported", trial.network.digest, settings)).into();
+        let settings = format!("{:?} {:?} {:?}", trial.data.dataset, training, trial.place);
+        return Digest::of(&("unsupported", trial.network.digest, settings));
     }
     let hardware = trial.exclusive.then(|| machine.describe(trial.place.first()));
-    Digest::of(&(state_key(trial, data, numerics), data, losses(objectives), piece, eval_every, keep, hardware)).into()
+    Digest::of(&(
+        state_key(trial, training, data, numerics),
+        data,
+        losses(objectives),
+        piece,
+        eval_every,
+        keep,
+        hardware,
+    ))
+}
+
+/// One for each epoch. A checkpoint also has the history and the best weights so far, so how the trial is evaluated counts too.
+pub fn tracks(trial: &Trial<Graph>, data: DataKeys, machine: &Machine) -> Vec<Track> {
+    let Training { schedule, updates, .. } = &trial.training;
+    // The id of one update at a steady rate has all that is not the schedule or the length.
+    let steady = Schedule { curve: Curve::Constant, warmup: Period::Steps(0) };
+    let training = Training { schedule: steady, updates: 1, ..trial.training.clone() };
+    let start = identity(trial, &training, data, machine, numerics(trial.place.first().kind));
+    let link = |key: &mut Digest, epoch| {
+        *key = key.then(Digest::of(&schedule.course(epoch, trial.training.updates_per_epoch(), *updates)));
+        Some(Track::from(*key))
+    };
+    (0..trial.training.epochs()).scan(start, link).collect()
 }

@@ -1,8 +1,9 @@
-//! All trials as one graph of jobs. Making a plan is pure: the same trials, data and stored results give the same plan.
+//! All trials as one graph of jobs. Making a plan is pure: the same trials, data, stored results and checkpoints give the same plan.
 
 mod cuts;
 mod identity;
 mod memory;
+mod sharing;
 
 use std::collections::HashMap;
 
@@ -10,11 +11,12 @@ use petgraph::graph::{DiGraph, NodeIndex};
 
 pub use identity::DataKeys;
 pub use memory::{Footprint, MemoryEstimator};
+pub use sharing::Stretch;
 
 use crate::diagnostic::plural;
 use crate::graph::Graph;
-use crate::record::{Digest, TrialId};
-use crate::spec::{Data, Experiment, Machine, Trial};
+use crate::record::{Digest, Marks, TrialId};
+use crate::spec::{Data, Experiment, Machine};
 
 pub struct Plan<'a> {
     /// An edge leads to a job that needs the other's result. Jobs are numbered in an order in which they can run.
@@ -34,8 +36,8 @@ pub struct Job<'a> {
 
 pub enum Work<'a> {
     Data,
-    /// Trains a trial from its first epoch to its last, and evaluates it.
-    Train(TrialId, &'a Trial<Graph>),
+    /// Trains a trial to its end, and evaluates it.
+    Train(Stretch<'a>),
 }
 
 impl<'a> Plan<'a> {
@@ -44,11 +46,13 @@ impl<'a> Plan<'a> {
         machine: &Machine,
         keys_of: impl Fn(&Data) -> DataKeys,
         mut is_stored: impl FnMut(&TrialId) -> bool,
+        checkpoints: &Marks,
     ) -> Self {
         let mut plan = Self { jobs: DiGraph::new(), ids: Vec::new(), epochs_asked: 0 };
         let mut data_jobs: HashMap<DataKeys, NodeIndex> = HashMap::new();
         // From the id that a trial would be trained under to the one that it has.
         let mut train_jobs: HashMap<TrialId, TrialId> = HashMap::new();
+        let mut passed = sharing::Passed::default();
         for experiment in experiments {
             let mut ids = Vec::new();
             // Times from two releases' kernels cannot be compared, so old ones only count where no trial would be new.
@@ -77,13 +81,14 @@ impl<'a> Plan<'a> {
                     let stored = [newest.clone()].into_iter().chain(older).find(&mut is_stored);
                     let (label, cached) = (trial.label(&experiment.name), stored.is_some());
                     let id = stored.unwrap_or_else(|| newest.clone());
-                    let job = plan.jobs.add_node(Job {
-                        id: id.to_string(),
-                        label,
-                        cached,
-                        work: Work::Train(id.clone(), trial),
-                    });
-                    plan.jobs.add_edge(data, job, ());
+                    let tracks = if cached { Vec::new() } else { identity::tracks(trial, keys, machine) };
+                    let mut stretch = Stretch { id: id.clone(), trial, tracks, start: 0, forks: Vec::new() };
+                    let from = passed.add(NodeIndex::new(plan.jobs.node_count()), &mut stretch, checkpoints);
+                    if let Some(Work::Train(earlier)) = from.map(|from| &mut plan.jobs[from].work) {
+                        earlier.forks.push(stretch.start);
+                    }
+                    let job = plan.jobs.add_node(Job { id: id.to_string(), label, cached, work: Work::Train(stretch) });
+                    from.into_iter().chain([data]).for_each(|before| _ = plan.jobs.add_edge(before, job, ()));
                     plan.jobs[data].cached &= cached;
                     id
                 });
@@ -96,15 +101,15 @@ impl<'a> Plan<'a> {
     }
 
     /// The trials that are left to train, with their labels.
-    pub fn pending(&self) -> impl Iterator<Item = (&TrialId, &'a Trial<Graph>, &str)> {
+    pub fn pending(&self) -> impl Iterator<Item = (&Stretch<'a>, &str)> {
         self.jobs.node_weights().filter(|job| !job.cached).filter_map(|job| match &job.work {
-            Work::Train(id, trial) => Some((id, *trial, job.label.as_str())),
+            Work::Train(stretch) => Some((stretch, job.label.as_str())),
             Work::Data => None,
         })
     }
 
     pub fn epochs_planned(&self) -> usize {
-        self.pending().map(|(_, trial, _)| trial.training.epochs()).sum()
+        self.pending().map(|(stretch, _)| stretch.epochs()).sum()
     }
 }
 
@@ -126,7 +131,7 @@ mod tests {
             let oldest =
                 |trial| identity::trial_ids(trial, DataKeys::absent(&experiments[0].trials[0].data), &machine).last();
             let old: Vec<_> = experiments[0].trials[..stored].iter().filter_map(oldest).collect();
-            let plan = Plan::new(&experiments, &machine, DataKeys::absent, |id| old.contains(id));
+            let plan = Plan::new(&experiments, &machine, DataKeys::absent, |id| old.contains(id), &Marks::default());
             assert_eq!(plan.pending().count(), to_train, "{stored} stored, exclusive = {exclusive}");
         }
     }

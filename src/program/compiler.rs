@@ -24,6 +24,7 @@ pub struct Compiler<'g> {
     values: Vec<Value>,
     instructions: Vec<Instruction>,
     state: Vec<usize>,
+    roles: Vec<(usize, &'static str)>,
 }
 
 impl<'g> Compiler<'g> {
@@ -37,14 +38,18 @@ impl<'g> Compiler<'g> {
             values: Vec::new(),
             instructions: Vec::new(),
             state: Vec::new(),
+            roles: Vec::new(),
         };
-        for parameter in &graph.parameters {
-            compiler.persistent(parameter.elements());
+        for parameter in 0..graph.parameters.len() {
+            compiler.persistent(parameter, "");
         }
         compiler
     }
 
-    pub fn persistent(&mut self, elements: usize) -> ValueId {
+    /// A tensor of the parameter's size that outlives a step.
+    pub fn persistent(&mut self, parameter: usize, role: &'static str) -> ValueId {
+        let elements = self.graph.parameters[parameter].elements();
+        self.roles.push((parameter, role));
         self.values.push(Value { size: Size::Fixed(elements), home: Home::State(self.state.len()) });
         self.state.push(elements);
         ValueId(self.values.len() - 1)
@@ -90,9 +95,9 @@ impl<'g> Compiler<'g> {
     /// `other_inputs` follow the samples.
     pub fn finish(self, batch: usize, other_inputs: &[ValueId], outputs: Vec<ValueId>, fusion: Fusion) -> Program {
         let inputs = [&[self.output(0)], other_inputs].concat();
-        let Self { values, instructions, state, .. } = self;
+        let Self { values, instructions, state, roles, .. } = self;
         let instructions = fuse::fuse(instructions, values.len(), &outputs, fusion);
-        let mut program = Program { batch, values, instructions, slots: Vec::new(), state, inputs, outputs };
+        let mut program = Program { batch, values, instructions, slots: Vec::new(), state, roles, inputs, outputs };
         slots::assign(&mut program);
         program
     }

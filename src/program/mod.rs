@@ -32,6 +32,8 @@ pub struct Program {
     pub slots: Vec<usize>,
     /// The length of each tensor that outlives a step: the graph's parameters, then what the updates keep for them.
     pub state: Vec<usize>,
+    /// For each of those, its parameter and what follows that one's name in a checkpoint.
+    pub roles: Vec<(usize, &'static str)>,
     /// Filled before a step: the samples, then the labels or targets of each output.
     pub inputs: Vec<ValueId>,
     /// Readable after a step: the scores that each output's loss wrote, and then the outputs themselves. A training

@@ -28,11 +28,19 @@ impl Updater {
     pub fn new(compiler: &mut Compiler, training: &Training) -> Self {
         let tunings = compiler.graph.tunings(training);
         let lay_out = |(parameter, tuning): (usize, Option<Tuning>)| {
-            let (tuning, elements) = (tuning?, compiler.graph.parameters[parameter].elements());
-            let moments = (0..tuning.optimizer.rule.moments()).map(|_| compiler.persistent(elements));
+            let tuning = tuning?;
+            let moments = [":moment0", ":moment1"]
+                .into_iter()
+                .take(tuning.optimizer.rule.moments())
+                .map(|role| compiler.persistent(parameter, role));
             let optimized = [ValueId(parameter)].into_iter().chain(moments).collect();
-            let sum = (training.piece < training.batch).then(|| compiler.persistent(elements));
-            Some(Trained { tuning, optimized, sum, average: training.ema.map(|_| compiler.persistent(elements)) })
+            let sum = (training.piece < training.batch).then(|| compiler.persistent(parameter, ":sum"));
+            Some(Trained {
+                tuning,
+                optimized,
+                sum,
+                average: training.ema.map(|_| compiler.persistent(parameter, ":average")),
+            })
         };
         Self {
             clip: training.clip,

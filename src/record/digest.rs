@@ -18,6 +18,11 @@ impl Digest {
         Self(blake3::hash(bytes))
     }
 
+    /// Its first eight bytes.
+    pub fn start(self) -> u64 {
+        self.0.as_bytes().first_chunk().map_or(0, |&start| u64::from_be_bytes(start))
+    }
+
     /// The next link of a chain.
     pub fn then(self, next: Digest) -> Self {
         Self(blake3::keyed_hash(self.0.as_bytes(), next.0.as_bytes()))

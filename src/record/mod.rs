@@ -1,5 +1,6 @@
 //! Ids, events and results: what the stages tell each other, and what the store keeps.
 
+mod checkpoint;
 mod digest;
 mod facts;
 mod result;
@@ -7,10 +8,11 @@ mod run;
 mod timing;
 mod topic;
 
+pub use checkpoint::{ByName, Checkpoint, Mark, Marks, Plateau, Progress, Reason, Resumed, Track};
 pub use digest::{Digest, TrialId};
 pub use facts::{ClassFacts, ColumnFacts, DataFacts, TargetFacts};
 pub use result::{Epoch, Metrics, Scaling, Status, Tensor, TrialResult, Weights};
-pub use run::{Listing, Row, Run, RunEntry};
+pub use run::{Listing, REPEATS, Row, Run, RunEntry};
 pub use timing::{Pass, Timing};
 pub use topic::Topic;
 
@@ -42,14 +44,21 @@ pub enum Event<'a> {
         stored: usize,
         to_train: usize,
     },
-    /// `number` counts from 1 among the `of` trials to train, and `samples` over all epochs.
+    /// `number` counts from 1 among the `of` trials to train, and `samples` are those that are left. It may start
+    /// `after` some epochs and some more updates.
     TrialStarted {
         number: usize,
         of: usize,
         label: &'a str,
         epochs: usize,
         samples: usize,
+        after: Option<[usize; 2]>,
     },
+    /// Another run has all the trials that are left.
+    Waiting {
+        trials: usize,
+    },
+    Removing(&'a Garbage),
     /// An update on `samples` more. `loss` is the mean so far in this epoch.
     Step {
         epoch: usize,
@@ -62,6 +71,14 @@ pub enum Event<'a> {
         label: &'a str,
     },
     TrialFinished(&'a TrialResult),
+}
+
+/// A file of the store that no result needs.
+#[derive(Debug)]
+pub struct Garbage {
+    pub path: std::path::PathBuf,
+    pub bytes: u64,
+    pub why: &'static str,
 }
 
 pub type Observer<'a> = &'a dyn Fn(Event);

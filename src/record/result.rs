@@ -15,6 +15,7 @@ pub enum Status {
     Done,
     Diverged,
     Failed,
+    Interrupted,
 }
 
 impl Status {
@@ -23,6 +24,7 @@ impl Status {
             Status::Done => "done",
             Status::Diverged => "diverged",
             Status::Failed => "failed",
+            Status::Interrupted => "interrupted",
         }
     }
 }

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::{Status, TrialId, TrialResult};
 use crate::spec::{Axes, Select, describe_axes};
 
+/// The axes along which trials repeat each other.
+pub const REPEATS: [&str; 2] = ["seed", "fold"];
+
 /// One experiment, as one `exp run` asked for it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
@@ -58,7 +61,7 @@ impl Run {
         Listing { rows: self.trials.iter().enumerate().filter_map(row).collect(), run: self }
     }
 
-    /// Trials that differ in `seed` alone are judged by their mean, and the best of the winning group stands for it. A
+    /// Trials that differ in [`REPEATS`] alone are judged by their mean, and the best of the winning group stands for it. A
     /// group with a trial that did not finish cannot win. Ties go to the earlier trial.
     fn best(&self, results: &HashMap<TrialId, TrialResult>) -> Option<usize> {
         let select = self.select.as_ref()?;
@@ -70,7 +73,7 @@ impl Run {
         let mut groups: IndexMap<String, Vec<usize>> = IndexMap::new();
         for (index, entry) in self.trials.iter().enumerate() {
             let mut axes = entry.axes.clone();
-            axes.shift_remove("seed");
+            axes.retain(|name, _| !REPEATS.contains(&name.as_str()));
             groups.entry(describe_axes(&axes)).or_default().push(index);
         }
         let higher = |a: (f64, usize), b: (f64, usize)| if b.0 > a.0 { b } else { a };

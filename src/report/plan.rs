@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Cell, Document, Line, Table, clean};
 use crate::diagnostic::plural;
-use crate::plan::{Job, MemoryEstimator, Plan, Work};
+use crate::plan::{Job, MemoryEstimator, Plan, Stretch, Work};
 use crate::spec::Machine;
 
 fn kind(job: &Job) -> &'static str {
@@ -35,13 +35,17 @@ pub fn plan(plan: &Plan, machine: &Machine) -> Document {
             .with("kind", Cell::new(kind(job)))
             .with("label", Cell::new(&*job.label))
             .with("after", Cell::new(after.join(" ")));
-        if let Work::Train(_, trial) = job.work {
+        let mut node = json!({ "id": job.id, "kind": kind(job), "label": job.label, "cached": job.cached });
+        if let Work::Train(stretch @ Stretch { trial, .. }) = &job.work {
+            let planned = if job.cached { 0 } else { stretch.epochs() };
+            (node["epochs"], node["epochs_planned"]) = (trial.training.epochs().into(), planned.into());
             line = line
                 .with("epochs", Cell::new(trial.training.epochs()))
+                .with("planned", Cell::new(planned))
                 .with("memory", Cell::bytes(estimator.footprint(trial).largest()));
         }
         lines.push(line.with("cached", Cell::shown_as(job.cached, if job.cached { "yes" } else { "no" })));
-        nodes.push(json!({ "id": job.id, "kind": kind(job), "label": job.label, "cached": job.cached }));
+        nodes.push(node);
     }
     let (asked, planned) = (plan.epochs_asked, plan.epochs_planned());
     let trials = plural(plan.ids.iter().map(Vec::len).sum(), "trial");

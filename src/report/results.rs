@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Cell, Document, Line, Table};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::record::{Listing, Metrics, Row, Run, Status};
+use crate::record::{Listing, Metrics, REPEATS, Row, Run, Status};
 use crate::spec::{Metric, describe_axes, describe_value};
 
 fn object(run: &Run, Row { axes, cached, best, result }: &Row) -> Value {
@@ -88,8 +88,12 @@ fn footer(Listing { run, rows }: &Listing) -> String {
         (Some(_), None) => String::new(),
         (Some(select), Some(row)) => {
             let mut axes = row.axes.clone();
-            let over =
-                if axes.shift_remove("seed").is_some() && !axes.is_empty() { ", by the mean over seeds" } else { "" };
+            let repeats: Vec<_> = REPEATS.into_iter().filter(|&name| axes.shift_remove(name).is_some()).collect();
+            let over = if repeats.is_empty() || axes.is_empty() {
+                String::new()
+            } else {
+                format!(", by the mean over {}s", repeats.join("s and "))
+            };
             let axes = describe_axes(if axes.is_empty() { &row.axes } else { &axes });
             format!("* {} {}{over}: {axes}", if select.highest { "highest" } else { "lowest" }, select.metric)
         }

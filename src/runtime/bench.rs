@@ -13,7 +13,7 @@ const LEAST_STEPS: usize = 3;
 /// Repeats the job's first step for about `seconds`.
 pub fn bench(job: Job, seconds: f64, profile: bool) -> Timing {
     let goals = job.goals();
-    let mut trainer = Trainer::new(job, &goals);
+    let mut trainer = Trainer::new(job, &goals, 0);
     let (pieces, batch) = (trainer.get_ready(), job.training.batch);
 
     let (mut steps, mut spent) = (Vec::new(), 0.0);

@@ -9,7 +9,7 @@ pub enum Fault {
     OutOfMemory,
     /// With the cause.
     Device(String),
-    /// A sample that could be read before training cannot be any more. With the cause.
+    /// A sample or a checkpoint that could be read before training cannot be any more. With the cause.
     Data(String),
     /// A panic, which has printed its own message.
     Bug,

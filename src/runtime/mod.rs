@@ -10,6 +10,7 @@ mod feed;
 mod goal;
 pub mod gpus;
 mod metrics;
+mod state;
 mod stock;
 mod tally;
 mod train;
@@ -25,7 +26,7 @@ pub use engine::Buffer;
 pub use engine::Engine;
 #[cfg(test)]
 pub use executor::{Executor, Frame};
-pub use train::{evaluate, train};
+pub use train::{End, Keeper, Trained, evaluate, train};
 pub use trainer::Job;
 #[cfg(test)]
 pub use weights::initialize;

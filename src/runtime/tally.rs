@@ -57,6 +57,21 @@ impl<'g> Tally<'g> {
         &mut self.heads
     }
 
+    /// All that there is to a tally of the training split, which takes no other metrics.
+    pub fn sums(&self) -> Vec<[f64; 5]> {
+        self.heads
+            .iter()
+            .map(|head| [head.minimised, head.reported, head.terms, head.predictions as f64, head.right])
+            .collect()
+    }
+
+    pub fn set_sums(&mut self, sums: &[[f64; 5]]) {
+        for (head, &[minimised, reported, terms, predictions, right]) in self.heads.iter_mut().zip(sums) {
+            (head.minimised, head.reported, head.terms, head.predictions, head.right) =
+                (minimised, reported, terms, predictions as usize, right);
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.heads.iter().all(|head| head.predictions == 0)
     }

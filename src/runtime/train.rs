@@ -1,111 +1,205 @@
 //! The training loop.
+//!
+//! What a checkpoint holds does not depend on where the training is to end: the extra evaluation at the end comes after
+//! the last one. So a longer trial goes on from it exactly as if it had never stopped.
 
 use std::time::Instant;
 
+use super::fault;
 use super::goal::Goal;
+use super::state;
 use super::tally::Tally;
 use super::trainer::{Job, Trainer};
 use crate::data::{Piece, Split};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::record::{Epoch, Event, Metrics, Observer, Weights};
+use crate::record::{Checkpoint, Epoch, Event, Metrics, Observer, Plateau, Progress, Resumed, Weights};
 use crate::spec::Curve;
 
 /// By how much of itself a loss must fall to count as better, as in `ReduceLROnPlateau`.
 const PLATEAU_THRESHOLD: f64 = 1e-4;
 
-#[derive(Default)]
+/// Decides when a training is saved, and saves it.
+pub trait Keeper {
+    /// Asked at the start and after each update, with the updates so far.
+    fn wants(&mut self, step: usize) -> bool;
+
+    fn keep(&mut self, checkpoint: Checkpoint);
+
+    /// Whether the training is to end here. It has been saved by then.
+    fn is_leaving(&self) -> bool;
+}
+
+pub enum End {
+    Done(Box<Weights>),
+    /// The loss stopped being finite.
+    Diverged,
+    Interrupted,
+}
+
 pub struct Trained {
-    pub history: Vec<Epoch>,
+    pub progress: Progress,
     pub metrics: Metrics,
     /// The updates that the weights and the metrics are from.
     pub kept_step: usize,
-    /// Trained on, over all epochs.
-    pub samples: usize,
-    /// `None` if the loss stopped being finite.
-    pub weights: Option<Weights>,
+    pub end: End,
 }
 
-pub fn train(job: Job, observer: Observer) -> Trained {
-    let goals = &job.goals();
-    let mut trainer = Trainer::new(job, goals);
-    if job.training.updates > 0 {
-        trainer.get_ready();
-    }
-    let batches = job.batches().take(job.training.updates);
-    job.supply(&job.recipe(), batches, |pieces| train_on(job, goals, trainer, pieces, observer))
-}
-
-fn train_on<'a>(
+struct Training<'a> {
     job: Job<'a>,
     goals: &'a [Goal<'a>],
-    mut trainer: Trainer<'a>,
-    pieces: &mut dyn Iterator<Item = Piece<'a>>,
-    observer: Observer,
-) -> Trained {
-    let (Job { training, data, .. }, mut trained, mut plateau) = (job, Trained::default(), Plateau::default());
-    let (mut tally, mut seconds) = (Tally::new(goals, "train"), 0.0);
-    let mut best: Option<(f64, usize, Vec<Vec<f32>>)> = None;
+    trainer: Trainer<'a>,
+    progress: Progress,
+    /// Since the last entry of the history.
+    tally: Tally<'a>,
+    /// The weights of the best evaluation so far, or none.
+    best: Vec<Vec<f32>>,
+    observer: Observer<'a>,
+}
 
-    for done in 0..training.updates {
-        let started = Instant::now();
-        let (epoch, index) = (done / training.updates_per_epoch(), done % training.updates_per_epoch());
-        let samples = trainer.update(pieces, training.factor(done) * plateau.factor, &mut tally);
-        let is_due = (done + 1).is_multiple_of(training.eval_every) || done + 1 == training.updates;
-        let goes_on = !is_due && index + 1 < training.updates_per_epoch() && tally.loss().is_finite();
-        if !goes_on {
-            trainer.settle(&mut tally);
-        }
-        trained.samples += samples;
-        seconds += started.elapsed().as_secs_f64();
-        observer(Event::Step { epoch: epoch + 1, samples, loss: (!tally.is_empty()).then(|| tally.loss()) });
-        if goes_on {
-            continue;
-        }
+pub fn train(job: Job, from: Option<Resumed>, keeper: &mut dyn Keeper, observer: Observer) -> Trained {
+    let (goals, start) = (&job.goals(), from.as_ref().map_or(0, |from| from.progress.step));
+    let (trainer, tally) = (Trainer::new(job, goals, start), Tally::new(goals, "train"));
+    let mut training =
+        Training { job, goals, trainer, progress: Progress::default(), tally, best: Vec::new(), observer };
+    from.into_iter().for_each(|from| training.resume(from));
+    if start < job.training.updates {
+        training.trainer.get_ready();
+    }
+    let batches = job.batches(start).take(job.training.updates - start);
+    match job.supply(&job.recipe(), batches, |pieces| training.go_on(pieces, keeper)) {
+        Some(end) => training.ended(end),
+        None => training.finish(),
+    }
+}
 
-        let mut metrics = Metrics::new();
-        let mut is_finite = std::mem::replace(&mut tally, Tally::new(goals, "train")).record(&mut metrics);
-        if let Some(val) = data.val.as_ref().filter(|_| is_due && is_finite) {
-            let evaluation = trainer.evaluate("val", val);
-            is_finite = evaluation.record(&mut metrics);
-            plateau.observe(&training.schedule.curve, evaluation.loss());
-            let score = training.keep.as_ref().and_then(|select| Some(select.score(metrics[&select.metric]?)));
-            if let Some(score) = score.filter(|score| best.as_ref().is_none_or(|(best, ..)| score > best)) {
-                best = Some((score, trained.history.len(), trainer.snapshot()));
+impl<'a> Training<'a> {
+    /// Returns why it ended early, if it did.
+    fn go_on(&mut self, pieces: &mut dyn Iterator<Item = Piece<'a>>, keeper: &mut dyn Keeper) -> Option<End> {
+        let training = self.job.training;
+        let mut is_wanted = self.progress.step > 0 && keeper.wants(self.progress.step);
+        loop {
+            if is_wanted {
+                self.progress.sums = self.tally.sums();
+                state::save(&mut self.trainer, self.job.graph, &self.progress, &self.best, keeper);
+            }
+            if self.progress.step == training.updates {
+                return None;
+            } else if keeper.is_leaving() {
+                return Some(End::Interrupted);
+            }
+
+            let (started, factor) =
+                (Instant::now(), training.factor(self.progress.step) * self.progress.plateau.factor);
+            let samples = self.trainer.update(pieces, factor, &mut self.tally);
+            let step = self.progress.step + 1;
+            let is_due = step.is_multiple_of(training.eval_every);
+            let ends_an_entry = is_due || step.is_multiple_of(training.updates_per_epoch());
+            is_wanted = keeper.wants(step);
+            if ends_an_entry || is_wanted || step == training.updates || !self.tally.loss().is_finite() {
+                self.trainer.settle(&mut self.tally);
+            }
+            (self.progress.step, self.progress.samples) = (step, self.progress.samples + samples);
+            self.progress.seconds += started.elapsed().as_secs_f64();
+            let loss = (!self.tally.is_empty()).then(|| self.tally.loss());
+            (self.observer)(Event::Step { epoch: step.div_ceil(training.updates_per_epoch()), samples, loss });
+            if (ends_an_entry || !self.tally.loss().is_finite()) && !self.end_entry(is_due) {
+                return Some(End::Diverged);
             }
         }
-        (trained.kept_step, trained.metrics) = (done + 1, metrics.clone());
-        observer(Event::EpochFinished(trained.history.push_mut(Epoch {
-            epoch: epoch + 1,
-            step: done + 1,
-            seconds,
-            metrics,
-        })));
-        if !is_finite {
-            return trained;
-        }
     }
 
-    if let Some(select) = training.keep.as_ref().filter(|_| best.is_none() && training.updates > 0) {
-        let message = format!("`{}` was undefined at every evaluation, so the last weights are kept", select.metric);
-        observer(Event::Diagnostic(&Diagnostic::warning(Code::Metric, message)));
+    /// Adds to the history, with an evaluation if one `is_due`. Returns whether the losses are finite.
+    fn end_entry(&mut self, is_due: bool) -> bool {
+        let Progress { step, seconds, .. } = self.progress;
+        let mut entry = Epoch {
+            epoch: step.div_ceil(self.job.training.updates_per_epoch()),
+            step,
+            seconds,
+            metrics: Metrics::new(),
+        };
+        let is_finite = std::mem::replace(&mut self.tally, Tally::new(self.goals, "train")).record(&mut entry.metrics);
+        self.progress.history.push(entry);
+        self.announce(is_finite && is_due) && is_finite
     }
-    if let Some((_, entry, snapshot)) = best {
-        (trained.kept_step, trained.metrics) = (trained.history[entry].step, trained.history[entry].metrics.clone());
-        trainer.restore(snapshot);
+
+    /// Tells of the last entry, after adding an evaluation to it if it `evaluates`. Returns whether that loss is finite.
+    fn announce(&mut self, evaluates: bool) -> bool {
+        let (Progress { history, plateau, best, .. }, training) = (&mut self.progress, self.job.training);
+        let (last, mut is_finite) = (history.len() - 1, true);
+        if let Some(val) = self.job.data.val.as_ref().filter(|_| evaluates) {
+            let evaluation = self.trainer.evaluate("val", val);
+            is_finite = evaluation.record(&mut history[last].metrics);
+            observe(plateau, &training.schedule.curve, evaluation.loss());
+            let score =
+                training.keep.as_ref().and_then(|select| Some(select.score(history[last].metrics[&select.metric]?)));
+            if let Some(score) = score.filter(|&score| best.is_none_or(|(best, _)| score > best)) {
+                self.best.clear();
+                (*best, self.best) = (Some((score, last)), self.trainer.snapshot());
+            }
+        }
+        (self.observer)(Event::EpochFinished(&history[last]));
+        is_finite
     }
-    let untrained =
-        [("train", Some(&data.train)), ("val", data.val.as_ref())].into_iter().filter(|_| training.updates == 0);
-    let is_finite = record(&mut trainer, untrained.chain([("test", data.test.as_ref())]), &mut trained.metrics);
-    let is_sound =
-        |weights: &Weights| weights.tensors.iter().all(|tensor| tensor.values.iter().all(|value| value.is_finite()));
-    trained.weights = Some(trainer.into_weights()).filter(|weights| is_finite && is_sound(weights));
-    trained
+
+    fn resume(&mut self, Resumed { mut progress, mut values }: Resumed) {
+        let loaded = state::load(&mut self.trainer, self.job.graph, progress.best.is_some(), &mut values);
+        self.best = loaded.unwrap_or_else(|cause| fault::raise(fault::Fault::Data(cause)));
+        self.tally.set_sums(&progress.sums);
+        // The trial that wrote it may have asked for other metrics.
+        let keys = |split| {
+            self.job
+                .training
+                .objectives
+                .iter()
+                .flat_map(move |objective| objective.keys(split))
+                .chain([format!("{split}_loss")])
+        };
+        let keys: Vec<_> = keys("train").chain(keys("val")).collect();
+        progress.history.iter_mut().for_each(|entry| entry.metrics.retain(|key, _| keys.contains(key)));
+        self.progress = progress;
+    }
+
+    fn ended(self, end: End) -> Trained {
+        let (kept_step, metrics) =
+            self.progress.history.last().map(|last| (last.step, last.metrics.clone())).unwrap_or_default();
+        Trained { progress: self.progress, metrics, kept_step, end }
+    }
+
+    fn finish(mut self) -> Trained {
+        let Job { training, data, .. } = self.job;
+        // There is always an evaluation at the end.
+        let is_finite = match self.progress.history.last() {
+            _ if training.updates.is_multiple_of(training.eval_every) => true,
+            Some(last) if last.step == training.updates => self.announce(true),
+            _ => self.end_entry(true),
+        };
+        if !is_finite {
+            return self.ended(End::Diverged);
+        }
+        if let Some(select) = training.keep.as_ref().filter(|_| self.progress.best.is_none() && training.updates > 0) {
+            let message =
+                format!("`{}` was undefined at every evaluation, so the last weights are kept", select.metric);
+            (self.observer)(Event::Diagnostic(&Diagnostic::warning(Code::Metric, message)));
+        }
+
+        let Self { mut trainer, progress, best, .. } = self;
+        trainer.restore(best);
+        let kept = progress.best.map(|(_, entry)| &progress.history[entry]).or(progress.history.last());
+        let (kept_step, mut metrics) = kept.map(|entry| (entry.step, entry.metrics.clone())).unwrap_or_default();
+        let untrained =
+            [("train", Some(&data.train)), ("val", data.val.as_ref())].into_iter().filter(|_| training.updates == 0);
+        let is_finite = record(&mut trainer, untrained.chain([("test", data.test.as_ref())]), &mut metrics);
+        let weights = trainer.into_weights();
+        let is_sound =
+            is_finite && weights.tensors.iter().all(|tensor| tensor.values.iter().all(|value| value.is_finite()));
+        Trained { progress, metrics, kept_step, end: if is_sound { End::Done(weights.into()) } else { End::Diverged } }
+    }
 }
 
 /// The metrics of the held-out splits under stored weights, which are in the graph's order.
 pub fn evaluate(job: Job, tensors: &[Vec<f32>]) -> Metrics {
     let (goals, mut metrics) = (job.goals(), Metrics::new());
-    let mut trainer = Trainer::new(job, &goals);
+    let mut trainer = Trainer::new(job, &goals, 0);
     trainer.load_weights(tensors);
     record(&mut trainer, [("val", job.data.val.as_ref()), ("test", job.data.test.as_ref())].into_iter(), &mut metrics);
     metrics
@@ -124,27 +218,12 @@ fn record<'s>(
     is_finite
 }
 
-/// The state of a `plateau` schedule. Under any other its factor stays 1.
-struct Plateau {
-    factor: f64,
-    lowest: f64,
-    waited: usize,
-}
-
-impl Default for Plateau {
-    fn default() -> Self {
-        Self { factor: 1.0, lowest: f64::INFINITY, waited: 0 }
-    }
-}
-
-impl Plateau {
-    fn observe(&mut self, curve: &Curve, loss: f64) {
-        let &Curve::Plateau { factor, patience } = curve else { return };
-        self.waited += 1;
-        if loss < self.lowest * (1.0 - PLATEAU_THRESHOLD) {
-            (self.lowest, self.waited) = (loss, 0);
-        } else if self.waited > patience {
-            (self.factor, self.waited) = (self.factor * factor, 0);
-        }
+fn observe(plateau: &mut Plateau, curve: &Curve, loss: f64) {
+    let &Curve::Plateau { factor, patience } = curve else { return };
+    plateau.waited += 1;
+    if plateau.lowest.is_none_or(|lowest| loss < lowest * (1.0 - PLATEAU_THRESHOLD)) {
+        (plateau.lowest, plateau.waited) = (Some(loss), 0);
+    } else if plateau.waited > patience {
+        (plateau.factor, plateau.waited) = (plateau.factor * factor, 0);
     }
 }

@@ -12,7 +12,7 @@ use super::tally::Tally;
 use super::{Step, weights};
 use crate::data::{self, Batch, Piece, Prepared, Recipe, Split};
 use crate::graph::Graph;
-use crate::program::{Program, ValueId, layout};
+use crate::program::{Home, Program, ValueId, layout};
 use crate::random::Key;
 use crate::record::Weights;
 use crate::spec::Training;
@@ -34,12 +34,13 @@ impl<'a> Job<'a> {
         Recipe::training(self.data, self.graph.input(), self.training.augment.steps(), self.training.seed)
     }
 
-    /// Those of the training split, epoch after epoch without end.
-    pub(super) fn batches(self) -> impl Iterator<Item = Batch<'a>> + Send {
+    /// Those of the training split that follow so many updates, epoch after epoch without end.
+    pub(super) fn batches(self, done: usize) -> impl Iterator<Item = Batch<'a>> + Send {
         let (recipe, &Training { batch, samples, shuffle, seed, .. }) = (self.recipe(), self.training);
-        (0..).flat_map(move |epoch| {
+        let per_epoch = self.training.updates_per_epoch();
+        (done / per_epoch..).flat_map(move |epoch| {
             let (order, recipe) = (recipe.split.order(shuffle.then_some(seed), epoch), Arc::clone(&recipe));
-            (0..samples)
+            (done.saturating_sub(epoch * per_epoch) * batch..samples)
                 .step_by(batch)
                 .map(move |start| Batch::new(&recipe, order[start..samples.min(start + batch)].to_vec(), epoch))
         })
@@ -71,9 +72,10 @@ pub struct Trainer<'a> {
 }
 
 impl<'a> Trainer<'a> {
-    pub fn new(job: Job<'a>, goals: &'a [Goal<'a>]) -> Self {
+    /// After some updates are `done`, its state must still be given to it.
+    pub fn new(job: Job<'a>, goals: &'a [Goal<'a>], done: usize) -> Self {
         let Job { engine, graph, training, .. } = job;
-        let program = Program::training(graph, training, 0, engine.fusion());
+        let program = Program::training(graph, training, done, engine.fusion());
         let mut executor = Executor::new(engine, &program);
         let (mut step, mut evaluation) =
             (executor.frame(program), executor.frame(Program::evaluation(graph, training, engine.fusion())));
@@ -81,7 +83,7 @@ impl<'a> Trainer<'a> {
         if training.ema.is_some() {
             weights::initialize(&mut executor, &mut evaluation, graph, training.seed);
         }
-        Self { job, goals, executor, step, evaluation, done: 0, under_way: VecDeque::new() }
+        Self { job, goals, executor, step, evaluation, done, under_way: VecDeque::new() }
     }
 
     pub fn program(&self) -> &Program {
@@ -93,7 +95,7 @@ impl<'a> Trainer<'a> {
     pub fn get_ready(&mut self) -> Vec<Piece<'a>> {
         let Training { batch, piece, samples, .. } = *self.job.training;
         let last = Batch::new(&self.job.recipe(), (0..samples % batch).collect(), 0);
-        let first: Vec<_> = self.job.batches().take(1).flat_map(|batch| Piece::all(batch, piece)).collect();
+        let first: Vec<_> = self.job.batches(0).take(1).flat_map(|batch| Piece::all(batch, piece)).collect();
         for piece in first.iter().chain(&Vec::from_iter(Piece::all(last, piece))) {
             let step = self.step_for(piece, 1.0);
             self.executor.prepare(&mut self.step, &step);
@@ -195,6 +197,23 @@ impl<'a> Trainer<'a> {
         });
         self.settle(&mut tally);
         tally
+    }
+
+    fn state(&self, index: usize) -> ValueId {
+        ValueId(
+            self.program().values.iter().position(|value| value.home == Home::State(index)).expect("each has a value"),
+        )
+    }
+
+    /// One of the tensors that outlive a step, in the program's own layout.
+    pub fn read_state<T>(&mut self, index: usize, read: impl FnOnce(&[f32]) -> T) -> T {
+        let value = self.state(index);
+        self.executor.read(&mut self.step, value, 0, read)
+    }
+
+    pub fn write_state(&mut self, index: usize, values: &[f32]) {
+        let value = self.state(index);
+        self.executor.write(&mut self.step, value, 0, |to| to.copy_from_slice(values));
     }
 
     /// The weights that evaluation uses, in the program's own layout.

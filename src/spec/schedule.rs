@@ -68,6 +68,21 @@ impl Schedule {
         matches!(self.curve, Curve::Cosine { .. } | Curve::Linear { .. } | Curve::OneCycle { .. })
     }
 
+    /// All that the factors of one epoch follow from. Schedules that agree in it have the same factors there.
+    pub fn course(&self, epoch: usize, per_epoch: usize, total: usize) -> impl Serialize {
+        let (first, end, warmup) = (epoch * per_epoch, (epoch + 1) * per_epoch, self.warmup.updates(per_epoch));
+        let (curve, level) = match &self.curve {
+            _ if self.depends_on_length() => return (Some(self.curve.clone()), total as f64, warmup),
+            Curve::Plateau { .. } => (Some(self.curve.clone()), 1.0),
+            Curve::Piecewise(points) => {
+                let reached = points.partition_point(|(at, _)| at.updates(per_epoch) < end);
+                (Some(Curve::Piecewise(points.iter().take(reached + 1).copied().collect())), 1.0)
+            }
+            _ => (None, Self { curve: self.curve.clone(), warmup: Period::Steps(0) }.factor(first, per_epoch, total)),
+        };
+        (curve, level, if first < warmup { warmup } else { 0 })
+    }
+
     /// For `update`, counted from 0, of `total`. A curve that spans the training starts after the warm-up; any other is
     /// multiplied by it.
     pub fn factor(&self, update: usize, per_epoch: usize, total: usize) -> f64 {

@@ -21,8 +21,18 @@ struct Sealed {
     body: Value,
 }
 
-/// Write, sync, rename, sync the folder.
 pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    write_with(path, |file| file.write_all(bytes))
+}
+
+/// Whether it is the name that a file has until it is whole.
+pub fn is_a_draft(name: &str) -> bool {
+    name.strip_prefix(".tmp")
+        .is_some_and(|rest| rest.len() == 6 && rest.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+}
+
+/// Write, sync, rename, sync the folder.
+pub fn write_with(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let mut builder = tempfile::Builder::new();
     // A temporary file is private by default; this one gets what the umask allows, like any other.
     #[cfg(unix)]
@@ -30,7 +40,7 @@ pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     // tempfile's error would name a path that the user never gave, so a missing folder is found out first.
     fs::metadata(parent(path))?;
     let mut file = builder.tempfile_in(parent(path)).map_err(|error| io::Error::from(error.kind()))?;
-    file.as_file_mut().write_all(bytes)?;
+    write(file.as_file_mut())?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     sync_parent(path)

@@ -77,7 +77,7 @@ fn update(mut connection: Connection, store: &Store, observer: Observer) -> rusq
 }
 
 /// Names that start with a dot are files still being written, or none of ours.
-fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
+pub(super) fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries
         .map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))

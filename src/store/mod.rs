@@ -5,10 +5,15 @@
 //! trials/ID/result.json              written last, so a trial is stored whole or not at all
 //! trials/ID/weights-SUM.safetensors
 //! runs/NAME.json                     which trials an experiment asked for, and their axes
+//! checkpoints/MARK.safetensors
+//! claims/NAME
 //! index.sqlite
 //! ```
 
+mod checkpoints;
+mod claims;
 mod files;
+mod garbage;
 mod index;
 mod weights;
 
@@ -54,12 +59,14 @@ struct RunFile {
 
 pub struct Store {
     root: PathBuf,
+    /// Held while it is open for writing, to keep `exp gc` out.
+    in_use: Option<fs::File>,
 }
 
 impl Store {
     /// A store that does not exist yet is empty. One from a newer release is refused before anything in it is touched.
     pub fn open(root: &Path) -> Result<Self> {
-        let store = Self { root: root.to_owned() };
+        let store = Self { root: root.to_owned(), in_use: None };
         let marker = store.marker();
         let format = match fs::read(&marker) {
             Ok(text) => {
@@ -82,14 +89,15 @@ impl Store {
 
     /// Opens a store for writing, and finds out now, and not after the training, if that cannot be done.
     pub fn create(root: &Path) -> Result<Self> {
-        let store = Self::open(root)?;
-        for folder in [store.trials(), store.runs()] {
+        let mut store = Self::open(root)?;
+        for folder in [store.trials(), store.runs(), store.checkpoints(), store.claims()] {
             let writable = fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
             writable.map_err(|error| Diagnostic::io(Code::Store, "write in", &folder, error))?;
         }
         if !store.marker().exists() {
             write(&store.marker(), format!("{}\n", serde_json::json!(Marker { format: FORMAT })).as_bytes())?;
         }
+        store.in_use = fs::File::open(store.marker()).ok().filter(|marker| marker.lock_shared().is_ok());
         Ok(store)
     }
 

@@ -198,5 +198,6 @@ fn the_folds_of_an_axis_are_the_parts_of_one_partition() {
         let counts = crate::support::column(&folds, &format!("/targets/0/classes/{class}/samples/val"));
         assert_eq!(counts.iter().map(|count| count.as_u64().unwrap()).sum::<u64>(), 10);
     }
-    project.exp("run a.exp").exited(0, "4 to train");
+    let table = project.exp("run a.exp --grid optimizer.lr=[0.1,0.001]").exited(0, "8 to train").stdout;
+    assert!(table.contains("by the mean over folds: optimizer.lr"), "{table}");
 }

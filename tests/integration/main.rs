@@ -16,6 +16,7 @@ mod lsp;
 mod objectives;
 mod placement;
 mod real_data;
+mod resume;
 mod store;
 mod support;
 mod tables;

@@ -16,6 +16,7 @@ pub fn run(engine: &Engine, op: Op, step: &Step, reads: &[&[f32]], writes: &mut 
     let ids: Vec<_> = (0..all.len()).map(ValueId).collect();
     let (read_ids, write_ids) = ids.split_at(reads.len());
     let program = Program {
+        roles: Vec::new(),
         batch: step.samples,
         values: ids.iter().map(|id| Value { size: Size::Fixed(all[id.0].len()), home: Home::State(id.0) }).collect(),
         instructions: vec![Instruction {

@@ -1,0 +1,22 @@
+//! Frees the space that no result needs.
+
+use super::Driver;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::record::{Event, Garbage};
+use crate::store::Store;
+
+impl Driver<'_> {
+    /// Tells of each file, and only then, if it `removes`, removes them. With `all`, every checkpoint goes.
+    pub fn collect_garbage(&self, all: bool, removes: bool) -> Result<Vec<Garbage>> {
+        let store = Store::open(&self.store)?;
+        let _alone = store.lock_alone()?;
+        let garbage = store.garbage(all);
+        if removes {
+            garbage.iter().for_each(|file| (self.observer)(Event::Removing(file)));
+            for Garbage { path, .. } in &garbage {
+                std::fs::remove_file(path).map_err(|error| Diagnostic::io(Code::Store, "remove", path, error))?;
+            }
+        }
+        Ok(garbage)
+    }
+}

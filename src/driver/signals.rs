@@ -1,0 +1,40 @@
+//! The signals on which a run saves its training and leaves.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+/// The number of the last one, or 0.
+#[derive(Default)]
+pub struct Signals(Arc<AtomicUsize>);
+
+impl Signals {
+    /// From now on, for the whole process. A second SIGINT ends it at once, and so does any signal that cannot be caught.
+    pub fn catch(&self) {
+        use signal_hook::{consts, flag};
+        let was_interrupted = Arc::default();
+        _ = flag::register_conditional_shutdown(consts::SIGINT, 128 + consts::SIGINT, Arc::clone(&was_interrupted));
+        _ = flag::register(consts::SIGINT, was_interrupted);
+        let mut signals = vec![consts::SIGINT, consts::SIGTERM];
+        #[cfg(unix)]
+        signals.extend(
+            [consts::SIGUSR1, consts::SIGHUP]
+                .into_iter()
+                .filter(|&signal| signal != consts::SIGHUP || !is_ignored(signal)),
+        );
+        for signal in signals {
+            _ = flag::register_usize(signal, Arc::clone(&self.0), signal as usize);
+        }
+    }
+
+    pub fn received(&self) -> Option<u8> {
+        u8::try_from(self.0.load(SeqCst)).ok().filter(|&signal| signal != 0)
+    }
+}
+
+/// As `nohup` has SIGHUP.
+#[cfg(unix)]
+fn is_ignored(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}

@@ -1,0 +1,157 @@
+//! A training that has got some way.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, Epoch, TrialId};
+
+/// A hash of all that a training does up to the end of some epoch. Trials with the same track for an epoch are in the
+/// same state after each of its updates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Track(u64);
+
+impl From<Digest> for Track {
+    fn from(digest: Digest) -> Self {
+        Self(digest.start())
+    }
+}
+
+/// Why a checkpoint was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// It is as far as its trial has got, and goes when the next one comes.
+    Latest,
+    /// Another trial starts from it.
+    Fork,
+    /// A longer trial could go on from it.
+    End,
+}
+
+const REASONS: [(Reason, &str); 3] = [(Reason::Latest, "latest"), (Reason::Fork, "fork"), (Reason::End, "end")];
+
+/// Names a checkpoint.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Mark {
+    pub track: Track,
+    /// The updates so far. The last of them is in the track's epoch.
+    pub step: usize,
+    /// The one that wrote it.
+    pub trial: TrialId,
+    reason: &'static str,
+}
+
+impl Mark {
+    pub fn new(track: Track, step: usize, trial: &TrialId, reason: Reason) -> Self {
+        let (_, reason) = REASONS.into_iter().find(|&(known, _)| known == reason).expect("each reason has a name");
+        Self { track, step, trial: trial.clone(), reason }
+    }
+
+    pub fn is(&self, reason: Reason) -> bool {
+        REASONS.contains(&(reason, self.reason))
+    }
+
+    /// From what it is displayed as.
+    pub fn parse(name: &str) -> Option<Self> {
+        let [track, step, trial, reason] = name.split('-').collect::<Vec<_>>()[..] else { return None };
+        let (_, reason) = REASONS.into_iter().find(|&(_, known)| known == reason)?;
+        let track = Track(u64::from_str_radix(track, 16).ok()?);
+        Some(Self { track, step: step.parse().ok()?, trial: trial.to_string().try_into().ok()?, reason })
+    }
+}
+
+impl fmt::Display for Track {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}-{}-{}-{}", self.track, self.step, self.trial, self.reason)
+    }
+}
+
+/// The checkpoints that there are.
+#[derive(Default)]
+pub struct Marks(HashMap<Track, Vec<Mark>>);
+
+impl Marks {
+    pub fn insert(&mut self, mark: Mark) {
+        self.0.entry(mark.track).or_default().push(mark);
+    }
+
+    pub fn remove(&mut self, mark: &Mark) {
+        self.0.get_mut(&mark.track).into_iter().for_each(|marks| marks.retain(|known| known != mark));
+    }
+
+    pub fn on(&self, track: Track) -> &[Mark] {
+        self.0.get(&track).map_or(&[], Vec::as_slice)
+    }
+
+    /// For a training with these `tracks`, one for each epoch, and so many `updates`.
+    pub fn furthest(&self, tracks: &[Track], updates: usize) -> Option<&Mark> {
+        tracks
+            .iter()
+            .rev()
+            .find_map(|&track| self.on(track).iter().filter(|mark| mark.step <= updates).max_by_key(|mark| mark.step))
+    }
+}
+
+impl FromIterator<Mark> for Marks {
+    fn from_iter<I: IntoIterator<Item = Mark>>(all: I) -> Self {
+        let mut marks = Self::default();
+        all.into_iter().for_each(|mark| marks.insert(mark));
+        marks
+    }
+}
+
+/// All of a checkpoint but its tensors. The position in the data and all random draws follow from `step`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub step: usize,
+    /// Trained on, over all epochs.
+    pub samples: usize,
+    pub seconds: f64,
+    pub history: Vec<Epoch>,
+    /// For each output, the sums behind the training metrics since the last entry of the history.
+    pub sums: Vec<[f64; 5]>,
+    pub plateau: Plateau,
+    /// Under `keep = best`: the best score so far, and its entry in the history.
+    pub best: Option<(f64, usize)>,
+    /// The instruction set of the processor that trained it.
+    pub isa: Option<String>,
+}
+
+/// The state of a `plateau` schedule. Under any other its factor stays 1.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plateau {
+    pub factor: f64,
+    pub lowest: Option<f64>,
+    pub waited: usize,
+}
+
+impl Default for Plateau {
+    fn default() -> Self {
+        Self { factor: 1.0, lowest: None, waited: 0 }
+    }
+}
+
+/// A checkpoint on its way to the store. Its tensors come one at a time, so that memory never holds them twice.
+pub struct Checkpoint<'a> {
+    pub progress: &'a Progress,
+    /// The name and the axes of each.
+    pub tensors: Vec<(String, Vec<usize>)>,
+    /// By the tensor's number, in PyTorch's layout.
+    pub values: &'a mut dyn FnMut(usize) -> Vec<f32>,
+}
+
+/// One on its way back.
+pub struct Resumed {
+    pub progress: Progress,
+    pub values: Box<ByName>,
+}
+
+/// A tensor's values. An error is a whole sentence.
+pub type ByName = dyn FnMut(&str) -> Result<Vec<f32>, String>;

@@ -1,0 +1,72 @@
+//! The files that no result needs, and that no interrupted trial would go on from.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
+
+use super::index::entries;
+use super::{RESULT, Store, WEIGHTS};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::record::{Garbage, Reason, TrialId};
+
+impl Store {
+    /// Keeps other processes from writing for as long as the answer lives. `exp run` shares this lock among its own kind.
+    pub fn lock_alone(&self) -> Result<Option<fs::File>> {
+        let Ok(marker) = fs::File::options().read(true).write(true).open(self.marker()) else { return Ok(None) };
+        match marker.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => {
+                Err(Diagnostic::error(Code::Store, format!("a run is using the store {}", self.root.display()))
+                    .help("try again once it has ended"))
+            }
+            _ => Ok(Some(marker)),
+        }
+    }
+
+    /// With `all`, that is every checkpoint too.
+    pub fn garbage(&self, all: bool) -> Vec<Garbage> {
+        let (marks, mut furthest) = (Vec::from_iter(self.marks()), HashMap::new());
+        for mark in &marks {
+            furthest.entry(&mark.trial).and_modify(|step| *step = mark.step.max(*step)).or_insert(mark.step);
+        }
+        let is_stored = |id: &TrialId| self.trials().join(id.as_str()).join(RESULT).exists();
+        let checkpoints = marks.iter().filter_map(|mark| {
+            let why = match furthest[&mark.trial] > mark.step {
+                _ if mark.is(Reason::Fork) => "a beginning that trials shared",
+                is_behind if mark.is(Reason::Latest) && (is_behind || is_stored(&mark.trial)) => {
+                    "a checkpoint that its trial has passed"
+                }
+                _ if all => "the last checkpoint of a trial",
+                _ => return None,
+            };
+            Some((self.checkpoint_path(mark), why))
+        });
+
+        let trials: Vec<_> = entries(&self.trials()).collect();
+        let old_weights = trials.iter().flat_map(|(name, folder)| {
+            // A result that cannot be read may still be mended by hand, so its weights stay.
+            let file = TrialId::try_from(name.clone()).ok().and_then(|id| Some((self.trial_file(&id).ok()?, id)));
+            let kept = file
+                .map(|(file, id)| file.and_then(|file| file.weights).map(|weights| self.weights_path(&id, &weights)));
+            let is_old = move |(name, path): &(String, PathBuf)| {
+                name.starts_with(WEIGHTS) && kept.as_ref().is_some_and(|kept| kept.as_ref() != Some(path))
+            };
+            entries(folder).filter(is_old).map(|(_, path)| (path, "weights that no result refers to"))
+        });
+        let folders = [self.root.clone(), self.runs(), self.checkpoints()]
+            .into_iter()
+            .chain(trials.iter().map(|(_, folder)| folder.clone()));
+        let drafts = folders.flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten());
+        let drafts = drafts
+            .filter(|entry| super::files::is_a_draft(&entry.file_name().to_string_lossy()))
+            .map(|entry| (entry.path(), "a file that was never finished"));
+        let claims = entries(&self.claims()).map(|(_, path)| (path, "the claim of a run that has died"));
+
+        let sized = |(path, why): (PathBuf, _)| {
+            Some(Garbage { bytes: path.symlink_metadata().ok().filter(|file| file.is_file())?.len(), path, why })
+        };
+        let mut garbage: Vec<_> =
+            checkpoints.chain(old_weights).chain(drafts).chain(claims).filter_map(sized).collect();
+        garbage.sort_by(|a, b| a.path.cmp(&b.path));
+        garbage
+    }
+}
