@@ -6,7 +6,7 @@ use super::Driver;
 use super::signals::Signals;
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::plan::Stretch;
-use crate::record::{Checkpoint, Mark, Marks, Reason, Resumed};
+use crate::record::{Checkpoint, Mark, Marks, Progress, Reason, Resumed};
 use crate::runtime;
 use crate::store::Store;
 
@@ -37,13 +37,26 @@ pub(super) struct Keeper<'k, 'a> {
     stretch: &'k Stretch<'k>,
     /// The step of the last checkpoint, when it was done, and how long it took.
     last: (usize, Instant, Duration),
+    /// The step that the trial went on from.
+    start: usize,
+    /// The instruction sets of the updates before that, if they are not just this one.
+    pub begun_with: Option<String>,
     is_leaving: bool,
     has_failed: bool,
 }
 
 impl<'k, 'a> Keeper<'k, 'a> {
     pub fn new(driver: &'k Driver, all: &'k mut Checkpoints<'a>, stretch: &'k Stretch) -> Self {
-        Self { driver, all, stretch, last: (0, Instant::now(), USUAL_WRITE), is_leaving: false, has_failed: false }
+        Self {
+            driver,
+            all,
+            stretch,
+            last: (0, Instant::now(), USUAL_WRITE),
+            start: 0,
+            begun_with: None,
+            is_leaving: false,
+            has_failed: false,
+        }
     }
 
     /// The instruction set that this trial's arithmetic depends on.
@@ -52,18 +65,26 @@ impl<'k, 'a> Keeper<'k, 'a> {
         (!device.kind.is_gpu()).then(|| self.driver.machine.processor_of(device).1.name().into())
     }
 
-    /// The furthest checkpoint that is sound. One that is not is named, and removed.
+    /// The furthest checkpoint that is sound. One that is damaged is named, and removed.
     pub fn start(&mut self) -> Option<Resumed> {
         let store = self.all.store?;
         let resumed = loop {
             let mark = self.all.marks.furthest(&self.stretch.tracks, self.stretch.trial.training.updates)?.clone();
             match store.checkpoint(&mark) {
                 Ok(Some(resumed)) => break resumed,
-                outcome => outcome.err().iter().for_each(|warning| self.driver.tell(warning)),
+                Ok(None) => {}
+                Err(warning) => {
+                    self.driver.tell(&warning);
+                    if warning.code == Code::Damaged {
+                        store.remove_checkpoint(&mark);
+                    }
+                }
             }
-            self.remove(store, &mark);
+            self.all.marks.remove(&mark);
         };
-        if let Some((then, now)) = resumed.progress.isa.as_ref().zip(self.isa()).filter(|(then, now)| *then != now) {
+        (self.start, self.begun_with) =
+            (resumed.progress.step, resumed.progress.isa.clone().filter(|then| Some(then) != self.isa().as_ref()));
+        if let Some((then, now)) = self.begun_with.as_ref().zip(self.isa()) {
             let message = format!(
                 "the trial {} was begun with {then} and goes on with {now}, so it may differ by rounding from a run on one of them",
                 self.stretch.id
@@ -74,19 +95,16 @@ impl<'k, 'a> Keeper<'k, 'a> {
         Some(resumed)
     }
 
-    fn remove(&mut self, store: &Store, mark: &Mark) {
-        store.remove_checkpoint(mark);
-        self.all.marks.remove(mark);
-    }
-
-    /// Those that the trial wrote on its way, but for `kept`.
+    /// Those that the trial wrote on its way, but for `kept`. One from before its start may be where another trial starts.
     pub fn remove_latest(&mut self, kept: Option<&Mark>) {
         let marks = self.stretch.tracks.iter().flat_map(|&track| self.all.marks.on(track));
-        let passed: Vec<_> = marks
-            .filter(|&mark| mark.trial == self.stretch.id && mark.is(Reason::Latest) && Some(mark) != kept)
-            .cloned()
-            .collect();
-        self.all.store.into_iter().for_each(|store| passed.iter().for_each(|mark| self.remove(store, mark)));
+        let is_passed = |&mark: &&Mark| {
+            mark.trial == self.stretch.id && mark.is(Reason::Latest) && mark.step >= self.start && Some(mark) != kept
+        };
+        for mark in marks.filter(is_passed).cloned().collect::<Vec<_>>() {
+            self.all.store.inspect(|store| store.remove_checkpoint(&mark));
+            self.all.marks.remove(&mark);
+        }
     }
 
     /// Nothing can go on from the end of a schedule that spans the training.
@@ -118,7 +136,11 @@ impl runtime::Keeper for Keeper<'_, '_> {
         let (started, step, Some(store)) = (Instant::now(), checkpoint.progress.step, self.all.store) else { return };
         let track = self.stretch.tracks[(step - 1) / self.stretch.trial.training.updates_per_epoch()];
         let mark = Mark::new(track, step, &self.stretch.id, self.reason(step));
-        let progress = &crate::record::Progress { isa: self.isa(), ..checkpoint.progress.clone() };
+        let isa = match (self.begun_with.clone(), self.isa()) {
+            (Some(then), Some(now)) if step > self.start && !then.contains(&now) => Some(format!("{then} and {now}")),
+            (then, now) => then.or(now),
+        };
+        let progress = &Progress { isa, ..checkpoint.progress.clone() };
         match store
             .put_checkpoint(&mark, Checkpoint { progress, tensors: checkpoint.tensors, values: checkpoint.values })
         {

@@ -103,6 +103,7 @@ impl Driver<'_> {
             history: Vec::new(),
             version: env!("CARGO_PKG_VERSION").into(),
         };
+        result.device.extend(keeper.begun_with.iter().map(|isa| format!(", begun with {isa}")));
         let trained =
             self.on_device(trial, id.as_str(), data, |job| runtime::train(job, from, &mut keeper, self.observer));
         let Ok(runtime::Trained { progress, metrics, kept_step, end }) = trained.inspect_err(|error| self.tell(error))

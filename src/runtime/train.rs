@@ -105,6 +105,8 @@ impl<'a> Training<'a> {
             if (ends_an_entry || !self.tally.loss().is_finite()) && !self.end_entry(is_due) {
                 return Some(End::Diverged);
             }
+            // An evaluation may have taken long.
+            is_wanted |= is_due && keeper.wants(step);
         }
     }
 

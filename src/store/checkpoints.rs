@@ -43,12 +43,14 @@ impl Store {
         _ = fs::remove_file(self.checkpoint_path(mark));
     }
 
-    /// `None` if it is gone. An error is a warning that it is damaged.
+    /// `None` if it is gone. An error is a warning that it is damaged, or that it cannot be opened.
     pub fn checkpoint(&self, mark: &Mark) -> Result<Option<Resumed>> {
         let path = self.checkpoint_path(mark);
         let mut file = match File::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            file => file.map_err(|error| files::damaged(&path, error))?,
+            file => {
+                file.map_err(|error| Diagnostic::io(Code::Store, "open the checkpoint", &path, error).into_warning())?
+            }
         };
         let (header, progress, start) = read_header(&mut file).map_err(|cause| files::damaged(&path, cause))?;
         if progress.step != mark.step {

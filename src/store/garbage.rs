@@ -1,11 +1,11 @@
 //! The files that no result needs, and that no interrupted trial would go on from.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::PathBuf;
 
 use super::index::entries;
-use super::{RESULT, Store, WEIGHTS};
+use super::{RESULT, RunFile, Store, WEIGHTS};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::record::{Garbage, Reason, TrialId};
 
@@ -24,14 +24,26 @@ impl Store {
 
     /// With `all`, that is every checkpoint too.
     pub fn garbage(&self, all: bool) -> Vec<Garbage> {
+        // Any folder may be named as the store.
+        if !self.marker().exists() {
+            return Vec::new();
+        }
         let (marks, mut furthest) = (Vec::from_iter(self.marks()), HashMap::new());
         for mark in &marks {
             furthest.entry(&mark.trial).and_modify(|step| *step = mark.step.max(*step)).or_insert(mark.step);
         }
         let is_stored = |id: &TrialId| self.trials().join(id.as_str()).join(RESULT).exists();
+        // A trial of an unfinished run may still start from what the others of that run have left it.
+        let runs =
+            entries(&self.runs()).filter_map(|(_, path)| super::files::read_sealed::<RunFile>(&path).ok().flatten());
+        let unfinished =
+            runs.map(|file| file.run.trials).filter(|trials| !trials.iter().all(|entry| is_stored(&entry.trial)));
+        let awaited: HashSet<_> = unfinished.flatten().map(|entry| entry.trial).collect();
         let checkpoints = marks.iter().filter_map(|mark| {
             let why = match furthest[&mark.trial] > mark.step {
-                _ if mark.is(Reason::Fork) => "a beginning that trials shared",
+                _ if mark.is(Reason::Fork) && (all || !awaited.contains(&mark.trial)) => {
+                    "a beginning that trials shared"
+                }
                 is_behind if mark.is(Reason::Latest) && (is_behind || is_stored(&mark.trial)) => {
                     "a checkpoint that its trial has passed"
                 }
@@ -59,7 +71,11 @@ impl Store {
         let drafts = drafts
             .filter(|entry| super::files::is_a_draft(&entry.file_name().to_string_lossy()))
             .map(|entry| (entry.path(), "a file that was never finished"));
-        let claims = entries(&self.claims()).map(|(_, path)| (path, "the claim of a run that has died"));
+        let is_a_claim = |(name, path): &(String, PathBuf)| {
+            u64::from_str_radix(name, 16).is_ok() && path.metadata().is_ok_and(|file| file.len() == 0)
+        };
+        let claims =
+            entries(&self.claims()).filter(is_a_claim).map(|(_, path)| (path, "the claim of a run that has died"));
 
         let sized = |(path, why): (PathBuf, _)| {
             Some(Garbage { bytes: path.symlink_metadata().ok().filter(|file| file.is_file())?.len(), path, why })

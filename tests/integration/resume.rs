@@ -104,7 +104,8 @@ fn a_longer_trial_goes_on_from_the_stored_end() {
 fn going_on_with_another_instruction_set_says_so() {
     let project = Project::with(SPEC);
     let is_portable = project.json("run a.exp --set epochs=1")[0]["device"].as_str().unwrap().ends_with("portable");
-    let run = output(project.command("run a.exp").env("EXP_ISA", "portable")).succeeded();
+    let run = output(project.command("run a.exp --format json").env("EXP_ISA", "portable")).succeeded();
+    assert_eq!(run.stdout.contains("portable, begun with avx"), !is_portable);
     assert_eq!(run.stderr.contains("and goes on with portable"), !is_portable);
 }
 
@@ -268,4 +269,20 @@ fn gc_says_what_it_would_remove_and_keeps_what_results_and_longer_trials_need() 
     project.exp("gc --all").succeeded();
     assert_eq!(planned(&project, "")[1], 4);
     project.exp("export e --to w.safetensors").succeeded();
+}
+
+#[test]
+fn gc_keeps_what_an_unfinished_run_needs_and_leaves_other_folders_alone() {
+    let (project, flags) = (Project::with(SPEC), "--grid epochs=[100000,1]");
+    project.write("work/claims/2024", "");
+    assert_eq!(project.json("gc --all --store work"), json!([]));
+
+    let mut run = under_way(&mut project.command(&format!("run a.exp {flags}")));
+    while !checkpoints(&project).iter().any(|path| path.to_str().unwrap().contains("-fork")) {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    run.kill().and_then(|()| run.wait()).unwrap();
+    let before = planned(&project, flags);
+    project.exp("gc").exited(0, "the claim of a run that has died");
+    assert_eq!((planned(&project, flags), planned(&project, "--set epochs=1")), (before, [1, 0]));
 }
