@@ -74,6 +74,11 @@ mod cuda {
         let fed =
             on_a_gpu(&project, &format!("run {flags} --fresh --set place=cuda(memory={needed}B)")).succeeded().json();
         assert_eq!(fed[0]["weights_hash"], rows[0]["weights_hash"]);
+
+        let steady = |more: &str| on_a_gpu(&project, &format!("run a.exp --set schedule=constant {more}"));
+        steady("--set epochs=1").succeeded();
+        let extended = steady("").exited(0, "from the end of epoch 1").json();
+        assert_eq!(column(&extended, "/weights_hash"), column(&steady("--fresh").succeeded().json(), "/weights_hash"));
     }
 
     #[test]
