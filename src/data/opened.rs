@@ -133,16 +133,17 @@ impl<'d> Opened<'d> {
             Target { task: if is_text { Task::NextToken } else { target.task }, ..target }
         });
         let (shape, count) = (self.shape(source), source.contents.len());
-        let mut summary = Summary::new(shape, count, targets, true);
-        match &source.contents.inputs {
-            Inputs::Array(array) => summary = Summary::new(shape, count, summary.targets, array.has_bytes),
-            Inputs::Table(_) => summary = Summary::new(shape, count, summary.targets, false),
-            Inputs::Images(album) => {
-                let (cache, bytes) =
-                    Gallery::plan(album, count, self.channels(), &self.dataset.transform.steps(), self.dataset.cache);
-                summary.bytes =
-                    (count as u64 * BYTES_AN_ENTRY).saturating_add(if cache == Cache::Memory { bytes } else { 0 });
-            }
+        let has_bytes = match &source.contents.inputs {
+            Inputs::Array(array) => array.has_bytes,
+            Inputs::Table(_) => false,
+            Inputs::Images(_) => true,
+        };
+        let mut summary = Summary::new(shape, count, targets, has_bytes);
+        if let Inputs::Images(album) = &source.contents.inputs {
+            let (cache, bytes) =
+                Gallery::plan(album, count, self.channels(), &self.dataset.transform.steps(), self.dataset.cache);
+            summary.bytes =
+                (count as u64 * BYTES_AN_ENTRY).saturating_add(if cache == Cache::Memory { bytes } else { 0 });
         }
         Summary { skipped: source.contents.skipped, ..summary }
     }

@@ -99,7 +99,10 @@ impl<'k, 'a> Keeper<'k, 'a> {
     pub fn remove_latest(&mut self, kept: Option<&Mark>) {
         let marks = self.stretch.tracks.iter().flat_map(|&track| self.all.marks.on(track));
         let is_passed = |&mark: &&Mark| {
-            mark.trial == self.stretch.id && mark.is(Reason::Latest) && mark.step >= self.start && Some(mark) != kept
+            mark.trial == self.stretch.id
+                && mark.reason == Reason::Latest
+                && mark.step >= self.start
+                && Some(mark) != kept
         };
         for mark in marks.filter(is_passed).cloned().collect::<Vec<_>>() {
             self.all.store.inspect(|store| store.remove_checkpoint(&mark));
@@ -135,7 +138,7 @@ impl runtime::Keeper for Keeper<'_, '_> {
     fn keep(&mut self, checkpoint: Checkpoint) {
         let (started, step, Some(store)) = (Instant::now(), checkpoint.progress.step, self.all.store) else { return };
         let track = self.stretch.tracks[(step - 1) / self.stretch.trial.training.updates_per_epoch()];
-        let mark = Mark::new(track, step, &self.stretch.id, self.reason(step));
+        let mark = Mark { track, step, trial: self.stretch.id.clone(), reason: self.reason(step) };
         let isa = match (self.begun_with.clone(), self.isa()) {
             (Some(then), Some(now)) if step > self.start && !then.contains(&now) => Some(format!("{then} and {now}")),
             (then, now) => then.or(now),

@@ -19,7 +19,7 @@ impl From<Digest> for Track {
 }
 
 /// Why a checkpoint was written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
     /// It is as far as its trial has got, and goes when the next one comes.
     Latest,
@@ -29,7 +29,15 @@ pub enum Reason {
     End,
 }
 
-const REASONS: [(Reason, &str); 3] = [(Reason::Latest, "latest"), (Reason::Fork, "fork"), (Reason::End, "end")];
+impl Reason {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Latest => "latest",
+            Self::Fork => "fork",
+            Self::End => "end",
+        }
+    }
+}
 
 /// Names a checkpoint.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,23 +47,14 @@ pub struct Mark {
     pub step: usize,
     /// The one that wrote it.
     pub trial: TrialId,
-    reason: &'static str,
+    pub reason: Reason,
 }
 
 impl Mark {
-    pub fn new(track: Track, step: usize, trial: &TrialId, reason: Reason) -> Self {
-        let (_, reason) = REASONS.into_iter().find(|&(known, _)| known == reason).expect("each reason has a name");
-        Self { track, step, trial: trial.clone(), reason }
-    }
-
-    pub fn is(&self, reason: Reason) -> bool {
-        REASONS.contains(&(reason, self.reason))
-    }
-
     /// From what it is displayed as.
     pub fn parse(name: &str) -> Option<Self> {
         let [track, step, trial, reason] = name.split('-').collect::<Vec<_>>()[..] else { return None };
-        let (_, reason) = REASONS.into_iter().find(|&(_, known)| known == reason)?;
+        let reason = [Reason::Latest, Reason::Fork, Reason::End].into_iter().find(|known| known.name() == reason)?;
         let track = Track(u64::from_str_radix(track, 16).ok()?);
         Some(Self { track, step: step.parse().ok()?, trial: trial.to_string().try_into().ok()?, reason })
     }
@@ -69,7 +68,7 @@ impl fmt::Display for Track {
 
 impl fmt::Display for Mark {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}-{}-{}-{}", self.track, self.step, self.trial, self.reason)
+        write!(f, "{}-{}-{}-{}", self.track, self.step, self.trial, self.reason.name())
     }
 }
 

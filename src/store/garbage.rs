@@ -41,10 +41,10 @@ impl Store {
         let awaited: HashSet<_> = unfinished.flatten().map(|entry| entry.trial).collect();
         let checkpoints = marks.iter().filter_map(|mark| {
             let why = match furthest[&mark.trial] > mark.step {
-                _ if mark.is(Reason::Fork) && (all || !awaited.contains(&mark.trial)) => {
+                _ if mark.reason == Reason::Fork && (all || !awaited.contains(&mark.trial)) => {
                     "a beginning that trials shared"
                 }
-                is_behind if mark.is(Reason::Latest) && (is_behind || is_stored(&mark.trial)) => {
+                is_behind if mark.reason == Reason::Latest && (is_behind || is_stored(&mark.trial)) => {
                     "a checkpoint that its trial has passed"
                 }
                 _ if all => "the last checkpoint of a trial",

@@ -123,13 +123,8 @@ pub fn read(reader: &Reader, images: &Located<DataFile>, labels: &PerHead<Locate
         if element.is_byte() {
             return Ok(Values::Bytes(super::channels_last(bytes, shape, channels_first)));
         }
-        let floats: Vec<_> = element.numbers(&bytes).map(|value| value as f32).collect();
-        match floats.iter().position(|value| !value.is_finite()) {
-            Some(at) => {
-                Err(malformed(&file, format!("has {} in the sample at index {}", floats[at], at / shape.elements())))
-            }
-            None => Ok(Values::Floats(super::channels_last(floats, shape, channels_first))),
-        }
+        let floats = super::floats(&file, element, &bytes, shape, |value| !value.is_finite())?;
+        Ok(Values::Floats(super::channels_last(floats, shape, channels_first)))
     });
     Ok(Contents::of_array(array, labels))
 }

@@ -8,6 +8,7 @@ mod pickle;
 
 use std::io::{self, Read};
 
+use self::element::Element;
 use super::faults::{malformed, unreadable};
 use super::files::File;
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
@@ -45,6 +46,23 @@ fn channels_last<T: Copy>(mut values: Vec<T>, shape: Shape, channels_first: bool
         }
     }
     values
+}
+
+/// The samples that `bytes` hold, in the file's order. The first number that `is_refused` is an error.
+fn floats(
+    file: &File,
+    element: Element,
+    bytes: &[u8],
+    shape: Shape,
+    is_refused: impl Fn(f32) -> bool,
+) -> Result<Vec<f32>> {
+    let floats: Vec<_> = element.numbers(bytes).map(|value| value as f32).collect();
+    match floats.iter().position(|&value| is_refused(value)) {
+        Some(at) => {
+            Err(malformed(file, format!("has {} in the sample at index {}", floats[at], at / shape.elements())))
+        }
+        None => Ok(floats),
+    }
 }
 
 fn body_len(dims: &[usize], width: usize) -> u64 {

@@ -244,18 +244,10 @@ pub fn read(
         } else if has_pixels {
             return Ok(Values::Bytes(super::channels_last(bytes, shape, channels_first)));
         }
-        let floats: Vec<_> = element.numbers(&bytes).map(|value| value as f32).collect();
         // In a vector, which is a row of a table, NaN is a missing value.
-        match floats
-            .iter()
-            .position(|value| value.is_infinite() || (value.is_nan() && !matches!(shape, Shape::Vector(_))))
-        {
-            Some(at) => Err(malformed(
-                &stored.name,
-                format!("has {} in the sample at index {}", floats[at], at / shape.elements()),
-            )),
-            None => Ok(Values::Floats(super::channels_last(floats, shape, channels_first))),
-        }
+        let is_refused = |value: f32| value.is_infinite() || (value.is_nan() && !matches!(shape, Shape::Vector(_)));
+        let floats = super::floats(&stored.name, element, &bytes, shape, is_refused)?;
+        Ok(Values::Floats(super::channels_last(floats, shape, channels_first)))
     });
     Ok(Contents::of_array(array, labels))
 }
