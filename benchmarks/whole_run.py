@@ -25,8 +25,8 @@ def main() -> None:
             done = run(args.exp, "run", ROOT / "benchmarks/lenet.exp", "--store", store)
         ours.append((done.seconds, done.output[0]["metrics"]["test_accuracy"], "exp"))
         for mode in ("eager", "channels_last"):
-            done = run_process(python, PEER / "torch_lenet.py", args.data, mode)
-            theirs.append((done.seconds, done.output, f"PyTorch, {python.parents[1].name}, {mode}"))
+            done = run_process(python, PEER / "torch_lenet.py", args.data, mode, "0.01:5")
+            theirs.append((done.seconds, done.output[0], f"PyTorch, {python.parents[1].name}, {mode}"))
     for seconds, accuracy, side in (min(ours), min(theirs)):
         print(f"{seconds:6.1f} s, test accuracy {accuracy:.4f}: {side}")
     print(f"exp is {min(theirs)[0] / min(ours)[0]:.2f} times as fast")

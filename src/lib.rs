@@ -27,6 +27,7 @@ mod random;
 mod record;
 mod report;
 mod runtime;
+mod search;
 mod spec;
 mod store;
 mod syntax;

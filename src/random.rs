@@ -45,6 +45,11 @@ impl Key {
         (self.bits(index) >> 40) as u32 as f32 / (1 << 24) as f32
     }
 
+    /// Likewise, with all the bits of an `f64`.
+    pub fn fraction(self, index: u64) -> f64 {
+        (self.bits(index) >> 11) as f64 / (1u64 << 53) as f64
+    }
+
     /// Standard normal, by Box and Muller's method. `libm` gives the same bits on every platform.
     pub fn normal(self, index: u64) -> f32 {
         let bits = self.bits(index);

@@ -17,6 +17,10 @@ mod plan;
 mod program;
 #[path = "../../src/record/mod.rs"]
 mod record;
+#[path = "../../src/random.rs"]
+mod random;
+#[path = "../../src/search/mod.rs"]
+mod search;
 #[path = "../../src/spec/mod.rs"]
 mod spec;
 #[path = "../../src/syntax/mod.rs"]

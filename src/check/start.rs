@@ -16,7 +16,7 @@ const SHOWN: usize = 4;
 
 pub struct Starts<'a> {
     world: &'a dyn World,
-    /// One that is faulty, or that was not asked for, is not here.
+    /// One that is faulty is not here.
     experiments: HashMap<&'a str, &'a Experiment<Graph>>,
     /// For each experiment, a number that it shares with those that it both starts from and leads to.
     circles: HashMap<&'a str, usize>,

@@ -8,7 +8,11 @@ use crate::spec::{Experiment, Located};
 pub fn check(experiment: &Experiment<Graph>, to_run: bool) -> Option<Diagnostic> {
     let (mut seen, mut labels, mut hit) = (Vec::new(), Vec::<(Span, String)>::new(), 0);
     for trial in &experiment.trials {
-        let lacking = trial.unsupported();
+        let mut lacking = trial.unsupported();
+        let search = trial.training.search.as_ref().filter(|_| experiment.search.is_none());
+        lacking.extend(
+            search.map(|search| Located::new("a `search` that differs from trial to trial".into(), &search.span)),
+        );
         hit += usize::from(!lacking.is_empty());
         for Located { value: what, span } in lacking {
             match labels.iter_mut().find(|(known, _)| *known == span) {

@@ -87,7 +87,7 @@ pub enum Command {
         #[arg(required = true)]
         files: Vec<PathBuf>,
     },
-    /// Lists the jobs that `run` would do, and which of them are stored already
+    /// Lists the jobs that `run` would do, which of them are stored already, and how long the others would take
     Plan {
         file: PathBuf,
         /// The experiments to plan [default: all]
@@ -131,11 +131,12 @@ pub enum Command {
         #[arg(long)]
         history: bool,
     },
-    /// Writes a trial's weights to a file, in PyTorch's layouts
+    /// Writes a trial's weights in PyTorch's layouts, or a spec of that one trial
     Export {
         /// A trial's id, the start of one, or an experiment's name for its best trial
         trial: String,
-        #[arg(long, value_name = "FILE.safetensors")]
+        /// FILE.safetensors for the weights, or FILE.exp for the spec
+        #[arg(long, value_name = "FILE")]
         to: PathBuf,
     },
     /// Names the files of the store that no result or interrupted trial needs, and removes them
@@ -267,9 +268,11 @@ impl Arguments {
                 refuse("`--to` must end in .png")
             }
             Command::Export { to, .. }
-                if !to.extension().is_some_and(|end| end.eq_ignore_ascii_case("safetensors")) =>
+                if !to
+                    .extension()
+                    .is_some_and(|end| ["safetensors", "exp"].iter().any(|known| end.eq_ignore_ascii_case(known))) =>
             {
-                refuse("`--to` must end in .safetensors, the one format that this release exports")
+                refuse("`--to` must end in .safetensors or .exp")
             }
             _ => {}
         }

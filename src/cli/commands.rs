@@ -39,16 +39,15 @@ pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outco
         }
         Command::Check { files } => return check(driver, arguments, files, progress),
         Command::Plan { file, experiments, fresh } => {
-            let experiments = driver.load_to_plan(&request(arguments, file, experiments)?)?;
-            let plan = driver.plan(&experiments, *fresh)?;
+            let request = &request(arguments, file, experiments)?;
             if arguments.format == Format::Dot {
-                return Ok((report::dot(&plan), exit));
+                return Ok((driver.plan(request, *fresh, report::dot)?, exit));
             }
-            report::plan(&plan, driver.machine())
+            driver.plan(request, *fresh, |plan, times| report::plan(plan, times, driver.machine()))?
         }
         Command::Show { file, experiments } => report::show(&driver.load(&request(arguments, file, experiments)?)?),
         Command::Bench { file, experiments, profile } => {
-            let experiments = driver.load_to_run(&request(arguments, file, experiments)?)?;
+            let experiments = driver.load_to_run(&request(arguments, file, experiments)?)?.asked().experiments;
             report::bench(&experiments, &driver.bench(&experiments, *profile)?)
         }
         Command::Results { file, sort, history } => {
@@ -146,7 +145,7 @@ fn check(driver: &Driver, arguments: &Arguments, files: &[PathBuf], progress: &P
     let mut all = Checked::default();
     let mut summary = String::new();
     for file in files {
-        let Checked { experiments, memory, diagnostics } = driver.check(&request(arguments, file, &[])?);
+        let Checked { experiments, memory, diagnostics, .. } = driver.check(&request(arguments, file, &[])?);
         diagnostics.iter().for_each(|diagnostic| progress.diagnostic(diagnostic));
         let trials = experiments.iter().map(|experiment| experiment.trials.len()).sum();
         let verdict = match diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).count() {

@@ -16,10 +16,12 @@ use super::tables::Filler;
 use super::{Normalizer, Prepared, Split, arrays, files, images, survey, synthetic, tables, text};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::record::{Digest, Observer};
-use crate::spec::{DataSource, Dataset, Description, TableOptions};
+use crate::spec::{DataFile, DataSource, Dataset, Description, Located, TableOptions};
 
 /// At a glance, a dataset that declares what it holds is taken at its word if reading it would take more than this.
 const TRUSTED_BYTES: u64 = 16 << 20;
+/// Less than this is hashed again in no time.
+const STAMPED_BYTES: u64 = 4 << 20;
 
 /// How closely data is looked at in order to describe it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -68,6 +70,21 @@ impl<'a> Library<'a> {
     /// Whether the dataset can be prepared without a download.
     pub fn has(dataset: &Dataset) -> bool {
         dataset.sources().all(is_at_hand)
+    }
+
+    /// It changes when a setting or a file of the dataset does. Only one that is large, and that is read as a whole, has one.
+    pub fn stamp(dataset: &Dataset) -> Option<Digest> {
+        let stamp = |file: &Located<DataFile>| {
+            let is_one = !matches!(file.value, DataFile::Pattern(_));
+            let metadata = files::find(file)?.metadata().ok().filter(|metadata| is_one && metadata.is_file())?;
+            Some((metadata.len(), files::stamp(&metadata)))
+        };
+        let stamps: Vec<_> = dataset.sources().flat_map(DataSource::files).map(stamp).collect::<Option<_>>()?;
+        let is_large = stamps.iter().map(|(len, _)| len).sum::<u64>() > STAMPED_BYTES;
+        // Another build may read the same files otherwise.
+        let build = files::stamp(&std::env::current_exe().and_then(std::fs::metadata).ok()?);
+        (is_large && !dataset.sources().any(DataSource::is_streamed))
+            .then(|| Digest::of(&(build, format!("{dataset:?}"), stamps)))
     }
 
     /// Whether describing the dataset would download a file.

@@ -29,7 +29,7 @@ mod transform;
 use std::sync::Arc;
 
 pub use batch::{Batch, Recipe};
-pub use files::cache::folder as cache;
+pub use files::cache::{folder as cache, recall, remember};
 pub use files::text::decode as decode_text;
 pub use inspect::{facts, sheet};
 pub use library::{Depth, Library};
@@ -39,9 +39,10 @@ pub use samples::Values;
 pub use split::Split;
 pub use supply::{Piece, supply};
 
-use crate::record::{ColumnFacts, Digest};
+use crate::record::{ColumnFacts, Digest, First};
 use crate::spec::{PerHead, Transform};
 
+#[derive(Clone)]
 pub struct Prepared {
     pub train: Split,
     pub val: Option<Split>,
@@ -72,6 +73,12 @@ impl Prepared {
     pub fn evaluation_digest(&self) -> Digest {
         let digest = Digest::of(&[&self.val, &self.test].map(|split| split.as_ref().map(Split::digest)));
         if self.eval_transform.is_empty() { digest } else { digest.then(Digest::of(&self.eval_transform)) }
+    }
+
+    /// The same samples as those weights were trained to expect them, unless they are of other channels or columns.
+    pub fn normalized_like(&self, First { normalizer: [mean, std], columns, .. }: &First) -> Option<Self> {
+        let is_alike = mean.len() == self.normalizer.mean.len() && columns.as_ref() == self.legend.get("columns");
+        is_alike.then(|| Self { normalizer: Normalizer::new(mean.clone(), std.clone()), ..self.clone() })
     }
 
     /// Those that there are, with their names.

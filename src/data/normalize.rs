@@ -14,6 +14,7 @@ const LEAST_IMAGES: usize = 1000;
 /// About the values that one loop normalises.
 const RUN: usize = 512;
 
+#[derive(Clone)]
 pub struct Normalizer {
     pub mean: Vec<f32>,
     pub std: Vec<f32>,
@@ -42,8 +43,12 @@ impl Normalizer {
             Normalize::Standardize if shape.vocabulary().is_none() => moments(train, pool)?,
             _ => (for_each_channel(&[0.0]), for_each_channel(&[1.0])),
         };
+        Ok(Self::new(mean, std))
+    }
+
+    pub fn new(mean: Vec<f32>, std: Vec<f32>) -> Self {
         let scale: Vec<_> = std.iter().map(|std| 1.0 / std).collect();
-        Ok(Self { runs: [&mean, &scale].map(|values| values.repeat(RUN.div_ceil(shape.channels()))), mean, std })
+        Self { runs: [&mean, &scale].map(|values| values.repeat(RUN.div_ceil(mean.len()))), mean, std }
     }
 
     /// The mean and the reciprocal deviation for each of a sample's `elements`.

@@ -7,6 +7,7 @@ use super::transform::Picture;
 use crate::random::Key;
 use crate::record::{Digest, Scaling};
 
+#[derive(Clone)]
 pub struct Split {
     source: Arc<Samples>,
     /// In the source's order.

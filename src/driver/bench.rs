@@ -1,6 +1,8 @@
 //! Times one training step of each trial.
 
 use super::Driver;
+use super::datasets::Datasets;
+use super::job::Site;
 use crate::diagnostic::Result;
 use crate::graph::Graph;
 use crate::record::{Event, Timing};
@@ -13,13 +15,14 @@ const SECONDS: f64 = 1.5;
 impl Driver<'_> {
     /// One timing for each trial, experiment after experiment.
     pub fn bench(&self, experiments: &[Experiment<Graph>], profile: bool) -> Result<Vec<Timing>> {
-        let datasets = self.prepare(experiments, true)?;
+        let (mut datasets, site) =
+            (Datasets::new(self, experiments, true)?, Site { machine: &self.machine, observer: self.observer });
         let mut timings = Vec::new();
         for experiment in experiments {
             for trial in &experiment.trials {
-                let (label, data) = (&trial.label(&experiment.name), datasets.get(&trial.data));
-                (self.observer)(Event::Timing { label: &self.with_device(label, trial) });
-                timings.push(self.on_device(trial, label, data, |job| runtime::bench(job, SECONDS, profile))?);
+                let (label, data, device) = (&trial.label(&experiment.name), datasets.get(trial)?, trial.place.first());
+                (self.observer)(Event::Timing { label: &site.with_device(label, device) });
+                timings.push(site.on_device(trial, device, label, &data, |job| runtime::bench(job, SECONDS, profile))?);
             }
         }
         Ok(timings)

@@ -4,8 +4,6 @@ use super::{Driver, Request};
 use crate::check::{self, Checked};
 use crate::data::Depth;
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::graph::Graph;
-use crate::spec::Experiment;
 
 impl Driver<'_> {
     pub fn check(&self, request: &Request) -> Checked {
@@ -22,25 +20,25 @@ impl Driver<'_> {
 
     /// A file that has experiments, and no errors. Warnings go to the observer.
     pub fn load(&self, request: &Request) -> Result<Checked, Vec<Diagnostic>> {
-        self.accept(self.check(request), request)
+        self.accept(self.check(request), request).map(Checked::asked)
     }
 
     /// Likewise, but by all of the data that is on this machine, as it takes to know the trials' ids.
-    pub fn load_to_plan(&self, request: &Request) -> Result<Vec<Experiment<Graph>>, Vec<Diagnostic>> {
+    pub fn load_to_plan(&self, request: &Request) -> Result<Checked, Vec<Diagnostic>> {
         self.load_closely(request, Depth::AtHand)
     }
 
     /// A glance at the data comes first, so that a mistake in the spec does not wait for all of it to be read.
-    fn load_closely(&self, request: &Request, depth: Depth) -> Result<Vec<Experiment<Graph>>, Vec<Diagnostic>> {
+    fn load_closely(&self, request: &Request, depth: Depth) -> Result<Checked, Vec<Diagnostic>> {
         let mut checked = self.checked(request, depth == Depth::Whole);
         if !checked.diagnostics.iter().any(Diagnostic::is_error) && self.library.deepen(depth) {
             checked = self.checked(request, depth == Depth::Whole);
         }
-        Ok(self.accept(checked, request)?.experiments)
+        self.accept(checked, request)
     }
 
     /// By all of its data. What this release cannot run is an error.
-    pub fn load_to_run(&self, request: &Request) -> Result<Vec<Experiment<Graph>>, Vec<Diagnostic>> {
+    pub fn load_to_run(&self, request: &Request) -> Result<Checked, Vec<Diagnostic>> {
         self.load_closely(request, Depth::Whole)
     }
 

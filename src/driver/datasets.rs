@@ -1,55 +1,122 @@
-//! Makes the data of some experiments ready to train on.
+//! Makes data ready to train on, once for all trials. A large dataset whose files have not changed is known by its
+//! remembered hashes, and is only read if a trial needs it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use super::Driver;
-use crate::data::{Library, Prepared};
+use crate::data::{self, Library, Prepared};
 use crate::diagnostic::{Code, Diagnostic, Result, plural};
 use crate::graph::Graph;
 use crate::plan::DataKeys;
 use crate::record::Event;
-use crate::spec::{Data, DataSource, Experiment, Pipeline, Target, Task};
+use crate::spec::{Data, DataSource, Experiment, Pipeline, Target, Task, Trial};
 
-#[derive(Default)]
-pub(super) struct Datasets(HashMap<*const Data, (Prepared, DataKeys)>);
+const SHELF: &str = "datasets";
 
-impl Datasets {
-    pub fn get(&self, data: &Data) -> &Prepared {
-        &self.0[&std::ptr::from_ref(data)].0
-    }
-
-    pub fn shorten_evaluation(&mut self, samples: usize) {
-        let splits = self.0.values_mut().flat_map(|(prepared, _)| [&mut prepared.val, &mut prepared.test]);
-        splits.flatten().for_each(|split| split.truncate(samples));
-    }
-
-    pub fn keys(&self, data: &Data) -> DataKeys {
-        self.0.get(&std::ptr::from_ref(data)).map_or_else(|| DataKeys::absent(data), |(_, keys)| *keys)
-    }
+#[derive(Serialize, Deserialize)]
+struct Remembered {
+    keys: DataKeys,
+    summary: String,
 }
 
-impl Driver<'_> {
-    /// Reads all data before anything is trained, so that a bad file stops the run at its start. Without `fetch`, data
-    /// that is not on this machine is left out.
-    pub(super) fn prepare(&self, experiments: &[Experiment<Graph>], fetch: bool) -> Result<Datasets> {
-        let mut datasets = Datasets::default();
-        let mut seen = std::collections::HashSet::new();
-        let all = experiments.iter().flat_map(|experiment| &experiment.trials);
-        let all = all.filter(|trial| trial.unsupported().is_empty()).map(|trial| &*trial.data);
-        for data in all.filter(|&data| seen.insert(std::ptr::from_ref(data)) && (fetch || Library::has(&data.dataset)))
+struct Entry {
+    /// Keeps its address from being used again.
+    data: Arc<Data>,
+    keys: DataKeys,
+    prepared: Option<Arc<Prepared>>,
+}
+
+pub(super) struct Datasets<'d> {
+    driver: &'d Driver<'d>,
+    /// Without it, data that is not on this machine is left out, and nothing is said of any.
+    fetches: bool,
+    entries: HashMap<*const Data, Entry>,
+    /// The most samples of a held-out split.
+    pub evaluates: usize,
+}
+
+impl<'d> Datasets<'d> {
+    /// Looks at all data before anything is trained, so that a bad file stops the run at its start.
+    pub fn new(driver: &'d Driver, experiments: &[Experiment<Graph>], fetches: bool) -> Result<Self> {
+        let mut all = Self { driver, fetches, entries: HashMap::new(), evaluates: usize::MAX };
+        for trial in
+            experiments.iter().flat_map(|experiment| &experiment.trials).filter(|trial| trial.unsupported().is_empty())
         {
-            let prepared = self.library.prepare(&data.dataset).map_err(|error| error.blame(&data.dataset.span))?;
-            if fetch {
-                (self.observer)(Event::DataReady { name: &data.name, summary: &summary(data, &prepared) });
-                self.remark(empty_class(data, &prepared).into_iter())?;
+            all.keys(&trial.data)?;
+            if let Some(prepared) = all.entries[&Arc::as_ptr(&trial.data)].prepared.as_ref().filter(|_| fetches) {
+                check_pixels(&trial.training.augment, prepared)?;
             }
-            let keys = DataKeys { training: prepared.training_digest(), evaluation: prepared.evaluation_digest() };
-            datasets.0.insert(data, (prepared, keys));
         }
-        for trial in experiments.iter().flat_map(|experiment| &experiment.trials).filter(|_| fetch) {
-            check_pixels(&trial.training.augment, datasets.get(&trial.data))?;
+        Ok(all)
+    }
+
+    pub fn keys(&mut self, data: &Arc<Data>) -> Result<DataKeys> {
+        if let Some(entry) = self.entries.get(&Arc::as_ptr(data)) {
+            return Ok(entry.keys);
         }
-        Ok(datasets)
+        let (keys, prepared) = match self.fetches || Library::has(&data.dataset) {
+            true => self.look_at(data)?,
+            false => (DataKeys::absent(data), None),
+        };
+        self.entries.insert(Arc::as_ptr(data), Entry { data: Arc::clone(data), keys, prepared });
+        Ok(keys)
+    }
+
+    fn look_at(&self, data: &Data) -> Result<(DataKeys, Option<Arc<Prepared>>)> {
+        let announce = |summary: &str| {
+            self.fetches.then(|| (self.driver.observer)(Event::DataReady { name: &data.name, summary }))
+        };
+        let stamp = Library::stamp(&data.dataset);
+        if let Some(Remembered { keys, summary }) =
+            stamp.and_then(|stamp| serde_json::from_slice(&data::recall(SHELF, stamp)?).ok())
+        {
+            announce(&summary);
+            return Ok((keys, None));
+        }
+        let (keys, prepared) = self.read(data)?;
+        let (summary, warning) = (summary(data, &prepared), empty_class(data, &prepared));
+        announce(&summary);
+        // A warning would be lost.
+        if let Some(stamp) = stamp.filter(|&stamp| warning.is_none() && Library::stamp(&data.dataset) == Some(stamp)) {
+            data::remember(SHELF, stamp, serde_json::json!(Remembered { keys, summary }).to_string().as_bytes());
+        }
+        self.driver.remark(warning.into_iter().filter(|_| self.fetches))?;
+        Ok((keys, Some(prepared)))
+    }
+
+    fn read(&self, data: &Data) -> Result<(DataKeys, Arc<Prepared>)> {
+        let prepared = self.driver.library.prepare(&data.dataset).map_err(|error| error.blame(&data.dataset.span))?;
+        Ok((
+            DataKeys { training: prepared.training_digest(), evaluation: prepared.evaluation_digest() },
+            prepared.into(),
+        ))
+    }
+
+    pub fn get(&mut self, Trial { data, training, .. }: &Trial<Graph>) -> Result<Arc<Prepared>> {
+        let keys = self.keys(data)?;
+        let mut prepared = match self.entries[&Arc::as_ptr(data)].prepared.clone() {
+            Some(prepared) => prepared,
+            None => Some(self.read(data)?).filter(|(now, _)| *now == keys).map(|(_, prepared)| prepared).ok_or_else(
+                || {
+                    Diagnostic::error(Code::DataMismatch, "this data has changed since the run began")
+                        .at(&data.dataset.span)
+                },
+            )?,
+        };
+        if prepared.splits().skip(1).any(|(_, split)| split.len() > self.evaluates) {
+            let Prepared { val, test, .. } = Arc::make_mut(&mut prepared);
+            val.iter_mut().chain(test).for_each(|split| split.truncate(self.evaluates));
+        }
+        self.entries.entry(Arc::as_ptr(data)).and_modify(|entry| entry.prepared = Some(Arc::clone(&prepared)));
+        check_pixels(&training.augment, &prepared).map(|()| prepared)
+    }
+
+    /// What they all take in memory, if none shares its files with another.
+    pub fn bytes(&self) -> u64 {
+        self.entries.values().map(|entry| entry.data.description.bytes).fold(0, u64::saturating_add)
     }
 }
 

@@ -9,8 +9,10 @@ mod gc;
 mod inspect;
 mod job;
 mod keeper;
+mod knowledge;
 mod machine;
 mod manual;
+mod plan;
 mod run;
 mod set_file;
 mod signals;
@@ -18,6 +20,7 @@ mod stored;
 pub mod templates;
 pub mod text;
 mod work;
+mod workshop;
 
 use std::fs;
 

@@ -1,20 +1,18 @@
-//! Plans a file's trials, and trains those that are not stored.
+//! A run: plan, train what is not stored, decide, and plan again until nothing is left.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+use std::sync::Mutex;
 
-use super::datasets::Datasets;
-use super::keeper::Checkpoints;
-use super::{Driver, Every, Request, Signals, absolute};
-use crate::data::Prepared;
-use crate::diagnostic::{Code, Diagnostic, Result};
+use super::job::Site;
+use super::knowledge::{Knowledge, runs};
+use super::workshop::Workshop;
+use super::{Driver, Every, Request, Signals};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::Graph;
-use crate::plan::Plan;
-use crate::record::{Event, Listing, Metrics, Run, RunEntry, Status, TrialId, TrialResult};
-use crate::runtime;
+use crate::plan::{Plan, Step, Study};
+use crate::record::{Digest, Event, Listing, Status};
 use crate::spec::{Experiment, Training, Trial};
 use crate::store::{Index, Store};
-
-pub(super) type Results = HashMap<TrialId, TrialResult>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -31,42 +29,8 @@ const SMOKE_STEPS: usize = 2;
 const SMOKE_SAMPLES: usize = 64;
 
 impl Driver<'_> {
-    /// The plan, and the results that it found stored. Without a store nothing is.
-    pub(super) fn plan_with<'e>(
-        &self,
-        experiments: &'e [Experiment<Graph>],
-        datasets: &Datasets,
-        store: Option<&Store>,
-    ) -> (Plan<'e>, Results) {
-        let mut results = Results::new();
-        let look_up = |id: &TrialId| {
-            let result =
-                store.and_then(|store| store.result(id).inspect_err(|warning| self.tell(warning)).ok().flatten());
-            result.map(|result| results.insert(id.clone(), result)).is_some()
-        };
-        let marks = store.into_iter().flat_map(Store::marks).collect();
-        let plan = Plan::new(experiments, &self.machine, |data| datasets.keys(data), look_up, &marks);
-        let planned: HashSet<_> = plan.ids.iter().flatten().collect();
-        results.retain(|id, _| planned.contains(id));
-        (plan, results)
-    }
-
-    /// Writes nothing to the store, and fetches no data that declares what it holds.
-    pub fn plan<'e>(&self, experiments: &'e [Experiment<Graph>], fresh: bool) -> Result<Plan<'e>> {
-        if let Some(search) = experiments
-            .iter()
-            .flat_map(|experiment| &experiment.trials)
-            .find_map(|trial| trial.training.search.as_ref())
-        {
-            return Err(
-                Diagnostic::error(Code::Unsupported, "this release of exp cannot plan a search").at(&search.span)
-            );
-        }
-        let store = Store::open(&self.store)?;
-        Ok(self.plan_with(experiments, &self.prepare(experiments, false)?, (!fresh).then_some(&store)).0)
-    }
-
-    /// One listing for each experiment. An error means that nothing was trained. The `signals` are caught once the training begins.
+    /// One listing for each experiment that was asked for. An error means that nothing was trained. The `signals` are
+    /// caught once the training begins.
     pub fn run(
         &self,
         request: &Request,
@@ -74,96 +38,121 @@ impl Driver<'_> {
         every: Every,
         signals: &Signals,
     ) -> Result<Vec<Listing>, Vec<Diagnostic>> {
-        let mut experiments = self.load_to_run(request)?;
-        let mut datasets = self.prepare(&experiments, true)?;
+        let mut checked = self.load_to_run(request)?;
+        checked.experiments.iter_mut().filter(|_| mode == Mode::Smoke).for_each(shorten);
+        let (mut knowledge, mut study) = Knowledge::new(self, checked, true)?;
         let store = (mode != Mode::Smoke).then(|| Store::create(&self.store)).transpose()?;
-        if mode == Mode::Smoke {
-            experiments.iter_mut().for_each(shorten);
-            datasets.shorten_evaluation(SMOKE_SAMPLES);
-        }
-        let (plan, mut results) =
-            self.plan_with(&experiments, &datasets, store.as_ref().filter(|_| mode == Mode::Missing));
-        let mut runs = runs(request, &experiments, &plan);
-        match &store {
-            // The latest run is listed first, so the file's first experiment is written last.
-            Some(store) => runs.iter().rev().try_for_each(|run| store.put_run(run))?,
-            None => runs.iter_mut().for_each(|run| run.flags.push("--smoke".into())),
-        }
+        knowledge.store = store.as_ref().filter(|_| mode == Mode::Missing);
+        knowledge.datasets.evaluates = if mode == Mode::Smoke { SMOKE_SAMPLES } else { usize::MAX };
+        let site = Site { machine: &self.machine, observer: self.observer };
+        let workshop = Workshop { site, store: store.as_ref(), marks: Mutex::default(), every, signals };
 
-        let to_train = plan.pending().count();
-        (self.observer)(Event::Planned {
-            trials: plan.ids.iter().map(Vec::len).sum(),
-            stored: results.len(),
-            to_train,
-        });
-        signals.catch();
-        let marks = store.iter().filter(|_| mode == Mode::Missing && to_train > 0).flat_map(Store::marks).collect();
-        let checkpoints = &mut Checkpoints { store: store.as_ref(), marks, every, signals };
-        let trained = self.work(&plan, &datasets, mode, checkpoints, &mut results);
-        for (experiment, ids) in experiments.iter().zip(&plan.ids) {
-            for (trial, id) in experiment.trials.iter().zip(ids).take_while(|_| signals.received().is_none()) {
-                if let (Some(store), Some(result)) = (&store, results.get_mut(id))
-                    && let Err(error) = self.add_metrics(trial, datasets.get(&trial.data), store, result)
-                {
-                    self.tell(&error.note(format!("the trial {id} lacks some of its metrics")));
-                    result.status = Status::Failed;
+        let (mut trained, mut recorded, mut told) = (HashSet::new(), HashSet::new(), None);
+        while signals.received().is_none() {
+            study.advance(&self.machine, &mut knowledge);
+            if self.add_metrics(&study, &mut knowledge, &workshop) {
+                continue;
+            }
+            let has_result = |id: &_| knowledge.results.contains_key(id);
+            if let Some(store) = knowledge.store.filter(|_| study.legs().any(|leg| !has_result(&leg.id))) {
+                workshop.list_marks(store);
+            }
+            let plan = Plan::new(&study, &self.machine, has_result, &workshop.marks());
+            let (is_first, to_train) = (told.is_none(), plan.pending().count());
+            for (_, stretch) in plan.pending().filter(|_| is_first) {
+                knowledge.datasets.get(&stretch.leg.meaning.trial)?;
+            }
+            match store.iter().try_for_each(|store| record(store, request, &study, &mut recorded)) {
+                Err(error) if is_first => return Err(error.into()),
+                outcome => outcome.unwrap_or_else(|error| self.tell(&error.into_warning())),
+            }
+
+            // What stored results have decided is no news.
+            for step in &study.steps[told.replace(study.steps.len()).unwrap_or(study.steps.len())..] {
+                if let Step::Decide(decision) = step {
+                    (self.observer)(Event::Decided(&decision.label));
                 }
             }
+            if is_first || to_train > 0 {
+                let stored = study.trials().map(|leg| &leg.id).filter(|id| knowledge.results.contains_key(id));
+                (self.observer)(Event::Planned {
+                    trials: plan.trials,
+                    stored: HashSet::<_>::from_iter(stored).len(),
+                    to_train,
+                });
+            }
+            if to_train == 0 {
+                break;
+            } else if is_first {
+                signals.catch();
+            }
+            trained.extend(workshop.work(&plan, &mut knowledge));
         }
-        if let Some(Err(error)) = store.map(|store| Index::open(&store, self.observer)) {
+        if let Some(Err(error)) = store.as_ref().map(|store| Index::open(store, self.observer)) {
             self.tell(&error);
         }
 
-        Ok(runs.into_iter().map(|run| run.list(&results, |id| !trained.contains(id))).collect())
+        let mut asked =
+            Vec::from_iter(runs(request, &study).into_iter().filter_map(|(run, is_asked)| is_asked.then_some(run)));
+        asked.iter_mut().filter(|_| mode == Mode::Smoke).for_each(|run| run.flags.push("--smoke".into()));
+        Ok(asked.into_iter().map(|run| run.list(&knowledge.results, |id| !trained.contains(id))).collect())
     }
 
-    /// Metrics are no part of a trial's id. Those that its result lacks are taken with its stored weights.
+    /// Metrics are no part of a trial's id. Those that a result lacks are taken with its stored weights. Returns whether
+    /// any result has changed.
     fn add_metrics(
         &self,
-        trial: &Trial<Graph>,
-        data: &Prepared,
-        store: &Store,
-        result: &mut TrialResult,
-    ) -> Result<()> {
-        let splits = [("val", &data.val), ("test", &data.test)].into_iter().filter(|(_, split)| split.is_some());
-        let mut keys = splits
-            .flat_map(|(name, _)| trial.training.objectives.iter().flat_map(move |objective| objective.keys(name)));
-        if result.status != Status::Done || keys.all(|key| result.metrics.contains_key(&key)) {
-            return Ok(());
+        study: &Study,
+        Knowledge { results, datasets, .. }: &mut Knowledge,
+        workshop: &Workshop,
+    ) -> bool {
+        let mut has_changed = false;
+        for leg in study.legs().take_while(|_| workshop.signals.received().is_none()) {
+            let Trial { data, training, .. } = &*leg.meaning.trial;
+            let splits = [("val", &data.dataset.val), ("test", &data.dataset.test)]
+                .into_iter()
+                .filter(|(_, split)| split.is_some());
+            let mut keys =
+                splits.flat_map(|(name, _)| training.objectives.iter().flat_map(move |objective| objective.keys(name)));
+            if let (Some(store), Some(result)) = (workshop.store, results.get_mut(&leg.id))
+                && result.has_weights()
+                && !keys.all(|key| result.metrics.contains_key(&key))
+            {
+                has_changed = true;
+                if let Err(error) =
+                    datasets.get(&leg.meaning.trial).and_then(|data| workshop.add_metrics(store, leg, data, result))
+                {
+                    (result.status, result.cause) = (Status::Failed, Some(error.message.clone()));
+                    self.tell(&error.note(format!("the trial {} lacks some of its metrics", leg.id)));
+                }
+            }
         }
-        let tensors =
-            store.tensors(&result.trial, trial.network.parameters.iter().map(|parameter| &*parameter.name))?;
-        let found = self.on_device(trial, result.trial.as_str(), data, |job| runtime::evaluate(job, &tensors))?;
-        // In the order of a result that had them from the start, and with the values that are stored.
-        let mut metrics: Metrics =
-            result.metrics.clone().into_iter().filter(|(key, _)| key.starts_with("train_")).collect();
-        metrics.extend(found.into_iter().chain(result.metrics.clone()));
-        result.metrics = metrics;
-        store.amend(result)
+        has_changed
     }
 }
 
+/// Writes the runs that are not among those `recorded`.
+fn record(store: &Store, request: &Request, study: &Study, recorded: &mut HashSet<Digest>) -> Result<()> {
+    // The latest run is listed first, so the file's first experiment is written last.
+    let mut news = runs(request, study).into_iter().rev().filter(|(run, _)| recorded.insert(Digest::of(run)));
+    news.try_for_each(|(run, _)| store.put_run(&run))
+}
+
+/// With nothing stored, there is nothing to decide by and nothing to start from.
 fn shorten(experiment: &mut Experiment<Graph>) {
     let mut seen = HashSet::new();
-    experiment.trials.retain(|trial| seen.insert((trial.network.digest, format!("{:?}", trial.place))));
+    experiment
+        .trials
+        .retain(|trial| experiment.is_asked && seen.insert((trial.network.digest, format!("{:?}", trial.place))));
+    (experiment.search, experiment.left_out) = (None, Vec::new());
     for Trial { training, .. } in &mut experiment.trials {
-        *training = Training { updates: SMOKE_STEPS, eval_every: SMOKE_STEPS, ..training.clone() };
+        *training = Training {
+            updates: SMOKE_STEPS,
+            eval_every: SMOKE_STEPS,
+            start_from: None,
+            stop: None,
+            patience: None,
+            ..training.clone()
+        };
     }
-}
-
-pub(super) fn runs(request: &Request, experiments: &[Experiment<Graph>], plan: &Plan) -> Vec<Run> {
-    let file = absolute(&request.file).display().to_string();
-    let run = |(experiment, ids): (&Experiment<Graph>, &Vec<TrialId>)| Run {
-        file: file.clone(),
-        experiment: experiment.name.clone(),
-        flags: request.flags(),
-        select: experiment.select.clone(),
-        trials: experiment
-            .trials
-            .iter()
-            .zip(ids)
-            .map(|(trial, id)| RunEntry { trial: id.clone(), axes: trial.axes.clone() })
-            .collect(),
-    };
-    experiments.iter().zip(&plan.ids).map(run).collect()
 }

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 
-use super::run::{Results, runs};
+use super::knowledge::{Knowledge, Results, runs};
 use super::{Driver, Request, absolute};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, plural};
-use crate::record::{Listing, Run, TrialId};
+use crate::record::{Listing, Provenance, Run, TrialId, TrialResult};
 use crate::spec::describe_axes;
 use crate::store::{self, Index, Store};
 
@@ -56,22 +56,24 @@ impl Driver<'_> {
 
     /// The stored trials of a file as it stands. If there are none, those that earlier runs of it left.
     pub fn results_of(&self, request: &Request) -> Result<Vec<Listing>, Vec<Diagnostic>> {
-        let (experiments, store) = (self.load_to_plan(request)?, Store::open(&self.store)?);
-        let (plan, results) = self.plan_with(&experiments, &self.prepare(&experiments, false)?, Some(&store));
-        let file = request.file.display();
-        if !results.is_empty() {
-            let missing = plan.pending().count();
-            if missing > 0 {
-                let is_by_hardware = plan.pending().any(|(stretch, _)| stretch.trial.exclusive);
-                let why = if is_by_hardware {
-                    " for this hardware; `exp results` without a file lists those of any"
-                } else {
-                    ""
+        let (checked, store) = (self.load_to_plan(request)?, Store::open(&self.store)?);
+        let (mut knowledge, mut study) = Knowledge::new(self, checked, false)?;
+        knowledge.store = Some(&store);
+        study.advance(&self.machine, &mut knowledge);
+        let (file, results) = (request.file.display(), &knowledge.results);
+        let listings = runs(request, &study).into_iter().map(|(run, _)| run.list(results, |_| true));
+        let listings = Vec::from_iter(listings.filter(|listing| !listing.rows.is_empty()));
+        if !listings.is_empty() {
+            let missing = Vec::from_iter(study.trials().filter(|leg| !results.contains_key(&leg.id)));
+            let count = HashSet::<_>::from_iter(missing.iter().map(|leg| &leg.id)).len();
+            if count > 0 {
+                let why = match missing.iter().any(|leg| leg.meaning.trial.exclusive) {
+                    true => " for this hardware; `exp results` without a file lists those of any",
+                    false => "",
                 };
-                self.note(format!("{file} has {} that the store lacks{why}", plural(missing, "trial")));
+                self.note(format!("{file} has {} that the store lacks{why}", plural(count, "trial")));
             }
-            let listings = runs(request, &experiments, &plan).into_iter().map(|run| run.list(&results, |_| true));
-            return Ok(listings.filter(|listing| !listing.rows.is_empty()).collect());
+            return Ok(listings);
         }
 
         let index = Index::open(&store, self.observer)?;
@@ -84,7 +86,7 @@ impl Driver<'_> {
         Ok(listings)
     }
 
-    /// Returns the trial's result, under the latest run that has it.
+    /// Writes its spec if `to` ends in `.exp`, and otherwise its weights. Returns the trial's result, under the latest run that has it.
     pub fn export(&self, name: &str, to: &Path) -> Result<Listing> {
         let store = Store::open(&self.store)?;
         let index = Index::open(&store, self.observer)?;
@@ -97,8 +99,9 @@ impl Driver<'_> {
                     .suggest(name, runs.iter().map(|run| &*run.experiment))
             })?,
         };
-        store::write_whole(to, &store.weights(&id)?)
-            .map_err(|error| Diagnostic::io(Code::Write, "write", to, error))?;
+        let is_a_spec = to.extension().is_some_and(|end| end.eq_ignore_ascii_case("exp"));
+        let bytes = if is_a_spec { spec(&id, results.get(&id), to)?.into_bytes() } else { store.weights(&id)? };
+        store::write_whole(to, &bytes).map_err(|error| Diagnostic::io(Code::Write, "write", to, error))?;
 
         let has_it = |run: &&Run| run.trials.iter().any(|entry| entry.trial == id);
         let run = runs.iter().filter(has_it).min_by_key(|run| run.experiment != name).cloned();
@@ -136,8 +139,11 @@ impl Driver<'_> {
             let choices = rows.iter().map(|row| format!("{}: {}", row.result.trial, describe_axes(&row.axes)));
             return Err(refuse(format!("no trial of `{name}` is best, because {why}"), choices));
         };
-        if rows.len() < run.trials.len() {
-            let message = format!("only {} of the {} trials of `{name}` have a result", rows.len(), run.trials.len());
+        if rows.len() < run.trials.len() || run.is_open {
+            let message = match run.is_open {
+                true => format!("`{name}` has not got to its last trials"),
+                false => format!("only {} of the {} trials of `{name}` have a result", rows.len(), run.trials.len()),
+            };
             self.tell(
                 &Diagnostic::warning(Code::NoMatch, message)
                     .help("`exp run` trains the others, and one of them may be better"),
@@ -145,6 +151,29 @@ impl Driver<'_> {
         }
         Ok(Some(id))
     }
+}
+
+/// It replaces no spec that somebody has written.
+fn spec(id: &TrialId, result: Option<&TrialResult>, to: &Path) -> Result<String> {
+    const START: &str = "# Exported from the trial";
+    let Some((result, Provenance { spec: Some(spec), data_hash, .. })) =
+        result.and_then(|result| Some((result, result.provenance.as_ref()?)))
+    else {
+        let error = Diagnostic::error(Code::NoMatch, format!("the trial {id} was stored without its spec"));
+        return Err(error.help("`exp run --fresh` trains it again, and stores that too"));
+    };
+    if std::fs::read(to).is_ok_and(|text| !text.is_empty() && !text.starts_with(START.as_bytes())) {
+        return Err(Diagnostic::error(Code::Write, format!("{} exists, and is no export", to.display()))
+            .help("choose another name"));
+    }
+    let weights = result.weights_hash.iter().map(|hash| format!("weights {hash}"));
+    let facts = [format!("exp {} on {}", result.version, result.device), format!("data {data_hash}")]
+        .into_iter()
+        .chain(weights);
+    Ok(format!(
+        "{START} {id}\n{}\n{spec}",
+        String::from_iter(facts.map(|fact| format!("#   {}\n", fact.replace(char::is_control, " "))))
+    ))
 }
 
 fn by_id(prefix: &str, index: &Index) -> Result<TrialId> {

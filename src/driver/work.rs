@@ -1,172 +1,242 @@
-//! Trains what a plan leaves to do, beside any other runs on the same store.
+//! Carries out a plan: starts each job once its beginning is there and the machine has room, beside any other runs on the
+//! same store.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Sender, channel};
+use std::thread::{self, Scope};
 use std::time::Duration;
 
-use super::Driver;
-use super::datasets::Datasets;
-use super::keeper::{Checkpoints, Keeper};
-use super::run::{Mode, Results};
-use crate::data::Prepared;
-use crate::plan::{Plan, Stretch};
-use crate::record::{Event, Metrics, Status, TrialId, TrialResult};
-use crate::runtime::{self, End};
+use petgraph::graph::NodeIndex;
+
+use super::knowledge::Knowledge;
+use super::workshop::{Order, Workshop};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::plan::{Demand, MemoryEstimator, Plan, Room, Seat, Standing, Stretch};
+use crate::record::{Event, TrialId, TrialResult};
+use crate::store::Claim;
 
 const BETWEEN_TRIES: Duration = Duration::from_millis(100);
+/// Once so many jobs have found no room, the later ones are not asked.
+const LOOK_AHEAD: usize = 64;
+const STACK_BYTES: usize = 16 << 20;
 
-impl Driver<'_> {
-    /// Returns the trials that this run trained. The `results` also get those that another run has stored meanwhile.
-    pub(super) fn work(
-        &self,
-        plan: &Plan,
-        datasets: &Datasets,
-        mode: Mode,
-        checkpoints: &mut Checkpoints,
-        results: &mut Results,
-    ) -> HashSet<TrialId> {
-        let mut waiting: VecDeque<_> = plan.pending().collect();
-        let (of, store, mut trained) = (waiting.len(), checkpoints.store, HashSet::new());
-        // The trials in a row that another run was found to have, and whether that has been said.
-        let (mut refused, mut has_waited) = (0, false);
-        // The trials that another run had. It may have died, and left a checkpoint.
-        let mut contested = HashSet::new();
-        while let Some((stretch, label)) = waiting.pop_front().filter(|_| checkpoints.signals.received().is_none()) {
-            // Trials that begin alike are claimed together, so that no two runs train that beginning.
-            let name = stretch.tracks.first().map_or(stretch.id.to_string(), ToString::to_string);
-            let claim = store.map(|store| store.claim(&name));
-            if let Some(None) = claim {
-                waiting.push_back((stretch, label));
-                contested.insert(name);
-                refused += 1;
-                if refused >= waiting.len() {
-                    if !std::mem::replace(&mut has_waited, true) {
-                        (self.observer)(Event::Waiting { trials: waiting.len() });
+struct Waiting<'p> {
+    job: NodeIndex,
+    stretch: &'p Stretch<'p>,
+    demand: Demand,
+}
+
+struct Running {
+    job: NodeIndex,
+    seat: Seat,
+    lane: usize,
+    threads: Arc<AtomicUsize>,
+    _claim: Option<Rc<Claim>>,
+}
+
+struct Shift<'s, 'p, 'k> {
+    workshop: &'p Workshop<'p>,
+    knowledge: &'s mut Knowledge<'k>,
+    room: Room,
+    waiting: VecDeque<Waiting<'p>>,
+    running: Vec<Running>,
+    unfinished: HashSet<NodeIndex>,
+    /// Of the jobs, for the progress lines.
+    total: usize,
+    /// By name. Trials that begin alike are claimed together, so that no two runs train that beginning.
+    claims: HashMap<String, Weak<Claim>>,
+    /// Those that another run has had. It may have died, and left a checkpoint.
+    contested: HashSet<String>,
+    /// Each leads to a thread that trains one trial after another.
+    lanes: Vec<Sender<(NodeIndex, Order<'p>)>>,
+    trained: Vec<TrialId>,
+}
+
+impl<'p> Workshop<'p> {
+    /// Returns the trials that this run trained. The `knowledge` also gets those that another run has stored meanwhile.
+    pub fn work(&'p self, plan: &'p Plan<'p>, knowledge: &mut Knowledge) -> Vec<TrialId> {
+        let (machine, mut estimator) = (self.site.machine, MemoryEstimator::new(self.site.machine));
+        let wait = |(job, stretch): (_, &'p Stretch)| {
+            let meaning = &stretch.leg.meaning;
+            Waiting { job, stretch, demand: Demand::new(meaning, &estimator.footprint(&meaning.trial), machine) }
+        };
+        let waiting: VecDeque<_> = plan.pending().map(wait).collect();
+        let (finish, finished) = channel();
+        thread::scope(|scope| {
+            let mut shift = Shift {
+                workshop: self,
+                room: Room::new(machine, knowledge.datasets.bytes()),
+                knowledge,
+                unfinished: waiting.iter().map(|one| one.job).collect(),
+                total: waiting.len(),
+                waiting,
+                running: Vec::new(),
+                claims: HashMap::new(),
+                contested: HashSet::new(),
+                lanes: Vec::new(),
+                trained: Vec::new(),
+            };
+            shift.report_blocked();
+            let mut has_waited = false;
+            loop {
+                if self.signals.received().is_some() {
+                    shift.waiting.clear();
+                }
+                shift.start_all(scope, &finish);
+                match (shift.running.len(), shift.waiting.len()) {
+                    (0, 0) => return shift.trained,
+                    (0, trials) if !std::mem::replace(&mut has_waited, true) => {
+                        (self.site.observer)(Event::Waiting { trials })
                     }
-                    std::thread::sleep(BETWEEN_TRIES);
-                    refused = 0;
+                    _ => {}
                 }
-                continue;
-            }
-            refused = 0;
-            if let Some(store) = store.filter(|_| mode == Mode::Missing) {
-                // A damaged result has been reported with the plan.
-                if let Ok(Some(result)) = store.result(&stretch.id) {
-                    results.insert(stretch.id.clone(), result);
-                    continue;
-                }
-                let known = checkpoints.marks.furthest(&stretch.tracks, stretch.trial.training.updates);
-                if known.map_or(0, |mark| mark.step) < stretch.start || contested.contains(&name) {
-                    checkpoints.marks = store.marks().collect();
+                for (job, result) in finished.recv_timeout(BETWEEN_TRIES).into_iter().chain(finished.try_iter()) {
+                    shift.finish(job, result);
                 }
             }
-            let result =
-                self.train(stretch, (of - waiting.len(), of, label), datasets.get(&stretch.trial.data), checkpoints);
-            (self.observer)(Event::TrialFinished(&result));
-            trained.insert(stretch.id.clone());
-            results.insert(stretch.id.clone(), result);
-        }
-        trained
-    }
-
-    /// A trial that fails is reported, and leaves the others to run.
-    fn train(
-        &self,
-        stretch: &Stretch,
-        (number, of, label): (usize, usize, &str),
-        data: &Prepared,
-        checkpoints: &mut Checkpoints,
-    ) -> TrialResult {
-        let (Stretch { id, trial, .. }, store) = (stretch, checkpoints.store);
-        let (mut keeper, training) = (Keeper::new(self, checkpoints, stretch), &trial.training);
-        let from = keeper.start();
-        let (step, samples) = from.as_ref().map_or((0, 0), |from| (from.progress.step, from.progress.samples));
-        (self.observer)(Event::TrialStarted {
-            number,
-            of,
-            label: &self.with_device(label, trial),
-            epochs: training.epochs(),
-            samples: training.total_samples() - samples,
-            after: (step > 0).then(|| [step / training.updates_per_epoch(), step % training.updates_per_epoch()]),
-        });
-        let mut result = TrialResult {
-            trial: id.clone(),
-            status: Status::Failed,
-            epochs: 0,
-            kept_step: 0,
-            parameters: trial.network.trainable(),
-            device: self.machine.describe(trial.place.first()),
-            exclusive: trial.exclusive,
-            seconds: 0.0,
-            samples_per_s: None,
-            weights_hash: None,
-            metrics: Metrics::new(),
-            history: Vec::new(),
-            version: env!("CARGO_PKG_VERSION").into(),
-        };
-        result.device.extend(keeper.begun_with.iter().map(|isa| format!(", begun with {isa}")));
-        let trained =
-            self.on_device(trial, id.as_str(), data, |job| runtime::train(job, from, &mut keeper, self.observer));
-        let Ok(runtime::Trained { progress, metrics, kept_step, end }) = trained.inspect_err(|error| self.tell(error))
-        else {
-            return result;
-        };
-
-        let weights;
-        (result.status, weights) = match end {
-            End::Done(weights) => (Status::Done, Some(weights)),
-            End::Diverged => (Status::Diverged, None),
-            End::Interrupted => (Status::Interrupted, None),
-        };
-        (result.epochs, result.seconds) = (progress.step.div_ceil(training.updates_per_epoch()), progress.seconds);
-        result.samples_per_s = (result.seconds > 0.0).then(|| progress.samples as f64 / result.seconds);
-        result.weights_hash = weights.as_ref().map(|weights| weights.hash().to_string());
-        (result.kept_step, result.metrics, result.history) = (kept_step, metrics, progress.history);
-        match store.filter(|_| result.status != Status::Interrupted).map(|store| store.put(&result, weights.as_deref()))
-        {
-            Some(Ok(())) => keeper.remove_latest(None),
-            Some(Err(error)) => {
-                self.tell(&error.note(format!("the trial {id} was trained, but is not stored")));
-                result.status = Status::Failed;
-            }
-            None => {}
-        }
-        result
+        })
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use std::cell::RefCell;
+impl<'p> Shift<'_, 'p, '_> {
+    fn finish(&mut self, job: NodeIndex, result: TrialResult) {
+        self.running.retain(|running| running.job != job);
+        self.unfinished.remove(&job);
+        self.trained.push(result.trial.clone());
+        self.knowledge.results.insert(result.trial.clone(), result);
+    }
 
-    use super::*;
-    use crate::data::Library;
-    use crate::lang::testing::trial;
-
-    /// The check keeps a spec from making a training panic, so this one is told of a sample that its data lacks.
-    #[test]
-    fn a_trial_that_panics_is_reported_as_failed() {
-        let told = RefCell::new(String::new());
-        let observer = |event: Event| {
-            if let Event::Diagnostic(diagnostic) = event {
-                *told.borrow_mut() += &diagnostic.render(false);
+    /// One message for all trials of an experiment that have the same cause.
+    fn report_blocked(&mut self) {
+        let mut told = HashSet::new();
+        for one in std::mem::take(&mut self.waiting) {
+            let leg = one.stretch.leg;
+            let Standing::Blocked(cause) = &leg.standing else {
+                self.waiting.push_back(one);
+                continue;
+            };
+            let error =
+                Diagnostic::error(Code::Start, format!("`{}` has no weights to start from: {cause}", leg.experiment));
+            let error = leg.meaning.trial.training.start_from.iter().fold(error, |error, start| error.at(&start.span));
+            if told.insert(error.message.clone()) {
+                self.workshop.site.tell(&error);
             }
+            self.finish(one.job, self.workshop.failed(leg, &error));
+        }
+        self.total = self.waiting.len();
+    }
+
+    fn is_ready(&self, stretch: &Stretch) -> bool {
+        let is_reached = || {
+            self.workshop
+                .marks()
+                .furthest(&stretch.tracks, stretch.leg.meaning.end)
+                .is_some_and(|mark| mark.step >= stretch.start)
         };
-        let data = Library::new(&observer, 1).prepare(&trial("identity", &[1], "batch = 1").data.dataset).unwrap();
-        let mut trial = trial("dense(1)", &[1], "batch = 1");
-        trial.training.samples += 1;
-        let driver = Driver::new(crate::driver::probe(Some(1), None), "unused".into(), false, &observer);
-        let stretch = Stretch {
-            id: "0123456789ab".to_string().try_into().unwrap(),
-            trial: &trial,
-            tracks: Vec::new(),
-            start: 0,
-            forks: Vec::new(),
-        };
-        let (marks, every, signals) = (Default::default(), crate::driver::Every::Steps(1), &Default::default());
-        let result = driver.train(&stretch, (1, 1, ""), &data, &mut Checkpoints { store: None, marks, every, signals });
-        assert_eq!(result.status, Status::Failed);
-        insta::with_settings!({ snapshot_path => "../../tests/diagnostics/commands", prepend_module_to_snapshot => false, omit_expression => true }, {
-            insta::assert_snapshot!("trial_failed", told.borrow());
-        });
+        stretch.parent.is_none_or(|parent| !self.unfinished.contains(&parent) || is_reached())
+    }
+
+    fn seats(&self) -> Vec<&Seat> {
+        self.running.iter().map(|running| &running.seat).collect()
+    }
+
+    fn start_all<'scope>(&mut self, scope: &'scope Scope<'scope, '_>, finish: &Sender<(NodeIndex, TrialResult)>)
+    where
+        'p: 'scope,
+    {
+        let (mut at, mut refused, mut orders) = (0, 0, Vec::new());
+        while let Some(&Waiting { job, stretch, ref demand }) = self.waiting.get(at).filter(|_| refused < LOOK_AHEAD) {
+            at += 1;
+            if !self.is_ready(stretch) {
+                continue;
+            }
+            let Some(seat) = self.room.admit(demand, &self.seats()) else {
+                refused += 1;
+                continue;
+            };
+            let name = stretch.tracks.first().map_or(stretch.leg.id.to_string(), ToString::to_string);
+            let Ok(claim) = self.claim(&name) else { continue };
+            at -= 1;
+            self.waiting.remove(at);
+            if self.finds_stored(stretch, &name) {
+                self.unfinished.remove(&job);
+                continue;
+            }
+            let lane = (0..).find(|&lane| self.running.iter().all(|running| running.lane != lane)).unwrap_or(0);
+            let order = self.knowledge.datasets.get(&stretch.leg.meaning.trial).and_then(|data| {
+                self.open_lane(lane, scope, finish)?;
+                let spec = self.workshop.store.and_then(|_| self.knowledge.spec(stretch.leg));
+                let number = [self.total - self.waiting.len(), self.total];
+                Ok(Order { stretch, number, data, spec, gpu: seat.gpu, threads: Arc::default() })
+            });
+            match order {
+                Ok(order) => {
+                    self.running.push(Running { job, seat, lane, threads: Arc::clone(&order.threads), _claim: claim });
+                    orders.push((lane, (job, order)));
+                }
+                Err(error) => {
+                    self.workshop.site.tell(&error);
+                    self.finish(job, self.workshop.failed(stretch.leg, &error));
+                }
+            }
+        }
+        for (running, threads) in self.running.iter().zip(self.room.threads(&self.seats())) {
+            running.threads.store(threads.unwrap_or(0), Relaxed);
+        }
+        orders
+            .into_iter()
+            .for_each(|(lane, order)| self.lanes[lane].send(order).expect("a lane lasts as long as the shift"));
+    }
+
+    /// An error means that another run has it.
+    fn claim(&mut self, name: &str) -> Result<Option<Rc<Claim>>, ()> {
+        let Some(store) = self.workshop.store else { return Ok(None) };
+        let claim = self.claims.get(name).and_then(Weak::upgrade).or_else(|| store.claim(name).map(Rc::new));
+        let claim = claim.ok_or_else(|| _ = self.contested.insert(name.into()))?;
+        self.claims.insert(name.into(), Rc::downgrade(&claim));
+        Ok(Some(claim))
+    }
+
+    /// Whether another run has stored it since the plan was made. If not, it may still have left checkpoints.
+    fn finds_stored(&mut self, stretch: &Stretch, claim: &str) -> bool {
+        let Some(store) = self.knowledge.store else { return false };
+        // A damaged result has been reported with the plan.
+        if let Ok(Some(result)) = store.result(&stretch.leg.id) {
+            self.knowledge.results.insert(result.trial.clone(), result);
+            return true;
+        }
+        let known =
+            self.workshop.marks().furthest(&stretch.tracks, stretch.leg.meaning.end).map_or(0, |mark| mark.step);
+        if known < stretch.start || self.contested.contains(claim) {
+            self.workshop.list_marks(store);
+        }
+        false
+    }
+
+    fn open_lane<'scope>(
+        &mut self,
+        lane: usize,
+        scope: &'scope Scope<'scope, '_>,
+        finish: &Sender<(NodeIndex, TrialResult)>,
+    ) -> crate::diagnostic::Result<()>
+    where
+        'p: 'scope,
+    {
+        if lane == self.lanes.len() {
+            let ((give, orders), finish, workshop) = (channel(), finish.clone(), self.workshop);
+            let serve =
+                move || orders.into_iter().for_each(|(job, order)| _ = finish.send((job, workshop.train(order))));
+            let spawned =
+                thread::Builder::new().name(format!("trial {lane}")).stack_size(STACK_BYTES).spawn_scoped(scope, serve);
+            spawned.map_err(|error| {
+                Diagnostic::error(Code::TrialFailed, format!("the system grants no thread to train on: {error}"))
+            })?;
+            self.lanes.push(give);
+        }
+        Ok(())
     }
 }

@@ -108,7 +108,7 @@ impl World for Unsaved<'_> {
                 let shapes = insights.shapes.entry(layer.range.clone()).or_default();
                 shapes.extend((shapes.len() <= SHAPES_SHOWN).then_some((input, output)));
             }
-            Insight::Link { .. } | Insight::Shape { .. } => {}
+            _ => {}
         }
     }
 }

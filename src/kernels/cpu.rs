@@ -116,6 +116,12 @@ impl Cpu {
         self
     }
 
+    pub fn use_threads(&mut self, threads: usize) {
+        if threads != self.threads() {
+            self.threads = Threads::new(threads);
+        }
+    }
+
     /// One handle for each instruction set that this processor has, and one with the tile shapes of AVX-512.
     #[cfg(test)]
     pub fn every_kind(threads: usize) -> Vec<Self> {

@@ -11,6 +11,8 @@ use super::value::{Call, Function, Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, Span, plural};
 use crate::syntax::{self, Argument, Expr, ExprKind, Literal, Name, Parameter};
 
+pub const REPLACE: &str = "replace";
+
 impl Evaluator<'_> {
     pub fn call_expression(
         &mut self,
@@ -32,6 +34,9 @@ impl Evaluator<'_> {
             }
         };
 
+        if matches!(function, Function::Builtin(builtin) if builtin.name == REPLACE) {
+            return self.replace(&function, &call.span, arguments, scope);
+        }
         let quoted;
         let arguments = match &function {
             Function::Builtin(builtin) if builtin.quotes_names() => {
@@ -91,7 +96,11 @@ impl Evaluator<'_> {
             parameters.iter().zip(&arguments).filter(unfilled).map(|(p, _)| format!("`{}`", p.name)).collect();
         if !missing.is_empty() {
             let takes_any = matches!(function, Function::Builtin(builtin) if builtin.takes_any_names());
-            let missing = if takes_any { "at least one head".into() } else { missing.join(" and ") };
+            let missing = match takes_any {
+                true if function.name() == REPLACE => "a value".into(),
+                true => "at least one head".into(),
+                false => missing.join(" and "),
+            };
             let message = format!("`{}` needs {missing}", function.name());
             let error = Diagnostic::error(Code::Argument, message).at(span).help(usage(&function));
             // `attention(heads)` is more likely to lack a `let` than to mean the built-in.
@@ -140,6 +149,21 @@ impl Evaluator<'_> {
                 self.lookup(name, &scope)
             }
         }
+    }
+
+    fn replace(&mut self, function: &Function, span: &Span, arguments: &[Argument], scope: &mut Scope) -> Result<Term> {
+        let misused = || {
+            Diagnostic::error(Code::Argument, "`replace` takes a value, and then named arguments")
+                .at(span)
+                .help(usage(function))
+        };
+        let [Argument { name: None, value }, changes @ ..] = arguments else { return Err(misused()) };
+        let base = self.eval(value, scope)?;
+        let replaced = changes.iter().try_fold(base, |base, Argument { name, value }| {
+            let (name, value) = (name.as_ref().ok_or_else(misused)?, self.eval(value, scope)?);
+            self.replace_argument(base, std::slice::from_ref(name), value)
+        });
+        Ok(replaced?.at(span))
     }
 
     /// What `base` would be, had its call been given `value` for the argument at `path`.

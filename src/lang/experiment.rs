@@ -8,28 +8,30 @@ use super::fields::Fields;
 use super::grid::{Grid, Point};
 use super::idle;
 use super::module::Module;
-use super::trial::{self, Draft, Maker};
+use super::trial::{self, Maker};
 use super::version::Version;
 use crate::diagnostic::{Code, Diagnostic};
-use crate::spec::{Assembler, Experiment, Located, Search, Trial, describe_axes};
+use crate::spec::{Assembler, Experiment, describe_axes};
 
+/// With whether its place varies. Where the file `has_starts`, any experiment may have to decide on its best trial.
 pub fn expand<A: Assembler<Network: Eq + Hash>>(
     evaluator: &mut Evaluator,
     maker: &mut Maker<A>,
     module: &Module,
     versions: &[Version],
+    has_starts: bool,
     diagnostics: &mut Vec<Diagnostic>,
-) -> Experiment<A::Network> {
+) -> (Experiment<A::Network>, bool) {
     let points = Grid::points(evaluator, module, versions).unwrap_or_else(|error| {
         diagnostics.push(error);
         Vec::new()
     });
 
-    let wanted = || points.iter().filter(|point| point.wanted);
+    let wanted = || points.iter().enumerate().filter(|(_, point)| point.wanted);
     let (total, mut faults, mut drafts) = (wanted().count(), Faults::default(), Vec::new());
-    for point in wanted() {
+    for (number, point) in wanted() {
         let mut fields = Fields::of(evaluator, point);
-        drafts.extend(maker.make(&mut fields, point));
+        drafts.extend(maker.make(&mut fields, point).map(|draft| (number, draft)));
         let mut found = fields.found;
         // A fault in a `let` shows in each field that reads it.
         super::remove_repeats(&mut found);
@@ -49,30 +51,31 @@ pub fn expand<A: Assembler<Network: Eq + Hash>>(
         .iter()
         .filter(|point| !point.wanted)
         .filter_map(place_of)
-        .chain(drafts.iter().map(|draft| draft.trial.place.clone()));
+        .chain(drafts.iter().map(|(_, draft)| draft.trial.place.clone()));
     let place_varies = places.next().is_some_and(|first| places.any(|other| other != first));
 
-    if let Some(Located { value: Search::Random(asked) | Search::Tpe(asked), span }) =
-        drafts.first().and_then(|draft| draft.trial.training.search.as_ref())
-        && *asked > points.len()
-        && points.iter().all(|point| point.distribution.is_none())
-    {
-        let message = format!("this asks for {asked} trials, but the grid has only {}", points.len());
-        diagnostics.push(
-            Diagnostic::warning(Code::Search, message)
-                .at(span)
-                .help("an axis may be a distribution, such as `log_uniform(1e-4, 1)`"),
-        );
-    }
+    let mut searches = drafts.iter().map(|(_, draft)| &draft.trial.training.search);
+    let search = searches.next().filter(|&first| searches.all(|other| other == first)).cloned().flatten();
+    // The first point's, so that more seeds and `--where` change no draw.
+    let seed = points
+        .first()
+        .filter(|_| search.is_some())
+        .and_then(|first| Fields::of(evaluator, first).read("seed", |seed| seed.seed()));
+    let decides = search.is_none() && (has_starts || versions.iter().any(|version| version.outline.writes("stop")));
+    let left_out = points.iter().enumerate().filter(|(_, point)| decides && !point.wanted);
+    let left_out: Vec<_> = left_out
+        .filter_map(|(number, point)| Some((number, maker.make(&mut Fields::of(evaluator, point), point)?)))
+        .collect();
 
-    let select = drafts.iter().find_map(|draft| draft.select.clone());
-    let finish = |draft: Draft<_>| Trial { exclusive: draft.exclusive.unwrap_or(place_varies), ..draft.trial };
-    let mut trials: Vec<_> = drafts.into_iter().map(finish).collect();
+    let select = drafts.iter().chain(&left_out).find_map(|(_, draft)| draft.select.clone());
+    let [mut trials, left_out] = [drafts, left_out]
+        .map(|all| Vec::from_iter(all.into_iter().map(|(number, draft)| draft.finish(number, place_varies))));
     let outline = &versions[0].outline;
     if outline.is_faulty {
         trials.clear();
     } else if total > 0 && trials.len() == total {
         diagnostics.extend(idle::check(outline, &mut trials, total == points.len()));
     }
-    Experiment { name: outline.name.to_string(), select, trials }
+    let search = search.zip(seed.map(|seed| seed.value));
+    (Experiment { name: outline.name.to_string(), select, trials, left_out, search, is_asked: true }, place_varies)
 }

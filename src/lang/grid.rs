@@ -4,14 +4,15 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::distribution::Distribution;
 use super::eval::{Evaluator, destructure};
 use super::module::Module;
 use super::outline::{Axis, AxisOrigin};
 use super::scope::{Owner, Scope};
-use super::value::{Distribution, Term, Value};
+use super::value::{Term, Value};
 use super::version::{VARIANT, Version};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
-use crate::spec::{Axes, Init, describe_axes, describe_value};
+use crate::spec::{Axes, Choices, Init, Question, describe_axes, describe_value};
 use crate::syntax::{Expr, Name};
 
 pub const MAX_TRIALS: usize = 100_000;
@@ -38,9 +39,32 @@ pub struct Point<'v> {
     scope: Scope,
     /// The position on each axis.
     indices: Vec<usize>,
+    /// The same as shares of each axis's range, after that of the variants.
+    pub shares: Vec<f64>,
+    /// Of each axis, with its index if it is from a list.
+    pub items: Vec<(Term, Option<usize>)>,
 }
 
-impl Point<'_> {
+impl<'v> Point<'v> {
+    /// Before the first axis.
+    fn new(module: &Module, versions: &'v [Version], number: usize) -> Self {
+        Self {
+            version: &versions[number],
+            axes: Axes::new(),
+            wanted: true,
+            distribution: None,
+            file: None,
+            scope: module.frame.scope(),
+            indices: Vec::new(),
+            shares: vec![(number as f64 + 0.5) / versions.len() as f64],
+            items: Vec::new(),
+        }
+    }
+
+    pub fn file(&self) -> Option<&Owner> {
+        self.file.as_deref()
+    }
+
     pub fn fields(&self) -> Owner {
         Owner::new(Rc::clone(&self.version.definitions), &self.scope)
     }
@@ -50,8 +74,12 @@ impl Point<'_> {
     }
 }
 
-pub struct Grid<'v> {
+/// Chooses a value of an axis by its share. Without an answer, all values are taken.
+pub type Guide<'a> = &'a mut dyn FnMut(Question) -> Option<f64>;
+
+pub struct Grid<'v, 'g> {
     module: &'v Module,
+    guide: Option<Guide<'g>>,
     points: Vec<Point<'v>>,
     visited: usize,
     /// Which of their values the distributions give now, and whether there are any.
@@ -59,19 +87,30 @@ pub struct Grid<'v> {
     has_drawn: bool,
 }
 
-impl<'v> Grid<'v> {
+impl<'v, 'g> Grid<'v, 'g> {
+    fn new(module: &'v Module, guide: Option<Guide<'g>>) -> Self {
+        Self { module, guide, points: Vec::new(), visited: 0, round: 0, has_drawn: false }
+    }
+
+    /// The points that `guide` leads to, as far as they meet the conditions.
+    pub fn guided(
+        evaluator: &mut Evaluator,
+        module: &'v Module,
+        versions: &'v [Version],
+        guide: Guide<'g>,
+    ) -> Result<Vec<Point<'v>>> {
+        let choices = Choices::List(versions.len() as u64);
+        let share = guide(Question { axis: VARIANT.into(), stream: VARIANT.into(), choices });
+        let point = Point::new(module, versions, share.and_then(|share| choices.index(share)).unwrap_or(0) as usize);
+        let mut grid = Self::new(module, Some(guide));
+        grid.extend(evaluator, &point.version.outline.axes, point, &[])?;
+        Ok(grid.points)
+    }
+
     pub fn points(evaluator: &mut Evaluator, module: &'v Module, versions: &'v [Version]) -> Result<Vec<Point<'v>>> {
-        let mut grid = Self { module, points: Vec::new(), visited: 0, round: 0, has_drawn: false };
-        for version in versions {
-            let point = Point {
-                version,
-                axes: Axes::new(),
-                wanted: true,
-                distribution: None,
-                file: None,
-                scope: module.frame.scope(),
-                indices: Vec::new(),
-            };
+        let mut grid = Self::new(module, None);
+        for (number, version) in versions.iter().enumerate() {
+            let point = Point::new(module, versions, number);
             let (mut draws, start) = (0, grid.points.len());
             for round in 0..MAX_ROUNDS {
                 let known = grid.points.len();
@@ -127,19 +166,32 @@ impl<'v> Grid<'v> {
             }
             _ => None,
         };
+        let is_a_list = matches!(values.value, Value::List(_));
         let values = match distribution {
             Some(distribution) => {
                 self.has_drawn = true;
-                Ok(Rc::from([
-                    draw(distribution, self.round, point.indices.len()).at(point.distribution.insert(values.span))
-                ]))
+                let chosen = self.guide.as_mut().and_then(|guide| guide(ask(axis, distribution.question())));
+                let share = chosen.unwrap_or_else(|| probe(self.round, point.indices.len()));
+                vec![(distribution.at(share).at(point.distribution.insert(values.span)), None, share)]
             }
-            None => items(axis, values),
+            None => {
+                let items = items(axis, values).map_err(|error| point.locate(error))?;
+                let choices = Choices::List(items.len() as u64);
+                let chosen =
+                    self.guide.as_mut().and_then(|guide| choices.index(guide(ask(axis, (stream(&items), choices)))?));
+                let indices =
+                    chosen.map_or(0..items.len(), |index| index as usize..items.len().min(index as usize + 1));
+                indices
+                    .map(|index| (items[index].clone(), Some(index), (index as f64 + 0.5) / items.len() as f64))
+                    .collect()
+            }
         };
         let mut seen: Vec<Axes> = Vec::new();
-        for (index, item) in values.map_err(|error| point.locate(error))?.iter().enumerate() {
+        for &(ref item, index, share) in &values {
             let (mut next, mut for_file) = (point.clone(), for_file.to_vec());
-            next.indices.push(if distribution.is_some() { self.round } else { index });
+            next.indices.push(index.unwrap_or(self.round));
+            next.shares.push(share);
+            next.items.push((item.clone(), index.filter(|_| is_a_list)));
             let values = axis.pattern.iter().zip(destructure(&axis.pattern, item, Code::Grid)?);
             for (name, term) in values.filter(|(name, _)| axis.has(&name.text)) {
                 next.axes.insert(name.to_string(), label(point.version, name, &term));
@@ -211,19 +263,20 @@ fn label(version: &Version, name: &Name, term: &Term) -> serde_json::Value {
     })
 }
 
-/// The low end, the high end, and then values that fill the range evenly, in another order on each `axis`.
-fn draw(distribution: Distribution, round: usize, axis: usize) -> Value {
+/// The low end, the high end, and then shares that fill the range evenly, in another order on each `axis`.
+fn probe(round: usize, axis: usize) -> f64 {
     const PRIMES: [f64; 12] = [2.0, 3.0, 5.0, 7.0, 11.0, 13.0, 17.0, 19.0, 23.0, 29.0, 31.0, 37.0];
-    let share =
-        if round < 2 { round as f64 } else { ((round - 1) as f64 * PRIMES[axis % PRIMES.len()].sqrt()).fract() };
-    match distribution {
-        Distribution::Uniform(low, high) => Value::Float(low * (1.0 - share) + high * share),
-        Distribution::LogUniform(low, high) => Value::Float(libm::pow(low, 1.0 - share) * libm::pow(high, share)),
-        Distribution::Integers(low, high) => {
-            let span = high.abs_diff(low);
-            Value::Int(low.saturating_add_unsigned(span.min((share * (span as f64 + 1.0)) as u64)))
-        }
-    }
+    if round < 2 { round as f64 } else { ((round - 1) as f64 * PRIMES[axis % PRIMES.len()].sqrt()).fract() }
+}
+
+fn ask(axis: &Axis, (stream, choices): (String, Choices)) -> Question {
+    Question { axis: axis.names().map(|name| &*name.text).collect::<Vec<_>>().join(", "), stream, choices }
+}
+
+/// Tells a list from most others, by what does not depend on any name.
+fn stream(items: &[Term]) -> String {
+    let ends = [items.first(), items.last()].map(|item| item.and_then(|item| item.value.number()));
+    format!("{} {ends:?}", items.len())
 }
 
 fn items(axis: &Axis, values: Term) -> Result<Rc<[Term]>> {

@@ -78,6 +78,7 @@ impl DatasetValue {
             split_seed: split_seed.map_or(0, |seed| seed.value),
             limit: limit.map(|limit| limit.value),
             normalize: normalize.unwrap_or_else(unwritten),
+            sets_normalize: self.get("normalize").is_some(),
             transform,
             eval_transform,
             skip_unreadable: skip_unreadable.is_some_and(|skip| skip.value),

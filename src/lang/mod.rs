@@ -6,6 +6,7 @@ mod builtins;
 mod call;
 mod data_lints;
 mod dataset;
+mod distribution;
 mod eval;
 mod experiment;
 mod faults;
@@ -26,9 +27,11 @@ mod overrides;
 mod pace;
 mod rehearse;
 mod resolve;
+mod resolved;
 mod schema;
 mod scope;
 mod setting;
+mod spaces;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -49,6 +52,8 @@ pub use faults::{Faults, remove_repeats};
 pub use habits::for_name as habit;
 pub use input::shape as input_shape;
 pub use overrides::Assignment;
+pub use resolved::Step;
+pub use spaces::Spaces;
 pub use uses::{DataUse, datasets};
 
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
@@ -69,7 +74,7 @@ pub trait World {
     fn observe(&self, _: Insight) {}
 }
 
-/// What evaluation learns along the way that an editor can show.
+/// What evaluation learns along the way that an editor can show, or that a resolved spec must pin down.
 pub enum Insight<'a> {
     /// From a use of a name to its declaration.
     Link {
@@ -80,6 +85,15 @@ pub enum Insight<'a> {
         layer: &'a Span,
         input: Shape,
         output: Shape,
+    },
+    Path {
+        at: &'a Span,
+        path: &'a Path,
+    },
+    /// What a call of `env` gave.
+    Variable {
+        at: &'a Span,
+        literal: &'a dyn Fn() -> Option<String>,
     },
 }
 
@@ -110,22 +124,26 @@ impl Request {
 }
 
 /// With an error among the diagnostics, the experiments hold only the trials that are free of it.
-pub struct Outcome<N> {
-    pub experiments: Vec<Experiment<N>>,
+pub struct Outcome<A: Assembler> {
+    pub experiments: Vec<Experiment<A::Network>>,
     pub diagnostics: Vec<Diagnostic>,
+    /// `None` if the file could not be evaluated.
+    pub spaces: Option<Spaces<A>>,
 }
 
+type Evaluated<A> = (Vec<Experiment<<A as Assembler>::Network>>, Spaces<A>);
+
 /// A fault in the syntax or in a name does not keep the rest from being evaluated.
-pub fn evaluate<A: Assembler<Network: Eq + Hash>>(world: &dyn World, request: &Request) -> Outcome<A::Network> {
+pub fn evaluate<A: Assembler<Network: Eq + Hash>>(world: &dyn World, request: &Request) -> Outcome<A> {
     let (mut loader, mut diagnostics) = (module::Loader::new(world), Vec::new());
-    let experiments = experiments::<A>(world, &mut loader, request, &mut diagnostics).unwrap_or_else(|error| {
+    let evaluated = experiments::<A>(world, &mut loader, request, &mut diagnostics).map_err(|error| {
         // A flag may name what is in a part of the file that could not be read.
         let is_intact = loader.faults.is_empty();
         diagnostics.extend(loader.faults.into_iter().chain(is_intact.then_some(error)));
-        Vec::new()
     });
     faults::remove_repeats(&mut diagnostics);
-    Outcome { experiments, diagnostics }
+    let (experiments, spaces) = evaluated.ok().unzip();
+    Outcome { experiments: experiments.unwrap_or_default(), diagnostics, spaces }
 }
 
 fn experiments<A: Assembler<Network: Eq + Hash>>(
@@ -133,10 +151,10 @@ fn experiments<A: Assembler<Network: Eq + Hash>>(
     loader: &mut module::Loader,
     request: &Request,
     diagnostics: &mut Vec<Diagnostic>,
-) -> Result<Vec<Experiment<A::Network>>> {
+) -> Result<Evaluated<A>> {
     let file = loader.parse_entry(&request.file)?;
     let mut declarations = scope::Definition::all(&file.declarations);
-    let mut outlines = select(Outline::all(&file.experiments, &mut loader.faults), request)?;
+    let (mut outlines, mut others) = select(Outline::all(&file.experiments, &mut loader.faults), request)?;
     let changed = overrides::apply(request, &mut declarations, &mut outlines)?;
     let module = loader.link(&file.imports, declarations);
     diagnostics.append(&mut loader.faults);
@@ -153,12 +171,23 @@ fn experiments<A: Assembler<Network: Eq + Hash>>(
     let is_sound = !diagnostics.iter().any(Diagnostic::is_error);
     diagnostics.extend(overrides::refuse_idle(&changed, &outlines, &usage).filter(|_| is_sound));
 
-    let (mut evaluator, mut maker, mut found) = (eval::Evaluator::new(world), trial::Maker::<A>::default(), Vec::new());
-    let expand = |versions: &Vec<_>| experiment::expand(&mut evaluator, &mut maker, &module, versions, &mut found);
-    let mut experiments: Vec<_> = versions.iter().map(expand).collect();
-    experiments.retain(|experiment| !experiment.trials.is_empty());
+    let (mut spaces, mut found) = (Spaces::<A>::new(module), Vec::new());
+    let has_starts = outlines.iter().chain(&others).any(|outline| outline.writes("start_from"));
+    let mut experiments: Vec<_> =
+        versions.into_iter().map(|versions| spaces.expand(world, versions, has_starts, &mut found)).collect();
+    // Of the flags, only `--device` and changes to the file's declarations reach an experiment that was not asked for.
+    while let Some(at) = others
+        .iter()
+        .position(|other| experiments.iter().any(|one| one.sources().any(|name| *name == *other.name.text)))
+    {
+        let outline = Outline { device: request.device, overridden: request.device.is_some(), ..others.remove(at) };
+        let versions = version::all(&outline, spaces.module(), &mut usage, diagnostics);
+        experiments.insert(0, Experiment { is_asked: false, ..spaces.expand(world, versions, has_starts, &mut found) });
+    }
+    let sources: Vec<_> = experiments.iter().flat_map(|experiment| experiment.sources()).map(String::from).collect();
+    experiments.retain(|one| !one.trials.is_empty() || (!one.left_out.is_empty() && sources.contains(&one.name)));
     found.extend(unknown_starts(&experiments, &file.experiments));
-    found.extend(module.faults(&mut evaluator));
+    found.extend(spaces.module().faults(&mut eval::Evaluator::new(world)));
     // Evaluation meets what is damaged, and each cycle, again.
     let has_cycle = diagnostics.iter().any(|fault| fault.code == Code::Cycle);
     diagnostics.extend(
@@ -175,7 +204,7 @@ fn experiments<A: Assembler<Network: Eq + Hash>>(
         let is_new = |warning: &Diagnostic| !diagnostics.iter().any(|known| known.span() == warning.span());
         diagnostics.extend(usage.unused_lets().filter(is_new).collect::<Vec<_>>());
     }
-    Ok(experiments)
+    Ok((experiments, spaces))
 }
 
 fn unknown_starts<N>(experiments: &[Experiment<N>], declared: &[crate::syntax::Experiment]) -> Vec<Diagnostic> {
@@ -190,7 +219,8 @@ fn unknown_starts<N>(experiments: &[Experiment<N>], declared: &[crate::syntax::E
     experiments.iter().filter_map(|experiment| experiment.trials.iter().find_map(unknown)).collect()
 }
 
-fn select(mut outlines: Vec<Outline>, request: &Request) -> Result<Vec<Outline>> {
+/// Those that are asked for, and the others.
+fn select(outlines: Vec<Outline>, request: &Request) -> Result<(Vec<Outline>, Vec<Outline>)> {
     let names: Vec<&str> = outlines.iter().map(|outline| &*outline.name.text).collect();
     if let Some(unknown) = request.experiments.iter().find(|wanted| !names.contains(&wanted.as_str())) {
         let known = if names.is_empty() { "none".to_string() } else { names.join(", ") };
@@ -201,8 +231,7 @@ fn select(mut outlines: Vec<Outline>, request: &Request) -> Result<Vec<Outline>>
         .note(format!("its experiments: {known}"))
         .suggest(unknown, names));
     }
-    outlines.retain(|outline| {
+    Ok(outlines.into_iter().partition(|outline| {
         request.experiments.is_empty() || request.experiments.iter().any(|wanted| **wanted == *outline.name.text)
-    });
-    Ok(outlines)
+    }))
 }

@@ -27,9 +27,24 @@ pub struct Module {
     pub usage: resolve::Usage,
     /// Imported and declared.
     pub names: Vec<Name>,
+    /// Each imported name as this file knows it, as its own module does, and that module.
+    pub imported: Vec<(Name, Name, Rc<Module>)>,
+    /// Its name in the standard library.
+    pub library: Option<String>,
 }
 
 impl Module {
+    /// Each value, also of what it imports, is worked out again when it is next needed.
+    pub fn forget(&self) {
+        let (mut seen, mut left) = (std::collections::HashSet::new(), vec![self]);
+        while let Some(module) = left.pop() {
+            module.frame.forget();
+            left.extend(
+                module.imported.iter().map(|(.., from)| &**from).filter(|from| seen.insert(std::ptr::from_ref(*from))),
+            );
+        }
+    }
+
     /// What is wrong with the declarations that no trial has used.
     pub fn faults(&self, evaluator: &mut Evaluator) -> Vec<Diagnostic> {
         let check = |slot: super::scope::Slot| {
@@ -92,7 +107,7 @@ impl<'w> Loader<'w> {
     }
 
     pub fn link(&mut self, imports: &[Import], mut declarations: Vec<Definition>) -> Module {
-        let (mut scope, mut names) = (Scope::default(), Vec::new());
+        let (mut scope, mut names, mut imported) = (Scope::default(), Vec::new(), Vec::new());
         for import in imports {
             let module = self.load(import).map_err(|error| self.faults.push(error)).ok();
             for (name, alias) in &import.names {
@@ -106,6 +121,7 @@ impl<'w> Loader<'w> {
                         }
                         scope = scope.with_import(alias, slot);
                         names.push(alias.clone());
+                        imported.extend(module.iter().map(|module| (alias.clone(), name.clone(), Rc::clone(module))));
                     }
                     None if declarations.iter().any(|known| known.is(&alias.text)) => {}
                     None => declarations.push(Definition::damaged(alias)),
@@ -115,7 +131,7 @@ impl<'w> Loader<'w> {
         let resolve::Resolver { usage, faults, .. } = resolve::file(&names, &declarations);
         self.faults.extend(faults);
         names.extend(declarations.iter().map(|definition| definition.name.clone()));
-        Module { frame: Owner::new(declarations.into(), &scope), imports: scope, usage, names }
+        Module { frame: Owner::new(declarations.into(), &scope), imports: scope, usage, names, imported, library: None }
     }
 
     fn load(&mut self, import: &Import) -> Result<Rc<Module>> {
@@ -144,7 +160,8 @@ impl<'w> Loader<'w> {
         self.modules.insert(identity.clone(), None);
         let file = self.parse(&source);
         self.depth += 1;
-        let module = Rc::new(self.link(&file.imports, Definition::all(&file.declarations)));
+        let library = (source.origin == Origin::Library).then(|| source.name.clone());
+        let module = Rc::new(Module { library, ..self.link(&file.imports, Definition::all(&file.declarations)) });
         self.depth -= 1;
         self.modules.insert(identity, Some(Rc::clone(&module)));
         Ok(module)

@@ -48,6 +48,10 @@ impl<A: Assembler> Default for Networks<A> {
 }
 
 impl<A: Assembler<Network: Eq + Hash>> Networks<A> {
+    pub fn forget_calls(&mut self) {
+        self.by_call.clear();
+    }
+
     /// `classes` is the width that each target needs.
     pub fn build(
         &mut self,

@@ -35,7 +35,8 @@ impl Pace {
         let keep_best = fields.read("keep", |setting| setting.one_of([("last", false), ("best", true)]));
         let search =
             fields.read("search", |setting| setting.optional(kind!(Search, "`random(trials)` or `tpe(trials)`")));
-        let stop = fields.read("stop", |setting| setting.optional(kind!(Stop, "`asha` or `patience(epochs)`")));
+        let stop = fields
+            .read("stop", |setting| setting.optional(kind!(Stop, "`asha`, `patience(epochs)` or `after(epochs)`")));
 
         let (epochs, stop, mut keep_best) = (epochs?, stop?.transpose(), keep_best?);
         if let Some(Located { value: Stop::Patience(_), .. }) = stop {
@@ -96,22 +97,23 @@ impl Pace {
             let message = format!("`steps` must be at most {}, which is {MAX_EPOCHS} epochs", MAX_EPOCHS * per_epoch);
             faults.push(Diagnostic::error(Code::Range, message).at(&self.length.span));
         }
-        if let Some(Located { value: Stop::Asha { min_epochs: wait, .. } | Stop::Patience(wait), span }) = &self.stop
+        if let Some(Located {
+            value: Stop::Asha { min_epochs: wait, .. } | Stop::Patience(wait) | Stop::After(wait),
+            span,
+        }) = &self.stop
             && *wait >= epochs
         {
             let message = format!("this waits for {wait} epochs, so it never stops a training of {epochs}");
             faults.push(Diagnostic::warning(Code::Search, message).at(span));
         }
 
+        let judge = self.stop.as_ref().filter(|stop| !matches!(stop.value, Stop::After(_)));
         let judges = [
             ("`eval_every`", (self.eval_every.updates(per_epoch) != per_epoch).then_some(&self.eval_every.span)),
-            ("`keep = best`", (*self.keep_best && self.stop.is_none()).then_some(&self.keep_best.span)),
+            ("`keep = best`", (*self.keep_best && judge.is_none()).then_some(&self.keep_best.span)),
             ("`plateau`", matches!(self.schedule.curve, Curve::Plateau { .. }).then_some(&self.schedule.span)),
-            (
-                "`tpe`",
-                self.search.as_ref().filter(|search| matches!(search.value, Search::Tpe(_))).map(|search| &search.span),
-            ),
-            ("`stop`", self.stop.as_ref().map(|stop| &stop.span)),
+            ("`tpe`", self.search.as_ref().filter(|search| search.round.is_some()).map(|search| &search.span)),
+            ("`stop`", judge.map(|stop| &stop.span)),
         ];
         for (what, span) in judges.into_iter().filter(|_| data.dataset.val.is_none()) {
             let error = Diagnostic::error(Code::Field, format!("{what} needs a `val` split, and the data has none"));

@@ -54,7 +54,11 @@ pub const EXPERIMENT: &[Field] = &[
     ),
     optional("shuffle", "true", "Whether each epoch takes the samples in a new order."),
     optional("drop_last", "false", "Whether a short last batch is left out."),
-    optional("seed", "0", "Decides the initial weights, the order of the samples, augmentation and dropout."),
+    optional(
+        "seed",
+        "0",
+        "Decides the initial weights, the order of the samples, augmentation, dropout and the points of a `search`.",
+    ),
     optional(
         "select",
         "none",
@@ -71,7 +75,7 @@ pub const EXPERIMENT: &[Field] = &[
     optional("precision", "f32", "With `bf16`, products are in bfloat16; sums and the weights stay in `f32`."),
     optional("start_from", "none", "The first weights: `best(experiment)`, `weights(file)` or `hub(name)`."),
     optional("search", "none", "`random(trials)` or `tpe(trials)`, in place of the whole grid."),
-    optional("stop", "none", "`asha` or `patience(epochs)`, to end a trial early."),
+    optional("stop", "none", "`asha`, `patience(epochs)` or `after(epochs)`, to end a trial early."),
 ];
 
 pub const DATASET: &[Field] = &[
@@ -95,7 +99,7 @@ pub const DATASET: &[Field] = &[
     optional(
         "normalize",
         "standardize",
-        "`standardize`, `(mean, std)` with one number or one for each channel, or `none`. Pixels are in [0, 1] before it.",
+        "`standardize`, `(mean, std)` with one number or one for each channel, or `none`. Pixels are in [0, 1] before it. Unless it is written, it is that of the weights in `start_from`.",
     ),
     optional(
         "task",

@@ -87,6 +87,11 @@ impl Owner {
         self.0.outer.push(Link::Frame(Rc::clone(&self.0), None))
     }
 
+    /// Each value is worked out again when it is next needed.
+    pub fn forget(&self) {
+        self.0.states.borrow_mut().fill(State::Waiting);
+    }
+
     pub fn definitions(&self) -> &[Definition] {
         &self.0.definitions
     }
@@ -106,7 +111,7 @@ impl Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.states.borrow_mut().fill(State::Waiting);
+        self.forget();
     }
 }
 

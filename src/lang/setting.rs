@@ -180,10 +180,11 @@ impl<'a> Setting<'a> {
 
     /// Relative to the file that the text was written in.
     pub fn path(self, world: &dyn World) -> Result<PathBuf> {
-        self.take("the path of a file", |value| match value {
+        let path = self.take("the path of a file", |value| match value {
             Value::Text(text, source) => Some(super::module::locate(world, source, text)),
             _ => None,
-        })
+        });
+        path.inspect(|path| world.observe(super::Insight::Path { at: &self.term.span, path }))
     }
 
     pub fn shape(self) -> Result<Shape> {

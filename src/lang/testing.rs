@@ -42,7 +42,7 @@ impl World for Texts<'_> {
 
 impl Texts<'_> {
     /// Evaluates the first file. A flag that does not name itself is a `--set`.
-    pub fn evaluate(&self, flags: &[&str]) -> Outcome<Graph> {
+    pub fn evaluate(&self, flags: &[&str]) -> Outcome<graph::Builder> {
         let mut request = Request { file: self.0[0].0.into(), ..Request::default() };
         for flag in flags {
             match flag.split_once(' ') {

@@ -4,7 +4,8 @@ use super::fields::Fields;
 use super::pace::Pace;
 use super::setting::{Setting, kind};
 use crate::spec::{
-    Data, Group, Located, Objective, Optimizer, Period, Pipeline, Precision, Schedule, Select, Start, Training,
+    Data, Group, Located, Objective, Optimizer, Patience, Period, Pipeline, Precision, Schedule, Select, Start, Stop,
+    Training,
 };
 
 /// Those that depend neither on each other nor on the data.
@@ -73,6 +74,12 @@ impl Written {
             augment,
             precision: self.precision,
             start_from: self.start_from,
+            patience: match pace.stop.as_deref().zip(select) {
+                Some((&Stop::Patience(epochs), select)) => {
+                    Some(Patience { updates: epochs.saturating_mul(per_epoch), select: select.clone() })
+                }
+                _ => None,
+            },
             search: pace.search,
             stop: pace.stop,
         }

@@ -18,7 +18,13 @@ use crate::spec::{Assembler, Data, Dataset, Device, Located, PerHead, Place, Sel
 pub struct Draft<N> {
     pub trial: Trial<N>,
     pub select: Option<Select>,
-    pub exclusive: Option<bool>,
+    exclusive: Option<bool>,
+}
+
+impl<N> Draft<N> {
+    pub fn finish(self, number: usize, place_varies: bool) -> Trial<N> {
+        Trial { number, exclusive: self.exclusive.unwrap_or(place_varies), ..self.trial }
+    }
 }
 
 /// Remembers data and networks, so that trials share those that are equal and each dataset is looked at once.
@@ -48,6 +54,11 @@ pub fn place(fields: &mut Fields) -> Option<Located<Place>> {
 }
 
 impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
+    /// The next trial's model is evaluated, even if it has been before.
+    pub fn forget_models(&mut self) {
+        self.networks.forget_calls();
+    }
+
     /// `None` if there is an error among what `fields` has found. Whatever does not depend on a faulty field is checked
     /// all the same.
     pub fn make(&mut self, fields: &mut Fields, point: &Point) -> Option<Draft<A::Network>> {
@@ -82,7 +93,9 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
         let batch_span = pace.batch_span();
         let training = written?.training(pace, &data, objectives, select.as_ref(), augment?.value);
         let (axes, network) = (point.axes.clone(), model.map(|built| built.network));
-        let trial = Trial { axes, data, network, training, place: place?, exclusive: false, batch_span };
+        let shares = point.shares.clone();
+        let trial =
+            Trial { axes, number: 0, shares, data, network, training, place: place?, exclusive: false, batch_span };
         Some(Draft { trial, select, exclusive: exclusive?.value })
     }
 

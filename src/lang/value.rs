@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::builtins::Builtin;
 use super::dataset::DatasetValue;
+use super::distribution::Distribution;
 use super::layers::Recipe;
 use super::scope::Scope;
 use crate::diagnostic::{Origin, Source, Span};
@@ -67,14 +68,6 @@ pub enum Value {
     Start(spec::Start),
     Select(spec::Select),
     Place(Rc<spec::Place>),
-}
-
-/// What a search draws an axis from, between two ends.
-#[derive(Clone, Copy)]
-pub enum Distribution {
-    Uniform(f64, f64),
-    LogUniform(f64, f64),
-    Integers(i64, i64),
 }
 
 #[derive(Clone)]
@@ -151,6 +144,17 @@ impl Value {
 
     pub fn is_callable(&self) -> bool {
         matches!(self, Value::Function(_) | Value::Dataset(_))
+    }
+
+    /// As a spec would write it, if it is a number, a text, a boolean or `none`.
+    pub fn literal(&self) -> Option<String> {
+        match self {
+            Value::None => Some("none".into()),
+            Value::Bool(value) => Some(value.to_string()),
+            Value::Int(_) | Value::Float(_) => Some(self.describe()),
+            Value::Text(text, _) => Some(syntax::quoted(text)),
+            _ => None,
+        }
     }
 
     /// For the end of a sentence such as "this is …".

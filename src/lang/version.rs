@@ -113,7 +113,7 @@ fn add_defaults(outline: &mut Outline, module: &Module, faults: &mut Vec<Diagnos
     }
 }
 
-fn resolve(outline: &Outline, module: &Module) -> Resolver {
+pub fn resolve(outline: &Outline, module: &Module) -> Resolver {
     let mut resolver = Resolver::new(&module.names);
     let variant = outline.variants.first().map(|first| Name { text: VARIANT.into(), span: first.name.span.clone() });
     resolver.declare(&variant);

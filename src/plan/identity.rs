@@ -1,10 +1,10 @@
 //! A trial's id is a hash of its meaning: never of comments, spelling, paths, or the names of models and experiments.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::graph::Graph;
+use super::Meaning;
 use crate::record::{Digest, Track, TrialId};
-use crate::spec::{Curve, Data, Device, DeviceKind, Machine, Objective, Period, Precision, Schedule, Training, Trial};
+use crate::spec::{Curve, Data, Device, DeviceKind, Machine, Objective, Period, Precision, Schedule, Training};
 
 /// Goes up when a change to a device's kernels, or to the random numbers or the data pipeline, changes the bits of what a
 /// trial learns. Results from earlier numerics still count, so they must differ by rounding alone.
@@ -15,7 +15,7 @@ fn numerics(kind: DeviceKind) -> u32 {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct DataKeys {
     pub training: Digest,
     pub evaluation: Digest,
@@ -47,7 +47,7 @@ fn losses(objectives: &[Objective]) -> impl Serialize {
 /// Of the weights and the optimizer's state after a trial's last epoch. Each epoch's key follows from the one before it
 /// and from all that affects its arithmetic, so trials that begin alike have the same keys for as long as they are
 /// alike.
-fn state_key(trial: &Trial<Graph>, training: &Training, data: DataKeys, numerics: u32) -> Digest {
+fn state_key(Meaning { trial, data, origin, .. }: &Meaning, training: &Training, numerics: u32) -> Digest {
     let Training {
         optimizer: _,
         groups: _,
@@ -68,6 +68,7 @@ fn state_key(trial: &Trial<Graph>, training: &Training, data: DataKeys, numerics
         start_from: _,
         search: _,
         stop: _,
+        patience: _,
     } = training;
     // The instruction set that a machine happens to have is recorded with the result. One that is asked for counts.
     let Device { kind, isa, model, .. } = trial.place.first();
@@ -75,6 +76,9 @@ fn state_key(trial: &Trial<Graph>, training: &Training, data: DataKeys, numerics
     // These leave the key as it is at their defaults.
     let start = model.iter().fold(start, |key, model| key.then(Digest::of(&Machine::plain(model))));
     let start = if **precision == Precision::Bf16 { start.then(Digest::of(&"bf16")) } else { start };
+
+    let start =
+        origin.iter().fold(start, |key, origin| key.then(Digest::of(&(origin, trial.data.dataset.sets_normalize))));
 
     let length = schedule.depends_on_length().then_some(updates);
     let feedback = matches!(schedule.curve, Curve::Plateau { .. }).then_some((data.evaluation, eval_every));
@@ -92,14 +96,28 @@ fn state_key(trial: &Trial<Graph>, training: &Training, data: DataKeys, numerics
 }
 
 /// The id that the trial is trained under, and then those under which earlier releases may have stored it.
-pub fn trial_ids(trial: &Trial<Graph>, data: DataKeys, machine: &Machine) -> impl Iterator<Item = TrialId> {
-    (1..=numerics(trial.place.first().kind))
-        .rev()
-        .map(move |numerics| identity(trial, &trial.training, data, machine, numerics).into())
+pub fn trial_ids(meaning: &Meaning, machine: &Machine) -> impl Iterator<Item = TrialId> {
+    (1..=numerics(meaning.trial.place.first().kind)).rev().map(move |numerics| {
+        let (training, end) = (&meaning.trial.training, meaning.end);
+        let id = match meaning.is_halted() {
+            // What lies beyond the halt counts only if the schedule looks ahead.
+            true if !training.schedule.depends_on_length() => {
+                identity(meaning, &Training { updates: end, ..training.clone() }, machine, numerics)
+            }
+            _ => identity(meaning, training, machine, numerics),
+        };
+        let id = if meaning.is_halted() { id.then(Digest::of(&("halted", end))) } else { id };
+        training
+            .patience
+            .iter()
+            .fold(id, |id, patience| id.then(Digest::of(&(patience.updates, &patience.select))))
+            .into()
+    })
 }
 
 /// Of the trial, if it had this `training`.
-fn identity(trial: &Trial<Graph>, training: &Training, data: DataKeys, machine: &Machine, numerics: u32) -> Digest {
+fn identity(meaning: &Meaning, training: &Training, machine: &Machine, numerics: u32) -> Digest {
+    let Meaning { trial, data, .. } = meaning;
     let Training { objectives, piece, eval_every, keep, .. } = training;
     if !trial.unsupported().is_empty() {
         // No stored result can be this trial's.
@@ -107,27 +125,23 @@ fn identity(trial: &Trial<Graph>, training: &Training, data: DataKeys, machine: 
         return Digest::of(&("unsupported", trial.network.digest, settings));
     }
     let hardware = trial.exclusive.then(|| machine.describe(trial.place.first()));
-    Digest::of(&(
-        state_key(trial, training, data, numerics),
-        data,
-        losses(objectives),
-        piece,
-        eval_every,
-        keep,
-        hardware,
-    ))
+    Digest::of(&(state_key(meaning, training, numerics), data, losses(objectives), piece, eval_every, keep, hardware))
 }
 
 /// One for each epoch. A checkpoint also has the history and the best weights so far, so how the trial is evaluated counts too.
-pub fn tracks(trial: &Trial<Graph>, data: DataKeys, machine: &Machine) -> Vec<Track> {
-    let Training { schedule, updates, .. } = &trial.training;
+pub fn tracks(meaning: &Meaning, machine: &Machine) -> Vec<Track> {
+    let trial = &meaning.trial;
+    let Training { schedule, updates, keep, patience, .. } = &trial.training;
     // The id of one update at a steady rate has all that is not the schedule or the length.
     let steady = Schedule { curve: Curve::Constant, warmup: Period::Steps(0) };
     let training = Training { schedule: steady, updates: 1, ..trial.training.clone() };
-    let start = identity(trial, &training, data, machine, numerics(trial.place.first().kind));
+    let start = identity(meaning, &training, machine, numerics(trial.place.first().kind));
+    // `patience` reads its metric in the history, and only `keep` makes sure that it is there.
+    let start =
+        patience.iter().filter(|_| keep.is_none()).fold(start, |key, patience| key.then(Digest::of(&patience.select)));
     let link = |key: &mut Digest, epoch| {
         *key = key.then(Digest::of(&schedule.course(epoch, trial.training.updates_per_epoch(), *updates)));
         Some(Track::from(*key))
     };
-    (0..trial.training.epochs()).scan(start, link).collect()
+    (0..meaning.epochs()).scan(start, link).collect()
 }

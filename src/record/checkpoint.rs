@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Digest, Epoch, TrialId};
+use crate::spec::Patience;
 
 /// A hash of all that a training does up to the end of some epoch. Trials with the same track for an epoch are in the
 /// same state after each of its updates.
@@ -78,7 +79,8 @@ pub struct Marks(HashMap<Track, Vec<Mark>>);
 
 impl Marks {
     pub fn insert(&mut self, mark: Mark) {
-        self.0.entry(mark.track).or_default().push(mark);
+        let marks = self.0.entry(mark.track).or_default();
+        marks.extend(Some(mark).filter(|mark| !marks.contains(mark)));
     }
 
     pub fn remove(&mut self, mark: &Mark) {
@@ -121,6 +123,25 @@ pub struct Progress {
     pub best: Option<(f64, usize)>,
     /// The instruction set of the processor that trained it.
     pub isa: Option<String>,
+}
+
+/// The state of `patience`, which follows from the history: the best score so far, and the update that it dates from.
+#[derive(Default)]
+pub struct Watch(Option<(Option<f64>, usize)>);
+
+impl Watch {
+    /// Takes the next entry of the history, and returns whether the patience has run out with it.
+    pub fn runs_out(&mut self, patience: &Patience, entry: &Epoch) -> bool {
+        let Some(value) = entry.metrics.get(&patience.select.metric) else { return false };
+        let score = value.map(|value| patience.select.score(value));
+        let (_, since) = *self.0.insert(self.0.filter(|&(best, _)| score <= best).unwrap_or((score, entry.step)));
+        entry.step - since >= patience.updates
+    }
+
+    /// Takes a whole history, and returns the update at which the patience has first run out.
+    pub fn replay(&mut self, patience: &Patience, history: &[Epoch]) -> Option<usize> {
+        history.iter().find(|entry| self.runs_out(patience, entry)).map(|entry| entry.step)
+    }
 }
 
 /// The state of a `plateau` schedule. Under any other its factor stays 1.

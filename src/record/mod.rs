@@ -8,12 +8,12 @@ mod run;
 mod timing;
 mod topic;
 
-pub use checkpoint::{ByName, Checkpoint, Mark, Marks, Plateau, Progress, Reason, Resumed, Track};
+pub use checkpoint::{ByName, Checkpoint, Mark, Marks, Plateau, Progress, Reason, Resumed, Track, Watch};
 pub use digest::{Digest, TrialId};
 pub use facts::{ClassFacts, ColumnFacts, DataFacts, TargetFacts};
-pub use result::{Epoch, Metrics, Scaling, Status, Tensor, TrialResult, Weights};
-pub use run::{Listing, REPEATS, Row, Run, RunEntry};
-pub use timing::{Pass, Timing};
+pub use result::{Epoch, First, Metrics, Provenance, Scaling, Status, Tensor, TrialResult, Weights};
+pub use run::{Listing, REPEATS, Row, Run, RunEntry, without_repeats};
+pub use timing::{Pace, Pass, Timing};
 pub use topic::Topic;
 
 use crate::diagnostic::Diagnostic;
@@ -59,6 +59,16 @@ pub enum Event<'a> {
         trials: usize,
     },
     Removing(&'a Garbage),
+    /// Of the trial with this number.
+    Training(usize, Training<'a>),
+    Decided(&'a str),
+    Timing {
+        label: &'a str,
+    },
+}
+
+#[derive(Debug)]
+pub enum Training<'a> {
     /// An update on `samples` more. `loss` is the mean so far in this epoch.
     Step {
         epoch: usize,
@@ -67,10 +77,8 @@ pub enum Event<'a> {
         loss: Option<f64>,
     },
     EpochFinished(&'a Epoch),
-    Timing {
-        label: &'a str,
-    },
-    TrialFinished(&'a TrialResult),
+    Diagnostic(&'a Diagnostic),
+    Finished(&'a TrialResult),
 }
 
 /// A file of the store that no result needs.
@@ -81,4 +89,4 @@ pub struct Garbage {
     pub why: &'static str,
 }
 
-pub type Observer<'a> = &'a dyn Fn(Event);
+pub type Observer<'a> = &'a (dyn Fn(Event) + Sync);

@@ -13,6 +13,8 @@ pub type Metrics = IndexMap<String, Option<f64>>;
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Done,
+    /// By `stop`, before its length was reached.
+    Stopped,
     Diverged,
     Failed,
     Interrupted,
@@ -22,6 +24,7 @@ impl Status {
     pub fn name(self) -> &'static str {
         match self {
             Status::Done => "done",
+            Status::Stopped => "stopped",
             Status::Diverged => "diverged",
             Status::Failed => "failed",
             Status::Interrupted => "interrupted",
@@ -59,6 +62,61 @@ pub struct TrialResult {
     pub history: Vec<Epoch>,
     /// The release of `exp` that trained it.
     pub version: String,
+    /// A result that an earlier release stored may lack this.
+    #[serde(default)]
+    pub provenance: Option<Provenance>,
+    /// Why it has failed. Such a result is never stored.
+    #[serde(skip)]
+    pub cause: Option<String>,
+}
+
+/// What it takes to train a trial again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Provenance {
+    /// Of this trial alone.
+    pub spec: Option<String>,
+    /// Of the samples of all splits.
+    pub data_hash: String,
+    /// Of the processor. A GPU has none.
+    pub isa: Option<String>,
+    /// The trial whose weights it started from.
+    pub started_from: Option<TrialId>,
+}
+
+impl TrialResult {
+    pub fn failed(trial: &TrialId) -> Self {
+        Self {
+            trial: trial.clone(),
+            status: Status::Failed,
+            epochs: 0,
+            kept_step: 0,
+            parameters: 0,
+            device: String::new(),
+            exclusive: false,
+            seconds: 0.0,
+            samples_per_s: None,
+            weights_hash: None,
+            metrics: Metrics::new(),
+            history: Vec::new(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            provenance: None,
+            cause: None,
+        }
+    }
+
+    pub fn has_weights(&self) -> bool {
+        matches!(self.status, Status::Done | Status::Stopped)
+    }
+}
+
+/// A trial's stored weights, as another starts from them.
+pub struct First {
+    /// By name, with their axes.
+    pub tensors: std::collections::HashMap<String, (Vec<usize>, Vec<f32>)>,
+    /// The mean and the deviation of each input channel.
+    pub normalizer: [Vec<f32>; 2],
+    /// Of a table.
+    pub columns: Option<serde_json::Value>,
 }
 
 /// In PyTorch's layout.

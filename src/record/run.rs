@@ -5,14 +5,19 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Status, TrialId, TrialResult};
+use super::{TrialId, TrialResult};
 use crate::spec::{Axes, Select, describe_axes};
 
 /// The axes along which trials repeat each other.
 pub const REPEATS: [&str; 2] = ["seed", "fold"];
 
+/// The same for trials that differ in [`REPEATS`] alone.
+pub fn without_repeats(axes: &Axes) -> String {
+    describe_axes(&axes.clone().into_iter().filter(|(name, _)| !REPEATS.contains(&name.as_str())).collect())
+}
+
 /// One experiment, as one `exp run` asked for it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
     pub file: String,
     pub experiment: String,
@@ -21,12 +26,27 @@ pub struct Run {
     /// `None` where there is no validation split to judge by.
     pub select: Option<Select>,
     pub trials: Vec<RunEntry>,
+    /// Where decisions change the trials, this names the run in their place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<TrialId>,
+    /// Whether decisions are still to add trials, or to let some go on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_open: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunEntry {
     pub trial: TrialId,
     pub axes: Axes,
+    /// Its results at the rungs of `asha` that it has gone on from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passed: Vec<TrialId>,
+}
+
+impl RunEntry {
+    pub fn new(trial: &TrialId, axes: &Axes) -> Self {
+        Self { trial: trial.clone(), axes: axes.clone(), passed: Vec::new() }
+    }
 }
 
 /// A run, and results of its trials.
@@ -47,8 +67,7 @@ pub struct Row {
 impl Run {
     /// For a trial whose own run is no longer on record.
     pub fn of_one(trial: &TrialId) -> Self {
-        let trials = vec![RunEntry { trial: trial.clone(), axes: Axes::new() }];
-        Self { file: String::new(), experiment: String::new(), flags: Vec::new(), select: None, trials }
+        Self { trials: vec![RunEntry::new(trial, &Axes::new())], ..Self::default() }
     }
 
     /// With the trials that have a result.
@@ -63,18 +82,16 @@ impl Run {
 
     /// Trials that differ in [`REPEATS`] alone are judged by their mean, and the best of the winning group stands for it. A
     /// group with a trial that did not finish cannot win. Ties go to the earlier trial.
-    fn best(&self, results: &HashMap<TrialId, TrialResult>) -> Option<usize> {
+    pub fn best(&self, results: &HashMap<TrialId, TrialResult>) -> Option<usize> {
         let select = self.select.as_ref()?;
         let score = |index: usize| {
-            let result = results.get(&self.trials[index].trial).filter(|result| result.status == Status::Done)?;
+            let result = results.get(&self.trials[index].trial).filter(|result| result.has_weights())?;
             let value = result.metrics.get(&select.metric).copied().flatten()?;
             Some((select.score(value), index))
         };
         let mut groups: IndexMap<String, Vec<usize>> = IndexMap::new();
         for (index, entry) in self.trials.iter().enumerate() {
-            let mut axes = entry.axes.clone();
-            axes.retain(|name, _| !REPEATS.contains(&name.as_str()));
-            groups.entry(describe_axes(&axes)).or_default().push(index);
+            groups.entry(without_repeats(&entry.axes)).or_default().push(index);
         }
         let higher = |a: (f64, usize), b: (f64, usize)| if b.0 > a.0 { b } else { a };
         let judge = |members: &Vec<usize>| {

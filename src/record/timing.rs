@@ -11,6 +11,13 @@ pub enum Pass {
     Update,
 }
 
+/// Seconds for each sample, from making it to its result.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub training: f64,
+    pub evaluation: f64,
+}
+
 pub struct Timing {
     pub batch: usize,
     /// The median.

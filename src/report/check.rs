@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{Cell, Document, Line, Table};
 use crate::check::Checked;
 
-pub fn check(Checked { experiments, memory, diagnostics }: &Checked) -> Document {
+pub fn check(Checked { experiments, memory, diagnostics, .. }: &Checked) -> Document {
     let (mut trials, mut tables) = (Vec::new(), Vec::new());
     for (experiment, memory) in experiments.iter().zip(memory) {
         let mut table = Table { title: experiment.name.clone(), ..Table::default() };

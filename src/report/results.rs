@@ -10,6 +10,7 @@ use crate::record::{Listing, Metrics, REPEATS, Row, Run, Status};
 use crate::spec::{Metric, describe_axes, describe_value};
 
 fn object(run: &Run, Row { axes, cached, best, result }: &Row) -> Value {
+    let origin = result.provenance.as_ref();
     json!({
         "experiment": run.experiment, "trial": result.trial, "axes": axes,
         "status": result.status, "cached": cached, "best": best, "epochs": result.epochs,
@@ -17,6 +18,8 @@ fn object(run: &Run, Row { axes, cached, best, result }: &Row) -> Value {
         "device": result.device, "exclusive": result.exclusive,
         "seconds": result.seconds, "samples_per_s": result.samples_per_s, "weights_hash": result.weights_hash,
         "metrics": result.metrics,
+        "version": result.version, "isa": origin.map(|origin| &origin.isa), "data_hash": origin.map(|origin| &origin.data_hash),
+        "started_from": origin.map(|origin| &origin.started_from), "cause": result.cause,
     })
 }
 
@@ -35,13 +38,17 @@ pub fn results(listings: &[Listing]) -> Document {
     let table = |listing: &Listing| {
         let Listing { run, rows } = listing;
         let all_done = rows.iter().all(|row| row.result.status == Status::Done);
+        let has_stopped = rows.iter().any(|row| row.result.status == Status::Stopped);
         let line = |row: &Row| {
             let result = &row.result;
             let status = if all_done { Cell::csv_only(result.status.name()) } else { Cell::new(result.status.name()) };
             let line = start(run, row, if row.best && run.trials.len() > 1 { " *" } else { "" }).with("status", status);
-            let line =
-                if row.axes.contains_key("epochs") { line } else { line.with("epochs", Cell::csv_only(result.epochs)) };
-            with_metrics(line, &result.metrics)
+            let line = if row.axes.contains_key("epochs") {
+                line
+            } else {
+                line.with("epochs", if has_stopped { Cell::new(result.epochs) } else { Cell::csv_only(result.epochs) })
+            };
+            let line = with_metrics(line, &result.metrics)
                 .with("seconds", Cell::rounded(result.seconds, 1))
                 .with("samples_per_s", Cell::csv_only(result.samples_per_s))
                 .with("kept_step", Cell::csv_only(result.kept_step))
@@ -50,7 +57,11 @@ pub fn results(listings: &[Listing]) -> Document {
                 .with("cached", Cell::csv_only(row.cached))
                 .with("device", Cell::csv_only(&*result.device))
                 .with("exclusive", Cell::csv_only(result.exclusive))
-                .with("weights_hash", Cell::csv_only(result.weights_hash.clone()))
+                .with("weights_hash", Cell::csv_only(result.weights_hash.clone()));
+            let mut object = object(run, row);
+            let more = ["version", "isa", "data_hash", "started_from", "cause"];
+            more.into_iter()
+                .fold(line, |line, key| line.with(key, Cell::csv_only(object[key].take())))
                 .with_axes_at(2, &row.axes)
         };
         Table {
@@ -83,6 +94,7 @@ fn title(run: &Run, all: &[Listing]) -> String {
 
 fn footer(Listing { run, rows }: &Listing) -> String {
     match (&run.select, rows.iter().find(|row| row.best)) {
+        _ if run.is_open => "decisions are still to come, which may add trials or let stopped ones go on".into(),
         _ if run.trials.len() == 1 => String::new(),
         (None, _) => "none is marked best, because the data has no `val` split".into(),
         (Some(_), None) => String::new(),

@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use indexmap::IndexMap;
 
+use super::tally::Tally;
 use super::trainer::{Job, Trainer};
-use crate::record::Timing;
+use crate::record::{Pace, Timing};
 
 const WARM_UP_STEPS: usize = 2;
 const LEAST_STEPS: usize = 3;
@@ -34,6 +35,33 @@ pub fn bench(job: Job, seconds: f64, profile: bool) -> Timing {
     }
     let limit = profile.then(|| job.engine.limit()).flatten();
     Timing { batch, seconds: median(steps), flops: flops(trainer.program().flops()), limit, parts }
+}
+
+/// Trains for about `seconds` as a run would, making the samples too, and then evaluates a few batches.
+pub fn pace(job: Job, seconds: f64) -> Pace {
+    let (goals, mut few) = (job.goals(), job.data.val.as_ref().or(job.data.test.as_ref()).cloned());
+    few.iter_mut().for_each(|split| split.truncate(LEAST_STEPS * job.training.piece));
+    let (mut trainer, mut tally) = (Trainer::new(job, &goals, 0), Tally::new(&goals, "train"));
+    trainer.get_ready();
+    let training = job.supply(&job.recipe(), job.batches(0), |pieces| {
+        // At a rate of zero nothing diverges.
+        let mut update = || trainer.update(pieces, 0.0, &mut tally);
+        update();
+        let (started, mut samples) = (Instant::now(), 0);
+        while samples < (LEAST_STEPS - 1) * job.training.batch || started.elapsed().as_secs_f64() < seconds {
+            samples += update();
+        }
+        job.engine.finish();
+        started.elapsed().as_secs_f64() / samples as f64
+    });
+    trainer.settle(&mut tally);
+    let evaluation = few.as_ref().map_or(0.0, |split| {
+        trainer.evaluate("val", split);
+        let started = Instant::now();
+        trainer.evaluate("val", split);
+        started.elapsed().as_secs_f64() / split.len() as f64
+    });
+    Pace { training, evaluation }
 }
 
 fn median(mut times: Vec<f64>) -> f64 {

@@ -1,5 +1,7 @@
 //! A device, as the executor sees it: somewhere to keep tensors, and something that carries out instructions.
 
+use std::cell::RefCell;
+
 use burn::backend::DispatchTensor;
 use burn::tensor::{Device, Tensor, TensorData};
 
@@ -59,7 +61,7 @@ pub type Fetched = Box<dyn FnOnce() -> Vec<f32>>;
 #[derive(Debug)]
 pub enum Engine {
     /// Our kernels, as an extension of burn-flex. They write into buffers that are allocated once.
-    Tuned(Cpu),
+    Tuned(RefCell<Cpu>),
     /// burn's own operators, which make a new tensor for each result.
     Stock(Device),
     /// Our kernels for CUDA, which write into buffers likewise. The processor does not wait for them.
@@ -67,12 +69,18 @@ pub enum Engine {
     Cuda(Box<Cuda>),
 }
 
+impl From<Cpu> for Engine {
+    fn from(cpu: Cpu) -> Self {
+        Engine::Tuned(cpu.into())
+    }
+}
+
 impl Engine {
     /// The check has made sure that the machine has the device, and that the device has the precision.
     pub fn new(machine: &Machine, device: &spec::Device, precision: Precision) -> Self {
         let (threads, isa) = machine.processor_of(device);
         match (device.kind, machine.gpu_of(device)) {
-            (DeviceKind::Auto | DeviceKind::Cpu, _) => Engine::Tuned(Cpu::new(isa, threads).with_precision(precision)),
+            (DeviceKind::Auto | DeviceKind::Cpu, _) => Cpu::new(isa, threads).with_precision(precision).into(),
             #[allow(deprecated, reason = "a reference that shares no code with burn-flex is worth more")]
             (DeviceKind::Reference, _) => Engine::Stock(Device::ndarray()),
             #[cfg(feature = "cuda")]
@@ -82,6 +90,13 @@ impl Engine {
             #[cfg(feature = "wgpu")]
             (DeviceKind::Wgpu, Some((index, _))) => Engine::Stock(super::gpus::wgpu::devices().swap_remove(index)),
             (kind, _) => fault::raise(Fault::Device(format!("this machine has no such {} device", kind.name()))),
+        }
+    }
+
+    /// Between two steps. It changes no result.
+    pub(super) fn use_threads(&self, threads: usize) {
+        if let Engine::Tuned(cpu) = self {
+            cpu.borrow_mut().use_threads(threads);
         }
     }
 
@@ -96,7 +111,7 @@ impl Engine {
 
     /// In FLOPs a second, where it can be measured.
     pub(super) fn limit(&self) -> Option<f64> {
-        if let Engine::Tuned(cpu) = self { Some(limit::measure(cpu)) } else { None }
+        if let Engine::Tuned(cpu) = self { Some(limit::measure(&cpu.borrow())) } else { None }
     }
 
     /// By how many steps the processor may be ahead, so that the device is never idle.
@@ -177,7 +192,7 @@ impl Engine {
         }
         self.feed(operand, |to| match self {
             // Each thread makes the samples that it is about to read.
-            Engine::Tuned(cpu) => cpu.split(
+            Engine::Tuned(cpu) => cpu.borrow().split(
                 piece.range.len(),
                 piece.batch.recipe.shape.elements(),
                 [to],
@@ -221,7 +236,7 @@ impl Engine {
     ) -> impl Iterator<Item = Buffer> + use<> {
         let [reads, writes] = operands.map(|operands| operands.into_iter().map(Operand::on_burn).collect());
         let written = match self {
-            Engine::Tuned(cpu) => tuned::run(cpu, op, step, reads, writes),
+            Engine::Tuned(cpu) => tuned::run(&cpu.borrow(), op, step, reads, writes),
             _ => stock::run(op, step, reads, writes),
         };
         written.into_iter().map(|operand| Buffer::Tensor(operand.tensor))

@@ -18,7 +18,7 @@ mod trainer;
 mod tuned;
 mod weights;
 
-pub use bench::bench;
+pub use bench::{bench, pace};
 #[cfg(all(test, feature = "cuda"))]
 pub use cuda::Recorder;
 #[cfg(test)]
@@ -26,7 +26,7 @@ pub use engine::Buffer;
 pub use engine::Engine;
 #[cfg(test)]
 pub use executor::{Executor, Frame};
-pub use train::{End, Keeper, Trained, evaluate, train};
+pub use train::{Begin, End, Keeper, Trained, evaluate, train};
 pub use trainer::Job;
 #[cfg(test)]
 pub use weights::initialize;

@@ -12,11 +12,13 @@ use super::tally::Tally;
 use super::trainer::{Job, Trainer};
 use crate::data::{Piece, Split};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::record::{Checkpoint, Epoch, Event, Metrics, Observer, Plateau, Progress, Resumed, Weights};
+use crate::record::{Checkpoint, Epoch, First, Metrics, Plateau, Progress, Resumed, Training as Event, Watch, Weights};
 use crate::spec::Curve;
 
 /// By how much of itself a loss must fall to count as better, as in `ReduceLROnPlateau`.
 const PLATEAU_THRESHOLD: f64 = 1e-4;
+
+type Observer<'a> = &'a dyn Fn(Event);
 
 /// Decides when a training is saved, and saves it.
 pub trait Keeper {
@@ -27,6 +29,18 @@ pub trait Keeper {
 
     /// Whether the training is to end here. It has been saved by then.
     fn is_leaving(&self) -> bool;
+
+    /// Tells it that `patience` ends the training after so many updates.
+    fn ends_at(&mut self, step: usize);
+
+    /// Asked before each update: how many threads there are for it, if that may change.
+    fn threads(&mut self) -> Option<usize>;
+}
+
+pub enum Begin<'a> {
+    Anew,
+    With(&'a First),
+    From(Resumed),
 }
 
 pub enum End {
@@ -51,21 +65,30 @@ struct Training<'a> {
     progress: Progress,
     /// Since the last entry of the history.
     tally: Tally<'a>,
+    /// In updates.
+    end: usize,
+    watch: Watch,
     /// The weights of the best evaluation so far, or none.
     best: Vec<Vec<f32>>,
     observer: Observer<'a>,
 }
 
-pub fn train(job: Job, from: Option<Resumed>, keeper: &mut dyn Keeper, observer: Observer) -> Trained {
-    let (goals, start) = (&job.goals(), from.as_ref().map_or(0, |from| from.progress.step));
-    let (trainer, tally) = (Trainer::new(job, goals, start), Tally::new(goals, "train"));
+/// Trains until the update `end`, or until the patience runs out.
+pub fn train(job: Job, begin: Begin, end: usize, keeper: &mut dyn Keeper, observer: Observer) -> Trained {
+    let (goals, start) = (&job.goals(), if let Begin::From(from) = &begin { from.progress.step } else { 0 });
+    let (trainer, tally, watch) = (Trainer::new(job, goals, start), Tally::new(goals, "train"), Watch::default());
     let mut training =
-        Training { job, goals, trainer, progress: Progress::default(), tally, best: Vec::new(), observer };
-    from.into_iter().for_each(|from| training.resume(from));
-    if start < job.training.updates {
+        Training { job, goals, trainer, progress: Progress::default(), tally, end, watch, best: Vec::new(), observer };
+    match begin {
+        Begin::Anew => {}
+        Begin::With(first) => training.trainer.load_weights(first),
+        Begin::From(from) => training.resume(from),
+    }
+    keeper.ends_at(training.end);
+    if start < training.end {
         training.trainer.get_ready();
     }
-    let batches = job.batches(start).take(job.training.updates - start);
+    let batches = job.batches(start).take(training.end - start);
     match job.supply(&job.recipe(), batches, |pieces| training.go_on(pieces, keeper)) {
         Some(end) => training.ended(end),
         None => training.finish(),
@@ -82,12 +105,13 @@ impl<'a> Training<'a> {
                 self.progress.sums = self.tally.sums();
                 state::save(&mut self.trainer, self.job.graph, &self.progress, &self.best, keeper);
             }
-            if self.progress.step == training.updates {
+            if self.progress.step == self.end {
                 return None;
             } else if keeper.is_leaving() {
                 return Some(End::Interrupted);
             }
 
+            keeper.threads().into_iter().for_each(|threads| self.job.engine.use_threads(threads));
             let (started, factor) =
                 (Instant::now(), training.factor(self.progress.step) * self.progress.plateau.factor);
             let samples = self.trainer.update(pieces, factor, &mut self.tally);
@@ -95,7 +119,7 @@ impl<'a> Training<'a> {
             let is_due = step.is_multiple_of(training.eval_every);
             let ends_an_entry = is_due || step.is_multiple_of(training.updates_per_epoch());
             is_wanted = keeper.wants(step);
-            if ends_an_entry || is_wanted || step == training.updates || !self.tally.loss().is_finite() {
+            if ends_an_entry || is_wanted || step == self.end || !self.tally.loss().is_finite() {
                 self.trainer.settle(&mut self.tally);
             }
             (self.progress.step, self.progress.samples) = (step, self.progress.samples + samples);
@@ -104,6 +128,13 @@ impl<'a> Training<'a> {
             (self.observer)(Event::Step { epoch: step.div_ceil(training.updates_per_epoch()), samples, loss });
             if (ends_an_entry || !self.tally.loss().is_finite()) && !self.end_entry(is_due) {
                 return Some(End::Diverged);
+            }
+            if let Some((patience, entry)) =
+                training.patience.as_ref().zip(self.progress.history.last()).filter(|_| is_due)
+                && self.watch.runs_out(patience, entry)
+            {
+                self.end = step;
+                keeper.ends_at(step);
             }
             // An evaluation may have taken long.
             is_wanted |= is_due && keeper.wants(step);
@@ -158,6 +189,8 @@ impl<'a> Training<'a> {
         };
         let keys: Vec<_> = keys("train").chain(keys("val")).collect();
         progress.history.iter_mut().for_each(|entry| entry.metrics.retain(|key, _| keys.contains(key)));
+        let patience = self.job.training.patience.as_ref();
+        self.end = patience.and_then(|patience| self.watch.replay(patience, &progress.history)).unwrap_or(self.end);
         self.progress = progress;
     }
 
@@ -171,8 +204,8 @@ impl<'a> Training<'a> {
         let Job { training, data, .. } = self.job;
         // There is always an evaluation at the end.
         let is_finite = match self.progress.history.last() {
-            _ if training.updates.is_multiple_of(training.eval_every) => true,
-            Some(last) if last.step == training.updates => self.announce(true),
+            _ if self.end.is_multiple_of(training.eval_every) => true,
+            Some(last) if last.step == self.end => self.announce(true),
             _ => self.end_entry(true),
         };
         if !is_finite {
@@ -198,11 +231,11 @@ impl<'a> Training<'a> {
     }
 }
 
-/// The metrics of the held-out splits under stored weights, which are in the graph's order.
-pub fn evaluate(job: Job, tensors: &[Vec<f32>]) -> Metrics {
+/// The metrics of the held-out splits under stored weights.
+pub fn evaluate(job: Job, weights: &First) -> Metrics {
     let (goals, mut metrics) = (job.goals(), Metrics::new());
     let mut trainer = Trainer::new(job, &goals, 0);
-    trainer.load_weights(tensors);
+    trainer.load_weights(weights);
     record(&mut trainer, [("val", job.data.val.as_ref()), ("test", job.data.test.as_ref())].into_iter(), &mut metrics);
     metrics
 }

@@ -14,7 +14,7 @@ use crate::data::{self, Batch, Piece, Prepared, Recipe, Split};
 use crate::graph::Graph;
 use crate::program::{Home, Program, ValueId, layout};
 use crate::random::Key;
-use crate::record::Weights;
+use crate::record::{First, Weights};
 use crate::spec::Training;
 
 #[derive(Clone, Copy)]
@@ -229,10 +229,16 @@ impl<'a> Trainer<'a> {
         }
     }
 
-    /// Gives evaluation these values, which are in the graph's order and in PyTorch's layouts.
-    pub fn load_weights(&mut self, tensors: &[Vec<f32>]) {
-        let parameters = self.job.graph.parameters.iter();
-        self.restore(parameters.zip(tensors).map(|(parameter, values)| layout::from_pytorch(parameter, values)));
+    /// Takes each tensor that has the name and the shape of one of its own.
+    pub fn load_weights(&mut self, first: &First) {
+        for (index, parameter) in self.job.graph.parameters.iter().enumerate() {
+            if let Some((_, values)) = first.tensors.get(&parameter.name).filter(|(dims, _)| *dims == parameter.dims) {
+                let values = layout::from_pytorch(parameter, values);
+                for frame in [&mut self.step, &mut self.evaluation] {
+                    self.executor.write(frame, ValueId(index), 0, |to| to.copy_from_slice(&values));
+                }
+            }
+        }
     }
 
     pub fn into_weights(self) -> Weights {

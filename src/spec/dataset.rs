@@ -13,6 +13,8 @@ pub struct Dataset {
     pub transform: Pipeline,
     pub eval_transform: Pipeline,
     pub normalize: Located<Normalize>,
+    /// Whether `normalize` is written. If not, that of the weights in `start_from` comes first.
+    pub sets_normalize: bool,
     /// One for each target. `None` leaves it to the labels and the model.
     pub tasks: PerHead<Option<Located<Task>>>,
     pub columns: Option<Columns>,

@@ -80,7 +80,7 @@ impl Lack {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Gpu {
     pub model: String,
     pub memory: Option<u64>,

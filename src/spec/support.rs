@@ -1,6 +1,6 @@
 //! The part of the language that this release checks, but cannot run.
 
-use super::{DeviceKind, Located, Precision, Trial};
+use super::{DeviceKind, Located, Precision, Start, Trial};
 
 impl<N> Trial<N> {
     /// Each setting that keeps this trial from running, as it is called in a sentence.
@@ -13,9 +13,14 @@ impl<N> Trial<N> {
                 "`precision = bf16` except on `cpu` and `cuda`",
                 (*training.precision == Precision::Bf16 && is_on_burn).then_some(&training.precision.span),
             ),
-            ("`start_from`", training.start_from.as_ref().map(|start| &start.span)),
-            ("`search`", training.search.as_ref().map(|search| &search.span)),
-            ("`stop`", training.stop.as_ref().map(|stop| &stop.span)),
+            (
+                "`start_from` other than `best(…)`",
+                training
+                    .start_from
+                    .as_ref()
+                    .filter(|start| !matches!(start.value, Start::Best(_)))
+                    .map(|start| &start.span),
+            ),
             ("several workers", (!self.place.is_one_device()).then_some(&self.place.span)),
         ];
         others.into_iter().filter_map(|(what, span)| Some(Located::new(what.to_string(), span?))).collect()

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Group, Located, Objective, Optimizer, Pipeline, Schedule};
+use super::{Group, Located, Objective, Optimizer, Patience, Pipeline, Schedule, Search, Stop};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Training {
@@ -32,6 +32,7 @@ pub struct Training {
     pub start_from: Option<Located<Start>>,
     pub search: Option<Located<Search>>,
     pub stop: Option<Located<Stop>>,
+    pub patience: Option<Patience>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,23 +50,6 @@ pub enum Start {
     Hub(String),
 }
 
-/// Each with its number of trials.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Search {
-    Random(usize),
-    Tpe(usize),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stop {
-    Asha {
-        min_epochs: usize,
-        factor: usize,
-    },
-    /// In epochs.
-    Patience(usize),
-}
-
 impl Training {
     /// Where samples are made ahead of the step, memory holds this many pieces: one in use, one ready and one in the making.
     pub const PIECES_AHEAD: usize = 3;
@@ -79,9 +63,14 @@ impl Training {
         self.updates.div_ceil(self.updates_per_epoch())
     }
 
-    /// Over all epochs.
-    pub fn total_samples(&self) -> usize {
-        self.updates / self.updates_per_epoch() * self.samples + self.updates % self.updates_per_epoch() * self.batch
+    /// The updates of so many `epochs`, unless the training is over before.
+    pub fn end_after(&self, epochs: usize) -> usize {
+        self.updates.min(epochs.saturating_mul(self.updates_per_epoch()))
+    }
+
+    /// Of the first so many `updates`.
+    pub fn samples_in(&self, updates: usize) -> usize {
+        updates / self.updates_per_epoch() * self.samples + updates % self.updates_per_epoch() * self.batch
     }
 
     /// The schedule's factor for an update, counted from 0 over all epochs.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{Dataset, Description, Located, Place, Select, Training};
+use super::{Dataset, Description, Located, Place, Search, Select, Start, Training};
 use crate::diagnostic::Span;
 
 /// Each value is a number, a string or a boolean.
@@ -25,13 +25,23 @@ pub struct Experiment<N> {
     pub name: String,
     /// `None` where there is no validation split to judge by.
     pub select: Option<Select>,
-    /// In grid order.
+    /// In grid order. Under `search` they are drawn at random, and those that `tpe` will propose stand in for others.
     pub trials: Vec<Trial<N>>,
+    /// By `--where`. They are never trained, but a decision counts those that are stored.
+    pub left_out: Vec<Trial<N>>,
+    /// With its seed, where all trials have the same one.
+    pub search: Option<(Located<Search>, u64)>,
+    /// False for one that is only here because another starts from it.
+    pub is_asked: bool,
 }
 
 #[derive(Debug)]
 pub struct Trial<N> {
     pub axes: Axes,
+    /// Among the trials of its experiment, those that are left out included.
+    pub number: usize,
+    /// Where it is in its grid: a share of the variants, and then of each axis.
+    pub shares: Vec<f64>,
     /// Trials with equal data share one of these, as do those with equal networks.
     pub data: Arc<Data>,
     pub network: Located<Arc<N>>,
@@ -49,7 +59,19 @@ pub struct Data {
     pub description: Description,
 }
 
+impl<N> Experiment<N> {
+    /// The experiments that its trials start from, with repeats.
+    pub fn sources(&self) -> impl Iterator<Item = &str> {
+        self.trials.iter().filter_map(Trial::source)
+    }
+}
+
 impl<N> Trial<N> {
+    /// The experiment whose best trial it starts from.
+    pub fn source(&self) -> Option<&str> {
+        if let Some(Start::Best(name)) = self.training.start_from.as_deref() { Some(name) } else { None }
+    }
+
     pub fn label(&self, experiment: &str) -> String {
         if self.axes.is_empty() {
             experiment.to_string()

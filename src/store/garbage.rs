@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::index::entries;
 use super::{RESULT, RunFile, Store, WEIGHTS};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::record::{Garbage, Reason, TrialId};
+use crate::record::{Garbage, Reason, Run, TrialId};
 
 impl Store {
     /// Keeps other processes from writing for as long as the answer lives. `exp run` shares this lock among its own kind.
@@ -36,9 +36,16 @@ impl Store {
         // A trial of an unfinished run may still start from what the others of that run have left it.
         let runs =
             entries(&self.runs()).filter_map(|(_, path)| super::files::read_sealed::<RunFile>(&path).ok().flatten());
-        let unfinished =
-            runs.map(|file| file.run.trials).filter(|trials| !trials.iter().all(|entry| is_stored(&entry.trial)));
-        let awaited: HashSet<_> = unfinished.flatten().map(|entry| entry.trial).collect();
+        let (unfinished, finished): (Vec<_>, Vec<_>) = runs
+            .map(|file| file.run)
+            .partition(|run| run.is_open || !run.trials.iter().all(|entry| is_stored(&entry.trial)));
+        let entries_of = |runs: Vec<Run>| Vec::from_iter(runs.into_iter().flat_map(|run| run.trials));
+        let (unfinished, finished) = (entries_of(unfinished), entries_of(finished));
+        let awaited: HashSet<_> =
+            unfinished.iter().flat_map(|entry| entry.passed.iter().chain([&entry.trial])).collect();
+        let last: HashSet<_> = finished.iter().map(|entry| &entry.trial).collect();
+        let rungs = finished.iter().flat_map(|entry| &entry.passed);
+        let passed: HashSet<_> = rungs.filter(|id| !awaited.contains(id) && !last.contains(id)).collect();
         let checkpoints = marks.iter().filter_map(|mark| {
             let why = match furthest[&mark.trial] > mark.step {
                 _ if mark.reason == Reason::Fork && (all || !awaited.contains(&mark.trial)) => {
@@ -47,6 +54,7 @@ impl Store {
                 is_behind if mark.reason == Reason::Latest && (is_behind || is_stored(&mark.trial)) => {
                     "a checkpoint that its trial has passed"
                 }
+                _ if passed.contains(&mark.trial) => "a checkpoint that its trial has passed",
                 _ if all => "the last checkpoint of a trial",
                 _ => return None,
             };

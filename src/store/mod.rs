@@ -23,11 +23,12 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+pub use claims::Claim;
 pub use files::write_whole;
 pub use index::Index;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::record::{Digest, Run, TrialId, TrialResult, Weights};
+use crate::record::{Digest, First, Run, TrialId, TrialResult, Weights};
 
 const FORMAT: u32 = 1;
 const RESULT: &str = "result.json";
@@ -156,11 +157,9 @@ impl Store {
         Ok(bytes)
     }
 
-    /// The values of some of a trial's tensors.
-    pub fn tensors<'n>(&self, id: &TrialId, names: impl Iterator<Item = &'n str>) -> Result<Vec<Vec<f32>>> {
-        weights::values(&self.weights(id)?, names).ok_or_else(|| {
-            Diagnostic::error(Code::Damaged, format!("the weights of the trial {id} are not those of its model"))
-        })
+    pub fn tensors(&self, id: &TrialId) -> Result<First> {
+        let unreadable = || Diagnostic::error(Code::Damaged, format!("the weights of the trial {id} cannot be read"));
+        weights::from_safetensors(&self.weights(id)?).ok_or_else(unreadable)
     }
 
     /// Adds metrics to a stored result, unless its weights have been replaced since they were taken.
@@ -202,10 +201,12 @@ impl Store {
         Ok(())
     }
 
-    /// A run is named by its contents, so repeating one adds no file.
+    /// A run is named by its contents or its key, so repeating one adds no file.
     pub fn put_run(&self, run: &Run) -> Result<()> {
         let started = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as u64);
-        let name = format!("{}.json", TrialId::from(Digest::of(run)));
+        let by_key =
+            run.key.as_ref().map(|key| Digest::of(&(&run.file, &run.experiment, &run.flags, &run.select, key)));
+        let name = format!("{}.json", TrialId::from(by_key.unwrap_or_else(|| Digest::of(run))));
         write(&self.runs().join(name), &files::seal(&RunFile { started, run: run.clone() }))
     }
 }

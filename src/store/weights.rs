@@ -6,7 +6,7 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::json;
 
-use crate::record::Weights;
+use crate::record::{First, Weights};
 
 const _: () = assert!(cfg!(target_endian = "little"), "tensors are stored and hashed as they lie in memory");
 
@@ -28,10 +28,15 @@ pub fn to_safetensors(weights: &Weights) -> Vec<u8> {
     bytes
 }
 
-/// The values of each of the named tensors, if the file has them all.
-pub fn values<'n>(file: &[u8], names: impl Iterator<Item = &'n str>) -> Option<Vec<Vec<f32>>> {
-    let file = SafeTensors::deserialize(file).ok()?;
-    names.map(|name| Some(bytemuck::pod_collect_to_vec(file.tensor(name).ok()?.data()))).collect()
+pub fn from_safetensors(file: &[u8]) -> Option<First> {
+    let (_, header) = SafeTensors::read_metadata(file).ok()?;
+    let metadata = |key: &str| serde_json::from_str::<serde_json::Value>(header.metadata().as_ref()?.get(key)?).ok();
+    let input = |key: &str| serde_json::from_value(metadata("input")?.get_mut(key)?.take()).ok();
+    let tensor = |(name, view): (&str, TensorView)| {
+        (name.into(), (view.shape().to_vec(), bytemuck::pod_collect_to_vec(view.data())))
+    };
+    let tensors = SafeTensors::deserialize(file).ok()?.iter().map(tensor).collect();
+    Some(First { tensors, normalizer: [input("mean")?, input("std")?], columns: metadata("columns") })
 }
 
 /// The library writes the metadata in the order of a `HashMap`, but equal weights should give equal files.

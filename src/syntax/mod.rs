@@ -15,7 +15,7 @@ use std::sync::Arc;
 use pest::Parser;
 use pest::iterators::Pair;
 
-pub use print::list;
+pub use print::{Edited, list, quoted};
 pub use recover::declarations;
 pub use tokens::{Token, tokens};
 pub use tree::*;

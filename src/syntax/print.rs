@@ -8,34 +8,75 @@ pub fn list<T: Display>(items: &[T]) -> String {
     items.iter().map(T::to_string).collect::<Vec<_>>().join(", ")
 }
 
+/// As a text in a spec.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+/// What to write in place of an expression, if anything. It is told whether the expression is called.
+pub type Edit<'a> = &'a dyn Fn(&Expr, bool) -> Option<String>;
+
+/// A part of the tree, with some of its expressions replaced.
+pub struct Edited<'a, T>(pub &'a T, pub Edit<'a>);
+
+impl<'a, T> Edited<'a, T> {
+    fn list<U>(&self, items: &'a [U]) -> String
+    where
+        Edited<'a, U>: Display,
+    {
+        list(&Vec::from_iter(items.iter().map(|item| Edited(item, self.1))))
+    }
+}
+
 impl Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match &*self.kind {
-            ExprKind::Literal(_) | ExprKind::Damaged => f.write_str(self.span.text()),
+        Edited(self, &|_, _| None).fmt(f)
+    }
+}
+
+impl Display for Edited<'_, Expr> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (Self(expr, edit), part) = (self, |expr| Edited(expr, self.1));
+        if let Some(text) = edit(expr, false) {
+            return f.write_str(&text);
+        }
+        match &*expr.kind {
+            ExprKind::Literal(_) | ExprKind::Damaged => f.write_str(expr.span.text()),
             ExprKind::Name(name) | ExprKind::Dataset(name, _) => name.fmt(f),
             ExprKind::Model(model) => model.name.fmt(f),
-            ExprKind::List(items) => write!(f, "[{}]", list(items)),
-            ExprKind::Tuple(items) => write!(f, "({}{})", list(items), if items.len() == 1 { "," } else { "" }),
-            ExprKind::Group(inner) => write!(f, "({inner})"),
-            ExprKind::Not(inner) => write!(f, "not {inner}"),
-            ExprKind::Negative(inner) => write!(f, "-{inner}"),
-            ExprKind::Binary(left, operator, right) => write!(f, "{left} {} {right}", operator.symbol()),
-            ExprKind::If { condition, then, otherwise } => write!(f, "if {condition} then {then} else {otherwise}"),
+            ExprKind::List(items) => write!(f, "[{}]", self.list(items)),
+            ExprKind::Tuple(items) => write!(f, "({}{})", self.list(items), if items.len() == 1 { "," } else { "" }),
+            ExprKind::Group(inner) => write!(f, "({})", part(inner)),
+            ExprKind::Not(inner) => write!(f, "not {}", part(inner)),
+            ExprKind::Negative(inner) => write!(f, "-{}", part(inner)),
+            ExprKind::Binary(left, operator, right) => {
+                write!(f, "{} {} {}", part(left), operator.symbol(), part(right))
+            }
+            ExprKind::If { condition, then, otherwise } => {
+                write!(f, "if {} then {} else {}", part(condition), part(then), part(otherwise))
+            }
             ExprKind::Chain(first, links) => {
-                first.fmt(f)?;
+                part(first).fmt(f)?;
                 links.iter().try_for_each(|link| match link {
-                    Link::Then(next) => write!(f, " -> {next}"),
+                    Link::Then(next) => write!(f, " -> {}", part(next)),
                     Link::As(name) => write!(f, " as {name}"),
-                    Link::On(part) => write!(f, " on {part}"),
+                    Link::On(number) => write!(f, " on {}", part(number)),
                 })
             }
-            ExprKind::Call(callee, arguments) => write!(f, "{callee}({})", list(arguments)),
-            ExprKind::Index(base, index) => write!(f, "{base}[{index}]"),
-            ExprKind::Member(base, name) => write!(f, "{base}.{name}"),
+            ExprKind::Call(callee, arguments) => {
+                write!(
+                    f,
+                    "{}({})",
+                    edit(callee, true).unwrap_or_else(|| part(callee).to_string()),
+                    self.list(arguments)
+                )
+            }
+            ExprKind::Index(base, index) => write!(f, "{}[{}]", part(base), part(index)),
+            ExprKind::Member(base, name) => write!(f, "{}.{name}", part(base)),
             ExprKind::For(each) => {
                 let names = list(&each.pattern);
                 let pattern = if each.pattern.len() == 1 { names } else { format!("({names})") };
-                write!(f, "for {pattern} in {} {{ {} }}", each.items, list(&each.body))
+                write!(f, "for {pattern} in {} {{ {} }}", part(&each.items), self.list(&each.body))
             }
         }
     }
@@ -47,27 +88,31 @@ impl Display for Name {
     }
 }
 
-impl Display for Argument {
+impl Display for Edited<'_, Argument> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match &self.name {
-            Some(name) => write!(f, "{name} = {}", self.value),
-            None => self.value.fmt(f),
-        }
+        self.0.name.iter().try_for_each(|name| write!(f, "{name} = "))?;
+        Edited(&self.0.value, self.1).fmt(f)
     }
 }
 
 impl Display for Parameter {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.name.fmt(f)?;
-        self.default.iter().try_for_each(|default| write!(f, " = {default}"))
+        Edited(self, &|_, _| None).fmt(f)
     }
 }
 
-impl Display for Line {
+impl Display for Edited<'_, Parameter> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Line::Let(binding) => write!(f, "let {} = {}", binding.name, binding.value),
-            Line::Layer(layer) => layer.fmt(f),
+        self.0.name.fmt(f)?;
+        self.0.default.iter().try_for_each(|default| write!(f, " = {}", Edited(default, self.1)))
+    }
+}
+
+impl Display for Edited<'_, Line> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 {
+            Line::Let(binding) => write!(f, "let {} = {}", binding.name, Edited(&binding.value, self.1)),
+            Line::Layer(layer) => Edited(layer, self.1).fmt(f),
         }
     }
 }

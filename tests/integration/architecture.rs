@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::support::{ROOT, files};
 
 const FOUNDATION: [&str; 3] = ["diagnostic", "spec", "record"];
-const PURE: [&str; 6] = ["syntax", "lang", "graph", "program", "plan", "check"];
+const PURE: [&str; 7] = ["syntax", "lang", "graph", "program", "search", "plan", "check"];
 
 /// For each module, those that it may use.
 fn table() -> BTreeMap<String, BTreeSet<String>> {

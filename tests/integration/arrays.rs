@@ -137,3 +137,30 @@ fn a_pickle_is_never_run_and_a_damaged_batch_is_named() {
     }
     assert!(!project.path("ran").exists());
 }
+
+#[test]
+fn the_hash_of_a_large_file_is_remembered_until_the_file_changes() {
+    let (project, width) = (Project::new(), 30_000);
+    let write = |first: f32| {
+        project.write("x.npy", npy(&[40, width], [first].into_iter().chain((1..40 * width).map(|at| (at % 7) as f32))))
+    };
+    write(0.0);
+    project.write("y.npy", npy(&[40], (0..40).map(|sample| (sample % 2) as f32)));
+    let first = project.on("train = npy(\"x.npy\", \"y.npy\")").json("run a.exp");
+    let remembered = || std::fs::read_dir(project.path(".cache/exp/datasets")).unwrap().count();
+    project.exp("run a.exp").exited(0, "36 train + 4 val samples").exited(0, "1 stored");
+    // The data is read after all, once a trial needs it.
+    let longer = project.json("run a.exp --set epochs=3");
+    assert_eq!((&longer[0]["data_hash"], remembered()), (&first[0]["data_hash"], 1));
+
+    // Neither its size nor its time of modification tells.
+    let modified = project.path("x.npy").metadata().and_then(|file| file.modified()).unwrap();
+    write(1.0);
+    std::fs::File::options()
+        .append(true)
+        .open(project.path("x.npy"))
+        .and_then(|file| file.set_modified(modified))
+        .unwrap();
+    let changed = project.json("run a.exp");
+    assert!(changed[0]["cached"] == false && changed[0]["data_hash"] != first[0]["data_hash"] && remembered() == 2);
+}

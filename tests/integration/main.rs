@@ -9,6 +9,7 @@ mod diagnostics;
 mod docs;
 mod download;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
+mod export;
 mod gpus;
 mod images;
 mod library;
@@ -17,6 +18,7 @@ mod objectives;
 mod placement;
 mod real_data;
 mod resume;
+mod search;
 mod store;
 mod support;
 mod tables;

@@ -75,6 +75,42 @@ fn trials_that_begin_alike_train_that_beginning_once() {
 }
 
 #[test]
+fn trials_side_by_side_are_those_that_run_alone() {
+    let (project, grid) = (Project::with(SPEC), "--grid seed=range(5) --grid epochs=[2,7]");
+    let run = project.exp(&format!("run a.exp {grid} {BUSY} --threads 3")).succeeded();
+    assert!(
+        ["[1]", "[2]", "[3]"].iter().all(|number| run.stderr.contains(&format!("\n{number}  done in"))),
+        "{}",
+        run.stderr
+    );
+    assert_eq!(run.stderr.matches("  epoch ").count(), 5 * 7);
+    let each =
+        (0..10).map(|trial| alone(&format!("--set seed={} --set epochs={} {BUSY}", trial / 2, [2, 7][trial % 2])));
+    assert_eq!(outcomes(&project, &format!("{grid} {BUSY}")), Vec::from_iter(each));
+
+    let exclusive =
+        project.exp(&format!("run a.exp {grid} --threads 3 --set exclusive=true --format json")).succeeded();
+    assert!(!exclusive.stderr.contains("]  "), "{}", exclusive.stderr);
+    assert!(column(&exclusive.json(), "/device").iter().all(|device| device.as_str().unwrap().contains("3 threads")));
+}
+
+#[test]
+fn a_plan_has_times_unless_the_data_or_the_device_is_elsewhere() {
+    let project = Project::with(SPEC);
+    let plan = project.json("plan a.exp --grid epochs=[10,110]");
+    let [short, rest, all] =
+        [&plan["nodes"][1], &plan["nodes"][2], &plan].map(|node| node["seconds"].as_f64().unwrap());
+    assert!(short > 0.0 && (9.0..=10.0).contains(&(rest / short)) && (all - short - rest).abs() < 1e-9, "{plan}");
+    project.write(
+        "b.exp",
+        "use std.datasets.cifar100\nexperiment e { data = cifar100, model = flatten -> dense(classes) }",
+    );
+    for flags in ["a.exp --machine genoa", "a.exp --device cuda", "b.exp"] {
+        assert!(!project.json(&format!("plan {flags}")).to_string().contains("seconds"), "{flags}");
+    }
+}
+
+#[test]
 fn nothing_is_shared_under_a_schedule_that_spans_the_training() {
     let project = Project::with(SPEC);
     assert_eq!(planned(&project, "--grid epochs=[2,4] --set schedule=cosine"), [6, 6]);

@@ -24,7 +24,7 @@ fn bf16_rounds_the_operands_of_products_and_nothing_else() {
     let (in_f32, mut engines) = (open(DeviceKind::Cpu, Precision::F32), tested(Precision::Bf16));
     // A GPU is compared with the processor's bf16 too.
     if !matches!(engines[0], Engine::Tuned(_)) {
-        engines.extend(Cpu::every_kind(2).into_iter().map(|cpu| Engine::Tuned(cpu.with_precision(Precision::Bf16))));
+        engines.extend(Cpu::every_kind(2).into_iter().map(|cpu| Engine::from(cpu.with_precision(Precision::Bf16))));
     }
     for (text, shape, samples) in PRODUCTS {
         let graph = &trial(text, shape, "").network;

@@ -44,7 +44,7 @@ const LARGE: [(&str, &[usize], usize); 19] = [
 ];
 
 fn processor() -> Engine {
-    Engine::Tuned(Cpu::new(best_isa(), 4))
+    Engine::from(Cpu::new(best_isa(), 4))
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn run(engine: &Engine, numbers: &Numbers, program: Program) -> Vec<Vec<f32>> {
 
 #[test]
 fn tails_change_no_bit() {
-    for engine in Cpu::every_kind(3).into_iter().map(Engine::Tuned) {
+    for engine in Cpu::every_kind(3).into_iter().map(Engine::from) {
         for ((text, shape, samples), training) in FUSED.into_iter().flat_map(|case| [(case, true), (case, false)]) {
             let graph = &trial(text, shape, "").network;
             let [fused, plain] =
@@ -60,7 +60,7 @@ fn an_update_inside_the_weight_gradient_changes_no_bit() {
         ("repeat(2, shared(dense(5))) -> dense(1)", &[5], "", 1),
         ("lstm(5) -> mean_tokens -> dense(1)", &[3, 5], "", 3),
     ];
-    let engine = Engine::Tuned(Cpu::new(crate::kernels::best_isa(), 3));
+    let engine = Engine::from(Cpu::new(crate::kernels::best_isa(), 3));
     for (text, shape, fields, expected) in cases {
         let trial = trial(text, shape, &format!("batch = 12, loss = bce, {fields}"));
         let [fused, plain] =

@@ -83,7 +83,7 @@ fn larger_layers_agree_with_the_reference_and_ignore_the_threads() {
         let run = |engine: &Engine| <[_; 2]>::from(numbers.run(engine, graph, true)).concat();
         let expected = run(&reference());
         for (one, three) in
-            Cpu::every_kind(1).into_iter().map(Engine::Tuned).zip(Cpu::every_kind(3).into_iter().map(Engine::Tuned))
+            Cpu::every_kind(1).into_iter().map(Engine::from).zip(Cpu::every_kind(3).into_iter().map(Engine::from))
         {
             let found = run(&one);
             assert!(found == run(&three), "{text} depends on the threads, {three:?}");

@@ -35,7 +35,7 @@ fn tested(precision: Precision) -> Vec<Engine> {
         Ok("cuda") => cuda::engines(precision),
         Ok("wgpu") if precision == Precision::F32 => vec![open(DeviceKind::Wgpu, precision)],
         Ok("wgpu") | Err(_) => {
-            Cpu::every_kind(2).into_iter().map(|cpu| Engine::Tuned(cpu.with_precision(precision))).collect()
+            Cpu::every_kind(2).into_iter().map(|cpu| Engine::from(cpu.with_precision(precision))).collect()
         }
         Ok(other) => panic!("this build cannot test {other}"),
     }

@@ -9,7 +9,7 @@ root="${EXP_PEER:-$HOME/.cache/exp-peer}"
 [ $# -gt 0 ] || set -- mkl openblas
 for build in "$@"; do
     case "$build" in
-        mkl) packages=('pytorch=*=cpu_mkl*' safetensors scikit-learn pyarrow tokenizers torchvision) ;;
+        mkl) packages=('pytorch=*=cpu_mkl*' safetensors scikit-learn pyarrow tokenizers torchvision optuna) ;;
         openblas) packages=('pytorch=*=cpu_generic*' 'libblas=*=*openblas') ;;
         *) echo "setup.sh: no build called $build" >&2 && exit 2 ;;
     esac

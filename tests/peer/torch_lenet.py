@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Train what `benchmarks/lenet.exp` trains, with all tensors in memory, and print the test accuracy.
+"""Train LeNet on Fashion-MNIST once for each trial, with all tensors in memory, and print the test accuracies.
 
-torch_lenet.py FOLDER [eager|channels_last]
+torch_lenet.py FOLDER eager|channels_last LR:EPOCHS...
 """
 
 import gzip
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch_step import lenet
 
-EPOCHS, BATCH = 5, 64
+BATCH = 64
 
 
 def read(folder: Path, split: str) -> tuple[Tensor, Tensor]:
@@ -28,18 +28,21 @@ def main() -> None:
     (images, labels), (test_images, test_labels) = (read(Path(sys.argv[1]), split) for split in ("train", "t10k"))
     std, mean = torch.std_mean(images)
     images, test_images = (images - mean) / std, (test_images - mean) / std
-    model = lenet()
-    if sys.argv[2:] == ["channels_last"]:
-        model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, fused=True)
-    for _ in range(EPOCHS):
-        for batch in torch.randperm(len(images)).split(BATCH):
-            optimizer.zero_grad()
-            F.cross_entropy(model(images[batch]), labels[batch]).backward()
-            optimizer.step()
-    with torch.inference_mode():
-        predictions = torch.cat([model(part).argmax(1) for part in test_images.split(1000)])
-    print((predictions == test_labels).float().mean().item())
+    accuracies = []
+    for lr, epochs in (trial.split(":") for trial in sys.argv[3:]):
+        model = lenet()
+        if sys.argv[2] == "channels_last":
+            model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        optimizer = torch.optim.SGD(model.parameters(), lr=float(lr), momentum=0.9, fused=True)
+        for _ in range(int(epochs)):
+            for batch in torch.randperm(len(images)).split(BATCH):
+                optimizer.zero_grad()
+                F.cross_entropy(model(images[batch]), labels[batch]).backward()
+                optimizer.step()
+        with torch.inference_mode():
+            predictions = torch.cat([model(part).argmax(1) for part in test_images.split(1000)])
+        accuracies.append((predictions == test_labels).float().mean().item())
+    print(accuracies)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Arguments, Entry};
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::lang::Insight;
 use crate::lang::setting::Setting;
 use crate::lang::value::{Term, Value};
 
@@ -47,6 +48,11 @@ pub const NUMBERS: &[Entry] = &[
         "env(name, default = none)",
         "An environment variable, read as a number or a boolean where `default` is one.",
         env,
+    ),
+    Entry(
+        "replace(value, name = new, …)",
+        "What `value` would be with other arguments, as `--set` replaces them: `replace(sgd(0.1), lr = 0.2)`.",
+        |_| unreachable!("the evaluator calls what made the value"),
     ),
 ];
 
@@ -118,6 +124,11 @@ fn round(args: &Arguments) -> Result<Value> {
 }
 
 fn env(args: &Arguments) -> Result<Value> {
+    variable(args)
+        .inspect(|value| args.world.observe(Insight::Variable { at: args.span, literal: &|| value.literal() }))
+}
+
+fn variable(args: &Arguments) -> Result<Value> {
     let (name, default) = (args.get("name").text()?, &args.get("default").term.value);
     let Some(text) = args.world.variable(name) else { return Ok(default.clone()) };
     let word = text.trim();

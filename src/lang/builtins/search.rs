@@ -2,17 +2,23 @@
 
 use super::{Arguments, Entry};
 use crate::diagnostic::{Code, Result};
+use crate::lang::distribution::Distribution;
 use crate::lang::grid::MAX_TRIALS;
-use crate::lang::value::{Distribution, Value};
+use crate::lang::value::Value;
 use crate::spec::{Search, Start, Stop};
 
 pub const SEARCH: &[Entry] = &[
     Entry("random(trials)", "For `search`: this many points of the grid, drawn at random.", |args| {
-        Ok(Value::Search(Search::Random(args.get("trials").between(1, MAX_TRIALS)?)))
+        Ok(Value::Search(Search { points: args.get("trials").between(1, MAX_TRIALS)?, round: None }))
     }),
-    Entry("tpe(trials)", "For `search`: this many points, proposed by a tree-structured Parzen estimator.", |args| {
-        Ok(Value::Search(Search::Tpe(args.get("trials").between(1, MAX_TRIALS)?)))
-    }),
+    Entry(
+        "tpe(trials, round = 4)",
+        "For `search`: this many points, proposed by a tree-structured Parzen estimator, `round` at a time.",
+        |args| {
+            let (points, round) = (args.get("trials").between(1, MAX_TRIALS)?, args.get("round").count()?);
+            Ok(Value::Search(Search { points, round: Some(round) }))
+        },
+    ),
     Entry("log_uniform(low, high)", "An axis under `search`, even on a log scale. `uniform` is one too.", |args| {
         let low = args.get("low").positive()?;
         Ok(Value::Distribution(Distribution::LogUniform(
@@ -38,6 +44,11 @@ pub const SEARCH: &[Entry] = &[
     Entry("patience(epochs)", "For `stop`: ends a trial that has not improved by `select` for this long.", |args| {
         Ok(Value::Stop(Stop::Patience(args.get("epochs").count()?)))
     }),
+    Entry(
+        "after(epochs)",
+        "For `stop`: ends a trial here, and leaves its schedule that of the whole length.",
+        |args| Ok(Value::Stop(Stop::After(args.get("epochs").count()?))),
+    ),
     Entry(
         "best(experiment = none)",
         "For `start_from`: the weights of another experiment's best trial, matched by name. Bare, it is for `keep`.",

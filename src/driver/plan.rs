@@ -1,0 +1,111 @@
+//! What a run would do, and how long that would take by a few measured steps.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::job::Site;
+use super::knowledge::Knowledge;
+use super::{Driver, Request};
+use crate::data::Library;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::graph::Graph;
+use crate::plan::{Demand, MemoryEstimator, Plan, Room, Stretch, Times};
+use crate::record::{Marks, Pace};
+use crate::runtime;
+use crate::spec::{Device, Training, Trial};
+use crate::store::Store;
+
+/// For which each distinct step is repeated.
+const SECONDS: f64 = 0.1;
+/// After this, a step is taken to cost what the most similar one did for its FLOPs.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// On the processor, a step with more is measured on fewer samples.
+const MOST_FLOPS: f64 = 3e10;
+
+impl Driver<'_> {
+    /// Gives `show` the plan. It writes nothing to the store, and fetches no data that declares what it holds.
+    pub fn plan<T>(
+        &self,
+        request: &Request,
+        fresh: bool,
+        show: impl FnOnce(&Plan, &Times) -> T,
+    ) -> Result<T, Vec<Diagnostic>> {
+        let (checked, store) = (self.load_to_plan(request)?, Store::open(&self.store)?);
+        let (mut knowledge, mut study) = Knowledge::new(self, checked, false)?;
+        knowledge.store = (!fresh).then_some(&store);
+        study.forecast(&self.machine, &mut knowledge);
+        let marks: Marks = knowledge.store.into_iter().flat_map(Store::marks).collect();
+        let plan = Plan::new(&study, &self.machine, |id| knowledge.results.contains_key(id), &marks);
+        Ok(show(&plan, &self.times(&plan, &mut knowledge)))
+    }
+
+    fn times(&self, plan: &Plan, knowledge: &mut Knowledge) -> Times {
+        let (machine, room) = (&self.machine, Room::new(&self.machine, knowledge.datasets.bytes()));
+        let (mut estimator, mut times, started) =
+            (MemoryEstimator::new(machine), Times { each: HashMap::new(), all: Some(0.0) }, Instant::now());
+        // Jobs that wait for no other can run side by side.
+        let abreast = plan.pending().filter(|(_, stretch)| stretch.parent.is_none()).count().max(1);
+        let mut paces: indexmap::IndexMap<_, (f64, Option<Pace>)> = Default::default();
+        for (job, stretch) in plan.pending() {
+            let trial = &*stretch.leg.meaning.trial;
+            let seats = room.fill(&Demand::new(&stretch.leg.meaning, &estimator.footprint(trial), machine), abreast);
+            let threads = room.threads(&Vec::from_iter(&seats)).pop().flatten();
+            let (device, training) = (
+                Device { threads: threads.or(trial.place.first().threads), ..trial.place.first().clone() },
+                &trial.training,
+            );
+            let step = (
+                trial.network.digest,
+                stretch.leg.meaning.data,
+                training.batch,
+                training.piece,
+                training.optimizer.rule.moments(),
+                format!("{:?}", training.augment),
+            );
+            let (key, flops) =
+                ((format!("{device:?} {:?}", training.precision), step), trial.network.flops().max(1) as f64);
+            let is_here = machine.name.is_none()
+                && trial.unsupported().is_empty()
+                && Library::has(&trial.data.dataset)
+                && (!device.kind.is_gpu() || machine.gpu_of(&device).is_some());
+            if is_here && !paces.contains_key(&key) {
+                let alike = paces.iter().filter(|((place, _), _)| *place == key.0 && started.elapsed() > PATIENCE);
+                let alike = alike
+                    .filter_map(|(_, &(theirs, pace))| Some((flops / theirs, pace?)))
+                    .min_by(|a, b| a.0.ln().abs().total_cmp(&b.0.ln().abs()));
+                let scaled = alike
+                    .map(|(ratio, pace)| Pace { training: ratio * pace.training, evaluation: ratio * pace.evaluation });
+                paces.insert(key.clone(), (flops, scaled.or_else(|| self.pace(trial, &device, knowledge))));
+            }
+            let seconds =
+                paces.get(&key).filter(|_| is_here).and_then(|&(_, pace)| Some(seconds(stretch, pace?, knowledge)));
+            times.each.extend(seconds.map(|seconds| (job, seconds)));
+            times.all = times.all.zip(seconds).map(|(all, own)| all + own / seats.len() as f64);
+        }
+        times
+    }
+
+    /// `None` if the trial cannot be run here, which a run would explain.
+    fn pace(&self, trial: &Trial<Graph>, device: &Device, knowledge: &mut Knowledge) -> Option<Pace> {
+        let most = if device.kind.is_gpu() {
+            usize::MAX
+        } else {
+            (MOST_FLOPS / 3.0 / trial.network.flops().max(1) as f64).max(2.0) as usize
+        };
+        let (batch, piece) = (trial.training.batch.min(most), trial.training.piece.min(most));
+        let (data, training) =
+            (knowledge.datasets.get(trial).ok()?, &Training { batch, piece, ..trial.training.clone() });
+        let site = Site { machine: &self.machine, observer: self.observer };
+        site.on_device(trial, device, "", &data, |job| runtime::pace(runtime::Job { training, ..job }, SECONDS)).ok()
+    }
+}
+
+fn seconds(stretch: &Stretch, pace: Pace, knowledge: &mut Knowledge) -> f64 {
+    let (trial, start, end) = (&stretch.leg.meaning.trial, stretch.start, stretch.leg.meaning.end);
+    let (training, data) = (&trial.training, knowledge.datasets.get(trial).ok());
+    let [val, test] =
+        data.map_or([0; 2], |data| [&data.val, &data.test].map(|split| split.as_ref().map_or(0, |split| split.len())));
+    let evaluations = end.div_ceil(training.eval_every) - start / training.eval_every;
+    (training.samples_in(end) - training.samples_in(start)) as f64 * pace.training
+        + (evaluations * val + test) as f64 * pace.evaluation
+}

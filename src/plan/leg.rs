@@ -1,0 +1,54 @@
+//! One result to be had: a trial, trained to its end or to where it is halted.
+
+use std::sync::Arc;
+
+use super::DataKeys;
+use crate::graph::Graph;
+use crate::record::{Digest, TrialId};
+use crate::spec::Trial;
+
+/// All that a result depends on, besides the machine.
+#[derive(Clone)]
+pub struct Meaning {
+    pub trial: Arc<Trial<Graph>>,
+    pub data: DataKeys,
+    /// Of the weights that it starts from.
+    pub origin: Option<Digest>,
+    /// In updates. `patience` may end it sooner.
+    pub end: usize,
+}
+
+#[derive(Clone)]
+pub struct Leg {
+    pub id: TrialId,
+    pub experiment: Arc<str>,
+    pub label: String,
+    pub meaning: Meaning,
+    /// The one whose weights it starts from.
+    pub source: Option<Arc<Leg>>,
+    pub standing: Standing,
+    /// The ids of the decisions that it follows from.
+    pub after: Vec<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Standing {
+    Wanted,
+    /// By `--where`.
+    LeftOut,
+    /// It stands for whichever a decision will call for.
+    Guessed,
+    /// With why it cannot run.
+    Blocked(String),
+}
+
+impl Meaning {
+    pub fn is_halted(&self) -> bool {
+        self.end < self.trial.training.updates
+    }
+
+    /// Those that are begun.
+    pub fn epochs(&self) -> usize {
+        self.end.div_ceil(self.trial.training.updates_per_epoch())
+    }
+}

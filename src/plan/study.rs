@@ -1,0 +1,111 @@
+//! A file's experiments, decided as far as the results allow.
+//!
+//! `best`, `tpe` and `asha` each wait for all the results that they read, and take them in trial order. So neither the
+//! order in which trials finish, nor what was stored before, changes a decision.
+
+use std::sync::Arc;
+
+use super::course::Course;
+use super::{DataKeys, Leg};
+use crate::graph::Graph;
+use crate::record::{Run, TrialId, TrialResult};
+use crate::search::{Point, Searcher};
+use crate::spec::{Data, Experiment, Machine, Trial};
+
+/// What a study asks of the world.
+pub trait Known {
+    fn keys(&mut self, data: &Arc<Data>) -> DataKeys;
+
+    /// Also that of a trial which has failed in this run.
+    fn result(&mut self, id: &TrialId) -> Option<&TrialResult>;
+
+    /// The next point of a search, by the `ranking` if there is one, unless its grid is used up.
+    fn propose(&mut self, experiment: &str, searcher: &mut Searcher, ranking: Option<&[usize]>) -> Option<Point>;
+
+    /// The sound trials at a point, each with whether `--where` lets it through. The first has this `number`.
+    fn draw(&mut self, experiment: &str, number: usize, point: &Point) -> Vec<(Trial<Graph>, bool)>;
+}
+
+pub struct Decision {
+    pub id: String,
+    pub label: String,
+    /// The results that it reads.
+    pub needs: Vec<TrialId>,
+    /// False where its outcome is guessed.
+    pub is_made: bool,
+}
+
+pub enum Step {
+    Train(Arc<Leg>),
+    Decide(Decision),
+}
+
+/// What the courses of a study work with.
+pub(super) struct Context<'a> {
+    pub machine: &'a Machine,
+    pub known: &'a mut dyn Known,
+    pub steps: &'a mut Vec<Step>,
+    /// Whether a decision that lacks results is guessed at.
+    pub guesses: bool,
+}
+
+pub struct Study {
+    courses: Vec<Course>,
+    /// Each comes after all that it needs.
+    pub steps: Vec<Step>,
+}
+
+impl Study {
+    pub fn new(experiments: Vec<Experiment<Graph>>) -> Self {
+        Self { courses: experiments.into_iter().map(Course::new).collect(), steps: Vec::new() }
+    }
+
+    /// Makes each decision whose results are there.
+    pub fn advance(&mut self, machine: &Machine, known: &mut dyn Known) {
+        self.go_on(machine, known, false);
+    }
+
+    /// Also guesses at the others, to show how much work they will call for.
+    pub fn forecast(&mut self, machine: &Machine, known: &mut dyn Known) {
+        self.go_on(machine, known, false);
+        self.go_on(machine, known, true);
+    }
+
+    fn go_on(&mut self, machine: &Machine, known: &mut dyn Known, guesses: bool) {
+        let context = &mut Context { machine, known, steps: &mut self.steps, guesses };
+        let mut left = Vec::from_iter(0..self.courses.len());
+        let place = |courses: &[Course], name: &str| courses.iter().position(|course| *course.name == *name);
+        // The check has refused circles, so some course always has its sources behind it.
+        while let Some(next) = left.iter().position(|&at| {
+            self.courses[at]
+                .sources
+                .iter()
+                .all(|name| place(&self.courses, name).is_none_or(|source| !left.contains(&source)))
+        }) {
+            let at = left.remove(next);
+            let sources = self.courses[at].sources.clone();
+            let verdict = |name: String| match place(&self.courses, &name) {
+                Some(source) => Some((name, self.courses[source].verdict(context)?)),
+                None => Some((name.clone(), Course::absent(&name))),
+            };
+
+            if let Some(verdicts) = sources.into_iter().map(verdict).collect() {
+                self.courses[at].advance(context, &verdicts);
+            }
+        }
+    }
+
+    pub fn legs(&self) -> impl Iterator<Item = &Arc<Leg>> {
+        self.steps.iter().filter_map(|step| if let Step::Train(leg) = step { Some(leg) } else { None })
+    }
+
+    /// For each trial that is wanted, the furthest leg that it has been given.
+    pub fn trials(&self) -> impl Iterator<Item = &Arc<Leg>> {
+        self.courses.iter().flat_map(Course::trials)
+    }
+
+    /// For each experiment, with whether it was asked for. They lack the file and the flags.
+    pub fn runs(&self) -> impl Iterator<Item = (Run, bool)> {
+        self.courses.iter().map(|course| (course.run(), course.is_asked))
+    }
+}
