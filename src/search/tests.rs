@@ -87,7 +87,7 @@ fn tpe_beats_random_and_is_level_with_optuna() {
         assert!((function(name, &vec![0.3; axes.len()]) - theirs["at_0.3"].as_f64().unwrap()).abs() < 1e-9, "{name}");
         let theirs: Vec<[f64; 2]> = serde_json::from_value(theirs["lowest"].clone()).unwrap();
         let runs = |startup| Vec::from_iter((0..20).map(|seed| search(name, axes, seed, counts[1], startup)));
-let runs = [runs(STARTUP), runs(usize::MAX)];
+        let runs = [runs(STARTUP), runs(usize::MAX)];
         for (at, count) in counts.into_iter().enumerate() {
             let lowest = |values: &Vec<f64>| values[..count].iter().copied().fold(f64::INFINITY, f64::min);
             let [tpe, random] = runs.each_ref().map(|runs| Vec::from_iter(runs.iter().map(lowest)));
