@@ -8,8 +8,8 @@ mod data;
 mod diagnostics;
 mod docs;
 mod download;
-#[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod export;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod gpus;
 mod images;
 mod library;
