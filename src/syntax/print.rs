@@ -64,12 +64,10 @@ impl Display for Edited<'_, Expr> {
                 })
             }
             ExprKind::Call(callee, arguments) => {
-                write!(
-                    f,
-                    "{}({})",
-                    edit(callee, true).unwrap_or_else(|| part(callee).to_string()),
-                    self.list(arguments)
-                )
+                let unedited = || {
+                    if let ExprKind::Name(name) = &*callee.kind { name.to_string() } else { part(callee).to_string() }
+                };
+                write!(f, "{}({})", edit(callee, true).unwrap_or_else(unedited), self.list(arguments))
             }
             ExprKind::Index(base, index) => write!(f, "{}[{}]", part(base), part(index)),
             ExprKind::Member(base, name) => write!(f, "{}.{name}", part(base)),

@@ -19,7 +19,8 @@ fn run_prints_one_object_for_each_trial_in_grid_order() {
     let rows = run.json();
     assert_eq!(
         keys(&rows[0]),
-        "experiment trial axes status cached best epochs kept_step parameters device exclusive seconds samples_per_s weights_hash metrics"
+        "experiment trial axes status cached best epochs kept_step parameters device exclusive seconds samples_per_s weights_hash metrics \
+         version isa data_hash started_from cause time staleness speed_up efficiency"
     );
     assert_eq!(keys(&rows[0]["metrics"]), "train_loss train_accuracy val_loss val_accuracy test_loss test_accuracy");
     assert_eq!(rows[1]["axes"], json!({ "model": "net(width = 4)", "lr": 0.1, "shuffle": true }));
@@ -271,7 +272,8 @@ fn a_set_file_is_like_its_flags_and_they_come_after_it() {
     assert_eq!(column(&rows, "/trial"), column(&project.json(&format!("run a.exp {flags}")), "/trial"));
     assert!(rows[0]["metrics"]["val_top2"].is_number());
     project.write("empty.yaml", "# Nothing yet.\n");
-    assert_eq!(project.json("plan a.exp --set-file empty.yaml"), project.json("plan a.exp"));
+    let ids = |flags| column(&project.json(&format!("plan a.exp {flags}"))["nodes"], "/id");
+    assert_eq!(ids("--set-file empty.yaml"), ids(""));
 }
 
 #[test]

@@ -83,7 +83,8 @@ fn trials_side_by_side_are_those_that_run_alone() {
         "{}",
         run.stderr
     );
-    assert_eq!(run.stderr.matches("  epoch ").count(), 5 * 7);
+    let longest = Project::with(SPEC).exp(&format!("run a.exp --set epochs=7 {BUSY}")).stderr;
+    assert_eq!(run.stderr.matches("  epoch ").count(), 5 * longest.matches("  epoch ").count());
     let each =
         (0..10).map(|trial| alone(&format!("--set seed={} --set epochs={} {BUSY}", trial / 2, [2, 7][trial % 2])));
     assert_eq!(outcomes(&project, &format!("{grid} {BUSY}")), Vec::from_iter(each));

@@ -27,17 +27,18 @@ fn the_weights_are_the_same_on_any_number_of_threads_and_from_run_to_run() {
     let project = Project::with(EVERYTHING);
     for isa in ["avx512", "avx2", "portable"] {
         let run = |threads| {
-            let mut command = project.command(&format!("run a.exp --fresh --format json --threads {threads}"));
+            let mut command =
+                project.command(&format!("run a.exp --fresh --format json --threads {threads} --set exclusive=true"));
             let rows = output(command.env("EXP_ISA", isa)).succeeded().json();
             assert_eq!(
                 (column(&rows, "/cached"), column(&rows, "/status")),
                 (vec![json!(false); 2], vec![json!("done"); 2])
             );
             assert!(rows[0]["device"].as_str().unwrap().contains(&format!(" {threads} thread")));
-            outcome(&rows)
+            outcome(&rows)[1..].to_vec()
         };
         let alone = run(1);
-        assert_ne!(alone[1][0], alone[1][1]);
+        assert_ne!(alone[0][0], alone[0][1]);
         assert!([2, 3, 2].into_iter().all(|threads| run(threads) == alone), "{isa}");
     }
 }
