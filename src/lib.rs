@@ -6,6 +6,7 @@
 
 mod check;
 mod cli;
+mod comm;
 #[cfg(feature = "cuda")]
 #[allow(unsafe_code)]
 mod cuda;

@@ -59,7 +59,7 @@ const GET_NVRTC: &str = "libnvrtc comes with the CUDA toolkit and with PyTorch; 
 
 /// This machine's own GPUs only have to do for trials that are about `to_run`.
 fn gpus(place: &Place, machine: &Machine, to_run: bool) -> Option<Diagnostic> {
-    let name = machine.name.as_deref().or((to_run && place.is_one_device()).then_some("this machine"))?;
+    let name = machine.name.as_deref().or((to_run && place.nodes == 1).then_some("this machine"))?;
     let mut all = place.devices.iter().zip(machine.gpus_of(place));
     let (lacking, _) = all.find(|(device, gpu)| device.kind.is_gpu() && gpu.is_none())?;
     let gpus = match machine.gpus(lacking.kind) {
@@ -89,7 +89,10 @@ fn gpus(place: &Place, machine: &Machine, to_run: bool) -> Option<Diagnostic> {
     let error = Diagnostic::error(Code::Device, format!("this asks for {asked}, but {name} has {offer}"));
     Some(match gpus.len() {
         0 => error.help(USE_THE_PROCESSOR),
-        _ if place.replicas() > 1 => error.help("`workers` counts for each node, and `nodes` adds others"),
+        _ if machine.name.is_none() && count > 1 => error.help(USE_THE_PROCESSOR),
+        _ if machine.name.is_some() && place.replicas() > 1 => {
+            error.help("`workers` counts for each node, and `nodes` adds others")
+        }
         _ => error,
     })
 }

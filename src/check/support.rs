@@ -35,6 +35,6 @@ pub fn check(experiment: &Experiment<Graph>, to_run: bool) -> Option<Diagnostic>
         }
         _ => fault,
     };
-    let has_workers = experiment.trials.iter().any(|trial| !trial.place.is_one_device());
-    Some(if to_run && has_workers { fault.help("`--set place=auto` puts each trial on one device") } else { fault })
+    let has_nodes = experiment.trials.iter().any(|trial| trial.place.nodes > 1);
+    Some(if to_run && has_nodes { fault.help("`--set place=auto` puts each trial on one device") } else { fault })
 }

@@ -26,6 +26,8 @@ pub struct Batch<'a> {
     pub recipe: Arc<Recipe<'a>>,
     pub positions: Vec<usize>,
     pub epoch: usize,
+    /// Among all of a training's batches.
+    pub number: usize,
     /// For each sample: its own share in itself, that of the sample before it, and so on. Empty if nothing is mixed.
     shares: Vec<Vec<f32>>,
 }
@@ -63,11 +65,15 @@ impl<'a> Recipe<'a> {
 
 impl<'a> Batch<'a> {
     pub fn new(recipe: &Arc<Recipe<'a>>, positions: Vec<usize>, epoch: usize) -> Self {
-        let mut batch = Self { recipe: Arc::clone(recipe), positions, epoch, shares: Vec::new() };
+        let mut batch = Self { recipe: Arc::clone(recipe), positions, epoch, number: 0, shares: Vec::new() };
         if recipe.mixes() > 0 {
             batch.shares = batch.draw_shares();
         }
         batch
+    }
+
+    pub fn numbered(self, number: usize) -> Self {
+        Self { number, ..self }
     }
 
     pub fn len(&self) -> usize {

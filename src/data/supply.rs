@@ -9,16 +9,18 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use super::Batch;
-use crate::spec::Training;
 
+#[derive(Clone)]
 pub struct Piece<'a> {
     pub batch: Arc<Batch<'a>>,
     pub range: Range<usize>,
-    made: Option<Made>,
+    made: Option<Arc<Made>>,
 }
 
 /// The buffer goes back to be filled again when it is dropped.
 struct Made {
+    /// Of its samples, in the batch.
+    first: usize,
     values: Vec<f32>,
     outcome: Result<(), String>,
     home: Sender<Vec<f32>>,
@@ -41,6 +43,11 @@ impl<'a> Piece<'a> {
         })
     }
 
+    /// `range` lies within its own.
+    pub fn part(&self, range: Range<usize>) -> Self {
+        Self { range, ..self.clone() }
+    }
+
     pub fn positions(&self) -> &[usize] {
         &self.batch.positions[self.range.clone()]
     }
@@ -52,9 +59,10 @@ impl<'a> Piece<'a> {
     /// Writes some of its samples, which count from 0 here. An error is a whole sentence.
     #[inline(always)]
     pub fn write(&self, own: Range<usize>, to: &mut [f32]) -> Result<(), String> {
-        match &self.made {
-            Some(Made { values, outcome, .. }) => {
-                to.copy_from_slice(&values[own.start * self.batch.recipe.shape.elements()..][..to.len()]);
+        match self.made.as_deref() {
+            Some(Made { first, values, outcome, .. }) => {
+                let skipped = self.range.start - first + own.start;
+                to.copy_from_slice(&values[skipped * self.batch.recipe.shape.elements()..][..to.len()]);
                 outcome.clone()
             }
             None => self.batch.write(self.range.start + own.start..self.range.start + own.end, to),
@@ -71,21 +79,22 @@ impl<'a> Piece<'a> {
     }
 }
 
-/// Gives `consume` the `pieces`. With a `pool`, each has been made by the time it comes.
+/// Gives `consume` the `pieces`. With a `pool` and a number of buffers, each has been made by the time it comes.
 pub fn supply<'a, T>(
     mut pieces: impl Iterator<Item = Piece<'a>> + Send,
-    pool: Option<&ThreadPool>,
+    pool: Option<(&ThreadPool, usize)>,
     consume: impl FnOnce(&mut dyn Iterator<Item = Piece<'a>>) -> T,
 ) -> T {
-    let Some(pool) = pool else { return consume(&mut pieces) };
+    let Some((pool, buffers)) = pool else { return consume(&mut pieces) };
     let ((home, free), (send, ready)) = (channel(), channel());
-    (0..Training::PIECES_AHEAD).for_each(|_| _ = home.send(Vec::new()));
+    (0..buffers).for_each(|_| _ = home.send(Vec::new()));
     std::thread::scope(|scope| {
         // Once `ready` is gone, its pieces come home, and the next one cannot be sent.
         scope.spawn(move || {
             free.iter().zip(pieces).try_for_each(|(mut values, piece)| {
                 let outcome = piece.make(pool, &mut values);
-                send.send(Piece { made: Some(Made { values, outcome, home: home.clone() }), ..piece }).ok()
+                let made = Made { first: piece.range.start, values, outcome, home: home.clone() };
+                send.send(Piece { made: Some(made.into()), ..piece }).ok()
             })
         });
         consume(&mut ready.into_iter())

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use crate::kernels::best_isa;
-use crate::spec::{Gpus, Isa, Machine};
+use crate::spec::{Device, Gpus, Isa, Machine, Place};
 
 /// Without `threads`, as many as the affinity mask and the cgroup's quota allow. `isa` is an upper bound.
 pub fn probe(threads: Option<usize>, isa: Option<Isa>) -> Machine {
@@ -19,6 +19,27 @@ pub fn probe(threads: Option<usize>, isa: Option<Isa>) -> Machine {
 /// The same machine, which looks for its GPUs when it is asked about them.
 pub fn with_gpus(machine: Machine) -> Machine {
     Machine { gpus: Gpus::Found(crate::runtime::gpus::find), ..machine }
+}
+
+/// For each device of a settled `place`, the cores that it is held to. Several processors share out all that this process may
+/// use, unless those are too few. The threads of one core, and the cores of one socket, stay together.
+pub fn cores(place: &Place) -> Vec<Vec<usize>> {
+    let mut all = if place.devices.len() > 1 { crate::kernels::cores::allowed() } else { Vec::new() };
+    all.sort_by_cached_key(|core| {
+        let read = |name| fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/topology/{name}")).ok();
+        ["physical_package_id", "core_id"].map(|name| read(name)?.trim().parse::<usize>().ok())
+    });
+    share_out(&all, place)
+}
+
+fn share_out(cores: &[usize], place: &Place) -> Vec<Vec<usize>> {
+    let (total, mut before) = (place.threads(), 0);
+    let share = |device: &Device| {
+        let threads = device.threads.filter(|_| !device.kind.is_gpu() && total <= cores.len()).unwrap_or(0);
+        before += threads;
+        cores[cores.len() * (before - threads) / total.max(1)..cores.len() * before / total.max(1)].to_vec()
+    };
+    place.devices.iter().map(share).collect()
 }
 
 /// The value on the first line of a file that reads `name: value`.
@@ -42,4 +63,24 @@ fn cgroup_limits() -> Vec<u64> {
         fs::read_to_string(Path::new("/sys/fs/cgroup").join(group).join("memory.max")).ok()?.trim().parse().ok()
     };
     Path::new(group).ancestors().filter_map(limit).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lang::testing::trial;
+
+    #[test]
+    fn workers_get_cores_of_their_own_in_proportion_to_their_threads() {
+        let machine = Machine::new(String::new(), 6, Isa::Avx2);
+        let of = |place: &str| {
+            share_out(&[0, 1, 2, 3, 4, 5], &machine.settle(&trial("identity", &[1], &format!("place = {place}")).place))
+        };
+        assert_eq!(of("data_parallel(cpu, 2)"), [[0, 1, 2], [3, 4, 5]]);
+        assert_eq!(
+            of("data_parallel([cpu(threads = 1), cuda, cpu(threads = 2)])"),
+            [vec![0, 1], vec![], vec![2, 3, 4, 5]]
+        );
+        assert_eq!(of("data_parallel(cpu(threads = 4), 2)"), [[0; 0]; 2]);
+    }
 }

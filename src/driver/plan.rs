@@ -12,7 +12,7 @@ use crate::graph::Graph;
 use crate::plan::{Demand, MemoryEstimator, Plan, Room, Stretch, Times};
 use crate::record::{Marks, Pace};
 use crate::runtime;
-use crate::spec::{Device, Training, Trial};
+use crate::spec::{Place, Training, Trial};
 use crate::store::Store;
 
 /// For which each distinct step is repeated.
@@ -50,10 +50,8 @@ impl Driver<'_> {
             let trial = &*stretch.leg.meaning.trial;
             let seats = room.fill(&Demand::new(&stretch.leg.meaning, &estimator.footprint(trial), machine), abreast);
             let threads = room.threads(&Vec::from_iter(&seats)).pop().flatten();
-            let (device, training) = (
-                Device { threads: threads.or(trial.place.first().threads), ..trial.place.first().clone() },
-                &trial.training,
-            );
+            let (mut place, training) = (trial.place.value.clone(), &trial.training);
+            place.devices[0].threads = threads.or(place.first().threads);
             let step = (
                 trial.network.digest,
                 stretch.leg.meaning.data,
@@ -63,11 +61,15 @@ impl Driver<'_> {
                 format!("{:?}", training.augment),
             );
             let (key, flops) =
-                ((format!("{device:?} {:?}", training.precision), step), trial.network.flops().max(1) as f64);
+                ((format!("{place:?} {:?}", training.precision), step), trial.network.flops().max(1) as f64);
             let is_here = machine.name.is_none()
                 && trial.unsupported().is_empty()
                 && Library::has(&trial.data.dataset)
-                && (!device.kind.is_gpu() || machine.gpu_of(&device).is_some());
+                && place
+                    .devices
+                    .iter()
+                    .zip(machine.gpus_of(&place))
+                    .all(|(device, gpu)| !device.kind.is_gpu() || gpu.is_some());
             if is_here && !paces.contains_key(&key) {
                 let alike = paces.iter().filter(|((place, _), _)| *place == key.0 && started.elapsed() > PATIENCE);
                 let alike = alike
@@ -75,7 +77,7 @@ impl Driver<'_> {
                     .min_by(|a, b| a.0.ln().abs().total_cmp(&b.0.ln().abs()));
                 let scaled = alike
                     .map(|(ratio, pace)| Pace { training: ratio * pace.training, evaluation: ratio * pace.evaluation });
-                paces.insert(key.clone(), (flops, scaled.or_else(|| self.pace(trial, &device, knowledge))));
+                paces.insert(key.clone(), (flops, scaled.or_else(|| self.pace(trial, &place, knowledge))));
             }
             let seconds =
                 paces.get(&key).filter(|_| is_here).and_then(|&(_, pace)| Some(seconds(stretch, pace?, knowledge)));
@@ -86,8 +88,8 @@ impl Driver<'_> {
     }
 
     /// `None` if the trial cannot be run here, which a run would explain.
-    fn pace(&self, trial: &Trial<Graph>, device: &Device, knowledge: &mut Knowledge) -> Option<Pace> {
-        let most = if device.kind.is_gpu() {
+    fn pace(&self, trial: &Trial<Graph>, place: &Place, knowledge: &mut Knowledge) -> Option<Pace> {
+        let most = if place.first().kind.is_gpu() {
             usize::MAX
         } else {
             (MOST_FLOPS / 3.0 / trial.network.flops().max(1) as f64).max(2.0) as usize
@@ -96,7 +98,7 @@ impl Driver<'_> {
         let (data, training) =
             (knowledge.datasets.get(trial).ok()?, &Training { batch, piece, ..trial.training.clone() });
         let site = Site { machine: &self.machine, observer: self.observer };
-        site.on_device(trial, device, "", &data, |job| runtime::pace(runtime::Job { training, ..job }, SECONDS)).ok()
+        site.on_devices(trial, place, "", &data, |job| runtime::pace(runtime::Job { training, ..job }, SECONDS)).ok()
     }
 }
 

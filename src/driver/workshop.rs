@@ -9,10 +9,10 @@ use super::keeper::Keeper;
 use super::{Every, Signals};
 use crate::data::Prepared;
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
-use crate::plan::{Leg, Stretch};
-use crate::record::{Digest, Event, First, Marks, Metrics, Provenance, Status, Training, TrialResult};
+use crate::plan::{self, Leg, Stretch};
+use crate::record::{Digest, Event, First, Marks, Metrics, Provenance, Scale, Status, Training, TrialResult};
 use crate::runtime::{self, Begin, End, Trained, fault};
-use crate::spec::Device;
+use crate::spec::{Device, Place};
 use crate::store::Store;
 
 /// What the trials of one run share.
@@ -56,7 +56,7 @@ impl Workshop<'_> {
 
     fn blank(&self, leg: &Leg) -> TrialResult {
         let trial = &leg.meaning.trial;
-        let device = self.site.machine.describe(trial.place.first());
+        let device = self.site.machine.describe_all(&trial.place);
         TrialResult {
             parameters: trial.network.trainable(),
             device,
@@ -83,15 +83,13 @@ impl Workshop<'_> {
         Order { stretch, number: [number, of], data, spec, gpu, threads }: Order,
     ) -> Result<TrialResult> {
         let (leg @ Leg { id, meaning, .. }, trial) = (&**stretch.leg, &stretch.leg.meaning.trial);
-        let (mut keeper, training, own) = (Keeper::new(self, stretch, &threads), &trial.training, trial.place.first());
-        let device = Device {
-            index: gpu.or(own.index),
-            threads: own.threads.or(Some(threads.load(Relaxed)).filter(|&count| count > 0)),
-            ..own.clone()
-        };
+        let (mut keeper, training, mut place) =
+            (Keeper::new(self, stretch, &threads), &trial.training, trial.place.value.clone());
+        let Device { index, threads: own, .. } = &mut place.devices[0];
+        (*index, *own) = (gpu.or(*index), own.or(Some(threads.load(Relaxed)).filter(|&count| count > 0)));
         let from = keeper.start();
         let (step, samples) = from.as_ref().map_or((0, 0), |from| (from.progress.step, from.progress.samples));
-        let label = leg.source.iter().fold(self.site.with_device(&leg.label, &device), |label, source| {
+        let label = leg.source.iter().fold(self.site.with_device(&leg.label, &place), |label, source| {
             format!("{label}, with the weights of {}", source.id)
         });
         (self.site.observer)(Event::TrialStarted {
@@ -110,7 +108,7 @@ impl Workshop<'_> {
         };
         let observer = &|event: Training| (self.site.observer)(Event::Training(number, event));
         let Trained { progress, metrics, kept_step, end } =
-            self.site.on_device(trial, &device, id.as_str(), &data, |job| {
+            self.site.on_devices(trial, &place, id.as_str(), &data, |job| {
                 runtime::train(job, begin, meaning.end, &mut keeper, observer)
             })?;
 
@@ -120,8 +118,8 @@ impl Workshop<'_> {
             End::Diverged => (Status::Diverged, None),
             End::Interrupted => (Status::Interrupted, None),
         };
-        let device =
-            self.site.machine.describe(&Device { threads: keeper.usual_threads().or(device.threads), ..device });
+        place.devices[0].threads = keeper.usual_threads().or(place.first().threads);
+        let device = self.site.machine.describe_all(&place);
         let started_from = leg.source.as_ref().map(|source| source.id.clone());
         let mut result = TrialResult {
             status,
@@ -139,6 +137,9 @@ impl Workshop<'_> {
                 isa: keeper.isa(),
                 started_from,
             }),
+            time: Some(progress.spent.of(progress.seconds)),
+            staleness: place.server.map(|_| progress.staleness),
+            scale: Some(self.scale(leg, &place)),
             ..self.blank(leg)
         };
         match self.store.filter(|_| status != Status::Interrupted).map(|store| store.put(&result, weights.as_deref())) {
@@ -150,6 +151,13 @@ impl Workshop<'_> {
             None => {}
         }
         Ok(result)
+    }
+
+    fn scale(&self, leg: &Leg, place: &Place) -> Scale {
+        let (machine, devices) = (self.site.machine, self.site.machine.settle(place).devices);
+        let (gpus, others): (Vec<_>, Vec<_>) = devices.iter().partition(|device| device.kind.is_gpu());
+        let threads = others.iter().map(|device| machine.processor_of(device).0).sum();
+        Scale { work: plan::work(&leg.meaning, machine), devices: devices.len(), gpus: gpus.len(), threads }
     }
 
     /// With the data as they expect it, unless the dataset says how it is normalised.
@@ -184,7 +192,7 @@ impl Workshop<'_> {
         let data = data.normalized_like(&weights).map_or(data, Arc::new);
         let found = self
             .site
-            .on_device(trial, trial.place.first(), leg.id.as_str(), &data, |job| runtime::evaluate(job, &weights))?;
+            .on_devices(trial, &trial.place, leg.id.as_str(), &data, |job| runtime::evaluate(job, &weights))?;
         // In the order of a result that had them from the start, and with the values that are stored.
         let mut metrics: Metrics =
             result.metrics.clone().into_iter().filter(|(key, _)| key.starts_with("train_")).collect();

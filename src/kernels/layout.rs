@@ -75,3 +75,7 @@ pub fn spread(cpu: &Cpu, positions: usize, width: usize, factor: f32, x: &[f32],
         },
     );
 }
+
+pub fn copy(cpu: &Cpu, x: &[f32], y: &mut [f32]) {
+    cpu.split(x.len(), 1, [y], |range, [y]| y.copy_from_slice(&x[range]));
+}

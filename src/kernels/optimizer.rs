@@ -133,6 +133,25 @@ pub fn blend(cpu: &Cpu, [old, new]: [f32; 2], term: &[f32], sum: &mut [f32]) {
     );
 }
 
+/// Adds the terms in their order, each times its weight. There must be one.
+pub fn weighted_sum(cpu: &Cpu, terms: &[(f32, &[f32])], sum: &mut [f32]) {
+    const CHUNK: usize = 2048;
+    cpu.split(
+        sum.len(),
+        terms.len(),
+        [sum],
+        #[inline(always)]
+        |range, [sum]| {
+            for (sum, start) in sum.chunks_mut(CHUNK).zip(range.step_by(CHUNK)) {
+                sum.iter_mut().zip(&terms[0].1[start..]).for_each(|(sum, term)| *sum = terms[0].0 * term);
+                for &(weight, term) in &terms[1..] {
+                    sum.iter_mut().zip(&term[start..]).for_each(|(sum, term)| *sum += weight * term);
+                }
+            }
+        },
+    );
+}
+
 /// The Euclidean norm of all the values together.
 pub fn norm(cpu: &Cpu, tensors: &[&[f32]]) -> f64 {
     const CHUNK: usize = 16 * 1024;

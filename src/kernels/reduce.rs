@@ -93,7 +93,7 @@ impl Strips {
     }
 }
 
-pub(super) fn narrow(from: &[f64], to: &mut [f32]) {
+pub fn narrow(from: &[f64], to: &mut [f32]) {
     for (to, &from) in to.iter_mut().zip(from) {
         *to = from as f32;
     }

@@ -12,7 +12,7 @@ use super::pace::Pace;
 use super::setting::{Setting, kind};
 use super::{data_lints, input, objective, rehearse, training};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{Assembler, Data, Dataset, Device, Located, PerHead, Place, Select, Shape, Task, Trial};
+use crate::spec::{Assembler, Data, Dataset, Device, DeviceKind, Located, PerHead, Place, Select, Shape, Task, Trial};
 
 /// A trial, and the settings that are decided for its experiment as a whole.
 pub struct Draft<N> {
@@ -44,11 +44,10 @@ impl<A: Assembler> Default for Maker<A> {
 pub fn place(fields: &mut Fields) -> Option<Located<Place>> {
     let mut place = fields.read("place", kind!(Place, "a place, such as `cpu`"))?.map(std::rc::Rc::unwrap_or_clone);
     if let Some(kind) = fields.outline.device {
-        place
-            .value
-            .devices
-            .iter_mut()
-            .for_each(|device| *device = Device { kind, memory: device.memory, ..Device::default() });
+        place.value.devices.iter_mut().for_each(|device| {
+            let is_unfused = device.is_unfused && !matches!(kind, DeviceKind::Wgpu | DeviceKind::Reference);
+            *device = Device { kind, memory: device.memory, is_unfused, ..Device::default() }
+        });
     }
     Some(place)
 }

@@ -3,8 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::Meaning;
+use crate::graph::Graph;
 use crate::record::{Digest, Track, TrialId};
-use crate::spec::{Curve, Data, Device, DeviceKind, Machine, Objective, Period, Precision, Schedule, Training};
+use crate::spec::{
+    Curve, Data, Device, DeviceKind, Machine, Objective, Period, Place, Precision, Schedule, Training, Trial,
+};
 
 /// Goes up when a change to a device's kernels, or to the random numbers or the data pipeline, changes the bits of what a
 /// trial learns. Results from earlier numerics still count, so they must differ by rounding alone.
@@ -44,6 +47,20 @@ fn losses(objectives: &[Objective]) -> impl Serialize {
     }
 }
 
+/// How the work is spread, unless it is plainly on one device. Where a model is cut automatically changes no bit on devices
+/// of one kind.
+fn layout(Trial { place, network, .. }: &Trial<Graph>) -> Option<Digest> {
+    // On a processor fusion changes no bit.
+    let rounds_otherwise = |device: &Device| device.is_unfused && device.kind == DeviceKind::Cuda;
+    let devices = place.devices.iter().map(|device| {
+        (device.kind.name(), device.isa, device.model.as_deref().map(Machine::plain), rounds_otherwise(device))
+    });
+    let marks = network.marks().filter(|_| place.parts > 1).map(|(layer, part)| (layer, part.value));
+    let Place { parts, micro_batches, nodes, server, .. } = &place.value;
+    (!place.is_one_device() || rounds_otherwise(place.first()))
+        .then(|| Digest::of(&(Vec::from_iter(devices), Vec::from_iter(marks), parts, micro_batches, nodes, server)))
+}
+
 /// Of the weights and the optimizer's state after a trial's last epoch. Each epoch's key follows from the one before it
 /// and from all that affects its arithmetic, so trials that begin alike have the same keys for as long as they are
 /// alike.
@@ -76,7 +93,7 @@ fn state_key(Meaning { trial, data, origin, .. }: &Meaning, training: &Training,
     // These leave the key as it is at their defaults.
     let start = model.iter().fold(start, |key, model| key.then(Digest::of(&Machine::plain(model))));
     let start = if **precision == Precision::Bf16 { start.then(Digest::of(&"bf16")) } else { start };
-
+    let start = layout(trial).into_iter().fold(start, Digest::then);
     let start =
         origin.iter().fold(start, |key, origin| key.then(Digest::of(&(origin, trial.data.dataset.sets_normalize))));
 
@@ -115,6 +132,13 @@ pub fn trial_ids(meaning: &Meaning, machine: &Machine) -> impl Iterator<Item = T
     })
 }
 
+/// The same for trials that differ in their place alone.
+pub fn work(meaning: &Meaning, machine: &Machine) -> TrialId {
+    let mut trial = Trial { exclusive: false, ..Trial::clone(&meaning.trial) };
+    trial.place.value = Device::default().into();
+    trial_ids(&Meaning { trial: trial.into(), ..meaning.clone() }, machine).next().expect("there is a first release")
+}
+
 /// Of the trial, if it had this `training`.
 fn identity(meaning: &Meaning, training: &Training, machine: &Machine, numerics: u32) -> Digest {
     let Meaning { trial, data, .. } = meaning;
@@ -124,7 +148,7 @@ fn identity(meaning: &Meaning, training: &Training, machine: &Machine, numerics:
         let settings = format!("{:?} {:?} {:?}", trial.data.dataset, training, trial.place);
         return Digest::of(&("unsupported", trial.network.digest, settings));
     }
-    let hardware = trial.exclusive.then(|| machine.describe(trial.place.first()));
+    let hardware = trial.exclusive.then(|| machine.describe_all(&trial.place));
     Digest::of(&(state_key(meaning, training, numerics), data, losses(objectives), piece, eval_every, keep, hardware))
 }
 

@@ -1,12 +1,11 @@
 //! What a trial needs in memory on each device: the buffers of the very programs that it will run, and its data.
 
 use std::collections::HashMap;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use super::cuts;
 use crate::graph::Graph;
-use crate::program::{Fusion, Program};
+use crate::program::{Division, Fusion, Program, Updates};
 use crate::spec::{DeviceKind, Machine, Precision, Training, Trial};
 
 pub struct Need {
@@ -23,7 +22,9 @@ pub struct Footprint {
     /// The data, the parameter server and all workers that are processors.
     pub host: Need,
     /// For each layer, the part of the model that it belongs to.
-    pub parts: Rc<[usize]>,
+    pub parts: Arc<[usize]>,
+    /// For each part, the bytes that it sends to the others in one update.
+    pub sent: Vec<u64>,
 }
 
 impl Footprint {
@@ -44,7 +45,9 @@ impl Footprint {
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
     graph: *const Graph,
-    samples: usize,
+    /// Without its cut.
+    division: Division,
+    fusion: Fusion,
     moments: usize,
     kind: DeviceKind,
     precision: Precision,
@@ -54,9 +57,11 @@ struct Key {
 }
 
 struct Replica {
-    parts: Rc<[usize]>,
+    parts: Arc<[usize]>,
     /// For each part.
     bytes: Vec<u64>,
+    /// In one step.
+    sent: Vec<u64>,
 }
 
 /// Compiles each distinct step once.
@@ -103,26 +108,29 @@ impl<'a> MemoryEstimator<'a> {
             })
             .collect();
         let least_of = |part: usize| limits[part..].iter().step_by(place.parts).flatten().min().copied();
-        let switches =
-            [training.piece < training.batch, training.clip.is_some(), training.ema.is_some(), place.replicas() > 1];
+        let switches = [training.clip.is_some(), training.ema.is_some()];
         let key = Key {
             graph: Arc::as_ptr(graph),
-            samples: place.share_of(training.piece),
+            division: Division::new(place, training),
+            fusion: Fusion::on(place.first()),
             moments: training.optimizer.rule.moments(),
             kind: place.first().kind,
             precision: *training.precision,
             switches: switches.into_iter().chain(training.objectives.iter().map(|one| one.reads_labels())).collect(),
             limits: (0..place.parts).map(|part| least_of(part).filter(|_| place.parts > 1)).collect(),
         };
-        let replica =
-            self.replicas.entry(key).or_insert_with_key(|key| replica(graph, training, key, place.replicas() > 1));
+        let steps = (key.division.micro_batches * training.batch.div_ceil(training.piece)) as u64;
+        let replica = self.replicas.entry(key).or_insert_with_key(|key| replica(graph, training, key));
 
         let weights = weight_bytes(graph, 0..graph.parameters.len());
-        let server =
-            place.server.map_or(0, |server| 1 + u64::from(server.replica) + training.optimizer.rule.moments() as u64);
+        // Its state and a gradient, and for each worker the weights and the gradients that are on their way.
+        let server = place.server.map_or(0, |server| {
+            let state = 2 + training.optimizer.rule.moments() + usize::from(training.ema.is_some());
+            (state + usize::from(server.replica) + place.replicas() * (1 + usize::from(server.courier))) as u64
+        });
         let piece = (graph.input().elements() as u64).saturating_mul((training.piece * size_of::<f32>()) as u64);
         let ahead = if trial.data.dataset.train.is_streamed() {
-            piece.saturating_mul(Training::PIECES_AHEAD as u64)
+            piece.saturating_mul(place.pieces_ahead(training) as u64)
         } else {
             0
         };
@@ -147,45 +155,36 @@ impl<'a> MemoryEstimator<'a> {
         Footprint {
             devices: place.device_names().into_iter().zip(limits).zip(own()).map(need).collect(),
             host,
-            parts: Rc::clone(&replica.parts),
+            parts: Arc::clone(&replica.parts),
+            sent: replica.sent.iter().map(|sent| sent.saturating_mul(steps)).collect(),
         }
     }
 }
 
-/// One that `exchanges` gradients with others keeps a whole copy of them.
-fn replica(
-    graph: &Graph,
-    training: &Training,
-    Key { samples, limits, kind, precision, .. }: &Key,
-    exchanges: bool,
-) -> Replica {
-    let batch = if training.piece < training.batch { samples + 1 } else { *samples };
-    let training = &Training { batch, piece: *samples, ..training.clone() };
-    // Nothing is joined across parts, nor with an update that waits for other workers.
-    let fusion = if limits.len() > 1 || exchanges { Fusion::None } else { Fusion::on(*kind) };
-    // By then no group is frozen any more.
-    let (step, evaluation) =
-        (Program::training(graph, training, usize::MAX, fusion), Program::evaluation(graph, training, fusion));
-    let workspace = step.workspace_bytes(*kind, *precision);
+fn replica(graph: &Graph, training: &Training, Key { division, fusion, limits, kind, precision, .. }: &Key) -> Replica {
     let measure = |parts: Vec<usize>| {
-        let mut bytes = match limits.len() {
-            1 => vec![sum([step.state_bytes(), step.slot_bytes(), evaluation.slot_bytes()])],
-            count => (step.bytes_by_part(&parts, count).into_iter().zip(evaluation.bytes_by_part(&parts, count)))
-                .map(|([state, live], [_, evaluating])| sum([state, live, evaluating]))
-                .collect(),
+        let division = &division.cut_at(parts.into());
+        // By then no group is frozen any more.
+        let steps = Program::training(graph, training, usize::MAX, *fusion, division);
+        let of_part = |(step, evaluation): (&Program, Program)| {
+            let frames = step.slot_bytes().saturating_mul(division.micro_batches as u64);
+            sum([step.state_bytes(), frames, evaluation.slot_bytes(), step.workspace_bytes(*kind, *precision)])
         };
-        bytes.iter_mut().for_each(|bytes| *bytes = sum([*bytes, workspace]));
-        for (layer, &part) in graph.layers.iter().zip(&parts).filter(|_| exchanges) {
+        let mut bytes =
+            Vec::from_iter(steps.iter().zip(Program::evaluation(graph, training, *fusion, division)).map(of_part));
+        // One that exchanges gradients with others may have a whole copy of them on their way.
+        for (layer, &part) in graph.layers.iter().zip(&*division.cut).filter(|_| division.updates != Updates::Own) {
             bytes[part] = sum([bytes[part], weight_bytes(graph, layer.parameters.clone())]);
         }
-        Replica { parts: parts.into(), bytes }
+        Replica { parts: Arc::clone(&division.cut), bytes, sent: steps.iter().map(Program::sent_bytes).collect() }
     };
     if limits.len() == 1 || graph.marks().next().is_some() {
         return measure(cuts::as_marked(graph, limits.len()));
     }
 
     // The cut that balances time, or else one that gives memory just as much say as makes it fit.
-    let copies = step.state_bytes() as f64 / weight_bytes(graph, 0..graph.parameters.len()).max(1) as f64 + 1.0;
+    let copies = (2 + training.optimizer.rule.moments() + usize::from(training.ema.is_some())) as f64;
+    let samples = division.samples() * division.micro_batches;
     let time = shares(graph.layers.iter().map(|layer| graph.flops_in(layer.nodes.clone()) as f64));
     let memory = shares(graph.layers.iter().map(|layer| {
         let outputs: f64 = graph.nodes[layer.nodes.clone()].iter().map(|node| node.shape.elements() as f64).sum();

@@ -14,7 +14,7 @@ use std::collections::HashMap;
 
 use petgraph::graph::{DiGraph, NodeIndex};
 
-pub use identity::DataKeys;
+pub use identity::{DataKeys, work};
 pub use leg::{Leg, Meaning, Standing};
 pub use memory::{Footprint, MemoryEstimator};
 pub use room::{Demand, Room, Seat};

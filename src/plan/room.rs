@@ -31,11 +31,11 @@ pub struct Seat {
 
 impl Demand {
     pub fn new(Meaning { trial, .. }: &Meaning, footprint: &Footprint, machine: &Machine) -> Self {
-        let device = trial.place.first();
+        let (device, is_single) = (trial.place.first(), trial.place.is_one_device());
         // Forward, and twice that backward.
         let flops = 3.0 * trial.network.flops() as f64 * trial.training.piece as f64;
         // Another GPU of the same model gives the same numbers, and has the memory that was checked.
-        let own = machine.gpu_of(device);
+        let own = machine.gpu_of(device).filter(|_| is_single);
         let gpus = machine.gpus(device.kind).ok().filter(|_| own.is_some()).unwrap_or_default().iter().enumerate();
         let serves =
             |&(at, gpu): &(usize, _)| own.is_some_and(|own| own.0 == at || (device.index.is_none() && own.1 == gpu));
@@ -44,9 +44,9 @@ impl Demand {
                 true => 0,
                 false => device.threads.unwrap_or(((flops / FLOPS_FOR_A_THREAD) as usize).clamp(1, machine.threads)),
             },
-            is_elastic: !device.kind.is_gpu() && device.threads.is_none(),
-            // burn's own operators choose their threads themselves.
-            is_alone: trial.exclusive || matches!(device.kind, DeviceKind::Reference | DeviceKind::Wgpu),
+            is_elastic: is_single && !device.kind.is_gpu() && device.threads.is_none(),
+            // Several workers share out the machine among themselves, and burn's own operators choose their own threads.
+            is_alone: trial.exclusive || !is_single || matches!(device.kind, DeviceKind::Reference | DeviceKind::Wgpu),
             bytes: footprint.host.bytes.saturating_sub(trial.data.description.bytes),
             gpus: gpus.filter(serves).map(|(at, _)| at).collect(),
         }

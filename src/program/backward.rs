@@ -1,7 +1,7 @@
 //! The gradient rule of each operation. Nothing is worked out that no trained parameter needs.
 
 use super::compiler::Compiler;
-use super::{Dense, Op, Size, ValueId};
+use super::{Dense, Exchange, Op, Size, ValueId};
 use crate::graph;
 use crate::record::Pass;
 use crate::spec::{Activation, PoolKind};
@@ -80,6 +80,15 @@ impl<'g> Compiler<'g> {
         let (from, to) = (self.graph.nodes[input].shape, node.shape);
         let (x, y, extras) = (self.output(input), self.output(index), self.kept[index].extras.clone());
         let (parameters, channels) = (Self::parameters(node), to.channels());
+        if let (&graph::Op::BatchNorm { eps, .. }, false, true) = (&node.op, node.frozen, self.shares_the_batch()) {
+            let [own, pooled] = [(); 2].map(|()| [(); 2].map(|()| self.like(parameters[0])));
+            let reads = [x, dy, extras[0], extras[1], parameters[0], pooled[0], pooled[1]];
+            self.emit(Op::AffineGradient { eps }, &reads[..4], &own);
+            // `dy` is of the mean loss over this worker's samples, so the sums are averaged, and divided by its own rows.
+            self.emit(Op::Exchange(Exchange::Mean), &own, &pooled);
+            by_the_way.extend(pooled);
+            return self.compute(Op::NormInputGradient { eps }, &reads, x);
+        }
         let mut also = |sizes: &[Size]| by_the_way.extend(sizes.iter().map(|&size| self.value(size)));
         let mut norm = |op: Op, size: Size| {
             also(&[size; 2]);

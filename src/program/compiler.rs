@@ -1,7 +1,7 @@
 //! What the passes share: the values and instructions so far.
 
-use super::{Fusion, Home, Instruction, Op, Program, Size, Value, ValueId, fuse, slots};
-use crate::graph::{Graph, Node};
+use super::{Division, Exchange, Fusion, Home, Instruction, Op, Program, Size, Value, ValueId, fuse, parts, slots};
+use crate::graph::{Graph, Layer, Node};
 use crate::record::Pass;
 
 /// What a node's forward pass left.
@@ -15,6 +15,11 @@ pub struct Kept {
 pub struct Compiler<'g> {
     pub graph: &'g Graph,
     pub training: bool,
+    pub division: &'g Division,
+    /// For each parameter, the layer that brought it in.
+    pub owners: Vec<usize>,
+    /// For each parameter, the value that is the training's result.
+    pub results: Vec<ValueId>,
     /// For each node.
     pub kept: Vec<Kept>,
     /// What the instructions that are emitted now belong to.
@@ -28,10 +33,14 @@ pub struct Compiler<'g> {
 }
 
 impl<'g> Compiler<'g> {
-    pub fn new(graph: &'g Graph, training: bool) -> Self {
+    pub fn new(graph: &'g Graph, training: bool, division: &'g Division) -> Self {
+        let own = |(index, layer): (usize, &Layer)| layer.parameters.clone().map(move |_| index);
         let mut compiler = Self {
             graph,
             training,
+            division,
+            owners: graph.layers.iter().enumerate().flat_map(own).collect(),
+            results: (0..graph.parameters.len()).map(ValueId).collect(),
             kept: vec![Kept::default(); graph.nodes.len()],
             layer: None,
             pass: Pass::Forward,
@@ -78,6 +87,18 @@ impl<'g> Compiler<'g> {
         self.instructions.push(Instruction { op, reads, writes, layer: self.layer, pass: self.pass, flops: 0 });
     }
 
+    /// Emits an exchange in the part that keeps `parameter`.
+    pub fn exchange_for(&mut self, parameter: usize, exchange: Exchange, reads: &[ValueId], writes: &[ValueId]) {
+        let layer = self.layer.replace(self.owners[parameter]);
+        self.emit(Op::Exchange(exchange), reads, writes);
+        self.layer = layer;
+    }
+
+    /// Whether other workers have part of the samples that batch-norm takes its statistics of.
+    pub fn shares_the_batch(&self) -> bool {
+        self.division.replicas() > 1
+    }
+
     /// Emits an instruction with one result, of the size of `like`.
     pub fn compute(&mut self, op: Op, reads: &[ValueId], like: ValueId) -> ValueId {
         let result = self.like(like);
@@ -92,13 +113,18 @@ impl<'g> Compiler<'g> {
         }
     }
 
-    /// `other_inputs` follow the samples.
-    pub fn finish(self, batch: usize, other_inputs: &[ValueId], outputs: Vec<ValueId>, fusion: Fusion) -> Program {
-        let inputs = [&[self.output(0)], other_inputs].concat();
-        let Self { values, instructions, state, roles, .. } = self;
-        let instructions = fuse::fuse(instructions, values.len(), &outputs, fusion);
-        let mut program = Program { batch, values, instructions, slots: Vec::new(), state, roles, inputs, outputs };
-        slots::assign(&mut program);
-        program
+    /// One program for each part. `targets` follow the samples as inputs.
+    pub fn finish(self, targets: &[ValueId], outputs: Vec<ValueId>, fusion: Fusion) -> Vec<Program> {
+        let inputs = self.kept[0].output.iter().chain(targets).copied().collect();
+        let Self { values, instructions, state, roles, results, division, owners, .. } = self;
+        let batch = division.samples();
+        let whole = Program { batch, values, instructions, slots: Vec::new(), state, roles, results, inputs, outputs };
+        let mut programs = if division.parts == 1 { vec![whole] } else { parts::split(whole, division, &owners) };
+        for program in &mut programs {
+            let instructions = std::mem::take(&mut program.instructions);
+            program.instructions = fuse::fuse(instructions, program.values.len(), &program.outputs, fusion);
+            slots::assign(program);
+        }
+        programs
     }
 }

@@ -1,7 +1,7 @@
 //! The forward pass of each operation.
 
 use super::compiler::{Compiler, Kept};
-use super::{Dense, Op, Size, ValueId};
+use super::{Dense, Exchange, Op, Size, ValueId};
 use crate::graph::{self, Graph};
 use crate::spec::{Activation, PoolKind};
 
@@ -85,6 +85,15 @@ impl Compiler<'_> {
             &graph::Op::SumNeighbours { before, after } => Op::SumNeighbours { width: to.channels(), before, after },
             &graph::Op::Power(power) => Op::Power(power),
             &graph::Op::BatchNorm { eps, .. } if !self.training || node.frozen => Op::FixedBatchNorm { eps, relu },
+            &graph::Op::BatchNorm { eps, momentum } if self.shares_the_batch() => {
+                let (size, running) = (Size::Fixed(to.channels()), reads.split_off(3));
+                let (own, pooled) = ([(); 2].map(|()| self.value(size)), [(); 2].map(|()| extra(self, size)));
+                self.emit(Op::Moments, &reads[..1], &own);
+                let exchange = Exchange::Moments { momentum, positions: to.positions() };
+                self.emit(Op::Exchange(exchange), &own, &[&pooled[..], &running].concat());
+                reads.extend(pooled);
+                Op::FixedBatchNorm { eps, relu }
+            }
             &graph::Op::BatchNorm { eps, momentum } => {
                 writes.push(extra(self, Size::Fixed(2 * to.channels())));
                 writes.extend(reads.split_off(3));

@@ -2,7 +2,7 @@
 //! and back between them. On a processor this changes no bit.
 
 use super::{Instruction, Last, Op, Tail, ValueId};
-use crate::spec::DeviceKind;
+use crate::spec::{Device, DeviceKind};
 
 /// What a device's kernels can do in one instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,8 +15,9 @@ pub enum Fusion {
 }
 
 impl Fusion {
-    pub fn on(kind: DeviceKind) -> Self {
-        match kind {
+    pub fn on(device: &Device) -> Self {
+        match device.kind {
+            _ if device.is_unfused => Fusion::None,
             DeviceKind::Auto | DeviceKind::Cpu => Fusion::Updates,
             DeviceKind::Cuda => Fusion::Tails,
             DeviceKind::Wgpu | DeviceKind::Reference => Fusion::None,

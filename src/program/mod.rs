@@ -5,6 +5,7 @@
 
 mod backward;
 mod compiler;
+mod division;
 mod forward;
 mod fuse;
 pub mod layout;
@@ -14,8 +15,11 @@ mod parts;
 mod slots;
 mod update;
 
+use std::ops::Range;
+
+pub use division::{Division, Updates};
 pub use fuse::Fusion;
-pub use op::{Criterion, Dense, Last, Op, Tail};
+pub use op::{Criterion, Dense, Exchange, Last, Op, Tail};
 
 use crate::graph::Graph;
 use crate::record::Pass;
@@ -31,9 +35,12 @@ pub struct Program {
     /// The length of each buffer. Values share one if they are never needed at the same time.
     pub slots: Vec<usize>,
     /// The length of each tensor that outlives a step: the graph's parameters, then what the updates keep for them.
+    /// They are also the first values. One that another part keeps has the length 0.
     pub state: Vec<usize>,
     /// For each of those, its parameter and what follows that one's name in a checkpoint.
     pub roles: Vec<(usize, &'static str)>,
+    /// For each parameter, the one of those that is the training's result.
+    pub results: Vec<ValueId>,
     /// Filled before a step: the samples, then the labels or targets of each output.
     pub inputs: Vec<ValueId>,
     /// Readable after a step: the scores that each output's loss wrote, and then the outputs themselves. A training
@@ -69,6 +76,8 @@ impl Size {
 pub enum Home {
     State(usize),
     Slot(usize),
+    /// Only other parts of the model have it.
+    Away,
 }
 
 #[derive(Debug)]
@@ -84,10 +93,16 @@ pub struct Instruction {
     pub flops: u64,
 }
 
+impl Instruction {
+    pub fn is_exchange(&self) -> bool {
+        matches!(self.op, Op::Exchange(_))
+    }
+}
+
 impl Program {
-    /// Forward, loss, backward and update, for the parameters that are trained after `done` updates.
-    pub fn training(graph: &Graph, training: &Training, done: usize, fusion: Fusion) -> Self {
-        let mut compiler = Compiler::new(graph, true);
+    /// For each part: forward, loss, backward and update, for the parameters that are trained after `done` updates.
+    pub fn training(graph: &Graph, training: &Training, done: usize, fusion: Fusion, division: &Division) -> Vec<Self> {
+        let mut compiler = Compiler::new(graph, true, division);
         let mut updater = Updater::new(&mut compiler, training);
         let losses = compiler.forward_and_losses(&training.objectives);
         let active = updater.active(done);
@@ -95,26 +110,46 @@ impl Program {
             updater.receive(compiler, parameter, gradient)
         });
         updater.flush(&mut compiler);
-        compiler.finish(training.piece, &losses.targets, losses.readable, fusion)
+        compiler.finish(&losses.targets, losses.readable, fusion)
     }
 
-    /// It shares the state of the training's programs, and its parameters are the weights that are their result.
-    pub fn evaluation(graph: &Graph, training: &Training, fusion: Fusion) -> Self {
-        let mut compiler = Compiler::new(graph, false);
-        let results = Updater::new(&mut compiler, training).results();
+    /// They share the state of the training's programs, and their parameters are the weights that are its result.
+    pub fn evaluation(graph: &Graph, training: &Training, fusion: Fusion, division: &Division) -> Vec<Self> {
+        let mut compiler = Compiler::new(graph, false, division);
+        Updater::new(&mut compiler, training);
         let losses = compiler.forward_and_losses(&training.objectives);
-        let mut program = compiler.finish(training.piece, &losses.targets, losses.readable, fusion);
-        for (parameter, result) in results.into_iter().enumerate() {
-            program.values[parameter] = program.values[result.0];
+        let mut programs = compiler.finish(&losses.targets, losses.readable, fusion);
+        for Program { values, results, state, .. } in &mut programs {
+            for (parameter, result) in results.iter().enumerate().filter(|&(parameter, _)| state[parameter] > 0) {
+                values[parameter] = values[result.0];
+            }
         }
-        program
+        programs
+    }
+
+    /// What a parameter server does with the gradients that a worker has pushed.
+    pub fn server(graph: &Graph, training: &Training, done: usize) -> Self {
+        let division = &Division::none(1);
+        let (mut compiler, mut worker) = (Compiler::new(graph, true, division), Compiler::new(graph, true, division));
+        let mut updater = Updater::new(&mut compiler, training);
+        let losses = worker.forward_and_losses(&training.objectives);
+        compiler.pass = Pass::Update;
+        // In the order of the backward pass, so that the norm for clipping is summed as on one device.
+        worker.backward(&losses.gradients, false, &updater.active(done), &mut |_, parameter, _| {
+            let gradient = compiler.like(ValueId(parameter));
+            compiler.exchange_for(parameter, Exchange::Accept(parameter), &[], &[gradient]);
+            updater.receive(&mut compiler, parameter, gradient);
+        });
+        updater.flush(&mut compiler);
+        compiler.finish(&[], Vec::new(), Fusion::None).remove(0)
     }
 
     /// Takes the samples and a gradient for the output. Gives the output and, when `training`, the gradients of the
     /// samples, unless they are token ids, and of each trained parameter.
     #[cfg(test)]
     pub fn probe(graph: &Graph, batch: usize, training: bool, fusion: Fusion) -> Self {
-        let mut compiler = Compiler::new(graph, training);
+        let division = &Division::none(batch);
+        let mut compiler = Compiler::new(graph, training, division);
         let mut outputs = compiler.forward();
         let seed = compiler.like(outputs[0]);
         if training {
@@ -125,7 +160,23 @@ impl Program {
             outputs.extend(compiler.backward(&[seed], to_the_input, &active, &mut keep));
             outputs.extend(gradients.into_values());
         }
-        compiler.finish(batch, &[seed], outputs, fusion)
+        compiler.finish(&[seed], outputs, fusion).remove(0)
+    }
+
+    pub fn has(&self, value: ValueId) -> bool {
+        self.values[value.0].home != Home::Away
+    }
+
+    /// Cuts `part` of the instructions into single exchanges, and what an engine can run in one go between them.
+    pub fn stretches(&self, part: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let runs = self.instructions[part.clone()].chunk_by(|a, b| !a.is_exchange() && !b.is_exchange());
+        runs.scan(part.start, |end, run| Some(std::mem::replace(end, *end + run.len())..*end))
+    }
+
+    /// To other parts, in one step.
+    pub fn sent_bytes(&self) -> u64 {
+        let sends = self.instructions.iter().filter(|one| matches!(one.op, Op::Exchange(Exchange::Send { .. })));
+        bytes(&Vec::from_iter(sends.map(|send| self.values[send.reads[0].0].size.of(self.batch))))
     }
 
     /// Of all instructions, for one sample.

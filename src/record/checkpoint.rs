@@ -1,11 +1,11 @@
 //! A training that has got some way.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Epoch, TrialId};
+use super::{Digest, Epoch, Spent, Staleness, TrialId};
 use crate::spec::Patience;
 
 /// A hash of all that a training does up to the end of some epoch. Trials with the same track for an epoch are in the
@@ -108,7 +108,7 @@ impl FromIterator<Mark> for Marks {
     }
 }
 
-/// All of a checkpoint but its tensors. The position in the data and all random draws follow from `step`.
+/// All of a checkpoint but its tensors. The position in the data and all random draws follow from `step` and `swapped`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
     pub step: usize,
@@ -123,6 +123,34 @@ pub struct Progress {
     pub best: Option<(f64, usize)>,
     /// The instruction set of the processor that trained it.
     pub isa: Option<String>,
+    #[serde(default)]
+    pub spent: Spent,
+    #[serde(default)]
+    pub staleness: Staleness,
+    /// A parameter server takes batches out of order. These are the numbers below `step` that it still owes, and those from
+    /// `step` on that it has had.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub swapped: BTreeSet<usize>,
+}
+
+impl Progress {
+    /// One more update, from the `batch` with this number.
+    pub fn count(&mut self, batch: usize, samples: usize, staleness: usize) {
+        for number in [batch, self.step] {
+            if !self.swapped.remove(&number) {
+                self.swapped.insert(number);
+            }
+        }
+        (self.step, self.samples) = (self.step + 1, self.samples + samples);
+        self.staleness.mean += (staleness as f64 - self.staleness.mean) / self.step as f64;
+        self.staleness.max = self.staleness.max.max(staleness);
+    }
+
+    /// Their numbers, without end.
+    pub fn batches_to_come(&self) -> impl Iterator<Item = usize> + Send + use<> {
+        let (step, swapped) = (self.step, self.swapped.clone());
+        (swapped.first().copied().unwrap_or(step)..).filter(move |number| (*number >= step) != swapped.contains(number))
+    }
 }
 
 /// The state of `patience`, which follows from the history: the best score so far, and the update that it dates from.
@@ -175,3 +203,19 @@ pub struct Resumed {
 
 /// A tensor's values. An error is a whole sentence.
 pub type ByName = dyn FnMut(&str) -> Result<Vec<f32>, String>;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn batches_that_were_taken_out_of_order_are_neither_repeated_nor_lost() {
+        let (mut progress, order) = (Progress::default(), [1, 0, 3, 5, 7, 2, 4, 6]);
+        for (done, &batch) in order.iter().enumerate() {
+            let owed = (0..10).filter(|number| !order[..done].contains(number));
+            assert!(progress.batches_to_come().take(10 - done).eq(owed));
+            progress.count(batch, 1, batch % 2);
+        }
+        assert!(progress.swapped.is_empty() && (progress.staleness.mean - 0.5).abs() < 1e-12);
+    }
+}

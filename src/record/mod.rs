@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod digest;
+mod effort;
 mod facts;
 mod result;
 mod run;
@@ -10,6 +11,7 @@ mod topic;
 
 pub use checkpoint::{ByName, Checkpoint, Mark, Marks, Plateau, Progress, Reason, Resumed, Track, Watch};
 pub use digest::{Digest, TrialId};
+pub use effort::{Gain, Scale, Spent, Staleness, Time};
 pub use facts::{ClassFacts, ColumnFacts, DataFacts, TargetFacts};
 pub use result::{Epoch, First, Metrics, Provenance, Scaling, Status, Tensor, TrialResult, Weights};
 pub use run::{Listing, REPEATS, Row, Run, RunEntry, without_repeats};

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, TrialId};
+use super::{Digest, Scale, Staleness, Time, TrialId};
 use crate::spec::Shape;
 
 /// `None` stands for a number that is not finite.
@@ -62,9 +62,16 @@ pub struct TrialResult {
     pub history: Vec<Epoch>,
     /// The release of `exp` that trained it.
     pub version: String,
-    /// A result that an earlier release stored may lack this.
+    /// A result that an earlier release stored may lack this, and the next three.
     #[serde(default)]
     pub provenance: Option<Provenance>,
+    #[serde(default)]
+    pub time: Option<Time>,
+    /// Under a parameter server.
+    #[serde(default)]
+    pub staleness: Option<Staleness>,
+    #[serde(default)]
+    pub scale: Option<Scale>,
     /// Why it has failed. Such a result is never stored.
     #[serde(skip)]
     pub cause: Option<String>,
@@ -100,6 +107,9 @@ impl TrialResult {
             history: Vec::new(),
             version: env!("CARGO_PKG_VERSION").into(),
             provenance: None,
+            time: None,
+            staleness: None,
+            scale: None,
             cause: None,
         }
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{TrialId, TrialResult};
+use super::{Gain, Scale, TrialId, TrialResult};
 use crate::spec::{Axes, Select, describe_axes};
 
 /// The axes along which trials repeat each other.
@@ -61,7 +61,28 @@ pub struct Row {
     pub axes: Axes,
     pub cached: bool,
     pub best: bool,
+    /// Where another trial of the run differs from it in its place alone.
+    pub gain: Option<Gain>,
     pub result: TrialResult,
+}
+
+fn compare_places(rows: &mut [Row]) {
+    let mut groups: HashMap<TrialId, Vec<(usize, Scale, f64)>> = HashMap::new();
+    for (index, Row { result, .. }) in rows.iter().enumerate() {
+        if let Some((scale, speed)) = result.scale.clone().zip(result.samples_per_s) {
+            groups.entry(scale.work.clone()).or_default().push((index, scale, speed));
+        }
+    }
+    for group in groups.values() {
+        let Some((first, base, base_speed)) = group.iter().min_by_key(|(_, scale, _)| scale.size()) else { continue };
+        if group.iter().any(|&(index, ..)| rows[index].result.trial != rows[*first].result.trial) {
+            for (index, scale, speed) in group {
+                let speed_up = speed / base_speed;
+                rows[*index].gain =
+                    Some(Gain { speed_up, efficiency: scale.times(base).map(|times| speed_up / times) });
+            }
+        }
+    }
 }
 
 impl Run {
@@ -75,9 +96,17 @@ impl Run {
         let best = self.best(results);
         let row = |(index, entry): (usize, &RunEntry)| {
             let result = results.get(&entry.trial)?.clone();
-            Some(Row { axes: entry.axes.clone(), cached: was_stored(&entry.trial), best: Some(index) == best, result })
+            Some(Row {
+                axes: entry.axes.clone(),
+                cached: was_stored(&entry.trial),
+                best: Some(index) == best,
+                gain: None,
+                result,
+            })
         };
-        Listing { rows: self.trials.iter().enumerate().filter_map(row).collect(), run: self }
+        let mut rows = Vec::from_iter(self.trials.iter().enumerate().filter_map(row));
+        compare_places(&mut rows);
+        Listing { rows, run: self }
     }
 
     /// Trials that differ in [`REPEATS`] alone are judged by their mean, and the best of the winning group stands for it. A

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::{Cell, Document, Line, Table};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::record::{Listing, Metrics, REPEATS, Row, Run, Status};
+use crate::record::{Listing, Metrics, REPEATS, Row, Run, Status, Time};
 use crate::spec::{Metric, describe_axes, describe_value};
 
-fn object(run: &Run, Row { axes, cached, best, result }: &Row) -> Value {
+fn object(run: &Run, Row { axes, cached, best, gain, result }: &Row) -> Value {
     let origin = result.provenance.as_ref();
     json!({
         "experiment": run.experiment, "trial": result.trial, "axes": axes,
@@ -20,11 +20,31 @@ fn object(run: &Run, Row { axes, cached, best, result }: &Row) -> Value {
         "metrics": result.metrics,
         "version": result.version, "isa": origin.map(|origin| &origin.isa), "data_hash": origin.map(|origin| &origin.data_hash),
         "started_from": origin.map(|origin| &origin.started_from), "cause": result.cause,
+        "time": result.time, "staleness": result.staleness,
+        "speed_up": gain.map(|gain| gain.speed_up), "efficiency": gain.and_then(|gain| gain.efficiency),
     })
 }
 
 fn with_metrics(line: Line, metrics: &Metrics) -> Line {
     metrics.iter().fold(line, |line, (name, value)| line.with(name, Cell::rounded(*value, 4)))
+}
+
+/// The parts of the time are for people only where they `compare` places or workers.
+fn with_effort(line: Line, Row { gain, result, .. }: &Row, compare: bool) -> Line {
+    let mut line = gain.iter().fold(line, |line, gain| {
+        line.with("speed_up", Cell::rounded(gain.speed_up, 2)).with("efficiency", Cell::rounded(gain.efficiency, 2))
+    });
+    if let Some(Time { compute, data, communication, waiting }) = result.time {
+        for (name, seconds) in
+            [("compute_s", compute), ("data_s", data), ("communication_s", communication), ("waiting_s", waiting)]
+        {
+            line = line.with(name, if compare { Cell::rounded(seconds, 1) } else { Cell::csv_only(seconds) });
+        }
+    }
+    result.staleness.iter().fold(line, |line, staleness| {
+        line.with("mean_staleness", Cell::rounded(staleness.mean, 1))
+            .with("most_staleness", Cell::csv_only(staleness.max))
+    })
 }
 
 fn start(run: &Run, row: &Row, mark: &str) -> Line {
@@ -39,6 +59,8 @@ pub fn results(listings: &[Listing]) -> Document {
         let Listing { run, rows } = listing;
         let all_done = rows.iter().all(|row| row.result.status == Status::Done);
         let has_stopped = rows.iter().any(|row| row.result.status == Status::Stopped);
+        let has_workers = |row: &Row| row.result.scale.as_ref().is_some_and(|scale| scale.devices > 1);
+        let compare = rows.iter().any(|row| row.gain.is_some() || has_workers(row));
         let line = |row: &Row| {
             let result = &row.result;
             let status = if all_done { Cell::csv_only(result.status.name()) } else { Cell::new(result.status.name()) };
@@ -60,9 +82,8 @@ pub fn results(listings: &[Listing]) -> Document {
                 .with("weights_hash", Cell::csv_only(result.weights_hash.clone()));
             let mut object = object(run, row);
             let more = ["version", "isa", "data_hash", "started_from", "cause"];
-            more.into_iter()
-                .fold(line, |line, key| line.with(key, Cell::csv_only(object[key].take())))
-                .with_axes_at(2, &row.axes)
+            let line = more.into_iter().fold(line, |line, key| line.with(key, Cell::csv_only(object[key].take())));
+            with_effort(line, row, compare).with_axes_at(2, &row.axes)
         };
         Table {
             title: title(run, listings),
@@ -163,7 +184,8 @@ pub fn sort(listings: &mut [Listing], key: &str) -> Result<()> {
             .help(format!("they have {}", names().collect::<Vec<_>>().join(", ")))
             .suggest(key, names()));
     }
-    let falling = Metric::is_better_higher(key) == Some(true) || key == "samples_per_s";
+    let falling =
+        Metric::is_better_higher(key) == Some(true) || ["samples_per_s", "speed_up", "efficiency"].contains(&key);
     for Listing { run, rows } in listings {
         let mut keyed: Vec<_> =
             rows.drain(..).map(|row| (keys(run, &row).remove(key).unwrap_or_default(), row)).collect();

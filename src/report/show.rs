@@ -7,6 +7,7 @@ use serde_json::json;
 use super::table::thousands;
 use super::{Cell, Document, Line, Table};
 use crate::check::Checked;
+use crate::diagnostic::bytes;
 use crate::spec::describe_axes;
 
 /// Each distinct model of an experiment is shown once, under the first trial that has it.
@@ -21,7 +22,7 @@ pub fn show(Checked { experiments, memory, .. }: &Checked) -> Document {
                 1 => vec![place.first().kind.name()],
                 parts => footprint.devices[..parts].iter().map(|need| need.device.as_str()).collect(),
             };
-            if !seen.insert((graph.digest, devices.clone(), &footprint.parts)) {
+            if !seen.insert((graph.digest, devices.clone(), &footprint.parts, &footprint.sent)) {
                 continue;
             }
             let (mut layers, mut lines) = (Vec::new(), Vec::new());
@@ -45,14 +46,22 @@ pub fn show(Checked { experiments, memory, .. }: &Checked) -> Document {
                 );
             }
             let (parameters, flops) = (graph.trainable(), graph.flops());
+            let each = || devices.iter().zip(&footprint.devices).zip(&footprint.sent);
+            let parts = each().map(
+                |((device, need), sent)| json!({ "device": device, "memory_bytes": need.bytes, "sent_bytes": sent }),
+            );
             models.push(json!({
                 "experiment": experiment.name, "axes": trial.axes, "parameters": parameters, "flops_per_sample": flops, "layers": layers,
+                "parts": Vec::from_iter(parts),
             }));
             let footer = format!(
                 "{} parameters, {} FLOPs for one sample's forward pass",
                 thousands(parameters as u64),
                 thousands(flops)
             );
+            let footer = each().filter(|_| place.parts > 1).fold(footer, |footer, ((device, need), &sent)| {
+                format!("{footer}; {device} holds {} and sends {} a step", bytes(need.bytes), bytes(sent))
+            });
             tables.push(Table { title: trial.label(&experiment.name), lines, footer, ..Table::default() });
         }
     }

@@ -9,9 +9,9 @@ use burn::tensor::{Device, Tensor, TensorData};
 use super::cuda::{Cuda, or_fail};
 use super::fault::{self, Fault};
 use super::{Step, stock, tuned};
-use crate::data::{Piece, Recipe};
-use crate::kernels::{Cpu, limit};
-use crate::program::{Fusion, Op};
+use crate::data::Piece;
+use crate::kernels::{Cpu, best_isa, limit};
+use crate::program::Op;
 use crate::spec::{self, DeviceKind, Machine, Precision};
 
 /// A flat tensor, and how many of its elements are in use.
@@ -100,13 +100,28 @@ impl Engine {
         }
     }
 
-    pub fn fusion(&self) -> Fusion {
-        Fusion::on(match self {
+    #[cfg(test)]
+    pub fn fusion(&self) -> crate::program::Fusion {
+        let kind = match self {
             Engine::Tuned(_) => DeviceKind::Cpu,
             Engine::Stock(_) => DeviceKind::Reference,
             #[cfg(feature = "cuda")]
             Engine::Cuda(_) => DeviceKind::Cuda,
-        })
+        };
+        crate::program::Fusion::on(&spec::Device { kind, ..Default::default() })
+    }
+
+    /// For work on main memory: with a processor's threads, or else with this one.
+    pub(super) fn on_host<T>(&self, work: impl FnOnce(&Cpu) -> T) -> T {
+        if let Engine::Tuned(cpu) = self { work(&cpu.borrow()) } else { work(&Cpu::new(best_isa(), 1)) }
+    }
+
+    /// Before buffers that were dropped are replaced.
+    pub(super) fn make_room(&self) {
+        #[cfg(feature = "cuda")]
+        if let Engine::Cuda(cuda) = self {
+            cuda.make_room();
+        }
     }
 
     /// In FLOPs a second, where it can be measured.
@@ -173,12 +188,6 @@ impl Engine {
             return operand.tensor;
         }
         self.write(operand, fill)
-    }
-
-    /// Whether other threads are to make the samples ahead of the step. Beside our own kernels they would only take turns
-    /// with them, unless they have files to wait for.
-    pub(super) fn wants_ahead(&self, recipe: &Recipe) -> bool {
-        if let Engine::Tuned(_) = self { recipe.split.source().is_in_files() } else { !recipe.is_plain() }
     }
 
     pub(super) fn feed_samples(&self, operand: Operand<Buffer>, piece: &Piece) -> Buffer {

@@ -1,7 +1,7 @@
 //! The one executor: it walks a program's instructions and hands each, with its tensors, to the engine. On CUDA that
 //! walk is recorded the first time, and replayed from then on.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::rc::Rc;
 
 use super::Step;
@@ -9,8 +9,8 @@ use super::Step;
 use super::cuda::{Cuda, Recorder, Recording};
 use super::engine::{Buffer, Engine, Fetched, Operand};
 use crate::data::Piece;
+use crate::kernels::layout;
 use crate::program::{Home, Instruction, Program, ValueId};
-use crate::record::Pass;
 
 /// A tensor is taken out of its place while it is written, so that the writer is its only owner.
 type Tensors = Vec<Option<Buffer>>;
@@ -18,9 +18,9 @@ type Tensors = Vec<Option<Buffer>>;
 const IN_USE: &str = "no instruction both reads and writes a buffer";
 
 /// Holds what outlives a step: parameters, running statistics and the optimizer's moments.
-pub struct Executor<'e> {
-    engine: &'e Engine,
+pub struct Executor<E = Rc<Engine>> {
     state: Tensors,
+    pub engine: E,
 }
 
 /// A program with its buffers. Only the executor that made it may run it.
@@ -32,44 +32,39 @@ pub struct Frame {
     recordings: std::collections::HashMap<(Range<usize>, usize, bool), Recording>,
 }
 
-/// Updates wait for the last piece of a batch.
+/// Those that the engine has to carry out.
 fn due<'p>(program: &'p Program, part: Range<usize>, step: &Step) -> impl Iterator<Item = &'p Instruction> {
-    program.instructions[part].iter().filter(|instruction| instruction.pass != Pass::Update || step.update.is_some())
+    program.instructions[part].iter().filter(|one| step.runs(one) && !one.is_exchange())
 }
 
-impl<'e> Executor<'e> {
+impl<E: Deref<Target = Engine> + Clone> Executor<E> {
     /// With the state that `program` needs, all zero.
-    pub fn new(engine: &'e Engine, program: &Program) -> Self {
-        Self { engine, state: program.state.iter().map(|&len| Some(engine.zeros(len))).collect() }
+    pub fn new(engine: E, program: &Program) -> Self {
+        Self { state: program.state.iter().map(|&len| (len > 0).then(|| engine.zeros(len))).collect(), engine }
     }
 
-    pub fn frame(&self, program: Program) -> Frame {
+    pub fn frame(&self, program: impl Into<Rc<Program>>) -> Frame {
+        let program = program.into();
         Frame {
             slots: program.slots.iter().map(|&len| Some(self.engine.zeros(len))).collect(),
-            program: Rc::new(program),
+            program,
             #[cfg(feature = "cuda")]
             recordings: Default::default(),
         }
     }
 
-    /// The old buffers go before the new ones come.
-    pub fn replace(&self, frame: &mut Frame, program: Program) {
-        frame.slots.clear();
-        #[cfg(feature = "cuda")]
-        if let Engine::Cuda(cuda) = self.engine {
-            cuda.make_room();
-        }
-        *frame = self.frame(program);
-    }
-
+    #[cfg(test)]
     pub fn run(&mut self, frame: &mut Frame, step: &Step) {
         self.run_part(frame, 0..frame.program.instructions.len(), step);
     }
 
     pub fn run_part(&mut self, frame: &mut Frame, part: Range<usize>, step: &Step) {
         #[cfg(feature = "cuda")]
-        if let Engine::Cuda(cuda) = self.engine {
-            return cuda.replay(self.recording(cuda, frame, part, step), step);
+        if let Engine::Cuda(cuda) = &*self.engine.clone() {
+            return self
+                .recording(cuda, frame, part, step)
+                .into_iter()
+                .for_each(|recording| cuda.replay(recording, step));
         }
         for instruction in due(&Rc::clone(&frame.program), part, step) {
             let reads = instruction.reads.iter().map(|&value| self.share(frame, value, step.samples)).collect();
@@ -84,15 +79,22 @@ impl<'e> Executor<'e> {
 
     /// Does now what would make the first such step slow.
     #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
-    pub fn prepare(&mut self, frame: &mut Frame, step: &Step) {
+    pub fn prepare(&mut self, frame: &mut Frame, part: Range<usize>, step: &Step) {
         #[cfg(feature = "cuda")]
-        if let Engine::Cuda(cuda) = self.engine {
-            self.recording(cuda, frame, 0..frame.program.instructions.len(), step);
+        if let Engine::Cuda(cuda) = &*self.engine.clone() {
+            self.recording(cuda, frame, part, step);
         }
     }
 
     #[cfg(feature = "cuda")]
-    fn recording<'f>(&mut self, cuda: &Cuda, frame: &'f mut Frame, part: Range<usize>, step: &Step) -> &'f Recording {
+    fn recording<'f>(
+        &mut self,
+        cuda: &Cuda,
+        frame: &'f mut Frame,
+        part: Range<usize>,
+        step: &Step,
+    ) -> Option<&'f Recording> {
+        due(&frame.program, part.clone(), step).next()?;
         let key = (part.clone(), step.samples, step.update.is_some());
         if !frame.recordings.contains_key(&key) {
             let mut recorder = Recorder::new(cuda.gpu.target, step.samples);
@@ -105,15 +107,20 @@ impl<'e> Executor<'e> {
             }
             frame.recordings.insert(key.clone(), cuda.record(recorder));
         }
-        &frame.recordings[&key]
+        frame.recordings.get(&key)
     }
 
     pub fn write(&mut self, frame: &mut Frame, value: ValueId, samples: usize, fill: impl FnOnce(&mut [f32])) {
         let operand = self.take(frame, value, samples);
         *self.place(frame, value) = Some(match frame.program.values[value.0].home {
             Home::State(_) => self.engine.write(operand, fill),
-            Home::Slot(_) => self.engine.feed(operand, fill),
+            Home::Slot(_) | Home::Away => self.engine.feed(operand, fill),
         });
+    }
+
+    pub fn copy_in(&mut self, frame: &mut Frame, value: ValueId, samples: usize, values: &[f32]) {
+        let engine = self.engine.clone();
+        self.write(frame, value, samples, |to| engine.on_host(|cpu| layout::copy(cpu, values, to)));
     }
 
     /// Fills the program's first input.
@@ -135,6 +142,7 @@ impl<'e> Executor<'e> {
         match frame.program.values[value.0].home {
             Home::State(index) => &mut self.state[index],
             Home::Slot(index) => &mut frame.slots[index],
+            Home::Away => unreachable!("what crosses between parts is in both"),
         }
     }
 

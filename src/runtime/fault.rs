@@ -1,7 +1,10 @@
-//! What ends a job early. Any call to a device can fail and none can be recovered from, so a fault unwinds to the job's
-//! start, freeing its memory on the way.
+//! What ends a job early. Any call to a device can fail and none can be recovered from, so a fault unwinds to the start of
+//! its thread, freeing its memory on the way, and ends the waits of the job's other threads.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
+
+use crate::comm::{Abort, Aborted};
 
 #[derive(Debug)]
 #[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only CUDA tells why it failed"))]
@@ -13,6 +16,8 @@ pub enum Fault {
     Data(String),
     /// A panic, which has printed its own message.
     Bug,
+    /// Another thread of the job has had one.
+    Elsewhere,
 }
 
 pub(super) fn raise(fault: Fault) -> ! {
@@ -23,6 +28,36 @@ pub(super) fn or_unreadable(written: Result<(), String>) {
     written.unwrap_or_else(|cause| raise(Fault::Data(cause)))
 }
 
+pub(super) fn or_leave<T>(waited: Result<T, Aborted>) -> T {
+    waited.unwrap_or_else(|Aborted| raise(Fault::Elsewhere))
+}
+
 pub fn catch<T>(job: impl FnOnce() -> T) -> Result<T, Fault> {
     catch_unwind(AssertUnwindSafe(job)).map_err(|payload| payload.downcast().map_or(Fault::Bug, |fault| *fault))
+}
+
+/// Keeps the first fault of a job's threads.
+#[derive(Default)]
+pub struct Alarm {
+    pub(super) abort: Abort,
+    first: OnceLock<(usize, Fault)>,
+}
+
+impl Alarm {
+    /// An error has the fault, and the number of its device in the place.
+    pub fn over<T>(job: impl FnOnce(&Self) -> T) -> Result<T, (usize, Fault)> {
+        let alarm = Self::default();
+        let outcome = alarm.guard(0, || job(&alarm));
+        outcome.map_err(|Aborted| alarm.first.into_inner().unwrap_or((0, Fault::Bug)))
+    }
+
+    pub(super) fn guard<T>(&self, device: usize, work: impl FnOnce() -> T) -> Result<T, Aborted> {
+        catch(work).map_err(|fault| {
+            if !matches!(fault, Fault::Elsewhere) {
+                _ = self.first.set((device, fault));
+            }
+            self.abort.set();
+            Aborted
+        })
+    }
 }

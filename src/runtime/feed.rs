@@ -1,55 +1,75 @@
 //! Takes the pieces of a batch into a program, and their scores out of it.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::engine::Fetched;
 use super::executor::{Executor, Frame};
 use super::goal::Goal;
-use super::tally::{Scored, Tally};
-use crate::data::{Piece, Recipe, Split};
+use super::tally::Tally;
+use crate::data::{Batch, Piece, Recipe, Split};
 
 pub struct Feed<'a> {
     split: &'a Split,
     is_mixed: bool,
-    goals: &'a [Goal<'a>],
-    /// Of the batch, for each goal.
-    mean_weights: Vec<f64>,
+    /// For each output: the batch's mean weight, and whether the tally needs the outputs.
+    goals: Vec<(&'a Goal<'a>, f64, bool)>,
 }
 
-/// What a step on one piece left, which may still be on its way from the device.
-pub struct Scores<'a> {
-    split: &'a Split,
-    is_mixed: bool,
+/// What a step on one piece left. The `Values` may still be on their way from the device.
+pub struct Scores<'a, Values> {
+    pub split: &'a Split,
+    pub is_mixed: bool,
     /// Of a mixed one, the sample that most of it is.
-    samples: Vec<usize>,
-    /// For each goal: the batch's mean weight, the scores, and where the tally needs them the outputs and the targets.
-    heads: Vec<(f64, Fetched, Option<[Fetched; 2]>)>,
+    pub samples: Vec<usize>,
+    /// Those whose loss is in this part of the model.
+    pub heads: Vec<HeadScores<Values>>,
+}
+
+pub struct HeadScores<Values> {
+    pub index: usize,
+    /// Of the batch.
+    pub mean_weight: f64,
+    pub scores: Values,
+    /// The outputs and the targets, where the tally needs them.
+    pub more: Option<[Values; 2]>,
 }
 
 impl<'a> Feed<'a> {
     /// `batch` has the positions whose losses are weighed against each other.
-    pub fn new(goals: &'a [Goal<'a>], recipe: &Recipe<'a>, batch: &[usize]) -> Self {
+    pub fn new(tally: &Tally<'a>, recipe: &Recipe<'a>, batch: &[usize]) -> Self {
         let (split, is_mixed) = (recipe.split, recipe.mixes() > 0);
         // PyTorch divides the weighted loss of mixed targets by their number, and not by their weights.
-        let mean_weights =
-            goals.iter().map(|goal| if is_mixed { 1.0 } else { goal.mean_weight(split, batch) }).collect();
-        Self { split, is_mixed, goals, mean_weights }
+        let weigh = |(goal, needs_outputs): (&'a Goal<'a>, bool)| {
+            (goal, if is_mixed { 1.0 } else { goal.mean_weight(split, batch) }, needs_outputs)
+        };
+        Self { split, is_mixed, goals: tally.needs().map(weigh).collect() }
+    }
+
+    pub fn training(goals: &'a [Goal<'a>], batch: &Batch<'a>) -> Arc<Self> {
+        Arc::new(Self::new(&Tally::new(goals, "train"), &batch.recipe, &batch.positions))
     }
 
     pub fn load(&self, executor: &mut Executor, frame: &mut Frame, piece: &Piece) {
         let program = Rc::clone(&frame.program);
-        executor.write_samples(frame, piece);
-        for ((goal, &mean_weight), &targets) in self.goals.iter().zip(&self.mean_weights).zip(&program.inputs[1..]) {
-            executor.write(frame, targets, piece.range.len(), |to| goal.write_targets(piece, mean_weight, to));
+        if program.has(program.inputs[0]) {
+            executor.write_samples(frame, piece);
+        }
+        for (&(goal, mean_weight, _), &targets) in self.goals.iter().zip(&program.inputs[1..]) {
+            if program.has(targets) {
+                executor.write(frame, targets, piece.range.len(), |to| goal.write_targets(piece, mean_weight, to));
+            }
         }
     }
 
-    pub fn scores(&self, executor: &mut Executor, frame: &mut Frame, piece: &Piece, tally: &mut Tally) -> Scores<'a> {
+    pub fn scores(&self, executor: &mut Executor, frame: &mut Frame, piece: &Piece) -> Scores<'a, Fetched> {
         let program = Rc::clone(&frame.program);
-        let heads = tally.heads().iter().enumerate().map(|(index, head)| {
+        let own = self.goals.iter().enumerate().filter(|&(index, _)| program.has(program.outputs[index]));
+        let heads = own.map(|(index, &(_, mean_weight, needs_outputs))| {
             let mut fetch = |value| executor.fetch(frame, value, piece.range.len());
             let more = || [program.outputs[self.goals.len() + index], program.inputs[1 + index]];
-            (self.mean_weights[index], fetch(program.outputs[index]), head.needs_outputs().then(|| more().map(fetch)))
+            let scores = fetch(program.outputs[index]);
+            HeadScores { index, mean_weight, scores, more: needs_outputs.then(|| more().map(fetch)) }
         });
         Scores {
             split: self.split,
@@ -60,19 +80,15 @@ impl<'a> Feed<'a> {
     }
 }
 
-impl Scores<'_> {
-    pub fn add_to(self, tally: &mut Tally) {
-        for (head, (mean_weight, scores, more)) in tally.heads().iter_mut().zip(self.heads) {
-            let [outputs, targets] = &more.map(|more| more.map(|fetched| fetched())).unwrap_or_default();
-            head.add(&Scored {
-                split: self.split,
-                is_mixed: self.is_mixed,
-                samples: &self.samples,
-                mean_weight,
-                scores: &scores(),
-                outputs,
-                targets,
-            });
-        }
+impl<'a> Scores<'a, Fetched> {
+    pub fn wait(self) -> Scores<'a, Vec<f32>> {
+        let wait = |HeadScores::<Fetched> { index, mean_weight, scores, more }| HeadScores {
+            index,
+            mean_weight,
+            scores: scores(),
+            more: more.map(|more| more.map(|fetched| fetched())),
+        };
+        let Self { split, is_mixed, samples, heads } = self;
+        Scores { split, is_mixed, samples, heads: heads.into_iter().map(wait).collect() }
     }
 }

@@ -1,6 +1,7 @@
 //! Runs one job on burn and emits events. It reads no files and writes none.
 
 mod bench;
+mod crew;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod engine;
@@ -9,7 +10,9 @@ pub mod fault;
 mod feed;
 mod goal;
 pub mod gpus;
+mod job;
 mod metrics;
+mod server;
 mod state;
 mod stock;
 mod tally;
@@ -22,17 +25,18 @@ pub use bench::{bench, pace};
 #[cfg(all(test, feature = "cuda"))]
 pub use cuda::Recorder;
 #[cfg(test)]
-pub use engine::Buffer;
-pub use engine::Engine;
+pub use engine::{Buffer, Engine};
 #[cfg(test)]
 pub use executor::{Executor, Frame};
+pub use job::Job;
 pub use train::{Begin, End, Keeper, Trained, evaluate, train};
-pub use trainer::Job;
 #[cfg(test)]
 pub use weights::initialize;
 
 use crate::graph::Dropout;
+use crate::program::Instruction;
 use crate::random::Key;
+use crate::record::Pass;
 use crate::spec::{Tuning, Update};
 
 /// What `clip_grad_norm_` adds to a norm before it divides by it.
@@ -52,6 +56,11 @@ pub struct Step {
 }
 
 impl Step {
+    /// Updates wait for the last piece of a batch.
+    fn runs(&self, instruction: &Instruction) -> bool {
+        instruction.pass != Pass::Update || self.update.is_some()
+    }
+
     fn update_of(&self, tuning: Tuning) -> Update {
         let (number, factor) = self.update.expect("updates are skipped before the last piece");
         tuning.update(number, factor)

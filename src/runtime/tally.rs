@@ -1,5 +1,6 @@
 //! Losses and metrics as sums over predictions, so that a short batch weighs no more than its share.
 
+use super::feed::{HeadScores, Scores};
 use super::goal::Goal;
 use super::metrics::{Errors, Rankings};
 use crate::data::Split;
@@ -7,15 +8,15 @@ use crate::record::Metrics;
 use crate::spec::{Loss, Metric, Task};
 
 /// What one output left after a step on some samples.
-pub struct Scored<'a> {
-    pub split: &'a Split,
-    pub is_mixed: bool,
-    pub samples: &'a [usize],
-    pub mean_weight: f64,
-    pub scores: &'a [f32],
+struct Scored<'a> {
+    split: &'a Split,
+    is_mixed: bool,
+    samples: &'a [usize],
+    mean_weight: f64,
+    scores: &'a [f32],
     /// Both are empty where the scores say all that is asked.
-    pub outputs: &'a [f32],
-    pub targets: &'a [f32],
+    outputs: &'a [f32],
+    targets: &'a [f32],
 }
 
 pub struct Tally<'g> {
@@ -23,7 +24,7 @@ pub struct Tally<'g> {
     heads: Vec<HeadTally<'g>>,
 }
 
-pub struct HeadTally<'g> {
+struct HeadTally<'g> {
     goal: &'g Goal<'g>,
     metrics: &'g [Metric],
     /// The sum of the loss as it is minimised, the same in the data's own units, and what both are divided by.
@@ -53,8 +54,18 @@ impl<'g> Tally<'g> {
         Self { split, heads: goals.iter().map(head).collect() }
     }
 
-    pub fn heads(&mut self) -> &mut [HeadTally<'g>] {
-        &mut self.heads
+    /// Each goal, with whether the outputs are needed beside the scores.
+    pub fn needs(&self) -> impl Iterator<Item = (&'g Goal<'g>, bool)> {
+        self.heads.iter().map(|head| (head.goal, head.needs_outputs()))
+    }
+
+    pub fn add(&mut self, all: Vec<Scores<Vec<f32>>>) {
+        for Scores { split, is_mixed, samples, heads } in all {
+            for HeadScores { index, mean_weight, scores, more } in heads {
+                let ([outputs, targets], samples, scores) = (&more.unwrap_or_default(), &samples, &scores);
+                self.heads[index].add(&Scored { split, is_mixed, samples, mean_weight, scores, outputs, targets });
+            }
+        }
     }
 
     /// All that there is to a tally of the training split, which takes no other metrics.
@@ -106,13 +117,13 @@ impl HeadTally<'_> {
         metric == Metric::Perplexity && self.goal.objective.loss == Loss::CROSS_ENTROPY
     }
 
-    pub fn needs_outputs(&self) -> bool {
+    fn needs_outputs(&self) -> bool {
         let objective = self.goal.objective;
         (objective.task.has_classes() && !objective.reads_labels())
             || self.metrics.iter().any(|&metric| !self.is_at_hand(metric))
     }
 
-    pub fn add(&mut self, piece: &Scored) {
+    fn add(&mut self, piece: &Scored) {
         let (goal, width) = (self.goal, self.goal.shape.channels());
         let (loss, reads_labels) = (&goal.objective.loss, goal.objective.reads_labels());
         self.predictions += piece.samples.len() * goal.shape.positions();

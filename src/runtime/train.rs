@@ -3,13 +3,15 @@
 //! What a checkpoint holds does not depend on where the training is to end: the extra evaluation at the end comes after
 //! the last one. So a longer trial goes on from it exactly as if it had never stopped.
 
+use std::thread;
 use std::time::Instant;
 
 use super::fault;
 use super::goal::Goal;
+use super::job::Job;
 use super::state;
 use super::tally::Tally;
-use super::trainer::{Job, Trainer};
+use super::trainer::{Trainer, Updated};
 use crate::data::{Piece, Split};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::record::{Checkpoint, Epoch, First, Metrics, Plateau, Progress, Resumed, Training as Event, Watch, Weights};
@@ -76,23 +78,35 @@ struct Training<'a> {
 /// Trains until the update `end`, or until the patience runs out.
 pub fn train(job: Job, begin: Begin, end: usize, keeper: &mut dyn Keeper, observer: Observer) -> Trained {
     let (goals, start) = (&job.goals(), if let Begin::From(from) = &begin { from.progress.step } else { 0 });
-    let (trainer, tally, watch) = (Trainer::new(job, goals, start), Tally::new(goals, "train"), Watch::default());
-    let mut training =
-        Training { job, goals, trainer, progress: Progress::default(), tally, end, watch, best: Vec::new(), observer };
-    match begin {
-        Begin::Anew => {}
-        Begin::With(first) => training.trainer.load_weights(first),
-        Begin::From(from) => training.resume(from),
-    }
-    keeper.ends_at(training.end);
-    if start < training.end {
-        training.trainer.get_ready();
-    }
-    let batches = job.batches(start).take(training.end - start);
-    match job.supply(&job.recipe(), batches, |pieces| training.go_on(pieces, keeper)) {
-        Some(end) => training.ended(end),
-        None => training.finish(),
-    }
+    thread::scope(|scope| {
+        let (trainer, tally, watch) =
+            (Trainer::new(scope, job, goals, start), Tally::new(goals, "train"), Watch::default());
+        let mut training = Training {
+            job,
+            goals,
+            trainer,
+            progress: Progress::default(),
+            tally,
+            end,
+            watch,
+            best: Vec::new(),
+            observer,
+        };
+        match begin {
+            Begin::Anew => {}
+            Begin::With(first) => training.trainer.load_weights(first),
+            Begin::From(from) => training.resume(from),
+        }
+        keeper.ends_at(training.end);
+        if start < training.end {
+            training.trainer.get_ready();
+        }
+        let batches = job.batches(training.progress.batches_to_come()).take(training.end - start);
+        match job.supply(&job.recipe(), batches, |pieces| training.go_on(pieces, keeper)) {
+            Some(end) => training.ended(end),
+            None => training.finish(),
+        }
+    })
 }
 
 impl<'a> Training<'a> {
@@ -111,10 +125,10 @@ impl<'a> Training<'a> {
                 return Some(End::Interrupted);
             }
 
-            keeper.threads().into_iter().for_each(|threads| self.job.engine.use_threads(threads));
+            keeper.threads().into_iter().for_each(|threads| self.trainer.crew.first.engine().use_threads(threads));
             let (started, factor) =
                 (Instant::now(), training.factor(self.progress.step) * self.progress.plateau.factor);
-            let samples = self.trainer.update(pieces, factor, &mut self.tally);
+            let Updated { batch, samples, staleness } = self.trainer.update(pieces, factor, &mut self.tally);
             let step = self.progress.step + 1;
             let is_due = step.is_multiple_of(training.eval_every);
             let ends_an_entry = is_due || step.is_multiple_of(training.updates_per_epoch());
@@ -122,7 +136,8 @@ impl<'a> Training<'a> {
             if ends_an_entry || is_wanted || step == self.end || !self.tally.loss().is_finite() {
                 self.trainer.settle(&mut self.tally);
             }
-            (self.progress.step, self.progress.samples) = (step, self.progress.samples + samples);
+            self.progress.count(batch, samples, staleness);
+            self.progress.spent.add(std::mem::take(&mut self.trainer.spent), 1.0);
             self.progress.seconds += started.elapsed().as_secs_f64();
             let loss = (!self.tally.is_empty()).then(|| self.tally.loss());
             (self.observer)(Event::Step { epoch: step.div_ceil(training.updates_per_epoch()), samples, loss });
@@ -234,9 +249,15 @@ impl<'a> Training<'a> {
 /// The metrics of the held-out splits under stored weights.
 pub fn evaluate(job: Job, weights: &First) -> Metrics {
     let (goals, mut metrics) = (job.goals(), Metrics::new());
-    let mut trainer = Trainer::new(job, &goals, 0);
-    trainer.load_weights(weights);
-    record(&mut trainer, [("val", job.data.val.as_ref()), ("test", job.data.test.as_ref())].into_iter(), &mut metrics);
+    thread::scope(|scope| {
+        let mut trainer = Trainer::new(scope, job, &goals, 0);
+        trainer.load_weights(weights);
+        record(
+            &mut trainer,
+            [("val", job.data.val.as_ref()), ("test", job.data.test.as_ref())].into_iter(),
+            &mut metrics,
+        );
+    });
     metrics
 }
 

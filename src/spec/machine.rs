@@ -143,14 +143,37 @@ impl Machine {
         found
     }
 
-    /// The `device` of a result.
+    /// Gives each of several devices its GPU, or an equal share of the threads that no other has asked for.
+    pub fn settle(&self, place: &Place) -> Place {
+        if place.is_one_device() {
+            return place.clone();
+        }
+        let open = place.devices.iter().filter(|device| !device.kind.is_gpu() && device.threads.is_none()).count();
+        let share = (self.threads.saturating_sub(place.threads()) / open.max(1)).max(1);
+        let settle = |(device, gpu): (&Device, Option<(usize, &Gpu)>)| match device.kind.is_gpu() {
+            true => Device { index: gpu.map(|(index, _)| index).or(device.index), ..device.clone() },
+            false => Device { threads: device.threads.or(Some(share)), ..device.clone() },
+        };
+        Place { devices: place.devices.iter().zip(self.gpus_of(place)).map(settle).collect(), ..place.clone() }
+    }
+
     pub fn describe(&self, device: &Device) -> String {
         let (processor, (threads, isa)) = (&self.processor, self.processor_of(device));
-        match device.kind {
+        let described = match device.kind {
             DeviceKind::Auto | DeviceKind::Cpu => {
                 format!("{processor}, {}, {isa}", crate::diagnostic::plural(threads, "thread"))
             }
             other => format!("{}, {}", self.gpu_of(device).map_or(processor, |(_, gpu)| &gpu.model), other.name()),
-        }
+        };
+        if device.is_unfused { described + ", without fusion" } else { described }
+    }
+
+    /// The `device` of a result.
+    pub fn describe_all(&self, place: &Place) -> String {
+        let each = Vec::from_iter(self.settle(place).devices.iter().map(|device| self.describe(device)));
+        let alike = |same: &[String]| {
+            if each.len() == 1 { same[0].clone() } else { format!("{} × ({})", same.len(), same[0]) }
+        };
+        Vec::from_iter(each.chunk_by(|a, b| a == b).map(alike)).join(" and ")
     }
 }

@@ -1,6 +1,6 @@
 //! Where a trial asks to run.
 
-use super::Isa;
+use super::{Isa, Training};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum DeviceKind {
@@ -39,6 +39,8 @@ pub struct Device {
     pub threads: Option<usize>,
     pub isa: Option<Isa>,
     pub memory: Option<u64>,
+    /// Whether each operation has a kernel of its own.
+    pub is_unfused: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,7 +54,7 @@ pub struct Place {
     pub server: Option<Server>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 pub struct Server {
     pub replica: bool,
     pub dispatch: bool,
@@ -82,6 +84,24 @@ impl Place {
     /// Whether this means no more than its first device does.
     pub fn is_one_device(&self) -> bool {
         self.devices.len() == 1 && self.nodes == 1 && self.micro_batches == 1 && self.server.is_none()
+    }
+
+    /// Of the devices that are no GPU, and that say how many they have.
+    pub fn threads(&self) -> usize {
+        self.devices.iter().filter(|device| !device.kind.is_gpu()).filter_map(|device| device.threads).sum()
+    }
+
+    /// That a server with `dispatch` has handed out: for each worker one that is ready, one in use and one on its way back.
+    pub fn batches_ahead(&self) -> Option<usize> {
+        self.server.filter(|server| server.dispatch).map(|_| 3 * self.replicas())
+    }
+
+    /// That memory holds, where samples are made ahead of the step. Without a server they are one in use, one ready and one in
+    /// the making. Workers with fixed shares make their own.
+    pub fn pieces_ahead(&self, training: &Training) -> usize {
+        let of_a_server =
+            self.batches_ahead().map_or(0, |batches| (batches + 1) * training.batch.div_ceil(training.piece));
+        if self.server.is_some() { of_a_server } else { 3 }
     }
 
     pub fn first(&self) -> &Device {

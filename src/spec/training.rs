@@ -51,9 +51,6 @@ pub enum Start {
 }
 
 impl Training {
-    /// Where samples are made ahead of the step, memory holds this many pieces: one in use, one ready and one in the making.
-    pub const PIECES_AHEAD: usize = 3;
-
     pub fn updates_per_epoch(&self) -> usize {
         self.samples.div_ceil(self.batch)
     }

@@ -19,6 +19,9 @@ enum Status { SUCCESS, INVALID_VALUE, OUT_OF_MEMORY, NOT_FOUND = 500 };
 
 constexpr size_t MEMORY = size_t(1) << 30, PAGE = 4096;
 
+// They share their memory.
+const int GPUS = std::getenv("STAND_IN_GPUS") ? std::atoi(std::getenv("STAND_IN_GPUS")) : 1;
+
 struct Node {
     Launch launch;
     std::vector<size_t> after;
@@ -84,8 +87,8 @@ GIVES_A_HANDLE(cuEventCreate)
 int cuDriverGetVersion(int* version) { return *version = 13000, SUCCESS; }
 int cuGetErrorName(int, const char** name) { return *name = "CUDA_ERROR", SUCCESS; }
 int cuGetErrorString(int, const char** words) { return *words = "the stand-in refuses", SUCCESS; }
-int cuDeviceGetCount(int* count) { return *count = 1, SUCCESS; }
-int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, ordinal == 0 ? SUCCESS : INVALID_VALUE; }
+int cuDeviceGetCount(int* count) { return *count = GPUS, SUCCESS; }
+int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, ordinal < GPUS ? SUCCESS : INVALID_VALUE; }
 int cuDeviceGetName(char* name) { return std::strcpy(name, "Stand-in"), SUCCESS; }
 int cuDeviceGetPCIBusId() { return INVALID_VALUE; }
 int cuDeviceTotalMem_v2(size_t* bytes) { return *bytes = MEMORY, SUCCESS; }

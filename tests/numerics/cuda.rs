@@ -8,7 +8,7 @@ use super::{disagreement, open};
 use crate::cuda::{Compiler, Span, Target};
 use crate::kernels::{Cpu, best_isa};
 use crate::lang::testing::trial;
-use crate::program::{Fusion, Program, ValueId};
+use crate::program::{Division, Fusion, Program, ValueId};
 use crate::runtime::{Engine, Recorder};
 use crate::spec::{DeviceKind, Precision};
 
@@ -91,9 +91,18 @@ fn every_kernel_compiles() {
         .map(|(text, shape, samples)| Program::probe(&trial(text, shape, "").network, samples, true, Fusion::Tails));
     let optimizers = cases("optimizer").into_iter().map(|case| format!("optimizer = {}", case.text));
     let others = ["clip = 1, ema = 0.9, accumulate = 2", "loss = bce", "loss = cross_entropy(weights = [2])"];
-    let trainings = optimizers.chain(others.map(String::from)).map(|fields| {
-        let trial = trial("dense(1)", &[9000], &format!("batch = 8, {fields}"));
-        Program::training(&trial.network, &trial.training, 0, Fusion::Tails)
+    let trainings = optimizers.chain(others.map(String::from)).map(|fields| ("dense(1)", fields));
+    let divided =
+        ("batch_norm -> dense(4) -> dense(1)", "clip = 1, place = data_parallel(model_parallel(cpu, 2), 2)".into());
+    let trainings = [divided].into_iter().chain(trainings).flat_map(|(text, fields)| {
+        let trial = trial(text, &[9000], &format!("batch = 8, {fields}"));
+        Program::training(
+            &trial.network,
+            &trial.training,
+            0,
+            Fusion::Tails,
+            &Division::new(&trial.place, &trial.training),
+        )
     });
     let programs: Vec<_> = layers.chain(larger).chain(trainings).collect();
 
@@ -107,7 +116,11 @@ fn every_kernel_compiles() {
                 let span = |value: &ValueId| Span::at(value.0 as u64, program.values[value.0].size.of(program.batch));
                 values.iter().map(span).collect::<Vec<_>>()
             };
-            program.instructions.iter().for_each(|one| recorder.add(&one.op, &spans(&one.reads), &spans(&one.writes)));
+            program
+                .instructions
+                .iter()
+                .filter(|one| !one.is_exchange())
+                .for_each(|one| recorder.add(&one.op, &spans(&one.reads), &spans(&one.writes)));
             kernels.extend(recorder.queue.kernels());
         }
         let cache = crate::data::cache().map(|cache| cache.join("kernels"));

@@ -3,7 +3,7 @@
 use super::probe::Numbers;
 use crate::kernels::Cpu;
 use crate::lang::testing::trial;
-use crate::program::{Fusion, Op, Program, ValueId};
+use crate::program::{Division, Fusion, Op, Program, ValueId};
 use crate::runtime::{Engine, Step};
 
 /// Every kernel that takes a tail, with each kind of tail.
@@ -63,8 +63,9 @@ fn an_update_inside_the_weight_gradient_changes_no_bit() {
     let engine = Engine::from(Cpu::new(crate::kernels::best_isa(), 3));
     for (text, shape, fields, expected) in cases {
         let trial = trial(text, shape, &format!("batch = 12, loss = bce, {fields}"));
-        let [fused, plain] =
-            [Fusion::Updates, Fusion::None].map(|fusion| Program::training(&trial.network, &trial.training, 0, fusion));
+        let division = &Division::new(&trial.place, &trial.training);
+        let [fused, plain] = [Fusion::Updates, Fusion::None]
+            .map(|fusion| Program::training(&trial.network, &trial.training, 0, fusion, division).remove(0));
         assert_eq!(count(&fused, |op| matches!(op, Op::DenseUpdate(..))), expected, "{text}");
         let numbers = Numbers::random(&trial.network, trial.training.piece);
         assert!(run(&engine, &numbers, fused) == run(&engine, &numbers, plain), "{text}");

@@ -51,7 +51,7 @@ impl Numbers {
         Step { samples: self.samples, keys, ..Step::default() }
     }
 
-    pub fn load<'e>(&self, engine: &'e Engine, program: Program) -> (Executor<'e>, Frame) {
+    pub fn load<'e>(&self, engine: &'e Engine, program: Program) -> (Executor<&'e Engine>, Frame) {
         let mut executor = Executor::new(engine, &program);
         let mut frame = executor.frame(program);
         let parameters = self.parameters.iter().enumerate().map(|(index, values)| (ValueId(index), values));

@@ -29,6 +29,7 @@ pub fn run(engine: &Engine, op: Op, step: &Step, reads: &[&[f32]], writes: &mut 
         }],
         slots: Vec::new(),
         state: all.iter().map(|values| values.len()).collect(),
+        results: Vec::new(),
         inputs: Vec::new(),
         outputs: Vec::new(),
     };

@@ -2,7 +2,8 @@
 
 float unit(In stats, int pair, float x) { return (x - stats[2 * pair]) * stats[2 * pair + 1]; }
 
-template <int STRIP, int WIDTH> void batch_statistics(Cut cut, In x, Out stats, Out mean, Out variance, float eps, float momentum) {
+// Gives `take` each column with its mean and its variance.
+template <int STRIP, int WIDTH, class Take> void moments(Cut cut, In x, Take take) {
     // Sums around a value near the mean do not cancel. One value alone could be an outlier.
     float pivot = 0;
     const int own = min(WIDTH - 1, blockIdx.x % ((WIDTH + STRIP - 1) / STRIP) * STRIP + threadIdx.x % STRIP);
@@ -13,11 +14,25 @@ template <int STRIP, int WIDTH> void batch_statistics(Cut cut, In x, Out stats, 
         sums[0] += offset, sums[1] += offset * offset;
     };
     down_columns<STRIP, 2>(WIDTH, cut, add, [&](int, int column, float* sums) {
-        const float offset = sums[0] / cut.rows, spread = relu(sums[1] / cut.rows - offset * offset);
-        stats[2 * column] = pivot + offset, stats[2 * column + 1] = 1 / sqrtf(spread + eps);
-        mean[column] += momentum * (pivot + offset - mean[column]);
+        const float offset = sums[0] / cut.rows;
+        take(column, pivot + offset, relu(sums[1] / cut.rows - offset * offset));
+    });
+}
+
+template <int STRIP, int WIDTH> void batch_statistics(Cut cut, In x, Out stats, Out mean, Out variance, float eps, float momentum) {
+    moments<STRIP, WIDTH>(cut, x, [&](int column, float center, float spread) {
+        stats[2 * column] = center, stats[2 * column + 1] = 1 / sqrtf(spread + eps);
+        mean[column] += momentum * (center - mean[column]);
         variance[column] += momentum * (spread * cut.rows / max(cut.rows - 1, 1) - variance[column]);
     });
+}
+
+template <int STRIP, int WIDTH> void batch_moments(Cut cut, In x, Out mean, Out variance) {
+    moments<STRIP, WIDTH>(cut, x, [&](int column, float center, float spread) { mean[column] = center, variance[column] = spread; });
+}
+
+void pair_up(In mean, In variance, Out stats, float eps, int count) {
+    each(count, [&](int column) { stats[2 * column] = mean[column], stats[2 * column + 1] = 1 / sqrtf(variance[column] + eps); });
 }
 
 template <int WIDTH, bool RELU, class Tail> void batch_norm(In x, In weight, In bias, In stats, Out y, Tail tail, int count) {

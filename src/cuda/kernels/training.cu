@@ -60,6 +60,10 @@ template <int STRIP> void add_squares(Cut cut, In x, Out total, int is_first) {
     down_columns<STRIP, 1>(1, cut, add, [&](int, int, float* sum) { *total = *sum + (is_first ? 0 : *total); });
 }
 
+void root(Out sum, int count) {
+    each(count, [&](int index) { sum[index] = sqrtf(sum[index]); });
+}
+
 // From the sum of squares, where it is.
 void clip_factor(Out factor, float most, float eps, int count) {
     each(count, [&](int index) {

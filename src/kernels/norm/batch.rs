@@ -9,11 +9,8 @@ use crate::kernels::tail::Tail;
 /// Rows whose mean the sums are taken around.
 const PIVOT_ROWS: usize = 64;
 
-/// Normalises by the batch's own statistics. `stats` gets the means, then the reciprocal standard deviations, and the
-/// running mean and variance move towards the batch's by `momentum`. `then` has whether a ReLU follows.
-pub fn train(cpu: &Cpu, affine: Affine, momentum: f64, then: (bool, Tail), x: &[f32], outputs: [&mut [f32]; 4]) {
-    let [y, stats, running_mean, running_variance] = outputs;
-    let width = affine.weight.len();
+/// The mean and the variance of each column.
+pub fn moments(cpu: &Cpu, x: &[f32], width: usize) -> Vec<[f64; 2]> {
     let (strips, rows) = (Strips::new(x.len(), width), x.len() / width);
 
     // One pass gives both moments. Taken around an estimate of the mean, they do not cancel where the mean is large.
@@ -33,16 +30,35 @@ pub fn train(cpu: &Cpu, affine: Affine, momentum: f64, then: (bool, Tail), x: &[
         },
     );
 
-    let (means, scales) = stats.split_at_mut(width);
-    for column in 0..width {
+    let of_column = |column: usize| {
         let offset = sums[column] / rows as f64;
-        let mean = f64::from(pivot[column]) + offset;
         let variance = squares[column] / rows as f64 - offset * offset;
-        let variance = if variance < 0.0 { 0.0 } else { variance };
-        let unbiased = variance * rows as f64 / (rows - 1).max(1) as f64;
-        let blend = |running: f32, batch: f64| ((1.0 - momentum) * f64::from(running) + momentum * batch) as f32;
-        running_mean[column] = blend(running_mean[column], mean);
-        running_variance[column] = blend(running_variance[column], unbiased);
+        [f64::from(pivot[column]) + offset, if variance < 0.0 { 0.0 } else { variance }]
+    };
+    (0..width).map(of_column).collect()
+}
+
+/// The running mean and variance after a batch of `rows` with these `moments`.
+pub fn running(before: [f32; 2], [mean, variance]: [f64; 2], rows: usize, momentum: f64) -> [f32; 2] {
+    let unbiased = variance * rows as f64 / (rows - 1).max(1) as f64;
+    [(before[0], mean), (before[1], unbiased)]
+        .map(|(running, batch)| ((1.0 - momentum) * f64::from(running) + momentum * batch) as f32)
+}
+
+/// The reciprocal standard deviations.
+pub fn scales(variances: &[f32], eps: f64) -> Vec<f32> {
+    variances.iter().map(|&variance| (1.0 / (f64::from(variance) + eps).sqrt()) as f32).collect()
+}
+
+/// Normalises by the batch's own statistics. `stats` gets the means, then the reciprocal standard deviations, and the
+/// running mean and variance move towards the batch's by `momentum`. `then` has whether a ReLU follows.
+pub fn train(cpu: &Cpu, affine: Affine, momentum: f64, then: (bool, Tail), x: &[f32], outputs: [&mut [f32]; 4]) {
+    let [y, stats, running_mean, running_variance] = outputs;
+    let width = affine.weight.len();
+    let (means, scales) = stats.split_at_mut(width);
+    for (column, [mean, variance]) in moments(cpu, x, width).into_iter().enumerate() {
+        [running_mean[column], running_variance[column]] =
+            running([running_mean[column], running_variance[column]], [mean, variance], x.len() / width, momentum);
         (means[column], scales[column]) = (mean as f32, (1.0 / (variance + affine.eps).sqrt()) as f32);
     }
     normalize(cpu, affine, [means, scales], then, x, y);
@@ -57,9 +73,7 @@ pub fn evaluate(
     x: &[f32],
     y: &mut [f32],
 ) {
-    let scales: Vec<_> =
-        variances.iter().map(|&variance| (1.0 / (f64::from(variance) + affine.eps).sqrt()) as f32).collect();
-    normalize(cpu, affine, [means, &scales], then, x, y);
+    normalize(cpu, affine, [means, &scales(variances, affine.eps)], then, x, y);
 }
 
 fn normalize(
@@ -94,7 +108,15 @@ fn normalize(
 pub fn gradient(cpu: &Cpu, [x, dy, weight, stats]: [&[f32]; 4], gradients: Gradients) {
     let [dx, d_weight, d_bias] = gradients;
     let (means, scales) = stats.split_at(weight.len());
-    let (strips, rows) = (Strips::new(x.len(), weight.len()), (x.len() / weight.len()) as f64);
+    let [products, sums] = affine_gradient(cpu, [x, dy, means, scales]);
+    narrow(&products, d_weight);
+    narrow(&sums, d_bias);
+    input_gradient(cpu, [x, dy, means, scales, weight], [&products, &sums], dx);
+}
+
+/// Of the weight and of the bias.
+pub fn affine_gradient(cpu: &Cpu, [x, dy, means, scales]: [&[f32]; 4]) -> [Vec<f64>; 2] {
+    let strips = Strips::new(x.len(), means.len());
     let mean = strips.repeat(|column| means[column]);
     let [sums, mut products] = strips.sums(
         cpu,
@@ -109,9 +131,18 @@ pub fn gradient(cpu: &Cpu, [x, dy, weight, stats]: [&[f32]; 4], gradients: Gradi
         },
     );
     products.iter_mut().zip(scales).for_each(|(product, &scale)| *product *= f64::from(scale));
-    narrow(&products, d_weight);
-    narrow(&sums, d_bias);
+    [products, sums]
+}
 
+/// The second pair is what [`affine_gradient`] gives.
+pub fn input_gradient(
+    cpu: &Cpu,
+    [x, dy, means, scales, weight]: [&[f32]; 5],
+    [products, sums]: [&[f64]; 2],
+    dx: &mut [f32],
+) {
+    let (strips, rows) = (Strips::new(x.len(), weight.len()), (x.len() / weight.len()) as f64);
+    let mean = strips.repeat(|column| means[column]);
     let gain = strips.repeat(|column| scales[column] * weight[column]);
     let shift = strips.repeat(|column| (sums[column] / rows) as f32);
     let slope = strips.repeat(|column| (products[column] / rows) as f32 * scales[column]);

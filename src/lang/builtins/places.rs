@@ -11,17 +11,18 @@ use crate::spec::{Device, DeviceKind, Isa, Machine, Place, Server};
 pub const PLACES: &[Entry] = &[
     Entry("auto", "CUDA where the machine has it, and otherwise the CPU.", |_| place(Device::default().into())),
     Entry(
-        "cpu(threads = none, isa = none, memory = none)",
-        "The tuned kernels. What is left out is the machine's own; a trial must fit into `memory`, such as `3GiB`.",
+        "cpu(threads = none, isa = none, memory = none, fusion = true)",
+        "The tuned kernels. What is left out is the machine's own; a trial must fit into `memory`, such as `3GiB`. Without `fusion`, \
+         each operation has a kernel of its own.",
         cpu,
     ),
     Entry(
-        "cuda(index = none, memory = none, model = none)",
+        "cuda(index = none, memory = none, model = none, fusion = true)",
         "An NVIDIA GPU. `model`, such as `\"A100\"`, is a part of its name. Where its memory is unknown, fit is not checked.",
-        |args| gpu(args, DeviceKind::Cuda),
+        |args| place(Device { is_unfused: !args.get("fusion").boolean()?, ..gpu(args, DeviceKind::Cuda)? }.into()),
     ),
     Entry("wgpu(index = none, memory = none, model = none)", "Any GPU, through Vulkan, Metal or DirectX.", |args| {
-        gpu(args, DeviceKind::Wgpu)
+        place(gpu(args, DeviceKind::Wgpu)?.into())
     }),
     Entry("reference", "burn's own operators on burn-ndarray, with none of the tuned kernels. Slow.", |_| {
         place(Device { kind: DeviceKind::Reference, ..Device::default() }.into())
@@ -66,13 +67,14 @@ fn cpu(args: &Arguments) -> Result<Value> {
     };
     let threads = args.get("threads").optional(|threads| threads.between(1, Machine::MAX_THREADS))?;
     let (isa, memory) = (args.get("isa").optional(isa)?, memory(args)?);
-    place(Device { kind: DeviceKind::Cpu, threads, isa, memory, ..Device::default() }.into())
+    let is_unfused = !args.get("fusion").boolean()?;
+    place(Device { kind: DeviceKind::Cpu, threads, isa, memory, is_unfused, ..Device::default() }.into())
 }
 
-fn gpu(args: &Arguments, kind: DeviceKind) -> Result<Value> {
+fn gpu(args: &Arguments, kind: DeviceKind) -> Result<Device> {
     let index = args.get("index").optional(|index| index.between(0, Place::MAX_DEVICES - 1))?;
     let model = args.get("model").optional(Setting::text)?.map(String::from);
-    place(Device { kind, index, model, memory: memory(args)?, ..Device::default() }.into())
+    Ok(Device { kind, index, model, memory: memory(args)?, ..Device::default() })
 }
 
 /// What each worker is: one device or, if it `may_have_parts`, a model on several.

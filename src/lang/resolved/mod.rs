@@ -18,7 +18,7 @@ use super::spaces::Spaces;
 use super::value::Term;
 use super::version::VARIANT;
 use crate::diagnostic::Code;
-use crate::spec::{Assembler, Stop, Trial};
+use crate::spec::{Assembler, Device, DeviceKind, Place, Server, Stop, Trial};
 use crate::syntax::{self, ExprKind, Name};
 use declarations::{Declarations, Written};
 use pins::Pinning;
@@ -72,7 +72,7 @@ fn experiment<N>(file: &Declarations, point: &Point, Step { experiment, trial, h
     let decided = [
         ("search", Some(None)),
         ("stop", is_halved.then(|| halt.map(|epochs| format!("after({epochs})")))),
-        ("place", outline.device.map(|kind| Some(kind.name().into()))),
+        ("place", outline.device.map(|_| Some(place(&trial.place)))),
         ("exclusive", trial.exclusive.then(|| Some("true".into()))),
     ];
     let is_left = |name: &Name| decided.iter().all(|(field, value)| **field != *name.text || value.is_none());
@@ -108,6 +108,35 @@ fn experiment<N>(file: &Declarations, point: &Point, Step { experiment, trial, h
     let decided = decided.iter().filter_map(|(name, value)| Some(format!("{name} = {}", value.clone()??)));
     let grid = (!grid.is_empty()).then(|| block("grid", grid));
     block(&format!("experiment {experiment}"), fields.into_iter().flatten().chain(decided).chain(grid))
+}
+
+/// One whose devices `--device` has replaced.
+fn place(place: &Place) -> String {
+    let device = |device: &Device| {
+        let takes_memory = device.kind != DeviceKind::Reference && place.parts > 1;
+        // It may decide where the model is cut.
+        let memory = device.memory.filter(|_| takes_memory).map(|bytes| format!("memory = {bytes}B"));
+        let arguments = Vec::from_iter(memory.into_iter().chain(device.is_unfused.then(|| "fusion = false".into())));
+        let name = device.kind.name();
+        if arguments.is_empty() { name.into() } else { format!("{name}({})", arguments.join(", ")) }
+    };
+    let replica = |parts: &[Device]| match (parts, place.micro_batches) {
+        ([one], 1) => device(one),
+        (all, count) => {
+            format!("model_parallel([{}], micro_batches = {count})", Vec::from_iter(all.iter().map(device)).join(", "))
+        }
+    };
+    let all = Vec::from_iter(place.devices.chunks(place.parts).map(replica)).join(", ");
+    match place.server {
+        Some(Server { replica, dispatch, courier, max_staleness }) => {
+            let most = max_staleness.map_or("none".into(), |most| most.to_string());
+            format!(
+                "parameter_server([{all}], replica = {replica}, dispatch = {dispatch}, courier = {courier}, max_staleness = {most})"
+            )
+        }
+        None if place.replicas() > 1 => format!("data_parallel([{all}])"),
+        None => all,
+    }
 }
 
 /// What `name` stands for in an `item` of an axis, which comes with its index if it is from a list.

@@ -138,8 +138,18 @@ impl Recorder {
             }
             (Op::BatchNormGradient, &[x, dy, weight, stats], &[dx, d_weight, d_bias]) => {
                 self.affine_gradient("COLUMN", [x, dy, stats, d_weight, d_bias], weight.len);
-                let args = [x, dy, weight, stats, d_weight, d_bias].map(In).into_iter().chain([Out(dx)]).collect();
-                self.queue.each(File::Norm, &format!("batch_norm_gradient<{}>", weight.len), args, len);
+                self.norm_input_gradient([x, dy, weight, stats, d_weight, d_bias], dx);
+            }
+            (Op::Moments, &[x], _) => {
+                queue.columns(File::Norm, "batch_moments", &len.to_string(), all(&[]), [1, x.len / len, len], 2)
+            }
+            (&Op::AffineGradient { eps }, &[x, dy, mean, variance], &[d_weight, d_bias]) => {
+                let stats = self.stats([mean, variance], eps);
+                self.affine_gradient("COLUMN", [x, dy, stats, d_weight, d_bias], len);
+            }
+            (&Op::NormInputGradient { eps }, &[x, dy, mean, variance, weight, d_weight, d_bias], &[dx]) => {
+                let stats = self.stats([mean, variance], eps);
+                self.norm_input_gradient([x, dy, weight, stats, d_weight, d_bias], dx);
             }
             (Op::LayerNorm { eps, .. } | Op::GroupNorm { eps, .. }, &[x, weight, ref bias @ ..], &[y, stats]) => {
                 let args = vec![In(x), In(weight), Arg::optional(bias.first()), Out(y), Out(stats), Float(*eps as f32)];
@@ -231,16 +241,17 @@ impl Recorder {
                 self.queue.each(File::Training, "blend", args, len);
             }
             (&Op::ClipFactor(most), gradients, &[factor]) => {
-                for (index, &gradient) in gradients.iter().enumerate() {
-                    let args = vec![In(gradient), Out(factor), Int((index == 0).into())];
-                    queue.columns(File::Training, "add_squares", "", args, [1, gradient.len, 1], 1);
-                }
-                queue.each(
+                self.sum_squares(gradients, factor);
+                self.queue.each(
                     File::Training,
                     "clip_factor",
                     vec![Out(factor), Float(most as f32), Float(CLIP_EPS as f32)],
                     1,
                 );
+            }
+            (Op::Norm, x, &[norm]) => {
+                self.sum_squares(x, norm);
+                self.queue.each(File::Training, "root", vec![Out(norm)], 1);
             }
             (op, reads, writes) => unreachable!("{op:?} with {} reads and {} writes", reads.len(), writes.len()),
         }
@@ -263,6 +274,25 @@ impl Recorder {
         };
         let (template, size) = (format!("Group<{width}, {positions}, {channels}>, {centered}"), positions * channels);
         self.queue.rows(File::Norm, name, &template, args, [len / size, size]);
+    }
+
+    /// As the kernels of batch-norm read them.
+    fn stats(&mut self, [mean, variance]: [Span; 2], eps: f64) -> Span {
+        let stats = self.queue.scratch(2 * mean.len);
+        self.queue.each(File::Norm, "pair_up", vec![In(mean), In(variance), Out(stats), Float(eps as f32)], mean.len);
+        stats
+    }
+
+    fn norm_input_gradient(&mut self, reads @ [_, _, weight, ..]: [Span; 6], dx: Span) {
+        let args = reads.map(In).into_iter().chain([Out(dx)]).collect();
+        self.queue.each(File::Norm, &format!("batch_norm_gradient<{}>", weight.len), args, dx.len);
+    }
+
+    fn sum_squares(&mut self, tensors: &[Span], sum: Span) {
+        for (index, &tensor) in tensors.iter().enumerate() {
+            let args = vec![In(tensor), Out(sum), Int((index == 0).into())];
+            self.queue.columns(File::Training, "add_squares", "", args, [1, tensor.len, 1], 1);
+        }
     }
 
     fn affine_gradient(&mut self, over: &str, [x, dy, stats, d_weight, d_bias]: [Span; 5], width: usize) {

@@ -89,6 +89,16 @@ fn compute(op: &Op, step: &Step, reads: &[Flat], state: Vec<Flat>, len: usize) -
             finish(norm::fixed(&add_row(x, &-mean.clone()), weight, variance, eps), Some(bias), relu)
         }
         (&Op::FixedBatchNormGradient { eps }, [dy, weight, variance]) => norm::fixed(dy, weight, variance, eps),
+        (Op::Moments, [x]) => return norm::moments(x, len),
+        (&Op::AffineGradient { eps }, [x, dy, mean, variance]) => {
+            let terms = [dy.clone() * norm::unit(x, mean, variance, eps), dy.clone()];
+            return terms.map(|terms| flat(rows(&terms, len).sum_dim(0))).into();
+        }
+        (&Op::NormInputGradient { eps }, [x, dy, mean, variance, weight, d_weight, d_bias]) => {
+            let (unit, width) = (norm::unit(x, mean, variance, eps), weight.dims()[0]);
+            let common = add_row(&flat(rows(&unit, width) * d_weight.clone().unsqueeze()), d_bias);
+            norm::fixed(&(dy.clone() - common / (len / width) as f32), weight, variance, eps)
+        }
         (&Op::LayerNorm { eps, centered }, [x, weight, bias @ ..]) => {
             let (y, stats, _) = norm::forward(Over::Row { centered }, x, weight, eps);
             return vec![finish(y, bias.first(), false), stats];
@@ -167,6 +177,7 @@ fn compute(op: &Op, step: &Step, reads: &[Flat], state: Vec<Flat>, len: usize) -
                 Tensor::cat(gradients.iter().map(|gradient| gradient.clone().square().sum()).collect(), 0).sum().sqrt();
             ((norm + CLIP_EPS).recip() * most).clamp_max(1.0)
         }
+        (Op::Norm, [x]) => x.clone().square().sum().sqrt(),
         (Op::ScaleBy, [x, factor]) => x.clone() * factor.clone(),
         (op, reads) => unreachable!("{op:?} with {} reads", reads.len()),
     };

@@ -64,6 +64,18 @@ pub fn running(before: [&Flat; 2], [mean, variance]: [Flat; 2], rows: usize, mom
         .map(|(running, batch)| running.clone() * (1.0 - momentum) + batch * momentum)
 }
 
+/// The mean and the variance of each column.
+pub fn moments(x: &Flat, channels: usize) -> Vec<Flat> {
+    let x = Over::Batch.arrange(x, channels);
+    let center = mean(x.clone());
+    vec![flat(center.clone()), flat(mean((x - center).square()))]
+}
+
+/// Each column with a mean of 0 and a variance of 1.
+pub fn unit(x: &Flat, mean: &Flat, variance: &Flat, eps: f64) -> Flat {
+    fixed(&super::add_row(x, &-mean.clone()), &mean.ones_like(), variance, eps)
+}
+
 /// Batch-norm by a given variance, of values that have had their mean taken off.
 pub fn fixed(x: &Flat, weight: &Flat, variance: &Flat, eps: f64) -> Flat {
     let x = Over::Batch.arrange(x, weight.dims()[0]);

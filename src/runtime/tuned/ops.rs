@@ -78,6 +78,20 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: &m
             let zeros = &vec![0.0; weight.len()];
             norm::batch::evaluate(cpu, Affine { weight, bias: zeros, eps }, [zeros, variance], (false, tail), dy, dx);
         }
+        (Op::Moments, &[x], [means, variances]) => {
+            for (column, moments) in norm::batch::moments(cpu, x, means.len()).into_iter().enumerate() {
+                [means[column], variances[column]] = moments.map(|moment| moment as f32);
+            }
+        }
+        (&Op::AffineGradient { eps }, &[x, dy, means, variances], gradients @ [_, _]) => {
+            let sums = norm::batch::affine_gradient(cpu, [x, dy, means, &norm::batch::scales(variances, eps)]);
+            sums.iter().zip(gradients).for_each(|(sums, gradient)| reduce::narrow(sums, gradient));
+        }
+        (&Op::NormInputGradient { eps }, &[x, dy, means, variances, weight, d_weight, d_bias], [dx]) => {
+            let [products, sums] = [d_weight, d_bias].map(|sums| Vec::from_iter(sums.iter().copied().map(f64::from)));
+            let scales = &norm::batch::scales(variances, eps);
+            norm::batch::input_gradient(cpu, [x, dy, means, scales, weight], [&products, &sums], dx);
+        }
         (&Op::LayerNorm { eps, centered }, &[x, weight, ref bias @ ..], [y, stats]) => {
             let zeros = vec![0.0; if centered { 0 } else { weight.len() }];
             norm::layer::forward(
@@ -157,6 +171,7 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: &m
         (Op::ClipFactor(most), gradients, [[factor]]) => {
             *factor = (most / (optimizer::norm(cpu, gradients) + CLIP_EPS)).clamp(0.0, 1.0) as f32
         }
+        (Op::Norm, x, [[norm]]) => *norm = optimizer::norm(cpu, x) as f32,
         (Op::ScaleBy, &[x, &[factor]], [y]) => elementwise::scale(cpu, factor, x, y),
         (op, reads, writes) => unreachable!("{op:?} with {} reads and {} writes", reads.len(), writes.len()),
     }

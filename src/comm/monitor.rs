@@ -1,0 +1,72 @@
+//! The one way to wait for another thread, so that no wait outlasts a failure.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
+
+/// Once it is set, every wait ends.
+#[derive(Default)]
+pub struct Abort(AtomicBool);
+
+#[derive(Debug, PartialEq)]
+pub struct Aborted;
+
+impl Abort {
+    pub fn set(&self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+pub struct Monitor<'a, T> {
+    value: Mutex<T>,
+    changed: Condvar,
+    changes: AtomicUsize,
+    /// For how long a thread that waits keeps its core. Waking one that sleeps takes longer than many kernels do.
+    spin: Duration,
+    abort: &'a Abort,
+}
+
+impl<'a, T> Monitor<'a, T> {
+    pub fn new(value: T, spin: Duration, abort: &'a Abort) -> Self {
+        Self { value: Mutex::new(value), changed: Condvar::new(), changes: AtomicUsize::new(0), spin, abort }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, T> {
+        self.value.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Those that wait look again afterwards.
+    pub fn change<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
+        let result = {
+            let mut value = self.lock();
+            self.changes.fetch_add(1, SeqCst);
+            change(&mut value)
+        };
+        self.changed.notify_all();
+        result
+    }
+
+    /// Until `take` finds something. What it changes wakes nobody.
+    pub fn wait_for<R>(&self, mut take: impl FnMut(&mut T) -> Option<R>) -> Result<R, Aborted> {
+        let (started, mut value) = (Instant::now(), self.lock());
+        loop {
+            if self.abort.0.load(SeqCst) {
+                return Err(Aborted);
+            } else if let Some(found) = take(&mut value) {
+                return Ok(found);
+            } else if started.elapsed() >= self.spin {
+                value = self.changed.wait_timeout(value, BETWEEN_LOOKS).unwrap_or_else(PoisonError::into_inner).0;
+                continue;
+            }
+            let seen = self.changes.load(SeqCst);
+            drop(value);
+            while self.changes.load(SeqCst) == seen && started.elapsed() < self.spin {
+                std::thread::yield_now();
+            }
+            value = self.lock();
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Which cores a thread may run on. The threads that it starts inherit them.
+
+/// Holds this thread to some cores until it is dropped. A refusal only costs speed.
+pub struct Pinned(Vec<usize>);
+
+impl Pinned {
+    /// With no `cores`, nothing changes.
+    pub fn to(cores: &[usize]) -> Self {
+        let before = if cores.is_empty() { Vec::new() } else { allowed() };
+        allow(cores);
+        Self(before)
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        allow(&self.0);
+    }
+}
+
+use system::allow;
+pub use system::allowed;
+
+#[cfg(target_os = "linux")]
+mod system {
+    const BYTES: usize = size_of::<libc::cpu_set_t>();
+
+    /// Empty where that is unknown.
+    pub fn allowed() -> Vec<usize> {
+        // SAFETY: a set is plain bits, the call is told its size, and each core that is asked for lies within it.
+        unsafe {
+            let mut set = std::mem::zeroed();
+            libc::sched_getaffinity(0, BYTES, &mut set);
+            (0..8 * BYTES).filter(|&core| libc::CPU_ISSET(core, &set)).collect()
+        }
+    }
+
+    pub fn allow(cores: &[usize]) {
+        if !cores.is_empty() {
+            // SAFETY: as above.
+            unsafe {
+                let mut set = std::mem::zeroed();
+                cores.iter().filter(|&&core| core < 8 * BYTES).for_each(|&core| libc::CPU_SET(core, &mut set));
+                libc::sched_setaffinity(0, BYTES, &set);
+            }
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    pub fn allowed() -> Vec<usize> {
+        Vec::new()
+    }
+
+    pub fn allow(_: &[usize]) {}
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_thread_inherits_the_cores_and_the_old_ones_come_back() {
+        let all = allowed();
+        let pinned = Pinned::to(&all[..1]);
+        assert_eq!(std::thread::spawn(allowed).join().unwrap(), all[..1]);
+        drop(pinned);
+        assert_eq!(allowed(), all);
+    }
+}

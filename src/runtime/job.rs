@@ -1,0 +1,67 @@
+//! What is to be trained, where, and on which batches.
+
+use std::sync::Arc;
+
+use super::fault::Alarm;
+use super::goal::Goal;
+use crate::data::{self, Batch, Piece, Prepared, Recipe};
+use crate::graph::Graph;
+use crate::program::Division;
+use crate::spec::{DeviceKind, Machine, Place, Training};
+
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub machine: &'a Machine,
+    /// Where it has several devices, each has been given its threads or its GPU.
+    pub place: &'a Place,
+    /// For each device, the cores that its threads are held to, or none.
+    pub cores: &'a [Vec<usize>],
+    /// For each layer, its part.
+    pub cut: &'a Arc<[usize]>,
+    pub graph: &'a Graph,
+    pub training: &'a Training,
+    pub data: &'a Prepared,
+    pub alarm: &'a Alarm,
+}
+
+impl<'a> Job<'a> {
+    pub(super) fn goals(self) -> Vec<Goal<'a>> {
+        Goal::all(self.graph, &self.training.objectives, self.data)
+    }
+
+    pub(super) fn division(self) -> Division {
+        Division::new(self.place, self.training).cut_at(Arc::clone(self.cut))
+    }
+
+    pub(super) fn recipe(self) -> Arc<Recipe<'a>> {
+        Recipe::training(self.data, self.graph.input(), self.training.augment.steps(), self.training.seed)
+    }
+
+    /// Those of the training split with these `numbers`, which count through the epochs and must rise.
+    pub(super) fn batches(self, numbers: impl Iterator<Item = usize> + Send) -> impl Iterator<Item = Batch<'a>> + Send {
+        let (recipe, &Training { batch, samples, shuffle, seed, .. }) = (self.recipe(), self.training);
+        let (per_epoch, mut order) = (self.training.updates_per_epoch(), None);
+        numbers.map(move |number| {
+            let (epoch, start) = (number / per_epoch, number % per_epoch * batch);
+            order.take_if(|(own, _)| *own != epoch);
+            let (_, order) = order.get_or_insert_with(|| (epoch, recipe.split.order(shuffle.then_some(seed), epoch)));
+            Batch::new(&recipe, order[start..samples.min(start + batch)].to_vec(), epoch).numbered(number)
+        })
+    }
+
+    /// Gives `consume` the pieces of `batches`, which all follow `recipe`.
+    pub(super) fn supply<T>(
+        self,
+        recipe: &Recipe,
+        batches: impl Iterator<Item = Batch<'a>> + Send,
+        consume: impl FnOnce(&mut dyn Iterator<Item = Piece<'a>>) -> T,
+    ) -> T {
+        // Beside our own kernels, threads that make samples would only take turns with them, unless they wait for files.
+        let is_tuned =
+            self.place.devices.iter().all(|device| matches!(device.kind, DeviceKind::Auto | DeviceKind::Cpu));
+        let pays = if is_tuned { recipe.split.source().is_in_files() } else { !recipe.is_plain() };
+        let (len, ahead) = (self.training.piece, self.place.pieces_ahead(self.training));
+        let pool = (pays && ahead > 0).then_some((&*self.data.pool, ahead));
+        data::supply(batches.flat_map(move |batch| Piece::all(batch, len)), pool, consume)
+    }
+}
