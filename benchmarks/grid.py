@@ -11,10 +11,9 @@ stored: the time to answer for 1,000 and 10,000 trials that are all stored.
 import argparse
 import itertools
 import statistics
-import tempfile
 from pathlib import Path
 
-from measure import PEER, ROOT, pythons, run, run_process
+from measure import PEER, ROOT, pythons, run, run_parts, run_process
 
 SPEC = ROOT / "benchmarks/grid.exp"
 TINY = """dataset d { train = noise([4], classes = 2, count = 16), val = 0.5 }
@@ -54,19 +53,7 @@ def stored(args: argparse.Namespace, folder: Path) -> None:
         print(f"{trials} stored trials: {statistics.median(one.seconds for one in again):.2f} s")
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (loop, asha, stored)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--exp", default=ROOT / "target/release/exp", type=Path)
-    parser.add_argument("--data", default="/usr/share/datasets/fashion-mnist", help="where PyTorch finds the files")
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    args = parser.parse_args()
-    if unknown := set(args.parts) - set(parts):
-        parser.error(f"there is no part {unknown.pop()}")
-    for name in args.parts:
-        with tempfile.TemporaryDirectory() as folder:
-            parts[name](args, Path(folder))
-
-
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="/usr/share/datasets/fashion-mnist", help="where PyTorch finds the files")
+    run_parts(parser, loop, asha, stored)

@@ -1,11 +1,13 @@
 """Runs exp or PyTorch once, and says what that took."""
 
+import argparse
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,3 +46,17 @@ def run_process(*command: object) -> Run:
         if process.returncode != 0:
             sys.exit(errors.read().decode())
         return Run(seconds, usage.ru_maxrss * 1024, json.load(output))
+
+
+def run_parts(parser: argparse.ArgumentParser, *parts: Callable[[argparse.Namespace, Path], None]) -> None:
+    """Those that the command line names, or all, each with a scratch folder."""
+    named = {part.__name__: part for part in parts}
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.add_argument("--exp", default=ROOT / "target/release/exp", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(named))
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(named):
+        parser.error(f"there is no part {unknown.pop()}")
+    for name in args.parts:
+        with tempfile.TemporaryDirectory() as folder:
+            named[name](args, Path(folder))

@@ -130,3 +130,11 @@ fn it_replaces_an_earlier_export_but_no_other_spec() {
     project.exp("export small --to a.exp").exited(1, "a.exp exists, and is no export");
     assert_eq!(fs::read_to_string(project.path("a.exp")).unwrap(), crate::support::SMALL);
 }
+
+#[test]
+fn a_place_whose_devices_were_replaced_keeps_its_layout() {
+    let places = "[data_parallel(cuda,2),model_parallel(cuda(memory=1GiB,fusion=false),2,micro_batches=2),\
+                  parameter_server(cuda,1,max_staleness=0)]";
+    let project = Project::with(crate::support::SMALL);
+    assert_eq!(each_is_reproduced(&project, &format!("--set lr=0.1 --device cpu --grid place={places}")).len(), 3);
+}

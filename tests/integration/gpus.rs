@@ -35,15 +35,19 @@ fn on_a_gpu(project: &Project, arguments: &str) -> Output {
     output(&mut command(project, arguments))
 }
 
+fn agree(found: &Value, expected: &Value) {
+    for (key, expected) in expected["metrics"].as_object().unwrap() {
+        let [found, expected] = [&found["metrics"][key], expected].map(|value| value.as_f64().unwrap());
+        assert!((found - expected).abs() < 1e-4, "{key} is {found}, not {expected}");
+    }
+}
+
 fn trains_as_the_processor_does(project: &Project, kind: &str) -> Value {
     let rows = on_a_gpu(project, &format!("run a.exp --device {kind}")).succeeded().json();
     let expected = project.json("run a.exp --device cpu");
     for (found, expected) in rows.as_array().unwrap().iter().zip(expected.as_array().unwrap()) {
         assert!(found["device"].as_str().unwrap().ends_with(kind) && found["trial"] != expected["trial"], "{found}");
-        for (key, expected) in expected["metrics"].as_object().unwrap() {
-            let [found, expected] = [&found["metrics"][key], expected].map(|value| value.as_f64().unwrap());
-            assert!((found - expected).abs() < 1e-4, "{key} is {found}, not {expected}");
-        }
+        agree(found, expected);
     }
     assert_eq!(column(&rows, "/status"), ["done"; 4]);
     rows
@@ -89,6 +93,40 @@ mod cuda {
             .exited(1, "asks for GPU 99, counted from 0, but this machine has");
         on_a_gpu(&project, "run a.exp --set place=cuda(model=\"Z80\")").exited(1, "1 GPU of the model \"Z80\"");
         assert!(!project.path(".exp").exists());
+    }
+
+    fn on_three(project: &Project, flags: &str) -> Output {
+        output(command(project, &format!("run a.exp {flags}")).env("STAND_IN_GPUS", "3"))
+    }
+
+    #[test]
+    #[ignore = "needs the stand-in for a GPU"]
+    fn several_train_as_the_processor_does() {
+        let (project, trials) = (Project::with(VARIED), "--where variant==\"pieces\"");
+        let expected = project.json(&format!("run a.exp {trials}"));
+        for place in [
+            "data_parallel(cuda,3)",
+            "data_parallel(model_parallel([cuda,cpu]),2)",
+            "parameter_server(cuda,1,max_staleness=0)",
+        ] {
+            agree(&on_three(&project, &format!("{trials} --set place={place}")).succeeded().json()[0], &expected[0]);
+        }
+        on_three(&project, "--set place=data_parallel(cuda,4)")
+            .exited(1, "4 GPUs, but this machine has 3")
+            .exited(1, "--device cpu");
+    }
+
+    #[test]
+    #[ignore = "needs the stand-in for a GPU"]
+    fn a_worker_that_runs_out_of_memory_ends_its_trial() {
+        let project = Project::with(
+            "dataset d { train = noise([1024], classes = 2, count = 8) }
+             experiment e { data = d, model = dense(16384) -> dense(classes), epochs = 1, batch = 4 }",
+        );
+        for place in ["data_parallel([cpu,cuda])", "parameter_server([cpu,cuda])"] {
+            let mut run = command(&project, &format!("run a.exp --set place={place}"));
+            output(run.env("STAND_IN_TAKEN_MIB", "940")).exited(3, "ran out of memory").exited(3, "cuda:0 (Stand-in");
+        }
     }
 
     /// The stand-in has 1 GiB, of which `STAND_IN_TAKEN_MIB` are another program's.

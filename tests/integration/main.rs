@@ -24,3 +24,4 @@ mod support;
 mod tables;
 mod text;
 mod training;
+mod workers;

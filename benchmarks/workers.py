@@ -1,0 +1,76 @@
+#!/usr/bin/env python3
+"""Measure what a second worker gains, on two cores.
+
+    workers.py [--exp target/release/exp] [steps] [server] [slow]
+
+steps:  a step on two workers of one thread each, against one such worker.
+server: specs/async_sgd.exp, as the mean over three seeds.
+slow:   a parameter server with `dispatch` and without, while another process takes half of one worker's core.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from measure import ROOT, run, run_parts
+
+ONE = "cpu(threads = 1)"
+ROUNDS = 5
+SLOWED = """use std.models.lenet5
+dataset d { train = noise([1, 28, 28], classes = 10, count = 100_000) }
+experiment e {
+  data = d, model = lenet5, optimizer = sgd(0.01), batch = 512, epochs = 1
+  place = parameter_server(cpu(threads = 1), workers = 2, dispatch = dispatch, courier = false)
+  grid { dispatch = [false, true] }
+}
+"""
+
+
+def steps(args: argparse.Namespace, folder: Path) -> None:
+    towers = folder / "towers.exp"
+    photos = "dataset photos { train = noise([3, 224, 224], classes = 1000, count = 128) }\n"
+    towers.write_text((ROOT / "specs/alexnet_towers.exp").read_text() + photos)
+    cases = {
+        "resnet20": ("data_parallel", [ROOT / "specs/bench.exp", "--where", "model == resnet20"]),
+        "vit": ("data_parallel", [ROOT / "specs/bench.exp", "--where", "model == vit"]),
+        "towers": ("model_parallel", [towers, "--set", "data=photos"]),
+    }
+    for name, (kind, flags) in cases.items():
+        places = f"place=[{ONE}, {kind}({ONE}, workers = 2)]"
+        rounds = [run(args.exp, "bench", *flags, "--grid", places).output for _ in range(ROUNDS)]
+        one, two = (min(rows[at]["step_ms"] for rows in rounds) for at in (0, 1))
+        print(f"{name:9} {kind:15} {one:8.1f} ms on one, {two:8.1f} ms on two: {one / two:.2f} times")
+
+
+def server(args: argparse.Namespace, folder: Path) -> None:
+    groups: dict[tuple[int, str], list[dict[str, Any]]] = defaultdict(list)
+    for row in run(args.exp, "run", ROOT / "specs/async_sgd.exp", "--grid", "seed=range(3)", "--store", folder).output:
+        figures = {"accuracy": row["metrics"]["test_accuracy"], "seconds": row["seconds"], **row["time"]}
+        staleness = row["staleness"]["mean"] if row["staleness"] else 0
+        groups[row["axes"]["batch"], row["axes"]["place"]].append({**figures, "staleness": staleness})
+    for (batch, place), rows in groups.items():
+        means = ", ".join(f"{key} {statistics.mean(row[key] for row in rows):.4g}" for key in rows[0])
+        print(f"batch {batch}, {place}: {means}")
+
+
+def slow(args: argparse.Namespace, folder: Path) -> None:
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    (folder / "slow.exp").write_text(SLOWED)
+    os.sched_setaffinity(0, cores)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
+        try:
+            os.sched_setaffinity(rival.pid, cores[1:])
+            rounds = [run(args.exp, "run", folder / "slow.exp", "--fresh", "--store", folder / "store") for _ in range(ROUNDS)]
+        finally:
+            rival.kill()
+    fixed, free = (statistics.median(one.output[at]["samples_per_s"] for one in rounds) for at in (0, 1))
+    print(f"{fixed:.0f} samples a second with fixed shares, {free:.0f} with dispatch: {free / fixed:.2f} times")
+
+
+if __name__ == "__main__":
+    run_parts(argparse.ArgumentParser(description=__doc__), steps, server, slow)
