@@ -189,8 +189,10 @@ impl Course {
     fn id(context: &mut Context, meaning: &Meaning, standing: &Standing, has_old_times: bool) -> TrialId {
         let mut all = identity::trial_ids(meaning, context.machine);
         let newest = all.next().expect("there are numerics");
-        if matches!(standing, Standing::Guessed | Standing::Blocked(_)) {
-            return Digest::of(&("no trial", newest)).into();
+        match standing {
+            Standing::Guessed => return Digest::of(&("no trial", newest)).into(),
+            Standing::Blocked(cause) => return Digest::of(&(cause, newest)).into(),
+            Standing::Wanted | Standing::LeftOut => {}
         }
         let older = all.filter(|_| !meaning.trial.exclusive || has_old_times);
         [newest.clone()].into_iter().chain(older).find(|id| context.known.result(id).is_some()).unwrap_or(newest)
