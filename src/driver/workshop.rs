@@ -102,7 +102,7 @@ impl Workshop<'_> {
         });
         let (data, first) = self.first_weights(leg, data)?;
         let begin = match (from, &first) {
-            (Some(from), _) => Begin::From(from),
+            (Some(from), _) => Begin::From(from.into()),
             (None, Some(first)) => Begin::With(self.remark_on(leg, first)),
             (None, None) => Begin::Anew,
         };

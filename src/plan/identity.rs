@@ -134,9 +134,8 @@ pub fn trial_ids(meaning: &Meaning, machine: &Machine) -> impl Iterator<Item = T
 
 /// The same for trials that differ in their place alone.
 pub fn work(meaning: &Meaning, machine: &Machine) -> TrialId {
-    let mut trial = Trial { exclusive: false, ..Trial::clone(&meaning.trial) };
-    trial.place.value = Device::default().into();
-    trial_ids(&Meaning { trial: trial.into(), ..meaning.clone() }, machine).next().expect("there is a first release")
+    let unplaced = Meaning { trial: meaning.trial.unplaced().into(), ..meaning.clone() };
+    trial_ids(&unplaced, machine).next().expect("there are numerics")
 }
 
 /// Of the trial, if it had this `training`.

@@ -46,7 +46,8 @@ pub fn split(whole: Program, division: &Division, owners: &[usize]) -> Vec<Progr
         lists[part].push(instruction);
     }
 
-    let program = |(part, (list, mut sends)): (usize, (Vec<Instruction>, Vec<(usize, Instruction)>))| {
+    let program = |(part, list): (usize, Vec<Instruction>)| {
+        let mut sends = std::mem::take(&mut sends[part]);
         sends.sort_by_key(|&(at, _)| at);
         let (mut sends, mut instructions) = (sends.into_iter().peekable(), Vec::new());
         for (at, instruction) in list.into_iter().enumerate() {
@@ -74,5 +75,5 @@ pub fn split(whole: Program, division: &Division, owners: &[usize]) -> Vec<Progr
             outputs: outputs.clone(),
         }
     };
-    lists.into_iter().zip(sends).enumerate().map(program).collect()
+    lists.into_iter().enumerate().map(program).collect()
 }

@@ -131,11 +131,13 @@ impl<E: Deref<Target = Engine> + Clone> Executor<E> {
     }
 
     pub fn read<T>(&mut self, frame: &mut Frame, value: ValueId, samples: usize, read: impl FnOnce(&[f32]) -> T) -> T {
-        self.engine.read(self.share(frame, value, samples), read)
+        let operand = self.share(frame, value, samples);
+        self.engine.read(operand, read)
     }
 
     pub fn fetch(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> Fetched {
-        self.engine.fetch(self.share(frame, value, samples))
+        let operand = self.share(frame, value, samples);
+        self.engine.fetch(operand)
     }
 
     pub fn place<'a>(&'a mut self, frame: &'a mut Frame, value: ValueId) -> &'a mut Option<Buffer> {

@@ -42,7 +42,7 @@ pub trait Keeper {
 pub enum Begin<'a> {
     Anew,
     With(&'a First),
-    From(Resumed),
+    From(Box<Resumed>),
 }
 
 pub enum End {
@@ -95,7 +95,7 @@ pub fn train(job: Job, begin: Begin, end: usize, keeper: &mut dyn Keeper, observ
         match begin {
             Begin::Anew => {}
             Begin::With(first) => training.trainer.load_weights(first),
-            Begin::From(from) => training.resume(from),
+            Begin::From(from) => training.resume(*from),
         }
         keeper.ends_at(training.end);
         if start < training.end {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{Dataset, Description, Located, Place, Search, Select, Start, Training};
+use super::{Dataset, Description, Device, Located, Place, Search, Select, Start, Training};
 use crate::diagnostic::Span;
 
 /// Each value is a number, a string or a boolean.
@@ -67,6 +67,21 @@ impl<N> Experiment<N> {
 }
 
 impl<N> Trial<N> {
+    /// The same training, wherever it may run.
+    pub fn unplaced(&self) -> Self {
+        Self {
+            axes: self.axes.clone(),
+            shares: self.shares.clone(),
+            data: Arc::clone(&self.data),
+            network: self.network.clone(),
+            training: self.training.clone(),
+            place: self.place.clone().map(|_| Device::default().into()),
+            exclusive: false,
+            batch_span: self.batch_span.clone(),
+            number: self.number,
+        }
+    }
+
     /// The experiment whose best trial it starts from.
     pub fn source(&self) -> Option<&str> {
         if let Some(Start::Best(name)) = self.training.start_from.as_deref() { Some(name) } else { None }
