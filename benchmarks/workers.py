@@ -38,7 +38,7 @@ def steps(args: argparse.Namespace, folder: Path) -> None:
     cases = {
         "resnet20": ("data_parallel", [ROOT / "specs/bench.exp", "--where", "model == resnet20"]),
         "vit": ("data_parallel", [ROOT / "specs/bench.exp", "--where", "model == vit"]),
-        "towers": ("model_parallel", [towers, "--set", "data=photos"]),
+        "towers": ("model_parallel", [towers, "--set", "data=photos", "--set", "metrics=[]"]),
     }
     for name, (kind, flags) in cases.items():
         places = f"place=[{ONE}, {kind}({ONE}, workers = 2)]"

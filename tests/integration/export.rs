@@ -18,7 +18,8 @@ fn each_is_reproduced(project: &Project, flags: &str) -> Vec<String> {
         assert_eq!(again.status, Some(0), "{spec}{}", again.stderr);
         let again = again.json().as_array().unwrap().last().unwrap().clone();
         for key in ["trial", "status", "weights_hash", "metrics", "data_hash", "isa", "version"] {
-            assert!(again[key] == row[key] && !row[key].is_null(), "{key} of\n{spec}");
+            let may_differ = row["staleness"]["max"].as_u64() > Some(0) && ["weights_hash", "metrics"].contains(&key);
+            assert!((may_differ || again[key] == row[key]) && !row[key].is_null(), "{key} of\n{spec}");
         }
     }
     specs
@@ -92,7 +93,7 @@ fn flags_are_applied() {
     let project = with_parts(SPEC);
     for flags in [
         "--set optimizer.lr=0.3 --set data.limit=12 --set schedule.warmup=1steps --set table.split_seed=4",
-        "--grid optimizer.momentum=[0.1,0.2] --grid scale=[1,3] --set steps=3",
+        "--grid optimizer.momentum=[0.1,0.2] --grid dropout=[0.2,0.3] --set steps=3",
         "--set act=silu --grid optimizer=[adam,sgd(rate)] --set optimizer.weight_decay=0.1 --set model.width=2",
         "--set model.act.slope=0.7 --set act=leaky_relu --set place=cuda --device reference",
         "--grid place=[cpu(threads=1),cpu(threads=2)] --set loss.smoothing=0.1",

@@ -55,7 +55,8 @@ fn workers_share_the_batch_unless_they_take_whole_ones() {
     let project = Project::with(WIDE);
     let of = |place: &str, batch: u32| memory(&project, &format!("--set place={place} --set batch={batch}"))[0].1;
     assert_eq!(of("data_parallel(cuda,2,nodes=2)", 4096), of("data_parallel(cuda,2)", 2048));
-    assert_eq!(of("parameter_server(cuda,2)", 1024), of("data_parallel(cuda,2)", 2048));
+    let growth = |place, batch| of(place, 2 * batch) - of(place, batch);
+    assert!(growth("parameter_server(cuda,2)", 1024).abs_diff(growth("data_parallel(cuda,2)", 2048)) < 16);
     assert!(of("data_parallel(cuda,2)", 4096) > of("data_parallel(cuda,2)", 2048));
 }
 

@@ -83,15 +83,15 @@ fn micro_batches_learn_what_accumulation_does() {
         for more in ["--set model=plain", BUSY] {
             agree(&project, &format!("--set place={place} {more}"), &format!("--set accumulate=4 {more}"));
         }
-        agree(&project, &format!("--set place={place} --set accumulate=2"), "--set accumulate=8");
+        agree(&project, &format!("--set place={place} --set batch=32 --set accumulate=2"), "--set batch=32 --set accumulate=8");
     }
 }
 
 #[test]
 fn heads_in_different_parts_are_each_counted_once() {
     let project = Project::with(
-        "dataset d { train = noise([6], classes = 3, count = 75), val = 0.3, task = heads(kind = classify, copy = reconstruct) }
-         model net { dense(8) -> tanh -> heads(kind = dense(classes) on 1, copy = dense(6)) }
+        "dataset d { train = noise([6], classes = targets(kind = 3, size = 1), count = 75), val = 0.3, task = targets(size = regress) }
+         model net { dense(8) -> tanh -> heads(kind = dense(classes) on 1, size = dense(1)) }
          experiment e { data = d, model = net, optimizer = sgd(0.1), batch = 16, epochs = 1 }",
     );
     agree(&project, &format!("--set place={NESTED}"), "");
