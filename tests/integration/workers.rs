@@ -83,7 +83,11 @@ fn micro_batches_learn_what_accumulation_does() {
         for more in ["--set model=plain", BUSY] {
             agree(&project, &format!("--set place={place} {more}"), &format!("--set accumulate=4 {more}"));
         }
-        agree(&project, &format!("--set place={place} --set batch=32 --set accumulate=2"), "--set batch=32 --set accumulate=8");
+        agree(
+            &project,
+            &format!("--set place={place} --set batch=32 --set accumulate=2"),
+            "--set batch=32 --set accumulate=8",
+        );
     }
 }
 

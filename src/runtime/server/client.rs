@@ -50,6 +50,8 @@ impl<'a> Client<'a> {
             if let Some(trip) = trip.take() {
                 fresh = Some(trip.wait()?);
             }
+            // It may have had other updates since the courier was there.
+            fresh = desk.replica().or(fresh);
             let desk = Arc::clone(desk);
             trip = Some(courier.ask(move |()| desk.push_and_pull(number, push)));
         }

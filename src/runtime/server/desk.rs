@@ -98,9 +98,14 @@ impl<'a> Desk<'a> {
         self.wait_for(|papers| papers.answers[worker].take())
     }
 
+    /// Also `None` if the server keeps none.
+    pub fn replica(&self) -> Option<Pulled> {
+        self.wait_for(|papers| Some(papers.replica.clone()))?
+    }
+
     /// Without a replica it takes its turn among the updates.
     pub fn pull(&self, worker: usize) -> Option<Pulled> {
-        self.wait_for(|papers| Some(papers.replica.clone()))?.or_else(|| self.ask(worker, None)?)
+        self.replica().or_else(|| self.ask(worker, None)?)
     }
 
     pub fn push_and_pull(&self, worker: usize, push: Push<'a>) -> Option<Pulled> {
