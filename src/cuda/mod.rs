@@ -8,6 +8,7 @@ mod device;
 mod graph;
 mod handles;
 mod launch;
+mod nccl;
 mod product;
 mod queue;
 mod transfer;
@@ -18,6 +19,7 @@ pub use device::{Gpu, cards};
 pub use graph::Graph;
 pub use handles::Memory;
 pub use launch::{Arg, File, Span};
+pub use nccl::{Communicator, Sum};
 pub use product::{Matrix, Product};
 pub use queue::{Queue, Target};
 

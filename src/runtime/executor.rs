@@ -148,7 +148,7 @@ impl<E: Deref<Target = Engine> + Clone> Executor<E> {
         }
     }
 
-    fn share(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> Operand<Buffer> {
+    pub(super) fn share(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> Operand<Buffer> {
         Operand {
             len: frame.program.values[value.0].size.of(samples),
             tensor: self.place(frame, value).clone().expect(IN_USE),

@@ -111,6 +111,12 @@ mod cuda {
         ] {
             agree(&on_three(&project, &format!("{trials} --set place={place}")).succeeded().json()[0], &expected[0]);
         }
+
+        let thawed = "run a.exp --where variant==\"thawed\"";
+        let mut run = command(&project, &format!("{thawed} --set place=data_parallel([cuda(2),cuda])"));
+        let stand_in = std::env::var("XDG_CACHE_HOME").unwrap();
+        run.env("STAND_IN_GPUS", "3").env("LD_LIBRARY_PATH", format!("{stand_in}:{stand_in}/nccl"));
+        agree(&output(&mut run).exited(0, "NCCL made 6 sums on GPU 2").json()[0], &project.json(thawed)[0]);
         on_three(&project, "--set place=data_parallel(cuda,4)")
             .exited(1, "4 GPUs, but this machine has 3")
             .exited(1, "--device cpu");

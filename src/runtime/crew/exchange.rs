@@ -11,6 +11,8 @@ use crate::record::Spent;
 use crate::runtime::engine::Fetched;
 use crate::runtime::executor::{Executor, Frame};
 use crate::runtime::{Step, fault};
+#[cfg(feature = "cuda")]
+use crate::runtime::{cuda::Buckets, engine::Engine};
 
 /// A step, as one of several workers takes it.
 pub struct Turn {
@@ -28,7 +30,16 @@ impl Turn {
     }
 }
 
+/// A worker's ways to the others.
+pub struct Lines<'a> {
+    pub link: Link<'a>,
+    #[cfg(feature = "cuda")]
+    pub nccl: Option<crate::cuda::Communicator>,
+}
+
 pub struct Exchanger<'a> {
+    #[cfg(feature = "cuda")]
+    pub buckets: Option<Buckets>,
     link: Link<'a>,
     /// The ranks of this part in all replicas, its own among them.
     peers: Vec<usize>,
@@ -45,9 +56,12 @@ pub struct Exchanger<'a> {
 }
 
 impl<'a> Exchanger<'a> {
-    pub fn new(link: Link<'a>, division: &Division) -> Self {
+    pub fn new(lines: Lines<'a>, division: &Division) -> Self {
+        let link = lines.link;
         let part = link.rank() % division.parts;
         Self {
+            #[cfg(feature = "cuda")]
+            buckets: lines.nccl.map(Buckets::new),
             peers: (0..division.replicas()).map(|replica| replica * division.parts + part).collect(),
             first_rank: link.rank() - part,
             link,
@@ -81,6 +95,10 @@ impl<'a> Exchanger<'a> {
             Exchange::Receive { from } => {
                 let parcel = self.receive(self.first_rank + from, Topic::Value(writes[0].0));
                 executor.copy_in(frame, writes[0], samples, parcel.values());
+            }
+            #[cfg(feature = "cuda")]
+            Exchange::Post | Exchange::Collect if self.buckets.is_some() => {
+                self.through_nccl(reads, writes, of_batch, executor, frame)
             }
             Exchange::Post if executor.engine.lead() > 0 => {
                 self.post_fetched();
@@ -164,6 +182,29 @@ impl<'a> Exchanger<'a> {
     fn post(&mut self, bucket: Parcel) {
         self.peers.iter().for_each(|&peer| self.link.send(peer, Topic::Gradients, bucket.clone()));
         self.posted += 1;
+    }
+
+    /// Posts what is read, or else collects what is written.
+    #[cfg(feature = "cuda")]
+    fn through_nccl(
+        &mut self,
+        reads: &[ValueId],
+        writes: &[ValueId],
+        samples: usize,
+        executor: &mut Executor,
+        frame: &mut Frame,
+    ) {
+        const THERE: &str = "only a CUDA GPU is given a communicator";
+        let operands = Vec::from_iter(reads.iter().chain(writes).map(|&value| executor.share(frame, value, 0)));
+        let (Engine::Cuda(cuda), Some(buckets)) = (&*executor.engine, &mut self.buckets) else {
+            unreachable!("{THERE}")
+        };
+        let Some(&first) = reads.first() else { return buckets.collect(cuda, &operands) };
+        let (bucket, count) = (buckets.bucket(cuda, first, &operands), self.parcels.pack(0, samples, |_| {}));
+        // The threads meet before and after, so that none waits for its GPU while that waits for a sum which was never started.
+        let total: usize = self.swap(count.clone()).iter().map(|count| count.samples).sum();
+        self.buckets.as_mut().expect(THERE).post(cuda, bucket, samples as f32 / total as f32);
+        self.swap(count);
     }
 
     fn post_fetched(&mut self) {

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::thread::Scope;
 
+use exchange::Lines;
 pub use remote::{Remote, Reply};
 pub use worker::{Duty, Report, Worker};
 
@@ -30,10 +31,16 @@ pub struct Crew<'a> {
 impl<'a> Crew<'a> {
     /// After some updates are `done`, its state must still be given to it.
     pub fn new(scope: &'a Scope<'a, '_>, job: Job<'a>, devices: Range<usize>, duty: Duty, done: usize) -> Self {
-        let mut makers = devices
-            .clone()
-            .zip(Link::all(devices.len(), &job.alarm.abort))
-            .map(|(device, link)| (device, move || Worker::new(job, device, duty, link, done)));
+        #[cfg(feature = "cuda")]
+        let mut communicators = super::cuda::connect(job);
+        let mut makers = devices.clone().zip(Link::all(devices.len(), &job.alarm.abort)).map(|(device, link)| {
+            let lines = Lines {
+                link,
+                #[cfg(feature = "cuda")]
+                nccl: communicators[device].take(),
+            };
+            (device, move || Worker::new(job, device, duty, lines, done))
+        });
         let (_, first) = makers.next().expect("a place has a device");
         let others = makers.map(|(device, make)| Remote::spawn(scope, job.alarm, ("worker", device), make)).collect();
         Self { job, others, first: first(), devices }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Instant;
 
-use super::exchange::{Exchanger, Turn};
-use crate::comm::{Link, Parcel};
+use super::exchange::{Exchanger, Lines, Turn};
+use crate::comm::Parcel;
 use crate::data::Piece;
 use crate::kernels::cores::Pinned;
 use crate::program::{Division, Fusion, Home, Op, Program, ValueId};
@@ -47,6 +47,8 @@ impl Report<'_> {
 }
 
 pub struct Worker<'a> {
+    /// It is dropped first, which ends what a GPU waits for.
+    exchanger: Exchanger<'a>,
     job: Job<'a>,
     duty: Duty,
     division: Division,
@@ -65,14 +67,13 @@ pub struct Worker<'a> {
     spent: Spent,
     /// If there are any, each instruction runs by itself and adds its time.
     pub profile: Vec<f64>,
-    exchanger: Exchanger<'a>,
     /// It comes after all that is in the device's memory, and so is dropped later.
     executor: Executor,
     _pinned: Pinned,
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(job: Job<'a>, number: usize, duty: Duty, link: Link<'a>, done: usize) -> Self {
+    pub fn new(job: Job<'a>, number: usize, duty: Duty, lines: Lines<'a>, done: usize) -> Self {
         let Job { machine, place, graph, training, .. } = job;
         let (device, cores) = match duty {
             Duty::Model => (place.devices[number].clone(), &job.cores[number][..]),
@@ -84,7 +85,7 @@ impl<'a> Worker<'a> {
         // The engine's threads inherit the cores.
         let (_pinned, engine) = (Pinned::to(cores), Rc::new(Engine::new(machine, &device, *training.precision)));
         let (division, fusion) = (job.division(), Fusion::on(&device));
-        let (replica, part) = (link.rank() / place.parts, link.rank() % place.parts);
+        let (replica, part) = (lines.link.rank() / place.parts, lines.link.rank() % place.parts);
         let program = compile(job, duty, done, fusion, part);
         let executor = Executor::new(engine, &program);
         let evaluation = (duty == Duty::Model)
@@ -92,7 +93,7 @@ impl<'a> Worker<'a> {
         let mut worker = Self {
             job,
             duty,
-            exchanger: Exchanger::new(link, &division),
+            exchanger: Exchanger::new(lines, &division),
             division,
             fusion,
             replica,
@@ -132,6 +133,8 @@ impl<'a> Worker<'a> {
         if training.groups.iter().any(thaws) {
             // The old buffers go before the new ones come.
             self.frames.clear();
+            #[cfg(feature = "cuda")]
+            self.exchanger.buckets.iter_mut().for_each(|buckets| buckets.forget());
             self.engine().make_room();
             self.install(compile(self.job, self.duty, epoch * training.updates_per_epoch(), self.fusion, self.part));
         }

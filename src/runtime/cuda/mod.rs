@@ -1,5 +1,6 @@
 //! Our CUDA kernels on burn-cuda's device: burn owns the memory, and the kernels borrow it.
 
+mod buckets;
 mod conv;
 mod ops;
 mod sequences;
@@ -13,6 +14,7 @@ use burn::tensor::Device;
 use cubecl::client::Client;
 use cubecl::cuda::{CudaDevice, CudaRuntime};
 
+pub use buckets::{Buckets, connect};
 pub use ops::Recorder;
 use shelf::Shelf;
 
