@@ -11,8 +11,7 @@ pub fn check(trial: &Trial<Graph>) -> impl Iterator<Item = Diagnostic> {
 fn check_batch(trial: &Trial<Graph>) -> Option<Diagnostic> {
     let (training, place) = (Some(&trial.training).filter(|training| training.updates > 0)?, &trial.place);
     let piece = training.piece.div_ceil(place.micro_batches);
-    if (piece == 1 || training.has_a_piece_of_one()) && trial.network.batch_norms().any(|shape| shape.positions() == 1)
-    {
+    if training.has_a_step_of_one(piece) && trial.network.batch_norms().any(|shape| shape.positions() == 1) {
         let help = if piece == 1 {
             "use a larger `batch`, or `layer_norm`"
         } else {

@@ -1,5 +1,7 @@
 //! Sums over several GPUs through NCCL, on a stream of their own, so that they overlap the kernels that follow.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
 use cudarc::driver::result as driver;
 use cudarc::nccl::result::{self, NcclError};
 use cudarc::nccl::sys;
@@ -15,11 +17,23 @@ impl From<NcclError> for Fault {
     }
 }
 
-/// One GPU's end of a group. Dropping it ends a sum that still waits for the others.
-pub struct Communicator(sys::ncclComm_t);
+struct Handle(sys::ncclComm_t);
 
 // SAFETY: NCCL lets any thread use a communicator, one at a time.
-unsafe impl Send for Communicator {}
+unsafe impl Send for Handle {}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // SAFETY: it is not used again.
+        _ = unsafe { result::comm_abort(self.0) };
+    }
+}
+
+/// One GPU's end of a group. Dropping it ends the whole group, so that no GPU goes on waiting for one that has failed.
+pub struct Communicator {
+    group: Arc<[Mutex<Option<Handle>>]>,
+    rank: usize,
+}
 
 impl Communicator {
     /// One for each of the `gpus`, or none if NCCL is not installed.
@@ -32,14 +46,20 @@ impl Communicator {
         let mut handles = vec![std::ptr::null_mut(); gpus.len()];
         // SAFETY: both lists have the length that it is told.
         unsafe { result::comm_init_all(handles.as_mut_ptr(), gpus.len() as i32, gpus.as_ptr())? };
-        Ok(handles.into_iter().map(Self).collect())
+        let group: Arc<[_]> = handles.into_iter().map(|handle| Mutex::new(Some(Handle(handle)))).collect();
+        Ok((0..gpus.len()).map(|rank| Self { group: Arc::clone(&group), rank }).collect())
     }
 }
 
 impl Drop for Communicator {
     fn drop(&mut self) {
-        // SAFETY: it is not used again.
-        _ = unsafe { result::comm_abort(self.0) };
+        // Each may wait until the others have been told as well.
+        std::thread::scope(|scope| {
+            for handle in self.group.iter().filter_map(|own| own.lock().unwrap_or_else(PoisonError::into_inner).take())
+            {
+                _ = std::thread::Builder::new().spawn_scoped(scope, move || drop(handle));
+            }
+        });
     }
 }
 
@@ -62,8 +82,10 @@ impl Sum {
         self.stream.follow(&self.filled)?;
         let (values, len) = (self.memory.address as *mut std::ffi::c_void, self.memory.len);
         let (kind, sum) = (sys::ncclDataType_t::ncclFloat32, sys::ncclRedOp_t::ncclSum);
+        let handle = communicator.group[communicator.rank].lock().unwrap_or_else(PoisonError::into_inner);
+        let Handle(handle) = handle.as_ref().ok_or(Fault::Other("another GPU has left the group".into()))?;
         // SAFETY: the memory has that length, and is only freed once the GPU has no work left.
-        unsafe { result::all_reduce(values, values, len, kind, sum, communicator.0, self.stream.0.cast())? };
+        unsafe { result::all_reduce(values, values, len, kind, sum, *handle, self.stream.0.cast())? };
         self.summed.mark(&self.stream)
     }
 

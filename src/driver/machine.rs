@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use crate::kernels::best_isa;
-use crate::spec::{Device, Gpus, Isa, Machine, Place};
+use crate::spec::{Device, DeviceKind, Gpus, Isa, Machine, Place};
 
 /// Without `threads`, as many as the affinity mask and the cgroup's quota allow. `isa` is an upper bound.
 pub fn probe(threads: Option<usize>, isa: Option<Isa>) -> Machine {
@@ -37,7 +37,9 @@ fn share_out(cores: &[usize], place: &Place) -> Vec<Vec<usize>> {
     let share = |device: &Device| {
         let threads = device.threads.filter(|_| !device.kind.is_gpu() && total <= cores.len()).unwrap_or(0);
         before += threads;
-        cores[cores.len() * (before - threads) / total.max(1)..cores.len() * before / total.max(1)].to_vec()
+        let own = &cores[cores.len() * (before - threads) / total.max(1)..cores.len() * before / total.max(1)];
+        // burn's own operators share their threads with later trials.
+        if device.kind == DeviceKind::Reference { Vec::new() } else { own.to_vec() }
     };
     place.devices.iter().map(share).collect()
 }

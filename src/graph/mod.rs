@@ -229,6 +229,12 @@ impl Graph {
         self.layers.iter().enumerate().filter_map(|(index, layer)| Some((index, layer.part.as_ref()?)))
     }
 
+    /// The share of a running statistic of batch-norm that one training step leaves.
+    pub fn kept_of(&self, parameter: usize) -> f64 {
+        let users = self.nodes.iter().filter(|node| !node.frozen && node.parameters.contains(&parameter));
+        users.map(|node| if let Op::BatchNorm { momentum, .. } = node.op { 1.0 - momentum } else { 1.0 }).product()
+    }
+
     /// The shapes that batch-norm takes a batch's statistics of.
     pub fn batch_norms(&self) -> impl Iterator<Item = Shape> {
         self.nodes.iter().filter(|node| matches!(node.op, Op::BatchNorm { .. }) && !node.frozen).map(|node| node.shape)

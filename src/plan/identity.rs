@@ -47,13 +47,17 @@ fn losses(objectives: &[Objective]) -> impl Serialize {
     }
 }
 
-/// How the work is spread, unless it is plainly on one device. Where a model is cut automatically changes no bit on devices
-/// of one kind.
+/// How the work is spread, unless it is plainly on one device.
 fn layout(Trial { place, network, .. }: &Trial<Graph>) -> Option<Digest> {
     // On a processor fusion changes no bit.
     let rounds_otherwise = |device: &Device| device.is_unfused && device.kind == DeviceKind::Cuda;
+    // Memory may decide where a model is cut, which changes no bit only among processors that are alike.
+    let is_alike =
+        |device: &Device| !device.kind.is_gpu() && (device.kind, device.isa) == (place.first().kind, place.first().isa);
+    let cut_counts = place.parts > 1 && network.marks().next().is_none() && !place.devices.iter().all(is_alike);
     let devices = place.devices.iter().map(|device| {
-        (device.kind.name(), device.isa, device.model.as_deref().map(Machine::plain), rounds_otherwise(device))
+        let (model, memory) = (device.model.as_deref().map(Machine::plain), device.memory.filter(|_| cut_counts));
+        (device.kind.name(), device.isa, model, memory, rounds_otherwise(device))
     });
     let marks = network.marks().filter(|_| place.parts > 1).map(|(layer, part)| (layer, part.value));
     let Place { parts, micro_batches, nodes, server, .. } = &place.value;

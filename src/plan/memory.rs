@@ -49,7 +49,8 @@ struct Key {
     division: Division,
     fusion: Fusion,
     moments: usize,
-    kind: DeviceKind,
+    /// Where they differ, each device counts as the one that needs most.
+    kinds: Vec<DeviceKind>,
     precision: Precision,
     switches: Vec<bool>,
     /// Of each part. They count only where they decide a cut.
@@ -112,9 +113,9 @@ impl<'a> MemoryEstimator<'a> {
         let key = Key {
             graph: Arc::as_ptr(graph),
             division: Division::new(place, training),
-            fusion: Fusion::on(place.first()),
+            fusion: place.devices.iter().map(Fusion::on).min().unwrap_or(Fusion::None),
             moments: training.optimizer.rule.moments(),
-            kind: place.first().kind,
+            kinds: place.devices.chunk_by(|a, b| a.kind == b.kind).map(|same| same[0].kind).collect(),
             precision: *training.precision,
             switches: switches.into_iter().chain(training.objectives.iter().map(|one| one.reads_labels())).collect(),
             limits: (0..place.parts).map(|part| least_of(part).filter(|_| place.parts > 1)).collect(),
@@ -161,14 +162,19 @@ impl<'a> MemoryEstimator<'a> {
     }
 }
 
-fn replica(graph: &Graph, training: &Training, Key { division, fusion, limits, kind, precision, .. }: &Key) -> Replica {
+fn replica(
+    graph: &Graph,
+    training: &Training,
+    Key { division, fusion, limits, kinds, precision, .. }: &Key,
+) -> Replica {
     let measure = |parts: Vec<usize>| {
         let division = &division.cut_at(parts.into());
         // By then no group is frozen any more.
         let steps = Program::training(graph, training, usize::MAX, *fusion, division);
         let of_part = |(step, evaluation): (&Program, Program)| {
             let frames = step.slot_bytes().saturating_mul(division.micro_batches as u64);
-            sum([step.state_bytes(), frames, evaluation.slot_bytes(), step.workspace_bytes(*kind, *precision)])
+            let workspace = kinds.iter().map(|&kind| step.workspace_bytes(kind, *precision)).max().unwrap_or(0);
+            sum([step.state_bytes(), frames, evaluation.slot_bytes(), workspace])
         };
         let mut bytes =
             Vec::from_iter(steps.iter().zip(Program::evaluation(graph, training, *fusion, division)).map(of_part));

@@ -5,7 +5,7 @@ use super::{Instruction, Last, Op, Tail, ValueId};
 use crate::spec::{Device, DeviceKind};
 
 /// What a device's kernels can do in one instruction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Fusion {
     None,
     /// [`Op::Then`]

@@ -65,7 +65,7 @@ impl<'a> Trainer<'a> {
                 while !own[own.len() - 1].is_last() {
                     own.push(pieces.next()?);
                 }
-                Some(Errand { feed: Feed::training(goals, &own[0].batch), pieces: own })
+                Some(Errand { feed: Feed::training(goals, &own[0].batch), pieces: own, ready: Instant::now() })
             });
             let push = server.update(&mut self.crew.first, &mut errands, update);
             self.count(push.report, tally);

@@ -75,9 +75,10 @@ impl Training {
         self.schedule.factor(update, self.updates_per_epoch(), self.updates)
     }
 
-    /// Whether some piece of some batch is a single sample.
-    pub fn has_a_piece_of_one(&self) -> bool {
-        self.piece == 1 || self.batch % self.piece == 1 || self.samples % self.batch % self.piece == 1
+    /// Whether some step has a single sample, where each piece is cut into steps of at most `most`.
+    pub fn has_a_step_of_one(&self, most: usize) -> bool {
+        let pieces = [self.batch, self.samples % self.batch].map(|batch| [batch.min(self.piece), batch % self.piece]);
+        most == 1 || pieces.as_flattened().iter().any(|piece| piece % most == 1)
     }
 }
 

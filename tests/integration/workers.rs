@@ -92,6 +92,15 @@ fn micro_batches_learn_what_accumulation_does() {
 }
 
 #[test]
+fn a_micro_batch_of_one_is_warned_of() {
+    let flags = "--set model=flatten->batch_norm->dense(classes) --set batch=10 --set drop_last=true";
+    let check = |count| {
+        Project::with(SPEC).exp(&format!("check a.exp {flags} --set place=model_parallel(cpu,2,{count})")).stderr
+    };
+    assert_eq!([4, 5].map(|count| check(count).contains("a batch of one sample")), [true, false]);
+}
+
+#[test]
 fn heads_in_different_parts_are_each_counted_once() {
     let project = Project::with(
         "dataset d { train = noise([6], classes = targets(kind = 3, size = 1), count = 75), val = 0.3, task = targets(size = regress) }
@@ -173,6 +182,20 @@ fn a_server_keeps_to_its_bound_and_a_courier_lags() {
             assert!(most(&format!("4,{options},max_staleness={bound}")) <= bound, "{options}");
         }
     }
+}
+
+/// With a rate of zero, only the order of the batches differs from one device's.
+#[test]
+fn running_statistics_keep_up_however_stale_the_workers_are() {
+    let (project, still) = (Project::with(SPEC), "--set optimizer=sgd(0) --set batch=6 --set epochs=4");
+    let variances = |flags: &str| {
+        let all = learned(&project, flags)
+            .into_iter()
+            .filter(|(name, _)| name.starts_with("backbone") && name.ends_with("var"));
+        all.flat_map(|(_, values)| values).sum::<f32>()
+    };
+    let [expected, found] = [still, &format!("{still} --set place=parameter_server(cpu,8)")].map(variances);
+    assert!((found / expected - 1.0).abs() < 0.1, "{found}, not {expected}");
 }
 
 /// With a rate of zero each sample always has the same loss, so an epoch's mean shows any that is missed or repeated.

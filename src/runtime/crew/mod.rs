@@ -46,6 +46,10 @@ impl<'a> Crew<'a> {
         Self { job, others, first: first(), devices }
     }
 
+    pub fn workers(&self) -> usize {
+        self.devices.len()
+    }
+
     /// All at the same time. The results are in the order of the devices.
     pub fn all<T: Send + 'a>(&mut self, work: impl Fn(&mut Worker<'a>) -> T + Clone + Send + 'a) -> Vec<T> {
         let replies = Vec::from_iter(self.others.iter().map(|other| other.ask(work.clone())));

@@ -33,14 +33,24 @@ pub struct Report<'a> {
     pub scores: Vec<Scores<'a, Vec<f32>>>,
     /// Summed over the workers.
     pub spent: Spent,
-    /// For a parameter server, by parameter: gradients, and batch-norm's running statistics.
-    pub pushed: Vec<(usize, Parcel)>,
+    /// For a parameter server, by parameter.
+    pub gradients: Vec<(usize, Parcel)>,
+    pub statistics: Vec<Statistic>,
+}
+
+/// What some steps did to a running mean or variance of batch-norm.
+pub struct Statistic {
+    parameter: usize,
+    before: Parcel,
+    after: Parcel,
+    steps: usize,
 }
 
 impl Report<'_> {
     pub fn and(mut self, other: Self) -> Self {
         self.scores.extend(other.scores);
-        self.pushed.extend(other.pushed);
+        self.gradients.extend(other.gradients);
+        self.statistics.extend(other.statistics);
         self.spent.add(other.spent, 1.0);
         self
     }
@@ -189,18 +199,27 @@ impl<'a> Worker<'a> {
     /// lag behind until it is settled.
     pub fn train(&mut self, piece: &Piece<'a>, feed: &Feed<'a>, update: (usize, f64)) -> Report<'a> {
         self.reach(piece.batch.epoch);
+        let before = self.statistics();
         let turns = self.steps(piece, Some(feed), update);
+        let steps = turns.len();
         for (frame, (own, _)) in self.frames.iter_mut().zip(turns).filter(|(_, (_, turn))| turn.counted > 0) {
             self.under_way.push_back(feed.scores(&mut self.executor, frame, &own));
         }
-        if self.job.place.server.is_some() && piece.is_last() {
-            let parameters = self.job.graph.parameters.iter().enumerate();
-            for (index, _) in parameters.filter(|(_, parameter)| !parameter.trainable) {
-                let statistics = self.pack(ValueId(index));
-                self.exchanger.gradients.extend(statistics.map(|parcel| (index, parcel)));
-            }
-        }
-        self.report(if self.job.place.is_one_device() { self.engine().lead() } else { 0 })
+        let change = |((parameter, before), (_, after))| Statistic { parameter, before, after, steps };
+        let statistics = before.into_iter().zip(self.statistics()).map(change).collect();
+        Report { statistics, ..self.report(self.lead()) }
+    }
+
+    /// Batch-norm's, if a server needs them.
+    fn statistics(&mut self) -> Vec<(usize, Parcel)> {
+        let all = self.job.place.server.map_or(&[][..], |_| &self.job.graph.parameters).iter().enumerate();
+        all.filter(|(_, own)| !own.trainable)
+            .filter_map(|(index, _)| Some((index, self.pack(ValueId(index))?)))
+            .collect()
+    }
+
+    fn lead(&self) -> usize {
+        if self.job.place.is_one_device() { self.engine().lead() } else { 0 }
     }
 
     /// Without a `feed`, on the samples that were loaded last.
@@ -231,17 +250,22 @@ impl<'a> Worker<'a> {
             let frame = self.evaluation.as_mut().expect(EVALUATES);
             self.under_way.push_back(feed.scores(&mut self.executor, frame, &own));
         }
-        self.report(if self.job.place.is_one_device() { self.engine().lead() } else { 0 })
+        self.report(self.lead())
     }
 
-    /// As a server: one update with what a worker has `pushed`.
-    pub fn apply(&mut self, pushed: Vec<(usize, Parcel)>, update: (usize, f64)) {
+    /// As a server: one update, which takes what it needs out of a worker's `report`.
+    pub fn apply(&mut self, report: &mut Report, update: (usize, f64)) {
         self.reach((update.0 - 1) / self.job.training.updates_per_epoch());
-        for (index, parcel) in pushed {
-            match self.job.graph.parameters[index].trainable {
-                true => self.exchanger.gradients.push((index, parcel)),
-                false => self.write_state(ValueId(index), parcel.values()),
-            }
+        self.exchanger.gradients = std::mem::take(&mut report.gradients);
+        // What other workers have added since this one's pull fades as all older batches do.
+        for Statistic { parameter, before, after, steps } in report.statistics.drain(..) {
+            let kept = self.job.graph.kept_of(parameter).powi(steps as i32) as f32;
+            let blend = |now: &[f32]| {
+                let all = now.iter().zip(before.values()).zip(after.values());
+                Vec::from_iter(all.map(|((now, before), after)| after + kept * (now - before)))
+            };
+            let blended = self.read_state(ValueId(parameter), blend).expect("a server keeps all");
+            self.write_state(ValueId(parameter), &blended);
         }
         let step = Step { update: Some(update), ..Step::default() };
         self.run(Some(0), 0..self.program().instructions.len(), &Turn::only(step));
@@ -275,7 +299,8 @@ impl<'a> Worker<'a> {
         let (started, count) = (Instant::now(), self.under_way.len().saturating_sub(lead));
         let scores = self.under_way.drain(..count).map(Scores::wait).collect();
         self.spent.compute += started.elapsed().as_secs_f64();
-        Report { scores, spent: std::mem::take(&mut self.spent), pushed: std::mem::take(&mut self.exchanger.gradients) }
+        let (spent, gradients) = (std::mem::take(&mut self.spent), std::mem::take(&mut self.exchanger.gradients));
+        Report { scores, spent, gradients, statistics: Vec::new() }
     }
 
     fn keeps(&self, state: ValueId) -> bool {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::thread::Scope;
+use std::time::Instant;
 
 use super::desk::{Desk, Errand, Next, Pulled, Push};
 use crate::runtime::crew::{Crew, Duty, Remote, Reply, Report};
@@ -32,7 +33,8 @@ impl<'a> Client<'a> {
         let mut version = 0;
         loop {
             version = fresh.as_ref().map_or(version, |fresh| fresh.version);
-            let Next::Compute(Errand { pieces, feed }) = desk.next(number, version)? else {
+            let asked = Instant::now();
+            let Next::Compute(Errand { pieces, feed, ready }) = desk.next(number, version)? else {
                 fresh = Some(trip.take().map_or_else(|| desk.pull(number), Reply::wait)?);
                 continue;
             };
@@ -42,7 +44,8 @@ impl<'a> Client<'a> {
                 let feed = Arc::clone(&feed);
                 self.crew.reports(move |worker| worker.train(&piece, &feed, (version + 1, 1.0)))
             };
-            let push = Push { version, batch, samples, report: pieces.into_iter().map(step).reduce(Report::and)? };
+            let mut push = Push { version, batch, samples, report: pieces.into_iter().map(step).reduce(Report::and)? };
+            push.report.spent.data += ready.saturating_duration_since(asked).as_secs_f64() * self.crew.workers() as f64;
             let Some(courier) = &self.courier else {
                 fresh = Some(desk.push_and_pull(number, push)?);
                 continue;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::lag::Lag;
 use crate::comm::{Abort, Monitor, Parcel};
@@ -23,6 +23,7 @@ pub struct Pulled {
 pub struct Errand<'a> {
     pub pieces: Vec<Piece<'a>>,
     pub feed: Arc<Feed<'a>>,
+    pub ready: Instant,
 }
 
 pub struct Push<'a> {

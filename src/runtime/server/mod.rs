@@ -107,7 +107,7 @@ impl<'a> Server<'a> {
                 round.desk.answer_pull(worker, pulled.clone());
                 continue;
             };
-            keeper.apply(std::mem::take(&mut push.report.pushed), update);
+            keeper.apply(&mut push.report, update);
             round.pulled = None;
             round.desk.answer_push(worker, self.options.replica.then(|| copy(keeper, job, number, false)));
             if number == round.end {
