@@ -65,7 +65,9 @@ def slow(args: argparse.Namespace, folder: Path) -> None:
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
         try:
             os.sched_setaffinity(rival.pid, cores[1:])
-            rounds = [run(args.exp, "run", folder / "slow.exp", "--fresh", "--store", folder / "store") for _ in range(ROUNDS)]
+            rounds = [
+                run(args.exp, "run", folder / "slow.exp", "--fresh", "--store", folder / "store") for _ in range(ROUNDS)
+            ]
         finally:
             rival.kill()
     fixed, free = (statistics.median(one.output[at]["samples_per_s"] for one in rounds) for at in (0, 1))

@@ -13,7 +13,7 @@ pub fn check(
 ) -> impl Iterator<Item = Diagnostic> {
     let (place, asynchronous) = (
         &trial.place,
-        trial.place.server.filter(|_| trial.place.replicas() > 1).map(|_| {
+        trial.place.server.filter(|server| trial.place.replicas() > 1 && server.max_staleness != Some(0)).map(|_| {
             let message =
                 "workers compute on weights that others have since changed, so no two runs give the same result";
             Diagnostic::new(Severity::Note, Code::Asynchronous, message)

@@ -42,6 +42,15 @@ impl<'k> Knowledge<'k> {
         Ok((knowledge, Study::new(experiments)))
     }
 
+    /// From now on results are looked for in the `store`. For a `fresh` run, only those that its experiments start from are.
+    pub fn consult(&mut self, store: &'k Store, fresh: bool, study: &mut Study) {
+        self.store = Some(store);
+        if fresh {
+            study.advance_sources(&self.driver.machine, self);
+            self.store = None;
+        }
+    }
+
     /// Of this leg alone, and of those that it starts from.
     pub fn spec(&mut self, leg: &Leg) -> Option<String> {
         let mut steps = Vec::new();

@@ -32,7 +32,7 @@ impl Driver<'_> {
     ) -> Result<T, Vec<Diagnostic>> {
         let (checked, store) = (self.load_to_plan(request)?, Store::open(&self.store)?);
         let (mut knowledge, mut study) = Knowledge::new(self, checked, false)?;
-        knowledge.store = (!fresh).then_some(&store);
+        knowledge.consult(&store, fresh, &mut study);
         study.forecast(&self.machine, &mut knowledge);
         let marks: Marks = knowledge.store.into_iter().flat_map(Store::marks).collect();
         let plan = Plan::new(&study, &self.machine, |id| knowledge.results.contains_key(id), &marks);

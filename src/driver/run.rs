@@ -42,7 +42,7 @@ impl Driver<'_> {
         checked.experiments.iter_mut().filter(|_| mode == Mode::Smoke).for_each(shorten);
         let (mut knowledge, mut study) = Knowledge::new(self, checked, true)?;
         let store = (mode != Mode::Smoke).then(|| Store::create(&self.store)).transpose()?;
-        knowledge.store = store.as_ref().filter(|_| mode == Mode::Missing);
+        store.iter().for_each(|store| knowledge.consult(store, mode != Mode::Missing, &mut study));
         knowledge.datasets.evaluates = if mode == Mode::Smoke { SMOKE_SAMPLES } else { usize::MAX };
         let site = Site { machine: &self.machine, observer: self.observer };
         let workshop = Workshop { site, store: store.as_ref(), marks: Mutex::default(), every, signals };

@@ -5,7 +5,7 @@ use super::fields::Fields;
 use super::objective::hold_out;
 use super::setting::{Setting, kind};
 use super::value::Value;
-use crate::diagnostic::{Code, Diagnostic, Span};
+use crate::diagnostic::{Code, Diagnostic, Span, plural};
 use crate::spec::{Curve, Data, Located, Period, Schedule, Search, Stop};
 
 const MAX_EPOCHS: usize = 1_000_000;
@@ -103,7 +103,8 @@ impl Pace {
         }) = &self.stop
             && *wait >= epochs
         {
-            let message = format!("this waits for {wait} epochs, so it never stops a training of {epochs}");
+            let message =
+                format!("this waits for {}, so it never stops a training of {epochs}", plural(*wait, "epoch"));
             faults.push(Diagnostic::warning(Code::Search, message).at(span));
         }
 

@@ -62,18 +62,23 @@ impl Study {
 
     /// Makes each decision whose results are there.
     pub fn advance(&mut self, machine: &Machine, known: &mut dyn Known) {
-        self.go_on(machine, known, false);
+        self.go_on(machine, known, false, |_| true);
+    }
+
+    /// Likewise, in the experiments that are only there because others start from them.
+    pub fn advance_sources(&mut self, machine: &Machine, known: &mut dyn Known) {
+        self.go_on(machine, known, false, |course| !course.is_asked);
     }
 
     /// Also guesses at the others, to show how much work they will call for.
     pub fn forecast(&mut self, machine: &Machine, known: &mut dyn Known) {
-        self.go_on(machine, known, false);
-        self.go_on(machine, known, true);
+        self.advance(machine, known);
+        self.go_on(machine, known, true, |_| true);
     }
 
-    fn go_on(&mut self, machine: &Machine, known: &mut dyn Known, guesses: bool) {
+    fn go_on(&mut self, machine: &Machine, known: &mut dyn Known, guesses: bool, takes_part: fn(&Course) -> bool) {
         let context = &mut Context { machine, known, steps: &mut self.steps, guesses };
-        let mut left = Vec::from_iter(0..self.courses.len());
+        let mut left = Vec::from_iter((0..self.courses.len()).filter(|&at| takes_part(&self.courses[at])));
         let place = |courses: &[Course], name: &str| courses.iter().position(|course| *course.name == *name);
         // The check has refused circles, so some course always has its sources behind it.
         while let Some(next) = left.iter().position(|&at| {

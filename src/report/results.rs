@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Cell, Document, Line, Table};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::record::{Listing, Metrics, REPEATS, Row, Run, Status, Time};
+use crate::record::{Listing, Metrics, REPEATS, Row, Run, Status, Time, TrialResult};
 use crate::spec::{Metric, describe_axes, describe_value};
 
 fn object(run: &Run, Row { axes, cached, best, gain, result }: &Row) -> Value {
@@ -29,22 +29,25 @@ fn with_metrics(line: Line, metrics: &Metrics) -> Line {
     metrics.iter().fold(line, |line, (name, value)| line.with(name, Cell::rounded(*value, 4)))
 }
 
+/// By their columns.
+fn efforts(result: &TrialResult) -> impl Iterator<Item = (&'static str, f64)> {
+    let times = result.time.map(|Time { compute, data, communication, waiting }| {
+        [("compute_s", compute), ("data_s", data), ("communication_s", communication), ("waiting_s", waiting)]
+    });
+    let lags = result.staleness.map(|own| [("mean_staleness", own.mean), ("most_staleness", own.max as f64)]);
+    times.into_iter().flatten().chain(lags.into_iter().flatten())
+}
+
 /// The parts of the time are for people only where they `compare` places or workers.
 fn with_effort(line: Line, Row { gain, result, .. }: &Row, compare: bool) -> Line {
     let mut line = gain.iter().fold(line, |line, gain| {
         line.with("speed_up", Cell::rounded(gain.speed_up, 2)).with("efficiency", Cell::rounded(gain.efficiency, 2))
     });
-    if let Some(Time { compute, data, communication, waiting }) = result.time {
-        for (name, seconds) in
-            [("compute_s", compute), ("data_s", data), ("communication_s", communication), ("waiting_s", waiting)]
-        {
-            line = line.with(name, if compare { Cell::rounded(seconds, 1) } else { Cell::csv_only(seconds) });
-        }
+    for (name, value) in efforts(result) {
+        let is_shown = compare && name != "most_staleness";
+        line = line.with(name, if is_shown { Cell::rounded(value, 2) } else { Cell::csv_only(value) });
     }
-    result.staleness.iter().fold(line, |line, staleness| {
-        line.with("mean_staleness", Cell::rounded(staleness.mean, 1))
-            .with("most_staleness", Cell::csv_only(staleness.max))
-    })
+    line
 }
 
 fn start(run: &Run, row: &Row, mark: &str) -> Line {
@@ -60,13 +63,13 @@ pub fn results(listings: &[Listing]) -> Document {
         let all_done = rows.iter().all(|row| row.result.status == Status::Done);
         let has_stopped = rows.iter().any(|row| row.result.status == Status::Stopped);
         let has_workers = |row: &Row| row.result.scale.as_ref().is_some_and(|scale| scale.devices > 1);
-        let compare = rows.iter().any(|row| row.gain.is_some() || has_workers(row));
+        let compare = rows.iter().any(|row| row.gain.is_some() || has_workers(row) || row.result.staleness.is_some());
         let line = |row: &Row| {
             let result = &row.result;
             let status = if all_done { Cell::csv_only(result.status.name()) } else { Cell::new(result.status.name()) };
             let line = start(run, row, if row.best && run.trials.len() > 1 { " *" } else { "" }).with("status", status);
             let line = if row.axes.contains_key("epochs") {
-                line
+                if has_stopped { line.with("epochs_begun", Cell::new(result.epochs)) } else { line }
             } else {
                 line.with("epochs", if has_stopped { Cell::new(result.epochs) } else { Cell::csv_only(result.epochs) })
             };
@@ -170,7 +173,10 @@ pub fn sort(listings: &mut [Listing], key: &str) -> Result<()> {
         for group in ["axes", "metrics"] {
             keys.extend(keys.get(group).and_then(Value::as_object).cloned().unwrap_or_default());
         }
-        keys.retain(|_, value| !value.is_object());
+        keys.retain(|name, value| {
+            !value.is_object() && (!value.is_null() || !["time", "staleness"].contains(&&**name))
+        });
+        efforts(&row.result).for_each(|(name, value)| _ = keys.entry(name).or_insert(value.into()));
         keys
     };
     let known: indexmap::IndexSet<String> = listings

@@ -209,6 +209,8 @@ fn a_trial_starts_from_the_best_weights_of_another_experiment() {
     );
     assert_eq!(tuned[0]["metrics"]["test_loss"], all[1]["metrics"]["test_loss"]);
 
+    project.exp("run a.exp tuned --fresh").exited(0, "3 stored, 1 to train");
+
     // Flags are for the experiments that are named.
     let longer = "run a.exp tuned --set epochs=3 --set ema=0.5";
     project.exp("run a.exp tuned --set epochs=1 --set ema=0.5").exited(0, "3 stored, 1 to train");
@@ -250,4 +252,10 @@ fn what_starts_from_a_best_of_none_says_why_it_did_not_run() {
     assert_eq!(column(&rows, "/status"), ["done", "diverged", "diverged", "failed", "failed"]);
     assert!(rows[4]["cause"].as_str().unwrap().contains("the best trial of `tuned` is unknown, because its trial"));
     assert_eq!(count(&column(&rows, "/best"), true), 1);
+}
+
+#[test]
+fn a_stopped_trial_shows_how_far_it_got_where_epochs_is_an_axis() {
+    let csv = project("stop = after(1), grid { epochs = [3, 9] }").exp("run a.exp e --format csv").succeeded().stdout;
+    assert!(csv.contains("epochs,status,epochs_begun") && csv.contains(",9,stopped,1,"), "{csv}");
 }

@@ -270,6 +270,8 @@ fn results_say_where_the_time_went_and_what_a_place_has_gained() {
         ["speed_up", "efficiency", "waiting_s", "mean_staleness"].iter().all(|name| table.contains(name)),
         "{table}"
     );
+    let sorted = column(&project.json(&format!("results {flags} --sort waiting_s")), "/time/waiting");
+    assert!(sorted.is_sorted_by_key(Value::as_f64));
     assert_eq!(column(&project.json("run a.exp --grid seed=[0,1]"), "/speed_up"), [Value::Null, Value::Null]);
 }
 
