@@ -15,10 +15,10 @@ mod lang;
 mod plan;
 #[path = "../../src/program/mod.rs"]
 mod program;
-#[path = "../../src/record/mod.rs"]
-mod record;
 #[path = "../../src/random.rs"]
 mod random;
+#[path = "../../src/record/mod.rs"]
+mod record;
 #[path = "../../src/search/mod.rs"]
 mod search;
 #[path = "../../src/spec/mod.rs"]
