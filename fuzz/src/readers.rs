@@ -102,6 +102,7 @@ fn dataset(first: &[u8], second: Option<&[u8]>) -> Dataset {
     let task = [None, None, None, Some(Task::Classify), Some(Task::Regress), Some(Task::Reconstruct)]
         [second.unwrap_or(first).len() / 2 % 6];
     Dataset {
+        sets_normalize: false,
         train: Located::new(train, span),
         val: None,
         test,
