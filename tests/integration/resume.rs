@@ -197,7 +197,15 @@ fn signal(child: &Child, name: &str) {
 fn each_signal_saves_and_leaves_and_the_same_command_carries_on() {
     let (project, mut reached) = (Project::with(SPEC), 0);
     for (name, number) in [("INT", 2), ("TERM", 15), ("HUP", 1), ("USR1", 10)] {
-        let child = under_way(&mut project.command(&format!("run a.exp --set epochs=100000 --format json {BUSY}")));
+        let mut command = project.command(&format!("run a.exp --set epochs=100000 --format json {BUSY}"));
+        // exp leaves a signal alone that it inherits as ignored, as under `nohup`.
+        let heed = move || {
+            // SAFETY: it sets no handler.
+            unsafe { libc::signal(number, libc::SIG_DFL) };
+            Ok(())
+        };
+        // SAFETY: `signal` may be called between fork and exec.
+        let child = under_way(unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, heed) });
         project.exp("gc").exited(1, "a run is using the store");
         signal(&child, name);
         let left = child.wait_with_output().unwrap();
