@@ -39,14 +39,12 @@ impl<'a, T> Monitor<'a, T> {
     }
 
     /// Those that wait look again afterwards.
-    pub fn change<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
-        let result = {
-            let mut value = self.lock();
-            self.changes.fetch_add(1, SeqCst);
-            change(&mut value)
-        };
+    pub fn change(&self, change: impl FnOnce(&mut T)) {
+        let mut value = self.lock();
+        self.changes.fetch_add(1, SeqCst);
+        change(&mut value);
+        drop(value);
         self.changed.notify_all();
-        result
     }
 
     /// Until `take` finds something. What it changes wakes nobody.

@@ -12,7 +12,7 @@ use crate::lang::{self, Spaces};
 use crate::plan::{DataKeys, Known, Leg, Study};
 use crate::record::{Run, TrialId, TrialResult};
 use crate::search::{Point, Searcher};
-use crate::spec::{Chooser, Data, Stop, Trial, describe_axes};
+use crate::spec::{Chooser, Data, Trial, describe_axes};
 use crate::store::Store;
 
 pub(super) type Results = HashMap<TrialId, TrialResult>;
@@ -55,10 +55,8 @@ impl<'k> Knowledge<'k> {
     pub fn spec(&mut self, leg: &Leg) -> Option<String> {
         let mut steps = Vec::new();
         for Leg { experiment, meaning, .. } in std::iter::successors(Some(leg), |leg| leg.source.as_deref()) {
-            let is_halved =
-                meaning.is_halted() && matches!(meaning.trial.training.stop.as_deref(), Some(Stop::Asha { .. }));
-            steps
-                .insert(0, lang::Step { experiment, trial: &meaning.trial, halt: is_halved.then(|| meaning.epochs()) });
+            let halt = meaning.is_halted().then(|| meaning.epochs());
+            steps.insert(0, lang::Step { experiment, trial: &meaning.trial, halt });
         }
         let whole = |path: &std::path::Path| std::path::absolute(path).as_deref().unwrap_or(path).display().to_string();
         self.spaces.resolve(self.driver, &steps, &whole)

@@ -181,13 +181,13 @@ fn experiments<A: Assembler<Network: Eq + Hash>>(
         .position(|other| experiments.iter().any(|one| one.sources().any(|name| *name == *other.name.text)))
     {
         let outline = Outline { device: request.device, overridden: request.device.is_some(), ..others.remove(at) };
-        let versions = version::all(&outline, spaces.module(), &mut usage, diagnostics);
+        let versions = version::all(&outline, &spaces.module, &mut usage, diagnostics);
         experiments.insert(0, Experiment { is_asked: false, ..spaces.expand(world, versions, has_starts, &mut found) });
     }
     let sources: Vec<_> = experiments.iter().flat_map(|experiment| experiment.sources()).map(String::from).collect();
     experiments.retain(|one| !one.trials.is_empty() || (!one.left_out.is_empty() && sources.contains(&one.name)));
     found.extend(unknown_starts(&experiments, &file.experiments));
-    found.extend(spaces.module().faults(&mut eval::Evaluator::new(world)));
+    found.extend(spaces.module.faults(&mut eval::Evaluator::new(world)));
     // Evaluation meets what is damaged, and each cycle, again.
     let has_cycle = diagnostics.iter().any(|fault| fault.code == Code::Cycle);
     diagnostics.extend(

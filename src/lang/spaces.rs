@@ -43,10 +43,6 @@ impl<A: Assembler<Network: Eq + Hash>> Spaces<A> {
         Self { module, maker: Maker::default(), spaces: HashMap::new() }
     }
 
-    pub(super) fn module(&self) -> &Module {
-        &self.module
-    }
-
     pub(super) fn expand(
         &mut self,
         world: &dyn World,

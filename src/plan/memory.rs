@@ -75,6 +75,11 @@ fn sum(terms: impl IntoIterator<Item = u64>) -> u64 {
     terms.into_iter().fold(0, u64::saturating_add)
 }
 
+/// Of the weights, where they are updated: themselves, a gradient, the optimizer's moments and an average.
+fn copies(training: &Training) -> usize {
+    2 + training.optimizer.rule.moments() + usize::from(training.ema.is_some())
+}
+
 fn weight_bytes(graph: &Graph, parameters: std::ops::Range<usize>) -> u64 {
     sum(graph.parameters[parameters].iter().map(|parameter| (parameter.elements() * size_of::<f32>()) as u64))
 }
@@ -126,8 +131,8 @@ impl<'a> MemoryEstimator<'a> {
         let weights = weight_bytes(graph, 0..graph.parameters.len());
         // Its state and a gradient, and for each worker the weights and the gradients that are on their way.
         let server = place.server.map_or(0, |server| {
-            let state = 2 + training.optimizer.rule.moments() + usize::from(training.ema.is_some());
-            (state + usize::from(server.replica) + place.replicas() * (1 + usize::from(server.courier))) as u64
+            (copies(training) + usize::from(server.replica) + place.replicas() * (1 + usize::from(server.courier)))
+                as u64
         });
         let piece = (graph.input().elements() as u64).saturating_mul((training.piece * size_of::<f32>()) as u64);
         let ahead = if trial.data.dataset.train.is_streamed() {
@@ -189,7 +194,7 @@ fn replica(
     }
 
     // The cut that balances time, or else one that gives memory just as much say as makes it fit.
-    let copies = (2 + training.optimizer.rule.moments() + usize::from(training.ema.is_some())) as f64;
+    let copies = copies(training) as f64;
     let samples = division.samples() * division.micro_batches;
     let time = shares(graph.layers.iter().map(|layer| graph.flops_in(layer.nodes.clone()) as f64));
     let memory = shares(graph.layers.iter().map(|layer| {

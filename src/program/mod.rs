@@ -163,6 +163,12 @@ impl Program {
         compiler.finish(&[seed], outputs, fusion).remove(0)
     }
 
+    /// The state that takes a parameter's first values: itself, and its average if it has one.
+    pub fn starting_as(&self, parameter: usize) -> impl Iterator<Item = ValueId> + use<> {
+        let average = Some(self.results[parameter]).filter(|result| result.0 != parameter);
+        [ValueId(parameter)].into_iter().chain(average)
+    }
+
     pub fn has(&self, value: ValueId) -> bool {
         self.values[value.0].home != Home::Away
     }

@@ -69,10 +69,7 @@ pub enum Exchange {
 #[derive(Clone, Debug)]
 pub enum Op {
     /// `x, weight, [bias] → y`
-    Dense {
-        dense: Dense,
-        relu: bool,
-    },
+    Dense { dense: Dense, relu: bool },
     /// `dy, weight → dx`
     DenseInputGradient(Dense),
     /// `x, dy → dw`
@@ -80,10 +77,7 @@ pub enum Op {
     /// `x, dy → weight, [moments]`: the two are a gradient and its update.
     DenseUpdate(Dense, Tuning),
     /// `x, weight, [bias] → y`
-    Conv {
-        conv: Convolution,
-        relu: bool,
-    },
+    Conv { conv: Convolution, relu: bool },
     /// `dy, weight → dx`
     ConvInputGradient(Convolution),
     /// `x, dy → dw`
@@ -98,71 +92,36 @@ pub enum Op {
     RecurGradient(Recurrence),
 
     /// `x → y, winners`. What `winners` holds is the device's own affair.
-    MaxPool {
-        window: Window,
-        channels: usize,
-    },
+    MaxPool { window: Window, channels: usize },
     /// `dy, winners → dx`
-    MaxPoolGradient {
-        window: Window,
-        channels: usize,
-    },
+    MaxPoolGradient { window: Window, channels: usize },
     /// `x → y`
-    AveragePool {
-        window: Window,
-        channels: usize,
-    },
+    AveragePool { window: Window, channels: usize },
     /// `dy → dx`
-    AveragePoolGradient {
-        window: Window,
-        channels: usize,
-    },
+    AveragePoolGradient { window: Window, channels: usize },
 
     /// `x, weight, bias → y, stats, running mean, running variance`
-    BatchNorm {
-        eps: f64,
-        momentum: f64,
-        relu: bool,
-    },
+    BatchNorm { eps: f64, momentum: f64, relu: bool },
     /// `x, weight, bias, running mean, running variance → y`
-    FixedBatchNorm {
-        eps: f64,
-        relu: bool,
-    },
+    FixedBatchNorm { eps: f64, relu: bool },
     /// `x, dy, weight, stats → dx, d_weight, d_bias`
     BatchNormGradient,
     /// `dy, weight, running variance → dx`
-    FixedBatchNormGradient {
-        eps: f64,
-    },
+    FixedBatchNormGradient { eps: f64 },
     /// `x → mean, variance`. With the next two it is batch-norm where other workers have part of the batch.
     Moments,
     /// `x, dy, mean, variance → d_weight, d_bias`
-    AffineGradient {
-        eps: f64,
-    },
+    AffineGradient { eps: f64 },
     /// `x, dy, mean, variance, weight, d_weight, d_bias → dx`
-    NormInputGradient {
-        eps: f64,
-    },
+    NormInputGradient { eps: f64 },
     /// `x, weight, [bias] → y, stats`. Only a centered norm has a bias.
-    LayerNorm {
-        eps: f64,
-        centered: bool,
-    },
+    LayerNorm { eps: f64, centered: bool },
     /// `x, dy, weight, stats → dx, d_weight, d_bias`
-    LayerNormGradient {
-        centered: bool,
-    },
+    LayerNormGradient { centered: bool },
     /// `x, weight, bias → y, stats`
-    GroupNorm {
-        groups: usize,
-        eps: f64,
-    },
+    GroupNorm { groups: usize, eps: f64 },
     /// `x, dy, weight, stats → dx, each sample's d_weight, each sample's d_bias`
-    GroupNormGradient {
-        groups: usize,
-    },
+    GroupNormGradient { groups: usize },
 
     /// `qkv, [mask] → y, probabilities`
     Attend(Attention),
@@ -176,19 +135,11 @@ pub enum Op {
     /// `x → y`
     Power(Power),
     /// `x → y`: each channel with those around it.
-    SumNeighbours {
-        width: usize,
-        before: usize,
-        after: usize,
-    },
+    SumNeighbours { width: usize, before: usize, after: usize },
     /// `x → y`
-    Softmax {
-        width: usize,
-    },
+    Softmax { width: usize },
     /// `y, dy → dx`
-    SoftmaxGradient {
-        width: usize,
-    },
+    SoftmaxGradient { width: usize },
     /// `x → mask`, of which `x` only says what device it is for.
     Mask(Dropout),
     /// `a, b → y`
@@ -202,40 +153,22 @@ pub enum Op {
     /// `x → row`
     SumRows,
     /// `x → y`: every `positions` rows added up, times `factor`.
-    SumPositions {
-        positions: usize,
-        width: usize,
-        factor: f32,
-    },
+    SumPositions { positions: usize, width: usize, factor: f32 },
     /// `x → y`: each row repeated, times `factor`.
-    Spread {
-        positions: usize,
-        width: usize,
-        factor: f32,
-    },
+    Spread { positions: usize, width: usize, factor: f32 },
     /// `x → y`, for each sample.
-    Transpose {
-        rows: usize,
-        columns: usize,
-    },
+    Transpose { rows: usize, columns: usize },
     /// `a, b, … → y`, side by side.
-    Concat {
-        positions: usize,
-    },
+    Concat { positions: usize },
     /// `x → y`: as many columns as `y` has, from `first` on.
-    Columns {
-        positions: usize,
-        first: usize,
-    },
+    Columns { positions: usize, first: usize },
     /// `x → y`: each sample, with zeros after it.
     PadWithZeros,
     /// `row → y`: the row, once for each sample.
     Tile,
 
     /// `logits, labels → scores, gradient of the mean loss`
-    CrossEntropy {
-        smoothing: f32,
-    },
+    CrossEntropy { smoothing: f32 },
     /// `outputs, targets → each element's loss, gradient of the mean loss`
     Compare(Criterion),
     /// `gradient → parameter, [moments]`
@@ -251,6 +184,7 @@ pub enum Op {
     /// `parameter → average`, which keeps this share of itself. The first update copies.
     Average(f64),
 
+    /// Its operands are those of the exchange.
     Exchange(Exchange),
     /// The operands of the one, and then those of the other.
     Then(Box<Op>, Tail),

@@ -10,19 +10,31 @@ use crate::record::{Listing, Metrics, REPEATS, Row, Run, Status, Time, TrialResu
 use crate::spec::{Metric, describe_axes, describe_value};
 
 fn object(run: &Run, Row { axes, cached, best, gain, result }: &Row) -> Value {
-    let origin = result.provenance.as_ref();
-    json!({
+    let mut object = json!({
         "experiment": run.experiment, "trial": result.trial, "axes": axes,
         "status": result.status, "cached": cached, "best": best, "epochs": result.epochs,
         "kept_step": result.kept_step, "parameters": result.parameters,
         "device": result.device, "exclusive": result.exclusive,
         "seconds": result.seconds, "samples_per_s": result.samples_per_s, "weights_hash": result.weights_hash,
         "metrics": result.metrics,
-        "version": result.version, "isa": origin.map(|origin| &origin.isa), "data_hash": origin.map(|origin| &origin.data_hash),
-        "started_from": origin.map(|origin| &origin.started_from), "cause": result.cause,
-        "time": result.time, "staleness": result.staleness,
-        "speed_up": gain.map(|gain| gain.speed_up), "efficiency": gain.and_then(|gain| gain.efficiency),
-    })
+    });
+    origin(result).into_iter().for_each(|(key, value)| object[key] = value);
+    (object["time"], object["staleness"]) = (json!(result.time), json!(result.staleness));
+    object["speed_up"] = gain.map(|gain| gain.speed_up).into();
+    object["efficiency"] = gain.and_then(|gain| gain.efficiency).into();
+    object
+}
+
+/// How it came about, by the keys that JSON and CSV have in common.
+fn origin(result: &TrialResult) -> [(&'static str, Value); 5] {
+    let known = result.provenance.as_ref();
+    [
+        ("version", json!(result.version)),
+        ("isa", json!(known.map(|known| &known.isa))),
+        ("data_hash", json!(known.map(|known| &known.data_hash))),
+        ("started_from", json!(known.map(|known| &known.started_from))),
+        ("cause", json!(result.cause)),
+    ]
 }
 
 fn with_metrics(line: Line, metrics: &Metrics) -> Line {
@@ -83,9 +95,8 @@ pub fn results(listings: &[Listing]) -> Document {
                 .with("device", Cell::csv_only(&*result.device))
                 .with("exclusive", Cell::csv_only(result.exclusive))
                 .with("weights_hash", Cell::csv_only(result.weights_hash.clone()));
-            let mut object = object(run, row);
-            let more = ["version", "isa", "data_hash", "started_from", "cause"];
-            let line = more.into_iter().fold(line, |line, key| line.with(key, Cell::csv_only(object[key].take())));
+            let line =
+                origin(result).into_iter().fold(line, |line, (key, value)| line.with(key, Cell::csv_only(value)));
             with_effort(line, row, compare).with_axes_at(2, &row.axes)
         };
         Table {

@@ -28,7 +28,7 @@ pub fn bench(job: Job, seconds: f64, profile: bool) -> Timing {
     }
     thread::scope(|scope| {
         let mut crew = Crew::new(scope, job, 0..job.place.devices.len(), Duty::Model, 0);
-        let pieces = Arc::new(crew.get_ready(|batch| Feed::training(&goals, batch)));
+        let pieces = Arc::new(crew.get_ready(&goals));
         // What was loaded cannot stand in for a piece of another size.
         let feed = (!batch.is_multiple_of(job.training.piece)).then(|| Feed::training(&goals, &pieces[0].batch));
         let profiled =

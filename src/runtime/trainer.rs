@@ -47,7 +47,7 @@ impl<'a> Trainer<'a> {
 
     pub fn get_ready(&mut self) {
         let goals = self.goals;
-        let get_ready = move |crew: &mut Crew<'a>| _ = crew.get_ready(|batch| Feed::training(goals, batch));
+        let get_ready = move |crew: &mut Crew<'a>| _ = crew.get_ready(goals);
         match &mut self.server {
             Some(server) => server.all(get_ready),
             None => get_ready(&mut self.crew),
@@ -151,9 +151,9 @@ impl<'a> Trainer<'a> {
 
     /// Takes each tensor that has the name and the shape of one of its own.
     pub fn load_weights(&mut self, first: &First) {
-        for (index, (parameter, result)) in self.job.graph.parameters.iter().zip(self.results()).enumerate() {
+        for (index, parameter) in self.job.graph.parameters.iter().enumerate() {
             if let Some((_, values)) = first.tensors.get(&parameter.name).filter(|(dims, _)| *dims == parameter.dims) {
-                for state in [ValueId(index)].into_iter().chain((result.0 != index).then_some(result)) {
+                for state in self.crew.first.program().starting_as(index) {
                     self.write_state(state, layout::from_pytorch(parameter, values));
                 }
             }

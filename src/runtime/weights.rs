@@ -5,7 +5,7 @@ use std::ops::Deref;
 use super::engine::Engine;
 use super::executor::{Executor, Frame};
 use crate::graph::{Distribution, Graph};
-use crate::program::{Home, ValueId, layout};
+use crate::program::{Home, layout};
 use crate::random::Key;
 
 /// Each element is drawn by the seed, the tensor's name and its index in PyTorch's order, so neither the device, nor
@@ -28,8 +28,7 @@ pub fn initialize(
                 };
             });
         };
-        let result = Some(frame.program.results[index]).filter(|result| result.0 != index);
-        for state in [ValueId(index)].into_iter().chain(result) {
+        for state in frame.program.starting_as(index) {
             if let Home::State(_) = frame.program.values[state.0].home {
                 executor.write(frame, state, 0, draw);
             }

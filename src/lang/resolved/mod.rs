@@ -27,7 +27,7 @@ use pins::Pinning;
 pub struct Step<'a, N> {
     pub experiment: &'a str,
     pub trial: &'a Trial<N>,
-    /// The epochs after which `asha` has ended it.
+    /// The epochs after which `asha` or `after` has ended it.
     pub halt: Option<usize>,
 }
 

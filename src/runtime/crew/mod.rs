@@ -6,7 +6,6 @@ mod remote;
 mod worker;
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::thread::Scope;
 
 use exchange::Lines;
@@ -15,6 +14,7 @@ pub use worker::{Duty, Report, Worker};
 
 use super::fault;
 use super::feed::Feed;
+use super::goal::Goal;
 use super::job::Job;
 use crate::comm::Link;
 use crate::data::{Batch, Piece};
@@ -63,11 +63,12 @@ impl<'a> Crew<'a> {
 
     /// Puts the data and the kernels on the devices, so that the time of the first steps is that of any others. It
     /// returns the pieces of the first batch, of which the first is loaded.
-    pub fn get_ready(&mut self, feed: impl Fn(&Batch<'a>) -> Arc<Feed<'a>>) -> Vec<Piece<'a>> {
+    pub fn get_ready(&mut self, goals: &'a [Goal<'a>]) -> Vec<Piece<'a>> {
         let Training { batch, piece, samples, .. } = *self.job.training;
         let last = Batch::new(&self.job.recipe(), (0..samples % batch).collect(), 0);
         let first: Vec<_> = self.job.batches(0..1).flat_map(|batch| Piece::all(batch, piece)).collect();
-        let (all, feed) = (Vec::from_iter(first.iter().cloned().chain(Piece::all(last, piece))), feed(&first[0].batch));
+        let all = Vec::from_iter(first.iter().cloned().chain(Piece::all(last, piece)));
+        let feed = Feed::training(goals, &first[0].batch);
         self.all(move |worker| worker.get_ready(&all, &feed));
         first
     }

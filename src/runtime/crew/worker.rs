@@ -276,8 +276,11 @@ impl<'a> Worker<'a> {
         let Self { frames, evaluation, executor, exchanger, spent, profile, .. } = self;
         let frame = micro_batch.map(|index| &mut frames[index]).or(evaluation.as_mut()).expect(EVALUATES);
         let program = Rc::clone(&frame.program);
-        let singly = part.clone().map(|at| at..at + 1).filter(|_| !profile.is_empty());
-        for stretch in if profile.is_empty() { program.stretches(part).collect() } else { Vec::from_iter(singly) } {
+        let stretches: Vec<_> = match profile.is_empty() {
+            true => program.stretches(part).collect(),
+            false => part.map(|at| at..at + 1).collect(),
+        };
+        for stretch in stretches {
             let (started, first) = (Instant::now(), &program.instructions[stretch.start]);
             match first.op {
                 Op::Exchange(_) if !turn.step.runs(first) => {}
