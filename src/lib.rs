@@ -19,6 +19,8 @@ mod graph;
 mod kernels;
 mod lang;
 mod lsp;
+#[allow(unsafe_code)]
+mod mpi;
 #[cfg(test)]
 #[path = "../tests/numerics/mod.rs"]
 mod numerics;
@@ -29,6 +31,7 @@ mod record;
 mod report;
 mod runtime;
 mod search;
+mod slurm;
 mod spec;
 mod store;
 mod syntax;

@@ -59,7 +59,9 @@ const GET_NVRTC: &str = "libnvrtc comes with the CUDA toolkit and with PyTorch; 
 
 /// This machine's own GPUs only have to do for trials that are about `to_run`.
 fn gpus(place: &Place, machine: &Machine, to_run: bool) -> Option<Diagnostic> {
-    let name = machine.name.as_deref().or((to_run && place.nodes == 1).then_some("this machine"))?;
+    // The ranks that this process will start may be on other machines.
+    let is_here = to_run && (place.nodes == 1 || machine.nodes.is_some());
+    let name = machine.name.as_deref().or(is_here.then_some("this machine"))?;
     let mut all = place.devices.iter().zip(machine.gpus_of(place));
     let (lacking, _) = all.find(|(device, gpu)| device.kind.is_gpu() && gpu.is_none())?;
     let gpus = match machine.gpus(lacking.kind) {
@@ -106,8 +108,13 @@ fn idle_gpu(place: &Place, machine: &Machine) -> Option<Diagnostic> {
 }
 
 fn nodes(place: &Place, machine: &Machine) -> Option<Diagnostic> {
-    let (name, most) = (machine.name.as_ref()?, machine.nodes.filter(|&most| place.nodes > most)?);
-    Some(Diagnostic::error(Code::Device, format!("this asks for {} nodes, but {name} has {most}", place.nodes)))
+    let most = machine.nodes.filter(|&most| place.nodes > most)?;
+    let error = |offer| Diagnostic::error(Code::Device, format!("this asks for {} nodes, but {offer}", place.nodes));
+    Some(match &machine.name {
+        Some(name) => error(format!("{name} has {most}")),
+        None => error(format!("the launcher has started {}", plural(most, "rank")))
+            .help("give it a larger `-n`, or leave it out: exp then starts the ranks itself"),
+    })
 }
 
 fn tensors(Trial { place, training, network, .. }: &Trial<Graph>) -> Option<Diagnostic> {

@@ -29,12 +29,10 @@ pub fn check(experiment: &Experiment<Graph>, to_run: bool) -> Option<Diagnostic>
     let fault = Diagnostic::new(if to_run { Severity::Error } else { Severity::Note }, Code::Unsupported, message);
     let fault =
         labels.iter().fold(fault, |fault, (span, label)| fault.label(span, if others.is_empty() { "" } else { label }));
-    let fault = match experiment.trials.len() {
+    Some(match experiment.trials.len() {
         all if hit < all => {
             fault.note(format!("in {hit} of the {all} trials of `{}`; `--where` can leave them out", experiment.name))
         }
         _ => fault,
-    };
-    let has_nodes = experiment.trials.iter().any(|trial| trial.place.nodes > 1);
-    Some(if to_run && has_nodes { fault.help("`--set place=auto` puts each trial on one device") } else { fault })
+    })
 }

@@ -8,6 +8,7 @@ use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::diagnostic::{Origin, Source};
 use crate::driver::Every;
+use crate::record::Rival;
 use crate::spec::{DeviceKind, Isa, Machine};
 use crate::syntax::{self, ExprKind, Literal};
 
@@ -38,7 +39,7 @@ pub struct Arguments {
     #[arg(long, global = true, value_enum, value_name = "KIND")]
     device: Option<Device>,
 
-    /// Checks, shows or plans for another machine: a YAML file, or v100, a100, h100, gtx580 or genoa
+    /// Checks, shows, plans or submits for another machine: a YAML file, or v100, a100, h100, gtx580 or genoa
     #[arg(long, global = true, value_name = "FILE|NAME", conflicts_with = "threads")]
     pub machine: Option<PathBuf>,
 
@@ -60,10 +61,15 @@ pub struct Arguments {
 }
 
 const ENVIRONMENT: &str = "Environment:
-  EXP_STORE  The default store
-  EXP_DATA   Where standard datasets are looked for first, each in a folder of its name
-  EXP_ISA    The widest instruction set to use: avx512, avx2 or portable
-  NO_COLOR   Turns colours off";
+  EXP_STORE         The default store
+  EXP_DATA          Where standard datasets are looked for first, each in a folder of its name
+  EXP_ISA           The widest instruction set to use: avx512, avx2 or portable
+  EXP_LAUNCHER      What starts the ranks for several nodes, with its flags [default: mpirun, mpiexec or srun]
+  EXP_MPI_LIBRARY   The MPI library that ranks load [default: that of the launcher's family]
+  EXP_RANK_TIMEOUT  The silence after which a rank counts as lost [default: 15s]
+  NO_COLOR          Turns colours off";
+
+const RANK_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -95,7 +101,38 @@ pub enum Command {
         /// Plans as if nothing were stored
         #[arg(long)]
         fresh: bool,
+        /// Predicts how many nodes of `--machine` match so many samples a second, as in A100=2500
+        #[arg(long = "match", value_name = "NAME=RATE", value_parser = rival)]
+        rivals: Vec<Rival>,
     },
+    /// Checks and plans for `--machine`, and submits what is neither stored nor queued as Slurm jobs
+    Submit {
+        file: PathBuf,
+        /// The experiments to submit [default: all]
+        experiments: Vec<String>,
+        /// Only prints the scripts
+        #[arg(long)]
+        dry_run: bool,
+        /// The most that passes between two checkpoints within an epoch: a time such as 90s, or updates as 500steps
+        #[arg(long, value_name = "SPAN", default_value = "5min", value_parser = every)]
+        checkpoint_every: Every,
+    },
+    /// Lists the Slurm jobs that are queued, and the others of the last submission
+    Status {
+        /// Only the jobs of this file [default: all of the store]
+        file: Option<PathBuf>,
+        /// Waits until none is queued
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Ends the queued Slurm jobs; those that are running save their trainings
+    Cancel {
+        /// Only the jobs of this file [default: all of the store]
+        file: Option<PathBuf>,
+    },
+    /// Does one task of a job; the scripts of `submit` call it
+    #[command(hide = true)]
+    Job { name: String, task: usize },
     /// Shows each model layer by layer: shape, parameters, FLOPs and device
     Show {
         file: PathBuf,
@@ -222,6 +259,15 @@ fn every(text: &str) -> Result<Every, &'static str> {
     every.ok_or("it must be a time, such as 90s, 15min or 2h, or a number of updates, such as 500steps")
 }
 
+fn rival(text: &str) -> Result<Rival, &'static str> {
+    let (name, rate) = text.rsplit_once('=').unwrap_or(("a GPU", text));
+    let rate =
+        rate.trim().parse::<f64>().ok().filter(|rate| rate.is_finite() && *rate > 0.0 && !name.trim().is_empty());
+    let samples_per_s =
+        rate.ok_or("it must be a name and the samples that it trains on in a second, such as A100=2500")?;
+    Ok(Rival { name: name.trim().into(), samples_per_s })
+}
+
 fn refuse(message: &str) -> ! {
     Arguments::command().error(ErrorKind::InvalidValue, message).exit()
 }
@@ -239,21 +285,30 @@ impl Arguments {
             [&arguments.set, &arguments.grid, &arguments.conditions].iter().any(|flags| !flags.is_empty())
                 || !arguments.set_file.is_empty()
                 || arguments.device.is_some();
-        let only_looks = matches!(command, Command::Check { .. } | Command::Plan { .. } | Command::Show { .. });
-        let evaluates = only_looks
-            || matches!(
-                command,
-                Command::Run { .. }
-                    | Command::Bench { .. }
-                    | Command::Data { .. }
-                    | Command::Results { file: Some(_), .. }
-            );
+        let takes_a_machine = matches!(
+            command,
+            Command::Check { .. }
+                | Command::Plan { .. }
+                | Command::Show { .. }
+                | Command::Submit { .. }
+                | Command::Results { file: Some(_), .. }
+        );
+        let evaluates =
+            takes_a_machine || matches!(command, Command::Run { .. } | Command::Bench { .. } | Command::Data { .. });
         match command {
+            Command::Plan { rivals, .. }
+                if !rivals.is_empty() && (arguments.machine.is_none() || arguments.format == Format::Dot) =>
+            {
+                refuse("`--match` needs `--machine`, and a format other than dot")
+            }
             Command::Plan { .. } => {}
             _ if arguments.format == Format::Dot => refuse("`--format dot` is for `exp plan` alone"),
-            _ if arguments.machine.is_some() && !only_looks && !matches!(command, Command::Lsp { .. }) => {
-                refuse("`--machine` is for `exp check`, `exp plan`, `exp show` and `exp lsp`")
+            Command::Submit { .. } if arguments.machine.is_none() => {
+                refuse("`exp submit` needs `--machine`, with a file that describes the cluster")
             }
+            _ if arguments.machine.is_some() && !takes_a_machine && !matches!(command, Command::Lsp { .. }) => refuse(
+                "`--machine` is for `exp check`, `exp plan`, `exp show`, `exp submit`, `exp results FILE` and `exp lsp`",
+            ),
             Command::Fmt { .. } | Command::New { .. } | Command::Lsp { .. } | Command::Completions { .. }
                 if arguments.format != Format::Table =>
             {
@@ -281,8 +336,11 @@ impl Arguments {
 
     /// Whether the answer depends on this machine's GPUs. Looking for them takes longer than a check does.
     pub fn looks_for_gpus(&self) -> bool {
-        use Command::{Bench, Devices, Plan, Results, Run};
-        matches!(self.command, Run { .. } | Plan { .. } | Bench { .. } | Results { .. } | Devices)
+        use Command::{Bench, Devices, Job, Plan, Results, Run, Submit};
+        matches!(
+            self.command,
+            Run { .. } | Plan { .. } | Bench { .. } | Results { .. } | Submit { .. } | Job { .. } | Devices
+        )
     }
 
     pub fn completions(shell: clap_complete::Shell) -> String {
@@ -306,6 +364,16 @@ impl Arguments {
 
     pub fn threads(&self) -> Option<usize> {
         self.threads.map(usize::from)
+    }
+
+    pub fn rank_timeout() -> Duration {
+        let Some(text) = variable("EXP_RANK_TIMEOUT") else { return RANK_TIMEOUT };
+        match every(&text.to_string_lossy()) {
+            Ok(Every::Time(time)) if time >= Duration::from_secs(2) => time,
+            _ => {
+                refuse(&format!("EXP_RANK_TIMEOUT is {text:?}, but must be a time of at least 2s, such as 60s or 5min"))
+            }
+        }
     }
 
     pub fn isa() -> Option<Isa> {

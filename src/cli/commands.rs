@@ -7,49 +7,83 @@ use super::arguments::{Arguments, Command, Format, Template};
 use super::progress::Progress;
 use crate::check::Checked;
 use crate::diagnostic::{Diagnostic, plural};
-use crate::driver::{self, Assignment, Driver, Mode, Request, templates};
-use crate::record::Status;
+use crate::driver::{self, Assignment, Driver, Mode, Ran, Request, Signals, templates};
+use crate::record::{Status, TaskStatus};
 use crate::report::{self, Document};
 
 /// What goes to standard output, and how the process ends.
 type Outcome = Result<(String, Exit), Vec<Diagnostic>>;
 
-pub fn run(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outcome {
+/// Only the commands that train may need ranks.
+pub fn run(
+    driver: &Driver,
+    arguments: &Arguments,
+    signals: &Signals,
+    progress: &Progress,
+) -> Result<Ran<(String, Exit)>, Vec<Diagnostic>> {
+    let ending = |is_done: bool, advice: &str| match signals.received() {
+        Some(signal) => {
+            progress.print(&format!("left on signal {signal}{advice}"));
+            Exit::Signalled(signal)
+        }
+        None if is_done => Exit::Done,
+        None => Exit::SomeFailed,
+    };
+    Ok(match &arguments.command {
+        Command::Run { file, experiments, fresh, smoke, checkpoint_every } => {
+            let (mode, advice) = match (fresh, smoke) {
+                (_, true) => (Mode::Smoke, ""),
+                (true, _) => (Mode::Fresh, "; without `--fresh`, the command does what is not stored"),
+                _ => (Mode::Missing, "; the same command carries on"),
+            };
+            driver.run(&request(arguments, file, experiments)?, mode, *checkpoint_every, signals)?.map(|listings| {
+                let is_done =
+                    listings.iter().flat_map(|listing| &listing.rows).all(|row| row.result.status != Status::Failed);
+                (render(&report::results(&listings), arguments.format), ending(is_done, advice))
+            })
+        }
+        Command::Bench { file, experiments, profile } => {
+            driver.bench(&request(arguments, file, experiments)?, *profile)?.map(|(experiments, timings)| {
+                (render(&report::bench(&experiments, &timings), arguments.format), Exit::Done)
+            })
+        }
+        // One that is warned as it finishes has nothing to be requeued for.
+        Command::Job { name, task } => driver
+            .run_task(name, *task, signals)?
+            .map(|is_done| (String::new(), if is_done { Exit::Done } else { ending(false, "") })),
+        _ => Ran::Here(run_here(driver, arguments, progress)?),
+    })
+}
+
+fn run_here(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outcome {
     let mut exit = Exit::Done;
     let document = match &arguments.command {
-        Command::Run { file, experiments, fresh, smoke, checkpoint_every } => {
-            let mode = match (fresh, smoke) {
-                (_, true) => Mode::Smoke,
-                (true, _) => Mode::Fresh,
-                _ => Mode::Missing,
-            };
-            let signals = driver::Signals::default();
-            let listings = driver.run(&request(arguments, file, experiments)?, mode, *checkpoint_every, &signals)?;
-            if let Some(signal) = signals.received() {
-                let again = if mode == Mode::Missing { "; the same command carries on" } else { "" };
-                progress.print(&format!(
-                    "left on signal {signal}{}",
-                    if *fresh { "; without `--fresh`, the command does what is not stored" } else { again }
-                ));
-                exit = Exit::Signalled(signal);
-            } else if listings.iter().flat_map(|listing| &listing.rows).any(|row| row.result.status == Status::Failed) {
-                exit = Exit::SomeFailed;
+        Command::Run { .. } | Command::Bench { .. } | Command::Job { .. } => unreachable!("they may need ranks"),
+        Command::Submit { file, experiments, dry_run, checkpoint_every } => {
+            let submission = driver.submit(&request(arguments, file, experiments)?, *checkpoint_every, *dry_run)?;
+            exit = if submission.blocked > 0 { Exit::SomeFailed } else { exit };
+            if *dry_run && arguments.format == Format::Table && !submission.jobs.is_empty() {
+                return Ok((report::scripts(&submission), exit));
             }
-            report::results(&listings)
+            report::submission(&submission)
         }
+        Command::Status { file, wait } => {
+            let tasks = driver.status(file.as_deref(), *wait)?;
+            exit = if tasks.iter().any(TaskStatus::has_failed) { Exit::SomeFailed } else { exit };
+            report::status(&tasks)
+        }
+        Command::Cancel { file } => report::status(&driver.cancel(file.as_deref())?),
         Command::Check { files } => return check(driver, arguments, files, progress),
-        Command::Plan { file, experiments, fresh } => {
+        Command::Plan { file, experiments, fresh, rivals } => {
             let request = &request(arguments, file, experiments)?;
             if arguments.format == Format::Dot {
-                return Ok((driver.plan(request, *fresh, report::dot)?, exit));
+                return Ok((driver.plan(request, *fresh, None, |plan, times, _| report::dot(plan, times))?, exit));
             }
-            driver.plan(request, *fresh, |plan, times| report::plan(plan, times, driver.machine()))?
+            driver.plan(request, *fresh, Some(rivals), |plan, times, predictions| {
+                report::plan(plan, times, predictions, driver.machine())
+            })?
         }
         Command::Show { file, experiments } => report::show(&driver.load(&request(arguments, file, experiments)?)?),
-        Command::Bench { file, experiments, profile } => {
-            let experiments = driver.load_to_run(&request(arguments, file, experiments)?)?.asked().experiments;
-            report::bench(&experiments, &driver.bench(&experiments, *profile)?)
-        }
         Command::Results { file, sort, history } => {
             let mut listings = match file {
                 Some(file) => driver.results_of(&request(arguments, file, &[])?)?,

@@ -6,10 +6,13 @@ mod progress;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::diagnostic::{Code, Diagnostic};
-use crate::driver::{self, Driver};
-use arguments::Arguments;
+use crate::driver::{self, Driver, Ran, Ranks, Signals};
+use crate::record::{Event, Observer};
+use arguments::{Arguments, Command};
 use progress::Progress;
 
 /// Deep enough for the most nested spec that the limits allow. Only the pages that are touched cost anything.
@@ -24,6 +27,19 @@ enum Exit {
     Signalled(u8),
 }
 
+impl Exit {
+    const SIGNALLED: u8 = 128;
+
+    fn status(self) -> u8 {
+        match self {
+            Exit::Done => 0,
+            Exit::WrongInput => 1,
+            Exit::SomeFailed => 3,
+            Exit::Signalled(signal) => Self::SIGNALLED + signal,
+        }
+    }
+}
+
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     match std::thread::Builder::new().name("exp".into()).stack_size(STACK_BYTES).spawn(run) {
@@ -33,34 +49,71 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> ExitCode {
-    let arguments = Arguments::read();
-    let progress = Progress::new();
-    let observer = |event: crate::record::Event| progress.show(event);
-    let machine = match &arguments.machine {
-        Some(name) => driver::described(name).map_err(Vec::from),
-        None if arguments.looks_for_gpus() => {
-            Ok(driver::with_gpus(driver::probe(arguments.threads(), Arguments::isa())))
+    let (arguments, progress, signals) = (Arguments::read(), Progress::new(), Signals::default());
+    let ranks = match arguments.command {
+        Command::Run { .. } | Command::Bench { .. } | Command::Job { .. } => {
+            Ranks::join(&signals, Arguments::rank_timeout(), arguments.threads().is_none())
         }
-        None => Ok(driver::probe(arguments.threads(), Arguments::isa())),
+        _ => Ranks::Alone,
     };
-    let driver = machine.map(|machine| Driver::new(machine, arguments.store(), arguments.deny_warnings, &observer));
-    let outcome = driver.and_then(|driver| commands::run(&driver, &arguments, &progress)).and_then(|(output, exit)| {
-        match io::stdout().write_all(output.as_bytes()).and_then(|()| io::stdout().flush()) {
-            // After SIGHUP the terminal is gone.
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe && !matches!(exit, Exit::Signalled(_)) => {
-                Err(Diagnostic::error(Code::Write, format!("cannot write to standard output: {error}")).into())
-            }
-            _ => Ok(exit),
+    // The process that has started these ranks has said all up to the plan.
+    let is_launched = driver::is_self_launched() && !matches!(ranks, Ranks::Alone);
+    let is_muted = AtomicBool::new(is_launched || ranks.is_follower());
+    let observer = |event: Event| {
+        is_muted.fetch_and(!matches!(event, Event::Planned { .. } | Event::Timing { .. }), Relaxed);
+        (!is_muted.load(Relaxed)).then(|| progress.show(event));
+    };
+    let outcome = ranks
+        .watch_over(&|event| progress.show(event), || carry_out(&arguments, &ranks, &signals, &observer, &progress));
+    let (output, mut status) = match outcome {
+        _ if ranks.is_follower() => (String::new(), 0),
+        Ok(done) => done,
+        Err(diagnostics) => {
+            diagnostics.iter().for_each(|diagnostic| progress.diagnostic(diagnostic));
+            (String::new(), Exit::WrongInput.status())
         }
-    });
-    let exit = outcome.unwrap_or_else(|diagnostics| {
-        diagnostics.iter().for_each(|diagnostic| progress.diagnostic(diagnostic));
-        Exit::WrongInput
-    });
-    ExitCode::from(match exit {
-        Exit::Done => 0,
-        Exit::WrongInput => 1,
-        Exit::SomeFailed => 3,
-        Exit::Signalled(signal) => 128 + signal,
-    })
+    };
+    let output = match is_launched && !ranks.is_follower() {
+        true => driver::hand_back(&output, std::mem::take(&mut status)),
+        false => output,
+    };
+    let signal = status.checked_sub(Exit::SIGNALLED);
+    match io::stdout().write_all(output.as_bytes()).and_then(|()| io::stdout().flush()) {
+        // After SIGHUP the terminal is gone.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe && signal.is_none() => {
+            progress.diagnostic(&Diagnostic::error(Code::Write, format!("cannot write to standard output: {error}")));
+            status = Exit::WrongInput.status();
+        }
+        _ => {}
+    }
+    ranks.leave();
+    if let Some(Err(error)) =
+        signal.filter(|_| matches!(arguments.command, Command::Job { .. })).map(driver::requeue_if_asked)
+    {
+        progress.diagnostic(&error);
+    }
+    ExitCode::from(status)
+}
+
+/// Returns what goes to standard output, and the exit status.
+fn carry_out(
+    arguments: &Arguments,
+    ranks: &Ranks,
+    signals: &Signals,
+    observer: Observer,
+    progress: &Progress,
+) -> Result<(String, u8), Vec<Diagnostic>> {
+    let here = driver::probe(arguments.threads(), Arguments::isa());
+    let here = if arguments.looks_for_gpus() { driver::with_gpus(here) } else { here };
+    let described = arguments.machine.as_deref().map(driver::described).transpose()?;
+    let driver = Driver::new(here, described, ranks, arguments.store(), arguments.deny_warnings, observer);
+    match commands::run(&driver, arguments, signals, progress)? {
+        Ran::Here((output, exit)) => Ok((output, exit.status())),
+        Ran::Followed => Ok(Default::default()),
+        Ran::NeedsRanks(count) => {
+            // It holds the data.
+            drop(driver);
+            Ok(driver::launch(count, signals, observer)?)
+        }
+    }
 }

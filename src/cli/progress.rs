@@ -117,6 +117,7 @@ impl Screen {
             Event::Waiting { trials } => {
                 Some(format!("waiting for another run, which has the last {}", plural(trials, "trial")))
             }
+            Event::Launching { ranks, launcher } => Some(format!("starting {ranks} ranks with {launcher}")),
             Event::Removing(file) => Some(format!("removing {}: {}", file.path.display(), file.why)),
             Event::Timing { label } => Some(format!("timing {label}")),
             Event::TrialStarted { number, of, label, epochs, samples, after } => {

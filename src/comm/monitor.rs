@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
+pub(super) const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 
 /// Once it is set, every wait ends.
 #[derive(Default)]
@@ -17,6 +17,10 @@ pub struct Aborted;
 impl Abort {
     pub fn set(&self) {
         self.0.store(true, SeqCst);
+    }
+
+    pub(super) fn is_set(&self) -> bool {
+        self.0.load(SeqCst)
     }
 }
 
@@ -51,7 +55,7 @@ impl<'a, T> Monitor<'a, T> {
     pub fn wait_for<R>(&self, mut take: impl FnMut(&mut T) -> Option<R>) -> Result<R, Aborted> {
         let (started, mut value) = (Instant::now(), self.lock());
         loop {
-            if self.abort.0.load(SeqCst) {
+            if self.abort.is_set() {
                 return Err(Aborted);
             } else if let Some(found) = take(&mut value) {
                 return Ok(found);

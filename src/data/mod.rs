@@ -78,7 +78,11 @@ impl Prepared {
     /// The same samples as those weights were trained to expect them, unless they are of other channels or columns.
     pub fn normalized_like(&self, First { normalizer: [mean, std], columns, .. }: &First) -> Option<Self> {
         let is_alike = mean.len() == self.normalizer.mean.len() && columns.as_ref() == self.legend.get("columns");
-        is_alike.then(|| Self { normalizer: Normalizer::new(mean.clone(), std.clone()), ..self.clone() })
+        is_alike.then(|| self.normalized_by(mean.clone(), std.clone()))
+    }
+
+    pub fn normalized_by(&self, mean: Vec<f32>, std: Vec<f32>) -> Self {
+        Self { normalizer: Normalizer::new(mean, std), ..self.clone() }
     }
 
     /// Those that there are, with their names.

@@ -19,8 +19,8 @@ pub struct Piece<'a> {
 
 /// The buffer goes back to be filled again when it is dropped.
 struct Made {
-    /// Of its samples, in the batch.
-    first: usize,
+    /// Of its samples, in the batch. Their values follow one another.
+    spans: Vec<Range<usize>>,
     values: Vec<f32>,
     outcome: Result<(), String>,
     home: Sender<Vec<f32>>,
@@ -60,8 +60,9 @@ impl<'a> Piece<'a> {
     #[inline(always)]
     pub fn write(&self, own: Range<usize>, to: &mut [f32]) -> Result<(), String> {
         match self.made.as_deref() {
-            Some(Made { first, values, outcome, .. }) => {
-                let skipped = self.range.start - first + own.start;
+            Some(Made { spans, values, outcome, .. }) => {
+                let first = self.range.start + own.start;
+                let skipped: usize = spans.iter().map(|span| first.clamp(span.start, span.end) - span.start).sum();
                 to.copy_from_slice(&values[skipped * self.batch.recipe.shape.elements()..][..to.len()]);
                 outcome.clone()
             }
@@ -69,20 +70,21 @@ impl<'a> Piece<'a> {
         }
     }
 
-    fn make(&self, pool: &ThreadPool, values: &mut Vec<f32>) -> Result<(), String> {
+    fn make(&self, pool: &ThreadPool, values: &mut [f32]) -> Result<(), String> {
         let (recipe, count) = (&self.batch.recipe, self.range.len());
         // A task also makes the samples that its first ones are mixed with, so it should have many of its own.
         let each = count.div_ceil(pool.current_num_threads() * if recipe.mixes() > 0 { 1 } else { 16 });
-        values.resize(count * recipe.shape.elements(), 0.0);
         let tasks = values.par_chunks_mut(each * recipe.shape.elements()).enumerate();
         pool.install(|| tasks.try_for_each(|(task, to)| self.write(task * each..count.min((task + 1) * each), to)))
     }
 }
 
-/// Gives `consume` the `pieces`. With a `pool` and a number of buffers, each has been made by the time it comes.
+/// Gives `consume` the `pieces`. With a `pool` and a number of buffers, the spans that are `wanted` of each
+/// have been made by the time it comes.
 pub fn supply<'a, T>(
     mut pieces: impl Iterator<Item = Piece<'a>> + Send,
     pool: Option<(&ThreadPool, usize)>,
+    wanted: impl Fn(Range<usize>) -> Vec<Range<usize>> + Send,
     consume: impl FnOnce(&mut dyn Iterator<Item = Piece<'a>>) -> T,
 ) -> T {
     let Some((pool, buffers)) = pool else { return consume(&mut pieces) };
@@ -92,8 +94,15 @@ pub fn supply<'a, T>(
         // Once `ready` is gone, its pieces come home, and the next one cannot be sent.
         scope.spawn(move || {
             free.iter().zip(pieces).try_for_each(|(mut values, piece)| {
-                let outcome = piece.make(pool, &mut values);
-                let made = Made { first: piece.range.start, values, outcome, home: home.clone() };
+                let (spans, len) = (wanted(piece.range.clone()), piece.batch.recipe.shape.elements());
+                values.resize(len * spans.iter().map(Range::len).sum::<usize>(), 0.0);
+                let mut rest = &mut values[..];
+                let outcome = spans.iter().try_for_each(|span| {
+                    piece
+                        .part(span.clone())
+                        .make(pool, rest.split_off_mut(..len * span.len()).expect("they were added up"))
+                });
+                let made = Made { spans, values, outcome, home: home.clone() };
                 send.send(Piece { made: Some(made.into()), ..piece }).ok()
             })
         });

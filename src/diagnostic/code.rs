@@ -129,6 +129,12 @@ codes! {
     Machine = "place::machine",
     /// A trial needs more memory than its device has.
     Memory = "place::memory",
+    /// The ranks of a training on several nodes cannot start, disagree, or have lost one of their number.
+    Ranks = "cluster::ranks",
+    /// Slurm is missing or refuses a job, or a job cannot do what it was submitted for.
+    Slurm = "cluster::slurm",
+    /// There is too little to predict from.
+    Prediction = "cluster::prediction",
     /// The store cannot be read or written, or comes from a newer release.
     Store = "store::unusable",
     /// A file in the store is damaged, and its trial counts as not stored.

@@ -110,6 +110,11 @@ impl Diagnostic {
         self.labels.first().map(|(span, _)| span)
     }
 
+    /// The message and the notes.
+    pub fn in_a_line(&self) -> String {
+        Vec::from_iter([&self.message].into_iter().chain(&self.notes).map(String::as_str)).join("; ")
+    }
+
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }

@@ -18,7 +18,8 @@ const WORK_FOR_A_WRITE: u32 = 10;
 const USUAL_WRITE: Duration = Duration::from_millis(2);
 
 /// The most that passes between two checkpoints.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Every {
     Time(Duration),
     Steps(usize),

@@ -21,15 +21,23 @@ pub fn with_gpus(machine: Machine) -> Machine {
     Machine { gpus: Gpus::Found(crate::runtime::gpus::find), ..machine }
 }
 
-/// For each device of a settled `place`, the cores that it is held to. Several processors share out all that this process may
-/// use, unless those are too few. The threads of one core, and the cores of one socket, stay together.
-pub fn cores(place: &Place) -> Vec<Vec<usize>> {
-    let mut all = if place.devices.len() > 1 { crate::kernels::cores::allowed() } else { Vec::new() };
+/// Those that this thread may use. The threads of one core, and the cores of one NUMA domain, stay together.
+pub fn cores_in_order() -> Vec<usize> {
+    let mut all = crate::kernels::cores::allowed();
     all.sort_by_cached_key(|core| {
-        let read = |name| fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/topology/{name}")).ok();
-        ["physical_package_id", "core_id"].map(|name| read(name)?.trim().parse::<usize>().ok())
+        let folder = Path::new("/sys/devices/system/cpu").join(format!("cpu{core}"));
+        let mut entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        let domain = entries.find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok());
+        let number = |name| fs::read_to_string(folder.join("topology").join(name)).ok()?.trim().parse::<usize>().ok();
+        [number("physical_package_id"), domain, number("core_id")]
     });
-    share_out(&all, place)
+    all
+}
+
+/// For each device of a settled `place`, the cores that it is held to. Several processors share out all that this thread may
+/// use, unless those are too few.
+pub fn cores(place: &Place) -> Vec<Vec<usize>> {
+    share_out(&if place.devices.len() > 1 { cores_in_order() } else { Vec::new() }, place)
 }
 
 fn share_out(cores: &[usize], place: &Place) -> Vec<Vec<usize>> {

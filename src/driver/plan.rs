@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::job::Site;
 use super::knowledge::Knowledge;
 use super::{Driver, Request};
 use crate::data::Library;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::Graph;
 use crate::plan::{Demand, MemoryEstimator, Plan, Room, Stretch, Times};
-use crate::record::{Marks, Pace};
+use crate::record::{Marks, Pace, Prediction, Rival};
 use crate::runtime;
 use crate::spec::{Place, Training, Trial};
 use crate::store::Store;
@@ -24,11 +23,13 @@ const MOST_FLOPS: f64 = 3e10;
 
 impl Driver<'_> {
     /// Gives `show` the plan. It writes nothing to the store, and fetches no data that declares what it holds.
+    /// With `rivals`, it also predicts what more nodes would gain.
     pub fn plan<T>(
         &self,
         request: &Request,
         fresh: bool,
-        show: impl FnOnce(&Plan, &Times) -> T,
+        rivals: Option<&[Rival]>,
+        show: impl FnOnce(&Plan, &Times, &[Prediction]) -> T,
     ) -> Result<T, Vec<Diagnostic>> {
         let (checked, store) = (self.load_to_plan(request)?, Store::open(&self.store)?);
         let (mut knowledge, mut study) = Knowledge::new(self, checked, false)?;
@@ -36,7 +37,8 @@ impl Driver<'_> {
         study.forecast(&self.machine, &mut knowledge);
         let marks: Marks = knowledge.store.into_iter().flat_map(Store::marks).collect();
         let plan = Plan::new(&study, &self.machine, |id| knowledge.results.contains_key(id), &marks);
-        Ok(show(&plan, &self.times(&plan, &mut knowledge)))
+        let predictions = rivals.map(|rivals| self.predictions(&study, rivals)).transpose()?;
+        Ok(show(&plan, &self.times(&plan, &mut knowledge), &predictions.unwrap_or_default()))
     }
 
     fn times(&self, plan: &Plan, knowledge: &mut Knowledge) -> Times {
@@ -63,13 +65,10 @@ impl Driver<'_> {
             let (key, flops) =
                 ((format!("{place:?} {:?}", training.precision), step), trial.network.flops().max(1) as f64);
             let is_here = machine.name.is_none()
+                && place.nodes == 1
                 && trial.unsupported().is_empty()
                 && Library::has(&trial.data.dataset)
-                && place
-                    .devices
-                    .iter()
-                    .zip(machine.gpus_of(&place))
-                    .all(|(device, gpu)| !device.kind.is_gpu() || gpu.is_some());
+                && machine.has_gpus_for(&place);
             if is_here && !paces.contains_key(&key) {
                 let alike = paces.iter().filter(|((place, _), _)| *place == key.0 && started.elapsed() > PATIENCE);
                 let alike = alike
@@ -89,16 +88,21 @@ impl Driver<'_> {
 
     /// `None` if the trial cannot be run here, which a run would explain.
     fn pace(&self, trial: &Trial<Graph>, place: &Place, knowledge: &mut Knowledge) -> Option<Pace> {
-        let most = if place.first().kind.is_gpu() {
-            usize::MAX
-        } else {
-            (MOST_FLOPS / 3.0 / trial.network.flops().max(1) as f64).max(2.0) as usize
-        };
+        let most = most_samples(trial, place);
         let (batch, piece) = (trial.training.batch.min(most), trial.training.piece.min(most));
         let (data, training) =
             (knowledge.datasets.get(trial).ok()?, &Training { batch, piece, ..trial.training.clone() });
-        let site = Site { machine: &self.machine, observer: self.observer };
-        site.on_devices(trial, place, "", &data, |job| runtime::pace(runtime::Job { training, ..job }, SECONDS)).ok()
+        self.site()
+            .on_devices(("", trial), place, "", &data, |job| runtime::pace(runtime::Job { training, ..job }, SECONDS))
+            .ok()
+    }
+}
+
+/// That a step is measured on.
+pub(super) fn most_samples(trial: &Trial<Graph>, place: &Place) -> usize {
+    match place.first().kind.is_gpu() {
+        true => usize::MAX,
+        false => (MOST_FLOPS / 3.0 / trial.network.flops().max(1) as f64).max(2.0) as usize,
     }
 }
 

@@ -1,17 +1,18 @@
 //! A run: plan, train what is not stored, decide, and plan again until nothing is left.
 
 use std::collections::HashSet;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use super::job::Site;
 use super::knowledge::{Knowledge, runs};
+use super::ranks::Brief;
 use super::workshop::Workshop;
-use super::{Driver, Every, Request, Signals};
+use super::{Driver, Every, Ran, Request, Signals};
+use crate::check::Checked;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::graph::Graph;
-use crate::plan::{Plan, Step, Study};
+use crate::plan::{Leg, Plan, Step, Study};
 use crate::record::{Digest, Event, Listing, Status};
-use crate::spec::{Experiment, Training, Trial};
+use crate::spec::{Experiment, Training};
 use crate::store::{Index, Store};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,6 +29,21 @@ const SMOKE_STEPS: usize = 2;
 /// Of each held-out split.
 const SMOKE_SAMPLES: usize = 64;
 
+impl Mode {
+    /// The most samples of a held-out split.
+    pub(super) fn evaluates(self) -> usize {
+        if self == Self::Smoke { SMOKE_SAMPLES } else { usize::MAX }
+    }
+
+    /// With nothing stored, there is nothing to decide by and nothing to start from.
+    pub(super) fn shorten(self, training: &mut Training) {
+        if self == Self::Smoke {
+            (training.updates, training.eval_every) = (SMOKE_STEPS, SMOKE_STEPS);
+            (training.start_from, training.stop, training.patience) = (None, None, None);
+        }
+    }
+}
+
 impl Driver<'_> {
     /// One listing for each experiment that was asked for. An error means that nothing was trained. The `signals` are
     /// caught once the training begins.
@@ -37,20 +53,24 @@ impl Driver<'_> {
         mode: Mode,
         every: Every,
         signals: &Signals,
-    ) -> Result<Vec<Listing>, Vec<Diagnostic>> {
-        let mut checked = self.load_to_run(request)?;
-        checked.experiments.iter_mut().filter(|_| mode == Mode::Smoke).for_each(shorten);
+    ) -> Result<Ran<Vec<Listing>>, Vec<Diagnostic>> {
+        if self.ranks.is_follower() {
+            return self.follow(request, mode);
+        }
+        let checked = self.load_for(request, mode)?;
+        let brief = Brief::of(&checked.experiments, &self.machine);
         let (mut knowledge, mut study) = Knowledge::new(self, checked, true)?;
+        self.muster(&brief, &mut knowledge.datasets)?;
         let store = (mode != Mode::Smoke).then(|| Store::create(&self.store)).transpose()?;
         store.iter().for_each(|store| knowledge.consult(store, mode != Mode::Missing, &mut study));
-        knowledge.datasets.evaluates = if mode == Mode::Smoke { SMOKE_SAMPLES } else { usize::MAX };
-        let site = Site { machine: &self.machine, observer: self.observer };
+        knowledge.datasets.evaluates = mode.evaluates();
+        let site = self.site();
         let workshop = Workshop { site, store: store.as_ref(), marks: Mutex::default(), every, signals };
 
         let (mut trained, mut recorded, mut told) = (HashSet::new(), HashSet::new(), None);
         while signals.received().is_none() {
             study.advance(&self.machine, &mut knowledge);
-            if self.add_metrics(&study, &mut knowledge, &workshop) {
+            if self.add_metrics(study.legs(), &mut knowledge, &workshop) {
                 continue;
             }
             let has_result = |id: &_| knowledge.results.contains_key(id);
@@ -59,6 +79,12 @@ impl Driver<'_> {
             }
             let plan = Plan::new(&study, &self.machine, has_result, &workshop.marks());
             let (is_first, to_train) = (told.is_none(), plan.pending().count());
+            // What a decision will call for is not known yet.
+            let pending = plan.pending().map(|(_, stretch)| stretch.leg.meaning.trial.place.nodes);
+            let nodes = pending.max().map(|most| if study.is_open() { brief.nodes() } else { most });
+            if let Some(nodes) = nodes.filter(|&nodes| nodes > 1 && site.team.is_none()) {
+                return Ok(Ran::NeedsRanks(nodes));
+            }
             for (_, stretch) in plan.pending().filter(|_| is_first) {
                 knowledge.datasets.get(&stretch.leg.meaning.trial)?;
             }
@@ -95,28 +121,29 @@ impl Driver<'_> {
         let mut asked =
             Vec::from_iter(runs(request, &study).into_iter().filter_map(|(run, is_asked)| is_asked.then_some(run)));
         asked.iter_mut().filter(|_| mode == Mode::Smoke).for_each(|run| run.flags.push("--smoke".into()));
-        Ok(asked.into_iter().map(|run| run.list(&knowledge.results, |id| !trained.contains(id))).collect())
+        Ok(Ran::Here(asked.into_iter().map(|run| run.list(&knowledge.results, |id| !trained.contains(id))).collect()))
+    }
+
+    pub(super) fn load_for(&self, request: &Request, mode: Mode) -> Result<Checked, Vec<Diagnostic>> {
+        let mut checked = self.load_to_run(request)?;
+        checked.experiments.iter_mut().filter(|_| mode == Mode::Smoke).for_each(keep_distinct);
+        let trials = checked.experiments.iter_mut().flat_map(|experiment| &mut experiment.trials);
+        trials.for_each(|trial| mode.shorten(&mut trial.training));
+        Ok(checked)
     }
 
     /// Metrics are no part of a trial's id. Those that a result lacks are taken with its stored weights. Returns whether
     /// any result has changed.
-    fn add_metrics(
+    pub(super) fn add_metrics<'l>(
         &self,
-        study: &Study,
+        legs: impl Iterator<Item = &'l Arc<Leg>>,
         Knowledge { results, datasets, .. }: &mut Knowledge,
         workshop: &Workshop,
     ) -> bool {
         let mut has_changed = false;
-        for leg in study.legs().take_while(|_| workshop.signals.received().is_none()) {
-            let Trial { data, training, .. } = &*leg.meaning.trial;
-            let splits = [("val", &data.dataset.val), ("test", &data.dataset.test)]
-                .into_iter()
-                .filter(|(_, split)| split.is_some());
-            let mut keys =
-                splits.flat_map(|(name, _)| training.objectives.iter().flat_map(move |objective| objective.keys(name)));
+        for leg in legs.take_while(|_| workshop.signals.received().is_none()) {
             if let (Some(store), Some(result)) = (workshop.store, results.get_mut(&leg.id))
-                && result.has_weights()
-                && !keys.all(|key| result.metrics.contains_key(&key))
+                && leg.lacks_metrics(result)
             {
                 has_changed = true;
                 if let Err(error) =
@@ -132,27 +159,16 @@ impl Driver<'_> {
 }
 
 /// Writes the runs that are not among those `recorded`.
-fn record(store: &Store, request: &Request, study: &Study, recorded: &mut HashSet<Digest>) -> Result<()> {
+pub(super) fn record(store: &Store, request: &Request, study: &Study, recorded: &mut HashSet<Digest>) -> Result<()> {
     // The latest run is listed first, so the file's first experiment is written last.
     let mut news = runs(request, study).into_iter().rev().filter(|(run, _)| recorded.insert(Digest::of(run)));
     news.try_for_each(|(run, _)| store.put_run(&run))
 }
 
-/// With nothing stored, there is nothing to decide by and nothing to start from.
-fn shorten(experiment: &mut Experiment<Graph>) {
+fn keep_distinct(experiment: &mut Experiment<Graph>) {
     let mut seen = HashSet::new();
     experiment
         .trials
         .retain(|trial| experiment.is_asked && seen.insert((trial.network.digest, format!("{:?}", trial.place))));
     (experiment.search, experiment.left_out) = (None, Vec::new());
-    for Trial { training, .. } in &mut experiment.trials {
-        *training = Training {
-            updates: SMOKE_STEPS,
-            eval_every: SMOKE_STEPS,
-            start_from: None,
-            stop: None,
-            patience: None,
-            ..training.clone()
-        };
-    }
 }

@@ -26,6 +26,11 @@ impl Signals {
         }
     }
 
+    /// For another rank to set.
+    pub(super) fn number(&self) -> Arc<AtomicUsize> {
+        Arc::clone(&self.0)
+    }
+
     pub fn received(&self) -> Option<u8> {
         u8::try_from(self.0.load(SeqCst)).ok().filter(|&signal| signal != 0)
     }

@@ -15,7 +15,7 @@ use petgraph::graph::NodeIndex;
 use super::knowledge::Knowledge;
 use super::workshop::{Order, Workshop};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::plan::{Demand, MemoryEstimator, Plan, Room, Seat, Standing, Stretch};
+use crate::plan::{Demand, MemoryEstimator, Plan, Room, Seat, Stretch};
 use crate::record::{Event, TrialId, TrialResult};
 use crate::store::Claim;
 
@@ -115,13 +115,10 @@ impl<'p> Shift<'_, 'p, '_> {
         let mut told = HashSet::new();
         for one in std::mem::take(&mut self.waiting) {
             let leg = one.stretch.leg;
-            let Standing::Blocked(cause) = &leg.standing else {
+            let Some(error) = leg.blockage() else {
                 self.waiting.push_back(one);
                 continue;
             };
-            let error =
-                Diagnostic::error(Code::Start, format!("`{}` has no weights to start from: {cause}", leg.experiment));
-            let error = leg.meaning.trial.training.start_from.iter().fold(error, |error, start| error.at(&start.span));
             if told.insert(error.message.clone()) {
                 self.workshop.site.tell(&error);
             }
@@ -158,7 +155,7 @@ impl<'p> Shift<'_, 'p, '_> {
                 refused += 1;
                 continue;
             };
-            let name = stretch.tracks.first().map_or(stretch.leg.id.to_string(), ToString::to_string);
+            let name = stretch.family();
             let Ok(claim) = self.claim(&name) else { continue };
             at -= 1;
             self.waiting.remove(at);

@@ -48,15 +48,12 @@ impl Workshop<'_> {
     }
 
     pub fn failed(&self, leg: &Leg, error: &Diagnostic) -> TrialResult {
-        TrialResult {
-            cause: Some([error.message.clone()].iter().chain(&error.notes).cloned().collect::<Vec<_>>().join("; ")),
-            ..self.blank(leg)
-        }
+        TrialResult { cause: Some(error.in_a_line()), ..self.blank(leg) }
     }
 
     fn blank(&self, leg: &Leg) -> TrialResult {
         let trial = &leg.meaning.trial;
-        let device = self.site.machine.describe_all(&trial.place);
+        let device = self.site.machine.describe_all(&self.site.settle(&trial.place));
         TrialResult {
             parameters: trial.network.trainable(),
             device,
@@ -108,7 +105,7 @@ impl Workshop<'_> {
         };
         let observer = &|event: Training| (self.site.observer)(Event::Training(number, event));
         let Trained { progress, metrics, kept_step, end } =
-            self.site.on_devices(trial, &place, id.as_str(), &data, |job| {
+            self.site.on_devices((&leg.experiment, trial), &place, id.as_str(), &data, |job| {
                 runtime::train(job, begin, meaning.end, &mut keeper, observer)
             })?;
 
@@ -119,7 +116,7 @@ impl Workshop<'_> {
             End::Interrupted => (Status::Interrupted, None),
         };
         place.devices[0].threads = keeper.usual_threads().or(place.first().threads);
-        let device = self.site.machine.describe_all(&place);
+        let device = self.site.machine.describe_all(&self.site.settle(&place));
         let started_from = leg.source.as_ref().map(|source| source.id.clone());
         let mut result = TrialResult {
             status,
@@ -154,10 +151,11 @@ impl Workshop<'_> {
     }
 
     fn scale(&self, leg: &Leg, place: &Place) -> Scale {
-        let (machine, devices) = (self.site.machine, self.site.machine.settle(place).devices);
+        let (machine, devices) = (self.site.machine, self.site.settle(place).devices);
         let (gpus, others): (Vec<_>, Vec<_>) = devices.iter().partition(|device| device.kind.is_gpu());
         let threads = others.iter().map(|device| machine.processor_of(device).0).sum();
-        Scale { work: plan::work(&leg.meaning, machine), devices: devices.len(), gpus: gpus.len(), threads }
+        let [devices, gpus, threads] = [devices.len(), gpus.len(), threads].map(|each| each * place.nodes);
+        Scale { work: plan::work(&leg.meaning, machine), devices, gpus, threads }
     }
 
     /// With the data as they expect it, unless the dataset says how it is normalised.
@@ -186,13 +184,15 @@ impl Workshop<'_> {
         first
     }
 
-    /// Takes the metrics that a stored result lacks, with its weights.
+    /// Takes the metrics that a stored result lacks, with its weights. One node will do for that, with its share of each piece.
     pub fn add_metrics(&self, store: &Store, leg: &Leg, data: Arc<Prepared>, result: &mut TrialResult) -> Result<()> {
         let (weights, trial) = (store.tensors(&leg.id)?, &leg.meaning.trial);
         let data = data.normalized_like(&weights).map_or(data, Arc::new);
-        let found = self
-            .site
-            .on_devices(trial, &trial.place, leg.id.as_str(), &data, |job| runtime::evaluate(job, &weights))?;
+        let (place, piece) = (&trial.place.on_one_node(), trial.training.piece.div_ceil(trial.place.nodes));
+        let training = &crate::spec::Training { piece, ..trial.training.clone() };
+        let found = self.site.on_devices((&leg.experiment, trial), place, leg.id.as_str(), &data, |job| {
+            runtime::evaluate(runtime::Job { training, ..job }, &weights)
+        })?;
         // In the order of a result that had them from the start, and with the values that are stored.
         let mut metrics: Metrics =
             result.metrics.clone().into_iter().filter(|(key, _)| key.starts_with("train_")).collect();
@@ -236,7 +236,7 @@ mod tests {
             after: Vec::new(),
         });
         let stretch = &Stretch { leg, tracks: Vec::new(), start: 0, parent: None, forks: Vec::new() };
-        let site = Site { machine: &crate::driver::probe(Some(1), None), observer: &observer };
+        let site = Site { machine: &crate::driver::probe(Some(1), None), observer: &observer, team: None };
         let workshop = Workshop {
             site,
             store: None,

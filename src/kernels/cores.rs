@@ -19,18 +19,28 @@ impl Drop for Pinned {
 }
 
 use system::allow;
-pub use system::allowed;
+
+/// Empty where that is unknown.
+pub fn allowed() -> Vec<usize> {
+    system::allowed_for(0)
+}
+
+/// For good, on this thread.
+pub fn take_those_of_the_parent() {
+    #[cfg(unix)]
+    allow(&system::allowed_for(std::os::unix::process::parent_id()));
+}
 
 #[cfg(target_os = "linux")]
 mod system {
     const BYTES: usize = size_of::<libc::cpu_set_t>();
 
-    /// Empty where that is unknown.
-    pub fn allowed() -> Vec<usize> {
+    /// 0 stands for this thread.
+    pub fn allowed_for(process: u32) -> Vec<usize> {
         // SAFETY: a set is plain bits, the call is told its size, and each core that is asked for lies within it.
         unsafe {
             let mut set = std::mem::zeroed();
-            libc::sched_getaffinity(0, BYTES, &mut set);
+            libc::sched_getaffinity(process as libc::pid_t, BYTES, &mut set);
             (0..8 * BYTES).filter(|&core| libc::CPU_ISSET(core, &set)).collect()
         }
     }
@@ -49,7 +59,7 @@ mod system {
 
 #[cfg(not(target_os = "linux"))]
 mod system {
-    pub fn allowed() -> Vec<usize> {
+    pub fn allowed_for(_: u32) -> Vec<usize> {
         Vec::new()
     }
 

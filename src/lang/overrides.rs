@@ -25,6 +25,10 @@ impl Assignment {
         Self(source)
     }
 
+    pub fn source(&self) -> &Source {
+        &self.0
+    }
+
     pub fn text(&self) -> &str {
         &self.0.text
     }

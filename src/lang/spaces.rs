@@ -72,6 +72,15 @@ impl<A: Assembler<Network: Eq + Hash>> Spaces<A> {
         }
     }
 
+    /// The trial with these [shares](Trial::shares), without its number and axes. `None` if it has a fault.
+    pub fn trial_at(&mut self, world: &dyn World, experiment: &str, shares: &[f64]) -> Option<Trial<A::Network>> {
+        let (space, evaluator, mut shares) =
+            (self.spaces.get(experiment)?, &mut Evaluator::new(world), shares.iter().copied());
+        let point = Grid::guided(evaluator, &self.module, &space.versions, &mut |_| shares.next()).ok()?.pop()?;
+        let draft = self.maker.make(&mut Fields::of(evaluator, &point), &point)?;
+        Some(draft.finish(0, space.place_varies))
+    }
+
     /// The trials of that point. The first has this `number`.
     pub fn draw(
         &mut self,

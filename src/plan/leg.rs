@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::DataKeys;
+use crate::diagnostic::{Code, Diagnostic};
 use crate::graph::Graph;
-use crate::record::{Digest, TrialId};
+use crate::record::{Digest, TrialId, TrialResult};
 use crate::spec::Trial;
 
 /// All that a result depends on, besides the machine.
@@ -40,6 +41,26 @@ pub enum Standing {
     Guessed,
     /// With why it cannot run.
     Blocked(String),
+}
+
+impl Leg {
+    /// Why it cannot run, if so.
+    pub fn blockage(&self) -> Option<Diagnostic> {
+        let Standing::Blocked(cause) = &self.standing else { return None };
+        let error =
+            Diagnostic::error(Code::Start, format!("`{}` has no weights to start from: {cause}", self.experiment));
+        Some(self.meaning.trial.training.start_from.iter().fold(error, |error, start| error.at(&start.span)))
+    }
+
+    /// Metrics are no part of an id, so a stored `result` may have fewer than are asked for.
+    pub fn lacks_metrics(&self, result: &TrialResult) -> bool {
+        let Trial { data, training, .. } = &*self.meaning.trial;
+        let splits =
+            [("val", &data.dataset.val), ("test", &data.dataset.test)].into_iter().filter(|(_, split)| split.is_some());
+        let mut keys =
+            splits.flat_map(|(name, _)| training.objectives.iter().flat_map(move |objective| objective.keys(name)));
+        result.has_weights() && !keys.all(|key| result.metrics.contains_key(&key))
+    }
 }
 
 impl Meaning {

@@ -134,7 +134,8 @@ impl<'a> MemoryEstimator<'a> {
             (copies(training) + usize::from(server.replica) + place.replicas() * (1 + usize::from(server.courier)))
                 as u64
         });
-        let piece = (graph.input().elements() as u64).saturating_mul((training.piece * size_of::<f32>()) as u64);
+        let piece = (graph.input().elements() as u64)
+            .saturating_mul((training.piece.div_ceil(place.nodes) * size_of::<f32>()) as u64);
         let ahead = if trial.data.dataset.train.is_streamed() {
             piece.saturating_mul(place.pieces_ahead(training) as u64)
         } else {

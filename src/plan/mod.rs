@@ -7,6 +7,7 @@ mod identity;
 mod leg;
 mod memory;
 mod room;
+mod scaling;
 mod sharing;
 mod study;
 
@@ -18,6 +19,7 @@ pub use identity::{DataKeys, work};
 pub use leg::{Leg, Meaning, Standing};
 pub use memory::{Footprint, MemoryEstimator};
 pub use room::{Demand, Room, Seat};
+pub use scaling::{Measured, Scaling};
 pub use sharing::Stretch;
 pub use study::{Known, Step, Study};
 

@@ -12,7 +12,7 @@ const MEMORY_SHARE: f64 = 0.8;
 #[derive(Clone, Debug)]
 pub struct Demand {
     /// At least.
-    threads: usize,
+    pub threads: usize,
     /// Whether it can use threads that nobody else wants.
     is_elastic: bool,
     is_alone: bool,

@@ -23,6 +23,11 @@ pub struct Stretch<'a> {
 }
 
 impl Stretch<'_> {
+    /// The same for those that begin alike.
+    pub fn family(&self) -> String {
+        self.tracks.first().map_or(self.leg.id.to_string(), ToString::to_string)
+    }
+
     /// Those that it trains some of.
     pub fn epochs(&self) -> usize {
         let meaning = &self.leg.meaning;

@@ -100,6 +100,11 @@ impl Study {
         }
     }
 
+    /// Whether decisions are still to add trials, or to let some go on.
+    pub fn is_open(&self) -> bool {
+        self.courses.iter().any(|course| !course.is_decided)
+    }
+
     pub fn legs(&self) -> impl Iterator<Item = &Arc<Leg>> {
         self.steps.iter().filter_map(|step| if let Step::Train(leg) = step { Some(leg) } else { None })
     }

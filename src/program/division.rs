@@ -5,6 +5,20 @@ use std::sync::Arc;
 
 use crate::spec::{Place, Training};
 
+/// The most nodes that exchange with each other directly, unless their number is prime.
+const MOST_PEERS: usize = 8;
+
+/// The sizes of the groups in which replicas take a mean, one after the other: those of a node, and then a few nodes at a time.
+pub fn stages(place: &Place) -> Vec<usize> {
+    let (mut stages, mut nodes) = (vec![place.devices.len() / place.parts], place.nodes);
+    while let Some(size) = (2..=MOST_PEERS).rev().chain(MOST_PEERS..=nodes).find(|&size| nodes.is_multiple_of(size)) {
+        stages.push(size);
+        nodes /= size;
+    }
+    stages.retain(|&size| size > 1);
+    stages
+}
+
 /// Who turns a gradient into an update.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Updates {
@@ -70,6 +84,12 @@ impl Division {
         })
     }
 
+    /// What `count` replicas in a row have of each micro-batch, with the samples that stand in for empty shares.
+    pub fn spans(&self, piece: Range<usize>, first: usize, count: usize) -> Vec<Range<usize>> {
+        let ends = self.shares(piece.clone(), first).zip(self.shares(piece, first + count - 1));
+        ends.map(|(first, last)| first.start..last.end.max(last.start + 1)).collect()
+    }
+
     pub(super) fn part_of(&self, layer: usize) -> usize {
         self.cut.get(layer).copied().unwrap_or(0)
     }
@@ -78,6 +98,21 @@ impl Division {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_stages_cover_all_replicas_in_small_groups() {
+        let of = |workers, nodes| {
+            stages(&Place {
+                devices: vec![Default::default(); workers],
+                nodes,
+                ..crate::spec::Device::default().into()
+            })
+        };
+        assert_eq!(
+            [of(3, 1), of(1, 4), of(2, 12), of(1, 1024), of(1, 22)],
+            [&[3][..], &[4], &[2, 6, 2], &[8, 8, 8, 2], &[2, 11]]
+        );
+    }
 
     #[test]
     fn each_sample_is_in_one_share() {

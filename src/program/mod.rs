@@ -17,7 +17,7 @@ mod update;
 
 use std::ops::Range;
 
-pub use division::{Division, Updates};
+pub use division::{Division, Updates, stages};
 pub use fuse::Fusion;
 pub use op::{Criterion, Dense, Exchange, Last, Op, Tail};
 

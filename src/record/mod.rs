@@ -1,6 +1,7 @@
 //! Ids, events and results: what the stages tell each other, and what the store keeps.
 
 mod checkpoint;
+mod cluster;
 mod digest;
 mod effort;
 mod facts;
@@ -10,6 +11,7 @@ mod timing;
 mod topic;
 
 pub use checkpoint::{ByName, Checkpoint, Mark, Marks, Plateau, Progress, Reason, Resumed, Track, Watch};
+pub use cluster::{Prediction, Resources, Rival, Speed, Submission, Submitted, TaskKind, TaskStatus};
 pub use digest::{Digest, TrialId};
 pub use effort::{Gain, Scale, Spent, Staleness, Time};
 pub use facts::{ClassFacts, ColumnFacts, DataFacts, TargetFacts};
@@ -59,6 +61,10 @@ pub enum Event<'a> {
     /// Another run has all the trials that are left.
     Waiting {
         trials: usize,
+    },
+    Launching {
+        ranks: usize,
+        launcher: &'a str,
     },
     Removing(&'a Garbage),
     /// Of the trial with this number.

@@ -4,9 +4,10 @@ use petgraph::Direction;
 use petgraph::visit::EdgeRef;
 use serde_json::json;
 
-use super::{Cell, Document, Line, Table, clean};
+use super::{Cell, Document, Line, Table, clean, prediction};
 use crate::diagnostic::plural;
 use crate::plan::{Job, MemoryEstimator, Plan, Times, Work};
+use crate::record::Prediction;
 use crate::spec::Machine;
 
 fn kind(job: &Job) -> &'static str {
@@ -22,7 +23,7 @@ fn edges<'p>(plan: &'p Plan) -> impl Iterator<Item = [&'p str; 2]> {
 }
 
 /// To about two digits, which is more than an estimate has.
-fn duration(seconds: f64) -> String {
+pub(super) fn duration(seconds: f64) -> String {
     let (value, unit) = [(3600.0, "h"), (60.0, "min")]
         .into_iter()
         .find(|(length, _)| seconds >= 2.0 * length)
@@ -30,7 +31,7 @@ fn duration(seconds: f64) -> String {
     format!("{value:.*} {unit}", usize::from(value < 10.0))
 }
 
-pub fn plan(plan: &Plan, times: &Times, machine: &Machine) -> Document {
+pub fn plan(plan: &Plan, times: &Times, predictions: &[Prediction], machine: &Machine) -> Document {
     let mut estimator = MemoryEstimator::new(machine);
     let (mut nodes, mut lines) = (Vec::new(), Vec::new());
     for index in plan.jobs.node_indices() {
@@ -74,7 +75,11 @@ pub fn plan(plan: &Plan, times: &Times, machine: &Machine) -> Document {
     let footer = if is_guessed { footer + "; what follows a decision is a guess" } else { footer };
     let mut data = json!({ "nodes": nodes, "edges": edges(plan).collect::<Vec<_>>(), "epochs_asked": asked, "epochs_planned": planned });
     times.all.inspect(|&all| data["seconds"] = all.into());
-    Document { data, tables: vec![Table { lines, footer, ..Table::default() }] }
+    if !predictions.is_empty() {
+        data["predictions"] = predictions.iter().map(prediction::data).collect();
+    }
+    let tables = [Table { lines, footer, ..Table::default() }].into_iter();
+    Document { data, tables: tables.chain(predictions.iter().flat_map(prediction::tables)).collect() }
 }
 
 /// Jobs with nothing to do are dashed.

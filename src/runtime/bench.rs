@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use super::crew::{Crew, Duty, Worker};
 use super::feed::Feed;
 use super::job::Job;
+use super::nodes::{Nodes, Order};
 use super::tally::Tally;
 use super::trainer::Trainer;
 use crate::program::{Fusion, Program};
@@ -26,6 +27,8 @@ pub fn bench(job: Job, seconds: f64, profile: bool) -> Timing {
         let seconds = pace(job, seconds).training * batch as f64;
         return Timing { batch, seconds, flops, limit: None, parts: IndexMap::new() };
     }
+    let nodes = Nodes::of(job);
+    nodes.order(&Order::Bench);
     thread::scope(|scope| {
         let mut crew = Crew::new(scope, job, 0..job.place.devices.len(), Duty::Model, 0);
         let pieces = Arc::new(crew.get_ready(&goals));
@@ -42,6 +45,8 @@ pub fn bench(job: Job, seconds: f64, profile: bool) -> Timing {
         let (mut steps, mut spent, mut instructions) = (Vec::new(), 0.0, vec![Vec::new(); described.len()]);
         while steps.len() < WARM_UP_STEPS + LEAST_STEPS || spent < seconds {
             let (pieces, feed, update) = (Arc::clone(&pieces), feed.clone(), (steps.len() + 1, job.training.factor(0)));
+            nodes.next_order();
+            nodes.order(&Order::Bench);
             let started = Instant::now();
             let each = crew.all(move |worker| {
                 worker.profile = vec![0.0; profiled(worker)];
@@ -59,7 +64,9 @@ pub fn bench(job: Job, seconds: f64, profile: bool) -> Timing {
             let part = parts.entry(key).or_default();
             *part = (part.0 + median(times), part.1 + flops as f64 * batch as f64);
         }
-        let limit = profile.then(|| crew.all(|worker| worker.engine().limit()).into_iter().sum()).flatten();
+        let limit: Option<f64> =
+            profile.then(|| crew.all(|worker| worker.engine().limit()).into_iter().sum()).flatten();
+        let limit = limit.map(|limit| limit * job.place.nodes as f64);
         Timing { batch, seconds: median(steps), flops, limit, parts }
     })
 }

@@ -6,8 +6,7 @@ use std::sync::OnceLock;
 
 use crate::comm::{Abort, Aborted};
 
-#[derive(Debug)]
-#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only CUDA tells why it failed"))]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub enum Fault {
     OutOfMemory,
     /// With the cause.
@@ -16,7 +15,7 @@ pub enum Fault {
     Data(String),
     /// A panic, which has printed its own message.
     Bug,
-    /// Another thread of the job has had one.
+    /// Another thread or node of the job has had one, or has ended it.
     Elsewhere,
 }
 
@@ -48,7 +47,7 @@ impl Alarm {
     pub fn over<T>(job: impl FnOnce(&Self) -> T) -> Result<T, (usize, Fault)> {
         let alarm = Self::default();
         let outcome = alarm.guard(0, || job(&alarm));
-        outcome.map_err(|Aborted| alarm.first.into_inner().unwrap_or((0, Fault::Bug)))
+        outcome.map_err(|Aborted| alarm.first.into_inner().unwrap_or((0, Fault::Elsewhere)))
     }
 
     pub(super) fn guard<T>(&self, device: usize, work: impl FnOnce() -> T) -> Result<T, Aborted> {

@@ -26,6 +26,7 @@ pub struct Scores<'a, Values> {
     pub heads: Vec<HeadScores<Values>>,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct HeadScores<Values> {
     pub index: usize,
     /// Of the batch.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::fault::Alarm;
 use super::goal::Goal;
-use crate::data::{self, Batch, Piece, Prepared, Recipe};
+use crate::comm::Session;
+use crate::data::{self, Batch, Piece, Prepared, Recipe, Split};
 use crate::graph::Graph;
 use crate::program::Division;
 use crate::spec::{DeviceKind, Machine, Place, Training};
@@ -22,6 +23,8 @@ pub struct Job<'a> {
     pub training: &'a Training,
     pub data: &'a Prepared,
     pub alarm: &'a Alarm,
+    /// With the other nodes, if the place has several.
+    pub session: Option<Session<'a>>,
 }
 
 impl<'a> Job<'a> {
@@ -37,16 +40,30 @@ impl<'a> Job<'a> {
         Recipe::training(self.data, self.graph.input(), self.training.augment.steps(), self.training.seed)
     }
 
-    /// Those of the training split with these `numbers`, which count through the epochs and must rise.
-    pub(super) fn batches(self, numbers: impl Iterator<Item = usize> + Send) -> impl Iterator<Item = Batch<'a>> + Send {
+    /// `name` is that of the split. The training split gets the augmentation of the first epoch.
+    pub(super) fn recipe_to_evaluate(self, name: &str, split: &'a Split) -> Arc<Recipe<'a>> {
+        if name == "train" { self.recipe() } else { Recipe::evaluation(self.data, self.graph.input(), split) }
+    }
+
+    /// By its name on another node.
+    pub(super) fn split(self, name: &str) -> (&'static str, &'a Split) {
+        self.data.splits().find(|(own, _)| *own == name).expect("all nodes have the same data")
+    }
+
+    /// Makes a batch of the training split from its number, which counts through the epochs.
+    pub(super) fn batcher(self) -> impl FnMut(usize) -> Batch<'a> + Send {
         let (recipe, &Training { batch, samples, shuffle, seed, .. }) = (self.recipe(), self.training);
         let (per_epoch, mut order) = (self.training.updates_per_epoch(), None);
-        numbers.map(move |number| {
+        move |number| {
             let (epoch, start) = (number / per_epoch, number % per_epoch * batch);
             order.take_if(|(own, _)| *own != epoch);
             let (_, order) = order.get_or_insert_with(|| (epoch, recipe.split.order(shuffle.then_some(seed), epoch)));
             Batch::new(&recipe, order[start..samples.min(start + batch)].to_vec(), epoch).numbered(number)
-        })
+        }
+    }
+
+    pub(super) fn batches(self, numbers: impl Iterator<Item = usize> + Send) -> impl Iterator<Item = Batch<'a>> + Send {
+        numbers.map(self.batcher())
     }
 
     /// Gives `consume` the pieces of `batches`, which all follow `recipe`.
@@ -62,6 +79,9 @@ impl<'a> Job<'a> {
         let pays = if is_tuned { recipe.split.source().is_in_files() } else { !recipe.is_plain() };
         let (len, ahead) = (self.training.piece, self.place.pieces_ahead(self.training));
         let pool = (pays && ahead > 0).then_some((&*self.data.pool, ahead));
-        data::supply(batches.flat_map(move |batch| Piece::all(batch, len)), pool, consume)
+        let (division, node) = (self.division(), self.session.map_or(0, Session::node));
+        let count = division.replicas().div_ceil(self.place.nodes);
+        let wanted = move |piece| division.spans(piece, node * count, count);
+        data::supply(batches.flat_map(move |batch| Piece::all(batch, len)), pool, wanted, consume)
     }
 }

@@ -8,10 +8,12 @@ mod engine;
 mod executor;
 pub mod fault;
 mod feed;
+mod follow;
 mod goal;
 pub mod gpus;
 mod job;
 mod metrics;
+mod nodes;
 mod server;
 mod state;
 mod stock;
@@ -28,6 +30,7 @@ pub use cuda::Recorder;
 pub use engine::{Buffer, Engine};
 #[cfg(test)]
 pub use executor::{Executor, Frame};
+pub use follow::follow;
 pub use job::Job;
 pub use train::{Begin, End, Keeper, Trained, evaluate, train};
 #[cfg(test)]

@@ -8,9 +8,11 @@ use super::crew::{Crew, Duty, Report};
 use super::feed::Feed;
 use super::goal::Goal;
 use super::job::Job;
+use super::nodes::{Nodes, Order};
 use super::server::{Errand, Server};
 use super::tally::Tally;
-use crate::data::{Batch, Piece, Recipe, Split};
+use crate::comm::Parcel;
+use crate::data::{Batch, Piece, Split};
 use crate::graph::Parameter;
 use crate::program::{ValueId, layout};
 use crate::record::{First, Spent, Tensor, Weights};
@@ -19,6 +21,8 @@ pub struct Trainer<'a> {
     job: Job<'a>,
     goals: &'a [Goal<'a>],
     server: Option<Server<'a>>,
+    /// A server has its own lines to its workers, and then this is empty.
+    nodes: Nodes<'a>,
     /// It has the state: all the workers, or else what keeps a server's weights.
     pub crew: Crew<'a>,
     /// The updates so far.
@@ -37,20 +41,22 @@ pub struct Updated {
 impl<'a> Trainer<'a> {
     /// After some updates are `done`, its state must still be given to it. Its threads end when it is dropped.
     pub fn new(scope: &'a Scope<'a, '_>, job: Job<'a>, goals: &'a [Goal<'a>], done: usize) -> Self {
+        let nodes = Nodes::of(job);
+        nodes.order(&Order::Begin(done));
         let server = job.place.server.map(|options| Server::new(scope, job, options, done));
+        let nodes = if server.is_some() { Nodes::default() } else { nodes };
         let crew = match server {
             Some(_) => Crew::new(scope, job, 0..1, Duty::Server, done),
             None => Crew::new(scope, job, 0..job.place.devices.len(), Duty::Model, done),
         };
-        Self { job, goals, server, crew, done, spent: Spent::default() }
+        Self { job, goals, server, nodes, crew, done, spent: Spent::default() }
     }
 
     pub fn get_ready(&mut self) {
-        let goals = self.goals;
-        let get_ready = move |crew: &mut Crew<'a>| _ = crew.get_ready(goals);
+        self.nodes.order(&Order::GetReady);
         match &mut self.server {
-            Some(server) => server.all(get_ready),
-            None => get_ready(&mut self.crew),
+            Some(server) => server.get_ready(self.goals),
+            None => _ = self.crew.get_ready(self.goals),
         }
     }
 
@@ -65,12 +71,13 @@ impl<'a> Trainer<'a> {
                 while !own[own.len() - 1].is_last() {
                     own.push(pieces.next()?);
                 }
-                Some(Errand { feed: Feed::training(goals, &own[0].batch), pieces: own, ready: Instant::now() })
+                Some(Errand::new(own, goals))
             });
             let push = server.update(&mut self.crew.first, &mut errands, update);
             self.count(push.report, tally);
             return Updated { batch: push.batch, samples: push.samples, staleness: self.done - 1 - push.version };
         }
+        self.nodes.order(&Order::Update(factor));
         let mut feed = None;
         loop {
             let started = Instant::now();
@@ -80,7 +87,7 @@ impl<'a> Trainer<'a> {
             let updated = Updated { batch: piece.batch.number, samples: piece.batch.len(), staleness: 0 };
             let is_last = piece.is_last();
             let report = self.crew.reports(move |worker| worker.train(&piece, &feed, update));
-            self.count(report, tally);
+            self.count(self.nodes.pool(report, &self.job.data.train), tally);
             if is_last {
                 return updated;
             }
@@ -88,7 +95,7 @@ impl<'a> Trainer<'a> {
     }
 
     fn count(&mut self, report: Report, tally: &mut Tally) {
-        self.spent.add(report.spent, 1.0 / self.job.place.devices.len() as f64);
+        self.spent.add(report.spent, 1.0 / (self.job.place.devices.len() * self.job.place.nodes) as f64);
         tally.add(report.scores);
     }
 
@@ -100,20 +107,21 @@ impl<'a> Trainer<'a> {
         }
     }
 
-    /// `name` is that of the split. The training split gets the augmentation of the first epoch.
+    /// `name` is that of the split.
     pub fn evaluate(&mut self, name: &'static str, split: &'a Split) -> Tally<'a> {
         let (job, all, len) = (self.job, split.order(None, 0), self.job.training.piece);
-        let recipe =
-            if name == "train" { job.recipe() } else { Recipe::evaluation(job.data, job.graph.input(), split) };
+        self.nodes.order(&Order::Evaluate(name.into()));
+        let recipe = job.recipe_to_evaluate(name, split);
         let mut tally = Tally::new(self.goals, name);
         let feed = Arc::new(Feed::new(&tally, &recipe, &all));
         job.supply(&recipe, all.chunks(len).map(|positions| Batch::new(&recipe, positions.to_vec(), 0)), |pieces| {
             if let Some(server) = &mut self.server {
-                return server.evaluate(&mut self.crew.first, pieces, &feed, |report| tally.add(report.scores));
+                return server.evaluate(&mut self.crew.first, name, pieces, &feed, |report| tally.add(report.scores));
             }
             for piece in pieces {
                 let feed = Arc::clone(&feed);
-                tally.add(self.crew.reports(move |worker| worker.evaluate(&piece, &feed)).scores);
+                let report = self.crew.reports(move |worker| worker.evaluate(&piece, &feed));
+                tally.add(self.nodes.pool(report, split).scores);
             }
             tally.add(self.crew.first.report(0).scores);
         });
@@ -132,8 +140,10 @@ impl<'a> Trainer<'a> {
     }
 
     pub fn write_state(&mut self, state: ValueId, values: Vec<f32>) {
-        let values = Arc::new(values);
-        self.crew.all(move |worker| worker.write_state(state, &values));
+        let values = Parcel::new(values, 0);
+        self.nodes.order(&Order::Write(state.0));
+        self.nodes.pass_on(|| values.clone());
+        self.crew.all(move |worker| worker.write_state(state, values.values()));
     }
 
     /// For each parameter, the state that evaluation uses.

@@ -1,10 +1,12 @@
 //! What a machine offers.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Device, DeviceKind, Place};
+use super::{Device, DeviceKind, Link, Place, Slurm};
+use crate::diagnostic::Source;
 
 /// In order of width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,7 +41,7 @@ impl fmt::Display for Isa {
 
 #[derive(Clone, Debug)]
 pub struct Machine {
-    /// What `--machine` called it. `None` for the one that this process runs on, whose nodes are unknown.
+    /// What `--machine` called it. `None` for the one that this process runs on.
     pub name: Option<String>,
     pub processor: String,
     pub threads: usize,
@@ -47,7 +49,12 @@ pub struct Machine {
     pub memory: Option<u64>,
     /// Of one node.
     pub gpus: Gpus,
+    /// Of this machine, they are the ranks that a launcher has started.
     pub nodes: Option<usize>,
+    pub link: Option<Link>,
+    pub slurm: Slurm,
+    /// The text that describes it.
+    pub source: Option<Arc<Source>>,
 }
 
 #[derive(Clone, Debug)]
@@ -98,7 +105,18 @@ impl Machine {
 
     /// One of which nothing else is known.
     pub fn new(processor: String, threads: usize, isa: Isa) -> Self {
-        Self { name: None, processor, threads, isa, memory: None, gpus: Gpus::Unknown, nodes: None }
+        Self {
+            name: None,
+            processor,
+            threads,
+            isa,
+            memory: None,
+            gpus: Gpus::Unknown,
+            nodes: None,
+            link: None,
+            slurm: Slurm::default(),
+            source: None,
+        }
     }
 
     /// A name as names are compared.
@@ -143,6 +161,10 @@ impl Machine {
         found
     }
 
+    pub fn has_gpus_for(&self, place: &Place) -> bool {
+        place.devices.iter().zip(self.gpus_of(place)).all(|(device, gpu)| !device.kind.is_gpu() || gpu.is_some())
+    }
+
     /// Gives each of several devices its GPU, or an equal share of the threads that no other has asked for.
     pub fn settle(&self, place: &Place) -> Place {
         if place.is_one_device() {
@@ -174,6 +196,7 @@ impl Machine {
         let alike = |same: &[String]| {
             if each.len() == 1 { same[0].clone() } else { format!("{} × ({})", same.len(), same[0]) }
         };
-        Vec::from_iter(each.chunk_by(|a, b| a == b).map(alike)).join(" and ")
+        let node = Vec::from_iter(each.chunk_by(|a, b| a == b).map(alike)).join(" and ");
+        if place.nodes > 1 { format!("{} nodes, each with {node}", place.nodes) } else { node }
     }
 }

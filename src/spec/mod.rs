@@ -3,6 +3,7 @@
 //! What these types serialize to is hashed into trial ids. A new field must leave that text unchanged at its default.
 
 mod assembler;
+mod cluster;
 mod dataset;
 mod geometry;
 mod layer;
@@ -23,6 +24,7 @@ mod trial;
 use std::ops::Deref;
 
 pub use assembler::{Application, Assembler, Join, Wire};
+pub use cluster::{Link, Slurm};
 pub use dataset::{Cache, Columns, Dataset, Declared, Description, Example, Holdout, Normalize, Target};
 pub use geometry::{Attention, Convolution, Power, Recurrence, Window};
 pub use layer::{Activation, Cell, Conv, Init, Layer, Padding, PoolKind};

@@ -2,7 +2,8 @@
 
 use super::{Isa, Training};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum DeviceKind {
     /// CUDA where the machine has it, and otherwise the CPU.
     #[default]
@@ -81,6 +82,10 @@ impl Place {
         if self.server.is_some() { batch } else { batch.div_ceil(self.replicas()) }
     }
 
+    pub fn on_one_node(&self) -> Self {
+        Self { nodes: 1, ..self.clone() }
+    }
+
     /// Whether this means no more than its first device does.
     pub fn is_one_device(&self) -> bool {
         self.devices.len() == 1 && self.nodes == 1 && self.micro_batches == 1 && self.server.is_none()
@@ -97,11 +102,15 @@ impl Place {
     }
 
     /// That memory holds, where samples are made ahead of the step. Without a server they are one in use, one ready and one in
-    /// the making. Workers with fixed shares make their own.
+    /// the making. Workers with fixed shares make their own, as do those of a server on several nodes.
     pub fn pieces_ahead(&self, training: &Training) -> usize {
         let of_a_server =
             self.batches_ahead().map_or(0, |batches| (batches + 1) * training.batch.div_ceil(training.piece));
-        if self.server.is_some() { of_a_server } else { 3 }
+        match self.server {
+            Some(_) if self.nodes > 1 => 0,
+            Some(_) => of_a_server,
+            None => 3,
+        }
     }
 
     pub fn first(&self) -> &Device {

@@ -21,7 +21,6 @@ impl<N> Trial<N> {
                     .filter(|start| !matches!(start.value, Start::Best(_)))
                     .map(|start| &start.span),
             ),
-            ("several nodes", (self.place.nodes > 1).then_some(&self.place.span)),
         ];
         others.into_iter().filter_map(|(what, span)| Some(Located::new(what.to_string(), span?))).collect()
     }

@@ -7,6 +7,7 @@
 //! runs/NAME.json                     which trials an experiment asked for, and their axes
 //! checkpoints/MARK.safetensors
 //! claims/NAME
+//! jobs/NAME/                         a Slurm job's record, script and logs
 //! index.sqlite
 //! ```
 
@@ -15,6 +16,7 @@ mod claims;
 mod files;
 mod garbage;
 mod index;
+mod jobs;
 mod weights;
 
 use std::fs;

@@ -127,14 +127,15 @@ fn place(place: &Place) -> String {
         }
     };
     let all = Vec::from_iter(place.devices.chunks(place.parts).map(replica)).join(", ");
+    let nodes = if place.nodes > 1 { format!(", nodes = {}", place.nodes) } else { String::new() };
     match place.server {
         Some(Server { replica, dispatch, courier, max_staleness }) => {
             let most = max_staleness.map_or("none".into(), |most| most.to_string());
             format!(
-                "parameter_server([{all}], replica = {replica}, dispatch = {dispatch}, courier = {courier}, max_staleness = {most})"
+                "parameter_server([{all}]{nodes}, replica = {replica}, dispatch = {dispatch}, courier = {courier}, max_staleness = {most})"
             )
         }
-        None if place.replicas() > 1 => format!("data_parallel([{all}])"),
+        None if place.replicas() > 1 => format!("data_parallel([{all}]{nodes})"),
         None => all,
     }
 }

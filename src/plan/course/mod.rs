@@ -56,7 +56,7 @@ pub struct Course {
     key: Option<Digest>,
     decisions: usize,
     has_begun: bool,
-    is_decided: bool,
+    pub is_decided: bool,
     verdict: Option<Verdict>,
 }
 

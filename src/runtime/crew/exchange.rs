@@ -1,12 +1,14 @@
-//! Carries out the instructions that need other workers. Every replica adds the same terms in the same order, so all get the
-//! same bits, whichever came first.
+//! Carries out the instructions that need other workers.
 
 use std::ops::Range;
 use std::time::Instant;
 
+use super::means::{self, Group, mean, pooled};
+use super::reducer::Reducer;
+use super::remote::Remote;
 use crate::comm::{Link, Parcel, Parcels, Topic};
-use crate::kernels::{Cpu, layout, norm, optimizer};
-use crate::program::{Division, Exchange, Instruction, ValueId};
+use crate::kernels::{Cpu, layout, norm};
+use crate::program::{Exchange, Instruction, ValueId};
 use crate::record::Spent;
 use crate::runtime::engine::Fetched;
 use crate::runtime::executor::{Executor, Frame};
@@ -33,6 +35,9 @@ impl Turn {
 /// A worker's ways to the others.
 pub struct Lines<'a> {
     pub link: Link<'a>,
+    /// In which it takes a mean, stage by stage. On one node there is at most one.
+    pub groups: Vec<Group>,
+    pub reducer: Option<Remote<'a, Reducer<'a>>>,
     #[cfg(feature = "cuda")]
     pub nccl: Option<crate::cuda::Communicator>,
 }
@@ -41,8 +46,8 @@ pub struct Exchanger<'a> {
     #[cfg(feature = "cuda")]
     pub buckets: Option<Buckets>,
     link: Link<'a>,
-    /// The ranks of this part in all replicas, its own among them.
-    peers: Vec<usize>,
+    groups: Vec<Group>,
+    reducer: Option<Remote<'a, Reducer<'a>>>,
     /// Of its replica's part 0.
     first_rank: usize,
     parcels: Parcels,
@@ -56,14 +61,14 @@ pub struct Exchanger<'a> {
 }
 
 impl<'a> Exchanger<'a> {
-    pub fn new(lines: Lines<'a>, division: &Division) -> Self {
+    pub fn new(lines: Lines<'a>, parts: usize) -> Self {
         let link = lines.link;
-        let part = link.rank() % division.parts;
         Self {
             #[cfg(feature = "cuda")]
             buckets: lines.nccl.map(Buckets::new),
-            peers: (0..division.replicas()).map(|replica| replica * division.parts + part).collect(),
-            first_rank: link.rank() - part,
+            groups: lines.groups,
+            reducer: lines.reducer,
+            first_rank: link.rank() / parts * parts,
             link,
             parcels: Parcels::default(),
             fetching: None,
@@ -111,12 +116,20 @@ impl<'a> Exchanger<'a> {
             Exchange::Collect => self.collect(writes, executor, frame),
             Exchange::Mean => {
                 let own = self.pack(reads, [0, counted], executor, frame);
-                let all = self.swap(own);
+                let all = self.swap_in_stages(own, |all| {
+                    let mut values = vec![0.0; all[0].values().len()];
+                    executor.engine.on_host(|cpu| mean(cpu, all, 0..values.len(), &mut values));
+                    values
+                });
                 unpack(writes, executor, frame, |cpu, range, to| mean(cpu, &all, range, to));
             }
             Exchange::Moments { momentum, positions } => {
                 let own = self.pack(reads, [0, counted], executor, frame);
-                let (moments, samples) = pooled(&self.swap(own));
+                let all = self.swap_in_stages(own, |all| {
+                    let moments = pooled(all);
+                    (0..2).flat_map(|which| moments.iter().map(move |column| column[which] as f32)).collect()
+                });
+                let (moments, samples) = (pooled(&all), means::samples(&all));
                 let before = [2, 3].map(|index| executor.read(frame, writes[index], 0, <[f32]>::to_vec));
                 let column = |(at, &moments): (usize, &[f64; 2])| {
                     let running =
@@ -169,18 +182,30 @@ impl<'a> Exchanger<'a> {
         parcel
     }
 
-    /// One from each replica, in their order.
-    fn gather(&mut self, topic: Topic) -> Vec<Parcel> {
-        (0..self.peers.len()).map(|replica| self.receive(self.peers[replica], topic)).collect()
+    fn gather(&mut self, stage: usize, topic: Topic) -> Vec<Parcel> {
+        let started = Instant::now();
+        let all = self.groups[stage].gather(&self.link, topic);
+        self.waited += started.elapsed().as_secs_f64();
+        all
     }
 
-    fn swap(&mut self, own: Parcel) -> Vec<Parcel> {
-        self.peers.iter().for_each(|&peer| self.link.send(peer, Topic::Urgent, own.clone()));
-        self.gather(Topic::Urgent)
+    fn swap(&mut self, stage: usize, own: Parcel) -> Vec<Parcel> {
+        self.groups[stage].send(&self.link, Topic::Urgent, |_| own.clone());
+        self.gather(stage, Topic::Urgent)
+    }
+
+    /// Parcels that together stand for all replicas. Those of each stage but the last are `joined` into one.
+    fn swap_in_stages(&mut self, own: Parcel, joined: impl Fn(&[Parcel]) -> Vec<f32>) -> Vec<Parcel> {
+        let first = self.swap(0, own);
+        (1..self.groups.len())
+            .fold(first, |all, stage| self.swap(stage, Parcel::new(joined(&all), means::samples(&all))))
     }
 
     fn post(&mut self, bucket: Parcel) {
-        self.peers.iter().for_each(|&peer| self.link.send(peer, Topic::Gradients, bucket.clone()));
+        match &self.reducer {
+            Some(reducer) => drop(reducer.ask(move |reducer| reducer.reduce(&bucket))),
+            None => self.groups[0].send(&self.link, Topic::Gradients, |_| bucket.clone()),
+        }
         self.posted += 1;
     }
 
@@ -202,9 +227,9 @@ impl<'a> Exchanger<'a> {
         let Some(&first) = reads.first() else { return buckets.collect(cuda, &operands) };
         let (bucket, count) = (buckets.bucket(cuda, first, &operands), self.parcels.pack(0, samples, |_| {}));
         // The threads meet before and after, so that none waits for its GPU while that waits for a sum which was never started.
-        let total: usize = self.swap(count.clone()).iter().map(|count| count.samples).sum();
+        let total = means::samples(&self.swap(0, count.clone()));
         self.buckets.as_mut().expect(THERE).post(cuda, bucket, samples as f32 / total as f32);
-        self.swap(count);
+        self.swap(0, count);
     }
 
     fn post_fetched(&mut self) {
@@ -220,21 +245,22 @@ impl<'a> Exchanger<'a> {
             self.post_fetched();
         }
         self.posted -= 1;
-        let all = self.gather(Topic::Gradients);
-        if all.len() == 2 {
-            return unpack(values, executor, frame, |cpu, range, to| mean(cpu, &all, range, to));
-        }
-        // Each takes the mean of one slice, so that its work does not grow with the number of replicas.
-        let slice = |replica: usize| {
-            let [start, end] = [replica, replica + 1].map(|bound| all[0].values().len() * bound / all.len());
-            start..end
+        let slices = if self.reducer.is_some() {
+            self.gather(0, Topic::Reduced)
+        } else {
+            let (all, group) = (self.gather(0, Topic::Gradients), &self.groups[0]);
+            if all.len() == 2 {
+                return unpack(values, executor, frame, |cpu, range, to| mean(cpu, &all, range, to));
+            }
+            // Each takes the mean of one slice, so that its work does not grow with the number of replicas.
+            let own = group.slice(all[0].values().len(), group.own);
+            let own = self.parcels.pack(own.len(), 0, |to| executor.engine.on_host(|cpu| mean(cpu, &all, own, to)));
+            self.swap(0, own)
         };
-        let own = slice(self.peers.iter().position(|&peer| peer == self.link.rank()).expect("it is among them"));
-        let own = self.parcels.pack(own.len(), 0, |to| executor.engine.on_host(|cpu| mean(cpu, &all, own, to)));
-        let slices = self.swap(own);
+        let total = slices.iter().map(|slice| slice.values().len()).sum();
         unpack(values, executor, frame, |cpu, range, to| {
-            for (replica, parcel) in slices.iter().enumerate() {
-                let Range { start, end } = slice(replica);
+            for (at, parcel) in slices.iter().enumerate() {
+                let Range { start, end } = self.groups[0].slice(total, at);
                 let (first, len) = (start.max(range.start), end.min(range.end).saturating_sub(start.max(range.start)));
                 if len > 0 {
                     layout::copy(cpu, &parcel.values()[first - start..][..len], &mut to[first - range.start..][..len]);
@@ -258,30 +284,4 @@ fn unpack(
             engine.on_host(|cpu| fill(cpu, start - to.len()..start, to));
         });
     }
-}
-
-/// Each parcel that counts with its share of the samples.
-fn shares(parcels: &[Parcel]) -> impl Iterator<Item = (f64, &[f32])> {
-    let total = parcels.iter().map(|parcel| parcel.samples).sum::<usize>() as f64;
-    parcels
-        .iter()
-        .filter(|parcel| parcel.samples > 0)
-        .map(move |parcel| (parcel.samples as f64 / total, parcel.values()))
-}
-
-fn mean(cpu: &Cpu, parcels: &[Parcel], range: Range<usize>, to: &mut [f32]) {
-    let terms = Vec::from_iter(shares(parcels).map(|(share, values)| (share as f32, &values[range.clone()])));
-    optimizer::weighted_sum(cpu, &terms, to);
-}
-
-/// From means and then variances: each column's mean and variance over all their samples, and how many those are.
-fn pooled(parcels: &[Parcel]) -> (Vec<[f64; 2]>, usize) {
-    let width = parcels[0].values().len() / 2;
-    let of_column = |column: usize| {
-        let each =
-            || shares(parcels).map(|(share, own)| (share, f64::from(own[column]), f64::from(own[width + column])));
-        let mean: f64 = each().map(|(share, own, _)| share * own).sum();
-        [mean, each().map(|(share, own, variance)| share * (variance + (own - mean) * (own - mean))).sum()]
-    };
-    ((0..width).map(of_column).collect(), parcels.iter().map(|parcel| parcel.samples).sum())
 }

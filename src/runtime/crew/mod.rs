@@ -2,15 +2,21 @@
 //! starts none.
 
 mod exchange;
+mod means;
+mod reducer;
 mod remote;
+mod report;
 mod worker;
 
 use std::ops::Range;
 use std::thread::Scope;
 
 use exchange::Lines;
+use means::Group;
+use reducer::Reducer;
 pub use remote::{Remote, Reply};
-pub use worker::{Duty, Report, Worker};
+pub use report::Report;
+pub use worker::{Duty, Worker};
 
 use super::fault;
 use super::feed::Feed;
@@ -33,8 +39,17 @@ impl<'a> Crew<'a> {
     pub fn new(scope: &'a Scope<'a, '_>, job: Job<'a>, devices: Range<usize>, duty: Duty, done: usize) -> Self {
         #[cfg(feature = "cuda")]
         let mut communicators = super::cuda::connect(job);
-        let mut makers = devices.clone().zip(Link::all(devices.len(), &job.alarm.abort)).map(|(device, link)| {
+        // The workers of a server take no mean, and so have no use for other nodes.
+        let share_batches = job.place.server.is_none();
+        let links = Link::all(devices.len(), job.session.filter(|_| share_batches), &job.alarm.abort);
+        let mut makers = devices.clone().zip(links).map(|(device, link)| {
+            let reducer = job.session.filter(|_| share_batches).map(|_| {
+                let link = link.patient();
+                Remote::spawn(scope, job.alarm, ("reducer", device), move || Reducer::new(job, device, link))
+            });
             let lines = Lines {
+                groups: if share_batches { Group::all(job.place, link.rank()) } else { Vec::new() },
+                reducer,
                 link,
                 #[cfg(feature = "cuda")]
                 nccl: communicators[device].take(),

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use super::exchange::{Exchanger, Lines, Turn};
+use super::report::{Report, Statistic};
 use crate::comm::Parcel;
 use crate::data::Piece;
 use crate::kernels::cores::Pinned;
@@ -25,35 +26,6 @@ pub enum Duty {
     Model,
     /// It keeps the weights of a parameter server, on the threads that the workers leave.
     Server,
-}
-
-/// What some steps have left.
-#[derive(Default)]
-pub struct Report<'a> {
-    pub scores: Vec<Scores<'a, Vec<f32>>>,
-    /// Summed over the workers.
-    pub spent: Spent,
-    /// For a parameter server, by parameter.
-    pub gradients: Vec<(usize, Parcel)>,
-    pub statistics: Vec<Statistic>,
-}
-
-/// What some steps did to a running mean or variance of batch-norm.
-pub struct Statistic {
-    parameter: usize,
-    before: Parcel,
-    after: Parcel,
-    steps: usize,
-}
-
-impl Report<'_> {
-    pub fn and(mut self, other: Self) -> Self {
-        self.scores.extend(other.scores);
-        self.gradients.extend(other.gradients);
-        self.statistics.extend(other.statistics);
-        self.spent.add(other.spent, 1.0);
-        self
-    }
 }
 
 pub struct Worker<'a> {
@@ -103,7 +75,7 @@ impl<'a> Worker<'a> {
         let mut worker = Self {
             job,
             duty,
-            exchanger: Exchanger::new(lines, &division),
+            exchanger: Exchanger::new(lines, place.parts),
             division,
             fusion,
             replica,

@@ -11,11 +11,11 @@ use crate::runtime::engine::{Buffer, Operand};
 use crate::runtime::job::Job;
 use crate::spec::DeviceKind;
 
-/// For each device. The replicas of a part are a group, if all of them are on CUDA and NCCL is installed.
+/// For each device. The replicas of a part are a group, if all of them are on CUDA in one node and NCCL is installed.
 pub fn connect(job: Job) -> Vec<Option<Communicator>> {
     let (devices, parts) = (&job.place.devices, job.place.parts);
     let mut all = Vec::from_iter(devices.iter().map(|_| None));
-    for part in (0..parts).filter(|_| matches!(job.division().updates, Updates::Replicas(_))) {
+    for part in (0..parts).filter(|_| job.place.nodes == 1 && matches!(job.division().updates, Updates::Replicas(_))) {
         let gpus = devices[part..].iter().step_by(parts).map(|own| own.index.filter(|_| own.kind == DeviceKind::Cuda));
         let group = gpus.collect::<Option<Vec<_>>>().map(|gpus| or_fail(Communicator::all(&gpus)));
         for (own, communicator) in all[part..].iter_mut().step_by(parts).zip(group.into_iter().flatten()) {

@@ -4,14 +4,28 @@ use std::sync::Arc;
 use std::thread::Scope;
 use std::time::Instant;
 
-use super::desk::{Desk, Errand, Next, Pulled, Push};
+use super::desk::{Counter, Desk, Errand, Next, Pulled, Push};
+use crate::data::Piece;
 use crate::runtime::crew::{Crew, Duty, Remote, Reply, Report};
+use crate::runtime::feed::Feed;
+use crate::runtime::goal::Goal;
 use crate::runtime::job::Job;
+
+/// A worker as the server sees it, on whichever node it is.
+pub trait Hand<'a> {
+    fn get_ready(&mut self, goals: &'a [Goal<'a>]);
+
+    /// Computes gradients until the round is over.
+    fn work(&mut self, desk: &Arc<Desk<'a>>);
+
+    /// A piece of the split with this `name`, under the `weights` or else under those of the last piece.
+    fn evaluate(&mut self, weights: Option<Pulled>, name: &str, piece: Piece<'a>, feed: Arc<Feed<'a>>) -> Report<'a>;
+}
 
 pub struct Client<'a> {
     number: usize,
     courier: Option<Remote<'a, ()>>,
-    pub crew: Crew<'a>,
+    crew: Crew<'a>,
 }
 
 impl<'a> Client<'a> {
@@ -22,12 +36,17 @@ impl<'a> Client<'a> {
         Self { number, crew, courier: has_courier.then(|| Remote::spawn(scope, job.alarm, ("courier", first), || ())) }
     }
 
-    pub fn load(&mut self, Pulled { parameters, .. }: Pulled) {
+    fn load(&mut self, Pulled { parameters, .. }: Pulled) {
         self.crew.all(move |worker| worker.pull(&parameters));
     }
 
-    /// Computes gradients until the round is over.
-    pub fn work(&mut self, desk: &Arc<Desk<'a>>) -> Option<()> {
+    /// Until the round is over, and its courier is back.
+    pub fn work_for(&mut self, desk: &Arc<impl Counter<'a>>) {
+        self.take_errands(desk);
+        self.courier.iter().for_each(|courier| courier.ask(|()| ()).wait());
+    }
+
+    fn take_errands(&mut self, desk: &Arc<impl Counter<'a>>) -> Option<()> {
         let (number, mut trip) = (self.number, None::<Reply<Option<Pulled>>>);
         let mut fresh = Some(desk.pull(number)?);
         let mut version = 0;
@@ -58,5 +77,20 @@ impl<'a> Client<'a> {
             let desk = Arc::clone(desk);
             trip = Some(courier.ask(move |()| desk.push_and_pull(number, push)));
         }
+    }
+}
+
+impl<'a> Hand<'a> for Client<'a> {
+    fn get_ready(&mut self, goals: &'a [Goal<'a>]) {
+        self.crew.get_ready(goals);
+    }
+
+    fn work(&mut self, desk: &Arc<Desk<'a>>) {
+        self.work_for(desk);
+    }
+
+    fn evaluate(&mut self, weights: Option<Pulled>, _: &str, piece: Piece<'a>, feed: Arc<Feed<'a>>) -> Report<'a> {
+        weights.into_iter().for_each(|weights| self.load(weights));
+        self.crew.reports(move |worker| worker.evaluate(&piece, &feed))
     }
 }

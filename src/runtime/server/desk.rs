@@ -10,6 +10,7 @@ use crate::data::Piece;
 use crate::runtime::crew::Report;
 use crate::runtime::fault;
 use crate::runtime::feed::Feed;
+use crate::runtime::goal::Goal;
 use crate::spec;
 
 /// A copy of the parameters after so many updates.
@@ -54,8 +55,28 @@ struct Papers<'a> {
     replica: Option<Pulled>,
 }
 
+/// The server, as a worker sees it. What returns `None` has found the round over.
+pub trait Counter<'a>: Send + Sync + 'a {
+    /// For a worker whose weights have this `version`.
+    fn next(&self, worker: usize, version: usize) -> Option<Next<'a>>;
+
+    /// Also `None` unless the server keeps one, and it costs nothing to take.
+    fn replica(&self) -> Option<Pulled>;
+
+    fn pull(&self, worker: usize) -> Option<Pulled>;
+
+    fn push_and_pull(&self, worker: usize, push: Push<'a>) -> Option<Pulled>;
+}
+
 /// What returns `None` has found the round over.
 pub struct Desk<'a>(Monitor<'a, Papers<'a>>);
+
+impl<'a> Errand<'a> {
+    /// It is ready now.
+    pub fn new(pieces: Vec<Piece<'a>>, goals: &'a [Goal<'a>]) -> Self {
+        Self { feed: Feed::training(goals, &pieces[0].batch), pieces, ready: Instant::now() }
+    }
+}
 
 impl<'a> Desk<'a> {
     pub fn new(
@@ -82,36 +103,9 @@ impl<'a> Desk<'a> {
         fault::or_leave(self.0.wait_for(|papers| if papers.is_open { take(papers).map(Some) } else { Some(None) }))
     }
 
-    /// For a worker whose weights have this `version`.
-    pub fn next(&self, worker: usize, version: usize) -> Option<Next<'a>> {
-        self.wait_for(|Papers { errands, lag, version: latest, .. }| {
-            let own = worker % errands.len();
-            match errands[own].is_empty() {
-                false if lag.begins(version) => errands[own].pop_front().map(Next::Compute),
-                false if version < *latest => Some(Next::Pull),
-                _ => None,
-            }
-        })
-    }
-
     fn ask(&self, worker: usize, push: Option<Push<'a>>) -> Option<Option<Pulled>> {
         self.0.change(|papers| papers.requests.push_back((worker, push)));
         self.wait_for(|papers| papers.answers[worker].take())
-    }
-
-    /// Also `None` if the server keeps none.
-    pub fn replica(&self) -> Option<Pulled> {
-        self.wait_for(|papers| Some(papers.replica.clone()))?
-    }
-
-    /// Without a replica it takes its turn among the updates.
-    pub fn pull(&self, worker: usize) -> Option<Pulled> {
-        self.replica().or_else(|| self.ask(worker, None)?)
-    }
-
-    pub fn push_and_pull(&self, worker: usize, push: Push<'a>) -> Option<Pulled> {
-        self.ask(worker, Some(push))?;
-        self.pull(worker)
     }
 
     pub fn hand_out(&self, errand: Errand<'a>) {
@@ -142,5 +136,32 @@ impl<'a> Desk<'a> {
 
     pub fn close(&self) {
         self.0.change(|papers| papers.is_open = false);
+    }
+}
+
+impl<'a> Counter<'a> for Desk<'a> {
+    fn next(&self, worker: usize, version: usize) -> Option<Next<'a>> {
+        self.wait_for(|Papers { errands, lag, version: latest, .. }| {
+            let own = worker % errands.len();
+            match errands[own].is_empty() {
+                false if lag.begins(version) => errands[own].pop_front().map(Next::Compute),
+                false if version < *latest => Some(Next::Pull),
+                _ => None,
+            }
+        })
+    }
+
+    fn replica(&self) -> Option<Pulled> {
+        self.wait_for(|papers| Some(papers.replica.clone()))?
+    }
+
+    /// Without a replica it takes its turn among the updates.
+    fn pull(&self, worker: usize) -> Option<Pulled> {
+        self.replica().or_else(|| self.ask(worker, None)?)
+    }
+
+    fn push_and_pull(&self, worker: usize, push: Push<'a>) -> Option<Pulled> {
+        self.ask(worker, Some(push))?;
+        self.pull(worker)
     }
 }

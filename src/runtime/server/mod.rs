@@ -5,27 +5,33 @@
 
 mod client;
 mod desk;
+mod far;
 mod lag;
 
 use std::sync::Arc;
 use std::thread::Scope;
 
-use client::Client;
+use client::{Client, Hand};
 use desk::{Desk, Pulled};
 pub use desk::{Errand, Push};
+use far::Envoy;
+pub use far::lend_workers;
 
-use super::crew::{Crew, Remote, Reply, Report, Worker};
+use super::crew::{Remote, Reply, Report, Worker};
 use super::feed::Feed;
+use super::goal::Goal;
 use super::job::Job;
 use crate::data::Piece;
 use crate::program::ValueId;
 use crate::spec;
 
+type Staff<'a> = Remote<'a, Box<dyn Hand<'a> + 'a>>;
+
 pub struct Server<'a> {
     job: Job<'a>,
     options: spec::Server,
     round: Option<Round<'a>>,
-    clients: Vec<Remote<'a, Client<'a>>>,
+    clients: Vec<Staff<'a>>,
 }
 
 struct Round<'a> {
@@ -35,7 +41,7 @@ struct Round<'a> {
     end: usize,
     /// Of the latest update, if a worker has asked for it.
     pulled: Option<Pulled>,
-    workers: Vec<Reply<Option<()>>>,
+    workers: Vec<Reply<()>>,
 }
 
 impl Drop for Round<'_> {
@@ -53,18 +59,20 @@ fn copy(keeper: &mut Worker, job: Job, version: usize, of_result: bool) -> Pulle
 impl<'a> Server<'a> {
     pub fn new(scope: &'a Scope<'a, '_>, job: Job<'a>, options: spec::Server, done: usize) -> Self {
         let client = |number: usize| {
-            let make = move || Client::new(scope, job, number, done);
-            Remote::spawn(scope, job.alarm, ("worker", number * job.place.parts), make)
+            let first = number * job.place.parts;
+            let make = move || -> Box<dyn Hand> {
+                match first < job.place.devices.len() {
+                    true => Box::new(Client::new(scope, job, number, done)),
+                    false => Box::new(Envoy::new(scope, job, number)),
+                }
+            };
+            Remote::spawn(scope, job.alarm, ("worker", first % job.place.devices.len()), make)
         };
         Self { job, options, round: None, clients: (0..job.place.replicas()).map(client).collect() }
     }
 
-    /// Between two rounds.
-    pub fn all(&mut self, work: impl Fn(&mut Crew<'a>) + Clone + Send + 'a) {
-        let ask = |client: &Remote<'a, Client<'a>>| {
-            let work = work.clone();
-            client.ask(move |client| work(&mut client.crew))
-        };
+    pub fn get_ready(&mut self, goals: &'a [Goal<'a>]) {
+        let ask = |client: &Staff<'a>| client.ask(move |client| client.get_ready(goals));
         Vec::from_iter(self.clients.iter().map(ask)).into_iter().for_each(Reply::wait);
     }
 
@@ -72,7 +80,7 @@ impl<'a> Server<'a> {
         let (job, training) = (self.job, self.job.training);
         let replica = self.options.replica.then(|| copy(keeper, job, done, false));
         let desk = Arc::new(Desk::new(self.options, self.clients.len(), done, replica, &job.alarm.abort));
-        let start = |client: &Remote<'a, Client<'a>>| {
+        let start = |client: &Staff<'a>| {
             let desk = Arc::clone(&desk);
             client.ask(move |client| client.work(&desk))
         };
@@ -84,7 +92,7 @@ impl<'a> Server<'a> {
     /// What is still under way is dropped.
     fn end_round(&mut self) {
         let workers = self.round.take().map(|mut round| std::mem::take(&mut round.workers));
-        workers.into_iter().flatten().for_each(|worker| _ = worker.wait());
+        workers.into_iter().flatten().for_each(Reply::wait);
     }
 
     /// Applies the next gradient to the weights of the `keeper`, and returns what came with it.
@@ -117,10 +125,11 @@ impl<'a> Server<'a> {
         }
     }
 
-    /// The workers take the `pieces` in turn, and `count` gets their reports in order.
+    /// The workers take the `pieces` of the split `name` in turn, and `count` gets their reports in order.
     pub fn evaluate(
         &mut self,
         keeper: &mut Worker<'a>,
+        name: &'static str,
         pieces: &mut dyn Iterator<Item = Piece<'a>>,
         feed: &Arc<Feed<'a>>,
         mut count: impl FnMut(Report<'a>),
@@ -128,12 +137,9 @@ impl<'a> Server<'a> {
         self.end_round();
         let mut unread = vec![Some(copy(keeper, self.job, 0, true)); self.clients.len()];
         loop {
-            let ask = |((client, weights), piece): ((&Remote<'a, Client<'a>>, &mut Option<Pulled>), Piece<'a>)| {
+            let ask = |((client, weights), piece): ((&Staff<'a>, &mut Option<Pulled>), Piece<'a>)| {
                 let (weights, feed) = (weights.take(), Arc::clone(feed));
-                client.ask(move |client| {
-                    weights.into_iter().for_each(|weights| client.load(weights));
-                    client.crew.reports(move |worker| worker.evaluate(&piece, &feed))
-                })
+                client.ask(move |client| client.evaluate(weights, name, piece, feed))
             };
             let replies = Vec::from_iter(self.clients.iter().zip(&mut unread).zip(&mut *pieces).map(ask));
             if replies.is_empty() {

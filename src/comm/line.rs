@@ -1,0 +1,80 @@
+//! Conversations between two ranks. Each belongs to a session, and all of a session's waits end with it.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Abort, Aborted, Label, Network, Parcel};
+
+/// The first number of a line that is no worker's.
+const PLAIN: usize = 3;
+
+/// One job on the first few ranks, which are its nodes. Sessions follow one another, and are numbered from 1.
+#[derive(Clone, Copy)]
+pub struct Session<'a> {
+    network: &'a Network,
+    number: u32,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(network: &'a Network, number: u32) -> Self {
+        Self { network, number }
+    }
+
+    pub fn node(self) -> usize {
+        self.network.rank
+    }
+
+    /// The other `node` gets its end by the same `number`.
+    pub fn line(self, node: usize, number: usize, abort: &'a Abort) -> Line<'a> {
+        self.between(node, [PLAIN, number, 0], abort)
+    }
+
+    pub(super) fn between(self, node: usize, numbers: [usize; 3], abort: &'a Abort) -> Line<'a> {
+        let [first, second, third] = numbers.map(|number| number as u32);
+        Line { network: self.network, node, label: [self.number, first, second, third], abort, is_patient: false }
+    }
+
+    /// On this node and the `others`.
+    pub fn end(self, others: impl Iterator<Item = usize>, reason: &impl Serialize) {
+        self.network.end(self.number, others, &Parcel::letter(reason));
+    }
+
+    /// The node that has ended it, and why.
+    pub fn reason<T: DeserializeOwned>(self) -> Option<(usize, T)> {
+        let (node, letter) = self.network.reason().filter(|_| self.network.has_ended(self.number))?;
+        Some((node, letter.read()?))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    network: &'a Network,
+    node: usize,
+    label: Label,
+    abort: &'a Abort,
+    is_patient: bool,
+}
+
+impl Line<'_> {
+    /// For a thread that shares a worker's core, and so sleeps while it waits.
+    pub fn patient(self) -> Self {
+        Self { is_patient: true, ..self }
+    }
+
+    /// It never waits.
+    pub fn send(self, parcel: Parcel) {
+        self.network.send(self.node, self.label, parcel);
+    }
+
+    pub fn receive(self) -> Result<Parcel, Aborted> {
+        self.network.receive(self.node, self.label, self.is_patient, self.abort)
+    }
+
+    pub fn say(self, value: &impl Serialize) {
+        self.send(Parcel::letter(value));
+    }
+
+    pub fn hear<T: DeserializeOwned>(self) -> Result<T, Aborted> {
+        Ok(self.receive()?.read().expect("all ranks run the same build"))
+    }
+}

@@ -1,0 +1,126 @@
+//! The jobs that have been submitted for a store, and what Slurm says of them.
+
+use std::collections::{HashMap, HashSet};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::Snapshot;
+use crate::diagnostic::Result;
+use crate::driver::Driver;
+use crate::record::{TaskKind, TrialId};
+use crate::slurm::{self, Entry};
+use crate::store::{Claim, Store};
+
+/// A name that no trial's claim has.
+const SUBMITTING: &str = "0";
+const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+/// Slurm gives a job 30 s to leave, unless it is set up otherwise.
+const LONGEST_COMPLETION: Duration = Duration::from_secs(45);
+
+/// One `exp submit`, with all that its decisions submit later.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Lineage {
+    /// Microseconds since 1970.
+    pub started: u64,
+    /// Absolute.
+    pub file: String,
+    /// Of its snapshot.
+    pub spec: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    /// It is unique, so Slurm is asked by it. An id may be given out again.
+    pub name: String,
+    pub id: Option<String>,
+    pub lineage: Lineage,
+    pub snapshot: Snapshot,
+    /// The trials that count as failed in the decisions which it follows from.
+    pub failed: Vec<TrialId>,
+    /// The jobs that were queued with trials of its file when it was submitted.
+    pub adopted: Vec<String>,
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Task {
+    pub label: String,
+    /// The family of its trials, or the id of its decision.
+    pub key: String,
+    /// A decision has none.
+    pub trials: Vec<TrialId>,
+}
+
+impl Task {
+    pub fn kind(&self) -> TaskKind {
+        if self.trials.is_empty() { TaskKind::Decide } else { TaskKind::Train }
+    }
+}
+
+pub struct Ledger {
+    /// In the order of their submission.
+    pub jobs: Vec<Job>,
+    entries: HashMap<(String, usize), Entry>,
+}
+
+/// Keeps others from submitting and cancelling.
+pub fn take_turn(store: &Store) -> Claim {
+    loop {
+        match store.claim(SUBMITTING) {
+            Some(claim) => return claim,
+            None => sleep(BETWEEN_LOOKS),
+        }
+    }
+}
+
+impl Ledger {
+    /// A task stores its results before it leaves the queue. So what is read from the store after this misses none of them.
+    pub fn read(driver: &Driver, store: &Store) -> Result<Self> {
+        let read = |name: String| store.job::<Job>(&name).inspect_err(|warning| driver.tell(warning)).ok().flatten();
+        let mut jobs = Vec::from_iter(store.job_names().filter_map(read));
+        jobs.sort_by_key(|job| (job.lineage.started, job.id.as_ref().and_then(|id| id.parse::<u64>().ok())));
+        let mut ledger = Self { jobs, entries: HashMap::new() };
+        ledger.ask().map(|()| ledger)
+    }
+
+    fn ask(&mut self) -> Result<()> {
+        let mut entries = slurm::queue(&Vec::from_iter(self.jobs.iter().map(|job| job.name.as_str())))?;
+        // Somebody may have submitted a script again by hand.
+        entries.sort_by_key(Entry::is_queued);
+        self.entries = entries.into_iter().map(|entry| ((entry.name.clone(), entry.task), entry)).collect();
+        Ok(())
+    }
+
+    /// Waits for the tasks of which Slurm does not say yet whether they have ended or been requeued.
+    pub fn settled(mut self) -> Result<Self> {
+        let completing = |ledger: &Self| {
+            HashSet::<_>::from_iter(
+                ledger.entries.iter().filter(|(_, entry)| entry.is_completing()).map(|(key, _)| key.clone()),
+            )
+        };
+        let (first, started) = (completing(&self), Instant::now());
+        while !completing(&self).is_disjoint(&first) && started.elapsed() < LONGEST_COMPLETION {
+            sleep(BETWEEN_LOOKS);
+            self.ask()?;
+        }
+        Ok(self)
+    }
+
+    /// Each with its job and its number there.
+    pub fn tasks(&self) -> impl Iterator<Item = (&Job, usize, &Task, Option<&Entry>)> {
+        self.jobs.iter().flat_map(move |job| {
+            job.tasks
+                .iter()
+                .enumerate()
+                .map(move |(number, task)| (job, number, task, self.entries.get(&(job.name.clone(), number))))
+        })
+    }
+
+    /// With the id of its job.
+    pub fn queued(&self) -> impl Iterator<Item = (&Job, &Task, &str)> {
+        self.tasks()
+            .filter_map(|(job, _, task, entry)| Some((job, task, &*entry.filter(|entry| entry.is_queued())?.job)))
+    }
+}

@@ -1,0 +1,10 @@
+//! A plan as Slurm jobs. Each evaluates the spec as it was submitted, and either trains a few trials or submits what follows a
+//! decision. Whatever is neither stored nor in the queue is missing, so there is no other state to keep.
+
+mod ledger;
+mod snapshot;
+mod status;
+mod submit;
+mod task;
+
+pub(super) use snapshot::Snapshot;

@@ -1,0 +1,139 @@
+//! Another machine, as a YAML file describes it.
+
+mod scalars;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source, Span};
+use crate::spec::{self, Gpu, Isa, Machine, Place};
+use scalars::{Bandwidth, Count, Flag, Latency, Lines, Name, Size, Time};
+
+/// Slurm may send a signal a minute early, and a job needs some time before that to get anything done.
+const LEAST_WORKING_TIME: u64 = 120;
+
+const SHIPPED: [(&str, &str); 5] = [
+    ("v100", include_str!("../../../machines/v100.yaml")),
+    ("a100", include_str!("../../../machines/a100.yaml")),
+    ("h100", include_str!("../../../machines/h100.yaml")),
+    ("gtx580", include_str!("../../../machines/gtx580.yaml")),
+    ("genoa", include_str!("../../../machines/genoa.yaml")),
+];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a machine with `cpu`, and perhaps `gpus`, `nodes`, `link` and `slurm`")]
+struct File {
+    cpu: Cpu,
+    gpus: Option<Vec<Gpus>>,
+    nodes: Option<Count<{ 1 << 20 }>>,
+    link: Option<Link>,
+    slurm: Option<Slurm>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "`cores`, and perhaps `model`, `isa` and `memory`")]
+struct Cpu {
+    model: Option<String>,
+    cores: Count<{ Machine::MAX_THREADS }>,
+    isa: Option<Isa>,
+    memory: Option<Size>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "`model`, and perhaps `count`, `memory` and `gres`")]
+struct Gpus {
+    model: String,
+    count: Option<Count<{ Place::MAX_DEVICES }>>,
+    memory: Option<Size>,
+    gres: Option<Name>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "`latency` and `bandwidth`")]
+struct Link {
+    latency: Latency,
+    bandwidth: Bandwidth,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "settings such as `partition`, `account`, `max_time` and `setup`")]
+struct Slurm {
+    partition: Option<Name>,
+    decision_partition: Option<Name>,
+    account: Option<Name>,
+    options: Option<Vec<Flag>>,
+    max_time: Option<Time>,
+    max_jobs: Option<Count<{ 1 << 22 }>>,
+    max_array: Option<Count<{ 1 << 22 }>>,
+    warning: Option<Time>,
+    setup: Option<Vec<Lines>>,
+}
+
+/// `name` is a file, or else one of the machines that exp knows.
+pub fn described(name: &Path) -> Result<Machine> {
+    let text = name.display().to_string();
+    let source = match SHIPPED.iter().find(|(known, _)| *known == Machine::plain(&text)) {
+        Some((known, text)) if !name.is_file() => Source::new(*known, text, Origin::Library),
+        _ if !name.exists() => {
+            let known = SHIPPED.map(|(known, _)| known);
+            return Err(Diagnostic::error(Code::Machine, format!("there is no file or machine `{text}`"))
+                .note(format!("the machines with a name are {}", known.join(", ")))
+                .suggest(&text, known));
+        }
+        _ => crate::driver::text::source(name)?,
+    };
+    read(&source)
+}
+
+pub(super) fn read(source: &Arc<Source>) -> Result<Machine> {
+    let File { cpu, gpus, nodes, link, slurm } = crate::yaml::read(source, Code::Machine)?;
+    let each = |Gpus { model, count, memory, gres }| {
+        let gpu = Gpu { model, memory: memory.map(|size| size.0) };
+        std::iter::repeat_n((gpu, gres.map(|name| name.0)), count.map_or(1, |count| count.0))
+    };
+    let (gpus, gres) = gpus.into_iter().flatten().flat_map(each).unzip();
+    Ok(Machine {
+        name: Some(source.name.clone()),
+        processor: cpu.model.unwrap_or_else(|| source.name.clone()),
+        threads: cpu.cores.0,
+        isa: cpu.isa.unwrap_or(Isa::Avx512),
+        memory: cpu.memory.map(|size| size.0),
+        gpus: spec::Gpus::Described(gpus),
+        nodes: nodes.map(|nodes| nodes.0),
+        link: link.map(|Link { latency, bandwidth }| spec::Link { latency: latency.0, bandwidth: bandwidth.0 }),
+        slurm: spec::Slurm { gres, ..settings(slurm.unwrap_or_default(), source)? },
+        source: Some(Arc::clone(source)),
+    })
+}
+
+fn settings(given: Slurm, source: &Arc<Source>) -> Result<spec::Slurm> {
+    let (usual, name) = (spec::Slurm::default(), |name: Option<Name>| name.map(|name| name.0));
+    let (max_time, warning) = (given.max_time.map(|time| time.0), given.warning.map_or(usual.warning, |time| time.0));
+    let refuse = |key: &str, message: String| {
+        let start = source.text.find(&format!("{key}:")).unwrap_or_default();
+        Err(Diagnostic::error(Code::Machine, message).at(&Span::new(source, start..start)))
+    };
+    if warning > u16::MAX.into() {
+        return refuse("warning", format!("Slurm warns a job {} s ahead at most", u16::MAX));
+    } else if max_time.is_some_and(|most| most < warning + LEAST_WORKING_TIME) {
+        let message = format!(
+            "a job is told to leave {warning} s before its end, so `max_time` must be at least {} s",
+            warning + LEAST_WORKING_TIME
+        );
+        return refuse("max_time", message);
+    }
+    Ok(spec::Slurm {
+        partition: name(given.partition),
+        decision_partition: name(given.decision_partition),
+        account: name(given.account),
+        options: given.options.into_iter().flatten().map(|Flag(name, value)| (name, value)).collect(),
+        max_time,
+        max_jobs: given.max_jobs.map(|count| count.0),
+        max_array: given.max_array.map_or(usual.max_array, |count| count.0),
+        warning,
+        setup: given.setup.into_iter().flatten().map(|lines| lines.0).collect(),
+        ..usual
+    })
+}

@@ -1,0 +1,160 @@
+//! Parcels over MPI. A small one travels with its header. A large one follows its header as a message of its own, which is sent
+//! from the parcel's buffer and received into the new one's.
+
+use std::collections::{HashSet, VecDeque};
+use std::ffi::c_int;
+use std::mem::ManuallyDrop;
+
+use super::Launched;
+use super::calls::{self, Calls, Handle, Request};
+use crate::comm::{Label, Parcel, Parcels, Wire};
+
+const HEADERS: c_int = 1;
+const BODIES: c_int = 2;
+/// In words. Together they stay below the size up to which the usual transports send without asking first.
+const HEADER: usize = size_of::<Header>() / size_of::<f32>();
+const MOST_ENCLOSED: usize = 960;
+
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+struct Header {
+    label: Label,
+    from: u64,
+    len: u64,
+    samples: u64,
+}
+
+struct Incoming<H> {
+    from: usize,
+    label: Label,
+    parcel: Parcel,
+    body: Option<Request<H>>,
+}
+
+/// MPI may use these buffers at any time, so they are never freed while it has a request on them.
+struct Lent<H> {
+    /// The next header is received here.
+    slot: Box<[f32]>,
+    next: Option<Request<H>>,
+    incoming: VecDeque<Incoming<H>>,
+    outgoing: Vec<(Request<H>, Parcel)>,
+}
+
+struct Mpi<H> {
+    calls: Calls<H>,
+    lent: ManuallyDrop<Lent<H>>,
+    parcels: Parcels,
+    farewell: Option<Request<H>>,
+}
+
+/// With this process's rank and the number of ranks. An error is its cause, in words.
+pub fn open(launched: &Launched) -> Result<(Box<dyn Wire>, [usize; 2]), String> {
+    let names = launched.libraries()?;
+    let mut loaded = names.iter().map(|name| calls::load(name).map(|library| (name, library)));
+    let first = loaded.next().expect("there is a name to try");
+    let (name, library) = first.or_else(|cause| loaded.find_map(Result::ok).ok_or(cause))?;
+    let opened = match calls::open_mpi(library) {
+        Some(constants) => Calls::start(library, constants).map(Mpi::boxed),
+        None => Calls::start(library, calls::MPICH).map(Mpi::boxed),
+    };
+    match opened.map_err(|cause| format!("{name}: {cause}"))? {
+        (_, [_, size]) if size != launched.size => Err(format!(
+            "{name} finds {size} of the {} ranks, so it does not belong to this launcher; EXP_MPI_LIBRARY names another",
+            launched.size
+        )),
+        opened => Ok(opened),
+    }
+}
+
+impl<H: Handle> Mpi<H> {
+    fn boxed(calls: Calls<H>) -> (Box<dyn Wire>, [usize; 2]) {
+        let (slot, ranks) = (vec![0.0; HEADER + MOST_ENCLOSED].into(), [calls.rank, calls.size]);
+        let lent = ManuallyDrop::new(Lent { slot, next: None, incoming: VecDeque::new(), outgoing: Vec::new() });
+        (Box::new(Self { calls, lent, parcels: Parcels::default(), farewell: None }), ranks)
+    }
+
+    fn start(&mut self, parcel: Parcel, to: usize, tag: c_int) {
+        // SAFETY: a parcel's values never change or move, and it is kept until the request is done.
+        let request = unsafe { self.calls.send(parcel.values(), to, tag) };
+        self.lent.outgoing.push((request, parcel));
+    }
+
+    fn take_headers(&mut self) {
+        let (calls, Lent { slot, next, incoming, .. }) = (&mut self.calls, &mut *self.lent);
+        loop {
+            // SAFETY: the slot is read only between a request that is done and the next one.
+            let request = next.get_or_insert_with(|| unsafe { calls.receive(&raw mut **slot, None, HEADERS) });
+            if !calls.is_done(request) {
+                return;
+            }
+            *next = None;
+            let Header { label, from, len, samples } =
+                bytemuck::pod_read_unaligned(bytemuck::cast_slice(&slot[..HEADER]));
+            let ([from, len, samples], mut body) = ([from, len, samples].map(|number| number as usize), None);
+            let parcel = match len <= MOST_ENCLOSED {
+                true => Parcel::new(slot[HEADER..][..len].into(), samples),
+                // SAFETY: the parcel keeps its buffer from being used again, and nobody gets it before the request is done.
+                false => {
+                    self.parcels.pack(len, samples, |to| body = Some(unsafe { calls.receive(to, Some(from), BODIES) }))
+                }
+            };
+            incoming.push_back(Incoming { from, label, parcel, body });
+        }
+    }
+}
+
+impl<H: Handle> Wire for Mpi<H> {
+    fn send(&mut self, to: usize, label: Label, parcel: Parcel) {
+        let values = parcel.values();
+        let header =
+            Header { label, from: self.calls.rank as u64, len: values.len() as u64, samples: parcel.samples as u64 };
+        let is_enclosed = values.len() <= MOST_ENCLOSED;
+        let words = [bytemuck::cast_slice(&[header]), if is_enclosed { values } else { &[] }].concat();
+        self.start(Parcel::new(words, 0), to, HEADERS);
+        if !is_enclosed {
+            self.start(parcel, to, BODIES);
+        }
+    }
+
+    fn poll(&mut self, deliver: &mut dyn FnMut(usize, Label, Parcel)) -> bool {
+        self.take_headers();
+        let (calls, Lent { incoming, outgoing, .. }) = (&mut self.calls, &mut *self.lent);
+        let mut held_up = HashSet::new();
+        incoming.retain_mut(|Incoming { from, label, parcel, body }| {
+            let is_due = body.as_mut().is_none_or(|body| calls.is_done(body)) && !held_up.contains(&(*from, *label));
+            if is_due {
+                deliver(*from, *label, parcel.clone())
+            } else {
+                _ = held_up.insert((*from, *label))
+            }
+            !is_due
+        });
+        outgoing.retain_mut(|(request, _)| !calls.is_done(request));
+        !incoming.is_empty() || !outgoing.is_empty()
+    }
+
+    fn tidy(&mut self) {
+        self.parcels = Parcels::default();
+    }
+
+    fn has_closed(&mut self) -> bool {
+        let (calls, lent) = (&mut self.calls, &mut *self.lent);
+        let is_idle = lent.incoming.is_empty() && lent.outgoing.is_empty();
+        let farewell = is_idle.then(|| self.farewell.get_or_insert_with(|| calls.barrier()));
+        if !farewell.is_some_and(|farewell| calls.is_done(farewell)) {
+            return false;
+        }
+        // A last beat may have come just before the barrier's end.
+        self.take_headers();
+        if let Some(next) = &mut self.lent.next {
+            self.calls.cancel(next);
+            while !self.calls.is_done(next) {}
+        }
+        self.calls.finalize();
+        true
+    }
+
+    fn abort(&mut self, status: u8) {
+        self.calls.abort(status);
+    }
+}

@@ -1,0 +1,173 @@
+//! How long an update takes on many nodes, from the time that a worker computes and from what its program sends.
+//!
+//! It follows the program's own exchanges over one link for each node, which carries one thing at a time.
+
+use std::collections::VecDeque;
+
+use crate::graph::Graph;
+use crate::program::{Division, Exchange, Fusion, Op, Program, stages};
+use crate::record::Pass;
+use crate::spec::{Link, Place, Training, Trial};
+
+/// What writing one float costs, in FLOPs. It only decides how the measured time is spread over a step.
+const FLOPS_OF_A_WRITE: f64 = 20.0;
+const FLOAT: f64 = size_of::<f32>() as f64;
+
+/// The seconds of one step for some numbers of samples, in ascending order.
+#[derive(Clone)]
+pub struct Measured(pub Vec<(f64, f64)>);
+
+impl Measured {
+    /// Straight between the points, level below them, and on their overall slope above.
+    pub fn at(&self, samples: f64) -> f64 {
+        let (first, last) = (self.0[0], self.0[self.0.len() - 1]);
+        let slope = |a: (f64, f64), b: (f64, f64)| (b.1 - a.1) / (b.0 - a.0);
+        match self.0.windows(2).find(|pair| samples <= pair[1].0) {
+            _ if samples <= first.0 => first.1,
+            Some(pair) => pair[0].1 + slope(pair[0], pair[1]) * (samples - pair[0].0),
+            None => last.1 + slope(first, last).max(0.0) * (samples - last.0),
+        }
+    }
+}
+
+enum Beat {
+    /// Its weight for each sample, and whatever their number.
+    Compute([f64; 2]),
+    /// These have their bytes.
+    Swap(f64),
+    Post(f64),
+    Collect,
+}
+
+pub struct Scaling {
+    /// Of one node.
+    place: Place,
+    training: Training,
+    /// With whether each is for a batch's last piece alone.
+    beats: Vec<(Beat, bool)>,
+    weight_bytes: f64,
+}
+
+impl Scaling {
+    pub fn new(Trial { place, training, network, .. }: &Trial<Graph>) -> Self {
+        let division = Division::new(&Place { nodes: 2, ..place.first().clone().into() }, training);
+        let program = Program::training(network, training, usize::MAX, Fusion::on(place.first()), &division).remove(0);
+        let elements = |values: &[crate::program::ValueId], samples| {
+            values.iter().map(|value| program.values[value.0].size.of(samples) as f64).sum::<f64>()
+        };
+        let beats = program.instructions.iter().map(|one| {
+            let (bytes, fixed) = (FLOAT * elements(&one.reads, 0), elements(&one.writes, 0));
+            let beat = match one.op {
+                Op::Exchange(Exchange::Post) => Beat::Post(bytes),
+                Op::Exchange(Exchange::Collect) => Beat::Collect,
+                Op::Exchange(_) => Beat::Swap(bytes),
+                _ => Beat::Compute([
+                    one.flops as f64 + FLOPS_OF_A_WRITE * (elements(&one.writes, 1) - fixed),
+                    FLOPS_OF_A_WRITE * fixed,
+                ]),
+            };
+            (beat, one.pass == Pass::Update)
+        });
+        let weight_bytes = FLOAT * network.trainable() as f64;
+        Self { place: place.on_one_node(), training: training.clone(), beats: beats.collect(), weight_bytes }
+    }
+
+    /// The seconds for `times` the trial's batch, unless some worker would get no sample. `compute` gives those of a worker's step
+    /// on so many samples.
+    pub fn seconds(&self, nodes: usize, times: usize, link: Link, compute: &dyn Fn(usize) -> f64) -> Option<f64> {
+        let (place, Training { batch, piece, .. }) = (Place { nodes, ..self.place.clone() }, &self.training);
+        let pieces = batch.div_ceil(*piece);
+        if let Some(server) = place.server {
+            return Some(
+                times as f64 / self.updates_a_second(&place, server.courier, link, pieces as f64 * compute(*piece)),
+            );
+        }
+        let samples = Some(place.share_of(piece * times)).filter(|_| place.replicas() <= piece * times)?;
+        let [before, last] = [false, true].map(|is_last| self.step(&place, link, samples, compute(samples), is_last));
+        Some((pieces - 1) as f64 * before + last)
+    }
+
+    /// All weights go out of the server's node and all gradients come in, for each update of another node.
+    fn updates_a_second(&self, place: &Place, has_courier: bool, link: Link, compute: f64) -> f64 {
+        let (near, transfer) = (self.place.replicas(), self.weight_bytes / link.bandwidth);
+        let trip = 2.0 * (link.latency + transfer);
+        let round = if has_courier { compute.max(trip) } else { compute + trip };
+        near as f64 / compute + ((place.replicas() - near) as f64 / round).min(1.0 / transfer)
+    }
+
+    fn step(&self, place: &Place, link: Link, samples: usize, compute: f64, is_last: bool) -> f64 {
+        let (workers, stages) =
+            (self.place.replicas(), stages(&Place { devices: vec![place.first().clone()], parts: 1, ..place.clone() }));
+        let weight =
+            |beat: &Beat| if let Beat::Compute([each, fixed]) = beat { each * samples as f64 + fixed } else { 0.0 };
+        let total = self.beats.iter().map(|(beat, _)| weight(beat)).sum::<f64>();
+        let time = |bytes: f64| link.latency + bytes / link.bandwidth;
+        // When each transfer of a bucket ends, and when each bucket that is not collected yet is whole.
+        let (mut now, mut transfers, mut buckets) = (0.0_f64, Vec::<f64>::new(), VecDeque::new());
+        for (beat, _) in self.beats.iter().filter(|&&(_, is_for_the_last)| is_last || !is_for_the_last) {
+            match *beat {
+                Beat::Compute(_) => now += compute * weight(beat) / total,
+                Beat::Swap(bytes) => {
+                    now = transfers.iter().copied().find(|&end| end > now).unwrap_or(now);
+                    now += stages.iter().map(|&size| time((workers * (size - 1)) as f64 * bytes)).sum::<f64>();
+                }
+                Beat::Post(bytes) => {
+                    let down = stages.iter().scan(bytes, |bytes, &size| {
+                        *bytes /= size as f64;
+                        Some(time((size - 1) as f64 * *bytes))
+                    });
+                    let (down, mut end) = (Vec::from_iter(down), transfers.last().map_or(now, |&end| end.max(now)));
+                    for seconds in down.iter().chain(down.iter().rev()) {
+                        end += seconds;
+                        transfers.push(end);
+                    }
+                    buckets.push_back(end);
+                }
+                Beat::Collect => now = now.max(buckets.pop_front().unwrap_or(now)),
+            }
+        }
+        now
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lang::testing::trial;
+
+    const SLOW: Link = Link { latency: 1e-3, bandwidth: 1e6 };
+
+    fn seconds(layers: &str, fields: &str, nodes: usize, link: Link) -> Option<f64> {
+        Scaling::new(&trial(layers, &[99], fields)).seconds(nodes, 1, link, &|samples| samples as f64 * 1e-3)
+    }
+
+    /// A reduction that is optimal in bandwidth sends 2 (n − 1) / n of its bytes from each node.
+    #[test]
+    fn one_bucket_costs_what_an_optimal_reduction_does() {
+        for (nodes, stages) in [(1, 0.0), (2, 1.0), (8, 1.0), (64, 2.0)] {
+            let share = 64e-3 / nodes as f64;
+            let expected = share + 2.0 * (stages * 1e-3 + 400.0 / 1e6 * (nodes - 1) as f64 / nodes as f64);
+            assert!((seconds("dense(1)", "batch = 64", nodes, SLOW).unwrap() - expected).abs() < 1e-9, "{nodes}");
+        }
+        assert_eq!(seconds("dense(1)", "batch = 64", 65, SLOW), None);
+    }
+
+    #[test]
+    fn batch_norm_waits_twice_and_early_buckets_hide_behind_the_backward_pass() {
+        let late = Link { bandwidth: f64::INFINITY, ..SLOW };
+        let [plain, normed] = ["relu", "batchnorm"]
+            .map(|layer| seconds(&format!("dense(8) -> {layer} -> dense(1)"), "batch = 64", 2, late).unwrap());
+        assert!((normed - plain - 2e-3).abs() < 1e-9);
+
+        let (deep, link) = ("dense(1024) -> relu -> ".repeat(6) + "dense(1)", Link { latency: 0.0, bandwidth: 2e9 });
+        let sent = 5.0 * 4.0 * 1024.0 * 1024.0 / link.bandwidth;
+        assert!((32e-3..32e-3 + sent / 2.0).contains(&seconds(&deep, "batch = 64", 2, link).unwrap()));
+    }
+
+    #[test]
+    fn a_server_is_held_to_its_link() {
+        let of =
+            |nodes| 1.0 / seconds("dense(1)", "batch = 10, place = parameter_server(cpu, 1)", nodes, SLOW).unwrap();
+        assert!((of(1) - 100.0).abs() < 1e-6 && (of(1024) - 100.0 - 1e6 / 400.0).abs() < 1e-6);
+    }
+}

@@ -1,0 +1,67 @@
+//! Slurm jobs: those that have just been submitted, and how they are getting on.
+
+use indexmap::IndexMap;
+use serde_json::json;
+
+use super::plan::duration;
+use super::{Cell, Document, Line, Table};
+use crate::diagnostic::plural;
+use crate::record::{Submission, Submitted, TaskStatus};
+
+fn text(value: &Option<String>) -> Cell {
+    Cell::shown_as(json!(value), value.as_deref().unwrap_or("-"))
+}
+
+pub fn submission(submission @ Submission { jobs, stored, queued, submitted, .. }: &Submission) -> Document {
+    let line = |Submitted { job, name, kind, tasks, resources, after, .. }: &Submitted| {
+        let time = resources.minutes.map(|minutes| duration(60.0 * minutes as f64));
+        Line::default()
+            .with("job", text(job))
+            .with("name", Cell::new(&**name))
+            .with("kind", Cell::new(json!(kind)))
+            .with("tasks", Cell::new(tasks.len()))
+            .with("nodes", Cell::new(resources.nodes))
+            .with("cpus", Cell::new(resources.cpus))
+            .with("gpus", text(&resources.gpus))
+            .with("memory", Cell::bytes(resources.memory_bytes))
+            .with("time", Cell::shown_as(json!(resources.minutes), time.as_deref().unwrap_or("-")))
+            .with("after", Cell::new(after.join(" ")))
+    };
+    let footer = format!("{} submitted, {stored} stored, {queued} already queued", plural(*submitted, "trial"));
+    let footer = if jobs.is_empty() { footer } else { footer + "; `exp status` follows the jobs" };
+    Document {
+        data: json!(submission),
+        tables: vec![Table { lines: jobs.iter().map(line).collect(), footer, ..Table::default() }],
+    }
+}
+
+/// A blank line stands between two.
+pub fn scripts(submission: &Submission) -> String {
+    Vec::from_iter(submission.jobs.iter().map(|job| job.script.as_str())).join("\n")
+}
+
+pub fn status(tasks: &[TaskStatus]) -> Document {
+    let line = |task: &TaskStatus| {
+        let log = task.log.display().to_string();
+        Line::default()
+            .with("job", Cell::new(&*task.job))
+            .with("kind", Cell::new(json!(task.kind)))
+            .with("label", Cell::new(&*task.label))
+            .with("state", Cell::new(&*task.state))
+            .with("time", text(&task.time))
+            .with("reason", text(&task.reason))
+            .with("log", Cell::new(log))
+    };
+    let mut counts = IndexMap::<&str, usize>::new();
+    tasks.iter().for_each(|task| *counts.entry(&task.state).or_default() += 1);
+    let counts = Vec::from_iter(counts.iter().map(|(state, count)| format!("{count} {state}")));
+    let footer = match tasks.iter().any(TaskStatus::has_failed) {
+        _ if tasks.is_empty() => "no jobs".into(),
+        true => counts.join(", ") + "; `exp submit` submits what is missing",
+        false => counts.join(", "),
+    };
+    Document {
+        data: json!(tasks),
+        tables: vec![Table { lines: tasks.iter().map(line).collect(), footer, ..Table::default() }],
+    }
+}

@@ -1,0 +1,89 @@
+//! A job's script. Only the set-up lines are ever read by its shell as code.
+
+use crate::record::{Resources, TaskKind};
+use crate::spec::Slurm;
+
+/// The options of `sbatch` that a machine's file may not set, because following, requeueing or placing a job relies on them.
+pub const RESERVED: [&str; 12] = [
+    "array",
+    "chdir",
+    "clusters",
+    "cpus-per-task",
+    "dependency",
+    "job-name",
+    "no-requeue",
+    "nodes",
+    "ntasks",
+    "output",
+    "signal",
+    "wait",
+];
+
+/// No text may have a control character.
+pub struct Script<'a> {
+    pub name: &'a str,
+    pub kind: TaskKind,
+    pub tasks: usize,
+    pub resources: &'a Resources,
+    /// The ids of the jobs that it waits for.
+    pub after: &'a [String],
+    pub folder: &'a str,
+    /// It gets the number of its task as one more argument.
+    pub command: &'a [&'a str],
+    pub settings: &'a Slurm,
+}
+
+fn is_plain(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_./:,@%+".contains(letter))
+}
+
+fn for_the_shell(text: &str) -> String {
+    if is_plain(text) { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// `sbatch` reads these lines itself, and expands nothing.
+fn for_sbatch(text: &str) -> String {
+    if is_plain(text) { text.into() } else { format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"")) }
+}
+
+impl Script<'_> {
+    /// It is to be submitted in the folder that gets its logs.
+    pub fn text(&self) -> String {
+        let (Resources { nodes, cpus, gpus, exclusive, memory_bytes, minutes }, settings) =
+            (self.resources, self.settings);
+        let (is_array, trains) = (self.tasks > 1, self.kind == TaskKind::Train);
+        let at_once = settings.max_jobs.map_or(String::new(), |most| format!("%{most}"));
+        let with_values = [
+            ("job-name", Some(self.name.into())),
+            ("partition", settings.decision_partition.clone().filter(|_| !trains).or(settings.partition.clone())),
+            ("account", settings.account.clone()),
+            ("array", is_array.then(|| format!("0-{}{at_once}", self.tasks - 1))),
+            ("dependency", (!self.after.is_empty()).then(|| format!("afterany:{}", self.after.join(":")))),
+            ("nodes", Some(nodes.to_string())),
+            ("ntasks-per-node", Some("1".into())),
+            ("cpus-per-task", Some(cpus.to_string())),
+            ("gres", gpus.clone()),
+            ("mem", Some(format!("{}M", memory_bytes >> 20))),
+            ("time", minutes.map(|minutes| format!("{}:{:02}:00", minutes / 60, minutes % 60))),
+            ("signal", trains.then(|| format!("B:USR1@{}", settings.warning))),
+            ("output", Some(if is_array { "%a.log" } else { "0.log" }.into())),
+            ("open-mode", Some("append".into())),
+        ];
+        let with_values = with_values.into_iter().filter_map(|(name, value)| Some((name, Some(value?))));
+        let switches = ["requeue"].into_iter().chain(exclusive.then_some("exclusive")).map(|name| (name, None));
+        // Of two, the later one counts.
+        let theirs = settings.options.iter().map(|(name, value)| (name.as_str(), value.clone()));
+        let directives = with_values.chain(switches).chain(theirs).map(|(name, value)| {
+            value.iter().fold(format!("#SBATCH --{name}"), |line, value| format!("{line}={}", for_sbatch(value)))
+        });
+
+        let command = Vec::from_iter(self.command.iter().map(|word| for_the_shell(word))).join(" ");
+        let task = if is_array { "\"$SLURM_ARRAY_TASK_ID\"" } else { "0" };
+        let enter = format!("cd {}", for_the_shell(self.folder));
+        // Set-up lines may leave the folder.
+        let set_up = settings.setup.iter().cloned().chain(settings.setup.first().map(|_| enter.clone()));
+        let lines =
+            ["#!/bin/bash".into()].into_iter().chain(directives).chain(["set -e".into(), enter.clone()]).chain(set_up);
+        lines.chain([format!("exec {command} {task}")]).map(|line| line + "\n").collect()
+    }
+}

@@ -1,0 +1,52 @@
+//! The folder of each Slurm job. Each of its tasks writes files of its own there.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::index::entries;
+use super::{Store, files, write};
+use crate::diagnostic::{Code, Diagnostic, Result};
+
+const RECORD: &str = "job.json";
+
+impl Store {
+    fn job_file(&self, job: &str, name: &str) -> PathBuf {
+        self.root.join("jobs").join(job).join(name)
+    }
+
+    /// Returns where the `script` is.
+    pub fn put_job(&self, job: &str, record: &impl Serialize, script: &str) -> Result<PathBuf> {
+        let (folder, path) = (self.job_file(job, ""), self.job_file(job, "job.sh"));
+        files::create_folder(&folder).map_err(|error| Diagnostic::io(Code::Store, "create", &folder, error))?;
+        write(&path, script.as_bytes())?;
+        write(&self.job_file(job, RECORD), &files::seal(record)).map(|()| path)
+    }
+
+    pub fn remove_job(&self, job: &str) {
+        _ = fs::remove_dir_all(self.job_file(job, ""));
+    }
+
+    /// An error is a warning that it is damaged.
+    pub fn job<T: DeserializeOwned>(&self, job: &str) -> Result<Option<T>> {
+        files::read_sealed(&self.job_file(job, RECORD))
+    }
+
+    pub fn job_names(&self) -> impl Iterator<Item = String> + use<> {
+        entries(&self.root.join("jobs")).map(|(name, _)| name)
+    }
+
+    pub fn log(&self, job: &str, task: usize) -> PathBuf {
+        self.job_file(job, &format!("{task}.log"))
+    }
+
+    pub fn mark_done(&self, job: &str, task: usize) -> Result<()> {
+        write(&self.job_file(job, &format!("{task}.done")), &[])
+    }
+
+    pub fn is_done(&self, job: &str, task: usize) -> bool {
+        self.job_file(job, &format!("{task}.done")).exists()
+    }
+}
