@@ -198,7 +198,9 @@ impl Driver<'_> {
         };
         let distinct = Vec::from_iter(study.trials().filter(|leg| {
             let Trial { network, training: Training { batch, piece, precision, .. }, place, .. } = &*leg.meaning.trial;
-            seen.insert((network.digest, format!("{batch} {piece} {precision:?} {:?}", place.on_one_node())))
+            let node =
+                (self.machine.describe_all(&place.on_one_node()), place.parts, place.micro_batches, place.server);
+            seen.insert((network.digest, format!("{batch} {piece} {precision:?} {node:?}")))
         }));
         if distinct.len() > MOST_PREDICTIONS {
             let message = format!("of {} kinds of step, the first {MOST_PREDICTIONS} are predicted", distinct.len());

@@ -137,8 +137,10 @@ mod tests {
 
     const SLOW: Link = Link { latency: 1e-3, bandwidth: 1e6 };
 
-    fn seconds(layers: &str, fields: &str, nodes: usize, link: Link) -> Option<f64> {
-        Scaling::new(&trial(layers, &[99], fields)).seconds(nodes, 1, link, &|samples| samples as f64 * 1e-3)
+    fn seconds(layers: &str, place: &str, nodes: usize, link: Link) -> Option<f64> {
+        let mut trial = trial(layers, &[99], &format!("place = {place}"));
+        (trial.training.batch, trial.training.piece) = (64, 64);
+        Scaling::new(&trial).seconds(nodes, 1, link, &|samples| samples as f64 * 1e-3)
     }
 
     /// A reduction that is optimal in bandwidth sends 2 (n − 1) / n of its bytes from each node.
@@ -147,27 +149,27 @@ mod tests {
         for (nodes, stages) in [(1, 0.0), (2, 1.0), (8, 1.0), (64, 2.0)] {
             let share = 64e-3 / nodes as f64;
             let expected = share + 2.0 * (stages * 1e-3 + 400.0 / 1e6 * (nodes - 1) as f64 / nodes as f64);
-            assert!((seconds("dense(1)", "batch = 64", nodes, SLOW).unwrap() - expected).abs() < 1e-9, "{nodes}");
+            assert!((seconds("dense(1)", "cpu", nodes, SLOW).unwrap() - expected).abs() < 1e-9, "{nodes}");
         }
-        assert_eq!(seconds("dense(1)", "batch = 64", 65, SLOW), None);
+        assert_eq!(seconds("dense(1)", "cpu", 65, SLOW), None);
     }
 
     #[test]
     fn batch_norm_waits_twice_and_early_buckets_hide_behind_the_backward_pass() {
         let late = Link { bandwidth: f64::INFINITY, ..SLOW };
-        let [plain, normed] = ["relu", "batchnorm"]
-            .map(|layer| seconds(&format!("dense(8) -> {layer} -> dense(1)"), "batch = 64", 2, late).unwrap());
+        let [plain, normed] = ["relu", "batch_norm"]
+            .map(|layer| seconds(&format!("dense(8) -> {layer} -> dense(1)"), "cpu", 2, late).unwrap());
         assert!((normed - plain - 2e-3).abs() < 1e-9);
 
         let (deep, link) = ("dense(1024) -> relu -> ".repeat(6) + "dense(1)", Link { latency: 0.0, bandwidth: 2e9 });
         let sent = 5.0 * 4.0 * 1024.0 * 1024.0 / link.bandwidth;
-        assert!((32e-3..32e-3 + sent / 2.0).contains(&seconds(&deep, "batch = 64", 2, link).unwrap()));
+        assert!((32e-3..32e-3 + sent / 2.0).contains(&seconds(&deep, "cpu", 2, link).unwrap()));
     }
 
     #[test]
     fn a_server_is_held_to_its_link() {
         let of =
-            |nodes| 1.0 / seconds("dense(1)", "batch = 10, place = parameter_server(cpu, 1)", nodes, SLOW).unwrap();
-        assert!((of(1) - 100.0).abs() < 1e-6 && (of(1024) - 100.0 - 1e6 / 400.0).abs() < 1e-6);
+            |nodes| 1.0 / seconds("dense(1)", "parameter_server(cpu, 1)", nodes, SLOW).unwrap();
+        assert!((of(1) - 1.0 / 64e-3).abs() < 1e-6 && (of(1024) - of(1) - 1e6 / 400.0).abs() < 1e-6);
     }
 }

@@ -3,6 +3,7 @@
 mod architecture;
 mod arrays;
 mod augment;
+mod cluster;
 mod commands;
 mod data;
 mod diagnostics;

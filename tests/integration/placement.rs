@@ -111,9 +111,7 @@ fn device_replaces_every_device_and_keeps_its_memory() {
 fn what_is_only_checked_is_never_taken_for_a_stored_trial() {
     let project = Project::with(SMALL);
     project.json("run a.exp");
-    for setting in
-        ["precision=bf16 --device reference", "place=data_parallel(cpu,1,nodes=2)", "start_from=hub(\"a/b\")"]
-    {
+    for setting in ["precision=bf16 --device reference", "start_from=hub(\"a/b\")"] {
         assert_eq!(project.json(&format!("plan a.exp --set {setting}"))["epochs_planned"], json!(4), "{setting}");
         for command in ["run", "bench", "run --smoke"] {
             project.exp(&format!("{command} a.exp --set {setting}")).exited(1, "exp::unsupported");

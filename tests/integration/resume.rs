@@ -107,7 +107,7 @@ fn a_plan_has_times_unless_the_data_or_the_device_is_elsewhere() {
         "use std.datasets.cifar100\nexperiment e { data = cifar100, model = flatten -> dense(classes) }",
     );
     for flags in ["a.exp --machine genoa", "a.exp --device cuda", "b.exp"] {
-        assert!(!project.json(&format!("plan {flags}")).to_string().contains("seconds"), "{flags}");
+        assert!(!project.json(&format!("plan {flags}")).to_string().contains("\"seconds"), "{flags}");
     }
 }
 

@@ -8,6 +8,7 @@ use std::process::Command;
 use serde_json::Value;
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const EXP: &str = env!("CARGO_BIN_EXE_exp");
 
 /// Two trials that train in a moment.
 pub const SMALL: &str = "dataset figures { train = shapes(count = 120, size = 8), val = 0.2, test = 0.2 }
@@ -22,7 +23,14 @@ experiment small {
 }
 ";
 
-pub struct Project(tempfile::TempDir);
+pub struct Project {
+    root: tempfile::TempDir,
+    /// Within the root.
+    folder: PathBuf,
+    /// The words that come before `exp run` and `exp bench`.
+    pub launcher: Vec<String>,
+    pub variables: Vec<(String, String)>,
+}
 
 pub struct Output {
     pub status: Option<i32>,
@@ -32,7 +40,22 @@ pub struct Output {
 
 impl Project {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        let root = tempfile::tempdir().unwrap();
+        Self { folder: root.path().into(), root, launcher: Vec::new(), variables: Vec::new() }
+    }
+
+    /// It moves into a new folder of this name.
+    pub fn within(self, name: &str) -> Self {
+        fs::create_dir(self.path(name)).unwrap();
+        Self { folder: self.path(name), ..self }
+    }
+
+    /// It finds this machine's programs, and the Slurm of `tests/cluster/with-slurm`.
+    pub fn with_programs(mut self) -> Self {
+        self.variables.extend(std::env::vars().filter(|(name, _)| ["PATH", "SLURM_CONF"].contains(&name.as_str())));
+        self.variables
+            .extend(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"].map(|name| (name.into(), "1".into())));
+        self
     }
 
     /// With `spec` in the file `a.exp`.
@@ -43,7 +66,7 @@ impl Project {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.join(name)
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
@@ -55,7 +78,7 @@ impl Project {
     pub fn with_fixtures() -> Self {
         let project = Self::new();
         for entry in fs::read_dir(Path::new(ROOT).join("tests/fixtures/data")).unwrap().map(Result::unwrap) {
-            fs::copy(entry.path(), project.0.path().join(entry.file_name())).unwrap();
+            fs::copy(entry.path(), project.folder.join(entry.file_name())).unwrap();
         }
         project
     }
@@ -83,8 +106,17 @@ impl Project {
 
     /// `arguments` are separated by spaces.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_exp"));
-        command.current_dir(self.0.path()).args(arguments.split_whitespace()).env_clear().env("HOME", self.0.path());
+        let trains = ["run ", "bench "].iter().any(|word| arguments.starts_with(word));
+        let words = self.launcher.iter().filter(|_| trains).map(String::as_str);
+        self.program(words.chain([EXP]).chain(arguments.split_whitespace()))
+    }
+
+    pub fn program<'w>(&self, words: impl IntoIterator<Item = &'w str>) -> Command {
+        let mut words = words.into_iter();
+        let mut command = Command::new(words.next().unwrap());
+        command.current_dir(&self.folder).args(words).env_clear().env("HOME", self.root.path());
+        // Without a path, the usual folders would be searched.
+        command.env("PATH", self.root.path().join("no programs")).envs(self.variables.iter().cloned());
         // So that `auto` is the processor in every build.
         command.env("CUDA_VISIBLE_DEVICES", "");
         command

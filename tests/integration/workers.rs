@@ -13,7 +13,7 @@ use crate::images::png;
 use crate::support::{Project, ROOT, column};
 
 /// Five updates, of which the last has two samples. One layer is used twice, by towers that are in different parts.
-const SPEC: &str = "dataset figures { train = shapes(count = 110, size = 8), val = 0.2, test = 0.2 }
+pub const SPEC: &str = "dataset figures { train = shapes(count = 110, size = 8), val = 0.2, test = 0.2 }
 model towers(tower) { concat(tower on 0, tower on 1) }
 model marked {
   towers(conv(3, 3, pad = 1, bias = false) -> batch_norm -> tanh) as backbone
@@ -30,13 +30,13 @@ experiment e {
   data = figures, model = marked, optimizer = sgd(0.1, momentum = 0.9), augment = crop(1) -> mixup, batch = 16, epochs = 1
 }
 ";
-const BUSY: &str = "--set clip=0.5 --set ema=0.5 --set keep=best --set epochs=2 --set metrics=[f1] \
+pub const BUSY: &str = "--set clip=0.5 --set ema=0.5 --set keep=best --set epochs=2 --set metrics=[f1] \
                     --set groups=[params(backbone,frozen_until=1)] --set loss=cross_entropy(weights=[1,2,3,1,2,3])";
 const NESTED: &str = "data_parallel(model_parallel(cpu,2),3)";
-const PLAIN_SERVER: &str = "replica=false,dispatch=false,courier=false";
+pub const PLAIN_SERVER: &str = "replica=false,dispatch=false,courier=false";
 
 /// Each tensor, and then each metric as a tensor of one.
-fn learned(project: &Project, flags: &str) -> BTreeMap<String, Vec<f32>> {
+pub fn learned(project: &Project, flags: &str) -> BTreeMap<String, Vec<f32>> {
     let row = project.json(&format!("run a.exp {flags}"))[0].take();
     project.exp(&format!("export {} --to w.safetensors", row["trial"].as_str().unwrap())).succeeded();
     let file = fs::read(project.path("w.safetensors")).unwrap();
@@ -47,8 +47,12 @@ fn learned(project: &Project, flags: &str) -> BTreeMap<String, Vec<f32>> {
 }
 
 #[track_caller]
-fn agree(project: &Project, flags: &str, one_device: &str) {
-    let (found, expected) = (learned(project, flags), learned(project, one_device));
+pub fn agree(project: &Project, flags: &str, one_device: &str) {
+    are_close(learned(project, flags), learned(project, one_device), flags);
+}
+
+#[track_caller]
+pub fn are_close(found: BTreeMap<String, Vec<f32>>, expected: BTreeMap<String, Vec<f32>>, flags: &str) {
     assert!(found.keys().eq(expected.keys()));
     for (name, expected) in expected {
         let allowed = 1e-4 * expected.iter().fold(0.0, |most: f32, value| most.max(value.abs())) + 1e-6;

@@ -37,7 +37,9 @@ fn status(store: &Store, (job, number, task, entry): (&Job, usize, &Task, Option
         state,
         queued: queued.is_some(),
         time: entry.map(|entry| entry.time.clone()),
-        reason: queued.filter(|entry| entry.state == "PENDING").map(|entry| entry.reason.clone()),
+        reason: queued
+            .filter(|entry| entry.state == "PENDING" && entry.reason != "None")
+            .map(|entry| entry.reason.clone()),
         log: store.log(&job.name, number),
     }
 }

@@ -26,10 +26,12 @@ pub struct Statistic {
     pub steps: usize,
 }
 
+type Heads = Vec<HeadScores<Vec<f32>>>;
+
 /// A report without its parcels, which follow it.
 #[derive(Serialize, Deserialize)]
 struct Cover {
-    scores: Vec<(bool, Vec<usize>, Vec<HeadScores<Vec<f32>>>)>,
+    scores: Vec<(bool, Vec<usize>, Heads)>,
     spent: Spent,
     gradients: Vec<usize>,
     statistics: Vec<[usize; 2]>,

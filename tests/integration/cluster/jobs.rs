@@ -1,0 +1,138 @@
+//! Plans that go through Slurm.
+
+use std::fs;
+
+use serde_json::Value;
+
+use super::eventually;
+use crate::support::{Project, column, output};
+
+const CLUSTER: &str = "cpu: { cores: 2, memory: 4GiB }\nnodes: 2\nslurm: { partition: main, max_time: 1h }";
+/// An epoch has 2,000 updates.
+const GRID: &str = r#"use "it's a \"part\" $HOME.exp".net
+dataset d { train = shapes(count = 5000, size = 12), val = 0.2 }
+experiment first {
+  data = d, model = net, optimizer = sgd(lr), augment = crop(1), batch = 2, epochs = env("EPOCHS", 1)
+  grid { lr = [0.001, 0.01] }
+}
+experiment second {
+  data = d, model = net, start_from = best(first), epochs = 1, exclusive = false
+  grid { place = [cpu, data_parallel(cpu, workers = 1, nodes = 2)] }
+}
+"#;
+const PART: (&str, &str) = (
+    "it's a \"part\" $HOME.exp",
+    "model net { repeat(3, conv(32, 3) -> batch_norm -> relu) -> flatten -> dropout(0.1) -> dense(classes) }",
+);
+
+fn project(spec: &str) -> Project {
+    let project = Project::new().with_programs().within("a 'b' \"c\" $(touch x) `touch y` %j \\ ;#");
+    project.write("a.exp", spec);
+    project.write(PART.0, PART.1);
+    project.write("m.yaml", CLUSTER);
+    project
+}
+
+fn hashes(rows: &Value) -> [Vec<Value>; 2] {
+    ["/trial", "/weights_hash"].map(|key| column(rows, key))
+}
+
+fn slurm(project: &Project, command: &str) {
+    output(&mut project.program(command.split(' '))).succeeded();
+}
+
+/// The id of the task, once its log has `text` so many `times`.
+fn await_log(project: &Project, task: usize, text: &str, times: usize) -> String {
+    let status = project.json("status")[task].take();
+    let log = project.path(status["log"].as_str().unwrap());
+    eventually(|| (fs::read_to_string(&log).ok()?.matches(text).count() >= times).then_some(()));
+    status["job"].as_str().unwrap().into()
+}
+
+fn await_checkpoints(project: &Project, count: usize) {
+    eventually(|| (fs::read_dir(project.path(".exp/checkpoints")).unwrap().count() >= count).then_some(()));
+}
+
+fn logs(project: &Project, tasks: &Value) -> Vec<String> {
+    column(tasks, "/log").iter().map(|log| fs::read_to_string(project.path(log.as_str().unwrap())).unwrap()).collect()
+}
+
+#[test]
+#[ignore = "needs Slurm and MPI"]
+fn a_grid_with_a_dependency_survives_requeues_and_gives_the_hashes_of_a_local_run() {
+    let mut project = project(GRID);
+    project.variables.push(("EPOCHS".into(), "2".into()));
+    project.write("m.yaml", CLUSTER.replace("1h", "1h, options: ['--comment=it''s \"$(touch z)\" \\ # too']"));
+    let submit = "submit a.exp --machine m.yaml --checkpoint-every 50steps";
+    let jobs = project.json(submit)["jobs"].take();
+    assert_eq!(
+        (column(&jobs, "/kind"), &jobs[1]["after"][0]),
+        (vec!["train".into(), "decide".into()], &jobs[0]["job"])
+    );
+    let comment = output(&mut project.program(["squeue", "-ho", "%k", "-j", jobs[1]["job"].as_str().unwrap()]));
+    assert_eq!(comment.stdout.trim(), "it's \"$(touch z)\" \\ # too");
+    let again = project.json(submit);
+    assert_eq!((&again["queued"], again["jobs"].as_array().unwrap().len()), (&2.into(), 0));
+    project.write(PART.0, "the jobs have their own copy");
+
+    // One is warned as ahead of its time limit, and the other is requeued from outside.
+    let tasks = [0, 1].map(|task| await_log(&project, task, "[1/1]", 1));
+    await_checkpoints(&project, 2);
+    slurm(&project, &format!("scancel --batch --signal=USR1 {}", tasks[1]));
+    slurm(&project, &format!("scontrol requeue {}", tasks[0]));
+    let ended = project.json("status --wait");
+    assert_eq!(column(&ended, "/state"), ["done"; 5]);
+    for log in &logs(&project, &ended)[..2] {
+        assert!(log.contains("left on signal") && log.contains(", from update "), "{log}");
+    }
+    assert!(["x", "y", "z", ".exp/index.sqlite"].iter().all(|name| !project.path(name).exists()));
+
+    project.write(PART.0, PART.1);
+    assert_eq!(hashes(&project.json("results a.exp")), hashes(&project.json("run a.exp --store local")));
+    let more = project.json("submit a.exp first --machine m.yaml --dry-run --set lr=[0.001,0.01,0.02]");
+    assert_eq!([&more["stored"], &more["submitted"]], [2, 1]);
+}
+
+#[test]
+#[ignore = "needs Slurm and MPI"]
+fn ranks_are_requeued_on_a_warning_and_cancelled_for_good() {
+    let project = project(GRID);
+    let submit = "submit a.exp --machine m.yaml --set place=data_parallel(cpu(threads=1),1,nodes=2) --set epochs=1000 --set lr=0.01";
+    project.json(&format!("{submit} --checkpoint-every 50steps"));
+    let task = await_log(&project, 0, "[1/1]", 1);
+    await_checkpoints(&project, 1);
+    slurm(&project, &format!("scancel --batch --signal=USR1 {task}"));
+    await_log(&project, 0, ", from ", 1);
+    assert_eq!(project.json("cancel m.yaml"), Value::Array(Vec::new()));
+    assert_eq!(column(&project.json("cancel a.exp"), "/state"), ["cancelled"; 2]);
+    assert_eq!(column(&project.exp("status --format json").exited(3, "").json(), "/queued"), [false; 2]);
+    assert_eq!(project.json(&format!("{submit} --dry-run"))["submitted"], 1);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_search_goes_from_decision_to_decision_and_a_failed_job_blocks_only_what_needs_it() {
+    let project = project(
+        "dataset d { train = shapes(count = 100, size = 8), val = 0.3 }
+         experiment base { data = d, model = flatten -> dense(classes), batch = 16, epochs = 1 }
+         experiment after extends base { start_from = best(base) }
+         experiment halved extends base {
+           optimizer = sgd(lr), epochs = 4, select = val_loss, stop = asha(1, 2), search = tpe(trials = 4, round = 2)
+           grid { lr = log_uniform(0.001, 0.1) }
+         }",
+    );
+    project.write("m.yaml", CLUSTER.replace("1h", "1h, setup: ['[[ $SLURM_JOB_NAME != exp-base-* ]]']"));
+    project.json("submit a.exp --machine m.yaml");
+    let ended = project.exp("status --wait --format json").exited(3, "").json();
+    let bases = column(&ended, "/label").iter().filter(|&label| label == "base").count();
+    assert_eq!((bases, &ended[0]["state"]), (1, &"failed".into()), "{ended}");
+    assert!(logs(&project, &ended).concat().contains("`after` has no weights to start from"));
+
+    project.write("m.yaml", CLUSTER);
+    assert_eq!(project.json("submit a.exp --machine m.yaml")["submitted"], 1);
+    project.json("status --wait");
+    assert_eq!(hashes(&project.json("results a.exp")), hashes(&project.json("run a.exp --store local")));
+
+    project.write("m.yaml", CLUSTER.replace("main", "absent"));
+    project.exp("submit a.exp --machine m.yaml --set seed=1").exited(1, "invalid partition");
+}
