@@ -1,9 +1,7 @@
-//! `exp` is a compiler and runtime for deep-learning experiments. `docs/architecture.md` explains its modules.
-//!
-//! The library's one public item is the command line itself.
+#![doc = include_str!("../docs/api.md")]
+#![deny(unsafe_code, missing_docs)]
 
-#![deny(unsafe_code)]
-
+mod api;
 mod check;
 mod cli;
 mod comm;
@@ -15,6 +13,7 @@ mod diagnostic;
 mod driver;
 mod editor;
 mod graph;
+mod interchange;
 #[allow(unsafe_code)]
 mod kernels;
 mod lang;
@@ -37,4 +36,5 @@ mod store;
 mod syntax;
 mod yaml;
 
+pub use api::{Checked, Diagnostic, Error, Event, Job, Plan, Spec, Trial};
 pub use cli::main;

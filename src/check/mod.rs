@@ -3,6 +3,7 @@
 mod draws;
 mod memory;
 mod place;
+mod pretrained;
 mod start;
 mod support;
 mod training;

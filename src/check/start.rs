@@ -1,4 +1,4 @@
-//! Whether the weights in `start_from` are there, and fit the model.
+//! Whether the weights in `start_from` are there, and whether those of another experiment fit the model.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
 
-use crate::diagnostic::{Code, Diagnostic};
+use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::graph::{Graph, Parameter};
 use crate::lang::World;
 use crate::spec::{Experiment, Located, Start, Trial, describe_axes};
@@ -49,7 +49,7 @@ impl<'a> Starts<'a> {
     pub fn check(&mut self, trial: &'a Trial<Graph>, own: &str) -> Option<Diagnostic> {
         let Located { value, span } = trial.training.start_from.as_ref()?;
         let fault = match value {
-            Start::Hub(_) => None,
+            Start::Hub { .. } => None,
             Start::File(path) => (!self.world.exists(path)).then(|| {
                 Diagnostic::error(Code::Start, format!("there is no file {}", path.display()))
                     .help("a path is relative to the file that names it")
@@ -80,7 +80,7 @@ fn misfit(graph: &Graph, source: &Experiment<Graph>) -> Option<Diagnostic> {
     }
     let replaceable: HashSet<_> = (0..graph.outputs.len()).flat_map(|output| graph.last_weights(output)).collect();
     let mut seen = HashSet::new();
-    source.trials.iter().filter(|trial| seen.insert(trial.network.digest)).find_map(|trial| {
+    let found = source.trials.iter().filter(|trial| seen.insert(trial.network.digest)).filter_map(|trial| {
         let theirs: HashMap<_, _> =
             trial.network.parameters.iter().map(|parameter| (&parameter.name, &parameter.dims)).collect();
         let both = || {
@@ -92,7 +92,11 @@ fn misfit(graph: &Graph, source: &Experiment<Graph>) -> Option<Diagnostic> {
         };
         let different: Vec<_> = both().filter_map(differs).take(SHOWN).collect();
         let fault = match different.is_empty() {
-            true if both().any(|(_, own, theirs)| own.dims == *theirs) => return None,
+            true if both().any(|(_, own, theirs)| own.dims == *theirs) => {
+                let eps = trial.network.unusual_eps().filter(|&eps| graph.with_eps(eps) != *graph)?;
+                let message = format!("the layer-norms of `{name}` have `eps = {eps:e}`, and this model's have the default");
+                return Some(Diagnostic::new(Severity::Note, Code::Start, message).help("`vit` and `layer_norm` take `eps`"));
+            }
             true => Diagnostic::error(
                 Code::Start,
                 format!("no weight of `{name}` has the name and the shape of one of this model"),
@@ -108,5 +112,6 @@ fn misfit(graph: &Graph, source: &Experiment<Graph>) -> Option<Diagnostic> {
         } else {
             fault.note(format!("if its best trial has {}", describe_axes(&trial.axes)))
         })
-    })
+    });
+    found.min_by_key(|found| !found.is_error())
 }

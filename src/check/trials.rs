@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::start::Starts;
-use super::{memory, place, training};
+use super::{memory, place, pretrained, training};
 use crate::diagnostic::Diagnostic;
 use crate::graph::Graph;
 use crate::plan::{Footprint, MemoryEstimator};
@@ -33,6 +33,7 @@ impl<'a> Checker<'a> {
             .chain(place::check(trial, &footprint, self.machine, self.to_run))
             .chain(memory::check(trial, &footprint, &mut self.estimator))
             .chain(training::check(trial))
+.chain(pretrained::check(trial))
             .chain(self.starts.as_mut().and_then(|starts| starts.check(trial, experiment)))
             .collect();
         (footprint, found)

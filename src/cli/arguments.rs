@@ -1,14 +1,17 @@
 //! The commands and flags. Scripts depend on them: add, but never rename or remove.
 
-use std::path::PathBuf;
+use std::io::IsTerminal;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::diagnostic::{Origin, Source};
-use crate::driver::Every;
+use crate::driver::{ALL, Every};
 use crate::record::Rival;
+use crate::report;
 use crate::spec::{DeviceKind, Isa, Machine};
 use crate::syntax::{self, ExprKind, Literal};
 
@@ -67,9 +70,12 @@ const ENVIRONMENT: &str = "Environment:
   EXP_LAUNCHER      What starts the ranks for several nodes, with its flags [default: mpirun, mpiexec or srun]
   EXP_MPI_LIBRARY   The MPI library that ranks load [default: that of the launcher's family]
   EXP_RANK_TIMEOUT  The silence after which a rank counts as lost [default: 15s]
+  HF_HOME           Where `hub(…)` keeps its models; HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE count too
+  COLUMNS           The width that tables are fitted to [default: that of the terminal]
   NO_COLOR          Turns colours off";
 
 const RANK_TIMEOUT: Duration = Duration::from_secs(15);
+pub const SPLITS: [&str; 4] = ["train", "val", "test", ALL];
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -87,6 +93,15 @@ pub enum Command {
         /// The most that passes between two checkpoints within an epoch: a time such as 90s, or updates as 500steps
         #[arg(long, value_name = "SPAN", default_value = "5min", value_parser = every, conflicts_with = "smoke")]
         checkpoint_every: Every,
+        /// One row for each trial, also where some differ in seed or fold alone
+        #[arg(long)]
+        each: bool,
+        /// Adds one line of JSON to this file for each event
+        #[arg(long, value_name = "FILE")]
+        events: Option<PathBuf>,
+        /// Writes each trial's metrics here for TensorBoard
+        #[arg(long, value_name = "DIR", conflicts_with = "smoke")]
+        tensorboard: Option<PathBuf>,
     },
     /// Finds the errors in every trial, without training
     Check {
@@ -167,12 +182,74 @@ pub enum Command {
         /// One row for each epoch
         #[arg(long)]
         history: bool,
+        /// One row for each trial, also where some differ in seed or fold alone
+        #[arg(long)]
+        each: bool,
+        /// Also writes each trial's metrics here for TensorBoard
+        #[arg(long, value_name = "DIR")]
+        tensorboard: Option<PathBuf>,
     },
-    /// Writes a trial's weights in PyTorch's layouts, or a spec of that one trial
+    /// Writes stored results as one page with tables, plots and diagrams
+    Report {
+        /// Only the trials of this file [default: everything in the store]
+        file: Option<PathBuf>,
+        #[arg(long, value_name = "FILE.html", default_value = "report.html")]
+        to: PathBuf,
+        /// Also writes each plot into this folder as SVG
+        #[arg(long, value_name = "DIR")]
+        plots: Option<PathBuf>,
+    },
+    /// Shows how two trials differ in their settings and their results
+    Diff {
+        /// A trial's id, the start of one, or an experiment's name for its best trial
+        a: String,
+        /// Likewise
+        b: String,
+    },
+    /// Shows what has happened to a trial, also one that is running or has failed
+    Logs {
+        /// A trial's id, the start of one, or an experiment's name for its best trial
+        trial: String,
+    },
+    /// Gives a trial's predictions for new inputs, with its own preprocessing
+    Predict {
+        /// A trial's id, the start of one, or an experiment's name for its best trial
+        trial: String,
+        /// Image files or folders, CSV or Parquet tables, .npy arrays, or texts
+        #[arg(required = true)]
+        inputs: Vec<String>,
+        /// Takes each input as a text, even if a file has that name
+        #[arg(long)]
+        text: bool,
+        /// Lists only the N likeliest classes, or draws from the N likeliest tokens
+        #[arg(long, value_name = "N")]
+        top: Option<NonZeroUsize>,
+        /// How many tokens a language model adds [default: 200]
+        #[arg(long, value_name = "N")]
+        tokens: Option<usize>,
+        /// What its logits are divided by; 0 takes the likeliest token [default: 1]
+        #[arg(long, value_name = "T", value_parser = temperature)]
+        temperature: Option<f32>,
+        /// Of its draws [default: 0]
+        #[arg(long, value_name = "N")]
+        seed: Option<u64>,
+    },
+    /// Gives a trial's metrics on a dataset of any file
+    Eval {
+        /// A trial's id, the start of one, or an experiment's name for its best trial
+        trial: String,
+        file: PathBuf,
+        /// A dataset, or an experiment for its data
+        dataset: String,
+        /// `all` is the `train` source with nothing held out [default: test, else a val with its own source, else all]
+        #[arg(long, value_parser = SPLITS)]
+        split: Option<String>,
+    },
+    /// Writes a trial's weights in PyTorch's layouts, its model as ONNX, or a spec of that one trial
     Export {
         /// A trial's id, the start of one, or an experiment's name for its best trial
         trial: String,
-        /// FILE.safetensors for the weights, or FILE.exp for the spec
+        /// FILE.safetensors for the weights, FILE.onnx for the model, or FILE.exp for the spec
         #[arg(long, value_name = "FILE")]
         to: PathBuf,
     },
@@ -229,6 +306,7 @@ pub enum Format {
     Json,
     Yaml,
     Markdown,
+    Latex,
     Dot,
 }
 
@@ -268,6 +346,14 @@ fn rival(text: &str) -> Result<Rival, &'static str> {
     Ok(Rival { name: name.trim().into(), samples_per_s })
 }
 
+fn temperature(text: &str) -> Result<f32, &'static str> {
+    text.parse().ok().filter(|value: &f32| value.is_finite() && *value >= 0.0).ok_or("it must be a number, at least 0")
+}
+
+fn ends_in(path: &Path, endings: &[&str]) -> bool {
+    path.extension().is_some_and(|end| endings.iter().any(|known| end.eq_ignore_ascii_case(known)))
+}
+
 fn refuse(message: &str) -> ! {
     Arguments::command().error(ErrorKind::InvalidValue, message).exit()
 }
@@ -281,10 +367,10 @@ impl Arguments {
     pub fn read() -> Self {
         let arguments = Self::parse();
         let command = &arguments.command;
-        let changes_trials =
-            [&arguments.set, &arguments.grid, &arguments.conditions].iter().any(|flags| !flags.is_empty())
-                || !arguments.set_file.is_empty()
-                || arguments.device.is_some();
+        let lists = matches!(command, Command::Results { .. } | Command::Report { .. });
+        let changes_trials = !(arguments.set.is_empty() && arguments.grid.is_empty() && arguments.set_file.is_empty())
+            || (!arguments.conditions.is_empty() && !lists)
+            || (arguments.device.is_some() && !matches!(command, Command::Predict { .. }));
         let takes_a_machine = matches!(
             command,
             Command::Check { .. }
@@ -292,9 +378,10 @@ impl Arguments {
                 | Command::Show { .. }
                 | Command::Submit { .. }
                 | Command::Results { file: Some(_), .. }
+| Command::Report { file: Some(_), .. }
         );
         let evaluates =
-            takes_a_machine || matches!(command, Command::Run { .. } | Command::Bench { .. } | Command::Data { .. });
+            takes_a_machine || matches!(command, Command::Run { .. } | Command::Bench { .. } | Command::Data { .. } | Command::Eval { .. });
         match command {
             Command::Plan { rivals, .. }
                 if !rivals.is_empty() && (arguments.machine.is_none() || arguments.format == Format::Dot) =>
@@ -307,7 +394,7 @@ impl Arguments {
                 refuse("`exp submit` needs `--machine`, with a file that describes the cluster")
             }
             _ if arguments.machine.is_some() && !takes_a_machine && !matches!(command, Command::Lsp { .. }) => refuse(
-                "`--machine` is for `exp check`, `exp plan`, `exp show`, `exp submit`, `exp results FILE` and `exp lsp`",
+                "`--machine` is for `exp check`, `exp plan`, `exp show`, `exp submit`, `exp results FILE`, `exp report FILE` and `exp lsp`",
             ),
             Command::Fmt { .. } | Command::New { .. } | Command::Lsp { .. } | Command::Completions { .. }
                 if arguments.format != Format::Table =>
@@ -317,17 +404,10 @@ impl Arguments {
             _ if changes_trials && !evaluates => refuse(
                 "`--set`, `--set-file`, `--grid`, `--where` and `--device` change the trials of a file, and this command evaluates none",
             ),
-            Command::Data { to: Some(to), .. }
-                if !to.extension().is_some_and(|end| end.eq_ignore_ascii_case("png")) =>
-            {
-                refuse("`--to` must end in .png")
-            }
-            Command::Export { to, .. }
-                if !to
-                    .extension()
-                    .is_some_and(|end| ["safetensors", "exp"].iter().any(|known| end.eq_ignore_ascii_case(known))) =>
-            {
-                refuse("`--to` must end in .safetensors or .exp")
+            Command::Data { to: Some(to), .. } if !ends_in(to, &["png"]) => refuse("`--to` must end in .png"),
+            Command::Report { to, .. } if !ends_in(to, &["html", "htm"]) => refuse("`--to` must end in .html"),
+            Command::Export { to, .. } if !ends_in(to, &["safetensors", "onnx", "exp"]) => {
+                refuse("`--to` must end in .safetensors, .onnx or .exp")
             }
             _ => {}
         }
@@ -336,11 +416,29 @@ impl Arguments {
 
     /// Whether the answer depends on this machine's GPUs. Looking for them takes longer than a check does.
     pub fn looks_for_gpus(&self) -> bool {
-        use Command::{Bench, Devices, Job, Plan, Results, Run, Submit};
-        matches!(
+        use Command::{Bench, Devices, Eval, Job, Plan, Predict, Report, Results, Run, Submit};
+        let uses_a_model = matches!(self.command, Report { .. } | Predict { .. } | Eval { .. });
+        uses_a_model || matches!(
             self.command,
             Run { .. } | Plan { .. } | Bench { .. } | Results { .. } | Submit { .. } | Job { .. } | Devices
         )
+    }
+
+    /// A table fits a terminal's window, or that which `COLUMNS` gives.
+    pub fn report_format(&self) -> report::Format {
+        let window = || {
+            let of_the_terminal = std::io::stdout().is_terminal().then(terminal_size::terminal_size).flatten();
+            let asked = variable("COLUMNS").and_then(|text| text.to_str()?.parse().ok());
+            asked.or(of_the_terminal.map(|(width, _)| width.0)).filter(|&width| width > 0)
+        };
+        match self.format {
+            Format::Table | Format::Dot => report::Format::Table(window()),
+            Format::Csv => report::Format::Csv,
+            Format::Json => report::Format::Json,
+            Format::Yaml => report::Format::Yaml,
+            Format::Markdown => report::Format::Markdown,
+            Format::Latex => report::Format::Latex,
+        }
     }
 
     pub fn completions(shell: clap_complete::Shell) -> String {

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use super::Exit;
-use super::arguments::{Arguments, Command, Format, Template};
+use super::arguments::{Arguments, Command, Format, SPLITS, Template};
 use super::progress::Progress;
+use super::sinks::Sinks;
 use crate::check::Checked;
 use crate::diagnostic::{Diagnostic, plural};
-use crate::driver::{self, Assignment, Driver, Mode, Ran, Request, Signals, templates};
-use crate::record::{Status, TaskStatus};
-use crate::report::{self, Document};
+use crate::driver::{self, Assignment, Driver, Mode, Question, Ran, Request, Signals, templates};
+use crate::record::{Listing, Status, TaskStatus};
+use crate::report;
 
 /// What goes to standard output, and how the process ends.
 type Outcome = Result<(String, Exit), Vec<Diagnostic>>;
@@ -20,7 +21,9 @@ pub fn run(
     arguments: &Arguments,
     signals: &Signals,
     progress: &Progress,
+    sinks: &Sinks,
 ) -> Result<Ran<(String, Exit)>, Vec<Diagnostic>> {
+    let format = arguments.report_format();
     let ending = |is_done: bool, advice: &str| match signals.received() {
         Some(signal) => {
             progress.print(&format!("left on signal {signal}{advice}"));
@@ -30,7 +33,7 @@ pub fn run(
         None => Exit::SomeFailed,
     };
     Ok(match &arguments.command {
-        Command::Run { file, experiments, fresh, smoke, checkpoint_every } => {
+        Command::Run { file, experiments, fresh, smoke, checkpoint_every, each, .. } => {
             let (mode, advice) = match (fresh, smoke) {
                 (_, true) => (Mode::Smoke, ""),
                 (true, _) => (Mode::Fresh, "; without `--fresh`, the command does what is not stored"),
@@ -39,24 +42,27 @@ pub fn run(
             driver.run(&request(arguments, file, experiments)?, mode, *checkpoint_every, signals)?.map(|listings| {
                 let is_done =
                     listings.iter().flat_map(|listing| &listing.rows).all(|row| row.result.status != Status::Failed);
-                (render(&report::results(&listings), arguments.format), ending(is_done, advice))
+                if let Some(Err(error)) = sinks.board.as_ref().map(|board| board.complete(&listings)) {
+                    progress.diagnostic(&error.into_warning());
+                }
+                (report::results(&listings, format.is_for_people() && !each).render(format), ending(is_done, advice))
             })
         }
         Command::Bench { file, experiments, profile } => {
             driver.bench(&request(arguments, file, experiments)?, *profile)?.map(|(experiments, timings)| {
-                (render(&report::bench(&experiments, &timings), arguments.format), Exit::Done)
+                (report::bench(&experiments, &timings).render(format), Exit::Done)
             })
         }
         // One that is warned as it finishes has nothing to be requeued for.
         Command::Job { name, task } => driver
             .run_task(name, *task, signals)?
             .map(|is_done| (String::new(), if is_done { Exit::Done } else { ending(false, "") })),
-        _ => Ran::Here(run_here(driver, arguments, progress)?),
+        _ => Ran::Here(run_here(driver, arguments, progress, sinks)?),
     })
 }
 
-fn run_here(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outcome {
-    let mut exit = Exit::Done;
+fn run_here(driver: &Driver, arguments: &Arguments, progress: &Progress, sinks: &Sinks) -> Outcome {
+    let (mut exit, format) = (Exit::Done, arguments.report_format());
     let document = match &arguments.command {
         Command::Run { .. } | Command::Bench { .. } | Command::Job { .. } => unreachable!("they may need ranks"),
         Command::Submit { file, experiments, dry_run, checkpoint_every } => {
@@ -84,20 +90,37 @@ fn run_here(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outc
             })?
         }
         Command::Show { file, experiments } => report::show(&driver.load(&request(arguments, file, experiments)?)?),
-        Command::Results { file, sort, history } => {
-            let mut listings = match file {
-                Some(file) => driver.results_of(&request(arguments, file, &[])?)?,
-                None => driver.results()?,
-            };
-            sort.iter().try_for_each(|key| report::sort(&mut listings, key))?;
-            if *history { report::history(&listings) } else { report::results(&listings) }
+        Command::Results { file, sort, history, each, .. } => {
+            let (mut listings, folds) = (listings(driver, arguments, file.as_deref())?.0, format.is_for_people() && !each && !history);
+            sort.iter().try_for_each(|key| report::sort(&mut listings, key, folds))?;
+            sinks.board.iter().try_for_each(|board| board.complete(&listings))?;
+            if *history { report::history(&listings) } else { report::results(&listings, folds) }
+        }
+        Command::Report { file, to, plots } => {
+            let (listings, request) = listings(driver, arguments, file.as_deref())?;
+            report::page::written(to, &driver.report(&listings, request.as_ref(), to, plots.as_deref())?)
+        }
+        Command::Diff { a, b } => driver.pair([a, b]).map(|(both, distance)| report::diff(&both, distance))?,
+        Command::Logs { trial } => driver.log(trial).map(|(id, entries)| report::log(&id, entries))?,
+        &Command::Predict { ref trial, ref inputs, text, top, tokens, temperature, seed } => {
+            let (top, device) = (top.map(usize::from), arguments.device());
+            let answers = driver.predict(trial, &Question { inputs, are_texts: text, device, top, tokens, temperature, seed })?;
+            exit = if answers.unread > 0 { Exit::WrongInput } else { exit };
+            match report::texts(&answers).filter(|_| arguments.format == Format::Table) {
+                Some(texts) => return Ok((texts, exit)),
+                None => report::answers(&answers, top, format),
+            }
+        }
+        Command::Eval { trial, file, dataset, split } => {
+            let split = SPLITS.into_iter().find(|&known| Some(known) == split.as_deref());
+            report::evaluations(&driver.evaluate(trial, &request(arguments, file, &[])?, dataset, split)?)
         }
         Command::Data { file, dataset, to } => {
             report::data(&driver.inspect(&request(arguments, file, &[])?, dataset.as_deref(), to.as_deref())?)
         }
         Command::Gc { dry_run, all } => report::garbage(&driver.collect_garbage(*all, !dry_run)?, !dry_run),
         Command::Devices => report::devices(driver.machine()),
-        Command::Fmt { files, check } => return Ok(format(driver, files, *check, progress)),
+        Command::Fmt { files, check } => return Ok(reformat(driver, files, *check, progress)),
         Command::Doc { name } => report::topics(&driver::doc(name.as_deref())?),
         Command::Explain { code } => match &driver::explain(code.as_deref())?[..] {
             [topic] if matches!(arguments.format, Format::Table | Format::Markdown) => {
@@ -113,7 +136,7 @@ fn run_here(driver: &Driver, arguments: &Arguments, progress: &Progress) -> Outc
         Command::Completions { shell } => return Ok((Arguments::completions(*shell), exit)),
         Command::Export { trial, to } => report::exported(driver.export(trial, to)?, &to.display().to_string()),
     };
-    Ok((render(&document, arguments.format), exit))
+    Ok((document.render(format), exit))
 }
 
 fn request(arguments: &Arguments, file: &Path, experiments: &[String]) -> Result<Request, Diagnostic> {
@@ -132,14 +155,14 @@ fn request(arguments: &Arguments, file: &Path, experiments: &[String]) -> Result
     })
 }
 
-fn render(document: &Document, format: Format) -> String {
-    document.render(match format {
-        Format::Table | Format::Dot => report::Format::Table,
-        Format::Csv => report::Format::Csv,
-        Format::Json => report::Format::Json,
-        Format::Yaml => report::Format::Yaml,
-        Format::Markdown => report::Format::Markdown,
-    })
+/// The stored results of a `file`, with what has been asked of it, or else all. A `--where` that reads a result is not the file's.
+fn listings(driver: &Driver, arguments: &Arguments, file: Option<&Path>) -> Result<(Vec<Listing>, Option<Request>), Vec<Diagnostic>> {
+    let reads_a_result = |condition: &String| condition.split(|c: char| !c.is_alphanumeric() && c != '_').any(report::is_a_key);
+    let (late, conditions): (Vec<_>, _) = arguments.conditions.iter().cloned().partition(|own| file.is_none() || reads_a_result(own));
+    let request = file.map(|file| request(arguments, file, &[])).transpose()?.map(|request| Request { conditions, ..request });
+    let mut listings = request.as_ref().map_or_else(|| Ok(driver.results()?), |request| driver.results_of(request))?;
+    driver.narrow(&mut listings, &late)?;
+    Ok((listings, request))
 }
 
 fn new(kind: Template, file: Option<&Path>) -> Result<String, Diagnostic> {
@@ -153,7 +176,7 @@ fn new(kind: Template, file: Option<&Path>) -> Result<String, Diagnostic> {
     Ok(format!("wrote {0}; `exp run {0}` trains it\n", report::clean(&file.display().to_string())))
 }
 
-fn format(driver: &Driver, files: &[PathBuf], check: bool, progress: &Progress) -> (String, Exit) {
+fn reformat(driver: &Driver, files: &[PathBuf], check: bool, progress: &Progress) -> (String, Exit) {
     let (mut output, mut exit) = (String::new(), Exit::Done);
     for file in files {
         let outcome = driver.format(file, !check);
@@ -192,5 +215,5 @@ fn check(driver: &Driver, arguments: &Arguments, files: &[PathBuf], progress: &P
         all.diagnostics.extend(diagnostics);
     }
     let exit = if all.diagnostics.iter().any(Diagnostic::is_error) { Exit::WrongInput } else { Exit::Done };
-    Ok((if arguments.format == Format::Table { summary } else { render(&report::check(&all), arguments.format) }, exit))
+    Ok((if arguments.format == Format::Table { summary } else { report::check(&all).render(arguments.report_format()) }, exit))
 }

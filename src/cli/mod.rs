@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod progress;
+mod sinks;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -14,9 +15,7 @@ use crate::driver::{self, Driver, Ran, Ranks, Signals};
 use crate::record::{Event, Observer};
 use arguments::{Arguments, Command};
 use progress::Progress;
-
-/// Deep enough for the most nested spec that the limits allow. Only the pages that are touched cost anything.
-const STACK_BYTES: usize = 128 << 20;
+use sinks::Sinks;
 
 /// clap ends the process with 2 for wrong usage.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,10 +41,7 @@ impl Exit {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    match std::thread::Builder::new().name("exp".into()).stack_size(STACK_BYTES).spawn(run) {
-        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        Err(_) => run(),
-    }
+    driver::on_a_deep_stack(run)
 }
 
 fn run() -> ExitCode {
@@ -59,17 +55,21 @@ fn run() -> ExitCode {
     // The process that has started these ranks has said all up to the plan.
     let is_launched = driver::is_self_launched() && !matches!(ranks, Ranks::Alone);
     let is_muted = AtomicBool::new(is_launched || ranks.is_follower());
+    let opened = if ranks.is_follower() { Ok(Sinks::default()) } else { Sinks::open(&arguments.command) };
+    let (refusal, sinks) = (opened.as_ref().err().cloned(), opened.unwrap_or_default());
     let observer = |event: Event| {
         is_muted.fetch_and(!matches!(event, Event::Planned { .. } | Event::Timing { .. }), Relaxed);
-        (!is_muted.load(Relaxed)).then(|| progress.show(event));
+        (!is_muted.load(Relaxed)).then(|| sinks.show(event, &progress));
     };
-    let outcome = ranks
-        .watch_over(&|event| progress.show(event), || carry_out(&arguments, &ranks, &signals, &observer, &progress));
+    let outcome = ranks.watch_over(&|event| sinks.show(event, &progress), || match refusal {
+        Some(error) => Err(error.into()),
+        None => carry_out(&arguments, &ranks, &signals, &observer, (&progress, &sinks)),
+    });
     let (output, mut status) = match outcome {
         _ if ranks.is_follower() => (String::new(), 0),
         Ok(done) => done,
         Err(diagnostics) => {
-            diagnostics.iter().for_each(|diagnostic| progress.diagnostic(diagnostic));
+            diagnostics.iter().for_each(|diagnostic| sinks.show(Event::Diagnostic(diagnostic), &progress));
             (String::new(), Exit::WrongInput.status())
         }
     };
@@ -101,13 +101,13 @@ fn carry_out(
     ranks: &Ranks,
     signals: &Signals,
     observer: Observer,
-    progress: &Progress,
+    (progress, sinks): (&Progress, &Sinks),
 ) -> Result<(String, u8), Vec<Diagnostic>> {
     let here = driver::probe(arguments.threads(), Arguments::isa());
     let here = if arguments.looks_for_gpus() { driver::with_gpus(here) } else { here };
     let described = arguments.machine.as_deref().map(driver::described).transpose()?;
     let driver = Driver::new(here, described, ranks, arguments.store(), arguments.deny_warnings, observer);
-    match commands::run(&driver, arguments, signals, progress)? {
+    match commands::run(&driver, arguments, signals, progress, sinks)? {
         Ran::Here((output, exit)) => Ok((output, exit.status())),
         Ran::Followed => Ok(Default::default()),
         Ran::NeedsRanks(count) => {

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::diagnostic::{Diagnostic, bytes, plural};
-use crate::record::{Event, Metrics, Training};
-use crate::report::clean;
+use crate::record::{Event, Subject, Training};
+use crate::report::{clean, describe_metrics};
 
 const BETWEEN_REDRAWS: Duration = Duration::from_millis(100);
 const BETWEEN_LINES: Duration = Duration::from_secs(30);
@@ -55,15 +55,6 @@ impl Running {
         let left = (self.total.saturating_sub(self.done) as f64 / rate).ceil() as u64;
         format!("{rate:.0} samples/s, {}:{:02}:{:02} left", left / 3600, left / 60 % 60, left % 60)
     }
-}
-
-fn describe(metrics: &Metrics) -> String {
-    let show = |(name, value): (&String, &Option<f64>)| match value {
-        Some(value) if value.abs() < 1e7 => format!("{name} {value:.4}"),
-        Some(value) => format!("{name} {value:.2e}"),
-        None => format!("{name} not finite"),
-    };
-    metrics.iter().filter(|(name, _)| *name != "train_accuracy").map(show).collect::<Vec<_>>().join(", ")
 }
 
 impl Progress {
@@ -120,7 +111,7 @@ impl Screen {
             Event::Launching { ranks, launcher } => Some(format!("starting {ranks} ranks with {launcher}")),
             Event::Removing(file) => Some(format!("removing {}: {}", file.path.display(), file.why)),
             Event::Timing { label } => Some(format!("timing {label}")),
-            Event::TrialStarted { number, of, label, epochs, samples, after } => {
+            Event::Training(Subject { number, .. }, Training::Started { of, label, epochs, samples, after, .. }) => {
                 let (bar, now) = (self.terminal.then(|| self.bar(samples)), Instant::now());
                 self.trials.insert(number, Running { bar, epochs, done: 0, total: samples, started: now, shown: now });
                 self.is_crowded |= self.trials.len() > 1;
@@ -130,7 +121,7 @@ impl Screen {
                 });
                 Some(format!("[{number}/{of}] {label}{after}"))
             }
-            Event::Training(number, event) => {
+            Event::Training(Subject { number, .. }, event) => {
                 let own = if self.is_crowded { format!("[{number}]") } else { String::new() };
                 self.training(number, &own, event).map(|line| format!("{own}  {line}"))
             }
@@ -141,7 +132,7 @@ impl Screen {
     /// `own` tells its bar from those of other trials.
     fn training(&mut self, number: usize, own: &str, event: Training) -> Option<String> {
         match event {
-            Training::Step { epoch, samples, loss } => step(self.trials.get_mut(&number)?, own, epoch, samples, loss),
+            Training::Step { epoch, samples, loss, .. } => step(self.trials.get_mut(&number)?, own, epoch, samples, loss),
             Training::EpochFinished(epoch) => {
                 let running = self.trials.get_mut(&number).filter(|running| running.bar.is_none())?;
                 running.shown = Instant::now();
@@ -149,15 +140,15 @@ impl Screen {
                     "epoch {}/{}: {}; {}",
                     epoch.epoch,
                     running.epochs,
-                    describe(&epoch.metrics),
+                    describe_metrics(&epoch.metrics),
                     running.pace()
                 ))
             }
             Training::Finished(result) => {
                 self.trials.remove(&number).and_then(|running| running.bar).inspect(|bar| bar.finish_and_clear());
-                Some(format!("{} in {:.1} s: {}", result.status.name(), result.seconds, describe(&result.metrics)))
+                Some(format!("{} in {:.1} s: {}", result.status.name(), result.seconds, describe_metrics(&result.metrics)))
             }
-            Training::Diagnostic(_) => None,
+            Training::Started { .. } | Training::Diagnostic(_) => None,
         }
     }
 

@@ -26,6 +26,8 @@ pub struct Asked {
     pub shape: Option<Shape>,
     /// The files of all its `text` sources, which share their characters.
     pub texts: Vec<Located<DataFile>>,
+    /// In their place, those that a model knows.
+    pub characters: Option<Vec<char>>,
     /// That of the training table, for a held-out one whose own numbers do not tell.
     pub usual_decimal: Option<char>,
 }

@@ -60,7 +60,7 @@ pub fn facts(data: &Data, prepared: &Prepared) -> Result<DataFacts, String> {
 
 /// A PNG file of training samples as a model that takes `shape` gets them in the first epoch, but for `normalize`.
 pub fn sheet(data: &Prepared, shape: Shape, augment: Vec<Transform>, seed: u64) -> Result<Vec<u8>, String> {
-    let Shape::Image { channels, height, width } = shape else { unreachable!("only images are drawn") };
+    let Shape::Image { height, width, .. } = shape else { unreachable!("only images are drawn") };
     let recipe: Arc<Recipe> = Recipe::training(data, shape, augment, seed);
     let batch = Batch::new(&recipe, data.train.order(Some(seed), 0).into_iter().take(COLUMNS * ROWS).collect(), 0);
     let size = match height.max(width) {
@@ -70,33 +70,46 @@ pub fn sheet(data: &Prepared, shape: Shape, augment: Vec<Transform>, seed: u64) 
     let pitch = COLUMNS.min(batch.len()) * (size[1] + GAP) + GAP;
     let mut pixels = vec![[u8::MAX; 3]; pitch * (batch.len().div_ceil(COLUMNS) * (size[0] + GAP) + GAP)];
     for index in 0..batch.len() {
-        let mut values = vec![0.0; shape.elements()];
-        batch.write(index..index + 1, &mut values)?;
-        let (means, stds) = (data.normalizer.mean.iter().cycle(), data.normalizer.std.iter().cycle());
-        values.iter_mut().zip(means.zip(stds)).for_each(|(value, (mean, std))| *value = *value * std + mean);
-        // Values that are no pixels are spread from black to white.
-        let ends = [f32::min, f32::max].map(|pick| values.iter().copied().reduce(pick).unwrap_or_default());
-        let [black, white] = if data.train.source().has_pixels() { [0.0, 1.0] } else { ends };
-        let picture = Picture::Floats(Image { height, width, channels, values });
-        let tile = match size[0] < height || size[1] < width {
-            true => transform::fixed(picture, &[Transform::Resize(size)]),
-            false => picture.gather(size, |row, column| Some([row * height / size[0], column * width / size[1]])),
-        };
         let corner = (GAP + index / COLUMNS * (size[0] + GAP)) * pitch + GAP + index % COLUMNS * (size[1] + GAP);
-        for (at, pixel) in tile.into_floats().values.chunks_exact(channels).enumerate() {
-            let byte = |channel: usize| {
-                ((pixel[if channels < 3 { 0 } else { channel }] - black) / (white - black) * 255.0).round() as u8
-            };
-            pixels[corner + at / size[1] * pitch + at % size[1]] = [0, 1, 2].map(byte);
+        for (at, pixel) in tile(&batch, index, size)?.into_iter().enumerate() {
+            pixels[corner + at / size[1] * pitch + at % size[1]] = pixel;
         }
     }
-    let mut file = Vec::new();
+    png(&pixels, pitch)
+}
+
+/// A small PNG file of one sample, if it is an image that can be read.
+pub fn thumbnail(recipe: &Arc<Recipe>, position: usize) -> Option<Vec<u8>> {
+    let Shape::Image { height, width, .. } = recipe.shape else { return None };
+    let longer = height.max(width);
+    let size = [height, width].map(|side| (side * TILE.min(longer) / longer).max(1));
+    png(&tile(&Batch::new(recipe, vec![position], 0), 0, size).ok()?, size[1]).ok()
+}
+
+fn tile(batch: &Batch, index: usize, size: [usize; 2]) -> Result<Vec<[u8; 3]>, String> {
+    let Recipe { split, normalizer, shape, .. } = &*batch.recipe;
+    let Shape::Image { channels, height, width } = *shape else { unreachable!("only images are drawn") };
+    let mut values = vec![0.0; shape.elements()];
+    batch.write(index..index + 1, &mut values)?;
+    let (means, stds) = (normalizer.mean.iter().cycle(), normalizer.std.iter().cycle());
+    values.iter_mut().zip(means.zip(stds)).for_each(|(value, (mean, std))| *value = *value * std + mean);
+    // Values that are no pixels are spread from black to white.
+    let ends = [f32::min, f32::max].map(|pick| values.iter().copied().reduce(pick).unwrap_or_default());
+    let [black, white] = if split.source().has_pixels() { [0.0, 1.0] } else { ends };
+    let picture = Picture::Floats(Image { height, width, channels, values });
+    let tile = match size[0] < height || size[1] < width {
+        true => transform::fixed(picture, &[Transform::Resize(size)]),
+        false => picture.gather(size, |row, column| Some([row * height / size[0], column * width / size[1]])),
+    };
+    let bytes = |pixel: &[f32]| {
+        [0, 1, 2].map(|channel| ((pixel[if channels < 3 { 0 } else { channel }] - black) / (white - black) * 255.0).round() as u8)
+    };
+    Ok(tile.into_floats().values.chunks_exact(channels).map(bytes).collect())
+}
+
+fn png(pixels: &[[u8; 3]], width: usize) -> Result<Vec<u8>, String> {
+    let (mut file, height) = (Vec::new(), pixels.len() / width);
     let encoder = image::codecs::png::PngEncoder::new(&mut file);
-    let written = encoder.write_image(
-        pixels.as_flattened(),
-        pitch as u32,
-        (pixels.len() / pitch) as u32,
-        image::ExtendedColorType::Rgb8,
-    );
+    let written = encoder.write_image(pixels.as_flattened(), width as u32, height as u32, image::ExtendedColorType::Rgb8);
     written.map(|()| file).map_err(|error| error.to_string())
 }

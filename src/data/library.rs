@@ -13,10 +13,10 @@ use super::images::Gallery;
 use super::opened::{Opened, Source};
 use super::samples::{Samples, Store};
 use super::tables::Filler;
-use super::{Normalizer, Prepared, Split, arrays, files, images, survey, synthetic, tables, text};
+use super::{Expected, Input, Probe, Speech, Normalizer, Prepared, Split, arrays, files, images, survey, synthetic, tables, text};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::record::{Digest, Observer};
-use crate::spec::{DataFile, DataSource, Dataset, Description, Located, TableOptions};
+use crate::spec::{DataFile, DataSource, Dataset, Description, Located, PerHead, Shape, TableOptions, Task};
 
 /// At a glance, a dataset that declares what it holds is taken at its word if reading it would take more than this.
 const TRUSTED_BYTES: u64 = 16 << 20;
@@ -103,6 +103,11 @@ impl<'a> Library<'a> {
         self.doubt.set(self.doubt.get().filter(|&least| least < until).or(Some(until)));
     }
 
+    /// Whether things are looked at so closely by now. If not, what is said meanwhile may change once they are.
+    pub fn has_reached(&self, depth: Depth) -> bool {
+        (self.depth.get() < depth).then(|| self.doubt(depth)).is_none()
+    }
+
     /// Whether a source of a dataset that declares what it holds is left unopened.
     fn trusts(&self, source: &DataSource) -> bool {
         let size = |path: std::path::PathBuf| {
@@ -116,7 +121,7 @@ impl<'a> Library<'a> {
             _ if is_large() => Depth::AtHand,
             _ => return false,
         };
-        (self.depth.get() < until).then(|| self.doubt(until)).is_some()
+        !self.has_reached(until)
     }
 
     pub fn describe(&self, dataset: &Dataset) -> Result<Description> {
@@ -125,7 +130,7 @@ impl<'a> Library<'a> {
             Ok(summary) if self.trusts(&dataset.train) => survey::describe(dataset, summary, [None, None]),
             _ if dataset.sources().all(DataSource::is_synthetic) => synthetic::describe(dataset),
             _ => {
-                self.open(dataset, declared.is_ok()).and_then(|opened| opened.describe()).map_err(
+                self.open(dataset, declared.is_ok(), None).and_then(|opened| opened.describe()).map_err(
                     |error| match declared {
                         Err(lacking)
                             if !lacking.is_empty()
@@ -146,16 +151,56 @@ impl<'a> Library<'a> {
 
     /// Reads everything but the images that are decoded as they are needed.
     pub fn prepare(&self, dataset: &Dataset) -> Result<Prepared> {
-        let before = self.depth.replace(Depth::Whole);
-        let opened = self.open(dataset, false);
-        self.depth.set(before);
-        let opened = opened?;
-        opened.describe()?;
+        self.open_whole(dataset, None).and_then(|opened| self.prepare_opened(dataset, &opened))
+    }
 
+    /// The split of this `name`, as a trained model expects it.
+    pub fn probe(&self, dataset: &Dataset, expected: &Expected, name: &str) -> Result<Probe> {
+        let dataset = &expected.adapt(dataset)?;
+        let opened = self.open_whole(dataset, Some(expected))?;
+        let data = expected.settle(dataset, self.prepare_opened(dataset, &opened)?, name)?;
+        let (split, name) = (data.test.clone().expect("it was settled"), opened.into_names(name));
+        Ok(Probe { data, name: Box::new(move |position| name(split.member(position) as usize)) })
+    }
+
+    /// What the `words` of a command line name. If they `are_texts`, none is taken for a file.
+    pub fn inputs(&self, expected: &Expected, words: &[String], are_texts: bool) -> Result<Vec<Input>> {
+        self.reading(expected, |reader| expected.inputs(reader, words, are_texts))
+    }
+
+    /// Likewise, for a language model.
+    pub fn prompts(&self, expected: &Expected, words: &[String], are_texts: bool) -> Result<(Speech, Vec<String>)> {
+        self.reading(expected, |reader| expected.prompts(reader, words, are_texts))
+    }
+
+    fn reading<T>(&self, Expected { data, .. }: &Expected, read: impl FnOnce(&Reader) -> T) -> T {
+        let asked = &Asked {
+            tasks: PerHead::All(Some(Task::Reconstruct)),
+            skip: data.dataset.skip_unreadable,
+            shape: data.dataset.declared.shape.as_deref().copied(),
+            texts: Vec::new(),
+            characters: None,
+            usual_decimal: None,
+        };
+        read(&Reader { asked, may_glance: false, span: &data.dataset.span, observer: self.observer, pool: &|| self.pool() })
+    }
+
+    fn open_whole<'d>(&self, dataset: &'d Dataset, expected: Option<&Expected>) -> Result<Opened<'d>> {
+        let before = self.depth.replace(Depth::Whole);
+        let opened = self.open(dataset, false, expected);
+        self.depth.set(before);
+        opened
+    }
+
+    fn prepare_opened(&self, dataset: &Dataset, opened: &Opened) -> Result<Prepared> {
+        let Description { shape, .. } = opened.describe()?;
+        if !matches!(shape, Shape::Image { .. }) {
+            dataset.transform.shape_after(shape)?;
+        }
         let (members, mut filled) = (opened.members()?, 0);
         let fillers = opened.fillers(members[0].as_deref().unwrap_or_default())?;
         let sources = opened.sources.iter().map(|source| {
-            source.as_ref().map(|source| self.samples(dataset, &opened, source, &fillers, &mut filled)).transpose()
+            source.as_ref().map(|source| self.samples(dataset, opened, source, &fillers, &mut filled)).transpose()
         });
         let sources = sources.collect::<Result<Vec<_>>>()?;
         let mut splits = members
@@ -178,11 +223,12 @@ impl<'a> Library<'a> {
             columns: opened.columns()?,
             skipped: opened.sources.iter().flatten().map(|source| source.contents.skipped).sum(),
             filled,
+            scalings: Vec::new(),
             pool: self.pool(),
         })
     }
 
-    fn pool(&self) -> Arc<ThreadPool> {
+    pub fn pool(&self) -> Arc<ThreadPool> {
         let start = |threads| {
             ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("data {index}")).build()
         };
@@ -224,7 +270,7 @@ impl<'a> Library<'a> {
     }
 
     /// Where the dataset `is_declared`, a held-out source may be taken on trust.
-    fn open<'d>(&self, dataset: &'d Dataset, is_declared: bool) -> Result<Opened<'d>> {
+    fn open<'d>(&self, dataset: &'d Dataset, is_declared: bool, expected: Option<&Expected>) -> Result<Opened<'d>> {
         let texts = dataset
             .sources()
             .filter(|source| matches!(source, DataSource::Text { .. }) && (!is_declared || is_at_hand(source)));
@@ -234,6 +280,7 @@ impl<'a> Library<'a> {
             shape: dataset.declared.shape.as_deref().copied(),
             usual_decimal: None,
             texts: texts.map(|source| source.files()[0].clone()).collect(),
+            characters: expected.and_then(Expected::characters),
         };
         let reader = Reader {
             asked: &asked,
@@ -253,7 +300,7 @@ impl<'a> Library<'a> {
                 )
                 .map(Some),
         };
-        Opened::new(dataset, &reader, Rc::clone(&train), held_out)
+        Opened::new(dataset, &reader, Rc::clone(&train), expected, held_out)
     }
 
     fn contents(&self, reader: &Reader, source: &DataSource) -> Result<Rc<Contents>> {

@@ -7,10 +7,12 @@
 mod arrays;
 mod batch;
 mod contents;
+mod expected;
 mod faults;
 mod files;
 mod holdout;
 mod images;
+mod inputs;
 mod inspect;
 mod labels;
 mod library;
@@ -29,17 +31,21 @@ mod transform;
 use std::sync::Arc;
 
 pub use batch::{Batch, Recipe};
+pub use expected::{Expected, Probe};
 pub use files::cache::{folder as cache, recall, remember};
 pub use files::text::decode as decode_text;
-pub use inspect::{facts, sheet};
+pub use files::{hub, stamp};
+pub use inputs::{Input, Intake};
+pub use inspect::{facts, sheet, thumbnail};
 pub use library::{Depth, Library};
 pub use normalize::Normalizer;
 #[cfg(feature = "cuda")]
 pub use samples::Values;
 pub use split::Split;
 pub use supply::{Piece, supply};
+pub use text::Speech;
 
-use crate::record::{ColumnFacts, Digest, First};
+use crate::record::{ColumnFacts, Digest, First, Legend, Scaling};
 use crate::spec::{PerHead, Transform};
 
 #[derive(Clone)]
@@ -53,7 +59,9 @@ pub struct Prepared {
     /// Empty for a target whose classes are called by their numbers, or that has none.
     pub class_names: PerHead<Vec<String>>,
     /// What the inputs and the outputs stand for. It is stored with the weights.
-    pub legend: serde_json::Map<String, serde_json::Value>,
+    pub legend: Legend,
+    /// Of a trained model, in place of those of `train`.
+    scalings: Vec<Scaling>,
     /// Of a table.
     columns: Vec<ColumnFacts>,
     /// The samples that could not be read.
@@ -76,13 +84,20 @@ impl Prepared {
     }
 
     /// The same samples as those weights were trained to expect them, unless they are of other channels or columns.
-    pub fn normalized_like(&self, First { normalizer: [mean, std], columns, .. }: &First) -> Option<Self> {
-        let is_alike = mean.len() == self.normalizer.mean.len() && columns.as_ref() == self.legend.get("columns");
+    pub fn normalized_like(&self, First { normalizer, legend, .. }: &First) -> Option<Self> {
+        let [mean, std] = normalizer.as_ref()?;
+        let is_alike = mean.len() == self.normalizer.mean.len() && legend.get("columns") == self.legend.get("columns");
         is_alike.then(|| self.normalized_by(mean.clone(), std.clone()))
     }
 
     pub fn normalized_by(&self, mean: Vec<f32>, std: Vec<f32>) -> Self {
         Self { normalizer: Normalizer::new(mean, std), ..self.clone() }
+    }
+
+    /// What standardises each target of a regression.
+    pub fn target_scaling(&self, head: Option<&str>) -> Scaling {
+        let known = self.scalings.iter().find(|scaling| scaling.head.as_deref() == head);
+        known.cloned().unwrap_or_else(|| self.train.target_scaling(head))
     }
 
     /// Those that there are, with their names.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::contents::{Contents, Inputs, Reader};
+use super::expected::Expected;
 use super::holdout::{self, Members};
 use super::images::{Flag, Gallery};
 use super::labels::{self, Scheme};
@@ -33,21 +34,26 @@ pub struct Opened<'d> {
     pub sources: [Option<Source>; 3],
     schemes: PerHead<Scheme>,
     encoder: Option<Encoder>,
+    /// Those that a model has been trained on.
+    channels: Option<usize>,
 }
 
 impl<'d> Opened<'d> {
-    /// `open` gets a held-out source, and the task of each target in the training source.
+    /// `open` gets a held-out source, and the task of each target in the training source. What a trained model has
+    /// `expected` takes the place of what that source would settle.
     pub fn new(
         dataset: &'d Dataset,
         reader: &Reader,
         train: Rc<Contents>,
+        expected: Option<&Expected>,
         open: impl Fn(&DataSource, PerHead<Option<Task>>) -> Result<Option<Rc<Contents>>>,
     ) -> Result<Self> {
         const SAME: &str = "the sources have the same targets";
         let schemes = reader.asked.tasks.try_map(|head, &task| {
             let declared =
                 dataset.declared.classes.as_ref().and_then(|classes| classes.get(head)).map(|classes| classes.value);
-            Scheme::fit(train.labels.get(head).expect(SAME), task, declared)
+            let fit = || Scheme::fit(train.labels.get(head).expect(SAME), task, declared);
+            expected.map_or_else(fit, |expected| Ok(expected.scheme(head)))
         })?;
         let label = |contents: Rc<Contents>| {
             let labels = schemes.try_map(|head, scheme| {
@@ -70,8 +76,11 @@ impl<'d> Opened<'d> {
             }
         }
 
-        let mut opened = Self { dataset, sources, schemes, encoder: None };
-        if let (Inputs::Table(table), DataSource::Table { label, .. }) =
+        let channels = expected.map(|expected| expected.input.channels());
+        let mut opened = Self { dataset, sources, schemes, encoder: None, channels };
+        if let Some((expected, options)) = expected.and_then(|expected| Some((expected, expected.table_options()?))) {
+            opened.encoder = Some(Encoder::recall(reader, expected, options)?);
+        } else if let (Inputs::Table(table), DataSource::Table { label, .. }) =
             (&opened.train().contents.inputs, &*dataset.train)
         {
             let ([rows, ..], labels) =
@@ -103,6 +112,7 @@ impl<'d> Opened<'d> {
     pub fn channels(&self) -> usize {
         match (&self.train().contents.inputs, &self.dataset.declared.shape) {
             (Inputs::Array(array), _) => array.shape.channels().min(4),
+            _ if let Some(channels) = self.channels => channels.min(4),
             (_, Some(shape)) => shape.channels(),
             (Inputs::Images(album), _) if !album.facts.iter().any(|facts| facts.is(Flag::Colored)) => 1,
             _ => 3,
@@ -258,6 +268,17 @@ impl<'d> Opened<'d> {
             self.dataset.tasks.get(head).and_then(|task| task.as_deref()) == Some(&Task::Reconstruct)
         };
         self.schemes.map(|head, scheme| if is_reconstructed(head) { Vec::new() } else { scheme.names() })
+    }
+
+    /// Says which sample a member of the split with this `name` is.
+    pub fn into_names(mut self, name: &str) -> impl Fn(usize) -> String + use<> {
+        let own = SPLITS.iter().position(|&own| own == name).and_then(|at| self.sources[at].take());
+        let (contents, encoder) = (own.or(self.sources[0].take()).expect("`train` is opened").contents, self.encoder);
+        move |member| match (&contents.inputs, &encoder) {
+            (Inputs::Images(album), _) => album.name(member),
+            (Inputs::Table(table), Some(encoder)) => format!("{}; {}", table.places()(member), encoder.describe(table, member)),
+            _ => (contents.labels.first().place)(member),
+        }
     }
 
     /// What the inputs and the outputs stand for, as far as their numbers do not say.

@@ -8,7 +8,6 @@ use crate::diagnostic::{Code, Diagnostic, Result, Severity, bytes};
 use crate::lang::{self, DataUse};
 use crate::record::DataFacts;
 use crate::spec::{Data, Shape};
-use crate::store;
 
 impl Driver<'_> {
     /// For the data, and for each thread one sample as floats, which is twice there while it is transformed.
@@ -56,8 +55,7 @@ impl Driver<'_> {
             if let (Some(path), Shape::Image { .. }) = (sheet, data.description.shape) {
                 super::datasets::check_pixels(&augment, &prepared)?;
                 let picture = data::sheet(&prepared, input.clone()?, augment.steps(), seed).map_err(failed)?;
-                store::write_whole(path, &picture)
-                    .map_err(|error| Diagnostic::io(Code::Write, "write", path, error))?;
+                super::write(path, &picture)?;
                 (self.observer)(crate::record::Event::DataReady {
                     name: &data.name,
                     summary: &format!("drawn in {}", path.display()),

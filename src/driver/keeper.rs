@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::workshop::Workshop;
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::plan::Stretch;
-use crate::record::{Checkpoint, Mark, Marks, Progress, Reason, Resumed, Watch};
+use crate::record::{Checkpoint, Mark, Marks, Progress, Reason, Resumed, Training as Event, Watch};
 use crate::runtime;
 use crate::spec::Training;
 
@@ -25,6 +25,10 @@ pub enum Every {
     Steps(usize),
 }
 
+impl Every {
+    pub const USUAL: Self = Self::Time(Duration::from_secs(300));
+}
+
 pub(super) struct Keeper<'k> {
     all: &'k Workshop<'k>,
     stretch: &'k Stretch<'k>,
@@ -32,6 +36,7 @@ pub(super) struct Keeper<'k> {
     /// The update with which it ends.
     end: usize,
     threads: &'k AtomicUsize,
+    observer: &'k dyn Fn(Event),
     /// The updates that it has made with each number of threads.
     updates: BTreeMap<usize, usize>,
     /// The step of the last checkpoint, when it was done, and how long it took.
@@ -45,13 +50,14 @@ pub(super) struct Keeper<'k> {
 }
 
 impl<'k> Keeper<'k> {
-    pub fn new(all: &'k Workshop, stretch: &'k Stretch, threads: &'k AtomicUsize) -> Self {
+    pub fn new(all: &'k Workshop, stretch: &'k Stretch, threads: &'k AtomicUsize, observer: &'k dyn Fn(Event)) -> Self {
         Self {
             all,
             stretch,
             training: &stretch.leg.meaning.trial.training,
             end: stretch.leg.meaning.end,
             threads,
+            observer,
             updates: BTreeMap::new(),
             last: (0, Instant::now(), USUAL_WRITE),
             start: 0,
@@ -59,6 +65,10 @@ impl<'k> Keeper<'k> {
             is_leaving: false,
             has_failed: false,
         }
+    }
+
+    fn tell(&self, diagnostic: &Diagnostic) {
+        (self.observer)(Event::Diagnostic(diagnostic));
     }
 
     /// The instruction set that this trial's arithmetic depends on.
@@ -93,7 +103,7 @@ impl<'k> Keeper<'k> {
                 Ok(Some(_)) => {}
                 Ok(None) => self.all.marks().remove(&mark),
                 Err(warning) => {
-                    self.all.site.tell(&warning);
+                    self.tell(&warning);
                     if warning.code == Code::Damaged {
                         store.remove_checkpoint(&mark);
                     }
@@ -109,7 +119,7 @@ impl<'k> Keeper<'k> {
                 "the trial {} was begun with {then} and goes on with {now}, so it may differ by rounding from a run on one of them",
                 self.stretch.leg.id
             );
-            self.all.site.tell(&Diagnostic::new(Severity::Note, Code::Device, message));
+            self.tell(&Diagnostic::new(Severity::Note, Code::Device, message));
         }
         self.last = (resumed.progress.step, Instant::now(), USUAL_WRITE);
         Some(resumed)
@@ -172,10 +182,7 @@ impl runtime::Keeper for Keeper<'_> {
                 self.all.marks().insert(mark);
             }
             Err(_) if std::mem::replace(&mut self.has_failed, true) && !self.is_leaving => {}
-            Err(error) => self
-                .all
-                .site
-                .tell(&error.into_warning().note("an interruption would lose all since the last one that was written")),
+            Err(error) => self.tell(&error.into_warning().note("an interruption would lose all since the last one that was written")),
         }
         self.last = (step, Instant::now(), started.elapsed());
     }

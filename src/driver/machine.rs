@@ -6,6 +6,10 @@ use std::path::Path;
 use crate::kernels::best_isa;
 use crate::spec::{Device, DeviceKind, Gpus, Isa, Machine, Place};
 
+pub(super) fn host_name() -> String {
+    fs::read_to_string("/proc/sys/kernel/hostname").map_or("its host".into(), |name| name.trim().into())
+}
+
 /// Without `threads`, as many as the affinity mask and the cgroup's quota allow. `isa` is an upper bound.
 pub fn probe(threads: Option<usize>, isa: Option<Isa>) -> Machine {
     let processor = entry("/proc/cpuinfo", "model name").unwrap_or_else(|| std::env::consts::ARCH.into());

@@ -1,22 +1,31 @@
 //! Ties the stages together: probes the machine, gives the language its view of the world, and carries out the plan.
 
 mod bench;
+mod board;
+mod catalog;
 mod check;
 mod cluster;
 mod datasets;
 mod described;
+mod evaluate;
+mod export;
 mod format;
 mod gc;
 mod inspect;
 mod job;
+mod journal;
 mod keeper;
 mod knowledge;
 mod machine;
 mod manual;
+mod model;
+mod page;
 mod plan;
 mod predict;
+mod pretrained;
 mod ranks;
 mod run;
+mod scaling;
 mod set_file;
 mod signals;
 mod stored;
@@ -30,7 +39,12 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+pub use board::Board;
 pub use described::described;
+pub use evaluate::ALL;
+pub use export::write;
+pub use journal::Journal;
+pub use predict::Question;
 pub use keeper::Every;
 pub use machine::{probe, with_gpus};
 pub use manual::{copy_of_library, doc, explain};
@@ -46,7 +60,7 @@ use crate::data::Library;
 use crate::diagnostic::{Diagnostic, Result, Severity};
 use crate::lang::World;
 use crate::record::{Event, Observer};
-use crate::spec::{Dataset, Description, Machine};
+use crate::spec::{Dataset, Description, Machine, Pretrained, Start};
 use cluster::Snapshot;
 use job::Site;
 
@@ -59,6 +73,8 @@ pub struct Driver<'a> {
     /// Where there is one, it keeps the first answer to each question of the language.
     snapshot: Option<RefCell<Snapshot>>,
     store: PathBuf,
+    /// A text that takes the place of a file.
+    pub source: Option<(&'a Path, &'a str)>,
     deny_warnings: bool,
     observer: Observer<'a>,
     library: Library<'a>,
@@ -76,7 +92,7 @@ impl<'a> Driver<'a> {
     ) -> Self {
         let here = Machine { nodes: ranks.count(), ..here };
         let (machine, library) = (described.unwrap_or_else(|| here.clone()), Library::new(observer, here.threads));
-        Self { machine, here, ranks, snapshot: None, store, deny_warnings, observer, library }
+        Self { machine, here, ranks, snapshot: None, store, source: None, deny_warnings, observer, library }
     }
 
     fn site(&self) -> Site<'_> {
@@ -130,7 +146,11 @@ impl<'a> Driver<'a> {
 
 impl World for Driver<'_> {
     fn read(&self, path: &Path) -> Result<(String, PathBuf)> {
-        let ask = || Ok((text::read(path)?, absolute(path).to_string_lossy().into_owned()));
+        let read = || match self.source {
+            Some((name, source)) if name == path => text::check_length(path, source.len()).map(|()| source.into()),
+            _ => text::read(path),
+        };
+        let ask = || Ok((read()?, absolute(path).to_string_lossy().into_owned()));
         let (text, whole) = self.recall(|all| &mut all.files, &path.to_string_lossy(), ask)?;
         Ok((text, whole.into()))
     }
@@ -151,8 +171,25 @@ impl World for Driver<'_> {
     fn describe(&self, dataset: &Dataset) -> Result<Description> {
         self.library.describe(dataset)
     }
+
+    fn pretrained(&self, start: &Start) -> Result<Option<Pretrained>> {
+        self.outline(start)
+    }
 }
 
 pub fn absolute(path: &Path) -> PathBuf {
     fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
+}
+
+/// Does the `work` on a stack that is deep enough for the most nested spec that the limits allow.
+pub fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    /// Only the pages that are touched cost anything.
+    const STACK_BYTES: usize = 128 << 20;
+    let mut work = Some(work);
+    let mut once = || work.take().expect("it is done once")();
+    let done = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name("exp".into()).stack_size(STACK_BYTES).spawn_scoped(scope, &mut once);
+        thread.ok().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    done.unwrap_or_else(once)
 }

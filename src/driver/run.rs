@@ -40,6 +40,7 @@ impl Mode {
         if self == Self::Smoke {
             (training.updates, training.eval_every) = (SMOKE_STEPS, SMOKE_STEPS);
             (training.start_from, training.stop, training.patience) = (None, None, None);
+            training.pretrained = None;
         }
     }
 }

@@ -3,14 +3,30 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-/// The number of the last one, or 0.
 #[derive(Default)]
-pub struct Signals(Arc<AtomicUsize>);
+pub struct Signals {
+    /// Of the last one, or 0.
+    number: Arc<AtomicUsize>,
+    is_a_guest: bool,
+}
 
 impl Signals {
+    /// For a run within another program, which keeps its signals to itself.
+    pub fn of_a_guest() -> Self {
+        Self { is_a_guest: true, ..Self::default() }
+    }
+
+    /// As if SIGINT had come.
+    pub fn interrupt(&self) {
+        self.number.store(signal_hook::consts::SIGINT as usize, SeqCst);
+    }
+
     /// From now on, for the whole process. A second SIGINT ends it at once, and so does any signal that cannot be caught.
     pub fn catch(&self) {
         use signal_hook::{consts, flag};
+        if self.is_a_guest {
+            return;
+        }
         let was_interrupted = Arc::default();
         _ = flag::register_conditional_shutdown(consts::SIGINT, 128 + consts::SIGINT, Arc::clone(&was_interrupted));
         _ = flag::register(consts::SIGINT, was_interrupted);
@@ -22,17 +38,17 @@ impl Signals {
                 .filter(|&signal| signal != consts::SIGHUP || !is_ignored(signal)),
         );
         for signal in signals {
-            _ = flag::register_usize(signal, Arc::clone(&self.0), signal as usize);
+            _ = flag::register_usize(signal, Arc::clone(&self.number), signal as usize);
         }
     }
 
     /// For another rank to set.
     pub(super) fn number(&self) -> Arc<AtomicUsize> {
-        Arc::clone(&self.0)
+        Arc::clone(&self.number)
     }
 
     pub fn received(&self) -> Option<u8> {
-        u8::try_from(self.0.load(SeqCst)).ok().filter(|&signal| signal != 0)
+        u8::try_from(self.number.load(SeqCst)).ok().filter(|&signal| signal != 0)
     }
 }
 

@@ -1,23 +1,18 @@
-//! Questions to the store: which results there are, and which trial a name stands for.
+//! Questions to the store: which results there are, and what has become of a trial.
 
 use std::collections::HashSet;
 use std::path::Path;
 
-use indexmap::IndexMap;
+use serde_json::Value;
 
+use super::catalog::Catalog;
 use super::knowledge::{Knowledge, Results, runs};
 use super::{Driver, Request, absolute};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, plural};
-use crate::record::{Listing, Provenance, Run, TrialId, TrialResult};
-use crate::spec::describe_axes;
-use crate::store::{self, Index, Store};
-
-/// Choices that a diagnostic lists.
-const MOST_CHOICES: usize = 20;
-
-fn all_results(index: &Index) -> Result<Results> {
-    Ok(index.results("")?.into_iter().map(|result| (result.trial.clone(), result)).collect())
-}
+use crate::lang;
+use crate::record::{Listing, Run, Training, TrialId};
+use crate::report;
+use crate::store::Store;
 
 /// Each run keeps its own best trial, and a trial is listed only under the first run of its experiment that has it.
 fn list_once(runs: Vec<Run>, results: &Results) -> Vec<Listing> {
@@ -32,13 +27,6 @@ fn list_once(runs: Vec<Run>, results: &Results) -> Vec<Listing> {
     runs.into_iter().map(list).filter(|listing| !listing.rows.is_empty()).collect()
 }
 
-fn refuse(message: String, choices: impl Iterator<Item = String>) -> Diagnostic {
-    choices
-        .take(MOST_CHOICES)
-        .fold(Diagnostic::error(Code::NoMatch, message), Diagnostic::note)
-        .help("give a trial's id")
-}
-
 impl Driver<'_> {
     fn note(&self, message: String) {
         self.tell(&Diagnostic::new(Severity::Note, Code::NoMatch, message));
@@ -46,8 +34,13 @@ impl Driver<'_> {
 
     /// All that is stored, from the latest run to the earliest.
     pub fn results(&self) -> Result<Vec<Listing>> {
-        let index = Index::open(&Store::open(&self.store)?, self.observer)?;
-        let listings = list_once(index.runs()?, &all_results(&index)?);
+        let Catalog { runs, results, .. } = self.catalog()?;
+        let lacks = |run: &Run| run.trials.iter().filter(|entry| !results.contains_key(&entry.trial)).count();
+        if let Some(run) = runs.first().filter(|&run| lacks(run) > 0) {
+            let all = plural(run.trials.len(), "trial");
+            self.note(format!("the latest run of `{}` has no result so far for {} of its {all}", run.experiment, lacks(run)));
+        }
+        let listings = list_once(runs, &results);
         if listings.is_empty() {
             self.note(format!("the store {} has no results", self.store.display()));
         }
@@ -76,114 +69,48 @@ impl Driver<'_> {
             return Ok(listings);
         }
 
-        let index = Index::open(&store, self.observer)?;
-        let mut earlier = index.runs()?;
+        let Catalog { runs: mut earlier, results, .. } = self.catalog()?;
         earlier.retain(|run| Path::new(&run.file) == absolute(&request.file) && request.flags().is_empty());
-        let listings = list_once(earlier, &all_results(&index)?);
+        let listings = list_once(earlier, &results);
         let instead =
             if listings.is_empty() { "" } else { "; these are from runs with other flags, or of an earlier version" };
         self.note(format!("no trial of {file} as it stands is in the store {}{instead}", self.store.display()));
         Ok(listings)
     }
 
-    /// Writes its spec if `to` ends in `.exp`, and otherwise its weights. Returns the trial's result, under the latest run that has it.
-    pub fn export(&self, name: &str, to: &Path) -> Result<Listing> {
-        let store = Store::open(&self.store)?;
-        let index = Index::open(&store, self.observer)?;
-        let (runs, results) = (index.runs()?, all_results(&index)?);
-        let id = match self.by_experiment(name, &runs, &results)? {
-            Some(id) => id,
-            None => by_id(name, &index).map_err(|error| {
-                error
-                    .note(format!("the store is {}", store.root().display()))
-                    .suggest(name, runs.iter().map(|run| &*run.experiment))
-            })?,
-        };
-        let is_a_spec = to.extension().is_some_and(|end| end.eq_ignore_ascii_case("exp"));
-        let bytes = if is_a_spec { spec(&id, results.get(&id), to)?.into_bytes() } else { store.weights(&id)? };
-        store::write_whole(to, &bytes).map_err(|error| Diagnostic::io(Code::Write, "write", to, error))?;
-
-        let has_it = |run: &&Run| run.trials.iter().any(|entry| entry.trial == id);
-        let run = runs.iter().filter(has_it).min_by_key(|run| run.experiment != name).cloned();
-        let mut listing = run.unwrap_or_else(|| Run::of_one(&id)).list(&results, |_| true);
-        listing.rows = listing.rows.into_iter().find(|row| row.result.trial == id).into_iter().collect();
-        Ok(listing)
+    /// Only the rows for which each of the `conditions` holds, by their axes, metrics and other keys.
+    pub fn narrow(&self, listings: &mut Vec<Listing>, conditions: &[String]) -> Result<()> {
+        for condition in conditions {
+            let rows = listings.iter().flat_map(|Listing { run, rows }| rows.iter().map(|row| report::keys(run, row)));
+            let mut holds = lang::filter(self, condition, &Vec::from_iter(rows))?.into_iter();
+            listings.iter_mut().for_each(|listing| listing.rows.retain(|_| holds.next() == Some(true)));
+        }
+        if listings.extract_if(.., |listing| listing.rows.is_empty()).count() > 0 && listings.is_empty() {
+            self.note("`--where` leaves no result".into());
+        }
+        Ok(())
     }
 
-    /// The best or only trial of the latest run of the experiment `name`, if there is such an experiment.
-    fn by_experiment(&self, name: &str, runs: &[Run], results: &Results) -> Result<Option<TrialId>> {
-        let mut latest: IndexMap<&str, Listing> = IndexMap::new();
-        for run in runs.iter().filter(|run| run.experiment == name) {
-            latest.entry(&run.file).or_insert_with(|| run.clone().list(results, |_| true));
-        }
-        let Some((_, Listing { run, rows })) = latest.first() else { return Ok(None) };
-        let pick = |listing: &Listing| {
-            listing
-                .rows
-                .iter()
-                .find(|row| row.best || listing.run.trials.len() == 1)
-                .map(|row| row.result.trial.clone())
+    /// Two trials, each under its run, and the distance between their weights as a share of the first's, if they have the same tensors.
+    pub fn pair(&self, names: [&str; 2]) -> Result<([Listing; 2], Option<f64>)> {
+        let catalog = self.catalog()?;
+        let both = [catalog.listing(names[0])?, catalog.listing(names[1])?];
+        let tensors = |Listing { rows, .. }: &Listing| {
+            rows[0].result.has_weights().then(|| catalog.store.tensors(&rows[0].result.trial)).transpose()
         };
-        // A file that was moved or copied is no second meaning of the name.
-        let ids = |run: &Run| run.trials.iter().map(|entry| entry.trial.clone()).collect::<Vec<_>>();
-        if latest.values().any(|other| ids(&other.run) != ids(run)) {
-            let show = |other: &Listing| {
-                format!("{}: {}", other.run.file, pick(other).map_or("no best trial".into(), |id| id.to_string()))
-            };
-            return Err(refuse(format!("several files have an experiment `{name}`"), latest.values().map(show)));
-        }
-
-        let Some(id) = pick(&latest[0]) else {
-            let why =
-                if run.select.is_none() { "its data has no `val` split to judge by" } else { "too few have finished" };
-            let choices = rows.iter().map(|row| format!("{}: {}", row.result.trial, describe_axes(&row.axes)));
-            return Err(refuse(format!("no trial of `{name}` is best, because {why}"), choices));
-        };
-        if rows.len() < run.trials.len() || run.is_open {
-            let message = match run.is_open {
-                true => format!("`{name}` has not got to its last trials"),
-                false => format!("only {} of the {} trials of `{name}` have a result", rows.len(), run.trials.len()),
-            };
-            self.tell(
-                &Diagnostic::warning(Code::NoMatch, message)
-                    .help("`exp run` trains the others, and one of them may be better"),
-            );
-        }
-        Ok(Some(id))
+        let distance = tensors(&both[0])?.zip(tensors(&both[1])?).and_then(|(a, b)| a.distance_to(&b));
+        Ok((both, distance))
     }
-}
 
-/// It replaces no spec that somebody has written.
-fn spec(id: &TrialId, result: Option<&TrialResult>, to: &Path) -> Result<String> {
-    const START: &str = "# Exported from the trial";
-    let Some((result, Provenance { spec: Some(spec), data_hash, .. })) =
-        result.and_then(|result| Some((result, result.provenance.as_ref()?)))
-    else {
-        let error = Diagnostic::error(Code::NoMatch, format!("the trial {id} was stored without its spec"));
-        return Err(error.help("`exp run --fresh` trains it again, and stores that too"));
-    };
-    if std::fs::read(to).is_ok_and(|text| !text.is_empty() && !text.starts_with(START.as_bytes())) {
-        return Err(Diagnostic::error(Code::Write, format!("{} exists, and is no export", to.display()))
-            .help("choose another name"));
-    }
-    let weights = result.weights_hash.iter().map(|hash| format!("weights {hash}"));
-    let facts = [format!("exp {} on {}", result.version, result.device), format!("data {data_hash}")]
-        .into_iter()
-        .chain(weights);
-    Ok(format!(
-        "{START} {id}\n{}\n{spec}",
-        String::from_iter(facts.map(|fact| format!("#   {}\n", fact.replace(char::is_control, " "))))
-    ))
-}
-
-fn by_id(prefix: &str, index: &Index) -> Result<TrialId> {
-    match index.results(prefix)?.as_slice() {
-        [only] if !prefix.is_empty() => Ok(only.trial.clone()),
-        [] => Err(Diagnostic::error(Code::NoMatch, format!("no stored trial or experiment is called `{prefix}`"))
-            .help("`exp results` lists what there is")),
-        several => Err(refuse(
-            format!("`{prefix}` starts the ids of several trials"),
-            several.iter().map(|result| result.trial.to_string()),
-        )),
+    /// What has happened to a trial, as the entries of `--events`. One without a log has those that its result tells of.
+    pub fn log(&self, name: &str) -> Result<(TrialId, Vec<Value>)> {
+        let catalog = self.catalog()?;
+        let id = catalog.find_any(name)?;
+        let mut entries = catalog.store.log_entries(&id);
+        if let Some(result) = catalog.results.get(&id).filter(|_| entries.is_empty()) {
+            let events = result.history.iter().map(Training::EpochFinished).chain([Training::Finished(result)]);
+            entries.extend(events.map(|event| event.entry()));
+        }
+        Ok((id, entries))
     }
 }

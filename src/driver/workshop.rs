@@ -10,7 +10,7 @@ use super::{Every, Signals};
 use crate::data::Prepared;
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::plan::{self, Leg, Stretch};
-use crate::record::{Digest, Event, First, Marks, Metrics, Provenance, Scale, Status, Training, TrialResult};
+use crate::record::{Digest, Event, First, Marks, Metrics, Provenance, Scale, Status, Subject, Training, TrialResult};
 use crate::runtime::{self, Begin, End, Trained, fault};
 use crate::spec::{Device, Place};
 use crate::store::Store;
@@ -67,21 +67,32 @@ impl Workshop<'_> {
         let (leg, number) = (order.stretch.leg, order.number[0]);
         let bug =
             |_| Err(Diagnostic::error(Code::TrialFailed, format!("the trial {} met a fault in exp itself", leg.id)));
-        let result = fault::catch(|| self.try_to_train(order)).unwrap_or_else(bug).unwrap_or_else(|error| {
-            self.site.tell(&error);
+        let Leg { id, experiment, meaning, .. } = &**leg;
+        let subject = Subject { number, trial: id, experiment, axes: &meaning.trial.axes };
+        let observer = &|event: Training| {
+            let log = self.store.filter(|_| !matches!(event, Training::Step { .. }));
+            let event = Event::Training(subject, event);
+            if let Some((store, entry)) = log.and_then(|store| Some((store, event.entry()?))) {
+                store.add_to_log(id, &entry);
+            }
+            (self.site.observer)(event)
+        };
+        let result = fault::catch(|| self.try_to_train(order, observer)).unwrap_or_else(bug).unwrap_or_else(|error| {
+            observer(Training::Diagnostic(&error));
             self.failed(leg, &error)
         });
-        (self.site.observer)(Event::Training(number, Training::Finished(&result)));
+        observer(Training::Finished(&result));
         result
     }
 
     fn try_to_train(
         &self,
-        Order { stretch, number: [number, of], data, spec, gpu, threads }: Order,
+        Order { stretch, number: [_, of], data, spec, gpu, threads }: Order,
+        observer: &dyn Fn(Training),
     ) -> Result<TrialResult> {
         let (leg @ Leg { id, meaning, .. }, trial) = (&**stretch.leg, &stretch.leg.meaning.trial);
         let (mut keeper, training, mut place) =
-            (Keeper::new(self, stretch, &threads), &trial.training, trial.place.value.clone());
+            (Keeper::new(self, stretch, &threads, observer), &trial.training, trial.place.value.clone());
         let Device { index, threads: own, .. } = &mut place.devices[0];
         (*index, *own) = (gpu.or(*index), own.or(Some(threads.load(Relaxed)).filter(|&count| count > 0)));
         let from = keeper.start();
@@ -89,10 +100,11 @@ impl Workshop<'_> {
         let label = leg.source.iter().fold(self.site.with_device(&leg.label, &place), |label, source| {
             format!("{label}, with the weights of {}", source.id)
         });
-        (self.site.observer)(Event::TrialStarted {
-            number,
+        observer(Training::Started {
             of,
             label: &label,
+            host: &super::machine::host_name(),
+            history: from.as_ref().map_or(&[], |from| &from.progress.history),
             epochs: training.epochs(),
             samples: training.samples_in(meaning.end) - samples,
             after: (step > 0).then(|| [step / training.updates_per_epoch(), step % training.updates_per_epoch()]),
@@ -100,10 +112,12 @@ impl Workshop<'_> {
         let (data, first) = self.first_weights(leg, data)?;
         let begin = match (from, &first) {
             (Some(from), _) => Begin::From(from.into()),
-            (None, Some(first)) => Begin::With(self.remark_on(leg, first)),
+            (None, Some(first)) => {
+                new_tensors(leg, first).inspect(|note| observer(Training::Diagnostic(note)));
+                Begin::With(first)
+            }
             (None, None) => Begin::Anew,
         };
-        let observer = &|event: Training| (self.site.observer)(Event::Training(number, event));
         let Trained { progress, metrics, kept_step, end } =
             self.site.on_devices((&leg.experiment, trial), &place, id.as_str(), &data, |job| {
                 runtime::train(job, begin, meaning.end, &mut keeper, observer)
@@ -133,6 +147,7 @@ impl Workshop<'_> {
                 data_hash: Digest::of(&meaning.data).to_string(),
                 isa: keeper.isa(),
                 started_from,
+                description: Some(trial.data.description.clone()),
             }),
             time: Some(progress.spent.of(progress.seconds)),
             staleness: place.server.map(|_| progress.staleness),
@@ -143,7 +158,7 @@ impl Workshop<'_> {
             Some(Ok(())) => keeper.remove_latest(None),
             Some(Err(error)) => {
                 (result.status, result.cause) = (Status::Failed, Some(error.message.clone()));
-                self.site.tell(&error.note(format!("the trial {id} was trained, but is not stored")));
+                observer(Training::Diagnostic(&error.note(format!("the trial {id} was trained, but is not stored"))));
             }
             None => {}
         }
@@ -160,28 +175,15 @@ impl Workshop<'_> {
 
     /// With the data as they expect it, unless the dataset says how it is normalised.
     fn first_weights(&self, leg: &Leg, data: Arc<Prepared>) -> Result<(Arc<Prepared>, Option<First>)> {
-        let Some((source, store)) = leg.source.as_ref().zip(self.store) else { return Ok((data, None)) };
-        let first =
-            store.tensors(&source.id).map_err(|error| error.note(format!("the trial {} starts from it", leg.id)))?;
-        let alike = data.normalized_like(&first).filter(|_| !leg.meaning.trial.data.dataset.sets_normalize);
+        let trial = &leg.meaning.trial;
+        let first = match (leg.source.as_ref().zip(self.store), &trial.training.pretrained) {
+            (Some((source, store)), _) => store.tensors(&source.id),
+            (None, Some(weights)) => super::pretrained::load(weights, &trial.network),
+            (None, None) => return Ok((data, None)),
+        };
+        let first = first.map_err(|error| error.note(format!("the trial {} starts from it", leg.id)))?;
+        let alike = data.normalized_like(&first).filter(|_| !trial.data.dataset.sets_normalize);
         Ok((alike.map_or(data, Arc::new), Some(first)))
-    }
-
-    fn remark_on<'f>(&self, leg: &Leg, first: &'f First) -> &'f First {
-        const SHOWN: usize = 6;
-        let parameters = leg.meaning.trial.network.parameters.iter();
-        let new = parameters.filter(|own| first.tensors.get(&own.name).is_none_or(|(dims, _)| *dims != own.dims));
-        let new = Vec::from_iter(new.map(|own| format!("`{}`", own.name)));
-        if !new.is_empty() {
-            let more = if new.len() > SHOWN { format!(" and {} more", new.len() - SHOWN) } else { String::new() };
-            let message = format!(
-                "the trial {} starts anew with {}{more}, which its first weights lack or have in another shape",
-                leg.id,
-                new[..new.len().min(SHOWN)].join(", ")
-            );
-            self.site.tell(&Diagnostic::new(Severity::Note, Code::Start, message));
-        }
-        first
     }
 
     /// Takes the metrics that a stored result lacks, with its weights. One node will do for that, with its share of each piece.
@@ -202,6 +204,21 @@ impl Workshop<'_> {
     }
 }
 
+/// A note, if there are any that the `first` weights do not give.
+fn new_tensors(leg: &Leg, first: &First) -> Option<Diagnostic> {
+    const SHOWN: usize = 6;
+    let parameters = leg.meaning.trial.network.parameters.iter();
+    let new = parameters.filter(|own| first.tensors.get(&own.name).is_none_or(|(dims, _)| *dims != own.dims));
+    let new = Vec::from_iter(new.map(|own| format!("`{}`", own.name)));
+    let more = if new.len() > SHOWN { format!(" and {} more", new.len() - SHOWN) } else { String::new() };
+    let message = format!(
+        "the trial {} starts anew with {}{more}, which its first weights lack or have in another shape",
+        leg.id,
+        new[..new.len().min(SHOWN)].join(", ")
+    );
+    (!new.is_empty()).then(|| Diagnostic::new(Severity::Note, Code::Start, message))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -214,7 +231,7 @@ mod tests {
     fn a_trial_that_panics_is_reported_as_failed() {
         let told = Mutex::new(String::new());
         let observer = |event: Event| {
-            if let Event::Diagnostic(diagnostic) = event {
+            if let Event::Training(_, Training::Diagnostic(diagnostic)) = event {
                 *told.lock().unwrap() += &diagnostic.render(false);
             }
         };

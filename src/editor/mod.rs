@@ -19,7 +19,7 @@ use crate::data::Library;
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Severity, Source, Span};
 use crate::driver::{Driver, text};
 use crate::lang::{Insight, Request, World};
-use crate::spec::{Dataset, Description, Shape};
+use crate::spec::{Pretrained, Start, Dataset, Description, Shape};
 
 /// Distinct shapes that are kept for one layer. One more says that there are others.
 const SHAPES_SHOWN: usize = 4;
@@ -96,6 +96,10 @@ impl World for Unsaved<'_> {
             return Err(note.help("`exp check` downloads it; or declare the dataset's `shape`, `classes` and `count`"));
         }
         self.driver.describe(dataset)
+    }
+
+    fn pretrained(&self, start: &Start) -> Result<Option<Pretrained>> {
+        self.driver.pretrained(start)
     }
 
     fn observe(&self, insight: Insight) {

@@ -3,7 +3,6 @@
 use super::site::Site;
 use super::{Graph, Layer, Node, Op, Output, Parameter};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
-use crate::record::Digest;
 use crate::spec::{self, Application, Assembler, Join, Located, MAX_ELEMENTS, Shape, Wire};
 
 pub struct Builder {
@@ -92,11 +91,11 @@ impl Assembler for Builder {
 
     fn finish(self, outputs: Vec<(Option<String>, Wire)>) -> Graph {
         let Self { nodes, parameters, layers, .. } = self;
-        let outputs: Vec<_> = outputs.into_iter().map(|(head, Wire(node))| Output { head, node }).collect();
-        let digest = match &outputs[..] {
-            [Output { head: None, node }] => Digest::of(&(&nodes, node, &parameters)),
-            heads => Digest::of(&(&nodes, heads, &parameters)),
-        };
-        Graph { digest, nodes, outputs, parameters, layers }
+        let outputs = outputs.into_iter().map(|(head, Wire(node))| Output { head, node }).collect();
+        Graph::new(nodes, outputs, parameters, layers)
+    }
+
+    fn with_eps(graph: &Graph, eps: f64) -> Graph {
+        graph.with_eps(eps)
     }
 }

@@ -7,6 +7,7 @@ mod joins;
 mod layers;
 mod lints;
 mod parameter;
+mod pretrained;
 mod sequences;
 mod site;
 mod window;
@@ -36,7 +37,7 @@ pub struct Graph {
     pub digest: Digest,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Output {
     /// `None` for the one output of a model without heads.
     pub head: Option<String>,
@@ -44,7 +45,7 @@ pub struct Output {
 }
 
 /// A layer as the user wrote it. It may be several nodes, or none.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Layer {
     /// Empty for a join or a scaling.
     pub path: String,
@@ -59,7 +60,7 @@ pub struct Layer {
     pub parameters: Range<usize>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Node {
     pub op: Op,
     pub inputs: Vec<usize>,
@@ -148,6 +149,14 @@ pub struct Dropout {
 }
 
 impl Graph {
+    fn new(nodes: Vec<Node>, outputs: Vec<Output>, parameters: Vec<Parameter>, layers: Vec<Layer>) -> Self {
+        let digest = match &outputs[..] {
+            [Output { head: None, node }] => Digest::of(&(&nodes, node, &parameters)),
+            heads => Digest::of(&(&nodes, heads, &parameters)),
+        };
+        Self { digest, nodes, outputs, parameters, layers }
+    }
+
     /// For each node, how often it is read, by other nodes or as an output.
     pub fn readers(&self) -> Vec<usize> {
         let mut readers = vec![0; self.nodes.len()];

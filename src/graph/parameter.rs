@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::spec::Init;
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Parameter {
     pub name: String,
     /// As PyTorch has them.

@@ -11,6 +11,7 @@ mod eval;
 mod experiment;
 mod faults;
 mod fields;
+mod filter;
 mod grid;
 mod habits;
 mod idle;
@@ -49,6 +50,7 @@ use std::path::{Path, PathBuf};
 pub use builtins::{DATASET_FIELDS, EXPERIMENT_FIELDS, exists as is_builtin, is_field, topics};
 pub use data_lints::all as data_lints;
 pub use faults::{Faults, remove_repeats};
+pub use filter::filter;
 pub use habits::for_name as habit;
 pub use input::shape as input_shape;
 pub use overrides::Assignment;
@@ -57,7 +59,7 @@ pub use spaces::Spaces;
 pub use uses::{DataUse, datasets};
 
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
-use crate::spec::{Assembler, Dataset, Description, DeviceKind, Experiment, Located, Shape, Start, Trial};
+use crate::spec::{Assembler, Dataset, Description, DeviceKind, Experiment, Located, Pretrained, Shape, Start, Trial};
 use outline::Outline;
 
 /// All that evaluation needs from outside.
@@ -70,6 +72,11 @@ pub trait World {
     fn variable(&self, name: &str) -> Option<String>;
 
     fn describe(&self, dataset: &Dataset) -> Result<Description>;
+
+    /// `None` where they are not on this machine, or are a trial's.
+    fn pretrained(&self, _: &Start) -> Result<Option<Pretrained>> {
+        Ok(None)
+    }
 
     fn observe(&self, _: Insight) {}
 }
@@ -113,6 +120,21 @@ pub struct Request {
 }
 
 impl Request {
+    /// The one that has given these [flags](Self::flags), but for the folder that a path in one is relative to.
+    pub fn with_flags(file: PathBuf, flags: &[String]) -> Self {
+        let given = |flag: &'static str| flags.iter().filter_map(move |own| own.strip_prefix(flag)?.strip_prefix(' '));
+        let assignments = |flag| given(flag).map(|text| Assignment::of_flag(flag, text)).collect();
+        let kinds = [DeviceKind::Cpu, DeviceKind::Cuda, DeviceKind::Wgpu, DeviceKind::Reference];
+        Self {
+            file,
+            experiments: Vec::new(),
+            overrides: assignments("--set"),
+            sweeps: assignments("--grid"),
+            conditions: given("--where").map(String::from).collect(),
+            device: kinds.into_iter().find(|kind| given("--device").any(|name| name == kind.name())),
+        }
+    }
+
     /// Those that change or narrow the file, for people to read.
     pub fn flags(&self) -> Vec<String> {
         let assignments = [("--set", &self.overrides), ("--grid", &self.sweeps)].into_iter();

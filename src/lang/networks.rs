@@ -52,6 +52,12 @@ impl<A: Assembler<Network: Eq + Hash>> Networks<A> {
         self.by_call.clear();
     }
 
+    pub fn share(&mut self, network: A::Network) -> Arc<A::Network> {
+        let network = self.distinct.get(&network).cloned().unwrap_or_else(|| Arc::new(network));
+        self.distinct.insert(Arc::clone(&network));
+        network
+    }
+
     /// `classes` is the width that each target needs.
     pub fn build(
         &mut self,
@@ -68,9 +74,7 @@ impl<A: Assembler<Network: Eq + Hash>> Networks<A> {
         let (outputs, wires): (Vec<_>, Vec<_>) =
             Unfolder::new(&mut assembler, classes).outputs(evaluator, model, wire)?.into_iter().unzip();
         let network = assembler.finish(outputs.iter().map(|output| output.head.clone()).zip(wires).collect());
-        let network = self.distinct.get(&network).cloned().unwrap_or_else(|| Arc::new(network));
-        self.distinct.insert(Arc::clone(&network));
-        let built = Built { network, input, outputs: outputs.into() };
+        let built = Built { network: self.share(network), input, outputs: outputs.into() };
         self.by_call.extend(key.map(|key| (key, (model.clone(), built.clone()))));
         Ok(built)
     }

@@ -17,7 +17,7 @@ pub struct Written {
     shuffle: bool,
     seed: u64,
     precision: Located<Precision>,
-    start_from: Option<Located<Start>>,
+    pub start_from: Option<Located<Start>>,
 }
 
 impl Written {
@@ -74,6 +74,7 @@ impl Written {
             augment,
             precision: self.precision,
             start_from: self.start_from,
+            pretrained: None,
             patience: match pace.stop.as_deref().zip(select) {
                 Some((&Stop::Patience(epochs), select)) => {
                     Some(Patience { updates: epochs.saturating_mul(per_epoch), select: select.clone() })

@@ -12,7 +12,7 @@ use super::pace::Pace;
 use super::setting::{Setting, kind};
 use super::{data_lints, input, objective, rehearse, training};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{Assembler, Data, Dataset, Device, DeviceKind, Located, PerHead, Place, Select, Shape, Task, Trial};
+use crate::spec::{Assembler, Data, Dataset, Device, DeviceKind, Located, PerHead, Place, Pretrained, Select, Shape, Start, Task, Training, Trial};
 
 /// A trial, and the settings that are decided for its experiment as a whole.
 pub struct Draft<N> {
@@ -31,13 +31,14 @@ impl<N> Draft<N> {
 pub struct Maker<A: Assembler> {
     datasets: Vec<(Dataset, Result<Arc<Data>>)>,
     networks: Networks<A>,
+    weights: Vec<(Start, Result<Option<Arc<Pretrained>>>)>,
     /// The steps that are left for the rehearsals of all trials together.
     rehearsals: usize,
 }
 
 impl<A: Assembler> Default for Maker<A> {
     fn default() -> Self {
-        Self { datasets: Vec::new(), networks: Networks::default(), rehearsals: MAX_STEPS }
+        Self { datasets: Vec::new(), networks: Networks::default(), weights: Vec::new(), rehearsals: MAX_STEPS }
     }
 }
 
@@ -79,6 +80,9 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
             fields.found.push(error.help("add `search = random(20)`, or list the values"));
         }
 
+        let start = written.as_ref().and_then(|written| written.start_from.as_ref());
+        let pretrained = start.and_then(|start| self.pretrained(fields, start));
+
         // Without data, `classes` has no value through no fault of what reads it.
         fields.found.retain(|fault| input.is_some() || fault.code != Code::OutsideModel);
 
@@ -91,11 +95,24 @@ impl<A: Assembler<Network: Eq + Hash>> Maker<A> {
         }
         let batch_span = pace.batch_span();
         let training = written?.training(pace, &data, objectives, select.as_ref(), augment?.value);
-        let (axes, network) = (point.axes.clone(), model.map(|built| built.network));
+        let (axes, mut network) = (point.axes.clone(), model.map(|built| built.network));
+        if let Some(eps) = pretrained.as_ref().and_then(|pretrained| pretrained.eps) {
+            network.value = self.networks.share(A::with_eps(&network, eps));
+        }
+        let training = Training { pretrained, ..training };
         let shares = point.shares.clone();
         let trial =
             Trial { axes, number: 0, shares, data, network, training, place: place?, exclusive: false, batch_span };
         Some(Draft { trial, select, exclusive: exclusive?.value })
+    }
+
+    fn pretrained(&mut self, fields: &mut Fields, start: &Located<Start>) -> Option<Arc<Pretrained>> {
+        let at = self.weights.iter().position(|(known, _)| *known == start.value).unwrap_or_else(|| {
+            let found = fields.evaluator.world.pretrained(start).map(|found| found.map(Arc::new));
+            self.weights.push((start.value.clone(), found));
+            self.weights.len() - 1
+        });
+        fields.keep(self.weights[at].1.clone().map_err(|error| error.blame(&start.span)))?
     }
 
     fn data(&mut self, fields: &mut Fields) -> Option<Arc<Data>> {

@@ -1,5 +1,5 @@
-//! Parcels over MPI. A small one travels with its header. A large one follows its header as a message of its own, which is sent
-//! from the parcel's buffer and received into the new one's.
+//! Parcels over MPI. A small one travels with its header. A large one follows its header in slices, which are sent from the parcel's
+//! buffer and received into the new one's.
 
 use std::collections::{HashSet, VecDeque};
 use std::ffi::c_int;
@@ -14,6 +14,9 @@ const BODIES: c_int = 2;
 /// In words. Together they stay below the size up to which the usual transports send without asking first.
 const HEADER: usize = size_of::<Header>() / size_of::<f32>();
 const MOST_ENCLOSED: usize = 960;
+/// In words, and what Open MPI sends over TCP without asking. The answer to such a question waits behind all that the other rank is sending,
+/// so two ranks that exchange large messages would take turns.
+const SLICE: usize = 15 << 10;
 
 #[repr(C)]
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -24,11 +27,19 @@ struct Header {
     samples: u64,
 }
 
+/// The requests that are not known to be done.
+type Slices<H> = VecDeque<Request<H>>;
+
+fn are_done<H: Handle>(calls: &mut Calls<H>, slices: &mut Slices<H>) -> bool {
+    while slices.pop_front_if(|first| calls.is_done(first)).is_some() {}
+    slices.is_empty()
+}
+
 struct Incoming<H> {
     from: usize,
     label: Label,
     parcel: Parcel,
-    body: Option<Request<H>>,
+    body: Slices<H>,
 }
 
 /// MPI may use these buffers at any time, so they are never freed while it has a request on them.
@@ -37,7 +48,7 @@ struct Lent<H> {
     slot: Box<[f32]>,
     next: Option<Request<H>>,
     incoming: VecDeque<Incoming<H>>,
-    outgoing: Vec<(Request<H>, Parcel)>,
+    outgoing: Vec<(Slices<H>, Parcel)>,
 }
 
 struct Mpi<H> {
@@ -75,8 +86,8 @@ impl<H: Handle> Mpi<H> {
 
     fn start(&mut self, parcel: Parcel, to: usize, tag: c_int) {
         // SAFETY: a parcel's values never change or move, and it is kept until the request is done.
-        let request = unsafe { self.calls.send(parcel.values(), to, tag) };
-        self.lent.outgoing.push((request, parcel));
+        let slices = parcel.values().chunks(SLICE).map(|slice| unsafe { self.calls.send(slice, to, tag) }).collect();
+        self.lent.outgoing.push((slices, parcel));
     }
 
     fn take_headers(&mut self) {
@@ -90,12 +101,12 @@ impl<H: Handle> Mpi<H> {
             *next = None;
             let Header { label, from, len, samples } =
                 bytemuck::pod_read_unaligned(bytemuck::cast_slice(&slot[..HEADER]));
-            let ([from, len, samples], mut body) = ([from, len, samples].map(|number| number as usize), None);
+            let ([from, len, samples], mut body) = ([from, len, samples].map(|number| number as usize), Slices::new());
             let parcel = match len <= MOST_ENCLOSED {
                 true => Parcel::new(slot[HEADER..][..len].into(), samples),
                 // SAFETY: the parcel keeps its buffer from being used again, and nobody gets it before the request is done.
                 false => {
-                    self.parcels.pack(len, samples, |to| body = Some(unsafe { calls.receive(to, Some(from), BODIES) }))
+                    self.parcels.pack(len, samples, |to| body.extend(to.chunks_mut(SLICE).map(|slice| unsafe { calls.receive(slice, Some(from), BODIES) })))
                 }
             };
             incoming.push_back(Incoming { from, label, parcel, body });
@@ -121,7 +132,7 @@ impl<H: Handle> Wire for Mpi<H> {
         let (calls, Lent { incoming, outgoing, .. }) = (&mut self.calls, &mut *self.lent);
         let mut held_up = HashSet::new();
         incoming.retain_mut(|Incoming { from, label, parcel, body }| {
-            let is_due = body.as_mut().is_none_or(|body| calls.is_done(body)) && !held_up.contains(&(*from, *label));
+            let is_due = are_done(calls, body) && !held_up.contains(&(*from, *label));
             if is_due {
                 deliver(*from, *label, parcel.clone())
             } else {
@@ -129,7 +140,7 @@ impl<H: Handle> Wire for Mpi<H> {
             }
             !is_due
         });
-        outgoing.retain_mut(|(request, _)| !calls.is_done(request));
+        outgoing.retain_mut(|(slices, _)| !are_done(calls, slices));
         !incoming.is_empty() || !outgoing.is_empty()
     }
 

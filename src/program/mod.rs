@@ -127,6 +127,14 @@ impl Program {
         programs
     }
 
+    /// Only the forward pass, with the graph's outputs.
+    pub fn inference(graph: &Graph, batch: usize, fusion: Fusion) -> Self {
+        let division = &Division::none(batch);
+        let mut compiler = Compiler::new(graph, false, division);
+        let outputs = compiler.forward();
+        compiler.finish(&[], outputs, fusion).remove(0)
+    }
+
     /// What a parameter server does with the gradients that a worker has pushed.
     pub fn server(graph: &Graph, training: &Training, done: usize) -> Self {
         let division = &Division::none(1);

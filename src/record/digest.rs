@@ -48,7 +48,7 @@ impl<'de> Deserialize<'de> for Digest {
 }
 
 /// Twelve hexadecimal digits, which makes it safe as a file name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct TrialId(String);
 

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Digest, Scale, Staleness, Time, TrialId};
-use crate::spec::Shape;
+use crate::spec::{Description, Shape};
 
 /// `None` stands for a number that is not finite.
 pub type Metrics = IndexMap<String, Option<f64>>;
@@ -88,6 +88,9 @@ pub struct Provenance {
     pub isa: Option<String>,
     /// The trial whose weights it started from.
     pub started_from: Option<TrialId>,
+    /// Of its data, so that the spec can be evaluated where that is absent.
+    #[serde(default)]
+    pub description: Option<Description>,
 }
 
 impl TrialResult {
@@ -119,14 +122,41 @@ impl TrialResult {
     }
 }
 
-/// A trial's stored weights, as another starts from them.
+/// Stored weights, as a training starts from them or a prediction uses them.
 pub struct First {
     /// By name, with their axes.
     pub tensors: std::collections::HashMap<String, (Vec<usize>, Vec<f32>)>,
     /// The mean and the deviation of each input channel.
-    pub normalizer: [Vec<f32>; 2],
-    /// Of a table.
-    pub columns: Option<serde_json::Value>,
+    pub normalizer: Option<[Vec<f32>; 2]>,
+    pub legend: Legend,
+}
+
+/// The metadata of a file of weights.
+pub type Legend = serde_json::Map<String, serde_json::Value>;
+
+impl First {
+    /// Empty unless a regression's targets were standardised.
+    pub fn scalings(&self) -> Vec<Scaling> {
+        self.legend.get("output").and_then(|all| Vec::deserialize(all).ok()).unwrap_or_default()
+    }
+
+    /// As a share of its own length. `None` unless both have the same tensors.
+    pub fn distance_to(&self, other: &Self) -> Option<f64> {
+        let (mut apart, mut own, mut all) = (0.0, 0.0, Vec::from_iter(&self.tensors));
+        all.sort_by_key(|&(name, _)| name);
+        for (name, (dims, values)) in all {
+            let (_, theirs) = other.tensors.get(name).filter(|(theirs, _)| theirs == dims)?;
+            apart += values.iter().zip(theirs).map(|(&a, &b)| f64::from(a - b).powi(2)).sum::<f64>();
+            own += values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>();
+        }
+        (self.tensors.len() == other.tensors.len() && own > 0.0).then(|| (apart / own).sqrt())
+    }
+
+    /// Of an output, unless each is called by its number.
+    pub fn class_names(&self, head: Option<&str>) -> Option<Vec<String>> {
+        let all = self.legend.get("classes")?;
+        Vec::deserialize(head.and_then(|head| all.get(head)).unwrap_or(all)).ok()
+    }
 }
 
 /// In PyTorch's layout.
@@ -150,11 +180,11 @@ pub struct Weights {
     /// For the outputs that predict standardised targets.
     pub scalings: Vec<Scaling>,
     /// What its inputs and outputs stand for: `classes`, `columns` and `vocabulary`, where there are such.
-    pub legend: serde_json::Map<String, serde_json::Value>,
+    pub legend: Legend,
 }
 
 /// Each target of a regression is `output * std + mean`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scaling {
     pub head: Option<String>,
     pub mean: Vec<f64>,

@@ -1,26 +1,36 @@
 //! What the commands print. Each builds one [`Document`], which can be written in every format.
 
+mod answers;
 mod bench;
 mod check;
 mod data;
 mod devices;
+mod diff;
 mod garbage;
 mod jobs;
+mod log;
+mod order;
+pub mod page;
 mod plan;
 mod prediction;
 mod results;
 mod show;
+mod summary;
 mod table;
 mod topics;
 
+pub use answers::{answers, evaluations, texts};
 pub use bench::bench;
+pub use diff::diff;
+pub use log::{describe_metrics, log};
+pub use order::{is_a_key, keys, sort};
 pub use check::check;
 pub use data::data;
 pub use devices::devices;
 pub use garbage::garbage;
 pub use jobs::{scripts, status, submission};
 pub use plan::{dot, plan};
-pub use results::{exported, history, results, sort};
+pub use results::{exported, history, results};
 pub use show::show;
 pub use table::clean;
 use table::{Cell, Line, Table};
@@ -28,26 +38,35 @@ pub use topics::{explanation, topics};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
-    Table,
+    /// For a window of so many letters.
+    Table(Option<u16>),
     Csv,
     Json,
     Yaml,
     Markdown,
+    Latex,
+}
+
+impl Format {
+    pub fn is_for_people(self) -> bool {
+        matches!(self, Self::Table(_) | Self::Markdown | Self::Latex)
+    }
 }
 
 pub struct Document {
     /// For JSON and YAML.
-    data: serde_json::Value,
+    pub data: serde_json::Value,
     /// For the other formats. CSV joins them into one.
     tables: Vec<Table>,
 }
 
 impl Document {
     pub fn render(&self, format: Format) -> String {
-        let each = |render: fn(&Table) -> String| self.tables.iter().map(render).collect::<Vec<_>>().join("\n");
+        let each = |render: &dyn Fn(&Table) -> String| self.tables.iter().map(render).collect::<Vec<_>>().join("\n");
         match format {
-            Format::Table => each(Table::to_text),
-            Format::Markdown => each(Table::to_markdown),
+            Format::Table(window) => each(&|table| table.to_text(window)),
+            Format::Latex => each(&Table::to_latex),
+            Format::Markdown => each(&Table::to_markdown),
             Format::Csv => table::to_csv(&self.tables),
             Format::Json => serde_json::to_string_pretty(&self.data).expect("a JSON value can be written") + "\n",
             Format::Yaml => crate::yaml::write(&self.data),

@@ -1,15 +1,14 @@
-//! Results, one row for a trial or one for an epoch.
+//! Results, with one row for a trial, for the trials that repeat each other, or for an epoch.
 
-use std::cmp::Ordering;
-
+use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
+use super::summary::{Group, Spread, Summary, bases, metric};
 use super::{Cell, Document, Line, Table};
-use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::record::{Listing, Metrics, REPEATS, Row, Run, Status, Time, TrialResult};
-use crate::spec::{Metric, describe_axes, describe_value};
+use crate::spec::describe_axes;
 
-fn object(run: &Run, Row { axes, cached, best, gain, result }: &Row) -> Value {
+pub(super) fn object(run: &Run, Row { axes, cached, best, gain, result }: &Row) -> Value {
     let mut object = json!({
         "experiment": run.experiment, "trial": result.trial, "axes": axes,
         "status": result.status, "cached": cached, "best": best, "epochs": result.epochs,
@@ -37,29 +36,17 @@ fn origin(result: &TrialResult) -> [(&'static str, Value); 5] {
     ]
 }
 
-fn with_metrics(line: Line, metrics: &Metrics) -> Line {
+pub(super) fn with_metrics(line: Line, metrics: &Metrics) -> Line {
     metrics.iter().fold(line, |line, (name, value)| line.with(name, Cell::rounded(*value, 4)))
 }
 
 /// By their columns.
-fn efforts(result: &TrialResult) -> impl Iterator<Item = (&'static str, f64)> {
+pub(super) fn efforts(result: &TrialResult) -> impl Iterator<Item = (&'static str, f64)> {
     let times = result.time.map(|Time { compute, data, communication, waiting }| {
         [("compute_s", compute), ("data_s", data), ("communication_s", communication), ("waiting_s", waiting)]
     });
     let lags = result.staleness.map(|own| [("mean_staleness", own.mean), ("most_staleness", own.max as f64)]);
     times.into_iter().flatten().chain(lags.into_iter().flatten())
-}
-
-/// The parts of the time are for people only where they `compare` places or workers.
-fn with_effort(line: Line, Row { gain, result, .. }: &Row, compare: bool) -> Line {
-    let mut line = gain.iter().fold(line, |line, gain| {
-        line.with("speed_up", Cell::rounded(gain.speed_up, 2)).with("efficiency", Cell::rounded(gain.efficiency, 2))
-    });
-    for (name, value) in efforts(result) {
-        let is_shown = compare && name != "most_staleness";
-        line = line.with(name, if is_shown { Cell::rounded(value, 2) } else { Cell::csv_only(value) });
-    }
-    line
 }
 
 fn start(run: &Run, row: &Row, mark: &str) -> Line {
@@ -69,24 +56,114 @@ fn start(run: &Run, row: &Row, mark: &str) -> Line {
         .with("trial", Cell::shown_as(id, format!("{id}{mark}")))
 }
 
-pub fn results(listings: &[Listing]) -> Document {
-    let table = |listing: &Listing| {
-        let Listing { run, rows } = listing;
-        let all_done = rows.iter().all(|row| row.result.status == Status::Done);
-        let has_stopped = rows.iter().any(|row| row.result.status == Status::Stopped);
-        let has_workers = |row: &Row| row.result.scale.as_ref().is_some_and(|scale| scale.devices > 1);
-        let compare = rows.iter().any(|row| row.gain.is_some() || has_workers(row) || row.result.staleness.is_some());
-        let line = |row: &Row| {
-            let result = &row.result;
-            let status = if all_done { Cell::csv_only(result.status.name()) } else { Cell::new(result.status.name()) };
-            let line = start(run, row, if row.best && run.trials.len() > 1 { " *" } else { "" }).with("status", status);
-            let line = if row.axes.contains_key("epochs") {
-                if has_stopped { line.with("epochs_begun", Cell::new(result.epochs)) } else { line }
-            } else {
-                line.with("epochs", if has_stopped { Cell::new(result.epochs) } else { Cell::csv_only(result.epochs) })
-            };
-            let line = with_metrics(line, &result.metrics)
-                .with("seconds", Cell::rounded(result.seconds, 1))
+/// For each row that is a variant, how its metrics differ from those of its `base`.
+fn differences(rows: &[Row]) -> Vec<Option<Metrics>> {
+    let from = |(row, base): (&Row, Option<usize>)| {
+        let base = &rows[base?];
+        let less = |(key, own): (&String, &Option<f64>)| (key.clone(), own.zip(metric(base, key)).map(|(own, base)| own - base));
+        Some(row.result.metrics.iter().map(less).collect())
+    };
+    rows.iter().zip(bases(rows.iter().map(|row| &row.axes))).map(from).collect()
+}
+
+pub(super) fn signed(value: Option<f64>) -> Cell {
+    let cell = Cell::rounded(value, 4);
+    match (value, &cell.shown) {
+        (Some(value @ 0.0..), Some(shown)) if !shown.starts_with('-') => Cell::shown_as(value, format!("+{shown}")),
+        _ => cell,
+    }
+}
+
+fn spread(spread: Option<Spread>, decimals: usize) -> Cell {
+    let shown = |value| Cell::rounded(value, decimals).shown.unwrap_or_default();
+    match spread {
+        Some(Spread { mean, std: Some(std) }) => Cell::shown_as(mean, format!("{} ± {}", shown(mean), shown(std))),
+        _ => Cell::rounded(spread.map(|spread| spread.mean), decimals),
+    }
+}
+
+/// What the lines of one table have in common.
+struct Layout<'a> {
+    summary: &'a Summary<'a>,
+    all_done: bool,
+    has_stopped: bool,
+    /// Whether places or workers are compared. Only then do people see the parts of the time.
+    compares: bool,
+}
+
+impl<'a> Layout<'a> {
+    fn new(summary: &'a Summary) -> Self {
+        let results = || summary.listing.rows.iter().map(|row| &row.result);
+        let has_workers = |result: &TrialResult| result.scale.as_ref().is_some_and(|scale| scale.devices > 1);
+        Self {
+            summary,
+            all_done: results().all(|result| result.status == Status::Done),
+            has_stopped: results().any(|result| result.status == Status::Stopped),
+            compares: summary.listing.rows.iter().any(|row| row.gain.is_some())
+                || results().any(|result| has_workers(result) || result.staleness.is_some()),
+        }
+    }
+
+    /// The headline stays, and so does the same metric on `test` while there is any other to leave out.
+    fn spare(&self, key: &str) -> u8 {
+        let (headline, (split, name)) = (&self.summary.headline.metric, key.split_once('_').unwrap_or_default());
+        match split {
+            _ if key == headline => 0,
+            "train" => 6,
+            _ if headline.split_once('_').is_some_and(|(_, own)| own == name) => 1,
+            _ if name.ends_with("loss") => 5,
+            _ => 4,
+        }
+    }
+
+    fn mark(&self, is_best: bool, among: usize) -> &'static str {
+        if is_best && among > 1 { " *" } else { "" }
+    }
+
+    /// The cells from the status to the seconds. `vs_base` is there for a variant.
+    fn outcome(&self, mut line: Line, group: &Group, vs_base: Option<Option<f64>>) -> Line {
+        let mut counts = IndexMap::<_, usize>::new();
+        group.rows.iter().for_each(|row| *counts.entry(row.result.status.name()).or_default() += 1);
+        let each = |(name, count): (&&str, &usize)| if counts.len() > 1 { format!("{count} {name}") } else { name.to_string() };
+        let status = Vec::from_iter(counts.iter().map(each)).join(", ");
+        line = line.with("status", if self.all_done { Cell::csv_only(status) } else { Cell::new(status) });
+        let epochs = group.rows.iter().map(|row| row.result.epochs).max();
+        line = match (group.rows[0].axes.contains_key("epochs"), self.has_stopped) {
+            (true, true) => line.with("epochs_begun", Cell::new(epochs)),
+            (true, false) => line,
+            (false, true) => line.with("epochs", Cell::new(epochs)),
+            (false, false) => line.with("epochs", Cell::csv_only(epochs)),
+        };
+        for key in IndexSet::<_>::from_iter(group.rows.iter().flat_map(|row| row.result.metrics.keys())) {
+            line = line.with(key, spread(group.metric(key), 4).spare(self.spare(key)));
+            if let Some(difference) = vs_base.filter(|_| *key == self.summary.headline.metric) {
+                line = line.with("vs_base", signed(difference));
+            }
+        }
+        line.with("seconds", spread(group.spread(|row| Some(row.result.seconds)), 1).spare(2))
+    }
+
+    fn effort(&self, mut line: Line, group: &Group) -> Line {
+        let mean = |value: &dyn Fn(&Row) -> Option<f64>| group.spread(value).map(|spread| spread.mean);
+        if let Some(speed_up) = mean(&|row| Some(row.gain?.speed_up)) {
+            let efficiency = Cell::rounded(mean(&|row| row.gain?.efficiency), 2).spare(1);
+            line = line.with("speed_up", Cell::rounded(speed_up, 2)).with("efficiency", efficiency);
+        }
+        for (name, _) in efforts(&group.rows[0].result) {
+            let value = mean(&|row| efforts(&row.result).find(|(own, _)| *own == name).map(|(_, value)| value));
+            let is_shown = self.compares && name != "most_staleness";
+            line = line.with(name, if is_shown { Cell::rounded(value, 2).spare(3) } else { Cell::csv_only(value) });
+        }
+        line
+    }
+
+    fn each(&self) -> Vec<Line> {
+        let Summary { listing: Listing { run, rows }, varying, headline, .. } = self.summary;
+        let line = |(row @ Row { result, .. }, difference): (&Row, Option<Metrics>)| {
+            let alone = &Group { axes: Default::default(), rows: vec![row] };
+            let vs_base = difference.map(|all| all.get(&headline.metric).copied().flatten());
+            let line = self
+                .outcome(start(run, row, self.mark(row.best, run.trials.len())), alone, vs_base)
                 .with("samples_per_s", Cell::csv_only(result.samples_per_s))
                 .with("kept_step", Cell::csv_only(result.kept_step))
                 .with("parameters", Cell::csv_only(result.parameters))
@@ -95,23 +172,51 @@ pub fn results(listings: &[Listing]) -> Document {
                 .with("device", Cell::csv_only(&*result.device))
                 .with("exclusive", Cell::csv_only(result.exclusive))
                 .with("weights_hash", Cell::csv_only(result.weights_hash.clone()));
-            let line =
-                origin(result).into_iter().fold(line, |line, (key, value)| line.with(key, Cell::csv_only(value)));
-            with_effort(line, row, compare).with_axes_at(2, &row.axes)
+            let line = origin(result).into_iter().fold(line, |line, (key, value)| line.with(key, Cell::csv_only(value)));
+            self.effort(line, alone).with_some_axes_at(2, &row.axes, |name| varying.contains(name))
         };
-        Table {
-            title: title(run, listings),
-            lines: rows.iter().map(line).collect(),
-            footer: footer(listing),
-            ..Table::default()
-        }
-    };
-    let objects = listings.iter().flat_map(|listing| listing.rows.iter().map(|row| object(&listing.run, row)));
-    Document { data: objects.collect(), tables: listings.iter().map(table).collect() }
+        rows.iter().zip(differences(rows)).map(line).collect()
+    }
+
+    fn folded(&self) -> Vec<Line> {
+        let Summary { groups, headline, .. } = self.summary;
+        let mean = |group: &Group| group.metric(&headline.metric).map(|spread| spread.mean);
+        let line = |(group, base): (&Group, Option<usize>)| {
+            let count = format!("{}{}", group.rows.len(), self.mark(group.is_best(), groups.len()));
+            let vs_base = base.map(|base| Some(mean(group)? - mean(&groups[base])?));
+            let line = self.outcome(Line::default().with("trials", Cell::new(count)), group, vs_base);
+            self.effort(line, group).with_axes_at(1, &group.axes)
+        };
+        groups.iter().zip(bases(groups.iter().map(|group| &group.axes))).map(line).collect()
+    }
+}
+
+/// If it `folds`, the trials that repeat each other have one line.
+pub(super) fn table(summary: &Summary, folds: bool) -> Table {
+    let (layout, folds) = (Layout::new(summary), folds && summary.has_repeats());
+    let lines = if folds { layout.folded() } else { layout.each() };
+    let remarks = [
+        best(summary, folds),
+        folds.then(|| "± is the standard deviation over the trials of a line".into()),
+        lines.iter().any(|line| line.get("vs_base").is_some()).then(|| format!("vs_base is in {}", summary.headline.metric)),
+    ];
+    Table { lines, footer: Vec::from_iter(remarks.into_iter().flatten()).join("; "), ..Table::default() }
+}
+
+pub fn results(listings: &[Listing], folds: bool) -> Document {
+    let titled = |listing: &Listing| Table { title: title(&listing.run, listings), ..table(&Summary::of(listing), folds) };
+    let objects = listings.iter().flat_map(|Listing { run, rows }| {
+        rows.iter().zip(differences(rows)).map(|(row, difference)| {
+            let mut object = object(run, row);
+            object["vs_base"] = json!(difference);
+            object
+        })
+    });
+    Document { data: objects.collect(), tables: listings.iter().map(titled).collect() }
 }
 
 /// Enough to tell a run from the others that are listed.
-fn title(run: &Run, all: &[Listing]) -> String {
+pub(super) fn title(run: &Run, all: &[Listing]) -> String {
     let file = all.iter().any(|other| other.run.file != run.file).then(|| format!("in {}", run.file));
     let twin = all
         .iter()
@@ -127,29 +232,32 @@ fn title(run: &Run, all: &[Listing]) -> String {
         .join(" ")
 }
 
-fn footer(Listing { run, rows }: &Listing) -> String {
-    match (&run.select, rows.iter().find(|row| row.best)) {
+fn best(Summary { listing: Listing { run, rows }, varying, .. }: &Summary, folds: bool) -> Option<String> {
+    Some(match (&run.select, rows.iter().find(|row| row.best)) {
         _ if run.is_open => "decisions are still to come, which may add trials or let stopped ones go on".into(),
-        _ if run.trials.len() == 1 => String::new(),
+        _ if run.trials.len() == 1 => return None,
         (None, _) => "none is marked best, because the data has no `val` split".into(),
-        (Some(_), None) => String::new(),
+        (Some(_), None) => return None,
         (Some(select), Some(row)) => {
-            let mut axes = row.axes.clone();
+            let mut own = row.axes.clone();
+            own.retain(|name, _| varying.contains(&**name));
+            let mut axes = own.clone();
             let repeats: Vec<_> = REPEATS.into_iter().filter(|&name| axes.shift_remove(name).is_some()).collect();
-            let over = if repeats.is_empty() || axes.is_empty() {
-                String::new()
-            } else {
-                format!(", by the mean over {}s", repeats.join("s and "))
-            };
-            let axes = describe_axes(if axes.is_empty() { &row.axes } else { &axes });
-            format!("* {} {}{over}: {axes}", if select.highest { "highest" } else { "lowest" }, select.metric)
+            let what = format!("{} {}", if select.highest { "highest" } else { "lowest" }, select.metric);
+            let by_the_mean = format!("* {what}, by the mean over {}s: {}", repeats.join("s and "), describe_axes(&axes));
+            match (axes.is_empty(), folds) {
+                (true, true) => format!("the trial with the {what} is {}", row.result.trial),
+                (false, true) => format!("{by_the_mean}, whose best trial is {}", row.result.trial),
+                (false, false) if !repeats.is_empty() => by_the_mean,
+                (_, false) => format!("* {what}: {}", describe_axes(&own)),
+            }
         }
-    }
+    })
 }
 
 /// The one trial of `listing`, which was written to `file`.
 pub fn exported(listing: Listing, file: &str) -> Document {
-    let mut document = results(&[listing]);
+    let mut document = results(&[listing], false);
     document.data = document.data[0].take();
     document.data["file"] = file.into();
     document.tables.iter_mut().for_each(|table| table.footer = format!("written to {file}"));
@@ -158,7 +266,8 @@ pub fn exported(listing: Listing, file: &str) -> Document {
 
 pub fn history(listings: &[Listing]) -> Document {
     let (mut objects, mut tables) = (Vec::new(), Vec::new());
-    for Listing { run, rows } in listings {
+    for listing @ Listing { run, rows } in listings {
+        let varying = Summary::of(listing).varying;
         let mut table = Table { title: title(run, listings), ..Table::default() };
         for (row, epoch) in rows.iter().flat_map(|row| row.result.history.iter().map(move |epoch| (row, epoch))) {
             objects.push(json!({
@@ -169,56 +278,9 @@ pub fn history(listings: &[Listing]) -> Document {
                 start(run, row, "").with("epoch", Cell::new(epoch.epoch)).with("step", Cell::new(epoch.step)),
                 &epoch.metrics,
             );
-            table.lines.push(line.with("seconds", Cell::rounded(epoch.seconds, 1)).with_axes_at(2, &row.axes));
+            table.lines.push(line.with("seconds", Cell::rounded(epoch.seconds, 1)).with_some_axes_at(2, &row.axes, |name| varying.contains(name)));
         }
         tables.push(table);
     }
     Document { data: objects.into(), tables }
-}
-
-/// Sorts each listing by a metric, an axis or a key of the JSON. Scores and speeds go down and all else goes up,
-/// so the best comes first; trials without the key come last.
-pub fn sort(listings: &mut [Listing], key: &str) -> Result<()> {
-    let keys = |run: &Run, row: &Row| {
-        let Value::Object(mut keys) = object(run, row) else { unreachable!("a row is an object") };
-        for group in ["axes", "metrics"] {
-            keys.extend(keys.get(group).and_then(Value::as_object).cloned().unwrap_or_default());
-        }
-        keys.retain(|name, value| {
-            !value.is_object() && (!value.is_null() || !["time", "staleness"].contains(&&**name))
-        });
-        efforts(&row.result).for_each(|(name, value)| _ = keys.entry(name).or_insert(value.into()));
-        keys
-    };
-    let known: indexmap::IndexSet<String> = listings
-        .iter()
-        .flat_map(|Listing { run, rows }| rows.iter().flat_map(|row| keys(run, row)))
-        .map(|(name, _)| name)
-        .collect();
-    if !known.is_empty() && !known.contains(key) {
-        let names = || known.iter().map(String::as_str);
-        return Err(Diagnostic::error(Code::NoMatch, format!("the results have no `{key}` to sort by"))
-            .help(format!("they have {}", names().collect::<Vec<_>>().join(", ")))
-            .suggest(key, names()));
-    }
-    let falling =
-        Metric::is_better_higher(key) == Some(true) || ["samples_per_s", "speed_up", "efficiency"].contains(&key);
-    for Listing { run, rows } in listings {
-        let mut keyed: Vec<_> =
-            rows.drain(..).map(|row| (keys(run, &row).remove(key).unwrap_or_default(), row)).collect();
-        keyed.sort_by(|(a, _), (b, _)| {
-            a.is_null().cmp(&b.is_null()).then(if falling { compare(b, a) } else { compare(a, b) })
-        });
-        rows.extend(keyed.into_iter().map(|(_, row)| row));
-    }
-    Ok(())
-}
-
-/// Numbers come before texts.
-fn compare(a: &Value, b: &Value) -> Ordering {
-    match (a.as_f64(), b.as_f64()) {
-        (Some(a), Some(b)) => a.total_cmp(&b),
-        (None, None) => describe_value(a).cmp(&describe_value(b)),
-        (a, b) => a.is_none().cmp(&b.is_none()),
-    }
 }

@@ -1,32 +1,42 @@
-//! Tables, for a terminal, Markdown and CSV. In each of them a user's text stays text.
+//! Tables, for a terminal, Markdown, LaTeX and CSV. In each of them a user's text stays text.
 
-use comfy_table::{CellAlignment, LineStyle, TableStyle};
+use comfy_table::ColumnConstraint::{ContentWidth, LowerBoundary};
+use comfy_table::{CellAlignment, ContentArrangement, LineStyle, TableStyle, Width};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
 use crate::diagnostic::bytes;
 use crate::spec::{Axes, describe_value};
 
+/// A column of no more letters than this is not wrapped.
+const SHORT: u16 = 16;
+
 #[derive(Clone)]
 pub struct Cell {
     /// In full, for CSV.
-    value: Value,
+    pub value: Value,
     /// For people. A column with none of these appears in CSV alone.
-    shown: Option<String>,
+    pub shown: Option<String>,
+    /// In a narrow window, the columns with the highest go first. Those with 0 stay.
+    spare: u8,
 }
 
 impl Cell {
     pub fn new(value: impl Into<Value>) -> Self {
         let value = value.into();
-        Self { shown: Some(describe_value(&value)), value }
+        Self { shown: Some(describe_value(&value)), value, spare: 0 }
     }
 
     pub fn shown_as(value: impl Into<Value>, shown: impl Into<String>) -> Self {
-        Self { value: value.into(), shown: Some(shown.into()) }
+        Self { value: value.into(), shown: Some(shown.into()), spare: 0 }
     }
 
     pub fn csv_only(value: impl Into<Value>) -> Self {
-        Self { value: value.into(), shown: None }
+        Self { value: value.into(), shown: None, spare: 0 }
+    }
+
+    pub fn spare(self, spare: u8) -> Self {
+        Self { spare, ..self }
     }
 
     pub fn rounded(value: impl Into<Option<f64>>, decimals: usize) -> Self {
@@ -60,11 +70,21 @@ impl Line {
         self
     }
 
+    pub fn get(&self, column: &str) -> Option<&Cell> {
+        self.0.get(column)
+    }
+
     /// An axis whose name another column has is headed `axes.NAME`, so this comes after that column is known.
-    pub fn with_axes_at(mut self, position: usize, axes: &Axes) -> Self {
+    pub fn with_axes_at(self, position: usize, axes: &Axes) -> Self {
+        self.with_some_axes_at(position, axes, |_| true)
+    }
+
+    /// Those that are not `shown` are for CSV alone.
+    pub fn with_some_axes_at(mut self, position: usize, axes: &Axes, shown: impl Fn(&str) -> bool) -> Self {
         for (offset, (name, value)) in axes.iter().enumerate() {
             let column = if self.0.contains_key(name) { format!("axes.{name}") } else { name.clone() };
-            self.0.shift_insert(position + offset, column, Cell::new(value.clone()));
+            let cell = if shown(name) { Cell::new(value.clone()) } else { Cell::csv_only(value.clone()) };
+            self.0.shift_insert(position + offset, column, cell);
         }
         self
     }
@@ -98,55 +118,106 @@ pub fn clean(text: &str) -> String {
 }
 
 impl Table {
-    /// The header, the rows, and for each column whether it holds numbers.
-    fn grid(&self, escape: fn(&str) -> String) -> (Vec<String>, Vec<Vec<String>>, Vec<bool>) {
-        let columns = columns(self.lines.iter(), |cell| cell.shown.is_some());
-        let shown = |line: &Line, column: &str| {
-            line.0.get(column).and_then(|cell| cell.shown.as_deref()).map(escape).unwrap_or_default()
-        };
-        let is_numeric = |column: &&str| {
-            self.lines
-                .iter()
-                .filter_map(|line| line.0.get(*column))
-                .all(|cell| cell.value.is_number() || cell.value.is_null())
-        };
-        (
-            columns.iter().map(|column| column.to_string()).collect(),
-            self.lines.iter().map(|line| columns.iter().map(|column| shown(line, column)).collect()).collect(),
-            columns.iter().map(is_numeric).collect(),
-        )
+    /// Those that people see.
+    pub fn columns(&self) -> IndexSet<&str> {
+        columns(self.lines.iter(), |cell| cell.shown.is_some())
     }
 
-    fn between_title_and_footer(&self, body: String, escape: fn(&str) -> String, gap: &str) -> String {
-        let parts =
-            [escape(&self.title), if self.lines.is_empty() { String::new() } else { body }, escape(&self.footer)];
-        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(gap) + "\n"
+    fn cells<'t>(&'t self, column: &'t str) -> impl Iterator<Item = &'t Cell> {
+        self.lines.iter().filter_map(move |line| line.get(column))
     }
 
-    pub fn to_text(&self) -> String {
-        let (header, rows, numeric) = self.grid(clean);
-        if self.is_prose {
-            let entries: Vec<_> = rows.iter().map(|cells| format!("  {}", cells.join("\n      "))).collect();
-            return self.between_title_and_footer(entries.join("\n"), clean, "\n");
-        }
-        let mut table = comfy_table::Table::new();
-        table
-            .load_style(TableStyle::new().header_separator(LineStyle::none().fill('─')))
-            .set_header(header)
-            .add_rows(rows);
-        for (column, _) in table.column_iter_mut().zip(numeric).filter(|(_, numeric)| *numeric) {
+    pub fn is_numeric(&self, column: &str) -> bool {
+        self.cells(column).all(|cell| cell.value.is_number() || cell.value.is_null())
+    }
+
+    /// The header, and then each row.
+    fn grid(&self, columns: &IndexSet<&str>, escape: fn(&str) -> String) -> Vec<Vec<String>> {
+        let shown = |line: &Line, column| line.get(column).and_then(|cell| cell.shown.as_deref()).map(escape);
+        let row = |line| columns.iter().map(|column| shown(line, column).unwrap_or_default()).collect();
+        [columns.iter().map(|column| escape(column)).collect()].into_iter().chain(self.lines.iter().map(row)).collect()
+    }
+
+    fn between_title_and_footer(&self, body: String, escape: impl Fn(&str) -> String, gap: &str) -> String {
+        let body = if self.lines.is_empty() { String::new() } else { body };
+        let [title, footer] = [&self.title, &self.footer].map(|text| if text.is_empty() { String::new() } else { escape(text) });
+        [title, body, footer].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(gap) + "\n"
+    }
+
+    fn laid_out(&self, columns: &IndexSet<&str>) -> comfy_table::Table {
+        let (mut rows, mut table) = (self.grid(columns, clean), comfy_table::Table::new());
+        let style = TableStyle::new().header_separator(LineStyle::none().fill('─'));
+        table.load_style(style).set_header(rows.remove(0)).add_rows(rows);
+        for (column, _) in table.column_iter_mut().zip(columns).filter(|(_, name)| self.is_numeric(name)) {
             column.set_cell_alignment(CellAlignment::Right);
         }
-        self.between_title_and_footer(table.trim_fmt(), clean, "\n")
+        table
+    }
+
+    /// To fit a `window`, spare columns are left out, and then texts are wrapped. Numbers never are.
+    pub fn to_text(&self, window: Option<u16>) -> String {
+        let mut columns = self.columns();
+        if self.is_prose {
+            let entries = self.grid(&columns, clean).into_iter().skip(1).map(|cells| format!("  {}", cells.join("\n      ")));
+            return self.between_title_and_footer(Vec::from_iter(entries).join("\n"), clean, "\n");
+        }
+        let (mut table, mut left_out) = (self.laid_out(&columns), Vec::new());
+        let is_too_wide = |table: &comfy_table::Table, window: u16| {
+            table.column_max_content_widths().iter().map(|&width| usize::from(width) + 2).sum::<usize>() > window.into()
+        };
+        while let Some(window) = window.filter(|&window| is_too_wide(&table, window)) {
+            let spare = |&column: &&str| self.cells(column).map(|cell| cell.spare).max().unwrap_or(0);
+            let Some(column) = columns.iter().copied().filter(|column| spare(column) > 0).max_by_key(spare) else {
+                let widths = table.column_max_content_widths();
+                table.set_width(window).set_content_arrangement(ContentArrangement::Dynamic);
+                for ((column, name), width) in table.column_iter_mut().zip(&columns).zip(widths) {
+                    let stays = self.is_numeric(name) || width <= SHORT;
+                    column.set_constraint(if stays { ContentWidth } else { LowerBoundary(Width::Fixed(SHORT)) });
+                }
+                break;
+            };
+            columns.shift_remove(column);
+            left_out.insert(0, column);
+            table = self.laid_out(&columns);
+        }
+        let text = self.between_title_and_footer(table.trim_fmt(), clean, "\n");
+        if left_out.is_empty() { text } else { format!("{text}a wider window also shows {}\n", left_out.join(", ")) }
     }
 
     pub fn to_markdown(&self) -> String {
-        let (header, rows, numeric) = self.grid(escape_markdown);
-        let rule = numeric.into_iter().map(|numeric| if numeric { "---:" } else { "---" }.to_string()).collect();
-        let lines: Vec<_> =
-            [header, rule].into_iter().chain(rows).map(|cells| format!("| {} |", cells.join(" | "))).collect();
+        let columns = self.columns();
+        let mut rows = self.grid(&columns, escape_markdown);
+        rows.insert(1, columns.iter().map(|column| if self.is_numeric(column) { "---:" } else { "---" }.into()).collect());
+        let lines = Vec::from_iter(rows.iter().map(|cells| format!("| {} |", cells.join(" | "))));
         self.between_title_and_footer(lines.join("\n"), escape_markdown, "\n\n")
     }
+
+    /// It needs the package `booktabs`. The title and the footer are comments.
+    pub fn to_latex(&self) -> String {
+        let columns = self.columns();
+        let alignments = String::from_iter(columns.iter().map(|column| if self.is_numeric(column) { 'r' } else { 'l' }));
+        let mut lines = Vec::from_iter(self.grid(&columns, escape_latex).iter().map(|cells| cells.join(" & ") + r" \\"));
+        lines.insert(1, r"\midrule".into());
+        let body = format!("\\begin{{tabular}}{{{alignments}}}\n\\toprule\n{}\n\\bottomrule\n\\end{{tabular}}", lines.join("\n"));
+        self.between_title_and_footer(body, |text| format!("% {}", clean(text)), "\n")
+    }
+}
+
+fn escape_latex(text: &str) -> String {
+    let escape = |c: char| match c {
+        '#' | '$' | '%' | '&' | '_' | '{' | '}' => format!("\\{c}"),
+        '\\' => r"\textbackslash{}".into(),
+        '^' => r"\textasciicircum{}".into(),
+        '~' => r"\textasciitilde{}".into(),
+        '<' => r"\textless{}".into(),
+        '>' => r"\textgreater{}".into(),
+        '|' => r"\textbar{}".into(),
+        '±' => r"$\pm$".into(),
+        // At the start of a row, the end of the last one would take these as its own.
+        '[' | '*' => format!("{{{c}}}"),
+        _ => c.into(),
+    };
+    String::from_iter(clean(text).chars().map(escape)).replace("--", "-{}-")
 }
 
 fn escape_markdown(text: &str) -> String {
@@ -196,7 +267,10 @@ mod tests {
         assert_eq!(to_csv(&[table("=SUM(A1),\"b\"")]), "name,x\n\"'=SUM(A1),\"\"b\"\"\",-1.5\n");
         let markdown = table("<b>|[a](b) _x_ val_loss").to_markdown();
         assert_eq!(markdown.lines().last(), Some(r"| \<b\>\|\[a\](b) \_x\_ val_loss | -1.5 |"));
-        assert!(table("\u{1b}[2J").to_text().contains(r"\u{1b}[2J"));
+        assert!(table("\u{1b}[2J").to_text(None).contains(r"\u{1b}[2J"));
+        let latex = table(r"[<b>\input{x}$_%&#^~--").to_latex();
+        let expected = r"{[}\textless{}b\textgreater{}\textbackslash{}input\{x\}\$\_\%\&\#\textasciicircum{}\textasciitilde{}-{}- & -1.5 \\";
+        assert_eq!(latex.lines().nth(4), Some(expected));
     }
 
     #[test]

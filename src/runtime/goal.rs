@@ -18,7 +18,7 @@ impl<'a> Goal<'a> {
         let goal = |(index, objective): (usize, &'a Objective)| {
             let is_free =
                 objective.task == Task::Regress && !objective.loss.takes_logits() && !graph.sets_its_range(index);
-            let scaling = is_free.then(|| data.train.target_scaling(objective.head.as_deref()));
+            let scaling = is_free.then(|| data.target_scaling(objective.head.as_deref()));
             Self { objective, shape: graph.output_shape(index), scaling }
         };
         objectives.iter().enumerate().map(goal).collect()

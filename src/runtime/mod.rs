@@ -11,6 +11,7 @@ mod feed;
 mod follow;
 mod goal;
 pub mod gpus;
+mod inference;
 mod job;
 mod metrics;
 mod nodes;
@@ -31,6 +32,7 @@ pub use engine::{Buffer, Engine};
 #[cfg(test)]
 pub use executor::{Executor, Frame};
 pub use follow::follow;
+pub use inference::Inference;
 pub use job::Job;
 pub use train::{Begin, End, Keeper, Trained, evaluate, train};
 #[cfg(test)]

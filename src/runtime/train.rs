@@ -140,7 +140,7 @@ impl<'a> Training<'a> {
             self.progress.spent.add(std::mem::take(&mut self.trainer.spent), 1.0);
             self.progress.seconds += started.elapsed().as_secs_f64();
             let loss = (!self.tally.is_empty()).then(|| self.tally.loss());
-            (self.observer)(Event::Step { epoch: step.div_ceil(training.updates_per_epoch()), samples, loss });
+            (self.observer)(Event::Step { epoch: step.div_ceil(training.updates_per_epoch()), step, samples, loss });
             if (ends_an_entry || !self.tally.loss().is_finite()) && !self.end_entry(is_due) {
                 return Some(End::Diverged);
             }

@@ -181,6 +181,8 @@ impl<'a> Trainer<'a> {
         let tensors = graph.parameters.iter().zip(results).map(tensor).collect();
         let (mean, std) = (data.normalizer.mean.clone(), data.normalizer.std.clone());
         let scalings = self.goals.iter().filter_map(|goal| goal.scaling.clone()).collect();
-        Weights { tensors, input: graph.input(), mean, std, scalings, legend: data.legend.clone() }
+        let mut legend = data.legend.clone();
+        legend.extend(graph.unusual_eps().map(|eps| ("layer_norm_eps".into(), eps.into())));
+        Weights { tensors, input: graph.input(), mean, std, scalings, legend }
     }
 }

@@ -28,6 +28,8 @@ pub struct Script<'a> {
     /// The ids of the jobs that it waits for.
     pub after: &'a [String],
     pub folder: &'a str,
+    /// Its logs are below this.
+    pub store: &'a str,
     /// It gets the number of its task as one more argument.
     pub command: &'a [&'a str],
     pub settings: &'a Slurm,
@@ -52,6 +54,8 @@ impl Script<'_> {
         let (Resources { nodes, cpus, gpus, exclusive, memory_bytes, minutes }, settings) =
             (self.resources, self.settings);
         let (is_array, trains) = (self.tasks > 1, self.kind == TaskKind::Train);
+        // Slurm takes these for patterns in any part of a log's path, and has no way to escape both. Its own remarks are lost then.
+        let opens_its_log = self.store.contains(['%', '\\']);
         let at_once = settings.max_jobs.map_or(String::new(), |most| format!("%{most}"));
         let with_values = [
             ("job-name", Some(self.name.into())),
@@ -66,7 +70,7 @@ impl Script<'_> {
             ("mem", Some(format!("{}M", memory_bytes >> 20))),
             ("time", minutes.map(|minutes| format!("{}:{:02}:00", minutes / 60, minutes % 60))),
             ("signal", trains.then(|| format!("B:USR1@{}", settings.warning))),
-            ("output", Some(if is_array { "%a.log" } else { "0.log" }.into())),
+            ("output", Some(if opens_its_log { "/dev/null" } else if is_array { "%a.log" } else { "0.log" }.into())),
             ("open-mode", Some("append".into())),
         ];
         let with_values = with_values.into_iter().filter_map(|(name, value)| Some((name, Some(value?))));
@@ -83,7 +87,7 @@ impl Script<'_> {
         // Set-up lines may leave the folder.
         let set_up = settings.setup.iter().cloned().chain(settings.setup.first().map(|_| enter.clone()));
         let lines =
-            ["#!/bin/bash".into()].into_iter().chain(directives).chain(["set -e".into(), enter.clone()]).chain(set_up);
+            ["#!/bin/bash".into()].into_iter().chain(directives).chain(opens_its_log.then(|| format!("exec >>{task}.log 2>&1"))).chain(["set -e".into(), enter.clone()]).chain(set_up);
         lines.chain([format!("exec {command} {task}")]).map(|line| line + "\n").collect()
     }
 }

@@ -53,4 +53,7 @@ pub trait Assembler {
 
     /// Each output has the name of its head, unless it is that of a model without heads.
     fn finish(self, outputs: Vec<(Option<String>, Wire)>) -> Self::Network;
+
+    /// The same network, with this `eps` in each layer-norm that has the default one.
+    fn with_eps(network: &Self::Network, eps: f64) -> Self::Network;
 }

@@ -1,5 +1,7 @@
 //! Datasets as a spec describes them, and what they turn out to hold.
 
+use serde::{Deserialize, Serialize};
+
 use super::{DataSource, Located, PerHead, Pipeline, Shape, Task};
 use crate::diagnostic::Diagnostic;
 
@@ -85,7 +87,7 @@ pub struct Declared {
     pub count: Option<Located<usize>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
     pub task: Task,
     /// The width that an output needs.
@@ -104,7 +106,7 @@ impl Target {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Description {
     /// Before any transform. Of images of several sizes, that of the first.
     pub shape: Shape,
@@ -118,6 +120,7 @@ pub struct Description {
     /// Where images differ in size: the lowest, the narrowest, and so on. Steps that suit these suit all.
     pub examples: Vec<Example>,
     /// Warnings and notes about what the files hold.
+    #[serde(skip)]
     pub remarks: Vec<Diagnostic>,
 }
 
@@ -128,8 +131,9 @@ impl Description {
 }
 
 /// One image file.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Example {
+    #[serde(skip)]
     pub file: String,
     pub shape: Shape,
     pub is_trained: bool,

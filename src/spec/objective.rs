@@ -1,8 +1,8 @@
 //! What an output of a model is trained towards, and how it is judged.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Task {
     /// One label for a sample.
     Classify,

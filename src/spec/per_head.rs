@@ -1,6 +1,6 @@
 //! A setting that the heads of a model may share, or have one each of.
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum PerHead<T> {
     All(T),
     /// Never empty, and no name stands twice.

@@ -1,10 +1,11 @@
 //! How a model is trained. Lengths are counted in updates, so they hold for one size of training split.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Group, Located, Objective, Optimizer, Patience, Pipeline, Schedule, Search, Stop};
+use super::{Group, Located, Objective, Optimizer, Patience, Pipeline, Pretrained, Schedule, Search, Stop};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Training {
@@ -30,6 +31,8 @@ pub struct Training {
     pub augment: Pipeline,
     pub precision: Located<Precision>,
     pub start_from: Option<Located<Start>>,
+    /// What `start_from` names, if that is a file on this machine.
+    pub pretrained: Option<Arc<Pretrained>>,
     pub search: Option<Located<Search>>,
     pub stop: Option<Located<Stop>>,
     pub patience: Option<Patience>,
@@ -47,7 +50,7 @@ pub enum Start {
     /// The best trial of the experiment with this name.
     Best(String),
     File(PathBuf),
-    Hub(String),
+    Hub { name: String, revision: String },
 }
 
 impl Training {

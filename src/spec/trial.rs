@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Dataset, Description, Device, Located, Place, Search, Select, Start, Training};
 use crate::diagnostic::Span;
+use crate::record::Digest;
 
 /// Each value is a number, a string or a boolean.
 pub type Axes = IndexMap<String, Value>;
@@ -85,6 +86,13 @@ impl<N> Trial<N> {
     /// The experiment whose best trial it starts from.
     pub fn source(&self) -> Option<&str> {
         if let Some(Start::Best(name)) = self.training.start_from.as_deref() { Some(name) } else { None }
+    }
+
+    /// Of the file that it starts from. No stored trial has that of one which is absent.
+    pub fn foreign_origin(&self) -> Option<Digest> {
+        let start = self.training.start_from.as_ref().filter(|_| self.source().is_none())?;
+        let absent = || Digest::of(&("absent", format!("{start:?}")));
+        Some(self.training.pretrained.as_ref().map_or_else(absent, |weights| weights.origin()))
     }
 
     pub fn label(&self, experiment: &str) -> String {

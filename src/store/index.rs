@@ -43,20 +43,19 @@ impl Index {
         Ok(Self { connection: connection.map_err(|error| Diagnostic::io(Code::Store, "build", &path, error))?, path })
     }
 
-    /// The trials whose id starts with `prefix`.
-    pub fn results(&self, prefix: &str) -> Result<Vec<TrialResult>> {
-        self.query("SELECT json FROM trials WHERE substr(name, 1, length(?1)) = ?1 ORDER BY name", [prefix])
+    pub fn results(&self) -> Result<Vec<TrialResult>> {
+        self.query("SELECT json FROM trials")
     }
 
     /// The latest first.
     pub fn runs(&self) -> Result<Vec<Run>> {
-        self.query("SELECT json -> 'run' FROM runs ORDER BY json ->> 'started' DESC", [])
+        self.query("SELECT json -> 'run' FROM runs ORDER BY json ->> 'started' DESC")
     }
 
-    fn query<T: DeserializeOwned>(&self, sql: &str, parameters: impl rusqlite::Params) -> Result<Vec<T>> {
+    fn query<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>> {
         let rows = || -> Result<Vec<T>, Box<dyn std::error::Error>> {
             let mut statement = self.connection.prepare(sql)?;
-            let texts = statement.query_map(parameters, |row| row.get::<_, String>(0))?;
+            let texts = statement.query_map([], |row| row.get::<_, String>(0))?;
             texts.map(|text| Ok(serde_json::from_str(&text?)?)).collect()
         };
         rows().map_err(|error| {

@@ -7,6 +7,7 @@
 //! runs/NAME.json                     which trials an experiment asked for, and their axes
 //! checkpoints/MARK.safetensors
 //! claims/NAME
+//! logs/ID.jsonl
 //! jobs/NAME/                         a Slurm job's record, script and logs
 //! index.sqlite
 //! ```
@@ -17,7 +18,7 @@ mod files;
 mod garbage;
 mod index;
 mod jobs;
-mod weights;
+mod logs;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -30,6 +31,7 @@ pub use files::write_whole;
 pub use index::Index;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::interchange;
 use crate::record::{Digest, First, Run, TrialId, TrialResult, Weights};
 
 const FORMAT: u32 = 1;
@@ -93,7 +95,7 @@ impl Store {
     /// Opens a store for writing, and finds out now, and not after the training, if that cannot be done.
     pub fn create(root: &Path) -> Result<Self> {
         let mut store = Self::open(root)?;
-        for folder in [store.trials(), store.runs(), store.checkpoints(), store.claims()] {
+        for folder in [store.trials(), store.runs(), store.checkpoints(), store.claims(), store.logs()] {
             let writable = fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
             writable.map_err(|error| Diagnostic::io(Code::Store, "write in", &folder, error))?;
         }
@@ -161,7 +163,7 @@ impl Store {
 
     pub fn tensors(&self, id: &TrialId) -> Result<First> {
         let unreadable = || Diagnostic::error(Code::Damaged, format!("the weights of the trial {id} cannot be read"));
-        weights::from_safetensors(&self.weights(id)?).ok_or_else(unreadable)
+        interchange::from_safetensors(&self.weights(id)?).ok_or_else(unreadable)
     }
 
     /// Adds metrics to a stored result, unless its weights have been replaced since they were taken.
@@ -184,7 +186,7 @@ impl Store {
         files::create_folder(&folder).map_err(|error| Diagnostic::io(Code::Store, "create", &folder, error))?;
         let _lock = lock(&folder);
         let store_weights = |weights| {
-            let bytes = weights::to_safetensors(weights);
+            let bytes = interchange::to_safetensors(weights);
             let file = WeightsFile { blake3: Digest::of_bytes(&bytes).to_string(), bytes: bytes.len() as u64 };
             write(&self.weights_path(id, &file), &bytes).map(|()| file)
         };

@@ -1,5 +1,6 @@
 //! Tests that drive the real binary. They are one crate, so that they are linked once.
 
+mod api;
 mod architecture;
 mod arrays;
 mod augment;
@@ -17,7 +18,11 @@ mod library;
 mod lsp;
 mod objectives;
 mod placement;
+mod predict;
+mod pretrained;
 mod real_data;
+mod report;
+mod results;
 mod resume;
 mod search;
 mod store;

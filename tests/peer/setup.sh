@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Installs builds of PyTorch from conda-forge under $EXP_PEER, and prints that folder.
 #
-#     setup.sh [mkl] [openblas]
+#     setup.sh [mkl] [openblas] [readers]
 #
-# The default is both, because neither is the faster on every processor.
+# The default is the first two, because neither is the faster on every processor. `readers` comes after `mkl`, and adds
+# to it, in mkl/readers, the programs that read what exp writes, and the libraries whose weights exp reads.
 set -euo pipefail
 root="${EXP_PEER:-$HOME/.cache/exp-peer}"
 [ $# -gt 0 ] || set -- mkl openblas
@@ -11,6 +12,12 @@ for build in "$@"; do
     case "$build" in
         mkl) packages=('pytorch=*=cpu_mkl*' safetensors scikit-learn pyarrow tokenizers torchvision optuna) ;;
         openblas) packages=('pytorch=*=cpu_generic*' 'libblas=*=*openblas') ;;
+        readers)
+            [ -x "$root/mkl/readers/bin/python" ] || "$root/mkl/bin/python" -m venv --system-site-packages "$root/mkl/readers"
+            "$root/mkl/readers/bin/python" -m pip install --quiet --disable-pip-version-check onnx==1.24.0 onnxruntime==1.32.0 \
+                tensorboard==2.22.0 timm==1.0.32 transformers==5.27.1 pandas==3.1.2 playwright==1.66.1
+            continue
+            ;;
         *) echo "setup.sh: no build called $build" >&2 && exit 2 ;;
     esac
     [ -x "$root/$build/bin/python" ] || micromamba create -y -q -p "$root/$build" -c conda-forge python=3.12 numpy "${packages[@]}"

@@ -46,9 +46,11 @@ def work(rank: int, name: str, folder: str) -> None:
     torch.set_num_threads(1)
     distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=RANKS)
     times = [median_ms(name, layout) for layout in (torch.contiguous_format, torch.channels_last)]
-    distributed.destroy_process_group()
+    distributed.barrier()
     if rank == 0:
-        print(json.dumps(times))
+        print(json.dumps(times), flush=True)
+    # Gloo's threads may abort a process that is torn down in order.
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use md5::Md5;
 use sha2::{Digest, Sha256};
+use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
 use crate::record::{Event, Observer};
 use crate::spec::Checksum;
@@ -15,20 +16,44 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const PAUSES: [Duration; 3] = [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(2)];
 
 /// With its cause, in words.
-enum Failure {
+pub enum Failure {
     Passing(String),
     Lasting(String),
 }
 
-/// An error is its cause, in words. ureq takes the proxy from `ALL_PROXY`, `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
-pub fn fetch(url: &str, checksum: &Checksum, path: &Path, observer: Observer) -> Result<(), String> {
+/// ureq takes the proxy from `ALL_PROXY`, `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`. A server may be silent for `seconds`, if
+/// that is longer than usual.
+pub fn agent(seconds: Option<u32>) -> ureq::Agent {
     let config = ureq::config::Config::builder().timeout_resolve(Some(PATIENCE)).timeout_connect(Some(PATIENCE));
-    let agent = config.timeout_per_read(Some(PATIENCE)).build().new_agent();
+    let pem = super::variable("SSL_CERT_FILE").and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
+    let certificate = |item| if let Ok(PemItem::Certificate(own)) = item { Some(own) } else { None };
+    let roots = match &Vec::from_iter(parse_pem(&pem).filter_map(certificate))[..] {
+        [] => RootCerts::WebPki,
+        own => RootCerts::new_with_certs(own),
+    };
+    let config = config.tls_config(TlsConfig::builder().root_certs(roots).build());
+    config.timeout_per_read(Some(PATIENCE.max(Duration::from_secs(seconds.unwrap_or(0).into())))).build().new_agent()
+}
+
+impl From<ureq::Error> for Failure {
+    fn from(error: ureq::Error) -> Self {
+        use ureq::Error::{BadUri, Http, InvalidProxyUrl, Rustls, StatusCode, TooManyRedirects};
+        match error {
+            StatusCode(408 | 429 | 500..) => Failure::Passing(error.to_string()),
+            StatusCode(_) | BadUri(_) | Http(_) | InvalidProxyUrl | Rustls(_) | TooManyRedirects => {
+                Failure::Lasting(error.to_string())
+            }
+            _ => Failure::Passing(error.to_string()),
+        }
+    }
+}
+
+/// Each `attempt` is told why the one before it has failed. An error is its cause, in words.
+pub fn persist<T>(mut attempt: impl FnMut(Option<&str>) -> Result<T, Failure>) -> Result<T, String> {
     let (mut pauses, mut after) = (PAUSES.into_iter(), None);
     loop {
-        observer(Event::Downloading { url, after: after.as_deref() });
-        after = match attempt(&agent, url, checksum, path, observer) {
-            Ok(()) => return Ok(()),
+        after = match attempt(after.as_deref()) {
+            Ok(done) => return Ok(done),
             Err(Failure::Lasting(cause)) => return Err(cause),
             Err(Failure::Passing(cause)) => {
                 std::thread::sleep(
@@ -40,23 +65,23 @@ pub fn fetch(url: &str, checksum: &Checksum, path: &Path, observer: Observer) ->
     }
 }
 
-fn attempt(
+/// The `authorization` is not passed on to where the address redirects. An error is its cause, in words.
+pub fn fetch(
     agent: &ureq::Agent,
     url: &str,
-    checksum: &Checksum,
+    authorization: Option<&str>,
+    checksum: Option<&Checksum>,
     path: &Path,
     observer: Observer,
-) -> Result<(), Failure> {
-    use ureq::Error::{BadUri, Http, InvalidProxyUrl, Rustls, StatusCode, TooManyRedirects};
-    let body = agent.get(url).call().map_err(|error| match error {
-        StatusCode(408 | 429 | 500..) => Failure::Passing(error.to_string()),
-        StatusCode(_) | BadUri(_) | Http(_) | InvalidProxyUrl | Rustls(_) | TooManyRedirects => {
-            Failure::Lasting(error.to_string())
-        }
-        _ => Failure::Passing(error.to_string()),
-    });
-    let body = body?.into_body();
+) -> Result<(), String> {
+    persist(|after| {
+        observer(Event::Downloading { url, after });
+        let request = authorization.iter().fold(agent.get(url), |request, &own| request.header("Authorization", own));
+        keep(request.call()?.into_body(), checksum, path, observer)
+    })
+}
 
+fn keep(body: ureq::Body, checksum: Option<&Checksum>, path: &Path, observer: Observer) -> Result<(), Failure> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let unwritable = |error: std::io::Error| Failure::Lasting(format!("cannot write in {}: {error}", folder.display()));
     std::fs::create_dir_all(folder).map_err(unwritable)?;
@@ -67,11 +92,13 @@ fn attempt(
         observer(Event::Working { what: "downloading", done, total, counts_bytes: true });
         file.write_all(bytes).map_err(unwritable)
     };
-    let (expected, found) = match checksum {
-        Checksum::Sha256(digits) => (digits, copy::<Sha256>(body.into_reader(), &mut keep)?),
-        Checksum::Md5(digits) => (digits, copy::<Md5>(body.into_reader(), &mut keep)?),
+    let found = match checksum {
+        Some(Checksum::Md5(_)) => copy::<Md5>(body.into_reader(), &mut keep)?,
+        _ => copy::<Sha256>(body.into_reader(), &mut keep)?,
     };
-    if found != *expected {
+    if let Some(Checksum::Sha256(expected) | Checksum::Md5(expected)) = checksum
+        && found != *expected
+    {
         return Err(Failure::Lasting(format!("its checksum is {found}, not {expected}")));
     }
     file.as_file().sync_all().map_err(unwritable)?;

@@ -15,6 +15,8 @@ use rayon::prelude::*;
 pub use album::Album;
 #[cfg(test)]
 pub use decode::decode;
+pub use decode::MAX_PIXELS;
+pub use folders::walk;
 pub use gallery::Gallery;
 pub use scan::Flag;
 
@@ -62,6 +64,12 @@ pub fn of_folder(
         None => folders::list(reader, &folder)?,
     };
     examine(reader, listing, &folder.span)
+}
+
+/// An error goes on from the file's name.
+pub fn open(path: &std::path::Path) -> Result<super::transform::Image<u8>, String> {
+    let entry = Entry { name: path.into(), extent: None };
+    Home::Folder(Default::default()).decode(&entry).map(|(decoded, _)| decoded.image)
 }
 
 pub fn of_shards(reader: &Reader, patterns: &[Located<DataFile>], label: &PerHead<Option<String>>) -> Result<Contents> {

@@ -4,6 +4,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
+use indexmap::IndexSet;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::filler::Filler;
@@ -11,11 +13,12 @@ use super::lints;
 use super::table::{Column, Table, fold};
 use super::values::Kind;
 use crate::data::contents::Reader;
+use crate::data::expected::Expected;
 use crate::data::faults::{malformed, quoted};
 use crate::data::text::Sentences;
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, plural};
 use crate::record::ColumnFacts;
-use crate::spec::{Columns, Dataset, Normalize, Shape};
+use crate::spec::{Columns, Dataset, Normalize, Shape, TableOptions};
 
 /// Beyond this many categories, one that occurs once gets no place.
 const MANY_CATEGORIES: usize = 100;
@@ -43,6 +46,20 @@ enum Encoding {
         is_constant: bool,
     },
     Text(Box<Sentences>),
+}
+
+/// One column of a legend.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Recalled {
+    name: String,
+    kind: String,
+    offset: f64,
+    fill: f32,
+    constant: bool,
+    values: Vec<String>,
+    words: Option<IndexSet<String>>,
+    padding: u32,
 }
 
 impl Encoding {
@@ -173,6 +190,39 @@ impl Encoder {
             return Err(malformed(&table.file, "has no column to learn from besides the label"));
         }
         Ok(encoder)
+    }
+
+    /// The one whose [legend](Self::legend) is stored with a model. `options` are those of its training table.
+    pub fn recall(reader: &Reader, expected: &Expected, options: &TableOptions) -> Result<Self> {
+        let damaged = || Diagnostic::error(Code::Damaged, "the stored weights do not say what their columns are");
+        let columns = expected.weights.legend.get("columns").and_then(|all| Vec::<Recalled>::deserialize(all).ok());
+        let feature = |Recalled { name, kind, offset, fill, constant, values, words, padding }| {
+            let number = |kind| Encoding::Number { kind, offset, filler: Filler { mean: fill, is_constant: constant } };
+            let encoding = match &*kind {
+                "number" => number(Kind::Number),
+                "date" => number(Kind::Date),
+                "category" => Encoding::Category { values, is_constant: constant },
+                _ => Encoding::Text(Sentences::recall(reader, options, words, padding, expected.input)?.into()),
+            };
+            Ok((name, encoding))
+        };
+        let features = columns.ok_or_else(damaged)?.into_iter().map(feature).collect::<Result<_>>()?;
+        Ok(Self { features, skips: reader.asked.skip, remarks: Vec::new() })
+    }
+
+    pub fn first_column(&self) -> &str {
+        &self.features[0].0
+    }
+
+    /// If a sample is one text.
+    pub fn sentences(&self) -> Option<&Sentences> {
+        if let [(_, Encoding::Text(sentences))] = &self.features[..] { Some(sentences) } else { None }
+    }
+
+    /// The cells of a row that the model reads, for people.
+    pub fn describe(&self, table: &Table, row: usize) -> String {
+        let cell = |(name, _): &(String, _)| Some(format!("{name}: {}", table.column(name).ok()?.cells.get(row)));
+        Vec::from_iter(self.features.iter().filter_map(cell)).join(", ")
     }
 
     pub fn shape(&self) -> Shape {

@@ -19,6 +19,7 @@ pub use table::{Column, Table, fold};
 
 use super::contents::{Contents, Inputs, Reader};
 use super::faults::{self, quoted};
+use super::files::{self, File};
 use super::labels::{Form, Written};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::spec::{DataFile, Located, PerHead, TableFormat, TableOptions, Task};
@@ -79,6 +80,22 @@ pub fn read(
         labels(&table, &columns, reader.asked.tasks.get(head).copied().flatten())
     })?;
     Ok(Contents { inputs: Inputs::Table(table.into()), labels, skipped: faults.len(), remarks })
+}
+
+/// A table that has the column `feature`, and perhaps not the `labels`, with what is wrong with each row that is left out.
+pub fn unlabelled(file: &File, feature: &str, labels: &[&String], options: &TableOptions) -> Result<(Table, Vec<String>)> {
+    let start = files::open(file).and_then(|opened| files::read_all(std::io::Read::take(opened, 4)));
+    let with = |header| csv::read(file, feature, &TableOptions { header, ..options.clone() });
+    let (mut table, faults) = match (start.map_err(|error| faults::unreadable(file, &error))?, &options.header) {
+        (start, _) if start == b"PAR1" => (parquet::read(file, options)?, Vec::new()),
+        (_, None) => with(None)?,
+        // The training's file had no header. This one may, and it may lack the labels.
+        (_, Some(names)) => with(None)
+            .or_else(|_| with(Some(names.iter().filter(|name| !labels.contains(name)).cloned().collect())))
+            .or_else(|_| with(Some(names.clone())))?,
+    };
+    name_columns(&mut table);
+    Ok((table, faults))
 }
 
 /// Drops the columns that have neither a name nor a value, and the row numbers that pandas and R write.

@@ -1,14 +1,16 @@
 //! Text as token ids. A plain file becomes runs of tokens, one after another; a run's label is the token after it.
 
 mod sentences;
+mod speech;
 mod tokenizer;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use rayon::prelude::*;
 use unicode_normalization::UnicodeNormalization;
 
 pub use sentences::Sentences;
+pub use speech::Speech;
 
 use super::contents::{Array, Contents, Reader};
 use super::faults::malformed;
@@ -38,18 +40,9 @@ pub fn read(
             (ids.concat(), tokenizer.vocabulary, Vec::new())
         }
         None => {
-            // macOS may store an accent as a character of its own.
-            let (text, mut characters) = (text.nfc().collect::<String>(), BTreeSet::new());
-            characters.extend(text.chars());
-            for other in reader.asked.texts.iter().filter(|other| *other != source) {
-                characters.extend(files::text::read(&reader.obtain(other)?)?.nfc());
-            }
-            let ids: HashMap<_, _> = characters.iter().copied().zip(0..).collect();
-            (
-                text.chars().map(|char| ids[&char]).collect(),
-                ids.len(),
-                characters.into_iter().map(String::from).collect(),
-            )
+            let characters = reader.asked.characters.clone().map_or_else(|| characters(reader, source, &text), Ok)?;
+            let names = Vec::from_iter(characters.iter().map(char::to_string));
+            (Speech::Characters(characters).ids(&text, file.display())?, names.len(), names)
         }
     };
 
@@ -69,6 +62,15 @@ pub fn read(
     let mut array = Array::now(Shape::Tokens { count: context, vocabulary }, values);
     array.vocabulary = characters;
     Ok(Contents::of_array(array, PerHead::All(Written::at_indices(next, file.display(), &file.span))))
+}
+
+/// Those of all the dataset's texts, in order. `text` is that of `source`.
+fn characters(reader: &Reader, source: &Located<DataFile>, text: &str) -> Result<Vec<char>> {
+    let mut all = BTreeSet::from_iter(text.nfc());
+    for other in reader.asked.texts.iter().filter(|other| *other != source) {
+        all.extend(files::text::read(&reader.obtain(other)?)?.nfc());
+    }
+    Ok(all.into_iter().collect())
 }
 
 /// Cut before a line break that stands between two words, where the usual tokenizers cut too.

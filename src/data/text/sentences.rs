@@ -72,6 +72,15 @@ impl Sentences {
         Ok(sentences)
     }
 
+    /// Of a model that takes this `input`. Without `words`, it had the tokenizer of the `options`.
+    pub fn recall(reader: &Reader, options: &TableOptions, words: Option<IndexSet<String>>, padding: u32, input: Shape) -> Result<Self> {
+        let tokens = match &options.tokenizer {
+            Some(file) => Tokens::Of(Tokenizer::read(reader, file)?.within(input)?.into()),
+            None => Tokens::Words(words.unwrap_or_default()),
+        };
+        Ok(Self { tokens, context: input.elements(), padding })
+    }
+
     fn ids(&self, text: &str) -> Result<Vec<u32>> {
         match &self.tokens {
             Tokens::Words(known) => {

@@ -4,7 +4,7 @@ use crate::data::contents::Reader;
 use crate::data::faults::{guarded, malformed};
 use crate::data::files::{self, File};
 use crate::diagnostic::Result;
-use crate::spec::{DataFile, Dataset, Located};
+use crate::spec::{DataFile, Dataset, Located, Shape};
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
@@ -32,6 +32,19 @@ impl Tokenizer {
             return Err(malformed(&file, format!("has a vocabulary of {vocabulary} tokens")));
         }
         Ok(Self { inner, file, vocabulary, padding })
+    }
+
+    /// Unless its file has changed since a model with this `input` was trained. A table may have added an id for padding.
+    pub fn within(self, input: Shape) -> Result<Self> {
+        match input.vocabulary().unwrap_or(0) {
+            theirs if (self.vocabulary..=self.vocabulary + 1).contains(&theirs) => Ok(self),
+            theirs => Err(malformed(&self.file, format!("has {} tokens, but the model was trained on {theirs}", self.vocabulary))),
+        }
+    }
+
+    pub fn text(&self, ids: &[u32]) -> Result<String> {
+        let text = guarded(|| self.inner.decode(ids, false).map_err(|error| error.to_string()));
+        text.map_err(|cause| malformed(&self.file, format!("cannot make a text of its tokens: {cause}")))
     }
 
     /// A text that is `whole` gets the marks that the tokenizer puts around one, such as `[CLS]`.

@@ -10,7 +10,7 @@ use super::Snapshot;
 use super::ledger::{self, Job, Ledger, Lineage, Task};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::driver::knowledge::Knowledge;
-use crate::driver::predict::Predictor;
+use crate::driver::scaling::Predictor;
 use crate::driver::{Driver, Every, Request, absolute, run};
 use crate::plan::{Leg, MemoryEstimator, Plan, Standing, Step, Study};
 use crate::record::{Digest, Marks, Submission, Submitted, TrialId, TrialResult};
@@ -233,6 +233,7 @@ impl Clerk<'_> {
             resources: &resources,
             after: &after,
             folder,
+            store: &snapshot.store,
             command,
             settings,
         }

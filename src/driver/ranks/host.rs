@@ -4,7 +4,7 @@ use std::fs;
 
 use serde::{Deserialize, Serialize};
 
-use crate::driver::machine::cores_in_order;
+use crate::driver::machine::{cores_in_order, host_name};
 use crate::spec::{Device, DeviceKind, Machine, Place};
 
 #[derive(Serialize, Deserialize)]
@@ -18,9 +18,8 @@ pub struct Host {
 
 impl Host {
     pub fn this() -> Self {
-        let read = |name| Some(fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().to_string());
-        let name = read("hostname").unwrap_or_else(|| "its host".into());
-        Self { boot: read("random/boot_id").unwrap_or_else(|| name.clone()), name, cores: cores_in_order() }
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name());
+        Self { boot, name: host_name(), cores: cores_in_order() }
     }
 }
 

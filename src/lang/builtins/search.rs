@@ -54,20 +54,29 @@ pub const SEARCH: &[Entry] = &[
         "For `start_from`: the weights of another experiment's best trial, matched by name. Bare, it is for `keep`.",
         best,
     ),
-    Entry("weights(file)", "For `start_from`: a safetensors file.", |args| {
+    Entry("weights(file)", "For `start_from`: a safetensors file, or a folder with a `model.safetensors`.", |args| {
         Ok(Value::Start(Start::File(args.get("file").path(args.world)?)))
     }),
-    Entry("hub(name)", "For `start_from`: a model on the Hugging Face Hub, as `\"owner/name\"`.", |args| {
-        let name = args.get("name").text()?;
-        let is_word = |part: &str| {
-            part.starts_with(char::is_alphanumeric) && part.chars().all(|c| c.is_alphanumeric() || "._-".contains(c))
-        };
-        match name.split_once('/') {
-            Some((owner, model)) if is_word(owner) && is_word(model) => Ok(Value::Start(Start::Hub(name.into()))),
-            _ => Err(args.get("name").must_be(Code::Range, "`\"owner/name\"`, such as `\"timm/resnet18.a1_in1k\"`")),
-        }
-    }),
+    Entry(
+        "hub(name, revision = \"main\")",
+        "For `start_from`: a model on the Hugging Face Hub, as `\"owner/name\"`, at a branch, a tag or a commit.",
+        hub,
+    ),
 ];
+
+fn hub(args: &Arguments) -> Result<Value> {
+    let (name, revision) = (args.get("name").text()?, args.get("revision").text()?);
+    let is_word = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    };
+    if !name.split_once('/').is_some_and(|(owner, model)| is_word(owner) && is_word(model)) {
+        return Err(args.get("name").must_be(Code::Range, "`\"owner/name\"`, such as `\"timm/resnet18.a1_in1k\"`"));
+    } else if !revision.split('/').all(is_word) {
+        return Err(args.get("revision").must_be(Code::Range, "the name of a branch or a tag, or a commit"));
+    }
+    Ok(Value::Start(Start::Hub { name: name.into(), revision: revision.into() }))
+}
 
 fn best(args: &Arguments) -> Result<Value> {
     let experiment = args.get("experiment");

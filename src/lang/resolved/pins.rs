@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::diagnostic::{Result, Span};
 use crate::lang::{Insight, World};
-use crate::spec::{Dataset, Description};
+use crate::spec::{Dataset, Description, Pretrained, Start};
 use crate::syntax;
 
 /// Tells a span from all others.
@@ -49,6 +49,10 @@ impl World for Pinning<'_> {
 
     fn describe(&self, dataset: &Dataset) -> Result<Description> {
         self.world.describe(dataset)
+    }
+
+    fn pretrained(&self, start: &Start) -> Result<Option<Pretrained>> {
+        self.world.pretrained(start)
     }
 
     fn observe(&self, insight: Insight) {

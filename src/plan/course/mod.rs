@@ -144,6 +144,7 @@ impl Course {
                 Best::Found(_, digest) | Best::Guessed(digest) => Some(digest),
                 Best::None(_) => None,
             });
+            let origin = origin.or_else(|| trial.foreign_origin());
             Meaning { trial: Arc::clone(trial), data: context.known.keys(&trial.data), origin, end: end(trial, 0) }
         };
         let meanings: Vec<_> = entrants.iter().map(meaning).collect();

@@ -114,7 +114,7 @@ fn any_launcher_or_none_gives_the_same_weights_and_one_table() {
 fn a_search_and_what_starts_from_it_run_on_several_nodes() {
     let spec = "dataset d { train = shapes(count = 90, size = 8), val = 0.3 }
         experiment first {
-          data = d, model = flatten -> dense(classes), optimizer = sgd(lr), batch = 16, epochs = 2, select = val_loss
+          data = d, model = flatten -> dense(classes), optimizer = sgd(lr), batch = 16, epochs = 2, select = lowest(val_loss)
           search = tpe(trials = 6, round = 3), grid { lr = log_uniform(0.001, 0.1) }
         }
         experiment second {

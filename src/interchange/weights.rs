@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use safetensors::tensor::TensorView;
+use safetensors::tensor::{Metadata, TensorView};
 use safetensors::{Dtype, SafeTensors};
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use crate::record::{First, Weights};
+use crate::record::{First, Legend, Weights};
 
 const _: () = assert!(cfg!(target_endian = "little"), "tensors are stored and hashed as they lie in memory");
 
@@ -28,15 +29,33 @@ pub fn to_safetensors(weights: &Weights) -> Vec<u8> {
     bytes
 }
 
+/// Of a file that [`to_safetensors`] has written.
 pub fn from_safetensors(file: &[u8]) -> Option<First> {
-    let (_, header) = SafeTensors::read_metadata(file).ok()?;
-    let metadata = |key: &str| serde_json::from_str::<serde_json::Value>(header.metadata().as_ref()?.get(key)?).ok();
-    let input = |key: &str| serde_json::from_value(metadata("input")?.get_mut(key)?.take()).ok();
+    let legend = legend(&SafeTensors::read_metadata(file).ok()?.1);
     let tensor = |(name, view): (&str, TensorView)| {
         (name.into(), (view.shape().to_vec(), bytemuck::pod_collect_to_vec(view.data())))
     };
     let tensors = SafeTensors::deserialize(file).ok()?.iter().map(tensor).collect();
-    Some(First { tensors, normalizer: [input("mean")?, input("std")?], columns: metadata("columns") })
+    Some(First { tensors, normalizer: Some(own_normalizer(&legend)?), legend })
+}
+
+/// Those of its keys that hold JSON.
+pub(super) fn legend(header: &Metadata) -> Legend {
+    let all = header.metadata().iter().flatten();
+    let mut legend: Legend = all.filter_map(|(key, text)| Some((key.clone(), serde_json::from_str(text).ok()?))).collect();
+    legend.sort_keys();
+    legend
+}
+
+pub(super) fn own_normalizer(legend: &Legend) -> Option<[Vec<f32>; 2]> {
+    normalizer(legend.get("input")?, ["mean", "std"])
+}
+
+/// The two lists under these `keys`, if they can serve as means and deviations.
+pub(super) fn normalizer(object: &Value, keys: [&str; 2]) -> Option<[Vec<f32>; 2]> {
+    let [mean, std] = keys.map(|key| Vec::<f32>::deserialize(&object[key]).unwrap_or_default());
+    let is_sound = mean.iter().all(|mean| mean.is_finite()) && std.iter().all(|std| std.is_normal());
+    (is_sound && !mean.is_empty() && mean.len() == std.len()).then_some([mean, std])
 }
 
 /// The library writes the metadata in the order of a `HashMap`, but equal weights should give equal files.

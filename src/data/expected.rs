@@ -1,0 +1,102 @@
+//! Other samples as a trained model expects them: with the classes, the columns and the statistics of its own data.
+
+use serde::Deserialize;
+
+use super::labels::Scheme;
+use super::{Normalizer, Prepared};
+use crate::diagnostic::{Code, Diagnostic, Result, plural};
+use crate::record::First;
+use crate::spec::{Data, DataSource, Dataset, Located, Normalize, Shape, TableOptions, Target, Task};
+
+#[derive(Clone, Copy)]
+pub struct Expected<'a> {
+    /// What it was trained on. Its files need not be here.
+    pub data: &'a Data,
+    pub input: Shape,
+    pub weights: &'a First,
+}
+
+/// Some samples, which are the `test` split of `data`.
+pub struct Probe {
+    pub data: Prepared,
+    /// Says which sample is at a position, for people.
+    pub name: Box<dyn Fn(usize) -> String>,
+}
+
+impl Expected<'_> {
+    pub(super) fn scheme(&self, head: Option<&str>) -> Scheme {
+        match (self.data.description.targets.get(head), self.weights.class_names(head)) {
+            (_, Some(names)) => Scheme::Names(names),
+            (Some(&Target { task: Task::Classify | Task::NextToken, classes, .. }), _) => Scheme::Counted(classes),
+            (Some(Target { task: Task::Reconstruct, .. }), _) => Scheme::Counted(1),
+            _ => Scheme::Numbers,
+        }
+    }
+
+    /// Of a text without a tokenizer.
+    pub(super) fn characters(&self) -> Option<Vec<char>> {
+        Vec::deserialize(self.weights.legend.get("vocabulary")?).ok()
+    }
+
+    pub(super) fn table_options(&self) -> Option<&TableOptions> {
+        if let DataSource::Table { options, .. } = &*self.data.dataset.train { Some(options) } else { None }
+    }
+
+    pub(super) fn normalizer(&self) -> Normalizer {
+        let [mean, std] = self.weights.normalizer.clone().expect("stored weights have one");
+        Normalizer::new(mean, std)
+    }
+
+    /// With the model's tasks, and with its transforms unless the `dataset` has its own.
+    pub(super) fn adapt(&self, dataset: &Dataset) -> Result<Dataset> {
+        let (own, targets, span) = (&self.data.dataset, &self.data.description.targets, &dataset.train.span);
+        let refuse = |message: String| Err(Diagnostic::error(Code::DataMismatch, message).at(span));
+        let [ours, theirs] = [dataset.tasks.names(), targets.names()].map(|mut names| {
+            names.sort_unstable();
+            if names.is_empty() { "one target".into() } else { format!("the targets `{}`", names.join("`, `")) }
+        });
+        if ours != theirs {
+            return refuse(format!("this data has {ours}, but the model has {theirs}"));
+        } else if matches!(*dataset.train, DataSource::Table { .. }) != self.table_options().is_some() {
+            return refuse(format!("this data is from `{}`, but the model's was from `{}`", dataset.train.name(), own.train.name()));
+        }
+        let tasks = targets.try_map(|head, target| match dataset.tasks.get(head).and_then(Option::as_ref) {
+            Some(task) if **task != target.task => {
+                let message = format!("the model's task is `{}`", target.task.name());
+                Err(Diagnostic::error(Code::DataMismatch, message).at(&task.span))
+            }
+            _ => Ok(Some(Located::new(target.task, span))),
+        })?;
+        let steps = if dataset.transform.0.is_empty() && dataset.eval_transform.0.is_empty() { own } else { dataset };
+        let normalize = if dataset.sets_normalize { dataset.normalize.clone() } else { Located::new(Normalize::None, span) };
+        let (transform, eval_transform) = (steps.transform.clone(), steps.eval_transform.clone());
+        Ok(Dataset { tasks, transform, eval_transform, normalize, ..dataset.clone() })
+    }
+
+    /// Makes the split of this `name` the only one to evaluate, if the model can take it.
+    pub(super) fn settle(&self, dataset: &Dataset, data: Prepared, name: &str) -> Result<Prepared> {
+        let error = |message: String| Diagnostic::error(Code::DataMismatch, message).at(&dataset.train.span);
+        let split = data.splits().find(|(own, _)| *own == name).map(|(_, split)| split.clone());
+        let split = split.ok_or_else(|| error(format!("this dataset has no `{name}` split")))?;
+        let (eval_transform, read) = (dataset.eval_transform.steps(), split.source().shape);
+        for position in 0..split.len() {
+            let [height, width] = eval_transform.iter().fold(split.size(position), |size, step| step.size_after(size));
+            let shape = if let Shape::Image { channels, .. } = read { Shape::Image { channels, height, width } } else { read };
+            if shape != self.input {
+                let kind = |shape: Shape| shape.vocabulary().map_or(String::new(), |all| format!(" of {}", plural(all, "token")));
+                let message = format!("a sample ends up as {shape}{}, but the model takes {}{}", kind(shape), self.input, kind(self.input));
+                return Err(error(message).help("a dataset's `transform` can resize its images"));
+            }
+        }
+        for (head, target) in self.data.description.targets.iter().filter(|(_, target)| target.task != Task::Reconstruct) {
+            let own = split.source().labels.get(head).expect("the targets are the same").target().classes;
+            if own > target.classes || (target.task == Task::Regress && own != target.classes) {
+                let message = format!("these labels need {}, but the model has {}", plural(own, "output"), target.classes);
+                return Err(error(message));
+            }
+        }
+        let normalizer = if dataset.sets_normalize { data.normalizer.clone() } else { self.normalizer() };
+        let scalings = self.weights.scalings();
+        Ok(Prepared { val: None, test: Some(split), eval_transform, normalizer, scalings, ..data })
+    }
+}

@@ -1,0 +1,132 @@
+//! All runs and results of a store, and which trial a name stands for.
+
+use std::collections::BTreeSet;
+
+use indexmap::IndexMap;
+
+use super::Driver;
+use super::knowledge::Results;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::record::{Event, Listing, Observer, Provenance, Run, TrialId, TrialResult};
+use crate::spec::describe_axes;
+use crate::store::{Index, Store};
+
+/// Choices that a diagnostic lists.
+const MOST_CHOICES: usize = 20;
+
+pub(super) struct Catalog<'a> {
+    pub store: Store,
+    /// The latest first.
+    pub runs: Vec<Run>,
+    pub results: Results,
+    observer: Observer<'a>,
+}
+
+impl Driver<'_> {
+    pub(super) fn catalog(&self) -> Result<Catalog<'_>> {
+        let store = Store::open(&self.store)?;
+        let index = Index::open(&store, self.observer)?;
+        let results = index.results()?.into_iter().map(|result| (result.trial.clone(), result)).collect();
+        Ok(Catalog { runs: index.runs()?, results, store, observer: self.observer })
+    }
+}
+
+fn refuse(message: String, choices: impl Iterator<Item = String>) -> Diagnostic {
+    choices
+        .take(MOST_CHOICES)
+        .fold(Diagnostic::error(Code::NoMatch, message), Diagnostic::note)
+        .help("give a trial's id")
+}
+
+impl Catalog<'_> {
+    /// The trial that an experiment's name, an id or the start of one stands for. It may have no result.
+    pub fn find_any(&self, name: &str) -> Result<TrialId> {
+        let by_id = || {
+            self.by_id(name).map_err(|error| {
+                let error = error.note(format!("the store is {}", self.store.root().display()));
+                error.suggest(name, self.runs.iter().map(|run| &*run.experiment))
+            })
+        };
+        self.by_experiment(name)?.map_or_else(by_id, Ok)
+    }
+
+    /// One that has a result.
+    pub fn find(&self, name: &str) -> Result<TrialId> {
+        self.find_any(name).and_then(|id| self.result(&id).map(|_| id.clone()))
+    }
+
+    fn result(&self, id: &TrialId) -> Result<&TrialResult> {
+        self.results.get(id).ok_or_else(|| {
+            Diagnostic::error(Code::NoMatch, format!("the trial {id} has no result"))
+                .help(format!("`exp logs {id}` says how far it has got"))
+        })
+    }
+
+    pub fn spec(&self, id: &TrialId) -> Result<(&Provenance, &str)> {
+        let provenance = self.result(id)?.provenance.as_ref();
+        provenance.and_then(|known| Some((known, known.spec.as_deref()?))).ok_or_else(|| {
+            Diagnostic::error(Code::NoMatch, format!("the trial {id} was stored without its spec"))
+                .help("`exp run --fresh` trains it again, and stores that too")
+        })
+    }
+
+    /// Of the one trial that `name` stands for, under the latest run that has it.
+    pub fn listing(&self, name: &str) -> Result<Listing> {
+        let id = self.find(name)?;
+        let has_it = |run: &&Run| run.trials.iter().any(|entry| entry.trial == id);
+        let run = self.runs.iter().filter(has_it).min_by_key(|run| run.experiment != name).cloned();
+        let mut listing = run.unwrap_or_else(|| Run::of_one(&id)).list(&self.results, |_| true);
+        listing.rows = listing.rows.into_iter().find(|row| row.result.trial == id).into_iter().collect();
+        Ok(listing)
+    }
+
+    fn by_id(&self, prefix: &str) -> Result<TrialId> {
+        let asked = self.runs.iter().flat_map(|run| &run.trials).map(|entry| &entry.trial);
+        let found = BTreeSet::from_iter(self.results.keys().chain(asked).filter(|id| id.as_str().starts_with(prefix)));
+        match found.first() {
+            Some(&only) if found.len() == 1 && !prefix.is_empty() => Ok(only.clone()),
+            Some(_) => Err(refuse(format!("`{prefix}` starts the ids of several trials"), found.iter().map(|id| id.to_string()))),
+            None => Err(Diagnostic::error(Code::NoMatch, format!("no stored trial or experiment is called `{prefix}`"))
+                .help("`exp results` lists what there is")),
+        }
+    }
+
+    /// The best or only trial of the latest run of the experiment `name`, if there is such an experiment.
+    fn by_experiment(&self, name: &str) -> Result<Option<TrialId>> {
+        let Self { runs, results, .. } = self;
+        let mut latest: IndexMap<&str, Listing> = IndexMap::new();
+        for run in runs.iter().filter(|run| run.experiment == name) {
+            latest.entry(&run.file).or_insert_with(|| run.clone().list(results, |_| true));
+        }
+        let Some((_, Listing { run, rows })) = latest.first() else { return Ok(None) };
+        let pick = |listing: &Listing| match &listing.run.trials[..] {
+            [only] => Some(only.trial.clone()),
+            _ => listing.rows.iter().find(|row| row.best).map(|row| row.result.trial.clone()),
+        };
+        // A file that was moved or copied is no second meaning of the name.
+        let ids = |run: &Run| run.trials.iter().map(|entry| entry.trial.clone()).collect::<Vec<_>>();
+        if latest.values().any(|other| ids(&other.run) != ids(run)) {
+            let show = |other: &Listing| {
+                format!("{}: {}", other.run.file, pick(other).map_or("no best trial".into(), |id| id.to_string()))
+            };
+            return Err(refuse(format!("several files have an experiment `{name}`"), latest.values().map(show)));
+        }
+
+        let Some(id) = pick(&latest[0]) else {
+            let why =
+                if run.select.is_none() { "its data has no `val` split to judge by" } else { "too few have finished" };
+            let choices = rows.iter().map(|row| format!("{}: {}", row.result.trial, describe_axes(&row.axes)));
+            return Err(refuse(format!("no trial of `{name}` is best, because {why}"), choices));
+        };
+        if (1..run.trials.len()).contains(&rows.len()) || run.is_open {
+            let message = match run.is_open {
+                true => format!("`{name}` has not got to its last trials"),
+                false => format!("only {} of the {} trials of `{name}` have a result", rows.len(), run.trials.len()),
+            };
+            let warning = Diagnostic::warning(Code::NoMatch, message);
+            (self.observer)(Event::Diagnostic(&warning.help("`exp run` trains the others, and one of them may be better")));
+        }
+        Ok(Some(id))
+    }
+}
+

@@ -1,0 +1,76 @@
+//! Which tensor of a file each parameter starts as.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Graph, Op};
+use crate::spec::Pretrained;
+
+/// That of `layer_norm`.
+const DEFAULT_EPS: f64 = 1e-5;
+
+impl Graph {
+    pub fn with_eps(&self, theirs: f64) -> Self {
+        let mut nodes = self.nodes.clone();
+        for node in &mut nodes {
+            if let Op::LayerNorm { eps: eps @ DEFAULT_EPS, centered: true } = &mut node.op {
+                *eps = theirs;
+            }
+        }
+        Self::new(nodes, self.outputs.clone(), self.parameters.clone(), self.layers.clone())
+    }
+
+    /// The `eps` that all layer-norms have, unless it is the default one.
+    pub fn unusual_eps(&self) -> Option<f64> {
+        let of_one = |op: &Op| if let &Op::LayerNorm { eps, centered: true } = op { Some(eps) } else { None };
+        let mut all = self.nodes.iter().filter_map(|node| of_one(&node.op));
+        all.next().filter(|&first| first != DEFAULT_EPS && all.all(|eps| eps == first))
+    }
+
+    /// For each parameter, whether it is of an output's last layer, or of what the model calls `head`.
+    fn of_a_head(&self) -> Vec<bool> {
+        let last: HashSet<_> = (0..self.outputs.len()).flat_map(|output| self.last_weights(output)).collect();
+        let all = self.parameters.iter().enumerate();
+        all.map(|(index, own)| last.contains(&index) || own.name.starts_with("head.")).collect()
+    }
+
+    /// For each parameter its tensor, or none for a head that starts anew. An error has a sentence for each mismatch.
+    pub fn sources(&self, Pretrained { tensors, family, .. }: &Pretrained) -> Result<Vec<Option<usize>>, Vec<String>> {
+        let by_name: HashMap<_, _> = tensors.iter().map(|tensor| &tensor.names[0]).zip(0..).collect();
+        let body = tensors.iter().take_while(|tensor| !tensor.is_spare).count();
+        let (of_a_head, mut faults, mut sources) = (self.of_a_head(), Vec::new(), Vec::new());
+        let mut is_met = vec![false; tensors.len()];
+        for (index, own) in self.parameters.iter().enumerate() {
+            let at = match family {
+                None => by_name.get(&own.name).copied(),
+                // Their head is of no use to a model that has another kind.
+                Some(_) => (index < body || self.parameters.len() == tensors.len()).then_some(index),
+            };
+            let (name, dims) = (&own.name, &own.dims);
+            match at.map(|at| &tensors[at]) {
+                Some(theirs) if theirs.dims == *dims => {}
+                None if of_a_head[index] => {}
+                None => faults.push(format!("`{name}` has no counterpart there")),
+                Some(theirs)
+                    if of_a_head[index]
+                        && (family.is_none() || theirs.is_spare)
+                        && theirs.dims.get(1..) == dims.get(1..) => {}
+                Some(theirs) if family.is_none() => {
+                    faults.push(format!("`{name}` is {:?} there, and {dims:?} here", theirs.dims))
+                }
+                Some(theirs) => {
+                    faults.push(format!("`{}` is {:?} there, and `{name}` is {dims:?} here", theirs.names[0], theirs.dims))
+                }
+            }
+            at.inspect(|&at| is_met[at] = true);
+            sources.push(at.filter(|&at| tensors[at].dims == *dims));
+        }
+        let unmet = tensors.iter().zip(is_met).filter(|(tensor, is_met)| !is_met && !tensor.is_spare);
+        let strangers = family.iter().flat_map(|family| &family.strangers);
+        let unmet = unmet.map(|(tensor, _)| &tensor.names[0]).chain(strangers);
+        faults.extend(unmet.map(|name| format!("`{name}` has no counterpart here")));
+        if faults.is_empty() && sources.iter().all(Option::is_none) {
+            faults.push("no tensor has the name and the shape of one here".into());
+        }
+        if faults.is_empty() { Ok(sources) } else { Err(faults) }
+    }
+}

@@ -1,0 +1,157 @@
+//! The messages of `onnx.proto` that a model needs, with the numbers of their fields there.
+
+use prost::Message;
+
+pub const FLOAT: i32 = 1;
+pub const INT64: i32 = 7;
+
+#[derive(Message)]
+pub struct Model {
+    #[prost(int64, tag = 1)]
+    pub ir_version: i64,
+    #[prost(string, tag = 2)]
+    pub producer_name: String,
+    #[prost(string, tag = 3)]
+    pub producer_version: String,
+    #[prost(message, required, tag = 7)]
+    pub graph: Graph,
+    #[prost(message, required, tag = 8)]
+    pub opset_import: OperatorSet,
+    #[prost(message, repeated, tag = 14)]
+    pub metadata_props: Vec<Entry>,
+}
+
+#[derive(Message)]
+pub struct OperatorSet {
+    #[prost(int64, tag = 2)]
+    pub version: i64,
+}
+
+#[derive(Message)]
+pub struct Entry {
+    #[prost(string, tag = 1)]
+    pub key: String,
+    #[prost(string, tag = 2)]
+    pub value: String,
+}
+
+#[derive(Message)]
+pub struct Graph {
+    #[prost(message, repeated, tag = 1)]
+    pub node: Vec<Node>,
+    #[prost(string, tag = 2)]
+    pub name: String,
+    #[prost(message, repeated, tag = 5)]
+    pub initializer: Vec<Tensor>,
+    #[prost(message, repeated, tag = 11)]
+    pub input: Vec<ValueInfo>,
+    #[prost(message, repeated, tag = 12)]
+    pub output: Vec<ValueInfo>,
+}
+
+#[derive(Message)]
+pub struct Node {
+    #[prost(string, repeated, tag = 1)]
+    pub input: Vec<String>,
+    #[prost(string, repeated, tag = 2)]
+    pub output: Vec<String>,
+    #[prost(string, tag = 4)]
+    pub op_type: String,
+    #[prost(message, repeated, tag = 5)]
+    pub attribute: Vec<Attribute>,
+}
+
+#[derive(Message)]
+pub struct Attribute {
+    #[prost(string, tag = 1)]
+    name: String,
+    #[prost(float, optional, tag = 2)]
+    f: Option<f32>,
+    #[prost(int64, optional, tag = 3)]
+    i: Option<i64>,
+    #[prost(string, optional, tag = 4)]
+    s: Option<String>,
+    #[prost(int64, repeated, tag = 8)]
+    ints: Vec<i64>,
+    #[prost(int32, tag = 20)]
+    kind: i32,
+}
+
+impl Attribute {
+    pub fn float(name: &str, value: f32) -> Self {
+        Self { name: name.into(), f: Some(value), kind: 1, ..Self::default() }
+    }
+
+    pub fn int(name: &str, value: usize) -> Self {
+        Self { name: name.into(), i: Some(value as i64), kind: 2, ..Self::default() }
+    }
+
+    pub fn text(name: &str, value: &str) -> Self {
+        Self { name: name.into(), s: Some(value.into()), kind: 3, ..Self::default() }
+    }
+
+    pub fn ints(name: &str, values: &[usize]) -> Self {
+        Self { name: name.into(), ints: signed(values), kind: 7, ..Self::default() }
+    }
+}
+
+pub fn signed(values: &[usize]) -> Vec<i64> {
+    values.iter().map(|&value| value as i64).collect()
+}
+
+#[derive(Message)]
+pub struct Tensor {
+    #[prost(int64, repeated, tag = 1)]
+    pub dims: Vec<i64>,
+    #[prost(int32, tag = 2)]
+    pub data_type: i32,
+    #[prost(string, tag = 8)]
+    pub name: String,
+    #[prost(bytes, tag = 9)]
+    pub raw_data: Vec<u8>,
+}
+
+#[derive(Message)]
+pub struct ValueInfo {
+    #[prost(string, tag = 1)]
+    name: String,
+    #[prost(message, required, tag = 2)]
+    kind: Type,
+}
+
+impl ValueInfo {
+    /// Any number of samples with these `dims`.
+    pub fn batch(name: &str, elem_type: i32, dims: &[usize]) -> Self {
+        let fixed = signed(dims).into_iter().map(|dim| Dimension { dim_value: Some(dim), dim_param: None });
+        let dim = [Dimension { dim_value: None, dim_param: Some("batch".into()) }].into_iter().chain(fixed).collect();
+        Self { name: name.into(), kind: Type { tensor_type: TensorType { elem_type, shape: Shape { dim } } } }
+    }
+}
+
+#[derive(Message)]
+struct Type {
+    #[prost(message, required, tag = 1)]
+    tensor_type: TensorType,
+}
+
+#[derive(Message)]
+struct TensorType {
+    #[prost(int32, tag = 1)]
+    elem_type: i32,
+    #[prost(message, required, tag = 2)]
+    shape: Shape,
+}
+
+#[derive(Message)]
+struct Shape {
+    #[prost(message, repeated, tag = 1)]
+    dim: Vec<Dimension>,
+}
+
+#[derive(Message)]
+struct Dimension {
+    #[prost(int64, optional, tag = 1)]
+    dim_value: Option<i64>,
+    #[prost(string, optional, tag = 2)]
+    dim_param: Option<String>,
+}

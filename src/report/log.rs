@@ -1,0 +1,51 @@
+//! What has happened to one trial.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Cell, Document, Line, Table};
+use crate::record::{Metrics, TrialId};
+use crate::spec::describe_value;
+
+pub fn describe_metrics(metrics: &Metrics) -> String {
+    let show = |(name, value): (&String, &Option<f64>)| match value {
+        Some(value) if value.abs() < 1e7 => format!("{name} {value:.4}"),
+        Some(value) => format!("{name} {value:.2e}"),
+        None => format!("{name} not finite"),
+    };
+    metrics.iter().filter(|(name, _)| *name != "train_accuracy").map(show).collect::<Vec<_>>().join(", ")
+}
+
+fn describe(entry: &Value) -> String {
+    let (text, number) = (|key: &str| describe_value(&entry[key]), |key: &str| entry[key].as_f64().unwrap_or(0.0));
+    let metrics = || describe_metrics(&Metrics::deserialize(&entry["metrics"]).unwrap_or_default());
+    match entry["event"].as_str() {
+        Some("started") => {
+            let from = match [number("from_epoch"), number("from_update")] {
+                [0.0, 0.0] => String::new(),
+                [epochs, 0.0] => format!(", from the end of epoch {epochs}"),
+                [epochs, updates] => format!(", from update {updates} of epoch {}", epochs + 1.0),
+            };
+            format!("{} on {}{from}", text("label"), text("host"))
+        }
+        Some("epoch") => format!("{}, update {}: {}", text("epoch"), text("step"), metrics()),
+        Some("finished") if !entry["cause"].is_null() => format!("{}: {}", text("status"), text("cause")),
+        Some("finished") => format!("{} in {:.1} s on {}: {}", text("status"), number("seconds"), text("device"), metrics()),
+        _ => format!("{}[{}]: {}", text("severity"), text("code"), text("message")),
+    }
+}
+
+pub fn log(id: &TrialId, entries: Vec<Value>) -> Document {
+    let line = |entry: &Value| {
+        let time = entry["time"].as_str().map(|time| Cell::shown_as(time, time.replace('T', " ").split('.').next().unwrap_or(time)));
+        let line = time.into_iter().fold(Line::default(), |line, time| line.with("time_utc", time));
+        line.with("event", Cell::new(entry["event"].clone())).with("what", Cell::new(describe(entry)))
+    };
+    let footer = match entries.last() {
+        None => "it has not begun",
+        Some(last) if last["event"] != "finished" => "it has not ended: it is running, or was killed",
+        Some(_) => "",
+    };
+    let table = Table { title: format!("trial {id}"), lines: entries.iter().map(line).collect(), footer: footer.into(), ..Table::default() };
+    Document { data: entries.into(), tables: vec![table] }
+}

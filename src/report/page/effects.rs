@@ -1,0 +1,148 @@
+//! What each axis, and each pair of axes, does to the metric that trials are judged by.
+
+use indexmap::IndexMap;
+
+use super::chart::{Chart, Key};
+use super::drawing::{Figure, Style, number};
+use super::matrix::{Cell, Side, VIRIDIS, matrix};
+use super::scale::Scale;
+use crate::record::{REPEATS, Row};
+use crate::report::summary::{Spread, Summary, metric};
+use crate::spec::describe_value;
+
+/// A numeric axis with more values than the first is cut into so many ranges.
+const MOST_NUMBERS: usize = 10;
+const RANGES: usize = 5;
+const MOST_NAMES: usize = 24;
+/// Of the dots in one plot.
+const MOST_DOTS: usize = 1000;
+
+/// A trial that has finished, and its score.
+type Scored<'a> = (&'a Row, f64);
+
+struct Axis<'a> {
+    name: &'a str,
+    /// Each with the trials that have it, by their numbers.
+    levels: Vec<(String, Vec<usize>)>,
+    is_numeric: bool,
+    has_ranges: bool,
+}
+
+impl<'a> Axis<'a> {
+    fn of(name: &'a str, trials: &[Scored]) -> Self {
+        let mut values = Vec::from_iter(trials.iter().enumerate().filter_map(|(index, (row, _))| Some((row.axes.get(name)?, index))));
+        let is_numeric = values.iter().all(|(value, _)| value.is_number());
+        let size = |value: &serde_json::Value| value.as_f64().filter(|_| is_numeric).unwrap_or(0.0);
+        values.sort_by(|a, b| size(a.0).total_cmp(&size(b.0)));
+        let mut levels = IndexMap::<_, Vec<_>>::new();
+        values.iter().for_each(|&(value, index)| levels.entry(describe_value(value)).or_default().push(index));
+        let (mut levels, short) = (Vec::from_iter(levels), |index: &usize| number(size(&trials[*index].0.axes[name]), 3));
+        let has_ranges = is_numeric && levels.len() > MOST_NUMBERS;
+        if has_ranges {
+            let range = |some: &[(String, Vec<usize>)]| {
+                let all = Vec::from_iter(some.iter().flat_map(|(_, own)| own).copied());
+                (format!("{} to {}", short(&all[0]), short(&all[all.len() - 1])), all)
+            };
+            levels = (0..RANGES).map(|at| range(&levels[at * levels.len() / RANGES..(at + 1) * levels.len() / RANGES])).collect();
+        }
+        // A value that was drawn has all its digits.
+        levels.iter_mut().filter(|(name, _)| is_numeric && !has_ranges && name.len() > 7).for_each(|(name, own)| *name = short(&own[0]));
+        Self { name, levels, is_numeric, has_ranges }
+    }
+
+    fn spreads(&self, trials: &[Scored]) -> Vec<Spread> {
+        self.levels.iter().filter_map(|(_, own)| Spread::of(own.iter().map(|&index| trials[index].1))).collect()
+    }
+
+    fn side(&self) -> Side {
+        Side { title: self.name.into(), names: self.levels.iter().map(|(name, _)| name.clone()).collect() }
+    }
+}
+
+pub fn all(summary: &Summary) -> Vec<Figure> {
+    let (key, finished) = (&summary.headline.metric, summary.listing.rows.iter().filter(|row| row.result.has_weights()));
+    let trials = Vec::from_iter(finished.filter_map(|row| Some((row, metric(row, key)?))));
+    let names = summary.varying.iter().filter(|name| !REPEATS.contains(name));
+    let mut axes = Vec::from_iter(names.map(|name| Axis::of(name, &trials)).filter(|axis| axis.levels.len() > 1));
+    let mut figures = Vec::from_iter(axes.iter().map(|axis| effect(summary, axis, &trials)));
+
+    let reach = |axis: &Axis| Spread::of(axis.spreads(&trials).iter().map(|spread| spread.mean)).and_then(|means| means.std).unwrap_or(0.0);
+    axes.retain(|axis| axis.levels.len() <= MOST_NAMES);
+    axes.sort_by(|a, b| reach(b).total_cmp(&reach(a)));
+    let pairs = [(0, 1), (0, 2), (1, 2)].into_iter().filter_map(|(a, b)| Some([axes.get(a)?, axes.get(b)?]));
+    figures.extend(pairs.filter_map(|pair| heat_map(summary, pair, &trials)));
+    figures
+}
+
+fn effect(Summary { headline, .. }: &Summary, axis: &Axis, trials: &[Scored]) -> Figure {
+    let (key, mut levels) = (&headline.metric, Vec::from_iter(axis.levels.iter().zip(axis.spreads(trials))));
+    let mut caption = String::from("Each dot is a trial, whatever its other axes.");
+    if levels.len() > MOST_NAMES {
+        caption += &format!(" These are the best {MOST_NAMES} of {} values.", levels.len());
+        levels.sort_by(|a, b| headline.score(b.1.mean).total_cmp(&headline.score(a.1.mean)));
+        levels.truncate(MOST_NAMES);
+    }
+    let members = Vec::from_iter(levels.iter().zip(0..).flat_map(|(((_, own), _), level)| own.iter().map(move |&index| (f64::from(level), index))));
+    let scores = Vec::from_iter(members.iter().map(|&(_, index)| trials[index].1));
+    let of_scores = if headline.highest { Scale::linear } else { Scale::fitting }(key, &scores);
+    let value = |index: usize| trials[index].0.axes[axis.name].as_f64().unwrap_or(0.0);
+    let of_values = match axis.has_ranges {
+        true => Scale::fitting(axis.name, &Vec::from_iter(members.iter().map(|&(_, index)| value(index)))),
+        false => Scale::named(if axis.is_numeric { axis.name } else { "" }, levels.iter().map(|((name, _), _)| name.clone())),
+    };
+    // Names may be long, so they go down the side.
+    let place = |along: f64, score: f64| if axis.is_numeric { [along, score] } else { [score, along] };
+    let mut chart = if axis.is_numeric { Chart::new(of_values, of_scores) } else { Chart::new(of_scores, of_values) };
+
+    let has_several = members.len() > levels.len();
+    let dot = |&(level, index): &(f64, usize)| {
+        let aside = (index as f64 * 0.618_034).fract() * 0.44 - 0.22;
+        let title = (members.len() <= 150).then(|| crate::spec::describe_axes(&trials[index].0.axes));
+        (place(if axis.has_ranges { value(index) } else { level + aside }, trials[index].1), title)
+    };
+    if has_several {
+        chart.dots(members.iter().step_by(members.len().div_ceil(MOST_DOTS)).map(dot).collect(), Style(0));
+    }
+    let (style, mut means) = (Style(usize::from(has_several)), Vec::new());
+    for (((_, own), spread), level) in levels.iter().zip(0..) {
+        let along = if axis.has_ranges { value(own[own.len() / 2]) } else { f64::from(level) };
+        chart.whisker(spread.ends().map(|end| place(along, end)), style);
+        chart.marker(place(along, spread.mean), style);
+        means.push(place(along, spread.mean));
+    }
+    if axis.is_numeric {
+        chart.line(&means, style);
+    }
+    if has_several {
+        chart.explain(Key::Marker(style), if axis.has_ranges { "mean ± standard deviation of each fifth" } else { "mean ± standard deviation" });
+    }
+    Figure { name: format!("effect-{}", axis.name), title: format!("{key} by {}", axis.name), caption, svg: chart.finish() }
+}
+
+/// There is none for two axes that are paired.
+fn heat_map(Summary { headline, .. }: &Summary, mut pair: [&Axis; 2], trials: &[Scored]) -> Option<Figure> {
+    pair.sort_by_key(|axis| axis.levels.iter().map(|(name, _)| name.len()).max());
+    let [columns, rows] = pair;
+    let mut cells = IndexMap::<_, Vec<Scored>>::new();
+    let row_of = IndexMap::<_, _>::from_iter(rows.levels.iter().enumerate().flat_map(|(row, (_, own))| own.iter().map(move |index| (index, row))));
+    for (column, index) in columns.levels.iter().enumerate().flat_map(|(column, (_, own))| own.iter().map(move |index| (column, index))) {
+        row_of.get(index).inspect(|&&row| cells.entry((column, row)).or_default().push(trials[*index]));
+    }
+    if cells.len() <= columns.levels.len().max(rows.levels.len()) {
+        return None;
+    }
+    let mean = |own: &Vec<Scored>| own.iter().map(|(_, score)| score).sum::<f64>() / own.len() as f64;
+    let [least, most] = [f64::min, f64::max].map(|pick| cells.values().map(mean).reduce(pick).unwrap_or(0.0));
+    let text = |value: f64| if (0.01..10.0).contains(&value) { format!("{value:.3}") } else { number(value, 3) };
+    let is_log = !headline.highest && super::scale::is_wide(&[least, most]);
+    let along = |value: f64| if is_log { value.ln() } else { value };
+    let cell = |column, row| {
+        let own = cells.get(&(column, row))?;
+        let share = if most > least { (along(mean(own)) - along(least)) / (along(most) - along(least)) } else { 0.5 };
+        Some(Cell { share, text: text(mean(own)), is_marked: own.iter().any(|(row, _)| row.best) })
+    };
+    let svg = matrix([&columns.side(), &rows.side()], VIRIDIS, [text(least), headline.metric.clone(), text(most)], cell);
+    let caption = "Each cell is the mean of its trials. The framed one has the best trial.".into();
+    let title = format!("{} by {} and {}", headline.metric, columns.name, rows.name);
+    Some(Figure { name: format!("map-{}-{}", columns.name, rows.name), title, caption, svg })
+}

@@ -1,0 +1,32 @@
+//! What has happened to each trial, as one line of JSON for each event. No result depends on it, so it is not synced.
+
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::Store;
+use crate::record::TrialId;
+
+impl Store {
+    pub(super) fn logs(&self) -> PathBuf {
+        self.root.join("logs")
+    }
+
+    fn log_of(&self, id: &TrialId) -> PathBuf {
+        self.logs().join(format!("{id}.jsonl"))
+    }
+
+    /// Where that fails, so will the trial's checkpoints and its result, which say so.
+    pub fn add_to_log(&self, id: &TrialId, entry: &Value) {
+        let file = fs::File::options().append(true).create(true).open(self.log_of(id));
+        _ = file.and_then(|mut file| file.write_all(format!("{entry}\n").as_bytes()));
+    }
+
+    /// Without a line that a crash has cut short.
+    pub fn log_entries(&self, id: &TrialId) -> Vec<Value> {
+        let bytes = fs::read(self.log_of(id)).unwrap_or_default();
+        bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
+    }
+}
