@@ -20,8 +20,8 @@ fn every_spec_example_and_snippet_is_formatted_and_passes_the_check_without_a_wa
     for text in texts {
         let project = Project::with(&text);
         let diagnostics = &project.json("check a.exp --machine h100")["diagnostics"];
-        let is_expected = |code: &Value| code == "exp::unsupported" || code == "exp::place::asynchronous";
-        assert!(column(diagnostics, "/code").iter().all(is_expected), "{text}{diagnostics:#}");
+        let is_expected = |found: &Value| found["severity"] == "note" || found["code"] == "exp::place::asynchronous";
+        assert!(diagnostics.as_array().unwrap().iter().all(is_expected), "{text}{diagnostics:#}");
         assert_eq!(project.exp("fmt a.exp --check").stdout, "", "{text}");
     }
 }

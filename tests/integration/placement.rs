@@ -111,11 +111,10 @@ fn device_replaces_every_device_and_keeps_its_memory() {
 fn what_is_only_checked_is_never_taken_for_a_stored_trial() {
     let project = Project::with(SMALL);
     project.json("run a.exp");
-    for setting in ["precision=bf16 --device reference", "start_from=hub(\"a/b\")"] {
-        assert_eq!(project.json(&format!("plan a.exp --set {setting}"))["epochs_planned"], json!(4), "{setting}");
-        for command in ["run", "bench", "run --smoke"] {
-            project.exp(&format!("{command} a.exp --set {setting}")).exited(1, "exp::unsupported");
-        }
+    let setting = "--set precision=bf16 --device reference";
+    assert_eq!(project.json(&format!("plan a.exp {setting}"))["epochs_planned"], json!(4));
+    for command in ["run", "bench", "run --smoke"] {
+        project.exp(&format!("{command} a.exp {setting}")).exited(1, "exp::unsupported");
     }
     assert_eq!(project.json("plan a.exp --set place=data_parallel(cpu,1)")["epochs_planned"], json!(0));
 }

@@ -11,7 +11,7 @@ use sha2::Digest;
 use crate::support::{Project, column, files};
 
 const SPEC: &str = "dataset figures { train = shapes(count = 60, size = 8), val = 0.2 }
-dataset pairs { train = noise([3, 8, 8], classes = 2, count = 40), val = 0.2 }
+dataset pairs { train = noise([1, 8, 8], classes = 2, count = 40), val = 0.2 }
 model net(width = 4, fixed = false) {
   let body = conv(width, 3) -> batch_norm -> relu -> flatten
   (if fixed then frozen(body) else body) as backbone
@@ -58,7 +58,7 @@ fn a_head_of_another_width_starts_anew_and_any_other_mismatch_is_an_error() {
     project.exp(&format!("run {FROM_FILE} --set data=pairs")).exited(0, "starts anew with `head.weight`, `head.bias`");
     assert_eq!(tensor(&project, "e", "backbone.0.weight"), tensor(&project, "first", "backbone.0.weight"));
     let check = "check a.exp --set start_from=weights(\"w.safetensors\") --set model=net(5)";
-    let refusal = project.exp(check).exited(1, "`backbone.0.weight` is [4, 3, 3, 3] there, and [5, 3, 3, 3] here");
+    let refusal = project.exp(check).exited(1, "`backbone.0.weight` is [4, 1, 3, 3] there, and [5, 1, 3, 3] here");
     assert!(refusal.stderr.contains("`backbone.1.running_var`"));
 }
 

@@ -1,0 +1,129 @@
+#!/usr/bin/env python3
+"""Export each layer and each standard model as ONNX, and compare onnxruntime's outputs with those of `exp predict`.
+
+    $EXP_PEER/mkl/readers/bin/python exports.py [--exp target/release/exp]
+
+The layers are those of tests/fixtures/pytorch.safetensors. An error is relative to the largest output, or to 1.
+"""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime  # type: ignore[import-untyped]
+from harness import Finding, Project, agreement, examine, log_softmax, probabilities
+from PIL import Image
+from safetensors import safe_open
+
+ALLOWED = 1e-4
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+LETTERS = "abcdefg"
+MODELS = {
+    "mlp": [1, 28, 28],
+    "lenet5": [1, 28, 28],
+    "cifarnet": [3, 32, 32],
+    "alexnet": [3, 64, 64],
+    "vgg(11, norm = true, hidden = 256)": [3, 32, 32],
+    "resnet(20)": [3, 32, 32],
+    "resnet(18)": [3, 64, 64],
+    "resnet(50)": [3, 64, 64],
+    "mobilenet(0.5)": [3, 64, 64],
+    "vit(8, 96, 3, 4)": [3, 32, 32],
+}
+USES = "use std.models.{mlp, lenet5, cifarnet, alexnet, vgg, resnet, mobilenet, vit, gpt}\n"
+SHORT = "batch = 8, steps = 3, optimizer = sgd(0.001)"
+random = np.random.default_rng(0)
+
+
+def exported(project: Project, data: str, model: str, fields: str = SHORT) -> tuple[Any, Any]:
+    """Trains it, and returns its result and a session."""
+    result = project.run(f"{USES}dataset d {{ {data} }}\nexperiment e {{ data = d, model = {model}, {fields} }}")[0]
+    project.call("export", "e", "--to", "e.onnx")
+    onnx.checker.check_model(project.folder / "e.onnx", full_check=True)
+    return result, onnxruntime.InferenceSession(project.folder / "e.onnx")
+
+
+def described(session: Any, key: str) -> Any:
+    return json.loads(session.get_modelmeta().custom_metadata_map[key])
+
+
+def on_numbers(project: Project, model: str, shape: list[int], name: str) -> Finding:
+    """As a regression, whose outputs `exp predict` gives as they are."""
+    _, session = exported(project, f"train = noise({shape}, classes = 10, count = 24), task = regress", model)
+    x = random.random((5, *shape), dtype=np.float32)
+    np.save(project.folder / "x.npy", x)
+    ours = np.array([answer["value"] for answer in project.call("predict", "e", "x.npy")])
+    in_two_batches = np.concatenate([session.run(None, {"input": part})[0] for part in (x[:1], x[1:])])
+    return agreement(name, ours, in_two_batches, ALLOWED)
+
+
+def on_text(project: Project, model: str) -> Finding:
+    """Its logits show in the loss of each of several windows."""
+    (project.folder / "t.txt").write_text("".join(random.choice(list(LETTERS), 400)))
+    _, session = exported(project, 'train = text("t.txt", 6)', model)
+    vocabulary, ours, theirs = described(session, "vocabulary"), [], []
+    (project.folder / "w.exp").write_text('dataset w { train = text("w.txt", 6) }')
+    for ids in random.integers(len(LETTERS), size=(6, 7)):
+        (project.folder / "w.txt").write_text("".join(vocabulary[id] for id in ids))
+        ours.append(project.call("eval", "e", "w.exp", "w")[0]["metrics"]["all_loss"])
+        chances = log_softmax(session.run(["logits"], {"input": ids[None, :-1]})[0][0])
+        theirs.append(-chances[np.arange(6), ids[1:]].mean())
+    return agreement(model, ours, theirs, ALLOWED)
+
+
+def layers(project: Project) -> Iterator[Finding]:
+    with safe_open(FIXTURES / "pytorch.safetensors", "np") as file:
+        cases = json.loads(file.metadata()["cases"])["layer"]
+    for case in cases:
+        text = case["text"]
+        if text.startswith("embedding"):
+            yield on_text(project, text if "classes" in text else f"{text} -> dense(classes)")
+        else:
+            yield on_numbers(project, f"({text}) -> flatten -> dense(classes)", case["shape"], text)
+
+
+def models(project: Project) -> Iterator[Finding]:
+    yield from (on_numbers(project, model, shape, model) for model, shape in MODELS.items())
+    yield on_text(project, "gpt(32, 2, 4)")
+
+
+def photographs(project: Project) -> Iterator[Finding]:
+    names = ["<script>", "=1+1", "plain"]
+    for split, count in [("seen", 60), ("unseen", 30)]:
+        for index in range(count):
+            pixels = random.integers(200, size=(12, 12, 3), dtype=np.uint8)
+            pixels[..., index % 3] += 12
+            (project.folder / split / names[index % 3]).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(project.folder / split / names[index % 3] / f"{index}.png")
+    model = "conv(4, 3) -> relu -> global_avg_pool -> dense(classes)"
+    result, session = exported(project, 'train = images("seen"), test = images("unseen")', model, "batch = 8")
+    answers = project.call("predict", "e", "unseen")
+    files = [project.folder / answer["input"] for answer in answers]
+    x = np.stack([np.asarray(Image.open(file), dtype=np.float32).transpose(2, 0, 1) / 255 for file in files])
+    logits = session.run(["logits"], {"input": x})[0]
+    yield "the class names", described(session, "classes") == names
+    yield agreement("image files", np.log(probabilities(answers, names)), log_softmax(logits), ALLOWED)
+    right = [answer["label"] == file.parent.name for answer, file in zip(answers, files)]
+    yield agreement("the stored test accuracy", np.mean(right), result["metrics"]["test_accuracy"], 1e-12)
+
+
+def table(project: Project) -> Iterator[Finding]:
+    rows = [f"{1e6 + row},{'ab'[row % 2]},{row % 3},{1000 + 7.5 * row}" for row in range(40)]
+    (project.folder / "t.csv").write_text("\n".join(["size,side,kind,price", *rows]))
+    data = 'train = csv("t.csv", targets(kind = "kind", price = "price"))'
+    _, session = exported(project, data, "dense(8) -> tanh -> heads(kind = dense(classes), price = dense(classes))")
+    (project.folder / "new.csv").write_text("side,size\nb,1000007\na,\n")
+    answers = [answer["heads"] for answer in project.call("predict", "e", "new.csv")]
+    x = np.array([[1e6 + 7, 0, 1], [np.nan, 1, 0]], dtype=np.float32)
+    kind, price = session.run(["kind", "price"], {"input": x})
+    yield agreement("a table's numbers", [answer["price"]["value"] for answer in answers], price[:, 0], ALLOWED)
+    chances = probabilities([answer["kind"] for answer in answers], ["0", "1", "2"])
+    yield agreement("a table's classes", np.log(chances), log_softmax(kind), ALLOWED)
+
+
+if __name__ == "__main__":
+    sys.exit(examine(__doc__, [layers, models, photographs, table]))
