@@ -197,7 +197,10 @@ impl Spec {
             checked if checked.diagnostics.iter().any(|found| found.is_error()) => Err(checked.diagnostics),
             checked => {
                 let asked = checked.experiments.iter().filter(|experiment| experiment.is_asked);
-                Ok(Checked { trials: asked.map(|one| one.trials.len()).sum(), diagnostics: public(&checked.diagnostics) })
+                Ok(Checked {
+                    trials: asked.map(|one| one.trials.len()).sum(),
+                    diagnostics: public(&checked.diagnostics),
+                })
             }
         })
     }
@@ -205,7 +208,9 @@ impl Spec {
     /// Says what a run would do. It times a few steps, and writes nothing to the store.
     pub fn plan(&self) -> Result<Plan, Error> {
         self.drive(true, &|_| {}, |driver| {
-            driver.plan(&self.request, false, None, |plan, times, _| read(report::plan(plan, times, &[], driver.machine()).data))
+            driver.plan(&self.request, false, None, |plan, times, _| {
+                read(report::plan(plan, times, &[], driver.machine()).data)
+            })
         })
     }
 
@@ -221,10 +226,13 @@ impl Spec {
                 signals.interrupt();
             }
         };
-        self.drive(true, &observer, |driver| match driver.run(&self.request, Mode::Missing, Every::USUAL, &signals)? {
-            Ran::Here(listings) => Ok(read(report::results(&listings, false).data)),
-            Ran::NeedsRanks(_) | Ran::Followed => {
-                Err(diagnostic::Diagnostic::error(Code::Ranks, "only the command line trains on several nodes").into())
+        self.drive(true, &observer, |driver| {
+            match driver.run(&self.request, Mode::Missing, Every::USUAL, &signals)? {
+                Ran::Here(listings) => Ok(read(report::results(&listings, false).data)),
+                Ran::NeedsRanks(_) | Ran::Followed => {
+                    Err(diagnostic::Diagnostic::error(Code::Ranks, "only the command line trains on several nodes")
+                        .into())
+                }
             }
         })
     }

@@ -34,15 +34,18 @@ fn misfit(graph: &Graph, weights: &Pretrained) -> Option<Diagnostic> {
 
 /// What the shapes of the tensors cannot show.
 fn doubt(trial: &Trial<Graph>, weights: &Pretrained) -> Option<Diagnostic> {
-    let (name, Family { model, heads, states_heads, states_normalizer, .. }) = (&weights.name, weights.family.as_ref()?);
+    let (name, Family { model, heads, states_heads, states_normalizer, .. }) =
+        (&weights.name, weights.family.as_ref()?);
     let heads_of = |op: &Op| if let Op::Attend(attention, _) = op { Some(attention.heads) } else { None };
     let own = trial.network.nodes.iter().filter_map(|node| heads_of(&node.op)).find(|&own| Some(own) != *heads);
     if let Some((own, theirs)) = own.zip(*heads) {
-        let (severity, had) = if *states_heads { (Severity::Error, "had") } else { (Severity::Warning, "probably had") };
+        let (severity, had) =
+            if *states_heads { (Severity::Error, "had") } else { (Severity::Warning, "probably had") };
         let message = format!("the attention of {name} {had} {theirs} heads, and this model's has {own}");
         return Some(Diagnostic::new(severity, Code::Start, message).help(format!("they are for {model}")));
     }
-    let [mean, std] = weights.normalizer.as_ref().filter(|_| !states_normalizer && !trial.data.dataset.sets_normalize)?;
+    let [mean, std] =
+        weights.normalizer.as_ref().filter(|_| !states_normalizer && !trial.data.dataset.sets_normalize)?;
     let message = format!("{name} does not say how its input is normalised, so the usual ({mean:?}, {std:?}) is taken");
     Some(Diagnostic::new(Severity::Note, Code::Start, message).help("the dataset's `normalize` says otherwise"))
 }

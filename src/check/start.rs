@@ -94,8 +94,11 @@ fn misfit(graph: &Graph, source: &Experiment<Graph>) -> Option<Diagnostic> {
         let fault = match different.is_empty() {
             true if both().any(|(_, own, theirs)| own.dims == *theirs) => {
                 let eps = trial.network.unusual_eps().filter(|&eps| graph.with_eps(eps) != *graph)?;
-                let message = format!("the layer-norms of `{name}` have `eps = {eps:e}`, and this model's have the default");
-                return Some(Diagnostic::new(Severity::Note, Code::Start, message).help("`vit` and `layer_norm` take `eps`"));
+                let message =
+                    format!("the layer-norms of `{name}` have `eps = {eps:e}`, and this model's have the default");
+                return Some(
+                    Diagnostic::new(Severity::Note, Code::Start, message).help("`vit` and `layer_norm` take `eps`"),
+                );
             }
             true => Diagnostic::error(
                 Code::Start,

@@ -33,7 +33,7 @@ impl<'a> Checker<'a> {
             .chain(place::check(trial, &footprint, self.machine, self.to_run))
             .chain(memory::check(trial, &footprint, &mut self.estimator))
             .chain(training::check(trial))
-.chain(pretrained::check(trial))
+            .chain(pretrained::check(trial))
             .chain(self.starts.as_mut().and_then(|starts| starts.check(trial, experiment)))
             .collect();
         (footprint, found)

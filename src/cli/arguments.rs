@@ -378,10 +378,13 @@ impl Arguments {
                 | Command::Show { .. }
                 | Command::Submit { .. }
                 | Command::Results { file: Some(_), .. }
-| Command::Report { file: Some(_), .. }
+                | Command::Report { file: Some(_), .. }
         );
-        let evaluates =
-            takes_a_machine || matches!(command, Command::Run { .. } | Command::Bench { .. } | Command::Data { .. } | Command::Eval { .. });
+        let evaluates = takes_a_machine
+            || matches!(
+                command,
+                Command::Run { .. } | Command::Bench { .. } | Command::Data { .. } | Command::Eval { .. }
+            );
         match command {
             Command::Plan { rivals, .. }
                 if !rivals.is_empty() && (arguments.machine.is_none() || arguments.format == Format::Dot) =>
@@ -418,10 +421,11 @@ impl Arguments {
     pub fn looks_for_gpus(&self) -> bool {
         use Command::{Bench, Devices, Eval, Job, Plan, Predict, Report, Results, Run, Submit};
         let uses_a_model = matches!(self.command, Report { .. } | Predict { .. } | Eval { .. });
-        uses_a_model || matches!(
-            self.command,
-            Run { .. } | Plan { .. } | Bench { .. } | Results { .. } | Submit { .. } | Job { .. } | Devices
-        )
+        uses_a_model
+            || matches!(
+                self.command,
+                Run { .. } | Plan { .. } | Bench { .. } | Results { .. } | Submit { .. } | Job { .. } | Devices
+            )
     }
 
     /// A table fits a terminal's window, or that which `COLUMNS` gives.

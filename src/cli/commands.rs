@@ -48,11 +48,9 @@ pub fn run(
                 (report::results(&listings, format.is_for_people() && !each).render(format), ending(is_done, advice))
             })
         }
-        Command::Bench { file, experiments, profile } => {
-            driver.bench(&request(arguments, file, experiments)?, *profile)?.map(|(experiments, timings)| {
-                (report::bench(&experiments, &timings).render(format), Exit::Done)
-            })
-        }
+        Command::Bench { file, experiments, profile } => driver
+            .bench(&request(arguments, file, experiments)?, *profile)?
+            .map(|(experiments, timings)| (report::bench(&experiments, &timings).render(format), Exit::Done)),
         // One that is warned as it finishes has nothing to be requeued for.
         Command::Job { name, task } => driver
             .run_task(name, *task, signals)?
@@ -91,7 +89,8 @@ fn run_here(driver: &Driver, arguments: &Arguments, progress: &Progress, sinks: 
         }
         Command::Show { file, experiments } => report::show(&driver.load(&request(arguments, file, experiments)?)?),
         Command::Results { file, sort, history, each, .. } => {
-            let (mut listings, folds) = (listings(driver, arguments, file.as_deref())?.0, format.is_for_people() && !each && !history);
+            let (mut listings, folds) =
+                (listings(driver, arguments, file.as_deref())?.0, format.is_for_people() && !each && !history);
             sort.iter().try_for_each(|key| report::sort(&mut listings, key, folds))?;
             sinks.board.iter().try_for_each(|board| board.complete(&listings))?;
             if *history { report::history(&listings) } else { report::results(&listings, folds) }
@@ -104,7 +103,8 @@ fn run_here(driver: &Driver, arguments: &Arguments, progress: &Progress, sinks: 
         Command::Logs { trial } => driver.log(trial).map(|(id, entries)| report::log(&id, entries))?,
         &Command::Predict { ref trial, ref inputs, text, top, tokens, temperature, seed } => {
             let (top, device) = (top.map(usize::from), arguments.device());
-            let answers = driver.predict(trial, &Question { inputs, are_texts: text, device, top, tokens, temperature, seed })?;
+            let answers =
+                driver.predict(trial, &Question { inputs, are_texts: text, device, top, tokens, temperature, seed })?;
             exit = if answers.unread > 0 { Exit::WrongInput } else { exit };
             match report::texts(&answers).filter(|_| arguments.format == Format::Table) {
                 Some(texts) => return Ok((texts, exit)),
@@ -156,10 +156,17 @@ fn request(arguments: &Arguments, file: &Path, experiments: &[String]) -> Result
 }
 
 /// The stored results of a `file`, with what has been asked of it, or else all. A `--where` that reads a result is not the file's.
-fn listings(driver: &Driver, arguments: &Arguments, file: Option<&Path>) -> Result<(Vec<Listing>, Option<Request>), Vec<Diagnostic>> {
-    let reads_a_result = |condition: &String| condition.split(|c: char| !c.is_alphanumeric() && c != '_').any(report::is_a_key);
-    let (late, conditions): (Vec<_>, _) = arguments.conditions.iter().cloned().partition(|own| file.is_none() || reads_a_result(own));
-    let request = file.map(|file| request(arguments, file, &[])).transpose()?.map(|request| Request { conditions, ..request });
+fn listings(
+    driver: &Driver,
+    arguments: &Arguments,
+    file: Option<&Path>,
+) -> Result<(Vec<Listing>, Option<Request>), Vec<Diagnostic>> {
+    let reads_a_result =
+        |condition: &String| condition.split(|c: char| !c.is_alphanumeric() && c != '_').any(report::is_a_key);
+    let (late, conditions): (Vec<_>, _) =
+        arguments.conditions.iter().cloned().partition(|own| file.is_none() || reads_a_result(own));
+    let request =
+        file.map(|file| request(arguments, file, &[])).transpose()?.map(|request| Request { conditions, ..request });
     let mut listings = request.as_ref().map_or_else(|| Ok(driver.results()?), |request| driver.results_of(request))?;
     driver.narrow(&mut listings, &late)?;
     Ok((listings, request))
@@ -215,5 +222,8 @@ fn check(driver: &Driver, arguments: &Arguments, files: &[PathBuf], progress: &P
         all.diagnostics.extend(diagnostics);
     }
     let exit = if all.diagnostics.iter().any(Diagnostic::is_error) { Exit::WrongInput } else { Exit::Done };
-    Ok((if arguments.format == Format::Table { summary } else { report::check(&all).render(arguments.report_format()) }, exit))
+    Ok((
+        if arguments.format == Format::Table { summary } else { report::check(&all).render(arguments.report_format()) },
+        exit,
+    ))
 }

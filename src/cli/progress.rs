@@ -132,7 +132,9 @@ impl Screen {
     /// `own` tells its bar from those of other trials.
     fn training(&mut self, number: usize, own: &str, event: Training) -> Option<String> {
         match event {
-            Training::Step { epoch, samples, loss, .. } => step(self.trials.get_mut(&number)?, own, epoch, samples, loss),
+            Training::Step { epoch, samples, loss, .. } => {
+                step(self.trials.get_mut(&number)?, own, epoch, samples, loss)
+            }
             Training::EpochFinished(epoch) => {
                 let running = self.trials.get_mut(&number).filter(|running| running.bar.is_none())?;
                 running.shown = Instant::now();
@@ -146,7 +148,12 @@ impl Screen {
             }
             Training::Finished(result) => {
                 self.trials.remove(&number).and_then(|running| running.bar).inspect(|bar| bar.finish_and_clear());
-                Some(format!("{} in {:.1} s: {}", result.status.name(), result.seconds, describe_metrics(&result.metrics)))
+                Some(format!(
+                    "{} in {:.1} s: {}",
+                    result.status.name(),
+                    result.seconds,
+                    describe_metrics(&result.metrics)
+                ))
             }
             Training::Started { .. } | Training::Diagnostic(_) => None,
         }

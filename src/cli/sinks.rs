@@ -24,7 +24,8 @@ impl Sinks {
 
     /// A training goes on without one that fails.
     pub fn show(&self, event: Event, progress: &Progress) {
-        let outcomes = [self.journal.as_ref().map(|own| own.add(&event)), self.board.as_ref().map(|own| own.add(&event))];
+        let outcomes =
+            [self.journal.as_ref().map(|own| own.add(&event)), self.board.as_ref().map(|own| own.add(&event))];
         progress.show(event);
         for error in outcomes.into_iter().filter_map(|outcome| outcome?.err()) {
             progress.diagnostic(&error.into_warning().note("the run goes on without it"));

@@ -58,7 +58,11 @@ impl Expected<'_> {
         if ours != theirs {
             return refuse(format!("this data has {ours}, but the model has {theirs}"));
         } else if matches!(*dataset.train, DataSource::Table { .. }) != self.table_options().is_some() {
-            return refuse(format!("this data is from `{}`, but the model's was from `{}`", dataset.train.name(), own.train.name()));
+            return refuse(format!(
+                "this data is from `{}`, but the model's was from `{}`",
+                dataset.train.name(),
+                own.train.name()
+            ));
         }
         let tasks = targets.try_map(|head, target| match dataset.tasks.get(head).and_then(Option::as_ref) {
             Some(task) if **task != target.task => {
@@ -68,7 +72,8 @@ impl Expected<'_> {
             _ => Ok(Some(Located::new(target.task, span))),
         })?;
         let steps = if dataset.transform.0.is_empty() && dataset.eval_transform.0.is_empty() { own } else { dataset };
-        let normalize = if dataset.sets_normalize { dataset.normalize.clone() } else { Located::new(Normalize::None, span) };
+        let normalize =
+            if dataset.sets_normalize { dataset.normalize.clone() } else { Located::new(Normalize::None, span) };
         let (transform, eval_transform) = (steps.transform.clone(), steps.eval_transform.clone());
         Ok(Dataset { tasks, transform, eval_transform, normalize, ..dataset.clone() })
     }
@@ -81,17 +86,28 @@ impl Expected<'_> {
         let (eval_transform, read) = (dataset.eval_transform.steps(), split.source().shape);
         for position in 0..split.len() {
             let [height, width] = eval_transform.iter().fold(split.size(position), |size, step| step.size_after(size));
-            let shape = if let Shape::Image { channels, .. } = read { Shape::Image { channels, height, width } } else { read };
+            let shape =
+                if let Shape::Image { channels, .. } = read { Shape::Image { channels, height, width } } else { read };
             if shape != self.input {
-                let kind = |shape: Shape| shape.vocabulary().map_or(String::new(), |all| format!(" of {}", plural(all, "token")));
-                let message = format!("a sample ends up as {shape}{}, but the model takes {}{}", kind(shape), self.input, kind(self.input));
+                let kind = |shape: Shape| {
+                    shape.vocabulary().map_or(String::new(), |all| format!(" of {}", plural(all, "token")))
+                };
+                let message = format!(
+                    "a sample ends up as {shape}{}, but the model takes {}{}",
+                    kind(shape),
+                    self.input,
+                    kind(self.input)
+                );
                 return Err(error(message).help("a dataset's `transform` can resize its images"));
             }
         }
-        for (head, target) in self.data.description.targets.iter().filter(|(_, target)| target.task != Task::Reconstruct) {
+        for (head, target) in
+            self.data.description.targets.iter().filter(|(_, target)| target.task != Task::Reconstruct)
+        {
             let own = split.source().labels.get(head).expect("the targets are the same").target().classes;
             if own > target.classes || (target.task == Task::Regress && own != target.classes) {
-                let message = format!("these labels need {}, but the model has {}", plural(own, "output"), target.classes);
+                let message =
+                    format!("these labels need {}, but the model has {}", plural(own, "output"), target.classes);
                 return Err(error(message));
             }
         }

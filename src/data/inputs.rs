@@ -40,12 +40,15 @@ fn place(word: &str) -> Span {
 
 fn has_ending(word: &str, endings: &[&str]) -> bool {
     let word = word.to_lowercase();
-    endings.iter().any(|ending| word.trim_end_matches(".gz").strip_suffix(ending).is_some_and(|rest| rest.ends_with('.')))
+    endings
+        .iter()
+        .any(|ending| word.trim_end_matches(".gz").strip_suffix(ending).is_some_and(|rest| rest.ends_with('.')))
 }
 
 /// A word that names no file is a text, unless it looks like a file's name.
 fn is_a_text(word: &str) -> bool {
-    !Path::new(word).is_file() && (word.contains(char::is_whitespace) || !has_ending(word, &["txt", "csv", "tsv", "parquet"]))
+    !Path::new(word).is_file()
+        && (word.contains(char::is_whitespace) || !has_ending(word, &["txt", "csv", "tsv", "parquet"]))
 }
 
 fn obtain(reader: &Reader, word: &str) -> Result<File> {
@@ -68,28 +71,42 @@ impl Expected<'_> {
         let encoder = self.table_options().map(|options| Encoder::recall(reader, self, options)).transpose()?;
         let sentences = encoder.as_ref().and_then(Encoder::sentences);
         if are_texts && sentences.is_none() {
-            return Err(Diagnostic::error(Code::DataMismatch, format!("`--text` is for a model of texts, and this one takes {}", self.input.kind())));
+            return Err(Diagnostic::error(
+                Code::DataMismatch,
+                format!("`--text` is for a model of texts, and this one takes {}", self.input.kind()),
+            ));
         }
         let of_one = |word: &String| match (&encoder, sentences) {
             (_, Some(sentences)) if are_texts || is_a_text(word) || has_ending(word, &["txt"]) => {
-                let whole = if are_texts || is_a_text(word) { word.replace('\n', " ") } else { files::text::read(&obtain(reader, word)?)? };
+                let whole = if are_texts || is_a_text(word) {
+                    word.replace('\n', " ")
+                } else {
+                    files::text::read(&obtain(reader, word)?)?
+                };
                 let texts = Vec::from_iter(whole.lines().map(tables::clean).filter(|line| !line.is_empty()));
                 if texts.is_empty() {
                     return Err(Diagnostic::error(Code::DataFormat, format!("{} has no text", quoted(word))));
                 }
                 let mut values = vec![0.0; texts.len() * self.input.elements()];
-                texts.iter().zip(values.chunks_mut(self.input.elements())).try_for_each(|(text, to)| sentences.write(text, to))?;
+                texts
+                    .iter()
+                    .zip(values.chunks_mut(self.input.elements()))
+                    .try_for_each(|(text, to)| sentences.write(text, to))?;
                 Ok(rows(self.input, Held::new(Values::Floats(values)), texts.into_iter().map(String::from)))
             }
             (Some(encoder), _) => self.table(&obtain(reader, word)?, encoder),
-            _ if matches!(self.input, Shape::Image { .. }) && !has_ending(word, &["npy", "npz"]) => images(&obtain(reader, word)?),
+            _ if matches!(self.input, Shape::Image { .. }) && !has_ending(word, &["npy", "npz"]) => {
+                images(&obtain(reader, word)?)
+            }
             _ => self.array(reader, &obtain(reader, word)?),
         };
         words.iter().map(of_one).collect::<Result<Vec<_>>>().map(|all| all.into_iter().flatten().collect())
     }
 
     fn table(&self, file: &File, encoder: &Encoder) -> Result<Vec<Input>> {
-        let DataSource::Table { label, options, .. } = &*self.data.dataset.train else { unreachable!("it has an encoder") };
+        let DataSource::Table { label, options, .. } = &*self.data.dataset.train else {
+            unreachable!("it has an encoder")
+        };
         let labels = Vec::from_iter(label.values().flatten());
         let (table, faults) = tables::unlabelled(file, encoder.first_column(), &labels, options)?;
         encoder.check(&table)?;
@@ -112,7 +129,9 @@ impl Expected<'_> {
             !value.is_nan() && vocabulary.is_none_or(|all| value.fract() == 0.0 && (0.0..all as f32).contains(&value))
         };
         match &held.values {
-            _ if !fits => Err(malformed(file, format!("has samples of {}, but the model takes {}", array.shape, self.input))),
+            _ if !fits => {
+                Err(malformed(file, format!("has samples of {}, but the model takes {}", array.shape, self.input)))
+            }
             Values::Floats(values) if let Some(at) = values.iter().position(|value| !is_sound(value)) => {
                 Err(malformed(file, format!("has the value {} at index {}", values[at], at / array.shape.elements())))
             }
@@ -125,9 +144,16 @@ impl Expected<'_> {
         let speech = match (&*self.data.dataset.train, self.characters()) {
             (DataSource::Text { tokenizer: Some(file), .. }, _) => Speech::of_tokenizer(reader, file, self.input)?,
             (_, Some(characters)) => Speech::Characters(characters),
-            _ => return Err(Diagnostic::error(Code::DataMismatch, "this model was not trained on text, so its tokens stand for nothing")),
+            _ => {
+                return Err(Diagnostic::error(
+                    Code::DataMismatch,
+                    "this model was not trained on text, so its tokens stand for nothing",
+                ));
+            }
         };
-        let prompt = |word: &String| if are_texts || is_a_text(word) { Ok(word.clone()) } else { files::text::read(&obtain(reader, word)?) };
+        let prompt = |word: &String| {
+            if are_texts || is_a_text(word) { Ok(word.clone()) } else { files::text::read(&obtain(reader, word)?) }
+        };
         Ok((speech, words.iter().map(prompt).collect::<Result<_>>()?))
     }
 }
@@ -164,8 +190,16 @@ impl<'a> Intake<'a> {
         let mut is_resized = false;
         if let Shape::Image { height, width, .. } = shape {
             let fits = |size: &[usize; 2]| size[0].saturating_mul(size[1]) <= images::MAX_PIXELS;
-            if self.steps.iter().try_fold(picture.size(), |size, step| Some(step.size_after(size)).filter(fits)).is_none() {
-                return Err(format!("{name} is so narrow that it would be resized beyond {} pixels", images::MAX_PIXELS));
+            if self
+                .steps
+                .iter()
+                .try_fold(picture.size(), |size, step| Some(step.size_after(size)).filter(fits))
+                .is_none()
+            {
+                return Err(format!(
+                    "{name} is so narrow that it would be resized beyond {} pixels",
+                    images::MAX_PIXELS
+                ));
             }
             picture = transform::fixed(picture, &self.steps);
             is_resized = picture.size() != [height, width];

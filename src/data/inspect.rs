@@ -102,7 +102,9 @@ fn tile(batch: &Batch, index: usize, size: [usize; 2]) -> Result<Vec<[u8; 3]>, S
         false => picture.gather(size, |row, column| Some([row * height / size[0], column * width / size[1]])),
     };
     let bytes = |pixel: &[f32]| {
-        [0, 1, 2].map(|channel| ((pixel[if channels < 3 { 0 } else { channel }] - black) / (white - black) * 255.0).round() as u8)
+        [0, 1, 2].map(|channel| {
+            ((pixel[if channels < 3 { 0 } else { channel }] - black) / (white - black) * 255.0).round() as u8
+        })
     };
     Ok(tile.into_floats().values.chunks_exact(channels).map(bytes).collect())
 }
@@ -110,6 +112,7 @@ fn tile(batch: &Batch, index: usize, size: [usize; 2]) -> Result<Vec<[u8; 3]>, S
 fn png(pixels: &[[u8; 3]], width: usize) -> Result<Vec<u8>, String> {
     let (mut file, height) = (Vec::new(), pixels.len() / width);
     let encoder = image::codecs::png::PngEncoder::new(&mut file);
-    let written = encoder.write_image(pixels.as_flattened(), width as u32, height as u32, image::ExtendedColorType::Rgb8);
+    let written =
+        encoder.write_image(pixels.as_flattened(), width as u32, height as u32, image::ExtendedColorType::Rgb8);
     written.map(|()| file).map_err(|error| error.to_string())
 }

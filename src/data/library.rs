@@ -13,7 +13,9 @@ use super::images::Gallery;
 use super::opened::{Opened, Source};
 use super::samples::{Samples, Store};
 use super::tables::Filler;
-use super::{Expected, Input, Probe, Speech, Normalizer, Prepared, Split, arrays, files, images, survey, synthetic, tables, text};
+use super::{
+    Expected, Input, Normalizer, Prepared, Probe, Speech, Split, arrays, files, images, survey, synthetic, tables, text,
+};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::record::{Digest, Observer};
 use crate::spec::{DataFile, DataSource, Dataset, Description, Located, PerHead, Shape, TableOptions, Task};
@@ -129,23 +131,19 @@ impl<'a> Library<'a> {
         match &declared {
             Ok(summary) if self.trusts(&dataset.train) => survey::describe(dataset, summary, [None, None]),
             _ if dataset.sources().all(DataSource::is_synthetic) => synthetic::describe(dataset),
-            _ => {
-                self.open(dataset, declared.is_ok(), None).and_then(|opened| opened.describe()).map_err(
-                    |error| match declared {
-                        Err(lacking)
-                            if !lacking.is_empty()
-                                && error.code == Code::DataMissing
-                                && !is_at_hand(&dataset.train) =>
-                        {
-                            error.note(format!(
-                                "to check the spec without its data, declare the dataset's `{}`",
-                                lacking.join("`, `")
-                            ))
-                        }
-                        _ => error,
-                    },
-                )
-            }
+            _ => self.open(dataset, declared.is_ok(), None).and_then(|opened| opened.describe()).map_err(|error| {
+                match declared {
+                    Err(lacking)
+                        if !lacking.is_empty() && error.code == Code::DataMissing && !is_at_hand(&dataset.train) =>
+                    {
+                        error.note(format!(
+                            "to check the spec without its data, declare the dataset's `{}`",
+                            lacking.join("`, `")
+                        ))
+                    }
+                    _ => error,
+                }
+            }),
         }
     }
 
@@ -182,7 +180,13 @@ impl<'a> Library<'a> {
             characters: None,
             usual_decimal: None,
         };
-        read(&Reader { asked, may_glance: false, span: &data.dataset.span, observer: self.observer, pool: &|| self.pool() })
+        read(&Reader {
+            asked,
+            may_glance: false,
+            span: &data.dataset.span,
+            observer: self.observer,
+            pool: &|| self.pool(),
+        })
     }
 
     fn open_whole<'d>(&self, dataset: &'d Dataset, expected: Option<&Expected>) -> Result<Opened<'d>> {

@@ -276,7 +276,9 @@ impl<'d> Opened<'d> {
         let (contents, encoder) = (own.or(self.sources[0].take()).expect("`train` is opened").contents, self.encoder);
         move |member| match (&contents.inputs, &encoder) {
             (Inputs::Images(album), _) => album.name(member),
-            (Inputs::Table(table), Some(encoder)) => format!("{}; {}", table.places()(member), encoder.describe(table, member)),
+            (Inputs::Table(table), Some(encoder)) => {
+                format!("{}; {}", table.places()(member), encoder.describe(table, member))
+            }
             _ => (contents.labels.first().place)(member),
         }
     }

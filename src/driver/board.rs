@@ -44,7 +44,11 @@ fn of_result(result: &TrialResult) -> Vec<Point<'_>> {
 /// It is only ever given folders that we have named.
 fn remove_files(folder: &Path) {
     let is_ours = |name: &str| name.starts_with(START) && name.ends_with(END);
-    let ours = fs::read_dir(folder).into_iter().flatten().flatten().filter(|file| is_ours(&file.file_name().to_string_lossy()));
+    let ours = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|file| is_ours(&file.file_name().to_string_lossy()));
     ours.for_each(|file| _ = fs::remove_file(file.path()));
 }
 
@@ -113,7 +117,8 @@ impl Board {
     /// Adds the trials that were not trained just now. One that has gone on from a rung takes the place of that rung.
     pub fn complete(&self, listings: &[Listing]) -> Result<()> {
         for Listing { run, rows } in listings {
-            for (entry, rung) in run.trials.iter().flat_map(|entry| entry.passed.iter().map(move |rung| (entry, rung))) {
+            for (entry, rung) in run.trials.iter().flat_map(|entry| entry.passed.iter().map(move |rung| (entry, rung)))
+            {
                 let folder = self.folder(&run.experiment, &entry.axes, rung);
                 remove_files(&folder);
                 _ = fs::remove_dir(folder);

@@ -85,9 +85,14 @@ impl Catalog<'_> {
         let found = BTreeSet::from_iter(self.results.keys().chain(asked).filter(|id| id.as_str().starts_with(prefix)));
         match found.first() {
             Some(&only) if found.len() == 1 && !prefix.is_empty() => Ok(only.clone()),
-            Some(_) => Err(refuse(format!("`{prefix}` starts the ids of several trials"), found.iter().map(|id| id.to_string()))),
-            None => Err(Diagnostic::error(Code::NoMatch, format!("no stored trial or experiment is called `{prefix}`"))
-                .help("`exp results` lists what there is")),
+            Some(_) => Err(refuse(
+                format!("`{prefix}` starts the ids of several trials"),
+                found.iter().map(|id| id.to_string()),
+            )),
+            None => {
+                Err(Diagnostic::error(Code::NoMatch, format!("no stored trial or experiment is called `{prefix}`"))
+                    .help("`exp results` lists what there is"))
+            }
         }
     }
 
@@ -124,9 +129,10 @@ impl Catalog<'_> {
                 false => format!("only {} of the {} trials of `{name}` have a result", rows.len(), run.trials.len()),
             };
             let warning = Diagnostic::warning(Code::NoMatch, message);
-            (self.observer)(Event::Diagnostic(&warning.help("`exp run` trains the others, and one of them may be better")));
+            (self.observer)(Event::Diagnostic(
+                &warning.help("`exp run` trains the others, and one of them may be better"),
+            ));
         }
         Ok(Some(id))
     }
 }
-

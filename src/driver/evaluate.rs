@@ -15,7 +15,13 @@ const MOST_MISTAKES: usize = 12;
 
 impl Driver<'_> {
     /// Without a `split`, on `test`, or on a `val` that has a source of its own, or else on [`ALL`].
-    pub fn evaluate(&self, name: &str, request: &Request, dataset: &str, split: Option<&'static str>) -> Result<Vec<Evaluation>, Vec<Diagnostic>> {
+    pub fn evaluate(
+        &self,
+        name: &str,
+        request: &Request,
+        dataset: &str,
+        split: Option<&'static str>,
+    ) -> Result<Vec<Evaluation>, Vec<Diagnostic>> {
         let (catalog, uses) = (self.catalog()?, lang::datasets(self, request, Some(dataset))?);
         let model = self.model(&catalog, &catalog.find(name)?, request.device)?;
         let on_one = |DataUse { name, dataset, .. }| {
@@ -23,9 +29,11 @@ impl Driver<'_> {
             let split = split.or(dataset.test.as_ref().map(|_| "test")).unwrap_or(if has_val { "val" } else { ALL });
             let whole = Dataset { val: None, test: None, ..dataset.value.clone() };
             let (own, part) = if split == ALL { (&whole, "train") } else { (&dataset.value, split) };
-            let Probe { data, .. } = self.library.probe(own, &model.expected(), part).map_err(|error| error.blame(&dataset.span))?;
+            let Probe { data, .. } =
+                self.library.probe(own, &model.expected(), part).map_err(|error| error.blame(&dataset.span))?;
             let evaluate = |job: runtime::Job| runtime::evaluate(job, &model.weights);
-            let found = self.site().on_devices(("", &model.trial), &model.trial.place, model.id.as_str(), &data, evaluate)?;
+            let found =
+                self.site().on_devices(("", &model.trial), &model.trial.place, model.id.as_str(), &data, evaluate)?;
             let metrics = found.into_iter().map(|(key, value)| (key.replacen("test", split, 1), value)).collect();
             let samples = data.test.as_ref().map_or(0, |split| split.len());
             Ok(Evaluation { trial: model.id.clone(), dataset: name, split, samples, metrics })
@@ -36,14 +44,17 @@ impl Driver<'_> {
     /// Of each output that classifies or regresses, on `test` or else on `val` of the trial's own data.
     pub(super) fn mistakes(&self, model: &Model) -> Result<Vec<Mistakes>> {
         let (dataset, objectives) = (&model.trial.data.dataset, &model.trial.training.objectives);
-        let judged = Vec::from_iter((0..objectives.len()).filter(|&at| matches!(objectives[at].task, Task::Classify | Task::Regress)));
+        let judged = Vec::from_iter(
+            (0..objectives.len()).filter(|&at| matches!(objectives[at].task, Task::Classify | Task::Regress)),
+        );
         let held_out = dataset.test.as_ref().map(|_| "test").or(dataset.val.as_ref().map(|_| "val"));
         let Some(name) = held_out.filter(|_| !judged.is_empty()) else { return Ok(Vec::new()) };
         // The stored statistics stand for whatever it says.
         let dataset = &Dataset { sets_normalize: false, ..dataset.value.clone() };
         let probe = self.library.probe(dataset, &model.expected(), name)?;
         let (split, input) = (probe.data.test.as_ref().expect("a probe has it"), model.trial.network.input());
-        let (recipe, batch) = (Recipe::evaluation(&probe.data, input, split), model.trial.training.piece.min(split.len()));
+        let (recipe, batch) =
+            (Recipe::evaluation(&probe.data, input, split), model.trial.training.piece.min(split.len()));
 
         // For each output and sample: the target and the prediction, how far they are apart, and how sure that was.
         let mut found = vec![Vec::new(); objectives.len()];
@@ -53,13 +64,16 @@ impl Driver<'_> {
                 Batch::new(&recipe, positions.to_vec(), 0).write(0..positions.len(), &mut samples)?;
                 let outputs = inference.run(&samples, positions.len());
                 for (index, &position) in positions.iter().enumerate() {
-                    for ((answer, objective), found) in model.answers(&samples, &outputs, index).iter().zip(objectives).zip(&mut found) {
+                    for ((answer, objective), found) in
+                        model.answers(&samples, &outputs, index).iter().zip(objectives).zip(&mut found)
+                    {
                         let (head, mut label) = (objective.head.as_deref(), [0.0]);
                         found.extend(match answer {
                             Answer::Classes(all) => {
                                 split.write_labels(head, &[position], &mut label);
                                 let (right, taken) = (label[0] as usize, ranked(all)[0]);
-                                let gap = if right == taken { 0.0 } else { f64::from(all[taken]) / f64::from(all[right]) };
+                                let gap =
+                                    if right == taken { 0.0 } else { f64::from(all[taken]) / f64::from(all[right]) };
                                 Some(([right as f64, taken as f64], gap, Some(all[taken])))
                             }
                             Answer::Values(values) => {

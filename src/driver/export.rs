@@ -27,7 +27,8 @@ impl Driver<'_> {
                 let mut metadata = Legend::from_iter([("trial".into(), json!(id))]);
                 let steps = Vec::from_iter(steps.map(fixed_step));
                 metadata.extend((!steps.is_empty()).then(|| ("transform".into(), steps.into())));
-                let exported = onnx::export(&model.trial.network, &model.trial.training.objectives, &model.weights, metadata);
+                let exported =
+                    onnx::export(&model.trial.network, &model.trial.training.objectives, &model.weights, metadata);
                 exported.map_err(|cause| Diagnostic::io(Code::Write, "write", to, cause))?
             }
             _ => catalog.store.weights(id)?,

@@ -112,13 +112,13 @@ impl Site<'_> {
 
 /// `name` is what a message calls the trial.
 pub(super) fn explain(name: &str, device: &str, fault: Fault) -> Diagnostic {
-            let error = |what: &str| Diagnostic::error(Code::TrialFailed, format!("the trial {name} {what}"));
-            match fault {
-                Fault::OutOfMemory => error("ran out of memory on its GPU")
-                    .note(format!("that is {device}, which other programs may be using too"))
-                    .help("`accumulate` takes a batch in smaller pieces"),
-                Fault::Device(cause) => error("failed on its device").note(format!("on {device}: {cause}")),
-                Fault::Data(cause) => error("cannot read its data").note(cause),
-                Fault::Bug | Fault::Elsewhere => error("met a fault in exp itself"),
-            }
+    let error = |what: &str| Diagnostic::error(Code::TrialFailed, format!("the trial {name} {what}"));
+    match fault {
+        Fault::OutOfMemory => error("ran out of memory on its GPU")
+            .note(format!("that is {device}, which other programs may be using too"))
+            .help("`accumulate` takes a batch in smaller pieces"),
+        Fault::Device(cause) => error("failed on its device").note(format!("on {device}: {cause}")),
+        Fault::Data(cause) => error("cannot read its data").note(cause),
+        Fault::Bug | Fault::Elsewhere => error("met a fault in exp itself"),
+    }
 }

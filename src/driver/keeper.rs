@@ -182,7 +182,8 @@ impl runtime::Keeper for Keeper<'_> {
                 self.all.marks().insert(mark);
             }
             Err(_) if std::mem::replace(&mut self.has_failed, true) && !self.is_leaving => {}
-            Err(error) => self.tell(&error.into_warning().note("an interruption would lose all since the last one that was written")),
+            Err(error) => self
+                .tell(&error.into_warning().note("an interruption would lose all since the last one that was written")),
         }
         self.last = (step, Instant::now(), started.elapsed());
     }

@@ -44,10 +44,10 @@ pub use described::described;
 pub use evaluate::ALL;
 pub use export::write;
 pub use journal::Journal;
-pub use predict::Question;
 pub use keeper::Every;
 pub use machine::{probe, with_gpus};
 pub use manual::{copy_of_library, doc, explain};
+pub use predict::Question;
 pub use ranks::{Ran, Ranks, hand_back, is_self_launched, launch};
 pub use run::Mode;
 pub use set_file::assignments;
@@ -188,7 +188,8 @@ pub fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let mut work = Some(work);
     let mut once = || work.take().expect("it is done once")();
     let done = std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().name("exp".into()).stack_size(STACK_BYTES).spawn_scoped(scope, &mut once);
+        let thread =
+            std::thread::Builder::new().name("exp".into()).stack_size(STACK_BYTES).spawn_scoped(scope, &mut once);
         thread.ok().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
     done.unwrap_or_else(once)

@@ -68,10 +68,14 @@ impl Driver<'_> {
             let mut all = trial.network.parameters.iter();
             all.all(|own| weights.tensors.get(&own.name).is_some_and(|(dims, _)| *dims == own.dims))
         };
-        let mut trial = outcome.experiments.pop().and_then(|mut last| last.trials.pop()).filter(fits).ok_or_else(|| {
-            Diagnostic::error(Code::DataMismatch, format!("the spec of the trial {id} no longer gives the model of its weights"))
+        let mut trial =
+            outcome.experiments.pop().and_then(|mut last| last.trials.pop()).filter(fits).ok_or_else(|| {
+                Diagnostic::error(
+                    Code::DataMismatch,
+                    format!("the spec of the trial {id} no longer gives the model of its weights"),
+                )
                 .help("its data has changed; `exp export` still gives the weights as .safetensors")
-        })?;
+            })?;
         if let Some(eps) = weights.legend.get("layer_norm_eps").and_then(|eps| eps.as_f64()) {
             trial.network.value = trial.network.with_eps(eps).into();
         }
@@ -82,10 +86,12 @@ impl Driver<'_> {
         check::settle_devices(&mut trial, &self.here);
         let kind = trial.place.first().kind.name();
         if !self.here.has_gpus_for(&trial.place) {
-            let error = Diagnostic::error(Code::Device, format!("this machine has no `{kind}` device that exp can use"));
+            let error =
+                Diagnostic::error(Code::Device, format!("this machine has no `{kind}` device that exp can use"));
             return Err(error.help("`exp devices` says why; `--device cpu` does without"));
         } else if let Some(what) = trial.unsupported().first() {
-            return Err(Diagnostic::error(Code::Unsupported, format!("this release of exp cannot run {}", **what)).at(&what.span));
+            return Err(Diagnostic::error(Code::Unsupported, format!("this release of exp cannot run {}", **what))
+                .at(&what.span));
         }
         Ok(Model { id: id.clone(), trial, scalings: weights.scalings(), weights })
     }
@@ -94,7 +100,8 @@ impl Driver<'_> {
     pub(super) fn infer<T>(&self, model: &Model, batch: usize, work: impl FnOnce(&mut Inference) -> T) -> Result<T> {
         let Trial { place, training, network, .. } = &model.trial;
         let open = || Inference::new(&self.here, place.first(), *training.precision, network, &model.weights, batch);
-        fault::catch(|| work(&mut open())).map_err(|fault| explain(model.id.as_str(), &self.here.describe(place.first()), fault))
+        fault::catch(|| work(&mut open()))
+            .map_err(|fault| explain(model.id.as_str(), &self.here.describe(place.first()), fault))
     }
 }
 
@@ -123,7 +130,10 @@ impl Model {
                 _ => None,
             };
             let numbers = || (0..target.classes).map(|class| class.to_string()).collect();
-            Head { name: name.map(String::from), labels: self.weights.class_names(name).or(columns).unwrap_or_else(numbers) }
+            Head {
+                name: name.map(String::from),
+                labels: self.weights.class_names(name).or(columns).unwrap_or_else(numbers),
+            }
         };
         self.trial.training.objectives.iter().map(|objective| head(objective.head.as_deref())).collect()
     }
@@ -148,13 +158,18 @@ impl Model {
                     let sample = &inputs[index * input.elements()..][..input.elements()];
                     // An image that is given back flat has its channels first.
                     let is_turned = shape != input && input.dims().len() == 3;
-                    let place = |at: usize| if is_turned { at % input.positions() * input.channels() + at / input.positions() } else { at };
-                    let squares = squashed().enumerate().map(|(at, value)| f64::from(value - sample[place(at)]).powi(2));
+                    let place = |at: usize| {
+                        if is_turned { at % input.positions() * input.channels() + at / input.positions() } else { at }
+                    };
+                    let squares =
+                        squashed().enumerate().map(|(at, value)| f64::from(value - sample[place(at)]).powi(2));
                     Answer::Error(squares.sum::<f64>() / row.len() as f64)
                 }
                 (_, &[logit]) if is_bce => Answer::Classes(vec![sigmoid(-logit), sigmoid(logit)]),
                 _ if is_bce => Answer::Classes(squashed().collect()),
-                _ if !objective.loss.takes_logits() && matches!(graph.last_computing(output).op, Op::Softmax) => Answer::Classes(row.into()),
+                _ if !objective.loss.takes_logits() && matches!(graph.last_computing(output).op, Op::Softmax) => {
+                    Answer::Classes(row.into())
+                }
                 _ => Answer::Classes(softmax(row)),
             }
         };

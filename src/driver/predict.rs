@@ -31,7 +31,9 @@ impl Question<'_> {
         let (mut tokens, temperature) = (ranked(logits), self.temperature.unwrap_or(1.0));
         tokens.truncate(if temperature == 0.0 { 1 } else { self.top.unwrap_or(usize::MAX) });
         let scaled = Vec::from_iter(tokens.iter().map(|&token| (logits[token] - logits[tokens[0]]) / temperature));
-        let mut sums = softmax(&scaled).into_iter().scan(0.0, |sum, own| Some(std::mem::replace(sum, *sum + f64::from(own)) + f64::from(own)));
+        let mut sums = softmax(&scaled)
+            .into_iter()
+            .scan(0.0, |sum, own| Some(std::mem::replace(sum, *sum + f64::from(own)) + f64::from(own)));
         tokens[sums.position(|sum| sum > share).unwrap_or(0)]
     }
 }
@@ -42,11 +44,16 @@ impl Driver<'_> {
         let model = self.model(&catalog, &catalog.find(name)?, question.device)?;
         let has = |task| model.trial.training.objectives.iter().any(|objective| objective.task == task);
         let refuse = |flags: &str, what: &str| {
-            Err(Diagnostic::error(Code::DataMismatch, format!("{flags} for {what}, and the trial {} is none", model.id)))
+            Err(Diagnostic::error(
+                Code::DataMismatch,
+                format!("{flags} for {what}, and the trial {} is none", model.id),
+            ))
         };
         match question {
             _ if has(Task::NextToken) => self.go_on(&model, question),
-            Question { top: Some(_), .. } if !has(Task::Classify) => refuse("`--top` is", "a classifier or a language model"),
+            Question { top: Some(_), .. } if !has(Task::Classify) => {
+                refuse("`--top` is", "a classifier or a language model")
+            }
             Question { tokens: None, temperature: None, seed: None, .. } => self.answer(&model, question),
             _ => refuse("`--tokens`, `--temperature` and `--seed` are", "a language model"),
         }
@@ -82,7 +89,11 @@ impl Driver<'_> {
             }
         })?;
         let warning = resized.first().map(|first| {
-            let message = format!("{} had to be stretched to {}, as none was in training", plural(resized.len(), "image"), expected.input);
+            let message = format!(
+                "{} had to be stretched to {}, as none was in training",
+                plural(resized.len(), "image"),
+                expected.input
+            );
             Diagnostic::warning(Code::Transform, message).note(format!("the first is {first}"))
         });
         self.remark(warning.into_iter()).map(|()| answers)
@@ -96,20 +107,30 @@ impl Driver<'_> {
         let count = question.tokens.unwrap_or(USUAL_TOKENS);
         self.infer(model, 1, |inference| {
             for prompt in prompts {
-                let (mut ids, key) = (speech.ids(&prompt, "the input")?, Key::new(question.seed.unwrap_or(0), "sampling"));
+                let (mut ids, key) =
+                    (speech.ids(&prompt, "the input")?, Key::new(question.seed.unwrap_or(0), "sampling"));
                 let least = if let Shape::Vector(_) = output { context } else { 1 };
                 if ids.len() < least {
-                    let message = format!("the input has {}, and this model goes on from at least {least}", plural(ids.len(), "token"));
+                    let message = format!(
+                        "the input has {}, and this model goes on from at least {least}",
+                        plural(ids.len(), "token")
+                    );
                     return Err(Diagnostic::error(Code::DataMismatch, message));
                 }
                 let (start, given) = (speech.text(&ids)?, ids.len());
                 for step in 0..count as u64 {
-                    let mut window = Vec::from_iter(ids[ids.len().saturating_sub(context)..].iter().map(|&id| id as f32));
+                    let mut window =
+                        Vec::from_iter(ids[ids.len().saturating_sub(context)..].iter().map(|&id| id as f32));
                     let last = window.len().min(output.positions()) - 1;
                     window.resize(context, 0.0);
                     let logits = &inference.run(&window, 1)[0][last * output.channels()..][..output.channels()];
                     ids.push(question.draw(logits, key.fraction(step)) as u32);
-                    (self.observer)(Event::Working { what: "sampling", done: step + 1, total: Some(count as u64), counts_bytes: false });
+                    (self.observer)(Event::Working {
+                        what: "sampling",
+                        done: step + 1,
+                        total: Some(count as u64),
+                        counts_bytes: false,
+                    });
                 }
                 // What stands between two tokens depends on both.
                 let rest = speech.text(&ids)?.strip_prefix(&start).map(String::from);

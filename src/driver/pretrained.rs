@@ -31,7 +31,9 @@ fn descriptions(file: &Path) -> Result<[Value; 2], String> {
             return Ok(Value::Null);
         }
         let text = super::text::read(&beside).map_err(|error| error.message.clone());
-        let parsed = text.and_then(|text| serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| error.to_string()));
+        let parsed = text.and_then(|text| {
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| error.to_string())
+        });
         parsed.map_err(|cause| format!("has a {name} beside it that cannot be read: {cause}"))
     });
     Ok([config?, preprocessor?])

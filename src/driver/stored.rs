@@ -38,7 +38,11 @@ impl Driver<'_> {
         let lacks = |run: &Run| run.trials.iter().filter(|entry| !results.contains_key(&entry.trial)).count();
         if let Some(run) = runs.first().filter(|&run| lacks(run) > 0) {
             let all = plural(run.trials.len(), "trial");
-            self.note(format!("the latest run of `{}` has no result so far for {} of its {all}", run.experiment, lacks(run)));
+            self.note(format!(
+                "the latest run of `{}` has no result so far for {} of its {all}",
+                run.experiment,
+                lacks(run)
+            ));
         }
         let listings = list_once(runs, &results);
         if listings.is_empty() {

@@ -19,7 +19,7 @@ use crate::data::Library;
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Severity, Source, Span};
 use crate::driver::{Driver, text};
 use crate::lang::{Insight, Request, World};
-use crate::spec::{Pretrained, Start, Dataset, Description, Shape};
+use crate::spec::{Dataset, Description, Pretrained, Shape, Start};
 
 /// Distinct shapes that are kept for one layer. One more says that there are others.
 const SHAPES_SHOWN: usize = 4;

@@ -57,9 +57,8 @@ impl Graph {
                 Some(theirs) if family.is_none() => {
                     faults.push(format!("`{name}` is {:?} there, and {dims:?} here", theirs.dims))
                 }
-                Some(theirs) => {
-                    faults.push(format!("`{}` is {:?} there, and `{name}` is {dims:?} here", theirs.names[0], theirs.dims))
-                }
+                Some(theirs) => faults
+                    .push(format!("`{}` is {:?} there, and `{name}` is {dims:?} here", theirs.names[0], theirs.dims)),
             }
             at.inspect(|&at| is_met[at] = true);
             sources.push(at.filter(|&at| tensors[at].dims == *dims));

@@ -46,7 +46,12 @@ pub fn header(mut file: impl Read, len: u64) -> Result<Metadata, String> {
 }
 
 /// `described` are its `config.json` and its `preprocessor_config.json`, or null. The result has no digest.
-pub fn outline(name: &str, file: &Path, header: &Metadata, described: impl FnOnce() -> Result<[Value; 2], String>) -> Result<Pretrained, String> {
+pub fn outline(
+    name: &str,
+    file: &Path,
+    header: &Metadata,
+    described: impl FnOnce() -> Result<[Value; 2], String>,
+) -> Result<Pretrained, String> {
     let mut all = Tensors::new();
     for (name, tensor) in header.tensors().into_iter().filter(|(name, _)| !name.ends_with("num_batches_tracked")) {
         if !FLOATS.contains(&tensor.dtype) {
@@ -58,7 +63,15 @@ pub fn outline(name: &str, file: &Path, header: &Metadata, described: impl FnOnc
     let Some((recognized, strangers)) = families::recognize(&all) else {
         let legend = legend(header);
         let (normalizer, eps) = (own_normalizer(&legend), legend.get("layer_norm_eps").and_then(eps));
-        return Ok(Pretrained { name, file, digest: None, tensors: by_name(all, &legend), family: None, normalizer, eps });
+        return Ok(Pretrained {
+            name,
+            file,
+            digest: None,
+            tensors: by_name(all, &legend),
+            family: None,
+            normalizer,
+            eps,
+        });
     };
 
     let ([config, preprocessor], Recognized { naming, tensors, .. }) = (described()?, &recognized);
@@ -68,7 +81,8 @@ pub fn outline(name: &str, file: &Path, header: &Metadata, described: impl FnOnc
     }
     let stated = match preprocessor["do_normalize"] {
         Value::Bool(false) => Some([vec![0.0; 3], vec![1.0; 3]]),
-        _ => normalizer(&preprocessor, ["image_mean", "image_std"]).or(normalizer(&config["pretrained_cfg"], ["mean", "std"])),
+        _ => normalizer(&preprocessor, ["image_mean", "image_std"])
+            .or(normalizer(&config["pretrained_cfg"], ["mean", "std"])),
     };
     let stated_heads = config["num_attention_heads"].as_u64().map(|heads| heads as usize);
     let width = Some(tensors[0].dims[0]).filter(|&width| is_a_vit && width.is_multiple_of(HEAD_WIDTH) && width <= 1024);
@@ -126,10 +140,14 @@ fn floats(view: &TensorView) -> Vec<f32> {
 /// Under the names of the parameters of a `graph` that they fit. `file` has the bytes that they were outlined from.
 pub fn load(file: &[u8], weights: &Pretrained, graph: &Graph) -> Result<First, String> {
     let damaged = |error| format!("is damaged: {error}");
-    let (all, header) = (SafeTensors::deserialize(file).map_err(damaged)?, SafeTensors::read_metadata(file).map_err(damaged)?.1);
-    let mut first = First { tensors: Default::default(), normalizer: weights.normalizer.clone(), legend: legend(&header) };
+    let (all, header) =
+        (SafeTensors::deserialize(file).map_err(damaged)?, SafeTensors::read_metadata(file).map_err(damaged)?.1);
+    let mut first =
+        First { tensors: Default::default(), normalizer: weights.normalizer.clone(), legend: legend(&header) };
     let sources = graph.sources(weights).map_err(|faults| format!("does not fit: {}", faults.join("; ")))?;
-    for (parameter, Kept { names, dims, .. }) in graph.parameters.iter().zip(sources).filter_map(|(own, at)| Some((own, &weights.tensors[at?]))) {
+    for (parameter, Kept { names, dims, .. }) in
+        graph.parameters.iter().zip(sources).filter_map(|(own, at)| Some((own, &weights.tensors[at?])))
+    {
         let parts = names.iter().map(|name| all.tensor(name).map(|view| floats(&view)));
         let values = parts.collect::<Result<Vec<_>, _>>().map_err(damaged)?.concat();
         if !values.iter().all(|value| value.is_finite()) {

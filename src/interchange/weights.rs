@@ -42,7 +42,8 @@ pub fn from_safetensors(file: &[u8]) -> Option<First> {
 /// Those of its keys that hold JSON.
 pub(super) fn legend(header: &Metadata) -> Legend {
     let all = header.metadata().iter().flatten();
-    let mut legend: Legend = all.filter_map(|(key, text)| Some((key.clone(), serde_json::from_str(text).ok()?))).collect();
+    let mut legend: Legend =
+        all.filter_map(|(key, text)| Some((key.clone(), serde_json::from_str(text).ok()?))).collect();
     legend.sort_keys();
     legend
 }

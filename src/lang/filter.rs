@@ -40,7 +40,10 @@ pub fn filter(world: &dyn World, condition: &str, rows: &[Map<String, Json>]) ->
     let keys = indexmap::IndexSet::<_>::from_iter(rows.iter().flat_map(Map::keys).map(String::as_str));
     let known = format!("the results have {}", Vec::from_iter(keys.iter().copied()).join(", "));
     Err(match error.span().filter(|_| error.code == Code::UnknownName) {
-        Some(span) => Diagnostic::error(error.code, format!("no result has a `{}`", span.text())).at(span).note(known).suggest(span.text(), keys),
+        Some(span) => Diagnostic::error(error.code, format!("no result has a `{}`", span.text()))
+            .at(span)
+            .note(known)
+            .suggest(span.text(), keys),
         None => error.clone().note(known),
     })
 }

@@ -12,7 +12,10 @@ use super::pace::Pace;
 use super::setting::{Setting, kind};
 use super::{data_lints, input, objective, rehearse, training};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{Assembler, Data, Dataset, Device, DeviceKind, Located, PerHead, Place, Pretrained, Select, Shape, Start, Task, Training, Trial};
+use crate::spec::{
+    Assembler, Data, Dataset, Device, DeviceKind, Located, PerHead, Place, Pretrained, Select, Shape, Start, Task,
+    Training, Trial,
+};
 
 /// A trial, and the settings that are decided for its experiment as a whole.
 pub struct Draft<N> {

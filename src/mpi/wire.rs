@@ -105,9 +105,9 @@ impl<H: Handle> Mpi<H> {
             let parcel = match len <= MOST_ENCLOSED {
                 true => Parcel::new(slot[HEADER..][..len].into(), samples),
                 // SAFETY: the parcel keeps its buffer from being used again, and nobody gets it before the request is done.
-                false => {
-                    self.parcels.pack(len, samples, |to| body.extend(to.chunks_mut(SLICE).map(|slice| unsafe { calls.receive(slice, Some(from), BODIES) })))
-                }
+                false => self.parcels.pack(len, samples, |to| {
+                    body.extend(to.chunks_mut(SLICE).map(|slice| unsafe { calls.receive(slice, Some(from), BODIES) }))
+                }),
             };
             incoming.push_back(Incoming { from, label, parcel, body });
         }

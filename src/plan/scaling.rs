@@ -168,8 +168,7 @@ mod tests {
 
     #[test]
     fn a_server_is_held_to_its_link() {
-        let of =
-            |nodes| 1.0 / seconds("dense(1)", "parameter_server(cpu, 1)", nodes, SLOW).unwrap();
+        let of = |nodes| 1.0 / seconds("dense(1)", "parameter_server(cpu, 1)", nodes, SLOW).unwrap();
         assert!((of(1) - 1.0 / 64e-3).abs() < 1e-6 && (of(1024) - of(1) - 1e6 / 400.0).abs() < 1e-6);
     }
 }

@@ -118,7 +118,9 @@ impl Training<'_> {
                     "from_epoch": from_epoch, "from_update": from_update,
                 })
             }
-            Self::Step { epoch, step, loss, .. } => json!({ "event": "step", "epoch": epoch, "step": step, "loss": loss }),
+            Self::Step { epoch, step, loss, .. } => {
+                json!({ "event": "step", "epoch": epoch, "step": step, "loss": loss })
+            }
             Self::EpochFinished(epoch) => joined(json!({ "event": "epoch" }), json!(epoch)),
             Self::Diagnostic(diagnostic) => of_diagnostic(diagnostic),
             Self::Finished(TrialResult { status, epochs, seconds, metrics, device, cause, .. }) => json!({
@@ -140,7 +142,9 @@ impl Event<'_> {
                 json!({ "event": "planned", "trials": trials, "stored": stored, "to_train": to_train })
             }
             Self::Waiting { trials } => json!({ "event": "waiting", "trials": trials }),
-            Self::Launching { ranks, launcher } => json!({ "event": "launching", "ranks": ranks, "launcher": launcher }),
+            Self::Launching { ranks, launcher } => {
+                json!({ "event": "launching", "ranks": ranks, "launcher": launcher })
+            }
             Self::Decided(what) => json!({ "event": "decided", "decision": what }),
             Self::Training(Subject { trial, experiment, axes, .. }, ref event) => {
                 joined(event.entry(), json!({ "experiment": experiment, "trial": trial, "axes": axes }))

@@ -32,7 +32,10 @@ fn cells(Head { labels, .. }: &Head, answer: &Answer, top: Option<usize>, format
         Answer::Classes(all) => {
             let likeliest = ranked(all).into_iter().take(top.unwrap_or(1)).enumerate().flat_map(|(rank, class)| {
                 let name = |what: &str| if rank == 0 { what.into() } else { format!("{what}_{}", rank + 1) };
-                [(name("label"), Cell::new(&*labels[class])), (name("probability"), Cell::rounded(short(all[class]), 4))]
+                [
+                    (name("label"), Cell::new(&*labels[class])),
+                    (name("probability"), Cell::rounded(short(all[class]), 4)),
+                ]
             });
             let each = labels.iter().zip(all).filter(|_| top.is_none() && format == Format::Csv);
             likeliest.chain(each.map(|(label, &own)| (format!("p:{label}"), Cell::csv_only(short(own))))).collect()
@@ -65,7 +68,10 @@ pub fn answers(Answers { outputs, all, .. }: &Answers, top: Option<usize>, forma
     };
     match format {
         Format::Json | Format::Yaml => Document { data: all.iter().map(object).collect(), tables: Vec::new() },
-        _ => Document { data: Value::Null, tables: vec![Table { lines: all.iter().map(line).collect(), ..Table::default() }] },
+        _ => Document {
+            data: Value::Null,
+            tables: vec![Table { lines: all.iter().map(line).collect(), ..Table::default() }],
+        },
     }
 }
 
@@ -80,12 +86,16 @@ pub fn texts(Answers { all, .. }: &Answers) -> Option<String> {
 }
 
 pub fn evaluations(all: &[Evaluation]) -> Document {
-    let object = |Evaluation { trial, dataset, split, samples, metrics }: &Evaluation| {
-        json!({ "trial": trial, "dataset": dataset, "split": split, "samples": samples, "metrics": metrics })
-    };
+    let object = |Evaluation { trial, dataset, split, samples, metrics }: &Evaluation| json!({ "trial": trial, "dataset": dataset, "split": split, "samples": samples, "metrics": metrics });
     let line = |Evaluation { trial, dataset, split, samples, metrics }: &Evaluation| {
         let line = Line::default().with("trial", Cell::new(trial.as_str())).with("dataset", Cell::new(&**dataset));
-        super::results::with_metrics(line.with("split", Cell::new(*split)).with("samples", Cell::count(*samples as u64)), metrics)
+        super::results::with_metrics(
+            line.with("split", Cell::new(*split)).with("samples", Cell::count(*samples as u64)),
+            metrics,
+        )
     };
-    Document { data: all.iter().map(object).collect(), tables: vec![Table { lines: all.iter().map(line).collect(), ..Table::default() }] }
+    Document {
+        data: all.iter().map(object).collect(),
+        tables: vec![Table { lines: all.iter().map(line).collect(), ..Table::default() }],
+    }
 }

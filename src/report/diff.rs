@@ -28,7 +28,9 @@ pub fn diff(both: &[Listing; 2], distance: Option<f64>) -> Document {
         let is_measured = (a.is_f64() || b.is_f64()) && !is_an_axis;
         let cell = |value: &Value| match value {
             Value::Null => Cell::rounded(None, 0),
-            Value::String(hash) if key == "data_hash" => Cell::shown_as(&**hash, String::from_iter(hash.chars().take(12))),
+            Value::String(hash) if key == "data_hash" => {
+                Cell::shown_as(&**hash, String::from_iter(hash.chars().take(12)))
+            }
             _ if is_measured => Cell::rounded(value.as_f64(), 4),
             _ => Cell::new(value.clone()),
         };
@@ -47,17 +49,26 @@ pub fn diff(both: &[Listing; 2], distance: Option<f64>) -> Document {
     let [a, b] = rows.map(|row| row.result.provenance.as_ref().and_then(|known| known.spec.as_deref()));
     let changes = a.zip(b).map(|(a, b)| {
         let all = TextDiff::from_lines(a, b);
-        let changes = all.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal && !change.value().trim().is_empty());
-        Vec::from_iter(changes.map(|own| (if own.tag() == ChangeTag::Delete { "a" } else { "b" }, own.value().trim().to_string())))
+        let changes = all
+            .iter_all_changes()
+            .filter(|change| change.tag() != ChangeTag::Equal && !change.value().trim().is_empty());
+        Vec::from_iter(
+            changes.map(|own| (if own.tag() == ChangeTag::Delete { "a" } else { "b" }, own.value().trim().to_string())),
+        )
     });
-    let line = |(side, line): &(&str, String)| Line::default().with("only_in", Cell::new(*side)).with("spec", Cell::new(&**line));
+    let line = |(side, line): &(&str, String)| {
+        Line::default().with("only_in", Cell::new(*side)).with("spec", Cell::new(&**line))
+    };
     let footer = match changes.as_deref() {
         None => "one was stored without its spec",
         Some([]) => "the specs are the same",
         Some(_) => "",
     };
-    let specs = Table { lines: changes.iter().flatten().map(line).collect(), footer: footer.into(), ..Table::default() };
-    let spec = changes.map(|all| Vec::from_iter(all.iter().map(|(side, line)| json!({ "only_in": side, "line": line }))));
-    let data = json!({ "a": ids[0], "b": ids[1], "differences": differences, "spec": spec, "weights_distance": distance });
+    let specs =
+        Table { lines: changes.iter().flatten().map(line).collect(), footer: footer.into(), ..Table::default() };
+    let spec =
+        changes.map(|all| Vec::from_iter(all.iter().map(|(side, line)| json!({ "only_in": side, "line": line }))));
+    let data =
+        json!({ "a": ids[0], "b": ids[1], "differences": differences, "spec": spec, "weights_distance": distance });
     Document { data, tables: vec![outcome, specs] }
 }

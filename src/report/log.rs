@@ -30,14 +30,18 @@ fn describe(entry: &Value) -> String {
         }
         Some("epoch") => format!("{}, update {}: {}", text("epoch"), text("step"), metrics()),
         Some("finished") if !entry["cause"].is_null() => format!("{}: {}", text("status"), text("cause")),
-        Some("finished") => format!("{} in {:.1} s on {}: {}", text("status"), number("seconds"), text("device"), metrics()),
+        Some("finished") => {
+            format!("{} in {:.1} s on {}: {}", text("status"), number("seconds"), text("device"), metrics())
+        }
         _ => format!("{}[{}]: {}", text("severity"), text("code"), text("message")),
     }
 }
 
 pub fn log(id: &TrialId, entries: Vec<Value>) -> Document {
     let line = |entry: &Value| {
-        let time = entry["time"].as_str().map(|time| Cell::shown_as(time, time.replace('T', " ").split('.').next().unwrap_or(time)));
+        let time = entry["time"]
+            .as_str()
+            .map(|time| Cell::shown_as(time, time.replace('T', " ").split('.').next().unwrap_or(time)));
         let line = time.into_iter().fold(Line::default(), |line, time| line.with("time_utc", time));
         line.with("event", Cell::new(entry["event"].clone())).with("what", Cell::new(describe(entry)))
     };
@@ -46,6 +50,11 @@ pub fn log(id: &TrialId, entries: Vec<Value>) -> Document {
         Some(last) if last["event"] != "finished" => "it has not ended: it is running, or was killed",
         Some(_) => "",
     };
-    let table = Table { title: format!("trial {id}"), lines: entries.iter().map(line).collect(), footer: footer.into(), ..Table::default() };
+    let table = Table {
+        title: format!("trial {id}"),
+        lines: entries.iter().map(line).collect(),
+        footer: footer.into(),
+        ..Table::default()
+    };
     Document { data: entries.into(), tables: vec![table] }
 }

@@ -21,14 +21,14 @@ mod topics;
 
 pub use answers::{answers, evaluations, texts};
 pub use bench::bench;
-pub use diff::diff;
-pub use log::{describe_metrics, log};
-pub use order::{is_a_key, keys, sort};
 pub use check::check;
 pub use data::data;
 pub use devices::devices;
+pub use diff::diff;
 pub use garbage::garbage;
 pub use jobs::{scripts, status, submission};
+pub use log::{describe_metrics, log};
+pub use order::{is_a_key, keys, sort};
 pub use plan::{dot, plan};
 pub use results::{exported, history, results};
 pub use show::show;

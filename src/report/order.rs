@@ -51,7 +51,8 @@ pub fn sort(listings: &mut [Listing], key: &str, folds: bool) -> Result<()> {
             Some((without_repeats(&group.rows[0].axes), group.spread(|row| value(&listing.run, row).as_f64())?.mean))
         }));
         let Listing { run, rows } = listing;
-        let of_one = |row: &Row| means.get(&without_repeats(&row.axes)).map_or_else(|| value(run, row), |&mean| mean.into());
+        let of_one =
+            |row: &Row| means.get(&without_repeats(&row.axes)).map_or_else(|| value(run, row), |&mean| mean.into());
         let mut keyed: Vec<_> = rows.drain(..).map(|row| (of_one(&row), row)).collect();
         keyed.sort_by(|(a, _), (b, _)| {
             a.is_null().cmp(&b.is_null()).then(if falling { compare(b, a) } else { compare(a, b) })

@@ -60,7 +60,9 @@ fn start(run: &Run, row: &Row, mark: &str) -> Line {
 fn differences(rows: &[Row]) -> Vec<Option<Metrics>> {
     let from = |(row, base): (&Row, Option<usize>)| {
         let base = &rows[base?];
-        let less = |(key, own): (&String, &Option<f64>)| (key.clone(), own.zip(metric(base, key)).map(|(own, base)| own - base));
+        let less = |(key, own): (&String, &Option<f64>)| {
+            (key.clone(), own.zip(metric(base, key)).map(|(own, base)| own - base))
+        };
         Some(row.result.metrics.iter().map(less).collect())
     };
     rows.iter().zip(bases(rows.iter().map(|row| &row.axes))).map(from).collect()
@@ -124,7 +126,9 @@ impl<'a> Layout<'a> {
     fn outcome(&self, mut line: Line, group: &Group, vs_base: Option<Option<f64>>) -> Line {
         let mut counts = IndexMap::<_, usize>::new();
         group.rows.iter().for_each(|row| *counts.entry(row.result.status.name()).or_default() += 1);
-        let each = |(name, count): (&&str, &usize)| if counts.len() > 1 { format!("{count} {name}") } else { name.to_string() };
+        let each = |(name, count): (&&str, &usize)| {
+            if counts.len() > 1 { format!("{count} {name}") } else { name.to_string() }
+        };
         let status = Vec::from_iter(counts.iter().map(each)).join(", ");
         line = line.with("status", if self.all_done { Cell::csv_only(status) } else { Cell::new(status) });
         let epochs = group.rows.iter().map(|row| row.result.epochs).max();
@@ -172,7 +176,8 @@ impl<'a> Layout<'a> {
                 .with("device", Cell::csv_only(&*result.device))
                 .with("exclusive", Cell::csv_only(result.exclusive))
                 .with("weights_hash", Cell::csv_only(result.weights_hash.clone()));
-            let line = origin(result).into_iter().fold(line, |line, (key, value)| line.with(key, Cell::csv_only(value)));
+            let line =
+                origin(result).into_iter().fold(line, |line, (key, value)| line.with(key, Cell::csv_only(value)));
             self.effort(line, alone).with_some_axes_at(2, &row.axes, |name| varying.contains(name))
         };
         rows.iter().zip(differences(rows)).map(line).collect()
@@ -198,13 +203,17 @@ pub(super) fn table(summary: &Summary, folds: bool) -> Table {
     let remarks = [
         best(summary, folds),
         folds.then(|| "± is the standard deviation over the trials of a line".into()),
-        lines.iter().any(|line| line.get("vs_base").is_some()).then(|| format!("vs_base is in {}", summary.headline.metric)),
+        lines
+            .iter()
+            .any(|line| line.get("vs_base").is_some())
+            .then(|| format!("vs_base is in {}", summary.headline.metric)),
     ];
     Table { lines, footer: Vec::from_iter(remarks.into_iter().flatten()).join("; "), ..Table::default() }
 }
 
 pub fn results(listings: &[Listing], folds: bool) -> Document {
-    let titled = |listing: &Listing| Table { title: title(&listing.run, listings), ..table(&Summary::of(listing), folds) };
+    let titled =
+        |listing: &Listing| Table { title: title(&listing.run, listings), ..table(&Summary::of(listing), folds) };
     let objects = listings.iter().flat_map(|Listing { run, rows }| {
         rows.iter().zip(differences(rows)).map(|(row, difference)| {
             let mut object = object(run, row);
@@ -244,7 +253,8 @@ fn best(Summary { listing: Listing { run, rows }, varying, .. }: &Summary, folds
             let mut axes = own.clone();
             let repeats: Vec<_> = REPEATS.into_iter().filter(|&name| axes.shift_remove(name).is_some()).collect();
             let what = format!("{} {}", if select.highest { "highest" } else { "lowest" }, select.metric);
-            let by_the_mean = format!("* {what}, by the mean over {}s: {}", repeats.join("s and "), describe_axes(&axes));
+            let by_the_mean =
+                format!("* {what}, by the mean over {}s: {}", repeats.join("s and "), describe_axes(&axes));
             match (axes.is_empty(), folds) {
                 (true, true) => format!("the trial with the {what} is {}", row.result.trial),
                 (false, true) => format!("{by_the_mean}, whose best trial is {}", row.result.trial),
@@ -278,7 +288,11 @@ pub fn history(listings: &[Listing]) -> Document {
                 start(run, row, "").with("epoch", Cell::new(epoch.epoch)).with("step", Cell::new(epoch.step)),
                 &epoch.metrics,
             );
-            table.lines.push(line.with("seconds", Cell::rounded(epoch.seconds, 1)).with_some_axes_at(2, &row.axes, |name| varying.contains(name)));
+            table.lines.push(line.with("seconds", Cell::rounded(epoch.seconds, 1)).with_some_axes_at(
+                2,
+                &row.axes,
+                |name| varying.contains(name),
+            ));
         }
         tables.push(table);
     }

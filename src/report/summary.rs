@@ -40,7 +40,9 @@ impl Group<'_> {
     /// Over the trials that have finished, if any has.
     pub fn spread(&self, value: impl Fn(&Row) -> Option<f64>) -> Option<Spread> {
         let has_finished = self.rows.iter().any(|row| row.result.has_weights());
-        Spread::of(self.rows.iter().filter(|row| row.result.has_weights() || !has_finished).filter_map(|row| value(row)))
+        Spread::of(
+            self.rows.iter().filter(|row| row.result.has_weights() || !has_finished).filter_map(|row| value(row)),
+        )
     }
 
     pub fn metric(&self, key: &str) -> Option<Spread> {
@@ -90,11 +92,6 @@ impl<'a> Summary<'a> {
 
     pub fn has_repeats(&self) -> bool {
         self.groups.len() < self.listing.rows.len()
-    }
-
-    /// In the order in which they first appear.
-    pub fn metrics(&self) -> IndexSet<&'a str> {
-        self.listing.rows.iter().flat_map(|row| row.result.metrics.keys()).map(String::as_str).collect()
     }
 }
 

@@ -140,7 +140,8 @@ impl Table {
 
     fn between_title_and_footer(&self, body: String, escape: impl Fn(&str) -> String, gap: &str) -> String {
         let body = if self.lines.is_empty() { String::new() } else { body };
-        let [title, footer] = [&self.title, &self.footer].map(|text| if text.is_empty() { String::new() } else { escape(text) });
+        let [title, footer] =
+            [&self.title, &self.footer].map(|text| if text.is_empty() { String::new() } else { escape(text) });
         [title, body, footer].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(gap) + "\n"
     }
 
@@ -158,7 +159,8 @@ impl Table {
     pub fn to_text(&self, window: Option<u16>) -> String {
         let mut columns = self.columns();
         if self.is_prose {
-            let entries = self.grid(&columns, clean).into_iter().skip(1).map(|cells| format!("  {}", cells.join("\n      ")));
+            let entries =
+                self.grid(&columns, clean).into_iter().skip(1).map(|cells| format!("  {}", cells.join("\n      ")));
             return self.between_title_and_footer(Vec::from_iter(entries).join("\n"), clean, "\n");
         }
         let (mut table, mut left_out) = (self.laid_out(&columns), Vec::new());
@@ -187,7 +189,10 @@ impl Table {
     pub fn to_markdown(&self) -> String {
         let columns = self.columns();
         let mut rows = self.grid(&columns, escape_markdown);
-        rows.insert(1, columns.iter().map(|column| if self.is_numeric(column) { "---:" } else { "---" }.into()).collect());
+        rows.insert(
+            1,
+            columns.iter().map(|column| if self.is_numeric(column) { "---:" } else { "---" }.into()).collect(),
+        );
         let lines = Vec::from_iter(rows.iter().map(|cells| format!("| {} |", cells.join(" | "))));
         self.between_title_and_footer(lines.join("\n"), escape_markdown, "\n\n")
     }
@@ -195,10 +200,15 @@ impl Table {
     /// It needs the package `booktabs`. The title and the footer are comments.
     pub fn to_latex(&self) -> String {
         let columns = self.columns();
-        let alignments = String::from_iter(columns.iter().map(|column| if self.is_numeric(column) { 'r' } else { 'l' }));
-        let mut lines = Vec::from_iter(self.grid(&columns, escape_latex).iter().map(|cells| cells.join(" & ") + r" \\"));
+        let alignments =
+            String::from_iter(columns.iter().map(|column| if self.is_numeric(column) { 'r' } else { 'l' }));
+        let mut lines =
+            Vec::from_iter(self.grid(&columns, escape_latex).iter().map(|cells| cells.join(" & ") + r" \\"));
         lines.insert(1, r"\midrule".into());
-        let body = format!("\\begin{{tabular}}{{{alignments}}}\n\\toprule\n{}\n\\bottomrule\n\\end{{tabular}}", lines.join("\n"));
+        let body = format!(
+            "\\begin{{tabular}}{{{alignments}}}\n\\toprule\n{}\n\\bottomrule\n\\end{{tabular}}",
+            lines.join("\n")
+        );
         self.between_title_and_footer(body, |text| format!("% {}", clean(text)), "\n")
     }
 }

@@ -18,7 +18,14 @@ pub struct Inference {
 
 impl Inference {
     /// `weights` has each parameter of the `graph`. It takes up to `batch` samples at once.
-    pub fn new(machine: &Machine, device: &Device, precision: Precision, graph: &Graph, weights: &First, batch: usize) -> Self {
+    pub fn new(
+        machine: &Machine,
+        device: &Device,
+        precision: Precision,
+        graph: &Graph,
+        weights: &First,
+        batch: usize,
+    ) -> Self {
         let program = Program::inference(graph, batch, Fusion::on(device));
         let mut executor = Executor::new(Rc::new(Engine::new(machine, device, precision)), &program);
         let mut frame = executor.frame(program);

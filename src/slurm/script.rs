@@ -70,7 +70,19 @@ impl Script<'_> {
             ("mem", Some(format!("{}M", memory_bytes >> 20))),
             ("time", minutes.map(|minutes| format!("{}:{:02}:00", minutes / 60, minutes % 60))),
             ("signal", trains.then(|| format!("B:USR1@{}", settings.warning))),
-            ("output", Some(if opens_its_log { "/dev/null" } else if is_array { "%a.log" } else { "0.log" }.into())),
+            (
+                "output",
+                Some(
+                    if opens_its_log {
+                        "/dev/null"
+                    } else if is_array {
+                        "%a.log"
+                    } else {
+                        "0.log"
+                    }
+                    .into(),
+                ),
+            ),
             ("open-mode", Some("append".into())),
         ];
         let with_values = with_values.into_iter().filter_map(|(name, value)| Some((name, Some(value?))));
@@ -86,8 +98,12 @@ impl Script<'_> {
         let enter = format!("cd {}", for_the_shell(self.folder));
         // Set-up lines may leave the folder.
         let set_up = settings.setup.iter().cloned().chain(settings.setup.first().map(|_| enter.clone()));
-        let lines =
-            ["#!/bin/bash".into()].into_iter().chain(directives).chain(opens_its_log.then(|| format!("exec >>{task}.log 2>&1"))).chain(["set -e".into(), enter.clone()]).chain(set_up);
+        let lines = ["#!/bin/bash".into()]
+            .into_iter()
+            .chain(directives)
+            .chain(opens_its_log.then(|| format!("exec >>{task}.log 2>&1")))
+            .chain(["set -e".into(), enter.clone()])
+            .chain(set_up);
         lines.chain([format!("exec {command} {task}")]).map(|line| line + "\n").collect()
     }
 }

@@ -50,7 +50,10 @@ pub enum Start {
     /// The best trial of the experiment with this name.
     Best(String),
     File(PathBuf),
-    Hub { name: String, revision: String },
+    Hub {
+        name: String,
+        revision: String,
+    },
 }
 
 impl Training {

@@ -42,7 +42,10 @@ fn tensor(project: &Project, trial: &str, name: &str) -> Vec<u8> {
 fn our_own_export_is_loaded_whole_and_counts_by_its_contents() {
     let (project, first) = exported();
     let row = project.json(&format!("run {FROM_FILE}"))[0].take();
-    assert_eq!((&row["weights_hash"], &row["metrics"]["val_loss"]), (&first["weights_hash"], &first["metrics"]["val_loss"]));
+    assert_eq!(
+        (&row["weights_hash"], &row["metrics"]["val_loss"]),
+        (&first["weights_hash"], &first["metrics"]["val_loss"])
+    );
     fs::copy(project.path("w.safetensors"), project.path("copy")).unwrap();
     assert_eq!(project.json("run a.exp e --set start_from=weights(\"copy\")")[0]["cached"], true);
 
@@ -99,7 +102,8 @@ fn a_frozen_backbone_stays_as_it_is_and_has_no_backward_pass() {
 fn serve(project: &mut Project, claimed: &[u8], weights: Vec<u8>) -> Arc<Mutex<Vec<String>>> {
     let (listener, requests) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
     project.variables.push(("HF_ENDPOINT".into(), format!("http://{}/", listener.local_addr().unwrap())));
-    let (tag, seen) = (String::from_iter(sha2::Sha256::digest(claimed).iter().map(|byte| format!("{byte:02x}"))), requests.clone());
+    let (tag, seen) =
+        (String::from_iter(sha2::Sha256::digest(claimed).iter().map(|byte| format!("{byte:02x}"))), requests.clone());
     std::thread::spawn(move || {
         for mut stream in listener.incoming().map(Result::unwrap) {
             let lines = BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
@@ -110,8 +114,10 @@ fn serve(project: &mut Project, claimed: &[u8], weights: Vec<u8>) -> Arc<Mutex<V
             };
             let sent = if request.starts_with("GET") { body } else { &[] };
             seen.lock().unwrap().push(request);
-            let headers = format!("X-Repo-Commit: {COMMIT}\r\nX-Linked-ETag: \"{tag}\"\r\nContent-Length: {}", body.len());
-            _ = write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\n{headers}\r\n\r\n").and_then(|()| stream.write_all(sent));
+            let headers =
+                format!("X-Repo-Commit: {COMMIT}\r\nX-Linked-ETag: \"{tag}\"\r\nContent-Length: {}", body.len());
+            _ = write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\n{headers}\r\n\r\n")
+                .and_then(|()| stream.write_all(sent));
         }
     });
     requests
@@ -122,10 +128,16 @@ fn a_model_of_the_hub_is_fetched_once_into_the_hubs_own_cache() {
     let (mut project, first) = exported();
     let weights = fs::read(project.path("w.safetensors")).unwrap();
     let requests = serve(&mut project, &weights, weights.clone());
-    project.variables.extend([("HF_HOME", "hf"), ("HF_TOKEN", "word")].map(|(name, value)| (name.into(), value.into())));
-    let offline = |project: &Project| crate::support::output(project.command(&format!("run {FROM_HUB} --fresh")).env("HF_HUB_OFFLINE", "1"));
+    project
+        .variables
+        .extend([("HF_HOME", "hf"), ("HF_TOKEN", "word")].map(|(name, value)| (name.into(), value.into())));
+    let offline = |project: &Project| {
+        crate::support::output(project.command(&format!("run {FROM_HUB} --fresh")).env("HF_HUB_OFFLINE", "1"))
+    };
     offline(&project).exited(1, "HF_HUB_OFFLINE is set");
-    project.exp("check a.exp --set start_from=hub(\"lab/net\")").exited(0, "checked once `exp run` has downloaded them");
+    project
+        .exp("check a.exp --set start_from=hub(\"lab/net\")")
+        .exited(0, "checked once `exp run` has downloaded them");
     assert!(requests.lock().unwrap().is_empty());
 
     assert_eq!(column(&project.json(&format!("run {FROM_HUB}")), "/weights_hash"), [first["weights_hash"].clone()]);

@@ -23,7 +23,8 @@ fn trained(spec: &str) -> (Project, Value) {
 }
 
 fn accuracies(rows: &Value, lr: f64, variant: &str) -> Vec<f64> {
-    let all = rows.as_array().unwrap().iter().filter(|row| row["axes"]["lr"] == lr && row["axes"]["variant"] == variant);
+    let all =
+        rows.as_array().unwrap().iter().filter(|row| row["axes"]["lr"] == lr && row["axes"]["variant"] == variant);
     all.map(|row| row["metrics"]["val_accuracy"].as_f64().unwrap()).collect()
 }
 
@@ -64,7 +65,8 @@ fn a_narrow_window_loses_the_least_telling_columns_and_names_them() {
 #[test]
 fn results_are_sorted_and_picked_by_axes_and_metrics() {
     let (project, rows) = trained(ABLATION);
-    let losses = |rows: &Value| Vec::from_iter(column(rows, "/metrics/val_loss").iter().map(|loss| loss.as_f64().unwrap()));
+    let losses =
+        |rows: &Value| Vec::from_iter(column(rows, "/metrics/val_loss").iter().map(|loss| loss.as_f64().unwrap()));
     let sorted = losses(&project.json("results --sort val_loss"));
     assert!(sorted.is_sorted() && sorted.len() == 18 && !losses(&rows).is_sorted());
     for file in ["", "a.exp"] {
@@ -95,7 +97,9 @@ fn a_diff_has_what_differs_and_nothing_else() {
     let keys = column(&diff["differences"], "/key");
     assert!(keys.contains(&"val_loss".into()) && !keys.contains(&"parameters".into()), "{diff}");
     assert_eq!(column(&diff["spec"], "/only_in"), ["a", "b"]);
-    assert!(diff["spec"][0]["line"].as_str().unwrap().contains("0.01") && diff["weights_distance"].as_f64() > Some(0.0));
+    assert!(
+        diff["spec"][0]["line"].as_str().unwrap().contains("0.01") && diff["weights_distance"].as_f64() > Some(0.0)
+    );
     let same = project.exp(&format!("diff {a} {a}")).succeeded().stdout;
     assert!(same.contains("the weights are the same") && same.contains("the specs are the same"), "{same}");
     project.exp(&format!("diff {a} smal")).exited(1, "did you mean `small`?");
@@ -124,7 +128,8 @@ fn events_tell_a_run_in_order_and_a_log_keeps_those_of_one_trial() {
 fn results_and_logs_can_be_read_while_a_run_goes_on() {
     let project = Project::with(&SMALL.replace("epochs = 2", "epochs = if lr < 0.1 then 1 else 1_000_000"));
     let quiet = std::process::Stdio::null;
-    let mut run = project.command("run a.exp --threads 1 --events events").stdout(quiet()).stderr(quiet()).spawn().unwrap();
+    let mut run =
+        project.command("run a.exp --threads 1 --events events").stdout(quiet()).stderr(quiet()).spawn().unwrap();
     let late = |line: &str| serde_json::from_str::<Value>(line).ok().filter(|event| event["epoch"].as_u64() > Some(2));
     let running = loop {
         assert!(run.try_wait().unwrap().is_none());

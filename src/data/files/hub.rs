@@ -62,7 +62,8 @@ fn with_folder(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> 
 fn ask(endpoint: &str, mut url: String) -> Result<Option<Listed>, Failure> {
     let agent = agent("HF_HUB_ETAG_TIMEOUT");
     for _ in 0..MOST_MOVES {
-        let request = authorization().iter().fold(agent.head(&url), |request, own| request.header("Authorization", own));
+        let request =
+            authorization().iter().fold(agent.head(&url), |request, own| request.header("Authorization", own));
         let response = match request.config().max_redirects(0).build().call() {
             Err(ureq::Error::StatusCode(404)) => return Ok(None),
             Err(ureq::Error::StatusCode(401 | 403)) => {
@@ -72,7 +73,8 @@ fn ask(endpoint: &str, mut url: String) -> Result<Option<Listed>, Failure> {
         };
         let header = |name: &str| response.headers().get(name)?.to_str().ok();
         let tag = header("x-linked-etag").or(header("etag")).map(|tag| tag.trim_start_matches("W/").trim_matches('"'));
-        let tag = tag.filter(|tag| !tag.is_empty() && tag.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'));
+        let tag =
+            tag.filter(|tag| !tag.is_empty() && tag.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'));
         match (header("x-repo-commit").filter(|commit| is_a_hash(commit, 40)).zip(tag), header("location")) {
             (Some((commit, tag)), _) => return Ok(Some(Listed { commit: commit.into(), tag: tag.into() })),
             (None, Some(path)) if path.starts_with('/') => url = format!("{endpoint}{path}"),
@@ -141,7 +143,13 @@ impl Model<'_> {
     }
 
     /// Returns the commit, unless the model lacks the file.
-    fn fetch_one(&self, folder: &Path, revision: &str, file: &str, observer: Observer) -> Result<Option<String>, String> {
+    fn fetch_one(
+        &self,
+        folder: &Path,
+        revision: &str,
+        file: &str,
+        observer: Observer,
+    ) -> Result<Option<String>, String> {
         let endpoint = text("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
         let endpoint = endpoint.trim_end_matches('/');
         let url = format!("{endpoint}/{}/resolve/{}/{file}", self.name, revision.replace('/', "%2F"));
@@ -150,7 +158,14 @@ impl Model<'_> {
         if !blob.is_file() {
             // A large file's tag is its SHA-256.
             let checksum = is_a_hash(&tag, 64).then(|| Checksum::Sha256(tag.to_lowercase()));
-            download::fetch(&agent("HF_HUB_DOWNLOAD_TIMEOUT"), &url, authorization().as_deref(), checksum.as_ref(), &blob, observer)?;
+            download::fetch(
+                &agent("HF_HUB_DOWNLOAD_TIMEOUT"),
+                &url,
+                authorization().as_deref(),
+                checksum.as_ref(),
+                &blob,
+                observer,
+            )?;
         }
         let link = |path: &Path| {
             _ = fs::remove_file(path);

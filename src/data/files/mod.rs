@@ -125,7 +125,9 @@ pub fn obtain(file: &Located<DataFile>, observer: Observer) -> Result<File> {
             let kept = in_cache(url, checksum);
             let fetched = (kept.clone())
                 .ok_or_else(|| "there is no home folder to keep it in; set XDG_CACHE_HOME".to_string())
-                .and_then(|path| download::fetch(&download::agent(None), url, None, Some(checksum), &path, observer).map(|()| path));
+                .and_then(|path| {
+                    download::fetch(&download::agent(None), url, None, Some(checksum), &path, observer).map(|()| path)
+                });
             fetched.map_err(|cause| {
                 let error = Diagnostic::error(Code::Download, format!("cannot download {url}: {cause}")).at(&file.span);
                 let copy = folder.as_ref().map(|folder| format!("$EXP_DATA/{folder}/{}", file_name(url)));

@@ -13,9 +13,9 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 pub use album::Album;
+pub use decode::MAX_PIXELS;
 #[cfg(test)]
 pub use decode::decode;
-pub use decode::MAX_PIXELS;
 pub use folders::walk;
 pub use gallery::Gallery;
 pub use scan::Flag;

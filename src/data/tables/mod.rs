@@ -83,7 +83,12 @@ pub fn read(
 }
 
 /// A table that has the column `feature`, and perhaps not the `labels`, with what is wrong with each row that is left out.
-pub fn unlabelled(file: &File, feature: &str, labels: &[&String], options: &TableOptions) -> Result<(Table, Vec<String>)> {
+pub fn unlabelled(
+    file: &File,
+    feature: &str,
+    labels: &[&String],
+    options: &TableOptions,
+) -> Result<(Table, Vec<String>)> {
     let start = files::open(file).and_then(|opened| files::read_all(std::io::Read::take(opened, 4)));
     let with = |header| csv::read(file, feature, &TableOptions { header, ..options.clone() });
     let (mut table, faults) = match (start.map_err(|error| faults::unreadable(file, &error))?, &options.header) {

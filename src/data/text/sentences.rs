@@ -73,7 +73,13 @@ impl Sentences {
     }
 
     /// Of a model that takes this `input`. Without `words`, it had the tokenizer of the `options`.
-    pub fn recall(reader: &Reader, options: &TableOptions, words: Option<IndexSet<String>>, padding: u32, input: Shape) -> Result<Self> {
+    pub fn recall(
+        reader: &Reader,
+        options: &TableOptions,
+        words: Option<IndexSet<String>>,
+        padding: u32,
+        input: Shape,
+    ) -> Result<Self> {
         let tokens = match &options.tokenizer {
             Some(file) => Tokens::Of(Tokenizer::read(reader, file)?.within(input)?.into()),
             None => Tokens::Words(words.unwrap_or_default()),

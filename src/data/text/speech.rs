@@ -28,7 +28,8 @@ impl Speech {
         };
         let unknown = |char: char| {
             let line = 1 + text.nfc().take_while(|&own| own != char).filter(|&own| own == '\n').count();
-            let message = format!("line {line} of {name} has the character {char:?}, which the model was not trained on");
+            let message =
+                format!("line {line} of {name} has the character {char:?}, which the model was not trained on");
             Diagnostic::error(Code::DataMismatch, message)
         };
         // macOS may store an accent as a character of its own.

@@ -38,7 +38,10 @@ impl Tokenizer {
     pub fn within(self, input: Shape) -> Result<Self> {
         match input.vocabulary().unwrap_or(0) {
             theirs if (self.vocabulary..=self.vocabulary + 1).contains(&theirs) => Ok(self),
-            theirs => Err(malformed(&self.file, format!("has {} tokens, but the model was trained on {theirs}", self.vocabulary))),
+            theirs => Err(malformed(
+                &self.file,
+                format!("has {} tokens, but the model was trained on {theirs}", self.vocabulary),
+            )),
         }
     }
 

@@ -41,7 +41,8 @@ pub fn launch(ranks: usize, signals: &Signals, observer: Observer) -> Result<(St
     let printed = String::from_utf8_lossy(&printed);
     let handed = printed.lines().find_map(|line| serde_json::from_str::<(String, u8)>(line.split_once(MARK)?.1).ok());
     // The ranks get the same signal for any that this process has got.
-    let handed = handed.map(|(output, status)| (output, signals.received().filter(|_| status > 128).map_or(status, |own| 128 + own)));
+    let handed = handed
+        .map(|(output, status)| (output, signals.received().filter(|_| status > 128).map_or(status, |own| 128 + own)));
     Ok(handed.or(signals.received().map(|signal| (String::new(), 128 + signal))).unwrap_or_else(|| {
         let message = format!("the {ranks} ranks have ended before their work was done");
         let error =

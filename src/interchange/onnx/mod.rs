@@ -45,14 +45,20 @@ pub fn export(graph: &Graph, objectives: &[Objective], weights: &First, metadata
     }
 
     // The graph itself does what these describe.
-    let kept = weights.legend.iter().filter(|(key, _)| !["order", "input", "output", "layer_norm_eps"].contains(&key.as_str()));
+    let kept = weights
+        .legend
+        .iter()
+        .filter(|(key, _)| !["order", "input", "output", "layer_norm_eps"].contains(&key.as_str()));
     let model = Model {
         ir_version: IR_VERSION,
         producer_name: "exp".into(),
         producer_version: env!("CARGO_PKG_VERSION").into(),
         graph: writer.graph,
         opset_import: OperatorSet { version: OPSET },
-        metadata_props: kept.chain(&metadata).map(|(key, value)| Entry { key: key.clone(), value: value.to_string() }).collect(),
+        metadata_props: kept
+            .chain(&metadata)
+            .map(|(key, value)| Entry { key: key.clone(), value: value.to_string() })
+            .collect(),
     };
     match i32::try_from(model.encoded_len()) {
         Ok(_) => Ok(model.encode_to_vec()),
@@ -80,7 +86,8 @@ fn filled(writer: &mut Writer, shape: Shape, columns: &[serde_json::Value]) -> S
     };
     let x = writer.with_channels("Sub", INPUT, shape, &each(|column| column["offset"].as_f64().unwrap_or(0.0)));
     let fill = each(|column| column["fill"].as_f64().unwrap_or(f64::from(column["constant"] == true)));
-    let x = writer.with_channels("Mul", &x, shape, &each(|column| if column["constant"] == true { f64::NAN } else { 1.0 }));
+    let x =
+        writer.with_channels("Mul", &x, shape, &each(|column| if column["constant"] == true { f64::NAN } else { 1.0 }));
     let (is_missing, fill) = (writer.op("IsNaN", &[&x]), writer.floats(&shape.dims(), &fill));
     writer.op("Where", &[&is_missing, &fill, &x])
 }

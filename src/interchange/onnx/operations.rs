@@ -20,7 +20,8 @@ fn parameters<'a>(graph: &'a Graph, weights: &'a First, node: &Node) -> Vec<Para
 /// Returns the tensor of the node `index`. `values` has those of the nodes before it.
 pub fn write(writer: &mut Writer, graph: &Graph, weights: &First, index: usize, values: &[String]) -> String {
     let node = &graph.nodes[index];
-    let (inputs, own) = (Vec::from_iter(node.inputs.iter().map(|&input| &*values[input])), parameters(graph, weights, node));
+    let (inputs, own) =
+        (Vec::from_iter(node.inputs.iter().map(|&input| &*values[input])), parameters(graph, weights, node));
     let (x, before, shape) = (inputs[0], &graph.nodes[node.inputs[0]], node.shape);
     let apply = |writer: &mut Writer, kind: &str, x: &str, attributes: Vec<Attribute>| {
         let names = Vec::from_iter(own.iter().map(|own| writer.named(own.name, own.dims, own.values)));
@@ -51,7 +52,8 @@ pub fn write(writer: &mut Writer, graph: &Graph, weights: &First, index: usize, 
             writer.transpose(&rows, &[0, 2, 1])
         }
         Op::TransposedConv(conv) => {
-            let extra = [0, 1].map(|axis| (padding_after(&conv.window, axis) as isize - needed(&conv.window, axis)) as usize);
+            let extra =
+                [0, 1].map(|axis| (padding_after(&conv.window, axis) as isize - needed(&conv.window, axis)) as usize);
             let attributes = convolution(&conv, 0).into_iter().chain([Attribute::ints("output_padding", &extra)]);
             apply(writer, "ConvTranspose", x, attributes.collect())
         }
@@ -84,7 +86,8 @@ pub fn write(writer: &mut Writer, graph: &Graph, weights: &First, index: usize, 
         }
         Op::GroupNorm { groups, eps } => {
             let normed = writer.channels_first(x, shape, |writer, x| {
-                let (grouped, dims) = (writer.reshape(x, &[groups, shape.elements() / groups]), writer.op("Shape", &[x]));
+                let (grouped, dims) =
+                    (writer.reshape(x, &[groups, shape.elements() / groups]), writer.op("Shape", &[x]));
                 let [ones, zeros] = [1.0, 0.0].map(|value| writer.floats(&[groups], &vec![value; groups]));
                 let normed = writer.op_with("InstanceNormalization", &[&grouped, &ones, &zeros], [epsilon(eps)]);
                 writer.op("Reshape", &[&normed, &dims])
@@ -102,7 +105,9 @@ pub fn write(writer: &mut Writer, graph: &Graph, weights: &First, index: usize, 
             writer.reshape(&first, &shape.dims())
         }
         // Only a sum or a product reads such a vector, and those spread it themselves.
-        Op::Repeat { .. } if matches!(before.shape, Shape::Vector(_)) => writer.reshape(x, &one_for_each_channel(shape)),
+        Op::Repeat { .. } if matches!(before.shape, Shape::Vector(_)) => {
+            writer.reshape(x, &one_for_each_channel(shape))
+        }
         Op::Repeat { .. } => {
             let scales = shape.dims().into_iter().zip(before.shape.dims()).map(|(own, before)| (own / before) as f32);
             let scales = writer.floats(&[4], &Vec::from_iter([1.0].into_iter().chain(scales)));
@@ -114,7 +119,8 @@ pub fn write(writer: &mut Writer, graph: &Graph, weights: &First, index: usize, 
             let mut pads = vec![0; 2 * rank];
             (pads[axis], pads[rank + axis]) = (before, after);
             let padded = writer.pad(x, &pads);
-            let terms = Vec::from_iter((0..=before + after).map(|at| writer.slice(&padded, axis, at, shape.channels())));
+            let terms =
+                Vec::from_iter((0..=before + after).map(|at| writer.slice(&padded, axis, at, shape.channels())));
             writer.op("Sum", &Vec::from_iter(terms.iter().map(String::as_str)))
         }
         Op::Dropout(_) => x.into(),

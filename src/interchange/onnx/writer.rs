@@ -95,7 +95,12 @@ impl Writer {
         self.turned(x, [&[0, 2, 3, 1], &[0, 3, 1, 2]], work)
     }
 
-    fn turned(&mut self, x: &str, [there, back]: [&[usize]; 2], work: impl FnOnce(&mut Self, &str) -> String) -> String {
+    fn turned(
+        &mut self,
+        x: &str,
+        [there, back]: [&[usize]; 2],
+        work: impl FnOnce(&mut Self, &str) -> String,
+    ) -> String {
         let turned = self.transpose(x, there);
         let result = work(self, &turned);
         self.transpose(&result, back)

@@ -1,6 +1,8 @@
 //! A plot with two axes and a legend.
 
-use super::drawing::{FAINT, INK, LINE, RULE, Style, label, labels, path, rectangle, stroke, svg, turned, width, wrapped};
+use super::drawing::{
+    FAINT, INK, LINE, RULE, Style, label, labels, path, rectangle, stroke, svg, turned, width, wrapped,
+};
 use super::markup::{Tag, tag};
 use super::scale::Scale;
 
@@ -41,7 +43,8 @@ impl Chart {
     /// Names on `y` go from the top down.
     pub fn new(x: Scale, y: Scale) -> Self {
         let lines = y.ticks.iter().map(|(_, lines)| lines.len()).max().unwrap_or(1) as f64;
-        let height = if y.is_named { (y.ticks.len() as f64 * (LINE * lines + 12.0)).max(SIZE[1] / 2.0) } else { SIZE[1] };
+        let height =
+            if y.is_named { (y.ticks.len() as f64 * (LINE * lines + 12.0)).max(SIZE[1] / 2.0) } else { SIZE[1] };
         Self { x, y, size: [SIZE[0], height], marks: Vec::new(), legend: Vec::new() }
     }
 
@@ -72,7 +75,8 @@ impl Chart {
 
     /// Each has its `x`, and the two ends above it.
     pub fn band(&mut self, points: &[(f64, [f64; 2])], style: Style) {
-        let (lower, upper) = (points.iter().map(|&(x, [low, _])| [x, low]), points.iter().rev().map(|&(x, [_, high])| [x, high]));
+        let (lower, upper) =
+            (points.iter().map(|&(x, [low, _])| [x, low]), points.iter().rev().map(|&(x, [_, high])| [x, high]));
         let outline = self.places(&Vec::from_iter(lower.chain(upper)));
         self.marks.push(path(outline).with("fill", style.colour()).with("fill-opacity", 0.16));
     }
@@ -80,7 +84,9 @@ impl Chart {
     /// Each has the text that pointing at it shows, or none. The more there are, the lighter.
     pub fn dots(&mut self, points: Vec<([f64; 2], Option<String>)>, style: Style) {
         let (size, opacity) = if points.len() > 150 { (2.0, 0.3) } else { (3.2, 0.55) };
-        let dot = |(point, title): (_, Option<String>)| style.marker(self.place(point), size).children(title.map(|title| tag("title").text(title)));
+        let dot = |(point, title): (_, Option<String>)| {
+            style.marker(self.place(point), size).children(title.map(|title| tag("title").text(title)))
+        };
         self.marks.push(tag("g").with("fill-opacity", opacity).children(points.into_iter().map(dot)));
     }
 
@@ -95,7 +101,8 @@ impl Chart {
     /// In the row of one name.
     pub fn bar(&mut self, row: usize, [from, to]: [f64; 2], style: Style) {
         let ([left, middle], [right, _]) = (self.place([from, row as f64]), self.place([to, row as f64]));
-        self.marks.push(rectangle([left, middle - 8.0, (right - left - 1.0).max(0.0), 16.0]).with("fill", style.colour()));
+        self.marks
+            .push(rectangle([left, middle - 8.0, (right - left - 1.0).max(0.0), 16.0]).with("fill", style.colour()));
     }
 
     pub fn explain(&mut self, key: Key, text: &str) {
@@ -104,7 +111,8 @@ impl Chart {
 
     pub fn finish(self) -> Tag {
         let [wide, high] = self.size;
-        let left = width(self.y.ticks.iter().flat_map(|(_, lines)| lines)) + if self.y.label.is_empty() { 14.0 } else { 36.0 };
+        let left =
+            width(self.y.ticks.iter().flat_map(|(_, lines)| lines)) + if self.y.label.is_empty() { 14.0 } else { 36.0 };
         let mut shapes = Vec::new();
         for (tick, lines) in &self.x.ticks {
             let x = left + self.x.share(*tick) * wide;

@@ -62,13 +62,21 @@ pub fn diagram(steps: &[Step]) -> (Tag, usize) {
 
     let mut shapes = Vec::new();
     let tip = |corners: [[f64; 2]; 3]| path(corners).with("fill", INK).with("class", "ink");
-    for (at, from) in steps.iter().enumerate().flat_map(|(at, step)| step.needs.iter().map(move |back| (at, at - back))) {
+    for (at, from) in steps.iter().enumerate().flat_map(|(at, step)| step.needs.iter().map(move |back| (at, at - back)))
+    {
         let ([from_x, from_y], [x, y], [lane, row]) = (corner(places[from]), corner(places[at]), places[from]);
         let is_blocked = (row + 1..places[at][1]).any(|row| taken.contains(&[lane, row]));
         let way = if is_blocked {
-            let (side, start, end) = (x.min(from_x) - GAP / 2.0 - 2.0 * (at % 2) as f64, from_y + HIGH + 5.0, y + HIGH / 2.0);
+            let (side, start, end) =
+                (x.min(from_x) - GAP / 2.0 - 2.0 * (at % 2) as f64, from_y + HIGH + 5.0, y + HIGH / 2.0);
             shapes.push(tip([[x, end], [x - 6.0, end - 3.5], [x - 6.0, end + 3.5]]));
-            vec![[from_x + wide / 2.0, from_y + HIGH], [from_x + wide / 2.0, start], [side, start], [side, end], [x, end]]
+            vec![
+                [from_x + wide / 2.0, from_y + HIGH],
+                [from_x + wide / 2.0, start],
+                [side, start],
+                [side, end],
+                [x, end],
+            ]
         } else {
             let (start, end) = (from_x + wide / 2.0, x + wide / 2.0);
             shapes.push(tip([[end, y], [end - 3.5, y - 6.0], [end + 3.5, y - 6.0]]));
@@ -79,11 +87,18 @@ pub fn diagram(steps: &[Step]) -> (Tag, usize) {
     for ((step, [first, second]), [x, y]) in steps.iter().zip(&texts).zip(places.iter().copied().map(corner)) {
         let (outline, colour) = (rectangle([x, y, wide, HIGH]).with("rx", 5), COLOURS[step.colour]);
         shapes.push(outline.clone().with("fill", super::drawing::PAPER).with("class", "paper"));
-        shapes.push(outline.with("fill", colour).with("fill-opacity", 0.13).with("stroke", colour).child(tag("title").text(step.lines.join("\n"))));
+        shapes.push(
+            outline
+                .with("fill", colour)
+                .with("fill-opacity", 0.13)
+                .with("stroke", colour)
+                .child(tag("title").text(step.lines.join("\n"))),
+        );
         shapes.push(label([x + wide / 2.0, y + 11.5], "middle", first));
         shapes.push(label([x + wide / 2.0, y + 27.0], "middle", second).with("font-size", 11).with("opacity", 0.75));
     }
-    let ends = |places: &[[usize; 2]]| corner([0, 1].map(|axis| places.iter().map(|place| place[axis]).max().unwrap_or(0)));
+    let ends =
+        |places: &[[usize; 2]]| corner([0, 1].map(|axis| places.iter().map(|place| place[axis]).max().unwrap_or(0)));
     for [first, last, times] in runs.into_iter().filter(|&[_, last, _]| last < places.len()) {
         let ([x, bottom], top) = (ends(&places[first..=last]), corner(places[first])[1]);
         let (x, bottom) = (x + wide + 6.0, bottom + HIGH);

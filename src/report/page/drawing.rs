@@ -82,7 +82,9 @@ pub fn wrapped(text: &str, letters: usize) -> Vec<String> {
     const MOST_LINES: usize = 4;
     let (mut lines, len) = (Vec::<String>::new(), |text: &str| text.trim_end().chars().count());
     let parts = text.split_inclusive(", ");
-    for part in parts.flat_map(|part| if len(part) > letters { part.split_inclusive([' ', '(']).collect() } else { vec![part] }) {
+    for part in
+        parts.flat_map(|part| if len(part) > letters { part.split_inclusive([' ', '(']).collect() } else { vec![part] })
+    {
         let is_full = lines.len() == MOST_LINES;
         match lines.last_mut() {
             Some(last) if is_full || last.chars().count() + len(part) <= letters => last.push_str(part),
@@ -95,7 +97,9 @@ pub fn wrapped(text: &str, letters: usize) -> Vec<String> {
 /// To so many significant `digits`, without zeros at its end.
 pub fn number(value: f64, digits: i32) -> String {
     let magnitude = if value == 0.0 { 0 } else { value.abs().log10().floor() as i32 };
-    let trimmed = |text: &str| if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').into() } else { text.to_string() };
+    let trimmed = |text: &str| {
+        if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').into() } else { text.to_string() }
+    };
     match format!("{value:.*e}", digits as usize - 1).split_once('e') {
         Some((start, exponent)) if !(-4..6).contains(&magnitude) => format!("{}e{exponent}", trimmed(start)),
         _ => trimmed(&format!("{value:.*}", (digits - 1 - magnitude).max(0) as usize)),
@@ -113,7 +117,10 @@ impl Style {
 
     pub fn line(self, points: impl IntoIterator<Item = [f64; 2]>) -> Tag {
         let dashes = ["none", "7 3", "2 3", "9 3 2 3", "4 4", "12 3"][self.0 % COLOURS.len()];
-        stroke(path(points), self.colour()).with("stroke-width", 1.8).with("stroke-dasharray", dashes).with("stroke-linejoin", "round")
+        stroke(path(points), self.colour())
+            .with("stroke-width", 1.8)
+            .with("stroke-dasharray", dashes)
+            .with("stroke-linejoin", "round")
     }
 
     pub fn marker(self, [x, y]: [f64; 2], size: f64) -> Tag {

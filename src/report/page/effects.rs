@@ -30,23 +30,31 @@ struct Axis<'a> {
 
 impl<'a> Axis<'a> {
     fn of(name: &'a str, trials: &[Scored]) -> Self {
-        let mut values = Vec::from_iter(trials.iter().enumerate().filter_map(|(index, (row, _))| Some((row.axes.get(name)?, index))));
+        let mut values = Vec::from_iter(
+            trials.iter().enumerate().filter_map(|(index, (row, _))| Some((row.axes.get(name)?, index))),
+        );
         let is_numeric = values.iter().all(|(value, _)| value.is_number());
         let size = |value: &serde_json::Value| value.as_f64().filter(|_| is_numeric).unwrap_or(0.0);
         values.sort_by(|a, b| size(a.0).total_cmp(&size(b.0)));
         let mut levels = IndexMap::<_, Vec<_>>::new();
         values.iter().for_each(|&(value, index)| levels.entry(describe_value(value)).or_default().push(index));
-        let (mut levels, short) = (Vec::from_iter(levels), |index: &usize| number(size(&trials[*index].0.axes[name]), 3));
+        let (mut levels, short) =
+            (Vec::from_iter(levels), |index: &usize| number(size(&trials[*index].0.axes[name]), 3));
         let has_ranges = is_numeric && levels.len() > MOST_NUMBERS;
         if has_ranges {
             let range = |some: &[(String, Vec<usize>)]| {
                 let all = Vec::from_iter(some.iter().flat_map(|(_, own)| own).copied());
                 (format!("{} to {}", short(&all[0]), short(&all[all.len() - 1])), all)
             };
-            levels = (0..RANGES).map(|at| range(&levels[at * levels.len() / RANGES..(at + 1) * levels.len() / RANGES])).collect();
+            levels = (0..RANGES)
+                .map(|at| range(&levels[at * levels.len() / RANGES..(at + 1) * levels.len() / RANGES]))
+                .collect();
         }
         // A value that was drawn has all its digits.
-        levels.iter_mut().filter(|(name, _)| is_numeric && !has_ranges && name.len() > 7).for_each(|(name, own)| *name = short(&own[0]));
+        levels
+            .iter_mut()
+            .filter(|(name, _)| is_numeric && !has_ranges && name.len() > 7)
+            .for_each(|(name, own)| *name = short(&own[0]));
         Self { name, levels, is_numeric, has_ranges }
     }
 
@@ -60,13 +68,16 @@ impl<'a> Axis<'a> {
 }
 
 pub fn all(summary: &Summary) -> Vec<Figure> {
-    let (key, finished) = (&summary.headline.metric, summary.listing.rows.iter().filter(|row| row.result.has_weights()));
+    let (key, finished) =
+        (&summary.headline.metric, summary.listing.rows.iter().filter(|row| row.result.has_weights()));
     let trials = Vec::from_iter(finished.filter_map(|row| Some((row, metric(row, key)?))));
     let names = summary.varying.iter().filter(|name| !REPEATS.contains(name));
     let mut axes = Vec::from_iter(names.map(|name| Axis::of(name, &trials)).filter(|axis| axis.levels.len() > 1));
     let mut figures = Vec::from_iter(axes.iter().map(|axis| effect(summary, axis, &trials)));
 
-    let reach = |axis: &Axis| Spread::of(axis.spreads(&trials).iter().map(|spread| spread.mean)).and_then(|means| means.std).unwrap_or(0.0);
+    let reach = |axis: &Axis| {
+        Spread::of(axis.spreads(&trials).iter().map(|spread| spread.mean)).and_then(|means| means.std).unwrap_or(0.0)
+    };
     axes.retain(|axis| axis.levels.len() <= MOST_NAMES);
     axes.sort_by(|a, b| reach(b).total_cmp(&reach(a)));
     let pairs = [(0, 1), (0, 2), (1, 2)].into_iter().filter_map(|(a, b)| Some([axes.get(a)?, axes.get(b)?]));
@@ -82,13 +93,20 @@ fn effect(Summary { headline, .. }: &Summary, axis: &Axis, trials: &[Scored]) ->
         levels.sort_by(|a, b| headline.score(b.1.mean).total_cmp(&headline.score(a.1.mean)));
         levels.truncate(MOST_NAMES);
     }
-    let members = Vec::from_iter(levels.iter().zip(0..).flat_map(|(((_, own), _), level)| own.iter().map(move |&index| (f64::from(level), index))));
+    let members = Vec::from_iter(
+        levels
+            .iter()
+            .zip(0..)
+            .flat_map(|(((_, own), _), level)| own.iter().map(move |&index| (f64::from(level), index))),
+    );
     let scores = Vec::from_iter(members.iter().map(|&(_, index)| trials[index].1));
     let of_scores = if headline.highest { Scale::linear } else { Scale::fitting }(key, &scores);
     let value = |index: usize| trials[index].0.axes[axis.name].as_f64().unwrap_or(0.0);
     let of_values = match axis.has_ranges {
         true => Scale::fitting(axis.name, &Vec::from_iter(members.iter().map(|&(_, index)| value(index)))),
-        false => Scale::named(if axis.is_numeric { axis.name } else { "" }, levels.iter().map(|((name, _), _)| name.clone())),
+        false => {
+            Scale::named(if axis.is_numeric { axis.name } else { "" }, levels.iter().map(|((name, _), _)| name.clone()))
+        }
     };
     // Names may be long, so they go down the side.
     let place = |along: f64, score: f64| if axis.is_numeric { [along, score] } else { [score, along] };
@@ -114,9 +132,17 @@ fn effect(Summary { headline, .. }: &Summary, axis: &Axis, trials: &[Scored]) ->
         chart.line(&means, style);
     }
     if has_several {
-        chart.explain(Key::Marker(style), if axis.has_ranges { "mean ± standard deviation of each fifth" } else { "mean ± standard deviation" });
+        chart.explain(
+            Key::Marker(style),
+            if axis.has_ranges { "mean ± standard deviation of each fifth" } else { "mean ± standard deviation" },
+        );
     }
-    Figure { name: format!("effect-{}", axis.name), title: format!("{key} by {}", axis.name), caption, svg: chart.finish() }
+    Figure {
+        name: format!("effect-{}", axis.name),
+        title: format!("{key} by {}", axis.name),
+        caption,
+        svg: chart.finish(),
+    }
 }
 
 /// There is none for two axes that are paired.
@@ -124,8 +150,12 @@ fn heat_map(Summary { headline, .. }: &Summary, mut pair: [&Axis; 2], trials: &[
     pair.sort_by_key(|axis| axis.levels.iter().map(|(name, _)| name.len()).max());
     let [columns, rows] = pair;
     let mut cells = IndexMap::<_, Vec<Scored>>::new();
-    let row_of = IndexMap::<_, _>::from_iter(rows.levels.iter().enumerate().flat_map(|(row, (_, own))| own.iter().map(move |index| (index, row))));
-    for (column, index) in columns.levels.iter().enumerate().flat_map(|(column, (_, own))| own.iter().map(move |index| (column, index))) {
+    let row_of = IndexMap::<_, _>::from_iter(
+        rows.levels.iter().enumerate().flat_map(|(row, (_, own))| own.iter().map(move |index| (index, row))),
+    );
+    for (column, index) in
+        columns.levels.iter().enumerate().flat_map(|(column, (_, own))| own.iter().map(move |index| (column, index)))
+    {
         row_of.get(index).inspect(|&&row| cells.entry((column, row)).or_default().push(trials[*index]));
     }
     if cells.len() <= columns.levels.len().max(rows.levels.len()) {
@@ -141,7 +171,8 @@ fn heat_map(Summary { headline, .. }: &Summary, mut pair: [&Axis; 2], trials: &[
         let share = if most > least { (along(mean(own)) - along(least)) / (along(most) - along(least)) } else { 0.5 };
         Some(Cell { share, text: text(mean(own)), is_marked: own.iter().any(|(row, _)| row.best) })
     };
-    let svg = matrix([&columns.side(), &rows.side()], VIRIDIS, [text(least), headline.metric.clone(), text(most)], cell);
+    let svg =
+        matrix([&columns.side(), &rows.side()], VIRIDIS, [text(least), headline.metric.clone(), text(most)], cell);
     let caption = "Each cell is the mean of its trials. The framed one has the best trial.".into();
     let title = format!("{} by {} and {}", headline.metric, columns.name, rows.name);
     Some(Figure { name: format!("map-{}-{}", columns.name, rows.name), title, caption, svg })

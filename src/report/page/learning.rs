@@ -23,7 +23,10 @@ fn ranking<'s>(Summary { groups, headline, .. }: &'s Summary) -> Vec<(&'s Group<
 fn curve(group: &Group, key: &str, by_steps: bool) -> Vec<(f64, Spread)> {
     let mut values = BTreeMap::<_, Vec<_>>::new();
     for entry in group.rows.iter().flat_map(|row| &row.result.history) {
-        values.entry(if by_steps { entry.step } else { entry.epoch }).or_default().extend(entry.metrics.get(key).copied().flatten());
+        values
+            .entry(if by_steps { entry.step } else { entry.epoch })
+            .or_default()
+            .extend(entry.metrics.get(key).copied().flatten());
     }
     let all = Vec::from_iter(values.into_iter().filter_map(|(at, values)| Some((at as f64, Spread::of(values)?))));
     let every = all.len().div_ceil(MOST_POINTS).max(1);
@@ -40,14 +43,19 @@ pub fn curves(summary: &Summary) -> Vec<Figure> {
         let others = Vec::from_iter(others.map(|(group, _)| curve(group, key, by_steps)));
         let xs = Vec::from_iter(curves.iter().chain(&others).flatten().map(|&(x, _)| x));
         let points = || curves.iter().flatten().map(|(_, spread)| spread);
-        let floor = if points().all(|own| own.mean > 0.0) { points().map(|own| own.mean / 2.0).reduce(f64::min)? } else { f64::MIN };
+        let floor = if points().all(|own| own.mean > 0.0) {
+            points().map(|own| own.mean / 2.0).reduce(f64::min)?
+        } else {
+            f64::MIN
+        };
         let ys = Vec::from_iter(points().flat_map(|spread| spread.ends()).map(|end| end.max(floor)));
         let y = if summary.headline.highest && key == summary.headline.metric { Scale::linear } else { Scale::fitting };
         let mut chart = Chart::new(Scale::whole(if by_steps { "update" } else { "epoch" }, &xs), y(key, &ys));
 
         let means = |curve: &[(f64, Spread)]| Vec::from_iter(curve.iter().map(|(x, spread)| [*x, spread.mean]));
         others.iter().for_each(|curve| chart.faint_line(&means(curve)));
-        for (index, curve) in curves.iter().enumerate().filter(|(_, curve)| summary.has_repeats() && !curve.is_empty()) {
+        for (index, curve) in curves.iter().enumerate().filter(|(_, curve)| summary.has_repeats() && !curve.is_empty())
+        {
             chart.band(&Vec::from_iter(curve.iter().map(|(x, spread)| (*x, spread.ends()))), Style(index));
         }
         curves.iter().enumerate().rev().for_each(|(index, curve)| chart.line(&means(curve), Style(index)));
@@ -60,8 +68,12 @@ pub fn curves(summary: &Summary) -> Vec<Figure> {
             (_, all) => chart.explain(Key::Faint, &format!("the other {all}")),
         }
         let remarks = [
-            (!rest.is_empty()).then(|| format!("The best {} by {} have colours, and set the range.", first.len(), summary.headline.metric)),
-            summary.has_repeats().then(|| "A line is the mean over seeds and folds, and its band one standard deviation.".into()),
+            (!rest.is_empty()).then(|| {
+                format!("The best {} by {} have colours, and set the range.", first.len(), summary.headline.metric)
+            }),
+            summary
+                .has_repeats()
+                .then(|| "A line is the mean over seeds and folds, and its band one standard deviation.".into()),
         ];
         let caption = Vec::from_iter(remarks.into_iter().flatten()).join(" ");
         Some(Figure { name: format!("curve-{key}"), title: key.into(), caption, svg: chart.finish() })
@@ -71,9 +83,12 @@ pub fn curves(summary: &Summary) -> Vec<Figure> {
 
 pub fn for_the_time(summary: &Summary) -> Option<Figure> {
     let (headline, ranking) = (&summary.headline, Some(ranking(summary)).filter(|all| all.len() > 1)?);
-    let point = |&(group, mean): &(&Group, f64)| Some(([group.spread(|row| Some(row.result.seconds))?.mean, mean], Some(group.label())));
+    let point = |&(group, mean): &(&Group, f64)| {
+        Some(([group.spread(|row| Some(row.result.seconds))?.mean, mean], Some(group.label())))
+    };
     let mut points = Vec::from_iter(ranking.iter().filter_map(point));
-    let (best, [xs, ys]) = (points[0].0, [0, 1].map(|axis| Vec::from_iter(points.iter().map(|(point, _)| point[axis]))));
+    let (best, [xs, ys]) =
+        (points[0].0, [0, 1].map(|axis| Vec::from_iter(points.iter().map(|(point, _)| point[axis]))));
     let y = if headline.highest { Scale::linear } else { Scale::fitting };
     let mut chart = Chart::new(Scale::fitting("seconds of training", &xs), y(&headline.metric, &ys));
 

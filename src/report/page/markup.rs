@@ -65,6 +65,10 @@ impl Tag {
 impl Display for Tag {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { name, attributes, body } = self;
-        if EMPTY.contains(name) { write!(f, "<{name}{attributes}>") } else { write!(f, "<{name}{attributes}>{body}</{name}>") }
+        if EMPTY.contains(name) {
+            write!(f, "<{name}{attributes}>")
+        } else {
+            write!(f, "<{name}{attributes}>{body}</{name}>")
+        }
     }
 }

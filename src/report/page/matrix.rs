@@ -24,21 +24,33 @@ pub struct Cell {
 fn colour(colours: &[[u8; 3]], share: f64) -> (String, &'static str) {
     let place = share.clamp(0.0, 1.0) * (colours.len() - 1) as f64;
     let first = (place as usize).min(colours.len() - 2);
-    let mixed = |at: usize| f64::from(colours[first][at]) + (place - first as f64) * (f64::from(colours[first + 1][at]) - f64::from(colours[first][at]));
+    let mixed = |at: usize| {
+        f64::from(colours[first][at])
+            + (place - first as f64) * (f64::from(colours[first + 1][at]) - f64::from(colours[first][at]))
+    };
     let [red, green, blue] = [0, 1, 2].map(mixed);
     let is_light = 0.299 * red + 0.587 * green + 0.114 * blue > 130.0;
     (format!("#{:02x}{:02x}{:02x}", red as u8, green as u8, blue as u8), if is_light { INK } else { PAPER })
 }
 
 /// `key` says what the first colour stands for, what all do, and what the last does.
-pub fn matrix([columns, rows]: [&Side; 2], colours: &[[u8; 3]], key: [String; 3], cell: impl Fn(usize, usize) -> Option<Cell>) -> Tag {
-    let cells = Vec::from_iter((0..rows.names.len()).flat_map(|row| (0..columns.names.len()).map(move |column| (column, row))));
-    let cells = Vec::from_iter(cells.into_iter().filter_map(|(column, row)| Some((column as f64, row as f64, cell(column, row)?))));
+pub fn matrix(
+    [columns, rows]: [&Side; 2],
+    colours: &[[u8; 3]],
+    key: [String; 3],
+    cell: impl Fn(usize, usize) -> Option<Cell>,
+) -> Tag {
+    let cells =
+        Vec::from_iter((0..rows.names.len()).flat_map(|row| (0..columns.names.len()).map(move |column| (column, row))));
+    let cells = Vec::from_iter(
+        cells.into_iter().filter_map(|(column, row)| Some((column as f64, row as f64, cell(column, row)?))),
+    );
     let (across, down) = (columns.names.len() as f64, rows.names.len() as f64);
     let row_names = Vec::from_iter(rows.names.iter().map(|name| wrapped(name, LETTERS)));
     let column_names = Vec::from_iter(columns.names.iter().map(|name| shortened(name, 2 * LETTERS)));
     let wide = (width(cells.iter().map(|(.., cell)| &cell.text)) + 8.0).max((340.0 / across).min(80.0)).max(22.0);
-    let high = (LINE * row_names.iter().map(Vec::len).max().unwrap_or(1) as f64 + 4.0).max((260.0 / down).min(44.0)).max(22.0);
+    let high =
+        (LINE * row_names.iter().map(Vec::len).max().unwrap_or(1) as f64 + 4.0).max((260.0 / down).min(44.0)).max(22.0);
     let slant = if width(&column_names) + 4.0 > wide { 0.72 * width(&column_names) } else { 0.0 };
     let (left, top) = ((width(row_names.iter().flatten()) + 36.0).max(slant - wide / 2.0 + 8.0), 8.0);
     let (right, bottom) = (left + across * wide, top + down * high);
@@ -47,15 +59,25 @@ pub fn matrix([columns, rows]: [&Side; 2], colours: &[[u8; 3]], key: [String; 3]
     for (column, row, Cell { share, text, is_marked }) in cells {
         let ([x, y], (fill, ink)) = ([left + column * wide, top + row * high], colour(colours, share));
         shapes.push(rectangle([x + 0.5, y + 0.5, wide - 1.0, high - 1.0]).with("fill", fill));
-        shapes.extend(is_marked.then(|| rectangle([x + 3.0, y + 3.0, wide - 6.0, high - 6.0]).with("fill", "none").with("stroke", ink)));
-        shapes.extend((!text.is_empty()).then(|| lettering([x + wide / 2.0, y + high / 2.0], "middle", &text).with("fill", ink)));
+        shapes.extend(
+            is_marked.then(|| {
+                rectangle([x + 3.0, y + 3.0, wide - 6.0, high - 6.0]).with("fill", "none").with("stroke", ink)
+            }),
+        );
+        shapes.extend(
+            (!text.is_empty()).then(|| lettering([x + wide / 2.0, y + high / 2.0], "middle", &text).with("fill", ink)),
+        );
     }
     for (lines, row) in row_names.iter().zip(0..) {
         shapes.extend(labels([left - 6.0, top + (f64::from(row) + 0.5) * high], "end", lines));
     }
     for (name, column) in column_names.iter().zip(0..) {
         let place = [left + (f64::from(column) + 0.5) * wide, bottom + 11.0];
-        shapes.push(if slant > 0.0 { turned(label(place, "end", name), place, -45) } else { label(place, "middle", name) });
+        shapes.push(if slant > 0.0 {
+            turned(label(place, "end", name), place, -45)
+        } else {
+            label(place, "middle", name)
+        });
     }
     let (side, bar) = ([12.0, f64::midpoint(top, bottom)], (bottom - top).max(width([&key[1]])));
     shapes.push(turned(label(side, "middle", &rows.title), side, -90));

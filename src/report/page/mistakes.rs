@@ -17,7 +17,8 @@ const MOST_DOTS: usize = 1500;
 const SAMPLE_LETTERS: usize = 300;
 
 pub fn figure(all @ Mistakes { head, split, pairs, has_classes, .. }: &Mistakes) -> Figure {
-    let (name, title) = if *has_classes { ("confusion", "confusion matrix") } else { ("fit", "prediction against target") };
+    let (name, title) =
+        if *has_classes { ("confusion", "confusion matrix") } else { ("fit", "prediction against target") };
     let (svg, remark) = if *has_classes { confusion(all) } else { fit(all) };
     Figure {
         name: head.name.iter().fold(name.into(), |name, head| format!("{name}-{head}")),
@@ -39,15 +40,29 @@ fn confusion(Mistakes { head, pairs, .. }: &Mistakes) -> (Tag, String) {
         confused.sort_by_key(|&(&pair, &count)| (Reverse(count), pair));
         let first = indexmap::IndexSet::<_>::from_iter(confused.into_iter().flat_map(|(&pair, _)| pair).chain(classes));
         classes = first.into_iter().take(MOST_CLASSES).collect();
-        remark = format!(" These are the {MOST_CLASSES} of {} classes that are most often taken for each other.", totals.len());
+        remark = format!(
+            " These are the {MOST_CLASSES} of {} classes that are most often taken for each other.",
+            totals.len()
+        );
     }
-    let side = |title: &str| Side { title: title.into(), names: classes.iter().map(|&class| shortened(&head.labels[class], 24)).collect() };
+    let side = |title: &str| Side {
+        title: title.into(),
+        names: classes.iter().map(|&class| shortened(&head.labels[class], 24)).collect(),
+    };
     let cell = |column: usize, row: usize| {
         let count = counts.get(&[classes[row], classes[column]]).copied().unwrap_or(0);
         let text = if count > 0 { count.to_string() } else { String::new() };
         Some(Cell { share: count as f64 / totals[classes[row]].max(1) as f64, text, is_marked: false })
     };
-    (matrix([&side("predicted"), &side("true")], BLUES, ["0", "share of the true class", "1"].map(String::from), cell), remark)
+    (
+        matrix(
+            [&side("predicted"), &side("true")],
+            BLUES,
+            ["0", "share of the true class", "1"].map(String::from),
+            cell,
+        ),
+        remark,
+    )
 }
 
 fn fit(Mistakes { head, pairs, .. }: &Mistakes) -> (Tag, String) {
@@ -65,7 +80,8 @@ fn fit(Mistakes { head, pairs, .. }: &Mistakes) -> (Tag, String) {
 
 pub fn worst(Mistakes { head, pairs, has_classes, worst, .. }: &Mistakes) -> Tag {
     let card = |Mistake { position, sample, probability, png }: &Mistake| {
-        let [right, taken] = pairs[*position].map(|value| if *has_classes { head.labels[value as usize].clone() } else { number(value, 4) });
+        let [right, taken] = pairs[*position]
+            .map(|value| if *has_classes { head.labels[value as usize].clone() } else { number(value, 4) });
         let source = png.as_ref().map(|png| format!("data:image/png;base64,{}", BASE64_STANDARD.encode(png)));
         let sure = probability.map_or(String::new(), |probability| format!(" ({probability:.2})"));
         tag("li")

@@ -60,19 +60,30 @@ pub fn leader(listing: &Listing) -> Option<&Row> {
 fn table(table: &Table) -> Tag {
     let columns = Vec::from_iter(table.columns().into_iter().map(|name| (name, table.is_numeric(name))));
     let aligned = |cell: Tag, is_numeric: bool| if is_numeric { cell.with("class", "number") } else { cell };
-    let header = columns.iter().map(|&(name, is_numeric)| aligned(tag("th"), is_numeric).child(tag("button").text(name)));
+    let header =
+        columns.iter().map(|&(name, is_numeric)| aligned(tag("th"), is_numeric).child(tag("button").text(name)));
     let rows = table.lines.iter().map(|line| {
         let cells = columns.iter().map(|&(name, is_numeric)| {
-            let (shown, value) = line.get(name).map_or((None, None), |cell| (cell.shown.as_deref(), cell.value.as_f64()));
-            value.iter().fold(aligned(tag("td"), is_numeric), |cell, value| cell.with("data-value", value)).text(shown.unwrap_or_default())
+            let (shown, value) =
+                line.get(name).map_or((None, None), |cell| (cell.shown.as_deref(), cell.value.as_f64()));
+            value
+                .iter()
+                .fold(aligned(tag("td"), is_numeric), |cell, value| cell.with("data-value", value))
+                .text(shown.unwrap_or_default())
         });
-        let is_best = line.get(columns[0].0).and_then(|cell| cell.shown.as_ref()).is_some_and(|first| first.ends_with(" *"));
+        let is_best =
+            line.get(columns[0].0).and_then(|cell| cell.shown.as_ref()).is_some_and(|first| first.ends_with(" *"));
         if is_best { tag("tr").with("class", "best") } else { tag("tr") }.children(cells)
     });
     let grid = tag("table").child(tag("thead").child(tag("tr").children(header))).child(tag("tbody").children(rows));
-    let filter = tag("input").with("type", "search").with("placeholder", "only rows with these words").with("aria-label", "filter");
+    let filter = tag("input")
+        .with("type", "search")
+        .with("placeholder", "only rows with these words")
+        .with("aria-label", "filter");
     let whole = tag("div").with("class", "results").children((table.lines.len() > FEW_LINES).then_some(filter));
-    whole.child(tag("div").with("class", "window").child(grid)).child(tag("p").with("class", "remark").text(&table.footer))
+    whole
+        .child(tag("div").with("class", "window").child(grid))
+        .child(tag("p").with("class", "remark").text(&table.footer))
 }
 
 fn folded(title: &str, content: Tag) -> Tag {
@@ -107,13 +118,21 @@ impl Chapter<'_> {
         let file = String::from_iter(format!("{}-{name}", self.id).chars().map(plain)) + ".svg";
         let svg = svg.clone().with("role", "img").with("aria-label", title);
         self.plots.push((file.clone(), format!("{svg}\n")));
-        let head = tag("header").child(tag("h4").text(title)).child(tag("button").with("data-file", file).text("save SVG"));
-        tag("figure").child(head).child(tag("div").with("class", "drawing").child(svg)).child(tag("figcaption").text(caption))
+        let head =
+            tag("header").child(tag("h4").text(title)).child(tag("button").with("data-file", file).text("save SVG"));
+        tag("figure")
+            .child(head)
+            .child(tag("div").with("class", "drawing").child(svg))
+            .child(tag("figcaption").text(caption))
     }
 
     fn part<'f>(&mut self, title: &str, figures: impl IntoIterator<Item = &'f Figure>, more: Vec<Tag>) -> Vec<Tag> {
         let all = Vec::from_iter(figures.into_iter().map(|figure| self.figure(figure)).chain(more));
-        if all.is_empty() { all } else { vec![tag("h3").text(title), tag("div").with("class", "figures").children(all)] }
+        if all.is_empty() {
+            all
+        } else {
+            vec![tag("h3").text(title), tag("div").with("class", "figures").children(all)]
+        }
     }
 
     fn write(&mut self, title: &str, listing: &Listing, Findings { model, mistakes, source, gaps }: &Findings) -> Tag {
@@ -129,19 +148,34 @@ impl Chapter<'_> {
         });
         let each = summary.has_repeats().then(|| folded("Each trial", table(&results::table(summary, false))));
         let own_spec = leader.and_then(|row| row.result.provenance.as_ref()?.spec.as_ref());
-        let specs = [("The file", source.as_ref().map(|source| &source.0)), (&*format!("{which} as a spec of its own"), own_spec)]
-            .map(|(title, text)| Some(folded(title, tag("pre").text(text?))));
+        let specs = [
+            ("The file", source.as_ref().map(|source| &source.0)),
+            (&*format!("{which} as a spec of its own"), own_spec),
+        ]
+        .map(|(title, text)| Some(folded(title, tag("pre").text(text?))));
         let diagrams = Vec::from_iter(model.as_deref().map(structure::model));
 
         tag("section")
             .with("id", &self.id)
             .children([tag("h2").text(title), tag("p").text(count + &outcome), table(&results::table(summary, true))])
             .children(each)
-            .children(self.part("Learning", learning::curves(summary).iter().chain(&learning::for_the_time(summary)), Vec::new()))
+            .children(self.part(
+                "Learning",
+                learning::curves(summary).iter().chain(&learning::for_the_time(summary)),
+                Vec::new(),
+            ))
             .children(self.part("Axes", &effects::all(summary), Vec::new()))
             .children(self.part("Placement", &places::all(summary), Vec::new()))
-            .children(self.part(which, &Vec::from_iter(mistakes.iter().map(mistakes::figure)), mistakes.iter().map(mistakes::worst).collect()))
-            .children(self.part("Model and plan", diagrams.iter().chain(source.as_ref().map(|source| &source.1)), Vec::new()))
+            .children(self.part(
+                which,
+                &Vec::from_iter(mistakes.iter().map(mistakes::figure)),
+                mistakes.iter().map(mistakes::worst).collect(),
+            ))
+            .children(self.part(
+                "Model and plan",
+                diagrams.iter().chain(source.as_ref().map(|source| &source.1)),
+                Vec::new(),
+            ))
             .children([tag("h3").text("Spec and machine"), machine(listing)])
             .children(specs.into_iter().flatten())
             .children(gaps.iter().map(|gap| tag("p").with("class", "remark").text(gap)))
@@ -176,7 +210,8 @@ pub fn page(listings: &[Listing], findings: &[Findings]) -> Page {
 }
 
 pub fn written(file: &Path, plots: &[PathBuf]) -> Document {
-    let (file, plots) = (file.display().to_string(), Vec::from_iter(plots.iter().map(|plot| plot.display().to_string())));
+    let (file, plots) =
+        (file.display().to_string(), Vec::from_iter(plots.iter().map(|plot| plot.display().to_string())));
     let more = if plots.is_empty() { String::new() } else { format!(" and {}", plural(plots.len(), "plot")) };
     let table = Table { footer: format!("wrote {file}{more}"), ..Table::default() };
     Document { data: json!({ "file": file, "plots": plots }), tables: vec![table] }

@@ -17,7 +17,8 @@ pub struct Scale {
 }
 
 fn ends(values: &[f64]) -> [f64; 2] {
-    [f64::min, f64::max].map(|pick| values.iter().copied().filter(|value| value.is_finite()).reduce(pick).unwrap_or(0.0))
+    [f64::min, f64::max]
+        .map(|pick| values.iter().copied().filter(|value| value.is_finite()).reduce(pick).unwrap_or(0.0))
 }
 
 pub fn is_wide(values: &[f64]) -> bool {
@@ -29,14 +30,19 @@ impl Scale {
     fn new(label: &str, [low, high]: [f64; 2], is_log: bool, ticks: impl IntoIterator<Item = f64>) -> Self {
         let ticks = ticks.into_iter().map(|tick| (tick, vec![number(tick, 7)])).collect();
         let mut scale = Self { label: label.into(), range: [low, high], is_log, ticks: Vec::new(), is_named: false };
-        scale.ticks = Vec::into_iter(ticks).filter(|&(tick, _)| (-1e-9..=1.0 + 1e-9).contains(&scale.share(tick))).collect();
+        scale.ticks =
+            Vec::into_iter(ticks).filter(|&(tick, _)| (-1e-9..=1.0 + 1e-9).contains(&scale.share(tick))).collect();
         scale
     }
 
     /// With ticks at least `least_step` apart, and a margin unless it starts at 0.
     fn stepped(label: &str, values: &[f64], least_step: f64) -> Self {
         let [least, most] = ends(values);
-        let margin = if most - least > 1e-6 * most.abs() { 0.05 * (most - least) } else { (0.05 * most.abs()).max(least_step).max(1e-3) };
+        let margin = if most - least > 1e-6 * most.abs() {
+            0.05 * (most - least)
+        } else {
+            (0.05 * most.abs()).max(least_step).max(1e-3)
+        };
         let [low, high] = [if least == 0.0 { 0.0 } else { least - margin }, most + margin];
         let power = 10_f64.powf(((high - low) / 7.0).log10().floor());
         let step = [1.0, 2.0, 5.0, 10.0].map(|times| times * power).into_iter().find(|step| (high - low) / step <= 7.0);
@@ -60,14 +66,21 @@ impl Scale {
         let [least, most] = ends(values).map(f64::log10);
         let (decades, margin) = (most - least, 0.05 * (most - least));
         let powers = (least.floor() as i32..=most.ceil() as i32).step_by((decades / 6.0).ceil() as usize);
-        let within: &[f64] = if decades < 2.0 { &[1.0, 2.0, 5.0] } else if decades < 3.2 { &[1.0, 3.0] } else { &[1.0] };
+        let within: &[f64] = if decades < 2.0 {
+            &[1.0, 2.0, 5.0]
+        } else if decades < 3.2 {
+            &[1.0, 3.0]
+        } else {
+            &[1.0]
+        };
         let ticks = powers.flat_map(|power| within.iter().map(move |times| times * 10_f64.powi(power)));
         Self::new(label, [least - margin, most + margin], true, ticks)
     }
 
     /// The first is at 0, the next at 1, and so on.
     pub fn named(label: &str, names: impl IntoIterator<Item = String>) -> Self {
-        let ticks = Vec::from_iter(names.into_iter().zip(0..).map(|(name, at)| (f64::from(at), wrapped(&name, NAME_LETTERS))));
+        let ticks =
+            Vec::from_iter(names.into_iter().zip(0..).map(|(name, at)| (f64::from(at), wrapped(&name, NAME_LETTERS))));
         Self { label: label.into(), range: [-0.5, ticks.len() as f64 - 0.5], is_log: false, ticks, is_named: true }
     }
 

@@ -37,7 +37,8 @@ pub fn model(graph: &Graph) -> Figure {
 
     let (mut boxes, mut box_of) = (Vec::<(Vec<&Layer>, Vec<usize>)>::new(), vec![0; graph.layers.len()]);
     for (index, layer) in graph.layers.iter().enumerate().filter(|(_, layer)| !layer.nodes.is_empty()) {
-        let (needs, is_light) = (Vec::from_iter(read(layer)), layer.parameters.is_empty() || layer.name == "batch_norm");
+        let (needs, is_light) =
+            (Vec::from_iter(read(layer)), layer.parameters.is_empty() || layer.name == "batch_norm");
         box_of[index] = match needs[..] {
             [only] if only > 0 && is_light && readers[only] == 1 && boxes[box_of[only]].0.len() < 4 => box_of[only],
             _ => {
@@ -50,10 +51,21 @@ pub fn model(graph: &Graph) -> Figure {
     let step = |(layers, needs): (Vec<&Layer>, Vec<usize>)| {
         let (names, last) = (Vec::from_iter(layers.iter().map(|layer| name(graph, layer))), layers[layers.len() - 1]);
         let weights = layers.iter().map(|layer| graph.trainable_in(layer.parameters.clone()) as u64).sum();
-        let head = graph.outputs.iter().find(|output| last.nodes.contains(&output.node)).and_then(|output| output.head.clone());
+        let head = graph
+            .outputs
+            .iter()
+            .find(|output| last.nodes.contains(&output.node))
+            .and_then(|output| output.head.clone());
         let is_frozen = graph.nodes[layers[0].nodes.start].frozen;
-        let weights = (weights > 0).then(|| format!("{} {}weights", thousands(weights), if is_frozen { "frozen " } else { "" }));
-        let colour = if needs.is_empty() { 2 } else if weights.is_some() { 0 } else { 4 };
+        let weights =
+            (weights > 0).then(|| format!("{} {}weights", thousands(weights), if is_frozen { "frozen " } else { "" }));
+        let colour = if needs.is_empty() {
+            2
+        } else if weights.is_some() {
+            0
+        } else {
+            4
+        };
         let facts = Vec::from_iter([head, Some(last.shape.to_string()), weights].into_iter().flatten());
         Step { lines: [names.join(" → "), facts.join(", ")], needs, colour }
     };
@@ -69,7 +81,8 @@ pub fn model(graph: &Graph) -> Figure {
 pub fn plan(plan: &Plan) -> Figure {
     let (mut boxes, mut places) = (IndexMap::<_, (Vec<&Job>, IndexSet<usize>)>::new(), Vec::<[usize; 2]>::new());
     for (index, job) in plan.jobs.node_indices().zip(plan.jobs.node_weights()) {
-        let mut before = Vec::from_iter(plan.jobs.neighbors_directed(index, Direction::Incoming).map(|job| places[job.index()]));
+        let mut before =
+            Vec::from_iter(plan.jobs.neighbors_directed(index, Direction::Incoming).map(|job| places[job.index()]));
         let depth = before.iter().map(|[_, depth]| depth + 1).max().unwrap_or(0);
         // Data that those before it have read is at hand.
         before.retain(|&[data, own]| own > 0 || !boxes.values().any(|(_, needs)| depth > 1 && needs.contains(&data)));
@@ -89,18 +102,28 @@ pub fn plan(plan: &Plan) -> Figure {
     let order = IndexSet::<_>::from_iter(order);
     let step = |(at, &own): (usize, &usize)| {
         let (&(_, colour, owner), (jobs, needs)) = boxes.get_index(own)?;
-        let stretches = || jobs.iter().filter_map(|job| if let Work::Train(stretch) = &job.work { Some(stretch) } else { None });
+        let stretches =
+            || jobs.iter().filter_map(|job| if let Work::Train(stretch) = &job.work { Some(stretch) } else { None });
         let lines = match jobs[0].work {
             Work::Data => ["data".into(), owner.into()],
             Work::Decide => [format!("{owner}: decide"), jobs[0].label.split_once(": ").unwrap_or_default().1.into()],
             Work::Train(_) => {
                 let epochs = plural(stretches().map(|stretch| stretch.epochs()).sum(), "epoch");
-                let from = if stretches().any(|stretch| stretch.start > 0) { ", going on from earlier ones" } else { "" };
+                let from =
+                    if stretches().any(|stretch| stretch.start > 0) { ", going on from earlier ones" } else { "" };
                 [format!("{owner}: train {}", plural(jobs.len(), "trial")), epochs + from]
             }
         };
-        Some(Step { lines, needs: needs.iter().filter_map(|need| Some(at - order.get_index_of(need)?)).collect(), colour })
+        Some(Step {
+            lines,
+            needs: needs.iter().filter_map(|need| Some(at - order.get_index_of(need)?)).collect(),
+            colour,
+        })
     };
-    let caption = format!("From an empty store, {} of the {} asked for are trained.", plan.epochs_planned(), plural(plan.epochs_asked, "epoch"));
+    let caption = format!(
+        "From an empty store, {} of the {} asked for are trained.",
+        plan.epochs_planned(),
+        plural(plan.epochs_asked, "epoch")
+    );
     figure("plan", caption, &Vec::from_iter(order.iter().enumerate().filter_map(step)))
 }
