@@ -2,7 +2,7 @@
 
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::graph::{Graph, Op};
-use crate::spec::{Family, Pretrained, Start, Trial};
+use crate::spec::{Family, Pretrained, Shape, Start, Trial};
 
 /// Mismatched tensors that a diagnostic lists.
 const SHOWN: usize = 8;
@@ -25,8 +25,12 @@ fn misfit(graph: &Graph, weights: &Pretrained) -> Option<Diagnostic> {
     let more = faults.len().checked_sub(SHOWN + 1).map(|more| format!("and {} more", more + 1));
     let error = Diagnostic::error(Code::Start, format!("the weights of {} do not fit this model", weights.name));
     let error = faults.into_iter().take(SHOWN).chain(more).fold(error, Diagnostic::note);
+    let is_grey = matches!(graph.input(), Shape::Image { channels: 1, .. });
     Some(error.help(match &weights.family {
         Some(family) if !family.strangers.is_empty() => "they are of a variant that no standard model has".into(),
+        Some(family) if is_grey => {
+            format!("they are for {}; a dataset with `shape = [3, …]` reads grey image files as colour", family.model)
+        }
         Some(family) => format!("they are for {}", family.model),
         None => "weights are matched by name, unless they are of a ResNet or a ViT; `exp show` lists the names".into(),
     }))

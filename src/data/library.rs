@@ -171,11 +171,11 @@ impl<'a> Library<'a> {
         self.reading(expected, |reader| expected.prompts(reader, words, are_texts))
     }
 
-    fn reading<T>(&self, Expected { data, .. }: &Expected, read: impl FnOnce(&Reader) -> T) -> T {
+    fn reading<T>(&self, Expected { data, input, .. }: &Expected, read: impl FnOnce(&Reader) -> T) -> T {
         let asked = &Asked {
             tasks: PerHead::All(Some(Task::Reconstruct)),
             skip: data.dataset.skip_unreadable,
-            shape: data.dataset.declared.shape.as_deref().copied(),
+            shape: data.dataset.declared.shape.as_deref().copied().or(Some(*input)),
             texts: Vec::new(),
             characters: None,
             usual_decimal: None,

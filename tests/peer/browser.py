@@ -31,7 +31,8 @@ experiment places extends study {
 """
 THOUSAND = """dataset figures { train = shapes(count = 60, size = 8), val = 0.5 }
 experiment thousand {
-  data = figures, model = flatten -> dense(4 * width) -> relu -> dense(classes), optimizer = sgd(0.01 * rate), epochs = 2
+  data = figures, model = flatten -> dense(4 * width) -> relu -> dense(classes), epochs = 2
+  optimizer = sgd(0.01 * rate)
   grid { rate = range(1, 26), width = range(1, 21), batch = [8, 16] }
 }
 """

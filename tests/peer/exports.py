@@ -35,13 +35,13 @@ MODELS = {
     "vit(8, 96, 3, 4)": [3, 32, 32],
 }
 USES = "use std.models.{mlp, lenet5, cifarnet, alexnet, vgg, resnet, mobilenet, vit, gpt}\n"
-SHORT = "batch = 8, steps = 3, optimizer = sgd(0.001)"
 random = np.random.default_rng(0)
 
 
-def exported(project: Project, data: str, model: str, fields: str = SHORT) -> tuple[Any, Any]:
+def exported(project: Project, data: str, model: str, steps: int = 3) -> tuple[Any, Any]:
     """Trains it, and returns its result and a session."""
-    result = project.run(f"{USES}dataset d {{ {data} }}\nexperiment e {{ data = d, model = {model}, {fields} }}")[0]
+    fields = f"data = d, model = {model}, batch = 8, steps = {steps}, optimizer = sgd(0.001)"
+    result = project.run(f"{USES}dataset d {{ {data} }}\nexperiment e {{ {fields} }}")[0]
     project.call("export", "e", "--to", "e.onnx")
     onnx.checker.check_model(project.folder / "e.onnx", full_check=True)
     return result, onnxruntime.InferenceSession(project.folder / "e.onnx")
@@ -51,14 +51,13 @@ def described(session: Any, key: str) -> Any:
     return json.loads(session.get_modelmeta().custom_metadata_map[key])
 
 
-def on_numbers(project: Project, model: str, shape: list[int], name: str) -> Finding:
-    """As a regression, whose outputs `exp predict` gives as they are."""
-    _, session = exported(project, f"train = noise({shape}, classes = 10, count = 24), task = regress", model)
-    x = random.random((5, *shape), dtype=np.float32)
+def on_numbers(project: Project, model: str, shape: list[int], steps: int, scale: float) -> tuple[Any, Any]:
+    """Our outputs and onnxruntime's. It is a regression, whose outputs `exp predict` gives as they are."""
+    _, session = exported(project, f"train = noise({shape}, classes = 10, count = 24), task = regress", model, steps)
+    x = scale * random.random((5, *shape), dtype=np.float32)
     np.save(project.folder / "x.npy", x)
     ours = np.array([answer["value"] for answer in project.call("predict", "e", "x.npy")])
-    in_two_batches = np.concatenate([session.run(None, {"input": part})[0] for part in (x[:1], x[1:])])
-    return agreement(name, ours, in_two_batches, ALLOWED)
+    return ours, np.concatenate([session.run(None, {"input": part})[0] for part in (x[:1], x[1:])])
 
 
 def on_text(project: Project, model: str) -> Finding:
@@ -83,11 +82,17 @@ def layers(project: Project) -> Iterator[Finding]:
         if text.startswith("embedding"):
             yield on_text(project, text if "classes" in text else f"{text} -> dense(classes)")
         else:
-            yield on_numbers(project, f"({text}) -> flatten -> dense(classes)", case["shape"], text)
+            model = f"({text}) -> flatten -> dense(classes)"
+            yield agreement(text, *on_numbers(project, model, case["shape"], 3, 1), ALLOWED)
 
 
 def models(project: Project) -> Iterator[Finding]:
-    yield from (on_numbers(project, model, shape, model) for model, shape in MODELS.items())
+    """An input fades in a deep untrained model. So it is large, and MobileNet's batch-norms get time to settle."""
+    for model, shape in MODELS.items():
+        steps, scale = (120, 1) if model.startswith("mobilenet") else (3, 100)
+        ours, theirs = on_numbers(project, model, shape, steps, scale)
+        yield agreement(model, ours, theirs, ALLOWED)
+        yield f"{model}: the outputs depend on the input", not agreement("", ours[1:], ours[:-1], 10 * ALLOWED)[1]
     yield on_text(project, "gpt(32, 2, 4)")
 
 
@@ -100,7 +105,7 @@ def photographs(project: Project) -> Iterator[Finding]:
             (project.folder / split / names[index % 3]).mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(project.folder / split / names[index % 3] / f"{index}.png")
     model = "conv(4, 3) -> relu -> global_avg_pool -> dense(classes)"
-    result, session = exported(project, 'train = images("seen"), test = images("unseen")', model, "batch = 8")
+    result, session = exported(project, 'train = images("seen"), test = images("unseen")', model, 80)
     answers = project.call("predict", "e", "unseen")
     files = [project.folder / answer["input"] for answer in answers]
     x = np.stack([np.asarray(Image.open(file), dtype=np.float32).transpose(2, 0, 1) / 255 for file in files])
@@ -118,7 +123,8 @@ def table(project: Project) -> Iterator[Finding]:
     _, session = exported(project, data, "dense(8) -> tanh -> heads(kind = dense(classes), price = dense(classes))")
     (project.folder / "new.csv").write_text("side,size\nb,1000007\na,\n")
     answers = [answer["heads"] for answer in project.call("predict", "e", "new.csv")]
-    x = np.array([[1e6 + 7, 0, 1], [np.nan, 1, 0]], dtype=np.float32)
+    cells = {"size": [[1e6 + 7], [np.nan]], "side": [[0.0, 1.0], [1.0, 0.0]]}
+    x = np.hstack([cells[column["name"]] for column in described(session, "columns")], dtype=np.float32)
     kind, price = session.run(["kind", "price"], {"input": x})
     yield agreement("a table's numbers", [answer["price"]["value"] for answer in answers], price[:, 0], ALLOWED)
     chances = probabilities([answer["kind"] for answer in answers], ["0", "1", "2"])

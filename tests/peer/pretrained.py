@@ -32,7 +32,7 @@ dataset d {{ train = noise([3, {side}, {side}], classes = {classes}, count = 4) 
 experiment e {{ data = d, model = {model}, start_from = {start}, batch = 2, epochs = 0 }}
 """
 TUNING = f"""use std.models.resnet
-dataset few {{ train = images("train"), test = images("t10k"), transform = resize((64, 64)) }}
+dataset few {{ train = images("train"), test = images("t10k"), transform = resize(64), shape = [3, 64, 64] }}
 experiment scratch {{
   data = few, model = resnet(18), optimizer = adamw(0.001), schedule = cosine, batch = 25, epochs = 12
   grid {{ seed = range(2) }}
@@ -79,8 +79,9 @@ def namings(project: Project) -> Iterator[Finding]:
         with torch.no_grad():
             for weight in own.parameters():
                 weight += 0.02 * torch.randn_like(weight)
-            for _ in range(20):
-                own.train()(torch.randn(8, 3, 32, 32))
+            for norm in (module for module in own.modules() if isinstance(module, nn.BatchNorm2d)):
+                norm.momentum = 1.0
+            own.train()(nn.functional.interpolate(torch.randn(32, 3, 8, 8), size=32, mode="bilinear"))
         save_file(own.state_dict(), project.folder / "w.safetensors")
         yield logits(project, name, model, 'weights("w.safetensors")', 32, own, normalizer)
 
@@ -92,7 +93,7 @@ def fine_tuning(project: Project) -> Iterator[Finding]:
         for label in range(10):
             (folder := project.folder / split / str(label)).mkdir(parents=True)
             for index, pixels in enumerate(images.reshape(-1, 28, 28)[labels == label][:each]):
-                Image.fromarray(pixels).convert("RGB").save(folder / f"{index}.png")
+                Image.fromarray(pixels).save(folder / f"{index}.png")
     rows = project.run(TUNING)
     scratch, tuned = (
         [row["metrics"]["test_accuracy"] for row in rows if row["experiment"] == name] for name in ("scratch", "tuned")

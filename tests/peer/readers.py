@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Read exp's results with TensorBoard's reader, and run the Python of docs/pandas.md.
 
-    $EXP_PEER/mkl/readers/bin/python readers.py [--exp target/release/exp]
+$EXP_PEER/mkl/readers/bin/python readers.py [--exp target/release/exp]
 """
 
 import os
@@ -44,7 +44,8 @@ def pandas(project: Project) -> Iterator[Finding]:
     variables = os.environ | {"PATH": f"{project.exp.parent}:{os.environ['PATH']}"}
     for language, program in [("sh", ["bash", "-e"]), ("python", [sys.executable, "-W", "error"])]:
         code = "".join(re.findall(f"```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL))
-        done = subprocess.run([*program, "-c", code], cwd=project.folder, env=variables, stdout=subprocess.DEVNULL)
+        done = subprocess.run([*program, "-c", code], cwd=project.folder, env=variables, capture_output=True, text=True)
+        print(done.stderr if done.returncode else "", end="")
         yield f"the {language} of {PAGE.name}", code != "" and done.returncode == 0
 
 

@@ -3,8 +3,8 @@
 
     torch_ddp.py MODEL
 
-Each has half of the model's batch and a core of its own. Batch-norm sees only that half, which saves PyTorch the exchanges that
-exp makes. Prints the median in milliseconds, with and without channels-last, as JSON.
+Each has half of the model's batch and a core of its own. Batch-norm sees only that half, which saves PyTorch the
+exchanges that exp makes. Prints the median in milliseconds, with and without channels-last, as JSON.
 """
 
 import json
