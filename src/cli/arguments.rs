@@ -238,6 +238,8 @@ pub enum Command {
     Eval {
         /// A trial's id, the start of one, or an experiment's name for its best trial
         trial: String,
+        /// A spec that has the dataset
+        #[arg(value_name = "FILE.exp")]
         file: PathBuf,
         /// A dataset, or an experiment for its data
         dataset: String,
@@ -408,6 +410,12 @@ impl Arguments {
                 "`--set`, `--set-file`, `--grid`, `--where` and `--device` change the trials of a file, and this command evaluates none",
             ),
             Command::Data { to: Some(to), .. } if !ends_in(to, &["png"]) => refuse("`--to` must end in .png"),
+            Command::Run { events: Some(to), .. } if to.as_os_str() == "-" => {
+                refuse("standard output has the results; `--events /dev/stderr` or a named pipe gives the events")
+            }
+            Command::Eval { file, .. } if ends_in(file, &["csv", "parquet", "npy"]) || file.is_dir() => refuse(
+                "`exp eval` takes a spec, and in it a dataset such as `dataset new { train = csv(\"new.csv\", label = \"kind\") }`",
+            ),
             Command::Report { to, .. } if !ends_in(to, &["html", "htm"]) => refuse("`--to` must end in .html"),
             Command::Export { to, .. } if !ends_in(to, &["safetensors", "onnx", "exp"]) => {
                 refuse("`--to` must end in .safetensors, .onnx or .exp")

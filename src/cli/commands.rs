@@ -165,11 +165,20 @@ fn listings(
         |condition: &String| condition.split(|c: char| !c.is_alphanumeric() && c != '_').any(report::is_a_key);
     let (late, conditions): (Vec<_>, _) =
         arguments.conditions.iter().cloned().partition(|own| file.is_none() || reads_a_result(own));
-    let request =
-        file.map(|file| request(arguments, file, &[])).transpose()?.map(|request| Request { conditions, ..request });
-    let mut listings = request.as_ref().map_or_else(|| Ok(driver.results()?), |request| driver.results_of(request))?;
-    driver.narrow(&mut listings, &late)?;
-    Ok((listings, request))
+    let narrowed = |mut listings, conditions: &[String], request| {
+        driver.narrow(&mut listings, conditions)?;
+        Ok((listings, request))
+    };
+    let Some(file) = file else { return narrowed(driver.results()?, &late, None) };
+    let request = Request { conditions, ..request(arguments, file, &[])? };
+    match driver.results_of(&request) {
+        // Only some of its experiments may have an axis.
+        Err(_) if !request.conditions.is_empty() => {
+            let request = Request { conditions: Vec::new(), ..request };
+            narrowed(driver.results_of(&request)?, &arguments.conditions, Some(request))
+        }
+        listings => narrowed(listings?, &late, Some(request)),
+    }
 }
 
 fn new(kind: Template, file: Option<&Path>) -> Result<String, Diagnostic> {

@@ -21,6 +21,7 @@ pub struct Probe {
     pub data: Prepared,
     /// Says which sample is at a position, for people.
     pub name: Box<dyn Fn(usize) -> String>,
+    pub remarks: Vec<Diagnostic>,
 }
 
 impl Expected<'_> {

@@ -47,7 +47,8 @@ fn has_ending(word: &str, endings: &[&str]) -> bool {
 
 /// A word that names no file is a text, unless it looks like a file's name.
 fn is_a_text(word: &str) -> bool {
-    !Path::new(word).is_file()
+    word != "-"
+        && !Path::new(word).is_file()
         && (word.contains(char::is_whitespace) || !has_ending(word, &["txt", "csv", "tsv", "parquet"]))
 }
 
@@ -59,6 +60,19 @@ fn obtain(reader: &Reader, word: &str) -> Result<File> {
     })
 }
 
+fn unreadable(fault: String) -> Input {
+    Input { name: String::new(), home: Home::Unreadable(fault) }
+}
+
+/// A table's errors advise arguments for its source, which a command line has no place for.
+fn without_a_source(error: Diagnostic) -> Diagnostic {
+    match &error.help {
+        Some(help) if help.starts_with("did you") => error,
+        _ if error.code == Code::DataMismatch => error,
+        _ => error.help("this model takes tables: CSV with a header, dates such as 2024-01-31 and numbers such as 1234.5, or Parquet"),
+    }
+}
+
 fn rows(shape: Shape, held: Arc<Held>, names: impl Iterator<Item = String>) -> Vec<Input> {
     let labels = PerHead::All(super::samples::Labels::Classes(Vec::new()));
     let samples = Arc::new(Samples::new(shape, Store::Array(held, Vec::new()), labels));
@@ -67,7 +81,13 @@ fn rows(shape: Shape, held: Arc<Held>, names: impl Iterator<Item = String>) -> V
 
 impl Expected<'_> {
     /// Those that the `words` name, in order. If they `are_texts`, none is taken for a file.
-    pub(super) fn inputs(&self, reader: &Reader, words: &[String], are_texts: bool) -> Result<Vec<Input>> {
+    pub(super) fn inputs(
+        &self,
+        reader: &Reader,
+        words: &[String],
+        are_texts: bool,
+    ) -> Result<(Vec<Input>, Vec<Diagnostic>)> {
+        let mut remarks = Vec::new();
         let encoder = self.table_options().map(|options| Encoder::recall(reader, self, options)).transpose()?;
         let sentences = encoder.as_ref().and_then(Encoder::sentences);
         if are_texts && sentences.is_none() {
@@ -85,7 +105,13 @@ impl Expected<'_> {
                 };
                 let texts = Vec::from_iter(whole.lines().map(tables::clean).filter(|line| !line.is_empty()));
                 if texts.is_empty() {
-                    return Err(Diagnostic::error(Code::DataFormat, format!("{} has no text", quoted(word))));
+                    return Ok(vec![unreadable(format!("{} has no text", quoted(word)))]);
+                }
+                if let Some(text) = texts.iter().find(|text| sentences.is_cut(text).unwrap_or(false)) {
+                    let message = format!("a text is cut to the model's context of {}", self.input.elements());
+                    remarks.push(
+                        Diagnostic::warning(Code::PassedOver, message).note(format!("the first is {}", quoted(text))),
+                    );
                 }
                 let mut values = vec![0.0; texts.len() * self.input.elements()];
                 texts
@@ -94,25 +120,28 @@ impl Expected<'_> {
                     .try_for_each(|(text, to)| sentences.write(text, to))?;
                 Ok(rows(self.input, Held::new(Values::Floats(values)), texts.into_iter().map(String::from)))
             }
-            (Some(encoder), _) => self.table(&obtain(reader, word)?, encoder),
+            (Some(encoder), _) => self.table(&obtain(reader, word)?, encoder, &mut remarks).map_err(without_a_source),
             _ if matches!(self.input, Shape::Image { .. }) && !has_ending(word, &["npy", "npz"]) => {
                 images(&obtain(reader, word)?)
             }
             _ => self.array(reader, &obtain(reader, word)?),
         };
-        words.iter().map(of_one).collect::<Result<Vec<_>>>().map(|all| all.into_iter().flatten().collect())
+        let all = words.iter().map(of_one).collect::<Result<Vec<_>>>()?;
+        Ok((all.into_iter().flatten().collect(), remarks))
     }
 
-    fn table(&self, file: &File, encoder: &Encoder) -> Result<Vec<Input>> {
+    fn table(&self, file: &File, encoder: &Encoder, remarks: &mut Vec<Diagnostic>) -> Result<Vec<Input>> {
         let DataSource::Table { label, options, .. } = &*self.data.dataset.train else {
             unreachable!("it has an encoder")
         };
         let labels = Vec::from_iter(label.values().flatten());
-        let (table, faults) = tables::unlabelled(file, encoder.first_column(), &labels, options)?;
-        encoder.check(&table)?;
+        let (table, left_out) = tables::unlabelled(file, encoder.first_column(), &labels, options)?;
+        let faults = encoder.faults(&table)?;
+        remarks.extend(encoder.losses(&table)?);
         let names = table.lines.iter().map(|line| format!("{}:{line}", file.display()));
         let mut all = rows(self.input, Held::new(Values::Floats(encoder.encode(&table)?)), names);
-        all.extend(faults.into_iter().map(|fault| Input { name: String::new(), home: Home::Unreadable(fault) }));
+        faults.into_iter().for_each(|(row, fault)| all[row] = unreadable(fault));
+        all.extend(left_out.into_iter().map(unreadable));
         Ok(all)
     }
 

@@ -157,12 +157,18 @@ impl<'a> Library<'a> {
         let dataset = &expected.adapt(dataset)?;
         let opened = self.open_whole(dataset, Some(expected))?;
         let data = expected.settle(dataset, self.prepare_opened(dataset, &opened)?, name)?;
+        let remarks = opened.describe()?.remarks;
         let (split, name) = (data.test.clone().expect("it was settled"), opened.into_names(name));
-        Ok(Probe { data, name: Box::new(move |position| name(split.member(position) as usize)) })
+        Ok(Probe { data, remarks, name: Box::new(move |position| name(split.member(position) as usize)) })
     }
 
-    /// What the `words` of a command line name. If they `are_texts`, none is taken for a file.
-    pub fn inputs(&self, expected: &Expected, words: &[String], are_texts: bool) -> Result<Vec<Input>> {
+    /// What the `words` of a command line name, with warnings about it. If they `are_texts`, none is taken for a file.
+    pub fn inputs(
+        &self,
+        expected: &Expected,
+        words: &[String],
+        are_texts: bool,
+    ) -> Result<(Vec<Input>, Vec<Diagnostic>)> {
         self.reading(expected, |reader| expected.inputs(reader, words, are_texts))
     }
 

@@ -75,7 +75,9 @@ impl Prepared {
     /// Of all that training sees: the samples, their order, how they are normalised and what they stand for.
     pub fn training_digest(&self) -> Digest {
         let digest = Digest::of(&(self.train.digest(), &self.normalizer.mean, &self.normalizer.std));
-        if self.legend.is_empty() { digest } else { digest.then(Digest::of(&self.legend)) }
+        let mut legend = self.legend.clone();
+        legend.shift_remove(tables::HABITS);
+        if legend.is_empty() { digest } else { digest.then(Digest::of(&legend)) }
     }
 
     pub fn evaluation_digest(&self) -> Digest {

@@ -60,6 +60,9 @@ impl<'d> Opened<'d> {
                 match (scheme.apply(contents.labels.get(head).expect(SAME)), reader.asked.tasks.get(head)) {
                     // Such labels only serve to keep a fraction in proportion.
                     (Err(_), Some(Some(Task::Reconstruct))) => Ok(Labels::Classes(vec![0; contents.len()])),
+                    (Err(error), _) if expected.is_some() => {
+                        Err(error.note("`train` is what the model was trained on"))
+                    }
                     (labels, _) => labels,
                 }
             })?;
@@ -293,7 +296,7 @@ impl<'d> Opened<'d> {
                 _ = legend.insert("classes".into(), heads.into_iter().filter(|(_, names)| !names.is_empty()).collect())
             }
         }
-        legend.extend(self.encoder.as_ref().map(|encoder| ("columns".into(), encoder.legend())));
+        legend.extend(self.encoder.iter().flat_map(Encoder::legend));
         if let Inputs::Array(array) = &self.train().contents.inputs {
             legend.extend((!array.vocabulary.is_empty()).then(|| ("vocabulary".into(), json!(array.vocabulary))));
         }

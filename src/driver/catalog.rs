@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::Driver;
 use super::knowledge::Results;
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::record::{Event, Listing, Observer, Provenance, Run, TrialId, TrialResult};
 use crate::spec::describe_axes;
 use crate::store::{Index, Store};
@@ -123,6 +123,10 @@ impl Catalog<'_> {
             let choices = rows.iter().map(|row| format!("{}: {}", row.result.trial, describe_axes(&row.axes)));
             return Err(refuse(format!("no trial of `{name}` is best, because {why}"), choices));
         };
+        if !run.flags.is_empty() {
+            let message = format!("`{name}` is the trial {id}, of its latest run, which had {}", run.flags.join(" "));
+            (self.observer)(Event::Diagnostic(&Diagnostic::new(Severity::Note, Code::NoMatch, message)));
+        }
         if (1..run.trials.len()).contains(&rows.len()) || run.is_open {
             let message = match run.is_open {
                 true => format!("`{name}` has not got to its last trials"),

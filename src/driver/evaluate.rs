@@ -29,8 +29,9 @@ impl Driver<'_> {
             let split = split.or(dataset.test.as_ref().map(|_| "test")).unwrap_or(if has_val { "val" } else { ALL });
             let whole = Dataset { val: None, test: None, ..dataset.value.clone() };
             let (own, part) = if split == ALL { (&whole, "train") } else { (&dataset.value, split) };
-            let Probe { data, .. } =
+            let Probe { data, remarks, .. } =
                 self.library.probe(own, &model.expected(), part).map_err(|error| error.blame(&dataset.span))?;
+            self.remark(remarks.into_iter())?;
             let evaluate = |job: runtime::Job| runtime::evaluate(job, &model.weights);
             let found =
                 self.site().on_devices(("", &model.trial), &model.trial.place, model.id.as_str(), &data, evaluate)?;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -21,6 +21,11 @@ pub struct Journal {
 impl Journal {
     /// What the file has stays.
     pub fn open(path: &Path) -> Result<Self> {
+        let mut first = [b'{'];
+        if path.is_file() && File::open(path).and_then(|mut file| file.read(&mut first)).is_ok() && first != *b"{" {
+            let message = format!("{} exists, and has no events", path.display());
+            return Err(Diagnostic::error(Code::Write, message).help("choose another name"));
+        }
         let file = File::options().append(true).create(true).open(path);
         let file = file.map_err(|error| Diagnostic::io(Code::Write, "write", path, error))?;
         Ok(Self { path: path.into(), open: Mutex::new(Some((file, HashMap::new()))) })

@@ -62,7 +62,8 @@ impl Driver<'_> {
     /// An input that cannot be read is reported, and the others get their answers.
     fn answer(&self, model: &Model, question: &Question) -> Result<Answers> {
         let expected = model.expected();
-        let inputs = self.library.inputs(&expected, question.inputs, question.are_texts)?;
+        let (inputs, remarks) = self.library.inputs(&expected, question.inputs, question.are_texts)?;
+        self.remark(remarks.into_iter())?;
         let (intake, pool, len) = (Intake::new(expected), self.library.pool(), expected.input.elements());
         let (batch, mut resized) = (model.trial.training.piece.min(inputs.len()).max(1), Vec::new());
         let mut answers = Answers { outputs: model.heads(), all: Vec::new(), unread: 0 };

@@ -4,6 +4,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use serde_json::{Value, json};
+
 use super::job::Site;
 use super::keeper::Keeper;
 use super::{Every, Signals};
@@ -113,7 +115,8 @@ impl Workshop<'_> {
         let begin = match (from, &first) {
             (Some(from), _) => Begin::From(from.into()),
             (None, Some(first)) => {
-                new_tensors(leg, first).inspect(|note| observer(Training::Diagnostic(note)));
+                let remarks = new_tensors(leg, first).into_iter().chain(other_meanings(leg, first, &data));
+                remarks.for_each(|remark| observer(Training::Diagnostic(&remark)));
                 Begin::With(first)
             }
             (None, None) => Begin::Anew,
@@ -217,6 +220,27 @@ fn new_tensors(leg: &Leg, first: &First) -> Option<Diagnostic> {
         new[..new.len().min(SHOWN)].join(", ")
     );
     (!new.is_empty()).then(|| Diagnostic::new(Severity::Note, Code::Start, message))
+}
+
+/// A warning, if the inputs or the outputs of the `first` weights have stood for something else.
+fn other_meanings(leg: &Leg, first: &First, data: &Prepared) -> Option<Diagnostic> {
+    let meaning =
+        |one: &Value| if one.is_object() { json!([one["name"], one["values"], one["words"]]) } else { one.clone() };
+    let differs = |key: &&str| {
+        let both = [&first.legend, &data.legend]
+            .map(|legend| Some(Vec::from_iter(legend.get(*key)?.as_array()?.iter().map(meaning))));
+        // A head of another width starts anew.
+        matches!(both, [Some(theirs), Some(own)] if theirs != own && (*key != "classes" || theirs.len() == own.len()))
+    };
+    let keys = Vec::from_iter(["columns", "vocabulary", "classes"].into_iter().filter(differs));
+    let message = format!(
+        "the data of the trial {} differs from that of its first weights in its {}",
+        leg.id,
+        keys.join(" and ")
+    );
+    let warning =
+        Diagnostic::warning(Code::Start, message).note("weights go by position, so some now stand for something else");
+    (!keys.is_empty()).then_some(warning)
 }
 
 #[cfg(test)]

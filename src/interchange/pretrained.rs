@@ -19,6 +19,7 @@ const MOST_HEADER_BYTES: u64 = 100_000_000;
 const FLOATS: [Dtype; 4] = [Dtype::F32, Dtype::F16, Dtype::BF16, Dtype::F64];
 /// Of one head, in all but the largest ViTs.
 const HEAD_WIDTH: usize = 64;
+const MOST_CHANNELS: usize = 1024;
 
 /// Of a file of `len` bytes.
 pub fn header(mut file: impl Read, len: u64) -> Result<Metadata, String> {
@@ -79,10 +80,12 @@ pub fn outline(
     if let Some(other) = config["hidden_act"].as_str().filter(|&own| own != if is_a_vit { "gelu" } else { "relu" }) {
         return Err(format!("is of a model with the activation {other:?}, which the standard one lacks"));
     }
+    let channels = tensors[0].dims.get(1).map_or(3, |&channels| channels.min(MOST_CHANNELS));
     let stated = match preprocessor["do_normalize"] {
-        Value::Bool(false) => Some([vec![0.0; 3], vec![1.0; 3]]),
-        _ => normalizer(&preprocessor, ["image_mean", "image_std"])
-            .or(normalizer(&config["pretrained_cfg"], ["mean", "std"])),
+        Value::Bool(false) => Some([vec![0.0; channels], vec![1.0; channels]]),
+        _ => statistics(&preprocessor, ["image_mean", "image_std"], channels)
+            .or_else(|| statistics(&config["pretrained_cfg"], ["mean", "std"], channels))
+            .transpose()?,
     };
     let stated_heads = config["num_attention_heads"].as_u64().map(|heads| heads as usize);
     let width = Some(tensors[0].dims[0]).filter(|&width| is_a_vit && width.is_multiple_of(HEAD_WIDTH) && width <= 1024);
@@ -97,6 +100,21 @@ pub fn outline(
     let (normalizer, eps) =
         (stated.or(Some(naming.usual_normalizer.map(Vec::from))), eps(&config["layer_norm_eps"]).or(naming.eps));
     Ok(Pretrained { name, file, digest: None, tensors: recognized.tensors, family: Some(family), normalizer, eps })
+}
+
+/// `None` if the `object` has neither of the `keys`. One number stands for each of the `channels`.
+fn statistics(object: &Value, keys: [&str; 2], channels: usize) -> Option<Result<[Vec<f32>; 2], String>> {
+    let [mean, std] =
+        keys.map(|key| object[key].as_f64().map_or_else(|| object[key].clone(), |one| vec![one; channels].into()));
+    let fits = |[mean, _]: &[Vec<f32>; 2]| mean.len() == channels && mean.iter().all(|mean| mean.abs() <= 1.0);
+    let found = normalizer(&serde_json::json!({ "mean": mean, "std": std }), ["mean", "std"]).filter(fits);
+    let fault = || {
+        let [mean_key, std_key] = keys;
+        format!(
+            "is described with the `{mean_key}` {mean} and the `{std_key}` {std}, which cannot normalise {channels} channels of pixels in [0, 1]"
+        )
+    };
+    (!mean.is_null() || !std.is_null()).then(|| found.ok_or_else(fault))
 }
 
 fn eps(value: &Value) -> Option<f64> {

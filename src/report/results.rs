@@ -200,9 +200,16 @@ impl<'a> Layout<'a> {
 pub(super) fn table(summary: &Summary, folds: bool) -> Table {
     let (layout, folds) = (Layout::new(summary), folds && summary.has_repeats());
     let lines = if folds { layout.folded() } else { layout.each() };
+    let is_spoilt =
+        |group: &Group| group.rows.iter().any(|row| row.result.has_weights() != group.rows[0].result.has_weights());
     let remarks = [
         best(summary, folds),
         folds.then(|| "± is the standard deviation over the trials of a line".into()),
+        summary
+            .groups
+            .iter()
+            .any(is_spoilt)
+            .then(|| "trials with a repeat that has not finished cannot be best".into()),
         lines
             .iter()
             .any(|line| line.get("vs_base").is_some())

@@ -102,6 +102,37 @@ fn columns_are_matched_by_name_and_a_new_category_counts_as_a_missing_one() {
 }
 
 #[test]
+fn a_table_is_read_as_in_training_and_what_is_lost_is_said() {
+    let project = Project::new();
+    let row = |row: u32| format!("{row} kg,{}/03/2024,{},{}\n", row + 1, ["north", "south"][row as usize % 2], row % 3);
+    project.write("t.csv", format!("mass,day,side,kind\n{}", String::from_iter((0..30).map(row))));
+    project.on("train = csv(\"t.csv\", label = \"kind\")").exp("run a.exp").succeeded();
+    let predict = |rows: &str, flags: &str| {
+        project.write("new.csv", format!("mass,day,side,kind\n{rows}"));
+        project.exp(&format!("predict e new.csv --format json{flags}"))
+    };
+    let plain = predict("5,2024-03-02,north,0\n", "").succeeded().json();
+    assert_eq!(predict("5 kg,02/03/2024,north,0\n", "").succeeded().json(), plain);
+    predict("500 g,2024-03-02,north,0\n", "").exited(1, "is not in \"kg\"");
+    let answers =
+        predict("5,2024-03-02,north,0\nmuch,2024-03-02,north,0\n", "").exited(1, "at line 3 of new.csv").json();
+    assert_eq!(answers, plain);
+
+    predict("5,2024-03-02,North,0\n", "").exited(0, "did you mean `north`?");
+    predict("5,2024-03-02,North,0\n", " --deny-warnings").exited(1, "a category that the model lacks");
+    project.write("b.exp", "dataset new { train = csv(\"new.csv\", label = \"kind\") }");
+    project.exp("eval e b.exp new").exited(0, "a category that the model lacks");
+}
+
+#[test]
+fn a_name_that_stands_for_a_run_with_flags_says_so() {
+    let (project, _) = pets();
+    assert!(!project.exp("predict e unseen").succeeded().stderr.contains("latest run"));
+    project.exp("run a.exp --set seed=1").succeeded();
+    project.exp("predict e unseen").exited(0, "of its latest run, which had --set");
+}
+
+#[test]
 fn an_array_gets_an_answer_from_each_head() {
     let project = Project::with(
         "dataset d { train = noise([5], classes = targets(kind = 3, size = 2), count = 40), task = targets(size = regress) }

@@ -66,6 +66,18 @@ fn a_head_of_another_width_starts_anew_and_any_other_mismatch_is_an_error() {
 }
 
 #[test]
+fn weights_that_have_stood_for_other_columns_get_a_warning() {
+    let project = Project::new();
+    let rows = String::from_iter((0..20).map(|row| format!("{row},{},{}\n", row * row, row % 2)));
+    project.write("t.csv", format!("a,b,kind\n{rows}"));
+    project.on("train = csv(\"t.csv\", label = \"kind\")").exp("run a.exp").succeeded();
+    project.exp("export e --to w.safetensors").succeeded();
+    assert!(!project.exp(&format!("run {FROM_FILE}")).succeeded().stderr.contains("first weights"));
+    project.write("t.csv", format!("c,b,kind\n{rows}"));
+    project.exp(&format!("run {FROM_FILE}")).exited(0, "differs from that of its first weights in its columns");
+}
+
+#[test]
 fn a_file_that_holds_no_weights_is_refused_with_the_cause() {
     let (project, _) = exported();
     let whole = fs::read(project.path("w.safetensors")).unwrap();

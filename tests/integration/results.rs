@@ -63,6 +63,14 @@ fn a_narrow_window_loses_the_least_telling_columns_and_names_them() {
 }
 
 #[test]
+fn an_axis_picks_results_also_where_another_experiment_of_the_file_lacks_it() {
+    let (project, _) = trained(&format!("{ABLATION}experiment plain {{ data = figures, model = net, epochs = 1 }}"));
+    assert_eq!(column(&project.json("results a.exp --where lr==0.2"), "/axes/lr"), [0.2; 9]);
+    project.exp("results a.exp --where rate==0.2").exited(1, "no result has a `rate`");
+    project.exp("run a.exp --events a.exp").exited(1, "exists, and has no events");
+}
+
+#[test]
 fn results_are_sorted_and_picked_by_axes_and_metrics() {
     let (project, rows) = trained(ABLATION);
     let losses =

@@ -4,6 +4,7 @@ mod csv;
 mod date;
 mod encoder;
 mod filler;
+mod habit;
 mod lints;
 mod number;
 mod parquet;
@@ -14,6 +15,7 @@ mod values;
 pub use csv::{FIRST_ROWS, read_rows, usual_width};
 pub use encoder::Encoder;
 pub use filler::Filler;
+pub use habit::HABITS;
 pub use records::{Records, clean};
 pub use table::{Column, Table, fold};
 

@@ -1,6 +1,6 @@
 //! Columns of cells as they are written, and where each stands in its file.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 use unicode_normalization::UnicodeNormalization;
@@ -26,11 +26,20 @@ pub struct Column {
     /// With the word that follows each of its numbers, which may be empty.
     pub(super) kind: OnceCell<(Kind, String)>,
     pub(super) numbers: [OnceCell<Result<Rc<Numbers>>>; 2],
+    /// What to go by where its dates do not tell.
+    pub(super) usual_day_first: Cell<Option<bool>>,
 }
 
 impl Column {
     pub fn new(name: &str, cells: Strings) -> Self {
-        Self { name: name.into(), cells, is_nested: false, kind: OnceCell::new(), numbers: Default::default() }
+        Self {
+            name: name.into(),
+            cells,
+            is_nested: false,
+            kind: OnceCell::new(),
+            numbers: Default::default(),
+            usual_day_first: Cell::new(None),
+        }
     }
 }
 

@@ -37,9 +37,14 @@ impl Table {
         self.judge(column).0
     }
 
+    /// The word that follows each of its numbers, which may be empty.
+    pub(super) fn measure<'c>(&self, column: &'c Column) -> &'c str {
+        &self.judge(column).1
+    }
+
     /// Its cells without the word that follows each number.
     fn bare<'c>(&self, column: &'c Column) -> impl Iterator<Item = &'c str> {
-        let measure = &self.judge(column).1;
+        let measure = self.measure(column);
         column.cells.iter().map(move |cell| {
             cell.strip_suffix(measure)
                 .filter(|number| !measure.is_empty() && number::is_one(number))
@@ -104,9 +109,11 @@ impl Table {
         if let Some(day_first) = self.options.day_first {
             return Ok(read(day_first));
         }
-        Self::either([read(true), read(false)], |telling, _| telling > 0).map_err(|(_, rows)| {
-            self.refuse(Code::DataAmbiguous, column, rows[0], "may have the day first, or the month")
-                .help("give the source `day_first = true` or `day_first = false`")
+        Self::either([read(true), read(false)], |telling, _| telling > 0).or_else(|(_, rows)| {
+            column.usual_day_first.get().map(read).ok_or_else(|| {
+                self.refuse(Code::DataAmbiguous, column, rows[0], "may have the day first, or the month")
+                    .help("give the source `day_first = true` or `day_first = false`")
+            })
         })
     }
 

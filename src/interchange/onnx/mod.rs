@@ -48,7 +48,7 @@ pub fn export(graph: &Graph, objectives: &[Objective], weights: &First, metadata
     let kept = weights
         .legend
         .iter()
-        .filter(|(key, _)| !["order", "input", "output", "layer_norm_eps"].contains(&key.as_str()));
+        .filter(|(key, _)| !["order", "input", "output", "layer_norm_eps", "written"].contains(&key.as_str()));
     let model = Model {
         ir_version: IR_VERSION,
         producer_name: "exp".into(),

@@ -141,6 +141,10 @@ impl Chapter<'_> {
             [some, all] if some < all => format!("{some} of {}.", plural(all, "trial")),
             [_, all] => format!("{}.", plural(all, "trial")),
         };
+        let count = match listing.rows.iter().filter(|row| !row.result.has_weights()).count() {
+            0 => count,
+            some => format!("{count} The plots of axes leave out the {some} that did not finish."),
+        };
         let which = if leader.is_some_and(|row| row.best) { "The best trial" } else { "The first trial" };
         let outcome = leader.map_or(String::new(), |Row { axes, result, .. }| {
             let axes = if axes.is_empty() { String::new() } else { format!(" ({})", describe_axes(axes)) };

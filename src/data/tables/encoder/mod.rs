@@ -1,6 +1,8 @@
 //! From a table's cells to samples. The kinds of the columns follow from the training source; all that is counted or
 //! averaged comes from the training split alone.
 
+mod vetting;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,6 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::filler::Filler;
+use super::habit::{HABITS, Habit};
 use super::lints;
 use super::table::{Column, Table, fold};
 use super::values::Kind;
@@ -16,7 +19,7 @@ use crate::data::contents::Reader;
 use crate::data::expected::Expected;
 use crate::data::faults::{malformed, quoted};
 use crate::data::text::Sentences;
-use crate::diagnostic::{Code, Diagnostic, Result, Severity, plural};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::record::ColumnFacts;
 use crate::spec::{Columns, Dataset, Normalize, Shape, TableOptions};
 
@@ -28,6 +31,10 @@ pub struct Encoder {
     features: Vec<(String, Encoding)>,
     /// Whether a cell that is no value counts as a missing one.
     skips: bool,
+    /// Of its numbers and dates. The weights of an earlier release have none.
+    habits: BTreeMap<String, Habit>,
+    /// Whether its tables are new to a trained model.
+    is_recalled: bool,
     pub remarks: Vec<Diagnostic>,
 }
 
@@ -42,7 +49,6 @@ enum Encoding {
     /// So a column that is either ticked or left empty keeps its meaning.
     Category {
         values: Vec<String>,
-
         is_constant: bool,
     },
     Text(Box<Sentences>),
@@ -139,6 +145,10 @@ fn choose<'t>(table: &'t Table, labels: &[&Column], chosen: Option<&Columns>) ->
 }
 
 impl Encoder {
+    fn new(reader: &Reader, features: Vec<(String, Encoding)>) -> Self {
+        Self { features, skips: reader.asked.skip, habits: BTreeMap::new(), is_recalled: false, remarks: Vec::new() }
+    }
+
     /// `rows` are those of the training split.
     pub fn fit(reader: &Reader, table: &Table, rows: &[u32], labels: &[&str], dataset: &Dataset) -> Result<Self> {
         let labels = labels.iter().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
@@ -148,7 +158,7 @@ impl Encoder {
             .iter()
             .map(|name| table.column(name).map(|column| &column.name))
             .collect::<Result<Vec<_>>>()?;
-        let mut encoder = Self { features: Vec::new(), skips: reader.asked.skip, remarks: Vec::new() };
+        let mut encoder = Self::new(reader, Vec::new());
         let (columns, asks_for_tokens) = (
             choose(table, &labels, dataset.columns.as_ref())?,
             options.context.is_some() || options.tokenizer.is_some(),
@@ -179,6 +189,7 @@ impl Encoder {
                 Encoding::of_categories(table, column, rows)
             } else {
                 let numbers = table.numbers(column, kind)?;
+                encoder.habits.insert(column.name.clone(), Habit::of(table, column, kind));
                 let values = rows.iter().map(|&row| numbers.values[row as usize]);
                 let offset = if *dataset.normalize == Normalize::Standardize { offset(values.clone()) } else { 0.0 };
                 Encoding::Number { kind, offset, filler: Filler::fit(values.map(|value| (value - offset) as f32)) }
@@ -207,7 +218,8 @@ impl Encoder {
             Ok((name, encoding))
         };
         let features = columns.ok_or_else(damaged)?.into_iter().map(feature).collect::<Result<_>>()?;
-        Ok(Self { features, skips: reader.asked.skip, remarks: Vec::new() })
+        let habits = expected.weights.legend.get(HABITS).and_then(|all| BTreeMap::deserialize(all).ok());
+        Ok(Self { habits: habits.unwrap_or_default(), is_recalled: true, ..Self::new(reader, features) })
     }
 
     pub fn first_column(&self) -> &str {
@@ -230,30 +242,6 @@ impl Encoder {
             [(_, Encoding::Text(sentences))] => sentences.shape(),
             features => Shape::Vector(features.iter().map(|(_, encoding)| encoding.width()).sum()),
         }
-    }
-
-    /// Whether a table can be encoded. It returns a note for each column whose faulty cells will count as missing.
-    pub fn check(&self, table: &Table) -> Result<Vec<Diagnostic>> {
-        let mut notes = Vec::new();
-        for (name, encoding) in &self.features {
-            let column = table.column(name)?;
-            let &Encoding::Number { kind, .. } = encoding else { continue };
-            let faulty = &table.numbers(column, kind)?.faulty;
-            if !faulty.is_empty() {
-                let fault = table.not_values(column, kind, faulty);
-                if !self.skips {
-                    return Err(fault);
-                }
-                let message =
-                    format!("{} of {} will count as missing", plural(faulty.len(), "unreadable cell"), quoted(name));
-                notes.push(
-                    Diagnostic::new(Severity::Note, Code::PassedOver, message)
-                        .at(&table.file.span)
-                        .note(&fault.message),
-                );
-            }
-        }
-        Ok(notes)
     }
 
     pub fn encode(&self, table: &Table) -> Result<Vec<f32>> {
@@ -324,7 +312,7 @@ impl Encoder {
     }
 
     /// What a user of the weights needs in order to make a sample of a row.
-    pub fn legend(&self) -> Value {
+    pub fn legend(&self) -> impl Iterator<Item = (String, Value)> {
         let describe = |(name, encoding): &(String, Encoding)| match encoding {
             Encoding::Number { kind, offset, filler: Filler { mean, is_constant } } => {
                 json!({ "name": name, "kind": if *kind == Kind::Date { "date" } else { "number" }, "offset": offset, "fill": mean, "constant": is_constant })
@@ -336,6 +324,7 @@ impl Encoder {
                 json!({ "name": name, "kind": "text", "words": sentences.words(), "padding": sentences.padding })
             }
         };
-        self.features.iter().map(describe).collect()
+        let habits = (!self.habits.is_empty()).then(|| (HABITS.into(), json!(self.habits)));
+        [("columns".into(), self.features.iter().map(describe).collect())].into_iter().chain(habits)
     }
 }
