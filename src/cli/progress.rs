@@ -148,12 +148,12 @@ impl Screen {
             }
             Training::Finished(result) => {
                 self.trials.remove(&number).and_then(|running| running.bar).inspect(|bar| bar.finish_and_clear());
-                Some(format!(
-                    "{} in {:.1} s: {}",
-                    result.status.name(),
-                    result.seconds,
-                    describe_metrics(&result.metrics)
-                ))
+                let outcome = format!("{} in {:.1} s", result.status.name(), result.seconds);
+                Some(if result.metrics.is_empty() {
+                    outcome
+                } else {
+                    format!("{outcome}: {}", describe_metrics(&result.metrics))
+                })
             }
             Training::Started { .. } | Training::Diagnostic(_) => None,
         }

@@ -4,12 +4,13 @@ use crate::record::{Resources, TaskKind};
 use crate::spec::Slurm;
 
 /// The options of `sbatch` that a machine's file may not set, because following, requeueing or placing a job relies on them.
-pub const RESERVED: [&str; 12] = [
+pub const RESERVED: [&str; 13] = [
     "array",
     "chdir",
     "clusters",
     "cpus-per-task",
     "dependency",
+    "error",
     "job-name",
     "no-requeue",
     "nodes",
@@ -57,6 +58,8 @@ impl Script<'_> {
         // Slurm takes these for patterns in any part of a log's path, and has no way to escape both. Its own remarks are lost then.
         let opens_its_log = self.store.contains(['%', '\\']);
         let at_once = settings.max_jobs.map_or(String::new(), |most| format!("%{most}"));
+        // Slurm refuses these beside `--mem`.
+        let has_own_memory = settings.options.iter().any(|(name, _)| name.starts_with("mem-per-"));
         let with_values = [
             ("job-name", Some(self.name.into())),
             ("partition", settings.decision_partition.clone().filter(|_| !trains).or(settings.partition.clone())),
@@ -67,7 +70,7 @@ impl Script<'_> {
             ("ntasks-per-node", Some("1".into())),
             ("cpus-per-task", Some(cpus.to_string())),
             ("gres", gpus.clone()),
-            ("mem", Some(format!("{}M", memory_bytes >> 20))),
+            ("mem", (!has_own_memory).then(|| format!("{}M", memory_bytes >> 20))),
             ("time", minutes.map(|minutes| format!("{}:{:02}:00", minutes / 60, minutes % 60))),
             ("signal", trains.then(|| format!("B:USR1@{}", settings.warning))),
             (
@@ -96,8 +99,12 @@ impl Script<'_> {
         let command = Vec::from_iter(self.command.iter().map(|word| for_the_shell(word))).join(" ");
         let task = if is_array { "\"$SLURM_ARRAY_TASK_ID\"" } else { "0" };
         let enter = format!("cd {}", for_the_shell(self.folder));
-        // Set-up lines may leave the folder.
-        let set_up = settings.setup.iter().cloned().chain(settings.setup.first().map(|_| enter.clone()));
+        // `set -e` overlooks a failure before `&&`, and set-up lines may leave the folder.
+        let set_up = settings
+            .setup
+            .iter()
+            .map(|lines| format!("{lines}\n(exit $?)"))
+            .chain(settings.setup.first().map(|_| enter.clone()));
         let lines = ["#!/bin/bash".into()]
             .into_iter()
             .chain(directives)

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use indexmap::IndexSet;
 
 use super::ledger::{self, Job, Ledger, Task};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::driver::{Driver, absolute};
 use crate::record::TaskStatus;
 use crate::slurm::{self, Entry};
@@ -18,6 +18,16 @@ const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 
 fn is_of(job: &Job, file: Option<&Path>) -> bool {
     file.is_none_or(|file| absolute(file) == Path::new(&job.lineage.file))
+}
+
+/// A file that has been submitted may be gone, but a misspelt name must not pass for one without jobs.
+fn check_known(ledger: &Ledger, file: Option<&Path>) -> Result<()> {
+    match file.filter(|&file| !file.exists() && !ledger.jobs.iter().any(|job| is_of(job, Some(file)))) {
+        Some(file) => {
+            Err(Diagnostic::error(Code::NoMatch, format!("there is no file {}, and no job of one", file.display())))
+        }
+        None => Ok(()),
+    }
 }
 
 fn status(store: &Store, (job, number, task, entry): (&Job, usize, &Task, Option<&Entry>)) -> TaskStatus {
@@ -45,13 +55,20 @@ fn status(store: &Store, (job, number, task, entry): (&Job, usize, &Task, Option
 }
 
 impl Driver<'_> {
-    /// Of each file, or of this `file`: the tasks of its last submission, and all that are queued. If it `waits`, none is any more.
+    /// Of each file, or of this `file`: the tasks of its last submission, and all that are queued. If it `waits`, none is any more,
+    /// and each submission that it has waited for is there whole.
     pub fn status(&self, file: Option<&Path>, waits: bool) -> Result<Vec<TaskStatus>> {
         let (store, started) = (Store::open(&self.store)?, Instant::now());
+        let mut awaited = HashSet::new();
         loop {
             let ledger = Ledger::read(self, &store)?;
+            check_known(&ledger, file)?;
+            awaited.extend(ledger.queued().filter(|_| waits).map(|(job, ..)| job.lineage.started));
             let last: HashMap<_, _> = ledger.jobs.iter().map(|job| (&job.lineage.file, job.lineage.started)).collect();
-            let latest = ledger.jobs.iter().filter(|job| last[&job.lineage.file] == job.lineage.started);
+            let latest = ledger
+                .jobs
+                .iter()
+                .filter(|job| last[&job.lineage.file] == job.lineage.started || awaited.contains(&job.lineage.started));
             let names = latest.flat_map(|job| job.adopted.iter().chain([&job.name]));
             let names: HashSet<_> = names.chain(ledger.queued().map(|(job, ..)| &job.name)).collect();
             let mut shown =
@@ -78,6 +95,7 @@ impl Driver<'_> {
         let store = Store::open(&self.store)?;
         let _turn = ledger::take_turn(&store);
         let before = Ledger::read(self, &store)?;
+        check_known(&before, file)?;
         let queued = Vec::from_iter(before.queued().filter(|(job, ..)| is_of(job, file)));
         if queued.is_empty() {
             return Ok(Vec::new());

@@ -108,7 +108,7 @@ impl Driver<'_> {
         study.forecast(&self.machine, &mut knowledge);
 
         let wanted = study
-            .trials()
+            .legs()
             .filter(|leg| leg.standing == Standing::Wanted)
             .map(|leg| (&leg.id, is_missing(leg, &knowledge)));
         let (missing, stored): (Vec<_>, Vec<_>) =

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source, Span};
 use crate::spec::{self, Gpu, Isa, Machine, Place};
-use scalars::{Bandwidth, Count, Flag, Latency, Lines, Name, Size, Time};
+use scalars::{Bandwidth, Count, Flag, Gres, Latency, Lines, Name, Size, Time};
 
 /// Slurm may send a signal a minute early, and a job needs some time before that to get anything done.
 const LEAST_WORKING_TIME: u64 = 120;
@@ -47,7 +47,7 @@ struct Gpus {
     model: String,
     count: Option<Count<{ Place::MAX_DEVICES }>>,
     memory: Option<Size>,
-    gres: Option<Name>,
+    gres: Option<Gres>,
 }
 
 #[derive(Deserialize)]
@@ -119,7 +119,7 @@ fn settings(given: Slurm, source: &Arc<Source>) -> Result<spec::Slurm> {
         return refuse("warning", format!("Slurm warns a job {} s ahead at most", u16::MAX));
     } else if max_time.is_some_and(|most| most < warning + LEAST_WORKING_TIME) {
         let message = format!(
-            "a job is told to leave {warning} s before its end, so `max_time` must be at least {} s",
+            "a job is told to leave {warning} s before its end and needs time to work, so `max_time` must be at least {} s",
             warning + LEAST_WORKING_TIME
         );
         return refuse("max_time", message);

@@ -23,6 +23,9 @@ pub struct Time(pub u64);
 /// Of Slurm's.
 pub struct Name(pub String);
 
+/// Of a GPU, as Slurm calls it.
+pub struct Gres(pub String);
+
 /// Of `sbatch`: its name, and any value.
 pub struct Flag(pub String, pub Option<String>);
 
@@ -113,12 +116,26 @@ scalar!(Name, "a name on one line", |text| {
     (!text.trim().is_empty() && !text.contains(char::is_control)).then(|| Name(text.into()))
 });
 
-scalar!(Flag, format!("an option such as `--qos=long`, other than --{}", slurm::RESERVED.join(", --")), |text| {
-    let text = text.strip_prefix("--").filter(|text| !text.contains(char::is_control))?;
-    let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.into())));
-    let is_a_name = !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-');
-    (is_a_name && !slurm::RESERVED.contains(&name)).then(|| Flag(name.into(), value))
+scalar!(Gres, "the type alone, such as `a100` of `--gres=gpu:a100:4`", |text| {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-.".contains(letter);
+    (!text.is_empty() && text.chars().all(is_plain)).then(|| Gres(text.into()))
 });
+
+scalar!(
+    Flag,
+    format!(
+        "an option such as `--qos=long`, in quotes if it has a comma, other than --{}",
+        slurm::RESERVED.join(", --")
+    ),
+    |text| {
+        let text = text.strip_prefix("--").filter(|text| !text.contains(char::is_control))?;
+        let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.into())));
+        let is_a_name = !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-');
+        // `sbatch` takes the start of a name for the whole.
+        (is_a_name && !slurm::RESERVED.iter().any(|reserved| reserved.starts_with(name)))
+            .then(|| Flag(name.into(), value))
+    }
+);
 
 scalar!(Lines, "lines for a shell", |text| {
     (!text.contains(|letter: char| letter.is_control() && !['\n', '\t'].contains(&letter)))
@@ -139,6 +156,13 @@ mod tests {
             ["100Gbit/s", "100 Gb/s", "12.5 GB/s", "1e5 Mbps", "100", "100Gb", "100 gb/s", "0 GB/s", "inf GB/s"];
         let rates = rates.map(|text| read::<Bandwidth>(text).map(|rate| rate.0));
         assert_eq!((&rates[..4], &rates[4..]), (&[Some(12.5e9); 4][..], &[None; 5][..]));
+    }
+
+    #[test]
+    fn what_slurm_would_take_for_something_else_is_refused() {
+        let flags = ["--nodelist=a", "--mem=0", "--nodes=2", "--arr=1-2", "--error=log"];
+        assert_eq!(flags.map(|text| read::<Flag>(text).is_some()), [true, true, false, false, false]);
+        assert_eq!(["a100_3g.20gb", "gpu:a100"].map(|text| read::<Gres>(text).is_some()), [true, false]);
     }
 
     #[test]

@@ -136,3 +136,27 @@ fn a_search_goes_from_decision_to_decision_and_a_failed_job_blocks_only_what_nee
     project.write("m.yaml", CLUSTER.replace("main", "absent"));
     project.exp("submit a.exp --machine m.yaml --set seed=1").exited(1, "invalid partition");
 }
+
+#[test]
+#[ignore = "needs Slurm"]
+fn waiting_tells_of_a_failure_in_an_earlier_submission_that_was_still_queued() {
+    let project = project(
+        "dataset d { train = shapes(count = 50, size = 8) }\nexperiment e { data = d, model = flatten -> dense(classes) }",
+    );
+    project.write(
+        "late.yaml",
+        CLUSTER.replace("1h", "1h, setup: ['until [ -e go ]; do sleep 0.1; done', 'false && true']"),
+    );
+    project.json("submit a.exp --machine late.yaml");
+    project.json("submit a.exp --machine m.yaml --set seed=1");
+    project.exp("cancel b.exp").exited(1, "there is no file b.exp");
+    let ended = std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| project.exp("status --wait --format json"));
+        // It has long had its first look by then.
+        eventually(|| (project.json("status")[1]["state"] == "done").then_some(()));
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        project.write("go", "");
+        waiting.join().unwrap()
+    });
+    assert_eq!(column(&ended.exited(3, "").json(), "/state"), ["failed", "done"]);
+}
