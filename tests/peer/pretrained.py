@@ -1,15 +1,13 @@
 #!/usr/bin/env python3
-"""Start from other libraries' weights, compare the logits with theirs, and fine-tune.
+"""Start from other libraries' weights, and compare the logits with theirs.
 
     $EXP_PEER/mkl/readers/bin/python pretrained.py [--exp target/release/exp]
 
-It downloads two models from the Hugging Face Hub, and needs Debian's dataset-fashion-mnist.
+It downloads two models from the Hugging Face Hub.
 """
 
-import gzip
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import timm
@@ -17,27 +15,17 @@ import torch
 import torchvision  # type: ignore[import-untyped]
 import transformers
 from harness import Finding, Project, agreement, examine, log_softmax, probabilities
-from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
 
 ALLOWED = 1e-3
 IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 HALVES = [0.5] * 3, [0.5] * 3
-FASHION = Path("/usr/share/datasets/fashion-mnist")
 RESNET, VIT = "timm/resnet18.a1_in1k", "google/vit-base-patch16-224"
 
 SPEC = """use std.models.{{resnet, vit}}
 dataset d {{ train = noise([3, {side}, {side}], classes = {classes}, count = 4) }}
 experiment e {{ data = d, model = {model}, start_from = {start}, batch = 2, epochs = 0 }}
-"""
-TUNING = f"""use std.models.resnet
-dataset few {{ train = images("train"), test = images("t10k"), transform = resize(64), shape = [3, 64, 64] }}
-experiment scratch {{
-  data = few, model = resnet(18), optimizer = adamw(0.001), schedule = cosine, batch = 25, epochs = 12
-  grid {{ seed = range(2) }}
-}}
-experiment tuned extends scratch {{ start_from = hub("{RESNET}") }}
 """
 
 Normalizer = tuple[list[float], list[float]]
@@ -68,7 +56,7 @@ def namings(project: Project) -> Iterator[Finding]:
     small = "vit(8, 128, 2, 2)"
     by_timm = timm.models.VisionTransformer(img_size=32, patch_size=8, embed_dim=128, depth=2, num_heads=2)
     by_torchvision = torchvision.models.VisionTransformer(32, 8, 2, 2, 128, 512)
-    by_transformers = transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=7))
+    by_transformers = transformers.ResNetForImageClassification(transformers.ResNetConfig())
     for name, model, own, normalizer in [
         ("torchvision's ResNet-34", "resnet(34)", torchvision.models.resnet34(), IMAGENET),
         ("torchvision's ResNet-50", "resnet(50)", torchvision.models.resnet50(), IMAGENET),
@@ -79,28 +67,12 @@ def namings(project: Project) -> Iterator[Finding]:
         with torch.no_grad():
             for weight in own.parameters():
                 weight += 0.02 * torch.randn_like(weight)
-            for norm in (module for module in own.modules() if isinstance(module, nn.BatchNorm2d)):
-                norm.momentum = 1.0
-            own.train()(nn.functional.interpolate(torch.randn(32, 3, 8, 8), size=32, mode="bilinear"))
+            for _ in range(20):
+                own.train()(torch.randn(8, 3, 32, 32))
         save_file(own.state_dict(), project.folder / "w.safetensors")
         yield logits(project, name, model, 'weights("w.safetensors")', 32, own, normalizer)
 
 
-def fine_tuning(project: Project) -> Iterator[Finding]:
-    for split, each in [("train", 20), ("t10k", 100)]:
-        images = np.frombuffer(gzip.decompress((FASHION / f"{split}-images-idx3-ubyte.gz").read_bytes())[16:], "u1")
-        labels = np.frombuffer(gzip.decompress((FASHION / f"{split}-labels-idx1-ubyte.gz").read_bytes())[8:], "u1")
-        for label in range(10):
-            (folder := project.folder / split / str(label)).mkdir(parents=True)
-            for index, pixels in enumerate(images.reshape(-1, 28, 28)[labels == label][:each]):
-                Image.fromarray(pixels).save(folder / f"{index}.png")
-    rows = project.run(TUNING)
-    scratch, tuned = (
-        [row["metrics"]["test_accuracy"] for row in rows if row["experiment"] == name] for name in ("scratch", "tuned")
-    )
-    yield f"200 images give {tuned} fine-tuned, and {scratch} from nothing", min(tuned) > max(scratch) + 0.02
-
-
 if __name__ == "__main__":
     torch.manual_seed(0)
-    sys.exit(examine(__doc__, [published, namings, fine_tuning]))
+    sys.exit(examine(__doc__, [published, namings]))

@@ -15,7 +15,8 @@ import tempfile
 import time
 
 import torch
-from torch import distributed, multiprocessing
+from torch import distributed
+from torch.multiprocessing.spawn import start_processes
 from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 from torch_step import MODELS
@@ -56,4 +57,4 @@ def work(rank: int, name: str, folder: str) -> None:
 if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory() as meeting:
-        multiprocessing.start_processes(work, (sys.argv[1], meeting), RANKS)
+        start_processes(work, (sys.argv[1], meeting), RANKS)
