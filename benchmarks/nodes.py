@@ -15,7 +15,8 @@ from pathlib import Path
 
 from measure import PEER, ROOT, pythons, run, run_parts, run_process
 
-ROUNDS = 5
+# A step on two cores waits for whichever is disturbed, so its best needs many rounds on a shared machine.
+ROUNDS = 12
 LAUNCHERS = {"Open MPI": "mpirun.openmpi", "MPICH": "mpirun.mpich"}
 ONE, TWO = "cpu(threads = 1)", "data_parallel(cpu(threads = 1), workers = 1, nodes = 2)"
 # Each model with the link's Mbit/s: one small bucket, one behind many exchanges of batch-norm, and several buckets.
