@@ -9,7 +9,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::diagnostic::{Diagnostic, bytes, plural};
 use crate::record::{Event, Subject, Training};
-use crate::report::{clean, describe_metrics};
+use crate::report::{clean, describe_metrics, describe_start};
 
 const BETWEEN_REDRAWS: Duration = Duration::from_millis(100);
 const BETWEEN_LINES: Duration = Duration::from_secs(30);
@@ -115,10 +115,7 @@ impl Screen {
                 let (bar, now) = (self.terminal.then(|| self.bar(samples)), Instant::now());
                 self.trials.insert(number, Running { bar, epochs, done: 0, total: samples, started: now, shown: now });
                 self.is_crowded |= self.trials.len() > 1;
-                let after = after.map_or(String::new(), |after| match after {
-                    [epochs, 0] => format!(", from the end of epoch {epochs}"),
-                    [epochs, steps] => format!(", from update {steps} of epoch {}", epochs + 1),
-                });
+                let after = describe_start(after.unwrap_or_default());
                 Some(format!("[{number}/{of}] {label}{after}"))
             }
             Event::Training(Subject { number, .. }, event) => {

@@ -149,15 +149,16 @@ impl<'a> Library<'a> {
 
     /// Reads everything but the images that are decoded as they are needed.
     pub fn prepare(&self, dataset: &Dataset) -> Result<Prepared> {
-        self.open_whole(dataset, None).and_then(|opened| self.prepare_opened(dataset, &opened))
+        let opened = self.open_whole(dataset, None)?;
+        self.prepare_opened(dataset, &opened, opened.describe()?.shape)
     }
 
     /// The split of this `name`, as a trained model expects it.
     pub fn probe(&self, dataset: &Dataset, expected: &Expected, name: &str) -> Result<Probe> {
         let dataset = &expected.adapt(dataset)?;
         let opened = self.open_whole(dataset, Some(expected))?;
-        let data = expected.settle(dataset, self.prepare_opened(dataset, &opened)?, name)?;
-        let remarks = opened.describe()?.remarks;
+        let Description { shape, remarks, .. } = opened.describe()?;
+        let data = expected.settle(dataset, self.prepare_opened(dataset, &opened, shape)?, name)?;
         let (split, name) = (data.test.clone().expect("it was settled"), opened.into_names(name));
         Ok(Probe { data, remarks, name: Box::new(move |position| name(split.member(position) as usize)) })
     }
@@ -202,8 +203,8 @@ impl<'a> Library<'a> {
         opened
     }
 
-    fn prepare_opened(&self, dataset: &Dataset, opened: &Opened) -> Result<Prepared> {
-        let Description { shape, .. } = opened.describe()?;
+    /// `shape` is that of its description.
+    fn prepare_opened(&self, dataset: &Dataset, opened: &Opened, shape: Shape) -> Result<Prepared> {
         if !matches!(shape, Shape::Image { .. }) {
             dataset.transform.shape_after(shape)?;
         }

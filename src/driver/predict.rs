@@ -31,9 +31,10 @@ impl Question<'_> {
         let (mut tokens, temperature) = (ranked(logits), self.temperature.unwrap_or(1.0));
         tokens.truncate(if temperature == 0.0 { 1 } else { self.top.unwrap_or(usize::MAX) });
         let scaled = Vec::from_iter(tokens.iter().map(|&token| (logits[token] - logits[tokens[0]]) / temperature));
-        let mut sums = softmax(&scaled)
-            .into_iter()
-            .scan(0.0, |sum, own| Some(std::mem::replace(sum, *sum + f64::from(own)) + f64::from(own)));
+        let mut sums = softmax(&scaled).into_iter().scan(0.0, |sum, own| {
+            *sum += f64::from(own);
+            Some(*sum)
+        });
         tokens[sums.position(|sum| sum > share).unwrap_or(0)]
     }
 }

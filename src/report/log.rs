@@ -16,16 +16,21 @@ pub fn describe_metrics(metrics: &Metrics) -> String {
     metrics.iter().filter(|(name, _)| *name != "train_accuracy").map(show).collect::<Vec<_>>().join(", ")
 }
 
+/// What follows the name of a trial that starts after so many epochs and some more updates.
+pub fn describe_start(after: [usize; 2]) -> String {
+    match after {
+        [0, 0] => String::new(),
+        [epochs, 0] => format!(", from the end of epoch {epochs}"),
+        [epochs, updates] => format!(", from update {updates} of epoch {}", epochs + 1),
+    }
+}
+
 fn describe(entry: &Value) -> String {
     let (text, number) = (|key: &str| describe_value(&entry[key]), |key: &str| entry[key].as_f64().unwrap_or(0.0));
     let metrics = || describe_metrics(&Metrics::deserialize(&entry["metrics"]).unwrap_or_default());
     match entry["event"].as_str() {
         Some("started") => {
-            let from = match [number("from_epoch"), number("from_update")] {
-                [0.0, 0.0] => String::new(),
-                [epochs, 0.0] => format!(", from the end of epoch {epochs}"),
-                [epochs, updates] => format!(", from update {updates} of epoch {}", epochs + 1.0),
-            };
+            let from = describe_start(["from_epoch", "from_update"].map(|key| number(key) as usize));
             format!("{} on {}{from}", text("label"), text("host"))
         }
         Some("epoch") => format!("{}, update {}: {}", text("epoch"), text("step"), metrics()),

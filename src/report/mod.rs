@@ -27,7 +27,7 @@ pub use devices::devices;
 pub use diff::diff;
 pub use garbage::garbage;
 pub use jobs::{scripts, status, submission};
-pub use log::{describe_metrics, log};
+pub use log::{describe_metrics, describe_start, log};
 pub use order::{is_a_key, keys, sort};
 pub use plan::{dot, plan};
 pub use results::{exported, history, results};
