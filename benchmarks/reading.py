@@ -3,7 +3,7 @@
 
     reading.py [--exp target/release/exp] [--rounds 3] [--before OLDER_EXP] [memory] [copies]
 
-Every command starts with an empty cache. A time is the processor's, user and system, and the least of the rounds.
+Every command starts with an empty cache. A time is the CPU's, user and system, and the least of the rounds.
 Exits 1 where a peak is 400 MB or more. Times are only reported, because machines are noisy.
 """
 

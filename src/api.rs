@@ -1,4 +1,4 @@
-//! The library. Its types are read from the JSON that the command line prints, so the two cannot drift apart.
+//! The Rust library API. Its types are read from the JSON that the command line prints, so the two cannot drift apart.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,13 +11,20 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
+use crate::commands;
 use crate::diagnostic::{self, Code};
-use crate::driver::{self, Assignment, Driver, Every, Mode, Ran, Ranks, Request, Signals};
+use crate::dist::ranks::{Ran, Ranks};
+use crate::frontend::{Assignment, Request};
+use crate::host::probe;
+use crate::host::signals::{SIGINT, Signals};
 use crate::record::Observer;
 use crate::report;
 use crate::spec::{Axes, describe_value};
+use crate::train::checkpointer::CheckpointInterval;
+use crate::workspace::mode::Mode;
+use crate::workspace::{self, Workspace};
 
-/// A `.exp` text, and what the command line's flags would say of it.
+/// A spec to check, plan or run: a `.exp` file or text, with the settings that flags give on the command line.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Spec {
@@ -30,17 +37,17 @@ pub struct Spec {
 /// An error, a warning or a note. It displays as the command line shows it.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Diagnostic {
-    /// `error`, `warning` or `note`.
+    /// The severity is `error`, `warning` or `note`.
     pub severity: String,
-    /// Such as `exp::shape::mismatch`.
+    /// The code that `exp explain` takes, such as `exp::shape::mismatch`.
     pub code: String,
-    /// One line.
+    /// What is wrong, in one line.
     pub message: String,
-    /// Where it has a place.
+    /// The file that it points to, if it points to any.
     pub file: Option<String>,
-    /// From 1.
+    /// The line that it points to, counted from 1.
     pub line: Option<usize>,
-    /// From 1, in characters.
+    /// The column that it points to, in characters, counted from 1.
     pub column: Option<usize>,
     #[serde(skip)]
     rendered: String,
@@ -50,7 +57,7 @@ pub struct Diagnostic {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Error {
-    /// At least one is an error.
+    /// The diagnostics, of which at least one is an error.
     pub diagnostics: Vec<Diagnostic>,
 }
 
@@ -58,7 +65,7 @@ pub struct Error {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Checked {
-    /// Of all its experiments.
+    /// The number of trials in all its experiments.
     pub trials: usize,
     /// Its warnings and notes.
     pub diagnostics: Vec<Diagnostic>,
@@ -68,15 +75,15 @@ pub struct Checked {
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
 pub struct Plan {
-    /// In an order in which they can run.
+    /// The jobs, in an order in which they can run.
     pub nodes: Vec<Job>,
-    /// Each leads from the id of a job to that of one which needs it.
+    /// The dependencies. Each leads from the id of a job to the id of one that needs it.
     pub edges: Vec<(String, String)>,
-    /// Of all trials, each by itself.
+    /// The epochs that the trials would take if each were trained by itself.
     pub epochs_asked: usize,
-    /// Without those that are shared or stored.
+    /// The epochs that are left to train, without those that are shared or stored.
     pub epochs_planned: usize,
-    /// An estimate, where steps could be measured.
+    /// The estimated time of the run, if training steps could be measured.
     pub seconds: Option<f64>,
 }
 
@@ -84,11 +91,11 @@ pub struct Plan {
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
 pub struct Job {
-    /// One that trains has its trial's.
+    /// The job's id. A job that trains has the id of its trial.
     pub id: String,
-    /// `data`, `train` or `decide`.
+    /// The kind is `data`, `train` or `decide`.
     pub kind: String,
-    /// For people.
+    /// A description of the job, for people to read.
     pub label: String,
     /// Whether there is nothing left to do.
     pub cached: bool,
@@ -100,24 +107,24 @@ pub struct Job {
 pub struct Trial {
     /// The name of its experiment.
     pub experiment: String,
-    /// Its id.
+    /// The trial's id.
     pub trial: String,
-    /// Each value as a table shows it.
+    /// The value of each axis, as a table shows it.
     #[serde(deserialize_with = "as_texts")]
     pub axes: BTreeMap<String, String>,
-    /// `done`, `stopped`, `diverged`, `failed` or `interrupted`.
+    /// The status is `done`, `stopped`, `diverged`, `failed` or `interrupted`.
     pub status: String,
     /// Why it has failed.
     pub cause: Option<String>,
     /// Whether it was in the store already.
     pub cached: bool,
-    /// Of its experiment, by `select`.
+    /// Whether it is the best trial of its experiment, by `select`.
     pub best: bool,
-    /// Of training, without evaluation.
+    /// The training time in seconds, without evaluation.
     pub seconds: f64,
-    /// The same for the same weights.
+    /// A hash of the trained weights, which is equal for equal weights.
     pub weights_hash: Option<String>,
-    /// Such as `val_accuracy`. One that is not finite is NaN.
+    /// The metrics by name, such as `val_accuracy`. A value that is not finite is NaN.
     #[serde(deserialize_with = "as_numbers")]
     pub metrics: BTreeMap<String, f64>,
 }
@@ -126,16 +133,16 @@ pub struct Trial {
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
 pub struct Event {
-    /// Such as `started`, `step`, `epoch`, `finished` or `diagnostic`. Later releases may add others.
+    /// The kind of event, such as `started`, `step`, `epoch`, `finished` or `diagnostic`. Later releases may add more.
     pub event: String,
-    /// The id of the trial that it is of.
+    /// The id of the trial that the event belongs to.
     pub trial: Option<String>,
-    /// From 1.
+    /// The epoch, counted from 1.
     pub epoch: Option<usize>,
-    /// Of an epoch, or of a trial that has finished.
+    /// The metrics of an epoch, or of a trial that has finished.
     #[serde(default, deserialize_with = "as_numbers")]
     pub metrics: BTreeMap<String, f64>,
-    /// All of it, as a line of `--events`.
+    /// The whole event, as the line of JSON that `--events` would write.
     #[serde(skip)]
     pub json: String,
 }
@@ -154,63 +161,60 @@ fn read<T: DeserializeOwned>(json: Value) -> T {
 }
 
 fn public(all: &[diagnostic::Diagnostic]) -> Vec<Diagnostic> {
-    all.iter().map(|one| Diagnostic { rendered: one.render(false), ..read(json!(one)) }).collect()
+    all.iter().map(|found| Diagnostic { rendered: found.render(false), ..read(json!(found)) }).collect()
 }
 
 impl Spec {
-    /// The spec in a file.
+    /// Takes the spec from a file.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         let request = Request { file: path.into(), ..Request::default() };
         Self { request, text: None, store: ".exp".into(), threads: None }
     }
 
-    /// A `text` as if it were in the file `name`, to which its paths are relative.
+    /// Takes the spec from `text`, as if it were in the file `name`, to which its paths are relative.
     pub fn source(name: impl Into<PathBuf>, text: impl Into<String>) -> Self {
         Self { text: Some(text.into()), ..Self::file(name) }
     }
 
-    /// Only this experiment, and any others that are named so.
+    /// Selects an experiment. It can be called several times; by default, all experiments are selected.
     pub fn experiment(mut self, name: &str) -> Self {
         self.request.experiments.push(name.into());
         self
     }
 
-    /// As `--set name=expression`.
+    /// Overrides a setting, as `--set name=expression` does.
     pub fn set(mut self, name: &str, expression: impl fmt::Display) -> Self {
         self.request.overrides.push(Assignment::of_flag("--set", &format!("{name}={expression}")));
         self
     }
 
-    /// Where results are kept, in place of `.exp`.
+    /// Sets the folder where results are kept. The default is `.exp`.
     pub fn store(self, folder: impl Into<PathBuf>) -> Self {
         Self { store: folder.into(), ..self }
     }
 
-    /// In place of all the cores that the process may use.
+    /// Sets the number of threads. The default is all the cores that the process may use.
     pub fn threads(self, count: NonZeroUsize) -> Self {
         Self { threads: Some(count), ..self }
     }
 
     /// Finds the errors in every trial, with no device and no training.
     pub fn check(&self) -> Result<Checked, Error> {
-        self.drive(false, &|_| {}, |driver| match driver.check(&self.request) {
-            checked if checked.diagnostics.iter().any(|found| found.is_error()) => Err(checked.diagnostics),
-            checked => {
-                let asked = checked.experiments.iter().filter(|experiment| experiment.is_asked);
-                Ok(Checked {
-                    trials: asked.map(|one| one.trials.len()).sum(),
-                    diagnostics: public(&checked.diagnostics),
-                })
+        self.with_workspace(false, &|_| {}, |workspace| {
+            let checked = workspace.check(&self.request);
+            if checked.has_errors() {
+                return Err(checked.diagnostics);
             }
+            let asked = checked.experiments.iter().filter(|experiment| experiment.is_asked);
+            let trials = asked.map(|experiment| experiment.trials.len()).sum();
+            Ok(Checked { trials, diagnostics: public(&checked.diagnostics) })
         })
     }
 
     /// Says what a run would do. It times a few steps, and writes nothing to the store.
     pub fn plan(&self) -> Result<Plan, Error> {
-        self.drive(true, &|_| {}, |driver| {
-            driver.plan(&self.request, false, None, |plan, times, _| {
-                read(report::plan(plan, times, &[], driver.machine()).data)
-            })
+        self.with_workspace(true, &|_| {}, |workspace| {
+            Ok(read(commands::plan::plan(workspace, &self.request, false, None, report::plan)?.data))
         })
     }
 
@@ -219,15 +223,15 @@ impl Spec {
     /// `on_event` is called from the threads that train, one call at a time. If it breaks, the trials save their state and the
     /// run returns what it has; the next one carries on.
     pub fn run(&self, on_event: impl FnMut(&Event) -> ControlFlow<()> + Send) -> Result<Vec<Trial>, Error> {
-        let (on_event, signals) = (Mutex::new(on_event), Signals::of_a_guest());
+        let (on_event, signals) = (Mutex::new(on_event), Signals::embedded());
         let observer = |event: crate::record::Event| {
             let event = event.entry().map(|entry| Event { json: entry.to_string(), ..read(entry) });
             if event.is_some_and(|event| on_event.lock().unwrap_or_else(PoisonError::into_inner)(&event).is_break()) {
-                signals.interrupt();
+                signals.simulate(SIGINT);
             }
         };
-        self.drive(true, &observer, |driver| {
-            match driver.run(&self.request, Mode::Missing, Every::USUAL, &signals)? {
+        self.with_workspace(true, &observer, |workspace| {
+            match commands::run::run(workspace, &self.request, Mode::Missing, CheckpointInterval::USUAL, &signals)? {
                 Ran::Here(listings) => Ok(read(report::results(&listings, false).data)),
                 Ran::NeedsRanks(_) | Ran::Followed => {
                     Err(diagnostic::Diagnostic::error(Code::Ranks, "only the command line trains on several nodes")
@@ -237,19 +241,19 @@ impl Spec {
         })
     }
 
-    fn drive<T: Send>(
+    fn with_workspace<T: Send>(
         &self,
         looks_for_gpus: bool,
         observer: Observer,
-        work: impl FnOnce(&Driver) -> Result<T, Vec<diagnostic::Diagnostic>> + Send,
+        work: impl FnOnce(&Workspace) -> Result<T, Vec<diagnostic::Diagnostic>> + Send,
     ) -> Result<T, Error> {
-        driver::on_a_deep_stack(|| {
+        workspace::on_a_deep_stack(|| {
             let threads = self.threads.map(|count| count.get().min(crate::spec::Machine::MAX_THREADS));
-            let here = driver::probe(threads, None);
-            let here = if looks_for_gpus { driver::with_gpus(here) } else { here };
-            let mut driver = Driver::new(here, None, &Ranks::Alone, self.store.clone(), false, observer);
-            driver.source = self.text.as_deref().map(|text| (&*self.request.file, text));
-            work(&driver).map_err(|all| Error { diagnostics: public(&all) })
+            let here = probe::probe(threads, None);
+            let here = if looks_for_gpus { probe::with_gpus(here) } else { here };
+            let mut workspace = Workspace::new(here, None, &Ranks::Alone, self.store.clone(), false, observer);
+            workspace.source = self.text.as_deref().map(|text| (&*self.request.file, text));
+            work(&workspace).map_err(|all| Error { diagnostics: public(&all) })
         })
     }
 }
@@ -266,7 +270,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// As it displays, because that is what `main` prints of an error.
+/// This shows the same text as `Display`, because `main` prints a returned error with `Debug`.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "\n{self}")

@@ -1,52 +1,47 @@
 #![doc = include_str!("../docs/api.md")]
 #![deny(unsafe_code, missing_docs)]
 
-// The modules, in the order that a spec goes through them. `docs/architecture.md` says which may use which.
+// The modules, from the lowest layer to the highest. `docs/architecture.md` says which may use which.
 
-// What all stages share.
+// What every stage uses.
+#[allow(unsafe_code)]
+mod affinity;
 mod diagnostic;
 mod random;
 mod record;
 mod spec;
 mod yaml;
 
-// From text to trials. These and the next do no I/O.
-mod lang;
-mod secrets;
-mod syntax;
-
-// From trials to a checked plan of steps.
+// The compiler: from text to a checked plan. It does no I/O.
 mod check;
-mod graph;
+mod frontend;
+mod ir;
 mod plan;
-mod program;
-mod search;
 
-// Carrying out one job.
-mod comm;
-#[cfg(feature = "cuda")]
-#[allow(unsafe_code)]
-mod cuda;
+// Running one step on one device.
+mod backend;
 mod data;
-#[allow(unsafe_code)]
-mod kernels;
-#[allow(unsafe_code)]
-mod mpi;
+mod metrics;
 mod runtime;
+mod transport;
 
-// Keeping the results, and handing them on.
-mod interchange;
+// The machine, and files.
+mod export;
+mod host;
 mod report;
 mod store;
+mod weights;
 
-// Carrying out the whole plan, here or on a cluster.
-mod driver;
-mod slurm;
+// Training one trial, and then all of a plan.
+mod dist;
+mod schedule;
+mod train;
+mod workspace;
 
-// The ways in.
+// The commands, and the ways to call them.
 mod api;
 mod cli;
-mod editor;
+mod commands;
 mod lsp;
 
 #[cfg(test)]

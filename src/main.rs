@@ -1,6 +1,5 @@
 //! The `exp` binary.
 
-#[path = "kernels/allocator.rs"]
 mod allocator;
 
 #[global_allocator]

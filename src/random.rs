@@ -1,5 +1,5 @@
-//! The counter-based generator. A number is a function of its key and its index and of nothing else, so no draw depends
-//! on which thread makes it or on what was drawn before.
+//! The counter-based random number generator (RNG). A number is a function of its key and its index alone, so no draw
+//! depends on which thread makes it or on what was drawn before.
 
 /// Names a stream of numbers. The stream is SplitMix64 (Steele, Lea and Flood, 2014) started from the key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +19,7 @@ impl Key {
         Key(0).with(seed).with_text(purpose)
     }
 
-    /// The key of a sub-stream, such as that of one epoch or one sample.
+    /// Derives the key of a sub-stream, such as that of one epoch or one sample.
     pub fn with(self, number: u64) -> Self {
         Key(mix(self.bits(number) ^ self.0.rotate_left(32)))
     }
@@ -28,7 +28,7 @@ impl Key {
         text.bytes().fold(self.with(text.len() as u64), |key, byte| key.with(u64::from(byte)))
     }
 
-    /// For a GPU, which works out the stream itself.
+    /// Returns the raw state, for a GPU kernel that computes the stream itself.
     #[cfg(feature = "cuda")]
     pub fn start(self) -> u64 {
         self.0
@@ -39,18 +39,18 @@ impl Key {
         mix(self.0.wrapping_add(GOLDEN_GAMMA.wrapping_mul(index.wrapping_add(1))))
     }
 
-    /// In [0, 1).
+    /// Draws uniformly from [0, 1).
     #[inline(always)]
     pub fn uniform(self, index: u64) -> f32 {
         (self.bits(index) >> 40) as u32 as f32 / (1 << 24) as f32
     }
 
-    /// Likewise, with all the bits of an `f64`.
+    /// Draws uniformly from [0, 1), with the precision of an `f64`.
     pub fn fraction(self, index: u64) -> f64 {
         (self.bits(index) >> 11) as f64 / (1u64 << 53) as f64
     }
 
-    /// Standard normal, by Box and Muller's method. `libm` gives the same bits on every platform.
+    /// Draws from the standard normal, by Box and Muller's method. `libm` gives the same bits on every platform.
     pub fn normal(self, index: u64) -> f32 {
         let bits = self.bits(index);
         let radius = ((bits >> 32) as f32 + 0.5) / (1u64 << 32) as f32;
@@ -58,12 +58,12 @@ impl Key {
         (-2.0 * libm::logf(radius)).sqrt() * libm::cosf(std::f32::consts::TAU * angle)
     }
 
-    /// In `0..bound`.
+    /// Draws a whole number from `0..bound`.
     pub fn below(self, index: u64, bound: usize) -> usize {
         ((u128::from(self.bits(index)) * bound as u128) >> 64) as usize
     }
 
-    /// From the beta distribution with both parameters `alpha`. It uses the whole stream.
+    /// Draws from the beta distribution with both parameters `alpha`. It uses up the whole stream.
     pub fn beta(self, alpha: f64) -> f64 {
         let [a, b] = [0, 1].map(|which| self.with(which).log_gamma(alpha));
         1.0 / (1.0 + libm::exp(b - a))

@@ -1,4 +1,4 @@
-//! The one use of serde_yaml, which is archived upstream and may have to be replaced.
+//! Reads and writes YAML. This is the one use of serde_yaml, which is archived upstream and may have to be replaced.
 
 use std::sync::Arc;
 
@@ -11,23 +11,25 @@ pub fn write(data: &serde_json::Value) -> String {
     serde_yaml::to_string(data).expect("whatever JSON holds, YAML can")
 }
 
-/// A fault gets `code`.
+/// Parses `source`, and reports any error under `code`.
 pub fn read<T: DeserializeOwned>(source: &Arc<Source>, code: Code) -> Result<T> {
-    let fault = |error: serde_yaml::Error| {
+    let diagnostic = |error: serde_yaml::Error| {
         let (text, place) = (&source.text, error.location());
         let start = text.floor_char_boundary(place.as_ref().map_or(0, |place| place.index()));
         let length = text[start..].find([':', ',', '\n', ' ', '}']).unwrap_or(text.len() - start);
-        let told = place.map_or(String::new(), |place| format!(" at line {} column {}", place.line(), place.column()));
-        Diagnostic::error(code, error.to_string().replacen(&told, "", 1)).at(&Span::new(source, start..start + length))
+        let suffix =
+            place.map_or(String::new(), |place| format!(" at line {} column {}", place.line(), place.column()));
+        let message = error.to_string().replacen(&suffix, "", 1);
+        with_help(Diagnostic::error(code, message).at(&Span::new(source, start..start + length)), text)
     };
-    // Only this type refuses a key that stands twice, and tells `.inf` from `null`.
-    let whole = serde_yaml::from_str(&source.text).map_err(|error| with_cause(fault(error), &source.text))?;
+    // Only parsing to a `Value` refuses a duplicate key, and tells `.inf` from `null`.
+    let whole = serde_yaml::from_str(&source.text).map_err(diagnostic)?;
     if !is_finite(&whole) {
         let start =
             [".inf", ".nan"].iter().find_map(|word| source.text.to_ascii_lowercase().find(word)).unwrap_or_default();
         return Err(Diagnostic::error(code, "a number must be finite").at(&Span::new(source, start..start)));
     }
-    serde_yaml::from_str(&source.text).map_err(|error| with_cause(fault(error), &source.text))
+    serde_yaml::from_str(&source.text).map_err(diagnostic)
 }
 
 fn is_finite(value: &Value) -> bool {
@@ -39,8 +41,8 @@ fn is_finite(value: &Value) -> bool {
     }
 }
 
-/// The reader's own words do not name what is hard to see in a text.
-fn with_cause(fault: Diagnostic, text: &str) -> Diagnostic {
+/// Adds a hint about characters that are hard to see, which serde_yaml's messages do not name.
+fn with_help(diagnostic: Diagnostic, text: &str) -> Diagnostic {
     let cause = |(number, line): (usize, &str)| match line.split('#').next().unwrap_or_default() {
         code if code.trim_start_matches(' ').starts_with('\t') => {
             Some(format!("line {number} is indented with a tab; YAML needs spaces"))
@@ -49,5 +51,5 @@ fn with_cause(fault: Diagnostic, text: &str) -> Diagnostic {
         code if code.starts_with("```") => Some(format!("line {number} is Markdown; leave it out")),
         _ => None,
     };
-    (1..).zip(text.lines()).find_map(cause).into_iter().fold(fault, Diagnostic::help)
+    (1..).zip(text.lines()).find_map(cause).into_iter().fold(diagnostic, Diagnostic::help)
 }

@@ -7,30 +7,23 @@
 mod check;
 #[path = "../../src/diagnostic/mod.rs"]
 mod diagnostic;
-#[path = "../../src/graph/mod.rs"]
-mod graph;
-#[path = "../../src/lang/mod.rs"]
-mod lang;
+#[path = "../../src/frontend/mod.rs"]
+mod frontend;
+#[path = "../../src/ir/mod.rs"]
+mod ir;
 #[path = "../../src/plan/mod.rs"]
 mod plan;
-#[path = "../../src/program/mod.rs"]
-mod program;
 #[path = "../../src/random.rs"]
 mod random;
 #[path = "../../src/record/mod.rs"]
 mod record;
-#[path = "../../src/search/mod.rs"]
-mod search;
-#[path = "../../src/secrets/mod.rs"]
-mod secrets;
 #[path = "../../src/spec/mod.rs"]
 mod spec;
-#[path = "../../src/syntax/mod.rs"]
-mod syntax;
 
 use std::path::{Path, PathBuf};
 
 use diagnostic::{Origin, Result, Source};
+use frontend::syntax;
 use spec::{DataSource, Dataset, Description, Isa, Machine, Shape, Target, Task};
 
 /// As much as the command line's thread has.
@@ -39,7 +32,7 @@ const STACK_BYTES: usize = 128 << 20;
 /// Every file has the one text, and every dataset is what it says it is.
 struct Text<'a>(&'a str);
 
-impl lang::World for Text<'_> {
+impl frontend::World for Text<'_> {
     fn read(&self, path: &Path) -> Result<(String, PathBuf)> {
         Ok((self.0.into(), path.into()))
     }
@@ -78,7 +71,7 @@ fn examine(text: &str) {
     }
     let machine = Machine { memory: Some(16 << 30), ..Machine::new(String::new(), 2, Isa::Avx2) };
     let checked =
-        check::check(&Text(text), &lang::Request { file: "a.exp".into(), ..Default::default() }, &machine, false);
+        check::check(&Text(text), &frontend::Request { file: "a.exp".into(), ..Default::default() }, &machine, false);
     for diagnostic in checked.diagnostics {
         assert!(!diagnostic.render(false).is_empty() && serde_json::to_string(&diagnostic).is_ok());
     }

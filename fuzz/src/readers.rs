@@ -131,11 +131,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Some(at) => dataset(&bytes[..at], Some(&bytes[at + 4..])),
         None => dataset(bytes, None),
     };
-    let library = data::Library::new(&|_| {}, 1);
-    match library.describe(&dataset).and_then(|description| Ok((description, library.prepare(&dataset)?))) {
+    let registry = data::DatasetRegistry::new(&|_| {}, 1);
+    match registry.describe(&dataset).and_then(|description| Ok((description, registry.prepare(&dataset)?))) {
         Ok((description, prepared)) => {
-            let batch =
-                data::Batch::new(&data::Recipe::training(&prepared, description.shape, Vec::new(), 0), vec![0], 0);
+            let batch = data::Batch::new(
+                &data::Preprocessing::training(&prepared, description.shape, Vec::new(), 0),
+                vec![0],
+                0,
+            );
             batch.write(0..1, &mut vec![0.0; description.shape.elements()]).unwrap();
             assert_eq!(description.train, prepared.train.len());
         }

@@ -1,7 +1,7 @@
-//! Whether a trial fits into its devices.
+//! Checks that a trial fits into the memory of its devices.
 
 use crate::diagnostic::{Code, Diagnostic, bytes, plural};
-use crate::graph::Graph;
+use crate::ir::model::Graph;
 use crate::plan::{Footprint, MemoryEstimator};
 use crate::spec::Trial;
 
@@ -19,25 +19,21 @@ pub fn check<'a>(
         1 => format!("this trial needs {needed} of memory, but its device has {limit}"),
         _ => format!("this trial needs {needed} of memory on {}, which has {limit}", need.device),
     };
-    let (parameters, piece) = (plural(trial.network.trainable(), "parameter"), trial.training.piece);
-    let batch = if piece < trial.training.batch { format!("pieces of {piece}") } else { format!("a batch of {piece}") };
-    let parts = match need.has_the_data {
-        true => {
-            format!("that is for {parameters}, {batch} and {} of data", bytes(trial.data.description.bytes))
-        }
+    let (parameters, size) = (plural(trial.network.trainable(), "parameter"), trial.training.micro_batch);
+    let batch = format!("{} of {size}", if size < trial.training.batch { "micro-batches" } else { "a batch" });
+    let note = match need.has_the_data {
+        true => format!("that is for {parameters}, {batch} and {} of data", bytes(trial.data.description.bytes)),
         false => format!("that is for a model of {parameters} and {batch}"),
     };
     let help = match estimator.largest_batch(trial) {
-        Some(batch) => format!("the largest batch that fits is {batch}; `accumulate` takes a larger one in pieces"),
+        Some(batch) => {
+            format!("the largest batch that fits is {batch}; `accumulate` takes a larger one in micro-batches")
+        }
         None if trial.place.first().kind.is_gpu() && !need.has_the_data => {
             "not even a batch of one fits; `model_parallel` spreads a model over more devices".into()
         }
         None => "not even a batch of one fits".into(),
     };
-    Some(
-        Diagnostic::error(Code::Memory, message)
-            .label(&trial.network.span, format!("{excess} too much"))
-            .note(parts)
-            .help(help),
-    )
+    let error = Diagnostic::error(Code::Memory, message).label(&trial.network.span, format!("{excess} too much"));
+    Some(error.note(note).help(help))
 }

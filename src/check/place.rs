@@ -1,9 +1,9 @@
-//! Whether a placement suits the machine, the model and the batch.
+//! Checks that a placement suits the machine, the model and the batch.
 
 use crate::diagnostic::{Code, Diagnostic, Severity, plural};
-use crate::graph::{Graph, Op};
+use crate::ir::model::{Graph, NodeOp};
 use crate::plan::Footprint;
-use crate::spec::{DeviceKind, Lack, MAX_CUDA_ELEMENTS, Machine, Place, Trial};
+use crate::spec::{DeviceKind, GpuUnavailable, MAX_CUDA_ELEMENTS, Machine, Place, Trial};
 
 pub fn check(
     trial: &Trial<Graph>,
@@ -12,39 +12,36 @@ pub fn check(
     to_run: bool,
 ) -> impl Iterator<Item = Diagnostic> {
     let place = &trial.place;
-    let asynchronous = is_asynchronous(place).then(|| {
-        let message = "workers compute on weights that others have since changed, so no two runs give the same result";
-        Diagnostic::new(Severity::Note, Code::Asynchronous, message)
-    });
+    let unrepeatable = "workers compute on weights that others have since changed, so no two runs give the same result";
     let of_the_place = [
-        instructions(place, machine, to_run),
+        instruction_set(place, machine, to_run),
         threads(place, machine),
         gpus(place, machine, to_run),
-        idle_gpu(place, machine),
+        unused_gpu(place, machine),
         nodes(place, machine),
-        shares(trial),
-        tensors(trial),
-        asynchronous,
+        batch_shares(trial),
+        tensor_sizes(trial),
+        is_asynchronous(place).then(|| Diagnostic::new(Severity::Note, Code::Asynchronous, unrepeatable)),
     ];
-    of_the_place.into_iter().flatten().map(|fault| fault.at(&place.span)).chain(parts(trial, footprint))
+    of_the_place.into_iter().flatten().map(|found| found.at(&place.span)).chain(parts(trial, footprint))
 }
 
 fn is_asynchronous(place: &Place) -> bool {
     place.replicas() > 1 && place.server.is_some_and(|server| server.max_staleness != Some(0))
 }
 
-/// Whether what this machine lacks is a fault of the `place`. The ranks that this process will start may be on other machines.
+/// Whether the trial is about to run on this machine, whose own devices are only checked then. The MPI ranks that this
+/// process will start may be on other machines.
 fn is_here(place: &Place, machine: &Machine, to_run: bool) -> bool {
     to_run && (place.nodes == 1 || machine.nodes.is_some())
 }
 
-/// This machine's own processor only has to do for trials that are about `to_run`.
-fn instructions(place: &Place, machine: &Machine, to_run: bool) -> Option<Diagnostic> {
+fn instruction_set(place: &Place, machine: &Machine, to_run: bool) -> Option<Diagnostic> {
     let workers = place.devices.iter().filter(|device| !device.kind.is_gpu());
     let isa = workers.filter_map(|device| device.isa).max().filter(|&isa| isa > machine.isa)?;
     let limit = match &machine.name {
-        Some(name) => format!("the processor of {name}"),
-        None if is_here(place, machine, to_run) => "the processor, or EXP_ISA,".into(),
+        Some(name) => format!("the CPU of {name}"),
+        None if is_here(place, machine, to_run) => "the CPU, or EXP_ISA,".into(),
         None => return None,
     };
     Some(Diagnostic::error(Code::Device, format!("this asks for {isa}, but {limit} allows only {}", machine.isa)))
@@ -53,45 +50,40 @@ fn instructions(place: &Place, machine: &Machine, to_run: bool) -> Option<Diagno
 fn threads(place: &Place, machine: &Machine) -> Option<Diagnostic> {
     let workers = place.devices.iter().filter(|device| !device.kind.is_gpu());
     let threads = workers.map(|device| device.threads.unwrap_or(1)).sum::<usize>();
-    (threads > machine.threads).then(|| {
-        let offer = machine.name.as_ref().map_or("exp was given".into(), |name| format!("{name} has"));
-        Diagnostic::warning(
-            Code::Device,
-            format!("this trial runs on {threads} threads, though {offer} {}", machine.threads),
-        )
-        .help(match is_asynchronous(place) {
-            true => "workers will wait for cores, so its times and its staleness may mislead",
-            false => "its results are the same, but its times may mislead",
-        })
-    })
+    let offer = machine.name.as_ref().map_or("exp was given".into(), |name| format!("{name} has"));
+    let message = format!("this trial runs on {threads} threads, though {offer} {}", machine.threads);
+    let help = match is_asynchronous(place) {
+        true => "workers will wait for cores, so its times and its staleness may mislead",
+        false => "its results are the same, but its times may mislead",
+    };
+    (threads > machine.threads).then(|| Diagnostic::warning(Code::Device, message).help(help))
 }
 
-const USE_THE_PROCESSOR: &str = "`--device cpu` puts the processor in place of each GPU";
+const USE_THE_CPU: &str = "`--device cpu` puts the CPU in place of each GPU";
 const GET_NVRTC: &str = "libnvrtc comes with the CUDA toolkit and with PyTorch, and that of CUDA 12 serves older GPUs and drivers; \
      add its folder to LD_LIBRARY_PATH";
 
-/// This machine's own GPUs only have to do for trials that are about `to_run`.
 fn gpus(place: &Place, machine: &Machine, to_run: bool) -> Option<Diagnostic> {
     let name = machine.name.as_deref().or(is_here(place, machine, to_run).then_some("this machine"))?;
     let mut all = place.devices.iter().zip(machine.gpus_of(place));
-    let (lacking, _) = all.find(|(device, gpu)| device.kind.is_gpu() && gpu.is_none())?;
-    let gpus = match machine.gpus(lacking.kind) {
+    let (missing, _) = all.find(|(device, gpu)| device.kind.is_gpu() && gpu.is_none())?;
+    let gpus = match machine.gpus(missing.kind) {
         Ok(gpus) => gpus,
-        Err(lack) => {
-            let message = format!("this asks for {}, but {}", lacking.kind.name(), lack.describe(lacking.kind));
-            let error = Diagnostic::error(Code::Device, message).help(USE_THE_PROCESSOR);
-            return Some(match lack {
-                Lack::Nvrtc(_) => error.note(GET_NVRTC),
-                Lack::NotBuiltIn => error.note(format!(
+        Err(reason) => {
+            let message = format!("this asks for {}, but {}", missing.kind.name(), reason.describe(missing.kind));
+            let error = Diagnostic::error(Code::Device, message).help(USE_THE_CPU);
+            return Some(match reason {
+                GpuUnavailable::Nvrtc(_) => error.note(GET_NVRTC),
+                GpuUnavailable::NotBuiltIn => error.note(format!(
                     "in its source folder, `cargo install --path . --locked --features {}` builds that in",
-                    lacking.kind.name()
+                    missing.kind.name()
                 )),
-                Lack::Absent(_) => error,
+                GpuUnavailable::Absent(_) => error,
             });
         }
     };
-    let count = place.devices.iter().filter(|device| device.kind.is_gpu() && device.model == lacking.model).count();
-    let asked = match (lacking.index, &lacking.model) {
+    let count = place.devices.iter().filter(|device| device.kind.is_gpu() && device.model == missing.model).count();
+    let asked = match (missing.index, &missing.model) {
         (Some(index), None) => format!("GPU {index}, counted from 0"),
         (Some(index), Some(model)) => format!("GPU {index} to be of the model {model:?}"),
         (None, None) => plural(count, "GPU"),
@@ -101,8 +93,8 @@ fn gpus(place: &Place, machine: &Machine, to_run: bool) -> Option<Diagnostic> {
     let offer = kinds.reduce(|all, next| format!("{all} and {next}")).unwrap_or("no GPU".into());
     let error = Diagnostic::error(Code::Device, format!("this asks for {asked}, but {name} has {offer}"));
     Some(match gpus.len() {
-        0 => error.help(USE_THE_PROCESSOR),
-        _ if machine.name.is_none() && count > 1 => error.help(USE_THE_PROCESSOR),
+        0 => error.help(USE_THE_CPU),
+        _ if machine.name.is_none() && count > 1 => error.help(USE_THE_CPU),
         _ if machine.name.is_some() && place.replicas() > 1 => {
             error.help("`workers` counts for each node, and `nodes` adds others")
         }
@@ -110,11 +102,13 @@ fn gpus(place: &Place, machine: &Machine, to_run: bool) -> Option<Diagnostic> {
     })
 }
 
-fn idle_gpu(place: &Place, machine: &Machine) -> Option<Diagnostic> {
+fn unused_gpu(place: &Place, machine: &Machine) -> Option<Diagnostic> {
     let is_auto = place.devices.iter().any(|device| device.kind == DeviceKind::Auto);
-    let lack @ Lack::Nvrtc(_) = is_auto.then(|| machine.gpus(DeviceKind::Cuda))?.err()? else { return None };
+    let reason @ GpuUnavailable::Nvrtc(_) = is_auto.then(|| machine.gpus(DeviceKind::Cuda))?.err()? else {
+        return None;
+    };
     let message =
-        format!("the processor stands in for this machine's GPU, because {}", lack.describe(DeviceKind::Cuda));
+        format!("the CPU is used in place of this machine's GPU, because {}", reason.describe(DeviceKind::Cuda));
     Some(Diagnostic::warning(Code::Device, message).help(GET_NVRTC))
 }
 
@@ -128,67 +122,55 @@ fn nodes(place: &Place, machine: &Machine) -> Option<Diagnostic> {
     })
 }
 
-fn tensors(Trial { place, training, network, .. }: &Trial<Graph>) -> Option<Diagnostic> {
+fn tensor_sizes(Trial { place, training, network, .. }: &Trial<Graph>) -> Option<Diagnostic> {
     place.devices.iter().find(|device| device.kind == DeviceKind::Cuda)?;
     let sizes = network.nodes.iter().map(|node| match &node.op {
-        Op::Attend(attention, _) => attention.scores().max(node.shape.elements()),
-        Op::Recur(recurrence) => recurrence.tokens.saturating_mul(recurrence.kept_width()),
+        NodeOp::Attend(attention, _) => attention.scores().max(node.shape.elements()),
+        NodeOp::Recur(recurrence) => recurrence.tokens.saturating_mul(recurrence.kept_width()),
         _ => node.shape.elements(),
     });
-    let (most, samples) = (MAX_CUDA_ELEMENTS / sizes.max()?.max(1), place.share_of(training.piece));
+    let (most, samples) = (MAX_CUDA_ELEMENTS / sizes.max()?.max(1), place.share_of(training.micro_batch));
     (samples > most).then(|| {
         let message = format!("with {} at a time, a tensor has too many elements for CUDA", plural(samples, "sample"));
         Diagnostic::error(Code::Device, message).help(format!(
-            "the limit is just below 2^31, which is {}; `accumulate` takes a batch in pieces",
+            "the limit is just below 2^31, which is {}; `accumulate` takes a batch in micro-batches",
             plural(most, "sample")
         ))
     })
 }
 
-/// Whether each worker and each micro-batch gets a sample.
-fn shares(Trial { place, training, .. }: &Trial<Graph>) -> Option<Diagnostic> {
-    let (replicas, piece) = (place.replicas(), training.piece);
+/// Checks that each worker and each micro-batch gets a sample.
+fn batch_shares(Trial { place, training, .. }: &Trial<Graph>) -> Option<Diagnostic> {
+    let (replicas, batch, batches) = (place.replicas(), training.micro_batch, training.updates_per_epoch());
     let message = match place.server {
-        Some(_) if replicas > training.updates_per_epoch() => {
-            format!("an epoch has too few batches for {replicas} workers: {}", training.updates_per_epoch())
+        Some(_) if replicas > batches => format!("an epoch has too few batches for {replicas} workers: {batches}"),
+        None if replicas > batch => {
+            format!("a batch of {batch} leaves some of the {replicas} workers without a sample")
         }
-        None if replicas > piece => {
-            format!("a batch of {piece} leaves some of the {replicas} workers without a sample")
-        }
-        _ if place.micro_batches > place.share_of(piece) => {
-            let message = format!(
-                "{} cannot be cut into {} micro-batches",
-                plural(place.share_of(piece), "sample"),
-                place.micro_batches
-            );
-            return Some(
-                Diagnostic::error(Code::Parts, message).help("`batch` counts the samples of all workers together"),
-            );
+        _ if place.micro_batches > place.share_of(batch) => {
+            let samples = plural(place.share_of(batch), "sample");
+            let message = format!("{samples} cannot be cut into {} micro-batches", place.micro_batches);
+            let help = "`batch` counts the samples of all workers together";
+            return Some(Diagnostic::error(Code::Parts, message).help(help));
         }
         _ => return None,
     };
     Some(Diagnostic::warning(Code::Parts, message).help("use fewer workers, or another `batch`"))
 }
 
+/// Checks that the parts which `on` assigns match the devices of a model-parallel placement.
 fn parts(Trial { place, network, .. }: &Trial<Graph>, footprint: &Footprint) -> Option<Diagnostic> {
     let count = Some(place.parts).filter(|&count| count > 1)?;
     if let Some((_, beyond)) = network.marks().find(|(_, part)| part.value >= count) {
-        return Some(
-            Diagnostic::error(Code::Parts, format!("there is no part {} on {count} devices", beyond.value))
-                .at(&beyond.span)
-                .blame(&network.span)
-                .label(&place.span, format!("has the parts 0 to {}", count - 1)),
-        );
+        let error = Diagnostic::error(Code::Parts, format!("there is no part {} on {count} devices", beyond.value));
+        let label = format!("has the parts 0 to {}", count - 1);
+        return Some(error.at(&beyond.span).blame(&network.span).label(&place.span, label));
     }
     let empty = (0..count).find(|part| !footprint.parts[1..].contains(part))?;
-    let help = if network.marks().next().is_some() {
-        format!("mark some with `on {empty}`, or use fewer workers")
-    } else {
-        "use fewer workers".into()
+    let help = match network.marks().next() {
+        Some(_) => format!("mark some with `on {empty}`, or use fewer workers"),
+        None => "use fewer workers".into(),
     };
-    Some(
-        Diagnostic::warning(Code::Parts, format!("part {empty} has no layers, so its device does nothing"))
-            .at(&place.span)
-            .help(help),
-    )
+    let message = format!("part {empty} has no layers, so its device does nothing");
+    Some(Diagnostic::warning(Code::Parts, message).at(&place.span).help(help))
 }

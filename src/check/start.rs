@@ -1,4 +1,4 @@
-//! Whether the weights in `start_from` are there, and whether those of another experiment fit the model.
+//! Checks that the weights in `start_from` exist, and that they fit the model.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -7,116 +7,149 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
 
 use crate::diagnostic::{Code, Diagnostic, Severity};
-use crate::graph::{Graph, Parameter};
-use crate::lang::World;
-use crate::spec::{Experiment, Located, Start, Trial, describe_axes, legend};
+use crate::frontend::World;
+use crate::ir::model::{Graph, NodeOp, Parameter};
+use crate::spec::{Experiment, Family, Located, Pretrained, Shape, Start, Trial, describe_axes, legend};
 
-/// Mismatched tensors that a diagnostic lists.
-const SHOWN: usize = 4;
+/// The most mismatched tensors that a diagnostic lists.
+const SHOWN_OF_A_TRIAL: usize = 4;
+const SHOWN_OF_A_FILE: usize = 8;
 
-pub struct Starts<'a> {
+/// Checks the `start_from` of trials against the other experiments of the spec.
+pub struct StartChecker<'a> {
     world: &'a dyn World,
-    /// One that is faulty is not here.
+    /// The experiments by name, except those that have errors.
     experiments: HashMap<&'a str, &'a Experiment<Graph>>,
-    /// For each experiment, a number that it shares with those that it both starts from and leads to.
-    circles: HashMap<&'a str, usize>,
-    /// For each model and each experiment that it starts from.
+    /// The strongly connected component of each experiment. Those in the same one start from each other in a cycle.
+    components: HashMap<&'a str, usize>,
+    /// The cached result for each model and each experiment that it starts from.
     misfits: HashMap<(*const Graph, &'a str), Option<Diagnostic>>,
 }
 
-impl<'a> Starts<'a> {
+impl<'a> StartChecker<'a> {
     pub fn new(world: &'a dyn World, all: &'a [Experiment<Graph>]) -> Self {
         let mut needs = DiGraph::<&str, ()>::new();
         let nodes: HashMap<_, _> = all.iter().map(|one| (&*one.name, needs.add_node(&one.name))).collect();
-        for (experiment, trial) in all.iter().flat_map(|one| one.trials.iter().map(move |trial| (one, trial))) {
-            if let Some(Start::Best(name)) = trial.training.start_from.as_deref() {
-                nodes.get(&**name).inspect(|&&earlier| _ = needs.update_edge(nodes[&*experiment.name], earlier, ()));
+        for experiment in all {
+            for &earlier in experiment.sources().filter_map(|name| nodes.get(name)) {
+                needs.update_edge(nodes[&*experiment.name], earlier, ());
             }
         }
-        let circles = kosaraju_scc(&needs)
-            .into_iter()
-            .enumerate()
-            .flat_map(|(circle, all)| all.into_iter().map(move |node| (node, circle)));
-        Self {
-            world,
-            experiments: all.iter().map(|one| (&*one.name, one)).collect(),
-            circles: circles.map(|(node, circle)| (needs[node], circle)).collect(),
-            misfits: HashMap::new(),
+        let mut components = HashMap::new();
+        for (number, members) in kosaraju_scc(&needs).into_iter().enumerate() {
+            components.extend(members.into_iter().map(|node| (needs[node], number)));
         }
+        let experiments = all.iter().map(|one| (&*one.name, one)).collect();
+        Self { world, experiments, components, misfits: HashMap::new() }
     }
 
-    /// `own` is the name of the trial's experiment.
-    pub fn check(&mut self, trial: &'a Trial<Graph>, own: &str) -> Option<Diagnostic> {
+    pub fn check(&mut self, trial: &'a Trial<Graph>, experiment: &str) -> Option<Diagnostic> {
         let Located { value, span } = trial.training.start_from.as_ref()?;
-        let fault = match value {
+        let found = match value {
             Start::Hub { .. } => None,
             Start::File(path) => (!self.world.exists(path)).then(|| Diagnostic::no_file(Code::Start, path)),
-            Start::Best(name) if self.circles.get(&**name) == self.circles.get(own) => {
-                let error = Diagnostic::error(Code::Cycle, format!("`{own}` would start from its own result"));
-                Some(if name == own { error } else { error.note(format!("by way of `{name}`")) })
+            Start::Best(name) if self.components.get(&**name) == self.components.get(experiment) => {
+                let error = Diagnostic::error(Code::Cycle, format!("`{experiment}` would start from its own result"));
+                Some(if name == experiment { error } else { error.note(format!("by way of `{name}`")) })
             }
             Start::Best(name) => {
                 let source = self.experiments.get(&**name)?;
-                self.misfits
-                    .entry((Arc::as_ptr(&trial.network), name))
-                    .or_insert_with(|| misfit(&trial.network, source))
-                    .clone()
+                let known = self.misfits.entry((Arc::as_ptr(&trial.network), name));
+                known.or_insert_with(|| misfit(&trial.network, source)).clone()
             }
         };
-        fault.map(|fault| fault.at(span))
+        found.map(|found| found.at(span))
     }
 }
 
-/// Any trial of `source` may turn out best, so each must fit. An output's last layer is replaced if it has
-/// another width, and columns and tokens are matched by name.
+/// Any trial of `source` may turn out best, so the weights of each must fit.
 fn misfit(graph: &Graph, source: &Experiment<Graph>) -> Option<Diagnostic> {
     let name = &source.name;
     if source.select.is_none() && source.trials.len() > 1 {
         let message = format!("no trial of `{name}` can be best, because its data has no `val` split");
         return Some(Diagnostic::error(Code::Start, message));
     }
-    let replaceable: HashSet<_> = (0..graph.outputs.len()).flat_map(|output| graph.last_weights(output)).collect();
     let mut seen = HashSet::new();
     let found = source.trials.iter().filter(|trial| seen.insert(trial.network.digest)).filter_map(|trial| {
-        let theirs: HashMap<_, _> =
-            trial.network.parameters.iter().map(|parameter| (&parameter.name, &parameter.dims)).collect();
-        let both = || {
-            graph.parameters.iter().enumerate().filter_map(|(index, own)| Some((index, own, *theirs.get(&own.name)?)))
-        };
-        let has_names = legend::input_names(&trial.data.description.legend).is_some();
-        let differs = |(index, Parameter { name, dims, .. }, theirs): (usize, &Parameter, &Vec<usize>)| {
-            let is_matched = || has_names && graph.fits_but_for_inputs(index, theirs);
-            (dims != theirs && !(replaceable.contains(&index) && dims[1..] == theirs[1..]) && !is_matched())
-                .then(|| format!("`{name}` is {theirs:?} there, and {dims:?} here"))
-        };
-        let different: Vec<_> = both().filter_map(differs).take(SHOWN).collect();
-        let fault = match different.is_empty() {
-            true if both().any(|(index, own, theirs)| {
-                own.dims == *theirs || (has_names && graph.fits_but_for_inputs(index, theirs))
-            }) =>
-            {
-                let eps = trial.network.unusual_eps().filter(|&eps| graph.with_eps(eps) != *graph)?;
-                let message =
-                    format!("the layer-norms of `{name}` have `eps = {eps:e}`, and this model's have the default");
-                return Some(
-                    Diagnostic::new(Severity::Note, Code::Start, message).help("`vit` and `layer_norm` take `eps`"),
-                );
-            }
-            true => Diagnostic::error(
-                Code::Start,
-                format!("no weight of `{name}` has the name and the shape of one of this model"),
-            )
-            .help("weights are matched by name; `as` gives a name, and `exp show` lists them"),
-            false => different.into_iter().fold(
-                Diagnostic::error(Code::Start, format!("the weights of `{name}` do not fit this model")),
-                Diagnostic::note,
-            ),
-        };
-        Some(if trial.axes.is_empty() {
-            fault
-        } else {
-            fault.note(format!("if its best trial has {}", describe_axes(&trial.axes)))
-        })
+        let found = misfit_of_trial(graph, trial, name)?;
+        let axes = describe_axes(&trial.axes);
+        Some(if axes.is_empty() { found } else { found.note(format!("if its best trial has {axes}")) })
     });
     found.min_by_key(|found| !found.is_error())
+}
+
+/// Checks the weights of one `trial` of the experiment `name`. An output's last layer is replaced if it has another
+/// width, and columns and tokens are matched by name.
+fn misfit_of_trial(graph: &Graph, trial: &Trial<Graph>, name: &str) -> Option<Diagnostic> {
+    let replaceable: HashSet<_> = (0..graph.outputs.len()).flat_map(|output| graph.last_weights(output)).collect();
+    let shapes: HashMap<_, _> = trial.network.parameters.iter().map(|theirs| (&theirs.name, &theirs.dims)).collect();
+    let has_names = legend::input_names(&trial.data.description.legend).is_some();
+    let (mut any_fits, mut mismatches) = (false, Vec::new());
+    for (index, Parameter { name, dims, .. }) in graph.parameters.iter().enumerate() {
+        let Some(&theirs) = shapes.get(name) else { continue };
+        if dims == theirs || (has_names && graph.fits_but_for_inputs(index, theirs)) {
+            any_fits = true;
+        } else if !(replaceable.contains(&index) && dims[1..] == theirs[1..]) {
+            mismatches.push(format!("`{name}` is {theirs:?} there, and {dims:?} here"));
+        }
+    }
+    if !mismatches.is_empty() {
+        let error = Diagnostic::error(Code::Start, format!("the weights of `{name}` do not fit this model"));
+        return Some(mismatches.into_iter().take(SHOWN_OF_A_TRIAL).fold(error, Diagnostic::note));
+    }
+    if !any_fits {
+        let message = format!("no weight of `{name}` has the name and the shape of one of this model");
+        let help = "weights are matched by name; `as` gives a name, and `exp show` lists them";
+        return Some(Diagnostic::error(Code::Start, message).help(help));
+    }
+    let eps = trial.network.unusual_eps().filter(|&eps| graph.with_eps(eps) != *graph)?;
+    let message = format!("the layer-norms of `{name}` have `eps = {eps:e}`, and this model's have the default");
+    Some(Diagnostic::new(Severity::Note, Code::Start, message).help("`vit` and `layer_norm` take `eps`"))
+}
+
+/// Checks that the weights of `weights(…)` or `hub(…)` fit the model.
+pub fn check_pretrained(trial: &Trial<Graph>) -> Option<Diagnostic> {
+    let start = trial.training.start_from.as_ref()?;
+    let found = match (&trial.training.pretrained, &start.value) {
+        (Some(weights), _) => misfit_of_file(&trial.network, weights).or_else(|| check_settings(trial, weights)),
+        (None, Start::Hub { name, .. }) => {
+            let message = format!("the weights of {name} are checked once `exp run` has downloaded them");
+            Some(Diagnostic::new(Severity::Note, Code::Start, message))
+        }
+        (None, _) => None,
+    };
+    found.map(|found| found.at(&start.span))
+}
+
+fn misfit_of_file(graph: &Graph, weights: &Pretrained) -> Option<Diagnostic> {
+    let mismatches = graph.sources(weights).err()?;
+    let error = Diagnostic::error(Code::Start, format!("the weights of {} do not fit this model", weights.name));
+    let error = error.some_notes(&mismatches, SHOWN_OF_A_FILE);
+    let is_grey = matches!(graph.input(), Shape::Image { channels: 1, .. });
+    Some(error.help(match &weights.family {
+        Some(family) if !family.unknown_tensors.is_empty() => "they are of a variant that no standard model has".into(),
+        Some(family) if is_grey => {
+            format!("they are for {}; a dataset with `shape = [3, …]` reads grey image files as colour", family.model)
+        }
+        Some(family) => format!("they are for {}", family.model),
+        None => "weights are matched by name, unless they are of a ResNet or a ViT; `exp show` lists the names".into(),
+    }))
+}
+
+/// Checks what the tensors' shapes cannot show: the number of attention heads, and the input's normalisation.
+fn check_settings(trial: &Trial<Graph>, weights: &Pretrained) -> Option<Diagnostic> {
+    let (name, Family { model, heads, states_heads, states_normalizer, .. }) =
+        (&weights.name, weights.family.as_ref()?);
+    let heads_of = |op: &NodeOp| if let NodeOp::Attend(attention, _) = op { Some(attention.heads) } else { None };
+    let own = trial.network.nodes.iter().filter_map(|node| heads_of(&node.op)).find(|&own| Some(own) != *heads);
+    if let Some((own, theirs)) = own.zip(*heads) {
+        let (severity, had) =
+            if *states_heads { (Severity::Error, "had") } else { (Severity::Warning, "probably had") };
+        let message = format!("the attention of {name} {had} {theirs} heads, and this model's has {own}");
+        return Some(Diagnostic::new(severity, Code::Start, message).help(format!("they are for {model}")));
+    }
+    let [mean, std] =
+        weights.normalizer.as_ref().filter(|_| !states_normalizer && !trial.data.dataset.sets_normalize)?;
+    let message = format!("{name} does not say how its input is normalised, so the usual ({mean:?}, {std:?}) is taken");
+    Some(Diagnostic::new(Severity::Note, Code::Start, message).help("the dataset's `normalize` says otherwise"))
 }

@@ -1,38 +1,31 @@
-//! One diagnostic for all that keeps an experiment from running in this release.
+//! Reports, in one diagnostic, the settings of an experiment that this release can check but cannot run.
 
-use crate::diagnostic::{Code, Diagnostic, Severity, Span};
-use crate::graph::Graph;
+use crate::diagnostic::{Code, Diagnostic, Severity};
+use crate::ir::model::Graph;
 use crate::spec::{Experiment, Located};
 
-/// It is a note, unless the trials are about `to_run`.
+/// The diagnostic is an error if the trials are about `to_run`, and otherwise a note.
 pub fn check(experiment: &Experiment<Graph>, to_run: bool) -> Option<Diagnostic> {
-    let (mut seen, mut labels, mut hit) = (Vec::new(), Vec::<(Span, String)>::new(), 0);
+    let (mut settings, mut affected, total) = (Vec::new(), 0, experiment.trials.len());
     for trial in &experiment.trials {
-        let mut lacking = trial.unsupported();
-        let search = trial.training.search.as_ref().filter(|_| experiment.search.is_none());
-        lacking.extend(
-            search.map(|search| Located::new("a `search` that differs from trial to trial".into(), &search.span)),
-        );
-        hit += usize::from(!lacking.is_empty());
-        for Located { value: what, span } in lacking {
-            match labels.iter_mut().find(|(known, _)| *known == span) {
-                _ if seen.contains(&what) => continue,
-                Some((_, label)) => *label += &format!(", {what}"),
-                None => labels.push((span, what.clone())),
-            }
-            seen.push(what);
+        let mut unsupported = trial.unsupported();
+        if let (Some(search), None) = (&trial.training.search, &experiment.search) {
+            unsupported.push(Located::new("a `search` that differs from trial to trial".into(), &search.span));
         }
+        affected += usize::from(!unsupported.is_empty());
+        unsupported.retain(|setting| !settings.contains(setting));
+        settings.extend(unsupported);
     }
-    let (last, others) = seen.split_last()?;
-    let all = if others.is_empty() { last.clone() } else { format!("{} or {last}", others.join(", ")) };
-    let message = format!("this release of exp can check, but cannot run, {all}");
-    let fault = Diagnostic::new(if to_run { Severity::Error } else { Severity::Note }, Code::Unsupported, message);
-    let fault =
-        labels.iter().fold(fault, |fault, (span, label)| fault.label(span, if others.is_empty() { "" } else { label }));
-    Some(match experiment.trials.len() {
-        all if hit < all => {
-            fault.note(format!("in {hit} of the {all} trials of `{}`; `--where` can leave them out", experiment.name))
-        }
-        _ => fault,
-    })
+    let all = settings.iter().map(|setting| setting.value.clone()).reduce(|all, next| format!("{all} or {next}"))?;
+    let severity = if to_run { Severity::Error } else { Severity::Note };
+    let mut found =
+        Diagnostic::new(severity, Code::Unsupported, format!("this release of exp can check, but cannot run, {all}"));
+    for Located { value, span } in &settings {
+        found = found.label(span, if settings.len() == 1 { "" } else { value });
+    }
+    if affected < total {
+        let name = &experiment.name;
+        found = found.note(format!("in {affected} of the {total} trials of `{name}`; `--where` can leave them out"));
+    }
+    Some(found)
 }

@@ -1,28 +1,23 @@
-//! Whether the targets can follow where augmentation moves an image.
+//! Checks that regression targets, such as masks and coordinates, can follow an augmentation that moves the image.
 
 use crate::diagnostic::{Code, Diagnostic};
-use crate::graph::Graph;
+use crate::ir::model::Graph;
 use crate::spec::{DataSource, Objective, Task, Transform, Trial};
 
-/// The words in the name of a column that holds a place in the image.
+/// The words that mark a column as a coordinate in the image.
 const COORDINATES: [&str; 12] =
     ["x", "y", "cx", "cy", "xmin", "xmax", "ymin", "ymax", "left", "top", "bbox", "keypoint"];
 
-pub fn check(trial: &Trial<Graph>) -> Option<Diagnostic> {
-    let steps = &trial.training.augment.0;
+pub fn check(Trial { training, data, network, .. }: &Trial<Graph>) -> Option<Diagnostic> {
+    let (steps, input, description) = (&training.augment.0, network.input(), &data.description);
     let first_move = steps.iter().find(|step| step.moves())?;
+    let is_resized = || input.dims()[1..] != description.shape.dims()[1..] || !data.dataset.transform.0.is_empty();
     let refuse = |objective: &Objective| {
         let (step, why) = match objective.is_a_mask {
-            false if has_coordinates(&trial.data.dataset.train) => (first_move, "they are places in it"),
+            false if has_coordinates(&data.dataset.train) => (first_move, "they are places in it"),
             false => return None,
-            true if trial.network.input().dims()[1..] != trial.data.description.shape.dims()[1..]
-                || !trial.data.dataset.transform.0.is_empty() =>
-            {
-                (first_move, "the image is resized or cropped and they are not")
-            }
-            true if trial.data.description.targets.get(objective.head.as_deref())?.classes
-                != trial.network.input().positions() =>
-            {
+            true if is_resized() => (first_move, "the image is resized or cropped and they are not"),
+            true if description.targets.get(objective.head.as_deref())?.classes != input.positions() => {
                 (first_move, "they have several numbers for each pixel, in an order that the file does not tell")
             }
             true => (steps.iter().find(|step| blends(step.value))?, "this step would blend those of several pixels"),
@@ -32,7 +27,7 @@ pub fn check(trial: &Trial<Graph>) -> Option<Diagnostic> {
             "leave this step out; one that moves no pixel, such as `augment = gaussian_noise(0.05)`, suits any target",
         ))
     };
-    trial.training.objectives.iter().filter(|objective| objective.task == Task::Regress).find_map(refuse)
+    training.objectives.iter().filter(|objective| objective.task == Task::Regress).find_map(refuse)
 }
 
 fn blends(step: Transform) -> bool {

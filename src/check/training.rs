@@ -1,56 +1,42 @@
-//! Whether the batch and the groups suit the model.
+//! Checks that the batch size and the parameter groups suit the model.
 
 use crate::diagnostic::{Code, Diagnostic, Severity};
-use crate::graph::Graph;
+use crate::ir::model::Graph;
 use crate::spec::Trial;
 
 pub fn check(trial: &Trial<Graph>) -> impl Iterator<Item = Diagnostic> {
     [check_batch(trial), check_groups(trial), super::targets::check(trial)].into_iter().flatten()
 }
 
-fn check_batch(trial: &Trial<Graph>) -> Option<Diagnostic> {
-    let (training, place) = (Some(&trial.training).filter(|training| training.updates > 0)?, &trial.place);
-    let piece = training.piece.div_ceil(place.micro_batches);
-    if training.has_a_step_of_one(piece) && trial.network.batch_norms().any(|shape| shape.positions() == 1) {
-        let help = if piece == 1 {
-            "use a larger `batch`, or `layer_norm`"
-        } else {
-            "set `drop_last = true`, or change `batch`"
-        };
-        let warning = Diagnostic::warning(
-            Code::BatchOfOne,
-            "batch-norm will see a batch of one sample, and turn it into its bias",
-        );
-        return Some(warning.at(&trial.batch_span).help(help));
+fn check_batch(Trial { training, place, network, batch_span, .. }: &Trial<Graph>) -> Option<Diagnostic> {
+    if training.updates == 0 || network.batch_norms().next().is_none() {
+        return None;
     }
-    trial.network.batch_norms().next().filter(|_| piece < training.batch).map(|_| {
-        let message = format!("batch-norm will take its statistics over pieces of {piece}, not over the whole batch");
-        Diagnostic::new(Severity::Note, Code::Pieces, message).at(if piece < training.piece {
-            &place.span
-        } else {
-            &trial.batch_span
-        })
-    })
+    let size = training.micro_batch.div_ceil(place.micro_batches);
+    if training.has_single_sample_step(size) && network.batch_norms().any(|shape| shape.positions() == 1) {
+        let message = "batch-norm will see a batch of one sample, and turn it into its bias";
+        let help = match size {
+            1 => "use a larger `batch`, or `layer_norm`",
+            _ => "set `drop_last = true`, or change `batch`",
+        };
+        return Some(Diagnostic::warning(Code::BatchOfOne, message).at(batch_span).help(help));
+    }
+    let message = format!("batch-norm will take its statistics over micro-batches of {size}, not over the whole batch");
+    let span = if size < training.micro_batch { &place.span } else { batch_span };
+    (size < training.batch).then(|| Diagnostic::new(Severity::Note, Code::MicroBatchNorm, message).at(span))
 }
 
-fn check_groups(trial: &Trial<Graph>) -> Option<Diagnostic> {
-    let selectors = || trial.training.groups.iter().flat_map(|group| &group.selectors);
-    let Some(empty) = selectors().find(|selector| !trial.network.selected(selector).contains(&true)) else {
-        let tunings = selectors().next().map(|_| trial.network.tunings(&trial.training))?;
-        let is_idle = |selected: Vec<bool>| {
-            selected.into_iter().zip(&tunings).all(|(selected, tuning)| !selected || tuning.is_none())
-        };
-        let idle = selectors().find(|selector| is_idle(trial.network.selected(selector)))?;
-        return Some(
-            Diagnostic::warning(Code::IdleGroup, "these parameters are `frozen`, so the group does nothing for them")
-                .at(&idle.span),
-        );
-    };
-    let segments = trial.network.parameters.iter().flat_map(|parameter| parameter.name.split('.'));
-    let error = Diagnostic::error(Code::UnknownName, "the model has no such parameters").at(&empty.span);
-    Some(
-        error
-            .help("a part of a model is named with `as`; `exp show` lists the names")
-            .suggest(empty.span.text(), segments),
-    )
+fn check_groups(Trial { training, network, .. }: &Trial<Graph>) -> Option<Diagnostic> {
+    let selectors = || training.groups.iter().flat_map(|group| &group.selectors);
+    if let Some(empty) = selectors().find(|selector| !network.selected(selector).contains(&true)) {
+        let segments = network.parameters.iter().flat_map(|parameter| parameter.name.split('.'));
+        let error = Diagnostic::error(Code::UnknownName, "the model has no such parameters").at(&empty.span);
+        let error = error.help("a part of a model is named with `as`; `exp show` lists the names");
+        return Some(error.suggest(empty.span.text(), segments));
+    }
+    let tunings = selectors().next().map(|_| network.tunings(training))?;
+    let is_frozen = |selected: Vec<bool>| selected.iter().zip(&tunings).all(|(is_in, own)| !is_in || own.is_none());
+    let unused = selectors().find(|selector| is_frozen(network.selected(selector)))?;
+    let message = "these parameters are `frozen`, so the group does nothing for them";
+    Some(Diagnostic::warning(Code::UnusedGroup, message).at(&unused.span))
 }

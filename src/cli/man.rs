@@ -1,11 +1,11 @@
-//! The manual page, which is made from the arguments' own descriptions.
+//! Generates the manual page from the descriptions in `arguments.rs`.
 
 use std::io::{self, Write};
 
 use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 
-use super::arguments::{Arguments, ENVIRONMENT};
+use super::arguments::{CommandLine, ENVIRONMENT};
 
 const CLOSING: &str = r".SH EXIT STATUS
 .TP
@@ -29,9 +29,9 @@ Checkpointed and left on signal n. The same command carries on.
 
 type Section = fn(&Man, &mut dyn Write) -> io::Result<()>;
 
-/// In roff. All commands are on the one page.
+/// Returns the page in roff, with all commands on it.
 pub fn page() -> String {
-    let root = Arguments::command().disable_help_subcommand(true);
+    let root = CommandLine::command().disable_help_subcommand(true);
     let mut page = render(&root, Man::render_title);
     page += &format!(".SH NAME\n{}", body(&root, Man::render_name_section));
     page += &format!(".SH SYNOPSIS\n{}", body(&root, Man::render_synopsis_section));
@@ -57,7 +57,7 @@ fn render(command: &Command, section: Section) -> String {
     String::from_utf8_lossy(&text).into_owned()
 }
 
-/// What follows the section's heading.
+/// Renders a section without its heading.
 fn body(command: &Command, section: Section) -> String {
     render(command, section).split_inclusive('\n').skip_while(|line| !line.starts_with(".SH")).skip(1).collect()
 }

@@ -1,4 +1,4 @@
-//! Events on standard error: a bar on a terminal, plain lines elsewhere.
+//! Shows events on standard error: as progress bars on a terminal, and as plain lines elsewhere.
 
 use std::collections::HashMap;
 use std::io::{self, IsTerminal, Write};
@@ -8,48 +8,59 @@ use std::time::{Duration, Instant};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::diagnostic::{Diagnostic, bytes, plural};
-use crate::record::{Event, Subject, Training};
+use crate::record::{Event, Subject, TrainingEvent};
 use crate::report::{clean, describe_metrics, describe_start};
 
 const BETWEEN_REDRAWS: Duration = Duration::from_millis(100);
 const BETWEEN_LINES: Duration = Duration::from_secs(30);
 
-pub struct Progress(Mutex<Screen>);
+/// Standard error, shared by all threads so that their lines and bars do not mix.
+pub struct ProgressDisplay(Mutex<Screen>);
 
 struct Screen {
     terminal: bool,
     color: bool,
     bars: MultiProgress,
-    /// By their numbers.
-    trials: HashMap<usize, Running>,
-    /// Whether trials have run side by side, so that a line must say which it is of.
+    /// The progress of each running trial, by the trial's number.
+    trials: HashMap<usize, TrialBar>,
+    /// Whether trials have run side by side, so that each line must name its trial.
     is_crowded: bool,
-    chore: Option<Chore>,
+    data_task: Option<DataTask>,
 }
 
-/// Work on data. It shows only once it has lasted a while.
-struct Chore {
+/// The progress of downloading or reading data. Its bar shows after a while, and is cleared when it is dropped.
+struct DataTask {
     bar: Option<ProgressBar>,
     shown: Instant,
 }
 
-impl Drop for Chore {
-    fn drop(&mut self) {
-        self.bar.take().inspect(|bar| bar.finish_and_clear());
-    }
-}
-
-struct Running {
+struct TrialBar {
     bar: Option<ProgressBar>,
     epochs: usize,
-    /// Samples, over all epochs.
+    /// How many of the `total` samples of all epochs have been trained on.
     done: usize,
     total: usize,
     started: Instant,
     shown: Instant,
 }
 
-impl Running {
+impl TrialBar {
+    /// Moves the bar, or returns a line if a long epoch has been silent for a while.
+    fn step(&mut self, prefix: &str, epoch: usize, samples: usize, loss: Option<f64>) -> Option<String> {
+        self.done += samples;
+        let loss = loss?;
+        if self.shown.elapsed() < if self.bar.is_some() { BETWEEN_REDRAWS } else { BETWEEN_LINES } {
+            return None;
+        }
+        self.shown = Instant::now();
+        let status = format!("epoch {epoch}/{}, loss {loss:.4}, {}", self.epochs, self.pace());
+        let Some(bar) = &self.bar else { return Some(status) };
+        bar.set_prefix(prefix.to_string());
+        bar.set_position(self.done as u64);
+        bar.set_message(status);
+        None
+    }
+
     fn pace(&self) -> String {
         let rate = self.done as f64 / self.started.elapsed().as_secs_f64();
         let left = (self.total.saturating_sub(self.done) as f64 / rate).ceil() as u64;
@@ -57,12 +68,12 @@ impl Running {
     }
 }
 
-impl Progress {
+impl ProgressDisplay {
     pub fn new() -> Self {
         let terminal = io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
         let color = terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let (bars, trials) = Default::default();
-        Self(Mutex::new(Screen { terminal, color, bars, trials, is_crowded: false, chore: None }))
+        Self(Mutex::new(Screen { terminal, color, bars, trials, is_crowded: false, data_task: None }))
     }
 
     fn screen(&self) -> MutexGuard<'_, Screen> {
@@ -85,14 +96,14 @@ impl Progress {
 impl Screen {
     /// There is nowhere to report that standard error is closed, and no reason to stop for it.
     fn print(&mut self, text: &str) {
-        self.chore = None;
+        self.data_task = None;
         let write = || _ = writeln!(io::stderr(), "{text}");
         if self.terminal && !self.trials.is_empty() { self.bars.suspend(write) } else { write() }
     }
 
     fn show(&mut self, event: Event) {
         let line = match event {
-            Event::Diagnostic(diagnostic) | Event::Training(_, Training::Diagnostic(diagnostic)) => {
+            Event::Diagnostic(diagnostic) | Event::Training(_, TrainingEvent::Diagnostic(diagnostic)) => {
                 return self.print(&diagnostic.render(self.color));
             }
             Event::Decided(what) => Some(what.into()),
@@ -111,74 +122,64 @@ impl Screen {
             Event::Launching { ranks, launcher } => Some(format!("starting {ranks} ranks with {launcher}")),
             Event::Removing(file) => Some(format!("removing {}: {}", file.path.display(), file.why)),
             Event::Timing { label } => Some(format!("timing {label}")),
-            Event::Training(Subject { number, .. }, Training::Started { of, label, epochs, samples, after, .. }) => {
+            Event::Training(subject, TrainingEvent::Started { of, label, epochs, samples, after, .. }) => {
+                let number = subject.number;
                 let (bar, now) = (self.terminal.then(|| self.bar(samples)), Instant::now());
-                self.trials.insert(number, Running { bar, epochs, done: 0, total: samples, started: now, shown: now });
+                self.trials.insert(number, TrialBar { bar, epochs, done: 0, total: samples, started: now, shown: now });
                 self.is_crowded |= self.trials.len() > 1;
                 let after = describe_start(after.unwrap_or_default());
                 Some(format!("[{number}/{of}] {label}{after}"))
             }
             Event::Training(Subject { number, .. }, event) => {
-                let own = if self.is_crowded { format!("[{number}]") } else { String::new() };
-                self.training(number, &own, event).map(|line| format!("{own}  {line}"))
+                let prefix = if self.is_crowded { format!("[{number}]") } else { String::new() };
+                self.training(number, &prefix, event).map(|line| format!("{prefix}  {line}"))
             }
         };
         line.inspect(|line| self.print(&clean(line)));
     }
 
-    /// `own` tells its bar from those of other trials.
-    fn training(&mut self, number: usize, own: &str, event: Training) -> Option<String> {
+    /// Returns the line for a training event, if it has one. `prefix` tells the trial's bar from those of others.
+    fn training(&mut self, number: usize, prefix: &str, event: TrainingEvent) -> Option<String> {
         match event {
-            Training::Step { epoch, samples, loss, .. } => {
-                step(self.trials.get_mut(&number)?, own, epoch, samples, loss)
+            TrainingEvent::Step { epoch, samples, loss, .. } => {
+                self.trials.get_mut(&number)?.step(prefix, epoch, samples, loss)
             }
-            Training::EpochFinished(epoch) => {
+            TrainingEvent::EpochFinished(epoch) => {
                 let running = self.trials.get_mut(&number).filter(|running| running.bar.is_none())?;
                 running.shown = Instant::now();
-                Some(format!(
-                    "epoch {}/{}: {}; {}",
-                    epoch.epoch,
-                    running.epochs,
-                    describe_metrics(&epoch.metrics),
-                    running.pace()
-                ))
+                let metrics = describe_metrics(&epoch.metrics);
+                Some(format!("epoch {}/{}: {metrics}; {}", epoch.epoch, running.epochs, running.pace()))
             }
-            Training::Finished(result) => {
+            TrainingEvent::Finished(result) => {
                 self.trials.remove(&number).and_then(|running| running.bar).inspect(|bar| bar.finish_and_clear());
                 let outcome = format!("{} in {:.1} s", result.status.name(), result.seconds);
-                Some(if result.metrics.is_empty() {
-                    outcome
-                } else {
-                    format!("{outcome}: {}", describe_metrics(&result.metrics))
-                })
+                let metrics = describe_metrics(&result.metrics);
+                Some(if result.metrics.is_empty() { outcome } else { format!("{outcome}: {metrics}") })
             }
-            Training::Started { .. } | Training::Diagnostic(_) => None,
+            TrainingEvent::Started { .. } | TrainingEvent::Diagnostic(_) => None,
         }
     }
 
     /// Moves the bar, or returns a line if there has been none for a while.
     fn work(&mut self, what: &str, done: u64, total: Option<u64>, counts_bytes: bool) -> Option<String> {
-        let mut chore = self
-            .chore
-            .take()
-            .filter(|_| Some(done) != total)
-            .unwrap_or_else(|| Chore { bar: None, shown: Instant::now() });
+        let is_finished = Some(done) == total;
+        let unfinished = self.data_task.take().filter(|_| !is_finished);
+        let mut task = unfinished.unwrap_or_else(|| DataTask { bar: None, shown: Instant::now() });
         let count = |count: u64| if counts_bytes { bytes(count) } else { count.to_string() };
-        let status = || {
-            total
-                .iter()
-                .fold(format!("{what}: {}", count(done)), |status, &total| format!("{status} of {}", count(total)))
+        let status = || match total {
+            Some(total) => format!("{what}: {} of {}", count(done), count(total)),
+            None => format!("{what}: {}", count(done)),
         };
-        if !self.terminal && chore.shown.elapsed() > BETWEEN_LINES {
+        if !self.terminal && task.shown.elapsed() > BETWEEN_LINES {
             return Some(status());
-        } else if self.terminal && chore.shown.elapsed() > BETWEEN_REDRAWS {
-            let bar = chore.bar.get_or_insert_with(|| self.bar(0));
+        } else if self.terminal && task.shown.elapsed() > BETWEEN_REDRAWS {
+            let bar = task.bar.get_or_insert_with(|| self.bar(0));
             bar.set_length(total.unwrap_or(u64::MAX));
             bar.set_position(done);
             bar.set_message(status());
-            chore.shown = Instant::now();
+            task.shown = Instant::now();
         }
-        self.chore = Some(chore).filter(|_| Some(done) != total);
+        self.data_task = (!is_finished).then_some(task);
         None
     }
 
@@ -187,20 +188,4 @@ impl Screen {
         let style = ProgressStyle::with_template(template).expect("the template is well formed").progress_chars("━╸ ");
         self.bars.add(ProgressBar::new(samples as u64).with_style(style))
     }
-}
-
-/// Moves the bar, or returns a line if a long epoch has been silent for a while.
-fn step(running: &mut Running, own: &str, epoch: usize, samples: usize, loss: Option<f64>) -> Option<String> {
-    running.done += samples;
-    let loss = loss?;
-    if running.shown.elapsed() < if running.bar.is_some() { BETWEEN_REDRAWS } else { BETWEEN_LINES } {
-        return None;
-    }
-    running.shown = Instant::now();
-    let status = format!("epoch {epoch}/{}, loss {loss:.4}, {}", running.epochs, running.pace());
-    let Some(bar) = &running.bar else { return Some(status) };
-    bar.set_prefix(own.to_string());
-    bar.set_position(running.done as u64);
-    bar.set_message(status);
-    None
 }

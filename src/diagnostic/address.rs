@@ -1,8 +1,8 @@
-//! The parts of a web address that may be secret: the credentials, and the query with the fragment.
+//! Finds the parts of a URL that may be secret: the credentials, and the query with the fragment.
 
 use std::ops::Range;
 
-/// Stands where a secret was.
+/// The text that replaces a secret.
 pub const MASK: &str = "***";
 
 /// Whether `text` is only a mask, which may have a number.
@@ -10,18 +10,23 @@ pub fn is_a_mask(text: &str) -> bool {
     text.strip_prefix(MASK).is_some_and(|number| number.len() <= 4 && number.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
-/// Where what follows `scheme://` begins, if `text` starts so.
+/// Returns the offset after `scheme://`, if `text` starts with that.
 pub fn after_scheme(text: &str) -> Option<usize> {
     let (scheme, _) = text.split_once("://")?;
     let is_a_scheme = scheme.trim_start().bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
     is_a_scheme.then_some(scheme.len() + "://".len())
 }
 
-/// Where the `@` is that ends the credentials. `rest` follows the scheme.
-fn end_of_credentials(rest: &str) -> Option<usize> {
+/// Splits off the authority of `rest`, the URL after its scheme, and whatever follows a `:` in that authority.
+fn authority_and_port(rest: &str) -> (&str, Option<&str>) {
     let authority = &rest[..rest.find(['/', '?', '#']).unwrap_or(rest.len())];
+    (authority, authority.split_once(':').filter(|_| !authority.starts_with('[')).map(|(_, port)| port))
+}
+
+/// Finds the `@` that ends the credentials. `rest` is the URL after its scheme.
+fn end_of_credentials(rest: &str) -> Option<usize> {
+    let (authority, port) = authority_and_port(rest);
     // A password that nobody has escaped may have `/`, `?`, `#` and `@`.
-    let port = authority.split_once(':').filter(|_| !authority.starts_with('[')).map(|(_, port)| port);
     let first = rest.find('@').filter(|&at| at < authority.len() || port.is_some())?;
     let end = rest[first..].find(['?', '#']).map_or(rest.len(), |length| first + length);
     let last_slash = rest[first..end].rfind('/').map(|length| first + length);
@@ -32,19 +37,18 @@ fn end_of_credentials(rest: &str) -> Option<usize> {
     rest[..last_slash.unwrap_or(end)].rfind('@')
 }
 
-/// The credentials and what follows `?` or `#`, without those signs. Either may be empty. `address` need not be a valid one.
+/// Finds the credentials and what follows `?` or `#`, without delimiters. Either may be empty, and the URL invalid.
 pub fn secret_parts(address: &str) -> [Range<usize>; 2] {
     let start = after_scheme(address).unwrap_or(0);
     let rest = &address[start..];
-    let authority = &rest[..rest.find(['/', '?', '#']).unwrap_or(rest.len())];
-    let lacks_its_at = !authority.starts_with('[')
-        && authority.split_once(':').is_some_and(|(_, port)| port.contains(char::is_alphabetic));
+    let (authority, port) = authority_and_port(rest);
+    let lacks_its_at = port.is_some_and(|port| port.contains(char::is_alphabetic));
     let host = start + end_of_credentials(rest).unwrap_or(if lacks_its_at { authority.len() } else { 0 });
     let query = address[host..].find(['?', '#']).map_or(address.len(), |length| host + length + 1);
     [start..host, query..address.len()]
 }
 
-/// Without the parts that `goes` says so of, and without their signs.
+/// Removes the secret parts for which `goes` holds, with their delimiters.
 fn without(address: &str, goes: impl Fn(&str) -> bool) -> String {
     let ([credentials, query], mut kept) = (secret_parts(address), address.to_string());
     if !query.is_empty() && goes(&address[query.clone()]) {
@@ -57,17 +61,17 @@ fn without(address: &str, goes: impl Fn(&str) -> bool) -> String {
     kept
 }
 
-/// As it may be shown.
+/// Returns the URL without its secret parts, so that it may be shown.
 pub fn bare(address: &str) -> String {
     without(address, |_| true)
 }
 
-/// As it is asked for. A mask that a stored spec has would mean nothing to the server.
+/// Returns the URL to request. It drops the parts that a stored spec has masked, which mean nothing to a server.
 pub fn unmasked(address: &str) -> String {
     without(address, |part| part.contains(MASK))
 }
 
-/// The secret parts of each address in running text or in code, where an address ends at a space or a quote.
+/// Finds the secret parts of each URL in prose or in code, where a URL ends at a space or a quote.
 pub fn secrets_in(text: &str) -> Vec<Range<usize>> {
     let (mut all, mut done) = (Vec::new(), 0);
     while let Some(start) = text[done..].find("://").map(|at| done + at) {

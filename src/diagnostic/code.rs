@@ -2,13 +2,14 @@
 
 macro_rules! codes {
     ($($(#[doc = $meaning:literal])+ $variant:ident = $name:literal,)+) => {
+        /// The kind of a diagnostic, which users see as a name such as `exp::shape::input`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Code {
             $($(#[doc = $meaning])+ $variant,)+
         }
 
         impl Code {
-            /// Each code with what it means.
+            /// Every code, with the sentence that says what it means.
             pub const ALL: &[(Code, &str)] = &[$((Code::$variant, concat!($($meaning),+)),)+];
 
             pub fn name(self) -> &'static str {
@@ -52,7 +53,7 @@ codes! {
     /// A grid has no trials, paired values do not match their names, or an axis reads a later one.
     Grid = "grid::invalid",
     /// An axis changes nothing in any trial.
-    IdleAxis = "grid::idle_axis",
+    UnusedAxis = "grid::idle_axis",
     /// Two trials of one experiment mean the same.
     EqualTrials = "grid::equal_trials",
     /// A distribution is an axis without `search`, or `search` or `stop` has nothing to do.
@@ -86,9 +87,9 @@ codes! {
     /// Batch-norm would see a single value for each channel, which it turns into zero.
     BatchOfOne = "train::batch_of_one",
     /// A group selects only parameters that are never trained.
-    IdleGroup = "train::idle_group",
+    UnusedGroup = "train::idle_group",
     /// `accumulate` or `micro_batches` changes what batch-norm computes.
-    Pieces = "train::pieces",
+    MicroBatchNorm = "train::pieces",
     /// The loss does not suit the task or the data.
     Loss = "train::loss",
     /// A metric does not suit the task, or `select` reads one that is missing or reads it the wrong way round.
@@ -146,7 +147,7 @@ codes! {
 }
 
 impl Code {
-    /// For the code with this name: why it is a fault and how to mend it, and an indented example if a spec can have it.
+    /// Returns the long explanation of a code: what is wrong, how to fix it, and an example if a spec can show it.
     pub fn explanation(name: &str) -> Option<&'static str> {
         let mut sections = include_str!("explanations.md").split("\n## ");
         sections.find_map(|section| section.strip_prefix(name)?.strip_prefix("\n\n")).map(str::trim_end)

@@ -1,11 +1,11 @@
-//! The one error type. A diagnostic holds its sources, so it can be shown wherever it ends up. It never shows the secret
-//! parts of an address.
+//! Errors, warnings and notes for users. A diagnostic holds its sources, so it can be shown wherever it ends up. It
+//! never shows the secret parts of a URL.
 
 pub mod address;
 mod code;
+mod redactor;
 mod render;
 mod source;
-mod veil;
 
 use std::fmt::Display;
 use std::ops::Deref;
@@ -14,13 +14,13 @@ use std::path::Path;
 use serde::Serialize;
 
 pub use code::Code;
+pub use redactor::{Redactor, masked};
 pub use source::{Origin, Source, Span};
-pub use veil::{Veil, masked};
 
+/// A result whose error is a [`Diagnostic`] by default.
 pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
-const SUGGESTION: &str = "did you mean";
-
+/// How serious a diagnostic is. Only an error stops a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -29,25 +29,32 @@ pub enum Severity {
     Note,
 }
 
-/// Boxed, so that a `Result` stays small on the path that succeeds.
+/// An error, a warning or a note. It is boxed, so that a `Result` stays small on the path that succeeds.
 #[derive(Clone, Debug)]
 pub struct Diagnostic(Box<Details>);
 
+/// The contents of a [`Diagnostic`].
 #[derive(Clone, Debug)]
 pub struct Details {
     pub severity: Severity,
     pub code: Code,
     pub message: String,
-    /// The first label is the place of the fault.
+    /// The first label marks where the problem is.
     pub labels: Vec<(Span, String)>,
     pub notes: Vec<String>,
     pub help: Option<String>,
+    /// Whether `help` offers a name in place of a misspelt one.
+    pub is_suggestion: bool,
+    /// Whether this only repeats an error that has been reported, and so must not be shown.
+    pub is_already_reported: bool,
 }
 
 impl Diagnostic {
     pub fn new(severity: Severity, code: Code, message: impl Into<String>) -> Self {
-        let message = Veil::default().conceal(&message.into());
-        Self(Box::new(Details { severity, code, message, labels: Vec::new(), notes: Vec::new(), help: None }))
+        let message = Redactor::default().conceal(&message.into());
+        let (labels, notes, help, is_suggestion, is_already_reported) = Default::default();
+        let details = Details { severity, code, message, labels, notes, help, is_suggestion, is_already_reported };
+        Self(Box::new(details))
     }
 
     pub fn error(code: Code, message: impl Into<String>) -> Self {
@@ -58,7 +65,14 @@ impl Diagnostic {
         Self::new(Severity::Warning, code, message)
     }
 
-    /// An operation on a file failed: `verb` is what was tried, as in "cannot read".
+    /// The error of evaluating a part of a spec that an earlier error has spoilt.
+    pub fn already_reported() -> Self {
+        let mut error = Self::error(Code::Syntax, "this has been reported");
+        error.0.is_already_reported = true;
+        error
+    }
+
+    /// Reports a failed operation on a file. `verb` is what was tried, as in "cannot read".
     pub fn io(code: Code, verb: &str, path: &Path, cause: impl Display) -> Self {
         Self::error(code, format!("cannot {verb} {}: {cause}", path.display()))
     }
@@ -83,7 +97,7 @@ impl Diagnostic {
         self
     }
 
-    /// A note for each of the first lines, and one that counts the rest.
+    /// Adds a note for each of the first `most` lines, and one that counts the rest.
     pub fn some_notes(self, lines: &[String], most: usize) -> Self {
         let more = (lines.len() > most).then(|| format!("and {} more", lines.len() - most));
         lines.iter().take(most).cloned().chain(more).fold(self, Self::note)
@@ -91,6 +105,7 @@ impl Diagnostic {
 
     pub fn help(mut self, text: impl Into<String>) -> Self {
         self.0.help = Some(self.conceal(text.into()));
+        self.0.is_suggestion = false;
         self
     }
 
@@ -107,14 +122,12 @@ impl Diagnostic {
     }
 
     pub fn did_you_mean(self, name: &str) -> Self {
-        self.help(format!("{SUGGESTION} `{name}`?"))
+        let mut diagnostic = self.help(format!("did you mean `{name}`?"));
+        diagnostic.0.is_suggestion = true;
+        diagnostic
     }
 
-    pub fn has_a_suggestion(&self) -> bool {
-        self.help.as_ref().is_some_and(|help| help.starts_with(SUGGESTION))
-    }
-
-    /// Moves a fault that lies in text which the user did not write to `span`, the place that used that text.
+    /// Points at `span` instead, if the diagnostic has no place or lies in library code that the user did not write.
     pub fn blame(mut self, span: &Span) -> Self {
         if self.span().is_none_or(|own| own.source.origin == Origin::Library) {
             self.0.labels = vec![(span.clone(), String::new())];
@@ -124,17 +137,17 @@ impl Diagnostic {
 
     fn conceal(&self, text: String) -> String {
         match self.span() {
-            Some(span) => span.source.veil().conceal(&text),
-            None => Veil::default().conceal(&text),
+            Some(span) => span.source.redactor().conceal(&text),
+            None => Redactor::default().conceal(&text),
         }
     }
 
-    /// Without the secrets that have been found in its spec by now.
+    /// Masks the secrets that have been found in the spec since this diagnostic was made.
     pub fn concealed(mut self) -> Self {
-        let Some(source) = self.span().map(|span| std::sync::Arc::clone(&span.source)) else { return self };
-        let (veil, Details { message, labels, notes, help, .. }) = (source.veil(), &mut *self.0);
+        let Some(redactor) = self.span().map(|span| span.source.redactor()) else { return self };
+        let Details { message, labels, notes, help, .. } = &mut *self.0;
         for text in [message].into_iter().chain(labels.iter_mut().map(|(_, text)| text)).chain(notes).chain(help) {
-            *text = veil.conceal(text);
+            *text = redactor.conceal(text);
         }
         self
     }
@@ -153,8 +166,8 @@ impl Diagnostic {
         self.labels.first().map(|(span, _)| span)
     }
 
-    /// The message and the notes.
-    pub fn in_a_line(&self) -> String {
+    /// Joins the message and the notes into one line.
+    pub fn one_line(&self) -> String {
         Vec::from_iter([&self.message].into_iter().chain(&self.notes).map(String::as_str)).join("; ")
     }
 
@@ -177,12 +190,12 @@ impl From<Diagnostic> for Vec<Diagnostic> {
     }
 }
 
-/// "1 trial", "2 trials".
+/// Writes a count with its noun, as in "1 trial" and "2 trials".
 pub fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The first items, and how many more there are.
+/// Lists the first `most` items, and says how many more there are.
 pub fn first_of(mut items: impl Iterator<Item = String>, most: usize) -> String {
     let shown = Vec::from_iter(items.by_ref().take(most)).join(", ");
     match items.count() {
@@ -191,7 +204,7 @@ pub fn first_of(mut items: impl Iterator<Item = String>, most: usize) -> String 
     }
 }
 
-/// A number of bytes in the largest unit that leaves at least one of it.
+/// Writes a number of bytes in the largest unit that leaves at least 1.
 pub fn bytes(count: u64) -> String {
     let units = [("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)];
     match units.into_iter().find(|&(_, shift)| count >> shift > 0) {

@@ -1,4 +1,4 @@
-//! A diagnostic as people see it, through miette, and as scripts see it.
+//! Renders a diagnostic for people, through miette, and as JSON for scripts.
 
 use std::fmt::Write;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use super::{Diagnostic, Severity, Span};
 
-/// Beyond this many bytes a line is no help on a screen, so its place is given without it.
+/// A line of more bytes than this is no help on a screen, so only its position is printed.
 const LONGEST_LINE: usize = 1000;
 
 impl Diagnostic {
@@ -43,7 +43,7 @@ impl Diagnostic {
         });
         let mut report = Report::new(MietteDiagnostic::new(&self.message).with_severity(severity).with_labels(labels));
         if let Some(source) = source {
-            let shown = OwnLines(source.veil().conceal_in_place(&source.text));
+            let shown = OwnLines(source.redactor().conceal_in_place(&source.text));
             report = report.with_source_code(NamedSource::new(&source.name, shown));
         }
 
@@ -62,7 +62,7 @@ impl Diagnostic {
     }
 }
 
-/// The whole lines that `range` touches.
+/// Widens `range` to the whole lines that it touches.
 fn lines_around(text: &str, range: Range<usize>) -> Range<usize> {
     let is_break = |&byte: &u8| byte == b'\n';
     let last = range.end.saturating_sub(1).max(range.start);

@@ -1,12 +1,13 @@
-//! Texts, and places in them.
+//! Source texts, and spans in them.
 
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
-use super::Veil;
+use super::Redactor;
 
+/// Where a source text comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
     File(PathBuf),
@@ -16,34 +17,35 @@ pub enum Origin {
     Flag,
 }
 
+/// A text that diagnostics can point into.
 #[derive(Debug)]
 pub struct Source {
     pub name: String,
-    /// Without a byte-order mark, and with every line ending in `\n`.
+    /// The text, without a byte-order mark and with every line ending in `\n`.
     pub text: String,
     pub origin: Origin,
-    /// It is known only once all files and flags of the spec are, by when spans point here.
-    veil: Arc<RwLock<Arc<Veil>>>,
+    /// The spec's secrets are set later: they are known only once all files and flags are parsed.
+    redactor: Arc<RwLock<Arc<Redactor>>>,
 }
 
 impl Source {
     pub fn new(name: impl Into<String>, text: &str, origin: Origin) -> Arc<Self> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        Arc::new(Self { name: name.into(), text, origin, veil: Arc::default() })
+        Arc::new(Self { name: name.into(), text, origin, redactor: Arc::default() })
     }
 
-    /// A `text` that is taken from this one, and shares its secrets.
+    /// Makes a source of an excerpt of this one, which shares its secrets.
     pub fn part(&self, name: String, text: &str) -> Arc<Self> {
-        Arc::new(Self { name, text: text.into(), origin: self.origin.clone(), veil: Arc::clone(&self.veil) })
+        Arc::new(Self { name, text: text.into(), origin: self.origin.clone(), redactor: Arc::clone(&self.redactor) })
     }
 
-    /// What must not be shown of the spec that this text belongs to.
-    pub fn veil(&self) -> Arc<Veil> {
-        Arc::clone(&self.veil.read().unwrap_or_else(PoisonError::into_inner))
+    /// Returns the secrets of the spec that this text belongs to.
+    pub fn redactor(&self) -> Arc<Redactor> {
+        Arc::clone(&self.redactor.read().unwrap_or_else(PoisonError::into_inner))
     }
 
-    pub fn set_veil(&self, veil: &Arc<Veil>) {
-        *self.veil.write().unwrap_or_else(PoisonError::into_inner) = Arc::clone(veil);
+    pub fn set_redactor(&self, redactor: &Arc<Redactor>) {
+        *self.redactor.write().unwrap_or_else(PoisonError::into_inner) = Arc::clone(redactor);
     }
 
     /// The folder that paths written in this text are relative to.
@@ -55,6 +57,7 @@ impl Source {
     }
 }
 
+/// A range of bytes in a source text.
 #[derive(Clone)]
 pub struct Span {
     pub source: Arc<Source>,
@@ -66,7 +69,7 @@ impl Span {
         Self { source: Arc::clone(source), range }
     }
 
-    /// From the start of this span to the end of a later one in the same text.
+    /// Returns the span from the start of this one to the end of a later one in the same text.
     pub fn to(&self, end: &Span) -> Span {
         Span::new(&self.source, self.range.start..end.range.end)
     }
@@ -75,7 +78,7 @@ impl Span {
         &self.source.text[self.range.clone()]
     }
 
-    /// Both count from 1; a column is a character.
+    /// Lines and columns count from 1, and a column is one character.
     pub fn line_and_column(&self) -> (usize, usize) {
         let before = &self.source.text[..self.range.start];
         let line_start = before.rfind('\n').map_or(0, |at| at + 1);

@@ -1,94 +1,78 @@
-//! What `editor` finds, as the protocol's JSON. `params` are those of a request.
+//! Converts the results of an [`Analysis`] to the types of the protocol. `uri` always names the analysed file.
 
-use serde_json::{Value, json};
+use lsp_types::{
+    CompletionItem, CompletionItemKind, DiagnosticRelatedInformation, DiagnosticSeverity, Documentation, Hover,
+    HoverContents, Location, MarkupContent, MarkupKind, NumberOrString, TextEdit,
+};
+use url::Url;
 
+use super::analysis::{Analysis, Completion};
 use super::{positions, uri};
 use crate::diagnostic::{Diagnostic, Severity, Span};
-use crate::editor::{Analysis, Completion, Kind};
-use crate::syntax;
+use crate::frontend::syntax;
 
-fn markdown(text: &str) -> Value {
-    json!({ "kind": "markdown", "value": text })
+fn markdown(value: String) -> MarkupContent {
+    MarkupContent { kind: MarkupKind::Markdown, value }
 }
 
-fn cursor(analysis: &Analysis, params: &Value) -> Option<usize> {
-    positions::offset(&analysis.source.text, &params["position"])
+pub fn location(analysis: &Analysis, uri: &Url, span: &Span) -> Option<Location> {
+    let uri = if span.source.origin == analysis.source.origin { uri.clone() } else { uri::of(&span.source)? };
+    Some(Location::new(uri, positions::range(&span.source.text, &span.range)))
 }
 
-/// `own` is the client's name for the analysed file.
-fn location(analysis: &Analysis, own: &Value, span: &Span) -> Option<Value> {
-    let uri = if span.source.origin == analysis.source.origin { own.clone() } else { uri::of(&span.source)?.into() };
-    Some(json!({ "uri": uri, "range": positions::range(&span.source.text, &span.range) }))
+pub fn diagnostic(analysis: &Analysis, uri: &Url, diagnostic: &Diagnostic) -> lsp_types::Diagnostic {
+    let elsewhere = diagnostic.span().filter(|span| span.source.origin != analysis.source.origin);
+    let mut lines = vec![elsewhere.map_or(String::new(), |span| format!("{span}: ")) + &diagnostic.message];
+    lines.extend(diagnostic.labels.first().map(|(_, label)| label.clone()).filter(|label| !label.is_empty()));
+    lines.extend(diagnostic.notes.iter().cloned());
+    lines.extend(diagnostic.help.iter().map(|help| format!("help: {help}")));
+    let related = diagnostic.labels.iter().skip(usize::from(elsewhere.is_none())).filter_map(|(span, label)| {
+        let message = if label.is_empty() { "here".into() } else { label.clone() };
+        Some(DiagnosticRelatedInformation { location: location(analysis, uri, span)?, message })
+    });
+    lsp_types::Diagnostic {
+        range: positions::range(&analysis.source.text, &analysis.range_of(diagnostic)),
+        severity: Some(match diagnostic.severity {
+            Severity::Error => DiagnosticSeverity::ERROR,
+            Severity::Warning => DiagnosticSeverity::WARNING,
+            Severity::Note => DiagnosticSeverity::INFORMATION,
+        }),
+        code: Some(NumberOrString::String(diagnostic.code.name().into())),
+        source: Some("exp".into()),
+        message: lines.join("\n"),
+        related_information: Some(related.collect()),
+        ..Default::default()
+    }
 }
 
-pub fn diagnostics(analysis: &Analysis, own: &Value) -> Vec<Value> {
-    let convert = |diagnostic: &Diagnostic| {
-        let elsewhere = diagnostic.span().filter(|span| span.source.origin != analysis.source.origin);
-        let mut lines = vec![elsewhere.map_or(String::new(), |span| format!("{span}: ")) + &diagnostic.message];
-        lines
-            .extend(diagnostic.labels.iter().take(1).map(|(_, label)| label.clone()).filter(|label| !label.is_empty()));
-        lines
-            .extend(diagnostic.notes.iter().cloned().chain(diagnostic.help.iter().map(|help| format!("help: {help}"))));
-        let related = |(span, label): &(Span, String)| {
-            Some(
-                json!({ "location": location(analysis, own, span)?, "message": if label.is_empty() { "here" } else { label } }),
-            )
-        };
-        let related: Vec<_> =
-            diagnostic.labels.iter().skip(usize::from(elsewhere.is_none())).filter_map(related).collect();
-        let severity = match diagnostic.severity {
-            Severity::Error => 1,
-            Severity::Warning => 2,
-            Severity::Note => 3,
-        };
-        json!({
-            "range": positions::range(&analysis.source.text, &analysis.place_of(diagnostic)), "severity": severity,
-            "code": diagnostic.code.name(), "source": "exp", "message": lines.join("\n"), "relatedInformation": related,
-        })
-    };
-    analysis.diagnostics.iter().map(convert).collect()
+pub fn hover(analysis: &Analysis, cursor: usize) -> Option<Hover> {
+    let (text, range) = analysis.hover(cursor)?;
+    let range = Some(positions::range(&analysis.source.text, &range));
+    Some(Hover { contents: HoverContents::Markup(markdown(text)), range })
 }
 
-pub fn hover(analysis: &Analysis, params: &Value) -> Option<Value> {
-    let (text, range) = analysis.hover(cursor(analysis, params)?)?;
-    Some(json!({ "contents": markdown(&text), "range": positions::range(&analysis.source.text, &range) }))
-}
-
-pub fn completion(analysis: &Analysis, params: &Value) -> Option<Value> {
-    // An import goes below the comment that the file opens with, unless that documents a declaration.
+pub fn completion(analysis: &Analysis, cursor: usize) -> Vec<CompletionItem> {
+    // An import goes below the comment that the file opens with, unless that comment documents a declaration.
     let text = &analysis.source.text;
-    let top = text
-        .split_inclusive('\n')
-        .take_while(|line| line.starts_with('#') && !line.starts_with("##"))
-        .map(str::len)
-        .sum();
-    let item = |(rank, Completion { name, kind, usage, meaning, import }): (usize, Completion)| {
-        let number = match kind {
-            Kind::Function => 3,
-            Kind::Key => 5,
-            Kind::Variable => 6,
-            Kind::Module => 9,
-            Kind::Keyword => 14,
-        };
-        let edits: Vec<_> = import
-            .iter()
-            .map(|line| json!({ "range": positions::range(text, &(top..top)), "newText": line }))
-            .collect();
-        json!({
-            "label": name, "kind": number, "detail": usage, "documentation": markdown(&meaning), "sortText": format!("{rank:04}"),
-            "insertText": if kind == Kind::Key { format!("{name} = ") } else { name.clone() }, "additionalTextEdits": edits,
-        })
+    let header = text.split_inclusive('\n').take_while(|line| line.starts_with('#') && !line.starts_with("##"));
+    let top = header.map(str::len).sum();
+    let top = positions::range(text, &(top..top));
+    let item = |(rank, Completion { name, kind, usage, documentation, import }): (usize, Completion)| CompletionItem {
+        kind: Some(kind),
+        detail: Some(usage),
+        documentation: Some(Documentation::MarkupContent(markdown(documentation))),
+        sort_text: Some(format!("{rank:04}")),
+        insert_text: Some(if kind == CompletionItemKind::FIELD { format!("{name} = ") } else { name.clone() }),
+        additional_text_edits: Some(Vec::from_iter(import.map(|line| TextEdit::new(top, line)))),
+        label: name,
+        ..Default::default()
     };
-    Some(analysis.completions(cursor(analysis, params)?).into_iter().enumerate().map(item).collect())
+    analysis.completions(cursor).into_iter().enumerate().map(item).collect()
 }
 
-pub fn definition(analysis: &Analysis, params: &Value) -> Option<Value> {
-    location(analysis, &params["textDocument"]["uri"], &analysis.definition(cursor(analysis, params)?)?)
-}
-
-/// Nothing for a file with a syntax error.
-pub fn formatting(analysis: &Analysis, _: &Value) -> Option<Value> {
+/// Returns `None` for a file with a syntax error.
+pub fn formatting(analysis: &Analysis) -> Option<Vec<TextEdit>> {
     let (text, formatted) = (&analysis.source.text, syntax::format(&analysis.source).ok()?);
-    let edit = json!({ "range": positions::range(text, &(0..text.len())), "newText": formatted });
-    Some((*text != formatted).then_some(edit).into_iter().collect())
+    let whole = positions::range(text, &(0..text.len()));
+    Some(if *text == formatted { Vec::new() } else { vec![TextEdit::new(whole, formatted)] })
 }

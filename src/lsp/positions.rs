@@ -1,22 +1,27 @@
-//! The protocol counts lines from 0, and columns in UTF-16 code units.
+//! Converts between byte offsets and LSP positions, which count lines from 0 and columns in UTF-16 code units.
 
 use std::ops::Range;
 
-use serde_json::{Value, json};
+use lsp_types::Position;
 
-pub fn range(text: &str, range: &Range<usize>) -> Value {
+pub fn range(text: &str, range: &Range<usize>) -> lsp_types::Range {
     let position = |offset: usize| {
         let before = &text[..offset];
         let line = before.rsplit('\n').next().unwrap_or_default();
-        json!({ "line": before.matches('\n').count(), "character": line.encode_utf16().count() })
+        Position::new(before.matches('\n').count() as u32, line.encode_utf16().count() as u32)
     };
-    json!({ "start": position(range.start), "end": position(range.end) })
+    lsp_types::Range::new(position(range.start), position(range.end))
 }
 
-/// A position beyond the end of its line, or of the text, is that end.
-pub fn offset(text: &str, position: &Value) -> Option<usize> {
-    let (line, mut units) = (position["line"].as_u64()? as usize, position["character"].as_u64()? as usize);
-    let start: usize = text.split_inclusive('\n').take(line).map(str::len).sum();
-    let is_there = |c: char| c == '\n' || units.checked_sub(c.len_utf16()).map(|left| units = left).is_none();
-    Some(text[start..].find(is_there).map_or(text.len(), |length| start + length))
+/// A position beyond the end of its line, or of the text, counts as that end.
+pub fn offset(text: &str, position: Position) -> usize {
+    let start: usize = text.split_inclusive('\n').take(position.line as usize).map(str::len).sum();
+    let mut column = 0;
+    for (at, letter) in text[start..].char_indices() {
+        column += letter.len_utf16();
+        if letter == '\n' || column > position.character as usize {
+            return start + at;
+        }
+    }
+    text.len()
 }

@@ -1,26 +1,36 @@
-//! Between the client's URIs and paths.
+//! Converts between the editor's URIs and the paths of source files.
 
+use std::fs;
 use std::path::PathBuf;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use url::Url;
 
 use crate::diagnostic::{Origin, Source};
-use crate::driver;
+use crate::record::TrialId;
+use crate::spec::Digest;
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
-
-/// A document that is no file, such as `untitled:1`, counts as one of that name in the current folder.
-pub fn to_path(uri: &str) -> PathBuf {
-    let path =
-        uri.strip_prefix("file:").map_or(uri, |rest| rest.trim_start_matches("//localhost").trim_start_matches("//"));
-    percent_decode_str(path).decode_utf8_lossy().as_ref().into()
+/// A document that is not a file, such as `untitled:1`, counts as a file of that name in the current folder.
+pub fn to_path(uri: &Url) -> PathBuf {
+    uri.to_file_path().ok().filter(|_| uri.scheme() == "file").unwrap_or_else(|| uri.as_str().into())
 }
 
-pub fn of(source: &Source) -> Option<String> {
+/// Returns a URI that the editor can open. The text of a command-line flag has none.
+pub fn of(source: &Source) -> Option<Url> {
     let path = match &source.origin {
-        Origin::File(path) => driver::absolute(path),
-        Origin::Library => driver::copy_of_library(source)?,
+        Origin::File(path) => crate::workspace::absolute(path),
+        Origin::Library => copy_of_library(source)?,
         Origin::Flag => return None,
     };
-    Some(format!("file://{}", utf8_percent_encode(&path.to_string_lossy(), ESCAPED)))
+    Url::from_file_path(std::path::absolute(path).ok()?).ok()
+}
+
+/// Writes a module of the standard library, which is embedded in the binary, to the user's cache.
+fn copy_of_library(module: &Source) -> Option<PathBuf> {
+    let version = TrialId::from(Digest::of_bytes(module.text.as_bytes()));
+    let folder = crate::data::cache()?.join("std").join(version.as_str());
+    let path = folder.join(format!("{}.exp", module.name.trim_start_matches("std.")));
+    if fs::read(&path).ok().as_deref() != Some(module.text.as_bytes()) {
+        fs::create_dir_all(&folder).and_then(|()| crate::store::write_whole(&path, module.text.as_bytes())).ok()?;
+    }
+    Some(path)
 }

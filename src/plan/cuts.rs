@@ -1,8 +1,8 @@
-//! Which part of a model on several devices each layer belongs to.
+//! Model parallelism: cuts a model into parts, one for each device, and says which part each layer belongs to.
 
-use crate::graph::Graph;
+use crate::ir::model::Graph;
 
-/// As `on` says. A layer without a mark follows its first input. A part that there is not counts as the last.
+/// Cuts where `on` says. An unmarked layer follows its first input, and too high a part counts as the last.
 pub fn as_marked(graph: &Graph, count: usize) -> Vec<usize> {
     let mut parts: Vec<usize> = Vec::new();
     for layer in &graph.layers {
@@ -15,7 +15,7 @@ pub fn as_marked(graph: &Graph, count: usize) -> Vec<usize> {
 
 /// Cuts `costs` into runs, one for each capacity in turn, so that the highest ratio of cost to capacity is least.
 pub fn balanced(costs: &[f64], capacities: &[f64]) -> Vec<usize> {
-    /// Halvings, after which the bound is known as well as a float can tell.
+    /// After this many bisections the bound is as exact as a float can be.
     const ROUNDS: usize = 60;
     let last = capacities.len() - 1;
     let fill = |bound: f64| {

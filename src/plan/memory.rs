@@ -1,26 +1,26 @@
-//! What a trial needs in memory on each device: the buffers of the very programs that it will run, and its data.
+//! Memory estimates: what a trial needs on each device, from the buffers of the very programs that it will run.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::cuts;
-use crate::graph::Graph;
-use crate::program::{Division, Fusion, Program, Updates};
+use crate::ir::model::Graph;
+use crate::ir::program::{Fusion, Parallelism, Program, Updates};
 use crate::spec::{DeviceKind, Machine, Precision, Training, Trial};
 
-pub struct Need {
+/// The bytes that a trial needs on one device, and the device's limit where that is known.
+pub struct MemoryNeed {
     pub device: String,
     pub bytes: u64,
-    /// `None` where it is unknown.
     pub limit: Option<u64>,
     pub has_the_data: bool,
 }
 
-/// On one node.
+/// The memory that a trial needs on one node.
 pub struct Footprint {
-    pub devices: Vec<Need>,
-    /// The data, the parameter server and all workers that are processors.
-    pub host: Need,
+    pub devices: Vec<MemoryNeed>,
+    /// Main memory holds the data, the parameter server and all workers that run on CPUs.
+    pub host: MemoryNeed,
     /// For each layer, the part of the model that it belongs to.
     pub parts: Arc<[usize]>,
     /// For each part, the bytes that it sends to the others in one update.
@@ -28,12 +28,10 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    /// What does not fit, and its limit.
-    pub fn excess(&self) -> Option<(&Need, u64)> {
-        self.devices
-            .iter()
-            .chain([&self.host])
-            .find_map(|need| Some((need, need.limit.filter(|&limit| need.bytes > limit)?)))
+    /// The first need that does not fit, with its limit.
+    pub fn excess(&self) -> Option<(&MemoryNeed, u64)> {
+        let mut needs = self.devices.iter().chain([&self.host]);
+        needs.find_map(|need| Some((need, need.limit.filter(|&limit| need.bytes > limit)?)))
     }
 
     /// The main memory that is the `trial`'s own. Its data is read once for all that run beside it.
@@ -46,42 +44,41 @@ impl Footprint {
     }
 }
 
-/// All that decides the buffers of a replica.
+/// All that decides the buffers of one replica of a model.
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
+struct ReplicaKey {
     graph: *const Graph,
-    /// Without its cut.
-    division: Division,
+    /// It does not say yet where the model is cut.
+    parallelism: Parallelism,
     fusion: Fusion,
     moments: usize,
-    /// Where they differ, each device counts as the one that needs most.
+    /// Where the kinds of device differ, each device counts as the kind that needs most.
     kinds: Vec<DeviceKind>,
     precision: Precision,
     switches: Vec<bool>,
-    /// Of each part. They count only where they decide a cut.
+    /// The memory limit of each part. It is only set where it may decide a cut.
     limits: Vec<Option<u64>>,
 }
 
+/// For one copy of a model: the part of each layer, and the bytes that each part holds and sends in a step.
 struct Replica {
     parts: Arc<[usize]>,
-    /// For each part.
     bytes: Vec<u64>,
-    /// In one step.
     sent: Vec<u64>,
 }
 
-/// Compiles each distinct step once.
+/// Estimates the memory of trials, and compiles each distinct step only once for that.
 pub struct MemoryEstimator<'a> {
     machine: &'a Machine,
-    replicas: HashMap<Key, Replica>,
+    replicas: HashMap<ReplicaKey, Replica>,
 }
 
 fn sum(terms: impl IntoIterator<Item = u64>) -> u64 {
     terms.into_iter().fold(0, u64::saturating_add)
 }
 
-/// Of the weights, where they are updated: themselves, a gradient, the optimizer's moments and an average.
-fn copies(training: &Training) -> usize {
+/// The copies of the weights that an update needs: themselves, a gradient, the optimizer's moments and an EMA.
+fn weight_copies(training: &Training) -> usize {
     2 + training.optimizer.rule.moments() + usize::from(training.ema.is_some())
 }
 
@@ -100,14 +97,15 @@ impl<'a> MemoryEstimator<'a> {
 
     /// The largest batch with which the trial would fit.
     pub fn largest_batch(&mut self, trial: &'a Trial<Graph>) -> Option<usize> {
-        let pieces = trial.training.batch.div_ceil(trial.training.piece);
-        let (mut fits, mut too_large) = (0, trial.training.piece);
+        let micro_batches = trial.training.batch.div_ceil(trial.training.micro_batch);
+        let (mut fits, mut too_large) = (0, trial.training.micro_batch);
         while too_large - fits > 1 {
-            let piece = usize::midpoint(fits, too_large);
-            let training = Training { batch: piece * pieces, piece, ..trial.training.clone() };
-            *if self.footprint_with(trial, &training).excess().is_none() { &mut fits } else { &mut too_large } = piece;
+            let micro_batch = usize::midpoint(fits, too_large);
+            let training = Training { batch: micro_batch * micro_batches, micro_batch, ..trial.training.clone() };
+            *if self.footprint_with(trial, &training).excess().is_none() { &mut fits } else { &mut too_large } =
+                micro_batch;
         }
-        (fits > 0).then_some(fits * pieces)
+        (fits > 0).then_some(fits * micro_batches)
     }
 
     fn footprint_with(&mut self, trial: &Trial<Graph>, training: &Training) -> Footprint {
@@ -120,9 +118,9 @@ impl<'a> MemoryEstimator<'a> {
             .collect();
         let least_of = |part: usize| limits[part..].iter().step_by(place.parts).flatten().min().copied();
         let switches = [training.clip.is_some(), training.ema.is_some()];
-        let key = Key {
+        let key = ReplicaKey {
             graph: Arc::as_ptr(graph),
-            division: Division::new(place, training),
+            parallelism: Parallelism::new(place, training),
             fusion: place.devices.iter().map(Fusion::on).min().unwrap_or(Fusion::None),
             moments: training.optimizer.rule.moments(),
             kinds: place.devices.chunk_by(|a, b| a.kind == b.kind).map(|same| same[0].kind).collect(),
@@ -130,35 +128,28 @@ impl<'a> MemoryEstimator<'a> {
             switches: switches.into_iter().chain(training.objectives.iter().map(|one| one.reads_labels())).collect(),
             limits: (0..place.parts).map(|part| least_of(part).filter(|_| place.parts > 1)).collect(),
         };
-        let steps = (key.division.micro_batches * training.batch.div_ceil(training.piece)) as u64;
+        let steps = (key.parallelism.pipeline_chunks * training.batch.div_ceil(training.micro_batch)) as u64;
         let replica = self.replicas.entry(key).or_insert_with_key(|key| replica(graph, training, key));
 
         let weights = weight_bytes(graph, 0..graph.parameters.len());
-        // Its state and a gradient, and for each worker the weights and the gradients that are on their way.
+        // A parameter server holds its state and a gradient, and for each worker the weights and gradients in transit.
         let server = place.server.map_or(0, |server| {
-            (copies(training) + usize::from(server.replica) + place.replicas() * (1 + usize::from(server.courier)))
-                as u64
+            let in_transit = place.replicas() * (1 + usize::from(server.courier));
+            (weight_copies(training) + usize::from(server.replica) + in_transit) as u64
         });
-        let piece = (graph.input().elements() as u64)
-            .saturating_mul((training.piece.div_ceil(place.nodes) * size_of::<f32>()) as u64);
-        let ahead = if trial.data.dataset.train.is_streamed() {
-            piece.saturating_mul(place.pieces_ahead(training) as u64)
-        } else {
-            0
-        };
+        let micro_batch = (graph.input().elements() as u64)
+            .saturating_mul((training.micro_batch.div_ceil(place.nodes) * size_of::<f32>()) as u64);
+        let is_streamed = trial.data.dataset.train.is_streamed();
+        let ahead =
+            if is_streamed { micro_batch.saturating_mul(place.micro_batches_ahead(training) as u64) } else { 0 };
         // One more copy of the weights is the best so far, or the one that goes to the store.
         let shared = sum([trial.data.description.bytes, ahead, weights.saturating_mul(1 + server)]);
         let own = || replica.bytes.iter().copied().cycle();
-        let processors =
-            place.devices.iter().zip(own()).filter(|(device, _)| !device.kind.is_gpu()).map(|(_, bytes)| bytes);
-        let host = Need {
-            device: "host".into(),
-            bytes: sum(processors.chain([shared])),
-            limit: machine.memory,
-            has_the_data: true,
-        };
+        let cpus = place.devices.iter().zip(own()).filter(|(device, _)| !device.kind.is_gpu()).map(|(_, bytes)| bytes);
+        let bytes = sum(cpus.chain([shared]));
+        let host = MemoryNeed { device: "host".into(), bytes, limit: machine.memory, has_the_data: true };
         let is_host = place.devices.len() == 1 && !place.first().kind.is_gpu();
-        let need = |((device, limit), own)| Need {
+        let need = |((device, limit), own)| MemoryNeed {
             device,
             bytes: if is_host { host.bytes } else { own },
             limit,
@@ -173,48 +164,45 @@ impl<'a> MemoryEstimator<'a> {
     }
 }
 
-fn replica(
-    graph: &Graph,
-    training: &Training,
-    Key { division, fusion, limits, kinds, precision, .. }: &Key,
-) -> Replica {
+fn replica(graph: &Graph, training: &Training, key: &ReplicaKey) -> Replica {
+    let ReplicaKey { parallelism, fusion, limits, kinds, precision, .. } = key;
     let measure = |parts: Vec<usize>| {
-        let division = &division.cut_at(parts.into());
-        // By then no group is frozen any more.
-        let steps = Program::training(graph, training, usize::MAX, *fusion, division);
+        let parallelism = &parallelism.cut_at(parts.into());
+        // The estimate is for a late epoch, in which no group is frozen any more.
+        let steps = Program::training(graph, training, usize::MAX, *fusion, parallelism);
         let of_part = |(step, evaluation): (&Program, Program)| {
-            let frames = step.slot_bytes().saturating_mul(division.micro_batches as u64);
+            let frames = step.slot_bytes().saturating_mul(parallelism.pipeline_chunks as u64);
             let workspace = kinds.iter().map(|&kind| step.workspace_bytes(kind, *precision)).max().unwrap_or(0);
             sum([step.state_bytes(), frames, evaluation.slot_bytes(), workspace])
         };
         let mut bytes =
-            Vec::from_iter(steps.iter().zip(Program::evaluation(graph, training, *fusion, division)).map(of_part));
-        // One that exchanges gradients with others may have a whole copy of them on their way.
-        for (layer, &part) in graph.layers.iter().zip(&*division.cut).filter(|_| division.updates != Updates::Own) {
+            Vec::from_iter(steps.iter().zip(Program::evaluation(graph, training, *fusion, parallelism)).map(of_part));
+        // A worker that exchanges gradients with others may have a whole copy of them in transit.
+        let exchanges = parallelism.updates != Updates::Own;
+        for (layer, &part) in graph.layers.iter().zip(&*parallelism.cut).filter(|_| exchanges) {
             bytes[part] = sum([bytes[part], weight_bytes(graph, layer.parameters.clone())]);
         }
-        Replica { parts: Arc::clone(&division.cut), bytes, sent: steps.iter().map(Program::sent_bytes).collect() }
+        Replica { parts: Arc::clone(&parallelism.cut), bytes, sent: steps.iter().map(Program::sent_bytes).collect() }
     };
     if limits.len() == 1 || graph.marks().next().is_some() {
         return measure(cuts::as_marked(graph, limits.len()));
     }
 
-    // The cut that balances time, or else one that gives memory just as much say as makes it fit.
-    let copies = copies(training) as f64;
-    let samples = division.samples() * division.micro_batches;
+    // Take the cut that balances time, or else give memory just as much weight as makes the model fit.
+    let weight_copies = weight_copies(training) as f64;
+    let samples = parallelism.samples() * parallelism.pipeline_chunks;
     let time = shares(graph.layers.iter().map(|layer| graph.flops_in(layer.nodes.clone()) as f64));
     let memory = shares(graph.layers.iter().map(|layer| {
         let outputs: f64 = graph.nodes[layer.nodes.clone()].iter().map(|node| node.shape.elements() as f64).sum();
-        copies * weight_bytes(graph, layer.parameters.clone()) as f64 + outputs * (samples * size_of::<f32>()) as f64
+        weight_copies * weight_bytes(graph, layer.parameters.clone()) as f64
+            + outputs * (samples * size_of::<f32>()) as f64
     }));
     let most = limits.iter().flatten().max().map_or(1.0, |&most| most.max(1) as f64);
-    let cut = |say: f64| {
-        let costs: Vec<_> = time.iter().zip(&memory).map(|(time, memory)| (1.0 - say) * time + say * memory).collect();
-        let capacities: Vec<_> = limits
-            .iter()
-            .map(|limit| 1.0 - say + say * limit.map_or(1.0, |limit| limit.max(1) as f64 / most))
-            .collect();
-        measure(cuts::balanced(&costs, &capacities))
+    let cut = |weight: f64| {
+        let costs = time.iter().zip(&memory).map(|(time, memory)| (1.0 - weight) * time + weight * memory);
+        let capacity =
+            |limit: &Option<u64>| 1.0 - weight + weight * limit.map_or(1.0, |limit| limit.max(1) as f64 / most);
+        measure(cuts::balanced(&Vec::from_iter(costs), &Vec::from_iter(limits.iter().map(capacity))))
     };
     let fits = |replica: &Replica| {
         replica.bytes.iter().zip(limits).all(|(&bytes, limit)| limit.is_none_or(|limit| bytes <= limit))

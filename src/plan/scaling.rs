@@ -1,24 +1,24 @@
-//! How long an update takes on many nodes, from the time that a worker computes and from what its program sends.
+//! The scaling model: how long an update takes on many nodes, from a worker's compute time and what its program sends.
 //!
-//! It follows the program's own exchanges over one link for each node, which carries one thing at a time.
+//! It simulates the program's own exchanges over one link for each node, which carries one transfer at a time.
 
 use std::collections::VecDeque;
 
-use crate::graph::Graph;
-use crate::program::{Division, Exchange, Fusion, Op, Program, stages};
+use crate::ir::model::Graph;
+use crate::ir::program::{Exchange, Fusion, Op, Parallelism, Program, ValueId, all_reduce_stages};
 use crate::record::Pass;
-use crate::spec::{Link, Place, Training, Trial};
+use crate::spec::{Interconnect, Place, Training, Trial};
 
 /// What writing one float costs, in FLOPs. It only decides how the measured time is spread over a step.
 const FLOPS_OF_A_WRITE: f64 = 20.0;
 const FLOAT: f64 = size_of::<f32>() as f64;
 
-/// The seconds of one step for some numbers of samples, in ascending order.
+/// Pairs of a number of samples and the seconds of one step on them, in ascending order.
 #[derive(Clone)]
 pub struct Measured(pub Vec<(f64, f64)>);
 
 impl Measured {
-    /// Straight between the points, level below them, and on their overall slope above.
+    /// Interpolates linearly between the points. It is level below them, and follows their overall slope above.
     pub fn at(&self, samples: f64) -> f64 {
         let (first, last) = (self.0[0], self.0[self.0.len() - 1]);
         let slope = |a: (f64, f64), b: (f64, f64)| (b.1 - a.1) / (b.0 - a.0);
@@ -30,88 +30,102 @@ impl Measured {
     }
 }
 
-enum Beat {
-    /// Its weight for each sample, and whatever their number.
-    Compute([f64; 2]),
-    /// These have their bytes.
-    Swap(f64),
-    Post(f64),
-    Collect,
+/// What one instruction of a step does, as far as time is concerned.
+enum StepPhase {
+    /// It computes at a relative cost for each sample, and a fixed one.
+    Compute {
+        each: f64,
+        fixed: f64,
+    },
+    /// It exchanges this many bytes and waits for the others, as batch norm does.
+    Blocking(f64),
+    /// It starts the all-reduce of a bucket of this many bytes.
+    AllReduceStart(f64),
+    AllReduceFinish,
 }
 
-pub struct Scaling {
-    /// Of one node.
+/// Predicts the time of a trial's update on any number of nodes.
+pub struct ScalingModel {
+    /// The trial's place on one node.
     place: Place,
     training: Training,
-    /// With whether each is for a batch's last piece alone.
-    beats: Vec<(Beat, bool)>,
+    /// Each phase comes with whether it only runs for the last micro-batch of a batch.
+    phases: Vec<(StepPhase, bool)>,
     weight_bytes: f64,
 }
 
-impl Scaling {
+impl ScalingModel {
     pub fn new(Trial { place, training, network, .. }: &Trial<Graph>) -> Self {
-        let division = Division::new(&Place { nodes: 2, ..place.first().clone().into() }, training);
-        let program = Program::training(network, training, usize::MAX, Fusion::on(place.first()), &division).remove(0);
-        let elements = |values: &[crate::program::ValueId], samples| {
+        let parallelism = Parallelism::new(&Place { nodes: 2, ..place.first().clone().into() }, training);
+        let program =
+            Program::training(network, training, usize::MAX, Fusion::on(place.first()), &parallelism).remove(0);
+        let elements = |values: &[ValueId], samples| {
             values.iter().map(|value| program.values[value.0].size.of(samples) as f64).sum::<f64>()
         };
-        let beats = program.instructions.iter().map(|one| {
+        let phases = program.instructions.iter().map(|one| {
             let (bytes, fixed) = (FLOAT * elements(&one.reads, 0), elements(&one.writes, 0));
-            let beat = match one.op {
-                Op::Exchange(Exchange::Post) => Beat::Post(bytes),
-                Op::Exchange(Exchange::Collect) => Beat::Collect,
-                Op::Exchange(_) => Beat::Swap(bytes),
-                _ => Beat::Compute([
-                    one.flops as f64 + FLOPS_OF_A_WRITE * (elements(&one.writes, 1) - fixed),
-                    FLOPS_OF_A_WRITE * fixed,
-                ]),
+            let phase = match one.op {
+                Op::Exchange(Exchange::AllReduceStart) => StepPhase::AllReduceStart(bytes),
+                Op::Exchange(Exchange::AllReduceFinish) => StepPhase::AllReduceFinish,
+                Op::Exchange(_) => StepPhase::Blocking(bytes),
+                _ => StepPhase::Compute {
+                    each: one.flops as f64 + FLOPS_OF_A_WRITE * (elements(&one.writes, 1) - fixed),
+                    fixed: FLOPS_OF_A_WRITE * fixed,
+                },
             };
-            (beat, one.pass == Pass::Update)
+            (phase, one.pass == Pass::Update)
         });
         let weight_bytes = FLOAT * network.trainable() as f64;
-        Self { place: place.on_one_node(), training: training.clone(), beats: beats.collect(), weight_bytes }
+        Self { place: place.on_one_node(), training: training.clone(), phases: phases.collect(), weight_bytes }
     }
 
-    /// The seconds for `times` the trial's batch, unless some worker would get no sample. `compute` gives those of a worker's step
-    /// on so many samples.
-    pub fn seconds(&self, nodes: usize, times: usize, link: Link, compute: &dyn Fn(usize) -> f64) -> Option<f64> {
-        let (place, Training { batch, piece, .. }) = (Place { nodes, ..self.place.clone() }, &self.training);
-        let pieces = batch.div_ceil(*piece);
+    /// The seconds of an update on `times` the trial's batch, or `None` if some worker would get no sample. `compute`
+    /// gives the seconds of one worker's step on a number of samples.
+    pub fn seconds(
+        &self,
+        nodes: usize,
+        times: usize,
+        link: Interconnect,
+        compute: &dyn Fn(usize) -> f64,
+    ) -> Option<f64> {
+        let (place, Training { batch, micro_batch, .. }) = (Place { nodes, ..self.place.clone() }, &self.training);
+        let micro_batches = batch.div_ceil(*micro_batch);
         if let Some(server) = place.server {
-            return Some(
-                times as f64 / self.updates_a_second(&place, server.courier, link, pieces as f64 * compute(*piece)),
-            );
+            let updates =
+                self.updates_a_second(&place, server.courier, link, micro_batches as f64 * compute(*micro_batch));
+            return Some(times as f64 / updates);
         }
-        let samples = Some(place.share_of(piece * times)).filter(|_| place.replicas() <= piece * times)?;
+        let samples = Some(place.share_of(micro_batch * times)).filter(|_| place.replicas() <= micro_batch * times)?;
         let [before, last] = [false, true].map(|is_last| self.step(&place, link, samples, compute(samples), is_last));
-        Some((pieces - 1) as f64 * before + last)
+        Some((micro_batches - 1) as f64 * before + last)
     }
 
     /// All weights go out of the server's node and all gradients come in, for each update of another node.
-    fn updates_a_second(&self, place: &Place, has_courier: bool, link: Link, compute: f64) -> f64 {
+    fn updates_a_second(&self, place: &Place, has_courier: bool, link: Interconnect, compute: f64) -> f64 {
         let (near, transfer) = (self.place.replicas(), self.weight_bytes / link.bandwidth);
         let trip = 2.0 * (link.latency + transfer);
         let round = if has_courier { compute.max(trip) } else { compute + trip };
         near as f64 / compute + ((place.replicas() - near) as f64 / round).min(1.0 / transfer)
     }
 
-    fn step(&self, place: &Place, link: Link, samples: usize, compute: f64, is_last: bool) -> f64 {
-        let (workers, stages) =
-            (self.place.replicas(), stages(&Place { devices: vec![place.first().clone()], parts: 1, ..place.clone() }));
-        let weight =
-            |beat: &Beat| if let Beat::Compute([each, fixed]) = beat { each * samples as f64 + fixed } else { 0.0 };
-        let total = self.beats.iter().map(|(beat, _)| weight(beat)).sum::<f64>();
+    fn step(&self, place: &Place, link: Interconnect, samples: usize, compute: f64, is_last: bool) -> f64 {
+        let workers = self.place.replicas();
+        let stages = all_reduce_stages(&Place { devices: vec![place.first().clone()], parts: 1, ..place.clone() });
+        let weight = |phase: &StepPhase| {
+            if let StepPhase::Compute { each, fixed } = phase { each * samples as f64 + fixed } else { 0.0 }
+        };
+        let total = self.phases.iter().map(|(phase, _)| weight(phase)).sum::<f64>();
         let time = |bytes: f64| link.latency + bytes / link.bandwidth;
-        // When each transfer of a bucket ends, and when each bucket that is not collected yet is whole.
+        // These hold when each transfer ends, and when each bucket that is not awaited yet is complete.
         let (mut now, mut transfers, mut buckets) = (0.0_f64, Vec::<f64>::new(), VecDeque::new());
-        for (beat, _) in self.beats.iter().filter(|&&(_, is_for_the_last)| is_last || !is_for_the_last) {
-            match *beat {
-                Beat::Compute(_) => now += compute * weight(beat) / total,
-                Beat::Swap(bytes) => {
+        for (phase, _) in self.phases.iter().filter(|&&(_, is_for_the_last)| is_last || !is_for_the_last) {
+            match *phase {
+                StepPhase::Compute { .. } => now += compute * weight(phase) / total,
+                StepPhase::Blocking(bytes) => {
                     now = transfers.iter().copied().find(|&end| end > now).unwrap_or(now);
                     now += stages.iter().map(|&size| time((workers * (size - 1)) as f64 * bytes)).sum::<f64>();
                 }
-                Beat::Post(bytes) => {
+                StepPhase::AllReduceStart(bytes) => {
                     let down = stages.iter().scan(bytes, |bytes, &size| {
                         *bytes /= size as f64;
                         Some(time((size - 1) as f64 * *bytes))
@@ -123,7 +137,7 @@ impl Scaling {
                     }
                     buckets.push_back(end);
                 }
-                Beat::Collect => now = now.max(buckets.pop_front().unwrap_or(now)),
+                StepPhase::AllReduceFinish => now = now.max(buckets.pop_front().unwrap_or(now)),
             }
         }
         now
@@ -133,14 +147,14 @@ impl Scaling {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::lang::testing::trial;
+    use crate::frontend::testing::trial;
 
-    const SLOW: Link = Link { latency: 1e-3, bandwidth: 1e6 };
+    const SLOW: Interconnect = Interconnect { latency: 1e-3, bandwidth: 1e6 };
 
-    fn seconds(layers: &str, place: &str, nodes: usize, link: Link) -> Option<f64> {
+    fn seconds(layers: &str, place: &str, nodes: usize, link: Interconnect) -> Option<f64> {
         let mut trial = trial(layers, &[99], &format!("place = {place}"));
-        (trial.training.batch, trial.training.piece) = (64, 64);
-        Scaling::new(&trial).seconds(nodes, 1, link, &|samples| samples as f64 * 1e-3)
+        (trial.training.batch, trial.training.micro_batch) = (64, 64);
+        ScalingModel::new(&trial).seconds(nodes, 1, link, &|samples| samples as f64 * 1e-3)
     }
 
     /// A reduction that is optimal in bandwidth sends 2 (n − 1) / n of its bytes from each node.
@@ -156,12 +170,13 @@ mod tests {
 
     #[test]
     fn batch_norm_waits_twice_and_early_buckets_hide_behind_the_backward_pass() {
-        let late = Link { bandwidth: f64::INFINITY, ..SLOW };
+        let late = Interconnect { bandwidth: f64::INFINITY, ..SLOW };
         let [plain, normed] = ["relu", "batch_norm"]
             .map(|layer| seconds(&format!("dense(8) -> {layer} -> dense(1)"), "cpu", 2, late).unwrap());
         assert!((normed - plain - 2e-3).abs() < 1e-9);
 
-        let (deep, link) = ("dense(1024) -> relu -> ".repeat(6) + "dense(1)", Link { latency: 0.0, bandwidth: 2e9 });
+        let (deep, link) =
+            ("dense(1024) -> relu -> ".repeat(6) + "dense(1)", Interconnect { latency: 0.0, bandwidth: 2e9 });
         let sent = 5.0 * 4.0 * 1024.0 * 1024.0 / link.bandwidth;
         assert!((32e-3..32e-3 + sent / 2.0).contains(&seconds(&deep, "cpu", 2, link).unwrap()));
     }

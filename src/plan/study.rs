@@ -1,84 +1,91 @@
-//! A file's experiments, decided as far as the results allow.
+//! A study is the experiments of one file, with their decisions made as far as the results allow.
 //!
-//! `best`, `tpe` and `asha` each wait for all the results that they read, and take them in trial order. So neither the
+//! `best`, TPE and ASHA each wait for all the results that they read, and take them in trial order. So neither the
 //! order in which trials finish, nor what was stored before, changes a decision.
 
 use std::sync::Arc;
 
-use super::Leg;
-use super::context::{Context, Known, Step};
-use super::course::Course;
-use crate::graph::Graph;
+use super::Segment;
+use super::context::{StudyContext, StudySource, StudyStep};
+use super::experiment::ExperimentState;
+use crate::ir::model::Graph;
 use crate::record::Run;
 use crate::spec::{Experiment, Machine};
 
+/// The experiments of a file, and the segments and decisions that they have called for so far.
 pub struct Study {
-    courses: Vec<Course>,
-    /// Each comes after all that it needs.
-    pub steps: Vec<Step>,
+    experiments: Vec<ExperimentState>,
+    /// Each step comes after all the steps that it needs.
+    pub steps: Vec<StudyStep>,
 }
 
 impl Study {
     pub fn new(experiments: Vec<Experiment<Graph>>) -> Self {
-        Self { courses: experiments.into_iter().map(Course::new).collect(), steps: Vec::new() }
+        Self { experiments: experiments.into_iter().map(ExperimentState::new).collect(), steps: Vec::new() }
     }
 
     /// Makes each decision whose results are there.
-    pub fn advance(&mut self, machine: &Machine, known: &mut dyn Known) {
-        self.go_on(machine, known, false, |_| true);
+    pub fn advance(&mut self, machine: &Machine, source: &mut dyn StudySource) {
+        self.advance_some(machine, source, false, |_| true);
     }
 
-    /// Likewise, in the experiments that are only there because others start from them.
-    pub fn advance_sources(&mut self, machine: &Machine, known: &mut dyn Known) {
-        self.go_on(machine, known, false, |course| !course.is_asked);
+    /// Advances only the experiments that run because others start from them.
+    pub fn advance_sources(&mut self, machine: &Machine, source: &mut dyn StudySource) {
+        self.advance_some(machine, source, false, |experiment| !experiment.is_asked);
     }
 
-    /// Also guesses at the others, to show how much work they will call for.
-    pub fn forecast(&mut self, machine: &Machine, known: &mut dyn Known) {
-        self.advance(machine, known);
-        self.go_on(machine, known, true, |_| true);
+    /// Advances, and then guesses the open decisions, to show how much work they will call for.
+    pub fn forecast(&mut self, machine: &Machine, source: &mut dyn StudySource) {
+        self.advance(machine, source);
+        self.advance_some(machine, source, true, |_| true);
     }
 
-    fn go_on(&mut self, machine: &Machine, known: &mut dyn Known, guesses: bool, takes_part: fn(&Course) -> bool) {
-        let context = &mut Context { machine, known, steps: &mut self.steps, guesses };
-        let mut left = Vec::from_iter((0..self.courses.len()).filter(|&at| takes_part(&self.courses[at])));
-        let place = |courses: &[Course], name: &str| courses.iter().position(|course| *course.name == *name);
-        // The check has refused circles, so some course always has its sources behind it.
-        while let Some(next) = left.iter().position(|&at| {
-            self.courses[at]
-                .sources
-                .iter()
-                .all(|name| place(&self.courses, name).is_none_or(|source| !left.contains(&source)))
-        }) {
-            let at = left.remove(next);
-            let sources = self.courses[at].sources.clone();
-            let verdict = |name: String| match place(&self.courses, &name) {
-                Some(source) => Some((name, self.courses[source].verdict(context)?)),
-                None => Some((name.clone(), Course::absent(&name))),
-            };
-
-            if let Some(verdicts) = sources.into_iter().map(verdict).collect() {
-                self.courses[at].advance(context, &verdicts);
-            }
+    fn advance_some(
+        &mut self,
+        machine: &Machine,
+        source: &mut dyn StudySource,
+        guesses: bool,
+        takes_part: fn(&ExperimentState) -> bool,
+    ) {
+        let context = &mut StudyContext { machine, source, steps: &mut self.steps, guesses };
+        let mut is_visited = Vec::from_iter(self.experiments.iter().map(|experiment| !takes_part(experiment)));
+        for at in 0..self.experiments.len() {
+            advance_one(&mut self.experiments, at, &mut is_visited, context);
         }
     }
 
-    /// Whether decisions are still to add trials, or to let some go on.
+    /// Whether some decision may still add trials or promote them.
     pub fn is_open(&self) -> bool {
-        self.courses.iter().any(|course| !course.is_decided)
+        self.experiments.iter().any(|experiment| !experiment.is_decided)
     }
 
-    pub fn legs(&self) -> impl Iterator<Item = &Arc<Leg>> {
-        self.steps.iter().filter_map(|step| if let Step::Train(leg) = step { Some(leg) } else { None })
+    pub fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {
+        self.steps.iter().filter_map(|step| if let StudyStep::Train(segment) = step { Some(segment) } else { None })
     }
 
-    /// For each trial that is wanted, the furthest leg that it has been given.
-    pub fn trials(&self) -> impl Iterator<Item = &Arc<Leg>> {
-        self.courses.iter().flat_map(Course::trials)
+    /// The furthest segment of each trial that `--where` lets through.
+    pub fn trials(&self) -> impl Iterator<Item = &Arc<Segment>> {
+        self.experiments.iter().flat_map(ExperimentState::trials)
     }
 
-    /// For each experiment, with whether it was asked for. They lack the file and the flags.
+    /// The record of each experiment's run, without the file and the flags, and whether it was asked for.
     pub fn runs(&self) -> impl Iterator<Item = (Run, bool)> {
-        self.courses.iter().map(|course| (course.run(), course.is_asked))
+        self.experiments.iter().map(|experiment| (experiment.run(), experiment.is_asked))
+    }
+}
+
+/// Advances one experiment once those that it starts from have their best trials. The check has refused cycles.
+fn advance_one(experiments: &mut [ExperimentState], at: usize, is_visited: &mut [bool], context: &mut StudyContext) {
+    if std::mem::replace(&mut is_visited[at], true) {
+        return;
+    }
+    let mut choices = Vec::new();
+    for name in experiments[at].sources.clone() {
+        let Some(source) = experiments.iter().position(|experiment| *experiment.name == name) else { continue };
+        advance_one(experiments, source, is_visited, context);
+        choices.push(experiments[source].decide_best(context).map(|choice| (name, choice)));
+    }
+    if let Some(choices) = choices.into_iter().collect() {
+        experiments[at].advance(context, &choices);
     }
 }

@@ -1,34 +1,36 @@
-//! What a trained model makes of samples.
+//! The predictions and evaluations of a trained model.
 
 use super::{Metrics, TrialId};
 use crate::spec::Positive;
 
-/// For some inputs.
+/// A model's predictions for some inputs.
 pub struct Answers<'a> {
     pub outputs: &'a [Head],
-    /// Each input, with one for each output.
+    /// The name of each input, with one answer for each output.
     pub all: Vec<(String, Vec<Answer>)>,
 }
 
+/// One output of a trained model.
 #[derive(Clone)]
 pub struct Head {
     pub name: Option<String>,
-    /// Its classes, or the columns of a regression.
+    /// The names of its classes, or of the columns of a regression.
     pub labels: Vec<String>,
 }
 
+/// What one output predicts for one input.
 pub enum Answer {
-    /// The probability of each.
+    /// The probability of each class.
     Classes(Vec<f32>),
-    /// In the data's own units.
+    /// The values of a regression, in the data's own units.
     Values(Vec<f64>),
-    /// The mean square by which a reconstruction misses its normalised input.
+    /// The mean squared error of a reconstruction against its normalised input.
     Error(f64),
-    /// It goes on from the input.
+    /// The text that a language model generates after the input.
     Text(String),
 }
 
-/// So many classes, from the most likely one down. Ties go to the first.
+/// Returns the top `count` classes, the most likely first. Ties go to the lower index.
 pub fn likeliest(probabilities: &[f32], count: usize) -> Vec<usize> {
     let order = |a: &usize, b: &usize| probabilities[*b].total_cmp(&probabilities[*a]).then(a.cmp(b));
     if count == 1 {
@@ -43,12 +45,13 @@ pub fn likeliest(probabilities: &[f32], count: usize) -> Vec<usize> {
     classes
 }
 
+/// The metrics of a stored model on one split, as `exp eval` reports them.
 pub struct Evaluation {
     pub trial: TrialId,
     pub dataset: String,
     pub split: &'static str,
     pub samples: usize,
-    /// Besides those, the samples that the model was trained on.
+    /// The number of further samples that were left out because the model was trained on them.
     pub left_out: usize,
     pub metrics: Metrics,
     pub positives: Vec<Positive>,
@@ -61,14 +64,15 @@ pub struct Mistakes {
     /// For each sample, its target and the prediction: classes by their numbers, or the first column of a regression.
     pub pairs: Vec<[f64; 2]>,
     pub has_classes: bool,
-    /// The worst first.
+    /// The worst mistakes, in descending order.
     pub worst: Vec<Mistake>,
 }
 
+/// One sample that a model gets wrong.
 pub struct Mistake {
     pub position: usize,
     pub sample: String,
-    /// Of the class that was predicted.
+    /// The probability of the class that was predicted.
     pub probability: Option<f32>,
     pub png: Option<Vec<u8>>,
 }

@@ -1,19 +1,19 @@
-//! A training that has got some way.
+//! Checkpoints: their names, their index, and the state of the training loop that they hold.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Epoch, Spent, Staleness, TrialId};
+use super::{BusyTime, Epoch, Staleness, TrialId};
 use crate::spec::{Digest, Patience};
 
-/// A hash of all that a training does up to the end of some epoch. Trials with the same track for an epoch are in the
-/// same state after each of its updates.
+/// A hash of all that a training does up to the end of some epoch. Trials with the same prefix key for an epoch are in
+/// the same state after each of its updates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Track(u64);
+pub struct PrefixKey(u64);
 
-impl From<Digest> for Track {
+impl From<Digest> for PrefixKey {
     fn from(digest: Digest) -> Self {
         Self(digest.start())
     }
@@ -21,8 +21,8 @@ impl From<Digest> for Track {
 
 /// Why a checkpoint was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reason {
-    /// It is as far as its trial has got, and goes when the next one comes.
+pub enum CheckpointReason {
+    /// It is its trial's latest state, and is removed when the next one is written.
     Latest,
     /// Another trial starts from it.
     Fork,
@@ -30,7 +30,7 @@ pub enum Reason {
     End,
 }
 
-impl Reason {
+impl CheckpointReason {
     fn name(self) -> &'static str {
         match self {
             Self::Latest => "latest",
@@ -42,69 +42,73 @@ impl Reason {
 
 /// Names a checkpoint.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Mark {
-    pub track: Track,
-    /// The updates so far. The last of them is in the track's epoch.
+pub struct CheckpointId {
+    pub prefix_key: PrefixKey,
+    /// The number of updates so far. The last of them is in the prefix key's epoch.
     pub step: usize,
-    /// The one that wrote it.
+    /// The trial that wrote it.
     pub trial: TrialId,
-    pub reason: Reason,
+    pub reason: CheckpointReason,
 }
 
-impl Mark {
-    /// From what it is displayed as.
+impl CheckpointId {
+    /// Parses the name that `Display` writes.
     pub fn parse(name: &str) -> Option<Self> {
-        let [track, step, trial, reason] = name.split('-').collect::<Vec<_>>()[..] else { return None };
-        let reason = [Reason::Latest, Reason::Fork, Reason::End].into_iter().find(|known| known.name() == reason)?;
-        let track = Track(u64::from_str_radix(track, 16).ok()?);
-        Some(Self { track, step: step.parse().ok()?, trial: trial.to_string().try_into().ok()?, reason })
+        let [prefix_key, step, trial, reason] = name.split('-').collect::<Vec<_>>()[..] else { return None };
+        let reason = [CheckpointReason::Latest, CheckpointReason::Fork, CheckpointReason::End]
+            .into_iter()
+            .find(|known| known.name() == reason)?;
+        let prefix_key = PrefixKey(u64::from_str_radix(prefix_key, 16).ok()?);
+        Some(Self { prefix_key, step: step.parse().ok()?, trial: trial.to_string().try_into().ok()?, reason })
     }
 }
 
-impl fmt::Display for Track {
+impl fmt::Display for PrefixKey {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:016x}", self.0)
     }
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for CheckpointId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}-{}-{}-{}", self.track, self.step, self.trial, self.reason.name())
+        write!(f, "{}-{}-{}-{}", self.prefix_key, self.step, self.trial, self.reason.name())
     }
 }
 
-/// The checkpoints that there are.
+/// The existing checkpoints, by their prefix key.
 #[derive(Default)]
-pub struct Marks(HashMap<Track, Vec<Mark>>);
+pub struct CheckpointIndex(HashMap<PrefixKey, Vec<CheckpointId>>);
 
-impl Marks {
-    pub fn insert(&mut self, mark: Mark) {
-        let marks = self.0.entry(mark.track).or_default();
-        marks.extend(Some(mark).filter(|mark| !marks.contains(mark)));
+impl CheckpointIndex {
+    pub fn insert(&mut self, id: CheckpointId) {
+        let known = self.0.entry(id.prefix_key).or_default();
+        if !known.contains(&id) {
+            known.push(id);
+        }
     }
 
-    pub fn remove(&mut self, mark: &Mark) {
-        self.0.get_mut(&mark.track).into_iter().for_each(|marks| marks.retain(|known| known != mark));
+    pub fn remove(&mut self, id: &CheckpointId) {
+        if let Some(known) = self.0.get_mut(&id.prefix_key) {
+            known.retain(|other| other != id);
+        }
     }
 
-    pub fn on(&self, track: Track) -> &[Mark] {
-        self.0.get(&track).map_or(&[], Vec::as_slice)
+    pub fn on(&self, prefix_key: PrefixKey) -> &[CheckpointId] {
+        self.0.get(&prefix_key).map_or(&[], Vec::as_slice)
     }
 
-    /// For a training with these `tracks`, one for each epoch, and so many `updates`.
-    pub fn furthest(&self, tracks: &[Track], updates: usize) -> Option<&Mark> {
-        tracks
-            .iter()
-            .rev()
-            .find_map(|&track| self.on(track).iter().filter(|mark| mark.step <= updates).max_by_key(|mark| mark.step))
+    /// Finds the furthest checkpoint that a training of `updates`, with one prefix key for each epoch, can resume from.
+    pub fn furthest(&self, prefix_keys: &[PrefixKey], updates: usize) -> Option<&CheckpointId> {
+        let last_on = |&key: &PrefixKey| self.on(key).iter().filter(|id| id.step <= updates).max_by_key(|id| id.step);
+        prefix_keys.iter().rev().find_map(last_on)
     }
 }
 
-impl FromIterator<Mark> for Marks {
-    fn from_iter<I: IntoIterator<Item = Mark>>(all: I) -> Self {
-        let mut marks = Self::default();
-        all.into_iter().for_each(|mark| marks.insert(mark));
-        marks
+impl FromIterator<CheckpointId> for CheckpointIndex {
+    fn from_iter<I: IntoIterator<Item = CheckpointId>>(all: I) -> Self {
+        let mut index = Self::default();
+        all.into_iter().for_each(|id| index.insert(id));
+        index
     }
 }
 
@@ -112,29 +116,29 @@ impl FromIterator<Mark> for Marks {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
     pub step: usize,
-    /// Trained on, over all epochs.
+    /// The number of samples trained on, over all epochs.
     pub samples: usize,
     pub seconds: f64,
     pub history: Vec<Epoch>,
     /// For each output, the sums behind the training metrics since the last entry of the history.
     pub sums: Vec<[f64; 5]>,
     pub plateau: Plateau,
-    /// Under `keep = best`: the best score so far, and its entry in the history.
+    /// The best score so far and its entry in the history, under `keep = best`.
     pub best: Option<(f64, usize)>,
-    /// The instruction set of the processor that trained it.
+    /// The instruction set of the CPU that trained it.
     pub isa: Option<String>,
     #[serde(default)]
-    pub spent: Spent,
+    pub spent: BusyTime,
     #[serde(default)]
     pub staleness: Staleness,
-    /// A parameter server takes batches out of order. These are the numbers below `step` that it still owes, and those from
-    /// `step` on that it has had.
+    /// A parameter server takes batches out of order. These are the batches below `step` that it still owes, and those
+    /// from `step` on that it has already applied.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub swapped: BTreeSet<usize>,
 }
 
 impl Progress {
-    /// One more update, from the `batch` with this number.
+    /// Counts one more update, made from the batch with the number `batch`.
     pub fn count(&mut self, batch: usize, samples: usize, staleness: usize) {
         for number in [batch, self.step] {
             if !self.swapped.remove(&number) {
@@ -146,7 +150,7 @@ impl Progress {
         self.staleness.max = self.staleness.max.max(staleness);
     }
 
-    /// Their numbers, without end.
+    /// Returns the numbers of the batches that are still to be trained on, without end.
     pub fn batches_to_come(&self) -> impl Iterator<Item = usize> + Send + use<> {
         let (step, swapped) = (self.step, self.swapped.clone());
         (swapped.first().copied().unwrap_or(step)..).filter(move |number| (*number >= step) != swapped.contains(number))
@@ -155,9 +159,9 @@ impl Progress {
 
 /// The state of `patience`, which follows from the history: the best score so far, and the update that it dates from.
 #[derive(Default)]
-pub struct Watch(Option<(Option<f64>, usize)>);
+pub struct PatienceState(Option<(Option<f64>, usize)>);
 
-impl Watch {
+impl PatienceState {
     /// Takes the next entry of the history, and returns whether the patience has run out with it.
     pub fn runs_out(&mut self, patience: &Patience, entry: &Epoch) -> bool {
         let Some(value) = entry.metrics.get(&patience.select.metric) else { return false };
@@ -189,20 +193,20 @@ impl Default for Plateau {
 /// A checkpoint on its way to the store. Its tensors come one at a time, so that memory never holds them twice.
 pub struct Checkpoint<'a> {
     pub progress: &'a Progress,
-    /// The name and the axes of each.
+    /// The name and the shape of each tensor.
     pub tensors: Vec<(String, Vec<usize>)>,
-    /// By the tensor's number, in PyTorch's layout.
-    pub values: &'a mut dyn FnMut(usize) -> Vec<f32>,
+    /// Gives a tensor by its number, in PyTorch's layout. `None` means that its device has failed, and nothing is saved.
+    pub values: &'a mut dyn FnMut(usize) -> Option<Vec<f32>>,
 }
 
-/// One on its way back.
+/// A checkpoint that is being read from the store.
 pub struct Resumed {
     pub progress: Progress,
-    pub values: Box<ByName>,
+    pub values: Box<TensorReader>,
 }
 
-/// A tensor's values. An error is a whole sentence.
-pub type ByName = dyn FnMut(&str) -> Result<Vec<f32>, String>;
+/// A function that reads a checkpoint's tensor by its name. An error is a whole sentence.
+pub type TensorReader = dyn FnMut(&str) -> Result<Vec<f32>, String>;
 
 #[cfg(test)]
 mod tests {

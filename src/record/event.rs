@@ -1,4 +1,4 @@
-//! What happens while a command works, and the JSON that a log and `--events` have of it.
+//! Progress events, and their JSON in a trial's log and under `--events`.
 
 use std::time::SystemTime;
 
@@ -8,62 +8,47 @@ use super::{Epoch, TrialId, TrialResult};
 use crate::diagnostic::Diagnostic;
 use crate::spec::Axes;
 
-/// What happens while a command works, for whoever shows progress.
+/// Something that happens while a command works, for whoever shows progress.
 #[derive(Debug)]
 pub enum Event<'a> {
     /// A warning or a note that does not stop the work.
     Diagnostic(&'a Diagnostic),
-    /// `after` is why the attempt before it failed.
-    Downloading {
-        url: &'a str,
-        after: Option<&'a str>,
-    },
-    /// A long job on data is `done` far, in bytes or in files.
-    Working {
-        what: &'a str,
-        done: u64,
-        total: Option<u64>,
-        counts_bytes: bool,
-    },
-    DataReady {
-        name: &'a str,
-        summary: &'a str,
-    },
-    Planned {
-        trials: usize,
-        stored: usize,
-        to_train: usize,
-    },
-    /// Another run has all the trials that are left.
-    Waiting {
-        trials: usize,
-    },
-    Launching {
-        ranks: usize,
-        launcher: &'a str,
-    },
+    /// A download starts. `after` is why the previous attempt failed.
+    Downloading { url: &'a str, after: Option<&'a str> },
+    /// A long task on data has `done` this many bytes or files.
+    Working { what: &'a str, done: u64, total: Option<u64>, counts_bytes: bool },
+    /// A dataset has been read.
+    DataReady { name: &'a str, summary: &'a str },
+    /// The run knows which of its trials are stored and which it must train.
+    Planned { trials: usize, stored: usize, to_train: usize },
+    /// Another run has claimed all the trials that are left.
+    Waiting { trials: usize },
+    /// MPI ranks are being started.
+    Launching { ranks: usize, launcher: &'a str },
+    /// A file of the store is garbage.
     Removing(&'a Garbage),
-    Training(Subject<'a>, Training<'a>),
+    /// Something has happened in one trial's training.
+    Training(Subject<'a>, TrainingEvent<'a>),
+    /// A search or a stopping rule has made the decision that the text describes.
     Decided(&'a str),
-    Timing {
-        label: &'a str,
-    },
+    /// A training step is being timed.
+    Timing { label: &'a str },
 }
 
-/// A trial that is being trained.
+/// The trial that a [`TrainingEvent`] is about.
 #[derive(Clone, Copy, Debug)]
 pub struct Subject<'a> {
-    /// From 1, among those to train.
+    /// Its number among the trials to train, from 1.
     pub number: usize,
     pub trial: &'a TrialId,
     pub experiment: &'a str,
     pub axes: &'a Axes,
 }
 
+/// Something that happens in the training of one trial.
 #[derive(Debug)]
-pub enum Training<'a> {
-    /// One `of` the trials to train, with the `samples` that are left. It may start `after` some epochs and some more updates,
-    /// which have left a `history`.
+pub enum TrainingEvent<'a> {
+    /// One `of` so many trials starts, with `samples` left. It may resume `after` `[epochs, updates]` of `history`.
     Started {
         of: usize,
         label: &'a str,
@@ -73,16 +58,13 @@ pub enum Training<'a> {
         after: Option<[usize; 2]>,
         history: &'a [Epoch],
     },
-    /// An update on `samples` more. `loss` is the mean so far in this epoch.
-    Step {
-        epoch: usize,
-        step: usize,
-        samples: usize,
-        /// `None` until the device has handed back a score.
-        loss: Option<f64>,
-    },
+    /// An update on `samples` is done. `loss` is the epoch's mean so far, or `None` until the device has returned one.
+    Step { epoch: usize, step: usize, samples: usize, loss: Option<f64> },
+    /// An entry has been added to the history.
     EpochFinished(&'a Epoch),
+    /// There is a diagnostic about this trial.
     Diagnostic(&'a Diagnostic),
+    /// The training has ended, in any status.
     Finished(&'a TrialResult),
 }
 
@@ -94,6 +76,7 @@ pub struct Garbage {
     pub why: &'static str,
 }
 
+/// A function that receives the events of a command, from any thread.
 pub type Observer<'a> = &'a (dyn Fn(Event) + Sync);
 
 fn joined(mut first: Value, second: Value) -> Value {
@@ -107,8 +90,8 @@ fn of_diagnostic(diagnostic: &Diagnostic) -> Value {
     joined(json!({ "event": "diagnostic" }), json!(diagnostic))
 }
 
-impl Training<'_> {
-    /// Without the time and the trial.
+impl TrainingEvent<'_> {
+    /// Returns the JSON for a log, without the time and the trial.
     pub fn entry(&self) -> Value {
         match *self {
             Self::Started { label, host, epochs, after, .. } => {
@@ -132,7 +115,7 @@ impl Training<'_> {
 }
 
 impl Event<'_> {
-    /// As of now. `None` for what only moves a bar, or is no part of a run.
+    /// Returns the JSON with the current time, or `None` for an event that only moves a bar or is no part of a run.
     pub fn entry(&self) -> Option<Value> {
         let entry = match *self {
             Self::Diagnostic(diagnostic) => of_diagnostic(diagnostic),

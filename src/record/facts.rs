@@ -1,25 +1,26 @@
-//! What a dataset turns out to hold.
+//! Dataset statistics, as `exp data` reports them.
 
 use indexmap::IndexMap;
 use serde::Serialize;
 
-/// By the name of the split.
+/// Numbers of samples, by the name of the split.
 pub type Counts = IndexMap<&'static str, usize>;
 
+/// The sizes, shapes and statistics of a dataset.
 #[derive(Debug, Serialize)]
 pub struct DataFacts {
     pub name: String,
     pub source: &'static str,
     pub samples: Counts,
-    /// As read. Of images of several sizes, the least of each axis; they have a `largest_shape` too.
+    /// The shape as it is read. If images differ in size, it has the least of each axis, and `largest_shape` the most.
     pub shape: Vec<usize>,
     pub largest_shape: Option<Vec<usize>>,
-    /// What a model gets, if that is one shape.
+    /// The shape after the transforms, if all samples get the same one.
     pub input: Option<Vec<usize>>,
     pub vocabulary: Option<usize>,
     pub targets: Vec<TargetFacts>,
     pub columns: Vec<ColumnFacts>,
-    /// Of each channel in the training split, before it is normalised.
+    /// The mean of each channel in the training split before normalisation. `std` is taken likewise.
     pub mean: Vec<f32>,
     pub std: Vec<f32>,
     pub skipped: usize,
@@ -29,16 +30,17 @@ pub struct DataFacts {
 /// One sample of a split.
 #[derive(Debug, Serialize)]
 pub struct Member {
-    /// In its source, from 0.
+    /// Its index in its source, from 0.
     pub index: usize,
     /// Its file, or its place in one.
     pub sample: String,
-    /// Of its first target.
+    /// The label of its first target.
     pub label: String,
-    /// Where a column names it.
+    /// Its group, if a column names one.
     pub group: Option<String>,
 }
 
+/// The classes or the statistics of one target.
 #[derive(Debug, Serialize)]
 pub struct TargetFacts {
     pub head: Option<String>,
@@ -46,24 +48,25 @@ pub struct TargetFacts {
     /// What `classes` is in a model.
     pub width: Option<usize>,
     pub classes: Vec<ClassFacts>,
-    /// These three are of a regression. The range is over all splits, and the others are of the training split.
+    /// The range of a regression over all splits. Its `mean` and `std` are those of the training split.
     pub range: Option<[f64; 2]>,
     pub mean: Vec<f64>,
     pub std: Vec<f64>,
 }
 
+/// One class, with its number of samples in each split.
 #[derive(Debug, Serialize)]
 pub struct ClassFacts {
     pub name: String,
     pub samples: Counts,
 }
 
-/// The counts are over all of a dataset's tables.
+/// How one column of a table is encoded. The counts are over all of a dataset's tables.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct ColumnFacts {
     pub name: String,
     pub kind: &'static str,
-    /// The values that it gives a sample.
+    /// The number of values that it adds to a sample.
     pub width: usize,
     pub categories: Vec<String>,
     pub missing: usize,
@@ -73,8 +76,8 @@ pub struct ColumnFacts {
     pub marked: bool,
     /// What is subtracted from a number before it is part of a sample.
     pub offset: f64,
-    /// The cells whose category has no place.
+    /// The number of cells whose category is not among `categories`.
     pub unknown: usize,
-    /// The texts that are longer than the context.
+    /// The number of texts that are longer than the context.
     pub cut: usize,
 }

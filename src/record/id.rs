@@ -1,12 +1,12 @@
-//! What a trial is called.
+//! Trial ids.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::Digest;
+use crate::spec::{Digest, Encode, Encoded};
 
-/// Twelve hexadecimal digits, which makes it safe as a file name.
+/// The id of a trial: twelve hexadecimal digits of a hash, which makes it safe as a file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct TrialId(String);
@@ -31,6 +31,12 @@ impl TryFrom<String> for TrialId {
     fn try_from(text: String) -> Result<Self, String> {
         let valid = text.len() == Self::DIGITS && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
         if valid { Ok(Self(text)) } else { Err(format!("`{text}` is no trial id")) }
+    }
+}
+
+impl Encode for TrialId {
+    fn encode(&self, out: &mut Encoded) {
+        self.0.encode(out);
     }
 }
 

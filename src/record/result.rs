@@ -1,24 +1,25 @@
-//! What training a trial leaves behind. None of it depends on the experiment that asked for the trial.
+//! The result and the weights of a trial. None of it depends on the experiment that asked for the trial.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Scale, Staleness, Time, TrialId};
+use super::{PlacementSize, Staleness, TimeBreakdown, TrialId};
 use crate::spec::{Description, Digest, Legend, Positive, Shape, legend};
 
-/// `None` stands for a number that is not finite.
+/// Metrics by their key. `None` stands for a number that is not finite.
 pub type Metrics = IndexMap<String, Option<f64>>;
 
-/// Under the keys that people see, where `f1` scores these `positives`.
+/// Returns the metrics under the keys that users see, where `f1` scores these `positives`.
 pub fn shown_metrics(metrics: &Metrics, positives: &[Positive]) -> Metrics {
     metrics.iter().filter_map(|(key, value)| Some((Positive::shown(positives, key)?.into(), *value))).collect()
 }
 
+/// How a training has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Done,
-    /// By `stop`, before its length was reached.
+    /// The rule in `stop` has ended it early.
     Stopped,
     Diverged,
     Failed,
@@ -37,10 +38,10 @@ impl Status {
     }
 }
 
-/// The end of an epoch, or an evaluation within one.
+/// An entry of a training's history: the end of an epoch, or an evaluation within one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Epoch {
-    /// Counts from 1.
+    /// The number of the epoch, from 1.
     pub epoch: usize,
     /// The updates so far.
     pub step: usize,
@@ -56,13 +57,14 @@ impl Epoch {
     }
 }
 
-/// What a diagnostic has said about a trial.
+/// A warning about a trial, as it is stored with the result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Warning {
     pub code: String,
     pub message: String,
 }
 
+/// The outcome of one trial, as `result.json` holds it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TrialResult {
     pub trial: TrialId,
@@ -81,16 +83,12 @@ pub struct TrialResult {
     pub history: Vec<Epoch>,
     /// The release of `exp` that trained it.
     pub version: String,
-    /// A result that an earlier release stored may lack this, and the next three.
-    #[serde(default)]
+    /// A trial that has failed lacks `provenance`, `time`, `staleness` and `scale`.
     pub provenance: Option<Provenance>,
-    #[serde(default)]
-    pub time: Option<Time>,
-    /// Under a parameter server.
-    #[serde(default)]
+    pub time: Option<TimeBreakdown>,
+    /// Only a training with a parameter server has staleness.
     pub staleness: Option<Staleness>,
-    #[serde(default)]
-    pub scale: Option<Scale>,
+    pub scale: Option<PlacementSize>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
     /// Why it has failed. Such a result is never stored.
@@ -101,25 +99,24 @@ pub struct TrialResult {
 /// What it takes to train a trial again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Provenance {
-    /// Of this trial alone.
+    /// A standalone spec of this one trial.
     pub spec: Option<String>,
-    /// Of the samples of all splits.
+    /// The hash of the samples of all splits.
     pub data_hash: String,
-    /// Of the processor. A GPU has none.
+    /// The CPU's instruction set. A GPU has none.
     pub isa: Option<String>,
     /// The trial whose weights it started from.
     pub started_from: Option<TrialId>,
-    /// Of its data, so that the spec can be evaluated where that is absent.
-    #[serde(default)]
-    pub description: Option<Description>,
-    /// The attachments that record the samples which it and its ancestors were trained on. An older result has none.
+    /// The description of its data, so that the spec can be evaluated where the data is absent.
+    pub description: Description,
+    /// The attachments that record the samples which it and its ancestors were trained on. Release 0.1.0 wrote none.
     #[serde(default)]
     pub trained_on: Vec<Digest>,
-    /// Its nearest ancestor that is such an older result.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// Its nearest ancestor that has no such record.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub unrecorded: Option<TrialId>,
     /// The attachment with its `tokenizer.json`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub tokenizer: Option<Digest>,
 }
 
@@ -164,21 +161,21 @@ impl TrialResult {
 }
 
 /// Stored weights, as a training starts from them or a prediction uses them.
-pub struct First {
-    /// By name, with their axes.
+pub struct StoredWeights {
+    /// The shape and the values of each tensor, by name.
     pub tensors: std::collections::HashMap<String, (Vec<usize>, Vec<f32>)>,
     /// The mean and the deviation of each input channel.
     pub normalizer: Option<[Vec<f32>; 2]>,
     pub legend: Legend,
 }
 
-impl First {
-    /// Empty unless a regression's targets were standardised.
-    pub fn scalings(&self) -> Vec<Scaling> {
+impl StoredWeights {
+    /// Returns the scalings of the outputs, which are empty unless a regression's targets were standardised.
+    pub fn scalings(&self) -> Vec<TargetScaling> {
         self.legend.get("output").and_then(|all| Vec::deserialize(all).ok()).unwrap_or_default()
     }
 
-    /// As a share of its own length. `None` unless both have the same tensors.
+    /// Returns the Euclidean distance relative to its own norm, or `None` unless both have the same tensors.
     pub fn distance_to(&self, other: &Self) -> Option<f64> {
         let (mut apart, mut own, mut all) = (0.0, 0.0, Vec::from_iter(&self.tensors));
         all.sort_by_key(|&(name, _)| name);
@@ -190,18 +187,17 @@ impl First {
         (self.tensors.len() == other.tensors.len() && own > 0.0).then(|| (apart / own).sqrt())
     }
 
-    /// Of an output, unless each is called by its number.
     pub fn class_names(&self, head: Option<&str>) -> Option<Vec<String>> {
         legend::class_names(&self.legend, head)
     }
 }
 
-/// In PyTorch's layout.
+/// A named tensor in PyTorch's layout.
 #[derive(Clone, Debug)]
 pub struct Tensor {
     pub name: String,
     pub dims: Vec<usize>,
-    /// False for batch-norm statistics.
+    /// It is false for batch-norm statistics.
     pub trainable: bool,
     pub values: Vec<f32>,
 }
@@ -214,15 +210,14 @@ pub struct Weights {
     /// What was subtracted from each input channel, and what the difference was divided by.
     pub mean: Vec<f32>,
     pub std: Vec<f32>,
-    /// For the outputs that predict standardised targets.
-    pub scalings: Vec<Scaling>,
-    /// What its inputs and outputs stand for: `classes`, `columns` and `vocabulary`, where there are such.
+    /// The scalings of the outputs that predict standardised targets.
+    pub scalings: Vec<TargetScaling>,
     pub legend: Legend,
 }
 
-/// Each target of a regression is `output * std + mean`.
+/// Undoes the standardisation of a regression: each target is `output * std + mean`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Scaling {
+pub struct TargetScaling {
     pub head: Option<String>,
     pub mean: Vec<f64>,
     pub std: Vec<f64>,

@@ -1,11 +1,11 @@
-//! Trials as an experiment knows them: by their axes, in grid order.
+//! The record of a run: an experiment's trials by their axes, in grid order, and the choice of the best.
 
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Gain, Scale, TrialId, TrialResult};
+use super::{Gain, PlacementSize, TrialId, TrialResult};
 use crate::spec::{Axes, Positive, Select, describe_axes};
 
 /// The axes along which trials repeat each other.
@@ -14,7 +14,7 @@ pub const REPEATS: [&str; 2] = ["seed", "fold"];
 pub const VARIANT: &str = "variant";
 pub const BASE: &str = "base";
 
-/// The same for trials that differ in [`REPEATS`] alone.
+/// Returns a key that is the same for trials which differ in [`REPEATS`] alone.
 pub fn without_repeats(axes: &Axes) -> String {
     describe_axes(&axes.clone().into_iter().filter(|(name, _)| !REPEATS.contains(&name.as_str())).collect())
 }
@@ -26,22 +26,23 @@ pub struct Run {
     pub experiment: String,
     /// The flags that changed the file, as they would be typed.
     pub flags: Vec<String>,
-    /// `None` where there is no validation split to judge by.
+    /// How the best trial is chosen. It is `None` if there is no validation split.
     pub select: Option<Select>,
     pub trials: Vec<RunEntry>,
-    /// Where decisions change the trials, this names the run in their place.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// The run's own id, which names it in place of its trials if decisions change those.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<TrialId>,
     /// Whether decisions are still to add trials, or to let some go on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_open: bool,
 }
 
+/// One trial of a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunEntry {
     pub trial: TrialId,
     pub axes: Axes,
-    /// Its results at the rungs of `asha` that it has gone on from.
+    /// The ids of its results at the ASHA rungs that it was promoted from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passed: Vec<TrialId>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -61,18 +62,19 @@ pub struct Listing {
     pub rows: Vec<Row>,
 }
 
+/// One row of a table of results.
 #[derive(Clone, Debug)]
 pub struct Row {
     pub axes: Axes,
     pub cached: bool,
     pub best: bool,
-    /// Where another trial of the run differs from it in its place alone.
+    /// Its speed-up, if another trial of the run differs from it in its placement alone.
     pub gain: Option<Gain>,
     pub result: TrialResult,
 }
 
 fn compare_places(rows: &mut [Row]) {
-    let mut groups: HashMap<TrialId, Vec<(usize, Scale, f64)>> = HashMap::new();
+    let mut groups: HashMap<TrialId, Vec<(usize, PlacementSize, f64)>> = HashMap::new();
     for (index, Row { result, .. }) in rows.iter().enumerate() {
         if let Some((scale, speed)) = result.scale.clone().zip(result.samples_per_s) {
             groups.entry(scale.work.clone()).or_default().push((index, scale, speed));
@@ -91,23 +93,18 @@ fn compare_places(rows: &mut [Row]) {
 }
 
 impl Run {
-    /// For a trial whose own run is no longer on record.
+    /// Makes a run for a trial whose own run is no longer on record.
     pub fn of_one(trial: &TrialId) -> Self {
         Self { trials: vec![RunEntry::new(trial, &Axes::new())], ..Self::default() }
     }
 
-    /// With the trials that have a result.
+    /// Lists the trials that have a result.
     pub fn list(mut self, results: &HashMap<TrialId, TrialResult>, was_stored: impl Fn(&TrialId) -> bool) -> Listing {
         let best = self.best(results);
         let row = |(index, entry): (usize, &RunEntry)| {
             let result = results.get(&entry.trial)?.shown(&entry.positives);
-            Some(Row {
-                axes: entry.axes.clone(),
-                cached: was_stored(&entry.trial),
-                best: Some(index) == best,
-                gain: None,
-                result,
-            })
+            let (axes, cached) = (entry.axes.clone(), was_stored(&entry.trial));
+            Some(Row { axes, cached, best: Some(index) == best, gain: None, result })
         };
         let mut rows = Vec::from_iter(self.trials.iter().enumerate().filter_map(row));
         compare_places(&mut rows);
@@ -117,8 +114,8 @@ impl Run {
         Listing { rows, run: self }
     }
 
-    /// Trials that differ in [`REPEATS`] alone are judged by their mean, and the best of the winning group stands for it. A
-    /// group with a trial that did not finish cannot win. Ties go to the earlier trial.
+    /// Finds the best trial. Trials that differ in [`REPEATS`] alone are judged by their mean, and the best of the
+    /// winning group stands for it. A group with a trial that did not finish cannot win. Ties go to the earlier trial.
     pub fn best(&self, results: &HashMap<TrialId, TrialResult>) -> Option<usize> {
         let select = self.select.as_ref()?;
         let score = |index: usize| {

@@ -1,8 +1,9 @@
-//! How long a training step takes.
+//! The timings and the profile of a training step.
 
 use indexmap::IndexMap;
 use serde::Serialize;
 
+/// A phase of a training step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Pass {
@@ -11,20 +12,21 @@ pub enum Pass {
     Update,
 }
 
-/// Seconds for each sample, from making it to its result.
+/// The seconds that one sample takes, from loading it to its result.
 #[derive(Clone, Copy)]
 pub struct Pace {
     pub training: f64,
     pub evaluation: f64,
 }
 
+/// What `exp bench` measures of one training step.
 pub struct Timing {
     pub batch: usize,
-    /// The median.
+    /// The median time of a step.
     pub seconds: f64,
-    /// Of one step.
+    /// The FLOPs of one step.
     pub flops: f64,
-    /// The most FLOPs a second that the device was measured to do. Only a profile of the tuned kernels has it.
+    /// The device's measured peak in FLOPs a second. Only a profile of our own kernels has it.
     pub limit: Option<f64>,
     /// The median seconds and the FLOPs of each layer's part in each pass, in the order that they start. The loss has
     /// no layer. Empty unless a profile was asked for.

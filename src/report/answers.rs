@@ -1,24 +1,22 @@
-//! What a trained model has made of inputs, and its metrics on other data.
+//! The output of `exp predict` and `exp eval`: a trained model's predictions, and its metrics on other data.
 
 use serde_json::{Map, Value, json};
 
-use super::{Cell, Document, Format, Line, Table, clean};
+use super::document::{Document, Format};
+use super::results::{positives, with_metrics};
+use super::table::{Cell, TableRow, TextTable, clean};
 use crate::record::{Answer, Answers, Evaluation, Head, likeliest};
 
-/// As short as tells it from any other `f32`.
+/// Widens an `f32` to the `f64` with the fewest digits that still identify it.
 fn short(value: f32) -> f64 {
     value.to_string().parse().unwrap_or(f64::NAN)
-}
-
-/// All in their own order, or else the `top` likeliest.
-fn listed(probabilities: &[f32], top: Option<usize>) -> Vec<usize> {
-    top.map_or_else(|| (0..probabilities.len()).collect(), |top| likeliest(probabilities, top))
 }
 
 fn fields(Head { labels, .. }: &Head, answer: &Answer, top: Option<usize>) -> Vec<(&'static str, Value)> {
     match answer {
         Answer::Classes(all) => {
-            let each = listed(all, top).into_iter().map(|class| (labels[class].clone(), json!(short(all[class]))));
+            let listed = top.map_or_else(|| (0..all.len()).collect(), |top| likeliest(all, top));
+            let each = listed.into_iter().map(|class| (labels[class].clone(), json!(short(all[class]))));
             vec![("label", json!(labels[likeliest(all, 1)[0]])), ("probabilities", Map::from_iter(each).into())]
         }
         Answer::Values(values) => vec![("value", if let [one] = values[..] { json!(one) } else { json!(values) })],
@@ -49,7 +47,7 @@ fn cells(Head { labels, .. }: &Head, answer: &Answer, top: Option<usize>, format
     }
 }
 
-/// It has only what the `format` shows, because each input may have a thousand probabilities.
+/// Builds only the part of the document that `format` prints, because each input may have a thousand probabilities.
 fn answers(Answers { outputs, all, .. }: &Answers, top: Option<usize>, format: Format) -> Document {
     let object = |(input, answers): &(String, Vec<Answer>)| {
         let mut object = json!({ "input": input });
@@ -64,23 +62,20 @@ fn answers(Answers { outputs, all, .. }: &Answers, top: Option<usize>, format: F
             let start = head.name.as_ref().map_or(String::new(), |name| format!("{name}_"));
             cells(head, answer, top, format).into_iter().map(move |(name, cell)| (start.clone() + &name, cell))
         });
-        cells.fold(Line::default().with("input", Cell::new(&**input)), |line, (name, cell)| line.with(&name, cell))
+        cells.fold(TableRow::default().with("input", Cell::new(&**input)), |line, (name, cell)| line.with(&name, cell))
     };
     match format {
-        Format::Json | Format::Yaml => Document { data: all.iter().map(object).collect(), tables: Vec::new() },
-        _ => Document {
-            data: Value::Null,
-            tables: vec![Table { lines: all.iter().map(line).collect(), ..Table::default() }],
-        },
+        Format::Json | Format::Yaml => Document::new(Value::from_iter(all.iter().map(object)), []),
+        _ => Document::new(Value::Null, [TextTable::new(all.iter().map(line))]),
     }
 }
 
-/// Answers as one text that is handed out in pieces, so that none of them need be kept.
+/// Renders predictions batch by batch as parts of one text, so that they need not all be kept in memory.
 pub struct Printer {
     top: Option<usize>,
     format: Format,
-    /// A table for people needs all of its lines to know its widths.
-    waiting: Vec<Line>,
+    /// The rows of a table for people, which needs all of them to know its column widths.
+    waiting: Vec<TableRow>,
     has_begun: bool,
 }
 
@@ -92,7 +87,7 @@ impl Printer {
         Self { top, format, waiting: Vec::new(), has_begun: false }
     }
 
-    /// What can be printed by now.
+    /// Takes a batch of predictions, and returns the text that can be printed by now.
     pub fn add(&mut self, some: &Answers) -> String {
         if some.all.is_empty() {
             return String::new();
@@ -102,12 +97,12 @@ impl Printer {
         }
         let mut document = answers(some, self.top, self.format);
         if self.format.is_for_people() {
-            self.waiting.append(&mut document.tables[0].lines);
+            self.waiting.append(&mut document.tables[0].rows);
             return if self.waiting.len() < Self::MOST_LINES { String::new() } else { self.table() };
         }
         let (has_begun, text) = (std::mem::replace(&mut self.has_begun, true), document.render(self.format));
         match self.format {
-            // The items of one array, without its end.
+            // Each batch continues one JSON array, which `finish` closes.
             Format::Json => format!("{}{}", if has_begun { "," } else { "[" }, &text[1..text.len() - "\n]\n".len()]),
             Format::Csv if has_begun => {
                 let mut header = csv::ReaderBuilder::new().from_reader(text.as_bytes());
@@ -119,12 +114,12 @@ impl Printer {
     }
 
     fn table(&mut self) -> String {
-        let tables = vec![Table { lines: std::mem::take(&mut self.waiting), ..Table::default() }];
+        let table = TextTable::new(std::mem::take(&mut self.waiting));
         let gap = if std::mem::replace(&mut self.has_begun, true) { "\n" } else { "" };
-        gap.to_string() + &Document { data: Value::Array(Vec::new()), tables }.render(self.format)
+        gap.to_string() + &Document::new(json!([]), [table]).render(self.format)
     }
 
-    /// The rest of the text.
+    /// Returns the rest of the text.
     pub fn finish(mut self) -> String {
         match self.format {
             _ if !self.has_begun || !self.waiting.is_empty() => self.table(),
@@ -134,7 +129,7 @@ impl Printer {
     }
 }
 
-/// Each input with what a language model has added, if they are from one. A blank line stands between two.
+/// Joins each prompt to the text that was generated for it, or returns `None` if the model is no language model.
 fn texts(Answers { all, .. }: &Answers) -> Option<String> {
     let of_one = |(input, answers): &(String, Vec<Answer>)| {
         let Answer::Text(text) = &answers[0] else { return None };
@@ -145,19 +140,19 @@ fn texts(Answers { all, .. }: &Answers) -> Option<String> {
 }
 
 pub fn evaluations(all: &[Evaluation]) -> Document {
-    let object = |Evaluation { trial, dataset, split, samples, left_out, metrics, .. }: &Evaluation| json!({ "trial": trial, "dataset": dataset, "split": split, "samples": samples, "left_out": left_out, "metrics": metrics });
-    let line = |Evaluation { trial, dataset, split, samples, left_out, metrics, .. }: &Evaluation| {
-        let line = Line::default()
+    let (mut objects, mut rows) = (Vec::new(), Vec::new());
+    for Evaluation { trial, dataset, split, samples, left_out, metrics, .. } in all {
+        objects.push(json!({
+            "trial": trial, "dataset": dataset, "split": split, "samples": samples, "left_out": left_out, "metrics": metrics,
+        }));
+        let row = TableRow::default()
             .with("trial", Cell::new(trial.as_str()))
             .with("dataset", Cell::new(&**dataset))
             .with("split", Cell::new(*split))
             .with("samples", Cell::count(*samples as u64))
             .with("left_out", if *left_out > 0 { Cell::count(*left_out as u64) } else { Cell::csv_only(0) });
-        super::results::with_metrics(line, metrics)
-    };
-    let footer = super::results::positives(all.iter().flat_map(|one| &one.positives)).unwrap_or_default();
-    Document {
-        data: all.iter().map(object).collect(),
-        tables: vec![Table { lines: all.iter().map(line).collect(), footer, ..Table::default() }],
+        rows.push(with_metrics(row, metrics));
     }
+    let footer = positives(all.iter().flat_map(|evaluation| &evaluation.positives)).unwrap_or_default();
+    Document::new(objects, [TextTable::new(rows).with_footer(footer)])
 }

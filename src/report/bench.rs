@@ -1,17 +1,18 @@
-//! Step times, and where they go.
+//! The output of `exp bench`: the time of a training step, and with `--profile` that of each layer and pass.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Cell, Document, Line, Table};
-use crate::graph::Graph;
+use super::document::Document;
+use super::table::{Cell, TableRow, TextTable};
+use crate::ir::model::Graph;
 use crate::record::{Pass, Timing};
-use crate::spec::{Experiment, describe_axes};
+use crate::spec::{Experiment, Trial, describe_axes};
 
 /// `timings` has one entry for each trial, experiment after experiment.
 pub fn bench(experiments: &[Experiment<Graph>], timings: &[Timing]) -> Document {
     let trials =
         experiments.iter().flat_map(|experiment| experiment.trials.iter().map(move |trial| (&experiment.name, trial)));
-    let (mut objects, mut summary, mut tables) = (Vec::new(), Table::default(), Vec::new());
+    let (mut objects, mut summary, mut tables) = (Vec::new(), TextTable::default(), Vec::new());
     for ((experiment, trial), timing) in trials.zip(timings) {
         let (parameters, step_ms) = (trial.network.trainable(), 1e3 * timing.seconds);
         let (samples_per_s, gflop_per_s) = (timing.batch as f64 / timing.seconds, timing.flops / timing.seconds / 1e9);
@@ -19,50 +20,49 @@ pub fn bench(experiments: &[Experiment<Graph>], timings: &[Timing]) -> Document 
             "experiment": experiment, "axes": trial.axes, "parameters": parameters,
             "step_ms": step_ms, "samples_per_s": samples_per_s, "gflop_per_s": gflop_per_s,
         });
-        let line = Line::default()
+        let row = TableRow::default()
             .with("experiment", Cell::new(&**experiment))
             .with("parameters", Cell::count(parameters as u64))
             .with("step_ms", Cell::rounded(step_ms, 2))
             .with("samples_per_s", Cell::rounded(samples_per_s, 0))
             .with("gflop_per_s", Cell::rounded(gflop_per_s, 1));
-        summary.lines.push(line.with_axes_at(1, &trial.axes));
+        summary.rows.push(row.with_axes_at(1, &trial.axes));
 
         if !timing.parts.is_empty() {
-            let (mut parts, mut lines, limit) = (Vec::new(), Vec::new(), timing.limit.map(|limit| limit / 1e9));
-            for (&(layer, pass), &(seconds, flops)) in &timing.parts {
-                let layer = layer.map(|layer| &trial.network.layers[layer]);
-                let (path, name) = layer
-                    .map_or(("", if pass == Pass::Update { "all" } else { "loss" }), |layer| (&layer.path, layer.name));
-                let (ms, gflop_per_s) = (1e3 * seconds, (flops > 0.0).then(|| flops / seconds / 1e9));
-                let share = gflop_per_s.zip(limit).map(|(own, limit)| own / limit);
-                parts.push(json!({ "path": path, "layer": name, "pass": pass, "ms": ms, "gflop_per_s": gflop_per_s, "share_of_limit": share }));
-                lines.push(
-                    Line::default()
-                        .with("experiment", Cell::csv_only(&**experiment))
-                        .with("axes", Cell::csv_only(describe_axes(&trial.axes)))
-                        .with("path", Cell::new(path))
-                        .with("layer", Cell::new(name))
-                        .with("pass", Cell::new(json!(pass)))
-                        .with("ms", Cell::rounded(ms, 3))
-                        .with("percent", Cell::rounded(100.0 * seconds / timing.seconds, 1))
-                        .with("gflop_per_s", Cell::rounded(gflop_per_s, 1))
-                        .with("share_of_limit", Cell::rounded(share, 2)),
-                );
-            }
-            object["profile"] = parts.into();
-            object["limit_gflop_per_s"] = limit.into();
-            let footer = limit.map(|limit| {
-                format!("the whole step reaches {:.2} of the measured limit of {limit:.0} GFLOP/s", gflop_per_s / limit)
-            });
-            tables.push(Table {
-                title: trial.label(experiment),
-                lines,
-                footer: footer.unwrap_or_default(),
-                ..Table::default()
-            });
+            tables.push(profile(experiment, trial, timing, &mut object));
         }
         objects.push(object);
     }
     tables.push(summary);
-    Document { data: objects.into(), tables }
+    Document::new(objects, tables)
+}
+
+/// Returns the table of a step's time by layer and pass, and adds the same to the trial's JSON `object`.
+fn profile(experiment: &str, trial: &Trial<Graph>, timing: &Timing, object: &mut Value) -> TextTable {
+    let (mut parts, mut rows, limit) = (Vec::new(), Vec::new(), timing.limit.map(|limit| limit / 1e9));
+    for (&(layer, pass), &(seconds, flops)) in &timing.parts {
+        let layer = layer.map(|layer| &trial.network.layers[layer]);
+        let outside_layers = ("", if pass == Pass::Update { "all" } else { "loss" });
+        let (path, name) = layer.map_or(outside_layers, |layer| (&layer.path, layer.name));
+        let (ms, gflop_per_s) = (1e3 * seconds, (flops > 0.0).then(|| flops / seconds / 1e9));
+        let share = gflop_per_s.zip(limit).map(|(own, limit)| own / limit);
+        parts.push(json!({ "path": path, "layer": name, "pass": pass, "ms": ms, "gflop_per_s": gflop_per_s, "share_of_limit": share }));
+        let row = TableRow::default()
+            .with("experiment", Cell::csv_only(experiment))
+            .with("axes", Cell::csv_only(describe_axes(&trial.axes)))
+            .with("path", Cell::new(path))
+            .with("layer", Cell::new(name))
+            .with("pass", Cell::new(json!(pass)))
+            .with("ms", Cell::rounded(ms, 3))
+            .with("percent", Cell::rounded(100.0 * seconds / timing.seconds, 1))
+            .with("gflop_per_s", Cell::rounded(gflop_per_s, 1))
+            .with("share_of_limit", Cell::rounded(share, 2));
+        rows.push(row);
+    }
+    (object["profile"], object["limit_gflop_per_s"]) = (parts.into(), limit.into());
+    let footer = limit.map(|limit| {
+        let share = timing.flops / timing.seconds / 1e9 / limit;
+        format!("the whole step reaches {share:.2} of the measured limit of {limit:.0} GFLOP/s")
+    });
+    TextTable::new(rows).titled(trial.label(experiment)).with_footer(footer.unwrap_or_default())
 }

@@ -1,15 +1,16 @@
-//! What `exp check` found.
+//! The output of `exp check` in the formats other than `table`: each trial's size and memory, and the diagnostics.
 
 use indexmap::IndexMap;
 use serde_json::json;
 
-use super::{Cell, Document, Line, Table};
-use crate::check::Checked;
+use super::document::Document;
+use super::table::{Cell, TableRow, TextTable};
+use crate::check::CheckedFile;
 
-pub fn check(Checked { experiments, memory, diagnostics, .. }: &Checked) -> Document {
+pub fn check(CheckedFile { experiments, memory, diagnostics, .. }: &CheckedFile) -> Document {
     let (mut trials, mut tables) = (Vec::new(), Vec::new());
     for (experiment, memory) in experiments.iter().zip(memory) {
-        let mut table = Table { title: experiment.name.clone(), ..Table::default() };
+        let mut table = TextTable::default().titled(&experiment.name);
         for (trial, footprint) in experiment.trials.iter().zip(memory) {
             let (parameters, flops) = (trial.network.trainable(), trial.network.flops());
             let needs: IndexMap<_, _> = footprint.devices.iter().map(|need| (&need.device, need.bytes)).collect();
@@ -17,12 +18,12 @@ pub fn check(Checked { experiments, memory, diagnostics, .. }: &Checked) -> Docu
                 "experiment": experiment.name, "axes": trial.axes, "parameters": parameters, "flops_per_sample": flops,
                 "memory_bytes": needs,
             }));
-            let line = Line::default()
+            let row = TableRow::default()
                 .with("experiment", Cell::csv_only(&*experiment.name))
                 .with("parameters", Cell::count(parameters as u64))
                 .with("flops_per_sample", Cell::count(flops))
                 .with("memory", Cell::bytes(footprint.largest()));
-            table.lines.push(line.with_axes_at(1, &trial.axes));
+            table.rows.push(row.with_axes_at(1, &trial.axes));
         }
         tables.push(table);
     }

@@ -1,17 +1,19 @@
-//! How two trials differ: in their settings, in their specs, and in what has come of them.
+//! The output of `exp diff`: how two trials differ in their settings, their results and their specs.
 
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 use similar::{ChangeTag, TextDiff};
 
+use super::document::Document;
+use super::order::keys;
 use super::results::signed;
-use super::{Cell, Document, Line, Table, keys};
+use super::table::{Cell, TableRow, TextTable};
 use crate::record::Listing;
 
-/// They are of the listing, or follow from others.
-const PASSED_OVER: [&str; 7] = ["trial", "cached", "best", "weights_hash", "speed_up", "efficiency", "samples_per_s"];
+/// These keys describe the listing and not the trial, or follow from other keys.
+const IGNORED_KEYS: [&str; 7] = ["trial", "cached", "best", "weights_hash", "speed_up", "efficiency", "samples_per_s"];
 
-/// Each listing has one row. `distance` is that between their weights.
+/// Compares two listings of one row each. `distance` is the relative distance between their weights.
 pub fn diff(both: &[Listing; 2], distance: Option<f64>) -> Document {
     let rows = both.each_ref().map(|listing| &listing.rows[0]);
     let [a, b] = [0, 1].map(|side| keys(&both[side].run, rows[side]));
@@ -22,7 +24,7 @@ pub fn diff(both: &[Listing; 2], distance: Option<f64>) -> Document {
     for key in IndexSet::<_>::from_iter(first.chain(a.keys()).chain(b.keys())) {
         let [a, b] = [&a, &b].map(|keys| keys.get(key).unwrap_or(&Value::Null));
         let is_an_axis = axes().any(|axis| axis == key);
-        if a == b || (!is_an_axis && (PASSED_OVER.contains(&&**key) || key.ends_with("_s"))) {
+        if a == b || (!is_an_axis && (IGNORED_KEYS.contains(&&**key) || key.ends_with("_s"))) {
             continue;
         }
         let is_measured = (a.is_f64() || b.is_f64()) && !is_an_axis;
@@ -34,9 +36,9 @@ pub fn diff(both: &[Listing; 2], distance: Option<f64>) -> Document {
             _ if is_measured => Cell::rounded(value.as_f64(), 4),
             _ => Cell::new(value.clone()),
         };
-        let line = Line::default().with("key", Cell::new(&**key)).with("a", cell(a)).with("b", cell(b));
+        let line = TableRow::default().with("key", Cell::new(&**key)).with("a", cell(a)).with("b", cell(b));
         let change = b.as_f64().zip(a.as_f64()).filter(|_| is_measured).map(|(b, a)| b - a);
-        lines.push(change.iter().fold(line, |line, _| line.with("change", signed(change))));
+        lines.push(line.with_optional("change", change.is_some().then(|| signed(change))));
         differences.push(json!({ "key": key, "a": a, "b": b }));
     }
     let footer = match distance {
@@ -44,31 +46,30 @@ pub fn diff(both: &[Listing; 2], distance: Option<f64>) -> Document {
         Some(distance) => format!("the weights are apart by {distance:.2e} of the length of a's"),
         None => "the two do not have the same tensors".to_string(),
     };
-    let outcome = Table { title: format!("a is {}, and b is {}", ids[0], ids[1]), lines, footer, ..Table::default() };
+    let outcome = TextTable::new(lines).titled(format!("a is {}, and b is {}", ids[0], ids[1])).with_footer(footer);
 
     let [a, b] = rows.map(|row| row.result.provenance.as_ref().and_then(|known| known.spec.as_deref()));
-    let changes = a.zip(b).map(|(a, b)| {
-        let all = TextDiff::from_lines(a, b);
-        let changes = all
-            .iter_all_changes()
-            .filter(|change| change.tag() != ChangeTag::Equal && !change.value().trim().is_empty());
-        Vec::from_iter(
-            changes.map(|own| (if own.tag() == ChangeTag::Delete { "a" } else { "b" }, own.value().trim().to_string())),
-        )
-    });
+    let changes = a.zip(b).map(|(a, b)| changed_lines(a, b));
     let line = |(side, line): &(&str, String)| {
-        Line::default().with("only_in", Cell::new(*side)).with("spec", Cell::new(&**line))
+        TableRow::default().with("only_in", Cell::new(*side)).with("spec", Cell::new(&**line))
     };
     let footer = match changes.as_deref() {
         None => "one was stored without its spec",
         Some([]) => "the specs are the same",
         Some(_) => "",
     };
-    let specs =
-        Table { lines: changes.iter().flatten().map(line).collect(), footer: footer.into(), ..Table::default() };
+    let specs = TextTable::new(changes.iter().flatten().map(line)).with_footer(footer);
     let spec =
         changes.map(|all| Vec::from_iter(all.iter().map(|(side, line)| json!({ "only_in": side, "line": line }))));
     let data =
         json!({ "a": ids[0], "b": ids[1], "differences": differences, "spec": spec, "weights_distance": distance });
-    Document { data, tables: vec![outcome, specs] }
+    Document::new(data, [outcome, specs])
+}
+
+/// Returns each line that only one of two specs has, after the name of that spec.
+fn changed_lines(a: &str, b: &str) -> Vec<(&'static str, String)> {
+    let diff = TextDiff::from_lines(a, b);
+    let changes =
+        diff.iter_all_changes().filter(|line| line.tag() != ChangeTag::Equal && !line.value().trim().is_empty());
+    changes.map(|line| (if line.tag() == ChangeTag::Delete { "a" } else { "b" }, line.value().trim().into())).collect()
 }

@@ -1,26 +1,21 @@
-//! What `exp gc` removes.
+//! The output of `exp gc`: the files that it removes.
 
 use serde_json::json;
 
-use super::{Cell, Document, Line, Table};
+use super::document::Document;
+use super::table::{Cell, TableRow, TextTable};
 use crate::diagnostic::{bytes, plural};
 use crate::record::Garbage;
 
 pub fn garbage(files: &[Garbage], are_removed: bool) -> Document {
-    let name = |file: &Garbage| file.path.display().to_string();
-    let line = |file| {
-        Line::default()
-            .with("file", Cell::new(name(file)))
-            .with("bytes", Cell::bytes(file.bytes))
-            .with("why", Cell::new(file.why))
-    };
+    let (mut objects, mut rows) = (Vec::new(), Vec::new());
+    for Garbage { path, bytes, why } in files {
+        let file = path.display().to_string();
+        objects.push(json!({ "file": file, "bytes": bytes, "why": why, "removed": are_removed }));
+        let row = TableRow::default().with("file", Cell::new(file));
+        rows.push(row.with("bytes", Cell::bytes(*bytes)).with("why", Cell::new(*why)));
+    }
     let total = format!("{} in {}", bytes(files.iter().map(|file| file.bytes).sum()), plural(files.len(), "file"));
     let footer = if are_removed { format!("freed {total}") } else { format!("would free {total}") };
-    Document {
-        data: files
-            .iter()
-            .map(|file| json!({ "file": name(file), "bytes": file.bytes, "why": file.why, "removed": are_removed }))
-            .collect(),
-        tables: vec![Table { lines: files.iter().map(line).collect(), footer, ..Table::default() }],
-    }
+    Document::new(objects, [TextTable::new(rows).with_footer(footer)])
 }

@@ -1,10 +1,10 @@
-//! Slurm jobs: those that have just been submitted, and how they are getting on.
+//! The output of `exp submit`, `exp status` and `exp cancel`: Slurm jobs and their states.
 
 use indexmap::IndexMap;
 use serde_json::json;
 
-use super::table::duration;
-use super::{Cell, Document, Line, Table};
+use super::document::Document;
+use super::table::{Cell, TableRow, TextTable, duration};
 use crate::diagnostic::plural;
 use crate::record::{Submission, Submitted, TaskStatus};
 
@@ -13,10 +13,10 @@ fn text(value: &Option<String>) -> Cell {
 }
 
 pub fn submission(submission @ Submission { jobs, stored, queued, submitted, deferred, .. }: &Submission) -> Document {
-    let line = |Submitted { job, name, kind, tasks, resources, overruled, after, .. }: &Submitted| {
+    let row = |Submitted { job, name, kind, tasks, resources, overruled, after, .. }: &Submitted| {
         let time = resources.minutes.map(|minutes| duration(60.0 * minutes as f64));
         let asked = |directive: &str, estimate: Cell| overruled.get(directive).map_or(estimate, text);
-        Line::default()
+        TableRow::default()
             .with("job", text(job))
             .with("name", Cell::new(&**name))
             .with("kind", Cell::new(json!(kind)))
@@ -31,28 +31,24 @@ pub fn submission(submission @ Submission { jobs, stored, queued, submitted, def
     let footer = format!("{} submitted, {stored} stored, {queued} already queued", plural(*submitted, "trial"));
     let footer = if *deferred > 0 { format!("{footer}, {deferred} to follow as Slurm has room") } else { footer };
     let footer = if jobs.is_empty() { footer } else { footer + "; `exp status` follows the jobs" };
-    Document {
-        data: json!(submission),
-        tables: vec![Table { lines: jobs.iter().map(line).collect(), footer, ..Table::default() }],
-    }
+    Document::new(json!(submission), [TextTable::new(jobs.iter().map(row)).with_footer(footer)])
 }
 
-/// A blank line stands between two.
+/// Returns the batch scripts of the jobs, with a blank line between them.
 pub fn scripts(submission: &Submission) -> String {
     Vec::from_iter(submission.jobs.iter().map(|job| job.script.as_str())).join("\n")
 }
 
 pub fn status(tasks: &[TaskStatus]) -> Document {
-    let line = |task: &TaskStatus| {
-        let log = task.log.display().to_string();
-        Line::default()
+    let row = |task: &TaskStatus| {
+        TableRow::default()
             .with("job", Cell::new(&*task.job))
             .with("kind", Cell::new(json!(task.kind)))
             .with("label", Cell::new(&*task.label))
             .with("state", Cell::new(&*task.state))
             .with("time", text(&task.time))
             .with("reason", text(&task.reason))
-            .with("log", Cell::new(log))
+            .with("log", Cell::new(task.log.display().to_string()))
     };
     let mut counts = IndexMap::<&str, usize>::new();
     tasks.iter().for_each(|task| *counts.entry(&task.state).or_default() += 1);
@@ -62,8 +58,5 @@ pub fn status(tasks: &[TaskStatus]) -> Document {
         true => counts.join(", ") + "; `exp submit` submits what is missing",
         false => counts.join(", "),
     };
-    Document {
-        data: json!(tasks),
-        tables: vec![Table { lines: tasks.iter().map(line).collect(), footer, ..Table::default() }],
-    }
+    Document::new(json!(tasks), [TextTable::new(tasks.iter().map(row)).with_footer(footer)])
 }

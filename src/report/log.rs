@@ -1,9 +1,10 @@
-//! What has happened to one trial.
+//! The output of `exp logs`: the events of one trial.
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Cell, Document, Line, Table};
+use super::document::Document;
+use super::table::{Cell, TableRow, TextTable};
 use crate::record::{Metrics, TrialId};
 use crate::spec::describe_value;
 
@@ -16,7 +17,7 @@ pub fn describe_metrics(metrics: &Metrics) -> String {
     metrics.iter().filter(|(name, _)| *name != "train_accuracy").map(show).collect::<Vec<_>>().join(", ")
 }
 
-/// What follows the name of a trial that starts after so many epochs and some more updates.
+/// Says where a trial resumes, given the epochs and the further updates that are done. It follows the trial's name.
 pub fn describe_start(after: [usize; 2]) -> String {
     match after {
         [0, 0] => String::new(),
@@ -43,23 +44,16 @@ fn describe(entry: &Value) -> String {
 }
 
 pub fn log(id: &TrialId, entries: Vec<Value>) -> Document {
-    let line = |entry: &Value| {
-        let time = entry["time"]
-            .as_str()
-            .map(|time| Cell::shown_as(time, time.replace('T', " ").split('.').next().unwrap_or(time)));
-        let line = time.into_iter().fold(Line::default(), |line, time| line.with("time_utc", time));
-        line.with("event", Cell::new(entry["event"].clone())).with("what", Cell::new(describe(entry)))
+    let row = |entry: &Value| {
+        let shown = |time: &str| Cell::shown_as(time, time.replace('T', " ").split('.').next().unwrap_or(time));
+        let row = TableRow::default().with_optional("time_utc", entry["time"].as_str().map(shown));
+        row.with("event", Cell::new(entry["event"].clone())).with("what", Cell::new(describe(entry)))
     };
     let footer = match entries.last() {
         None => "it has not begun",
         Some(last) if last["event"] != "finished" => "it has not ended: it is running, or was killed",
         Some(_) => "",
     };
-    let table = Table {
-        title: format!("trial {id}"),
-        lines: entries.iter().map(line).collect(),
-        footer: footer.into(),
-        ..Table::default()
-    };
-    Document { data: entries.into(), tables: vec![table] }
+    let table = TextTable::new(entries.iter().map(row)).titled(format!("trial {id}")).with_footer(footer);
+    Document::new(entries, [table])
 }

@@ -1,41 +1,38 @@
-//! The keys by which results are sorted and picked.
+//! The keys by which `--sort` orders results and `--where` filters them.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 
-use super::results::{efforts, object};
+use super::results::{object, timings};
 use super::summary::Summary;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::record::{Listing, Row, Run, without_repeats};
 use crate::spec::{Metric, describe_value};
 
-/// Its metrics, its axes, the other keys of its JSON, and its columns of times.
+/// Returns the keys of one result: its metrics, its axes, the other keys of its JSON, and its timings.
 pub fn keys(run: &Run, row: &Row) -> Map<String, Value> {
     let Value::Object(mut keys) = object(run, row) else { unreachable!("a row is an object") };
     for group in ["axes", "metrics"] {
         keys.extend(keys.get(group).and_then(Value::as_object).cloned().unwrap_or_default());
     }
     keys.retain(|name, value| !value.is_object() && (!value.is_null() || !["time", "staleness"].contains(&&**name)));
-    efforts(&row.result).for_each(|(name, value)| _ = keys.entry(name).or_insert(value.into()));
+    timings(&row.result).for_each(|(name, value)| _ = keys.entry(name).or_insert(value.into()));
     keys
 }
 
-/// Whether only a result has a value of this name, and no spec.
+/// Whether `name` is a key that only a result has, so that it cannot be evaluated in a spec.
 pub fn is_a_key(name: &str) -> bool {
     let others = ["status", "seconds", "samples_per_s", "parameters", "speed_up", "efficiency"];
     Metric::is_better_higher(name).is_some() || others.contains(&name)
 }
 
-/// Sorts each listing by one of the [`keys`]. Scores and speeds go down and all else goes up, so the best comes first; trials
-/// without the key come last. If it `folds`, a trial has the mean of those that repeat it.
-pub fn sort(listings: &mut [Listing], key: &str, folds: bool) -> Result<()> {
-    let known: indexmap::IndexSet<String> = listings
-        .iter()
-        .flat_map(|Listing { run, rows }| rows.iter().flat_map(|row| keys(run, row)))
-        .map(|(name, _)| name)
-        .collect();
+/// Sorts each listing by one of the [`keys`], with the best first: scores and speeds descend, and all else ascends.
+/// Trials without the key come last. With `merges_repeats`, a trial is sorted by the mean over its seeds and folds.
+pub fn sort(listings: &mut [Listing], key: &str, merges_repeats: bool) -> Result<()> {
+    let all = listings.iter().flat_map(|Listing { run, rows }| rows.iter().flat_map(|row| keys(run, row)));
+    let known: indexmap::IndexSet<String> = all.map(|(name, _)| name).collect();
     if !known.is_empty() && !known.contains(key) {
         let names = || known.iter().map(String::as_str);
         return Err(Diagnostic::error(Code::NoMatch, format!("the results have no `{key}` to sort by"))
@@ -46,7 +43,7 @@ pub fn sort(listings: &mut [Listing], key: &str, folds: bool) -> Result<()> {
         Metric::is_better_higher(key) == Some(true) || ["samples_per_s", "speed_up", "efficiency"].contains(&key);
     for listing in listings {
         let value = |run: &Run, row: &Row| keys(run, row).remove(key).unwrap_or_default();
-        let groups = if folds { Summary::of(listing).groups } else { Vec::new() };
+        let groups = if merges_repeats { Summary::of(listing).groups } else { Vec::new() };
         let means = HashMap::<_, _>::from_iter(groups.into_iter().filter_map(|group| {
             Some((without_repeats(&group.rows[0].axes), group.spread(|row| value(&listing.run, row).as_f64())?.mean))
         }));

@@ -1,14 +1,16 @@
-//! Results, with one row for a trial, for the trials that repeat each other, or for an epoch.
+//! The output of `exp run` and `exp results`: a row for each trial, each setting over its seeds, or each epoch.
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
-use super::summary::{Group, Spread, Summary, bases, metric};
-use super::{Cell, Document, Line, Table};
+use super::document::Document;
+use super::summary::{Spread, Summary, SummaryRow, bases, metric};
+use super::table::{Cell, TableRow, TextTable};
 use crate::diagnostic::first_of;
-use crate::record::{Listing, Metrics, REPEATS, Row, Run, Status, Time, TrialResult, Warning};
+use crate::record::{Listing, Metrics, REPEATS, Row, Run, Status, TimeBreakdown, TrialResult, Warning};
 use crate::spec::{Positive, describe_axes};
 
+/// Returns the JSON object of one result.
 pub(super) fn object(run: &Run, Row { axes, cached, best, gain, result }: &Row) -> Value {
     let mut object = json!({
         "experiment": run.experiment, "trial": result.trial, "axes": axes,
@@ -18,15 +20,11 @@ pub(super) fn object(run: &Run, Row { axes, cached, best, gain, result }: &Row) 
         "seconds": result.seconds, "samples_per_s": result.samples_per_s, "weights_hash": result.weights_hash,
         "metrics": result.metrics,
     });
-    origin(result).into_iter().for_each(|(key, value)| object[key] = value);
+    provenance(result).into_iter().for_each(|(key, value)| object[key] = value);
     (object["time"], object["staleness"]) = (json!(result.time), json!(result.staleness));
     object["warnings"] = json!(result.warnings);
-    let entry = run
-        .trials
-        .iter()
-        .filter(|entry| !entry.positives.is_empty())
-        .find(|entry| entry.trial == result.trial && entry.axes == *axes);
-    if let Some(entry) = entry {
+    let mut entries = run.trials.iter().filter(|entry| !entry.positives.is_empty());
+    if let Some(entry) = entries.find(|entry| entry.trial == result.trial && entry.axes == *axes) {
         object["positive"] = entry.positives.iter().map(|own| (own.metric.clone(), json!(own.name))).collect();
     }
     object["speed_up"] = gain.map(|gain| gain.speed_up).into();
@@ -34,8 +32,8 @@ pub(super) fn object(run: &Run, Row { axes, cached, best, gain, result }: &Row) 
     object
 }
 
-/// How it came about, by the keys that JSON and CSV have in common.
-fn origin(result: &TrialResult) -> [(&'static str, Value); 5] {
+/// Says how a result came about, under the keys that JSON and CSV have in common.
+fn provenance(result: &TrialResult) -> [(&'static str, Value); 5] {
     let known = result.provenance.as_ref();
     [
         ("version", json!(result.version)),
@@ -54,7 +52,7 @@ pub(super) fn positives<'p>(all: impl Iterator<Item = &'p Positive>) -> Option<S
     (!each.is_empty()).then(|| Vec::from_iter(each).join("; "))
 }
 
-/// A line for each warning that is stored with any of the `rows`.
+/// Returns a line for each warning that is stored with any of the `rows`.
 pub(super) fn warnings(rows: &[Row]) -> Vec<String> {
     let mut trials = IndexMap::<_, Vec<_>>::new();
     for Row { result, .. } in rows {
@@ -67,27 +65,31 @@ pub(super) fn warnings(rows: &[Row]) -> Vec<String> {
     trials.into_iter().map(line).collect()
 }
 
-pub(super) fn with_metrics(line: Line, metrics: &Metrics) -> Line {
+pub(super) fn with_metrics(line: TableRow, metrics: &Metrics) -> TableRow {
     metrics.iter().fold(line, |line, (name, value)| line.with(name, Cell::rounded(*value, 4)))
 }
 
-/// By their columns.
-pub(super) fn efforts(result: &TrialResult) -> impl Iterator<Item = (&'static str, f64)> {
-    let times = result.time.map(|Time { compute, data, communication, waiting }| {
+/// Returns the parts of a trial's time and its gradient staleness, by the names of their columns.
+pub(super) fn timings(result: &TrialResult) -> impl Iterator<Item = (&'static str, f64)> {
+    let times = result.time.map(|TimeBreakdown { compute, data, communication, waiting }| {
         [("compute_s", compute), ("data_s", data), ("communication_s", communication), ("waiting_s", waiting)]
     });
     let lags = result.staleness.map(|own| [("mean_staleness", own.mean), ("most_staleness", own.max as f64)]);
     times.into_iter().flatten().chain(lags.into_iter().flatten())
 }
 
-fn start(run: &Run, row: &Row, mark: &str) -> Line {
-    let id = row.result.trial.as_str();
-    Line::default()
-        .with("experiment", Cell::csv_only(&*run.experiment))
-        .with("trial", Cell::shown_as(id, format!("{id}{mark}")))
+fn best_marker(is_best: bool, among: usize) -> &'static str {
+    if is_best && among > 1 { " *" } else { "" }
 }
 
-/// For each row that is a variant, how its metrics differ from those of its `base`.
+fn start(run: &Run, row: &Row, marker: &str) -> TableRow {
+    let id = row.result.trial.as_str();
+    TableRow::default()
+        .with("experiment", Cell::csv_only(&*run.experiment))
+        .with("trial", Cell::shown_as(id, format!("{id}{marker}")))
+}
+
+/// Returns, for each row that is a variant, how its metrics differ from those of its `base`.
 fn differences(rows: &[Row]) -> Vec<Option<Metrics>> {
     let from = |(row, base): (&Row, Option<usize>)| {
         let base = &rows[base?];
@@ -115,8 +117,8 @@ pub(super) fn spread(spread: Option<Spread>, decimals: usize) -> Cell {
     }
 }
 
-/// What the lines of one table have in common.
-struct Layout<'a> {
+/// The choices of columns that all rows of one table share.
+struct TableLayout<'a> {
     summary: &'a Summary<'a>,
     all_done: bool,
     has_stopped: bool,
@@ -124,7 +126,7 @@ struct Layout<'a> {
     compares: bool,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> TableLayout<'a> {
     fn new(summary: &'a Summary) -> Self {
         let results = || summary.listing.rows.iter().map(|row| &row.result);
         let has_workers = |result: &TrialResult| result.scale.as_ref().is_some_and(|scale| scale.devices > 1);
@@ -137,8 +139,8 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// The headline stays, and so does the same metric on `test` while there is any other to leave out.
-    fn spare(&self, key: &str) -> u8 {
+    /// The headline metric is never dropped, and the same metric on other splits goes last, except on `train`.
+    fn drop_priority(&self, key: &str) -> u8 {
         let (headline, (split, name)) = (&self.summary.headline.metric, key.split_once('_').unwrap_or_default());
         match split {
             _ if key == headline => 0,
@@ -149,12 +151,8 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn mark(&self, is_best: bool, among: usize) -> &'static str {
-        if is_best && among > 1 { " *" } else { "" }
-    }
-
-    /// The cells from the status to the seconds. `vs_base` is there for a variant.
-    fn outcome(&self, mut line: Line, group: &Group, vs_base: Option<Option<f64>>) -> Line {
+    /// Adds the cells from the status to the seconds. `vs_base` is `Some` for a variant.
+    fn with_outcome(&self, mut line: TableRow, group: &SummaryRow, vs_base: Option<Option<f64>>) -> TableRow {
         let mut counts = IndexMap::<_, usize>::new();
         group.rows.iter().for_each(|row| *counts.entry(row.result.status.name()).or_default() += 1);
         let each = |(name, count): (&&str, &usize)| {
@@ -170,35 +168,37 @@ impl<'a> Layout<'a> {
             (false, false) => line.with("epochs", Cell::csv_only(epochs)),
         };
         for key in IndexSet::<_>::from_iter(group.rows.iter().flat_map(|row| row.result.metrics.keys())) {
-            line = line.with(key, spread(group.metric(key), 4).spare(self.spare(key)));
+            line = line.with(key, spread(group.metric(key), 4).drop_priority(self.drop_priority(key)));
             if let Some(difference) = vs_base.filter(|_| *key == self.summary.headline.metric) {
                 line = line.with("vs_base", signed(difference));
             }
         }
-        line.with("seconds", spread(group.spread(|row| Some(row.result.seconds)), 1).spare(2))
+        line.with("seconds", spread(group.spread(|row| Some(row.result.seconds)), 1).drop_priority(2))
     }
 
-    fn effort(&self, mut line: Line, group: &Group) -> Line {
+    fn with_timings(&self, mut line: TableRow, group: &SummaryRow) -> TableRow {
         let mean = |value: &dyn Fn(&Row) -> Option<f64>| group.spread(value).map(|spread| spread.mean);
         if let Some(speed_up) = mean(&|row| Some(row.gain?.speed_up)) {
-            let efficiency = Cell::rounded(mean(&|row| row.gain?.efficiency), 2).spare(1);
+            let efficiency = Cell::rounded(mean(&|row| row.gain?.efficiency), 2).drop_priority(1);
             line = line.with("speed_up", Cell::rounded(speed_up, 2)).with("efficiency", efficiency);
         }
-        for (name, _) in efforts(&group.rows[0].result) {
-            let value = mean(&|row| efforts(&row.result).find(|(own, _)| *own == name).map(|(_, value)| value));
+        for (name, _) in timings(&group.rows[0].result) {
+            let value = mean(&|row| timings(&row.result).find(|(own, _)| *own == name).map(|(_, value)| value));
             let is_shown = self.compares && name != "most_staleness";
-            line = line.with(name, if is_shown { Cell::rounded(value, 2).spare(3) } else { Cell::csv_only(value) });
+            line = line
+                .with(name, if is_shown { Cell::rounded(value, 2).drop_priority(3) } else { Cell::csv_only(value) });
         }
         line
     }
 
-    fn each(&self) -> Vec<Line> {
+    fn trial_rows(&self) -> Vec<TableRow> {
         let Summary { listing: Listing { run, rows }, varying, headline, .. } = self.summary;
         let line = |(row @ Row { result, .. }, difference): (&Row, Option<Metrics>)| {
-            let alone = &Group { axes: Default::default(), rows: vec![row] };
+            let alone = &SummaryRow { axes: Default::default(), rows: vec![row] };
             let vs_base = difference.map(|all| all.get(&headline.metric).copied().flatten());
+            let warnings = Vec::from_iter(result.warnings.iter().map(|warning| &*warning.message)).join("; ");
             let line = self
-                .outcome(start(run, row, self.mark(row.best, run.trials.len())), alone, vs_base)
+                .with_outcome(start(run, row, best_marker(row.best, run.trials.len())), alone, vs_base)
                 .with("samples_per_s", Cell::csv_only(result.samples_per_s))
                 .with("kept_step", Cell::csv_only(result.kept_step))
                 .with("parameters", Cell::csv_only(result.parameters))
@@ -207,88 +207,73 @@ impl<'a> Layout<'a> {
                 .with("device", Cell::csv_only(&*result.device))
                 .with("exclusive", Cell::csv_only(result.exclusive))
                 .with("weights_hash", Cell::csv_only(result.weights_hash.clone()))
-                .with(
-                    "warnings",
-                    Cell::csv_only(Vec::from_iter(result.warnings.iter().map(|own| &*own.message)).join("; ")),
-                );
+                .with("warnings", Cell::csv_only(warnings));
             let line =
-                origin(result).into_iter().fold(line, |line, (key, value)| line.with(key, Cell::csv_only(value)));
-            self.effort(line, alone).with_some_axes_at(2, &row.axes, |name| varying.contains(name))
+                provenance(result).into_iter().fold(line, |line, (key, value)| line.with(key, Cell::csv_only(value)));
+            self.with_timings(line, alone).with_some_axes_at(2, &row.axes, |name| varying.contains(name))
         };
         rows.iter().zip(differences(rows)).map(line).collect()
     }
 
-    fn folded(&self) -> Vec<Line> {
+    fn setting_rows(&self) -> Vec<TableRow> {
         let Summary { groups, headline, .. } = self.summary;
-        let mean = |group: &Group| group.metric(&headline.metric).map(|spread| spread.mean);
-        let line = |(group, base): (&Group, Option<usize>)| {
-            let count = format!("{}{}", group.rows.len(), self.mark(group.is_best(), groups.len()));
+        let mean = |group: &SummaryRow| group.metric(&headline.metric).map(|spread| spread.mean);
+        let line = |(group, base): (&SummaryRow, Option<usize>)| {
+            let count = format!("{}{}", group.rows.len(), best_marker(group.is_best(), groups.len()));
             let vs_base = base.map(|base| Some(mean(group)? - mean(&groups[base])?));
-            let line = self.outcome(Line::default().with("trials", Cell::new(count)), group, vs_base);
-            self.effort(line, group).with_axes_at(1, &group.axes)
+            let line = self.with_outcome(TableRow::default().with("trials", Cell::new(count)), group, vs_base);
+            self.with_timings(line, group).with_axes_at(1, &group.axes)
         };
         groups.iter().zip(bases(groups.iter().map(|group| &group.axes))).map(line).collect()
     }
 }
 
-/// If it `folds`, the trials that repeat each other have one line.
-pub(super) fn table(summary: &Summary, folds: bool) -> Table {
-    let (layout, folds) = (Layout::new(summary), folds && summary.has_repeats());
-    let lines = if folds { layout.folded() } else { layout.each() };
-    let is_spoilt =
-        |group: &Group| group.rows.iter().any(|row| row.result.has_weights() != group.rows[0].result.has_weights());
+/// Builds the table of one run. With `merges_repeats`, trials that differ only in seed and fold share a row.
+pub(super) fn table(summary: &Summary, merges_repeats: bool) -> TextTable {
+    let (layout, merges_repeats) = (TableLayout::new(summary), merges_repeats && summary.has_repeats());
+    let lines = if merges_repeats { layout.setting_rows() } else { layout.trial_rows() };
+    let is_partly_finished = |group: &SummaryRow| {
+        group.rows.iter().any(|row| row.result.has_weights() != group.rows[0].result.has_weights())
+    };
+    let has_unfinished_repeats = summary.groups.iter().any(is_partly_finished);
+    let has_variants = lines.iter().any(|line| line.get("vs_base").is_some());
     let remarks = [
-        best(summary, folds),
+        best(summary, merges_repeats),
         positives(summary.listing.run.trials.iter().flat_map(|entry| &entry.positives)),
-        folds.then(|| "± is the standard deviation over the trials of a line".into()),
-        summary
-            .groups
-            .iter()
-            .any(is_spoilt)
-            .then(|| "trials with a repeat that has not finished cannot be best".into()),
-        lines
-            .iter()
-            .any(|line| line.get("vs_base").is_some())
-            .then(|| format!("vs_base is in {}", summary.headline.metric)),
+        merges_repeats.then(|| "± is the standard deviation over the trials of a line".into()),
+        has_unfinished_repeats.then(|| "trials with a repeat that has not finished cannot be best".into()),
+        has_variants.then(|| format!("vs_base is in {}", summary.headline.metric)),
     ];
-    Table { lines, footer: Vec::from_iter(remarks.into_iter().flatten()).join("; "), ..Table::default() }
+    TextTable::new(lines).with_footer(Vec::from_iter(remarks.into_iter().flatten()).join("; "))
 }
 
-pub fn results(listings: &[Listing], folds: bool) -> Document {
-    let tables = |listing: &Listing| {
-        let titled = Table { title: title(&listing.run, listings), ..table(&Summary::of(listing), folds) };
-        [titled]
-            .into_iter()
-            .chain(warnings(&listing.rows).into_iter().map(|footer| Table { footer, ..Table::default() }))
-    };
-    let objects = listings.iter().flat_map(|Listing { run, rows }| {
-        rows.iter().zip(differences(rows)).map(|(row, difference)| {
+pub fn results(listings: &[Listing], merges_repeats: bool) -> Document {
+    let (mut objects, mut tables) = (Vec::new(), Vec::new());
+    for listing @ Listing { run, rows } in listings {
+        for (row, difference) in rows.iter().zip(differences(rows)) {
             let mut object = object(run, row);
             object["vs_base"] = json!(difference);
-            object
-        })
-    });
-    Document { data: objects.collect(), tables: listings.iter().flat_map(tables).collect() }
+            objects.push(object);
+        }
+        tables.push(table(&Summary::of(listing), merges_repeats).titled(title(run, listings)));
+        tables.extend(warnings(rows).into_iter().map(|warning| TextTable::default().with_footer(warning)));
+    }
+    Document::new(objects, tables)
 }
 
-/// Enough to tell a run from the others that are listed.
+/// Names a run with just enough to tell it from the others that are listed.
 pub(super) fn title(run: &Run, all: &[Listing]) -> String {
     let file = all.iter().any(|other| other.run.file != run.file).then(|| format!("in {}", run.file));
-    let twin = all
-        .iter()
-        .map(|other| &other.run)
-        .find(|other| (&other.file, &other.experiment, &other.flags) == (&run.file, &run.experiment, &run.flags));
-    let earlier = twin.filter(|&first| !std::ptr::eq(first, run)).map(|_| "(an earlier version)".to_string());
-    [run.experiment.clone()]
-        .into_iter()
-        .chain(file)
-        .chain(run.flags.iter().cloned())
-        .chain(earlier)
-        .collect::<Vec<_>>()
-        .join(" ")
+    let is_same_command =
+        |other: &&Run| (&other.file, &other.experiment, &other.flags) == (&run.file, &run.experiment, &run.flags);
+    let latest = all.iter().map(|other| &other.run).find(is_same_command);
+    let earlier = latest.filter(|&latest| !std::ptr::eq(latest, run)).map(|_| "(an earlier version)");
+    let flags = run.flags.iter().map(String::as_str);
+    Vec::from_iter([&*run.experiment].into_iter().chain(file.as_deref()).chain(flags).chain(earlier)).join(" ")
 }
 
-fn best(Summary { listing: Listing { run, rows }, varying, .. }: &Summary, folds: bool) -> Option<String> {
+/// Returns the remark that says which trial is best and by what, or why none is.
+fn best(Summary { listing: Listing { run, rows }, varying, .. }: &Summary, merges_repeats: bool) -> Option<String> {
     Some(match (&run.select, rows.iter().find(|row| row.best)) {
         _ if run.is_open => "decisions are still to come, which may add trials or let stopped ones go on".into(),
         _ if run.trials.len() == 1 => return None,
@@ -302,7 +287,7 @@ fn best(Summary { listing: Listing { run, rows }, varying, .. }: &Summary, folds
             let what = format!("{} {}", if select.highest { "highest" } else { "lowest" }, select.metric);
             let by_the_mean =
                 format!("* {what}, by the mean over {}s: {}", repeats.join("s and "), describe_axes(&axes));
-            match (axes.is_empty(), folds) {
+            match (axes.is_empty(), merges_repeats) {
                 (true, true) => format!("the trial with the {what} is {}", row.result.trial),
                 (false, true) => format!("{by_the_mean}, whose best trial is {}", row.result.trial),
                 (false, false) if !repeats.is_empty() => by_the_mean,
@@ -312,7 +297,7 @@ fn best(Summary { listing: Listing { run, rows }, varying, .. }: &Summary, folds
     })
 }
 
-/// The one trial of `listing`, which was written to `file`.
+/// Reports that the one trial of `listing` was exported to `file`.
 pub fn exported(listing: Listing, file: &str) -> Document {
     let mut document = results(&[listing], false);
     document.data = document.data[0].take();
@@ -325,23 +310,17 @@ pub fn history(listings: &[Listing]) -> Document {
     let (mut objects, mut tables) = (Vec::new(), Vec::new());
     for listing @ Listing { run, rows } in listings {
         let varying = Summary::of(listing).varying;
-        let mut table = Table { title: title(run, listings), ..Table::default() };
+        let mut table = TextTable::default().titled(title(run, listings));
         for (row, epoch) in rows.iter().flat_map(|row| row.result.history.iter().map(move |epoch| (row, epoch))) {
             objects.push(json!({
                 "experiment": run.experiment, "trial": row.result.trial, "axes": row.axes,
                 "epoch": epoch.epoch, "step": epoch.step, "seconds": epoch.seconds, "metrics": epoch.metrics,
             }));
-            let line = with_metrics(
-                start(run, row, "").with("epoch", Cell::new(epoch.epoch)).with("step", Cell::new(epoch.step)),
-                &epoch.metrics,
-            );
-            table.lines.push(line.with("seconds", Cell::rounded(epoch.seconds, 1)).with_some_axes_at(
-                2,
-                &row.axes,
-                |name| varying.contains(name),
-            ));
+            let line = start(run, row, "").with("epoch", Cell::new(epoch.epoch)).with("step", Cell::new(epoch.step));
+            let line = with_metrics(line, &epoch.metrics).with("seconds", Cell::rounded(epoch.seconds, 1));
+            table.rows.push(line.with_some_axes_at(2, &row.axes, |name| varying.contains(name)));
         }
         tables.push(table);
     }
-    Document { data: objects.into(), tables }
+    Document::new(objects, tables)
 }

@@ -1,23 +1,23 @@
-//! Models, layer by layer.
+//! The output of `exp show`: a summary of each model, layer by layer.
 
 use std::collections::HashSet;
 
 use serde_json::json;
 
-use super::table::thousands;
-use super::{Cell, Document, Line, Table};
-use crate::check::Checked;
+use super::document::Document;
+use super::table::{Cell, TableRow, TextTable, thousands};
+use crate::check::CheckedFile;
 use crate::diagnostic::bytes;
 use crate::spec::describe_axes;
 
 /// Each distinct model of an experiment is shown once, under the first trial that has it.
-pub fn show(Checked { experiments, memory, .. }: &Checked) -> Document {
+pub fn show(CheckedFile { experiments, memory, .. }: &CheckedFile) -> Document {
     let (mut models, mut tables) = (Vec::new(), Vec::new());
     for (experiment, memory) in experiments.iter().zip(memory) {
         let mut seen = HashSet::new();
         for (trial, footprint) in experiment.trials.iter().zip(memory) {
             let (graph, place) = (&trial.network, &trial.place);
-            // Of one replica.
+            // These are the devices of one replica.
             let devices: Vec<_> = match place.parts {
                 1 => vec![place.first().kind.name()],
                 parts => footprint.devices[..parts].iter().map(|need| need.device.as_str()).collect(),
@@ -25,7 +25,7 @@ pub fn show(Checked { experiments, memory, .. }: &Checked) -> Document {
             if !seen.insert((graph.digest, devices.clone(), &footprint.parts, &footprint.sent)) {
                 continue;
             }
-            let (mut layers, mut lines) = (Vec::new(), Vec::new());
+            let (mut layers, mut rows) = (Vec::new(), Vec::new());
             for (layer, device) in graph.layers.iter().zip(footprint.parts.iter().map(|&part| devices[part])) {
                 let (parameters, flops) =
                     (graph.trainable_in(layer.parameters.clone()), graph.flops_in(layer.nodes.clone()));
@@ -33,8 +33,8 @@ pub fn show(Checked { experiments, memory, .. }: &Checked) -> Document {
                     "path": layer.path, "layer": layer.name, "shape": layer.shape.dims(),
                     "parameters": parameters, "flops": flops, "device": device,
                 }));
-                lines.push(
-                    Line::default()
+                rows.push(
+                    TableRow::default()
                         .with("experiment", Cell::csv_only(&*experiment.name))
                         .with("axes", Cell::csv_only(describe_axes(&trial.axes)))
                         .with("path", Cell::new(&*layer.path))
@@ -54,16 +54,13 @@ pub fn show(Checked { experiments, memory, .. }: &Checked) -> Document {
                 "experiment": experiment.name, "axes": trial.axes, "parameters": parameters, "flops_per_sample": flops, "layers": layers,
                 "parts": Vec::from_iter(parts),
             }));
-            let footer = format!(
-                "{} parameters, {} FLOPs for one sample's forward pass",
-                thousands(parameters as u64),
-                thousands(flops)
-            );
-            let footer = each().filter(|_| place.parts > 1).fold(footer, |footer, ((device, need), &sent)| {
-                format!("{footer}; {device} holds {} and sends {} a step", bytes(need.bytes), bytes(sent))
-            });
-            tables.push(Table { title: trial.label(&experiment.name), lines, footer, ..Table::default() });
+            let counts = [parameters as u64, flops].map(thousands);
+            let mut footer = format!("{} parameters, {} FLOPs for one sample's forward pass", counts[0], counts[1]);
+            for ((device, need), &sent) in each().filter(|_| place.parts > 1) {
+                footer += &format!("; {device} holds {} and sends {} a step", bytes(need.bytes), bytes(sent));
+            }
+            tables.push(TextTable::new(rows).titled(trial.label(&experiment.name)).with_footer(footer));
         }
     }
-    Document { data: models.into(), tables }
+    Document::new(models, tables)
 }

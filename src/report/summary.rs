@@ -1,14 +1,15 @@
-//! A listing as people read it: by the axes that vary, with the trials that repeat each other as one.
+//! Groups a run's trials for people to read: by the axes that vary, with the seeds and folds of a setting as one row.
 
 use indexmap::{IndexMap, IndexSet};
 
 use crate::record::{BASE, Listing, REPEATS, Row, VARIANT, without_repeats};
 use crate::spec::{Axes, Metric, Select, describe_axes};
 
+/// The mean and the standard deviation of some values.
 #[derive(Clone, Copy)]
 pub struct Spread {
     pub mean: f64,
-    /// Of the sample, so a single value has none.
+    /// The sample standard deviation, which a single value does not have.
     pub std: Option<f64>,
 }
 
@@ -20,21 +21,21 @@ impl Spread {
         Some(Self { mean, std: (values.len() > 1).then(|| (squares / (values.len() - 1) as f64).sqrt()) })
     }
 
-    /// One deviation to either side.
+    /// Returns the values one standard deviation below and above the mean.
     pub fn ends(self) -> [f64; 2] {
         [-1.0, 1.0].map(|side| self.mean + side * self.std.unwrap_or(0.0))
     }
 }
 
 /// Trials that differ in seed and fold alone.
-pub struct Group<'a> {
-    /// Those that vary, without these two.
+pub struct SummaryRow<'a> {
+    /// The axes that vary within the run, without seed and fold.
     pub axes: Axes,
     pub rows: Vec<&'a Row>,
 }
 
-impl Group<'_> {
-    /// Over the trials that have finished, if any has.
+impl SummaryRow<'_> {
+    /// Aggregates a value over the trials that have finished, or over all if none has.
     pub fn spread(&self, value: impl Fn(&Row) -> Option<f64>) -> Option<Spread> {
         let has_finished = self.rows.iter().any(|row| row.result.has_weights());
         Spread::of(
@@ -59,12 +60,13 @@ pub fn metric(row: &Row, key: &str) -> Option<f64> {
     *row.result.metrics.get(key)?
 }
 
+/// The results of one run, grouped into settings.
 pub struct Summary<'a> {
     pub listing: &'a Listing,
     pub varying: IndexSet<&'a str>,
-    /// In the order of their first rows.
-    pub groups: Vec<Group<'a>>,
-    /// What it is judged by: `select`, or else the most telling metric that there is.
+    /// The settings, in the order of their first trials.
+    pub groups: Vec<SummaryRow<'a>>,
+    /// The metric that the run is judged by: `select`, or else the most telling one that it has.
     pub headline: Select,
 }
 
@@ -73,10 +75,10 @@ impl<'a> Summary<'a> {
         let all = || run.trials.iter().map(|entry| &entry.axes);
         let mut varying = IndexSet::from_iter(all().flat_map(Axes::keys).map(String::as_str));
         varying.retain(|&name| all().any(|axes| axes.get(name) != run.trials[0].axes.get(name)));
-        let mut groups = IndexMap::<_, Group>::new();
+        let mut groups = IndexMap::<_, SummaryRow>::new();
         for row in rows {
             let is_kept = |(name, _): &(String, _)| varying.contains(&**name) && !REPEATS.contains(&&**name);
-            let new = || Group { axes: row.axes.clone().into_iter().filter(is_kept).collect(), rows: Vec::new() };
+            let new = || SummaryRow { axes: row.axes.clone().into_iter().filter(is_kept).collect(), rows: Vec::new() };
             groups.entry(without_repeats(&row.axes)).or_insert_with(new).rows.push(row);
         }
         let headline = run.select.clone().unwrap_or_else(|| {
@@ -92,7 +94,7 @@ impl<'a> Summary<'a> {
     }
 }
 
-/// For each of `all`, the one that is its `base`, if it is a variant of one.
+/// Returns, for each of `all` that is a variant, the index of its `base`.
 pub fn bases<'a>(all: impl Iterator<Item = &'a Axes> + Clone) -> Vec<Option<usize>> {
     let others = |axes: &Axes| describe_axes(&axes.clone().into_iter().filter(|(name, _)| name != VARIANT).collect());
     let bases = all.clone().enumerate().filter(|(_, axes)| axes.get(VARIANT).is_some_and(|own| own == BASE));

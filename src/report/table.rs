@@ -1,4 +1,4 @@
-//! Tables, for a terminal, Markdown, LaTeX and CSV. In each of them a user's text stays text.
+//! Renders tables for a terminal, Markdown, LaTeX and CSV. Each format escapes the texts that come from users.
 
 use comfy_table::ColumnConstraint::{ContentWidth, LowerBoundary};
 use comfy_table::{CellAlignment, ContentArrangement, LineStyle, TableStyle, Width};
@@ -11,32 +11,33 @@ use crate::spec::{Axes, describe_value};
 /// A column of no more letters than this is not wrapped.
 const SHORT: u16 = 16;
 
+/// One value of a table.
 #[derive(Clone)]
 pub struct Cell {
-    /// In full, for CSV.
+    /// The exact value, which CSV prints.
     pub value: Value,
-    /// For people. A column with none of these appears in CSV alone.
+    /// The text that people see. A column in which no cell has one appears only in CSV.
     pub shown: Option<String>,
-    /// In a narrow window, the columns with the highest go first. Those with 0 stay.
-    spare: u8,
+    /// A narrow terminal drops the columns with the highest priority first. Those with 0 are never dropped.
+    drop_priority: u8,
 }
 
 impl Cell {
     pub fn new(value: impl Into<Value>) -> Self {
         let value = value.into();
-        Self { shown: Some(describe_value(&value)), value, spare: 0 }
+        Self { shown: Some(describe_value(&value)), value, drop_priority: 0 }
     }
 
     pub fn shown_as(value: impl Into<Value>, shown: impl Into<String>) -> Self {
-        Self { value: value.into(), shown: Some(shown.into()), spare: 0 }
+        Self { value: value.into(), shown: Some(shown.into()), drop_priority: 0 }
     }
 
     pub fn csv_only(value: impl Into<Value>) -> Self {
-        Self { value: value.into(), shown: None, spare: 0 }
+        Self { value: value.into(), shown: None, drop_priority: 0 }
     }
 
-    pub fn spare(self, spare: u8) -> Self {
-        Self { spare, ..self }
+    pub fn drop_priority(self, drop_priority: u8) -> Self {
+        Self { drop_priority, ..self }
     }
 
     pub fn rounded(value: impl Into<Option<f64>>, decimals: usize) -> Self {
@@ -54,13 +55,17 @@ impl Cell {
     pub fn bytes(count: u64) -> Self {
         Self::shown_as(count, bytes(count))
     }
+
+    pub fn yes_or_no(value: bool) -> Self {
+        Self::shown_as(value, if value { "yes" } else { "no" })
+    }
 }
 
 pub fn thousands(count: u64) -> String {
     if count < 1000 { count.to_string() } else { format!("{},{:03}", thousands(count / 1000), count % 1000) }
 }
 
-/// To about two digits, which is more than an estimate has.
+/// Formats a time to about two digits, which is already more than an estimate can promise.
 pub fn duration(seconds: f64) -> String {
     let (value, unit) = [(3600.0, "h"), (60.0, "min")]
         .into_iter()
@@ -69,26 +74,30 @@ pub fn duration(seconds: f64) -> String {
     format!("{value:.*} {unit}", usize::from(value < 10.0))
 }
 
-/// Cells by the name of their column. A row may lack some.
+/// The cells of one row, by the name of their column. A row may lack some of the table's columns.
 #[derive(Default)]
-pub struct Line(IndexMap<String, Cell>);
+pub struct TableRow(IndexMap<String, Cell>);
 
-impl Line {
+impl TableRow {
     pub fn with(mut self, column: &str, cell: Cell) -> Self {
         self.0.insert(column.into(), cell);
         self
+    }
+
+    pub fn with_optional(self, column: &str, cell: Option<Cell>) -> Self {
+        if let Some(cell) = cell { self.with(column, cell) } else { self }
     }
 
     pub fn get(&self, column: &str) -> Option<&Cell> {
         self.0.get(column)
     }
 
-    /// An axis whose name another column has is headed `axes.NAME`, so this comes after that column is known.
+    /// Inserts a column for each axis. Call it last: an axis whose name is taken is headed `axes.NAME`.
     pub fn with_axes_at(self, position: usize, axes: &Axes) -> Self {
         self.with_some_axes_at(position, axes, |_| true)
     }
 
-    /// Those that are not `shown` are for CSV alone.
+    /// Inserts a column for each axis, of which those that are not `shown` appear only in CSV.
     pub fn with_some_axes_at(mut self, position: usize, axes: &Axes, shown: impl Fn(&str) -> bool) -> Self {
         for (offset, (name, value)) in axes.iter().enumerate() {
             let column = if self.0.contains_key(name) { format!("axes.{name}") } else { name.clone() };
@@ -99,17 +108,18 @@ impl Line {
     }
 }
 
+/// A table with a title and a footer, any of which may be empty.
 #[derive(Default)]
-pub struct Table {
+pub struct TextTable {
     pub title: String,
-    pub lines: Vec<Line>,
+    pub rows: Vec<TableRow>,
     pub footer: String,
-    /// On a terminal, each cell then has a line of its own.
+    /// Whether the cells are long texts, each of which gets a line of its own on a terminal.
     pub is_prose: bool,
 }
 
-/// Every column that some line has. One that earlier lines lack goes after its neighbour on the left.
-fn columns<'a>(lines: impl Iterator<Item = &'a Line>, wanted: fn(&Cell) -> bool) -> IndexSet<&'a str> {
+/// Lists every column that some row has. One that earlier rows lack goes after its neighbour on the left.
+fn columns<'a>(lines: impl Iterator<Item = &'a TableRow>, wanted: fn(&Cell) -> bool) -> IndexSet<&'a str> {
     let mut columns = IndexSet::new();
     for line in lines {
         let mut next = 0;
@@ -121,34 +131,46 @@ fn columns<'a>(lines: impl Iterator<Item = &'a Line>, wanted: fn(&Cell) -> bool)
     columns
 }
 
-/// Control characters would move the cursor or break a row.
+/// Escapes control characters, which would move the cursor or break a row.
 pub fn clean(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-impl Table {
-    /// Those that people see.
+impl TextTable {
+    pub fn new(rows: impl IntoIterator<Item = TableRow>) -> Self {
+        Self { rows: rows.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn titled(self, title: impl Into<String>) -> Self {
+        Self { title: title.into(), ..self }
+    }
+
+    pub fn with_footer(self, footer: impl Into<String>) -> Self {
+        Self { footer: footer.into(), ..self }
+    }
+
+    /// Lists the columns that people see, without those that only CSV has.
     pub fn columns(&self) -> IndexSet<&str> {
-        columns(self.lines.iter(), |cell| cell.shown.is_some())
+        columns(self.rows.iter(), |cell| cell.shown.is_some())
     }
 
     fn cells<'t>(&'t self, column: &'t str) -> impl Iterator<Item = &'t Cell> {
-        self.lines.iter().filter_map(move |line| line.get(column))
+        self.rows.iter().filter_map(move |line| line.get(column))
     }
 
     pub fn is_numeric(&self, column: &str) -> bool {
         self.cells(column).all(|cell| cell.value.is_number() || cell.value.is_null())
     }
 
-    /// The header, and then each row.
+    /// Returns the escaped texts of the header and of each row.
     fn grid(&self, columns: &IndexSet<&str>, escape: fn(&str) -> String) -> Vec<Vec<String>> {
-        let shown = |line: &Line, column| line.get(column).and_then(|cell| cell.shown.as_deref()).map(escape);
+        let shown = |line: &TableRow, column| line.get(column).and_then(|cell| cell.shown.as_deref()).map(escape);
         let row = |line| columns.iter().map(|column| shown(line, column).unwrap_or_default()).collect();
-        [columns.iter().map(|column| escape(column)).collect()].into_iter().chain(self.lines.iter().map(row)).collect()
+        [columns.iter().map(|column| escape(column)).collect()].into_iter().chain(self.rows.iter().map(row)).collect()
     }
 
     fn between_title_and_footer(&self, body: String, escape: impl Fn(&str) -> String, gap: &str) -> String {
-        let body = if self.lines.is_empty() { String::new() } else { body };
+        let body = if self.rows.is_empty() { String::new() } else { body };
         let [title, footer] =
             [&self.title, &self.footer].map(|text| if text.is_empty() { String::new() } else { escape(text) });
         [title, body, footer].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(gap) + "\n"
@@ -164,7 +186,7 @@ impl Table {
         table
     }
 
-    /// To fit a `window`, spare columns are left out, and then texts are wrapped. Numbers never are.
+    /// To fit a `window`, droppable columns are left out, and then texts are wrapped. Numbers never are.
     pub fn to_text(&self, window: Option<u16>) -> String {
         let mut columns = self.columns();
         if self.is_prose {
@@ -177,8 +199,10 @@ impl Table {
             table.column_max_content_widths().iter().map(|&width| usize::from(width) + 2).sum::<usize>() > window.into()
         };
         while let Some(window) = window.filter(|&window| is_too_wide(&table, window)) {
-            let spare = |&column: &&str| self.cells(column).map(|cell| cell.spare).max().unwrap_or(0);
-            let Some(column) = columns.iter().copied().filter(|column| spare(column) > 0).max_by_key(spare) else {
+            let drop_priority = |&column: &&str| self.cells(column).map(|cell| cell.drop_priority).max().unwrap_or(0);
+            let Some(column) =
+                columns.iter().copied().filter(|column| drop_priority(column) > 0).max_by_key(drop_priority)
+            else {
                 let widths = table.column_max_content_widths();
                 table.set_width(window).set_content_arrangement(ContentArrangement::Dynamic);
                 for ((column, name), width) in table.column_iter_mut().zip(&columns).zip(widths) {
@@ -198,15 +222,13 @@ impl Table {
     pub fn to_markdown(&self) -> String {
         let columns = self.columns();
         let mut rows = self.grid(&columns, escape_markdown);
-        rows.insert(
-            1,
-            columns.iter().map(|column| if self.is_numeric(column) { "---:" } else { "---" }.into()).collect(),
-        );
+        let alignment = |column: &&str| String::from(if self.is_numeric(column) { "---:" } else { "---" });
+        rows.insert(1, columns.iter().map(alignment).collect());
         let lines = Vec::from_iter(rows.iter().map(|cells| format!("| {} |", cells.join(" | "))));
         self.between_title_and_footer(lines.join("\n"), escape_markdown, "\n\n")
     }
 
-    /// It needs the package `booktabs`. The title and the footer are comments.
+    /// Renders a `tabular` that needs the package `booktabs`. The title and the footer become comments.
     pub fn to_latex(&self) -> String {
         let columns = self.columns();
         let alignments =
@@ -232,7 +254,7 @@ fn escape_latex(text: &str) -> String {
         '>' => r"\textgreater{}".into(),
         '|' => r"\textbar{}".into(),
         '±' => r"$\pm$".into(),
-        // At the start of a row, the end of the last one would take these as its own.
+        // At the start of a row, LaTeX would take these as arguments of the `\\` before them.
         '[' | '*' => format!("{{{c}}}"),
         _ => c.into(),
     };
@@ -252,15 +274,15 @@ fn escape_markdown(text: &str) -> String {
     chars.iter().enumerate().map(escape).collect()
 }
 
-/// A line break stays, because the field is then quoted.
+/// Escapes control characters, except line breaks, for which the CSV writer quotes the field.
 fn escape_csv(text: &str) -> String {
     let cleaned = Vec::from_iter(text.split('\n').map(clean)).join("\n");
     // A spreadsheet would run such a text as a formula.
     if text.starts_with(['=', '+', '-', '@']) { format!("'{cleaned}") } else { cleaned }
 }
 
-pub fn to_csv(tables: &[Table]) -> String {
-    let lines = || tables.iter().flat_map(|table| &table.lines);
+pub fn to_csv(tables: &[TextTable]) -> String {
+    let lines = || tables.iter().flat_map(|table| &table.rows);
     let columns = columns(lines(), |_| true);
     let field = |cell: Option<&Cell>| match cell.map(|cell| &cell.value) {
         None | Some(Value::Null) => String::new(),
@@ -280,11 +302,8 @@ pub fn to_csv(tables: &[Table]) -> String {
 mod tests {
     use super::*;
 
-    fn table(text: &str) -> Table {
-        Table {
-            lines: vec![Line::default().with("name", Cell::new(text)).with("x", Cell::new(-1.5))],
-            ..Table::default()
-        }
+    fn table(text: &str) -> TextTable {
+        TextTable::new([TableRow::default().with("name", Cell::new(text)).with("x", Cell::new(-1.5))])
     }
 
     #[test]
@@ -300,18 +319,18 @@ mod tests {
 
     #[test]
     fn csv_has_no_control_character_but_the_line_break() {
-        let line = Line::default()
+        let line = TableRow::default()
             .with("p_\u{1b}[2J", Cell::new("\ta\u{7}\r\nb\u{9b}"))
             .with("list", Cell::new(vec!["\u{7f}"]));
-        let csv = to_csv(&[Table { lines: vec![line], ..Table::default() }]);
+        let csv = to_csv(&[TextTable::new([line])]);
         assert!(csv.starts_with("p_\\u{1b}[2J,list\n\"\\ta\\u{7}\\r\nb\\u{9b}\","), "{csv}");
         assert!(!csv.contains(|c: char| c.is_control() && c != '\n'), "{csv}");
     }
 
     #[test]
     fn a_column_that_comes_late_keeps_its_place() {
-        let line = |names: &[&str]| names.iter().fold(Line::default(), |line, name| line.with(name, Cell::new(1)));
-        let tables = [Table { lines: vec![line(&["a", "z"]), line(&["a", "m", "z"])], ..Table::default() }];
+        let line = |names: &[&str]| names.iter().fold(TableRow::default(), |line, name| line.with(name, Cell::new(1)));
+        let tables = [TextTable::new([line(&["a", "z"]), line(&["a", "m", "z"])])];
         assert_eq!(to_csv(&tables), "a,m,z\n1,,1\n1,1,1\n");
     }
 }

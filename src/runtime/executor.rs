@@ -1,100 +1,107 @@
-//! The one executor: it walks a program's instructions and hands each, with its tensors, to the engine. On CUDA that
+//! The one executor: it walks a program's instructions and hands each, with its tensors, to the backend. On CUDA that
 //! walk is recorded the first time, and replayed from then on.
 
 use std::ops::{Deref, Range};
 use std::rc::Rc;
 
-use super::Step;
+use crate::backend::cpu::kernels::layout;
 #[cfg(feature = "cuda")]
-use super::cuda::{Cuda, Recorder, Recording};
-use super::engine::{Buffer, Engine, Fetched, Operand};
-use crate::data::Piece;
-use crate::kernels::layout;
-use crate::program::{Home, Instruction, Program, ValueId};
+use crate::backend::cuda::{CudaBackend, Recorder, Recording};
+use crate::backend::error::RunResult;
+use crate::backend::step::Step;
+use crate::backend::{Backend, Buffer, Fetched, Operand};
+use crate::data::MicroBatch;
+use crate::ir::program::{Instruction, Program, Storage, ValueId};
 
 /// A tensor is taken out of its place while it is written, so that the writer is its only owner.
-type Tensors = Vec<Option<Buffer>>;
+type TensorTable = Vec<Option<Buffer>>;
 
 const IN_USE: &str = "no instruction both reads and writes a buffer";
 
-/// Holds what outlives a step: parameters, running statistics and the optimizer's moments.
-pub struct Executor<E = Rc<Engine>> {
-    state: Tensors,
-    pub engine: E,
+/// Runs programs on one backend, and holds what outlives a step: parameters, running statistics and optimizer state.
+pub struct Executor<E = Rc<Backend>> {
+    state: TensorTable,
+    pub backend: E,
 }
 
 /// A program with its buffers. Only the executor that made it may run it.
 pub struct Frame {
     pub program: Rc<Program>,
-    slots: Tensors,
-    /// By the instructions, the number of samples, and whether there are updates.
+    slots: TensorTable,
+    /// The CUDA graphs, by their instructions, their number of samples, and whether they include the updates.
     #[cfg(feature = "cuda")]
     recordings: std::collections::HashMap<(Range<usize>, usize, bool), Recording>,
 }
 
-/// Those that the engine has to carry out.
+impl Frame {
+    pub fn len_of(&self, value: ValueId, samples: usize) -> usize {
+        self.program.values[value.0].size.of(samples)
+    }
+}
+
+/// The instructions of `part` that the backend has to carry out in this `step`.
 fn due<'p>(program: &'p Program, part: Range<usize>, step: &Step) -> impl Iterator<Item = &'p Instruction> {
     program.instructions[part].iter().filter(|one| step.runs(one) && !one.is_exchange())
 }
 
-impl<E: Deref<Target = Engine> + Clone> Executor<E> {
-    /// With the state that `program` needs, all zero.
-    pub fn new(engine: E, program: &Program) -> Self {
-        Self { state: program.state.iter().map(|&len| (len > 0).then(|| engine.zeros(len))).collect(), engine }
+impl<E: Deref<Target = Backend> + Clone> Executor<E> {
+    /// Allocates the state that `program` needs, all zero.
+    pub fn new(backend: E, program: &Program) -> RunResult<Self> {
+        let state = program.state.iter().map(|&len| (len > 0).then(|| backend.zeros(len)).transpose());
+        Ok(Self { state: state.collect::<RunResult<_>>()?, backend })
     }
 
-    pub fn frame(&self, program: impl Into<Rc<Program>>) -> Frame {
+    pub fn frame(&self, program: impl Into<Rc<Program>>) -> RunResult<Frame> {
         let program = program.into();
-        Frame {
-            slots: program.slots.iter().map(|&len| Some(self.engine.zeros(len))).collect(),
+        Ok(Frame {
+            slots: program.slots.iter().map(|&len| self.backend.zeros(len).map(Some)).collect::<RunResult<_>>()?,
             program,
             #[cfg(feature = "cuda")]
             recordings: Default::default(),
-        }
+        })
     }
 
-    #[cfg(test)]
-    pub fn run(&mut self, frame: &mut Frame, step: &Step) {
-        self.run_part(frame, 0..frame.program.instructions.len(), step);
+    pub fn run(&mut self, frame: &mut Frame, step: &Step) -> RunResult<()> {
+        self.run_part(frame, 0..frame.program.instructions.len(), step)
     }
 
-    pub fn run_part(&mut self, frame: &mut Frame, part: Range<usize>, step: &Step) {
+    pub fn run_part(&mut self, frame: &mut Frame, part: Range<usize>, step: &Step) -> RunResult<()> {
         #[cfg(feature = "cuda")]
-        if let Engine::Cuda(cuda) = &*self.engine.clone() {
-            return self
-                .recording(cuda, frame, part, step)
-                .into_iter()
-                .for_each(|recording| cuda.replay(recording, step));
+        if let Backend::Cuda(cuda) = &*self.backend.clone() {
+            return self.recording(cuda, frame, part, step)?.map_or(Ok(()), |recording| cuda.replay(recording, step));
         }
         for instruction in due(&Rc::clone(&frame.program), part, step) {
             let reads = instruction.reads.iter().map(|&value| self.share(frame, value, step.samples)).collect();
             let writes = instruction.writes.iter().map(|&value| self.take(frame, value, step.samples)).collect();
-            for (&value, written) in
-                instruction.writes.iter().zip(self.engine.run(&instruction.op, step, [reads, writes]))
-            {
-                *self.place(frame, value) = Some(written);
+            let written = self.backend.run(&instruction.op, step, [reads, writes]);
+            for (&value, tensor) in instruction.writes.iter().zip(written) {
+                *self.place(frame, value) = Some(tensor);
             }
         }
+        Ok(())
     }
 
-    /// Does now what would make the first such step slow.
+    /// Compiles and records the kernels of such a step now, so that the first one is not slow.
     #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
-    pub fn prepare(&mut self, frame: &mut Frame, part: Range<usize>, step: &Step) {
+    pub fn prepare(&mut self, frame: &mut Frame, part: Range<usize>, step: &Step) -> RunResult<()> {
         #[cfg(feature = "cuda")]
-        if let Engine::Cuda(cuda) = &*self.engine.clone() {
-            self.recording(cuda, frame, part, step);
+        if let Backend::Cuda(cuda) = &*self.backend.clone() {
+            self.recording(cuda, frame, part, step)?;
         }
+        Ok(())
     }
 
     #[cfg(feature = "cuda")]
     fn recording<'f>(
         &mut self,
-        cuda: &Cuda,
+        cuda: &CudaBackend,
         frame: &'f mut Frame,
         part: Range<usize>,
         step: &Step,
-    ) -> Option<&'f Recording> {
-        due(&frame.program, part.clone(), step).next()?;
+    ) -> RunResult<Option<&'f Recording>> {
+        if due(&frame.program, part.clone(), step).next().is_none() {
+            return Ok(None);
+        }
         let key = (part.clone(), step.samples, step.update.is_some());
         if !frame.recordings.contains_key(&key) {
             let mut recorder = Recorder::new(cuda.gpu.target, step.samples);
@@ -105,60 +112,68 @@ impl<E: Deref<Target = Engine> + Clone> Executor<E> {
                 });
                 recorder.add(op, &reads, &writes);
             }
-            frame.recordings.insert(key.clone(), cuda.record(recorder));
+            frame.recordings.insert(key.clone(), cuda.record(recorder)?);
         }
-        frame.recordings.get(&key)
+        Ok(frame.recordings.get(&key))
     }
 
-    pub fn write(&mut self, frame: &mut Frame, value: ValueId, samples: usize, fill: impl FnOnce(&mut [f32])) {
+    pub fn write(
+        &mut self,
+        frame: &mut Frame,
+        value: ValueId,
+        samples: usize,
+        fill: impl FnOnce(&mut [f32]),
+    ) -> RunResult<()> {
         let operand = self.take(frame, value, samples);
-        *self.place(frame, value) = Some(match frame.program.values[value.0].home {
-            Home::State(_) => self.engine.write(operand, fill),
-            Home::Slot(_) | Home::Away => self.engine.feed(operand, fill),
+        *self.place(frame, value) = Some(match frame.program.values[value.0].storage {
+            Storage::State(_) => self.backend.write(operand, fill)?,
+            Storage::Slot(_) | Storage::OtherPart => self.backend.feed(operand, fill)?,
         });
+        Ok(())
     }
 
-    pub fn copy_in(&mut self, frame: &mut Frame, value: ValueId, samples: usize, values: &[f32]) {
-        let engine = self.engine.clone();
-        self.write(frame, value, samples, |to| engine.on_host(|cpu| layout::copy(cpu, values, to)));
+    pub fn copy_in(&mut self, frame: &mut Frame, value: ValueId, samples: usize, values: &[f32]) -> RunResult<()> {
+        let backend = self.backend.clone();
+        self.write(frame, value, samples, |to| backend.on_host(|cpu| layout::copy(cpu, values, to)))
     }
 
     /// Fills the program's first input.
-    pub fn write_samples(&mut self, frame: &mut Frame, piece: &Piece) {
+    pub fn write_samples(&mut self, frame: &mut Frame, micro_batch: &MicroBatch) -> RunResult<()> {
         let value = frame.program.inputs[0];
-        let operand = self.take(frame, value, piece.range.len());
-        *self.place(frame, value) = Some(self.engine.feed_samples(operand, piece));
+        let operand = self.take(frame, value, micro_batch.range.len());
+        *self.place(frame, value) = Some(self.backend.feed_samples(operand, micro_batch)?);
+        Ok(())
     }
 
-    pub fn read<T>(&mut self, frame: &mut Frame, value: ValueId, samples: usize, read: impl FnOnce(&[f32]) -> T) -> T {
+    pub fn read<T>(
+        &mut self,
+        frame: &mut Frame,
+        value: ValueId,
+        samples: usize,
+        read: impl FnOnce(&[f32]) -> T,
+    ) -> RunResult<T> {
         let operand = self.share(frame, value, samples);
-        self.engine.read(operand, read)
+        self.backend.read(operand, read)
     }
 
-    pub fn fetch(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> Fetched {
+    pub fn fetch(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> RunResult<Fetched> {
         let operand = self.share(frame, value, samples);
-        self.engine.fetch(operand)
+        self.backend.fetch(operand)
     }
 
     pub fn place<'a>(&'a mut self, frame: &'a mut Frame, value: ValueId) -> &'a mut Option<Buffer> {
-        match frame.program.values[value.0].home {
-            Home::State(index) => &mut self.state[index],
-            Home::Slot(index) => &mut frame.slots[index],
-            Home::Away => unreachable!("what crosses between parts is in both"),
+        match frame.program.values[value.0].storage {
+            Storage::State(index) => &mut self.state[index],
+            Storage::Slot(index) => &mut frame.slots[index],
+            Storage::OtherPart => unreachable!("what crosses between parts is in both"),
         }
     }
 
-    pub(super) fn share(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> Operand<Buffer> {
-        Operand {
-            len: frame.program.values[value.0].size.of(samples),
-            tensor: self.place(frame, value).clone().expect(IN_USE),
-        }
+    pub fn share(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> Operand<Buffer> {
+        Operand { len: frame.len_of(value, samples), tensor: self.place(frame, value).clone().expect(IN_USE) }
     }
 
     fn take(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> Operand<Buffer> {
-        Operand {
-            len: frame.program.values[value.0].size.of(samples),
-            tensor: self.place(frame, value).take().expect(IN_USE),
-        }
+        Operand { len: frame.len_of(value, samples), tensor: self.place(frame, value).take().expect(IN_USE) }
     }
 }

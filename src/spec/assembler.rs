@@ -1,8 +1,9 @@
-//! The trait through which the language applies layers.
+//! The trait through which the front end builds a model without depending on the IR.
 
 use super::{Layer, Located, Shape};
 use crate::diagnostic::{Result, Span};
 
+/// How the outputs of parallel branches are combined.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Join {
     Add,
@@ -16,10 +17,10 @@ pub struct Wire(pub usize);
 
 /// One use of a layer.
 pub struct Application<'a> {
-    /// The built-in that made the layer.
+    /// The name of the built-in that made the layer.
     pub name: &'static str,
     pub span: &'a Span,
-    /// What the names of its weights start with, and what keys its random numbers.
+    /// The prefix of its weights' names, which also keys its random numbers.
     pub path: String,
     /// The path of an earlier layer whose weights it uses, in place of its own.
     pub shares: Option<String>,
@@ -35,7 +36,7 @@ pub struct Application<'a> {
 pub trait Assembler {
     type Network;
 
-    /// A model with no layers yet, and the wire that carries its input.
+    /// Returns a model with no layers yet, and the wire that carries its input.
     fn start(input: Shape) -> (Self, Wire)
     where
         Self: Sized;
@@ -48,12 +49,12 @@ pub trait Assembler {
 
     fn scale(&mut self, factor: f64, input: Wire, span: &Span) -> Result<Wire>;
 
-    /// The part of a model on several devices that the layers from now on belong to. With `None` each follows its input.
-    fn mark(&mut self, part: Option<Located<usize>>);
+    /// Assigns the following layers to a part of a model-parallel model. With `None`, each follows its input.
+    fn set_part(&mut self, part: Option<Located<usize>>);
 
     /// Each output has the name of its head, unless it is that of a model without heads.
     fn finish(self, outputs: Vec<(Option<String>, Wire)>) -> Self::Network;
 
-    /// The same network, with this `eps` in each layer-norm that has the default one.
+    /// Returns the same network, with this `eps` in each layer-norm that has the default one.
     fn with_eps(network: &Self::Network, eps: f64) -> Self::Network;
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DataSource, Digest, Legend, Located, PerHead, Pipeline, Shape, Task};
+use super::{DataSource, Digest, Legend, Located, PerHead, Pipeline, SPLITS, Shape, Task};
 use crate::diagnostic::Diagnostic;
 
+/// A dataset as a spec declares it: its sources, its splits and its preprocessing.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dataset {
     pub train: Located<DataSource>,
@@ -16,9 +17,9 @@ pub struct Dataset {
     pub group: Option<Located<GroupBy>>,
     /// The column that orders the rows.
     pub time: Option<Located<String>>,
-    /// `None` leaves it to the data.
+    /// How equal samples are treated. With `None`, the data decides.
     pub duplicates: Option<Duplicates>,
-    /// The records of the samples that a file of first weights was trained on. None of those is evaluated.
+    /// The fingerprint records of the samples that pretrained weights have seen. None of those is evaluated.
     pub seen: Vec<Digest>,
     pub limit: Option<usize>,
     pub transform: Pipeline,
@@ -28,7 +29,7 @@ pub struct Dataset {
     pub sets_normalize: bool,
     /// Whether the spec writes `group`, even as `none`. Otherwise a model that is evaluated on it brings its own.
     pub sets_group: bool,
-    /// One for each target. `None` leaves it to the labels and the model.
+    /// The task of each target. With `None`, the labels and the model decide.
     pub tasks: PerHead<Option<Located<Task>>>,
     pub columns: Option<Columns>,
     pub similar_labels: Option<SimilarLabels>,
@@ -40,40 +41,39 @@ pub struct Dataset {
 }
 
 impl Dataset {
-    /// Labels travel as floats, which hold whole numbers exactly up to this.
+    /// Labels are passed as `f32`, which holds whole numbers exactly up to this.
     pub const MAX_CLASSES: usize = 1 << 24;
 
     /// The training source, then those of the held-out splits that have their own.
     pub fn sources(&self) -> impl Iterator<Item = &DataSource> {
-        let held_out = [&self.val, &self.test].into_iter().flatten().filter_map(|split| match &split.value {
-            Holdout::Source(source) => Some(source),
-            Holdout::Fraction(_) | Holdout::Fold { .. } => None,
-        });
-        [&self.train.value].into_iter().chain(held_out)
+        (0..SPLITS.len()).filter_map(|split| self.source_of(split))
     }
 
-    /// That of the split at this place in [`SPLITS`](super::SPLITS), if it has its own.
+    /// Returns where the split with this index in `SPLITS` comes from, if it is held out.
+    pub fn holdout(&self, split: usize) -> Option<&Located<Holdout>> {
+        [&None, &self.val, &self.test][split].as_ref()
+    }
+
+    /// Returns the source of the split with this index in `SPLITS`, if that split has its own.
     pub fn source_of(&self, split: usize) -> Option<&DataSource> {
-        match [&None, &self.val, &self.test][split].as_deref() {
-            Some(Holdout::Source(source)) => Some(source),
+        match self.holdout(split) {
+            Some(Located { value: Holdout::Source(source), .. }) => Some(source),
             _ => (split == 0).then_some(&self.train.value),
         }
     }
 
-    /// The column that `group` names.
     pub fn group_column(&self) -> Option<&str> {
         if let Some(GroupBy::Column(name)) = self.group.as_deref() { Some(name) } else { None }
     }
 
-    /// The shape and the targets, as far as they are known with no look at the files.
+    /// Returns the shape and the targets, as far as they are known without reading the files.
     pub fn as_declared(&self) -> (Option<Shape>, Option<PerHead<Target>>) {
         let Declared { shape, classes, .. } = &self.declared;
         let target = |head: Option<&str>, task: &Option<Located<Task>>| {
             let classes = classes.as_ref().and_then(|classes| classes.get(head)).map(|classes| classes.value);
-            let columns = if let DataSource::Table { label, .. } = &*self.train {
-                label.get(head).map_or(1, Vec::len)
-            } else {
-                1
+            let columns = match &*self.train {
+                DataSource::Table { label, .. } => label.get(head).map_or(1, Vec::len),
+                _ => 1,
             };
             let (task, classes) = match (task.as_deref(), &*self.train) {
                 (Some(Task::Regress), _) => (Task::Regress, classes.unwrap_or(columns)),
@@ -97,7 +97,7 @@ impl Dataset {
     }
 }
 
-/// What tells the samples that belong together, such as those of one patient.
+/// What identifies the samples that belong together, such as those of one patient.
 #[derive(Clone, Debug, PartialEq)]
 pub enum GroupBy {
     Column(String),
@@ -105,7 +105,7 @@ pub enum GroupBy {
     FromName(String),
 }
 
-/// What equal samples are.
+/// How a split treats equal samples.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Duplicates {
     /// Copies of one observation, which stay on one side of a split.
@@ -114,7 +114,7 @@ pub enum Duplicates {
     Independent,
 }
 
-/// What labels are that differ only in their letter case, a full stop, or the order of their tags.
+/// Whether labels that differ only in letter case, a full stop, or the order of their tags are the same class.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SimilarLabels {
     Same,
@@ -130,38 +130,34 @@ pub enum Cache {
     None,
 }
 
-/// Of a table.
+/// The columns of a table that are used as features.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Columns {
     Only(Vec<String>),
     AllBut(Vec<String>),
 }
 
+/// Where the samples of a validation or test split come from.
 #[derive(Clone, Debug, PartialEq)]
 #[allow(clippy::large_enum_variant, reason = "a dataset has two at most")]
 pub enum Holdout {
+    /// The split has a source of its own.
     Source(DataSource),
-    /// Of the training source.
+    /// The split is this fraction of the training source.
     Fraction(f64),
-    /// `fold` counts from 0.
-    Fold {
-        folds: usize,
-        fold: usize,
-    },
+    /// The split is one fold of a cross-validation, counted from 0.
+    Fold { folds: usize, fold: usize },
 }
 
+/// How inputs are normalised. A fixed `mean` or `std` has one value for all channels, or one for each.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Normalize {
     None,
     Standardize,
-    /// One value for all channels, or one for each.
-    Fixed {
-        mean: Vec<f64>,
-        std: Vec<f64>,
-    },
+    Fixed { mean: Vec<f64>, std: Vec<f64> },
 }
 
-/// What the training source must turn out to be.
+/// The shape, the classes and the count that a spec declares. The training source must match them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Declared {
     pub shape: Option<Located<Shape>>,
@@ -169,6 +165,7 @@ pub struct Declared {
     pub count: Option<Located<usize>>,
 }
 
+/// What one output of a model has to predict.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
     pub task: Task,
@@ -188,26 +185,26 @@ impl Target {
     }
 }
 
+/// What the checker needs to know of a dataset's contents.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Description {
-    /// Before any transform. Of images of several sizes, that of the first.
+    /// The shape of a sample before any transform. If images differ in size, it is that of the first.
     pub shape: Shape,
     pub targets: PerHead<Target>,
-    /// Samples in the training split.
+    /// The number of samples in the training split.
     pub train: usize,
-    /// What the samples of all sources take in memory.
+    /// The memory that the samples of all sources take.
     pub bytes: u64,
     /// Whether its values are bytes, which are scaled to [0, 1].
     pub holds_pixels: bool,
-    /// Where images differ in size: the lowest, the narrowest, and so on. Steps that suit these suit all.
+    /// The extremes among images of several sizes, such as the narrowest. Transforms that suit these suit all.
     pub examples: Vec<Example>,
-    /// Whether it is only what the dataset declares.
+    /// Whether this is only what the dataset declares, with no look at its files.
     #[serde(skip)]
-    pub is_on_trust: bool,
-    /// The weights of a result have their own.
+    pub is_only_declared: bool,
+    /// The legend is not serialized, because a result's weights have their own copy.
     #[serde(skip)]
     pub legend: Arc<Legend>,
-    /// Warnings and notes about what the files hold.
     #[serde(skip)]
     pub remarks: Vec<Diagnostic>,
 }
@@ -221,7 +218,7 @@ impl Description {
             bytes: 0,
             holds_pixels: true,
             examples: Vec::new(),
-            is_on_trust: false,
+            is_only_declared: false,
             legend: Arc::default(),
             remarks: Vec::new(),
         }
@@ -236,7 +233,7 @@ impl Description {
     }
 }
 
-/// One image file.
+/// An image file of an extreme size, against which transforms are checked.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Example {
     #[serde(skip)]

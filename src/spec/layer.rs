@@ -1,81 +1,37 @@
-//! Layers with all their arguments known.
-
-use serde::Serialize;
+//! The built-in layers, with all their arguments evaluated.
 
 use super::Shape;
 
-/// Pairs are `[vertical, horizontal]`.
+/// A built-in layer. Pairs are `[vertical, horizontal]`. `Conv1d` runs along the tokens, which count as one row of
+/// pixels. In `Reshape`, an axis of 0 takes what the others leave.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(clippy::enum_variant_names, reason = "layer-norm is called that")]
 pub enum Layer {
-    Dense {
-        out: usize,
-        bias: bool,
-        init: Option<Init>,
-    },
+    Dense { out: usize, bias: bool, init: Option<Init> },
     Conv(Conv),
-    /// Along the tokens, which count as one row of pixels.
     Conv1d(Conv),
-    ConvTranspose {
-        conv: Conv,
-        output_pad: [usize; 2],
-    },
-    Embedding {
-        dim: usize,
-        init: Option<Init>,
-    },
-    Recurrent {
-        cell: Cell,
-        dim: usize,
-    },
+    ConvTranspose { conv: Conv, output_pad: [usize; 2] },
+    Embedding { dim: usize, init: Option<Init> },
+    Recurrent { cell: RnnCell, dim: usize },
 
-    Attention {
-        heads: usize,
-        causal: bool,
-        dropout: f64,
-    },
-    Patches {
-        size: usize,
-        dim: usize,
-    },
+    Attention { heads: usize, causal: bool, dropout: f64 },
+    Patches { size: usize, dim: usize },
     ClassToken,
     Position,
     Sinusoids,
     FirstToken,
     MeanTokens,
 
-    BatchNorm {
-        eps: f64,
-        momentum: f64,
-    },
-    LayerNorm {
-        eps: f64,
-    },
-    RmsNorm {
-        eps: f64,
-    },
-    GroupNorm {
-        groups: usize,
-        eps: f64,
-    },
-    Lrn {
-        size: usize,
-        alpha: f64,
-        beta: f64,
-        k: f64,
-    },
+    BatchNorm { eps: f64, momentum: f64 },
+    LayerNorm { eps: f64 },
+    RmsNorm { eps: f64 },
+    GroupNorm { groups: usize, eps: f64 },
+    Lrn { size: usize, alpha: f64, beta: f64, k: f64 },
 
-    Pool {
-        kind: PoolKind,
-        kernel: [usize; 2],
-        stride: [usize; 2],
-        pad: [usize; 2],
-        ceil: bool,
-    },
+    Pool { kind: PoolKind, kernel: [usize; 2], stride: [usize; 2], pad: [usize; 2], ceil: bool },
     GlobalPool(PoolKind),
     Upsample([usize; 2]),
     Flatten,
-    /// An axis of 0 takes what the others leave.
     Reshape(Shape),
     Identity,
 
@@ -85,6 +41,7 @@ pub enum Layer {
     DropPath(f64),
 }
 
+/// The arguments of a convolution layer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Conv {
     pub out: usize,
@@ -97,25 +54,29 @@ pub struct Conv {
     pub init: Option<Init>,
 }
 
+/// The padding of a convolution: a fixed amount, or as much as keeps the size.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Padding {
     Fixed([usize; 2]),
     Same,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// How a pooling layer reduces its window.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PoolKind {
     Max,
     Average,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub enum Cell {
+/// The cell of a recurrent layer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RnnCell {
     Lstm,
     Gru,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// An elementwise activation function.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
     Relu,
     LeakyRelu(f32),
@@ -126,12 +87,13 @@ pub enum Activation {
 }
 
 impl Activation {
-    /// Whether the gradient is worked out from the output, which the next layer keeps anyway, or from the input.
+    /// Whether the gradient is computed from the output, which the next layer keeps anyway, and not from the input.
     pub fn gradient_reads_output(self) -> bool {
         matches!(self, Activation::Relu | Activation::Tanh | Activation::Sigmoid)
     }
 }
 
+/// A weight initializer, as in `torch.nn.init`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Init {
     KaimingNormal,

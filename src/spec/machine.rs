@@ -1,92 +1,62 @@
-//! What a machine offers.
+//! The hardware that trials are checked against and placed on.
 
-use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use super::{Device, DeviceKind, Interconnect, Isa, Place, Precision, SlurmOptions};
+use crate::diagnostic::{Source, plural};
 
-use super::{Device, DeviceKind, Link, Place, Slurm};
-use crate::diagnostic::Source;
-
-/// In order of width.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Isa {
-    Portable,
-    Avx2,
-    Avx512,
-}
-
-impl Isa {
-    pub const ALL: [Isa; 3] = [Isa::Portable, Isa::Avx2, Isa::Avx512];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Isa::Portable => "portable",
-            Isa::Avx2 => "avx2",
-            Isa::Avx512 => "avx512",
-        }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|isa| isa.name() == name)
-    }
-}
-
-impl fmt::Display for Isa {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
+/// The CPU, memory, GPUs and nodes of this machine, or of one that a machine file describes.
 #[derive(Clone, Debug)]
 pub struct Machine {
-    /// What `--machine` called it. `None` for the one that this process runs on.
+    /// The name that `--machine` gave. It is `None` for the machine that this process runs on.
     pub name: Option<String>,
-    pub processor: String,
+    /// The CPU's model name.
+    pub cpu: String,
     pub threads: usize,
     pub isa: Isa,
     pub memory: Option<u64>,
-    /// Of one node.
+    /// The GPUs of one node.
     pub gpus: Gpus,
-    /// Of this machine, they are the ranks that a launcher has started.
+    /// The number of nodes. For this machine, it is the number of MPI ranks that a launcher has started.
     pub nodes: Option<usize>,
-    pub link: Option<Link>,
-    pub slurm: Slurm,
-    /// The text that describes it.
+    pub link: Option<Interconnect>,
+    pub slurm: SlurmOptions,
+    /// The machine file that describes it.
     pub source: Option<Arc<Source>>,
 }
 
+/// What is known of a machine's GPUs.
 #[derive(Clone, Debug)]
 pub enum Gpus {
-    /// Nobody has looked.
+    /// The GPUs have not been probed.
     Unknown,
-    /// Each serves as any kind.
+    /// A machine file lists them, and each serves for any backend.
     Described(Vec<Gpu>),
-    /// This gives those of a kind.
-    Found(fn(DeviceKind) -> Result<&'static [Gpu], &'static Lack>),
+    /// This function probes for the GPUs of a backend.
+    Found(fn(DeviceKind) -> Result<&'static [Gpu], &'static GpuUnavailable>),
 }
 
 /// Why there is no GPU of some kind to use.
 #[derive(Debug)]
 #[allow(dead_code, reason = "which of these can arise depends on the features")]
-pub enum Lack {
+pub enum GpuUnavailable {
     NotBuiltIn,
-    /// With what was found instead.
+    /// No such GPU is present. The text says what was found instead.
     Absent(String),
-    /// With why none that is installed will do.
+    /// No installed NVRTC can compile for the GPU. The text says why.
     Nvrtc(String),
 }
 
-impl Lack {
+impl GpuUnavailable {
     pub fn describe(&self, kind: DeviceKind) -> String {
         match self {
-            Lack::NotBuiltIn => format!("exp was built without `--features {}`", kind.name()),
-            Lack::Absent(cause) | Lack::Nvrtc(cause) => cause.clone(),
+            GpuUnavailable::NotBuiltIn => format!("exp was built without `--features {}`", kind.name()),
+            GpuUnavailable::Absent(cause) | GpuUnavailable::Nvrtc(cause) => cause.clone(),
         }
     }
 }
 
+/// One GPU, with its memory in bytes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gpu {
     pub model: String,
@@ -94,43 +64,47 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// Letter case, spaces and hyphens do not count.
+    /// Whether this GPU's name contains `model`, ignoring letter case, spaces and hyphens.
     fn is_a(&self, model: &str) -> bool {
-        Machine::plain(&self.model).contains(&Machine::plain(model))
+        Machine::normalized_name(&self.model).contains(&Machine::normalized_name(model))
     }
 }
 
 impl Machine {
     pub const MAX_THREADS: usize = 1024;
 
-    /// One of which nothing else is known.
-    pub fn new(processor: String, threads: usize, isa: Isa) -> Self {
+    /// Describes a machine of which only the CPU is known.
+    pub fn new(cpu: String, threads: usize, isa: Isa) -> Self {
         Self {
             name: None,
-            processor,
+            cpu,
             threads,
             isa,
             memory: None,
             gpus: Gpus::Unknown,
             nodes: None,
             link: None,
-            slurm: Slurm::default(),
+            slurm: SlurmOptions::default(),
             source: None,
         }
     }
 
-    /// A name as names are compared.
-    pub fn plain(name: &str) -> String {
+    /// Normalises the name of a machine or a GPU for comparison.
+    pub fn normalized_name(name: &str) -> String {
         name.to_lowercase().replace([' ', '-', '_'], "")
     }
 
-    /// The threads and the instruction set that `device` has here.
-    pub fn processor_of(&self, device: &Device) -> (usize, Isa) {
+    pub fn threads_and_isa(&self, device: &Device) -> (usize, Isa) {
         (device.threads.unwrap_or(self.threads), device.isa.unwrap_or(self.isa))
     }
 
-    /// Empty where they are unknown.
-    pub fn gpus(&self, kind: DeviceKind) -> Result<&[Gpu], &Lack> {
+    /// The machine without the instructions that a training in this `precision` has no use for.
+    pub fn used_in(&self, precision: Precision) -> Self {
+        Self { isa: self.isa.used_in(precision), ..self.clone() }
+    }
+
+    /// Returns the GPUs for a backend, or an empty list if they are unknown.
+    pub fn gpus(&self, kind: DeviceKind) -> Result<&[Gpu], &GpuUnavailable> {
         match &self.gpus {
             Gpus::Unknown => Ok(&[]),
             Gpus::Described(gpus) => Ok(gpus),
@@ -138,19 +112,19 @@ impl Machine {
         }
     }
 
-    /// For a device that is the only one of its place.
+    /// Returns the index and the GPU of a device that is the only one of its place.
     pub fn gpu_of(&self, device: &Device) -> Option<(usize, &Gpu)> {
         self.gpus_of(&device.clone().into())[0]
     }
 
-    /// For each device of `place`, the GPU that it is here and its number. Those that ask for an index or a model choose
-    /// first.
+    /// Assigns a GPU and its index to each device of `place`. Those that ask for an index or a model choose first.
     pub fn gpus_of(&self, place: &Place) -> Vec<Option<(usize, &Gpu)>> {
         let mut found = vec![None; place.devices.len()];
-        let mut askers: Vec<_> = place.devices.iter().enumerate().filter(|(_, device)| device.kind.is_gpu()).collect();
-        askers.sort_by_key(|(_, device)| (device.index.is_none(), device.model.is_none()));
+        let mut requests: Vec<_> =
+            place.devices.iter().enumerate().filter(|(_, device)| device.kind.is_gpu()).collect();
+        requests.sort_by_key(|(_, device)| (device.index.is_none(), device.model.is_none()));
         let mut taken = Vec::new();
-        for (position, Device { kind, index, model, .. }) in askers {
+        for (position, Device { kind, index, model, .. }) in requests {
             let fits = |&(at, gpu): &(usize, &Gpu)| {
                 index.is_none_or(|index| index == at) && model.as_ref().is_none_or(|model| gpu.is_a(model))
             };
@@ -180,12 +154,12 @@ impl Machine {
     }
 
     pub fn describe(&self, device: &Device) -> String {
-        let (processor, (threads, isa)) = (&self.processor, self.processor_of(device));
+        let (cpu, (threads, isa)) = (&self.cpu, self.threads_and_isa(device));
         let described = match device.kind {
             DeviceKind::Auto | DeviceKind::Cpu => {
-                format!("{processor}, {}, {isa}", crate::diagnostic::plural(threads, "thread"))
+                format!("{cpu}, {}, {isa}", plural(threads, "thread"))
             }
-            other => format!("{}, {}", self.gpu_of(device).map_or(processor, |(_, gpu)| &gpu.model), other.name()),
+            other => format!("{}, {}", self.gpu_of(device).map_or(cpu, |(_, gpu)| &gpu.model), other.name()),
         };
         if device.is_unfused { described + ", without fusion" } else { described }
     }

@@ -1,12 +1,16 @@
-//! What an output of a model is trained towards, and how it is judged.
+//! Tasks, losses and metrics: what each output of a model is trained towards, and how it is judged.
 
 use serde::{Deserialize, Serialize};
 
+/// The names of a dataset's splits. The key of every metric starts with one of them.
+pub const SPLITS: [&str; 3] = ["train", "val", "test"];
+
+/// The kind of prediction that an output makes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Task {
-    /// One label for a sample.
+    /// Each sample has one class.
     Classify,
-    /// One number for a sample, or several.
+    /// Each sample has one target number, or several.
     Regress,
     /// Each token's label is the token after it.
     NextToken,
@@ -31,20 +35,14 @@ impl Task {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// A loss function. The `weights` of cross-entropy have one entry for each class.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Loss {
-    CrossEntropy {
-        smoothing: f64,
-        /// One for each class.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        weights: Option<Vec<f64>>,
-    },
+    CrossEntropy { smoothing: f64, weights: Option<Vec<f64>> },
     Bce,
     Mse,
     Mae,
-    Huber {
-        delta: f64,
-    },
+    Huber { delta: f64 },
 }
 
 impl Loss {
@@ -65,11 +63,11 @@ impl Loss {
     }
 }
 
-/// Besides the loss and the accuracy.
+/// A metric that a spec asks for, besides the loss and the accuracy.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Metric {
     Top(usize),
-    /// Of two classes, that of class 1.
+    /// With two classes, this is the F1 score of class 1.
     F1,
     F1OfClass0,
     Auc,
@@ -80,10 +78,10 @@ pub enum Metric {
 }
 
 impl Metric {
-    /// All but `top`.
+    /// The metrics that take no argument.
     pub const PLAIN: [Metric; 6] = [Metric::F1, Metric::Auc, Metric::Perplexity, Metric::Rmse, Metric::Mae, Metric::R2];
 
-    /// The end of its key in a result.
+    /// Returns the last part of the metric's key in a result.
     pub fn key(self) -> String {
         match self {
             Metric::Top(count) => return format!("top{count}"),
@@ -107,10 +105,10 @@ impl Metric {
         }
     }
 
-    /// For a key such as `val_loss` or `test_policy_top5`. `None` if no result has such a key.
+    /// Whether higher is better for a key such as `val_loss` or `test_policy_top5`. `None` means no such key exists.
     pub fn is_better_higher(key: &str) -> Option<bool> {
         let (split, rest) = key.split_once('_')?;
-        let end = rest.rsplit('_').next().filter(|_| super::SPLITS.contains(&split))?;
+        let end = rest.rsplit('_').next().filter(|_| SPLITS.contains(&split))?;
         match end {
             "accuracy" | "f1" | "auc" | "r2" => Some(true),
             "loss" | "perplexity" | "rmse" | "mae" => Some(false),
@@ -119,21 +117,21 @@ impl Metric {
     }
 }
 
-/// The one of two classes that `f1` scores. Trials that differ in it alone share a result, which keeps the two scores
-/// under keys of their own. People see the one that they have asked for, as `f1`.
+/// The positive class of a binary `f1`. Trials that differ in it alone share a result, which keeps both classes' scores
+/// under separate keys. Users see the one that they have asked for, as `f1`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Positive {
-    /// `f1`, or `policy_f1` for a head.
+    /// The metric's name: `f1`, or `policy_f1` for the head `policy`.
     pub metric: String,
     pub class: usize,
     pub name: String,
 }
 
 impl Positive {
-    /// What the key of the score of class 0 ends in.
+    /// The suffix on the key of the score of class 0.
     pub const CLASS_0: &str = "_of_class_0";
 
-    /// What people call a stored `key`, unless it is the score of a class that is not among the `positives`.
+    /// Returns the name that users see for a stored `key`, or `None` for the score of a class that is not positive.
     pub fn shown<'k>(positives: &[Positive], key: &'k str) -> Option<&'k str> {
         let (shown, is_of_class_0) = key.strip_suffix(Self::CLASS_0).map_or((key, false), |shown| (shown, true));
         let metric = shown.split_once('_').map(|(_, metric)| metric);
@@ -142,36 +140,37 @@ impl Positive {
     }
 }
 
+/// The task, the loss and the metrics of one output of a model.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Objective {
-    /// `None` for the one output of a model without heads.
+    /// The name of the head, or `None` for the one output of a model without heads.
     pub head: Option<String>,
     pub task: Task,
     pub loss: Loss,
     /// The loss's factor in the sum that is minimised.
     pub weight: f64,
-    /// Taken on the held-out splits.
+    /// These are computed on the held-out splits only.
     pub metrics: Vec<Metric>,
     /// Whether `augment` mixes samples, and so their targets.
     pub is_mixed: bool,
-    /// Where `f1` is taken of two classes.
+    /// The positive class, if `f1` is computed on two classes.
     pub positive: Option<Positive>,
     /// Whether its targets have one number for each pixel, and so must move with the image.
     pub is_a_mask: bool,
 }
 
 impl Objective {
-    /// Whether its loss reads a label for each prediction. Any other reads a target for each element of the output.
+    /// Whether the loss reads a class index for each prediction. Any other reads a target for each output element.
     pub fn reads_labels(&self) -> bool {
         matches!(self.loss, Loss::CrossEntropy { weights: None, .. }) && !self.is_mixed
     }
 
-    /// `val_accuracy`, or `val_policy_accuracy` for a head.
+    /// Returns a metric's key in a result, such as `val_accuracy`, or `val_policy_accuracy` for a head.
     pub fn key(&self, split: &str, metric: &str) -> String {
         self.head.as_ref().map_or_else(|| format!("{split}_{metric}"), |head| format!("{split}_{head}_{metric}"))
     }
 
-    /// All that a result has for this output on `split`.
+    /// Returns all the keys that a result has for this output on `split`.
     pub fn keys(&self, split: &str) -> impl Iterator<Item = String> {
         let always = ["loss"].into_iter().chain(self.task.has_classes().then_some("accuracy")).map(String::from);
         let asked = self.metrics.iter().filter(move |_| split != "train").map(|metric| metric.key());

@@ -1,41 +1,26 @@
-//! How the weights follow their gradients.
-
-use serde::Serialize;
+//! Optimizers and parameter groups.
 
 use super::Located;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// An optimizer with its hyperparameters.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Optimizer {
     pub lr: f64,
     pub weight_decay: f64,
     pub rule: Rule,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// An optimizer's update rule, as in `torch.optim`. Adam with `decoupled` weight decay is AdamW.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rule {
-    Sgd {
-        momentum: f64,
-        nesterov: bool,
-    },
-    /// With `decoupled` weight decay this is AdamW.
-    Adam {
-        betas: [f64; 2],
-        eps: f64,
-        decoupled: bool,
-    },
-    RmsProp {
-        alpha: f64,
-        eps: f64,
-        momentum: f64,
-    },
-    Adagrad {
-        lr_decay: f64,
-        eps: f64,
-    },
+    Sgd { momentum: f64, nesterov: bool },
+    Adam { betas: [f64; 2], eps: f64, decoupled: bool },
+    RmsProp { alpha: f64, eps: f64, momentum: f64 },
+    Adagrad { lr_decay: f64, eps: f64 },
 }
 
 impl Rule {
-    /// The tensors that the optimizer keeps for each parameter.
+    /// Returns how many state tensors the optimizer keeps for each parameter.
     pub fn moments(self) -> usize {
         match self {
             Rule::Sgd { momentum, .. } => usize::from(momentum != 0.0),
@@ -46,16 +31,17 @@ impl Rule {
     }
 }
 
-/// Other settings for some of the parameters. What is `None` stays as the optimizer or an earlier group has it.
+/// A parameter group. A setting that is `None` stays as the optimizer or an earlier group has it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Group {
+pub struct ParamGroup {
     pub selectors: Vec<Located<Selector>>,
     pub lr_scale: Option<f64>,
     pub weight_decay: Option<f64>,
-    /// In epochs.
+    /// The number of epochs for which the parameters stay frozen.
     pub frozen_until: Option<usize>,
 }
 
+/// Chooses the parameters of a group.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Selector {
     Norms,
@@ -64,16 +50,16 @@ pub enum Selector {
     Path(String),
 }
 
-/// The optimizer as one parameter has it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// The optimizer's settings for one parameter, after the groups have been applied.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tuning {
     pub optimizer: Optimizer,
-    /// The updates that pass before the parameter's first.
+    /// The number of updates for which the parameter stays frozen.
     pub delay: usize,
 }
 
 impl Tuning {
-    /// For the training's update `number`, at `factor` times the learning rate.
+    /// Returns the parameter's step at the training's update `number`, at `factor` times the learning rate.
     pub fn update(self, number: usize, factor: f64) -> Update {
         let (number, lr) = (number - self.delay, self.optimizer.lr * factor);
         match self.optimizer.rule {
@@ -86,7 +72,7 @@ impl Tuning {
 /// What changes from one update of a parameter to the next.
 #[derive(Clone, Copy, Debug)]
 pub struct Update {
-    /// Counts from 1.
+    /// The parameter's own step count, from 1.
     pub number: usize,
     pub lr: f64,
 }

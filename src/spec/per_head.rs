@@ -1,9 +1,10 @@
-//! A setting that the heads of a model may share, or have one each of.
+//! Settings of a model with several output heads.
 
+/// A setting that all heads of a model share, or that has one value for each named head.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum PerHead<T> {
     All(T),
-    /// Never empty, and no name stands twice.
+    /// The list is never empty, and no name occurs twice.
     Each(Vec<(String, T)>),
 }
 
@@ -29,7 +30,7 @@ impl<T> PerHead<T> {
         self.values().next().expect("there is at least one head")
     }
 
-    /// Empty where all heads share the value.
+    /// Returns the names of the heads, or nothing where all heads share the value.
     pub fn names(&self) -> Vec<&str> {
         self.iter().filter_map(|(name, _)| name).collect()
     }
@@ -37,12 +38,10 @@ impl<T> PerHead<T> {
     pub fn try_map<U, E>(&self, mut convert: impl FnMut(Option<&str>, &T) -> Result<U, E>) -> Result<PerHead<U>, E> {
         Ok(match self {
             Self::All(value) => PerHead::All(convert(None, value)?),
-            Self::Each(named) => PerHead::Each(
-                named
-                    .iter()
-                    .map(|(name, value)| Ok((name.clone(), convert(Some(name), value)?)))
-                    .collect::<Result<_, E>>()?,
-            ),
+            Self::Each(named) => {
+                let each = named.iter().map(|(name, value)| Ok((name.clone(), convert(Some(name), value)?)));
+                PerHead::Each(each.collect::<Result<_, E>>()?)
+            }
         })
     }
 

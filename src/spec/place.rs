@@ -1,7 +1,8 @@
-//! Where a trial asks to run.
+//! Placement: the devices that a trial asks for, and its data, model or parameter-server parallelism.
 
 use super::{Isa, Training};
 
+/// The backend that a device uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DeviceKind {
@@ -15,7 +16,7 @@ pub enum DeviceKind {
 }
 
 impl DeviceKind {
-    /// Of what does the arithmetic.
+    /// Returns the backend's name. An `Auto` that has not become CUDA is the CPU.
     pub fn name(self) -> &'static str {
         match self {
             Self::Auto | Self::Cpu => "cpu",
@@ -30,33 +31,35 @@ impl DeviceKind {
     }
 }
 
-/// What is left out is the machine's own.
+/// One device that a trial asks for. A setting that is `None` is taken from the machine.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Device {
     pub kind: DeviceKind,
-    /// Of a GPU. Without one it is the first that the placement has not taken.
+    /// The index of a GPU. Without one, the device is the first GPU that the placement has not taken.
     pub index: Option<usize>,
     pub model: Option<String>,
     pub threads: Option<usize>,
     pub isa: Option<Isa>,
     pub memory: Option<u64>,
-    /// Whether each operation has a kernel of its own.
+    /// Whether kernel fusion is off, so that each operation has a kernel of its own.
     pub is_unfused: bool,
 }
 
+/// The devices that one trial trains on, and how the work is divided between them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Place {
-    /// Those of one node, replica after replica. Each replica has one for each part of the model.
+    /// The devices of one node, replica after replica. Each replica has one for each part of the model.
     pub devices: Vec<Device>,
     pub parts: usize,
     pub micro_batches: usize,
     pub nodes: usize,
-    /// Without one, the replicas split each batch and sum their gradients.
-    pub server: Option<Server>,
+    /// Without a parameter server, the replicas split each batch and all-reduce their gradients.
+    pub server: Option<ServerOptions>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
-pub struct Server {
+/// The arguments of `parameter_server(…)`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ServerOptions {
     pub replica: bool,
     pub dispatch: bool,
     pub courier: bool,
@@ -72,7 +75,7 @@ impl From<Device> for Place {
 impl Place {
     pub const MAX_DEVICES: usize = 1024;
 
-    /// Copies of the model, on all nodes together.
+    /// Returns the number of copies of the model, on all nodes together.
     pub fn replicas(&self) -> usize {
         self.devices.len() / self.parts * self.nodes
     }
@@ -86,26 +89,26 @@ impl Place {
         Self { nodes: 1, ..self.clone() }
     }
 
-    /// Whether this means no more than its first device does.
+    /// Whether the placement is equivalent to its first device alone.
     pub fn is_one_device(&self) -> bool {
         self.devices.len() == 1 && self.nodes == 1 && self.micro_batches == 1 && self.server.is_none()
     }
 
-    /// Of the devices that are no GPU, and that say how many they have.
+    /// Returns the sum of the threads that the CPU devices ask for explicitly.
     pub fn threads(&self) -> usize {
         self.devices.iter().filter(|device| !device.kind.is_gpu()).filter_map(|device| device.threads).sum()
     }
 
-    /// That a server with `dispatch` has handed out: for each worker one that is ready, one in use and one on its way back.
+    /// Counts the batches that a `dispatch` server has handed out: per worker one ready, one in use and one returning.
     pub fn batches_ahead(&self) -> Option<usize> {
         self.server.filter(|server| server.dispatch).map(|_| 3 * self.replicas())
     }
 
-    /// That memory holds, where samples are made ahead of the step. Without a server they are one in use, one ready and one in
-    /// the making. Workers with fixed shares make their own, as do those of a server on several nodes.
-    pub fn pieces_ahead(&self, training: &Training) -> usize {
+    /// Counts the prefetched micro-batches in memory. Without a server, one is in use, one ready and one being made.
+    /// Workers with fixed shares make their own, as do those of a server on several nodes.
+    pub fn micro_batches_ahead(&self, training: &Training) -> usize {
         let of_a_server =
-            self.batches_ahead().map_or(0, |batches| (batches + 1) * training.batch.div_ceil(training.piece));
+            self.batches_ahead().map_or(0, |batches| (batches + 1) * training.batch.div_ceil(training.micro_batch));
         match self.server {
             Some(_) if self.nodes > 1 => 0,
             Some(_) => of_a_server,
@@ -117,26 +120,18 @@ impl Place {
         &self.devices[0]
     }
 
-    /// For each device, its number among those of its kind.
-    fn indices(&self) -> Vec<usize> {
-        let taken: Vec<_> =
-            self.devices.iter().filter_map(|device| Some((device.kind.name(), device.index?))).collect();
-        let mut next = std::collections::HashMap::new();
-        let number = |device: &Device| {
-            device.index.unwrap_or_else(|| {
-                let (kind, next) = (device.kind.name(), next.entry(device.kind.name()).or_insert(0..));
-                next.find(|&index| !taken.contains(&(kind, index))).expect("the numbers do not run out")
-            })
-        };
-        self.devices.iter().map(number).collect()
-    }
-
-    /// Such as `cuda:1`. A processor that is the only device has no number.
+    /// Returns a name such as `cuda:1` for each device. A CPU that is the only device has no number.
     pub fn device_names(&self) -> Vec<String> {
-        let name = |(device, index): (&Device, usize)| match device.kind.name() {
-            kind if self.devices.len() == 1 && !device.kind.is_gpu() => kind.to_string(),
-            kind => format!("{kind}:{index}"),
+        if self.devices.len() == 1 && !self.first().kind.is_gpu() {
+            return vec![self.first().kind.name().into()];
+        }
+        let taken = Vec::from_iter(self.devices.iter().filter_map(|device| Some((device.kind.name(), device.index?))));
+        let mut numbers = std::collections::HashMap::new();
+        let name = |device: &Device| {
+            let kind = device.kind.name();
+            let free = || numbers.entry(kind).or_insert(0..).find(|&index| !taken.contains(&(kind, index)));
+            format!("{kind}:{}", device.index.or_else(free).expect("the numbers do not run out"))
         };
-        self.devices.iter().zip(self.indices()).map(name).collect()
+        self.devices.iter().map(name).collect()
     }
 }

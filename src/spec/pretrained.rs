@@ -1,55 +1,50 @@
-//! What is known of a file of weights from its header, and from the descriptions beside it.
+//! What is known of pretrained weights from their file's header, and from the configuration files beside it.
 
 use std::path::PathBuf;
 
 use super::{Digest, Legend};
 
+/// A safetensors file that a training starts from.
 #[derive(Debug, PartialEq)]
 pub struct Pretrained {
-    /// For messages.
+    /// The name that messages use.
     pub name: String,
     pub file: PathBuf,
-    /// Of the file's bytes. A glance leaves it out.
+    /// The hash of the file's bytes. It is `None` if only the header has been read.
     pub digest: Option<Digest>,
-    pub tensors: Vec<Kept>,
-    /// For another library's model, whose tensors are in the order that a spec applies them. Any others go by their names.
+    pub tensors: Vec<PretrainedTensor>,
+    /// It is set for another library's model, whose tensors are matched in order. Any others are matched by name.
     pub family: Option<Family>,
     /// The mean and the deviation of each input channel.
     pub normalizer: Option<[Vec<f32>; 2]>,
-    /// Of its layer-norms.
+    /// The `eps` of its layer-norms.
     pub eps: Option<f64>,
-    /// Of a file that `exp export` has written.
+    /// The legend, if `exp export` has written the file.
     pub legend: Option<Legend>,
-    /// Where the store has the trial that it is from: the records of the samples that it was trained on.
+    /// The fingerprint records of its training samples, if the store has the trial that it comes from.
     pub trained_on: Vec<Digest>,
 }
 
-/// One tensor as a model has it.
+/// One pretrained tensor, in the shape that a model needs.
 #[derive(Debug, PartialEq)]
-pub struct Kept {
-    /// Those in the file that it is made of, end to end. There is at least one.
+pub struct PretrainedTensor {
+    /// The names of the one or more tensors in the file that are concatenated to make it.
     pub names: Vec<String>,
     pub dims: Vec<usize>,
     /// Whether it belongs to a head, which a model may go without.
     pub is_spare: bool,
 }
 
+/// A known architecture of another library, such as a ResNet or a ViT.
 #[derive(Debug, PartialEq)]
 pub struct Family {
-    /// The standard model that takes them, in words.
+    /// The model of the standard library that takes these weights, in words.
     pub model: String,
-    /// Of its attention layers.
+    /// The number of heads of its attention layers.
     pub heads: Option<usize>,
     /// Whether `heads` and the normalizer are stated, and not merely the usual ones.
     pub states_heads: bool,
     pub states_normalizer: bool,
-    /// The tensors that no layer of the family has.
-    pub strangers: Vec<String>,
-}
-
-impl Pretrained {
-    /// Of all that it gives a training.
-    pub fn origin(&self) -> Digest {
-        Digest::of(&(self.digest, &self.normalizer))
-    }
+    /// The names of the file's tensors that no layer of the family has.
+    pub unknown_tensors: Vec<String>,
 }

@@ -1,48 +1,39 @@
-//! The factor on the learning rate, update by update.
-
-use serde::Serialize;
+//! Learning-rate schedules, which give a factor on the learning rate for each update.
 
 /// OneCycleLR's defaults: where the factor starts, and where it ends.
 const CYCLE_START: f64 = 1.0 / 25.0;
 const CYCLE_END: f64 = CYCLE_START / 1e4;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// A learning-rate schedule with a linear warm-up.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Schedule {
     pub curve: Curve,
     pub warmup: Period,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// How the learning-rate factor changes over a training.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Curve {
+    /// The factor stays 1.
     Constant,
-    Cosine {
-        end: f64,
-    },
-    Linear {
-        end: f64,
-    },
-    OneCycle {
-        peak: f64,
-    },
+    /// Cosine annealing from 1 to `end`.
+    Cosine { end: f64 },
+    /// A straight line from 1 to `end`.
+    Linear { end: f64 },
+    /// PyTorch's `OneCycleLR`, which reaches 1 after the fraction `peak` of the training.
+    OneCycle { peak: f64 },
     /// Straight lines between points, and flat before the first and after the last.
     Piecewise(Vec<(Period, f64)>),
-    /// `gamma` for every `every` epochs that are over.
-    Step {
-        every: usize,
-        gamma: f64,
-    },
-    Milestones {
-        epochs: Vec<usize>,
-        gamma: f64,
-    },
-    /// It depends on the validation loss, so the training loop applies it.
-    Plateau {
-        factor: f64,
-        patience: usize,
-    },
+    /// PyTorch's `StepLR`, which multiplies by `gamma` after every `every` epochs.
+    Step { every: usize, gamma: f64 },
+    /// PyTorch's `MultiStepLR`, which multiplies by `gamma` at each of `epochs`.
+    Milestones { epochs: Vec<usize>, gamma: f64 },
+    /// PyTorch's `ReduceLROnPlateau`. It depends on the validation loss, so the training loop applies it.
+    Plateau { factor: f64, patience: usize },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// A length of training, in epochs or in updates.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Period {
     Epochs(f64),
     Steps(usize),
@@ -57,7 +48,7 @@ impl Period {
     }
 }
 
-/// Half a cosine, for `progress` from 0 to 1.
+/// Interpolates along half a cosine, for `progress` from 0 to 1.
 fn ease(from: f64, to: f64, progress: f64) -> f64 {
     to + (from - to) * 0.5 * (1.0 + libm::cos(std::f64::consts::PI * progress))
 }
@@ -68,8 +59,8 @@ impl Schedule {
         matches!(self.curve, Curve::Cosine { .. } | Curve::Linear { .. } | Curve::OneCycle { .. })
     }
 
-    /// All that the factors of one epoch follow from. Schedules that agree in it have the same factors there.
-    pub fn course(&self, epoch: usize, per_epoch: usize, total: usize) -> impl Serialize {
+    /// Returns all that determines the factors of one epoch. Schedules that agree in it have the same factors there.
+    pub fn epoch_signature(&self, epoch: usize, per_epoch: usize, total: usize) -> (Option<Curve>, f64, usize) {
         let (first, end, warmup) = (epoch * per_epoch, (epoch + 1) * per_epoch, self.warmup.updates(per_epoch));
         let (curve, level) = match &self.curve {
             _ if self.depends_on_length() => return (Some(self.curve.clone()), total as f64, warmup),
@@ -83,8 +74,8 @@ impl Schedule {
         (curve, level, if first < warmup { warmup } else { 0 })
     }
 
-    /// For `update`, counted from 0, of `total`. A curve that spans the training starts after the warm-up; any other is
-    /// multiplied by it.
+    /// Returns the factor for `update`, counted from 0, of `total`. A curve that spans the training starts after the
+    /// warm-up; any other is multiplied by it.
     pub fn factor(&self, update: usize, per_epoch: usize, total: usize) -> f64 {
         let warmup = self.warmup.updates(per_epoch);
         let ramp = if update < warmup { update as f64 / warmup as f64 } else { 1.0 };

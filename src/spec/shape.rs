@@ -1,28 +1,27 @@
-//! The shape of one sample.
+//! Tensor shapes, without the batch axis.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Users see PyTorch's order of axes. In memory every shape is `positions` rows of `channels` values.
+/// The most elements in one weight, or in a layer's output for one sample.
+pub const MAX_ELEMENTS: usize = 1 << 31;
+
+/// The most elements in a whole batch on CUDA, whose kernels index with `int` and may step one block past the end.
+pub const MAX_CUDA_ELEMENTS: usize = (1 << 31) - (1 << 16);
+
+/// The shape of one sample. Users see PyTorch's order of axes; in memory it is `positions` rows of `channels` values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Shape {
+    /// A vector of features.
     Vector(usize),
-    Sequence {
-        tokens: usize,
-        width: usize,
-    },
-    Image {
-        channels: usize,
-        height: usize,
-        width: usize,
-    },
-    /// Whole numbers below `vocabulary`, which only an embedding can take.
-    Tokens {
-        count: usize,
-        vocabulary: usize,
-    },
+    /// One vector for each token.
+    Sequence { tokens: usize, width: usize },
+    /// An image, or a feature map.
+    Image { channels: usize, height: usize, width: usize },
+    /// Token ids below `vocabulary`, which only an embedding can take.
+    Tokens { count: usize, vocabulary: usize },
 }
 
 impl Shape {
@@ -44,7 +43,7 @@ impl Shape {
         }
     }
 
-    /// An image's channels, or the features of anything else.
+    /// Returns an image's channels, or the features of anything else.
     pub fn channels(self) -> usize {
         match self {
             Self::Vector(width) | Self::Sequence { width, .. } => width,
@@ -66,7 +65,7 @@ impl Shape {
         if let Self::Tokens { vocabulary, .. } = self { Some(vocabulary) } else { None }
     }
 
-    /// Pixels or tokens.
+    /// Returns the number of pixels or tokens.
     pub fn positions(self) -> usize {
         match self {
             Self::Vector(_) => 1,

@@ -1,82 +1,81 @@
-//! Where samples come from.
+//! Data sources: the files and generators that samples come from.
 
-use super::{DataFile, Located, PerHead, Shape};
+use std::path::PathBuf;
 
-pub type File = Located<DataFile>;
-pub type Encoding = &'static encoding_rs::Encoding;
+use super::{Located, PerHead, Shape};
 
-/// By the names of the WHATWG Encoding Standard, such as `windows-1250`, `latin1` or `shift_jis`.
-pub fn encoding_named(name: &str) -> Option<Encoding> {
+/// Where a data file is: on disk, in an archive, or at a URL.
+#[derive(Clone, Debug, PartialEq)]
+pub enum DataFile {
+    /// A file or a folder on this machine.
+    Local(PathBuf),
+    /// A pattern of paths, with `{000..146}`, `{a,b}` or `*`.
+    Pattern(PathBuf),
+    /// A file or a folder in an archive, or an array of an `.npz` file.
+    Inside { archive: Box<DataFile>, path: String },
+    /// A path below one of the folders that hold standard datasets.
+    Installed(PathBuf),
+    /// The `urls` are one or more mirrors, of which the first names the file. A copy is first looked for in `folder`.
+    Download { urls: Vec<String>, checksum: Checksum, folder: Option<String> },
+}
+
+/// The expected hash of a download, in lower-case hexadecimal.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Checksum {
+    Sha256(String),
+    Md5(String),
+}
+
+/// A data file, with the place where the spec names it.
+pub type SourceFile = Located<DataFile>;
+/// A character encoding.
+pub type TextEncoding = &'static encoding_rs::Encoding;
+
+/// Looks up a name of the WHATWG Encoding Standard, such as `windows-1250`, `latin1` or `shift_jis`.
+pub fn encoding_named(name: &str) -> Option<TextEncoding> {
     encoding_rs::Encoding::for_label_no_replacement(name.as_bytes())
 }
 
+/// The source of a split's samples, with the arguments of the built-in that describes it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum DataSource {
-    Idx {
-        images: File,
-        labels: PerHead<File>,
-    },
-    Shapes {
-        count: usize,
-        size: usize,
-        seed: u64,
-    },
-    Noise {
-        shape: Shape,
-        classes: PerHead<usize>,
-        count: usize,
-    },
-    /// Where the files hold both splits, `test` says which is meant.
-    Cifar {
-        files: Vec<File>,
-        test: bool,
-    },
-    Images {
-        folder: File,
-        labels: Option<PerHead<File>>,
-        options: Box<ListOptions>,
-    },
-    /// A label is named by the ending of its member, or by its key in the sample's JSON.
-    Tar {
-        shards: Vec<File>,
-        label: PerHead<Option<String>>,
-    },
-    Table {
-        format: TableFormat,
-        file: File,
-        label: PerHead<Vec<String>>,
-        options: Box<TableOptions>,
-    },
-    /// Without `labels`, the inputs are an `.npz` file that has both.
-    Npy {
-        inputs: File,
-        labels: Option<PerHead<File>>,
-    },
-    /// Without a tokenizer each character is a token.
-    Text {
-        file: File,
-        context: usize,
-        tokenizer: Option<File>,
-        encoding: Option<Encoding>,
-    },
+    /// Images and labels in MNIST's IDX format.
+    Idx { images: SourceFile, labels: PerHead<SourceFile> },
+    /// Generated images of simple figures.
+    Shapes { count: usize, size: usize, seed: u64 },
+    /// Generated random samples with random labels.
+    Noise { shape: Shape, classes: PerHead<usize>, count: usize },
+    /// CIFAR's files. Where they hold both splits, `test` says which is meant.
+    Cifar { files: Vec<SourceFile>, test: bool },
+    /// A folder of image files. Without `labels`, each subfolder is a class.
+    Images { folder: SourceFile, labels: Option<PerHead<SourceFile>>, options: Box<ListOptions> },
+    /// WebDataset shards. A label is named by the extension of its member, or by its key in the sample's JSON.
+    Tar { shards: Vec<SourceFile>, label: PerHead<Option<String>> },
+    /// A table with one sample in each row. `label` names the target's columns.
+    Table { format: TableFormat, file: SourceFile, label: PerHead<Vec<String>>, options: Box<TableOptions> },
+    /// NumPy arrays. Without `labels`, the inputs are an `.npz` file that has both.
+    Npy { inputs: SourceFile, labels: Option<PerHead<SourceFile>> },
+    /// Running text for a language model. Without a tokenizer, each character is a token.
+    Text { file: SourceFile, context: usize, tokenizer: Option<SourceFile>, encoding: Option<TextEncoding> },
 }
 
+/// The file format of a table.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TableFormat {
     Csv,
     Parquet,
 }
 
-/// What a table's contents leave open.
+/// The settings for reading a table that cannot be inferred from its contents.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TableOptions {
-    /// The column that is read as tokens, how many of them a sample has, and what makes them.
+    /// The column that is read as text. `context` is its length in tokens, and `tokenizer` makes those tokens.
     pub text: Option<String>,
     pub context: Option<usize>,
-    pub tokenizer: Option<File>,
+    pub tokenizer: Option<SourceFile>,
     /// Columns that are categories whatever they look like.
     pub categories: Vec<String>,
-    /// In place of the usual words for a missing value.
+    /// The words for a missing value, in place of the usual ones.
     pub missing: Option<Vec<String>>,
     pub decimal: Option<char>,
     pub day_first: Option<bool>,
@@ -84,13 +83,13 @@ pub struct TableOptions {
     pub header: Option<Vec<String>>,
     /// Whether a quote at the start of a cell opens it, or is a letter like any other.
     pub quotes: Option<bool>,
-    pub encoding: Option<Encoding>,
+    pub encoding: Option<TextEncoding>,
 }
 
-/// What a file of images' labels leaves open.
+/// The settings for reading a table that lists images with their labels.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ListOptions {
-    /// The columns of the labels, and that of the images' names.
+    /// The columns that hold the labels. `names` is the column that holds the images' names.
     pub label: Option<Vec<String>>,
     pub names: Option<String>,
     pub table: TableOptions,
@@ -99,7 +98,7 @@ pub struct ListOptions {
 impl DataSource {
     pub const CIFAR_SHAPE: Shape = Shape::Image { channels: 3, height: 32, width: 32 };
 
-    /// Of the built-in.
+    /// Returns the name of the built-in that describes this source.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Idx { .. } => "idx",
@@ -115,8 +114,8 @@ impl DataSource {
         }
     }
 
-    /// The files, folders and patterns that it names, those of the samples first.
-    pub fn files(&self) -> Vec<&File> {
+    /// Returns the files, folders and patterns that it names, those of the samples first.
+    pub fn files(&self) -> Vec<&SourceFile> {
         match self {
             Self::Idx { images, labels } => [images].into_iter().chain(labels.values()).collect(),
             Self::Npy { inputs, labels } | Self::Images { folder: inputs, labels, .. } => {
@@ -129,7 +128,7 @@ impl DataSource {
         }
     }
 
-    pub fn tokenizer(&self) -> Option<&File> {
+    pub fn tokenizer(&self) -> Option<&SourceFile> {
         match self {
             Self::Text { tokenizer, .. } => tokenizer.as_ref(),
             Self::Table { options, .. } => options.tokenizer.as_ref(),
@@ -137,8 +136,8 @@ impl DataSource {
         }
     }
 
-    /// That which is named for its text, its table or its list of labels.
-    pub fn encoding(&self) -> Option<Encoding> {
+    /// Returns the encoding that the spec gives for the text, the table or the list of labels.
+    pub fn encoding(&self) -> Option<TextEncoding> {
         match self {
             Self::Text { encoding, .. } => *encoding,
             Self::Table { options, .. } => options.encoding,

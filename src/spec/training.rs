@@ -3,28 +3,29 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use super::{
+    Located, Objective, Optimizer, ParamGroup, Patience, Pipeline, Pretrained, Schedule, Search, Select, Stop,
+};
 
-use super::{Group, Located, Objective, Optimizer, Patience, Pipeline, Pretrained, Schedule, Search, Stop};
-
+/// The settings of one trial's training loop.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Training {
     pub optimizer: Optimizer,
-    pub groups: Vec<Group>,
+    pub groups: Vec<ParamGroup>,
     pub schedule: Schedule,
-    /// One for each output of the model.
+    /// There is one objective for each output of the model.
     pub objectives: Vec<Objective>,
-    /// The samples of an update; never more than there are.
+    /// The number of samples in an update. It is never more than the training split has.
     pub batch: usize,
     /// The most samples that go through the model at once. Their gradients are summed over a batch.
-    pub piece: usize,
+    pub micro_batch: usize,
     pub clip: Option<f64>,
     pub ema: Option<f64>,
-    /// Samples in an epoch, without those that `drop_last` leaves out.
+    /// The number of samples in an epoch, without those that `drop_last` leaves out.
     pub samples: usize,
     pub updates: usize,
     pub eval_every: usize,
-    /// What makes an evaluation the one to keep. With `None` that is the last.
+    /// The metric that picks the evaluation whose weights are kept. With `None`, the last one is kept.
     pub keep: Option<Select>,
     pub shuffle: bool,
     pub seed: u64,
@@ -38,22 +39,22 @@ pub struct Training {
     pub patience: Option<Patience>,
 }
 
+/// The floating-point format that a training computes in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Precision {
     F32,
     Bf16,
 }
 
-/// Where the first weights come from.
+/// Where the initial weights come from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Start {
     /// The best trial of the experiment with this name.
     Best(String),
+    /// A local safetensors file.
     File(PathBuf),
-    Hub {
-        name: String,
-        revision: String,
-    },
+    /// A model on the Hugging Face Hub.
+    Hub { name: String, revision: String },
 }
 
 impl Training {
@@ -61,17 +62,17 @@ impl Training {
         self.samples.div_ceil(self.batch)
     }
 
-    /// Those that are begun.
+    /// Returns the number of epochs, including a last one that is only begun.
     pub fn epochs(&self) -> usize {
         self.updates.div_ceil(self.updates_per_epoch())
     }
 
-    /// The updates of so many `epochs`, unless the training is over before.
+    /// Returns the number of updates in the first `epochs`, or all of them if the training ends earlier.
     pub fn end_after(&self, epochs: usize) -> usize {
         self.updates.min(epochs.saturating_mul(self.updates_per_epoch()))
     }
 
-    /// Of the first so many `updates`.
+    /// Returns the number of samples in the first `updates`.
     pub fn samples_in(&self, updates: usize) -> usize {
         updates / self.updates_per_epoch() * self.samples + updates % self.updates_per_epoch() * self.batch
     }
@@ -81,23 +82,10 @@ impl Training {
         self.schedule.factor(update, self.updates_per_epoch(), self.updates)
     }
 
-    /// Whether some step has a single sample, where each piece is cut into steps of at most `most`.
-    pub fn has_a_step_of_one(&self, most: usize) -> bool {
-        let pieces = [self.batch, self.samples % self.batch].map(|batch| [batch.min(self.piece), batch % self.piece]);
-        most == 1 || pieces.as_flattened().iter().any(|piece| piece % most == 1)
-    }
-}
-
-/// What "best" means among the trials of an experiment, or among the evaluations of a trial.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Select {
-    pub metric: String,
-    pub highest: bool,
-}
-
-impl Select {
-    /// The higher the better.
-    pub fn score(&self, value: f64) -> f64 {
-        if self.highest { value } else { -value }
+    /// Whether some step has a single sample, if each micro-batch is cut into steps of at most `most` samples.
+    pub fn has_single_sample_step(&self, most: usize) -> bool {
+        let full_and_last = |batch: usize| [batch.min(self.micro_batch), batch % self.micro_batch];
+        let sizes = [self.batch, self.samples % self.batch].map(full_and_last);
+        most == 1 || sizes.as_flattened().iter().any(|size| size % most == 1)
     }
 }

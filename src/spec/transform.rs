@@ -1,74 +1,37 @@
-//! What is done to a sample on its way to the model, and the shape that this leaves.
-
-use serde::Serialize;
+//! Transforms and data augmentation: what is done to a sample on its way to the model, and the shape that results.
 
 use super::{Located, MAX_ELEMENTS, Shape};
 use crate::diagnostic::{Code, Diagnostic, Result};
 
-/// Sizes are `[height, width]`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// One preprocessing or augmentation step, as in torchvision. Sizes are `[height, width]`. `ResizeShorter` gives the
+/// shorter side its length and keeps the aspect ratio.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transform {
-    /// The shorter side gets this length, and the other keeps its proportion.
     ResizeShorter(usize),
     Resize([usize; 2]),
     CenterCrop([usize; 2]),
-    Flip {
-        p: f64,
-        vertical: bool,
-    },
-    Crop {
-        pad: usize,
-        border: Border,
-    },
-    ResizedCrop {
-        size: [usize; 2],
-        scale: [f64; 2],
-        ratio: [f64; 2],
-    },
-    Affine {
-        degrees: f64,
-        translate: f64,
-        scale: [f64; 2],
-        shear: f64,
-        /// Left out of a trial's identity unless it is set.
-        #[serde(skip_serializing_if = "std::ops::Not::not")]
-        bilinear: bool,
-    },
-    Elastic {
-        alpha: f64,
-        sigma: f64,
-    },
-    ColorJitter {
-        brightness: f64,
-        contrast: f64,
-        saturation: f64,
-        hue: f64,
-    },
-    GaussianNoise {
-        sigma: f64,
-    },
-    Cutout {
-        size: usize,
-    },
-    RandAugment {
-        ops: usize,
-        magnitude: usize,
-    },
-    Mixup {
-        alpha: f64,
-    },
-    Cutmix {
-        alpha: f64,
-    },
+    Flip { p: f64, vertical: bool },
+    Crop { pad: usize, border: Border },
+    ResizedCrop { size: [usize; 2], scale: [f64; 2], ratio: [f64; 2] },
+    Affine { degrees: f64, translate: f64, scale: [f64; 2], shear: f64, bilinear: bool },
+    Elastic { alpha: f64, sigma: f64 },
+    ColorJitter { brightness: f64, contrast: f64, saturation: f64, hue: f64 },
+    GaussianNoise { sigma: f64 },
+    Cutout { size: usize },
+    RandAugment { ops: usize, magnitude: usize },
+    Mixup { alpha: f64 },
+    Cutmix { alpha: f64 },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// How the padding around a random crop is filled.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Border {
     Zeros,
     Edge,
     Reflect,
 }
 
+/// Transforms that are applied one after another.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pipeline(pub Vec<Located<Transform>>);
 
@@ -90,7 +53,7 @@ impl Pipeline {
 }
 
 impl Transform {
-    /// As a spec writes the steps that give any image this size.
+    /// Writes, as in a spec, the steps that give any image this size.
     pub fn steps_to([height, width]: [usize; 2]) -> String {
         let size = if height == width { height.to_string() } else { format!("({height}, {width})") };
         format!("resize({}) -> center_crop({size})", height.max(width))
@@ -100,7 +63,7 @@ impl Transform {
         !matches!(self, Self::ResizeShorter(_) | Self::Resize(_) | Self::CenterCrop(_))
     }
 
-    /// Whether it makes one sample of two.
+    /// Whether it blends two samples into one.
     pub fn mixes(self) -> bool {
         matches!(self, Self::Mixup { .. } | Self::Cutmix { .. })
     }
@@ -118,7 +81,7 @@ impl Transform {
         )
     }
 
-    /// Whether it takes values to lie in [0, 1].
+    /// Whether it assumes that values lie in [0, 1].
     pub fn needs_pixels(self) -> bool {
         matches!(self, Self::ColorJitter { .. } | Self::RandAugment { .. })
     }

@@ -1,4 +1,4 @@
-//! Experiments once their grids are spelt out. `N` is whatever an [`Assembler`](super::Assembler) made of the model.
+//! Experiments and trials, with their grids expanded. `N` is the network that an `Assembler` has built of the model.
 
 use std::sync::Arc;
 
@@ -6,43 +6,46 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::{
-    Dataset, Description, Device, Digest, Legend, Located, Place, Positive, Search, Select, Start, Training, legend,
+    Dataset, Description, Device, DeviceKind, Digest, Legend, Located, Place, Positive, Precision, Search, Select,
+    Start, Training, legend,
 };
 use crate::diagnostic::{Diagnostic, Span};
 
-/// Each value is a number, a string or a boolean.
+/// A trial's value on each axis of its grid. Each is a number, a string or a boolean.
 pub type Axes = IndexMap<String, Value>;
 
 pub fn describe_value(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_string)
 }
 
-/// `act = relu, lr = 0.01`
+/// Writes axes as in `act = relu, lr = 0.01`.
 pub fn describe_axes(axes: &Axes) -> String {
     axes.iter().map(|(name, value)| format!("{name} = {}", describe_value(value))).collect::<Vec<_>>().join(", ")
 }
 
+/// An experiment with all its trials.
 #[derive(Debug)]
 pub struct Experiment<N> {
     pub name: String,
-    /// `None` where there is no validation split to judge by.
+    /// How the best trial is chosen. It is `None` if there is no validation split.
     pub select: Option<Select>,
-    /// In grid order. Under `search` they are drawn at random, and those that `tpe` will propose stand in for others.
+    /// The trials in grid order. Under `search` they are random draws, which stand in for those that TPE will propose.
     pub trials: Vec<Trial<N>>,
-    /// By `--where`. They are never trained, but a decision counts those that are stored.
+    /// The trials that `--where` excludes. They are never trained, but a decision counts those that are stored.
     pub left_out: Vec<Trial<N>>,
-    /// With its seed, where all trials have the same one.
+    /// The search and its seed, if all trials have the same ones.
     pub search: Option<(Located<Search>, u64)>,
-    /// False for one that is only here because another starts from it.
+    /// It is false for an experiment that is only here because another starts from it.
     pub is_asked: bool,
 }
 
+/// One training: a point of a grid, with its data, its network, its settings and its placement.
 #[derive(Debug)]
 pub struct Trial<N> {
     pub axes: Axes,
-    /// Among the trials of its experiment, those that are left out included.
+    /// Its index among the trials of its experiment, including those that are left out.
     pub number: usize,
-    /// Where it is in its grid: a share of the variants, and then of each axis.
+    /// Its position in the grid, as fractions from 0 to 1: first among the variants, and then along each axis.
     pub shares: Vec<f64>,
     /// Trials with equal data share one of these, as do those with equal networks.
     pub data: Arc<Data>,
@@ -52,10 +55,11 @@ pub struct Trial<N> {
     pub exclusive: bool,
     /// Where `accumulate` or the batch size was set, or else the experiment's name.
     pub batch_span: Span,
-    /// What the checks have warned of. They are stored with its result.
+    /// The warnings of the checks, which are stored with the result.
     pub warnings: Vec<Diagnostic>,
 }
 
+/// A dataset, with its name and the description of its contents.
 #[derive(Debug)]
 pub struct Data {
     pub name: String,
@@ -71,7 +75,7 @@ impl<N> Experiment<N> {
 }
 
 impl<N> Trial<N> {
-    /// The same training, wherever it may run.
+    /// Returns the same trial on the default device.
     pub fn unplaced(&self) -> Self {
         Self {
             axes: self.axes.clone(),
@@ -92,28 +96,35 @@ impl<N> Trial<N> {
         if let Some(Start::Best(name)) = self.training.start_from.as_deref() { Some(name) } else { None }
     }
 
-    /// Of the file that it starts from. No stored trial has that of one which is absent.
-    pub fn foreign_origin(&self) -> Option<Digest> {
+    /// Hashes the file of weights that it starts from. An absent file gets a hash that no stored trial has.
+    pub fn pretrained_origin(&self) -> Option<Digest> {
         let start = self.training.start_from.as_ref().filter(|_| self.source().is_none())?;
-        let absent = || Digest::of(&("absent", format!("{start:?}")));
-        Some(match &self.training.pretrained {
-            Some(weights) => {
-                weights.legend.iter().fold(weights.origin(), |origin, theirs| self.matched(origin, theirs))
-            }
-            None => absent(),
-        })
+        let Some(weights) = &self.training.pretrained else {
+            return Some(Digest::of(&("absent", format!("{start:?}"))));
+        };
+        let origin = Digest::of(&(weights.digest, &weights.normalizer));
+        Some(weights.legend.as_ref().map_or(origin, |theirs| self.matched(origin, theirs)))
     }
 
-    /// Whether first weights with this legend must be matched to its data by name.
+    /// Whether initial weights with this legend must be matched to the data by name.
     pub fn needs_matching(&self, theirs: &Legend) -> bool {
         let classifiers = self.training.objectives.iter().filter(|objective| objective.task.has_classes());
         let heads = Vec::from_iter(classifiers.map(|objective| objective.head.as_deref()));
         legend::needs_matching(theirs, &self.data.description.legend, &heads)
     }
 
-    /// The `origin` of first weights with this legend, once they are matched to its data.
+    /// Returns the hash `origin` of initial weights with this legend, changed if they are matched by name.
     pub fn matched(&self, origin: Digest, theirs: &Legend) -> Digest {
         if self.needs_matching(theirs) { origin.then(Digest::of(&"matched by name")) } else { origin }
+    }
+
+    /// Lists the settings that this release can check but cannot run, in the words that messages use.
+    pub fn unsupported(&self) -> Vec<Located<String>> {
+        let precision = &self.training.precision;
+        let is_on_burn =
+            self.place.devices.iter().any(|device| matches!(device.kind, DeviceKind::Wgpu | DeviceKind::Reference));
+        let what = || Located::new("`precision = bf16` except on `cpu` and `cuda`".into(), &precision.span);
+        Vec::from_iter((**precision == Precision::Bf16 && is_on_burn).then(what))
     }
 
     /// The classes that its `f1` scores.

@@ -1,4 +1,5 @@
-//! Keeps two runs from training the same thing, and `exp gc` and the runs out of each other's way. Each claim is a lease.
+//! Claims are the store's locks. They keep two runs from training the same trial, and keep `exp gc` and runs out of
+//! each other's way. Each claim is a lease, which makes it work on network file systems.
 
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
@@ -7,37 +8,32 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use super::Store;
-use super::leases::{Found, Lease, State};
+use super::files::entries;
+use super::leases::{Claim, LeaseState};
 use crate::diagnostic::{Code, Diagnostic, Result};
 
-/// Each process that writes has one of these. No trial's claim has either name.
+/// Each process that writes has a claim of the first name, and `exp gc` of the second. No trial's claim has either.
 const WRITING: &str = "run";
 const COLLECTING: &str = "gc";
 const BETWEEN_TRIES: Duration = Duration::from_millis(50);
 
-pub type Claim = Lease;
-
-/// By a time of its own, so that two that have met do not meet again.
+/// Sleeps for a random time, so that two processes that have collided do not collide again.
 fn pause() {
     sleep(BETWEEN_TRIES.mul_f64(0.5 + (RandomState::new().hash_one(()) % 100) as f64 / 100.0));
 }
 
 impl Store {
-    pub(super) fn claims(&self) -> PathBuf {
-        self.root.join("claims")
-    }
-
-    fn lease(&self, name: &str) -> Result<Lease> {
+    fn lease(&self, name: &str) -> Result<Claim> {
         self.leases.take(name).map_err(|error| Diagnostic::io(Code::Store, "write in", &self.claims(), error))
     }
 
-    /// Whether anybody has the `name` but by the `own` lease. Dead leases are removed, which tells a holder that wakes up again.
-    fn is_taken(&self, name: &str, own: Option<&Lease>) -> bool {
-        let mut is_taken = false;
-        for found in self.leases.list().filter(|found| found.name == name && own.is_none_or(|own| !own.is(found))) {
+    /// Whether a lease other than `own` has this `name`. Dead ones are removed, so a waking holder sees its loss.
+    fn is_taken(&self, name: &str, own: Option<&Claim>) -> bool {
+        let (own, mut is_taken) = (own.map(|own| &own.path), false);
+        for found in self.leases.list().filter(|found| found.name == name && Some(&found.path) != own) {
             match self.leases.state(&found) {
-                State::Dead => _ = fs::remove_file(&found.path),
-                State::Live | State::Unsure { .. } => is_taken = true,
+                LeaseState::Dead => _ = fs::remove_file(&found.path),
+                LeaseState::Live | LeaseState::Unsure { .. } => is_taken = true,
             }
         }
         is_taken
@@ -56,10 +52,10 @@ impl Store {
         Ok(Some(lease))
     }
 
-    /// `None` while another has it. Where no claim can be written, the store also [halts](Self::halt).
+    /// Takes a claim, or returns `None` while another has it. If none can be written, the store [halts](Self::halt).
     pub fn claim(&self, name: &str) -> Option<Claim> {
         self.try_to_claim(name).unwrap_or_else(|error| {
-            _ = self.fault.set(error);
+            _ = self.fatal_error.set(error);
             None
         })
     }
@@ -73,8 +69,8 @@ impl Store {
         }
     }
 
-    /// Keeps `exp gc` out, and waits for one that is at work.
-    pub(super) fn enter(&self) -> Result<Lease> {
+    /// Takes the claim that keeps `exp gc` out, and waits for one that is already at work.
+    pub(super) fn enter(&self) -> Result<Claim> {
         let lease = self.lease(WRITING)?;
         while self.is_taken(COLLECTING, None) {
             pause();
@@ -82,42 +78,38 @@ impl Store {
         Ok(lease)
     }
 
-    /// Keeps other processes from writing for as long as the answer lives. It watches the claims of other machines until they
-    /// change or expire.
+    /// Keeps other processes from writing for as long as the returned claim lives. It first watches the claims of other
+    /// machines until they change or expire.
     pub fn claim_alone(&self) -> Result<Option<Claim>> {
         // A disk may be too full even for this, and then no run can begin either.
         let own = fs::create_dir_all(self.claims()).ok().and_then(|()| self.lease(COLLECTING).ok());
         loop {
             let others = self.leases.list().filter(|found| found.name != COLLECTING);
             let states = Vec::from_iter(others.map(|found| self.leases.state(&found)));
-            if states.iter().any(|state| matches!(state, State::Live | State::Unsure { is_fresh: true })) {
-                return Err(Diagnostic::error(
-                    Code::Store,
-                    format!("a run is using the store {}", self.root.display()),
-                )
-                .help("try again once it has ended"));
-            } else if states.iter().all(|&state| state == State::Dead) {
+            if states.iter().any(|state| matches!(state, LeaseState::Live | LeaseState::Unsure { is_fresh: true })) {
+                let message = format!("a run is using the store {}", self.root.display());
+                return Err(Diagnostic::error(Code::Store, message).help("try again once it has ended"));
+            } else if states.iter().all(|&state| state == LeaseState::Dead) {
                 return Ok(own);
             }
             pause();
         }
     }
 
-    /// With the empty files that an earlier release has locked.
+    /// Lists the claims of dead processes, and the empty lock files that the first release leaves behind.
     pub(super) fn dead_claims(&self) -> impl Iterator<Item = PathBuf> {
         let is_earlier = |(name, path): &(String, PathBuf)| {
             u64::from_str_radix(name, 16).is_ok() && path.metadata().is_ok_and(|file| file.len() == 0)
         };
-        let earlier = super::index::entries(&self.claims()).filter(is_earlier).map(|(_, path)| path);
-        let dead = self.leases.list().filter(|found| self.leases.state(found) == State::Dead);
-        dead.map(|Found { path, .. }| path).chain(earlier)
+        let earlier = entries(&self.claims()).filter(is_earlier).map(|(_, path)| path);
+        let dead = self.leases.list().filter(|found| self.leases.state(found) == LeaseState::Dead);
+        dead.map(|found| found.path).chain(earlier)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::AtomicUsize;
-    use std::sync::atomic::Ordering::SeqCst;
+    use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;
 
@@ -128,9 +120,9 @@ mod tests {
             let store = Store::create(root.path()).unwrap();
             for _ in 0..10 {
                 let _claim = store.wait_for_claim("a").unwrap();
-                assert_eq!(inside.fetch_add(1, SeqCst), 0);
+                assert_eq!(inside.fetch_add(1, Ordering::SeqCst), 0);
                 std::thread::yield_now();
-                inside.fetch_sub(1, SeqCst);
+                inside.fetch_sub(1, Ordering::SeqCst);
             }
         };
         std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(contend)));

@@ -1,75 +1,76 @@
-//! The files that no result needs, and that no interrupted trial would go on from.
+//! Garbage collection: finds the files that no result needs and that no interrupted trial would resume from.
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
 use std::path::PathBuf;
 
-use super::index::entries;
-use super::{RESULT, RunFile, Store, WEIGHTS};
-use crate::record::{Garbage, Reason, Run, TrialId};
+use super::Store;
+use super::files::{self, all_entries, entries};
+use super::trials::RunFile;
+use crate::record::{CheckpointReason, Garbage, TrialId};
 
 impl Store {
-    /// With `all`, that is every checkpoint too.
+    /// Lists what `exp gc` removes. With `all`, that includes every checkpoint.
     pub fn garbage(&self, all: bool) -> Vec<Garbage> {
-        let (marks, mut furthest) = (Vec::from_iter(self.marks()), HashMap::new());
-        for mark in &marks {
-            furthest.entry(&mark.trial).and_modify(|step| *step = mark.step.max(*step)).or_insert(mark.step);
-        }
-        let is_stored = |id: &TrialId| self.trials().join(id.as_str()).join(RESULT).exists();
-        // A trial of an unfinished run may still start from what the others of that run have left it.
-        let runs =
-            entries(&self.runs()).filter_map(|(_, path)| super::files::read_sealed::<RunFile>(&path).ok().flatten());
-        let (unfinished, finished): (Vec<_>, Vec<_>) = runs
-            .map(|file| file.run)
-            .partition(|run| run.is_open || !run.trials.iter().all(|entry| is_stored(&entry.trial)));
-        let entries_of = |runs: Vec<Run>| Vec::from_iter(runs.into_iter().flat_map(|run| run.trials));
-        let (unfinished, finished) = (entries_of(unfinished), entries_of(finished));
-        let awaited: HashSet<_> =
-            unfinished.iter().flat_map(|entry| entry.passed.iter().chain([&entry.trial])).collect();
-        let last: HashSet<_> = finished.iter().map(|entry| &entry.trial).collect();
-        let rungs = finished.iter().flat_map(|entry| &entry.passed);
-        let passed: HashSet<_> = rungs.filter(|id| !awaited.contains(id) && !last.contains(id)).collect();
-        let checkpoints = marks.iter().filter_map(|mark| {
-            let why = match furthest[&mark.trial] > mark.step {
-                _ if mark.reason == Reason::Fork && (all || !awaited.contains(&mark.trial)) => {
-                    "a beginning that trials shared"
-                }
-                is_behind if mark.reason == Reason::Latest && (is_behind || is_stored(&mark.trial)) => {
-                    "a checkpoint that its trial has passed"
-                }
-                _ if passed.contains(&mark.trial) => "a checkpoint that its trial has passed",
-                _ if all => "the last checkpoint of a trial",
-                _ => return None,
-            };
-            Some((self.checkpoint_path(mark), why))
-        });
-
-        let trials: Vec<_> = entries(&self.trials()).collect();
-        let old_weights = trials.iter().flat_map(|(name, folder)| {
+        let mut found = self.unneeded_checkpoints(all);
+        let mut folders = vec![self.root.clone(), self.runs(), self.checkpoints(), self.attachments()];
+        for (name, folder) in entries(&self.trials()) {
             // A result that cannot be read may still be mended by hand, so its weights stay.
-            let file = TrialId::try_from(name.clone()).ok().and_then(|id| Some((self.trial_file(&id).ok()?, id)));
-            let kept = file
-                .map(|(file, id)| file.and_then(|file| file.weights).map(|weights| self.weights_path(&id, &weights)));
-            let is_old = move |(name, path): &(String, PathBuf)| {
-                name.starts_with(WEIGHTS) && kept.as_ref().is_some_and(|kept| kept.as_ref() != Some(path))
-            };
-            entries(folder).filter(is_old).map(|(_, path)| (path, "weights that no result refers to"))
-        });
-        let folders = [self.root.clone(), self.runs(), self.checkpoints(), self.attachments()]
-            .into_iter()
-            .chain(trials.iter().map(|(_, folder)| folder.clone()));
-        let drafts = folders.flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten());
-        let drafts = drafts
-            .filter(|entry| super::files::is_a_draft(&entry.file_name().to_string_lossy()))
-            .map(|entry| (entry.path(), "a file that was never finished"));
-        let claims = self.dead_claims().map(|path| (path, "the claim of a run that has died"));
+            if let Ok(id) = TrialId::try_from(name)
+                && let Ok(file) = self.trial_file(&id)
+            {
+                let earlier = self.earlier_weights(&id, file.and_then(|file| file.weights));
+                found.extend(earlier.map(|path| (path, "weights that no result refers to")));
+            }
+            folders.push(folder);
+        }
+        let temporary =
+            folders.iter().flat_map(|folder| all_entries(folder)).filter(|(name, _)| files::is_temporary(name));
+        found.extend(temporary.map(|(_, path)| (path, "a file that was never finished")));
+        found.extend(self.dead_claims().map(|path| (path, "the claim of a run that has died")));
+        found.sort();
 
-        let sized = |(path, why): (PathBuf, _)| {
+        let with_size = |(path, why): (PathBuf, _)| {
             Some(Garbage { bytes: path.symlink_metadata().ok().filter(|file| file.is_file())?.len(), path, why })
         };
-        let mut garbage: Vec<_> =
-            checkpoints.chain(old_weights).chain(drafts).chain(claims).filter_map(sized).collect();
-        garbage.sort_by(|a, b| a.path.cmp(&b.path));
-        garbage
+        found.into_iter().filter_map(with_size).collect()
+    }
+
+    fn unneeded_checkpoints(&self, all: bool) -> Vec<(PathBuf, &'static str)> {
+        let is_stored = |id: &TrialId| self.result_path(id.as_str()).exists();
+        // A trial of an unfinished run may still start from the checkpoints of that run's other trials.
+        let (mut awaited, mut finished, mut passed_rungs) = (HashSet::new(), HashSet::new(), HashSet::new());
+        for (_, path) in entries(&self.runs()) {
+            let Ok(Some(RunFile { run, .. })) = files::read_sealed(&path) else { continue };
+            let is_finished = !run.is_open && run.trials.iter().all(|entry| is_stored(&entry.trial));
+            for entry in run.trials {
+                if is_finished {
+                    passed_rungs.extend(entry.passed);
+                    finished.insert(entry.trial);
+                } else {
+                    awaited.extend(entry.passed.into_iter().chain([entry.trial]));
+                }
+            }
+        }
+        passed_rungs.retain(|id| !awaited.contains(id) && !finished.contains(id));
+
+        let (ids, mut last_step) = (Vec::from_iter(self.checkpoint_ids()), HashMap::new());
+        for id in &ids {
+            last_step.entry(&id.trial).and_modify(|step| *step = id.step.max(*step)).or_insert(id.step);
+        }
+        let unneeded = ids.iter().filter_map(|id| {
+            let is_outdated =
+                id.reason == CheckpointReason::Latest && (last_step[&id.trial] > id.step || is_stored(&id.trial));
+            let why = if id.reason == CheckpointReason::Fork && (all || !awaited.contains(&id.trial)) {
+                "a prefix that trials shared"
+            } else if is_outdated || passed_rungs.contains(&id.trial) {
+                "a checkpoint that its trial has passed"
+            } else if all {
+                "the last checkpoint of a trial"
+            } else {
+                return None;
+            };
+            Some((self.checkpoint_path(id), why))
+        });
+        unneeded.collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Which process has a claim, and whether it can be seen to live.
+//! Identifies the process that holds a claim, and finds out through `/proc` whether it is still alive.
 
 use std::fmt;
 use std::fs;
@@ -7,16 +7,17 @@ use std::time::SystemTime;
 
 use crate::spec::Digest;
 
+/// A process, named so that no other process on any machine has the same name.
 #[derive(Clone, PartialEq)]
 pub struct Holder {
-    /// The same for processes that see each other under the same numbers.
+    /// A hash that is equal for processes that see each other under the same process ids.
     pub machine: String,
     pub process: u32,
-    /// In ticks since the machine started. It tells a process from a later one that gets its number.
+    /// The start time, in ticks since boot. It tells a process from a later one that gets the same id.
     pub started: u64,
 }
 
-/// Its number, whether it has ended, and when it started.
+/// Reads a process's id, whether it has ended, and when it started.
 fn status(process: &str) -> std::io::Result<Option<(u32, bool, u64)>> {
     let text = fs::read_to_string(format!("/proc/{process}/stat"))?;
     let parse = || {
@@ -34,7 +35,7 @@ fn short(digest: Digest) -> String {
 
 impl Holder {
     pub fn own() -> &'static Self {
-        static OWN: LazyLock<Holder> = LazyLock::new(|| Holder::from_proc().unwrap_or_else(Holder::apart));
+        static OWN: LazyLock<Holder> = LazyLock::new(|| Holder::from_proc().unwrap_or_else(Holder::without_proc));
         &OWN
     }
 
@@ -46,16 +47,16 @@ impl Holder {
         let spaces = ["pid", "time"].map(|kind| fs::read_link(format!("/proc/self/ns/{kind}")).ok());
         let all = fs::read_to_string("/proc/self/status").ok()?;
         let user = all.lines().find(|line| line.starts_with("Uid:"));
-        Some(Self { machine: short(Digest::of(&(boot, host, spaces, user))), process, started })
+        Some(Self { machine: short(Digest::of_json(&(boot, host, spaces, user))), process, started })
     }
 
-    /// Without `/proc`, each process is as if on a machine of its own.
-    fn apart() -> Self {
+    /// Without `/proc`, each process counts as being on a machine of its own.
+    fn without_proc() -> Self {
         let (process, now) = (std::process::id(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        Self { machine: short(Digest::of(&(process, now))), process, started: 0 }
+        Self { machine: short(Digest::of_json(&(process, now))), process, started: 0 }
     }
 
-    /// `None` if that cannot be seen from here.
+    /// Whether the process still runs, or `None` if that cannot be seen from this machine.
     pub fn is_alive(&self) -> Option<bool> {
         if self == Self::own() {
             return Some(true);

@@ -1,16 +1,18 @@
-//! The SQLite index, for questions about the whole store. It is brought up to date with the files whenever it is
-//! opened.
+//! The SQLite index answers queries about the whole store. Opening it brings it up to date with the files.
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use rusqlite::{Connection, ErrorCode, TransactionBehavior, params};
+use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase, Unknown};
+use rusqlite::{Connection, TransactionBehavior, params};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{RESULT, RunFile, Store, TrialFile, files};
+use super::Store;
+use super::files::{self, entries};
+use super::trials::{RunFile, TrialFile};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::record::{Event, Observer, Run, TrialResult};
 
@@ -19,16 +21,17 @@ const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS trials (name TEXT PRIMARY KEY, stamp TEXT NOT NULL, json TEXT NOT NULL);
     CREATE TABLE IF NOT EXISTS runs (name TEXT PRIMARY KEY, stamp TEXT NOT NULL, json TEXT NOT NULL);";
 
-/// Starts a stamp. A row without it is from a release that kept secrets, and is made anew.
+/// Every stamp starts with this. A row without it is from a release that kept secrets, and is rebuilt.
 const MASKED: &str = "masked ";
 
+/// An open index, with a row for each stored result and for each run.
 pub struct Index {
     connection: Connection,
     path: PathBuf,
 }
 
 impl Index {
-    /// A damaged index is built anew. Where the store is read-only or absent, one in memory serves.
+    /// Opens the index, and rebuilds it if it is damaged. A read-only or absent store gets an index in memory.
     pub fn open(store: &Store, observer: Observer) -> Result<Self> {
         let path = store.root.join("index.sqlite");
         let on_disk = || {
@@ -37,12 +40,9 @@ impl Index {
             update(Connection::open(&path)?, store, observer)
         };
         let is_damaged = |error: &rusqlite::Error| {
-            matches!(
-                error.sqlite_error_code(),
-                Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt | ErrorCode::Unknown)
-            )
+            matches!(error.sqlite_error_code(), Some(NotADatabase | DatabaseCorrupt | Unknown))
         };
-        let connection = match store.marker().exists().then(on_disk) {
+        let connection = match store.exists().then(on_disk) {
             Some(Err(error)) if is_damaged(&error) && fs::remove_file(&path).is_ok() => on_disk().ok(),
             attempt => attempt.and_then(Result::ok),
         };
@@ -54,7 +54,7 @@ impl Index {
         self.query("SELECT json FROM trials")
     }
 
-    /// The latest first.
+    /// Returns all runs, the latest first.
     pub fn runs(&self) -> Result<Vec<Run>> {
         self.query("SELECT json -> 'run' FROM runs ORDER BY json ->> 'started' DESC")
     }
@@ -78,25 +78,17 @@ fn update(mut connection: Connection, store: &Store, observer: Observer) -> rusq
     let earlier =
         "SELECT count(*) FROM (SELECT stamp FROM trials UNION ALL SELECT stamp FROM runs) WHERE stamp NOT LIKE ?1";
     let has_earlier_rows = transaction.query_row(earlier, [format!("{MASKED}%")], |row| row.get::<_, i64>(0))? > 0;
-    let trials = entries(&store.trials()).map(|(name, folder)| (name, folder.join(RESULT)));
+    let trials = entries(&store.trials()).map(|(name, _)| (name.clone(), store.result_path(&name)));
     mirror(&transaction, "trials", trials, observer, |file: TrialFile| json!(file.without_secrets().result))?;
     mirror(&transaction, "runs", entries(&store.runs()), observer, |file: RunFile| {
         json!(store.run_without_secrets(file))
     })?;
     transaction.commit()?;
     if has_earlier_rows {
-        // The pages that they have left still hold their text.
+        // SQLite's freed pages still hold the secrets of the replaced rows.
         connection.execute_batch("VACUUM")?;
     }
     Ok(connection)
-}
-
-/// Names that start with a dot are files still being written, or none of ours.
-pub(super) fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries
-        .map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
-        .filter(|(name, _)| !name.starts_with('.'))
 }
 
 /// Makes `table` hold a row for each of the files that is sound, and reads only those that have changed.

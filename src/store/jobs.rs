@@ -1,4 +1,4 @@
-//! The folder of each Slurm job. Each of its tasks writes files of its own there.
+//! The folder of each Slurm job, with its record, its script, and the logs and marker files of its tasks.
 
 use std::fs;
 use std::path::PathBuf;
@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::index::entries;
-use super::{Store, create_folder, files, write};
-use crate::diagnostic::Result;
+use super::Store;
+use super::files::{self, entries, write};
+use crate::diagnostic::{Code, Diagnostic, Result};
 
 const RECORD: &str = "job.json";
 
@@ -17,10 +17,10 @@ impl Store {
         self.root.join("jobs").join(job).join(name)
     }
 
-    /// Returns where the `script` is.
+    /// Stores a job's record and its script, and returns the script's path.
     pub fn put_job(&self, job: &str, record: &impl Serialize, script: &str) -> Result<PathBuf> {
         let (folder, path) = (self.job_file(job, ""), self.job_file(job, "job.sh"));
-        create_folder(&folder)?;
+        files::create_folder(&folder).map_err(|error| Diagnostic::io(Code::Store, "create", &folder, error))?;
         write(&path, script.as_bytes())?;
         write(&self.job_file(job, RECORD), &files::seal(record)).map(|()| path)
     }
@@ -29,7 +29,7 @@ impl Store {
         _ = fs::remove_dir_all(self.job_file(job, ""));
     }
 
-    /// An error is a warning that it is damaged.
+    /// Reads a job's record. An error is a warning that the record is damaged.
     pub fn job<T: DeserializeOwned>(&self, job: &str) -> Result<Option<T>> {
         files::read_sealed(&self.job_file(job, RECORD))
     }

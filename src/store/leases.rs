@@ -1,89 +1,84 @@
 //! Leases, which need no file locks and no clocks that agree.
 //!
-//! A lease is an empty file `NAME.HOLDER.NUMBER`, whose time its holder changes now and then. Whoever wants a name first makes
-//! such a file and then looks for others, so of two that try at once at least one sees the other. No file's name is used
-//! twice, so anybody may remove one whose holder is dead.
+//! A lease is an empty file `NAME.HOLDER.NUMBER`, whose time its holder changes now and then. Whoever wants a name
+//! first makes such a file and then looks for others, so of two that try at once at least one sees the other. No file's
+//! name is used twice, so anybody may remove one whose holder is dead.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
+use super::files::entries;
 use super::holder::Holder;
-use super::index::entries;
 
 const BETWEEN_RENEWALS: Duration = Duration::from_secs(3);
 /// A lease has expired once it has been watched for so long without a change.
 const TERM: Duration = Duration::from_secs(60);
-/// One that looks `OLD` is watched only for the `SHORT_TERM`. Its looks alone prove nothing, since a clock may be wrong.
+/// A lease whose time looks this `OLD` is still watched for the `SHORT_TERM`, since a clock may be wrong.
 const OLD: Duration = Duration::from_secs(600);
 const SHORT_TERM: Duration = Duration::from_secs(15);
 
+/// What is known about whether a lease's holder still lives.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum State {
+pub enum LeaseState {
     Live,
-    /// It is another machine's, and has not been seen to change yet. If it is `fresh`, it claims to have been renewed just now.
+    /// The lease is another machine's, and has not been seen to change yet. It `is_fresh` if its time is recent.
     Unsure {
         is_fresh: bool,
     },
     Dead,
 }
 
-pub struct Found {
+/// A lease of any process, as it was found in the folder.
+pub struct LeaseFile {
     pub name: String,
     pub path: PathBuf,
     holder: Holder,
 }
 
-/// The time that a file has had since it was first seen with it.
-struct Watch {
+/// A lease's modification `time`, and `since` when this process has seen it unchanged.
+struct LastSeen {
     time: SystemTime,
     since: Instant,
     has_changed: bool,
 }
 
-impl Watch {
-    fn state(&self, watched: Duration, now: SystemTime) -> State {
+impl LastSeen {
+    fn state(&self, watched: Duration, now: SystemTime) -> LeaseState {
         let apart = now.duration_since(self.time).unwrap_or_else(|ahead| ahead.duration());
         let looks_old = apart > OLD && !self.has_changed;
         match watched >= if looks_old { SHORT_TERM } else { TERM } {
-            true => State::Dead,
-            false if self.has_changed => State::Live,
-            false => State::Unsure { is_fresh: apart < TERM },
+            true => LeaseState::Dead,
+            false if self.has_changed => LeaseState::Live,
+            false => LeaseState::Unsure { is_fresh: apart < TERM },
         }
     }
 }
 
-/// Those of one folder, as one process holds and watches them.
+/// The leases of one folder, as one process holds and watches them.
 pub struct Leases {
     folder: PathBuf,
     held: Mutex<HashSet<PathBuf>>,
-    watched: Mutex<HashMap<PathBuf, Watch>>,
-    /// One that was taken away, because this process was silent for too long.
+    watched: Mutex<HashMap<PathBuf, LastSeen>>,
+    /// The first lease that was taken away because this process was silent for too long.
     lost: OnceLock<PathBuf>,
     is_renewing: Mutex<bool>,
 }
 
-/// It lasts until it is dropped.
-pub struct Lease {
+/// A lease that this process holds. Dropping it gives it up.
+pub struct Claim {
     all: Arc<Leases>,
-    path: PathBuf,
+    pub(super) path: PathBuf,
 }
 
-impl Drop for Lease {
+impl Drop for Claim {
     fn drop(&mut self) {
         locked(&self.all.held).remove(&self.path);
         _ = fs::remove_file(&self.path);
-    }
-}
-
-impl Lease {
-    pub fn is(&self, found: &Found) -> bool {
-        self.path == found.path
     }
 }
 
@@ -97,14 +92,14 @@ impl Leases {
         Arc::new(Self { folder, held, watched, lost, is_renewing })
     }
 
-    /// It says nothing of who else has one of this `name`.
-    pub fn take(self: &Arc<Self>, name: &str) -> io::Result<Lease> {
+    /// Creates a lease, without checking who else has one of this `name`.
+    pub fn take(self: &Arc<Self>, name: &str) -> io::Result<Claim> {
         static NUMBER: AtomicU64 = AtomicU64::new(0);
         self.start_renewing()?;
-        let path = self.folder.join(format!("{name}.{}.{}", Holder::own(), NUMBER.fetch_add(1, Relaxed)));
+        let path = self.folder.join(format!("{name}.{}.{}", Holder::own(), NUMBER.fetch_add(1, Ordering::Relaxed)));
         File::create_new(&path)?;
         locked(&self.held).insert(path.clone());
-        Ok(Lease { all: Arc::clone(self), path })
+        Ok(Claim { all: Arc::clone(self), path })
     }
 
     fn start_renewing(self: &Arc<Self>) -> io::Result<()> {
@@ -120,8 +115,8 @@ impl Leases {
         Ok(())
     }
 
-    /// It writes no byte, so it works on a full disk.
-    pub fn renew(&self) {
+    /// Touches every lease that is held. That writes no byte, so it works on a full disk.
+    fn renew(&self) {
         for path in locked(&self.held).iter() {
             let renewed = File::options().write(true).open(path).and_then(|file| file.set_modified(SystemTime::now()));
             if renewed.is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
@@ -134,26 +129,26 @@ impl Leases {
         self.lost.get().map(PathBuf::as_path)
     }
 
-    pub fn list(&self) -> impl Iterator<Item = Found> + use<> {
+    pub fn list(&self) -> impl Iterator<Item = LeaseFile> + use<> {
         entries(&self.folder).filter_map(|(name, path)| {
             let [name, holder, _] = Vec::from_iter(name.split('.'))[..] else { return None };
-            Some(Found { name: name.into(), holder: Holder::parse(holder)?, path })
+            Some(LeaseFile { name: name.into(), holder: Holder::parse(holder)?, path })
         })
     }
 
-    pub fn state(&self, Found { path, holder, .. }: &Found) -> State {
+    pub fn state(&self, LeaseFile { path, holder, .. }: &LeaseFile) -> LeaseState {
         if let Some(is_alive) = holder.is_alive() {
-            return if is_alive { State::Live } else { State::Dead };
+            return if is_alive { LeaseState::Live } else { LeaseState::Dead };
         }
         // Opening it makes NFS ask the server, and not its own cache.
         let time = match File::open(path).and_then(|file| file.metadata()).or_else(|_| path.metadata()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return State::Dead,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return LeaseState::Dead,
             metadata => metadata.and_then(|metadata| metadata.modified()).unwrap_or(SystemTime::UNIX_EPOCH),
         };
         let (mut watched, since) = (locked(&self.watched), Instant::now());
-        let watch = watched.entry(path.clone()).or_insert(Watch { time, since, has_changed: false });
+        let watch = watched.entry(path.clone()).or_insert(LastSeen { time, since, has_changed: false });
         if watch.time != time {
-            *watch = Watch { time, since, has_changed: true };
+            *watch = LastSeen { time, since, has_changed: true };
         }
         watch.state(watch.since.elapsed(), SystemTime::now())
     }
@@ -166,13 +161,17 @@ mod tests {
     #[test]
     fn a_lease_of_another_machine_expires_only_by_being_watched() {
         let (now, hours) = (SystemTime::now(), Duration::from_secs(7200));
-        let state = |time, has_changed, watched| Watch { time, since: Instant::now(), has_changed }.state(watched, now);
-        assert_eq!(state(now, false, SHORT_TERM), State::Unsure { is_fresh: true });
-        assert_eq!(state(now, false, TERM), State::Dead);
+        let state =
+            |time, has_changed, watched| LastSeen { time, since: Instant::now(), has_changed }.state(watched, now);
+        assert_eq!(state(now, false, SHORT_TERM), LeaseState::Unsure { is_fresh: true });
+        assert_eq!(state(now, false, TERM), LeaseState::Dead);
         for skewed in [now - hours, now + hours] {
-            assert_eq!(state(skewed, false, Duration::ZERO), State::Unsure { is_fresh: false });
-            assert_eq!(state(skewed, false, SHORT_TERM), State::Dead);
-            assert_eq!([SHORT_TERM, TERM].map(|watched| state(skewed, true, watched)), [State::Live, State::Dead]);
+            assert_eq!(state(skewed, false, Duration::ZERO), LeaseState::Unsure { is_fresh: false });
+            assert_eq!(state(skewed, false, SHORT_TERM), LeaseState::Dead);
+            assert_eq!(
+                [SHORT_TERM, TERM].map(|watched| state(skewed, true, watched)),
+                [LeaseState::Live, LeaseState::Dead]
+            );
         }
     }
 
@@ -182,10 +181,10 @@ mod tests {
         let (all, theirs) = (Leases::new(folder.path().into()), folder.path().join("a.elsewhere-1-1.0"));
         File::create(&theirs).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
         let found = all.list().next().unwrap();
-        assert_eq!(all.state(&found), State::Unsure { is_fresh: false });
+        assert_eq!(all.state(&found), LeaseState::Unsure { is_fresh: false });
         locked(&all.held).insert(theirs.clone());
         all.renew();
-        assert_eq!((all.state(&found), all.lost()), (State::Live, None));
+        assert_eq!((all.state(&found), all.lost()), (LeaseState::Live, None));
         fs::remove_file(&theirs).unwrap();
         all.renew();
         assert_eq!(all.lost(), Some(&*theirs));

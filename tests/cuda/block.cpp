@@ -42,7 +42,7 @@ struct Thread {
     char stack[STACK_BYTES];
 } threads[MOST_THREADS];
 
-// Two for the warp that runs, because a lane may give anew while others still read.
+// The running warp has two buffers, because a lane may write anew while others still read.
 unsigned exchanged[2][8 * WARP];
 jmp_buf scheduler;
 const Launch* current;

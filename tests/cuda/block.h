@@ -11,5 +11,5 @@ struct Launch {
     unsigned blocks, threads, shared_bytes;
 };
 
-// Only one may run at a time.
+// Only one block may run at a time.
 void run_block(const Launch& launch, unsigned block);

@@ -1,4 +1,4 @@
-// What CUDA gives a kernel, for a processor. `nvrtc.cpp` puts it before each kernel's source.
+// Emulates CUDA's built-in variables and intrinsics on the CPU. `nvrtc.cpp` puts it before each kernel's source.
 
 using size_t = decltype(sizeof 0);
 
@@ -55,7 +55,7 @@ inline unsigned __ballot_sync(unsigned, unsigned vote) {
     return bits;
 }
 
-// The rest stands for `instructions.cu`, by the PTX manual.
+// The rest emulates `instructions.cu`, by the PTX manual.
 
 template <int COUNT> void start_copy(float* to, int further, const float* from, bool is_there) {
     if ((size_t(to + further) | (is_there ? size_t(from) : 0)) % (4 * COUNT) != 0) __builtin_trap();

@@ -1,4 +1,4 @@
-// Stands in for NVIDIA's driver, as far as burn-cuda and `src/cuda` call it. Each call is over when it returns.
+// Emulates NVIDIA's driver, as far as burn-cuda and `src/backend/cuda` call it. Each call is over when it returns.
 //
 // Parameters that a function here has no use for are left off its end.
 
@@ -21,8 +21,8 @@ constexpr size_t MEMORY = size_t(1) << 30, PAGE = 4096;
 
 int setting(const char* name, int usual) { return std::getenv(name) ? std::atoi(std::getenv(name)) : usual; }
 
-// They share their memory.
-const int GPUS = setting("STAND_IN_GPUS", 1);
+// The emulated GPUs share their memory.
+const int GPUS = setting("EMULATOR_GPUS", 1);
 
 struct Node {
     Launch launch;
@@ -37,8 +37,8 @@ struct KernelNodeParameters {
 
 std::mutex one_at_a_time;
 std::map<char*, size_t> allocations;
-// It starts with what another program is said to have.
-size_t allocated = size_t(setting("STAND_IN_TAKEN_MIB", 0)) << 20;
+// The count starts with the memory that another program is said to have.
+size_t allocated = size_t(setting("EMULATOR_TAKEN_MIB", 0)) << 20;
 
 size_t in_pages(size_t bytes) { return (bytes + PAGE - 1) / PAGE * PAGE; }
 
@@ -86,19 +86,19 @@ GIVES_A_HANDLE(cuStreamCreate)
 GIVES_A_HANDLE(cuStreamCreateWithPriority)
 GIVES_A_HANDLE(cuEventCreate)
 
-int cuDriverGetVersion(int* version) { return *version = setting("STAND_IN_DRIVER", 13000), SUCCESS; }
+int cuDriverGetVersion(int* version) { return *version = setting("EMULATOR_DRIVER", 13000), SUCCESS; }
 int cuGetErrorName(int, const char** name) { return *name = "CUDA_ERROR", SUCCESS; }
-int cuGetErrorString(int, const char** words) { return *words = "the stand-in refuses", SUCCESS; }
+int cuGetErrorString(int, const char** words) { return *words = "the emulator refuses", SUCCESS; }
 int cuDeviceGetCount(int* count) { return *count = GPUS, SUCCESS; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, ordinal < GPUS ? SUCCESS : INVALID_VALUE; }
-int cuDeviceGetName(char* name) { return std::strcpy(name, "Stand-in"), SUCCESS; }
+int cuDeviceGetName(char* name) { return std::strcpy(name, "Emulator"), SUCCESS; }
 int cuDeviceGetPCIBusId() { return INVALID_VALUE; }
 int cuDeviceTotalMem_v2(size_t* bytes) { return *bytes = MEMORY, SUCCESS; }
 int cuMemGetInfo_v2(size_t* free, size_t* total) { return *free = MEMORY - allocated, *total = MEMORY, SUCCESS; }
 
 int cuDeviceGetAttribute(int* value, int attribute) {
-    // The warp, the multiprocessors, the compute capability and the shared memory. The others are sizes of grids.
-    const std::map<int, int> known = {{10, 32}, {16, 132}, {75, setting("STAND_IN_CAPABILITY", 9)}, {76, 0}, {97, SHARED_BYTES}};
+    // These are the warp size, multiprocessors, compute capability and shared memory. The others are sizes of grids.
+    const std::map<int, int> known = {{10, 32}, {16, 132}, {75, setting("EMULATOR_CAPABILITY", 9)}, {76, 0}, {97, SHARED_BYTES}};
     return *value = known.contains(attribute) ? known.at(attribute) : 1024, SUCCESS;
 }
 

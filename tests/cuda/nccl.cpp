@@ -1,4 +1,4 @@
-// Stands in for NCCL's sum of floats, on the stand-in's memory. Each call is over when it returns.
+// Emulates NCCL's all-reduce of floats, on the emulated driver's memory. Each call is over when it returns.
 
 #include <algorithm>
 #include <condition_variable>
@@ -47,9 +47,9 @@ int ncclCommInitAll(Communicator** all, int count, const int* gpus) {
     return SUCCESS;
 }
 
-// With STAND_IN_NCCL_FAILS, the first rank never gets as far as the others.
+// With EMULATOR_NCCL_FAILS, the first rank never gets as far as the others.
 int ncclAllReduce(const float* from, float* to, size_t count, int kind, int operation, Communicator* own) {
-    if (own->rank == 0 && std::getenv("STAND_IN_NCCL_FAILS")) return SYSTEM_ERROR;
+    if (own->rank == 0 && std::getenv("EMULATOR_NCCL_FAILS")) return SYSTEM_ERROR;
     own->group->terms[own->rank].assign(from, from + count);
     if (!own->meet()) return SYSTEM_ERROR;
     std::fill(to, to + count, 0);
@@ -59,7 +59,7 @@ int ncclAllReduce(const float* from, float* to, size_t count, int kind, int oper
     return own->sums++, kind == 7 && operation == 0 ? SUCCESS : INVALID_ARGUMENT;
 }
 
-// It tells a test that it was used.
+// The message tells a test that NCCL was used.
 int ncclCommAbort(Communicator* own) {
     std::fprintf(stderr, "NCCL made %d sums on GPU %d\n", own->sums, own->gpu);
     const std::lock_guard lock(own->group->mutex);

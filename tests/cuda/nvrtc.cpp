@@ -1,4 +1,4 @@
-// Stands in for NVRTC. It compiles a kernel for the processor, and its "machine code" is the path of the result.
+// Emulates NVRTC. It compiles a kernel for the CPU, and its "machine code" is the path of the result.
 
 #include <unistd.h>
 

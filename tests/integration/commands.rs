@@ -277,7 +277,7 @@ fn a_set_file_is_like_its_flags_and_they_come_after_it() {
 }
 
 #[test]
-fn a_profile_relates_each_product_to_the_limit_of_the_processor() {
+fn a_profile_relates_each_matmul_to_the_limit_of_the_cpu() {
     let project = Project::with(&SMALL.replace("[0.01, 0.1]", "[0.01]"));
     let row = &project.json("bench a.exp --profile")[0];
     let limit = row["limit_gflop_per_s"].as_f64().unwrap();

@@ -1,4 +1,4 @@
-//! Each file in `tests/diagnostics` marks where its faults are, with a comment such as `#   ^^^ exp::name::unknown` on
+//! Each file in `tests/diagnostics` marks where its errors are, with a comment such as `#   ^^^ exp::name::unknown` on
 //! the next line. Its snapshot is what the user sees.
 //!
 //! Those in `commands` are for what `exp check` alone does not show. Each is `a.exp` to the command after its `#$`, and
@@ -23,7 +23,7 @@ fn marks(text: &str) -> Vec<(u64, u64, String)> {
 }
 
 #[test]
-fn each_fault_is_reported_at_its_place_and_nothing_is_trained() {
+fn each_error_is_reported_at_its_place_and_nothing_is_trained() {
     let mut cases = files("tests/diagnostics", "exp");
     cases.retain(|path| path.parent().unwrap().ends_with("diagnostics"));
     assert!(cases.len() > 50);
@@ -63,7 +63,7 @@ fn each_fault_is_reported_at_its_place_and_nothing_is_trained() {
 }
 
 #[test]
-fn each_command_reports_its_fault() {
+fn each_command_reports_its_error() {
     for path in files("tests/diagnostics/commands", "exp") {
         let text = fs::read_to_string(&path).unwrap();
         // What it says depends on the build, and on the machine.
@@ -100,7 +100,7 @@ fn every_code_has_an_expected_message() {
 }
 
 #[test]
-fn every_code_is_explained_and_each_example_has_its_fault() {
+fn every_code_is_explained_and_each_example_has_its_error() {
     let mut examples = 0;
     for code in codes() {
         let project = Project::new();
@@ -109,7 +109,7 @@ fn every_code_is_explained_and_each_example_has_its_fault() {
             explained.starts_with(&code) && explained.lines().filter(|line| !line.is_empty()).count() > 1,
             "{explained}"
         );
-        let Some((_, example)) = explained.split_once("This spec has the fault:") else { continue };
+        let Some((_, example)) = explained.split_once("This spec shows the problem:") else { continue };
         let needs_one = example.contains("model net") && !example.contains("experiment");
         let experiment = if needs_one { "experiment e { data = mnist, model = net }" } else { "" };
         project.write("a.exp", format!("use std.datasets.mnist{example}{experiment}"));

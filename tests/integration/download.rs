@@ -151,7 +151,7 @@ fn without_a_network_the_help_names_the_place_for_a_copy() {
 }
 
 #[test]
-fn a_standard_dataset_is_found_in_exp_data_and_its_faults_are_shown_where_it_is_used() {
+fn a_standard_dataset_is_found_in_exp_data_and_its_errors_are_shown_where_it_is_used() {
     let project = Project::with(
         "use std.datasets.mnist\nexperiment e { data = mnist(limit = 8), model = flatten -> dense(classes) }",
     );

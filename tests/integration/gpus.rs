@@ -1,4 +1,4 @@
-//! Whole runs on a GPU. They are ignored by default; `.ci/run` has a stand-in for CUDA, and Mesa's software Vulkan for wgpu.
+//! Whole runs on a GPU. They are ignored by default; CI has an emulator for CUDA, and Mesa's software Vulkan for wgpu.
 
 use std::process::Command;
 
@@ -42,7 +42,7 @@ fn agree(found: &Value, expected: &Value) {
     }
 }
 
-fn trains_as_the_processor_does(project: &Project, kind: &str) -> Value {
+fn trains_as_the_cpu_does(project: &Project, kind: &str) -> Value {
     let rows = on_a_gpu(project, &format!("run a.exp --device {kind}")).succeeded().json();
     let expected = project.json("run a.exp --device cpu");
     for (found, expected) in rows.as_array().unwrap().iter().zip(expected.as_array().unwrap()) {
@@ -56,8 +56,8 @@ fn trains_as_the_processor_does(project: &Project, kind: &str) -> Value {
 #[test]
 #[ignore = "needs a Vulkan device"]
 #[cfg(feature = "wgpu")]
-fn wgpu_trains_as_the_processor_does() {
-    trains_as_the_processor_does(&Project::with(VARIED), "wgpu");
+fn wgpu_trains_as_the_cpu_does() {
+    trains_as_the_cpu_does(&Project::with(VARIED), "wgpu");
 }
 
 #[cfg(feature = "cuda")]
@@ -65,10 +65,10 @@ mod cuda {
     use super::*;
 
     #[test]
-    #[ignore = "needs a GPU, or the stand-in for one"]
-    fn it_trains_as_the_processor_does_and_is_what_auto_means() {
+    #[ignore = "needs a GPU, or the emulator of one"]
+    fn it_trains_as_the_cpu_does_and_is_what_auto_means() {
         let project = Project::with(VARIED);
-        let rows = trains_as_the_processor_does(&project, "cuda");
+        let rows = trains_as_the_cpu_does(&project, "cuda");
         on_a_gpu(&project, "run a.exp").exited(0, "4 stored, 0 to train");
         assert_eq!(on_a_gpu(&project, "devices").succeeded().json()[1]["place"], "cuda(0)");
 
@@ -86,7 +86,7 @@ mod cuda {
     }
 
     #[test]
-    #[ignore = "needs a GPU, or the stand-in for one"]
+    #[ignore = "needs a GPU, or the emulator of one"]
     fn one_that_is_not_there_is_refused_before_anything_trains() {
         let project = Project::with(VARIED);
         on_a_gpu(&project, "run a.exp --set place=cuda(99)")
@@ -96,26 +96,26 @@ mod cuda {
     }
 
     #[test]
-    #[ignore = "needs the stand-in for a GPU"]
+    #[ignore = "needs the emulator of a GPU"]
     fn an_old_gpu_or_driver_takes_the_nvrtc_that_serves_it() {
-        let (project, stand_in) = (Project::with(VARIED), std::env::var("XDG_CACHE_HOME").unwrap());
+        let (project, emulator) = (Project::with(VARIED), std::env::var("XDG_CACHE_HOME").unwrap());
         for (name, value, cause) in [
-            ("STAND_IN_CAPABILITY", "7", "does not compile for its compute capability, sm_70"),
-            ("STAND_IN_DRIVER", "12040", "is too new for its driver, of CUDA 12"),
+            ("EMULATOR_CAPABILITY", "7", "does not compile for its compute capability, sm_70"),
+            ("EMULATOR_DRIVER", "12040", "is too new for its driver, of CUDA 12"),
         ] {
             let mut run = command(&project, "run a.exp --where variant==\"base\" --device cuda --fresh");
             output(run.env(name, value)).exited(1, cause).exited(1, "that of CUDA 12");
-            output(run.env("LD_LIBRARY_PATH", format!("{stand_in}:{stand_in}/cuda-12"))).succeeded();
+            output(run.env("LD_LIBRARY_PATH", format!("{emulator}:{emulator}/cuda-12"))).succeeded();
         }
     }
 
     fn on_three(project: &Project, flags: &str) -> Output {
-        output(command(project, &format!("run a.exp {flags}")).env("STAND_IN_GPUS", "3"))
+        output(command(project, &format!("run a.exp {flags}")).env("EMULATOR_GPUS", "3"))
     }
 
     #[test]
-    #[ignore = "needs the stand-in for a GPU"]
-    fn several_train_as_the_processor_does() {
+    #[ignore = "needs the emulator of a GPU"]
+    fn several_train_as_the_cpu_does() {
         let (project, trials) = (Project::with(VARIED), "--where variant==\"pieces\"");
         let expected = project.json(&format!("run a.exp {trials}"));
         for place in [
@@ -128,13 +128,13 @@ mod cuda {
 
         let thawed = "run a.exp --where variant==\"thawed\"";
         let mut run = command(&project, &format!("{thawed} --set place=data_parallel([cuda(2),cuda])"));
-        let stand_in = std::env::var("XDG_CACHE_HOME").unwrap();
-        run.env("STAND_IN_GPUS", "3").env("LD_LIBRARY_PATH", format!("{stand_in}:{stand_in}/nccl"));
+        let emulator = std::env::var("XDG_CACHE_HOME").unwrap();
+        run.env("EMULATOR_GPUS", "3").env("LD_LIBRARY_PATH", format!("{emulator}:{emulator}/nccl"));
         let row = output(&mut run).exited(0, "NCCL made 6 sums on GPU 2").json()[0].take();
         agree(&row, &project.json(thawed)[0]);
         assert!(row["device"].as_str().unwrap().ends_with("with gradients through NCCL 2.27.5"), "{row}");
         // The rank that fails must free the one that waits for it.
-        output(run.arg("--fresh").env("STAND_IN_NCCL_FAILS", "1")).exited(3, "NCCL");
+        output(run.arg("--fresh").env("EMULATOR_NCCL_FAILS", "1")).exited(3, "NCCL");
         let without = on_three(&project, &format!("{trials} --set place=data_parallel(cuda,3)")).succeeded().json();
         assert!(without[0]["device"].as_str().unwrap().ends_with("through main memory"), "{without}");
         on_three(&project, "--set place=data_parallel(cuda,4)")
@@ -143,7 +143,7 @@ mod cuda {
     }
 
     #[test]
-    #[ignore = "needs the stand-in for a GPU"]
+    #[ignore = "needs the emulator of a GPU"]
     fn a_worker_that_runs_out_of_memory_ends_its_trial() {
         let project = Project::with(
             "dataset d { train = noise([1024], classes = 2, count = 8) }
@@ -151,19 +151,19 @@ mod cuda {
         );
         for place in ["data_parallel([cpu,cuda])", "parameter_server([cpu,cuda])"] {
             let mut run = command(&project, &format!("run a.exp --set place={place}"));
-            output(run.env("STAND_IN_TAKEN_MIB", "940")).exited(3, "ran out of memory").exited(3, "cuda:0 (Stand-in");
+            output(run.env("EMULATOR_TAKEN_MIB", "940")).exited(3, "ran out of memory").exited(3, "cuda:0 (Emulator");
         }
     }
 
-    /// The stand-in has 1 GiB, of which `STAND_IN_TAKEN_MIB` are another program's.
+    /// The emulator has 1 GiB, of which `EMULATOR_TAKEN_MIB` are another program's.
     #[test]
-    #[ignore = "needs the stand-in for a GPU"]
+    #[ignore = "needs the emulator of a GPU"]
     fn a_trial_that_runs_out_of_memory_fails_alone() {
         let project = Project::with(
             "dataset d { train = noise([1024], classes = 2, count = 8) }
              experiment e { data = d, model = dense(width) -> dense(classes), epochs = 1, grid { width = [4, 16384, 8] } }",
         );
-        let rows = output(command(&project, "run a.exp").env("STAND_IN_TAKEN_MIB", "880"))
+        let rows = output(command(&project, "run a.exp").env("EMULATOR_TAKEN_MIB", "880"))
             .exited(3, "ran out of memory on its GPU")
             .json();
         assert_eq!(column(&rows, "/status"), ["done", "failed", "done"]);

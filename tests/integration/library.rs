@@ -86,7 +86,7 @@ fn small_ones_train() {
 }
 
 #[test]
-fn a_fault_inside_one_is_shown_where_the_user_called_it() {
+fn an_error_inside_one_is_shown_where_the_user_called_it() {
     let project = project(&["(resnet(21), photos)".into(), "(vit(heads = 5), photos)".into()]);
     let output =
         project.exp("check a.exp --format json").exited(1, "must be 18, 34, 50").exited(1, "in `transformer_block`");

@@ -147,7 +147,7 @@ fn an_error_after_non_ascii_text_is_placed_in_utf16_and_goes_when_it_is_mended()
     assert_eq!(client.ask("hover", "\", |relu")["range"], range(0, 18, 22));
     client.change(&SPEC.replace("max_pool(2)", "max_pool(40)"));
     assert_eq!(column(&client.diagnostics(), "/code"), ["exp::shape::kernel"]);
-    // The layers before the fault still have their shapes.
+    // The layers before the error still have their shapes.
     assert!(client.hover("co|nv").starts_with("`[1, 28, 28]` → `[4, 24, 24]`"));
     client.close();
 }
@@ -196,6 +196,8 @@ fn completion_follows_the_place_of_the_cursor_in_a_broken_file() {
         let has = |text: &&str| offers.contains(&json!(text));
         assert!(present.iter().all(has) && !absent.iter().any(has), "{new}: {offers:?}");
     }
+    assert!(client.offers("epochs = 2", "optimizer = |")[..4].contains(&json!("sgd")));
+    client.change(SPEC);
     let items = client.ask("completion", "model = |resnet");
     let import = |name: &str| {
         items.as_array().unwrap().iter().find(|item| item["label"] == name).unwrap()["additionalTextEdits"].clone()
@@ -257,6 +259,11 @@ fn formatting_replaces_the_text_unless_it_has_a_syntax_error() {
     assert_eq!(client.ask("formatting", "|let"), Value::Null);
     assert_eq!(client.request("textDocument/rename", json!({}))["error"]["code"], -32601);
     assert_eq!(client.request("textDocument/hover", json!({}))["error"]["code"], -32602);
+    let negative = json!({ "textDocument": { "uri": client.uri() }, "position": { "line": -1, "character": 0 } });
+    for params in [negative, json!({ "textDocument": { "uri": "no uri" } }), json!([1]), Value::Null] {
+        client.notify("textDocument/didChange", params.clone());
+        assert_eq!(client.request("textDocument/completion", params)["error"]["code"], -32602);
+    }
     client.close();
 }
 

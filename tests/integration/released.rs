@@ -30,7 +30,7 @@ fn released() -> (Project, Value) {
     (project, expected)
 }
 
-/// All that `expected` has is there. Numbers may differ as those of two processors do.
+/// All that `expected` has is there. Numbers may differ as those of two CPUs do.
 #[track_caller]
 fn assert_has(found: &Value, expected: &Value, what: &str) {
     match expected {
@@ -57,6 +57,14 @@ fn every_result_is_listed_as_it_was() {
     assert_eq!(ids(&rows), ids(&expected["results"]));
     assert_has(&rows, &expected["results"], "results");
     project.exp("report --to r.html").succeeded();
+}
+
+#[test]
+fn every_setting_gives_the_id_that_it_gave_in_the_release() {
+    let (project, fixture) = (Project::new(), Path::new(ROOT).join("tests/fixtures/ids"));
+    copy(&fixture, &project.path(""));
+    let expected: Vec<Value> = serde_json::from_slice(&fs::read(fixture.join("ids.json")).unwrap()).unwrap();
+    assert_eq!(column(&project.json("plan ids.exp --machine h100")["nodes"], "/id"), expected);
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn each_spec_says_how_it_runs_on_two_cores_and_the_manual_says_the_same() {
 }
 
 #[test]
-fn each_spec_checks_on_any_processor() {
+fn each_spec_checks_on_any_cpu() {
     for spec in files("specs", "exp") {
         output(Project::new().command("check").arg(spec).env("EXP_ISA", "portable")).succeeded();
     }
@@ -39,8 +39,8 @@ fn an_instruction_set_is_missed_only_where_a_trial_is_to_run() {
     project.write("m.yaml", "cpu: { cores: 2, isa: portable }");
     let exp = |command: &str| output(project.command(command).env("EXP_ISA", "portable"));
     exp("check a.exp").succeeded();
-    exp("check a.exp --machine m.yaml").exited(1, "asks for avx2, but the processor of m.yaml allows only portable");
-    exp("run a.exp").exited(1, "asks for avx2, but the processor, or EXP_ISA, allows only portable");
+    exp("check a.exp --machine m.yaml").exited(1, "asks for avx2, but the CPU of m.yaml allows only portable");
+    exp("run a.exp").exited(1, "asks for avx2, but the CPU, or EXP_ISA, allows only portable");
     assert!(!project.path(".exp").exists());
 }
 

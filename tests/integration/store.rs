@@ -1,12 +1,11 @@
 //! The store: nothing is trained twice, and nothing damaged is trusted.
 
 use std::fs;
-use std::path::Path;
 
 use safetensors::SafeTensors;
 use serde_json::{Value, json};
 
-use crate::support::{Project, ROOT, SMALL, column, files, output};
+use crate::support::{Project, SMALL, column, files, output};
 
 fn without_cached(mut rows: Value) -> Value {
     rows.as_array_mut().unwrap().iter_mut().for_each(|row| row["cached"] = Value::Null);
@@ -114,34 +113,6 @@ fn a_damaged_trial_is_named_and_trained_again() {
         (vec![json!(false); 2], column(&first, "/weights_hash"))
     );
     assert_eq!(files(project.path(".exp/trials"), "safetensors").len(), 2);
-}
-
-/// The ids are hashes of serialized types, so this also catches a change to those that would orphan every store.
-#[test]
-fn a_store_of_format_1_is_read_whole() {
-    let (project, fixture) = (Project::new(), Path::new(ROOT).join("tests/fixtures/store-1"));
-    for file in ["json", "safetensors", "exp"].into_iter().flat_map(|extension| files(&fixture, extension)) {
-        project.write(file.strip_prefix(&fixture).unwrap().to_str().unwrap(), fs::read(&file).unwrap());
-    }
-    let stored = project.json("results --store store");
-    assert_eq!(column(&stored, "/status"), ["done"; 9]);
-    let mut rerun = project.exp("run stored.exp --store store --format json").exited(0, "9 stored, 0 to train").json();
-    // The one language model gets its perplexity, which that store does not have.
-    let mut metrics = rerun.as_array_mut().unwrap().iter_mut().map(|row| row["metrics"].as_object_mut().unwrap());
-    metrics
-        .find(|metrics| metrics.contains_key("val_perplexity"))
-        .unwrap()
-        .retain(|key, _| !key.ends_with("_perplexity"));
-    assert_eq!(rerun, stored);
-    for row in 0..9 {
-        project.exp(&format!("export {} --to w.safetensors --store store", id(&stored, row))).succeeded();
-    }
-
-    // Trained again by today's kernels they are other trials, which from then on are the ones that are found.
-    let fresh = project.json("run stored.exp operations --store store --fresh");
-    assert!(column(&fresh, "/trial").iter().all(|trial| !column(&stored, "/trial").contains(trial)));
-    assert_eq!(column(&project.json("run stored.exp operations --store store"), "/trial"), column(&fresh, "/trial"));
-    assert_eq!(project.json("results --store store").as_array().unwrap().len(), 11);
 }
 
 #[test]

@@ -118,7 +118,7 @@ impl Project {
         command.current_dir(&self.folder).args(words).env_clear().env("HOME", self.root.path());
         // Without a path, the usual folders would be searched.
         command.env("PATH", self.root.path().join("no programs")).envs(self.variables.iter().cloned());
-        // So that `auto` is the processor in every build.
+        // So that `auto` is the CPU in every build.
         command.env("CUDA_VISIBLE_DEVICES", "");
         command
     }

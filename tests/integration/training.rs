@@ -25,10 +25,11 @@ fn outcome(rows: &Value) -> [Vec<Value>; 3] {
 #[test]
 fn the_weights_are_the_same_on_any_number_of_threads_and_from_run_to_run() {
     let project = Project::with(EVERYTHING);
-    for isa in ["avx512", "avx2", "portable"] {
+    for (isa, precision) in [("amx", "bf16"), ("avx512", "f32"), ("avx2", "f32"), ("portable", "f32")] {
         let run = |threads| {
             let mut command =
                 project.command(&format!("run a.exp --fresh --format json --threads {threads} --set exclusive=true"));
+            command.args(["--set", &format!("precision={precision}")]);
             let rows = output(command.env("EXP_ISA", isa)).succeeded().json();
             assert_eq!(
                 (column(&rows, "/cached"), column(&rows, "/status")),

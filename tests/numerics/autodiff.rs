@@ -4,18 +4,18 @@ use burn::tensor::{Device, Tensor};
 
 use super::fixtures::cases;
 use super::probe::{Numbers, differentiated};
-use super::{assert_agree, engines, layers};
-use crate::graph::Graph;
-use crate::lang::testing::trial;
-use crate::program::{Program, ValueId};
+use super::{assert_agree, backends, layers};
+use crate::backend::{Backend, Buffer};
+use crate::frontend::testing::trial;
+use crate::ir::model::Graph;
+use crate::ir::program::{Program, ValueId};
 use crate::record::Pass;
-use crate::runtime::{Buffer, Engine};
 
 /// The gradients of the input and of each trained parameter.
 fn by_the_tape(graph: &Graph, numbers: &Numbers) -> Vec<Vec<f32>> {
-    let engine = Engine::Stock(Device::flex().autodiff());
-    let program = Program::probe(graph, numbers.samples, true, engine.fusion());
-    let (mut executor, mut frame) = numbers.load(&engine, program);
+    let backend = Backend::Burn(Device::flex().autodiff());
+    let program = Program::probe(graph, numbers.samples, true, backend.fusion());
+    let (mut executor, mut frame) = numbers.load(&backend, program);
     let program = frame.program.clone();
     let mut track = |value| {
         let place = executor.place(&mut frame, value);
@@ -27,7 +27,7 @@ fn by_the_tape(graph: &Graph, numbers: &Numbers) -> Vec<Vec<f32>> {
         differentiated(graph).into_iter().map(|index| track(index.map_or(program.inputs[0], ValueId))).collect();
 
     let forward = program.instructions.iter().take_while(|instruction| instruction.pass == Pass::Forward).count();
-    executor.run_part(&mut frame, 0..forward, &numbers.step());
+    executor.run_part(&mut frame, 0..forward, &numbers.step()).unwrap();
     let [y, dy] = [program.outputs[0], program.inputs[1]]
         .map(|value| Tensor::<1>::from_dispatch(executor.place(&mut frame, value).clone().unwrap().tensor()));
     let gradients = (y * dy).sum().backward();
@@ -51,14 +51,14 @@ fn every_gradient_rule_agrees_with_burns_autodiff() {
         let graph = trial(text, &[5, 4], "").network.value;
         (Numbers::random(&graph, 3), graph, text.to_string())
     });
-    let engines = engines();
+    let backends = backends();
     for (numbers, graph, text) in fixed.chain(random) {
         let expected = by_the_tape(&graph, &numbers);
-        for engine in &engines {
-            let (outputs, _) = numbers.run(engine, &graph, true);
+        for backend in &backends {
+            let (outputs, _) = numbers.run(backend, &graph, true);
             assert_eq!(outputs.len() - 1, expected.len());
             for (index, (found, expected)) in outputs[1..].iter().zip(&expected).enumerate() {
-                assert_agree(found, expected, &format!("gradient {index} of {text}, {engine:?}"));
+                assert_agree(found, expected, &format!("gradient {index} of {text}, {backend:?}"));
             }
         }
     }

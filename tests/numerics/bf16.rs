@@ -1,14 +1,13 @@
-//! Products of bf16 are exact in f32, so f32 must give the same on operands that were rounded beforehand.
+//! Two bf16 numbers multiply exactly in f32, so f32 must give the same on operands that were rounded beforehand.
 
 use super::probe::Numbers;
-use super::{assert_agree, disagreement, open, tested};
-use crate::kernels::Cpu;
-use crate::lang::testing::trial;
-use crate::runtime::Engine;
+use super::{assert_agree, cpus, disagreement, disagreement_beyond, open, tested};
+use crate::backend::Backend;
+use crate::frontend::testing::trial;
 use crate::spec::{DeviceKind, Precision};
 
-/// Each is one product in each pass. The depths are odd and even, and short and long.
-const PRODUCTS: [(&str, &[usize], usize); 8] = [
+/// Each case is one matmul in each pass. The depths are odd and even, and short and long.
+const MATMULS: [(&str, &[usize], usize); 8] = [
     ("dense(150, bias = false)", &[801], 97),
     ("dense(1, bias = false)", &[1], 1),
     ("dense(17, bias = false)", &[33, 20], 47),
@@ -20,13 +19,13 @@ const PRODUCTS: [(&str, &[usize], usize); 8] = [
 ];
 
 #[test]
-fn bf16_rounds_the_operands_of_products_and_nothing_else() {
-    let (in_f32, mut engines) = (open(DeviceKind::Cpu, Precision::F32), tested(Precision::Bf16));
-    // A GPU is compared with the processor's bf16 too.
-    if !matches!(engines[0], Engine::Tuned(_)) {
-        engines.extend(Cpu::every_kind(2).into_iter().map(|cpu| Engine::from(cpu.with_precision(Precision::Bf16))));
+fn bf16_rounds_the_operands_of_matmuls_and_nothing_else() {
+    let (in_f32, mut backends) = (open(DeviceKind::Cpu, Precision::F32), tested(Precision::Bf16));
+    // A GPU is compared with the CPU's bf16 too.
+    if !matches!(backends[0], Backend::Cpu(_)) {
+        backends.extend(cpus(Precision::Bf16, 2));
     }
-    for (text, shape, samples) in PRODUCTS {
+    for (text, shape, samples) in MATMULS {
         let graph = &trial(text, shape, "").network;
         let (exact, mut rounded) = (Numbers::random(graph, samples), Numbers::random(graph, samples));
         for value in [&mut rounded.x, &mut rounded.dy].into_iter().chain(&mut rounded.parameters).flatten() {
@@ -34,9 +33,42 @@ fn bf16_rounds_the_operands_of_products_and_nothing_else() {
         }
         let [unrounded, expected] = [&exact, &rounded].map(|numbers| numbers.run(&in_f32, graph, true).0);
         assert!(disagreement(&unrounded[0], &expected[0]).is_some(), "{text}");
-        for engine in &engines {
-            for (index, (found, expected)) in exact.run(engine, graph, true).0.iter().zip(&expected).enumerate() {
-                assert_agree(found, expected, &format!("tensor {index} of {text}, {engine:?}"));
+        for backend in &backends {
+            for (index, (found, expected)) in exact.run(backend, graph, true).0.iter().zip(&expected).enumerate() {
+                assert_agree(found, expected, &format!("tensor {index} of {text}, {backend:?}"));
+            }
+        }
+    }
+}
+
+/// These round what they have computed themselves, so they only come near f32. The sizes lie around the edges of tiles
+/// and of the bands of queries.
+const CHAINS: [(&str, &[usize], usize); 10] = [
+    ("attention(1)", &[3, 171], 2),
+    ("attention(2)", &[17, 66], 3),
+    ("attention(1, dropout = 0.25)", &[64, 33], 2),
+    ("attention(3, causal = true)", &[33, 48], 2),
+    ("attention(1, causal = true)", &[65, 64], 2),
+    ("attention(2, causal = true, dropout = 0.25)", &[150, 14], 3),
+    ("attention(2)", &[129, 80], 1),
+    ("lstm(33)", &[4, 9], 35),
+    ("lstm(70)", &[5, 40], 3),
+    ("gru(17)", &[3, 32], 64),
+];
+
+#[test]
+fn attention_and_recurrence_come_near_f32_and_ignore_the_threads() {
+    let in_f32 = open(DeviceKind::Cpu, Precision::F32);
+    let backends = Vec::from_iter(cpus(Precision::Bf16, 1).into_iter().zip(cpus(Precision::Bf16, 3)));
+    for (text, shape, samples) in CHAINS {
+        let graph = &trial(text, shape, "").network;
+        let numbers = Numbers::random(graph, samples);
+        let expected = numbers.run(&in_f32, graph, true).0;
+        for (one, three) in &backends {
+            let found = numbers.run(one, graph, true).0;
+            assert!(found == numbers.run(three, graph, true).0, "{text} depends on the threads, {three:?}");
+            for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
+                assert_eq!(disagreement_beyond(0.02, found, expected), None, "tensor {index} of {text}, {one:?}");
             }
         }
     }

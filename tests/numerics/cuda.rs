@@ -5,22 +5,23 @@ use super::fusion::FUSED;
 use super::layers::LARGER;
 use super::probe::Numbers;
 use super::{disagreement, open};
-use crate::cuda::{Compiler, Nvrtc, Span, Target};
-use crate::kernels::{Cpu, best_isa};
-use crate::lang::testing::trial;
-use crate::program::{Division, Fusion, Program, ValueId};
-use crate::runtime::{Engine, Recorder};
+use crate::backend::Backend;
+use crate::backend::cpu::kernels::{Cpu, best_isa};
+use crate::backend::cuda::Recorder;
+use crate::backend::cuda::driver::{DeviceSlice, GpuTarget, KernelCompiler, Nvrtc};
+use crate::frontend::testing::trial;
+use crate::ir::program::{Fusion, Parallelism, Program, ValueId};
 use crate::spec::{DeviceKind, Precision};
 
 /// The first GPU as it is, and as if it had no tensor cores and little shared memory.
-pub fn engines(precision: Precision) -> Vec<Engine> {
+pub fn backends(precision: Precision) -> Vec<Backend> {
     let mut older = open(DeviceKind::Cuda, precision);
-    let Engine::Cuda(cuda) = &mut older else { unreachable!() };
-    cuda.gpu.target = Target { multiprocessors: 8, shared_bytes: 64 << 10, ampere: false, ..cuda.gpu.target };
+    let Backend::Cuda(cuda) = &mut older else { unreachable!() };
+    cuda.gpu.target = GpuTarget { multiprocessors: 8, shared_bytes: 64 << 10, ampere: false, ..cuda.gpu.target };
     vec![open(DeviceKind::Cuda, precision), older]
 }
 
-/// Long enough for sums that are split over blocks, and for each size of tile. Few sizes are multiples of anything.
+/// These are long enough for split-K sums, and for each size of tile. Few sizes are multiples of anything.
 const LARGE: [(&str, &[usize], usize); 19] = [
     ("dense(1030)", &[2052], 1100),
     ("dense(771) -> dense(10)", &[4099], 130),
@@ -43,52 +44,51 @@ const LARGE: [(&str, &[usize], usize); 19] = [
     ("concat(identity, dense(7)) -> class_token -> dropout(0.2) -> mean_tokens", &[2000, 33], 4),
 ];
 
-fn processor() -> Engine {
-    Engine::from(Cpu::new(best_isa(), 4))
+fn cpu_backend() -> Backend {
+    Backend::from(Cpu::new(best_isa(), 4))
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn large_layers_agree_with_the_processor_and_with_themselves() {
+fn large_layers_agree_with_the_cpu_and_with_themselves() {
     compare(&LARGE);
 }
 
 #[test]
-#[ignore = "needs a GPU, or the stand-in for one"]
-fn smaller_layers_agree_with_the_processor_and_with_themselves() {
+#[ignore = "needs a GPU, or the emulator"]
+fn smaller_layers_agree_with_the_cpu_and_with_themselves() {
     compare(&[&LARGER[..], &FUSED].concat());
 }
 
 fn compare(cases: &[(&str, &[usize], usize)]) {
-    let (engines, mut faults) = (engines(Precision::F32), Vec::new());
+    let (backends, mut errors) = (backends(Precision::F32), Vec::new());
     for &(text, shape, samples) in cases {
         let graph = &trial(text, shape, "").network;
         let numbers = Numbers::random(graph, samples);
-        let run = |engine: &Engine| <[_; 2]>::from(numbers.run(engine, graph, true)).concat();
-        let expected = run(&processor());
-        for engine in &engines {
-            let found = run(engine);
+        let run = |backend: &Backend| <[_; 2]>::from(numbers.run(backend, graph, true)).concat();
+        let expected = run(&cpu_backend());
+        for backend in &backends {
+            let found = run(backend);
             let wrong = found.iter().zip(&expected).map(|(found, expected)| disagreement(found, expected)).enumerate();
-            let wrong = wrong.filter_map(|(index, fault)| Some(format!("tensor {index}: {}", fault?)));
-            let wrong = wrong.chain((found != run(engine)).then(|| "it differs from run to run".into()));
-            faults.extend(wrong.map(|fault| format!("{text}, {engine:?}: {fault}")));
+            let wrong = wrong.filter_map(|(index, error)| Some(format!("tensor {index}: {}", error?)));
+            let wrong = wrong.chain((found != run(backend)).then(|| "it differs from run to run".into()));
+            errors.extend(wrong.map(|error| format!("{text}, {backend:?}: {error}")));
         }
     }
-    assert!(faults.is_empty(), "{faults:#?}");
+    assert!(errors.is_empty(), "{errors:#?}");
 }
 
-/// Every optimizer, loss and layer, as far as the compiler can judge them.
+/// Compiles the kernels of every optimizer, loss and layer, without running them.
 #[test]
 #[ignore = "needs NVRTC"]
 fn every_kernel_compiles() {
     let layers = cases("layer").into_iter().flat_map(|case| {
         let graph = trial(&case.text, &case.shape, "").network.value;
-        [true, false].map(|training| Program::probe(&graph, 3, training, Fusion::Tails))
+        [true, false].map(|training| Program::probe(&graph, 3, training, Fusion::Epilogues))
     });
-    let larger = LARGER
-        .into_iter()
-        .chain(FUSED)
-        .map(|(text, shape, samples)| Program::probe(&trial(text, shape, "").network, samples, true, Fusion::Tails));
+    let larger = LARGER.into_iter().chain(FUSED).map(|(text, shape, samples)| {
+        Program::probe(&trial(text, shape, "").network, samples, true, Fusion::Epilogues)
+    });
     let optimizers = cases("optimizer").into_iter().map(|case| format!("optimizer = {}", case.text));
     let others = ["clip = 1, ema = 0.9, accumulate = 2", "loss = bce", "loss = cross_entropy(weights = [2])"];
     let trainings = optimizers.chain(others.map(String::from)).map(|fields| ("dense(1)", fields));
@@ -100,20 +100,21 @@ fn every_kernel_compiles() {
             &trial.network,
             &trial.training,
             0,
-            Fusion::Tails,
-            &Division::new(&trial.place, &trial.training),
+            Fusion::Epilogues,
+            &Parallelism::new(&trial.place, &trial.training),
         )
     });
     let programs: Vec<_> = layers.chain(larger).chain(trainings).collect();
 
     for (capability, bf16) in [(90, false), (80, true), (75, true)] {
-        let target = Target { multiprocessors: 100, shared_bytes: 96 << 10, ampere: capability >= 80, bf16 };
+        let target = GpuTarget { multiprocessors: 100, shared_bytes: 96 << 10, ampere: capability >= 80, bf16 };
         let mut kernels = std::collections::HashSet::new();
-        // Only products differ between targets, and the last programs have some.
+        // Only GEMMs differ between targets, and the last programs have some.
         for program in &programs[if bf16 { programs.len() - 3 } else { 0 }..] {
             let mut recorder = Recorder::new(target, program.batch);
             let spans = |values: &[ValueId]| {
-                let span = |value: &ValueId| Span::at(value.0 as u64, program.values[value.0].size.of(program.batch));
+                let span =
+                    |value: &ValueId| DeviceSlice::at(value.0 as u64, program.values[value.0].size.of(program.batch));
                 values.iter().map(span).collect::<Vec<_>>()
             };
             program
@@ -125,7 +126,8 @@ fn every_kernel_compiles() {
         }
         let cache = crate::data::cache().map(|cache| cache.join("kernels"));
         let nvrtc = Nvrtc::find(capability, 13).unwrap();
-        let compiler = Compiler { nvrtc, capability, cache, threads: crate::driver::probe(None, None).threads };
+        let compiler =
+            KernelCompiler { nvrtc, capability, cache, threads: crate::host::probe::probe(None, None).threads };
         let codes = compiler.compile(&Vec::from_iter(kernels)).unwrap();
         assert!(!codes.is_empty() && codes.iter().all(|code| code.starts_with(b"\x7fELF")));
     }

@@ -13,9 +13,9 @@ static TENSORS: LazyLock<SafeTensors> = LazyLock::new(|| SafeTensors::deserializ
 #[derive(Deserialize)]
 pub struct Case {
     name: String,
-    /// What is tested, in the language.
+    /// What is tested, as it is written in a spec.
     pub text: String,
-    /// Of a layer's input.
+    /// The dimensions of a layer's input.
     pub shape: Vec<usize>,
 }
 

@@ -1,13 +1,17 @@
-//! On a processor, joining instructions changes no bit.
+//! On the CPU, epilogue fusion changes no bit.
 
+use super::cpus;
 use super::probe::Numbers;
-use crate::kernels::Cpu;
-use crate::lang::testing::trial;
-use crate::program::{Division, Fusion, Op, Program, ValueId};
-use crate::runtime::{Engine, Step};
+use crate::backend::Backend;
+use crate::backend::cpu::kernels::{Cpu, best_isa};
+use crate::backend::step::Step;
+use crate::frontend::testing::trial;
+use crate::ir::program::{Fusion, Op, Parallelism, Program, ValueId};
+use crate::spec::Precision;
 
-/// Every kernel that takes a tail, with each kind of tail.
-pub const FUSED: [(&str, &[usize], usize); 9] = [
+/// These models reach every kernel that takes an epilogue, with each kind of epilogue.
+pub const FUSED: [(&str, &[usize], usize); 10] = [
+    ("tanh -> (conv(40, 3, 2, 1) + conv(40, 1, 2)) -> silu -> (identity + conv(40, 1)) -> gelu", &[48, 7, 6], 3),
     ("tanh -> (identity + (layer_norm -> dense(150) -> gelu -> dense(channels))) -> silu", &[7, 70], 19),
     ("sigmoid -> (dense(40) + dense(40)) -> leaky_relu -> dense(3) -> tanh", &[2100], 5),
     ("tanh -> (identity + (conv(16, 3, pad = 1) -> silu -> conv(16, 3, pad = 1))) -> gelu", &[16, 13, 10], 9),
@@ -24,33 +28,36 @@ fn count(program: &Program, is_one: impl Fn(&Op) -> bool) -> usize {
 }
 
 /// The outputs and the state after two steps.
-fn run(engine: &Engine, numbers: &Numbers, program: Program) -> Vec<Vec<f32>> {
-    let (mut executor, mut frame) = numbers.load(engine, program);
+fn run(backend: &Backend, numbers: &Numbers, program: Program) -> Vec<Vec<f32>> {
+    let (mut executor, mut frame) = numbers.load(backend, program);
     for number in [1, 2] {
-        executor.run(&mut frame, &Step { update: Some((number, 1.0)), ..numbers.step() });
+        executor.run(&mut frame, &Step { update: Some((number, 1.0)), ..numbers.step() }).unwrap();
     }
     let values = frame.program.outputs.iter().copied().chain((0..frame.program.state.len()).map(ValueId));
     let values: Vec<_> = values.collect();
-    values.into_iter().map(|value| executor.read(&mut frame, value, numbers.samples, <[f32]>::to_vec)).collect()
+    values
+        .into_iter()
+        .map(|value| executor.read(&mut frame, value, numbers.samples, <[f32]>::to_vec).unwrap())
+        .collect()
 }
 
 #[test]
-fn tails_change_no_bit() {
-    for engine in Cpu::every_kind(3).into_iter().map(Engine::from) {
+fn epilogues_change_no_bit() {
+    for backend in cpus(Precision::F32, 3).into_iter().chain(cpus(Precision::Bf16, 3)) {
         for ((text, shape, samples), training) in FUSED.into_iter().flat_map(|case| [(case, true), (case, false)]) {
             let graph = &trial(text, shape, "").network;
             let [fused, plain] =
-                [Fusion::Tails, Fusion::None].map(|fusion| Program::probe(graph, samples, training, fusion));
-            assert!(!training || count(&fused, |op| matches!(op, Op::Then(..))) > 0, "{text}");
+                [Fusion::Epilogues, Fusion::None].map(|fusion| Program::probe(graph, samples, training, fusion));
+            assert!(!training || count(&fused, |op| matches!(op, Op::WithEpilogue(..))) > 0, "{text}");
             let numbers = Numbers::random(graph, samples);
-            assert!(run(&engine, &numbers, fused) == run(&engine, &numbers, plain), "{text}, {engine:?}");
+            assert!(run(&backend, &numbers, fused) == run(&backend, &numbers, plain), "{text}, {backend:?}");
         }
     }
 }
 
 #[test]
 fn an_update_inside_the_weight_gradient_changes_no_bit() {
-    // The model, its input, more fields, and how many updates can be joined.
+    // Each case has the model, its input, more fields, and how many updates can be fused.
     let cases: [(&str, &[usize], &str, usize); 7] = [
         ("dense(700) -> tanh -> dense(1)", &[130], "optimizer = sgd(0.1, 0.9), ema = 0.5", 2),
         ("dense(1100) -> mean_tokens -> dense(1)", &[40, 1000], "optimizer = adamw", 2),
@@ -60,14 +67,22 @@ fn an_update_inside_the_weight_gradient_changes_no_bit() {
         ("repeat(2, shared(dense(5))) -> dense(1)", &[5], "", 1),
         ("lstm(5) -> mean_tokens -> dense(1)", &[3, 5], "", 3),
     ];
-    let engine = Engine::from(Cpu::new(crate::kernels::best_isa(), 3));
+    let mut backends = Vec::from_iter(cpus(Precision::Bf16, 3).pop());
+    backends.extend(
+        [Precision::F32, Precision::Bf16].map(|precision| Cpu::new(best_isa(), 3).with_precision(precision).into()),
+    );
     for (text, shape, fields, expected) in cases {
         let trial = trial(text, shape, &format!("batch = 12, loss = bce, {fields}"));
-        let division = &Division::new(&trial.place, &trial.training);
-        let [fused, plain] = [Fusion::Updates, Fusion::None]
+        let division = &Parallelism::new(&trial.place, &trial.training);
+        let [fused, plain] = [Fusion::EpiloguesAndUpdates, Fusion::None]
             .map(|fusion| Program::training(&trial.network, &trial.training, 0, fusion, division).remove(0));
         assert_eq!(count(&fused, |op| matches!(op, Op::DenseUpdate(..))), expected, "{text}");
-        let numbers = Numbers::random(&trial.network, trial.training.piece);
-        assert!(run(&engine, &numbers, fused) == run(&engine, &numbers, plain), "{text}");
+        let numbers = Numbers::random(&trial.network, trial.training.micro_batch);
+        for backend in &backends {
+            assert!(
+                run(backend, &numbers, fused.clone()) == run(backend, &numbers, plain.clone()),
+                "{text}, {backend:?}"
+            );
+        }
     }
 }

@@ -1,8 +1,8 @@
-//! Models put together at random: whatever passes the check must train a step, and alike on every engine.
+//! Models put together at random: whatever passes the check must train a step, and alike on every backend.
 
 use super::probe::Numbers;
-use super::{engines, reference};
-use crate::lang::testing::Texts;
+use super::{backends, reference};
+use crate::frontend::testing::TestWorld;
 use crate::random::Key;
 
 /// `N` stands for a small number, `P` for 0 or 1, and `L` for another layer.
@@ -59,7 +59,7 @@ fn layer(key: Key, depth: usize) -> String {
 
 #[test]
 fn a_model_that_passes_the_check_trains_a_step_with_the_predicted_shapes() {
-    let (reference, engines) = (reference(), engines());
+    let (reference, backends) = (reference(), backends());
     let mut used = std::collections::HashSet::new();
     for case in 0..250 {
         let key = Key::new(case, "model");
@@ -69,7 +69,7 @@ fn a_model_that_passes_the_check_trains_a_step_with_the_predicted_shapes() {
             let text = format!(
                 "dataset d {{ train = noise({shape}, 1, 8) }}\n{model}\nexperiment e {{ data = d, model = m }}"
             );
-            Texts(&[("test.exp", &text)])
+            TestWorld(&[("test.exp", &text)])
                 .evaluate(&[])
                 .experiments
                 .pop()
@@ -89,11 +89,11 @@ fn a_model_that_passes_the_check_trains_a_step_with_the_predicted_shapes() {
         // The reference asserts that each result has the size that the graph predicted.
         let numbers = Numbers::random(&graph, 3);
         let expected = numbers.run(&reference, &graph, true).0.concat();
-        for engine in &engines[1..] {
+        for backend in &backends[1..] {
             super::assert_agree(
-                &numbers.run(engine, &graph, true).0.concat(),
+                &numbers.run(backend, &graph, true).0.concat(),
                 &expected,
-                &format!("{shape} {lines:?}, {engine:?}"),
+                &format!("{shape} {lines:?}, {backend:?}"),
             );
         }
     }

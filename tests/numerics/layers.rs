@@ -2,15 +2,16 @@
 
 use super::fixtures::{Case, cases};
 use super::probe::{Numbers, differentiated};
-use super::{assert_agree, engines, reference};
-use crate::graph::Graph;
-use crate::kernels::Cpu;
-use crate::lang::testing::trial;
-use crate::program::{Program, ValueId, layout};
-use crate::runtime::{Engine, Executor, initialize};
-use crate::spec::Shape;
+use super::{assert_agree, backends, cpus, reference};
+use crate::backend::Backend;
+use crate::frontend::testing::trial;
+use crate::ir::model::Graph;
+use crate::ir::program::{Program, ValueId, layout};
+use crate::runtime::executor::Executor;
+use crate::runtime::initialize::initialize;
+use crate::spec::{Precision, Shape};
 
-/// From PyTorch's order to ours.
+/// Reorders a tensor from PyTorch's layout to ours.
 fn channels_last(values: &[f32], shape: Shape) -> Vec<f32> {
     let Shape::Image { channels, .. } = shape else { return values.to_vec() };
     let reorder = |sample: &[f32]| {
@@ -34,15 +35,15 @@ pub fn numbers(case: &Case, graph: &Graph) -> Numbers {
 
 #[test]
 fn outputs_and_gradients_agree_with_pytorch() {
-    for engine in engines() {
+    for backend in backends() {
         for case in cases("layer") {
             let graph = &trial(&case.text, &case.shape, "").network;
             let numbers = numbers(&case, graph);
-            let about = |what: &str| format!("{what} of {} on {:?}, {engine:?}", case.text, case.shape);
+            let about = |what: &str| format!("{what} of {} on {:?}, {backend:?}", case.text, case.shape);
             let check = |found: &[f32], what: &str| assert_agree(found, &case.tensor(what), &about(what));
-            check(&numbers.run(&engine, graph, false).0[0], "evaluated");
+            check(&numbers.run(&backend, graph, false).0[0], "evaluated");
 
-            let (outputs, after) = numbers.run(&engine, graph, true);
+            let (outputs, after) = numbers.run(&backend, graph, true);
             check(&outputs[0], "y");
             assert_eq!(outputs.len() - 1, case.count("gradient/"), "{}", about("the gradients"));
             for (index, gradient) in differentiated(graph).into_iter().zip(&outputs[1..]) {
@@ -63,7 +64,7 @@ fn outputs_and_gradients_agree_with_pytorch() {
     }
 }
 
-/// Large enough to be cut into several tasks and chunks, and smooth, so that rounding moves nothing far.
+/// These are large enough to be cut into several tasks and chunks, and smooth, so that rounding moves nothing far.
 pub const LARGER: [(&str, &[usize], usize); 8] = [
     ("embedding(40) -> class_token -> lstm(70) -> rms_norm -> gru(50) -> drop_path(0.3)", &[6], 40),
     ("conv_transpose(12, 3, stride = 2) -> group_norm(3) -> lrn(3, alpha = 1) -> upsample(2)", &[5, 9, 9], 9),
@@ -80,11 +81,9 @@ fn larger_layers_agree_with_the_reference_and_ignore_the_threads() {
     for (text, shape, samples) in LARGER {
         let graph = &trial(text, shape, "").network;
         let numbers = Numbers::random(graph, samples);
-        let run = |engine: &Engine| <[_; 2]>::from(numbers.run(engine, graph, true)).concat();
+        let run = |backend: &Backend| <[_; 2]>::from(numbers.run(backend, graph, true)).concat();
         let expected = run(&reference());
-        for (one, three) in
-            Cpu::every_kind(1).into_iter().map(Engine::from).zip(Cpu::every_kind(3).into_iter().map(Engine::from))
-        {
+        for (one, three) in cpus(Precision::F32, 1).into_iter().zip(cpus(Precision::F32, 3)) {
             let found = run(&one);
             assert!(found == run(&three), "{text} depends on the threads, {three:?}");
             for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
@@ -102,8 +101,8 @@ fn batch_norm_keeps_its_precision_far_from_zero() {
     numbers.x.iter_mut().for_each(|x| *x = (*x * 64.0).round() / 64.0);
     let expected = numbers.run(&reference(), graph, true).0;
     numbers.x.iter_mut().for_each(|x| *x += 256.0);
-    for engine in engines().iter().filter(|engine| !matches!(engine, Engine::Stock(_))) {
-        assert_agree(&numbers.run(engine, graph, true).0[0], &expected[0], &format!("{engine:?}"));
+    for backend in backends().iter().filter(|backend| !matches!(backend, Backend::Burn(_))) {
+        assert_agree(&numbers.run(backend, graph, true).0[0], &expected[0], &format!("{backend:?}"));
     }
 }
 
@@ -112,9 +111,9 @@ fn batch_norm_keeps_its_precision_far_from_zero() {
 fn dropout_scales_what_it_keeps_and_is_off_in_evaluation() {
     let graph = &trial("dropout(0.25)", &[5000], "").network;
     let numbers = Numbers::random(graph, 4);
-    for engine in engines() {
-        assert_eq!(numbers.run(&engine, graph, false).0[0], numbers.x);
-        let (outputs, _) = numbers.run(&engine, graph, true);
+    for backend in backends() {
+        assert_eq!(numbers.run(&backend, graph, false).0[0], numbers.x);
+        let (outputs, _) = numbers.run(&backend, graph, true);
         let kept: Vec<bool> = outputs[0].iter().map(|&y| y != 0.0).collect();
         let masked = |values: &[f32]| {
             values.iter().zip(&kept).map(|(value, &kept)| f32::from(kept) * value / 0.75).collect::<Vec<_>>()
@@ -130,9 +129,9 @@ fn dropout_scales_what_it_keeps_and_is_off_in_evaluation() {
 fn drop_path_keeps_or_drops_each_sample_whole() {
     let graph = &trial("drop_path(0.25)", &[3, 4], "").network;
     let numbers = Numbers::random(graph, 2000);
-    for engine in engines() {
-        assert_eq!(numbers.run(&engine, graph, false).0[0], numbers.x);
-        let y = numbers.run(&engine, graph, true).0.remove(0);
+    for backend in backends() {
+        assert_eq!(numbers.run(&backend, graph, false).0[0], numbers.x);
+        let y = numbers.run(&backend, graph, true).0.remove(0);
         let scaled = |(x, y): (&[f32], &[f32])| x.iter().map(|x| f32::from(y[0] != 0.0) * x / 0.75).collect::<Vec<_>>();
         assert_agree(&y, &numbers.x.chunks(12).zip(y.chunks(12)).flat_map(scaled).collect::<Vec<_>>(), "y");
         assert!((1440..1560).contains(&y.chunks(12).filter(|y| y[0] != 0.0).count()));
@@ -141,16 +140,16 @@ fn drop_path_keeps_or_drops_each_sample_whole() {
 
 #[test]
 fn weights_start_from_pytorchs_distributions() {
-    let engine = reference();
+    let backend = reference();
     for case in cases("start") {
         let graph = &trial(&case.text, &case.shape, "").network;
-        let program = Program::probe(graph, 1, false, engine.fusion());
-        let mut executor = Executor::new(&engine, &program);
-        let mut frame = executor.frame(program);
-        initialize(&mut executor, &mut frame, graph, 0);
+        let program = Program::probe(graph, 1, false, backend.fusion());
+        let mut executor = Executor::new(&backend, &program).unwrap();
+        let mut frame = executor.frame(program).unwrap();
+        initialize(&mut executor, &mut frame, graph, 0).unwrap();
         assert_eq!(graph.parameters.len(), case.count(""));
         for (index, parameter) in graph.parameters.iter().enumerate() {
-            let values = executor.read(&mut frame, ValueId(index), 0, <[f32]>::to_vec);
+            let values = executor.read(&mut frame, ValueId(index), 0, <[f32]>::to_vec).unwrap();
             if case.text == "sinusoids" {
                 assert_agree(&values, &case.tensor(&parameter.name), "the encoding");
                 continue;

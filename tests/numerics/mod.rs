@@ -1,4 +1,4 @@
-//! Our arithmetic against PyTorch's and against burn's autodiff, on every engine that this machine has.
+//! Our arithmetic against PyTorch's and against burn's autodiff, on every backend that this machine has.
 //!
 //! These tests need the crate's insides, so `src/lib.rs` includes them among its unit tests.
 
@@ -14,44 +14,51 @@ mod probe;
 mod training;
 mod twins;
 
-use crate::kernels::Cpu;
-use crate::runtime::Engine;
+use crate::backend::Backend;
+use crate::backend::cpu::kernels::Cpu;
 use crate::spec::{Device, DeviceKind, Machine, Precision};
 
-fn open(kind: DeviceKind, precision: Precision) -> Engine {
-    let machine: Machine = crate::driver::with_gpus(crate::driver::probe(None, None));
+fn open(kind: DeviceKind, precision: Precision) -> Backend {
+    let machine: Machine = crate::host::probe::with_gpus(crate::host::probe::probe(None, None));
     assert!(!kind.is_gpu() || machine.gpus(kind).is_ok(), "{kind:?}: {:?}", machine.gpus(kind));
-    Engine::new(&machine, &Device { kind, ..Device::default() }, precision)
+    Backend::new(&machine, &Device { kind, ..Device::default() }, precision).unwrap()
 }
 
-fn reference() -> Engine {
+fn reference() -> Backend {
     open(DeviceKind::Reference, Precision::F32)
 }
 
-/// `cpu` with each instruction set. Where `EXP_TEST_GPU` names a kind, that stands in for them.
-fn tested(precision: Precision) -> Vec<Engine> {
+/// `cpu` with each instruction set, real or emulated.
+fn cpus(precision: Precision, threads: usize) -> Vec<Backend> {
+    Cpu::every_kind(precision, threads).into_iter().map(Backend::from).collect()
+}
+
+/// The backends under test: `cpu` with each instruction set, or else the kind that `EXP_TEST_GPU` names.
+fn tested(precision: Precision) -> Vec<Backend> {
     match std::env::var("EXP_TEST_GPU").as_deref() {
         #[cfg(feature = "cuda")]
-        Ok("cuda") => cuda::engines(precision),
+        Ok("cuda") => cuda::backends(precision),
         Ok("wgpu") if precision == Precision::F32 => vec![open(DeviceKind::Wgpu, precision)],
-        Ok("wgpu") | Err(_) => {
-            Cpu::every_kind(2).into_iter().map(|cpu| Engine::from(cpu.with_precision(precision))).collect()
-        }
+        Ok("wgpu") | Err(_) => cpus(precision, 2),
         Ok(other) => panic!("this build cannot test {other}"),
     }
 }
 
-/// `reference`, then those that are tested.
-fn engines() -> Vec<Engine> {
+/// The `reference` backend, and then those under test.
+fn backends() -> Vec<Backend> {
     [reference()].into_iter().chain(tested(Precision::F32)).collect()
 }
 
 /// The first element that is not within 1e-4 of the largest expected value, plus 1e-6.
 fn disagreement(found: &[f32], expected: &[f32]) -> Option<String> {
+    disagreement_beyond(1e-4, found, expected)
+}
+
+fn disagreement_beyond(share: f32, found: &[f32], expected: &[f32]) -> Option<String> {
     if found.len() != expected.len() || expected.is_empty() {
         return Some(format!("{} values where {} were expected", found.len(), expected.len()));
     }
-    let tolerance = 1e-4 * expected.iter().fold(0.0, |largest: f32, value| largest.max(value.abs())) + 1e-6;
+    let tolerance = share * expected.iter().fold(0.0, |largest: f32, value| largest.max(value.abs())) + 1e-6;
     let agrees = |index: usize| tolerance.is_finite() && (found[index] - expected[index]).abs() <= tolerance;
     (0..found.len())
         .find(|&index| !agrees(index))
@@ -60,8 +67,8 @@ fn disagreement(found: &[f32], expected: &[f32]) -> Option<String> {
 
 #[track_caller]
 pub fn assert_agree(found: &[f32], expected: &[f32], what: &str) {
-    if let Some(fault) = disagreement(found, expected) {
-        panic!("{what}: {fault}");
+    if let Some(error) = disagreement(found, expected) {
+        panic!("{what}: {error}");
     }
 }
 

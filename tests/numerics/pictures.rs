@@ -4,8 +4,12 @@ use std::sync::LazyLock;
 
 use safetensors::{Dtype, SafeTensors};
 
-use super::*;
-use crate::data::images::decode;
+use super::color::Color;
+use super::picture::Region;
+use super::warp::Affine;
+use super::{draw, *};
+use crate::data::formats::images::decode::decode;
+use crate::spec::Border;
 
 static TENSORS: LazyLock<SafeTensors> =
     LazyLock::new(|| SafeTensors::deserialize(include_bytes!("../fixtures/pictures.safetensors")).unwrap());
@@ -53,7 +57,7 @@ fn each_format_decodes_as_in_pillow() {
     let differs = |name: &'static str| {
         let decoded = match decode(TENSORS.tensor(&format!("file/{name}")).unwrap().data(), None) {
             Ok(decoded) => decoded,
-            Err(fault) => return Some(format!("{name} {fault}")),
+            Err(error) => return Some(format!("{name} {error}")),
         };
         let distance = distance(Picture::Bytes(decoded.image.with_channels(3)), picture(&format!("pixels/{name}")));
         let levels = if name.contains("cmyk") || name.contains("lossy") { 1.0 } else { 0.0 };
@@ -82,7 +86,7 @@ fn ours(name: &str) -> Picture {
     let (photo, noise) = (picture("photo"), floats("field"));
     let (along_x, along_y) = noise.split_at(noise.len() / 2);
     let corner = Region { start: [2, 19], size: [6, 7] };
-    let crop = |border| Op::Crop { start: [-3, 3], size: SIZE, border };
+    let crop = |border| ImageOp::Crop { start: [-3, 3], size: SIZE, border };
     let op = match name {
         "shrink" => return fixed(photo, &[Transform::ResizeShorter(8)]),
         "enlarge" => return fixed(photo, &[Transform::Resize([30, 41])]),
@@ -93,12 +97,12 @@ fn ours(name: &str) -> Picture {
             Mix { share: 0.3, region: (name == "cutmix").then_some(corner) }.apply(&mut own, &other);
             return Picture::Floats(own);
         }
-        "resized crop" => Op::Resize { region: Region { start: [3, 5], size: [12, 17] }, size: [16, 9] },
-        "flip" | "flip vertically" => Op::Flip { vertical: name != "flip" },
+        "resized crop" => ImageOp::Resize { region: Region { start: [3, 5], size: [12, 17] }, size: [16, 9] },
+        "flip" | "flip vertically" => ImageOp::Flip { vertical: name != "flip" },
         "crop constant" => crop(Border::Zeros),
         "crop edge" => crop(Border::Edge),
         "crop reflect" => crop(Border::Reflect),
-        "affine" | "affine bilinear" => Op::Affine(Affine {
+        "affine" | "affine bilinear" => ImageOp::Affine(Affine {
             angle: 23.0,
             translate: [3.0, -2.0],
             scale: 1.17,
@@ -106,13 +110,13 @@ fn ours(name: &str) -> Picture {
             about_corner: false,
             bilinear: name == "affine bilinear",
         }),
-        "elastic" => Op::Elastic { noise: [along_x.to_vec(), along_y.to_vec()], alpha: 40.0, sigma: 2.0 },
-        "brightness" => Op::Color(Color::Brightness(1.3)),
-        "contrast" => Op::Color(Color::Contrast(1.4)),
-        "saturation" => Op::Color(Color::Saturation(0.3)),
-        "hue" => Op::Color(Color::Hue(-0.23)),
-        "cutout" => Op::Erase(corner),
-        "noise" => Op::Add(along_x.iter().flat_map(|noise| [0.3 * noise; 3]).collect()),
+        "elastic" => ImageOp::Elastic { noise: [along_x.to_vec(), along_y.to_vec()], alpha: 40.0, sigma: 2.0 },
+        "brightness" => ImageOp::Color(Color::Brightness(1.3)),
+        "contrast" => ImageOp::Color(Color::Contrast(1.4)),
+        "saturation" => ImageOp::Color(Color::Saturation(0.3)),
+        "hue" => ImageOp::Color(Color::Hue(-0.23)),
+        "cutout" => ImageOp::Erase(corner),
+        "noise" => ImageOp::Add(along_x.iter().flat_map(|noise| [0.3 * noise; 3]).collect()),
         _ => match draw::rand_augment(name["rand_augment ".len()..].parse().unwrap(), 17, true, SIZE) {
             Some(op) => op,
             None => return photo,
@@ -146,16 +150,16 @@ fn parameters_are_drawn_as_in_torchvision() {
         let mut row = [f64::from(Mix::draw(Transform::Cutmix { alpha: 0.5 }, key, blank.size()).unwrap().share); 14];
         for op in steps.into_iter().flat_map(|step| draw::ops(step, key, &blank)) {
             match op {
-                Op::Resize { region: Region { start, size }, .. } => {
+                ImageOp::Resize { region: Region { start, size }, .. } => {
                     row[..4].copy_from_slice(&[start[0], start[1], size[0], size[1]].map(|at| at as f64))
                 }
-                Op::Affine(Affine { angle, translate: [x, y], scale, shear, .. }) => {
+                ImageOp::Affine(Affine { angle, translate: [x, y], scale, shear, .. }) => {
                     row[4..9].copy_from_slice(&[angle, x, y, scale, shear[0]])
                 }
-                Op::Color(Color::Brightness(factor)) => row[9] = factor.into(),
-                Op::Color(Color::Contrast(factor)) => row[10] = factor.into(),
-                Op::Color(Color::Saturation(factor)) => row[11] = factor.into(),
-                Op::Color(Color::Hue(shift)) => row[12] = shift.into(),
+                ImageOp::Color(Color::Brightness(factor)) => row[9] = factor.into(),
+                ImageOp::Color(Color::Contrast(factor)) => row[10] = factor.into(),
+                ImageOp::Color(Color::Saturation(factor)) => row[11] = factor.into(),
+                ImageOp::Color(Color::Hue(shift)) => row[12] = shift.into(),
                 other => panic!("{other:?}"),
             }
         }

@@ -1,9 +1,11 @@
 //! Runs a model's forward and backward pass on given numbers.
 
-use crate::graph::Graph;
-use crate::program::{Program, ValueId};
+use crate::backend::Backend;
+use crate::backend::step::Step;
+use crate::ir::model::Graph;
+use crate::ir::program::{Program, ValueId};
 use crate::random::Key;
-use crate::runtime::{Engine, Executor, Frame, Step};
+use crate::runtime::executor::{Executor, Frame};
 use crate::spec::Shape;
 
 /// What [`Program::probe`] gives gradients for: the input, as `None`, and the parameters.
@@ -16,7 +18,7 @@ pub fn differentiated(graph: &Graph) -> Vec<Option<usize>> {
     input.into_iter().chain((0..graph.parameters.len()).filter(is_trained).map(Some)).collect()
 }
 
-/// In the programs' own layouts.
+/// The numbers that a probe runs on, in the programs' own layouts.
 pub struct Numbers {
     pub samples: usize,
     pub x: Vec<f32>,
@@ -28,7 +30,7 @@ impl Numbers {
     pub fn random(graph: &Graph, samples: usize) -> Self {
         let draw =
             |name: &str, len: usize| (0..len as u64).map(|index| Key::new(1, name).normal(index)).collect::<Vec<_>>();
-        let parameter = |parameter: &crate::graph::Parameter| {
+        let parameter = |parameter: &crate::ir::model::Parameter| {
             let scale = 1.0 / ((parameter.elements() / parameter.dims[0]) as f32).sqrt();
             let values = draw(&parameter.name, parameter.elements()).into_iter();
             values.map(|value| if parameter.trainable { scale * value } else { 0.5 + value.abs() }).collect()
@@ -51,23 +53,23 @@ impl Numbers {
         Step { samples: self.samples, keys, ..Step::default() }
     }
 
-    pub fn load<'e>(&self, engine: &'e Engine, program: Program) -> (Executor<&'e Engine>, Frame) {
-        let mut executor = Executor::new(engine, &program);
-        let mut frame = executor.frame(program);
+    pub fn load<'e>(&self, backend: &'e Backend, program: Program) -> (Executor<&'e Backend>, Frame) {
+        let mut executor = Executor::new(backend, &program).unwrap();
+        let mut frame = executor.frame(program).unwrap();
         let parameters = self.parameters.iter().enumerate().map(|(index, values)| (ValueId(index), values));
         for (value, values) in parameters.chain(frame.program.inputs.clone().into_iter().zip([&self.x, &self.dy])) {
-            executor.write(&mut frame, value, self.samples, |to| to.copy_from_slice(values));
+            executor.write(&mut frame, value, self.samples, |to| to.copy_from_slice(values)).unwrap();
         }
         (executor, frame)
     }
 
     /// The outputs of [`Program::probe`], and the parameters afterwards. The batch is short of the program's by one.
-    pub fn run(&self, engine: &Engine, graph: &Graph, training: bool) -> (Vec<Vec<f32>>, Vec<Vec<f32>>) {
-        let program = Program::probe(graph, self.samples + 1, training, engine.fusion());
-        let (mut executor, mut frame) = self.load(engine, program);
+    pub fn run(&self, backend: &Backend, graph: &Graph, training: bool) -> (Vec<Vec<f32>>, Vec<Vec<f32>>) {
+        let program = Program::probe(graph, self.samples + 1, training, backend.fusion());
+        let (mut executor, mut frame) = self.load(backend, program);
         let program = frame.program.clone();
-        executor.run(&mut frame, &self.step());
-        let mut read = |value| executor.read(&mut frame, value, self.samples, <[f32]>::to_vec);
+        executor.run(&mut frame, &self.step()).unwrap();
+        let mut read = |value| executor.read(&mut frame, value, self.samples, <[f32]>::to_vec).unwrap();
         (
             program.outputs.iter().copied().map(&mut read).collect(),
             (0..self.parameters.len()).map(ValueId).map(read).collect(),

@@ -1,24 +1,29 @@
-//! The losses, the optimizers and the schedules.
+//! The losses, the optimizers and the schedules against PyTorch's numbers.
 
 use burn::tensor::{Device, Tensor};
 
 use super::fixtures::cases;
-use super::{assert_agree, engines};
-use crate::lang::testing::trial;
-use crate::program::{Criterion, Home, Instruction, Op, Program, Size, Value, ValueId};
+use super::{assert_agree, backends};
+use crate::backend::Backend;
+use crate::backend::step::Step;
+use crate::frontend::testing::trial;
+use crate::ir::program::{Criterion, Instruction, Op, Program, ProgramValue, Storage, ValueId, ValueSize};
 use crate::record::Pass;
-use crate::runtime::{Engine, Executor, Step};
+use crate::runtime::executor::Executor;
 use crate::spec::{Loss, Tuning};
 
 /// Runs one instruction. `writes` go in with what they hold, and come out changed.
-pub fn run(engine: &Engine, op: Op, step: &Step, reads: &[&[f32]], writes: &mut [Vec<f32>]) {
+pub fn run(backend: &Backend, op: Op, step: &Step, reads: &[&[f32]], writes: &mut [Vec<f32>]) {
     let all: Vec<&[f32]> = reads.iter().copied().chain(writes.iter().map(Vec::as_slice)).collect();
     let ids: Vec<_> = (0..all.len()).map(ValueId).collect();
     let (read_ids, write_ids) = ids.split_at(reads.len());
     let program = Program {
         roles: Vec::new(),
         batch: step.samples,
-        values: ids.iter().map(|id| Value { size: Size::Fixed(all[id.0].len()), home: Home::State(id.0) }).collect(),
+        values: ids
+            .iter()
+            .map(|id| ProgramValue { size: ValueSize::Fixed(all[id.0].len()), storage: Storage::State(id.0) })
+            .collect(),
         instructions: vec![Instruction {
             op,
             reads: read_ids.into(),
@@ -33,18 +38,18 @@ pub fn run(engine: &Engine, op: Op, step: &Step, reads: &[&[f32]], writes: &mut 
         inputs: Vec::new(),
         outputs: Vec::new(),
     };
-    let mut executor = Executor::new(engine, &program);
-    let mut frame = executor.frame(program);
-    ids.iter().for_each(|&id| executor.write(&mut frame, id, 0, |to| to.copy_from_slice(all[id.0])));
-    executor.run(&mut frame, step);
+    let mut executor = Executor::new(backend, &program).unwrap();
+    let mut frame = executor.frame(program).unwrap();
+    ids.iter().for_each(|&id| executor.write(&mut frame, id, 0, |to| to.copy_from_slice(all[id.0])).unwrap());
+    executor.run(&mut frame, step).unwrap();
     for (&id, values) in write_ids.iter().zip(writes) {
-        *values = executor.read(&mut frame, id, 0, <[f32]>::to_vec);
+        *values = executor.read(&mut frame, id, 0, <[f32]>::to_vec).unwrap();
     }
 }
 
 #[test]
 fn five_steps_of_each_optimizer_agree_with_pytorch() {
-    for engine in engines() {
+    for backend in backends() {
         for case in cases("optimizer") {
             let optimizer = trial("identity", &[1], &format!("optimizer = {}", case.text)).training.optimizer;
             let (start, gradients, after) = (case.tensor("start"), case.tensor("gradients"), case.tensor("after"));
@@ -53,8 +58,8 @@ fn five_steps_of_each_optimizer_agree_with_pytorch() {
             assert_eq!(gradients.len(), 5 * len);
             for (index, (gradient, expected)) in gradients.chunks(len).zip(after.chunks(len)).enumerate() {
                 let step = Step { update: Some((index + 1, 1.0)), ..Step::default() };
-                run(&engine, Op::Update(Tuning { optimizer, delay: 0 }), &step, &[gradient], &mut state);
-                assert_agree(&state[0], expected, &format!("step {index} of {}, {engine:?}", case.text));
+                run(&backend, Op::Update(Tuning { optimizer, delay: 0 }), &step, &[gradient], &mut state);
+                assert_agree(&state[0], expected, &format!("step {index} of {}, {backend:?}", case.text));
             }
         }
     }
@@ -67,12 +72,12 @@ fn cross_entropy_agrees_with_pytorch_and_with_burns_autodiff() {
         let Loss::CrossEntropy { smoothing, .. } = training.objectives[0].loss else { panic!("{}", case.text) };
         let (logits, labels) = (case.tensor("logits"), case.tensor("labels"));
         let taped = by_the_tape(&logits, &labels, smoothing as f32);
-        for engine in engines() {
+        for backend in backends() {
             let mut outputs = [vec![0.0; 2 * labels.len()], vec![0.0; logits.len()]];
             let step = Step { samples: labels.len(), ..Step::default() };
-            run(&engine, Op::CrossEntropy { smoothing: smoothing as f32 }, &step, &[&logits, &labels], &mut outputs);
+            run(&backend, Op::CrossEntropy { smoothing: smoothing as f32 }, &step, &[&logits, &labels], &mut outputs);
             let (losses, right): (Vec<f32>, Vec<f32>) = outputs[0].chunks(2).map(|score| (score[0], score[1])).unzip();
-            let about = format!("{}, {engine:?}", case.text);
+            let about = format!("{}, {backend:?}", case.text);
             assert_agree(&losses, &case.tensor("losses"), &about);
             assert_eq!(right, case.tensor("right"), "{about}");
             assert_agree(&outputs[1], &case.tensor("gradient"), &about);
@@ -93,10 +98,10 @@ fn the_other_losses_agree_with_pytorch() {
             "huber" => Criterion::Huber(3.0),
             _ => Criterion::CrossEntropy { width },
         };
-        for engine in engines() {
+        for backend in backends() {
             let (mut results, about) =
-                ([vec![0.0; outputs.len()], vec![0.0; outputs.len()]], format!("{criterion:?}, {engine:?}"));
-            run(&engine, Op::Compare(criterion), &Step::default(), &[&outputs, &targets], &mut results);
+                ([vec![0.0; outputs.len()], vec![0.0; outputs.len()]], format!("{criterion:?}, {backend:?}"));
+            run(&backend, Op::Compare(criterion), &Step::default(), &[&outputs, &targets], &mut results);
             assert_agree(&results[0].chunks(width).map(|row| row.iter().sum()).collect::<Vec<_>>(), &rows, &about);
             assert_agree(&results[1], &case.tensor("gradient"), &about);
         }

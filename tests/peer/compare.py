@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Time `exp bench` and PyTorch in turn, and print how many times faster exp is.
 
-    compare.py [--exp target/release/exp] [--isa avx2] [--rounds 2] [--mean 1.7] [--least 1.2]
+    compare.py [--exp target/release/exp] [--isa avx2] [--bf16] [--rounds 2] [--mean 1.7] [--least 1.2]
     compare.py --spec specs/bench_more.exp vgg mobilenet gpt
+    compare.py --spec benchmarks/large.exp resnet50 vit_b16 gpt2 lstm
 
 Each side keeps its best median over the rounds; PyTorch's is also the best over its builds
 (setup.sh) and modes. Exits 1 where the geometric mean or the least ratio is below the one given.
@@ -51,6 +52,7 @@ def main() -> int:
     parser.add_argument("--peer", default=HERE / "torch_step.py")
     parser.add_argument("--modes", default="eager,channels_last")
     parser.add_argument("--isa", choices=["avx2"])
+    parser.add_argument("--bf16", action="store_true", help="time `precision = bf16` against autocast")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--mean", type=float, default=0.0)
     parser.add_argument("--least", type=float, default=0.0)
@@ -62,12 +64,15 @@ def main() -> int:
     env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     env.update(AVX2 if args.isa else {})
 
+    our_flags = ["--set", "precision=bf16"] if args.bf16 else []
+    their_flags = ["--precision", "bf16"] if args.bf16 else []
+
     ours: dict[int, Row] = {}
     theirs: dict[int, Row] = {}
     for _ in range(args.rounds):
         for python in pythons:
-            keep_fastest(ours, json.loads(output([args.exp, "bench", args.spec, "--format", "json"], env)))
-            command = [python, args.peer, *args.models, "--modes", args.modes, "--seconds", "1.5"]
+            keep_fastest(ours, json.loads(output([args.exp, "bench", args.spec, "--format", "json", *our_flags], env)))
+            command = [python, args.peer, *args.models, "--modes", args.modes, "--seconds", "1.5", *their_flags]
             lines = output(command, env).splitlines()
             keep_fastest(theirs, [json.loads(line) | {"build": python.parents[1].name} for line in lines])
     if ours.keys() != theirs.keys():

@@ -3,7 +3,7 @@
 #
 #     setup.sh [mkl] [openblas] [readers]
 #
-# The default is the first two, because neither is the faster on every processor. `readers` comes after `mkl`, and adds
+# The default is the first two, because neither is the faster on every CPU. `readers` comes after `mkl`, and adds
 # to it, in mkl/readers, the programs that read what exp writes, and the libraries whose weights exp reads.
 set -euo pipefail
 root="${EXP_PEER:-$HOME/.cache/exp-peer}"

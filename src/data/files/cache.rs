@@ -1,25 +1,29 @@
-//! Our folder in the user's cache. Anything in it may be deleted at any time, which costs time and changes no result.
+//! The cache folder on disk. Anything in it may be deleted at any time, which costs time and changes no result.
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
-use super::variable;
+use super::local::variable;
 use crate::spec::Digest;
 
-pub const NO_HOME: &str = "there is no home folder to keep it in; set XDG_CACHE_HOME";
+/// Explains why a download has no place to go. Setting the environment `variable` would give it one.
+pub fn no_home(variable: &str) -> String {
+    format!("there is no home folder to keep it in; set {variable}")
+}
 
 pub fn folder() -> Option<PathBuf> {
     Some(variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("exp"))
 }
 
-/// The folder for one `kind` of thing, which is made if need be. An error is its cause, in words.
-pub fn shelf(kind: &str) -> Result<PathBuf, String> {
-    let shelf = folder().ok_or(NO_HOME)?.join(kind);
-    std::fs::create_dir_all(&shelf).map_err(|error| format!("cannot write in {}: {error}", shelf.display()))?;
-    Ok(shelf)
+/// Returns the folder for one `kind` of thing, and makes it if need be. An error is its cause, in words.
+pub fn subfolder(kind: &str) -> Result<PathBuf, String> {
+    let subfolder = folder().ok_or_else(|| no_home("XDG_CACHE_HOME"))?.join(kind);
+    std::fs::create_dir_all(&subfolder).map_err(|error| unwritable(&subfolder, &error))?;
+    Ok(subfolder)
 }
 
-/// For files that get their names once they are whole. They are as open as the umask allows, since a lab may share a cache.
+/// Makes temporary files to be renamed once whole. They are as open as the umask allows, as a lab may share a cache.
 pub fn drafts<'a>() -> tempfile::Builder<'a, 'a> {
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
@@ -27,20 +31,30 @@ pub fn drafts<'a>() -> tempfile::Builder<'a, 'a> {
     builder
 }
 
-/// What [`remember`] was given, unless it has been lost or damaged.
+/// Lets `write` fill a draft, which then gets the name `path`. No reader ever sees half of the file.
+pub fn write_atomically(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    let mut draft = drafts().tempfile_in(path.with_file_name(""))?;
+    write(draft.as_file_mut())?;
+    draft.persist(path)?;
+    Ok(())
+}
+
+/// Returns what [`remember`] was given, unless it has been lost or damaged.
 pub fn recall(kind: &str, key: Digest) -> Option<Vec<u8>> {
     let mut bytes = std::fs::read(folder()?.join(kind).join(key.to_string())).ok()?;
     let checksum = bytes.split_off(bytes.len().checked_sub(blake3::OUT_LEN)?);
     (blake3::hash(&bytes).as_bytes()[..] == checksum).then_some(bytes)
 }
 
-/// Where the cache cannot be written, the work is simply done again the next time.
+/// Caches the `bytes` with a checksum. If that fails, the work is simply done again the next time.
 pub fn remember(kind: &str, key: Digest, bytes: &[u8]) {
-    let write = || {
-        let shelf = shelf(kind).ok()?;
-        let mut file = drafts().tempfile_in(&shelf).ok()?;
-        file.write_all(bytes).and_then(|()| file.write_all(blake3::hash(bytes).as_bytes())).ok()?;
-        file.persist(shelf.join(key.to_string())).ok()
-    };
-    write();
+    let Ok(folder) = subfolder(kind) else { return };
+    _ = write_atomically(&folder.join(key.to_string()), |file| {
+        file.write_all(bytes)?;
+        file.write_all(blake3::hash(bytes).as_bytes())
+    });
+}
+
+pub fn unwritable(folder: &Path, error: &io::Error) -> String {
+    format!("cannot write in {}: {error}", folder.display())
 }

@@ -1,5 +1,4 @@
-//! Fetches one file. It appears under its name only once it is whole and has the right checksum, and what has come of it
-//! before is not fetched again.
+//! Downloads one file, resuming earlier attempts. It gets its name only once it is whole and has the right checksum.
 
 use std::fs;
 use std::io::{self, Read, Seek, Write};
@@ -12,28 +11,28 @@ use reqwest::{Method, StatusCode};
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use super::cache;
-use super::http::{self, Failure, Requests};
+use super::cache::{self, unwritable};
+use super::http::{self, HttpError, Requests};
 use crate::diagnostic::address;
 use crate::record::{Event, Observer};
 use crate::spec::Checksum;
 
 const PART: &str = ".part";
-/// A part that has not grown for so long is nobody's.
+/// A partial download that has not grown for so long is deleted.
 const ABANDONED: Duration = Duration::from_secs(900);
 
 struct Download<'a> {
     requests: &'a Requests,
     checksum: Option<&'a Checksum>,
     folder: &'a Path,
-    /// No other process writes to it.
+    /// The bytes so far go to this partial file, to which no other process writes.
     part: NamedTempFile,
-    /// The most bytes that the part has had.
+    /// The partial file has never had more bytes than this.
     longest: u64,
     observer: Observer<'a>,
 }
 
-/// `addresses` all have the same file. An error is its cause, in words.
+/// Downloads to `path` from any of the `addresses`, which are mirrors. An error is its cause, in words.
 pub fn fetch(
     requests: &Requests,
     addresses: &[String],
@@ -47,7 +46,7 @@ pub fn fetch(
     fs::create_dir_all(folder).map_err(cannot_write)?;
     let earlier = parts(folder, &prefix);
     let mut part = cache::drafts().prefix(&prefix).suffix(PART).tempfile_in(folder).map_err(cannot_write)?;
-    // Only a checksum shows that two pieces are of one file. The part is copied, because its writer may still be at work.
+    // Only a checksum shows that two parts are of one file. The part is copied, as its writer may be at work.
     if let Some(mut longest) = earlier.last().filter(|_| checksum.is_some()).and_then(|own| fs::File::open(own).ok()) {
         io::copy(&mut longest, &mut part).map_err(cannot_write)?;
     }
@@ -58,8 +57,7 @@ pub fn fetch(
 
     let mut download = Download { requests, checksum, folder, part, longest: 0, observer };
     let mut last = None;
-    let tell = |url: &str, cause: &str| observer(Event::Downloading { url: &address::bare(url), after: Some(cause) });
-    let outcome = http::persist(addresses, tell, |url| {
+    let outcome = http::with_retries(addresses, observer, |url| {
         if last.replace(url.to_string()).is_none_or(|last| last != url) {
             observer(Event::Downloading { url: &address::bare(url), after: None });
         }
@@ -78,11 +76,7 @@ pub fn fetch(
     outcome
 }
 
-fn unwritable(folder: &Path, error: &io::Error) -> String {
-    format!("cannot write in {}: {error}", folder.display())
-}
-
-/// Those of one file, the longest last.
+/// Lists the partial downloads of one file, the longest last.
 fn parts(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     let is_a_part = |entry: &fs::DirEntry| {
         entry.file_name().to_str().is_some_and(|name| name.starts_with(prefix) && name.ends_with(PART))
@@ -93,9 +87,9 @@ fn parts(folder: &Path, prefix: &str) -> Vec<PathBuf> {
 }
 
 impl Download<'_> {
-    fn attempt(&mut self, url: &str) -> Result<(), Failure> {
+    fn attempt(&mut self, url: &str) -> Result<(), HttpError> {
         let folder = self.folder;
-        let cannot_write = |error: io::Error| Failure::Lasting(unwritable(folder, &error));
+        let cannot_write = |error: io::Error| HttpError::Permanent(unwritable(folder, &error));
         let have = if self.checksum.is_some() { self.part.stream_position().map_err(cannot_write)? } else { 0 };
         let range = (have > 0).then(|| (RANGE, format!("bytes={have}-")));
         let mut response = self.requests.send(Method::GET, url, range, |_| false)?;
@@ -104,11 +98,11 @@ impl Download<'_> {
         let start = match response.status() {
             StatusCode::OK => 0,
             StatusCode::PARTIAL_CONTENT if is_the_rest => have,
-            // It may be whole already.
+            // The partial file may be whole already.
             StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE if have > 0 => return self.verify(true),
             _ => return Err(http::refusal(&response)),
         };
-        self.cut(start).map_err(cannot_write)?;
+        self.truncate(start).map_err(cannot_write)?;
 
         let (total, mut done) = (response.content_length().map(|rest| start + rest), start);
         let mut buffer = vec![0; 1 << 16];
@@ -118,9 +112,9 @@ impl Download<'_> {
                 Ok(count) => count,
                 Err(error) if done > self.longest.max(start) => {
                     self.longest = done;
-                    return Err(Failure::Partway(http::cause(&error)));
+                    return Err(HttpError::Interrupted(http::cause(&error)));
                 }
-                Err(error) => return Err(Failure::Passing(http::cause(&error))),
+                Err(error) => return Err(HttpError::Transient(http::cause(&error))),
             };
             self.part.write_all(&buffer[..count]).map_err(cannot_write)?;
             done += count as u64;
@@ -128,15 +122,15 @@ impl Download<'_> {
         }
     }
 
-    fn cut(&mut self, len: u64) -> io::Result<()> {
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
         self.part.as_file().set_len(len)?;
         self.part.seek(io::SeekFrom::Start(len)).map(drop)
     }
 
-    /// A part with another checksum is emptied. Where it `is_pieced` together, the next attempt may do better.
-    fn verify(&mut self, is_pieced: bool) -> Result<(), Failure> {
+    /// Empties the partial file if its checksum is wrong. Where it `is_resumed`, the next attempt may do better.
+    fn verify(&mut self, is_resumed: bool) -> Result<(), HttpError> {
         let folder = self.folder;
-        let cannot_write = |error: io::Error| Failure::Lasting(unwritable(folder, &error));
+        let cannot_write = |error: io::Error| HttpError::Permanent(unwritable(folder, &error));
         let (expected, found) = match self.checksum {
             None => return Ok(()),
             Some(Checksum::Md5(digits)) => (digits, hash::<Md5>(self.part.as_file())),
@@ -146,9 +140,9 @@ impl Download<'_> {
         if found == *expected {
             return Ok(());
         }
-        self.cut(0).map_err(cannot_write)?;
+        self.truncate(0).map_err(cannot_write)?;
         let cause = format!("its checksum is {found}, not {expected}");
-        Err(if is_pieced { Failure::Passing(cause) } else { Failure::Lasting(cause) })
+        Err(if is_resumed { HttpError::Transient(cause) } else { HttpError::Permanent(cause) })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Models of the Hugging Face Hub. They are kept in the cache of its own clients, so each finds what the other has fetched.
+//! Downloads models from the Hugging Face Hub, into the cache of its own clients, so each finds what the other fetched.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,24 +7,25 @@ use std::time::Duration;
 use reqwest::blocking::Response;
 use reqwest::{Method, StatusCode};
 
-use super::http::{self, Failure, Requests};
-use super::{download, variable};
+use super::http::{self, HttpError, Requests};
+use super::local::variable;
+use super::{cache, download};
 use crate::diagnostic::{Code, Diagnostic, Result, address};
-use crate::record::{Event, Observer};
+use crate::record::Observer;
 use crate::spec::Checksum;
 
 pub const WEIGHTS: &str = "model.safetensors";
-/// A model may lack these.
+/// These files describe a model, which may lack them.
 pub const DESCRIPTIONS: [&str; 2] = ["config.json", "preprocessor_config.json"];
 
-/// The language has made sure that both are safe in a path and in an address.
-pub struct Model<'a> {
+/// This names a model on the Hub. The front end has made sure that both fields are safe in a path and in an address.
+pub struct HubModel<'a> {
     pub name: &'a str,
     pub revision: &'a str,
 }
 
-/// What the hub says of a file.
-struct Listed {
+/// The Hub identifies a file by its commit and its ETag.
+struct HubFile {
     commit: String,
     tag: String,
 }
@@ -33,10 +34,10 @@ fn text(name: &str) -> Option<String> {
     variable(name).map(|value| value.to_string_lossy().trim().into())
 }
 
-/// The variable has its seconds of patience.
+/// Makes the settings of requests, whose timeout in seconds is in the environment `variable`.
 fn requests(variable: &str) -> Requests {
     let seconds = text(variable).and_then(|seconds| seconds.parse::<u32>().ok()).unwrap_or(0);
-    Requests { patience: Duration::from_secs(seconds.into()), authorization: authorization() }
+    Requests { timeout: Duration::from_secs(seconds.into()), authorization: authorization() }
 }
 
 fn is_offline() -> bool {
@@ -48,7 +49,7 @@ fn is_a_hash(text: &str, digits: usize) -> bool {
 }
 
 fn home() -> Option<PathBuf> {
-    variable("HF_HOME").or_else(|| Some(super::cache::folder()?.with_file_name("huggingface")))
+    variable("HF_HOME").or_else(|| Some(cache::folder()?.with_file_name("huggingface")))
 }
 
 fn authorization() -> Option<String> {
@@ -62,37 +63,37 @@ fn with_folder(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> 
     made.map_err(|error| format!("cannot write {}: {error}", path.display()))
 }
 
-fn listed(response: &Response) -> Option<Listed> {
+fn listed(response: &Response) -> Option<HubFile> {
     let header = |name: &str| http::header(response, name);
     let commit = header("x-repo-commit").filter(|commit| is_a_hash(commit, 40))?;
     let tag = header("x-linked-etag").or(header("etag"))?.trim_start_matches("W/").trim_matches('"');
     let is_plain = !tag.is_empty() && tag.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-    is_plain.then(|| Listed { commit: commit.into(), tag: tag.into() })
+    is_plain.then(|| HubFile { commit: commit.into(), tag: tag.into() })
 }
 
-/// `None` for a file that the model lacks. A model that has been renamed is found by a redirect.
-fn ask(endpoint: &str, url: &str) -> Result<Option<Listed>, Failure> {
+/// Asks the Hub about a file, which the model may lack. A model that has been renamed is found by a redirect.
+fn ask(endpoint: &str, url: &str) -> Result<Option<HubFile>, HttpError> {
     let response = requests("HF_HUB_ETAG_TIMEOUT").send(Method::HEAD, url, None, |own| listed(own).is_some())?;
     match response.status() {
         StatusCode::NOT_FOUND => Ok(None),
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(Failure::Lasting(
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(HttpError::Permanent(
             "the hub has no such model, or wants a token for it in HF_TOKEN or the file of HF_TOKEN_PATH".into(),
         )),
         status if status.is_client_error() || status.is_server_error() => Err(http::refusal(&response)),
         _ => listed(&response).map(Some).ok_or_else(|| {
             let endpoint = address::bare(endpoint);
-            Failure::Lasting(format!("{endpoint} does not answer as the hub does, with a commit and an ETag"))
+            HttpError::Permanent(format!("{endpoint} does not answer as the hub does, with a commit and an ETag"))
         }),
     }
 }
 
-impl Model<'_> {
+impl HubModel<'_> {
     fn folder(&self) -> Option<PathBuf> {
         let cache = variable("HF_HUB_CACHE").or_else(|| Some(home()?.join("hub")))?;
         Some(cache.join(format!("models--{}", self.name.replace('/', "--"))))
     }
 
-    /// The one whose weights are here. A branch stays at it, so that a result does not change with the hub.
+    /// Returns the commit whose weights are here. A branch stays at it, so that a result does not change with the Hub.
     fn commit(&self, folder: &Path) -> Option<String> {
         let commit = fs::read_to_string(folder.join("refs").join(self.revision)).unwrap_or(self.revision.into());
         let commit = Some(commit.trim()).filter(|commit| is_a_hash(commit, 40))?;
@@ -100,16 +101,16 @@ impl Model<'_> {
     }
 
     fn is_settled(folder: &Path, commit: &str, file: &str) -> bool {
-        ["snapshots", ".no_exist"].iter().any(|shelf| folder.join(shelf).join(commit).join(file).is_file())
+        ["snapshots", ".no_exist"].iter().any(|subfolder| folder.join(subfolder).join(commit).join(file).is_file())
     }
 
-    /// For each of the [`DESCRIPTIONS`], whether the cache has it or knows that the model has none.
+    /// Tells for each of the [`DESCRIPTIONS`] whether the cache has it or knows that the model has none.
     pub fn settled_descriptions(&self) -> [bool; 2] {
         let kept = self.folder().and_then(|folder| Some((self.commit(&folder)?, folder)));
         DESCRIPTIONS.map(|file| kept.as_ref().is_some_and(|(commit, folder)| Self::is_settled(folder, commit, file)))
     }
 
-    /// The file of its weights, if nothing is left to fetch.
+    /// Returns the file of the model's weights, if nothing is left to fetch.
     pub fn find(&self) -> Option<PathBuf> {
         let folder = self.folder()?;
         let commit = self.commit(&folder)?;
@@ -119,7 +120,7 @@ impl Model<'_> {
 
     pub fn obtain(&self, observer: Observer) -> Result<PathBuf> {
         let error = |cause| Diagnostic::error(Code::Download, format!("cannot download {}: {cause}", self.name));
-        let folder = self.folder().ok_or_else(|| error("there is no home folder to keep it in; set HF_HOME".into()))?;
+        let folder = self.folder().ok_or_else(|| error(cache::no_home("HF_HOME")))?;
         match self.find() {
             Some(file) => Ok(file),
             None if is_offline() => {
@@ -150,7 +151,7 @@ impl Model<'_> {
         Ok(folder.join("snapshots").join(commit).join(WEIGHTS))
     }
 
-    /// Returns the commit, unless the model lacks the file.
+    /// Downloads one file into the cache. Returns its commit, unless the model lacks the file.
     fn fetch_one(
         &self,
         folder: &Path,
@@ -161,9 +162,8 @@ impl Model<'_> {
         let endpoint = text("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
         let endpoint = endpoint.trim_end_matches('/');
         let urls = [format!("{endpoint}/{}/resolve/{}/{file}", self.name, revision.replace('/', "%2F"))];
-        let tell =
-            |url: &str, cause: &str| observer(Event::Downloading { url: &address::bare(url), after: Some(cause) });
-        let Some(Listed { commit, tag }) = http::persist(&urls, tell, |url| ask(endpoint, url))? else {
+
+        let Some(HubFile { commit, tag }) = http::with_retries(&urls, observer, |url| ask(endpoint, url))? else {
             return Ok(None);
         };
         let blob = folder.join("blobs").join(&tag);

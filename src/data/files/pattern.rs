@@ -1,10 +1,10 @@
-//! Paths as a shell spells them out: `{000..146}`, `{a,b}` and `*`.
+//! Expands glob patterns and braces as a shell does: `{000..146}`, `{a,b}` and `*`.
 
 use std::path::{Path, PathBuf};
 
 const MAX_PATHS: usize = 100_000;
 
-/// In order. A path that exists stands for itself. An error goes on from the pattern: "matches no file".
+/// Lists the matches in order. A path that exists stands for itself. An error follows the pattern: "matches no file".
 pub fn expand(pattern: &Path) -> Result<Vec<PathBuf>, String> {
     // The folder that the spec lies in may have any name.
     let plain = pattern.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new(""));
@@ -19,9 +19,8 @@ pub fn expand(pattern: &Path) -> Result<Vec<PathBuf>, String> {
         }
         let whole = Path::new(&glob::Pattern::escape(&plain.to_string_lossy())).join(rest);
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        for path in glob::glob_with(&whole.to_string_lossy(), options)
-            .map_err(|error| format!("is malformed: {}", error.msg))?
-        {
+        let found = glob::glob_with(&whole.to_string_lossy(), options);
+        for path in found.map_err(|error| format!("is malformed: {}", error.msg))? {
             paths.push(path.map_err(|error| format!("cannot be followed: {error}"))?);
         }
     }

@@ -1,11 +1,11 @@
-//! A file's bytes as text. A code page cannot be told from its bytes, so none is guessed at.
+//! Decodes text files. A code page cannot be told from its bytes, so no encoding is guessed at.
 
 use encoding_rs::{DecoderResult, UTF_8};
 
-use super::File;
-use crate::data::faults::{malformed, unreadable};
+use super::NamedFile;
+use crate::data::errors::{malformed, unreadable};
 use crate::diagnostic::Result;
-use crate::spec::Encoding;
+use crate::spec::TextEncoding;
 
 const UNPACK: &str = "unpack it, or pack it with gzip";
 const SAVE_THE_SHEET: &str = "save the sheet as CSV";
@@ -28,7 +28,7 @@ const ZIPPED_FORMATS: [(&str, &str, &str); 4] = [
     ("Index/Document.iwa", "a Numbers workbook or another iWork document", SAVE_THE_SHEET),
 ];
 
-/// What a file is that is no text, and what to do with it.
+/// Recognises a file that is no text. Returns what it is, and what to do with it.
 fn other_format(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
     if bytes.starts_with(b"PK\x03\x04") {
         let Ok(mut archive) = zip::ZipArchive::new(std::io::Cursor::new(bytes)) else {
@@ -46,7 +46,7 @@ fn other_format(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
             None => ("a zip archive", "a file in it is `inside(archive, path)`"),
         })
     } else if bytes.starts_with(b"\xd0\xcf\x11\xe0") {
-        // Its streams have names in UTF-16.
+        // The streams of an Office file have names in UTF-16.
         let has = |name: &[u8]| bytes.windows(name.len()).any(|window| window == name);
         Some(match has(b"W\0o\0r\0k\0b\0o\0o\0k\0\0\0") || has(b"B\0o\0o\0k\0\0\0") {
             true => ("an Excel workbook (xls)", SAVE_THE_SHEET),
@@ -59,14 +59,24 @@ fn other_format(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
     }
 }
 
-/// Without a byte-order mark, and with every line ending in `\n`.
-pub fn read(file: &File, encoding: Option<Encoding>) -> Result<String> {
+/// Reads a text file. The text has no byte-order mark, and each of its lines ends in `\n`.
+pub fn read(file: &NamedFile, encoding: Option<TextEncoding>) -> Result<String> {
+    decode_file(file, read_undecoded(file)?, encoding)
+}
+
+/// Reads a file's bytes, unless they are of a known format that is no text.
+pub fn read_undecoded(file: &NamedFile) -> Result<Vec<u8>> {
     let bytes = super::open(file).and_then(super::read_all).map_err(|error| unreadable(file, &error))?;
-    if let Some((what, help)) = other_format(&bytes) {
-        return Err(malformed(file, format!("is {what}, not text")).help(help));
+    match other_format(&bytes) {
+        Some((what, help)) => Err(malformed(file, format!("is {what}, not text")).help(help)),
+        None => Ok(bytes),
     }
-    let text = decode(&bytes, encoding).map_err(|fault| {
-        malformed(file, fault).help(
+}
+
+/// Does the rest of [`read`]. It fails only where the bytes are in another encoding.
+pub fn decode_file(file: &NamedFile, bytes: Vec<u8>, encoding: Option<TextEncoding>) -> Result<String> {
+    let text = decode(&bytes, encoding).map_err(|reason| {
+        malformed(file, reason).help(
             "save it as UTF-8, or name its encoding: `encoding = \"windows-1252\"` in the source, or `--encoding windows-1252` for `exp predict`. That is the Western one. Others are windows-1250 (Central European), windows-1251 (Cyrillic), gbk, big5, shift_jis and euc-kr",
         )
     })?;
@@ -74,12 +84,11 @@ pub fn read(file: &File, encoding: Option<Encoding>) -> Result<String> {
     Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
 }
 
-/// In the encoding that a byte-order mark says, or else in that which is named, or else in UTF-8. The text has no mark.
-/// An error goes on from the file's name.
-pub fn decode(bytes: &[u8], encoding: Option<Encoding>) -> Result<String, String> {
+/// Decodes by the byte-order mark, which is dropped, or else by `encoding` or as UTF-8. An error follows a file's name.
+pub fn decode(bytes: &[u8], encoding: Option<TextEncoding>) -> Result<String, String> {
     let mut decoder = encoding.unwrap_or(UTF_8).new_decoder();
-    let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len()).ok_or("is too long")?;
-    let mut text = String::with_capacity(room);
+    let capacity = decoder.max_utf8_buffer_length_without_replacement(bytes.len()).ok_or("is too long")?;
+    let mut text = String::with_capacity(capacity);
     let (outcome, _) = decoder.decode_to_string_without_replacement(bytes, &mut text, true);
     text.shrink_to_fit();
     // No text has a NUL before its end, but UTF-16 that is read as bytes is full of them.

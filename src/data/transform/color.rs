@@ -1,7 +1,8 @@
-//! Steps that change the values of grey or RGB pixels in [0, 1], as torchvision's do on floats.
+//! Colour augmentation of grey or RGB pixels in [0, 1], as torchvision does it on floats.
 
 use super::picture::Image;
 
+/// This is a change of colour, with its parameter already drawn.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Color {
     /// Each of these four has a factor, of which 1 changes nothing.
@@ -9,11 +10,11 @@ pub enum Color {
     Contrast(f32),
     Saturation(f32),
     Sharpness(f32),
-    /// A share of the colour circle.
+    /// The hue turns by this share of the colour circle.
     Hue(f32),
-    /// The bits to keep.
+    /// So many bits are kept.
     Posterize(u32),
-    /// The value from which on it inverts.
+    /// Values from this one up are inverted.
     Solarize(f32),
     AutoContrast,
     Equalize,
@@ -57,7 +58,9 @@ impl Color {
             Color::Solarize(threshold) => {
                 each(&mut image.values, &|value| if value >= threshold { 1.0 - value } else { value })
             }
-            Color::AutoContrast => (0..channels).for_each(|channel| stretch(&mut image.values[channel..], channels)),
+            Color::AutoContrast => {
+                (0..channels).for_each(|channel| auto_contrast(&mut image.values[channel..], channels))
+            }
             Color::Equalize => (0..channels).for_each(|channel| equalize(&mut image.values[channel..], channels)),
         }
     }
@@ -80,7 +83,7 @@ fn turn_hue([red, green, blue]: [f32; 3], shift: f32) -> [f32; 3] {
     })
 }
 
-/// The border stays as it is.
+/// Sharpens all pixels but those of the border.
 fn sharpen(image: &mut Image<f32>, factor: f32) {
     let (sharp, channels, pitch) = (image.values.clone(), image.channels, image.width * image.channels);
     for row in 1..image.height.saturating_sub(1) {
@@ -94,7 +97,7 @@ fn sharpen(image: &mut Image<f32>, factor: f32) {
     }
 }
 
-fn stretch(values: &mut [f32], stride: usize) {
+fn auto_contrast(values: &mut [f32], stride: usize) {
     let (least, most) = values
         .iter()
         .step_by(stride)
@@ -114,8 +117,7 @@ fn equalize(values: &mut [f32], stride: usize) {
         below += count;
         (below - count).checked_div(step)
     });
-    values
-        .iter_mut()
-        .step_by(stride)
-        .for_each(|value| *value = levels[level(*value)].unwrap_or(level(*value)).min(255) as f32 / 255.0);
+    for value in values.iter_mut().step_by(stride) {
+        *value = levels[level(*value)].unwrap_or(level(*value)).min(255) as f32 / 255.0;
+    }
 }

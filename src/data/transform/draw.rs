@@ -1,7 +1,7 @@
-//! The parameters of each step, from the distributions that torchvision draws them from.
+//! Draws the random parameters of each augmentation step, from the distributions that torchvision uses.
 
-use super::Op;
 use super::color::Color;
+use super::op::ImageOp;
 use super::picture::{Picture, Region};
 use super::warp::Affine;
 use crate::random::Key;
@@ -11,28 +11,28 @@ fn between(key: Key, index: u64, [low, high]: [f64; 2]) -> f64 {
     low + (high - low) * f64::from(key.uniform(index))
 }
 
-pub fn ops(step: Transform, key: Key, picture: &Picture) -> Vec<Op> {
+pub fn ops(step: Transform, key: Key, picture: &Picture) -> Vec<ImageOp> {
     let size @ [height, width] = picture.size();
     let within = |index, most: f64| between(key, index, [-most, most]);
     vec![match step {
         Transform::ResizeShorter(_) | Transform::Resize(_) => {
-            Op::Resize { region: Region { start: [0; 2], size }, size: step.size_after(size) }
+            ImageOp::Resize { region: Region { start: [0; 2], size }, size: step.size_after(size) }
         }
         Transform::CenterCrop(crop) => {
             let start = [0, 1].map(|axis| ((size[axis] as f64 - crop[axis] as f64) / 2.0).round_ties_even() as isize);
-            Op::Crop { start, size: crop, border: Border::Zeros }
+            ImageOp::Crop { start, size: crop, border: Border::Zeros }
         }
         Transform::Flip { p, .. } if f64::from(key.uniform(0)) >= p => return Vec::new(),
-        Transform::Flip { vertical, .. } => Op::Flip { vertical },
-        Transform::Crop { pad, border } => Op::Crop {
+        Transform::Flip { vertical, .. } => ImageOp::Flip { vertical },
+        Transform::Crop { pad, border } => ImageOp::Crop {
             start: [0, 1].map(|axis| key.below(axis, 2 * pad + 1).cast_signed() - pad.cast_signed()),
             size,
             border,
         },
         Transform::ResizedCrop { size: to, scale, ratio } => {
-            Op::Resize { region: crop_region(key, size, scale, ratio), size: to }
+            ImageOp::Resize { region: crop_region(key, size, scale, ratio), size: to }
         }
-        Transform::Affine { degrees, translate, scale, shear, bilinear } => Op::Affine(Affine {
+        Transform::Affine { degrees, translate, scale, shear, bilinear } => ImageOp::Affine(Affine {
             angle: within(0, degrees),
             translate: [within(1, translate * width as f64), within(2, translate * height as f64)]
                 .map(f64::round_ties_even),
@@ -45,7 +45,7 @@ pub fn ops(step: Transform, key: Key, picture: &Picture) -> Vec<Op> {
             let noise = |axis| {
                 (0..(height * width) as u64).map(move |pixel| 2.0 * key.uniform(2 * pixel + axis) - 1.0).collect()
             };
-            Op::Elastic { noise: [0, 1].map(noise), alpha, sigma }
+            ImageOp::Elastic { noise: [0, 1].map(noise), alpha, sigma }
         }
         Transform::ColorJitter { brightness, contrast, saturation, hue } => {
             let factor = |index, amount: f64| between(key, index, [(1.0 - amount).max(0.0), 1.0 + amount]) as f32;
@@ -56,16 +56,19 @@ pub fn ops(step: Transform, key: Key, picture: &Picture) -> Vec<Op> {
                 (hue, Color::Hue(within(3, hue) as f32)),
             ];
             key.with_text("order").shuffle(&mut colors);
-            return colors.into_iter().filter(|&(amount, _)| amount > 0.0).map(|(_, color)| Op::Color(color)).collect();
+            let wanted = colors.into_iter().filter(|&(amount, _)| amount > 0.0);
+            return wanted.map(|(_, color)| ImageOp::Color(color)).collect();
         }
         Transform::GaussianNoise { sigma } => {
             let len = match picture {
                 Picture::Bytes(image) => image.values.len(),
                 Picture::Floats(image) => image.values.len(),
             };
-            Op::Add((0..len as u64).map(|index| sigma as f32 * key.normal(index)).collect())
+            ImageOp::Add((0..len as u64).map(|index| sigma as f32 * key.normal(index)).collect())
         }
-        Transform::Cutout { size: side } => Op::Erase(around_any_pixel(key, size, [[side / 2, side - side / 2]; 2])),
+        Transform::Cutout { size: side } => {
+            ImageOp::Erase(around_any_pixel(key, size, [[side / 2, side - side / 2]; 2]))
+        }
         Transform::RandAugment { ops, magnitude } => {
             let op = |index: u64| {
                 rand_augment(key.below(2 * index, RAND_AUGMENT_OPS), magnitude, key.uniform(2 * index + 1) < 0.5, size)
@@ -76,7 +79,7 @@ pub fn ops(step: Transform, key: Key, picture: &Picture) -> Vec<Op> {
     }]
 }
 
-/// A box that reaches so far before and after a random pixel along each axis, cut at the image's edges.
+/// Draws a box that reaches so far before and after a random pixel along each axis, cut at the image's edges.
 pub fn around_any_pixel(key: Key, size: [usize; 2], reach: [[usize; 2]; 2]) -> Region {
     let centre = [0, 1].map(|axis| key.below(axis as u64, size[axis]));
     let start = [0, 1].map(|axis| centre[axis].saturating_sub(reach[axis][0]));
@@ -100,26 +103,26 @@ fn crop_region(key: Key, whole @ [height, width]: [usize; 2], scale: [f64; 2], r
 
 pub const RAND_AUGMENT_OPS: usize = 14;
 
-/// The first of them changes nothing.
-pub fn rand_augment(which: usize, magnitude: usize, is_negative: bool, [height, width]: [usize; 2]) -> Option<Op> {
+/// Returns one operation of RandAugment. The first of them changes nothing.
+pub fn rand_augment(which: usize, magnitude: usize, is_negative: bool, [height, width]: [usize; 2]) -> Option<ImageOp> {
     let share = magnitude as f64 / 30.0;
     let signed = if is_negative { -share } else { share };
     let (shear, factor) = (libm::atan(0.3 * signed).to_degrees(), 1.0 + 0.9 * signed as f32);
     let shift = |side: usize| (150.0 / 331.0 * side as f64 * signed).trunc();
     Some(match which {
         0 => return None,
-        1 => Op::Affine(Affine { shear: [shear, 0.0], about_corner: true, ..Affine::NONE }),
-        2 => Op::Affine(Affine { shear: [0.0, shear], about_corner: true, ..Affine::NONE }),
-        3 => Op::Affine(Affine { translate: [shift(width), 0.0], ..Affine::NONE }),
-        4 => Op::Affine(Affine { translate: [0.0, shift(height)], ..Affine::NONE }),
-        5 => Op::Affine(Affine { angle: -30.0 * signed, ..Affine::NONE }),
-        6 => Op::Color(Color::Brightness(factor)),
-        7 => Op::Color(Color::Saturation(factor)),
-        8 => Op::Color(Color::Contrast(factor)),
-        9 => Op::Color(Color::Sharpness(factor)),
-        10 => Op::Color(Color::Posterize((8.0 - 4.0 * share).round() as u32)),
-        11 => Op::Color(Color::Solarize(1.0 - share as f32)),
-        12 => Op::Color(Color::AutoContrast),
-        _ => Op::Color(Color::Equalize),
+        1 => ImageOp::Affine(Affine { shear: [shear, 0.0], about_corner: true, ..Affine::NONE }),
+        2 => ImageOp::Affine(Affine { shear: [0.0, shear], about_corner: true, ..Affine::NONE }),
+        3 => ImageOp::Affine(Affine { translate: [shift(width), 0.0], ..Affine::NONE }),
+        4 => ImageOp::Affine(Affine { translate: [0.0, shift(height)], ..Affine::NONE }),
+        5 => ImageOp::Affine(Affine { angle: -30.0 * signed, ..Affine::NONE }),
+        6 => ImageOp::Color(Color::Brightness(factor)),
+        7 => ImageOp::Color(Color::Saturation(factor)),
+        8 => ImageOp::Color(Color::Contrast(factor)),
+        9 => ImageOp::Color(Color::Sharpness(factor)),
+        10 => ImageOp::Color(Color::Posterize((8.0 - 4.0 * share).round() as u32)),
+        11 => ImageOp::Color(Color::Solarize(1.0 - share as f32)),
+        12 => ImageOp::Color(Color::AutoContrast),
+        _ => ImageOp::Color(Color::Equalize),
     })
 }

@@ -1,20 +1,21 @@
-//! The steps that make one sample of two.
+//! Mixup and CutMix, the augmentation steps that make one sample of two.
 
 use super::draw::around_any_pixel;
 use super::picture::{Image, Region};
 use crate::random::Key;
 use crate::spec::Transform;
 
+/// A mix has the drawn parameters of one mixup or CutMix.
 #[derive(Clone, Copy)]
 pub struct Mix {
-    /// Of the sample's own target in the mixed one.
+    /// The sample's own target has this share in the mixed one.
     pub share: f32,
-    /// What comes from the other sample. Without it, they are blended.
+    /// This region comes from the other sample. Without one, the two are blended.
     pub(super) region: Option<Region>,
 }
 
 impl Mix {
-    /// `None` for a step that does not mix.
+    /// Draws a mix, or returns `None` for a step that does not mix.
     pub fn draw(step: Transform, key: Key, size: [usize; 2]) -> Option<Self> {
         let share = |alpha| key.with_text("share").beta(alpha);
         match step {
@@ -22,25 +23,20 @@ impl Mix {
             Transform::Cutmix { alpha } => {
                 let half = 0.5 * (1.0 - share(alpha)).sqrt();
                 let region = around_any_pixel(key, size, size.map(|side| [(half * side as f64) as usize; 2]));
-                Some(Self {
-                    share: 1.0 - (region.size[0] * region.size[1]) as f32 / (size[0] * size[1]) as f32,
-                    region: Some(region),
-                })
+                let covered = (region.size[0] * region.size[1]) as f32 / (size[0] * size[1]) as f32;
+                Some(Self { share: 1.0 - covered, region: Some(region) })
             }
             _ => None,
         }
     }
 
     pub fn apply(self, own: &mut Image<f32>, other: &Image<f32>) {
-        match self.region {
-            Some(region) => {
-                own.rows(region).for_each(|row| own.values[row.clone()].copy_from_slice(&other.values[row]))
+        if let Some(region) = self.region {
+            own.rows(region).for_each(|row| own.values[row.clone()].copy_from_slice(&other.values[row]));
+        } else {
+            for (own, other) in own.values.iter_mut().zip(&other.values) {
+                *own = self.share * *own + (1.0 - self.share) * other;
             }
-            None => own
-                .values
-                .iter_mut()
-                .zip(&other.values)
-                .for_each(|(own, other)| *own = self.share * *own + (1.0 - self.share) * other),
         }
     }
 }

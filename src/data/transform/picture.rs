@@ -1,6 +1,6 @@
-//! One sample on its way to the model. Bytes stay bytes for as long as the steps only move or resize them.
+//! Images in memory. Bytes stay bytes for as long as the steps only move or resize them.
 
-/// Row after row, channels last. A vector or a sequence is one column.
+/// An image has its values row after row, with the channels last. A vector or a sequence is one column.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Image<T> {
     pub height: usize,
@@ -9,6 +9,7 @@ pub struct Image<T> {
     pub values: Vec<T>,
 }
 
+/// A picture is one sample on its way to the model, as an image of bytes or of floats.
 #[derive(Clone)]
 pub enum Picture {
     /// 255 stands for 1.
@@ -16,7 +17,7 @@ pub enum Picture {
     Floats(Image<f32>),
 }
 
-/// Both are `[rows, columns]`.
+/// A region is a rectangle in an image. Both fields are `[rows, columns]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Region {
     pub start: [usize; 2],
@@ -33,7 +34,7 @@ impl<T: Copy + Default> Image<T> {
         Image { height: self.height, width: self.width, channels: self.channels, values }
     }
 
-    /// Each pixel is the one that `source` names for its row and column, or else black.
+    /// Makes an image in which each pixel is the one that `source` names for its row and column, or else black.
     pub fn gather(&self, [height, width]: [usize; 2], source: impl Fn(usize, usize) -> Option<[usize; 2]>) -> Self {
         let mut values = vec![T::default(); height * width * self.channels];
         // A copy of a known length is a move or two, and any other is a call.
@@ -62,7 +63,7 @@ impl<T: Copy + Default> Image<T> {
         }
     }
 
-    /// Where each row of a region lies in `values`.
+    /// Yields where each row of a region lies in `values`.
     pub fn rows(&self, Region { start, size }: Region) -> impl Iterator<Item = std::ops::Range<usize>> + use<T> {
         let (width, channels) = (self.width, self.channels);
         (start[0]..start[0] + size[0])
@@ -71,7 +72,7 @@ impl<T: Copy + Default> Image<T> {
 }
 
 impl Image<u8> {
-    /// Among grey, grey with alpha, RGB and RGBA, as Pillow's `convert` does it.
+    /// Converts among grey, grey with alpha, RGB and RGBA, as Pillow's `convert` does.
     pub fn with_channels(self, channels: usize) -> Self {
         if channels == self.channels {
             return self;

@@ -1,17 +1,17 @@
-//! Steps that move pixels by more than a shift. What comes from outside the image is black.
+//! Affine and elastic warps. What comes from outside the image is black.
 
 use super::picture::{Image, Picture};
 
-/// The arguments of torchvision's `affine`, with angles in degrees. Pairs are `[x, y]`.
+/// These are the arguments of torchvision's `affine`, with angles in degrees. Pairs are `[x, y]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Affine {
     pub angle: f64,
     pub translate: [f64; 2],
     pub scale: f64,
     pub shear: [f64; 2],
-    /// Whether the top left corner stays in place, and not the centre.
+    /// Says whether the top left corner stays in place, and not the centre.
     pub about_corner: bool,
-    /// Otherwise each pixel is the one nearest to where it comes from.
+    /// Without this, each pixel is the one nearest to where it comes from.
     pub bilinear: bool,
 }
 
@@ -40,7 +40,7 @@ impl Affine {
     }
 }
 
-/// `noise` has a value in [-1, 1] for each pixel, along x and along y. Smoothed, it is how far each pixel reaches.
+/// Warps by `noise`, which has a value in [-1, 1] for each pixel along x and y. Smoothed, it is the pixel's shift.
 pub fn elastic(image: &Image<f32>, noise: &[Vec<f32>; 2], alpha: f64, sigma: f64) -> Image<f32> {
     let Image { height, width, .. } = *image;
     let [along_x, along_y] =
@@ -71,7 +71,7 @@ fn interpolate(image: &Image<f32>, source: impl Fn(usize, usize) -> [f32; 2]) ->
     Image { height, width, channels, values }
 }
 
-/// The whole positions below `len` that are next to `at`, with their weights.
+/// Yields the whole positions below `len` that are next to `at`, with their weights.
 fn neighbours(at: f32, len: usize) -> impl Iterator<Item = (usize, f32)> {
     let above = if at > -1.0 { (at + 1.0) as usize } else { usize::MAX };
     let share = at + 1.0 - above as f32;
@@ -84,9 +84,8 @@ fn blur_and_turn(values: &[f32], height: usize, sigma: f64) -> Vec<f32> {
     let weights: Vec<_> = (-reach..=reach).map(|offset| libm::exp(-0.5 * (offset as f64 / sigma).powi(2))).collect();
     let total: f64 = weights.iter().sum();
     let weights: Vec<_> = weights.into_iter().map(|weight| (weight / total) as f32).collect();
-    let rows: Vec<_> = (-reach..height.cast_signed() + reach)
-        .map(|row| &values[super::reflect(row, height) * width..][..width])
-        .collect();
+    let rows: Vec<_> =
+        (-reach..height.cast_signed() + reach).map(|row| &values[reflect(row, height) * width..][..width]).collect();
     let (mut turned, mut sums) = (vec![0.0; values.len()], vec![0.0; width]);
     for (row, around) in rows.windows(weights.len()).enumerate() {
         sums.fill(0.0);
@@ -96,4 +95,11 @@ fn blur_and_turn(values: &[f32], height: usize, sigma: f64) -> Vec<f32> {
         turned[row..].iter_mut().step_by(height).zip(&sums).for_each(|(to, &sum)| *to = sum);
     }
     turned
+}
+
+/// Returns the position below `len` that `at` is mirrored to. The ends are not repeated.
+pub fn reflect(at: isize, len: usize) -> usize {
+    let period = (2 * len - 2).max(1);
+    let at = at.rem_euclid(period.cast_signed()).cast_unsigned();
+    at.min(period - at)
 }

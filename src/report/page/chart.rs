@@ -1,21 +1,22 @@
-//! A plot with two axes and a legend.
+//! Draws a plot with two axes and a legend, as SVG.
 
 use super::drawing::{
     FAINT, INK, LINE, RULE, Style, label, labels, path, rectangle, stroke, svg, turned, width, wrapped,
 };
 use super::markup::{Tag, tag};
-use super::scale::Scale;
+use super::scale::AxisScale;
 
-/// Of the area within the axes.
+/// The width and the height of the area within the axes.
 const SIZE: [f64; 2] = [400.0, 240.0];
 const TOP: f64 = 12.0;
 const RIGHT: f64 = 20.0;
 const BELOW: f64 = 46.0;
-/// For the sample of a series in the legend.
+/// The width of a series' symbol in the legend.
 const KEY: f64 = 36.0;
 const LEGEND_LETTERS: usize = 56;
 
-pub enum Key {
+/// The symbol of one entry in the legend.
+pub enum LegendKey {
     Line(Style),
     Marker(Style),
     Patch(Style),
@@ -23,12 +24,13 @@ pub enum Key {
     Reference,
 }
 
+/// A plot under construction. Its methods take points in the coordinates of the data.
 pub struct Chart {
-    x: Scale,
-    y: Scale,
+    x: AxisScale,
+    y: AxisScale,
     size: [f64; 2],
-    marks: Vec<Tag>,
-    legend: Vec<(Key, Vec<String>)>,
+    shapes: Vec<Tag>,
+    legend: Vec<(LegendKey, Vec<String>)>,
 }
 
 fn dashed(points: impl IntoIterator<Item = [f64; 2]>) -> Tag {
@@ -40,12 +42,12 @@ fn faint(points: impl IntoIterator<Item = [f64; 2]>) -> Tag {
 }
 
 impl Chart {
-    /// Names on `y` go from the top down.
-    pub fn new(x: Scale, y: Scale) -> Self {
+    /// Starts an empty plot. A categorical `y` axis lists its names from the top down.
+    pub fn new(x: AxisScale, y: AxisScale) -> Self {
         let lines = y.ticks.iter().map(|(_, lines)| lines.len()).max().unwrap_or(1) as f64;
         let height =
             if y.is_named { (y.ticks.len() as f64 * (LINE * lines + 12.0)).max(SIZE[1] / 2.0) } else { SIZE[1] };
-        Self { x, y, size: [SIZE[0], height], marks: Vec::new(), legend: Vec::new() }
+        Self { x, y, size: [SIZE[0], height], shapes: Vec::new(), legend: Vec::new() }
     }
 
     fn place(&self, [x, y]: [f64; 2]) -> [f64; 2] {
@@ -57,55 +59,55 @@ impl Chart {
         points.iter().map(|&point| self.place(point)).collect()
     }
 
-    /// With a marker at each point if they are few, and otherwise at some.
+    /// Draws a line, with a marker at each point if they are few, and otherwise at some.
     pub fn line(&mut self, points: &[[f64; 2]], style: Style) {
         let places = self.places(points);
         let markers = places.iter().rev().step_by(places.len().div_ceil(12).max(1));
-        self.marks.extend(markers.map(|&place| style.marker(place, 3.2)));
-        self.marks.extend((places.len() > 1).then(|| style.line(places)));
+        self.shapes.extend(markers.map(|&place| style.marker(place, 3.2)));
+        self.shapes.extend((places.len() > 1).then(|| style.line(places)));
     }
 
     pub fn faint_line(&mut self, points: &[[f64; 2]]) {
-        self.marks.extend((points.len() > 1).then(|| faint(self.places(points))));
+        self.shapes.extend((points.len() > 1).then(|| faint(self.places(points))));
     }
 
     pub fn reference(&mut self, points: &[[f64; 2]]) {
-        self.marks.push(dashed(self.places(points)));
+        self.shapes.push(dashed(self.places(points)));
     }
 
-    /// Each has its `x`, and the two ends above it.
+    /// Draws a shaded band, from each `x` and the band's lower and upper ends there.
     pub fn band(&mut self, points: &[(f64, [f64; 2])], style: Style) {
-        let (lower, upper) =
-            (points.iter().map(|&(x, [low, _])| [x, low]), points.iter().rev().map(|&(x, [_, high])| [x, high]));
+        let lower = points.iter().map(|&(x, [low, _])| [x, low]);
+        let upper = points.iter().rev().map(|&(x, [_, high])| [x, high]);
         let outline = self.places(&Vec::from_iter(lower.chain(upper)));
-        self.marks.push(path(outline).with("fill", style.colour()).with("fill-opacity", 0.16));
+        self.shapes.push(path(outline).with("fill", style.colour()).with("fill-opacity", 0.16));
     }
 
-    /// Each has the text that pointing at it shows, or none. The more there are, the lighter.
+    /// Draws a scatter plot, in which a point may have a tooltip. The more points there are, the lighter they get.
     pub fn dots(&mut self, points: Vec<([f64; 2], Option<String>)>, style: Style) {
         let (size, opacity) = if points.len() > 150 { (2.0, 0.3) } else { (3.2, 0.55) };
         let dot = |(point, title): (_, Option<String>)| {
             style.marker(self.place(point), size).children(title.map(|title| tag("title").text(title)))
         };
-        self.marks.push(tag("g").with("fill-opacity", opacity).children(points.into_iter().map(dot)));
+        self.shapes.push(tag("g").with("fill-opacity", opacity).children(points.into_iter().map(dot)));
     }
 
     pub fn marker(&mut self, point: [f64; 2], style: Style) {
-        self.marks.push(style.marker(self.place(point), 4.5));
+        self.shapes.push(style.marker(self.place(point), 4.5));
     }
 
     pub fn whisker(&mut self, ends: [[f64; 2]; 2], style: Style) {
-        self.marks.push(stroke(path(self.places(&ends)), style.colour()).with("stroke-width", 1.6));
+        self.shapes.push(stroke(path(self.places(&ends)), style.colour()).with("stroke-width", 1.6));
     }
 
-    /// In the row of one name.
+    /// Draws a horizontal bar in one `row` of a categorical axis.
     pub fn bar(&mut self, row: usize, [from, to]: [f64; 2], style: Style) {
         let ([left, middle], [right, _]) = (self.place([from, row as f64]), self.place([to, row as f64]));
-        self.marks
+        self.shapes
             .push(rectangle([left, middle - 8.0, (right - left - 1.0).max(0.0), 16.0]).with("fill", style.colour()));
     }
 
-    pub fn explain(&mut self, key: Key, text: &str) {
+    pub fn add_legend(&mut self, key: LegendKey, text: &str) {
         self.legend.push((key, wrapped(text, LEGEND_LETTERS)));
     }
 
@@ -128,8 +130,8 @@ impl Chart {
         }
         let side = [12.0, TOP + high / 2.0];
         shapes.extend([
-            // It cuts off what lies outside.
-            tag("svg").at(["x", "y", "width", "height"], [left, TOP, wide, high]).children(self.marks),
+            // A nested `svg` clips what lies outside the axes.
+            tag("svg").at(["x", "y", "width", "height"], [left, TOP, wide, high]).children(self.shapes),
             stroke(path([[left, TOP], [left, TOP + high], [left + wide, TOP + high]]), INK),
             label([left + wide / 2.0, TOP + high + 33.0], "middle", &self.x.label),
             turned(label(side, "middle", &self.y.label), side, -90),
@@ -143,11 +145,13 @@ impl Chart {
                 let [x, y] = [left + each * f64::from(column), top + height / 2.0];
                 let (line, middle) = ([[x, y], [x + KEY - 6.0, y]], [x + KEY / 2.0 - 3.0, y]);
                 shapes.extend(match *key {
-                    Key::Line(style) => vec![style.line(line), style.marker(middle, 3.2)],
-                    Key::Marker(style) => vec![style.marker(middle, 4.0)],
-                    Key::Patch(style) => vec![rectangle([x + 12.0, y - 6.0, 18.0, 12.0]).with("fill", style.colour())],
-                    Key::Faint => vec![faint(line)],
-                    Key::Reference => vec![dashed(line)],
+                    LegendKey::Line(style) => vec![style.line(line), style.marker(middle, 3.2)],
+                    LegendKey::Marker(style) => vec![style.marker(middle, 4.0)],
+                    LegendKey::Patch(style) => {
+                        vec![rectangle([x + 12.0, y - 6.0, 18.0, 12.0]).with("fill", style.colour())]
+                    }
+                    LegendKey::Faint => vec![faint(line)],
+                    LegendKey::Reference => vec![dashed(line)],
                 });
                 shapes.extend(labels([x + KEY, y], "start", lines));
             }

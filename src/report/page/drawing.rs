@@ -1,4 +1,4 @@
-//! What all figures are drawn with. Each shape has its colour for white paper, and a class by which a dark page changes it.
+//! The SVG primitives of all figures. Each shape has its colour for white paper, and a class for the dark theme.
 
 use super::markup::{Tag, tag};
 
@@ -6,28 +6,30 @@ pub const INK: &str = "#1f2328";
 pub const FAINT: &str = "#8c959f";
 pub const RULE: &str = "#e4e7eb";
 pub const PAPER: &str = "#ffffff";
-/// Okabe and Ito's, which all kinds of colour vision tell apart.
+/// The palette of Okabe and Ito, which all kinds of colour vision tell apart.
 pub const COLOURS: [&str; 6] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"];
 /// The height of a line of text, and about the width of a letter.
 pub const LINE: f64 = 15.0;
 pub const LETTER: f64 = 6.8;
 
+/// A plot or a diagram of the report.
+#[derive(Clone)]
 pub struct Figure {
-    /// For its file.
+    /// The name that `--plots` uses for the figure's file.
     pub name: String,
     pub title: String,
     pub caption: String,
     pub svg: Tag,
 }
 
-/// It stands by itself as a file, too.
+/// Makes the root element, which is also valid as an SVG file of its own.
 pub fn svg([width, height]: [f64; 2], shapes: impl IntoIterator<Item = Tag>) -> Tag {
     let [width, height] = [width, height].map(f64::ceil);
     let svg = tag("svg").with("xmlns", "http://www.w3.org/2000/svg").at(["width", "height"], [width, height]);
     svg.with("viewBox", format!("0 0 {width} {height}"))
         .with("font-family", "Helvetica, Arial, sans-serif")
         .with("font-size", 12)
-        .child(rectangle([0.0, 0.0, width, height]).with("fill", PAPER).with("class", "paper"))
+        .child(rectangle([0.0, 0.0, width, height]).with("fill", PAPER).class("paper"))
         .children(shapes)
 }
 
@@ -43,22 +45,22 @@ pub fn path(points: impl IntoIterator<Item = [f64; 2]>) -> Tag {
 pub fn stroke(shape: Tag, colour: &str) -> Tag {
     let shape = shape.with("fill", "none").with("stroke", colour);
     match colour {
-        INK => shape.with("class", "line"),
-        RULE => shape.with("class", "rule"),
+        INK => shape.class("line"),
+        RULE => shape.class("rule"),
         _ => shape,
     }
 }
 
-/// `y` is the middle of its letters, and `anchor` is `start`, `middle` or `end`.
+/// Places a text whose letters have their middle at `y`. `anchor` is `start`, `middle` or `end`.
 pub fn lettering([x, y]: [f64; 2], anchor: &str, text: &str) -> Tag {
     tag("text").at(["x", "y"], [x, y + 4.0]).with("text-anchor", anchor).text(text)
 }
 
 pub fn label(place: [f64; 2], anchor: &str, text: &str) -> Tag {
-    lettering(place, anchor, text).with("fill", INK).with("class", "ink")
+    lettering(place, anchor, text).with("fill", INK).class("ink")
 }
 
-/// Lines around the middle `y`.
+/// Places several lines of text, centred vertically on `y`.
 pub fn labels([x, y]: [f64; 2], anchor: &str, lines: &[String]) -> Vec<Tag> {
     let top = y - LINE * (lines.len() as f64 - 1.0) / 2.0;
     lines.iter().zip(0..).map(|(line, row)| label([x, top + LINE * f64::from(row)], anchor, line)).collect()
@@ -77,7 +79,7 @@ pub fn shortened(text: &str, most: usize) -> String {
     if text.chars().count() <= most { text.into() } else { text.chars().take(most - 1).chain(['…']).collect() }
 }
 
-/// Into lines of at most so many `letters`, after commas where it can be.
+/// Wraps a text into lines of at most this many `letters`, after commas where it can.
 pub fn wrapped(text: &str, letters: usize) -> Vec<String> {
     const MOST_LINES: usize = 4;
     let (mut lines, len) = (Vec::<String>::new(), |text: &str| text.trim_end().chars().count());
@@ -94,7 +96,7 @@ pub fn wrapped(text: &str, letters: usize) -> Vec<String> {
     lines.iter().map(|line| shortened(line.trim_end(), letters)).collect()
 }
 
-/// To so many significant `digits`, without zeros at its end.
+/// Formats a number to this many significant `digits`, without trailing zeros.
 pub fn number(value: f64, digits: i32) -> String {
     let magnitude = if value == 0.0 { 0 } else { value.abs().log10().floor() as i32 };
     let trimmed = |text: &str| {
@@ -106,7 +108,7 @@ pub fn number(value: f64, digits: i32) -> String {
     }
 }
 
-/// How one series differs from the others, with colour and without.
+/// The colour, dashes and marker of the series with this index, so that it can be told apart without colour too.
 #[derive(Clone, Copy)]
 pub struct Style(pub usize);
 
@@ -117,10 +119,8 @@ impl Style {
 
     pub fn line(self, points: impl IntoIterator<Item = [f64; 2]>) -> Tag {
         let dashes = ["none", "7 3", "2 3", "9 3 2 3", "4 4", "12 3"][self.0 % COLOURS.len()];
-        stroke(path(points), self.colour())
-            .with("stroke-width", 1.8)
-            .with("stroke-dasharray", dashes)
-            .with("stroke-linejoin", "round")
+        let line = stroke(path(points), self.colour()).with("stroke-width", 1.8);
+        line.with("stroke-dasharray", dashes).with("stroke-linejoin", "round")
     }
 
     pub fn marker(self, [x, y]: [f64; 2], size: f64) -> Tag {

@@ -1,65 +1,67 @@
-//! What each axis, and each pair of axes, does to the metric that trials are judged by.
+//! Plots the effect of each hyperparameter axis, and of each pair of axes, on the metric that trials are judged by.
 
 use indexmap::IndexMap;
 
-use super::chart::{Chart, Key};
+use super::chart::{Chart, LegendKey};
 use super::drawing::{Figure, Style, number};
-use super::matrix::{Cell, Side, VIRIDIS, matrix};
-use super::scale::Scale;
+use super::matrix::{MatrixCell, Side, VIRIDIS, matrix};
+use super::scale::{AxisScale, is_wide};
 use crate::record::{REPEATS, Row};
 use crate::report::summary::{Spread, Summary, metric};
-use crate::spec::describe_value;
+use crate::spec::{describe_axes, describe_value};
 
-/// A numeric axis with more values than the first is cut into so many ranges.
+/// A numeric axis with more than `MOST_NUMBERS` values is cut into `RANGES` ranges.
 const MOST_NUMBERS: usize = 10;
 const RANGES: usize = 5;
 const MOST_NAMES: usize = 24;
-/// Of the dots in one plot.
+/// One plot draws at most this many trials.
 const MOST_DOTS: usize = 1000;
 
 /// A trial that has finished, and its score.
-type Scored<'a> = (&'a Row, f64);
+type ScoredTrial<'a> = (&'a Row, f64);
 
-struct Axis<'a> {
+struct EffectAxis<'a> {
     name: &'a str,
-    /// Each with the trials that have it, by their numbers.
+    /// The label of each value or range, with the indices of the trials that have it.
     levels: Vec<(String, Vec<usize>)>,
     is_numeric: bool,
     has_ranges: bool,
 }
 
-impl<'a> Axis<'a> {
-    fn of(name: &'a str, trials: &[Scored]) -> Self {
-        let mut values = Vec::from_iter(
-            trials.iter().enumerate().filter_map(|(index, (row, _))| Some((row.axes.get(name)?, index))),
-        );
+impl<'a> EffectAxis<'a> {
+    fn of(name: &'a str, trials: &[ScoredTrial]) -> Self {
+        let values = trials.iter().enumerate().filter_map(|(index, (row, _))| Some((row.axes.get(name)?, index)));
+        let mut values = Vec::from_iter(values);
         let is_numeric = values.iter().all(|(value, _)| value.is_number());
         let size = |value: &serde_json::Value| value.as_f64().filter(|_| is_numeric).unwrap_or(0.0);
         values.sort_by(|a, b| size(a.0).total_cmp(&size(b.0)));
         let mut levels = IndexMap::<_, Vec<_>>::new();
         values.iter().for_each(|&(value, index)| levels.entry(describe_value(value)).or_default().push(index));
-        let (mut levels, short) =
-            (Vec::from_iter(levels), |index: &usize| number(size(&trials[*index].0.axes[name]), 3));
+        let mut levels = Vec::from_iter(levels);
+        let short = |index: &usize| number(size(&trials[*index].0.axes[name]), 3);
         let has_ranges = is_numeric && levels.len() > MOST_NUMBERS;
         if has_ranges {
             let range = |some: &[(String, Vec<usize>)]| {
                 let all = Vec::from_iter(some.iter().flat_map(|(_, own)| own).copied());
                 (format!("{} to {}", short(&all[0]), short(&all[all.len() - 1])), all)
             };
-            levels = (0..RANGES)
-                .map(|at| range(&levels[at * levels.len() / RANGES..(at + 1) * levels.len() / RANGES]))
-                .collect();
+            let start = |at: usize| at * levels.len() / RANGES;
+            levels = (0..RANGES).map(|at| range(&levels[start(at)..start(at + 1)])).collect();
         }
-        // A value that was drawn has all its digits.
-        levels
-            .iter_mut()
-            .filter(|(name, _)| is_numeric && !has_ranges && name.len() > 7)
-            .for_each(|(name, own)| *name = short(&own[0]));
+        // A value that a random search has drawn has too many digits for a label.
+        for (name, own) in levels.iter_mut().filter(|(name, _)| is_numeric && !has_ranges && name.len() > 7) {
+            *name = short(&own[0]);
+        }
         Self { name, levels, is_numeric, has_ranges }
     }
 
-    fn spreads(&self, trials: &[Scored]) -> Vec<Spread> {
+    fn spreads(&self, trials: &[ScoredTrial]) -> Vec<Spread> {
         self.levels.iter().filter_map(|(_, own)| Spread::of(own.iter().map(|&index| trials[index].1))).collect()
+    }
+
+    /// Yields the index of each trial that has this axis, with the index of its level.
+    fn members(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.levels.iter().enumerate().flat_map(|(level, (_, own))| own.iter().map(move |&index| (index, level)))
     }
 
     fn side(&self) -> Side {
@@ -72,10 +74,10 @@ pub fn all(summary: &Summary) -> Vec<Figure> {
         (&summary.headline.metric, summary.listing.rows.iter().filter(|row| row.result.has_weights()));
     let trials = Vec::from_iter(finished.filter_map(|row| Some((row, metric(row, key)?))));
     let names = summary.varying.iter().filter(|name| !REPEATS.contains(name));
-    let mut axes = Vec::from_iter(names.map(|name| Axis::of(name, &trials)).filter(|axis| axis.levels.len() > 1));
+    let mut axes = Vec::from_iter(names.map(|name| EffectAxis::of(name, &trials)).filter(|axis| axis.levels.len() > 1));
     let mut figures = Vec::from_iter(axes.iter().map(|axis| effect(summary, axis, &trials)));
 
-    let reach = |axis: &Axis| {
+    let reach = |axis: &EffectAxis| {
         Spread::of(axis.spreads(&trials).iter().map(|spread| spread.mean)).and_then(|means| means.std).unwrap_or(0.0)
     };
     axes.retain(|axis| axis.levels.len() <= MOST_NAMES);
@@ -85,7 +87,7 @@ pub fn all(summary: &Summary) -> Vec<Figure> {
     figures
 }
 
-fn effect(Summary { headline, .. }: &Summary, axis: &Axis, trials: &[Scored]) -> Figure {
+fn effect(Summary { headline, .. }: &Summary, axis: &EffectAxis, trials: &[ScoredTrial]) -> Figure {
     let (key, mut levels) = (&headline.metric, Vec::from_iter(axis.levels.iter().zip(axis.spreads(trials))));
     let mut caption = String::from("Each dot is a trial, whatever its other axes.");
     if levels.len() > MOST_NAMES {
@@ -93,20 +95,17 @@ fn effect(Summary { headline, .. }: &Summary, axis: &Axis, trials: &[Scored]) ->
         levels.sort_by(|a, b| headline.score(b.1.mean).total_cmp(&headline.score(a.1.mean)));
         levels.truncate(MOST_NAMES);
     }
-    let members = Vec::from_iter(
-        levels
-            .iter()
-            .zip(0..)
-            .flat_map(|(((_, own), _), level)| own.iter().map(move |&index| (f64::from(level), index))),
-    );
+    let mut members = Vec::new();
+    for (level, ((_, own), _)) in levels.iter().enumerate() {
+        members.extend(own.iter().map(|&index| (level as f64, index)));
+    }
     let scores = Vec::from_iter(members.iter().map(|&(_, index)| trials[index].1));
-    let of_scores = if headline.highest { Scale::linear } else { Scale::fitting }(key, &scores);
+    let of_scores = AxisScale::for_metric(key, &scores, headline.highest);
     let value = |index: usize| trials[index].0.axes[axis.name].as_f64().unwrap_or(0.0);
+    let names = levels.iter().map(|((name, _), _)| name.clone());
     let of_values = match axis.has_ranges {
-        true => Scale::fitting(axis.name, &Vec::from_iter(members.iter().map(|&(_, index)| value(index)))),
-        false => {
-            Scale::named(if axis.is_numeric { axis.name } else { "" }, levels.iter().map(|((name, _), _)| name.clone()))
-        }
+        true => AxisScale::fitting(axis.name, &Vec::from_iter(members.iter().map(|&(_, index)| value(index)))),
+        false => AxisScale::named(if axis.is_numeric { axis.name } else { "" }, names),
     };
     // Names may be long, so they go down the side.
     let place = |along: f64, score: f64| if axis.is_numeric { [along, score] } else { [score, along] };
@@ -115,7 +114,7 @@ fn effect(Summary { headline, .. }: &Summary, axis: &Axis, trials: &[Scored]) ->
     let has_several = members.len() > levels.len();
     let dot = |&(level, index): &(f64, usize)| {
         let aside = (index as f64 * 0.618_034).fract() * 0.44 - 0.22;
-        let title = (members.len() <= 150).then(|| crate::spec::describe_axes(&trials[index].0.axes));
+        let title = (members.len() <= 150).then(|| describe_axes(&trials[index].0.axes));
         (place(if axis.has_ranges { value(index) } else { level + aside }, trials[index].1), title)
     };
     if has_several {
@@ -132,44 +131,36 @@ fn effect(Summary { headline, .. }: &Summary, axis: &Axis, trials: &[Scored]) ->
         chart.line(&means, style);
     }
     if has_several {
-        chart.explain(
-            Key::Marker(style),
-            if axis.has_ranges { "mean ± standard deviation of each fifth" } else { "mean ± standard deviation" },
-        );
+        let of_what = if axis.has_ranges { " of each fifth" } else { "" };
+        chart.add_legend(LegendKey::Marker(style), &format!("mean ± standard deviation{of_what}"));
     }
-    Figure {
-        name: format!("effect-{}", axis.name),
-        title: format!("{key} by {}", axis.name),
-        caption,
-        svg: chart.finish(),
-    }
+    let title = format!("{key} by {}", axis.name);
+    Figure { name: format!("effect-{}", axis.name), title, caption, svg: chart.finish() }
 }
 
-/// There is none for two axes that are paired.
-fn heat_map(Summary { headline, .. }: &Summary, mut pair: [&Axis; 2], trials: &[Scored]) -> Option<Figure> {
+/// Draws the mean score for each pair of values, unless the two axes are zipped and so fill only a diagonal.
+fn heat_map(Summary { headline, .. }: &Summary, mut pair: [&EffectAxis; 2], trials: &[ScoredTrial]) -> Option<Figure> {
     pair.sort_by_key(|axis| axis.levels.iter().map(|(name, _)| name.len()).max());
     let [columns, rows] = pair;
-    let mut cells = IndexMap::<_, Vec<Scored>>::new();
-    let row_of = IndexMap::<_, _>::from_iter(
-        rows.levels.iter().enumerate().flat_map(|(row, (_, own))| own.iter().map(move |index| (index, row))),
-    );
-    for (column, index) in
-        columns.levels.iter().enumerate().flat_map(|(column, (_, own))| own.iter().map(move |index| (column, index)))
-    {
-        row_of.get(index).inspect(|&&row| cells.entry((column, row)).or_default().push(trials[*index]));
+    let mut cells = IndexMap::<_, Vec<ScoredTrial>>::new();
+    let row_of = IndexMap::<_, _>::from_iter(rows.members());
+    for (index, column) in columns.members() {
+        if let Some(&row) = row_of.get(&index) {
+            cells.entry((column, row)).or_default().push(trials[index]);
+        }
     }
     if cells.len() <= columns.levels.len().max(rows.levels.len()) {
         return None;
     }
-    let mean = |own: &Vec<Scored>| own.iter().map(|(_, score)| score).sum::<f64>() / own.len() as f64;
+    let mean = |own: &Vec<ScoredTrial>| own.iter().map(|(_, score)| score).sum::<f64>() / own.len() as f64;
     let [least, most] = [f64::min, f64::max].map(|pick| cells.values().map(mean).reduce(pick).unwrap_or(0.0));
     let text = |value: f64| if (0.01..10.0).contains(&value) { format!("{value:.3}") } else { number(value, 3) };
-    let is_log = !headline.highest && super::scale::is_wide(&[least, most]);
+    let is_log = !headline.highest && is_wide(&[least, most]);
     let along = |value: f64| if is_log { value.ln() } else { value };
     let cell = |column, row| {
         let own = cells.get(&(column, row))?;
         let share = if most > least { (along(mean(own)) - along(least)) / (along(most) - along(least)) } else { 0.5 };
-        Some(Cell { share, text: text(mean(own)), is_marked: own.iter().any(|(row, _)| row.best) })
+        Some(MatrixCell { share, text: text(mean(own)), is_marked: own.iter().any(|(row, _)| row.best) })
     };
     let svg =
         matrix([&columns.side(), &rows.side()], VIRIDIS, [text(least), headline.metric.clone(), text(most)], cell);

@@ -1,32 +1,30 @@
-//! How the trials have learned: over their epochs, and for their time.
+//! Plots the learning curves of a run, and each setting's score against its training time.
 
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 
-use super::chart::{Chart, Key};
+use super::chart::{Chart, LegendKey};
 use super::drawing::{COLOURS, Figure, Style};
-use super::scale::Scale;
-use crate::report::summary::{Group, Spread, Summary};
+use super::scale::AxisScale;
+use crate::report::summary::{Spread, Summary, SummaryRow};
 
-/// Beside those with a colour.
+/// At most this many settings get a faint curve, besides those with a colour.
 const MOST_FAINT: usize = 100;
 const MOST_POINTS: usize = 150;
 
-/// Those that have the headline, from the best to the worst, each with its mean.
-fn ranking<'s>(Summary { groups, headline, .. }: &'s Summary) -> Vec<(&'s Group<'s>, f64)> {
+/// Ranks the settings that have the headline metric from the best to the worst, each with its mean.
+fn ranking<'s>(Summary { groups, headline, .. }: &'s Summary) -> Vec<(&'s SummaryRow<'s>, f64)> {
     let mut all = Vec::from_iter(groups.iter().filter_map(|group| Some((group, group.metric(&headline.metric)?.mean))));
     all.sort_by(|a, b| b.0.is_best().cmp(&a.0.is_best()).then(headline.score(b.1).total_cmp(&headline.score(a.1))));
     all
 }
 
-fn curve(group: &Group, key: &str, by_steps: bool) -> Vec<(f64, Spread)> {
+fn curve(group: &SummaryRow, key: &str, by_steps: bool) -> Vec<(f64, Spread)> {
     let mut values = BTreeMap::<_, Vec<_>>::new();
     for entry in group.rows.iter().flat_map(|row| &row.result.history) {
-        values
-            .entry(if by_steps { entry.step } else { entry.epoch })
-            .or_default()
-            .extend(entry.metrics.get(key).copied().flatten());
+        let at = if by_steps { entry.step } else { entry.epoch };
+        values.entry(at).or_default().extend(entry.metrics.get(key).copied().flatten());
     }
     let all = Vec::from_iter(values.into_iter().filter_map(|(at, values)| Some((at as f64, Spread::of(values)?))));
     let every = all.len().div_ceil(MOST_POINTS).max(1);
@@ -36,6 +34,7 @@ fn curve(group: &Group, key: &str, by_steps: bool) -> Vec<(f64, Spread)> {
 pub fn curves(summary: &Summary) -> Vec<Figure> {
     let (ranking, histories) = (ranking(summary), || summary.listing.rows.iter().map(|row| &row.result.history));
     let by_steps = histories().any(|history| history.windows(2).any(|pair| pair[0].epoch == pair[1].epoch));
+    let (headline, has_repeats) = (&summary.headline, summary.has_repeats());
     let (first, rest) = ranking.split_at(ranking.len().min(COLOURS.len()));
     let of_one = |key: &str| {
         let curves = Vec::from_iter(first.iter().map(|(group, _)| curve(group, key, by_steps)));
@@ -43,54 +42,46 @@ pub fn curves(summary: &Summary) -> Vec<Figure> {
         let others = Vec::from_iter(others.map(|(group, _)| curve(group, key, by_steps)));
         let xs = Vec::from_iter(curves.iter().chain(&others).flatten().map(|&(x, _)| x));
         let points = || curves.iter().flatten().map(|(_, spread)| spread);
-        let floor = if points().all(|own| own.mean > 0.0) {
-            points().map(|own| own.mean / 2.0).reduce(f64::min)?
-        } else {
-            f64::MIN
-        };
+        // A band is cut off at half the lowest mean, so that it fits a logarithmic axis.
+        let lowest = points().map(|spread| spread.mean).reduce(f64::min)?;
+        let floor = if points().all(|spread| spread.mean > 0.0) { lowest / 2.0 } else { f64::MIN };
         let ys = Vec::from_iter(points().flat_map(|spread| spread.ends()).map(|end| end.max(floor)));
-        let y = if summary.headline.highest && key == summary.headline.metric { Scale::linear } else { Scale::fitting };
-        let mut chart = Chart::new(Scale::whole(if by_steps { "update" } else { "epoch" }, &xs), y(key, &ys));
+        let y = AxisScale::for_metric(key, &ys, headline.highest && key == headline.metric);
+        let mut chart = Chart::new(AxisScale::whole(if by_steps { "update" } else { "epoch" }, &xs), y);
 
         let means = |curve: &[(f64, Spread)]| Vec::from_iter(curve.iter().map(|(x, spread)| [*x, spread.mean]));
         others.iter().for_each(|curve| chart.faint_line(&means(curve)));
-        for (index, curve) in curves.iter().enumerate().filter(|(_, curve)| summary.has_repeats() && !curve.is_empty())
-        {
+        for (index, curve) in curves.iter().enumerate().filter(|(_, curve)| has_repeats && !curve.is_empty()) {
             chart.band(&Vec::from_iter(curve.iter().map(|(x, spread)| (*x, spread.ends()))), Style(index));
         }
         curves.iter().enumerate().rev().for_each(|(index, curve)| chart.line(&means(curve), Style(index)));
         for (index, (group, _)) in first.iter().enumerate().filter(|_| summary.groups.len() > 1) {
-            chart.explain(Key::Line(Style(index)), &group.label());
+            chart.add_legend(LegendKey::Line(Style(index)), &group.label());
         }
         match (others.len(), rest.len()) {
             (_, 0) => {}
-            (some, all) if some < all => chart.explain(Key::Faint, &format!("{some} of the other {all}")),
-            (_, all) => chart.explain(Key::Faint, &format!("the other {all}")),
+            (some, all) if some < all => chart.add_legend(LegendKey::Faint, &format!("{some} of the other {all}")),
+            (_, all) => chart.add_legend(LegendKey::Faint, &format!("the other {all}")),
         }
-        let remarks = [
-            (!rest.is_empty()).then(|| {
-                format!("The best {} by {} have colours, and set the range.", first.len(), summary.headline.metric)
-            }),
-            summary
-                .has_repeats()
-                .then(|| "A line is the mean over seeds and folds, and its band one standard deviation.".into()),
-        ];
+        let colours = format!("The best {} by {} have colours, and set the range.", first.len(), headline.metric);
+        let bands = "A line is the mean over seeds and folds, and its band one standard deviation.";
+        let remarks = [(!rest.is_empty()).then_some(&*colours), has_repeats.then_some(bands)];
         let caption = Vec::from_iter(remarks.into_iter().flatten()).join(" ");
         Some(Figure { name: format!("curve-{key}"), title: key.into(), caption, svg: chart.finish() })
     };
-    IndexSet::from([&*summary.headline.metric, "val_loss", "train_loss"]).into_iter().filter_map(of_one).collect()
+    IndexSet::from([&*headline.metric, "val_loss", "train_loss"]).into_iter().filter_map(of_one).collect()
 }
 
-pub fn for_the_time(summary: &Summary) -> Option<Figure> {
+pub fn score_against_time(summary: &Summary) -> Option<Figure> {
     let (headline, ranking) = (&summary.headline, Some(ranking(summary)).filter(|all| all.len() > 1)?);
-    let point = |&(group, mean): &(&Group, f64)| {
+    let point = |&(group, mean): &(&SummaryRow, f64)| {
         Some(([group.spread(|row| Some(row.result.seconds))?.mean, mean], Some(group.label())))
     };
     let mut points = Vec::from_iter(ranking.iter().filter_map(point));
     let (best, [xs, ys]) =
         (points[0].0, [0, 1].map(|axis| Vec::from_iter(points.iter().map(|(point, _)| point[axis]))));
-    let y = if headline.highest { Scale::linear } else { Scale::fitting };
-    let mut chart = Chart::new(Scale::fitting("seconds of training", &xs), y(&headline.metric, &ys));
+    let y = AxisScale::for_metric(&headline.metric, &ys, headline.highest);
+    let mut chart = Chart::new(AxisScale::fitting("seconds of training", &xs), y);
 
     points.sort_by(|a, b| a.0[0].total_cmp(&b.0[0]));
     let mut front = vec![points[0].0];
@@ -104,8 +95,8 @@ pub fn for_the_time(summary: &Summary) -> Option<Figure> {
     chart.reference(&front);
     chart.dots(points, Style(0));
     chart.marker(best, Style(1));
-    chart.explain(Key::Marker(Style(1)), &ranking[0].0.label());
-    chart.explain(Key::Reference, "the best within that time");
+    chart.add_legend(LegendKey::Marker(Style(1)), &ranking[0].0.label());
+    chart.add_legend(LegendKey::Reference, "the best within that time");
     let caption = match summary.listing.rows.iter().all(|row| row.result.exclusive) {
         true => "Each trial had the machine to itself.",
         false => "Trials may have run side by side, which lengthens their times. Under exclusive = true none does.",

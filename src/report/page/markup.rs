@@ -1,10 +1,11 @@
-//! HTML and SVG. A text or a value gets into either only through here, and so stays text.
+//! Builds HTML and SVG. Every text and attribute value passes through here and is escaped.
 
 use std::fmt::{self, Display, Write};
 
-/// They have no end tag in HTML.
+/// These elements have no end tag in HTML.
 const EMPTY: [&str; 4] = ["img", "input", "link", "meta"];
 
+/// An HTML or SVG element, whose attributes and children are already rendered.
 #[derive(Clone)]
 pub struct Tag {
     name: &'static str,
@@ -36,9 +37,13 @@ impl Tag {
         self
     }
 
-    /// Lengths in a drawing.
+    /// Sets attributes that are lengths in a drawing, rounded to a tenth.
     pub fn at<const N: usize>(self, names: [&'static str; N], values: [f64; N]) -> Self {
         names.into_iter().zip(values).fold(self, |tag, (name, value)| tag.with(name, (value * 10.0).round() / 10.0))
+    }
+
+    pub fn class(self, class: &str) -> Self {
+        self.with("class", class)
     }
 
     pub fn text(mut self, text: impl Display) -> Self {
@@ -55,7 +60,7 @@ impl Tag {
         self
     }
 
-    /// Our own style or script.
+    /// Adds our own style sheet or script, without escaping it.
     pub fn code(mut self, code: &'static str) -> Self {
         self.body.push_str(code);
         self
@@ -65,10 +70,7 @@ impl Tag {
 impl Display for Tag {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { name, attributes, body } = self;
-        if EMPTY.contains(name) {
-            write!(f, "<{name}{attributes}>")
-        } else {
-            write!(f, "<{name}{attributes}>{body}</{name}>")
-        }
+        write!(f, "<{name}{attributes}>")?;
+        if EMPTY.contains(name) { Ok(()) } else { write!(f, "{body}</{name}>") }
     }
 }

@@ -1,50 +1,53 @@
-//! A grid of coloured cells.
+//! Draws a heat map: a grid of coloured cells with a colour bar.
 
 use super::drawing::{INK, LINE, PAPER, label, labels, lettering, rectangle, shortened, svg, turned, width, wrapped};
 use super::markup::{Tag, tag};
 
-/// Points of matplotlib's map of this name, which grows lighter evenly for all kinds of colour vision.
+/// Points of matplotlib's colour map of this name, which grows lighter evenly for all kinds of colour vision.
 pub const VIRIDIS: &[[u8; 3]] = &[[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]];
 pub const BLUES: &[[u8; 3]] = &[[247, 251, 255], [158, 202, 225], [33, 113, 181], [8, 48, 107]];
 const LETTERS: usize = 28;
 
+/// The title and the labels of a heat map's rows or columns.
 pub struct Side {
     pub title: String,
     pub names: Vec<String>,
 }
 
-pub struct Cell {
-    /// Along the colours, from 0 to 1.
+/// One cell of a heat map.
+pub struct MatrixCell {
+    /// The cell's position on the colour map, from 0 to 1.
     pub share: f64,
     pub text: String,
     pub is_marked: bool,
 }
 
-/// With that of a text on it.
+/// Returns the colour at `share` of a colour map, and the colour of a text that is legible on it.
 fn colour(colours: &[[u8; 3]], share: f64) -> (String, &'static str) {
     let place = share.clamp(0.0, 1.0) * (colours.len() - 1) as f64;
     let first = (place as usize).min(colours.len() - 2);
-    let mixed = |at: usize| {
-        f64::from(colours[first][at])
-            + (place - first as f64) * (f64::from(colours[first + 1][at]) - f64::from(colours[first][at]))
+    let mixed = |channel: usize| {
+        let [from, to] = [first, first + 1].map(|at| f64::from(colours[at][channel]));
+        from + (place - first as f64) * (to - from)
     };
     let [red, green, blue] = [0, 1, 2].map(mixed);
     let is_light = 0.299 * red + 0.587 * green + 0.114 * blue > 130.0;
     (format!("#{:02x}{:02x}{:02x}", red as u8, green as u8, blue as u8), if is_light { INK } else { PAPER })
 }
 
-/// `key` says what the first colour stands for, what all do, and what the last does.
+/// Draws a heat map. `key` labels the colour bar: its lower end, the whole of it, and its upper end.
 pub fn matrix(
     [columns, rows]: [&Side; 2],
     colours: &[[u8; 3]],
     key: [String; 3],
-    cell: impl Fn(usize, usize) -> Option<Cell>,
+    cell: impl Fn(usize, usize) -> Option<MatrixCell>,
 ) -> Tag {
-    let cells =
-        Vec::from_iter((0..rows.names.len()).flat_map(|row| (0..columns.names.len()).map(move |column| (column, row))));
-    let cells = Vec::from_iter(
-        cells.into_iter().filter_map(|(column, row)| Some((column as f64, row as f64, cell(column, row)?))),
-    );
+    let mut cells = Vec::new();
+    for row in 0..rows.names.len() {
+        for column in 0..columns.names.len() {
+            cells.extend(cell(column, row).map(|cell| (column as f64, row as f64, cell)));
+        }
+    }
     let (across, down) = (columns.names.len() as f64, rows.names.len() as f64);
     let row_names = Vec::from_iter(rows.names.iter().map(|name| wrapped(name, LETTERS)));
     let column_names = Vec::from_iter(columns.names.iter().map(|name| shortened(name, 2 * LETTERS)));
@@ -56,28 +59,24 @@ pub fn matrix(
     let (right, bottom) = (left + across * wide, top + down * high);
 
     let mut shapes = Vec::new();
-    for (column, row, Cell { share, text, is_marked }) in cells {
+    for (column, row, MatrixCell { share, text, is_marked }) in cells {
         let ([x, y], (fill, ink)) = ([left + column * wide, top + row * high], colour(colours, share));
         shapes.push(rectangle([x + 0.5, y + 0.5, wide - 1.0, high - 1.0]).with("fill", fill));
-        shapes.extend(
-            is_marked.then(|| {
-                rectangle([x + 3.0, y + 3.0, wide - 6.0, high - 6.0]).with("fill", "none").with("stroke", ink)
-            }),
-        );
-        shapes.extend(
-            (!text.is_empty()).then(|| lettering([x + wide / 2.0, y + high / 2.0], "middle", &text).with("fill", ink)),
-        );
+        if is_marked {
+            let frame = rectangle([x + 3.0, y + 3.0, wide - 6.0, high - 6.0]);
+            shapes.push(frame.with("fill", "none").with("stroke", ink));
+        }
+        if !text.is_empty() {
+            shapes.push(lettering([x + wide / 2.0, y + high / 2.0], "middle", &text).with("fill", ink));
+        }
     }
     for (lines, row) in row_names.iter().zip(0..) {
         shapes.extend(labels([left - 6.0, top + (f64::from(row) + 0.5) * high], "end", lines));
     }
     for (name, column) in column_names.iter().zip(0..) {
         let place = [left + (f64::from(column) + 0.5) * wide, bottom + 11.0];
-        shapes.push(if slant > 0.0 {
-            turned(label(place, "end", name), place, -45)
-        } else {
-            label(place, "middle", name)
-        });
+        let text = label(place, if slant > 0.0 { "end" } else { "middle" }, name);
+        shapes.push(if slant > 0.0 { turned(text, place, -45) } else { text });
     }
     let (side, bar) = ([12.0, f64::midpoint(top, bottom)], (bottom - top).max(width([&key[1]])));
     shapes.push(turned(label(side, "middle", &rows.title), side, -90));

@@ -1,15 +1,15 @@
-//! Where the best trial goes wrong.
+//! Shows where the best trial goes wrong: a confusion matrix or a plot of the fit, and its worst mistakes.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::chart::{Chart, Key};
+use super::chart::{Chart, LegendKey};
 use super::drawing::{Figure, Style, number, shortened};
 use super::markup::{Tag, tag};
-use super::matrix::{BLUES, Cell, Side, matrix};
-use super::scale::Scale;
+use super::matrix::{BLUES, MatrixCell, Side, matrix};
+use super::scale::AxisScale;
 use crate::record::{Mistake, Mistakes};
 
 const MOST_CLASSES: usize = 20;
@@ -40,10 +40,8 @@ fn confusion(Mistakes { head, pairs, .. }: &Mistakes) -> (Tag, String) {
         confused.sort_by_key(|&(&pair, &count)| (Reverse(count), pair));
         let first = indexmap::IndexSet::<_>::from_iter(confused.into_iter().flat_map(|(&pair, _)| pair).chain(classes));
         classes = first.into_iter().take(MOST_CLASSES).collect();
-        remark = format!(
-            " These are the {MOST_CLASSES} of {} classes that are most often taken for each other.",
-            totals.len()
-        );
+        let all = totals.len();
+        remark = format!(" These are the {MOST_CLASSES} of {all} classes that are most often taken for each other.");
     }
     let side = |title: &str| Side {
         title: title.into(),
@@ -52,25 +50,18 @@ fn confusion(Mistakes { head, pairs, .. }: &Mistakes) -> (Tag, String) {
     let cell = |column: usize, row: usize| {
         let count = counts.get(&[classes[row], classes[column]]).copied().unwrap_or(0);
         let text = if count > 0 { count.to_string() } else { String::new() };
-        Some(Cell { share: count as f64 / totals[classes[row]].max(1) as f64, text, is_marked: false })
+        Some(MatrixCell { share: count as f64 / totals[classes[row]].max(1) as f64, text, is_marked: false })
     };
-    (
-        matrix(
-            [&side("predicted"), &side("true")],
-            BLUES,
-            ["0", "share of the true class", "1"].map(String::from),
-            cell,
-        ),
-        remark,
-    )
+    let key = ["0", "share of the true class", "1"].map(String::from);
+    (matrix([&side("predicted"), &side("true")], BLUES, key, cell), remark)
 }
 
 fn fit(Mistakes { head, pairs, .. }: &Mistakes) -> (Tag, String) {
     let (all, every) = (pairs.as_flattened(), pairs.len().div_ceil(MOST_DOTS));
-    let mut chart = Chart::new(Scale::linear("target", all), Scale::linear("prediction", all));
+    let mut chart = Chart::new(AxisScale::linear("target", all), AxisScale::linear("prediction", all));
     chart.dots(pairs.iter().step_by(every).map(|&pair| (pair, None)).collect(), Style(0));
     chart.reference(&[f64::min, f64::max].map(|pick| [all.iter().copied().reduce(pick).unwrap_or(0.0); 2]));
-    chart.explain(Key::Reference, "exact");
+    chart.add_legend(LegendKey::Reference, "exact");
     let remarks = [
         (every > 1).then(|| format!(" One in {every} is drawn.")),
         (head.labels.len() > 1).then(|| format!(" This is the first of its targets, {}.", head.labels[0])),
@@ -90,5 +81,5 @@ pub fn worst(Mistakes { head, pairs, has_classes, worst, .. }: &Mistakes) -> Tag
             .child(tag("small").text(shortened(sample, SAMPLE_LETTERS)))
     };
     let title = if worst.is_empty() { "no mistakes" } else { "worst mistakes" };
-    tag("div").with("class", "worst").child(tag("h4").text(title)).child(tag("ol").children(worst.iter().map(card)))
+    tag("div").class("worst").child(tag("h4").text(title)).child(tag("ol").children(worst.iter().map(card)))
 }

@@ -1,4 +1,4 @@
-//! Results as one HTML page that needs nothing else. Its figures are SVG that is drawn here; its script only sorts, filters and saves.
+//! The report of `exp report`: one self-contained HTML page with SVG figures. Its script only sorts, filters and saves.
 
 mod chart;
 mod diagram;
@@ -21,72 +21,70 @@ use serde_json::json;
 pub use drawing::Figure;
 pub use structure::plan;
 
+use super::document::Document;
 use super::summary::Summary;
-use super::{Document, Table, describe_metrics, results};
+use super::table::TextTable;
+use super::{describe_metrics, results};
 use crate::diagnostic::plural;
-use crate::graph::Graph;
+use crate::ir::model::Graph;
 use crate::record::{Listing, Mistakes, REPEATS, Row, TrialResult};
 use crate::spec::{Axes, describe_axes};
 use markup::{Tag, tag};
 
-/// Were some text to get past the escaping, it still could not load or send anything.
+/// The content security policy. Even a text that got past the escaping could not load or send anything.
 const POLICY: &str = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
-/// A table with more lines gets a field to filter them.
+/// A table with more rows than this gets a field to filter them.
 const FEW_LINES: usize = 12;
 
 /// What is known of a listing besides its results.
 #[derive(Default)]
 pub struct Findings {
-    /// These two are of its [leader].
+    /// The model of the [leader], and the mistakes that it makes.
     pub model: Option<Arc<Graph>>,
     pub mistakes: Vec<Mistakes>,
-    /// The text of its file, and its plan, if that file still gives its trials.
+    /// The text of the spec and the figure of its plan, if the spec still gives these trials.
     pub source: Option<Arc<(String, Figure)>>,
-    /// Why any of these is missing.
+    /// The reasons why any of the above are missing.
     pub gaps: Vec<String>,
 }
 
+/// A finished report.
 pub struct Page {
     pub html: String,
-    /// Each with the name for its file.
+    /// The file name and the SVG text of each figure.
     pub plots: Vec<(String, String)>,
 }
 
-/// The best trial, or where none is, the first that has weights.
+/// Returns the best trial, or if none is best, the first that has weights.
 pub fn leader(listing: &Listing) -> Option<&Row> {
     listing.rows.iter().find(|row| row.best).or(listing.rows.iter().find(|row| row.result.has_weights()))
 }
 
-fn table(table: &Table) -> Tag {
+fn table(table: &TextTable) -> Tag {
     let columns = Vec::from_iter(table.columns().into_iter().map(|name| (name, table.is_numeric(name))));
-    let aligned = |cell: Tag, is_numeric: bool| if is_numeric { cell.with("class", "number") } else { cell };
+    let aligned = |cell: Tag, is_numeric: bool| if is_numeric { cell.class("number") } else { cell };
     let header =
         columns.iter().map(|&(name, is_numeric)| aligned(tag("th"), is_numeric).child(tag("button").text(name)));
-    let rows = table.lines.iter().map(|line| {
+    let rows = table.rows.iter().map(|line| {
         let cells = columns.iter().map(|&(name, is_numeric)| {
-            let (shown, value) =
-                line.get(name).map_or((None, None), |cell| (cell.shown.as_deref(), cell.value.as_f64()));
-            value
-                .iter()
-                .fold(aligned(tag("td"), is_numeric), |cell, value| cell.with("data-value", value))
-                .text(shown.unwrap_or_default())
+            let (mut td, cell) = (aligned(tag("td"), is_numeric), line.get(name));
+            if let Some(value) = cell.and_then(|cell| cell.value.as_f64()) {
+                td = td.with("data-value", value);
+            }
+            td.text(cell.and_then(|cell| cell.shown.as_deref()).unwrap_or_default())
         });
         let is_best =
             line.get(columns[0].0).and_then(|cell| cell.shown.as_ref()).is_some_and(|first| first.ends_with(" *"));
-        if is_best { tag("tr").with("class", "best") } else { tag("tr") }.children(cells)
+        if is_best { tag("tr").class("best") } else { tag("tr") }.children(cells)
     });
     let grid = tag("table").child(tag("thead").child(tag("tr").children(header))).child(tag("tbody").children(rows));
-    let filter = tag("input")
-        .with("type", "search")
-        .with("placeholder", "only rows with these words")
-        .with("aria-label", "filter");
-    let whole = tag("div").with("class", "results").children((table.lines.len() > FEW_LINES).then_some(filter));
-    whole
-        .child(tag("div").with("class", "window").child(grid))
-        .child(tag("p").with("class", "remark").text(&table.footer))
+    let filter = tag("input").with("type", "search").with("placeholder", "only rows with these words");
+    let filter = (table.rows.len() > FEW_LINES).then(|| filter.with("aria-label", "filter"));
+    let (grid, footer) = (tag("div").class("window").child(grid), tag("p").class("remark").text(&table.footer));
+    tag("div").class("results").children(filter).children([grid, footer])
 }
 
-fn folded(title: &str, content: Tag) -> Tag {
+fn collapsible(title: &str, content: Tag) -> Tag {
     tag("details").child(tag("summary").text(title)).child(content)
 }
 
@@ -105,40 +103,28 @@ fn machine(Listing { run, rows }: &Listing) -> Tag {
     tag("dl").children(facts.into_iter().filter(|(_, values)| !values.is_empty()).flat_map(fact))
 }
 
-/// What a listing opens with. Where the `leader` has repeats, one of them says nothing, so it is their mean.
+/// Returns the sentence that sums up a run. If the `leader` has repeats, it gives their mean, since one says little.
 fn outcome(summary: &Summary, leader: &Row, which: &str) -> String {
     let within = |axes: &Axes| if axes.is_empty() { String::new() } else { format!(" ({})", describe_axes(axes)) };
     let group = summary.groups.iter().find(|group| group.rows.iter().any(|&row| std::ptr::eq(row, leader)));
+    let TrialResult { trial, metrics, .. } = &leader.result;
     let Some(group) = group.filter(|group| group.rows.len() > 1) else {
-        return format!(
-            " {which}, {}{}, has {}.",
-            leader.result.trial,
-            within(&leader.axes),
-            describe_metrics(&leader.result.metrics)
-        );
+        return format!(" {which}, {trial}{}, has {}.", within(&leader.axes), describe_metrics(metrics));
     };
-    let each = leader
-        .result
-        .metrics
-        .keys()
-        .filter_map(|key| Some(format!("{key} {}", results::spread(group.metric(key), 4).shown?)));
+    let each = metrics.keys().filter_map(|key| Some(format!("{key} {}", results::spread(group.metric(key), 4).shown?)));
     let setting = match summary.groups.len() {
         1 => "It",
         _ if leader.best => "The best setting",
         _ => "The first setting",
     };
     let repeats = Vec::from_iter(REPEATS.into_iter().filter(|name| summary.varying.contains(name))).join("s and ");
-    format!(
-        " {setting}{} has {}, as the mean ± the standard deviation over {} {repeats}s.",
-        within(&group.axes),
-        Vec::from_iter(each).join(", "),
-        group.rows.len()
-    )
+    let (axes, means, count) = (within(&group.axes), Vec::from_iter(each).join(", "), group.rows.len());
+    format!(" {setting}{axes} has {means}, as the mean ± the standard deviation over {count} {repeats}s.")
 }
 
 /// One listing's part of the page.
 struct Chapter<'a> {
-    /// No other has it.
+    /// The id of its element, which is unique on the page.
     id: String,
     plots: &'a mut Vec<(String, String)>,
 }
@@ -151,19 +137,14 @@ impl Chapter<'_> {
         self.plots.push((file.clone(), format!("{svg}\n")));
         let head =
             tag("header").child(tag("h4").text(title)).child(tag("button").with("data-file", file).text("save SVG"));
-        tag("figure")
-            .child(head)
-            .child(tag("div").with("class", "drawing").child(svg))
-            .child(tag("figcaption").text(caption))
+        let drawing = tag("div").class("drawing").child(svg);
+        tag("figure").children([head, drawing, tag("figcaption").text(caption)])
     }
 
-    fn part<'f>(&mut self, title: &str, figures: impl IntoIterator<Item = &'f Figure>, more: Vec<Tag>) -> Vec<Tag> {
-        let all = Vec::from_iter(figures.into_iter().map(|figure| self.figure(figure)).chain(more));
-        if all.is_empty() {
-            all
-        } else {
-            vec![tag("h3").text(title), tag("div").with("class", "figures").children(all)]
-        }
+    /// Returns a heading with its figures and `more` elements, or nothing if there are none.
+    fn part(&mut self, title: &str, figures: &[Figure], more: Vec<Tag>) -> Vec<Tag> {
+        let all = Vec::from_iter(figures.iter().map(|figure| self.figure(figure)).chain(more));
+        if all.is_empty() { all } else { vec![tag("h3").text(title), tag("div").class("figures").children(all)] }
     }
 
     fn write(&mut self, title: &str, listing: &Listing, Findings { model, mistakes, source, gaps }: &Findings) -> Tag {
@@ -178,46 +159,35 @@ impl Chapter<'_> {
         };
         let which = if leader.is_some_and(|row| row.best) { "The best trial" } else { "The first trial" };
         let outcome = leader.map_or(String::new(), |row| outcome(summary, row, which));
-        let warnings =
-            results::warnings(&listing.rows).into_iter().map(|line| tag("p").with("class", "warning").text(line));
-        let each = summary.has_repeats().then(|| folded("Each trial", table(&results::table(summary, false))));
+        let warnings = results::warnings(&listing.rows).into_iter().map(|line| tag("p").class("warning").text(line));
+        let each = summary.has_repeats().then(|| collapsible("Each trial", table(&results::table(summary, false))));
         let own_spec = leader.and_then(|row| row.result.provenance.as_ref()?.spec.as_ref());
-        let specs = [
-            ("The file", source.as_ref().map(|source| &source.0)),
-            (&*format!("{which} as a spec of its own"), own_spec),
-        ]
-        .map(|(title, text)| Some(folded(title, tag("pre").text(text?))));
-        let diagrams = Vec::from_iter(model.as_deref().map(structure::model));
+        let file = source.as_ref().map(|source| collapsible("The file", tag("pre").text(&source.0)));
+        let own_spec =
+            own_spec.map(|spec| collapsible(&format!("{which} as a spec of its own"), tag("pre").text(spec)));
+        let learning =
+            Vec::from_iter(learning::curves(summary).into_iter().chain(learning::score_against_time(summary)));
+        let confusions = Vec::from_iter(mistakes.iter().map(mistakes::figure));
+        let plan = source.as_ref().map(|source| source.1.clone());
+        let diagrams = Vec::from_iter(model.as_deref().map(structure::model).into_iter().chain(plan));
 
         tag("section")
             .with("id", &self.id)
             .children([tag("h2").text(title), tag("p").text(count + &outcome), table(&results::table(summary, true))])
             .children(warnings)
             .children(each)
-            .children(self.part(
-                "Learning",
-                learning::curves(summary).iter().chain(&learning::for_the_time(summary)),
-                Vec::new(),
-            ))
+            .children(self.part("Learning", &learning, Vec::new()))
             .children(self.part("Axes", &effects::all(summary), Vec::new()))
             .children(self.part("Placement", &places::all(summary), Vec::new()))
-            .children(self.part(
-                which,
-                &Vec::from_iter(mistakes.iter().map(mistakes::figure)),
-                mistakes.iter().map(mistakes::worst).collect(),
-            ))
-            .children(self.part(
-                "Model and plan",
-                diagrams.iter().chain(source.as_ref().map(|source| &source.1)),
-                Vec::new(),
-            ))
+            .children(self.part(which, &confusions, mistakes.iter().map(mistakes::worst).collect()))
+            .children(self.part("Model and plan", &diagrams, Vec::new()))
             .children([tag("h3").text("Spec and machine"), machine(listing)])
-            .children(specs.into_iter().flatten())
-            .children(gaps.iter().map(|gap| tag("p").with("class", "remark").text(gap)))
+            .children(file.into_iter().chain(own_spec))
+            .children(gaps.iter().map(|gap| tag("p").class("remark").text(gap)))
     }
 }
 
-/// There are `findings` for each of the `listings`.
+/// Builds the report, with a section for each of the `listings` and its `findings`.
 pub fn page(listings: &[Listing], findings: &[Findings]) -> Page {
     let (mut plots, mut links, mut chapters) = (Vec::new(), Vec::new(), Vec::new());
     for (index, (listing, findings)) in listings.iter().zip(findings).enumerate() {
@@ -244,10 +214,11 @@ pub fn page(listings: &[Listing], findings: &[Findings]) -> Page {
     Page { html: format!("<!doctype html>\n{}\n", tag("html").with("lang", "en").child(head).child(body)), plots }
 }
 
+/// Returns what `exp report` prints once it has written the page and the plots.
 pub fn written(file: &Path, plots: &[PathBuf]) -> Document {
     let (file, plots) =
         (file.display().to_string(), Vec::from_iter(plots.iter().map(|plot| plot.display().to_string())));
     let more = if plots.is_empty() { String::new() } else { format!(" and {}", plural(plots.len(), "plot")) };
-    let table = Table { footer: format!("wrote {file}{more}"), ..Table::default() };
-    Document { data: json!({ "file": file, "plots": plots }), tables: vec![table] }
+    let table = TextTable::default().with_footer(format!("wrote {file}{more}"));
+    Document::new(json!({ "file": file, "plots": plots }), [table])
 }

@@ -294,7 +294,7 @@ fn an_error_is_printed_once() {
 /// Each epoch has one batch in a fixed order, so each image is in the share of one rank for good.
 #[test]
 #[ignore = "needs MPI"]
-fn a_rank_reads_only_its_share_and_its_fault_ends_that_trial_alone() {
+fn a_rank_reads_only_its_share_and_its_error_ends_that_trial_alone() {
     let project = under(
         "",
         "dataset d { train = images(\"photos\"), cache = none }

@@ -104,7 +104,7 @@ fn only_the_next_decisions_are_jobs() {
 }
 
 #[test]
-fn a_faulty_spec_submits_nothing_and_one_that_is_stored_needs_no_slurm() {
+fn an_errory_spec_submits_nothing_and_one_that_is_stored_needs_no_slurm() {
     let project = Project::with(SMALL);
     project.write("m.yaml", "cpu: { cores: 2 }");
     project.exp("submit a.exp").exited(2, "needs `--machine`");

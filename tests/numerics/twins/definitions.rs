@@ -1,9 +1,9 @@
-//! Each forward instruction, one scalar at a time. Convolutions have theirs in `products.rs`.
+//! The definition of each forward instruction, one scalar at a time. Convolutions have theirs in `matmul.rs`.
 
 use super::tape::{Scalar, number, sum};
-use crate::program::Op;
-use crate::runtime::Step;
-use crate::spec::{Activation, Attention, Cell, Recurrence, Window};
+use crate::backend::step::Step;
+use crate::ir::program::Op;
+use crate::spec::{Activation, Attention, Recurrence, RnnCell, Window};
 
 fn activate(activation: Activation, x: Scalar) -> Scalar {
     match activation {
@@ -83,7 +83,7 @@ fn recur(recurrence: &Recurrence, gates: &[Scalar], weight: &[Scalar], bias: &[S
             let recalled: Vec<_> = (0..gate_width).map(recalled).collect();
             for unit in 0..width {
                 let gate = |which: usize| x[which * width + unit] + recalled[which * width + unit];
-                state[unit] = if recurrence.cell == Cell::Lstm {
+                state[unit] = if recurrence.cell == RnnCell::Lstm {
                     cell[unit] = gate(1).sigmoid() * cell[unit] + gate(0).sigmoid() * gate(2).tanh();
                     gate(3).sigmoid() * cell[unit].tanh()
                 } else {

@@ -2,22 +2,22 @@
 //! tiles, strips and tasks.
 
 mod definitions;
-mod products;
+mod matmul;
 mod tape;
 mod training;
 
 use super::probe::{Numbers, differentiated};
 use super::{assert_agree, tested};
-use crate::graph::Graph;
-use crate::lang::testing::trial;
-use crate::program::{Fusion, Program};
+use crate::backend::Backend;
+use crate::frontend::testing::trial;
+use crate::ir::model::Graph;
+use crate::ir::program::{Fusion, Program};
 use crate::random::Key;
 use crate::record::Pass;
-use crate::runtime::Engine;
 use crate::spec::Precision;
 use tape::{Scalar, number, sum};
 
-/// Around the widths of vectors, panels and strips.
+/// These sizes lie around the widths of vectors, panels and strips.
 const EDGES: [usize; 14] = [2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 64, 65, 255, 257];
 
 /// In a layer and in its input's shape, `E` stands for one of the edges, `N` for 1 to 3, `P` for 0 or 1, `L` for 4 to 15, and
@@ -58,7 +58,7 @@ fn fill(pattern: &str, key: Key) -> String {
     pattern.char_indices().map(one).collect()
 }
 
-/// What [`Program::probe`] gives.
+/// Computes by the scalar definitions what [`Program::probe`] gives.
 fn by_definition(graph: &Graph, numbers: &Numbers) -> Vec<Vec<f32>> {
     let program = Program::probe(graph, numbers.samples, true, Fusion::None);
     let mut values = vec![Vec::new(); program.values.len()];
@@ -79,9 +79,9 @@ fn by_definition(graph: &Graph, numbers: &Numbers) -> Vec<Vec<f32>> {
 
 #[test]
 fn layers_agree_with_their_definitions() {
-    let engines = tested(Precision::F32);
+    let backends = tested(Precision::F32);
     // A GPU compiles each shape.
-    for round in 0..if matches!(engines[0], Engine::Tuned(_)) { 12 } else { 1 } {
+    for round in 0..if matches!(backends[0], Backend::Cpu(_)) { 12 } else { 1 } {
         for (text, shape) in CASES {
             let key = Key::new(round, text);
             let (text, shape) = (fill(text, key.with(0)), fill(shape, key.with(1)));
@@ -89,11 +89,11 @@ fn layers_agree_with_their_definitions() {
             let graph = &trial(&text, &dims, "").network;
             let numbers = Numbers::random(graph, 2 + key.below(0, 4));
             let expected = by_definition(graph, &numbers);
-            for engine in &engines {
-                let (found, _) = numbers.run(engine, graph, true);
+            for backend in &backends {
+                let (found, _) = numbers.run(backend, graph, true);
                 assert_eq!(found.len(), expected.len());
                 for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
-                    assert_agree(found, expected, &format!("tensor {index} of {text} on [{shape}], {engine:?}"));
+                    assert_agree(found, expected, &format!("tensor {index} of {text} on [{shape}], {backend:?}"));
                 }
             }
         }

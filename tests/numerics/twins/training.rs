@@ -1,18 +1,18 @@
-//! The losses and the optimizers.
+//! The losses and the optimizers against their scalar definitions.
 
 use super::EDGES;
 use super::definitions::softmax;
 use super::tape::{Scalar, differentiate, number, sum};
-use crate::lang::testing::trial;
+use crate::backend::step::Step;
+use crate::frontend::testing::trial;
+use crate::ir::program::{Criterion, Op};
 use crate::numerics::fixtures::cases;
 use crate::numerics::training::run;
 use crate::numerics::{assert_agree, tested};
-use crate::program::{Criterion, Op};
 use crate::random::Key;
-use crate::runtime::Step;
 use crate::spec::{Optimizer, Precision, Rule, Tuning};
 
-/// Long enough for several tasks.
+/// This length is enough for several tasks.
 const LONG: usize = 20_011;
 
 fn normal(name: &str, len: usize) -> Vec<f32> {
@@ -38,7 +38,7 @@ fn loss(criterion: Criterion, x: &[Scalar], y: &[f32]) -> Vec<Scalar> {
 
 #[test]
 fn losses_agree_with_their_definitions() {
-    let engines = tested(Precision::F32);
+    let backends = tested(Precision::F32);
     for (width, rows) in EDGES.into_iter().zip([3, 70].into_iter().cycle()) {
         let logits = normal("logits", rows * width);
         let labels: Vec<_> = (0..rows as u64).map(|row| Key::new(0, "labels").below(row, width) as f32).collect();
@@ -53,16 +53,16 @@ fn losses_agree_with_their_definitions() {
             let derivative = differentiate(sum(losses.iter().copied()) / if is_soft { rows } else { x.len() } as f64);
             let gradient: Vec<_> = x.iter().map(derivative).collect();
             let losses: Vec<_> = losses.iter().map(|loss| loss.value as f32).collect();
-            for engine in &engines {
+            for backend in &backends {
                 let (about, step) =
-                    (format!("{criterion:?} of {width}, {engine:?}"), Step { samples: rows, ..Step::default() });
+                    (format!("{criterion:?} of {width}, {backend:?}"), Step { samples: rows, ..Step::default() });
                 let mut found = [losses.len(); 2].map(|len| vec![0.0; len]);
-                run(engine, Op::Compare(criterion), &step, &[&logits, &targets], &mut found);
+                run(backend, Op::Compare(criterion), &step, &[&logits, &targets], &mut found);
                 assert_agree(&found[0], &losses, &about);
                 assert_agree(&found[1], &gradient, &about);
                 if is_soft {
                     let mut found = [vec![0.0; 2 * rows], vec![0.0; logits.len()]];
-                    run(engine, Op::CrossEntropy { smoothing: 0.1 }, &step, &[&logits, &labels], &mut found);
+                    run(backend, Op::CrossEntropy { smoothing: 0.1 }, &step, &[&logits, &labels], &mut found);
                     let is_right =
                         |(row, &label): (&[f32], &f32)| row.iter().all(|&logit| logit <= row[label as usize]);
                     let scores = losses.chunks(width).zip(logits.chunks(width).zip(&labels).map(is_right));
@@ -109,14 +109,15 @@ fn update(
 #[test]
 fn updates_agree_with_their_definitions() {
     let step = Step { update: Some((3, 1.0)), share: 0.25, ..Step::default() };
-    for (engine, len) in tested(Precision::F32).iter().flat_map(|engine| [1, 7, 17, 65, LONG].map(|len| (engine, len)))
+    for (backend, len) in
+        tested(Precision::F32).iter().flat_map(|backend| [1, 7, 17, 65, LONG].map(|len| (backend, len)))
     {
         let gradient = normal("gradient", len);
         let before = ["weight", "first", "second"]
             .map(|name| normal(name, len).iter().map(|x| 0.01 + x * x / 8.0).collect::<Vec<_>>());
         let check = |op: Op, reads: &[&[f32]], tensors: usize, expected: &dyn Fn(f64, [f64; 3]) -> [f64; 3]| {
-            let (mut found, about) = (before[..tensors].to_vec(), format!("{op:?} of {len}, {engine:?}"));
-            run(engine, op, &step, reads, &mut found);
+            let (mut found, about) = (before[..tensors].to_vec(), format!("{op:?} of {len}, {backend:?}"));
+            run(backend, op, &step, reads, &mut found);
             for (tensor, found) in found.iter().enumerate() {
                 let one = |at: usize| {
                     expected(gradient[at].into(), before.each_ref().map(|all| all[at].into()))[tensor] as f32
@@ -140,7 +141,7 @@ fn updates_agree_with_their_definitions() {
 
         let (mut factor, norm) =
             ([vec![0.0]], gradient.iter().chain(&before[0]).map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt());
-        run(engine, Op::ClipFactor(norm / 3.0), &step, &[&gradient, &before[0]], &mut factor);
-        assert_agree(&factor[0], &[1.0 / 3.0], &format!("clipping {len}, {engine:?}"));
+        run(backend, Op::ClipFactor(norm / 3.0), &step, &[&gradient, &before[0]], &mut factor);
+        assert_agree(&factor[0], &[1.0 / 3.0], &format!("clipping {len}, {backend:?}"));
     }
 }

@@ -1,0 +1,49 @@
+//! Scaled dot-product attention, on tensors of `[N, heads, T, …]`.
+
+use burn::tensor::activation::softmax;
+use burn::tensor::{Bool, Tensor};
+
+use super::flat_tensor::{Flat, flat};
+use super::pointwise::softmax_gradient;
+use crate::spec::Attention;
+
+/// Reshapes `[N, T, parts · D]` to `[N, parts · heads, T, D / heads]`.
+fn split_heads(attention: &Attention, x: &Flat, parts: usize) -> Tensor<4> {
+    let samples = x.dims()[0] / (attention.tokens * parts * attention.width);
+    x.clone().reshape([samples, attention.tokens, parts * attention.heads, attention.head_width()]).swap_dims(1, 2)
+}
+
+fn join_heads(x: Tensor<4>) -> Flat {
+    flat(x.swap_dims(1, 2))
+}
+
+fn queries_keys_values(attention: &Attention, qkv: &Flat) -> [Tensor<4>; 3] {
+    let all = split_heads(attention, qkv, 3);
+    [0, 1, 2].map(|part| all.clone().narrow(1, part * attention.heads, attention.heads))
+}
+
+fn masked(scores: Tensor<4>, mask: Option<&Flat>) -> Tensor<4> {
+    let dims = scores.dims();
+    mask.map_or(scores.clone(), |mask| scores * mask.clone().reshape(dims))
+}
+
+pub fn forward(attention: &Attention, qkv: &Flat, mask: Option<&Flat>) -> Vec<Flat> {
+    let [queries, keys, values] = queries_keys_values(attention, qkv);
+    let mut scores = queries.matmul(keys.transpose()) * attention.scale();
+    if attention.causal {
+        let future = Tensor::<2, Bool>::tril_mask([attention.tokens; 2], 0, &qkv.device()).expand(scores.dims());
+        scores = scores.mask_fill(future, f32::NEG_INFINITY);
+    }
+    let probabilities = softmax(scores, 3);
+    vec![join_heads(masked(probabilities.clone(), mask).matmul(values)), flat(probabilities)]
+}
+
+pub fn gradient(attention: &Attention, qkv: &Flat, probabilities: &Flat, dy: &Flat, mask: Option<&Flat>) -> Flat {
+    let [queries, keys, values] = queries_keys_values(attention, qkv);
+    let dy = split_heads(attention, dy, 1);
+    let probabilities =
+        probabilities.clone().reshape([dy.dims()[0], attention.heads, attention.tokens, attention.tokens]);
+    let d_values = masked(probabilities.clone(), mask).transpose().matmul(dy.clone());
+    let d_scores = softmax_gradient(probabilities, masked(dy.matmul(values.transpose()), mask)) * attention.scale();
+    join_heads(Tensor::cat(vec![d_scores.clone().matmul(keys), d_scores.transpose().matmul(queries), d_values], 1))
+}

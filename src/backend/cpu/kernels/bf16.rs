@@ -1,0 +1,59 @@
+//! Rounds the operands of matmuls to bf16, which is the upper half of an f32.
+//!
+//! Two bf16 multiply exactly in f32, so a CPU without bf16 instructions only needs to round the operands.
+
+use super::{Cpu, Scratch, Simd};
+
+/// Rounds to the nearest bf16, and to even on a tie. NaN stays NaN.
+#[inline(always)]
+fn round(x: f32) -> u32 {
+    let bits = x.to_bits();
+    (if x.is_nan() { bits | 0x40_0000 } else { bits + 0x7fff + (bits >> 16 & 1) }) & 0xffff_0000
+}
+
+/// Rounds to the bits of a bf16.
+#[inline(always)]
+pub fn bits(x: f32) -> u16 {
+    (round(x) >> 16) as u16
+}
+
+pub fn round_all(simd: Simd, values: &mut [f32]) {
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            for value in values {
+                *value = f32::from_bits(round(*value));
+            }
+        },
+    );
+}
+
+/// Calls `work` with the two operands, rounded to the precision of `cpu`.
+pub fn with_operands(cpu: &Cpu, operands: [&[f32]; 2], work: impl FnOnce([&[f32]; 2])) {
+    if !cpu.simd.bf16 {
+        return work(operands);
+    }
+    let [first, second] = operands.map(|operand| {
+        let mut copy = Scratch::new(operand.len());
+        cpu.split(operand.len(), 1, [&mut copy], |range, [copy]| {
+            copy.copy_from_slice(&operand[range]);
+            round_all(cpu.simd, copy);
+        });
+        copy
+    });
+    work([&first, &second]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_is_that_of_the_half_crate() {
+        let edges = [0x3f80_8000, 0x3f81_8000, 0x3f80_8001, 0x7f7f_ffff, 0x7f80_0000, 0xff80_0000, 0x8000_0000];
+        for x in (0..u32::MAX).step_by(40_009).chain(edges).map(f32::from_bits).filter(|x| !x.is_nan()) {
+            assert_eq!(round(x), burn::tensor::bf16::from_f32(x).to_f32().to_bits(), "{x}");
+        }
+        assert!([0x7f80_0001, u32::MAX].iter().all(|&bits| f32::from_bits(round(f32::from_bits(bits))).is_nan()));
+    }
+}

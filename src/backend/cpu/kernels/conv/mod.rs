@@ -1,0 +1,17 @@
+//! Convolution as an implicit GEMM, whose left operand is read straight from a zero-padded copy of a few rows.
+//! Depthwise and Winograd convolutions take over where they are quicker, and so do tiles of bf16.
+//!
+//! Images are `[N, H, W, C]` and weights `[KH, KW, C / groups, O]`.
+
+mod depthwise;
+mod operands;
+mod pointwise;
+mod scatter;
+mod slide;
+mod sweep;
+mod tiled;
+mod weight_gradient;
+mod winograd;
+
+pub use slide::{forward, input_gradient};
+pub use weight_gradient::weight_gradient;

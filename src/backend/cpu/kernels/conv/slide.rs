@@ -1,0 +1,144 @@
+//! A convolution's forward pass and input gradient, which differ only in the sweep and in how they read the weights.
+
+use super::operands::{samples, tap_weights};
+use super::sweep::Sweep;
+use super::{depthwise, scatter, tiled, winograd};
+use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Prefetch, SumStart};
+use crate::backend::cpu::kernels::pack::{Packing, pack};
+use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
+use crate::backend::cpu::kernels::{Cpu, Disjoint, EpilogueArgs, GemmEpilogue, Matrix, Scratch, bf16};
+use crate::spec::Convolution;
+
+pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish: GemmEpilogue, y: &mut [f32]) {
+    let samples = samples(conv, x, weight, y);
+    if tiled::applies(cpu, conv, samples) {
+        return tiled::forward(cpu, conv, samples, [x, weight], finish, y);
+    }
+    bf16::with_operands(cpu, [x, weight], |[x, weight]| {
+        if conv.pays_for_winograd(samples) {
+            return winograd::forward(cpu, conv, x, weight, finish, y);
+        }
+        let sweep = Sweep::forward(conv, samples);
+        if depthwise::applies(conv) {
+            return depthwise::slide(cpu, conv, &sweep, [x, weight], finish, y);
+        }
+        slide(cpu, conv, &sweep, x, |group, tap| tap_weights(conv, weight, group, tap), finish, y);
+    });
+}
+
+pub fn input_gradient(
+    cpu: &Cpu,
+    conv: &Convolution,
+    dy: &[f32],
+    weight: &[f32],
+    epilogue: EpilogueArgs,
+    dx: &mut [f32],
+) {
+    let samples = samples(conv, dx, weight, dy);
+    if tiled::applies_to_input_gradient(cpu, conv, samples) && !scatter::applies(conv) {
+        for sweep in Sweep::backward(conv, samples) {
+            tiled::input_gradient(cpu, conv, &sweep, [dy, weight], epilogue, dx);
+        }
+        return;
+    }
+    bf16::with_operands(cpu, [dy, weight], |[dy, weight]| {
+        if conv.pays_for_winograd(samples) {
+            return winograd::input_gradient(cpu, conv, dy, weight, epilogue, dx);
+        }
+        if scatter::applies(conv) {
+            return scatter::input_gradient(cpu, conv, [dy, weight], epilogue, dx);
+        }
+        for sweep in Sweep::backward(conv, samples) {
+            let weights = |group, tap| tap_weights(conv, weight, group, tap).transpose();
+            if depthwise::applies(conv) {
+                depthwise::slide(cpu, conv, &sweep, [dy, weight], epilogue.into(), dx);
+            } else {
+                slide(cpu, conv, &sweep, dy, weights, epilogue.into(), dx);
+            }
+        }
+    });
+}
+
+/// `weights` gives the matrix from source channels to target channels for a group and a tap.
+fn slide<'a>(
+    cpu: &Cpu,
+    conv: &Convolution,
+    sweep: &Sweep,
+    source: &[f32],
+    weights: impl Fn(usize, usize) -> Matrix<'a> + Sync,
+    finish: GemmEpilogue,
+    target: &mut [f32],
+) {
+    let Matrix { rows: from, columns: to, .. } = weights(0, 0);
+    let packing = Packing::new(cpu.simd, sweep.taps() * from, to);
+    let mut packed = Scratch::new(conv.groups * packing.len());
+    pack_weights(cpu, conv, sweep, weights, packing, &mut packed);
+
+    let (windows, taps, targets) =
+        (sweep.window_offsets(), sweep.tap_offsets(from), sweep.target_offsets(conv.groups * to));
+    let target = Disjoint::new(target);
+    let packed = &*packed;
+    cpu.tasks(sweep.bands(), |index| {
+        let band = sweep.band(index);
+        let first = sweep.target_pixel(&band) * conv.groups * to;
+        let mut staged = Scratch::new(sweep.staged_len());
+        if packing.depth > 0 {
+            sweep.stage(source, &band, &mut staged);
+        }
+        let c_rows = targets.part(0..sweep.windows_in(&band));
+        let mut queue = PrefetchQueue::default();
+        sweep.queue_source(source, index + 1, &mut queue);
+        if index + 1 < sweep.bands() && sweep.horizontal.target_step == 1 {
+            let next = sweep.band(index + 1);
+            queue.push_floats(
+                target.as_ptr().wrapping_add(sweep.target_pixel(&next) * conv.groups * to),
+                sweep.windows_in(&next) * conv.groups * to,
+            );
+        }
+        for group in 0..conv.groups {
+            let gemm = MicroKernel {
+                a: &staged[group * from..],
+                a_rows: windows.part(0..sweep.windows_in(&band)),
+                a_depth: taps.all(),
+                b: &packed[group * packing.len()..],
+                packing,
+                c: target.skip(first + group * to),
+                c_rows,
+                start: SumStart::from_bias(finish.bias, group * to),
+                relu: finish.relu,
+                upcoming: Prefetch::new(finish.epilogue.addresses(first + group * to), targets.all()),
+            };
+            // SAFETY: each window has a target pixel of its own, and belongs to one band.
+            unsafe { gemm.run_and_prefetch(cpu.simd, &mut queue) };
+        }
+        // SAFETY: as above.
+        unsafe { finish.epilogue.on_runs(cpu.simd, target, first, &c_rows, conv.groups * to) };
+    });
+}
+
+/// Packs the weights, with one task for each panel of each group.
+fn pack_weights<'a>(
+    cpu: &Cpu,
+    conv: &Convolution,
+    sweep: &Sweep,
+    weights: impl Fn(usize, usize) -> Matrix<'a> + Sync,
+    packing: Packing,
+    packed: &mut [f32],
+) {
+    let panels = packing.columns.div_ceil(packing.width);
+    let packed = Disjoint::new(packed);
+    cpu.tasks(conv.groups * panels, |task| {
+        let (group, column) = (task / panels, task % panels * packing.width);
+        let columns = column..packing.columns.min(column + packing.width);
+        let panel = Packing::new(cpu.simd, packing.depth, columns.len());
+        let start = group * packing.len() + column * packing.depth;
+        // SAFETY: panels follow each other without overlap.
+        let packed = unsafe { packed.slice(start..start + panel.len()) };
+        let mut first = 0;
+        for tap in sweep.tap_indices(conv.window.kernel[1]) {
+            let matrix = weights(group, tap);
+            pack(cpu.simd, matrix.block(0..matrix.rows, columns.clone()), packed, panel, first);
+            first += matrix.rows;
+        }
+    });
+}

@@ -1,0 +1,101 @@
+//! A convolution's weight gradient: the forward sweep with its offset tables swapped, so the sum runs over the windows.
+
+use super::operands::samples;
+use super::sweep::Sweep;
+use super::{depthwise, pointwise, tiled, winograd};
+use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart, even_part};
+use crate::backend::cpu::kernels::pack::{Packing, pack};
+use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
+use crate::backend::cpu::kernels::reduce::add_parts;
+use crate::backend::cpu::kernels::{Cpu, Disjoint, Matrix, Scratch, bf16};
+use crate::spec::Convolution;
+
+/// The floats for partial sums. Small weights get their parallelism from chunks of the batch, large ones from blocks.
+const PARTIAL_SUMS: usize = 256 * 1024;
+const MOST_CHUNKS: usize = 32;
+/// The floats in a task's block of the gradient, which it adds to once for each band.
+const BLOCK: usize = 48 * 1024;
+
+pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, x: &[f32], dy: &[f32], dw: &mut [f32]) {
+    let samples = samples(conv, x, dw, dy);
+    if tiled::applies(cpu, conv, samples) {
+        return tiled::weight_gradient(cpu, conv, samples, [x, dy], dw);
+    }
+    bf16::with_operands(cpu, [x, dy], |[x, dy]| {
+        if conv.pays_for_winograd(samples) {
+            return winograd::weight_gradient(cpu, conv, samples, [x, dy], dw);
+        }
+        let sweep = Sweep::forward(conv, samples);
+        // A power of two is shared out evenly among the usual numbers of threads.
+        let chunks = 1 << (PARTIAL_SUMS / dw.len()).clamp(1, MOST_CHUNKS.min(sweep.bands())).ilog2();
+        let sum_chunks = if depthwise::applies(conv) {
+            depthwise::sum_chunks
+        } else if pointwise::applies(conv) {
+            pointwise::sum_chunks
+        } else {
+            sum_chunks
+        };
+        if chunks == 1 {
+            return sum_chunks(cpu, conv, &sweep, x, dy, dw);
+        }
+        let mut parts = Scratch::new(chunks * dw.len());
+        sum_chunks(cpu, conv, &sweep, x, dy, &mut parts);
+        add_parts(cpu, &parts, dw);
+    });
+}
+
+/// Fills each gradient-sized part of `parts` with the sum over an equal share of the bands.
+fn sum_chunks(cpu: &Cpu, conv: &Convolution, sweep: &Sweep, x: &[f32], dy: &[f32], parts: &mut [f32]) {
+    let (depth, channels, filters) = (conv.depth(), conv.channels / conv.groups, conv.filters / conv.groups);
+    let chunks = parts.len() / (depth * conv.filters);
+    let column_block = even_part(filters, 64, Packing::new(cpu.simd, 0, 0).width);
+    let row_block = even_part(depth, BLOCK / column_block, 24);
+    let (row_blocks, column_blocks) = (depth.div_ceil(row_block), filters.div_ceil(column_block));
+
+    let (windows, taps, rows) =
+        (sweep.window_offsets(), sweep.tap_offsets(channels), Offsets::strided(depth, conv.filters));
+    let (dy, parts) = (Matrix::new(dy, conv.filters), Disjoint::new(parts));
+    cpu.tasks(chunks * row_blocks * column_blocks, |task| {
+        let (chunk, block) = (task / (row_blocks * column_blocks), task % (row_blocks * column_blocks));
+        let (row, column) = (block / column_blocks * row_block, block % column_blocks * column_block);
+        let (block_rows, columns) = (row..depth.min(row + row_block), column_block.min(filters - column));
+        let bands = sweep.bands_of_chunk(chunk, chunks);
+
+        let mut staged = Scratch::new(sweep.staged_len());
+        for index in bands.clone() {
+            let band = sweep.band(index);
+            let (first, count) = (sweep.target_pixel(&band), sweep.windows_in(&band));
+            let packing = Packing::new(cpu.simd, count, columns);
+            let mut packed = Scratch::new(packing.len());
+            sweep.stage(x, &band, &mut staged);
+            let mut queue = PrefetchQueue::default();
+            if index + 1 < bands.end {
+                sweep.queue_source(x, index + 1, &mut queue);
+                let next = first + count..first + count + sweep.windows_in(&sweep.band(index + 1));
+                queue.push_matrix(if conv.groups == 1 {
+                    dy.block(next, column..column + columns)
+                } else {
+                    dy.rows_in(next)
+                });
+            }
+            for group in 0..conv.groups {
+                let column = group * filters + column;
+                pack(cpu.simd, dy.block(first..first + count, column..column + columns), &mut packed, packing, 0);
+                let gemm = MicroKernel {
+                    a: &staged[group * channels..],
+                    a_rows: taps.part(block_rows.clone()),
+                    a_depth: windows.part(0..count),
+                    b: &packed,
+                    packing,
+                    c: parts.skip(chunk * depth * conv.filters + column),
+                    c_rows: rows.part(block_rows.clone()),
+                    start: if index == bands.start { SumStart::Zero } else { SumStart::Output },
+                    relu: false,
+                    upcoming: Prefetch::default(),
+                };
+                // SAFETY: no other task has this block of this chunk.
+                unsafe { gemm.run_and_prefetch(cpu.simd, &mut queue) };
+            }
+        }
+    });
+}

@@ -1,0 +1,48 @@
+//! Detects the instruction sets that this CPU has.
+
+use crate::spec::Isa;
+
+/// The widest instruction set that this CPU has.
+pub fn best_isa() -> Isa {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+        let avx512 = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl");
+        if !avx512 {
+            return Isa::Avx2;
+        }
+        if !is_x86_feature_detected!("avx512bf16") || !is_x86_feature_detected!("avx512bw") {
+            return Isa::Avx512;
+        }
+        return if has_amx() { Isa::Amx } else { Isa::Avx512Bf16 };
+    }
+    Isa::Portable
+}
+
+/// Whether the CPU has AMX for bf16, and the system lets this process use it. The first call asks for that.
+#[cfg(target_arch = "x86_64")]
+fn has_amx() -> bool {
+    use std::arch::x86_64::__cpuid_count;
+    use std::sync::LazyLock;
+
+    /// AMX-BF16 and AMX-TILE, in EDX of CPUID's leaf 7.
+    const FEATURES: u32 = 1 << 22 | 1 << 24;
+    static AVAILABLE: LazyLock<bool> =
+        LazyLock::new(|| __cpuid_count(7, 0).edx & FEATURES == FEATURES && ask_for_tiles());
+    *AVAILABLE
+}
+
+/// Linux kills a process that touches the tile registers without having asked. Versions before 5.16 refuse.
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+fn ask_for_tiles() -> bool {
+    const ARCH_REQ_XCOMP_PERM: libc::c_ulong = 0x1023;
+    const XFEATURE_XTILEDATA: libc::c_ulong = 18;
+    // SAFETY: the call takes two numbers, and touches no memory of ours.
+    unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) == 0 }
+}
+
+#[cfg(all(target_arch = "x86_64", not(target_os = "linux")))]
+fn ask_for_tiles() -> bool {
+    false
+}

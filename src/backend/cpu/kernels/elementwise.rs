@@ -1,0 +1,158 @@
+//! Element-wise and row-wise kernels: arithmetic, activations, softmax and dropout masks.
+
+use super::reduce::accumulate;
+use super::{Cpu, EpilogueArgs, math};
+use crate::random::Key;
+use crate::spec::Power;
+
+#[inline(always)]
+fn unary(cpu: &Cpu, x: &[f32], y: &mut [f32], f: impl Fn(f32) -> f32 + Sync + Copy) {
+    binary(
+        cpu,
+        x,
+        x,
+        y,
+        #[inline(always)]
+        move |x, _| f(x),
+    );
+}
+
+#[inline(always)]
+fn binary(cpu: &Cpu, a: &[f32], b: &[f32], y: &mut [f32], f: impl Fn(f32, f32) -> f32 + Sync + Copy) {
+    assert!(a.len() == y.len() && b.len() == y.len());
+    cpu.split(
+        y.len(),
+        1,
+        [y],
+        #[inline(always)]
+        move |range, [y]| {
+            for ((y, &a), &b) in y.iter_mut().zip(&a[range.clone()]).zip(&b[range]) {
+                *y = f(a, b);
+            }
+        },
+    );
+}
+
+pub fn add(cpu: &Cpu, a: &[f32], b: &[f32], y: &mut [f32]) {
+    binary(cpu, a, b, y, |a, b| a + b);
+}
+
+pub fn multiply(cpu: &Cpu, a: &[f32], b: &[f32], y: &mut [f32]) {
+    binary(cpu, a, b, y, |a, b| a * b);
+}
+
+pub fn scale(cpu: &Cpu, factor: f32, x: &[f32], y: &mut [f32]) {
+    unary(cpu, x, y, move |x| factor * x);
+}
+
+/// Runs an epilogue that was not fused into any kernel.
+pub fn epilogue(cpu: &Cpu, epilogue: EpilogueArgs, x: &[f32], y: &mut [f32]) {
+    /// This many floats stay in the first-level cache.
+    const RUN: usize = 1024;
+    assert_eq!(x.len(), y.len());
+    cpu.split(y.len(), 1, [y], |range, [y]| {
+        for (first, y) in range.step_by(RUN).zip(y.chunks_mut(RUN)) {
+            y.copy_from_slice(&x[first..][..y.len()]);
+            // SAFETY: each task has a range of its own.
+            unsafe { epilogue.on(cpu.simd, first, y) };
+        }
+    });
+}
+
+pub fn power(cpu: &Cpu, Power { factor, offset, scale, exponent }: Power, x: &[f32], y: &mut [f32]) {
+    unary(
+        cpu,
+        x,
+        y,
+        #[inline(always)]
+        move |x| factor * math::exp(exponent * math::ln(offset + scale * x)),
+    );
+}
+
+/// Adds to each value the `before` and the `after` around it in its row, as far as there are any.
+pub fn sum_neighbours(cpu: &Cpu, width: usize, [before, after]: [usize; 2], x: &[f32], y: &mut [f32]) {
+    let (before, after) = (before.min(width - 1), after.min(width - 1));
+    cpu.split(
+        x.len() / width,
+        width * (1 + before + after),
+        [y],
+        #[inline(always)]
+        |rows, [y]| {
+            for (y, x) in y.chunks_exact_mut(width).zip(x[rows.start * width..].chunks_exact(width)) {
+                y.copy_from_slice(x);
+                for distance in 1..=before {
+                    accumulate(&mut y[distance..], x);
+                }
+                for distance in 1..=after {
+                    accumulate(y, &x[distance..]);
+                }
+            }
+        },
+    );
+}
+
+pub fn add_row(cpu: &Cpu, x: &[f32], row: &[f32], y: &mut [f32]) {
+    let width = row.len();
+    cpu.split(
+        x.len() / width,
+        width,
+        [y],
+        #[inline(always)]
+        |rows, [y]| {
+            for (y, x) in y.chunks_exact_mut(width).zip(x[rows.start * width..].chunks_exact(width)) {
+                for ((y, x), row) in y.iter_mut().zip(x).zip(row) {
+                    *y = x + row;
+                }
+            }
+        },
+    );
+}
+
+pub fn softmax(cpu: &Cpu, width: usize, x: &[f32], y: &mut [f32]) {
+    cpu.split(
+        x.len() / width,
+        width,
+        [y],
+        #[inline(always)]
+        |rows, [y]| {
+            y.copy_from_slice(&x[rows.start * width..rows.end * width]);
+            for y in y.chunks_exact_mut(width) {
+                cpu.simd.vectorize_with(
+                    #[inline(always)]
+                    |fused| math::softmax(fused, y, 1.0),
+                );
+            }
+        },
+    );
+}
+
+pub fn softmax_gradient(cpu: &Cpu, width: usize, y: &[f32], dy: &[f32], dx: &mut [f32]) {
+    cpu.split(
+        y.len() / width,
+        width,
+        [dx],
+        #[inline(always)]
+        |rows, [dx]| {
+            dx.copy_from_slice(&dy[rows.start * width..rows.end * width]);
+            for (dx, y) in dx.chunks_exact_mut(width).zip(y[rows.start * width..].chunks_exact(width)) {
+                math::softmax_gradient(y, dx, 1.0);
+            }
+        },
+    );
+}
+
+/// Draws one dropout mask for each sample's key.
+pub fn dropout_masks(cpu: &Cpu, p: f32, keys: &[Key], masks: &mut [f32]) {
+    let size = masks.len() / keys.len();
+    cpu.split(
+        keys.len(),
+        4 * size,
+        [masks],
+        #[inline(always)]
+        |samples, [masks]| {
+            for (key, mask) in keys[samples].iter().zip(masks.chunks_exact_mut(size)) {
+                key.dropout_mask(p, mask);
+            }
+        },
+    );
+}

@@ -1,0 +1,164 @@
+//! Fused epilogues: element-wise work that a kernel does on each part of its result while that is still in the cache.
+
+use std::ops::Range;
+
+use super::{Disjoint, Simd, math};
+use crate::spec::Activation;
+
+/// An epilogue with its tensors, which are as long as the kernel's result. The default does nothing.
+#[derive(Clone, Copy, Default)]
+pub struct EpilogueArgs<'a> {
+    addend: Option<&'a [f32]>,
+    last: Option<(Activation, FinalPass<'a>)>,
+}
+
+#[derive(Clone, Copy)]
+enum FinalPass<'a> {
+    InPlace,
+    Beside(Disjoint<'a>),
+    Gradient(&'a [f32]),
+}
+
+/// What is done to the result of a matmul or a convolution on its way to memory, in the order of the fields.
+#[derive(Clone, Copy, Default)]
+pub struct GemmEpilogue<'a> {
+    pub bias: Option<&'a [f32]>,
+    pub relu: bool,
+    pub epilogue: EpilogueArgs<'a>,
+}
+
+impl<'a> From<EpilogueArgs<'a>> for GemmEpilogue<'a> {
+    fn from(epilogue: EpilogueArgs<'a>) -> Self {
+        Self { epilogue, ..Self::default() }
+    }
+}
+
+#[inline(always)]
+fn value(fused: bool, activation: Activation, x: f32) -> f32 {
+    match activation {
+        Activation::Relu => math::relu(x),
+        Activation::LeakyRelu(_) if x > 0.0 => x,
+        Activation::LeakyRelu(slope) => slope * x,
+        Activation::Gelu => x * math::normal_cdf(fused, x),
+        Activation::Silu => x * math::sigmoid(x),
+        Activation::Tanh => math::tanh(x),
+        Activation::Sigmoid => math::sigmoid(x),
+    }
+}
+
+#[inline(always)]
+fn gradient(fused: bool, activation: Activation, kept: f32, dy: f32) -> f32 {
+    match activation {
+        Activation::Relu | Activation::LeakyRelu(_) if kept > 0.0 => dy,
+        Activation::Relu => 0.0,
+        Activation::LeakyRelu(slope) => slope * dy,
+        Activation::Gelu => dy * (math::normal_cdf(fused, kept) + kept * math::normal_pdf(fused, kept)),
+        Activation::Silu => {
+            let gate = math::sigmoid(kept);
+            dy * gate * (1.0 + kept * (1.0 - gate))
+        }
+        Activation::Tanh => dy * (1.0 - kept * kept),
+        Activation::Sigmoid => dy * kept * (1.0 - kept),
+    }
+}
+
+impl<'a> EpilogueArgs<'a> {
+    pub fn adding(addend: Option<&'a [f32]>) -> Self {
+        Self { addend, last: None }
+    }
+
+    /// With a tensor `beside`, the activated values go there, and the result stays as it is.
+    pub fn activate(self, activation: Activation, beside: Option<&'a mut [f32]>) -> Self {
+        Self {
+            last: Some((activation, beside.map_or(FinalPass::InPlace, |to| FinalPass::Beside(Disjoint::new(to))))),
+            ..self
+        }
+    }
+
+    /// `kept` is the activation's output or its input, as [`Activation::gradient_reads_output`] says.
+    pub fn gradient(self, activation: Activation, kept: &'a [f32]) -> Self {
+        Self { last: Some((activation, FinalPass::Gradient(kept))), ..self }
+    }
+
+    /// Returns the address of the element `first` in each of its tensors, for prefetching.
+    pub fn addresses(&self, first: usize) -> [Option<*const f32>; 3] {
+        let other = self.last.and_then(|(_, last)| match last {
+            FinalPass::InPlace => None,
+            FinalPass::Beside(to) => Some(to.as_ptr().cast_const()),
+            FinalPass::Gradient(kept) => Some(kept.as_ptr()),
+        });
+        [self.addend.map(<[f32]>::as_ptr), other, None].map(|start| Some(start?.wrapping_add(first)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.addend.is_none() && self.last.is_none()
+    }
+
+    /// Applies it to the runs of `result` that start at `first` plus each of `offsets`. Runs that touch are merged.
+    ///
+    /// # Safety
+    /// Nothing else may touch those runs meanwhile, in `result` or beside it.
+    pub unsafe fn on_runs(&self, simd: Simd, result: Disjoint, first: usize, offsets: &[usize], len: usize) {
+        if self.is_empty() {
+            return;
+        }
+        for run in offsets.chunk_by(|one, next| one + len == *next) {
+            let range: Range<usize> = first + run[0]..first + run[run.len() - 1] + len;
+            // SAFETY: the contract is the same.
+            unsafe { self.on(simd, range.start, result.slice(range)) };
+        }
+    }
+
+    /// Applies it to the part of the result that starts at `first`.
+    ///
+    /// # Safety
+    /// Nothing else may touch the same part of the tensor beside it meanwhile.
+    pub unsafe fn on(&self, simd: Simd, first: usize, part: &mut [f32]) {
+        let range = first..first + part.len();
+        simd.vectorize_with(
+            #[inline(always)]
+            |fused| {
+                if let Some(addend) = self.addend {
+                    super::reduce::accumulate(part, &addend[range.clone()]);
+                }
+                let Some((activation, last)) = self.last else { return };
+                // SAFETY: the contract is the same.
+                unsafe {
+                    // Each arm is compiled for its own activation, and so vectorises.
+                    match activation {
+                        Activation::Relu => last.on(fused, Activation::Relu, range, part),
+                        Activation::LeakyRelu(slope) => last.on(fused, Activation::LeakyRelu(slope), range, part),
+                        Activation::Gelu => last.on(fused, Activation::Gelu, range, part),
+                        Activation::Silu => last.on(fused, Activation::Silu, range, part),
+                        Activation::Tanh => last.on(fused, Activation::Tanh, range, part),
+                        Activation::Sigmoid => last.on(fused, Activation::Sigmoid, range, part),
+                    }
+                }
+            },
+        );
+    }
+}
+
+impl FinalPass<'_> {
+    #[inline(always)]
+    unsafe fn on(self, fused: bool, activation: Activation, range: Range<usize>, part: &mut [f32]) {
+        match self {
+            FinalPass::InPlace => {
+                for x in part {
+                    *x = value(fused, activation, *x);
+                }
+            }
+            FinalPass::Beside(to) => {
+                // SAFETY: the caller of `EpilogueArgs::on` vouches for it.
+                for (y, &x) in unsafe { to.slice(range) }.iter_mut().zip(&*part) {
+                    *y = value(fused, activation, x);
+                }
+            }
+            FinalPass::Gradient(kept) => {
+                for (dy, &kept) in part.iter_mut().zip(&kept[range]) {
+                    *dy = gradient(fused, activation, kept, *dy);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Losses, each with its gradient in the same pass.
+
+use super::{Cpu, math};
+
+/// `scores` gets each sample's loss, and 1 if its largest logit is at its label. `gradient` is that of the mean loss.
+pub fn cross_entropy(
+    cpu: &Cpu,
+    smoothing: f32,
+    logits: &[f32],
+    labels: &[f32],
+    scores: &mut [f32],
+    gradient: &mut [f32],
+) {
+    let (classes, share) = (logits.len() / labels.len(), 1.0 / labels.len() as f32);
+    cpu.split(
+        labels.len(),
+        4 * classes,
+        [scores, gradient],
+        #[inline(always)]
+        |samples, [scores, gradient]| {
+            for ((sample, scores), gradient) in
+                samples.zip(scores.as_chunks_mut().0).zip(gradient.chunks_exact_mut(classes))
+            {
+                let (logits, label) = (&logits[sample * classes..][..classes], labels[sample] as usize);
+                let highest = math::max(logits);
+                cpu.simd.vectorize_with(
+                    #[inline(always)]
+                    |fused| {
+                        for (gradient, logit) in gradient.iter_mut().zip(logits) {
+                            *gradient = math::exp_with(fused, logit - highest);
+                        }
+                    },
+                );
+                let total = math::sum([gradient], |[x]| x);
+                let mut loss = libm::logf(total) + (1.0 - smoothing) * (highest - logits[label]);
+                if smoothing > 0.0 {
+                    loss += smoothing * math::sum([logits], |[logit]| highest - logit) / classes as f32;
+                }
+                *scores = [loss, f32::from(logits[label] == highest && !logits[..label].contains(&highest))];
+
+                let (factor, shift) = (share / total, share * smoothing / classes as f32);
+                for gradient in gradient.iter_mut() {
+                    *gradient = *gradient * factor - shift;
+                }
+                gradient[label] -= (1.0 - smoothing) * share;
+            }
+        },
+    );
+}
+
+/// Cross-entropy of each `width` logits against targets of any sum. Each element gets its own term of the loss.
+pub fn soft_cross_entropy(cpu: &Cpu, width: usize, [logits, targets]: [&[f32]; 2], results: [&mut [f32]; 2]) {
+    let rows = logits.len() / width;
+    cpu.split(
+        rows,
+        4 * width,
+        results,
+        #[inline(always)]
+        |range, [losses, gradient]| {
+            for ((row, losses), gradient) in
+                range.zip(losses.chunks_exact_mut(width)).zip(gradient.chunks_exact_mut(width))
+            {
+                let [logits, targets] = [logits, targets].map(|all| &all[row * width..][..width]);
+                let (highest, mass) = (math::max(logits), math::sum([targets], |[target]| target));
+                let log_total = libm::logf(math::sum([logits], |[logit]| math::exp(logit - highest)));
+                for (((loss, gradient), logit), target) in losses.iter_mut().zip(gradient).zip(logits).zip(targets) {
+                    let surprise = highest - logit + log_total;
+                    (*loss, *gradient) = (target * surprise, (mass * math::exp(-surprise) - target) / rows as f32);
+                }
+            }
+        },
+    );
+}
+
+/// `term` gives the loss of one output against its target, and that loss's slope.
+pub fn elementwise(
+    cpu: &Cpu,
+    [outputs, targets]: [&[f32]; 2],
+    results: [&mut [f32]; 2],
+    term: impl Fn(f32, f32) -> (f32, f32) + Sync,
+) {
+    let share = 1.0 / outputs.len() as f32;
+    cpu.split(
+        outputs.len(),
+        4,
+        results,
+        #[inline(always)]
+        |range, [losses, gradient]| {
+            let pairs = outputs[range.clone()].iter().zip(&targets[range]);
+            for ((loss, gradient), (&output, &target)) in losses.iter_mut().zip(gradient).zip(pairs) {
+                let (value, slope) = term(output, target);
+                (*loss, *gradient) = (value, slope * share);
+            }
+        },
+    );
+}
+
+#[inline(always)]
+pub fn bce(logit: f32, target: f32) -> (f32, f32) {
+    (math::relu(logit) - logit * target + math::ln(1.0 + math::exp(-logit.abs())), math::sigmoid(logit) - target)
+}
+
+#[inline(always)]
+pub fn mse(output: f32, target: f32) -> (f32, f32) {
+    let error = output - target;
+    (error * error, 2.0 * error)
+}
+
+#[inline(always)]
+pub fn mae(output: f32, target: f32) -> (f32, f32) {
+    ((output - target).abs(), f32::from(output > target) - f32::from(output < target))
+}
+
+#[inline(always)]
+pub fn huber(delta: f32, output: f32, target: f32) -> (f32, f32) {
+    let error = output - target;
+    let slope = error.max(-delta).min(delta);
+    (slope * (error - 0.5 * slope), slope)
+}

@@ -1,0 +1,180 @@
+//! Matmul (GEMM) on all threads. Each task owns a block of the result, and packs its part of the right operand.
+
+use std::ops::Range;
+
+use super::block::{BAND, Block};
+use super::micro_kernel::{DEPTH_BLOCK, PANEL_BLOCK, even_part};
+use super::optimizer::OptimizerStep;
+use super::pack::{Packing, transpose_block};
+use super::reduce::add_parts;
+use super::tiled::gemm::{self as tiled, Destination};
+use super::tiled::{Factor, Lines};
+use super::vector::{LINE, with_vector};
+use super::{Cpu, Disjoint, GemmEpilogue, Matrix, Scratch};
+
+/// A block with fewer multiply-adds than this is not worth a task of its own.
+const SMALLEST_TASK: usize = 128 * 1024;
+/// The partial sums of a matmul that is split along its depth may take this many floats.
+const PARTIAL_SUMS: usize = 1 << 20;
+
+/// Computes `c = a · b`, and applies `finish` to it.
+pub fn matmul(cpu: &Cpu, a: Matrix, b: Matrix, finish: GemmEpilogue, c: &mut [f32]) {
+    assert!(b.rows == a.columns && c.len() == a.rows * b.columns);
+    if cpu.simd.has_tiles() {
+        let (left, right) = (Factor::left(a).into(), Factor::right(b).into());
+        // SAFETY: `c` is borrowed exclusively, and its rows follow each other.
+        return unsafe { tiled::multiply(cpu, left, right, finish, Destination::matrix(c, b.columns)) };
+    }
+    // The smaller operand is the one to pack, where the larger one can be read as it is. The sums are the same.
+    if b.transposed
+        && 4 * a.rows <= b.columns.min(b.rows)
+        && a.rows.is_multiple_of(LINE)
+        && finish.bias.is_none()
+        && !finish.relu
+    {
+        let mut turned = Scratch::new(c.len());
+        matmul(cpu, b.transpose(), a.transpose(), GemmEpilogue::default(), &mut turned);
+        return cpu.split(a.rows / 8, 8 * b.columns, [c], |eights, [c]| {
+            let from = &turned[8 * eights.start..];
+            // SAFETY: these columns of `turned` are this task's rows of `c`, and the `Simd` token proves the instructions.
+            unsafe {
+                with_vector!(
+                    cpu.simd,
+                    transpose_block(from.as_ptr(), [b.columns, 8 * eights.len()], a.rows, c.as_mut_ptr(), b.columns)
+                );
+                finish.epilogue.on(cpu.simd, 8 * eights.start * b.columns, c);
+            }
+        });
+    }
+    let c = Disjoint::new(c);
+    for_each_block(cpu, a, b, &[0, a.columns], |_, [rows, columns], operands| {
+        let (corner, GemmEpilogue { bias, relu, epilogue }) = (rows.start * b.columns + columns.start, finish);
+        let mut block = Block::new(operands, c.skip(corner), b.columns);
+        (block.bias, block.relu) = (bias.map(|bias| &bias[columns.start..]), relu);
+        block.upcoming = (epilogue.addresses(corner), b.columns);
+        // SAFETY: each task has a block of its own.
+        unsafe {
+            block.run_and(cpu.simd, |row, offsets| {
+                epilogue.on_runs(cpu.simd, c, corner + row * b.columns, offsets, columns.len())
+            });
+        }
+    });
+}
+
+/// Returns into how many parts a sum over samples is split. A small result cannot be shared out among threads without
+/// packing the operands again and again, but a long sum can.
+fn chunks(x: Matrix, dy: Matrix) -> usize {
+    1 << (x.rows / 256).min(PARTIAL_SUMS / (x.columns * dy.columns)).clamp(1, 32).ilog2()
+}
+
+/// Computes `dw = xᵀ · dy`.
+pub fn weight_gradient(cpu: &Cpu, x: Matrix, dy: Matrix, dw: &mut [f32]) {
+    let (chunks, len) = (chunks(x, dy), dw.len());
+    assert!(x.rows == dy.rows && len == x.columns * dy.columns);
+    if cpu.simd.has_tiles() {
+        let rows = Lines::Strided { count: x.columns, stride: dy.columns };
+        // SAFETY: the rows follow each other.
+        return unsafe {
+            tiled::weight_gradient(cpu, 1, |_| [Factor::left(x.transpose()), Factor::right(dy)], rows, dw)
+        };
+    }
+    if chunks == 1 {
+        return matmul(cpu, x.transpose(), dy, GemmEpilogue::default(), dw);
+    }
+    let mut parts = Scratch::new(chunks * len);
+    sum_chunks(cpu, x, dy, &Vec::from_iter((0..=chunks).map(|chunk| x.rows * chunk / chunks)), &mut parts);
+    add_parts(cpu, &parts, dw);
+}
+
+/// Fills each part of `parts` with `xᵀ · dy` for the rows from one of the `bounds` to the next.
+pub(super) fn sum_chunks(cpu: &Cpu, x: Matrix, dy: Matrix, bounds: &[usize], parts: &mut [f32]) {
+    let (len, to) = (x.columns * dy.columns, Disjoint::new(parts));
+    for_each_block(cpu, x.transpose(), dy, bounds, |chunk, [rows, columns], operands| {
+        let to = to.skip(chunk * len + rows.start * dy.columns + columns.start);
+        // SAFETY: each task writes a block of its own.
+        unsafe { Block::new(operands, to, dy.columns).run(cpu.simd) };
+    });
+}
+
+/// Updates a weight by [`weight_gradient`], of which each part is used up while it is in the cache.
+pub fn update_weight(cpu: &Cpu, x: Matrix, dy: Matrix, optimizer: OptimizerStep) {
+    if cpu.simd.has_tiles() {
+        return tiled::update_weight(cpu, Factor::left(x.transpose()), Factor::right(dy), optimizer);
+    }
+    if chunks(x, dy) > 1 {
+        let mut dw = Scratch::new(x.columns * dy.columns);
+        weight_gradient(cpu, x, dy, &mut dw);
+        return optimizer.update(cpu, &dw);
+    }
+    assert_eq!(x.rows, dy.rows);
+    for_each_block(cpu, x.transpose(), dy, &[0, x.rows], |_, [rows, columns], operands| {
+        let (corner, width) = (rows.start * dy.columns + columns.start, columns.len());
+        // A short sum finishes each band in one go, so one place serves them all in turn.
+        let step = if x.rows <= DEPTH_BLOCK { 0 } else { width };
+        let mut dw = Scratch::new((step * rows.len()).max(width * BAND));
+        let dw = Disjoint::new(&mut dw);
+        let mut block = Block::new(operands, dw, width);
+        (block.band_stride, block.upcoming) = (BAND * step, (optimizer.addresses(corner), dy.columns));
+        // SAFETY: the gradient's buffer is this task's own, and so is its block of the state.
+        unsafe {
+            block.run_and(cpu.simd, |first, offsets| {
+                for (row, offset) in (first..).zip(offsets.iter().map(|offset| first * step + offset)) {
+                    optimizer.on(cpu.simd, corner + row * dy.columns, dw.slice(offset..offset + width));
+                }
+            });
+        }
+    });
+}
+
+/// Calls `task` for each block of the result and each chunk of the depth between two `bounds`. It gets the chunk's
+/// number, the block's rows and columns, and the block's two operands.
+fn for_each_block(
+    cpu: &Cpu,
+    a: Matrix,
+    b: Matrix,
+    bounds: &[usize],
+    task: impl Fn(usize, [Range<usize>; 2], [Matrix; 2]) + Sync,
+) {
+    let (rows, depth, columns, chunks) = (a.rows, a.columns, b.columns, bounds.len() - 1);
+    let [row_block, column_block] = block_size(cpu, [rows, depth / chunks, columns], chunks, a.transposed);
+    let (row_blocks, column_blocks) = (rows.div_ceil(row_block), columns.div_ceil(column_block));
+    let (blocks, threads, mut tasks) = (chunks * row_blocks * column_blocks, cpu.threads(), Vec::new());
+    for index in 0..blocks {
+        let (chunk, block) = (index / (row_blocks * column_blocks), index % (row_blocks * column_blocks));
+        let (top, left) = (block / column_blocks * row_block, block % column_blocks * column_block);
+        // Each thread's last block is cut up, so that none waits long for another at the end.
+        let is_cut = threads > 1 && row_block >= 2 * BAND && (index + 1) * threads / blocks > index * threads / blocks;
+        let (height, bottom) =
+            (if is_cut { (row_block / 4).next_multiple_of(BAND / 2) } else { row_block }, rows.min(top + row_block));
+        for row in (top..bottom).step_by(height) {
+            tasks.push((chunk, [row..bottom.min(row + height), left..columns.min(left + column_block)]));
+        }
+    }
+    cpu.tasks(tasks.len(), |index| {
+        let (chunk, block) = tasks[index].clone();
+        let steps = bounds[chunk]..bounds[chunk + 1];
+        task(chunk, block.clone(), [a.block(block[0].clone(), steps.clone()), b.block(steps, block[1].clone())]);
+    });
+}
+
+/// Chooses blocks as large as the caches allow, and halves them until each thread has several. Tall blocks come first,
+/// because every block of rows packs the right operand again. If the left one `is_staged`, every block of columns
+/// stages it again.
+fn block_size(cpu: &Cpu, [rows, depth, columns]: [usize; 3], chunks: usize, is_staged: bool) -> [usize; 2] {
+    let width = Packing::new(cpu.simd, 0, 0).width;
+    let most_columns = if is_staged { 512 } else { (PANEL_BLOCK / even_part(depth, DEPTH_BLOCK, 1)).clamp(width, 512) };
+    let mut block = [even_part(rows, 768, 24), even_part(columns, most_columns, width)];
+    let wanted = if cpu.threads() == 1 { 1 } else { 4 * cpu.threads() };
+    while chunks * rows.div_ceil(block[0]) * columns.div_ceil(block[1]) < wanted
+        && block[0].min(rows) * block[1].min(columns) * depth >= 2 * SMALLEST_TASK
+    {
+        if block[0] > 24 && (block[0] > 2 * block[1] || block[1] <= width) {
+            block[0] = (block[0] / 2).next_multiple_of(24);
+        } else if block[1] > width {
+            block[1] = (block[1] / 2).next_multiple_of(width);
+        } else {
+            break;
+        }
+    }
+    block
+}

@@ -1,0 +1,48 @@
+//! The CPU kernels: SIMD code on plain slices, and all of the crate's `unsafe` besides the calls to CUDA and MPI.
+//!
+//! Tensors are channels-last. No result depends on the number of threads: one task sums each output element from start
+//! to end, or else the sum is cut into chunks that follow from the shapes alone and are added in order.
+
+pub mod attention;
+mod bf16;
+mod block;
+pub mod conv;
+mod cpu;
+mod denormals;
+mod detect;
+mod disjoint;
+pub mod elementwise;
+pub mod embedding;
+mod epilogue;
+pub mod huge_pages;
+pub mod layout;
+pub mod loss;
+mod math;
+pub mod matmul;
+mod micro_kernel;
+pub mod norm;
+pub mod optimizer;
+mod pack;
+mod packed_weight;
+pub mod peak_flops;
+pub mod pooling;
+mod prefetch;
+#[cfg(test)]
+#[path = "../../../../tests/sanitize/race.rs"]
+mod race;
+pub mod recurrence;
+pub mod reduce;
+mod scratch;
+mod thread_pool;
+mod tiled;
+mod vector;
+
+pub use cpu::Cpu;
+pub use detect::best_isa;
+pub use epilogue::{EpilogueArgs, GemmEpilogue};
+pub use pack::Matrix;
+pub use vector::LINE;
+
+use cpu::Simd;
+use disjoint::Disjoint;
+use scratch::Scratch;

@@ -1,0 +1,87 @@
+//! A weight that is packed once for many small matmuls, as a recurrent layer does one for each token.
+
+use super::matmul::matmul;
+use super::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart};
+use super::pack::{Packing, pack};
+use super::tiled::gemm::{self as tiled, Destination};
+use super::tiled::{Factor, FactorSide, PackedFactor};
+use super::{Cpu, Disjoint, GemmEpilogue, Matrix, Scratch};
+
+/// A task takes at least this many rows, so that it does not read the weight for next to nothing.
+const LEAST_ROWS: usize = 12;
+
+/// The right operand of repeated matmuls. They give the same bits as [`matmul`].
+pub enum PackedWeight<'a> {
+    Panels(Scratch, Packing),
+    Tiles(PackedFactor),
+    /// Without tiles, bf16 rounds both operands block by block.
+    Unpacked(Matrix<'a>),
+}
+
+impl<'a> PackedWeight<'a> {
+    pub fn new(cpu: &Cpu, weight: Matrix<'a>) -> Self {
+        if cpu.simd.has_tiles() {
+            return PackedWeight::Tiles(PackedFactor::new(cpu, &Factor::right(weight), FactorSide::Right));
+        }
+        if cpu.simd.bf16 {
+            return PackedWeight::Unpacked(weight);
+        }
+        let packing = Packing::new(cpu.simd, weight.rows, weight.columns);
+        let mut panels = Scratch::new(packing.len());
+        let to = Disjoint::new(&mut panels);
+        cpu.tasks(weight.columns.div_ceil(packing.width), |panel| {
+            let columns = panel * packing.width..weight.columns.min((panel + 1) * packing.width);
+            let (start, panel) = (columns.start * weight.rows, Packing::new(cpu.simd, weight.rows, columns.len()));
+            // SAFETY: panels follow each other without overlap.
+            let to = unsafe { to.slice(start..start + panel.len()) };
+            pack(cpu.simd, weight.block(0..weight.rows, columns), to, panel, 0);
+        });
+        PackedWeight::Panels(panels, packing)
+    }
+
+    /// Computes `c = a · weight + bias`, for an `a` that is not transposed.
+    pub fn multiply(&self, cpu: &Cpu, a: Matrix, bias: Option<&[f32]>, c: &mut [f32]) {
+        let finish = GemmEpilogue { bias, ..GemmEpilogue::default() };
+        match self {
+            PackedWeight::Panels(panels, packing) => multiply_panels(cpu, a, (panels, *packing), bias, c),
+            PackedWeight::Tiles(tiles) => {
+                let columns = c.len() / a.rows;
+                // SAFETY: `c` is borrowed exclusively, and its rows follow each other.
+                unsafe {
+                    tiled::multiply(cpu, Factor::left(a).into(), tiles.into(), finish, Destination::matrix(c, columns))
+                }
+            }
+            PackedWeight::Unpacked(weight) => matmul(cpu, a, *weight, finish, c),
+        }
+    }
+}
+
+/// The columns are shared out first, so that each thread keeps its own part of the weight in its cache.
+fn multiply_panels(cpu: &Cpu, a: Matrix, (panels, packing): (&[f32], Packing), bias: Option<&[f32]>, c: &mut [f32]) {
+    let Packing { depth, columns, width, .. } = packing;
+    assert!(!a.transposed && a.columns == depth && c.len() == a.rows * columns);
+    let column_block = columns.div_ceil(cpu.threads()).next_multiple_of(width);
+    let column_blocks = columns.div_ceil(column_block);
+    let row_block = a.rows.div_ceil(cpu.threads() / column_blocks).next_multiple_of(LEAST_ROWS);
+    let row_blocks = a.rows.div_ceil(row_block);
+    let [a_rows, c_rows] = [a.stride, columns].map(|stride| Offsets::strided(a.rows, stride));
+    let (steps, c) = (Offsets::strided(depth, 1), Disjoint::new(c));
+    cpu.tasks(row_blocks * column_blocks, |task| {
+        let (top, first) = (task % row_blocks * row_block, task / row_blocks * column_block);
+        let rows = top..a.rows.min(top + row_block);
+        let gemm = MicroKernel {
+            a: a.data,
+            a_rows: a_rows.part(rows.clone()),
+            a_depth: steps.all(),
+            b: &panels[first * depth..],
+            packing: Packing::new(cpu.simd, depth, column_block.min(columns - first)),
+            c: c.skip(first),
+            c_rows: c_rows.part(rows),
+            start: SumStart::from_bias(bias, first),
+            relu: false,
+            upcoming: Prefetch::default(),
+        };
+        // SAFETY: each task has a block of its own.
+        unsafe { gemm.run(cpu.simd) };
+    });
+}

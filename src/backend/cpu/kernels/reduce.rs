@@ -1,0 +1,154 @@
+//! Reductions: sums down the columns of a matrix, in an order that its shape alone decides.
+
+use std::ops::Range;
+
+use super::{Cpu, Scratch};
+
+/// A narrow matrix is walked several rows at a time, so that the inner loop has at least this many elements.
+const STRIP: usize = 256;
+const SMALLEST_CHUNK: usize = 16 * 1024;
+const MOST_CHUNKS: usize = 64;
+
+/// A matrix seen as strips of whole rows. The last strip may be shorter.
+#[derive(Clone, Copy)]
+pub struct Strips {
+    len: usize,
+    width: usize,
+    /// The number of elements in a strip.
+    pub strip: usize,
+}
+
+impl Strips {
+    pub fn new(len: usize, width: usize) -> Self {
+        assert!(len.is_multiple_of(width));
+        let rows = if width >= STRIP {
+            1
+        } else {
+            STRIP.div_ceil(width).next_multiple_of(16 >> width.trailing_zeros().min(4))
+        };
+        Self { len, width, strip: rows * width }
+    }
+
+    /// Repeats a value for each column to the length of a strip.
+    pub fn repeat(self, value: impl Fn(usize) -> f32) -> Vec<f32> {
+        (0..self.width).map(value).collect::<Vec<_>>().repeat(self.strip / self.width)
+    }
+
+    /// Calls `body` with each strip's range and its part of `output`.
+    #[inline(always)]
+    pub fn map(self, cpu: &Cpu, output: &mut [f32], body: impl Fn(Range<usize>, &mut [f32]) + Sync) {
+        assert_eq!(output.len(), self.len);
+        cpu.split(
+            self.len / self.width,
+            self.width,
+            [output],
+            #[inline(always)]
+            |rows, [output]| {
+                for (index, output) in output.chunks_mut(self.strip).enumerate() {
+                    let start = rows.start * self.width + index * self.strip;
+                    body(start..start + output.len(), output);
+                }
+            },
+        );
+    }
+
+    /// Computes `N` sums for each column. `add` gets a strip's range, and running sums of that length to add to.
+    #[inline(always)]
+    pub fn sums<const N: usize>(self, cpu: &Cpu, add: impl Fn(Range<usize>, [&mut [f32]; N]) + Sync) -> [Vec<f64>; N] {
+        let strips = self.len.div_ceil(self.strip);
+        let chunks = (self.len / SMALLEST_CHUNK).min(strips / 16).clamp(1, MOST_CHUNKS);
+        let mut parts = Scratch::new(chunks * N * self.strip);
+        cpu.split(
+            chunks,
+            self.len / chunks,
+            [&mut parts],
+            #[inline(always)]
+            |range, [parts]| {
+                for (chunk, parts) in range.zip(parts.chunks_exact_mut(N * self.strip)) {
+                    parts.fill(0.0);
+                    for strip in strips * chunk / chunks..strips * (chunk + 1) / chunks {
+                        let range = strip * self.strip..self.len.min((strip + 1) * self.strip);
+                        let mut sums = parts.chunks_exact_mut(self.strip);
+                        let sums = std::array::from_fn(|_| &mut sums.next().expect("there are N")[..range.len()]);
+                        add(range, sums);
+                    }
+                }
+            },
+        );
+        std::array::from_fn(|sum| {
+            let mut totals = vec![0.0; self.strip];
+            cpu.simd.vectorize(
+                #[inline(always)]
+                || {
+                    for part in parts.chunks_exact(self.strip).skip(sum).step_by(N) {
+                        for (total, &part) in totals.iter_mut().zip(part) {
+                            *total += f64::from(part);
+                        }
+                    }
+                },
+            );
+            (0..self.width).map(|column| totals[column..].iter().step_by(self.width).sum()).collect()
+        })
+    }
+}
+
+pub fn narrow(from: &[f64], to: &mut [f32]) {
+    for (to, &from) in to.iter_mut().zip(from) {
+        *to = from as f32;
+    }
+}
+
+#[inline(always)]
+pub fn accumulate(sums: &mut [f32], terms: &[f32]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += term;
+    }
+}
+
+pub fn sum_rows(cpu: &Cpu, x: &[f32], y: &mut [f32]) {
+    let [sums] = Strips::new(x.len(), y.len()).sums(
+        cpu,
+        #[inline(always)]
+        |range, [sums]| accumulate(sums, &x[range]),
+    );
+    narrow(&sums, y);
+}
+
+/// Adds up the few long rows of `parts`, in their order.
+pub fn add_parts(cpu: &Cpu, parts: &[f32], y: &mut [f32]) {
+    let width = y.len();
+    cpu.split(
+        width,
+        parts.len() / width,
+        [y],
+        #[inline(always)]
+        |range, [y]| {
+            y.fill(0.0);
+            for part in parts.chunks_exact(width) {
+                accumulate(y, &part[range.clone()]);
+            }
+        },
+    );
+}
+
+/// Adds up every `positions` consecutive rows of `x`, and multiplies by `factor`.
+pub fn sum_positions(cpu: &Cpu, positions: usize, width: usize, factor: f32, x: &[f32], y: &mut [f32]) {
+    let size = positions * width;
+    cpu.split(
+        y.len() / width,
+        size,
+        [y],
+        #[inline(always)]
+        |samples, [y]| {
+            for (y, x) in y.chunks_exact_mut(width).zip(x[samples.start * size..].chunks_exact(size)) {
+                y.fill(0.0);
+                for row in x.chunks_exact(width) {
+                    accumulate(y, row);
+                }
+                for y in y {
+                    *y *= factor;
+                }
+            }
+        },
+    );
+}

@@ -1,0 +1,143 @@
+//! An operand of a matmul as it lies in memory, described so that a matrix and the patches of an image look alike.
+
+use std::ops::Range;
+
+use super::unit::{LANES, STRIP};
+use crate::backend::cpu::kernels::Matrix;
+
+/// The memory that a factor is read from.
+#[derive(Clone, Copy)]
+pub enum Elements<'a> {
+    F32(&'a [f32]),
+    Bf16(&'a [u16]),
+}
+
+/// Where each line of a factor, or each row of a result, starts.
+#[derive(Clone, Copy)]
+pub enum Lines<'a> {
+    Strided {
+        count: usize,
+        stride: usize,
+    },
+    /// A line without an offset is read as zeros, and is not written.
+    Listed(&'a [Option<usize>]),
+}
+
+impl Lines<'_> {
+    pub fn count(self) -> usize {
+        match self {
+            Lines::Strided { count, .. } => count,
+            Lines::Listed(offsets) => offsets.len(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn offset(self, line: usize) -> Option<usize> {
+        match self {
+            Lines::Strided { count, stride } => (line < count).then_some(line * stride),
+            Lines::Listed(offsets) => offsets.get(line).copied().flatten(),
+        }
+    }
+
+    fn largest_offset(self) -> Option<usize> {
+        match self {
+            Lines::Strided { count, stride } => count.checked_sub(1).map(|last| last * stride),
+            Lines::Listed(offsets) => offsets.iter().flatten().max().copied(),
+        }
+    }
+}
+
+/// An operand of a matmul. It has a *depth*, which is summed over, and an *outer* axis: the rows of a left operand or
+/// the columns of a right one.
+///
+/// One of the two axes counts *lines*. The other goes along a line, which is made of *runs* of consecutive elements.
+/// Each run counts as if zeros filled it up to whole vectors. A matrix has one run in each line, and a patch of an image
+/// has one for each tap.
+#[derive(Clone)]
+pub struct Factor<'a> {
+    pub(super) elements: Elements<'a>,
+    pub(super) lines: Lines<'a>,
+    /// Where each run starts within a line.
+    runs: &'a [usize],
+    run_len: usize,
+    pub(super) lines_are_depth: bool,
+    /// The part of each axis that is meant.
+    pub(super) outer: Range<usize>,
+    pub(super) depth: Range<usize>,
+}
+
+impl<'a> Factor<'a> {
+    /// Makes a factor whose outer axis counts the lines.
+    pub fn new(elements: Elements<'a>, lines: Lines<'a>, runs: &'a [usize], run_len: usize) -> Self {
+        let len = match elements {
+            Elements::F32(values) => values.len(),
+            Elements::Bf16(values) => values.len(),
+        };
+        if let (Some(line), Some(run)) = (lines.largest_offset(), runs.iter().max()) {
+            assert!(line + run + run_len <= len);
+        }
+        let depth = runs.len().checked_sub(1).map_or(0, |before| before * run_len.next_multiple_of(LANES) + run_len);
+        Self { elements, lines, runs, run_len, lines_are_depth: false, outer: 0..lines.count(), depth: 0..depth }
+    }
+
+    /// Views a matrix as a left operand, whose rows are the outer axis.
+    pub fn left(matrix: Matrix<'a>) -> Self {
+        if matrix.transposed {
+            return Self::left(matrix.transpose()).transpose();
+        }
+        let lines = Lines::Strided { count: matrix.rows, stride: matrix.stride };
+        Self::new(Elements::F32(matrix.data), lines, &[0], matrix.columns)
+    }
+
+    /// Views a matrix as a right operand, whose columns are the outer axis.
+    pub fn right(matrix: Matrix<'a>) -> Self {
+        Self::left(matrix.transpose())
+    }
+
+    /// Swaps the outer axis and the depth.
+    pub fn transpose(self) -> Self {
+        Self { lines_are_depth: !self.lines_are_depth, outer: self.depth, depth: self.outer, ..self }
+    }
+
+    /// Takes some whole strips and steps. Only at the end of an axis may they be cut short.
+    pub(super) fn part(&self, outer: Range<usize>, depth: Range<usize>) -> Self {
+        Self { outer: within(&self.outer, outer), depth: within(&self.depth, depth), ..self.clone() }
+    }
+
+    /// The parts of the axis that counts lines, and of the one that goes along them.
+    pub(super) fn axes(&self) -> [Range<usize>; 2] {
+        let (outer, depth) = (self.outer.clone(), self.depth.clone());
+        if self.lines_are_depth { [depth, outer] } else { [outer, depth] }
+    }
+
+    /// For the vector that starts at `position` along a line, returns its offset in the line and the lanes that it has.
+    #[inline(always)]
+    pub(super) fn vector(&self, position: usize) -> (usize, u16) {
+        let padded = self.run_len.next_multiple_of(LANES);
+        let (run, first) = if position < padded { (0, position) } else { (position / padded, position % padded) };
+        match self.runs.get(run) {
+            Some(start) => (start + first, u16::MAX >> (LANES - (self.run_len - first).min(LANES))),
+            None => (0, 0),
+        }
+    }
+
+    /// Calls `visit` with the address and the bytes of each line, if it has one run. The patches of an image overlap,
+    /// and so are mostly in the cache already.
+    pub(super) fn for_each_plain_line(&self, mut visit: impl FnMut(*const u8, usize)) {
+        let (&[run], [lines, along]) = (self.runs, self.axes()) else { return };
+        let (start, size) = match self.elements {
+            Elements::F32(values) => (values.as_ptr().cast::<u8>(), size_of::<f32>()),
+            Elements::Bf16(values) => (values.as_ptr().cast(), size_of::<u16>()),
+        };
+        for offset in lines.filter_map(|line| self.lines.offset(line)) {
+            visit(start.wrapping_add((offset + run + along.start) * size), along.len() * size);
+        }
+    }
+}
+
+/// Turns a `part` that counts from the start of `whole` into one that counts as `whole` does.
+pub(super) fn within(whole: &Range<usize>, part: Range<usize>) -> Range<usize> {
+    assert!(part.start.is_multiple_of(STRIP) && part.end <= whole.len());
+    assert!(part.end.is_multiple_of(STRIP) || part.end == whole.len());
+    whole.start + part.start..whole.start + part.end
+}

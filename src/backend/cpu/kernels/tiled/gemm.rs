@@ -1,0 +1,181 @@
+//! Matmul on all threads. A small operand that several tasks need is packed once; each task packs its part of any other.
+
+use std::ops::Range;
+
+use super::block::{TileBlock, TileSource, depth_block};
+use super::factor::{Factor, Lines};
+use super::packing::{FactorSide, PackedFactor, packed_len};
+use super::unit::STRIP;
+use crate::backend::cpu::kernels::micro_kernel::SumStart;
+use crate::backend::cpu::kernels::optimizer::OptimizerStep;
+use crate::backend::cpu::kernels::reduce::add_parts;
+use crate::backend::cpu::kernels::{Cpu, Disjoint, GemmEpilogue, Scratch};
+
+/// An operand of up to this many words may be packed as a whole.
+const MOST_SHARED: usize = 2 << 20;
+/// A block has at most this many rows.
+const MOST_ROWS: usize = 1024;
+/// This many words of the right operand, which fit the second-level cache, are used for all rows of a block.
+const RIGHT_BLOCK: usize = 96 * 1024;
+/// A block with fewer multiply-adds than this is not worth a task of its own.
+const SMALLEST_TASK: usize = 512 * 1024;
+/// A long sum with a small result goes in blocks of this depth, so that each is fetched while the one before is summed.
+const STREAMED_DEPTH: usize = 256;
+/// The partial sums of a matmul that is split along its depth may take this many floats.
+const PARTIAL_SUMS: usize = 1 << 20;
+
+/// Where the result of a matmul goes: each row starts in `values` at `first` plus its offset.
+#[derive(Clone, Copy)]
+pub struct Destination<'a> {
+    pub values: Disjoint<'a>,
+    pub first: usize,
+    pub rows: Lines<'a>,
+}
+
+impl<'a> Destination<'a> {
+    /// Views all of `values` as a row-major matrix.
+    pub fn matrix(values: &'a mut [f32], columns: usize) -> Self {
+        let rows = Lines::Strided { count: values.len() / columns, stride: columns };
+        Self { values: Disjoint::new(values), first: 0, rows }
+    }
+}
+
+/// Computes `c = left · right`, and applies `finish` to it.
+///
+/// # Safety
+/// The rows of `c` may not overlap, and nothing else may touch them meanwhile.
+pub unsafe fn multiply(cpu: &Cpu, left: TileSource, right: TileSource, finish: GemmEpilogue, c: Destination) {
+    for_each_block(cpu, [left, right], 1, |_, [rows, columns], [left, right]| {
+        let GemmEpilogue { bias, relu, epilogue } = finish;
+        let first = c.first + columns.start;
+        let elementwise = |row: usize, sums: &mut [f32]| {
+            let offset = c.rows.offset(row).expect("only rows that are written have an epilogue");
+            // SAFETY: the task that has these sums has the same part of the tensors beside them.
+            unsafe { epilogue.on(cpu.simd, first + offset, sums) };
+        };
+        let block = TileBlock {
+            c_rows: c.rows,
+            first_row: rows.start,
+            start: SumStart::from_bias(bias, columns.start),
+            relu,
+            epilogue: if epilogue.is_empty() { None } else { Some(&elementwise) },
+            upcoming: (epilogue.addresses(first), c.rows),
+            ..TileBlock::new(left, right, c.values.skip(first), 0)
+        };
+        // SAFETY: each task has a block of its own.
+        unsafe { block.run(cpu.simd) };
+    });
+}
+
+/// Returns into how many parts a sum over samples is split. A small result cannot be shared out among threads without
+/// packing the operands again and again, but a long sum can.
+fn chunks(depth: usize, result: usize) -> usize {
+    1 << (depth / 768).min(PARTIAL_SUMS / result).clamp(1, 32).ilog2()
+}
+
+/// Computes a weight's gradient `dw = x · dy` for each group of its columns, where the depth counts the samples.
+/// `operands` gives a group's factors, and `rows` says where each row of the product lies in `dw`.
+///
+/// # Safety
+/// The rows may not overlap.
+pub unsafe fn weight_gradient<'a>(
+    cpu: &Cpu,
+    groups: usize,
+    operands: impl Fn(usize) -> [Factor<'a>; 2],
+    rows: Lines,
+    dw: &mut [f32],
+) {
+    let (len, chunks) = (dw.len(), chunks(operands(0)[0].depth.len(), dw.len()));
+    let mut parts = Scratch::new(if chunks > 1 { chunks * len } else { 0 });
+    let to = Disjoint::new(if chunks > 1 { &mut parts } else { &mut *dw });
+    for group in 0..groups {
+        let [x, dy] = operands(group);
+        let first = group * dy.outer.len();
+        for_each_block(cpu, [x.into(), dy.into()], chunks, |chunk, [block_rows, columns], [x, dy]| {
+            let to = to.skip(chunk * len + first + columns.start);
+            let mut block = TileBlock { c_rows: rows, first_row: block_rows.start, ..TileBlock::new(x, dy, to, 0) };
+            if chunks > 1 {
+                block.depth_block = STREAMED_DEPTH;
+            }
+            // SAFETY: each task has a block of its own.
+            unsafe { block.run(cpu.simd) };
+        });
+    }
+    if chunks > 1 {
+        add_parts(cpu, &parts, dw);
+    }
+}
+
+/// Updates a weight by [`weight_gradient`], of which each strip is used up while it is in the cache.
+pub fn update_weight(cpu: &Cpu, x: Factor, dy: Factor, optimizer: OptimizerStep) {
+    let (inputs, outputs, depth) = (x.outer.len(), dy.outer.len(), x.depth.len());
+    if chunks(depth, inputs * outputs) > 1 {
+        let (mut dw, rows) = (Scratch::new(inputs * outputs), Lines::Strided { count: inputs, stride: outputs });
+        // SAFETY: the rows follow each other.
+        unsafe { weight_gradient(cpu, 1, |_| [x.clone(), dy.clone()], rows, &mut dw) };
+        return optimizer.update(cpu, &dw);
+    }
+    for_each_block(cpu, [x.into(), dy.into()], 1, |_, [rows, columns], [x, dy]| {
+        // A short sum finishes each strip in one go, so one place serves them all in turn.
+        let kept_rows = if depth <= depth_block(depth) { STRIP } else { rows.len() };
+        let mut dw = Scratch::new(kept_rows * columns.len());
+        let offsets = Vec::from_iter((0..rows.len()).map(|row| Some(row % kept_rows * columns.len())));
+        let corner = rows.start * outputs + columns.start;
+        // SAFETY: each task has its own block of the state.
+        let update = |row: usize, dw: &mut [f32]| unsafe { optimizer.on(cpu.simd, corner + row * outputs, dw) };
+        let block = TileBlock::new(x, dy, Disjoint::new(&mut dw), 0);
+        let upcoming = (optimizer.addresses(corner), Lines::Strided { count: rows.len(), stride: outputs });
+        // SAFETY: the gradient's buffer is this task's own.
+        unsafe {
+            TileBlock { c_rows: Lines::Listed(&offsets), epilogue: Some(&update), upcoming, ..block }.run(cpu.simd)
+        };
+    });
+}
+
+/// Calls `task` for each block of the result and each of `chunks` shares of the depth. It gets the share's number, the
+/// block's rows and columns, and the block's two operands.
+fn for_each_block(
+    cpu: &Cpu,
+    [left, right]: [TileSource; 2],
+    chunks: usize,
+    task: impl Fn(usize, [Range<usize>; 2], [TileSource; 2]) + Sync,
+) {
+    let ([rows, depth], [columns, _]) = (left.sizes(), right.sizes());
+    let [row_block, column_block] = block_size(cpu, [rows, depth / chunks, columns], chunks);
+    let (row_blocks, column_blocks) = (rows.div_ceil(row_block), columns.div_ceil(column_block));
+    let shared = |source: &TileSource, side: FactorSide, readers: usize| match source {
+        TileSource::Plain(factor)
+            if readers > 1 && chunks == 1 && packed_len(factor.outer.len(), depth) <= MOST_SHARED =>
+        {
+            Some(PackedFactor::new(cpu, factor, side))
+        }
+        _ => None,
+    };
+    let packed = [shared(&left, FactorSide::Left, column_blocks), shared(&right, FactorSide::Right, row_blocks)];
+    let left = packed[0].as_ref().map_or(left, TileSource::from);
+    let right = packed[1].as_ref().map_or(right, TileSource::from);
+    let chunk_start = |chunk: usize| depth.min((depth * chunk / chunks).next_multiple_of(STRIP));
+    cpu.tasks(chunks * row_blocks * column_blocks, |index| {
+        let (chunk, block) = (index / (row_blocks * column_blocks), index % (row_blocks * column_blocks));
+        let (top, first) = (block % row_blocks * row_block, block / row_blocks * column_block);
+        let (rows, columns) = (top..rows.min(top + row_block), first..columns.min(first + column_block));
+        let steps = chunk_start(chunk)..chunk_start(chunk + 1);
+        let operands = [left.part(rows.clone(), steps.clone()), right.part(columns.clone(), steps)];
+        task(chunk, [rows, columns], operands);
+    });
+}
+
+/// Chooses blocks as large as the caches allow, and then cuts the longer side further until all threads have as many.
+fn block_size(cpu: &Cpu, [rows, depth, columns]: [usize; 3], chunks: usize) -> [usize; 2] {
+    let most_columns = (2 * RIGHT_BLOCK / depth_block(depth)).min(512) / STRIP * STRIP;
+    let mut counts = [rows.div_ceil(MOST_ROWS), columns.div_ceil(most_columns)];
+    loop {
+        let block = [0, 1].map(|axis| [rows, columns][axis].div_ceil(counts[axis]).next_multiple_of(STRIP));
+        let tasks = chunks * rows.div_ceil(block[0]) * columns.div_ceil(block[1]);
+        let is_balanced = 8 * tasks >= 7 * tasks.next_multiple_of(cpu.threads());
+        if is_balanced || block == [STRIP; 2] || block[0] * block[1] * depth < 2 * SMALLEST_TASK {
+            return block;
+        }
+        counts[usize::from(block[1] > block[0])] += 1;
+    }
+}

@@ -1,0 +1,110 @@
+//! The CPU backend: our kernels as a backend extension of burn-flex. They borrow the memory of burn's tensors.
+
+mod dispatch;
+#[allow(unsafe_code)]
+pub mod kernels;
+
+use burn::backend::tensor::FloatTensor;
+use burn::backend::{
+    Backend, BackendTensor, Dispatch, DispatchAutodiffContext, DispatchTensor, DispatchTensorKind, ExtensionType, Flex,
+    backend_extension,
+};
+use burn::tensor::{Device, Tensor, TensorData};
+
+use super::operand::Operand;
+use super::step::Step;
+use crate::ir::program::Op;
+use kernels::{Cpu, LINE, huge_pages};
+
+/// The tensors that one instruction reads and writes.
+pub struct Operands<B: Backend> {
+    reads: Vec<Operand<FloatTensor<B>>>,
+    writes: Vec<Operand<FloatTensor<B>>>,
+}
+
+/// The backend extension through which burn hands its tensors to our kernels.
+#[backend_extension(Flex)]
+pub trait Kernels: Backend {
+    /// Carries out one instruction in place, and gives back what it wrote.
+    fn instruction(#[extension_type] operands: Operands<Self>, cpu: &Cpu, op: &Op, step: &Step) -> Operands<Self>;
+}
+
+impl Kernels for Flex {
+    fn instruction(Operands { reads, mut writes }: Operands<Self>, cpu: &Cpu, op: &Op, step: &Step) -> Operands<Self> {
+        let mut outputs: Vec<_> = writes.iter_mut().map(floats_mut).collect();
+        dispatch::run(cpu, op, step, &reads.iter().map(floats).collect::<Vec<_>>(), &mut outputs);
+        Operands { reads: Vec::new(), writes }
+    }
+}
+
+pub fn run(cpu: &Cpu, op: &Op, step: &Step, reads: Vec<Operand>, writes: Vec<Operand>) -> Vec<Operand> {
+    <Dispatch as Kernels>::instruction(Operands { reads, writes }, cpu, op, step).writes
+}
+
+pub fn zeros(len: usize) -> DispatchTensor {
+    // With a cache line to spare, the contents can start on one.
+    Tensor::<1>::from_data(TensorData::new(huge_pages::zeros(len + LINE), [len + LINE]), &Device::flex())
+        .into_dispatch()
+}
+
+pub fn write(operand: Operand, fill: impl FnOnce(&mut [f32])) -> DispatchTensor {
+    let mut operand = on_flex(operand);
+    fill(floats_mut(&mut operand));
+    Tensor::<1>::from_primitive::<Flex>(operand.tensor).into_dispatch()
+}
+
+pub fn read<T>(operand: Operand, read: impl FnOnce(&[f32]) -> T) -> T {
+    read(floats(&on_flex(operand)))
+}
+
+fn on_flex(Operand { tensor, len }: Operand) -> Operand<FloatTensor<Flex>> {
+    Operand { tensor: Tensor::<1>::from_dispatch(tensor).try_into_primitive::<Flex>().expect("`zeros` made it"), len }
+}
+
+fn start(storage: &[f32]) -> usize {
+    storage.as_ptr().addr().wrapping_neg() / size_of::<f32>() % LINE
+}
+
+fn floats(operand: &Operand<FloatTensor<Flex>>) -> &[f32] {
+    let storage = operand.tensor.storage();
+    &storage[start(storage)..][..operand.len]
+}
+
+fn floats_mut(operand: &mut Operand<FloatTensor<Flex>>) -> &mut [f32] {
+    let storage = operand.tensor.try_storage_mut().expect("the executor gives up a tensor that is written");
+    let start = start(storage);
+    &mut storage[start..][..operand.len]
+}
+
+/// This is written by hand, because burn's derive does not look inside a `Vec`.
+impl<B: Backend> ExtensionType<B> for Operands<B> {
+    type Target = Operands<Dispatch>;
+
+    fn map_to_dispatch<F>(self, wrap: F, autodiff: DispatchAutodiffContext) -> Self::Target
+    where
+        F: Fn(BackendTensor<B>) -> DispatchTensorKind,
+    {
+        self.map(|tensor| DispatchTensor { kind: wrap(BackendTensor::Float(tensor)), autodiff })
+    }
+
+    fn map_from_dispatch<F: Fn(DispatchTensor) -> BackendTensor<B>>(target: Self::Target, unwrap: F) -> Self {
+        target.map(|tensor| unwrap(tensor).float())
+    }
+
+    fn routing_tensor(target: &Self::Target) -> Option<&DispatchTensor> {
+        target.writes.first().map(|operand| &operand.tensor)
+    }
+
+    fn routing_float_tensor(target: &Self::Target) -> Option<&DispatchTensor> {
+        <Self as ExtensionType<B>>::routing_tensor(target)
+    }
+}
+
+impl<B: Backend> Operands<B> {
+    fn map<To: Backend>(self, convert: impl Fn(FloatTensor<B>) -> FloatTensor<To>) -> Operands<To> {
+        let each = |operands: Vec<Operand<_>>| {
+            operands.into_iter().map(|Operand { tensor, len }| Operand { tensor: convert(tensor), len }).collect()
+        };
+        Operands { reads: each(self.reads), writes: each(self.writes) }
+    }
+}

@@ -1,0 +1,139 @@
+//! Lists the CUDA devices, opens one, and loads kernels into it.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::ffi::CString;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use cudarc::driver::sys::{self, CUdevice_attribute::*, CUfunction_attribute};
+use cudarc::driver::{DriverError, result};
+
+use super::compile::KernelCompiler;
+use super::handles::{self, Memory, Staging, Stream};
+use super::launch::{GpuTarget, Kernel};
+use super::nvrtc::Nvrtc;
+use super::queue::LANES;
+use crate::backend::error::{RunError, RunResult};
+use crate::spec::{self, GpuUnavailable};
+
+/// Lists the GPUs in the driver's order, or says why none can be used.
+pub fn list_gpus() -> Result<Vec<spec::Gpu>, GpuUnavailable> {
+    // SAFETY: it only tries to open the library, which is NVIDIA's.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(GpuUnavailable::Absent("NVIDIA's driver is not installed".into()));
+    }
+    let card = |ordinal| {
+        let device = result::device::get(ordinal)?;
+        // SAFETY: the driver has just named the device.
+        let memory = unsafe { result::device::total_mem(device)? };
+        let gpu = spec::Gpu { model: result::device::get_name(device)?, memory: Some(memory as u64) };
+        Ok((gpu, Nvrtc::find(capability(device)?, driver_version()?).err()))
+    };
+    let cards: Result<Vec<_>, DriverError> =
+        result::init().and_then(|()| (0..result::device::get_count()?).map(card).collect());
+    let cards = cards.map_err(|error| match RunError::from(error) {
+        RunError::Device(cause) => GpuUnavailable::Absent(cause),
+        _ => GpuUnavailable::Absent("the CUDA driver has no memory to start with".into()),
+    })?;
+    // The first is the fastest, and the one that `auto` takes.
+    match cards.first() {
+        None => Err(GpuUnavailable::Absent("the CUDA driver finds no GPU".into())),
+        Some((_, Some(cause))) => Err(GpuUnavailable::Nvrtc(cause.clone())),
+        Some((_, None)) => Ok(cards.into_iter().map(|(gpu, _)| gpu).collect()),
+    }
+}
+
+fn attribute(device: sys::CUdevice, what: sys::CUdevice_attribute) -> Result<usize, DriverError> {
+    // SAFETY: the driver has named the device.
+    unsafe { result::device::get_attribute(device, what) }.map(|value| value as usize)
+}
+
+/// The compute capability, such as 90.
+fn capability(device: sys::CUdevice) -> Result<usize, DriverError> {
+    Ok(10 * attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+        + attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
+}
+
+/// The major version of the newest CUDA that the driver serves.
+fn driver_version() -> Result<i32, DriverError> {
+    let mut version = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { sys::cuDriverGetVersion(&mut version) }.result().map(|()| version / 1000)
+}
+
+/// A GPU in use. It is the current CUDA device of the thread that opened it, until that thread opens another.
+pub struct OpenGpu {
+    pub target: GpuTarget,
+    compiler: KernelCompiler,
+    functions: RefCell<HashMap<Kernel, (sys::CUmodule, sys::CUfunction)>>,
+    /// All work is on this stream, except for long uploads.
+    pub(super) stream: Stream,
+    pub(super) uploads: Stream,
+    pub(super) stagings: RefCell<Vec<Rc<Staging>>>,
+    /// The memory of each scratch lane, as long as any graph has needed it to be.
+    pub(super) scratch: RefCell<[Option<Rc<Memory>>; LANES + 1]>,
+}
+
+impl OpenGpu {
+    /// Opens a GPU, whose kernels are compiled on `threads` threads and kept in the folder `cache`.
+    pub fn open(ordinal: usize, bf16: bool, cache: Option<PathBuf>, threads: usize) -> RunResult<Self> {
+        result::init()?;
+        let device = result::device::get(ordinal as i32)?;
+        // SAFETY: the driver has just named the device. burn uses this primary context too, and it is never released.
+        unsafe { result::ctx::set_current(result::primary_ctx::retain(device)?)? };
+        let (capability, ask) = (capability(device)?, |what| attribute(device, what));
+        let nvrtc = Nvrtc::find(capability, driver_version()?).map_err(RunError::Device)?;
+        Ok(Self {
+            target: GpuTarget {
+                multiprocessors: ask(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+                shared_bytes: ask(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+                ampere: capability >= 80,
+                bf16,
+            },
+            compiler: KernelCompiler { nvrtc, capability, cache, threads },
+            functions: Default::default(),
+            stream: Stream::new()?,
+            uploads: Stream::new()?,
+            stagings: Default::default(),
+            scratch: Default::default(),
+        })
+    }
+
+    pub fn free_bytes(&self) -> RunResult<u64> {
+        Ok(result::mem_get_info()?.0 as u64)
+    }
+
+    pub fn finish(&self) -> RunResult<()> {
+        handles::finish()
+    }
+
+    /// Returns the function of each kernel. Those that are new are compiled in parallel.
+    pub fn load(&self, kernels: &[Kernel]) -> RunResult<Vec<sys::CUfunction>> {
+        let (mut functions, mut seen) = (self.functions.borrow_mut(), HashSet::new());
+        let new: Vec<_> =
+            kernels.iter().filter(|&kernel| !functions.contains_key(kernel) && seen.insert(kernel)).cloned().collect();
+        for (code, kernel) in self.compiler.compile(&new)?.into_iter().zip(new) {
+            let name = CString::new(&*kernel.name).expect("a kernel's name has no zero byte");
+            let most_shared = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            // SAFETY: the code is whole, and NVRTC made it for this device.
+            unsafe {
+                let module = result::module::load_data(code.as_ptr().cast())?;
+                let function = result::module::get_function(module, name)?;
+                result::function::set_function_attribute(function, most_shared, kernel.shared_bytes as i32)?;
+                functions.insert(kernel, (module, function));
+            }
+        }
+        Ok(kernels.iter().map(|kernel| functions[kernel].1).collect())
+    }
+}
+
+impl Drop for OpenGpu {
+    fn drop(&mut self) {
+        _ = self.finish();
+        for (module, _) in self.functions.get_mut().values() {
+            // SAFETY: none of its work is left, and a graph is only replayed through the `OpenGpu` that made it.
+            _ = unsafe { result::module::unload(*module) };
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! RAII handles for the driver's memory, streams and events. They belong to the GPU that is current on this thread.
+
+use std::any::Any;
+
+use cudarc::driver::{result, sys};
+
+use super::launch::DeviceSlice;
+use crate::backend::error::{RunError, RunResult};
+
+/// Synchronizes the device: waits for all the work that it was given.
+pub fn finish() -> RunResult<()> {
+    Ok(result::ctx::synchronize()?)
+}
+
+/// An allocation of `len` floats on the device.
+pub struct Memory {
+    pub address: u64,
+    pub(super) len: usize,
+    /// What keeps the memory allocated. Without an owner, it came from the driver and is freed on drop.
+    owner: Option<Box<dyn Any>>,
+}
+
+impl Memory {
+    pub fn zeros(len: usize) -> RunResult<Self> {
+        // SAFETY: nothing reads the memory before it is cleared.
+        let address = unsafe { result::malloc_sync(len.max(1) * size_of::<f32>())? };
+        Self { address, len, owner: None }.cleared()
+    }
+
+    /// Clears memory that `owner` keeps allocated. The driver refuses an address that is not the device's.
+    pub fn borrow(address: u64, len: usize, owner: impl Any) -> RunResult<Self> {
+        // It may have been allocated on another stream.
+        finish()?;
+        Self { address, len, owner: Some(Box::new(owner)) }.cleared()
+    }
+
+    fn cleared(self) -> RunResult<Self> {
+        // SAFETY: only device memory is written, which no Rust reference points to.
+        unsafe { result::memset_d8_sync(self.address, 0, self.len * size_of::<f32>())? };
+        finish().map(|()| self)
+    }
+
+    pub fn span(&self, len: usize) -> DeviceSlice {
+        assert!(len <= self.len);
+        DeviceSlice::at(self.address, len)
+    }
+
+    /// Copies `bytes` to the start of the memory, once all work is done.
+    pub fn write(&self, bytes: &[u8]) -> RunResult<()> {
+        assert!(bytes.len() <= self.len * size_of::<f32>());
+        finish()?;
+        // SAFETY: the bytes fit.
+        unsafe { result::memcpy_htod_sync(self.address, bytes)? };
+        finish()
+    }
+
+    /// Reads the first `len` floats, once all work is done.
+    pub fn read(&self, len: usize) -> RunResult<Vec<f32>> {
+        let mut values = vec![0.0; self.span(len).len];
+        finish()?;
+        // SAFETY: there are that many on the device.
+        unsafe { result::memcpy_dtoh_sync(&mut values, self.address)? };
+        Ok(values)
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        _ = finish();
+        if self.owner.is_none() {
+            // SAFETY: it was allocated in `zeros`, and no work is left that uses it.
+            _ = unsafe { result::free_sync(self.address) };
+        }
+    }
+}
+
+/// A non-blocking CUDA stream.
+pub struct Stream(pub sys::CUstream);
+
+impl Stream {
+    pub fn new() -> RunResult<Self> {
+        Ok(Self(result::stream::create(result::stream::StreamKind::NonBlocking)?))
+    }
+
+    /// What is put on this stream from now on comes after `event`.
+    pub fn wait_for(&self, event: &CudaEvent) -> RunResult<()> {
+        // SAFETY: both are alive.
+        Ok(unsafe { result::stream::wait_event(self.0, event.0, sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT) }?)
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: it is not used again, and the driver lets its work finish.
+        _ = unsafe { result::stream::destroy(self.0) };
+    }
+}
+
+/// A CUDA event, which marks a point in a stream. One that was never recorded counts as complete.
+pub struct CudaEvent(sys::CUevent);
+
+impl CudaEvent {
+    pub fn new() -> RunResult<Self> {
+        Ok(Self(result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)?))
+    }
+
+    pub fn record(&self, stream: &Stream) -> RunResult<()> {
+        // SAFETY: both are alive.
+        unsafe { result::event::record(self.0, stream.0) }.map_err(RunError::from)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        // SAFETY: it is alive.
+        unsafe { result::event::query(self.0).is_ok() }
+    }
+
+    pub fn wait(&self) -> RunResult<()> {
+        // SAFETY: it is alive.
+        unsafe { result::event::synchronize(self.0) }.map_err(RunError::from)
+    }
+}
+
+impl Drop for CudaEvent {
+    fn drop(&mut self) {
+        // SAFETY: it is not used again.
+        _ = unsafe { result::event::destroy(self.0) };
+    }
+}
+
+/// A pinned (page-locked) host buffer, through which an asynchronous copy goes.
+pub struct Staging {
+    pub(super) host: *mut f32,
+    pub(super) len: usize,
+    /// A long upload waits here until its target is free. If the device has no memory for that, it overlaps nothing.
+    pub(super) on_device: std::cell::OnceCell<Option<Memory>>,
+    /// This event follows the last copy that touches either buffer.
+    pub(super) free: CudaEvent,
+}
+
+impl Staging {
+    pub fn new(len: usize) -> RunResult<Self> {
+        let free = CudaEvent::new()?;
+        // SAFETY: the memory is initialised before anything else sees it.
+        let host = unsafe {
+            let host = result::malloc_host(len * size_of::<f32>(), 0)?.cast::<f32>();
+            host.write_bytes(0, len);
+            host
+        };
+        Ok(Self { host, len, on_device: Default::default(), free })
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        _ = self.free.wait();
+        // SAFETY: it was allocated in `new`, and no copy is under way.
+        _ = unsafe { result::free_host(self.host.cast()) };
+    }
+}

@@ -1,0 +1,39 @@
+//! Our CUDA kernels, and the calls to NVIDIA's driver that run them.
+//!
+//! A [`LaunchQueue`] only describes launches, and needs no GPU. An [`OpenGpu`] compiles them for their shapes and
+//! replays them as one CUDA graph. No kernel adds floats atomically, so one model of GPU always gives the same bits.
+
+mod compile;
+mod device;
+mod gemm;
+mod graph;
+mod handles;
+mod launch;
+mod nccl;
+mod nvrtc;
+mod queue;
+mod transfer;
+
+#[cfg(test)]
+pub use compile::KernelCompiler;
+pub use device::{OpenGpu, list_gpus};
+pub use gemm::{DeviceMatrix, Gemm};
+pub use graph::CudaGraph;
+pub use handles::Memory;
+pub use launch::{Arg, DeviceSlice, GpuTarget, KernelFile};
+pub use nccl::{AllReduce, Communicator, nccl_version};
+#[cfg(test)]
+pub use nvrtc::Nvrtc;
+pub use queue::LaunchQueue;
+
+use crate::backend::error::RunError;
+
+impl From<cudarc::driver::DriverError> for RunError {
+    fn from(error: cudarc::driver::DriverError) -> Self {
+        if error.0 == cudarc::driver::sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY {
+            return RunError::OutOfMemory;
+        }
+        let words = error.error_string().map(|words| words.to_string_lossy()).unwrap_or_default();
+        RunError::Device(format!("the CUDA driver says: {words} ({:?})", error.0))
+    }
+}

@@ -1,0 +1,77 @@
+// Softmax along rows, alone and inside attention and the losses.
+
+// A row's maximum and sum of exponentials, which give its probabilities and their negative logarithms.
+struct Normaliser {
+    float largest, sum;
+    template <class Team, class Value> Normaliser(const Team& team, int width, Value value) {
+        largest = team.most(width, value);
+        sum = team.sum(width, [&](int column) { return expf(value(column) - largest); });
+    }
+    float probability(float x) const { return expf(x - largest) / sum; }
+    float surprise(float x) const { return logf(sum) - (x - largest); }
+};
+
+template <int LANES, int WIDTH> void softmax(In x, Out y, int rows) {
+    const RowTeam<LANES> team;
+    if (team.row >= rows) return;
+    x += team.row * WIDTH, y += team.row * WIDTH;
+    const Normaliser row(team, WIDTH, [&](int column) { return x[column]; });
+    team.each(WIDTH, [&](int column) { y[column] = row.probability(x[column]); });
+}
+
+template <int LANES, int WIDTH> void softmax_gradient(In y, In dy, Out dx, int rows) {
+    const RowTeam<LANES> team;
+    if (team.row >= rows) return;
+    const int first = team.row * WIDTH;
+    const float common = team.sum(WIDTH, [&](int column) { return y[first + column] * dy[first + column]; });
+    team.each(WIDTH, [&](int column) { dx[first + column] = y[first + column] * (dy[first + column] - common); });
+}
+
+// Turns attention scores into probabilities, in place.
+template <int LANES, int TOKENS, bool CAUSAL> void attend(Out scores, float scale, int rows) {
+    const RowTeam<LANES> team;
+    if (team.row >= rows) return;
+    scores += team.row * TOKENS;
+    const int seen = CAUSAL ? team.row % TOKENS + 1 : TOKENS;
+    const Normaliser row(team, seen, [&](int column) { return scores[column] * scale; });
+    team.each(TOKENS, [&](int column) { scores[column] = column < seen ? row.probability(scores[column] * scale) : 0; });
+}
+
+// Turns the gradient of the masked probabilities into that of the scores, in place.
+template <int LANES, int TOKENS> void attend_gradient(In probabilities, In mask, Out gradient, float scale, int rows) {
+    const RowTeam<LANES> team;
+    if (team.row >= rows) return;
+    const int first = team.row * TOKENS;
+    auto slope = [&](int column) { return gradient[first + column] * (mask ? mask[first + column] : 1); };
+    const float common = team.sum(TOKENS, [&](int column) { return probabilities[first + column] * slope(column); });
+    team.each(TOKENS, [&](int column) { gradient[first + column] = scale * probabilities[first + column] * (slope(column) - common); });
+}
+
+// A row's scores are its loss, and whether the first of its largest logits is the label's.
+template <int LANES, int WIDTH> void cross_entropy(In logits, In labels, Out scores, Out gradient, float smoothing, int rows) {
+    const RowTeam<LANES> team;
+    if (team.row >= rows) return;
+    logits += team.row * WIDTH, gradient += team.row * WIDTH;
+    const int label = labels[team.row];
+    const Normaliser row(team, WIDTH, [&](int column) { return logits[column]; });
+    float loss = (1 - smoothing) * row.surprise(logits[label]);
+    if (smoothing > 0) loss += smoothing / WIDTH * team.sum(WIDTH, [&](int column) { return row.surprise(logits[column]); });
+    const float first = -team.most(WIDTH, [&](int column) { return float(logits[column] == row.largest ? -column : -WIDTH); });
+    team.each(WIDTH, [&](int column) {
+        gradient[column] = (row.probability(logits[column]) - (column == label ? 1 - smoothing : 0) - smoothing / WIDTH) / rows;
+    });
+    if (team.lane == 0) scores[2 * team.row] = loss, scores[2 * team.row + 1] = first == label;
+}
+
+template <int LANES, int WIDTH> void soft_cross_entropy(In logits, In targets, Out losses, Out gradient, int rows) {
+    const RowTeam<LANES> team;
+    if (team.row >= rows) return;
+    const int first = team.row * WIDTH;
+    const Normaliser row(team, WIDTH, [&](int column) { return logits[first + column]; });
+    const float mass = team.sum(WIDTH, [&](int column) { return targets[first + column]; });
+    team.each(WIDTH, [&](int column) {
+        const float logit = logits[first + column], target = targets[first + column];
+        losses[first + column] = target * row.surprise(logit);
+        gradient[first + column] = (row.probability(logit) * mass - target) / rows;
+    });
+}

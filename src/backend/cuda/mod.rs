@@ -1,0 +1,130 @@
+//! The CUDA backend: our kernels on burn-cuda's device. burn owns the memory, and the kernels borrow it.
+
+mod conv;
+mod device_cache;
+mod dispatch;
+#[allow(unsafe_code)]
+pub mod driver;
+mod sequences;
+mod variable;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use burn::tensor::Device;
+use cubecl::client::Client;
+use cubecl::cuda::{CudaDevice, CudaRuntime};
+
+use device_cache::DeviceCache;
+pub use dispatch::Recorder;
+
+use super::error::{RunError, RunResult};
+use super::step::Step;
+use crate::data::{Normalizer, Split};
+use crate::spec::Digest;
+use driver::{CudaGraph, Memory, OpenGpu};
+use variable::Variable;
+
+type CubeServer = <CudaRuntime as cubecl::__private::Runtime>::Server;
+
+/// One open CUDA GPU, with the datasets that are cached on it.
+pub struct CudaBackend {
+    pub gpu: OpenGpu,
+    device: Device,
+    client: Client,
+    /// The cache of each source of samples that was asked for, or `None` if it does not fit.
+    caches: RefCell<HashMap<Digest, Option<Rc<DeviceCache>>>>,
+    /// The bytes that the spec allows, and those that are taken.
+    limit: u64,
+    taken: Rc<Cell<u64>>,
+}
+
+/// Counts some bytes as taken until it is dropped.
+struct Reservation(Rc<Cell<u64>>, u64);
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.0.update(|taken| taken - self.1);
+    }
+}
+
+impl std::fmt::Debug for CudaBackend {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.gpu.target.fmt(f)
+    }
+}
+
+/// Instructions on given buffers and for a given number of samples, ready to be replayed.
+pub struct Recording {
+    graph: CudaGraph,
+    variables: Vec<Variable>,
+}
+
+impl CudaBackend {
+    /// Opens the GPU with this `index`. The `threads` compile its kernels.
+    pub fn open(index: usize, bf16: bool, memory: Option<u64>, threads: usize) -> RunResult<Self> {
+        let cache = crate::data::cache().map(|cache| cache.join("kernels"));
+        Ok(Self {
+            gpu: OpenGpu::open(index, bf16, cache, threads)?,
+            device: Device::cuda(index),
+            client: cubecl::Device::Cuda(CudaDevice::new(index)).client(),
+            caches: Default::default(),
+            limit: memory.unwrap_or(u64::MAX),
+            taken: Default::default(),
+        })
+    }
+
+    pub fn zeros(&self, len: usize) -> RunResult<Memory> {
+        let bytes = (len * size_of::<f32>()) as u64;
+        self.taken.update(|taken| taken + bytes);
+        let reservation = Reservation(Rc::clone(&self.taken), bytes);
+        let client = &self.client;
+        // Outside burn's pools it takes no more than its size, which is what the memory estimate counts.
+        let handle = client.memory_dedicated_allocation((), |()| client.empty(bytes.max(1) as usize));
+        match client.get_resource::<CubeServer>(handle.clone()) {
+            Ok(lease) => Memory::borrow(lease.resource().ptr, len, (lease, handle, reservation)),
+            Err(_) if self.gpu.free_bytes()? < bytes + (64 << 20) => Err(RunError::OutOfMemory),
+            Err(error) => Err(RunError::Device(format!("burn-cuda cannot allocate {bytes} bytes: {error}"))),
+        }
+    }
+
+    /// Frees the cached datasets and all that was dropped. A dataset returns when it is asked for, if it still fits.
+    pub fn release_memory(&self) {
+        self.caches.borrow_mut().clear();
+        self.device.memory_cleanup();
+        _ = self.device.sync();
+    }
+
+    /// The source of `split` on the GPU, if it fits in half of the free memory. A job's splits share one `normalizer`.
+    pub fn device_cache(&self, split: &Split, normalizer: &Normalizer) -> RunResult<Option<Rc<DeviceCache>>> {
+        let digest = split.source().digest;
+        if let Some(known) = self.caches.borrow().get(&digest) {
+            return Ok(known.clone());
+        }
+        let left = self.gpu.free_bytes()?.min(self.limit.saturating_sub(self.taken.get()));
+        let cache = DeviceCache::new(split, normalizer, left / 2, |len| self.zeros(len))?.map(Rc::new);
+        self.caches.borrow_mut().insert(digest, cache.clone());
+        Ok(cache)
+    }
+
+    pub fn record(&self, recorder: Recorder) -> RunResult<Recording> {
+        Ok(Recording { graph: self.gpu.record(&recorder.queue)?, variables: recorder.variables })
+    }
+
+    pub fn replay(&self, recording: &Recording, step: &Step) -> RunResult<()> {
+        self.gpu.replay(&recording.graph, |mut words| {
+            for variable in &recording.variables {
+                let own = words.split_off_mut(..2 * variable.pairs(step.samples));
+                variable.write(step, own.expect("the queue was asked for each"));
+            }
+        })
+    }
+}
+
+impl Drop for CudaBackend {
+    /// The next trial, or another process, gets the memory.
+    fn drop(&mut self) {
+        self.release_memory();
+    }
+}

@@ -1,0 +1,45 @@
+//! The GPUs that this process can use. Looking for them takes time, so each kind is found once, on first use.
+
+use std::sync::LazyLock;
+
+use crate::spec::{DeviceKind, Gpu, GpuUnavailable};
+
+type FoundGpus = LazyLock<Result<Vec<Gpu>, GpuUnavailable>>;
+
+static CUDA: FoundGpus = LazyLock::new(std::cfg_select! {
+    feature = "cuda" => super::cuda::driver::list_gpus,
+    _ => || Err(GpuUnavailable::NotBuiltIn),
+});
+
+static WGPU: FoundGpus = LazyLock::new(std::cfg_select! {
+    feature = "wgpu" => wgpu::cards,
+    _ => || Err(GpuUnavailable::NotBuiltIn),
+});
+
+pub fn find(kind: DeviceKind) -> Result<&'static [Gpu], &'static GpuUnavailable> {
+    if kind == DeviceKind::Wgpu { WGPU.as_deref() } else { CUDA.as_deref() }
+}
+
+#[cfg(feature = "wgpu")]
+pub mod wgpu {
+    use burn::tensor::{Device, DeviceType};
+
+    use super::{Gpu, GpuUnavailable};
+
+    /// Lists wgpu's devices, with software renderers last.
+    pub fn devices() -> Vec<Device> {
+        let mut devices = Device::enumerate(DeviceType::Wgpu).into_vec();
+        devices.sort_by_key(|device| device.identity().is_none_or(|identity| identity.physical.is_none()));
+        devices
+    }
+
+    pub fn cards() -> Result<Vec<Gpu>, GpuUnavailable> {
+        let card =
+            |device: Device| Gpu { model: device.identity().map(|own| own.name).unwrap_or_default(), memory: None };
+        let cards: Vec<_> = devices().into_iter().map(card).collect();
+        if cards.is_empty() {
+            return Err(GpuUnavailable::Absent("wgpu finds no Vulkan, Metal or DirectX device".into()));
+        }
+        Ok(cards)
+    }
+}

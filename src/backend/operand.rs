@@ -1,0 +1,45 @@
+//! The tensors that the executor holds and hands to a backend.
+
+use burn::backend::DispatchTensor;
+
+/// A flat tensor, and how many of its elements are in use.
+#[derive(Clone, Debug)]
+pub struct Operand<T = DispatchTensor> {
+    pub tensor: T,
+    pub len: usize,
+}
+
+/// A flat tensor's memory, on whichever backend made it.
+#[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "a box would cost the CPU an allocation for each operand")]
+pub enum Buffer {
+    Tensor(DispatchTensor),
+    /// Memory of burn-cuda, which is held at a fixed address.
+    #[cfg(feature = "cuda")]
+    Cuda(std::rc::Rc<super::cuda::driver::Memory>),
+}
+
+#[cfg(feature = "cuda")]
+const OWN: &str = "a backend is given the buffers that it made";
+
+impl Buffer {
+    pub fn tensor(self) -> DispatchTensor {
+        match self {
+            Buffer::Tensor(tensor) => tensor,
+            #[cfg(feature = "cuda")]
+            Buffer::Cuda(_) => unreachable!("{OWN}"),
+        }
+    }
+
+    #[cfg(feature = "cuda")]
+    pub fn memory(&self) -> &super::cuda::driver::Memory {
+        let Buffer::Cuda(memory) = self else { unreachable!("{OWN}") };
+        memory
+    }
+}
+
+impl Operand<Buffer> {
+    pub(super) fn on_burn(self) -> Operand {
+        Operand { tensor: self.tensor.tensor(), len: self.len }
+    }
+}

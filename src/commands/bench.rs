@@ -1,0 +1,51 @@
+//! `exp bench`: times one training step of each trial.
+
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::dist::ranks::Ran;
+use crate::frontend::Request;
+use crate::ir::model::Graph;
+use crate::record::{Event, Timing};
+use crate::runtime::setup::TrainingSetup;
+use crate::schedule::ranks::follower::follow;
+use crate::schedule::ranks::handshake::{Handshake, shake_hands};
+use crate::spec::Experiment;
+use crate::train;
+use crate::workspace::Workspace;
+use crate::workspace::datasets::Datasets;
+use crate::workspace::mode::Mode;
+
+/// Each step is repeated for this long.
+const SECONDS: f64 = 1.5;
+
+type Timed = (Vec<Experiment<Graph>>, Vec<Timing>);
+
+/// Returns the experiments that were asked for, and one timing for each of their trials.
+pub fn bench(workspace: &Workspace, request: &Request, profile: bool) -> Result<Ran<Timed>, Vec<Diagnostic>> {
+    if workspace.ranks.is_follower() {
+        return follow(workspace, request, Mode::Missing);
+    }
+    let checked = workspace.load_to_run(request)?;
+    let (handshake, experiments) =
+        (Handshake::of(&checked.experiments, &workspace.machine), checked.asked().experiments);
+    let mut trials = experiments.iter().flat_map(|experiment| &experiment.trials);
+    if let Some(trial) = trials.find(|trial| profile && trial.place.server.is_some()) {
+        let error = Diagnostic::error(Code::Unsupported, "a parameter server has no one step to profile");
+        let help = "`exp run` gives its time in compute, data, communication and waiting";
+        return Err(error.at(&trial.place.span).help(help).into());
+    }
+    let (mut datasets, placer) = (Datasets::new(workspace, &experiments, true)?, workspace.placer());
+    shake_hands(workspace, &handshake, &mut datasets)?;
+    if handshake.nodes() > 1 && placer.team.is_none() {
+        return Ok(Ran::NeedsRanks(handshake.nodes()));
+    }
+    let mut timings = Vec::new();
+    for experiment in &experiments {
+        for trial in &experiment.trials {
+            let (label, data, place) = (&trial.label(&experiment.name), datasets.get(trial)?, &trial.place);
+            (workspace.observer)(Event::Timing { label: &placer.with_device(label, place) });
+            let time = |job: TrainingSetup| train::bench::bench(job, SECONDS, profile);
+            timings.push(placer.on_devices((&experiment.name, trial), place, label, &data, time)?);
+        }
+    }
+    Ok(Ran::Here((experiments, timings)))
+}

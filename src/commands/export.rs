@@ -1,0 +1,106 @@
+//! `exp export`: writes a stored trial as a spec, an ONNX model or safetensors, for use elsewhere.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::export::files::{self, Occupant, Seal, for_the_shell};
+use crate::export::onnx;
+use crate::frontend::syntax;
+use crate::record::{Listing, TrialId};
+use crate::spec::{DeviceKind, Digest, Legend, Transform};
+use crate::workspace::catalog::Catalog;
+use crate::workspace::stored_model::StoredModel;
+use crate::workspace::{Workspace, absolute};
+
+/// Writes the trial's spec, model or weights, by the extension of `to`, and returns its result. Without `force`, it
+/// only replaces a file that is still as an export left it.
+pub fn export(workspace: &Workspace, name: &str, to: &Path, force: bool) -> Result<Listing> {
+    let catalog = Catalog::open(workspace)?;
+    let listing = catalog.listing(name)?;
+    let id = &listing.rows[0].result.trial;
+    let (bytes, seal) = match to.extension().map(|end| end.to_string_lossy().to_lowercase()).as_deref() {
+        Some("exp") => (spec(&catalog, id)?.into_bytes(), Some(Seal::Spec)),
+        Some("onnx") => {
+            let model = StoredModel::load(workspace, &catalog, id, Some(DeviceKind::Cpu))?;
+            let dataset = &model.trial.data.dataset;
+            let steps = [&dataset.transform, &dataset.eval_transform].into_iter().flat_map(|steps| steps.steps());
+            let mut metadata = Legend::from_iter([("trial".into(), json!(id))]);
+            let steps = Vec::from_iter(steps.map(fixed_step));
+            metadata.extend((!steps.is_empty()).then(|| ("transform".into(), steps.into())));
+            let exported =
+                onnx::export(&model.trial.network, &model.trial.training.objectives, &model.weights, metadata);
+            (exported.map_err(|cause| Diagnostic::io(Code::Write, "write", to, cause))?, Some(Seal::Onnx))
+        }
+        // Weights stay the stored file, byte for byte, so the store's checksums recognize them without a seal.
+        _ => (catalog.store.weights(id)?, None),
+    };
+    if catalog.store.owns(to) {
+        let error = Diagnostic::error(Code::Write, format!("{} is among the store's own files", to.display()));
+        return Err(error.help("choose a name outside the store"));
+    }
+    let occupant = Occupant::at(to)?;
+    if let Some(message) = (!force).then(|| objection(&catalog, to, occupant, &bytes, seal)).flatten() {
+        let [name, file, store] = [name, &to.to_string_lossy(), &workspace.store.to_string_lossy()].map(for_the_shell);
+        let store = if store == ".exp" { String::new() } else { format!(" --store {store}") };
+        return Err(Diagnostic::error(Code::Write, message)
+            .help(format!("choose another name, or replace it: `exp export {name} --to {file}{store} --force`")));
+    }
+    let bytes = match seal {
+        Some(seal) => seal.put_on(&bytes),
+        None => bytes,
+    };
+    files::replace(to, &bytes).map(|()| listing)
+}
+
+/// Says why the file at `to` must not be replaced by the `new` contents, if there is a reason.
+fn objection(catalog: &Catalog, to: &Path, occupant: Occupant, new: &[u8], seal: Option<Seal>) -> Option<String> {
+    let old = match occupant {
+        Occupant::Free => return None,
+        Occupant::Link => return Some(format!("{} is a symbolic link", to.display())),
+        Occupant::File(old) if old == new => return None,
+        Occupant::File(old) => old,
+    };
+    if let Some(id) = reader_of(catalog, to) {
+        return Some(format!("{} is what the trial {id} has started from", to.display()));
+    }
+    let is_an_export = match seal {
+        Some(seal) => seal.is_intact(&old),
+        None => {
+            let sum = Digest::of_bytes(&old);
+            catalog.results.keys().any(|id| catalog.store.is_sum_of_weights(id, sum))
+        }
+    };
+    (!is_an_export).then(|| format!("{} exists, and is no export, or has been changed since", to.display()))
+}
+
+/// Finds a trial whose stored spec names the `file`, and so needs it to be trained again. Such paths are absolute.
+fn reader_of<'c>(catalog: &'c Catalog, file: &Path) -> Option<&'c TrialId> {
+    let file = absolute(file);
+    let names_it = |token: &syntax::Token| {
+        let path = token.text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        let path = path.map(|path| path.replace("\\\"", "\"").replace("\\\\", "\\"));
+        path.is_some_and(|path| Path::new(&path).is_absolute() && absolute(Path::new(&path)) == file)
+    };
+    let reads_it = |id: &&TrialId| catalog.spec(id).is_ok_and(|(_, spec)| syntax::tokens(spec).iter().any(names_it));
+    catalog.results.keys().filter(reads_it).min()
+}
+
+fn fixed_step(step: Transform) -> serde_json::Value {
+    match step {
+        Transform::ResizeShorter(side) => json!({ "resize": side }),
+        Transform::Resize(size) => json!({ "resize": size }),
+        Transform::CenterCrop(size) => json!({ "center_crop": size }),
+        _ => unreachable!("a dataset's transforms draw nothing"),
+    }
+}
+
+fn spec(catalog: &Catalog, id: &TrialId) -> Result<String> {
+    let ((provenance, spec), result) = (catalog.spec(id)?, &catalog.results[id]);
+    let mut facts =
+        vec![format!("exp {} on {}", result.version, result.device), format!("data {}", provenance.data_hash)];
+    facts.extend(result.weights_hash.iter().map(|hash| format!("weights {hash}")));
+    let facts: String = facts.iter().map(|fact| format!("#   {}\n", fact.replace(char::is_control, " "))).collect();
+    Ok(format!("# Exported from the trial {id}\n{facts}\n{spec}"))
+}

@@ -1,0 +1,23 @@
+//! One file for each command that does more than print. The command line and the Rust library are thin hosts of these.
+
+pub mod bench;
+pub mod cancel;
+pub mod check;
+pub mod data;
+pub mod diff;
+pub mod doc;
+pub mod eval;
+pub mod explain;
+pub mod export;
+pub mod fmt;
+pub mod gc;
+pub mod job;
+pub mod logs;
+pub mod new;
+pub mod plan;
+pub mod predict;
+pub mod report;
+pub mod results;
+pub mod run;
+pub mod status;
+pub mod submit;

@@ -1,0 +1,88 @@
+//! `exp report`: gathers what the HTML report shows besides the results, and writes it.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::eval::mistakes;
+use super::results::ResultsSource;
+use crate::diagnostic::{Code, Diagnostic, Result, Severity};
+use crate::export::files::{self, write};
+use crate::frontend::{Request, World};
+use crate::plan::Plan;
+use crate::record::{CheckpointIndex, Listing, TrialId};
+use crate::report::page::{self, Figure, Findings};
+use crate::workspace::Workspace;
+use crate::workspace::catalog::Catalog;
+use crate::workspace::stored_model::StoredModel;
+use crate::workspace::study_inputs::StudyInputs;
+
+/// A file's text and its plan, with the trials that it has now.
+type SpecSource = (Arc<(String, Figure)>, HashSet<TrialId>);
+
+/// Reports the `listings`, and returns the files written into `plots`.
+pub fn report(
+    workspace: &Workspace,
+    listings: &[Listing],
+    read_from: ResultsSource,
+    to: &Path,
+    plots: Option<&Path>,
+) -> Result<Vec<PathBuf>> {
+    if listings.is_empty() {
+        return Err(Diagnostic::error(Code::NoMatch, "there are no results to report").help("`exp run` makes some"));
+    }
+    let (catalog, request) = match read_from {
+        ResultsSource::File(request) => (Catalog::open(workspace)?, Some(request)),
+        ResultsSource::Store(catalog) => (catalog, None),
+    };
+    let mut sources = HashMap::new();
+    let of_one = |listing @ Listing { run, rows }: &'_ Listing| {
+        let source = sources.entry((run.file.clone(), run.flags.clone())).or_insert_with(|| {
+            let request = request.clone().unwrap_or_else(|| Request::with_flags(run.file.clone().into(), &run.flags));
+            source(workspace, &catalog, request)
+        });
+        let source = source.as_ref().filter(|(_, ids)| rows.iter().all(|row| ids.contains(&row.result.trial)));
+        let mut findings = Findings { source: source.map(|(source, _)| Arc::clone(source)), ..Findings::default() };
+        if source.is_none() {
+            let gap =
+                format!("The plan is left out, because {} no longer gives these trials on this machine.", run.file);
+            findings.gaps.push(gap);
+        }
+        if let Some(Err(error)) =
+            page::leader(listing).map(|row| examine(workspace, &catalog, &row.result.trial, &mut findings))
+        {
+            let gap = format!("The mistakes of `{}` are left out: {}", run.experiment, error.message);
+            workspace.tell(&Diagnostic::new(Severity::Note, error.code, &gap));
+            findings.gaps.push(gap);
+        }
+        findings
+    };
+    let page = page::page(listings, &Vec::from_iter(listings.iter().map(of_one)));
+    for (name, svg) in &page.plots {
+        plots.map_or(Ok(()), |folder| files::check(&folder.join(name), svg.as_bytes()))?;
+    }
+    write(to, page.html.as_bytes())?;
+    let Some(folder) = plots else { return Ok(Vec::new()) };
+    std::fs::create_dir_all(folder).map_err(|error| Diagnostic::io(Code::Write, "create", folder, error))?;
+    page.plots.iter().map(|(name, svg)| write(&folder.join(name), svg.as_bytes()).map(|()| folder.join(name))).collect()
+}
+
+/// Reads and plans a file without any diagnostics, because it may have become anything since it was run.
+fn source(workspace: &Workspace, catalog: &Catalog, request: Request) -> Option<SpecSource> {
+    let (here, machine) = (workspace.here.clone(), Some(workspace.machine.clone()));
+    let quiet = Workspace::new(here, machine, workspace.ranks, workspace.store.clone(), false, &|_| {});
+    let checked = quiet.load_to_plan(&request).ok()?;
+    let text = checked.spaces.as_ref()?.redactor.conceal(&quiet.read(&request.file).ok()?.0);
+    let (mut inputs, mut study) = StudyInputs::new(&quiet, checked, false).ok()?;
+    inputs.store = Some(&catalog.store);
+    study.forecast(&quiet.machine, &mut inputs);
+    let plan = page::plan(&Plan::new(&study, &quiet.machine, |_| false, &CheckpointIndex::default()));
+    Some((Arc::new((text, plan)), study.segments().map(|segment| segment.id.clone()).collect()))
+}
+
+fn examine(workspace: &Workspace, catalog: &Catalog, id: &TrialId, findings: &mut Findings) -> Result<()> {
+    let model = StoredModel::load(workspace, catalog, id, None)?;
+    findings.model = Some(Arc::clone(&model.trial.network));
+    model.check_data_is_here()?;
+    mistakes(workspace, catalog, &model).map(|mistakes| findings.mistakes = mistakes)
+}

@@ -1,0 +1,13 @@
+//! Makes a dataset that is ready to train on from the contents of its sources. Start reading at [`registry`].
+
+mod description;
+pub mod expected;
+pub mod inputs;
+pub mod inspect;
+mod label_scheme;
+pub mod normalize;
+mod opened;
+mod overlap;
+pub mod prepared;
+pub mod probe;
+pub mod registry;

@@ -1,0 +1,398 @@
+//! The dataset registry describes and prepares datasets. It reads a source once, however many datasets use it.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::description;
+use super::expected::Expected;
+use super::normalize::Normalizer;
+use super::opened::{OpenPurpose, OpenedDataset};
+use super::prepared::PreparedData;
+use crate::data::files;
+use crate::data::fingerprints::{Fingerprints, TrainedOn};
+use crate::data::formats::images::{self, ImageDataset};
+use crate::data::formats::tables::{self, Imputer};
+use crate::data::formats::{Contents, Inputs, ReadContext, ReadOptions, Tasks, arrays, synthetic, text};
+use crate::data::split::Split;
+use crate::data::split::assignment::OpenedSource;
+use crate::data::split::samples::{SampleStorage, Samples};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::record::Observer;
+use crate::spec::legend::RANGE;
+use crate::spec::{DataFile, DataSource, Dataset, Description, Digest, Located, PerHead, Shape, TableOptions, Task};
+
+/// At a glance, a dataset's declaration is trusted if checking it would read more bytes than this.
+const TRUSTED_BYTES: u64 = 16 << 20;
+/// Smaller files are hashed again in no time, so nothing about them is cached on disk.
+const STAMPED_BYTES: u64 = 4 << 20;
+
+/// The read depth says how much of the data is read in order to describe it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum ReadDepth {
+    /// A few of many images are read, and nothing of a large or absent source that is declared.
+    Glance,
+    /// All that is on this machine is read.
+    AtHand,
+    /// Everything is read, after any downloads.
+    Whole,
+}
+
+struct CachedSource {
+    source: DataSource,
+    options: ReadOptions,
+    /// The source's files had these stamps when they were read.
+    stamps: Vec<Option<u64>>,
+    contents: Rc<Contents>,
+}
+
+/// The dataset registry opens datasets, and caches their sources and decoded images for one command.
+pub struct DatasetRegistry<'a> {
+    observer: Observer<'a>,
+    threads: usize,
+    pool: OnceCell<Arc<ThreadPool>>,
+    depth: Cell<ReadDepth>,
+    /// This is the least depth at which some description given so far could change.
+    recheck_at: Cell<Option<ReadDepth>>,
+    sources: RefCell<Vec<CachedSource>>,
+    image_datasets: RefCell<HashMap<(Digest, u8), Arc<ImageDataset>>>,
+    records: RefCell<HashMap<Digest, Arc<TrainedOn>>>,
+}
+
+impl<'a> DatasetRegistry<'a> {
+    pub fn new(observer: Observer<'a>, threads: usize) -> Self {
+        let (depth, recheck_at) = (Cell::new(ReadDepth::Glance), Cell::new(None));
+        let (pool, sources, image_datasets, records) = Default::default();
+        Self { observer, threads, pool, depth, recheck_at, sources, image_datasets, records }
+    }
+
+    /// Tells whether the dataset can be prepared without a download.
+    pub fn has(dataset: &Dataset) -> bool {
+        dataset.sources().all(is_at_hand)
+    }
+
+    /// Hashes the dataset's settings and file stamps. Only a large dataset that is read as a whole has a stamp.
+    pub fn stamp(dataset: &Dataset) -> Option<Digest> {
+        let stamp = |file: &Located<DataFile>| {
+            let is_one = !matches!(file.value, DataFile::Pattern(_));
+            let metadata = files::find(file)?.metadata().ok().filter(|metadata| is_one && metadata.is_file())?;
+            Some((metadata.len(), files::stamp(&metadata)))
+        };
+        let stamps: Vec<_> = dataset.sources().flat_map(DataSource::files).map(stamp).collect::<Option<_>>()?;
+        let is_large = stamps.iter().map(|(len, _)| len).sum::<u64>() > STAMPED_BYTES;
+        // Another build may read the same files otherwise.
+        let build = files::stamp(&std::env::current_exe().and_then(std::fs::metadata).ok()?);
+        (is_large && !dataset.sources().any(DataSource::is_streamed))
+            .then(|| Digest::of_json(&(build, format!("{dataset:?}"), stamps)))
+    }
+
+    /// Returns when the dataset's `tokenizer.json` was last changed, if it has one that is here.
+    pub fn time_of_tokenizer(dataset: &Dataset) -> Option<SystemTime> {
+        let file = dataset.train.tokenizer()?;
+        text::Tokenizer::file_in(Located::new(files::find(file)?, &file.span)).metadata().ok()?.modified().ok()
+    }
+
+    /// Tells whether describing the dataset would download a file.
+    pub fn must_fetch(dataset: &Dataset) -> bool {
+        description::declared(dataset).is_err()
+            && dataset.sources().flat_map(DataSource::files).any(|file| files::is_remote(file))
+    }
+
+    /// Sets the read depth from now on. Returns whether that may change a description that was already given.
+    pub fn deepen(&self, depth: ReadDepth) -> bool {
+        self.depth.set(depth);
+        self.recheck_at.take().is_some_and(|least| least <= depth)
+    }
+
+    /// Registers a training record. Call it before asking for a dataset whose `seen` has this `digest`.
+    pub fn add_record(&self, digest: Digest, record: Arc<TrainedOn>) {
+        self.records.borrow_mut().insert(digest, record);
+    }
+
+    pub fn records(&self, digests: &[Digest]) -> Vec<Arc<TrainedOn>> {
+        digests.iter().filter_map(|digest| self.records.borrow().get(digest).cloned()).collect()
+    }
+
+    fn mark_provisional(&self, until: ReadDepth) {
+        self.recheck_at.set(self.recheck_at.get().filter(|&least| least < until).or(Some(until)));
+    }
+
+    /// Tells whether data is read to this `depth` by now. If not, descriptions are provisional until it is.
+    pub fn has_reached(&self, depth: ReadDepth) -> bool {
+        if self.depth.get() < depth {
+            self.mark_provisional(depth);
+        }
+        self.depth.get() >= depth
+    }
+
+    /// Tells whether a source of a dataset that declares what it holds is left unopened.
+    pub fn trusts(&self, source: &DataSource) -> bool {
+        let size = |path: std::path::PathBuf| {
+            if path.is_dir() { TRUSTED_BYTES + 1 } else { path.metadata().map_or(0, |file| file.len()) }
+        };
+        let is_large =
+            || source.files().into_iter().filter_map(|file| files::find(file)).map(size).sum::<u64>() > TRUSTED_BYTES;
+        let until = match source {
+            _ if !is_at_hand(source) => ReadDepth::Whole,
+            DataSource::Idx { .. } | DataSource::Npy { .. } | DataSource::Images { .. } => return false,
+            _ if is_large() => ReadDepth::AtHand,
+            _ => return false,
+        };
+        !self.has_reached(until)
+    }
+
+    pub fn describe(&self, dataset: &Dataset) -> Result<Description> {
+        let declared = description::declared(dataset);
+        if let Ok(summary) = &declared
+            && self.trusts(&dataset.train)
+        {
+            let described = description::describe(dataset, summary, [None, None])?;
+            return Ok(Description { is_only_declared: true, ..described });
+        } else if dataset.sources().all(DataSource::is_synthetic) && dataset.seen.is_empty() {
+            return description::describe_synthetic(dataset);
+        }
+        let described = self.open(dataset, declared.is_ok(), None, false).and_then(|opened| opened.describe());
+        described.map_err(|error| match declared {
+            Err(lacking) if !lacking.is_empty() && error.code == Code::DataMissing && !is_at_hand(&dataset.train) => {
+                let fields = lacking.join("`, `");
+                error.note(format!("to check the spec without its data, declare the dataset's `{fields}`"))
+            }
+            _ => error,
+        })
+    }
+
+    /// Reads everything but the images that are decoded as they are needed.
+    pub fn prepare(&self, dataset: &Dataset) -> Result<PreparedData> {
+        let opened = self.open_whole(dataset, None)?;
+        self.prepare_opened(&opened, opened.describe()?.shape)
+    }
+
+    /// Calls `read` with the context in which the inputs of a trained model are read.
+    pub fn reading<T>(&self, expected: &Expected, read: impl FnOnce(&ReadContext) -> T) -> T {
+        let Expected { data, input, tokenizer, .. } = expected;
+        let options = &ReadOptions {
+            tasks: PerHead::All(Some(Task::Reconstruct)),
+            skip: data.dataset.skip_unreadable,
+            shape: data.dataset.declared.shape.as_deref().copied().or(Some(*input)),
+            texts: Vec::new(),
+            characters: None,
+            usual_decimal: None,
+            tokenizer: tokenizer.cloned(),
+            pixel_range: data.dataset.pixel_range,
+            ties: Vec::new(),
+        };
+        let (span, observer) = (&data.dataset.span, self.observer);
+        read(&ReadContext { options, may_glance: false, span, observer, pool: &|| self.pool() })
+    }
+
+    pub fn open_whole<'d>(&self, dataset: &'d Dataset, expected: Option<&Expected>) -> Result<OpenedDataset<'d>> {
+        let before = self.depth.replace(ReadDepth::Whole);
+        let opened = self.open(dataset, false, expected, true);
+        self.depth.set(before);
+        opened
+    }
+
+    /// Prepares a dataset that is open already. `shape` is that of its description.
+    pub fn prepare_opened(&self, opened: &OpenedDataset, shape: Shape) -> Result<PreparedData> {
+        let dataset = opened.dataset;
+        if !matches!(shape, Shape::Image { .. }) {
+            dataset.transform.shape_after(shape)?;
+        }
+        let (members, mut filled) = (&opened.assignment.members, 0);
+        let (imputers, mut sources) = (opened.imputers()?, Vec::new());
+        let fingerprints = opened.copies.as_ref().expect("it was opened whole").of_sources.clone();
+        for (source, fingerprints) in opened.sources.iter().zip(fingerprints) {
+            let samples = |source| self.samples(opened, source, &imputers, &mut filled);
+            sources.push(source.as_ref().zip(fingerprints).map(samples).transpose()?);
+        }
+        let split =
+            |index: usize| Some(Split::new(sources[index].clone().or(sources[0].clone())?, members[index].clone()?));
+        let (train, val, test) = (split(0).expect("there is a training split"), split(1), split(2));
+        let normalizer = Normalizer::fit(&dataset.normalize, &train, &self.pool());
+        let mut legend = opened.legend();
+        if let (Shape::Image { .. }, Some(range)) = (shape, train.source().range()) {
+            legend.insert(RANGE.into(), serde_json::json!(range));
+        }
+        Ok(PreparedData {
+            normalizer: normalizer.map_err(|reason| Diagnostic::error(Code::DataFormat, reason))?,
+            eval_transform: if val.is_some() || test.is_some() { dataset.eval_transform.steps() } else { Vec::new() },
+            train,
+            val,
+            test,
+            is_synthetic: dataset.train.is_synthetic(),
+            class_names: opened.class_names(),
+            legend,
+            tokenizer: opened.tokenizer().map(|tokenizer| Arc::clone(&tokenizer.json)),
+            record: Arc::default(),
+            columns: opened.columns()?,
+            skipped: opened.sources.iter().flatten().map(|source| source.contents.skipped).sum(),
+            filled,
+            scalings: Vec::new(),
+            pool: self.pool(),
+        })
+    }
+
+    pub fn pool(&self) -> Arc<ThreadPool> {
+        let start = |threads| {
+            ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("data {index}")).build()
+        };
+        let pool = || start(self.threads).or_else(|_| start(1)).expect("the system grants one more thread");
+        Arc::clone(self.pool.get_or_init(|| Arc::new(pool())))
+    }
+
+    fn samples(
+        &self,
+        opened: &OpenedDataset,
+        (source, fingerprints): (&OpenedSource, Fingerprints),
+        imputers: &[Imputer],
+        filled: &mut usize,
+    ) -> Result<Arc<Samples>> {
+        let (steps, cache) = (opened.dataset.transform.steps(), opened.dataset.cache);
+        let store = match &source.contents.inputs {
+            Inputs::Images(image_index) => {
+                let digest = Digest::of(&(image_index.digest(), opened.channels(), &steps));
+                let image_dataset = match self.image_datasets.borrow_mut().entry((digest, cache as u8)) {
+                    Entry::Occupied(known) => Arc::clone(known.get()),
+                    Entry::Vacant(place) => {
+                        let new = ImageDataset::new(Arc::clone(image_index), opened.channels(), steps, cache, digest);
+                        let new = new.map_err(|cause| format!("the images cannot be kept on disk: {cause}"));
+                        let new = new.map_err(|message| Diagnostic::error(Code::Write, message))?;
+                        Arc::clone(place.insert(Arc::new(new)))
+                    }
+                };
+                SampleStorage::Files(image_dataset, digest)
+            }
+            Inputs::Table(table) => SampleStorage::Rows(opened.encoder().encode(table)?),
+            Inputs::Array(array) => {
+                let (loaded, missing) = opened.values(array, imputers)?;
+                *filled += missing;
+                SampleStorage::Array(loaded, steps)
+            }
+        };
+        Ok(Arc::new(Samples::new(opened.shape(source), store, source.labels.clone(), fingerprints)))
+    }
+
+    /// Opens a dataset at the present depth. Where it `is_declared`, a held-out source may be taken on trust.
+    pub fn open<'d>(
+        &self,
+        dataset: &'d Dataset,
+        is_declared: bool,
+        expected: Option<&Expected>,
+        needs_fingerprints: bool,
+    ) -> Result<OpenedDataset<'d>> {
+        let texts = dataset
+            .sources()
+            .filter(|source| matches!(source, DataSource::Text { .. }) && (!is_declared || is_at_hand(source)));
+        let ties = dataset.group_column().into_iter().chain(dataset.time.as_deref().map(String::as_str));
+        let options = ReadOptions {
+            tasks: description::declared_tasks(dataset),
+            skip: dataset.skip_unreadable,
+            shape: dataset.declared.shape.as_deref().copied(),
+            usual_decimal: None,
+            texts: texts
+                .map(|source| (source.files()[0].clone(), with_options_of(&dataset.train, source).encoding()))
+                .collect(),
+            characters: expected.and_then(Expected::characters),
+            tokenizer: expected.and_then(|expected| expected.tokenizer.cloned()),
+            pixel_range: dataset.pixel_range,
+            ties: if dataset.train.is_streamed() { ties.map(String::from).collect() } else { Vec::new() },
+        };
+        let reader = ReadContext {
+            options: &options,
+            may_glance: self.depth.get() == ReadDepth::Glance,
+            span: &dataset.train.span,
+            observer: self.observer,
+            pool: &|| self.pool(),
+        };
+        let train = self.contents(&reader, &dataset.train)?;
+        let usual_decimal = || if let Inputs::Table(table) = &train.inputs { table.decimal_mark(0) } else { None };
+        let held_out = |source: &DataSource, tasks: Tasks| {
+            if is_declared && self.trusts(source) {
+                return Ok(None);
+            }
+            let options = &ReadOptions { tasks, usual_decimal: usual_decimal(), ..options.clone() };
+            self.contents(&ReadContext { options, ..reader }, &with_options_of(&dataset.train, source)).map(Some)
+        };
+        let purpose = OpenPurpose { expected, seen: &self.records(&dataset.seen), needs_fingerprints };
+        let opened = OpenedDataset::new(dataset, &reader, Rc::clone(&train), purpose, held_out)?;
+        if opened.is_unsure {
+            self.mark_provisional(ReadDepth::AtHand);
+        }
+        Ok(opened)
+    }
+
+    fn contents(&self, reader: &ReadContext, source: &DataSource) -> Result<Rc<Contents>> {
+        let stamp = |file: &Located<DataFile>| Some(files::stamp(&files::find(file)?.metadata().ok()?));
+        let stamps = || Vec::from_iter(source.files().into_iter().map(stamp));
+        let (now, mut sources) = (stamps(), self.sources.borrow_mut());
+        sources.retain(|known| {
+            known.source != *source || (known.stamps == now && (reader.may_glance || !known.contents.is_glanced_at()))
+        });
+        let contents = match sources.iter().find(|known| (&known.source, &known.options) == (source, reader.options)) {
+            Some(known) => Rc::clone(&known.contents),
+            None => {
+                let mut contents = read(reader, source)?;
+                let count = contents.len() as u64;
+                if let Inputs::Array(array) = &mut contents.inputs
+                    && count.saturating_mul(array.shape.elements() as u64) > STAMPED_BYTES
+                {
+                    array.stamp = Some(Digest::of_json(&(stamps(), format!("{source:?}"), array.shape)));
+                }
+                let contents = Rc::new(contents);
+                let (source, options) = (source.clone(), reader.options.clone());
+                sources.push(CachedSource { source, options, stamps: stamps(), contents: Rc::clone(&contents) });
+                contents
+            }
+        };
+        if contents.is_glanced_at() {
+            self.mark_provisional(ReadDepth::AtHand);
+        }
+        Ok(contents)
+    }
+}
+
+fn read(reader: &ReadContext, source: &DataSource) -> Result<Contents> {
+    match source {
+        DataSource::Idx { images, labels } => arrays::idx::read(reader, images, labels),
+        DataSource::Npy { inputs, labels } => arrays::npy::read(reader, inputs, labels.as_ref()),
+        DataSource::Cifar { files, test } => arrays::cifar::read_all(reader, files, *test),
+        DataSource::Images { folder, labels, options } => images::read_folder(reader, folder, labels.as_ref(), options),
+        DataSource::Tar { shards, label } => images::read_shards(reader, shards, label),
+        DataSource::Table { format, file, label, options } => tables::read(reader, *format, file, label, options),
+        DataSource::Text { file, context, tokenizer, encoding } => {
+            text::read(reader, file, *context, tokenizer.as_ref(), *encoding)
+        }
+        DataSource::Shapes { .. } | DataSource::Noise { .. } => {
+            Ok(synthetic::contents(source, &reader.options.tasks, reader.span))
+        }
+    }
+}
+
+/// A held-out table is read with the options of `train`, as far as it has none of its own.
+fn with_options_of(train: &DataSource, source: &DataSource) -> DataSource {
+    let mut source = source.clone();
+    if let (DataSource::Table { options: theirs, .. }, DataSource::Table { options, .. }) = (train, &mut source) {
+        let (own, theirs) = (options.clone(), theirs.clone());
+        **options = TableOptions {
+            missing: own.missing.or(theirs.missing),
+            decimal: own.decimal.or(theirs.decimal),
+            day_first: own.day_first.or(theirs.day_first),
+            header: own.header.or(theirs.header),
+            quotes: own.quotes.or(theirs.quotes),
+            encoding: own.encoding.or(theirs.encoding),
+            ..*theirs
+        };
+    } else if let DataSource::Text { encoding, .. } = &mut source {
+        *encoding = encoding.or(train.encoding());
+    }
+    source
+}
+
+fn is_at_hand(source: &DataSource) -> bool {
+    source.files().into_iter().all(|file| files::find(file).is_some())
+}

@@ -1,0 +1,168 @@
+//! Encodes a table's column of text as rows of token ids, each truncated or padded to one length.
+
+use std::cell::RefCell;
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+use super::{Tokenizer, WordSplitting};
+use crate::data::formats::{ReadContext, Strings};
+use crate::diagnostic::Result;
+use crate::spec::{Digest, Shape, TableOptions};
+
+const MOST_WORDS: usize = 20_000;
+const LONGEST_CONTEXT: usize = 256;
+/// These are the first two words of a vocabulary. No text splits into either.
+const SPECIAL_WORDS: [&str; 2] = ["<pad>", "<unknown>"];
+const UNKNOWN: usize = 1;
+
+/// A text encoder has a vocabulary of words or a tokenizer, and the length of a sample.
+pub struct TextEncoder {
+    tokens: Tokens,
+    context: usize,
+    pub padding: u32,
+}
+
+enum Tokens {
+    Words(IndexSet<String>, WordSplitting),
+    Of(Box<Tokenizer>),
+}
+
+/// These are a column's tokens, whatever the split. A word is its place among `words`, and any other token its id.
+#[derive(Default)]
+pub struct Tokenized {
+    tokens: Vec<u32>,
+    ends: Vec<usize>,
+    words: IndexSet<String>,
+}
+
+impl Tokenized {
+    pub fn text(&self, index: usize) -> &[u32] {
+        &self.tokens[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]
+    }
+}
+
+/// This caches each way in which one column has been tokenised, so that its folds share them.
+#[derive(Default)]
+pub struct TokenCache(RefCell<Vec<(Digest, Arc<Tokenized>)>>);
+
+/// Padded texts are a model's samples.
+pub struct Padded {
+    texts: Arc<Tokenized>,
+    /// Each word of the texts has this id in the vocabulary. Under a tokenizer there are none.
+    ids: Vec<u32>,
+    padding: u32,
+}
+
+impl Padded {
+    pub fn write(&self, index: usize, to: &mut [f32]) {
+        to.fill(self.padding as f32);
+        for (to, &token) in to.iter_mut().zip(self.texts.text(index)) {
+            *to = self.ids.get(token as usize).copied().unwrap_or(token) as f32;
+        }
+    }
+}
+
+impl Tokens {
+    fn tokenize(&self, texts: &Strings, TokenCache(known): &TokenCache) -> Result<Arc<Tokenized>> {
+        let key = match self {
+            Self::Words(_, splitting) => Digest::of_json(splitting),
+            Self::Of(tokenizer) => Digest::of_bytes(tokenizer.json.as_bytes()),
+        };
+        if let Some((_, tokenized)) = known.borrow().iter().find(|(own, _)| *own == key) {
+            return Ok(Arc::clone(tokenized));
+        }
+        let mut all = Tokenized::default();
+        for text in texts.iter() {
+            match self {
+                Self::Of(tokenizer) => all.tokens.extend(tokenizer.ids(text, true)?),
+                Self::Words(_, splitting) => splitting.each_word(text, |word| {
+                    let place = all.words.get_index_of(word).unwrap_or_else(|| all.words.insert_full(word.into()).0);
+                    all.tokens.push(place as u32);
+                }),
+            }
+            all.ends.push(all.tokens.len());
+        }
+        Ok(Arc::clone(&known.borrow_mut().push_mut((key, Arc::new(all))).1))
+    }
+}
+
+/// Lists the special words, and then the most common words of these `rows`. Ties go by their bytes.
+fn vocabulary(texts: &Tokenized, rows: &[u32]) -> IndexSet<String> {
+    let mut counts = vec![0usize; texts.words.len()];
+    rows.iter().flat_map(|&row| texts.text(row as usize)).for_each(|&word| counts[word as usize] += 1);
+    let mut words = Vec::from_iter(counts.into_iter().zip(&texts.words).filter(|&(count, _)| count > 0));
+    words.sort_unstable_by_key(|&(count, word)| (Reverse(count), word));
+    let common = words.into_iter().map(|(_, word)| word.as_str()).take(MOST_WORDS);
+    SPECIAL_WORDS.into_iter().chain(common).map(String::from).collect()
+}
+
+impl TextEncoder {
+    /// Fits the vocabulary and the length on the `rows` of the training split.
+    pub fn fit(
+        reader: &ReadContext,
+        options: &TableOptions,
+        texts: &Strings,
+        token_cache: &TokenCache,
+        rows: &[u32],
+    ) -> Result<Self> {
+        let (mut tokens, padding) = match &options.tokenizer {
+            Some(file) => {
+                let tokenizer = Tokenizer::read(reader, file)?;
+                let padding = tokenizer.padding.unwrap_or(tokenizer.vocabulary as u32);
+                (Tokens::Of(tokenizer.into()), padding)
+            }
+            None => (Tokens::Words(IndexSet::new(), WordSplitting::Unicode), 0),
+        };
+        let texts = tokens.tokenize(texts, token_cache)?;
+        if let Tokens::Words(words, _) = &mut tokens {
+            *words = vocabulary(&texts, rows);
+        }
+        let longest = rows.iter().map(|&row| texts.text(row as usize).len()).max().unwrap_or(1);
+        Ok(Self { tokens, context: options.context.unwrap_or(longest.clamp(1, LONGEST_CONTEXT)), padding })
+    }
+
+    /// Restores the encoder of a model that takes this `input`. Without `words`, it had the tokenizer of the `options`.
+    pub fn restore(
+        reader: &ReadContext,
+        options: &TableOptions,
+        (words, splitting): (Option<IndexSet<String>>, WordSplitting),
+        padding: u32,
+        input: Shape,
+    ) -> Result<Self> {
+        let tokens = match &options.tokenizer {
+            Some(file) => Tokens::Of(Tokenizer::read(reader, file)?.within(input)?.into()),
+            None => Tokens::Words(words.unwrap_or_default(), splitting),
+        };
+        Ok(Self { tokens, context: input.elements(), padding })
+    }
+
+    pub fn shape(&self) -> Shape {
+        let vocabulary = match &self.tokens {
+            Tokens::Words(known, _) => known.len(),
+            Tokens::Of(tokenizer) => tokenizer.vocabulary.max(self.padding as usize + 1),
+        };
+        Shape::Tokens { count: self.context, vocabulary }
+    }
+
+    pub fn words(&self) -> Option<(&IndexSet<String>, WordSplitting)> {
+        if let Tokens::Words(known, splitting) = &self.tokens { Some((known, *splitting)) } else { None }
+    }
+
+    pub fn tokenizer(&self) -> Option<&Tokenizer> {
+        if let Tokens::Of(tokenizer) = &self.tokens { Some(tokenizer) } else { None }
+    }
+
+    /// Counts the tokens of each text, before it is truncated or padded.
+    pub fn lengths(&self, texts: &Strings, token_cache: &TokenCache) -> Result<Vec<usize>> {
+        let tokenized = self.tokens.tokenize(texts, token_cache)?;
+        Ok((0..texts.len()).map(|index| tokenized.text(index).len()).collect())
+    }
+
+    pub fn padded(&self, texts: &Strings, token_cache: &TokenCache) -> Result<Padded> {
+        let texts = self.tokens.tokenize(texts, token_cache)?;
+        let id = |word: &String| self.words().and_then(|(known, _)| known.get_index_of(word)).unwrap_or(UNKNOWN) as u32;
+        Ok(Padded { ids: texts.words.iter().map(id).collect(), texts, padding: self.padding })
+    }
+}

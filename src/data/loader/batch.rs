@@ -1,0 +1,269 @@
+//! Batches, and the preprocessing that turns their samples into a model's inputs: augmentation, mixing, normalisation.
+//!
+//! A sample's draws are keyed by the seed, the epoch, its position in the split and the step. So they depend neither on
+//! the thread that makes it nor on the batch, except that a sample is mixed with the one before it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::data::dataset::normalize::Normalizer;
+use crate::data::dataset::prepared::PreparedData;
+use crate::data::formats::scale;
+use crate::data::split::Split;
+use crate::data::transform::{self, Image, Mix, Picture};
+use crate::random::Key;
+use crate::spec::{Shape, Transform};
+
+/// Takes a picture through one step.
+type Apply = fn(Picture, Transform, Key, bool) -> Picture;
+
+/// Preprocessing says how the samples of a split become a model's inputs.
+pub struct Preprocessing<'a> {
+    pub split: &'a Split,
+    pub normalizer: &'a Normalizer,
+    pub shape: Shape,
+    /// These steps follow the dataset's `transform`.
+    steps: Vec<Transform>,
+    key: Key,
+}
+
+/// A batch names its samples by their positions in a split. Their values are made when they are written.
+pub struct Batch<'a> {
+    pub preprocessing: Arc<Preprocessing<'a>>,
+    pub positions: Vec<usize>,
+    pub epoch: usize,
+    /// This numbers the batch among all of a training.
+    pub number: usize,
+    /// Each sample has its own share in itself, that of the sample before it, and so on. It is empty without mixing.
+    shares: Vec<Vec<f32>>,
+}
+
+impl<'a> Preprocessing<'a> {
+    pub fn training(data: &'a PreparedData, shape: Shape, augment: Vec<Transform>, seed: u64) -> Arc<Self> {
+        let key = Key::new(seed, "augment");
+        Arc::new(Self { split: &data.train, normalizer: &data.normalizer, shape, steps: augment, key })
+    }
+
+    pub fn evaluation(data: &'a PreparedData, shape: Shape, split: &'a Split) -> Arc<Self> {
+        let steps = data.eval_transform.clone();
+        Arc::new(Self { split, normalizer: &data.normalizer, shape, steps, key: Key::new(0, "") })
+    }
+
+    /// Tells whether a sample is what memory holds of it, normalised.
+    pub fn is_plain(&self) -> bool {
+        self.steps.is_empty() && self.split.source().is_plain()
+    }
+
+    pub fn moves(&self) -> bool {
+        self.steps.iter().any(|step| step.moves())
+    }
+
+    pub fn corrupts(&self) -> bool {
+        self.steps.iter().any(|step| step.corrupts())
+    }
+
+    pub fn mixes(&self) -> usize {
+        self.steps.iter().filter(|step| step.mixes()).count()
+    }
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(preprocessing: &Arc<Preprocessing<'a>>, positions: Vec<usize>, epoch: usize) -> Self {
+        let mut batch =
+            Self { preprocessing: Arc::clone(preprocessing), positions, epoch, number: 0, shares: Vec::new() };
+        if preprocessing.mixes() > 0 {
+            batch.shares = batch.draw_shares();
+        }
+        batch
+    }
+
+    pub fn numbered(self, number: usize) -> Self {
+        Self { number, ..self }
+    }
+
+    pub fn len(&self) -> usize {
+        self.positions.len()
+    }
+
+    fn key(&self, index: usize, step: usize) -> Key {
+        self.preprocessing.key.with(self.epoch as u64).with(self.positions[index] as u64).with(step as u64)
+    }
+
+    /// Returns the index that is `back` places before another, going round the batch.
+    fn before(&self, index: usize, back: usize) -> usize {
+        (index + self.len() - back % self.len()) % self.len()
+    }
+
+    fn draw_shares(&self) -> Vec<Vec<f32>> {
+        let mut sizes: Vec<_> =
+            self.positions.iter().map(|&position| self.preprocessing.split.size(position)).collect();
+        let mut shares = vec![vec![1.0]; self.len()];
+        for (number, &step) in self.preprocessing.steps.iter().enumerate() {
+            let mixed = |index: usize| {
+                let Mix { share, .. } = Mix::draw(step, self.key(index, number), sizes[index])?;
+                let (own, other) =
+                    (shares[index].iter().chain(&[0.0]), [0.0].iter().chain(&shares[self.before(index, 1)]));
+                Some(own.zip(other).map(|(own, other)| share * own + (1.0 - share) * other).collect())
+            };
+            shares = (0..self.len()).map(mixed).collect::<Option<_>>().unwrap_or(shares);
+            sizes.iter_mut().for_each(|size| *size = step.size_after(*size));
+        }
+        shares
+    }
+
+    /// Yields the positions of the samples that one is mixed from, with their shares.
+    pub fn parts(&self, index: usize) -> impl Iterator<Item = (usize, f32)> {
+        let shares = self.shares.get(index).map_or(&[1.0][..], Vec::as_slice);
+        shares.iter().enumerate().map(move |(back, &share)| (self.positions[self.before(index, back)], share))
+    }
+
+    /// Returns for each of these samples the position of the one with the largest share in it.
+    pub fn leading(&self, range: Range<usize>) -> Vec<usize> {
+        let largest = |index| self.parts(index).max_by(|a, b| a.1.total_cmp(&b.1));
+        range.filter_map(largest).map(|(position, _)| position).collect()
+    }
+
+    /// Writes some samples. It is inlined, so that it gets the caller's instruction set. An error is a whole sentence.
+    #[inline(always)]
+    pub fn write(&self, range: Range<usize>, to: &mut [f32]) -> Result<(), String> {
+        let Preprocessing { split, normalizer, shape, .. } = &*self.preprocessing;
+        if !self.preprocessing.is_plain() {
+            return self.write_pictures(range, to, transform::apply);
+        }
+        for (&position, to) in self.positions[range].iter().zip(to.chunks_exact_mut(shape.elements())) {
+            split.source().write(split.member(position) as usize, to);
+            normalizer.apply(to);
+        }
+        Ok(())
+    }
+
+    /// Writes a reconstruction's targets: the samples moved and mixed, but without noise, holes or other colours.
+    pub fn write_uncorrupted(&self, range: Range<usize>, to: &mut [f32]) -> Result<(), String> {
+        self.write_pictures(range, to, transform::apply_moves)
+    }
+
+    /// Returns a sample's segmentation mask, with each target where the steps take its pixel.
+    pub fn moved_mask(&self, index: usize, head: Option<&str>) -> Vec<f32> {
+        let (split, position) = (self.preprocessing.split, self.positions[index]);
+        let ([height, width], targets) = (split.size(position), split.numbers(head, position));
+        let values = targets.iter().map(|&value| value as f32).collect();
+        let mut mask = Picture::Floats(Image { height, width, channels: 1, values });
+        for (number, &step) in self.preprocessing.steps.iter().enumerate() {
+            mask = transform::apply_moves(mask, step, self.key(index, number), false);
+        }
+        mask.into_floats().values
+    }
+
+    #[inline(always)]
+    fn write_pictures(&self, range: Range<usize>, to: &mut [f32], apply: Apply) -> Result<(), String> {
+        let Preprocessing { normalizer, shape, .. } = &*self.preprocessing;
+        let places = to.chunks_exact_mut(shape.elements());
+        // Each mixing step needs what it was given of the sample before.
+        let mut given = vec![None; self.preprocessing.steps.len()];
+        for back in (1..=self.preprocessing.mixes()).rev() {
+            self.picture(self.before(range.start, back), &mut given, apply)?;
+        }
+        for (index, to) in range.zip(places) {
+            match self.picture(index, &mut given, apply)? {
+                Picture::Bytes(image) if image.values.len() == to.len() => scale(&image.values, to),
+                Picture::Floats(image) if image.values.len() == to.len() => to.copy_from_slice(&image.values),
+                other => {
+                    let size = other.size();
+                    return Err(format!("an image ends up with the size {size:?}, but the model takes {shape}"));
+                }
+            }
+            normalizer.apply(to);
+        }
+        Ok(())
+    }
+
+    fn picture(&self, index: usize, given: &mut [Option<Image<f32>>], apply: Apply) -> Result<Picture, String> {
+        let split = self.preprocessing.split;
+        let mut picture = split.picture(self.positions[index])?;
+        for (number, &step) in self.preprocessing.steps.iter().enumerate() {
+            picture = match Mix::draw(step, self.key(index, number), picture.size()) {
+                None => apply(picture, step, self.key(index, number), split.source().has_pixels()),
+                Some(mix) => {
+                    let mut own = picture.into_floats();
+                    given[number].replace(own.clone()).inspect(|other| mix.apply(&mut own, other));
+                    Picture::Floats(own)
+                }
+            };
+        }
+        Ok(picture)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::data::dataset::registry::DatasetRegistry;
+    use crate::frontend::testing::trial;
+
+    const SHAPE: [usize; 3] = [3, 12, 12];
+
+    fn with_preprocessing<T>(augment: &str, work: impl FnOnce(&Arc<Preprocessing>) -> T) -> T {
+        let trial = trial("identity", &SHAPE, &format!("augment = {augment}, batch = 8"));
+        let data = DatasetRegistry::new(&|_| {}, 1).prepare(&trial.data.dataset).unwrap();
+        work(&Preprocessing::training(&data, trial.network.input(), trial.training.augment.steps(), 0))
+    }
+
+    fn values(batch: &Batch, range: Range<usize>) -> Vec<f32> {
+        let mut values = vec![0.0; range.len() * batch.preprocessing.shape.elements()];
+        batch.write(range, &mut values).map(|()| values).unwrap()
+    }
+
+    #[test]
+    fn no_draw_is_shared_by_two_samples_two_epochs_or_two_steps() {
+        with_preprocessing("mixup -> gaussian_noise -> gaussian_noise", |preprocessing| {
+            let (mut keys, mut shares, mut pictures) = (HashSet::new(), HashSet::new(), HashSet::new());
+            for epoch in 0..25 {
+                let batch = Batch::new(preprocessing, preprocessing.split.order(Some(0), epoch), epoch);
+                keys.extend((0..40).flat_map(|index| [0, 1, 2].map(|step| batch.key(index, step).bits(0))));
+                shares.extend(batch.shares.iter().map(|shares| shares[0].to_bits()));
+                pictures.insert(bytemuck::cast_vec::<_, u32>(values(&Batch::new(preprocessing, vec![7], epoch), 0..1)));
+            }
+            assert_eq!((keys.len(), shares.len(), pictures.len()), (25 * 40 * 3, 25 * 40, 25));
+        });
+    }
+
+    #[test]
+    fn a_sample_is_the_same_in_any_batch_and_in_any_part_of_one() {
+        let augment = "crop(2) -> flip -> elastic -> color_jitter -> rand_augment -> cutout(4)";
+        with_preprocessing(augment, |preprocessing| {
+            let alone = values(&Batch::new(preprocessing, vec![9], 1), 0..1);
+            assert_eq!(values(&Batch::new(preprocessing, vec![3, 9, 5], 1), 1..2), alone);
+        });
+        with_preprocessing("flip -> mixup -> crop(2) -> cutmix", |preprocessing| {
+            let batch = Batch::new(preprocessing, vec![4, 8, 15, 16, 23], 2);
+            let one_by_one = Vec::from_iter((0..5).flat_map(|index| values(&batch, index..index + 1)));
+            assert_eq!(values(&batch, 0..5), one_by_one);
+        });
+    }
+
+    #[test]
+    fn targets_are_mixed_in_the_shares_that_the_pixels_are() {
+        let plain =
+            with_preprocessing("none", |preprocessing| values(&Batch::new(preprocessing, (0..40).collect(), 0), 0..40));
+        let len = SHAPE.iter().product::<usize>();
+        let mixed = |augment| {
+            with_preprocessing(augment, |preprocessing| {
+                let batch = Batch::new(preprocessing, vec![4, 8, 15, 16, 23], 0);
+                (0..5)
+                    .map(|index| (values(&batch, index..index + 1), batch.parts(index).collect::<Vec<_>>()))
+                    .collect::<Vec<_>>()
+            })
+        };
+        for (sample, parts) in mixed("mixup -> mixup") {
+            let expected = |at: usize| parts.iter().map(|&(part, share)| share * plain[part * len + at]).sum::<f32>();
+            assert!(parts.len() == 3 && (0..len).all(|at| (sample[at] - expected(at)).abs() < 1e-5));
+        }
+        for (sample, parts) in mixed("cutmix") {
+            let own =
+                sample.chunks(3).zip(plain[parts[0].0 * len..].chunks(3)).filter(|(ours, own)| ours == own).count();
+            assert!((own as f32 / 144.0 - parts[0].1).abs() < 1e-6);
+        }
+    }
+}

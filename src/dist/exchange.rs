@@ -1,0 +1,301 @@
+//! Carries out the instructions that need other workers: gradient all-reduce, synchronised batch-norm, the sends and
+//! receives of a pipeline, and the gradients for a parameter server.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use super::actor::Actor;
+use super::all_reduce::{self, ReplicaGroup, mean, pool_moments};
+#[cfg(feature = "cuda")]
+use super::nccl::Buckets;
+use super::reducer::Reducer;
+#[cfg(feature = "cuda")]
+use crate::backend::Backend;
+use crate::backend::Fetched;
+use crate::backend::cpu::kernels::{Cpu, layout, norm};
+use crate::backend::error::RunResult;
+use crate::backend::step::Step;
+use crate::ir::program::{Exchange, Instruction, ValueId};
+use crate::record::BusyTime;
+use crate::runtime::executor::{Executor, Frame};
+use crate::transport::{Parcel, ParcelPool, Topic, WorkerLink};
+
+/// A step, with what one of several workers must know to weigh its part in it.
+pub struct WorkerStep {
+    pub step: Step,
+    /// The number of its samples, or 0 if they are placeholders that count for nothing.
+    pub counted: usize,
+    /// The number of samples that this replica has of the whole batch.
+    pub of_batch: usize,
+}
+
+impl WorkerStep {
+    /// Wraps a step that takes no mean with other replicas.
+    pub fn only(step: Step) -> Self {
+        Self { step, counted: 0, of_batch: 0 }
+    }
+}
+
+/// A worker's connections to the other workers.
+pub struct WorkerLinks<'a> {
+    pub link: WorkerLink<'a>,
+    /// The groups in which it all-reduces, one for each stage. On one node there is at most one.
+    pub groups: Vec<ReplicaGroup>,
+    pub reducer: Option<Actor<'a, Reducer<'a>>>,
+    #[cfg(feature = "cuda")]
+    pub nccl: Option<crate::backend::cuda::driver::Communicator>,
+}
+
+/// Carries out one worker's exchange instructions, and keeps track of the all-reduces that are under way.
+pub struct Exchanger<'a> {
+    #[cfg(feature = "cuda")]
+    pub buckets: Option<Buckets>,
+    link: WorkerLink<'a>,
+    groups: Vec<ReplicaGroup>,
+    reducer: Option<Actor<'a, Reducer<'a>>>,
+    /// The rank of the worker that has part 0 of this replica.
+    first_rank: usize,
+    parcels: ParcelPool,
+    /// A bucket that is on its way from a GPU while the backward pass goes on, and its samples.
+    fetching: Option<(Vec<Fetched>, usize)>,
+    /// The number of buckets whose all-reduce has been started and not yet finished.
+    unfinished: usize,
+    /// The gradients on their way to a parameter server or into one, each with the number of its parameter.
+    pub gradients: Vec<(usize, Parcel)>,
+    waited: f64,
+}
+
+impl<'a> Exchanger<'a> {
+    pub fn new(links: WorkerLinks<'a>, parts: usize) -> Self {
+        Self {
+            #[cfg(feature = "cuda")]
+            buckets: links.nccl.map(Buckets::new),
+            groups: links.groups,
+            reducer: links.reducer,
+            first_rank: links.link.rank / parts * parts,
+            link: links.link,
+            parcels: ParcelPool::default(),
+            fetching: None,
+            unfinished: 0,
+            gradients: Vec::new(),
+            waited: 0.0,
+        }
+    }
+
+    /// Carries out an exchange, and returns the time that it took, not counting waits for other workers.
+    pub fn run(
+        &mut self,
+        exchange: Exchange,
+        Instruction { reads, writes, .. }: &Instruction,
+        executor: &mut Executor,
+        frame: &mut Frame,
+        &WorkerStep { step: Step { samples, .. }, counted, of_batch }: &WorkerStep,
+    ) -> RunResult<BusyTime> {
+        let asked = Instant::now();
+        if !reads.is_empty() && !matches!(exchange, Exchange::AllReduceStart) {
+            executor.backend.finish()?;
+        }
+        let started = Instant::now();
+        match exchange {
+            Exchange::Send { to } => {
+                let parcel = self.pack(reads, [samples, counted], executor, frame)?;
+                self.link.send(self.first_rank + to, Topic::Value(reads[0].0), parcel);
+            }
+            Exchange::Receive { from } => {
+                let parcel = self.link.receive(self.first_rank + from, Topic::Value(writes[0].0))?;
+                self.waited += started.elapsed().as_secs_f64();
+                executor.copy_in(frame, writes[0], samples, parcel.values())?;
+            }
+            #[cfg(feature = "cuda")]
+            Exchange::AllReduceStart | Exchange::AllReduceFinish if self.buckets.is_some() => {
+                self.all_reduce_with_nccl(reads, writes, of_batch, executor, frame)?
+            }
+            Exchange::AllReduceStart if executor.backend.steps_ahead() > 0 => {
+                self.start_fetched_all_reduce()?;
+                let fetched = reads.iter().map(|&value| executor.fetch(frame, value, 0));
+                self.fetching = Some((fetched.collect::<RunResult<_>>()?, of_batch));
+            }
+            Exchange::AllReduceStart => {
+                let parcel = self.pack(reads, [0, of_batch], executor, frame)?;
+                self.start_all_reduce(parcel);
+            }
+            Exchange::AllReduceFinish => self.finish_all_reduce(writes, executor, frame)?,
+            Exchange::AllReduceMean => {
+                let own = self.pack(reads, [0, counted], executor, frame)?;
+                let all = self.swap_in_stages(own, |all| {
+                    let mut values = vec![0.0; all[0].values().len()];
+                    executor.backend.on_host(|cpu| mean(cpu, all, 0..values.len(), &mut values));
+                    values
+                })?;
+                unpack(writes, executor, frame, |cpu, range, to| mean(cpu, &all, range, to))?;
+            }
+            Exchange::Moments { momentum, positions } => {
+                let own = self.pack(reads, [0, counted], executor, frame)?;
+                let all = self.swap_in_stages(own, |all| {
+                    let moments = pool_moments(all);
+                    (0..2).flat_map(|which| moments.iter().map(move |column| column[which] as f32)).collect()
+                })?;
+                let (moments, samples) = (pool_moments(&all), all_reduce::samples(&all));
+                let mut read = |value| executor.read(frame, value, 0, <[f32]>::to_vec);
+                let before = [read(writes[2])?, read(writes[3])?];
+                let column = |(at, &moments): (usize, &[f64; 2])| {
+                    let running =
+                        norm::batch::running([before[0][at], before[1][at]], moments, samples * positions, momentum);
+                    [moments[0] as f32, moments[1] as f32, running[0], running[1]]
+                };
+                let columns = Vec::from_iter(moments.iter().enumerate().map(column));
+                for (index, &value) in writes.iter().enumerate() {
+                    executor.copy_in(frame, value, 0, &Vec::from_iter(columns.iter().map(|column| column[index])))?;
+                }
+            }
+            Exchange::PushGradient(parameter) => {
+                let parcel = self.pack(reads, [0, of_batch], executor, frame)?;
+                self.gradients.push((parameter, parcel));
+            }
+            Exchange::AcceptGradient(parameter) => {
+                let at = self.gradients.iter().position(|&(own, _)| own == parameter);
+                let (_, parcel) = self.gradients.swap_remove(at.expect("a worker pushes all that is trained"));
+                executor.copy_in(frame, writes[0], 0, parcel.values())?;
+            }
+        }
+        let communication = started.elapsed().as_secs_f64() - std::mem::take(&mut self.waited);
+        Ok(BusyTime { compute: (started - asked).as_secs_f64(), communication, data: 0.0 })
+    }
+
+    /// Copies the `values` of a step of `samples` into one parcel, which stands for the samples that are `counted`.
+    pub fn pack(
+        &mut self,
+        values: &[ValueId],
+        [samples, counted]: [usize; 2],
+        executor: &mut Executor,
+        frame: &mut Frame,
+    ) -> RunResult<Parcel> {
+        let len = values.iter().map(|&value| frame.len_of(value, samples)).sum();
+        let (backend, mut copied) = (executor.backend.clone(), Ok(()));
+        let parcel = self.parcels.pack(len, counted, |mut to| {
+            copied = values.iter().try_for_each(|&value| {
+                executor.read(frame, value, samples, |from| {
+                    let own = to.split_off_mut(..from.len()).expect("the lengths were added up");
+                    backend.on_host(|cpu| layout::copy(cpu, from, own));
+                })
+            });
+        });
+        copied.map(|()| parcel)
+    }
+
+    fn gather(&mut self, stage: usize, topic: Topic) -> RunResult<Vec<Parcel>> {
+        let started = Instant::now();
+        let all = self.groups[stage].gather(&self.link, topic);
+        self.waited += started.elapsed().as_secs_f64();
+        all
+    }
+
+    fn swap(&mut self, stage: usize, own: Parcel) -> RunResult<Vec<Parcel>> {
+        self.groups[stage].send(&self.link, Topic::Urgent, |_| own.clone());
+        self.gather(stage, Topic::Urgent)
+    }
+
+    /// Returns parcels that together stand for all replicas. Those of each stage but the last are `joined` into one.
+    fn swap_in_stages(&mut self, own: Parcel, joined: impl Fn(&[Parcel]) -> Vec<f32>) -> RunResult<Vec<Parcel>> {
+        let mut all = self.swap(0, own)?;
+        for stage in 1..self.groups.len() {
+            all = self.swap(stage, Parcel::new(joined(&all), all_reduce::samples(&all)))?;
+        }
+        Ok(all)
+    }
+
+    /// Sends a `bucket` of gradients on its way, and does not wait for the other replicas.
+    fn start_all_reduce(&mut self, bucket: Parcel) {
+        match &self.reducer {
+            Some(reducer) => drop(reducer.ask(move |reducer| reducer.reduce(&bucket))),
+            None => self.groups[0].send(&self.link, Topic::Gradients, |_| bucket.clone()),
+        }
+        self.unfinished += 1;
+    }
+
+    /// Starts the all-reduce of what the instruction reads, or else finishes that of what it writes.
+    #[cfg(feature = "cuda")]
+    fn all_reduce_with_nccl(
+        &mut self,
+        reads: &[ValueId],
+        writes: &[ValueId],
+        samples: usize,
+        executor: &mut Executor,
+        frame: &mut Frame,
+    ) -> RunResult<()> {
+        const THERE: &str = "only a CUDA GPU is given a communicator";
+        let operands = Vec::from_iter(reads.iter().chain(writes).map(|&value| executor.share(frame, value, 0)));
+        let (Backend::Cuda(cuda), Some(buckets)) = (&*executor.backend, &mut self.buckets) else {
+            unreachable!("{THERE}")
+        };
+        let Some(&first) = reads.first() else { return buckets.finish_all_reduce(cuda, &operands) };
+        let (bucket, count) = (buckets.bucket(cuda, first, &operands)?, self.parcels.pack(0, samples, |_| {}));
+        let total = all_reduce::samples(&self.swap(0, count.clone())?);
+        bucket.fill(cuda, samples as f32 / total as f32)?;
+        // The threads meet before and after, so that no GPU that they wait for awaits a sum which was never started.
+        self.swap(0, count.clone())?;
+        self.buckets.as_mut().expect(THERE).start_all_reduce(cuda, bucket)?;
+        self.swap(0, count)?;
+        Ok(())
+    }
+
+    /// Starts the all-reduce of the bucket that is on its way from the GPU, if there is one.
+    fn start_fetched_all_reduce(&mut self) -> RunResult<()> {
+        if let Some((fetched, samples)) = self.fetching.take() {
+            let mut values = Vec::new();
+            for gradient in fetched {
+                values.extend(gradient()?);
+            }
+            let bucket = self.parcels.pack(values.len(), samples, |to| to.copy_from_slice(&values));
+            self.start_all_reduce(bucket);
+        }
+        Ok(())
+    }
+
+    /// Waits for the oldest all-reduce, and writes the mean gradients into `values`.
+    fn finish_all_reduce(&mut self, values: &[ValueId], executor: &mut Executor, frame: &mut Frame) -> RunResult<()> {
+        if self.unfinished == 0 {
+            self.start_fetched_all_reduce()?;
+        }
+        self.unfinished -= 1;
+        let slices = if self.reducer.is_some() {
+            self.gather(0, Topic::Reduced)?
+        } else {
+            let (all, group) = (self.gather(0, Topic::Gradients)?, &self.groups[0]);
+            if all.len() == 2 {
+                return unpack(values, executor, frame, |cpu, range, to| mean(cpu, &all, range, to));
+            }
+            // Each takes the mean of one slice, so that its work does not grow with the number of replicas.
+            let own = group.slice(all[0].values().len(), group.own);
+            let own = self.parcels.pack(own.len(), 0, |to| executor.backend.on_host(|cpu| mean(cpu, &all, own, to)));
+            self.swap(0, own)?
+        };
+        let total = slices.iter().map(|slice| slice.values().len()).sum();
+        unpack(values, executor, frame, |cpu, range, to| {
+            for (at, parcel) in slices.iter().enumerate() {
+                let Range { start, end } = self.groups[0].slice(total, at);
+                let (first, len) = (start.max(range.start), end.min(range.end).saturating_sub(start.max(range.start)));
+                if len > 0 {
+                    layout::copy(cpu, &parcel.values()[first - start..][..len], &mut to[first - range.start..][..len]);
+                }
+            }
+        })
+    }
+}
+
+/// Overwrites each of the `values` through `fill`, which gets the value's range in a parcel of them all.
+fn unpack(
+    values: &[ValueId],
+    executor: &mut Executor,
+    frame: &mut Frame,
+    fill: impl Fn(&Cpu, Range<usize>, &mut [f32]),
+) -> RunResult<()> {
+    let (backend, mut start) = (executor.backend.clone(), 0);
+    for &value in values {
+        executor.write(frame, value, 0, |to| {
+            start += to.len();
+            backend.on_host(|cpu| fill(cpu, start - to.len()..start, to));
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,14 @@
+//! Distributed training: data parallel, pipeline (model) parallel and parameter server, on threads, GPUs and MPI ranks.
+
+mod actor;
+mod all_reduce;
+mod exchange;
+#[cfg(feature = "cuda")]
+pub mod nccl;
+pub mod nodes;
+pub mod parameter_server;
+pub mod ranks;
+mod reducer;
+pub mod report;
+pub mod worker;
+pub mod worker_group;

@@ -1,0 +1,111 @@
+//! Gradient all-reduce through NCCL: the gradients go from GPU to GPU, and never reach main memory.
+
+use std::collections::{HashMap, VecDeque};
+use std::rc::Rc;
+
+use crate::backend::cuda::driver::{AllReduce, Communicator, DeviceSlice, Memory, nccl_version};
+use crate::backend::cuda::{CudaBackend, Recorder, Recording};
+use crate::backend::error::RunResult;
+use crate::backend::step::Step;
+use crate::backend::{Buffer, Operand};
+use crate::ir::program::{Op, Updates, ValueId};
+use crate::runtime::setup::TrainingSetup;
+use crate::spec::{DeviceKind, Place};
+
+/// The GPUs of the replicas of a `part`, if all of them are on CUDA in one node and average their gradients.
+fn group(place: &Place, part: usize) -> Option<Vec<usize>> {
+    let replicas = place.devices[part..].iter().step_by(place.parts);
+    let gpus = replicas.map(|own| own.index.filter(|_| own.kind == DeviceKind::Cuda)).collect::<Option<Vec<_>>>()?;
+    (place.nodes == 1 && place.server.is_none() && gpus.len() > 1).then_some(gpus)
+}
+
+/// Says whether the gradients of `place` go through NCCL or main memory, because the two round differently.
+pub fn route(place: &Place) -> Option<String> {
+    (0..place.parts).find_map(|part| group(place, part))?;
+    Some(nccl_version().map_or("main memory".into(), |version| format!("NCCL {version}")))
+}
+
+/// Makes a communicator for each device that all-reduces through NCCL. Without NCCL, none does.
+pub fn connect(setup: TrainingSetup) -> RunResult<Vec<Option<Communicator>>> {
+    let parts = setup.place.parts;
+    let mut all = Vec::from_iter(setup.place.devices.iter().map(|_| None));
+    for part in (0..parts).filter(|_| matches!(setup.parallelism().updates, Updates::Replicas(_))) {
+        let Some(gpus) = group(setup.place, part) else { continue };
+        for (own, communicator) in all[part..].iter_mut().step_by(parts).zip(Communicator::all(&gpus)?) {
+            *own = Some(communicator);
+        }
+    }
+    Ok(all)
+}
+
+/// Some gradients that are all-reduced together, in one buffer on the GPU.
+pub struct Bucket {
+    /// Copies the gradients into the sum, each times the replica's share.
+    filling: Recording,
+    sum: AllReduce,
+}
+
+impl Bucket {
+    /// It may allocate pinned memory, which waits for every GPU.
+    pub fn fill(&self, cuda: &CudaBackend, share: f32) -> RunResult<()> {
+        cuda.replay(&self.filling, &Step { is_first: true, share, ..Step::default() })
+    }
+}
+
+/// One worker's buckets, with the all-reduces that it has started on them.
+pub struct Buckets {
+    /// It is dropped first, because freeing memory waits for the GPU.
+    communicator: Communicator,
+    /// The buckets, by the value of their first gradient.
+    known: HashMap<usize, Rc<Bucket>>,
+    under_way: VecDeque<Rc<Bucket>>,
+}
+
+fn memory(operand: &Operand<Buffer>) -> (&Memory, usize) {
+    (operand.tensor.memory(), operand.len)
+}
+
+impl Buckets {
+    pub fn new(communicator: Communicator) -> Self {
+        Self { communicator, known: HashMap::new(), under_way: VecDeque::new() }
+    }
+
+    /// Drops the buckets, which hold only for one program and its buffers.
+    pub fn forget(&mut self) {
+        self.known.clear();
+    }
+
+    /// Finds or makes a bucket. It may allocate and compile, so no GPU may be waiting for another yet.
+    pub fn bucket(
+        &mut self,
+        cuda: &CudaBackend,
+        first: ValueId,
+        gradients: &[Operand<Buffer>],
+    ) -> RunResult<Rc<Bucket>> {
+        if let Some(known) = self.known.get(&first.0) {
+            return Ok(Rc::clone(known));
+        }
+        let sum = AllReduce::new(gradients.iter().map(|gradient| gradient.len).sum())?;
+        let (mut recorder, mut address) = (Recorder::new(cuda.gpu.target, 0), sum.memory.address);
+        for (memory, len) in gradients.iter().map(memory) {
+            recorder.add(&Op::Accumulate, &[memory.span(len)], &[DeviceSlice::at(address, len)]);
+            address += (len * size_of::<f32>()) as u64;
+        }
+        let bucket = Rc::new(Bucket { filling: cuda.record(recorder)?, sum });
+        self.known.insert(first.0, Rc::clone(&bucket));
+        Ok(bucket)
+    }
+
+    /// Each replica must have filled its own bucket by now.
+    pub fn start_all_reduce(&mut self, cuda: &CudaBackend, bucket: Rc<Bucket>) -> RunResult<()> {
+        bucket.sum.start(&cuda.gpu, &self.communicator)?;
+        self.under_way.push_back(bucket);
+        Ok(())
+    }
+
+    /// Copies the result of the oldest all-reduce into the `gradients`.
+    pub fn finish_all_reduce(&mut self, cuda: &CudaBackend, gradients: &[Operand<Buffer>]) -> RunResult<()> {
+        let oldest = self.under_way.pop_front().expect("an all-reduce is started before it is finished");
+        oldest.sum.copy_out(&cuda.gpu, &Vec::from_iter(gradients.iter().map(memory)))
+    }
+}

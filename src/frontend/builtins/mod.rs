@@ -1,0 +1,88 @@
+//! The one table of built-ins. A name, its parameters, their defaults and its documentation stand here once; checking,
+//! suggestions and the reference page all come from it.
+
+mod data;
+mod entry;
+mod layers;
+pub mod manual;
+mod numbers;
+mod objectives;
+mod places;
+mod search;
+mod signature;
+mod training;
+mod transforms;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+pub use entry::Arguments;
+use entry::BuiltinEntry;
+pub use search::MAX_TRIALS;
+pub use signature::{Builtin, BuiltinKind};
+
+use super::eval::Value;
+use super::syntax::Name;
+use super::{hints, stdlib};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::spec::Metric;
+
+/// All built-ins, under the headings that they have in the reference.
+const SECTIONS: [(&str, BuiltinKind, &[BuiltinEntry]); 14] = [
+    ("Layers", BuiltinKind::Layer, layers::LAYERS),
+    ("Layers made of layers", BuiltinKind::Layer, layers::CONTAINERS),
+    ("Initializers, for `init`", BuiltinKind::Other, layers::INITIALIZERS),
+    ("Sources", BuiltinKind::Other, data::SOURCES),
+    ("Files", BuiltinKind::Other, data::FILES),
+    ("Transforms and augmentation", BuiltinKind::Other, transforms::TRANSFORMS),
+    ("Optimizers", BuiltinKind::Other, training::OPTIMIZERS),
+    ("Schedules", BuiltinKind::Other, training::SCHEDULES),
+    ("Losses", BuiltinKind::Other, objectives::LOSSES),
+    ("Metrics and selection", BuiltinKind::Other, objectives::METRICS),
+    ("Search, stopping and first weights", BuiltinKind::Other, search::SEARCH),
+    ("Places", BuiltinKind::Place, places::PLACES),
+    ("Functions", BuiltinKind::Other, numbers::NUMBERS),
+    ("Words", BuiltinKind::Other, training::WORDS),
+];
+
+static TABLE: LazyLock<HashMap<&str, (Builtin, &BuiltinEntry)>> = LazyLock::new(|| {
+    let mut table = HashMap::new();
+    for (_, kind, entries) in SECTIONS {
+        for entry in entries {
+            let builtin = Builtin::new(entry.signature, entry.doc, kind);
+            table.insert(builtin.name, (builtin, entry));
+        }
+    }
+    table
+});
+
+pub fn find(name: &str) -> Option<&'static Builtin> {
+    TABLE.get(name).map(|(builtin, _)| builtin)
+}
+
+/// Runs the built-in that the arguments are for.
+pub fn make(arguments: &Arguments) -> Result<Value> {
+    let (_, entry) = &TABLE[arguments.builtin.name];
+    (entry.make)(arguments)
+}
+
+pub fn exists(name: &str) -> bool {
+    TABLE.contains_key(name) || name == "classes" || name == "channels" || Metric::is_better_higher(name).is_some()
+}
+
+pub fn undeclared(name: &Name) -> Diagnostic {
+    Diagnostic::error(Code::UnknownName, format!("nothing is called `{name}` here")).at(&name.span)
+}
+
+/// The error for an unknown name, with a suggestion from the `visible` names, the built-ins or the standard library.
+pub fn unknown<'a>(name: &Name, visible: impl IntoIterator<Item = &'a str>) -> Diagnostic {
+    let mut builtins: Vec<&str> =
+        TABLE.keys().copied().chain(["classes", "channels", "true", "false", "none"]).collect();
+    builtins.sort_unstable();
+    let error = undeclared(name);
+    let import = stdlib::import_path(&name.text).map(|path| format!("import it: `use {path}`"));
+    match import.or_else(|| hints::name_hint(&name.text)) {
+        Some(help) => error.help(help),
+        None => error.suggest(&name.text, visible.into_iter().chain(builtins)),
+    }
+}

@@ -1,0 +1,99 @@
+//! The built-in losses and metrics, and the choice of the best trial.
+
+use std::rc::Rc;
+
+use super::entry::{Arguments, BuiltinEntry, builtins};
+use crate::diagnostic::{Code, Result};
+use crate::frontend::eval::{Setting, Value};
+use crate::spec::{Loss, Metric, PerHead, Select};
+
+pub const LOSSES: &[BuiltinEntry] = builtins! {
+    /// `nn.CrossEntropyLoss`, on logits. `weights` has one number for each class.
+    "cross_entropy(smoothing = 0, weights = none)" => |args| {
+        let weights = args.get("weights").optional(|weights| weights.each(Setting::not_negative))?;
+        if weights.as_ref().is_some_and(|weights| weights.iter().all(|&weight| weight == 0.0)) {
+            return Err(args.get("weights").must_be(Code::Range, "above 0 for at least one class"));
+        }
+        loss(Loss::CrossEntropy { smoothing: args.get("smoothing").probability()?, weights })
+    },
+    /// `nn.BCEWithLogitsLoss`. For two classes the model may give a single logit, that of class 1.
+    "bce" => |_| loss(Loss::Bce),
+    /// `nn.MSELoss`.
+    "mse" => |_| loss(Loss::Mse),
+    /// `nn.L1Loss`. It is a metric too.
+    "mae" => |_| loss(Loss::Mae),
+    /// `nn.HuberLoss`.
+    "huber(delta = 1)" => |args| loss(Loss::Huber { delta: args.get("delta").positive()? }),
+    /// A loss for each head, such as `value = 0.5 * mse`. Their sum is minimised. A head that is left out has the
+    /// default loss of its task.
+    "losses(head = loss, …)" => |args| {
+        let one = |(head, term): &(String, _)| {
+            let pick = |value: &Value| if let Value::Loss(loss) = value { loss.get(None).cloned() } else { None };
+            Ok((head.clone(), Setting::new(head, term).take("a loss, such as `mse`", pick)?))
+        };
+        Ok(Value::Loss(Rc::new(PerHead::Each(args.named().iter().map(one).collect::<Result<_>>()?))))
+    },
+};
+
+pub const METRICS: &[BuiltinEntry] = builtins! {
+    /// Top-k accuracy: the fraction of labels among the `k` largest outputs. `top(5)` gives `val_top5`.
+    "top(k)" => |args| Ok(Value::Metric(Metric::Top(args.get("k").count()?))),
+    /// The macro F1 score over the classes that occur. With two classes it is the F1 score of `positive`, which by
+    /// default is the rarer of two words, or the higher of two numbers.
+    "f1(positive = none)" => |args| {
+        let name = |positive: Setting| {
+            positive.take("the name of a class", |value| match value {
+                Value::Text(name, _) => Some(name.to_string()),
+                Value::Int(_) | Value::Bool(_) => value.literal(),
+                _ => None,
+            })
+        };
+        Ok(args.get("positive").optional(name)?.map_or(Value::Metric(Metric::F1), |name| Value::F1Of(name.into())))
+    },
+    /// The area under the ROC curve, one class against the rest, averaged over the classes that occur.
+    "auc" => |_| Ok(Value::Metric(Metric::Auc)),
+    /// The exponential of the cross-entropy, without label smoothing or class weights.
+    "perplexity" => |_| Ok(Value::Metric(Metric::Perplexity)),
+    /// The root mean squared error. For several targets of a regression, it is their mean.
+    "rmse" => |_| Ok(Value::Metric(Metric::Rmse)),
+    /// The coefficient of determination; for several targets, their mean.
+    "r2" => |_| Ok(Value::Metric(Metric::R2)),
+    /// For `select`: the trial where `metric` is highest is best.
+    "highest(metric)" => |args| select(args, true),
+    /// For `select`: the trial where `metric` is lowest is best.
+    "lowest(metric)" => |args| select(args, false),
+    /// A metric for `select`. Any other key of a result is written likewise: `val_top5`, `val_policy_loss`.
+    "val_accuracy" => key,
+    /// A metric for `select`.
+    "val_loss" => key,
+    /// A metric for `select`.
+    "train_accuracy" => key,
+    /// A metric for `select`.
+    "train_loss" => key,
+    /// It is reported, but `select` may not use it.
+    "test_accuracy" => key,
+    /// It is reported, but `select` may not use it.
+    "test_loss" => key,
+};
+
+fn loss(loss: Loss) -> Result<Value> {
+    Ok(Value::Loss(Rc::new(PerHead::All((loss, 1.0)))))
+}
+
+fn key(args: &Arguments) -> Result<Value> {
+    Ok(Value::Key(args.builtin.name.into()))
+}
+
+fn select(args: &Arguments, highest: bool) -> Result<Value> {
+    let setting = args.get("metric");
+    match &setting.term.value {
+        Value::Key(metric) if metric.starts_with("test_") => Err(setting
+            .must_be(Code::Range, "a validation or training metric")
+            .help("choosing by a test metric would make that metric too good; use `val_accuracy` or `val_loss`")),
+        Value::Key(metric) => Ok(Value::Select(Select { metric: metric.to_string(), highest })),
+        Value::Metric(metric) => {
+            Err(setting.must_be(Code::Type, "a metric on one split").help(format!("write `val_{}`", metric.key())))
+        }
+        _ => Err(setting.must_be(Code::Type, "a metric, such as `val_accuracy`")),
+    }
+}

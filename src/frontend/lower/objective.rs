@@ -1,0 +1,242 @@
+//! Pairs each output of a model with its target, its loss and its metrics, and checks that they fit each other.
+
+use std::rc::Rc;
+
+use super::fields::Fields;
+use super::networks::BuiltNetwork;
+use super::{output, positive};
+use crate::diagnostic::{Code, Diagnostic, Result, Span, plural};
+use crate::frontend::eval::{NetworkOutput, Setting, Value, kind};
+use crate::frontend::syntax;
+use crate::spec::{Data, Located, Loss, Metric, Normalize, Objective, PerHead, Select, Shape, Target, Task};
+
+/// The loss of each head, with its weight.
+type WeightedLosses = PerHead<(Loss, f64)>;
+
+/// The fields `loss`, `metrics` and `select` as they are written. `None` leaves the choice to the task.
+pub struct ObjectiveFields {
+    loss: Located<Option<Rc<WeightedLosses>>>,
+    metrics: Located<Option<Vec<Located<Metric>>>>,
+    /// The class that `f1` is told to score.
+    positive: Option<Located<Rc<str>>>,
+    select: Located<Option<Select>>,
+}
+
+impl ObjectiveFields {
+    pub fn read(fields: &mut Fields) -> Option<Self> {
+        let loss = fields.read("loss", kind!(Loss, "a loss, such as `cross_entropy`"));
+        // `--set` may have changed an argument of the default.
+        let is_chosen = |loss: &Rc<WeightedLosses>| {
+            fields.outline.writes("loss") || **loss != PerHead::All((Loss::CROSS_ENTROPY, 1.0))
+        };
+        let loss = loss.map(|loss| loss.map(|loss| Some(loss).filter(is_chosen)));
+        let mut positive = None;
+        let metrics = fields.read_list("metrics", |setting| {
+            let all = |list: Setting| {
+                list.each(|item| {
+                    if let Value::F1Of(name) = &item.term.value
+                        && positive.replace(Located::new(Rc::clone(name), &item.term.span)).is_some()
+                    {
+                        return Err(Diagnostic::error(Code::Metric, "`f1` scores one class").at(&item.term.span));
+                    }
+                    item.located(metric)
+                })
+            };
+            setting.optional(all).map_err(|error| {
+                error.help("the metrics are top(k), f1, auc, perplexity, rmse, mae and r2; the loss is always reported")
+            })
+        });
+        let select = fields.read("select", |setting| setting.optional(kind!(Select, "`highest(…)` or `lowest(…)`")));
+        Some(Self { loss: loss?, metrics: metrics?, positive, select: select? })
+    }
+
+    /// Returns the span of `select`, if the spec has it.
+    pub fn select_span(&self) -> Option<Span> {
+        self.select.as_ref().map(|_| self.select.span.clone())
+    }
+
+    /// Returns one objective for each output, in the model's order, and the metric that selects the best trial. They
+    /// are valid only if no error was added to `diagnostics`.
+    pub fn objectives<N>(
+        &self,
+        model: &Located<Rc<BuiltNetwork<N>>>,
+        data: &Data,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Option<(Vec<Objective>, Option<Select>)> {
+        let heads: Vec<_> = model.outputs.iter().filter_map(|output| output.head.as_deref()).collect();
+        let targets = data.description.targets.names();
+        if heads.is_empty() && !targets.is_empty() {
+            let form = syntax::list(targets.iter().map(|name| format!("{name} = …")));
+            let error = Diagnostic::error(Code::Heads, "the data has named targets, but the model has no heads");
+            diagnostics.push(error.at(&model.span).help(format!("end it with `heads({form})`")));
+            return None;
+        }
+        if let Some(name) = targets.iter().find(|name| !heads.contains(name)) {
+            diagnostics
+                .push(Diagnostic::warning(Code::Heads, format!("no head learns the target `{name}`")).at(&model.span));
+        }
+        if let Some(name) = self.loss.iter().flat_map(|loss| loss.names()).find(|name| !heads.contains(name)) {
+            let error = Diagnostic::error(Code::Heads, format!("the model has no head `{name}`"));
+            diagnostics.push(error.at(&self.loss.span).suggest(name, heads));
+        }
+        let mut objectives: Vec<_> =
+            model.outputs.iter().map(|output| self.objective(output, model, data, diagnostics)).collect();
+        diagnostics.extend(self.metrics.iter().flatten().filter_map(|metric| check_metric(metric, &objectives, data)));
+        let mut select = self.select(&objectives, data, diagnostics).map_err(|error| diagnostics.push(error)).ok()?;
+        diagnostics.extend(positive::choose(&mut objectives, select.as_mut(), self.positive.as_ref(), data).err());
+        Some((objectives, select))
+    }
+
+    fn objective<N>(
+        &self,
+        output: &NetworkOutput,
+        model: &Located<Rc<BuiltNetwork<N>>>,
+        data: &Data,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Objective {
+        let head = output.head.as_deref();
+        let target = data.description.targets.get(head).expect("the heads were matched as they were applied");
+        let written = data.dataset.tasks.get(head).and_then(|task| task.as_deref().copied());
+        let continues = matches!((model.input, output.shape), (Shape::Tokens { vocabulary, .. }, Shape::Sequence { .. }) if vocabulary == target.classes);
+        let task = if written.is_none() && continues { Task::NextToken } else { target.task };
+        let by_the_task = (if task.has_classes() { Loss::CROSS_ENTROPY } else { Loss::Mse }, 1.0);
+        let (loss, weight) = self.loss.as_ref().and_then(|loss| loss.get(head)).cloned().unwrap_or(by_the_task);
+        let suited = self.metrics.iter().flatten().map(|metric| metric.value).filter(|metric| metric.suits(task));
+        let metrics = match (suited.collect::<Vec<_>>(), task) {
+            (asked, _) if !asked.is_empty() || self.metrics.as_ref().is_some_and(Vec::is_empty) => asked,
+            (_, Task::NextToken) => vec![Metric::Perplexity],
+            (_, Task::Regress) => vec![Metric::Rmse, Metric::R2],
+            (_, Task::Classify | Task::Reconstruct) => Vec::new(),
+        };
+        let is_a_mask = task == Task::Regress && data.description.has_a_target_for_each_pixel(head);
+        let objective = Objective {
+            head: output.head.clone(),
+            task,
+            loss,
+            weight,
+            metrics,
+            is_mixed: false,
+            positive: None,
+            is_a_mask,
+        };
+
+        let place = if head.is_some() { &output.span } else { &model.span };
+        let width = if task == Task::NextToken { model.input.vocabulary() } else { None }.unwrap_or(target.classes);
+        let fit = output::check(output.shape, model.input, width, &objective);
+        let fits = fit.as_ref().is_none_or(|error| !error.is_error());
+        diagnostics.extend(fit.map(|error| error.at(place).blame(&model.span)));
+        diagnostics.extend(check_loss(&objective, target, data, &self.loss.span));
+        if let Loss::CrossEntropy { weights: Some(weights), .. } = &objective.loss
+            && fits
+            && weights.len() != output.shape.channels()
+        {
+            let message =
+                format!("there are {} for {} classes", plural(weights.len(), "weight"), output.shape.channels());
+            diagnostics.push(Diagnostic::error(Code::Loss, message).at(&self.loss.span));
+        }
+        if fits && written.is_none() && task == Task::Classify && !objective.loss.takes_logits() {
+            let loss = objective.loss.name();
+            let message = format!("the labels are classes, so `{loss}` compares the output with a one-hot vector");
+            let help = "to predict the label as a number, give the dataset `task = regress`; if this is meant, `task = classify`";
+            diagnostics.push(Diagnostic::warning(Code::Loss, message).at(&self.loss.span).help(help));
+        }
+        objective
+    }
+
+    /// Returns the metric that selects the best trial, or `None` if there is no validation split.
+    fn select(
+        &self,
+        objectives: &[Objective],
+        data: &Data,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Result<Option<Select>> {
+        let (has_val, span) = (data.dataset.val.is_some(), &self.select.span);
+        let Some(select) = &self.select.value else {
+            let highest = matches!(objectives, [Objective { head: None, task: Task::Classify, .. }]);
+            return Ok(
+                has_val.then(|| Select { metric: if highest { "val_accuracy" } else { "val_loss" }.into(), highest })
+            );
+        };
+        if !has_val {
+            let error = Diagnostic::error(Code::Field, "no trial can be best, because the data has no `val` split");
+            return Err(error.at(span).help(hold_out(data)));
+        }
+        let mut keys = indexmap::IndexSet::new();
+        for split in ["val", "train"] {
+            keys.insert(format!("{split}_loss"));
+            keys.extend(objectives.iter().flat_map(|objective| objective.keys(split)));
+        }
+        let metric = &select.metric;
+        if !keys.contains(metric) {
+            return Err(Diagnostic::error(Code::Metric, format!("this trial's results will have no `{metric}`"))
+                .at(span)
+                .help(format!("they have {}; `metrics` adds others", syntax::list(&keys))));
+        }
+        if Metric::is_better_higher(metric) != Some(select.highest) {
+            let other = if select.highest { "lowest" } else { "highest" };
+            let warning = Diagnostic::warning(Code::Metric, "this selects the worst trial").at(span);
+            diagnostics.push(warning.help(format!("write `{other}({metric})`")));
+        }
+        Ok(Some(select.clone()))
+    }
+}
+
+fn check_metric(
+    Located { value: metric, span }: &Located<Metric>,
+    objectives: &[Objective],
+    data: &Data,
+) -> Option<Diagnostic> {
+    let refuse = |message: String| Diagnostic::error(Code::Metric, message).at(span);
+    let classes_of = |objective: &Objective| Some(data.description.targets.get(objective.head.as_deref())?.classes);
+    let users = objectives.iter().filter(|objective| metric.suits(objective.task));
+    Some(match (users.filter_map(classes_of).max(), metric) {
+        (None, _) => {
+            let task = objectives[0].task;
+            let others = Metric::PLAIN.iter().filter(|other| other.suits(task)).map(|other| other.key());
+            refuse(format!("this metric means nothing for the task `{}`", task.name()))
+                .help(format!("that task has {}", syntax::list(others)))
+        }
+        (Some(classes), &Metric::Top(count)) if count > classes => {
+            refuse(format!("there are only {classes} classes to take the top {count} of"))
+        }
+        _ if data.dataset.val.is_some() || data.dataset.test.is_some() => return None,
+        _ => refuse("metrics are taken on `val` and `test`, and the data has neither".into()).help(hold_out(data)),
+    })
+}
+
+pub fn hold_out(data: &Data) -> String {
+    format!("hold some out: `{}(val = 0.1)`", data.name)
+}
+
+fn metric(setting: Setting) -> Result<Metric> {
+    setting.take("a list of metrics", |value| match value {
+        Value::Metric(metric) => Some(*metric),
+        Value::F1Of(_) => Some(Metric::F1),
+        Value::Loss(loss) if **loss == PerHead::All((Loss::Mae, 1.0)) => Some(Metric::Mae),
+        _ => None,
+    })
+}
+
+fn check_loss(
+    Objective { head, loss, task, .. }: &Objective,
+    target: &Target,
+    data: &Data,
+    span: &Span,
+) -> Option<Diagnostic> {
+    let (message, help) = match (loss, task) {
+        (Loss::CrossEntropy { .. }, Task::Regress | Task::Reconstruct) => (
+            format!("`cross_entropy` needs classes, but the task is `{}`", task.name()),
+            "use `mse`, `mae`, `huber` or `bce`",
+        ),
+        (Loss::Bce, Task::Regress) if !target.may_lie_within([0.0, 1.0]) => {
+            ("`bce` needs targets from 0 to 1, and this data has others".into(), "use `mse`, `mae` or `huber`")
+        }
+        (Loss::Bce, Task::Reconstruct) if *data.dataset.normalize != Normalize::None => (
+            "`bce` needs targets from 0 to 1, but the input is normalised".into(),
+            "give the dataset `normalize = none`",
+        ),
+        _ => return None,
+    };
+    let label = head.as_ref().map_or(String::new(), |head| format!("for the head `{head}`"));
+    Some(Diagnostic::error(Code::Loss, message).label(span, label).help(help))
+}

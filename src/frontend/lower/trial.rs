@@ -1,0 +1,189 @@
+//! Lowers one grid point to one trial: reads each field, and applies the model to the shape of the data.
+
+use std::hash::Hash;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::fields::Fields;
+use super::grid::GridPoint;
+use super::input_shape::input_shape;
+use super::length::LengthFields;
+use super::networks::{BuiltNetwork, NetworkCache};
+use super::objective::ObjectiveFields;
+use super::training::TrainingFields;
+use crate::diagnostic::{Code, Diagnostic, Result, Severity, Span};
+use crate::frontend::eval::{LayerUse, MAX_STEPS, Setting, kind};
+use crate::frontend::lints::data::data_lints;
+use crate::frontend::lints::precheck;
+use crate::spec::{
+    Assembler, Data, Dataset, Device, DeviceKind, Located, PerHead, Place, Pretrained, Select, Shape, Start, Task,
+    Training, Trial,
+};
+
+/// A trial, and the settings that are decided for its experiment as a whole.
+pub struct TrialDraft<N> {
+    pub trial: Trial<N>,
+    pub select: Option<Select>,
+    /// The span of `select`, if the spec has it.
+    pub select_span: Option<Span>,
+    exclusive: Option<bool>,
+}
+
+impl<N> TrialDraft<N> {
+    pub fn finish(self, number: usize, place_varies: bool) -> Trial<N> {
+        Trial { number, exclusive: self.exclusive.unwrap_or(place_varies), ..self.trial }
+    }
+}
+
+/// Makes trials. It caches data and networks, so that equal ones are shared and each dataset is looked at once.
+pub struct TrialBuilder<A: Assembler> {
+    datasets: Vec<(Dataset, Option<Arc<Data>>, Vec<Diagnostic>)>,
+    pub networks: NetworkCache<A>,
+    weights: Vec<(Start, Result<Option<Arc<Pretrained>>>)>,
+    /// The evaluation steps that are left for the prechecks of all trials together.
+    precheck_steps: usize,
+}
+
+impl<A: Assembler> Default for TrialBuilder<A> {
+    fn default() -> Self {
+        Self { datasets: Vec::new(), networks: NetworkCache::default(), weights: Vec::new(), precheck_steps: MAX_STEPS }
+    }
+}
+
+pub fn place(fields: &mut Fields) -> Option<Located<Place>> {
+    let mut place = fields.read("place", kind!(Place, "a place, such as `cpu`"))?.map(Rc::unwrap_or_clone);
+    if let Some(kind) = fields.outline.device {
+        for device in &mut place.value.devices {
+            let is_unfused = device.is_unfused && !matches!(kind, DeviceKind::Wgpu | DeviceKind::Reference);
+            *device = Device { kind, memory: device.memory, is_unfused, ..Device::default() };
+        }
+    }
+    Some(place)
+}
+
+impl<A: Assembler<Network: Eq + Hash>> TrialBuilder<A> {
+    /// Gives `None` if `fields` has recorded an error. Whatever does not depend on an invalid field is still checked.
+    pub fn make(&mut self, fields: &mut Fields, point: &GridPoint) -> Option<TrialDraft<A::Network>> {
+        let data = self.data(fields);
+        let place = place(fields);
+        let exclusive = fields.read("exclusive", |setting| setting.optional(Setting::boolean));
+        let augment = fields.read("augment", |setting| setting.pipeline());
+        let input = data.as_ref().and_then(|data| fields.keep(input_shape(data, augment.as_deref())));
+        let model = self.model(fields, data.as_deref().zip(input));
+        let objective_fields = ObjectiveFields::read(fields);
+        let length = LengthFields::read(fields);
+        let written = TrainingFields::read(fields);
+        if let (Some(length), Some(axis)) = (&length, &point.distribution)
+            && length.search.is_none()
+        {
+            let error = Diagnostic::error(Code::Search, "a distribution is an axis only under `search`").at(axis);
+            fields.diagnostics.push(error.help("add `search = random(20)`, or list the values"));
+        }
+
+        let start = written.as_ref().and_then(|written| written.start_from.as_ref());
+        let pretrained = start.and_then(|start| self.pretrained(fields, start));
+
+        // Without data `classes` has no value, which is no mistake of the code that reads it.
+        fields.diagnostics.retain(|error| input.is_some() || error.code != Code::OutsideModel);
+
+        let data = data?;
+        fields.diagnostics.extend(length.iter().flat_map(|length| length.check(&data)));
+        let model = model?;
+        let objective_fields = objective_fields?;
+        let ((objectives, select), length) =
+            (objective_fields.objectives(&model, &data, &mut fields.diagnostics)?, length?);
+        if fields.diagnostics.iter().any(Diagnostic::is_error) {
+            return None;
+        }
+        let batch_span = length.batch_span();
+        let training = written?.training(length, &data, objectives, select.as_ref(), augment?.value);
+        let (axes, mut network) = (point.axes.clone(), model.map(|built| Arc::clone(&built.network)));
+        if let Some(eps) = pretrained.as_ref().and_then(|pretrained| pretrained.eps) {
+            network.value = self.networks.share(A::with_eps(&network, eps));
+        }
+        let data = match pretrained.as_ref().filter(|weights| !weights.trained_on.is_empty()) {
+            Some(weights) => {
+                let dataset = Dataset { seen: weights.trained_on.clone(), ..data.dataset.value.clone() };
+                self.describe(fields, &data.name, Located::new(dataset, &data.dataset.span))?
+            }
+            None => data,
+        };
+        let training = Training { pretrained, ..training };
+        let warnings = fields.diagnostics.iter().filter(|found| found.severity == Severity::Warning).cloned().collect();
+        let shares = point.shares.clone();
+        let trial = Trial {
+            axes,
+            number: 0,
+            shares,
+            data,
+            network,
+            training,
+            place: place?,
+            exclusive: false,
+            batch_span,
+            warnings,
+        };
+        Some(TrialDraft { trial, select, select_span: objective_fields.select_span(), exclusive: exclusive?.value })
+    }
+
+    fn pretrained(&mut self, fields: &mut Fields, start: &Located<Start>) -> Option<Arc<Pretrained>> {
+        let at = self.weights.iter().position(|(known, _)| *known == start.value).unwrap_or_else(|| {
+            let found = fields.evaluator.world.pretrained(start).map(|found| found.map(Arc::new));
+            self.weights.push((start.value.clone(), found));
+            self.weights.len() - 1
+        });
+        fields.keep(self.weights[at].1.clone().map_err(|error| error.blame(&start.span)))?
+    }
+
+    fn data(&mut self, fields: &mut Fields) -> Option<Arc<Data>> {
+        let Located { value, span } = fields.read("data", kind!(Dataset, "a dataset"))?;
+        let blamed =
+            |errors: Vec<Diagnostic>| fields.diagnostics.extend(errors.into_iter().map(|error| error.blame(&span)));
+        let dataset = value.lower().map_err(blamed).ok()?;
+        self.describe(fields, &value.name.text, Located::new(dataset, &span))
+    }
+
+    /// Describes and lints each distinct dataset once. Every trial that uses it gets its diagnostics.
+    fn describe(&mut self, fields: &mut Fields, name: &str, dataset: Located<Dataset>) -> Option<Arc<Data>> {
+        let at = self.datasets.iter().position(|(known, ..)| *known == *dataset).unwrap_or_else(|| {
+            let (data, diagnostics) = match fields.evaluator.world.describe(&dataset) {
+                Ok(description) => {
+                    let data = Data { name: name.into(), dataset: dataset.clone(), description };
+                    let warnings = data_lints(&data).collect();
+                    (Some(Arc::new(data)), warnings)
+                }
+                Err(error) => (None, vec![error.blame(&dataset.span)]),
+            };
+            self.datasets.push((dataset.value, data, diagnostics));
+            self.datasets.len() - 1
+        });
+        let (_, data, diagnostics) = &self.datasets[at];
+        fields.diagnostics.extend_from_slice(diagnostics);
+        data.clone()
+    }
+
+    /// Builds the network, or else prechecks the model. `data` comes with the shape of the model's input.
+    fn model(
+        &mut self,
+        fields: &mut Fields,
+        data: Option<(&Data, Shape)>,
+    ) -> Option<Located<Rc<BuiltNetwork<A::Network>>>> {
+        let widths = data.map(|(data, input)| {
+            let of = |task, classes| if task == Task::Reconstruct { input.channels() } else { classes };
+            (input, data.description.targets.map(|_, target| of(target.task, target.classes)))
+        });
+        fields.evaluator.classes =
+            widths.as_ref().and_then(|(_, classes): &(_, PerHead<usize>)| classes.get(None).copied());
+        let model: LayerUse = fields.read("model", |setting| setting.layer())?.value;
+
+        let built = widths.map(|(input, classes)| self.networks.build(fields.evaluator, &model, input, &classes));
+        if let Some(built) = built.and_then(|built| fields.keep(built)) {
+            return Some(Located::new(built, &model.span));
+        }
+        let mut others =
+            fields.evaluator.on_budget(&mut self.precheck_steps, |evaluator| precheck::errors(evaluator, &model));
+        others.retain(|other| !fields.diagnostics.iter().any(|known| known.span() == other.span()));
+        fields.diagnostics.extend(others);
+        None
+    }
+}

@@ -1,0 +1,52 @@
+//! Parameter groups: which parameters a group selects, and the optimizer settings that each parameter ends up with.
+
+use super::{Graph, NodeOp};
+use crate::spec::{Selector, Training, Tuning};
+
+impl Graph {
+    /// For each parameter, whether `selector` takes it.
+    pub fn selected(&self, selector: &Selector) -> Vec<bool> {
+        let by_name =
+            |takes: &dyn Fn(&str) -> bool| self.parameters.iter().map(|parameter| takes(&parameter.name)).collect();
+        match selector {
+            Selector::Biases => by_name(&|name| name.rsplit('.').next().is_some_and(|last| last.contains("bias"))),
+            // A number counts from the top; a name is found at any depth, and also where a loop has made it `name-2`.
+            Selector::Path(path) if path.starts_with(|c: char| c.is_ascii_digit()) => {
+                by_name(&|name| format!("{name}.").starts_with(&format!("{path}.")))
+            }
+            Selector::Path(path) => {
+                by_name(&|name| [".", "-"].iter().any(|end| format!(".{name}.").contains(&format!(".{path}{end}"))))
+            }
+            Selector::Norms => {
+                let mut selected = vec![false; self.parameters.len()];
+                let norms = self.nodes.iter().filter(|node| {
+                    matches!(node.op, NodeOp::BatchNorm { .. } | NodeOp::LayerNorm { .. } | NodeOp::GroupNorm { .. })
+                });
+                norms.flat_map(|node| &node.parameters).for_each(|&parameter| selected[parameter] = true);
+                selected
+            }
+        }
+    }
+
+    /// The optimizer settings of each parameter, or `None` for one that is never trained.
+    pub fn tunings(&self, training: &Training) -> Vec<Option<Tuning>> {
+        let tuning = Tuning { optimizer: training.optimizer, delay: 0 };
+        let mut tunings: Vec<_> =
+            self.parameters.iter().map(|parameter| parameter.trainable.then_some(tuning)).collect();
+        // A tensor that is shared or tied is frozen if any of its uses is.
+        for &parameter in self.nodes.iter().filter(|node| node.frozen).flat_map(|node| &node.parameters) {
+            tunings[parameter] = None;
+        }
+        for (group, selector) in
+            training.groups.iter().flat_map(|group| group.selectors.iter().map(move |selector| (group, selector)))
+        {
+            for (tuning, _) in tunings.iter_mut().zip(self.selected(selector)).filter(|(_, selected)| *selected) {
+                let Some(Tuning { optimizer, delay }) = tuning else { continue };
+                optimizer.lr = group.lr_scale.map_or(optimizer.lr, |scale| scale * training.optimizer.lr);
+                optimizer.weight_decay = group.weight_decay.unwrap_or(optimizer.weight_decay);
+                *delay = group.frozen_until.map_or(*delay, |epochs| epochs * training.updates_per_epoch());
+            }
+        }
+        tunings
+    }
+}

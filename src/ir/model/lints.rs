@@ -1,0 +1,110 @@
+//! Lints: warnings for models that train, but not as their author can have meant.
+
+use super::images::pytorch_order_hint;
+use super::{Graph, NodeOp};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::spec::{Activation, Data, Loss, Normalize, Objective, Shape, Task};
+
+impl Graph {
+    fn warn(&self, code: Code, message: &str, layer: usize) -> Diagnostic {
+        self.layers[layer].span.iter().fold(Diagnostic::warning(code, message), Diagnostic::at)
+    }
+
+    /// Warns of an output whose last layer works against its loss.
+    pub fn lint_output(&self, output: usize, objective: &Objective, data: &Data) -> Option<Diagnostic> {
+        let (last, end) = (self.last_computing(output), &self.nodes[self.outputs[output].node]);
+        let range = match last.op {
+            _ if matches!(end.op, NodeOp::Scale(_)) => return None,
+            NodeOp::Activate(Activation::Relu) => [0.0, f64::INFINITY],
+            NodeOp::Activate(Activation::Sigmoid) | NodeOp::Softmax => [0.0, 1.0],
+            NodeOp::Activate(Activation::Tanh) => [-1.0, 1.0],
+            _ => return None,
+        };
+        let target = data.description.targets.get(objective.head.as_deref())?;
+        let (message, help) = match (&last.op, &objective.loss) {
+            (NodeOp::Softmax, Loss::CrossEntropy { .. } | Loss::Bce) => {
+                ("the loss takes logits, so the softmax would be applied twice", "leave it out")
+            }
+            (NodeOp::Activate(Activation::Sigmoid), Loss::Bce) => {
+                ("`bce` takes logits, so the sigmoid would be applied twice", "leave it out")
+            }
+            (NodeOp::Activate(Activation::Sigmoid | Activation::Relu), Loss::CrossEntropy { .. } | Loss::Bce)
+                if std::ptr::eq(last, end) =>
+            {
+                ("the loss takes logits, which must be free to fall below 0", "leave it out")
+            }
+            _ if objective.task == Task::Reconstruct && *data.dataset.normalize == Normalize::Standardize => (
+                "this cannot give all values of the standardised input that it must reconstruct",
+                "leave it out, or give the dataset `normalize = none`",
+            ),
+            _ if objective.task == Task::Regress && !target.may_lie_within(range) => (
+                "some targets lie outside what this can give",
+                "leave it out, and the targets are standardised for the model",
+            ),
+            _ => return None,
+        };
+        Some(self.warn(Code::FinalSoftmax, message, last.layer).help(help))
+    }
+
+    /// For each node, whether it leads to an output whose shape is `wanted`.
+    fn feeding(&self, wanted: impl Fn(Shape) -> bool) -> Vec<bool> {
+        let mut feeds = vec![false; self.nodes.len()];
+        self.outputs.iter().for_each(|output| feeds[output.node] = wanted(self.nodes[output.node].shape));
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            node.inputs.iter().for_each(|&input| feeds[input] |= feeds[index]);
+        }
+        feeds
+    }
+
+    pub fn lints(&self) -> Vec<Diagnostic> {
+        let layer_of = |node: usize| &self.layers[self.nodes[node].layer];
+        let warn = |code, message: &str, node: usize| self.warn(code, message, self.nodes[node].layer);
+        let mut lints = Vec::new();
+        let reaches_output = self.feeding(|_| true);
+        if let Some(unused) = (1..self.nodes.len()).find(|&node| !reaches_output[node] && layer_of(node).span.is_some())
+        {
+            let warning = warn(Code::UnusedLayer, "nothing uses what this layer gives", unused);
+            lints.push(
+                warning.help("a name given with `as` replaces what comes in; to keep both, write `(identity + name)`"),
+            );
+        }
+
+        let is_dense = |node: usize| layer_of(node).name == "dense" && matches!(self.nodes[node].op, NodeOp::Dense);
+        if let Some(second) = (1..self.nodes.len()).find(|&node| is_dense(node) && is_dense(self.nodes[node].inputs[0]))
+        {
+            let warning =
+                warn(Code::LinearPair, "two dense layers with nothing between them can do no more than one", second);
+            lints.push(warning.help("put an activation, such as `relu`, before this one"));
+        }
+
+        for node in (1..self.nodes.len()).filter(|&node| layer_of(node).name == "conv") {
+            let NodeOp::Conv(conv) = &self.nodes[node].op else { continue };
+            let (kernel, stride) = (conv.window.kernel, conv.window.stride);
+            if let Some(help) = pytorch_order_hint(conv.channels, conv.filters, kernel, stride) {
+                let message = "these arguments read like those of PyTorch's `Conv2d(in, out, kernel)`";
+                lints.push(warn(Code::ArgumentOrder, message, node).help(help));
+            }
+        }
+
+        let takes_ids = matches!(self.input(), Shape::Tokens { .. });
+        let continues_text = self.feeding(|shape| takes_ids && shape.positions() > 1);
+        let looks_ahead = |&node: &usize| match self.nodes[node].op {
+            NodeOp::Attend(attention, _) => !attention.causal,
+            NodeOp::Conv(conv) | NodeOp::TransposedConv(conv) => conv.window.taps() > 1,
+            NodeOp::Pool(_, window) => window.taps() > 1,
+            NodeOp::Mean | NodeOp::GroupNorm { .. } => true,
+            // What is flattened comes back to each token as a vector that is spread over them.
+            NodeOp::View | NodeOp::Transpose { .. } => {
+                let before = self.nodes[self.nodes[node].inputs[0]].shape;
+                before.positions() > 1 && self.nodes[node].shape.positions() == 1
+            }
+            _ => false,
+        };
+        if let Some(node) = (1..self.nodes.len()).filter(|&node| continues_text[node]).find(looks_ahead) {
+            let message = "this layer lets each token see the next, which is what it must predict";
+            let warning = warn(Code::SeesTheFuture, message, node);
+            lints.push(warning.into_error().help("use `attention(heads, causal = true)`, `lstm` or `gru`"));
+        }
+        lints
+    }
+}

@@ -1,0 +1,272 @@
+//! A model as a computation graph, with shapes and FLOP counts. A graph that exists has passed every shape check.
+
+mod assembler;
+mod builder;
+mod encoding;
+mod groups;
+mod images;
+mod joins;
+mod layers;
+mod lints;
+mod parameter;
+mod pretrained;
+mod sequences;
+mod site;
+mod window;
+
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+
+pub use builder::GraphBuilder;
+pub use parameter::{InitDistribution, Parameter};
+
+use crate::diagnostic::Span;
+use crate::spec::{Activation, Attention, Convolution, Digest, Located, PoolKind, Power, Recurrence, Shape, Window};
+
+/// A model's operations in topological order, with its parameters and the layers that the user wrote.
+#[derive(Debug)]
+pub struct Graph {
+    /// The first is the input, and each comes after the nodes that it reads.
+    pub nodes: Vec<Node>,
+    /// There is one output for each head, in the heads' order.
+    pub outputs: Vec<Output>,
+    /// The parameters are in the order in which the spec applies their layers.
+    pub parameters: Vec<Parameter>,
+    pub layers: Vec<LayerInfo>,
+    /// A hash of the nodes and the parameters: of what the model computes, and how it is initialised.
+    pub digest: Digest,
+}
+
+/// A node whose value the model gives out.
+#[derive(Clone, Debug)]
+pub struct Output {
+    /// It is `None` for the one output of a model without heads.
+    pub head: Option<String>,
+    pub node: usize,
+}
+
+/// A layer as the user wrote it. It may be several nodes, or none.
+#[derive(Clone, Debug)]
+pub struct LayerInfo {
+    /// It is empty for a join or a scaling.
+    pub path: String,
+    pub name: &'static str,
+    /// It is `None` for the input, a join or a scaling.
+    pub span: Option<Span>,
+    pub shape: Shape,
+    /// The part of a model-parallel model to which `on` assigns the layer.
+    pub part: Option<Located<usize>>,
+    pub nodes: Range<usize>,
+    /// The parameters that the layer introduced. A later use of a shared layer has none.
+    pub parameters: Range<usize>,
+}
+
+/// One operation of a graph. Its inputs, parameters and layer are indices into the graph's lists.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub op: NodeOp,
+    pub inputs: Vec<usize>,
+    /// A weight comes before its bias, and batch-norm's running mean and variance come after both.
+    pub parameters: Vec<usize>,
+    /// Whether this node leaves its parameters as they are.
+    pub frozen: bool,
+    pub shape: Shape,
+    pub layer: usize,
+}
+
+/// What a node computes.
+#[derive(Clone, Debug)]
+pub enum NodeOp {
+    Input,
+    Dense,
+    /// A dense layer whose weight is kept as `[out, in]`, because it is tied to an embedding's table.
+    TransposedDense,
+    Conv(Convolution),
+    /// Leads from the convolution's output shape to its input shape.
+    TransposedConv(Convolution),
+    Embed,
+    Recur(Recurrence),
+    Attend(Attention, Option<Dropout>),
+    /// Adds its parameter to each run of that length, as a bias or a positional embedding.
+    Shift,
+    /// Puts its parameter before the first token, as a class token.
+    Prepend,
+    BatchNorm {
+        eps: f64,
+        momentum: f64,
+    },
+    /// If it is not `centered`, this is RMS-norm.
+    LayerNorm {
+        eps: f64,
+        centered: bool,
+    },
+    GroupNorm {
+        groups: usize,
+        eps: f64,
+    },
+    Pool(PoolKind, Window),
+    /// Averages over the pixels or the tokens.
+    Mean,
+    /// Takes the first token.
+    First,
+    /// Repeats each run of `width` values `times` in a row.
+    Repeat {
+        times: usize,
+        width: usize,
+    },
+    /// Adds to each channel those around it.
+    SumNeighbours {
+        before: usize,
+        after: usize,
+    },
+    Dropout(Dropout),
+    Activate(Activation),
+    Power(Power),
+    Softmax,
+    Transpose {
+        rows: usize,
+        columns: usize,
+    },
+    /// Gives the same values in the same order another shape.
+    View,
+    Add,
+    Multiply,
+    Scale(f32),
+    Concat,
+}
+
+impl NodeOp {
+    /// Whether the instruction for the input's gradient also yields the parameters' gradients.
+    pub fn has_one_gradient_rule(&self) -> bool {
+        matches!(
+            self,
+            NodeOp::BatchNorm { .. } | NodeOp::LayerNorm { .. } | NodeOp::GroupNorm { .. } | NodeOp::Recur(_)
+        )
+    }
+}
+
+/// Dropout with the probability `p`. With `whole_samples` it is stochastic depth (drop path).
+#[derive(Clone, Debug)]
+pub struct Dropout {
+    pub p: f32,
+    pub whole_samples: bool,
+    /// The layer's path, which keys the random numbers.
+    pub path: String,
+}
+
+impl Graph {
+    fn new(nodes: Vec<Node>, outputs: Vec<Output>, parameters: Vec<Parameter>, layers: Vec<LayerInfo>) -> Self {
+        let digest = match &outputs[..] {
+            [Output { head: None, node }] => Digest::of(&(&nodes, node, &parameters)),
+            heads => Digest::of(&(&nodes, heads, &parameters)),
+        };
+        Self { digest, nodes, outputs, parameters, layers }
+    }
+
+    /// For each node, how often it is read, by other nodes or as an output.
+    pub fn readers(&self) -> Vec<usize> {
+        let mut readers = vec![0; self.nodes.len()];
+        let outputs = self.outputs.iter().map(|output| &output.node);
+        self.nodes.iter().flat_map(|node| &node.inputs).chain(outputs).for_each(|&input| readers[input] += 1);
+        readers
+    }
+
+    pub fn input(&self) -> Shape {
+        self.nodes[0].shape
+    }
+
+    /// The number of elements in the trainable `parameters`. Frozen ones count too, as in PyTorch.
+    pub fn trainable_in(&self, parameters: Range<usize>) -> usize {
+        self.parameters[parameters].iter().filter(|parameter| parameter.trainable).map(Parameter::elements).sum()
+    }
+
+    pub fn trainable(&self) -> usize {
+        self.trainable_in(0..self.parameters.len())
+    }
+
+    pub fn output_shape(&self, output: usize) -> Shape {
+        self.nodes[self.outputs[output].node].shape
+    }
+
+    /// The node that gives an output its values, before they are rearranged, scaled, dropped or pooled.
+    pub fn last_computing(&self, output: usize) -> &Node {
+        let mut node = &self.nodes[self.outputs[output].node];
+        while let NodeOp::View
+        | NodeOp::Transpose { .. }
+        | NodeOp::Scale(_)
+        | NodeOp::Dropout(_)
+        | NodeOp::Repeat { .. }
+        | NodeOp::Pool(..)
+        | NodeOp::Mean
+        | NodeOp::First = node.op
+        {
+            node = &self.nodes[node.inputs[0]];
+        }
+        node
+    }
+
+    /// The parameters of the last layer before an output that has any.
+    pub fn last_weights(&self, output: usize) -> Range<usize> {
+        let way_back =
+            std::iter::successors(Some(self.outputs[output].node), |&node| self.nodes[node].inputs.first().copied());
+        let mut own = way_back.map(|node| self.layers[self.nodes[node].layer].parameters.clone());
+        own.find(|parameters| !parameters.is_empty()).unwrap_or_default()
+    }
+
+    /// Whether the model itself says what range an output has, by ending it with an activation.
+    pub fn sets_its_range(&self, output: usize) -> bool {
+        matches!(self.last_computing(output).op, NodeOp::Activate(_) | NodeOp::Softmax)
+    }
+
+    /// The forward FLOPs for one sample. As in PyTorch's counter, only matmuls count, and a multiply-add is two.
+    pub fn flops_in(&self, nodes: Range<usize>) -> u64 {
+        let flops = |node: &Node| {
+            let input = self.nodes[*node.inputs.first().unwrap_or(&0)].shape;
+            let (depth, sums) = match &node.op {
+                NodeOp::Dense | NodeOp::TransposedDense => (input.channels(), node.shape),
+                NodeOp::Conv(conv) => (conv.depth(), node.shape),
+                NodeOp::TransposedConv(conv) => (conv.depth(), input),
+                NodeOp::Recur(recurrence) => (recurrence.width, input),
+                NodeOp::Attend(attention, _) => (2 * attention.tokens, node.shape),
+                _ => return 0,
+            };
+            (2 * depth as u64).saturating_mul(sums.elements() as u64)
+        };
+        self.nodes[nodes].iter().map(flops).fold(0, u64::saturating_add)
+    }
+
+    pub fn flops(&self) -> u64 {
+        self.flops_in(0..self.nodes.len())
+    }
+
+    /// The layers that `on` has marked, each with its part.
+    pub fn marks(&self) -> impl Iterator<Item = (usize, &Located<usize>)> {
+        self.layers.iter().enumerate().filter_map(|(index, layer)| Some((index, layer.part.as_ref()?)))
+    }
+
+    /// The factor by which one training step decays the old value of a running statistic of batch-norm.
+    pub fn running_stat_decay(&self, parameter: usize) -> f64 {
+        let users = self.nodes.iter().filter(|node| !node.frozen && node.parameters.contains(&parameter));
+        users.map(|node| if let NodeOp::BatchNorm { momentum, .. } = node.op { 1.0 - momentum } else { 1.0 }).product()
+    }
+
+    /// The shapes that batch-norm takes a batch's statistics of.
+    pub fn batch_norms(&self) -> impl Iterator<Item = Shape> {
+        let takes_statistics = |node: &&Node| matches!(node.op, NodeOp::BatchNorm { .. }) && !node.frozen;
+        self.nodes.iter().filter(takes_statistics).map(|node| node.shape)
+    }
+}
+
+impl PartialEq for Graph {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest == other.digest && self.marks().eq(other.marks())
+    }
+}
+
+impl Eq for Graph {}
+
+impl Hash for Graph {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.digest.hash(state);
+    }
+}

@@ -1,0 +1,84 @@
+//! The layers that work on tokens: embeddings, positions, attention and recurrences.
+
+use super::builder::check_size;
+use super::site::LayerSite;
+use super::{InitDistribution, NodeOp, Parameter};
+use crate::diagnostic::{Code, Result};
+use crate::spec::{Attention, Init, Recurrence, RnnCell, Shape};
+
+const LEARNED_TOKEN: InitDistribution = InitDistribution::Normal { std: 0.02 };
+
+impl LayerSite<'_> {
+    pub fn tokens(&self) -> Result<usize> {
+        match self.shape {
+            Shape::Sequence { tokens, .. } => Ok(tokens),
+            Shape::Image { .. } => {
+                Err(self.needs("a sequence").help("`patches(size, dim)` or `reshape` makes one of an image"))
+            }
+            _ => Err(self.needs("a sequence")),
+        }
+    }
+
+    pub fn embedding(&mut self, dim: usize, init: Option<Init>) -> Result<()> {
+        let Shape::Tokens { count, vocabulary } = self.shape else { return Err(self.needs("token ids")) };
+        // It is drawn like a matrix, but kept row by row, because that is how it is read.
+        let table = Parameter::matrix("weight", vec![vocabulary, dim], init.or(Some(Init::Normal(1.0))));
+        let shape = Shape::Sequence { tokens: count, width: dim };
+        self.push_with(NodeOp::Embed, shape, Parameter { is_matrix: false, ..table })
+    }
+
+    pub fn position(&mut self) -> Result<()> {
+        let table = Parameter::new("weight", vec![self.tokens()?, self.shape.channels()], LEARNED_TOKEN);
+        self.push_with(NodeOp::Shift, self.shape, table)
+    }
+
+    pub fn sinusoids(&mut self) -> Result<()> {
+        let width = self.shape.channels();
+        let table = Parameter::buffer("encoding", vec![self.tokens()?, width], InitDistribution::Sinusoids { width });
+        self.push_with(NodeOp::Shift, self.shape, table)
+    }
+
+    pub fn class_token(&mut self) -> Result<()> {
+        let (tokens, width) = (self.tokens()? + 1, self.shape.channels());
+        let token = Parameter::new("weight", vec![1, width], LEARNED_TOKEN);
+        self.push_with(NodeOp::Prepend, Shape::Sequence { tokens, width }, token)
+    }
+
+    pub fn pool_tokens(&mut self, op: NodeOp) -> Result<()> {
+        self.tokens().map(|_| self.push_plain(op, Shape::Vector(self.shape.channels())))
+    }
+
+    pub fn attention(&mut self, heads: usize, causal: bool, dropout: f64) -> Result<()> {
+        let (shape, width) = (self.shape, self.shape.channels());
+        let attention = Attention { tokens: self.tokens()?, width, heads, causal };
+        if !width.is_multiple_of(heads) {
+            return Err(self.refuse(Code::LayerInput, format!("a width of {width} cannot be split into {heads} heads")));
+        }
+        check_size(attention.scores(), self.at.span)?;
+        let inward =
+            self.declare(Parameter::matrix("in_proj_weight", vec![3 * width, width], Some(Init::XavierUniform)))?;
+        let inward = vec![inward, self.constant("in_proj_bias", 3 * width, 0.0)?];
+        let outward = self.declare(Parameter::matrix("out_proj.weight", vec![width, width], None))?;
+        let outward = vec![outward, self.constant("out_proj.bias", width, 0.0)?];
+        self.push(NodeOp::Dense, shape.with_channels(3 * width), inward);
+        self.push_plain(NodeOp::Attend(attention, self.dropout(dropout, false)), shape);
+        self.push(NodeOp::Dense, shape, outward);
+        Ok(())
+    }
+
+    /// The input's share of the gates is one matmul for all tokens; only the hidden state's share goes step by step.
+    pub fn recurrent(&mut self, cell: RnnCell, width: usize) -> Result<()> {
+        let recurrence = Recurrence { cell, tokens: self.tokens()?, width };
+        let (gates, shape) = (recurrence.gate_width(), self.shape);
+        let mut declare = |name: &str, dims: Vec<usize>| {
+            let is_matrix = dims.len() == 2;
+            self.declare(Parameter { is_matrix, ..Parameter::new(name, dims, InitDistribution::by_fan_in(width)) })
+        };
+        let weights =
+            [declare("weight_ih_l0", vec![gates, shape.channels()])?, declare("weight_hh_l0", vec![gates, width])?];
+        let biases = [declare("bias_ih_l0", vec![gates])?, declare("bias_hh_l0", vec![gates])?];
+        self.push(NodeOp::Dense, shape.with_channels(gates), vec![weights[0], biases[0]]);
+        self.push(NodeOp::Recur(recurrence), shape.with_channels(width), vec![weights[1], biases[1]]);
+        Ok(())
+    }
+}

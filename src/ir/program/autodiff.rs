@@ -1,0 +1,192 @@
+//! Reverse-mode autodiff: the gradient rule of each operation. It emits only what a trained parameter needs.
+
+use super::builder::ProgramBuilder;
+use super::{Dense, Exchange, Op, ValueId, ValueSize};
+use crate::ir::model::{Node, NodeOp};
+use crate::record::Pass;
+use crate::spec::{Activation, PoolKind};
+
+/// A callback that gets a trained parameter's gradient, once no later instruction reads that parameter.
+pub type OnGradient<'a, 'g> = &'a mut dyn FnMut(&mut ProgramBuilder<'g>, usize, ValueId);
+
+impl<'g> ProgramBuilder<'g> {
+    /// Emits the backward pass from `seeds`, the gradients of the graph's outputs, for the parameters that are
+    /// `active`. With `to_input`, it returns the gradient of the graph's input.
+    pub fn backward(
+        &mut self,
+        seeds: &[ValueId],
+        to_input: bool,
+        active: &[bool],
+        on_gradient: OnGradient<'_, 'g>,
+    ) -> Option<ValueId> {
+        let graph = self.graph;
+        let trains = |node: &Node| !node.frozen && node.parameters.iter().any(|&parameter| active[parameter]);
+        let mut needed = vec![to_input];
+        let mut first_use = vec![usize::MAX; graph.parameters.len()];
+        for (index, node) in graph.nodes.iter().enumerate().skip(1) {
+            needed.push(trains(node) || node.inputs.iter().any(|&input| needed[input]));
+            node.parameters.iter().for_each(|&parameter| first_use[parameter] = first_use[parameter].min(index));
+        }
+        let mut node_gradients = vec![None; graph.nodes.len()];
+        let mut parameter_gradients = vec![None; graph.parameters.len()];
+        let (readers, mut is_gated) = (graph.readers(), vec![false; graph.nodes.len()]);
+        self.pass = Pass::Backward;
+        for (output, &seed) in graph.outputs.iter().zip(seeds) {
+            self.accumulate(&mut node_gradients[output.node], seed);
+        }
+
+        for (index, node) in graph.nodes.iter().enumerate().skip(1).rev() {
+            self.layer = Some(node.layer);
+            if let Some(mut dy) = node_gradients[index].filter(|_| needed[index]) {
+                // Only the maxima of a pooling get a gradient, so a ReLU before it need only gate those.
+                let before = node.inputs[0];
+                if let (NodeOp::Pool(PoolKind::Max, _), NodeOp::Activate(Activation::Relu), 1) =
+                    (&node.op, &graph.nodes[before].op, readers[before])
+                {
+                    dy = self.compute(Op::ActivationGradient(Activation::Relu), &[self.output(index), dy], dy);
+                    is_gated[before] = true;
+                }
+                let mut side_outputs = Vec::new();
+                let wanted = |&(_, &input): &(usize, &usize)| needed[input] || node.op.has_one_gradient_rule();
+                for (position, &input) in node.inputs.iter().enumerate().filter(wanted) {
+                    let dx =
+                        if is_gated[index] { dy } else { self.input_gradient(index, position, dy, &mut side_outputs) };
+                    self.accumulate(&mut node_gradients[input], dx);
+                }
+                if trains(node) {
+                    let gradients = self.parameter_gradients(index, dy, side_outputs);
+                    for (&parameter, gradient) in node.parameters.iter().zip(gradients) {
+                        self.accumulate(&mut parameter_gradients[parameter], gradient);
+                    }
+                }
+            }
+            for &parameter in &node.parameters {
+                let is_complete = active[parameter] && first_use[parameter] == index;
+                if is_complete && let Some(gradient) = parameter_gradients[parameter] {
+                    on_gradient(self, parameter, gradient);
+                }
+            }
+        }
+        node_gradients[0].filter(|_| to_input)
+    }
+
+    fn accumulate(&mut self, sum: &mut Option<ValueId>, term: ValueId) {
+        *sum = Some(sum.map_or(term, |sum| self.compute(Op::Add, &[sum, term], term)));
+    }
+
+    /// Emits the gradient of one input. What that also yields for the parameters' gradients goes to `side_outputs`.
+    fn input_gradient(
+        &mut self,
+        index: usize,
+        position: usize,
+        dy: ValueId,
+        side_outputs: &mut Vec<ValueId>,
+    ) -> ValueId {
+        let node = &self.graph.nodes[index];
+        let input = node.inputs[position];
+        let (from, to) = (self.graph.nodes[input].shape, node.shape);
+        let (x, y, extras) = (self.output(input), self.output(index), self.saved[index].extras.clone());
+        let (parameters, channels) = (Self::parameters(node), to.channels());
+        if let (&NodeOp::BatchNorm { eps, .. }, false, true) = (&node.op, node.frozen, self.shares_the_batch()) {
+            let [own, pooled] = [(); 2].map(|()| [(); 2].map(|()| self.like(parameters[0])));
+            let reads = [x, dy, extras[0], extras[1], parameters[0], pooled[0], pooled[1]];
+            self.emit(Op::AffineGradient { eps }, &reads[..4], &own);
+            // `dy` is of this worker's mean loss, so the sums are averaged, and then divided by its own rows.
+            self.emit(Op::Exchange(Exchange::AllReduceMean), &own, &pooled);
+            side_outputs.extend(pooled);
+            return self.compute(Op::NormInputGradient { eps }, &reads, x);
+        }
+        let mut also = |sizes: &[ValueSize]| side_outputs.extend(sizes.iter().map(|&size| self.value(size)));
+        let mut norm = |op: Op, size: ValueSize| {
+            also(&[size; 2]);
+            (op, vec![x, dy, parameters[0], extras[0]])
+        };
+
+        let (op, reads) = match node.op {
+            NodeOp::Input | NodeOp::Embed => unreachable!("nothing that is trained comes before these"),
+            NodeOp::View | NodeOp::Add | NodeOp::Shift => return dy,
+            NodeOp::BatchNorm { eps, .. } if node.frozen => {
+                (Op::FixedBatchNormGradient { eps }, vec![dy, parameters[0], parameters[3]])
+            }
+            NodeOp::BatchNorm { .. } => norm(Op::BatchNormGradient, ValueSize::Fixed(channels)),
+            NodeOp::LayerNorm { centered, .. } => norm(Op::LayerNormGradient { centered }, ValueSize::Fixed(channels)),
+            NodeOp::GroupNorm { groups, .. } => norm(Op::GroupNormGradient { groups }, ValueSize::PerSample(channels)),
+            NodeOp::Recur(recurrence) => {
+                also(&[ValueSize::PerSample(to.elements()), ValueSize::PerSample(from.elements())]);
+                (Op::RecurGradient(recurrence), vec![y, extras[0], dy, parameters[0]])
+            }
+            NodeOp::Dense => (Op::DenseInputGradient(Dense::between(from, to)), vec![dy, parameters[0]]),
+            NodeOp::TransposedDense => {
+                (Op::Dense { dense: Dense::between(to, from), relu: false }, vec![dy, parameters[0]])
+            }
+            NodeOp::Conv(conv) => (Op::ConvInputGradient(conv), vec![dy, parameters[0]]),
+            NodeOp::TransposedConv(conv) => (Op::Conv { conv, relu: false }, vec![dy, parameters[0]]),
+            NodeOp::Pool(PoolKind::Max, window) => (Op::MaxPoolGradient { window, channels }, vec![dy, extras[0]]),
+            NodeOp::Pool(PoolKind::Average, window) => (Op::AveragePoolGradient { window, channels }, vec![dy]),
+            NodeOp::Mean => (
+                Op::Spread { positions: from.positions(), width: channels, factor: 1.0 / from.positions() as f32 },
+                vec![dy],
+            ),
+            NodeOp::Repeat { times, width } => (Op::SumPositions { positions: times, width, factor: 1.0 }, vec![dy]),
+            NodeOp::First => (Op::PadWithZeros, vec![dy]),
+            NodeOp::Prepend => (Op::Columns { positions: 1, first: channels }, vec![dy]),
+            NodeOp::Attend(attention, _) => {
+                (Op::AttendGradient(attention), [&[x, extras[0], dy], &extras[1..]].concat())
+            }
+            NodeOp::Dropout(_) => (Op::Multiply, vec![dy, extras[0]]),
+            NodeOp::Activate(activation) => {
+                (Op::ActivationGradient(activation), vec![if activation.gradient_reads_output() { y } else { x }, dy])
+            }
+            NodeOp::Power(power) => (Op::Multiply, vec![dy, self.compute(Op::Power(power.derivative()), &[x], x)]),
+            NodeOp::SumNeighbours { before, after } => {
+                (Op::SumNeighbours { width: channels, before: after, after: before }, vec![dy])
+            }
+            NodeOp::Softmax => (Op::SoftmaxGradient { width: channels }, vec![y, dy]),
+            NodeOp::Transpose { rows, columns } => (Op::Transpose { rows: columns, columns: rows }, vec![dy]),
+            NodeOp::Multiply => (Op::Multiply, vec![dy, self.output(node.inputs[1 - position])]),
+            NodeOp::Scale(factor) => (Op::Scale(factor), vec![dy]),
+            NodeOp::Concat => {
+                let first =
+                    node.inputs[..position].iter().map(|&before| self.graph.nodes[before].shape.channels()).sum();
+                (Op::Columns { positions: to.positions(), first }, vec![dy])
+            }
+        };
+        let dx = self.like(x);
+        self.emit(op, &reads, &[&[dx], &side_outputs[..]].concat());
+        // Attention has two operands to differentiate in each of its matmuls; a layer with weights has one here.
+        self.count_flops(index, if parameters.is_empty() { 2 } else { 1 });
+        dx
+    }
+
+    /// Emits the gradients of a node's parameters, and returns them in the parameters' order.
+    fn parameter_gradients(&mut self, index: usize, dy: ValueId, side_outputs: Vec<ValueId>) -> Vec<ValueId> {
+        let node = &self.graph.nodes[index];
+        let (from, to) = (self.graph.nodes[node.inputs[0]].shape, node.shape);
+        let (x, parameters) = (self.output(node.inputs[0]), Self::parameters(node));
+        // The weight's gradient comes from the two values, and the bias's from the second.
+        let (op, reads) = match node.op {
+            NodeOp::BatchNorm { .. } | NodeOp::LayerNorm { .. } => return side_outputs,
+            NodeOp::GroupNorm { .. } => {
+                let sum = |per_sample| self.compute(Op::SumRows, &[per_sample], parameters[0]);
+                return side_outputs.into_iter().map(sum).collect();
+            }
+            NodeOp::Shift => return vec![self.compute(Op::SumRows, &[dy], parameters[0])],
+            NodeOp::Prepend => {
+                let of_samples = self.value(ValueSize::PerSample(to.channels()));
+                self.emit(Op::Columns { positions: 1, first: 0 }, &[dy], &[of_samples]);
+                return vec![self.compute(Op::SumRows, &[of_samples], parameters[0])];
+            }
+            NodeOp::Dense => (Op::DenseWeightGradient(Dense::between(from, to)), [x, dy]),
+            NodeOp::TransposedDense => (Op::DenseWeightGradient(Dense::between(to, from)), [dy, x]),
+            NodeOp::Conv(conv) => (Op::ConvWeightGradient(conv), [x, dy]),
+            NodeOp::TransposedConv(conv) => (Op::ConvWeightGradient(conv), [dy, x]),
+            NodeOp::Recur(_) => (Op::DenseWeightGradient(Dense::between(to, from)), [side_outputs[0], side_outputs[1]]),
+            NodeOp::Embed => (Op::EmbedGradient, [x, dy]),
+            _ => unreachable!("{:?} has no parameters", node.op),
+        };
+        let weight = self.compute(op, &reads, parameters[0]);
+        self.count_flops(index, 1);
+        let bias = parameters.get(1).map(|&bias| self.compute(Op::SumRows, &[reads[1]], bias));
+        [weight].into_iter().chain(bias).collect()
+    }
+}

@@ -1,0 +1,50 @@
+//! Buffer assignment by liveness: values share a buffer if they are never needed at the same time.
+
+use std::collections::BTreeMap;
+
+use super::{Program, Storage, ValueId};
+
+/// The free slots by length. The most recently freed comes last, and is preferred because it may still be in the cache.
+type Free = BTreeMap<usize, Vec<usize>>;
+
+pub fn assign(program: &mut Program) {
+    let Program { batch, values, instructions, slots, inputs, outputs, .. } = program;
+    // Inputs are kept as well, so that a step can be repeated on the same batch.
+    let mut last_use = vec![0; values.len()];
+    for (index, instruction) in instructions.iter().enumerate() {
+        instruction.reads.iter().chain(&instruction.writes).for_each(|value| last_use[value.0] = index);
+    }
+    inputs.iter().chain(outputs.iter()).for_each(|value| last_use[value.0] = usize::MAX);
+
+    let mut free = Free::new();
+    let steps =
+        instructions.iter().enumerate().map(|(index, instruction)| (&instruction.writes, Some((index, instruction))));
+    for (writes, instruction) in [(&*inputs, None)].into_iter().chain(steps) {
+        for &ValueId(value) in writes {
+            if let Storage::Slot(_) = values[value].storage {
+                values[value].storage = Storage::Slot(take(slots, &mut free, values[value].size.of(*batch)));
+            }
+        }
+        let Some((index, instruction)) = instruction else { continue };
+        for &ValueId(value) in instruction.reads.iter().chain(&instruction.writes) {
+            if let (Storage::Slot(slot), true) = (values[value].storage, last_use[value] == index) {
+                free.entry(slots[slot]).or_default().push(slot);
+                last_use[value] = usize::MAX;
+            }
+        }
+    }
+}
+
+/// Takes the free slot nearest in size, and grows it if need be. A small value does not tie up a much larger slot.
+fn take(slots: &mut Vec<usize>, free: &mut Free, length: usize) -> usize {
+    let large_enough = free.range(length..).next().filter(|&(&own, _)| own / 8 <= length);
+    let Some((&own, _)) = large_enough.or_else(|| free.range(..length).next_back()) else {
+        slots.push(length);
+        return slots.len() - 1;
+    };
+    let mut equal = free.remove(&own).unwrap_or_default();
+    let slot = equal.pop().expect("a length is listed only while a slot has it");
+    free.extend((!equal.is_empty()).then_some((own, equal)));
+    slots[slot] = own.max(length);
+    slot
+}

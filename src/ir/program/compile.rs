@@ -1,0 +1,88 @@
+//! Compiles a model's graph into programs: for training, for evaluation, for inference and for a parameter server.
+
+use super::builder::ProgramBuilder;
+use super::update::Updater;
+use super::{Exchange, Fusion, Parallelism, Program, ValueId};
+use crate::ir::model::Graph;
+use crate::record::Pass;
+use crate::spec::Training;
+
+impl Program {
+    /// Compiles each part's forward pass, loss, backward pass and update of what is trained after `done` updates.
+    pub fn training(
+        graph: &Graph,
+        training: &Training,
+        done: usize,
+        fusion: Fusion,
+        parallelism: &Parallelism,
+    ) -> Vec<Self> {
+        let mut builder = ProgramBuilder::new(graph, true, parallelism);
+        let mut updater = Updater::new(&mut builder, training);
+        let losses = builder.forward_and_losses(&training.objectives);
+        let active = updater.active(done);
+        builder.backward(&losses.gradients, false, &active, &mut |builder, parameter, gradient| {
+            updater.receive(builder, parameter, gradient)
+        });
+        updater.flush(&mut builder);
+        builder.finish(&losses.targets, losses.readable, fusion)
+    }
+
+    /// Compiles each part's evaluation. It shares the training's state, and reads any averaged weights.
+    pub fn evaluation(graph: &Graph, training: &Training, fusion: Fusion, parallelism: &Parallelism) -> Vec<Self> {
+        let mut builder = ProgramBuilder::new(graph, false, parallelism);
+        Updater::new(&mut builder, training);
+        let losses = builder.forward_and_losses(&training.objectives);
+        let mut programs = builder.finish(&losses.targets, losses.readable, fusion);
+        for Program { values, results, state, .. } in &mut programs {
+            for (parameter, result) in results.iter().enumerate().filter(|&(parameter, _)| state[parameter] > 0) {
+                values[parameter] = values[result.0];
+            }
+        }
+        programs
+    }
+
+    /// Compiles the forward pass alone, whose outputs are the graph's.
+    pub fn inference(graph: &Graph, batch: usize, fusion: Fusion) -> Self {
+        let parallelism = &Parallelism::none(batch);
+        let mut builder = ProgramBuilder::new(graph, false, parallelism);
+        let outputs = builder.forward();
+        builder.finish(&[], outputs, fusion).remove(0)
+    }
+
+    /// Compiles the update that a parameter server makes from the gradients that a worker has pushed.
+    pub fn server(graph: &Graph, training: &Training, done: usize) -> Self {
+        let parallelism = &Parallelism::none(1);
+        let (mut builder, mut worker) =
+            (ProgramBuilder::new(graph, true, parallelism), ProgramBuilder::new(graph, true, parallelism));
+        let mut updater = Updater::new(&mut builder, training);
+        let losses = worker.forward_and_losses(&training.objectives);
+        builder.pass = Pass::Update;
+        // The gradients come in the backward pass's order, so that the norm for clipping is summed as on one device.
+        worker.backward(&losses.gradients, false, &updater.active(done), &mut |_, parameter, _| {
+            let gradient = builder.like(ValueId(parameter));
+            builder.exchange_for(parameter, Exchange::AcceptGradient(parameter), &[], &[gradient]);
+            updater.receive(&mut builder, parameter, gradient);
+        });
+        updater.flush(&mut builder);
+        builder.finish(&[], Vec::new(), Fusion::None).remove(0)
+    }
+
+    /// Compiles a program that takes the samples and a gradient for the output. It gives the output and, when
+    /// `training`, the gradients of the samples, unless they are token ids, and of each trained parameter.
+    #[cfg(test)]
+    pub fn probe(graph: &Graph, batch: usize, training: bool, fusion: Fusion) -> Self {
+        let parallelism = &Parallelism::none(batch);
+        let mut builder = ProgramBuilder::new(graph, training, parallelism);
+        let mut outputs = builder.forward();
+        let seed = builder.like(outputs[0]);
+        if training {
+            let to_input = !matches!(graph.input(), crate::spec::Shape::Tokens { .. });
+            let active: Vec<_> = graph.parameters.iter().map(|parameter| parameter.trainable).collect();
+            let mut gradients = std::collections::BTreeMap::new();
+            let mut keep = |_: &mut ProgramBuilder, parameter, gradient| _ = gradients.insert(parameter, gradient);
+            outputs.extend(builder.backward(&[seed], to_input, &active, &mut keep));
+            outputs.extend(gradients.into_values());
+        }
+        builder.finish(&[seed], outputs, fusion).remove(0)
+    }
+}

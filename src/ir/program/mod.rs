@@ -1,0 +1,162 @@
+//! A program is one step as a list of instructions. Autodiff, epilogue fusion and buffers are decided here, once.
+//!
+//! Each value is a flat channels-last array that one instruction writes. A program takes up to `batch` samples.
+
+mod autodiff;
+mod buffers;
+mod builder;
+mod compile;
+mod epilogue_fusion;
+mod forward;
+pub mod layout;
+mod loss;
+mod op;
+mod parallelism;
+mod partition;
+mod update;
+
+use std::ops::Range;
+
+pub use epilogue_fusion::Fusion;
+pub use op::{Criterion, Dense, Epilogue, EpilogueEnd, Exchange, Op};
+pub use parallelism::{Parallelism, Updates, all_reduce_stages};
+
+use crate::record::Pass;
+use crate::spec::{DeviceKind, Precision};
+
+/// The instructions that one worker runs for a step, with the sizes of all the memory that they need.
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub batch: usize,
+    pub values: Vec<ProgramValue>,
+    pub instructions: Vec<Instruction>,
+    /// The length of each buffer. Values share one if they are never needed at the same time.
+    pub slots: Vec<usize>,
+    /// The length of each tensor that outlives a step: the graph's parameters, then their optimizer state. These
+    /// tensors are also the first values. One that another part of the model keeps has the length 0.
+    pub state: Vec<usize>,
+    /// For each state tensor, its parameter and the suffix that follows the parameter's name in a checkpoint.
+    pub roles: Vec<(usize, &'static str)>,
+    /// For each parameter, the state tensor that the training delivers: the parameter itself, or its moving average.
+    pub results: Vec<ValueId>,
+    /// The values to fill before a step: the samples, then the labels or targets of each output.
+    pub inputs: Vec<ValueId>,
+    /// The values to read after a step: the scores that each output's loss wrote, and then the outputs themselves. A
+    /// training step leaves the outputs out where the scores are enough.
+    pub outputs: Vec<ValueId>,
+}
+
+/// An index into [`Program::values`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ValueId(pub usize);
+
+/// A tensor that instructions read or write.
+#[derive(Clone, Copy, Debug)]
+pub struct ProgramValue {
+    pub size: ValueSize,
+    pub storage: Storage,
+}
+
+/// The number of floats in a value, which may grow with the number of samples.
+#[derive(Clone, Copy, Debug)]
+pub enum ValueSize {
+    PerSample(usize),
+    Fixed(usize),
+}
+
+impl ValueSize {
+    pub fn of(self, samples: usize) -> usize {
+        match self {
+            ValueSize::PerSample(elements) => elements.saturating_mul(samples),
+            ValueSize::Fixed(elements) => elements,
+        }
+    }
+}
+
+/// Where a value lives: in one of [`Program::state`], or in one of the reused [`Program::slots`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Storage {
+    State(usize),
+    Slot(usize),
+    /// Only other parts of a partitioned model have the value.
+    OtherPart,
+}
+
+/// An operation with its operands.
+#[derive(Clone, Debug)]
+pub struct Instruction {
+    pub op: Op,
+    pub reads: Vec<ValueId>,
+    /// A state tensor among these is changed in place; any other value is overwritten.
+    pub writes: Vec<ValueId>,
+    /// The graph's layer that this belongs to. It is `None` for the loss, and for updates that wait for clipping.
+    pub layer: Option<usize>,
+    pub pass: Pass,
+    /// The FLOPs for one sample, counted as in [`Graph::flops`](super::model::Graph::flops).
+    pub flops: u64,
+}
+
+impl Instruction {
+    pub fn is_exchange(&self) -> bool {
+        matches!(self.op, Op::Exchange(_))
+    }
+}
+
+impl Program {
+    /// The state tensors that start with a parameter's initial values: itself, and its moving average if it has one.
+    pub fn starting_as(&self, parameter: usize) -> impl Iterator<Item = ValueId> + use<> {
+        let average = Some(self.results[parameter]).filter(|result| result.0 != parameter);
+        [ValueId(parameter)].into_iter().chain(average)
+    }
+
+    pub fn has(&self, value: ValueId) -> bool {
+        self.values[value.0].storage != Storage::OtherPart
+    }
+
+    /// Cuts `part` of the instructions into single exchanges and the ranges between, which a backend runs in one go.
+    pub fn split_at_exchanges(&self, part: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let runs = self.instructions[part.clone()].chunk_by(|a, b| !a.is_exchange() && !b.is_exchange());
+        runs.scan(part.start, |end, run| Some(std::mem::replace(end, *end + run.len())..*end))
+    }
+
+    /// The bytes that one step sends to other parts of the model.
+    pub fn sent_bytes(&self) -> u64 {
+        let sends = self.instructions.iter().filter(|one| matches!(one.op, Op::Exchange(Exchange::Send { .. })));
+        bytes(&Vec::from_iter(sends.map(|send| self.values[send.reads[0].0].size.of(self.batch))))
+    }
+
+    /// The FLOPs of all instructions, for one sample.
+    pub fn flops(&self) -> u64 {
+        self.instructions.iter().map(|instruction| instruction.flops).fold(0, u64::saturating_add)
+    }
+
+    pub fn slot_bytes(&self) -> u64 {
+        bytes(&self.slots)
+    }
+
+    /// The most scratch memory that one kernel needs, counting only the kernels that can need much.
+    pub fn workspace_bytes(&self, kind: DeviceKind, precision: Precision) -> u64 {
+        let of_one = |instruction: &Instruction| match (kind.is_gpu(), instruction.op.without_epilogue().0) {
+            (true, Op::Attend(attention) | Op::AttendGradient(attention)) => {
+                attention.scores().saturating_mul(self.batch)
+            }
+            (false, Op::Conv { conv, .. } | Op::ConvInputGradient(conv) | Op::ConvWeightGradient(conv)) => {
+                // It makes a packed copy of the weight, and in bf16 a rounded copy of each operand.
+                let points = conv.winograd_points().filter(|_| conv.pays_for_winograd(self.batch));
+                let packed = points.unwrap_or(conv.window.taps()) * (conv.channels / conv.groups) * conv.filters;
+                let rounded = instruction.reads[..2].iter().filter(|_| precision == Precision::Bf16);
+                rounded.map(|value| self.values[value.0].size.of(self.batch)).fold(packed, usize::saturating_add)
+            }
+            _ => 0,
+        };
+        bytes(&[self.instructions.iter().map(of_one).max().unwrap_or_default()])
+    }
+
+    pub fn state_bytes(&self) -> u64 {
+        bytes(&self.state)
+    }
+}
+
+fn bytes(lengths: &[usize]) -> u64 {
+    lengths.iter().map(|&length| (length as u64).saturating_mul(size_of::<f32>() as u64)).fold(0, u64::saturating_add)
+}

@@ -1,0 +1,214 @@
+//! The instruction set. Each operation's comment lists `what it reads → what it writes`; an `[x]` may be absent.
+
+use crate::ir::model::Dropout;
+use crate::spec::{Activation, Attention, Convolution, Power, Recurrence, Shape, Tuning, Window};
+
+/// The size of a dense layer, whose weight is `[inputs, outputs]`.
+#[derive(Clone, Copy, Debug)]
+pub struct Dense {
+    pub inputs: usize,
+    pub outputs: usize,
+}
+
+impl Dense {
+    pub fn between(from: Shape, to: Shape) -> Self {
+        Self { inputs: from.channels(), outputs: to.channels() }
+    }
+}
+
+/// A loss that has a target for each element of the output.
+#[derive(Clone, Copy, Debug)]
+pub enum Criterion {
+    /// It is taken over rows of `width` logits, whose targets need not add up to 1. Its mean is over those rows.
+    CrossEntropy {
+        width: usize,
+    },
+    Bce,
+    Mse,
+    Mae,
+    Huber(f32),
+}
+
+/// The element-wise work that is fused into a kernel and applied to its first result: an addition, and then `last`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Epilogue {
+    /// Whether it reads one more value, such as a residual, and adds it.
+    pub adds: bool,
+    pub last: Option<EpilogueEnd>,
+}
+
+/// The last stage of an epilogue.
+#[derive(Clone, Copy, Debug)]
+pub enum EpilogueEnd {
+    /// Applies an activation. With `keeps_input`, the first result stays as it is, and one more value is written.
+    Activate { activation: Activation, keeps_input: bool },
+    /// Applies an activation's gradient. It reads one more value, as [`Op::ActivationGradient`] does.
+    Gradient(Activation),
+}
+
+/// Communication between workers. The worker carries it out itself, and no backend's dispatch sees it.
+#[derive(Clone, Copy, Debug)]
+pub enum Exchange {
+    /// `x →`: sends a value to another part of the same replica.
+    Send { to: usize },
+    /// `→ x`
+    Receive { from: usize },
+    /// `gradients… →`: starts the all-reduce of a bucket of gradients, and does not wait for it.
+    AllReduceStart,
+    /// `→ gradients…`: waits for the oldest all-reduce that was started, and gives its mean over all replicas.
+    AllReduceFinish,
+    /// `values… → means…`: a blocking all-reduce, which averages over all replicas.
+    AllReduceMean,
+    /// `mean, variance → mean, variance, running mean, running variance`: pools synchronized batch-norm's statistics.
+    Moments { momentum: f64, positions: usize },
+    /// `gradient →`: sends this parameter's gradient to the parameter server.
+    PushGradient(usize),
+    /// `→ gradient`: the server takes this parameter's gradient, which a worker has pushed.
+    AcceptGradient(usize),
+}
+
+/// What an instruction computes. Every backend has a kernel for each operation that its programs can contain.
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// `x, weight, [bias] → y`
+    Dense { dense: Dense, relu: bool },
+    /// `dy, weight → dx`
+    DenseInputGradient(Dense),
+    /// `x, dy → dw`
+    DenseWeightGradient(Dense),
+    /// `x, dy → weight, [moments]`: the weight's gradient, fused with its optimizer update.
+    DenseUpdate(Dense, Tuning),
+    /// `x, weight, [bias] → y`
+    Conv { conv: Convolution, relu: bool },
+    /// `dy, weight → dx`
+    ConvInputGradient(Convolution),
+    /// `x, dy → dw`
+    ConvWeightGradient(Convolution),
+    /// `ids, table → y`
+    Embed,
+    /// `ids, dy → d_table`
+    EmbedGradient,
+    /// `gates, weight, bias → y, kept`: an LSTM or a GRU over all tokens. `kept` is saved for the gradient.
+    Recur(Recurrence),
+    /// `y, kept, dy, weight → d_gates, the state before each token, the gradient of that state's share of the gates`
+    RecurGradient(Recurrence),
+
+    /// `x → y, winners`: `winners` says where each maximum came from, in a format of the backend's choice.
+    MaxPool { window: Window, channels: usize },
+    /// `dy, winners → dx`
+    MaxPoolGradient { window: Window, channels: usize },
+    /// `x → y`
+    AveragePool { window: Window, channels: usize },
+    /// `dy → dx`
+    AveragePoolGradient { window: Window, channels: usize },
+
+    /// `x, weight, bias → y, stats, running mean, running variance`
+    BatchNorm { eps: f64, momentum: f64, relu: bool },
+    /// `x, weight, bias, running mean, running variance → y`: batch-norm with given statistics, as in evaluation.
+    FixedBatchNorm { eps: f64, relu: bool },
+    /// `x, dy, weight, stats → dx, d_weight, d_bias`
+    BatchNormGradient,
+    /// `dy, weight, running variance → dx`
+    FixedBatchNormGradient { eps: f64 },
+    /// `x → mean, variance`. With the next two it makes synchronized batch-norm, where replicas share the batch.
+    Moments,
+    /// `x, dy, mean, variance → d_weight, d_bias`
+    AffineGradient { eps: f64 },
+    /// `x, dy, mean, variance, weight, d_weight, d_bias → dx`
+    NormInputGradient { eps: f64 },
+    /// `x, weight, [bias] → y, stats`. Only a centered norm has a bias.
+    LayerNorm { eps: f64, centered: bool },
+    /// `x, dy, weight, stats → dx, d_weight, d_bias`
+    LayerNormGradient { centered: bool },
+    /// `x, weight, bias → y, stats`
+    GroupNorm { groups: usize, eps: f64 },
+    /// `x, dy, weight, stats → dx, each sample's d_weight, each sample's d_bias`
+    GroupNormGradient { groups: usize },
+
+    /// `qkv, [mask] → y, probabilities`
+    Attend(Attention),
+    /// `qkv, probabilities, dy, [mask] → d_qkv`
+    AttendGradient(Attention),
+
+    /// `x → y`
+    Activate(Activation),
+    /// `y or x, dy → dx`
+    ActivationGradient(Activation),
+    /// `x → y`
+    Power(Power),
+    /// `x → y`: adds to each channel those around it.
+    SumNeighbours { width: usize, before: usize, after: usize },
+    /// `x → y`
+    Softmax { width: usize },
+    /// `y, dy → dx`
+    SoftmaxGradient { width: usize },
+    /// `x → mask`: draws a dropout mask. `x` only says what device it is for.
+    Mask(Dropout),
+    /// `a, b → y`
+    Add,
+    /// `a, b → y`
+    Multiply,
+    /// `x → y`
+    Scale(f32),
+    /// `x, row → y`
+    AddRow,
+    /// `x → row`
+    SumRows,
+    /// `x → y`: adds up every `positions` rows, and multiplies by `factor`.
+    SumPositions { positions: usize, width: usize, factor: f32 },
+    /// `x → y`: repeats each row `positions` times, and multiplies by `factor`.
+    Spread { positions: usize, width: usize, factor: f32 },
+    /// `x → y`: transposes each sample.
+    Transpose { rows: usize, columns: usize },
+    /// `a, b, … → y`: joins the inputs along their channels.
+    Concat { positions: usize },
+    /// `x → y`: takes as many columns as `y` has, from `first` on.
+    Columns { positions: usize, first: usize },
+    /// `x → y`: copies each sample, with zeros after it.
+    PadWithZeros,
+    /// `row → y`: repeats the row once for each sample.
+    Tile,
+
+    /// `logits, labels → scores, gradient of the mean loss`
+    CrossEntropy { smoothing: f32 },
+    /// `outputs, targets → each element's loss, gradient of the mean loss`
+    Compare(Criterion),
+    /// `gradient → parameter, [moments]`: the optimizer's update.
+    Update(Tuning),
+    /// `gradient → sum`: gradient accumulation. It adds this step's share to the sum, or starts the sum with it.
+    Accumulate,
+    /// `gradients… → factor`: gradient clipping's factor, which brings their norm down to this number, or else is 1.
+    ClipFactor(f64),
+    /// `x → norm`
+    Norm,
+    /// `x, factor → y`
+    ScaleBy,
+    /// `parameter → average`: the exponential moving average with this decay. The first update copies.
+    Average(f64),
+
+    /// Communication with other workers, whose operands the [`Exchange`] lists.
+    Exchange(Exchange),
+    /// An operation with a fused epilogue, whose operands follow the operation's own.
+    WithEpilogue(Box<Op>, Epilogue),
+}
+
+impl Op {
+    pub fn without_epilogue(&self) -> (&Op, Epilogue) {
+        if let Op::WithEpilogue(op, epilogue) = self { (op, *epilogue) } else { (self, Epilogue::default()) }
+    }
+}
+
+impl Epilogue {
+    /// Takes the epilogue's operands off the end of `reads`: its addend, and what its activation's gradient reads.
+    pub fn take_reads<T: Copy>(self, reads: &mut &[T]) -> [Option<T>; 2] {
+        let mut take =
+            |is_there: bool| is_there.then(|| *reads.split_off_last().expect("epilogue fusion put it there"));
+        let kept = take(matches!(self.last, Some(EpilogueEnd::Gradient(_))));
+        [take(self.adds), kept]
+    }
+
+    /// Whether the activation goes to one more output, beside the operation's first result.
+    pub fn writes_beside(self) -> bool {
+        matches!(self.last, Some(EpilogueEnd::Activate { keeps_input: true, .. }))
+    }
+}

@@ -1,0 +1,142 @@
+//! Emits what follows a gradient: accumulation, the bucketed all-reduce, clipping, the optimizer and weight averaging.
+
+use super::builder::ProgramBuilder;
+use super::{Exchange, Op, Updates, ValueId, ValueSize};
+use crate::record::Pass;
+use crate::spec::{Training, Tuning};
+
+/// Replicas start an all-reduce once a bucket of gradients has this many elements.
+const BUCKET_ELEMENTS: usize = 1 << 20;
+
+/// What is kept for one trained parameter between steps.
+struct ParameterState {
+    tuning: Tuning,
+    /// The parameter, then the optimizer's moments.
+    optimized: Vec<ValueId>,
+    sum: Option<ValueId>,
+    average: Option<ValueId>,
+}
+
+type ParameterGradients = Vec<(usize, ValueId)>;
+
+/// Emits the update of each parameter as the backward pass delivers its gradient.
+pub struct Updater {
+    clip: Option<f64>,
+    ema: Option<f64>,
+    /// For each parameter, its state if it is ever trained.
+    trained: Vec<Option<ParameterState>>,
+    /// For each part, the bucket that is being filled and the one whose all-reduce is in flight.
+    buckets: Vec<[ParameterGradients; 2]>,
+    /// These gradients wait for clipping, which needs the norm of all of them.
+    waiting: ParameterGradients,
+}
+
+impl Updater {
+    /// Lays out the state. That does not depend on the epoch, so all of a training's programs share it.
+    pub fn new(builder: &mut ProgramBuilder, training: &Training) -> Self {
+        let (tunings, parallelism) = (builder.graph.tunings(training), builder.parallelism);
+        let is_here = parallelism.updates != Updates::Server;
+        let lay_out = |(parameter, tuning): (usize, Option<Tuning>)| {
+            let tuning = tuning?;
+            let moments = [":moment0", ":moment1"]
+                .into_iter()
+                .take(if is_here { tuning.optimizer.rule.moments() } else { 0 })
+                .map(|role| builder.persistent(parameter, role));
+            let optimized = [ValueId(parameter)].into_iter().chain(moments).collect();
+            let sum = parallelism.accumulates.then(|| builder.persistent(parameter, ":sum"));
+            let average = training.ema.filter(|_| is_here).map(|_| builder.persistent(parameter, ":average"));
+            builder.program.results[parameter] = average.unwrap_or(ValueId(parameter));
+            Some(ParameterState { tuning, optimized, sum, average })
+        };
+        Self {
+            clip: training.clip,
+            ema: training.ema,
+            trained: tunings.into_iter().enumerate().map(lay_out).collect(),
+            buckets: vec![Default::default(); parallelism.parts],
+            waiting: Vec::new(),
+        }
+    }
+
+    /// For each parameter, whether it is trained after `done` updates.
+    pub fn active(&self, done: usize) -> Vec<bool> {
+        let is_active = |state: &Option<ParameterState>| state.as_ref().is_some_and(|state| state.tuning.delay <= done);
+        self.trained.iter().map(is_active).collect()
+    }
+
+    /// A parameter is updated as soon as it can be, so that all gradients can share a few buffers.
+    pub fn receive(&mut self, builder: &mut ProgramBuilder, parameter: usize, mut gradient: ValueId) {
+        if let Some(sum) = self.trained[parameter].as_ref().and_then(|trained| trained.sum) {
+            builder.emit(Op::Accumulate, &[gradient], &[sum]);
+            gradient = sum;
+        }
+        let pass = std::mem::replace(&mut builder.pass, Pass::Update);
+        match builder.parallelism.updates {
+            Updates::Own => self.update_or_hold(builder, vec![(parameter, gradient)]),
+            Updates::Server => builder.exchange_for(parameter, Exchange::PushGradient(parameter), &[gradient], &[]),
+            Updates::Replicas(_) => {
+                let part = builder.parallelism.part_of(builder.owners[parameter]);
+                let [open, _] = &mut self.buckets[part];
+                open.push((parameter, gradient));
+                let elements = open.iter().map(|&(own, _)| builder.graph.parameters[own].elements());
+                if elements.sum::<usize>() >= BUCKET_ELEMENTS {
+                    self.advance_all_reduce(builder, part);
+                }
+            }
+        }
+        builder.pass = pass;
+    }
+
+    /// Emits what is left after the last gradient: the open all-reduces, and clipping.
+    pub fn flush(&mut self, builder: &mut ProgramBuilder) {
+        builder.pass = Pass::Update;
+        for part in 0..self.buckets.len() {
+            self.advance_all_reduce(builder, part);
+            self.advance_all_reduce(builder, part);
+        }
+        let mut gradients = Vec::from_iter(self.waiting.iter().map(|&(_, gradient)| gradient));
+        let Some(most) = self.clip.filter(|_| !gradients.is_empty()) else { return };
+        let factor = builder.value(ValueSize::Fixed(1));
+        builder.layer = None;
+        if builder.parallelism.parts > 1 {
+            // Only the norms cross, and their sum does not depend on where the model is cut.
+            gradients.iter_mut().for_each(|gradient| *gradient = builder.compute(Op::Norm, &[*gradient], factor));
+        }
+        builder.emit(Op::ClipFactor(most), &gradients, &[factor]);
+        for (parameter, gradient) in std::mem::take(&mut self.waiting) {
+            let gradient = builder.compute(Op::ScaleBy, &[gradient, factor], gradient);
+            self.update(builder, parameter, gradient);
+        }
+    }
+
+    /// Starts the all-reduce of a part's open bucket, and finishes the previous one, which has had time to arrive.
+    fn advance_all_reduce(&mut self, builder: &mut ProgramBuilder, part: usize) {
+        let [open, in_flight] = &mut self.buckets[part];
+        let mut arrived = std::mem::replace(in_flight, std::mem::take(open));
+        let values = |bucket: &ParameterGradients| Vec::from_iter(bucket.iter().map(|&(_, gradient)| gradient));
+        if let Some(&(parameter, _)) = in_flight.first() {
+            builder.exchange_for(parameter, Exchange::AllReduceStart, &values(in_flight), &[]);
+        }
+        if let Some(&(parameter, _)) = arrived.first() {
+            arrived.iter_mut().for_each(|(_, gradient)| *gradient = builder.like(*gradient));
+            builder.exchange_for(parameter, Exchange::AllReduceFinish, &[], &values(&arrived));
+            self.update_or_hold(builder, arrived);
+        }
+    }
+
+    /// Updates by `gradients`, which are of the whole batch, or holds them back for clipping.
+    fn update_or_hold(&mut self, builder: &mut ProgramBuilder, gradients: ParameterGradients) {
+        match self.clip {
+            Some(_) => self.waiting.extend(gradients),
+            None => gradients.into_iter().for_each(|(parameter, gradient)| self.update(builder, parameter, gradient)),
+        }
+    }
+
+    fn update(&self, builder: &mut ProgramBuilder, parameter: usize, gradient: ValueId) {
+        let ParameterState { tuning, optimized, average, .. } =
+            self.trained[parameter].as_ref().expect("it got a gradient");
+        builder.emit(Op::Update(*tuning), &[gradient], optimized);
+        if let (Some(decay), Some(average)) = (self.ema, average) {
+            builder.emit(Op::Average(decay), &optimized[..1], &[*average]);
+        }
+    }
+}

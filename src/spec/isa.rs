@@ -1,0 +1,49 @@
+//! The SIMD instruction sets that the CPU backend has kernels for.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Precision;
+
+/// An instruction set architecture (ISA). Wider vectors compare as greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Isa {
+    Portable,
+    Avx2,
+    Avx512,
+    /// AVX-512, with its dot products for the matmuls of bf16.
+    Avx512Bf16,
+    /// AVX-512, with Intel's Advanced Matrix Extensions for the matmuls of bf16.
+    Amx,
+}
+
+impl Isa {
+    pub const ALL: [Isa; 5] = [Isa::Portable, Isa::Avx2, Isa::Avx512, Isa::Avx512Bf16, Isa::Amx];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Isa::Portable => "portable",
+            Isa::Avx2 => "avx2",
+            Isa::Avx512 => "avx512",
+            Isa::Avx512Bf16 => "avx512_bf16",
+            Isa::Amx => "amx",
+        }
+    }
+
+    /// The part of it that a training in this `precision` computes with. What lies beyond AVX-512 has nothing for f32.
+    pub fn used_in(self, precision: Precision) -> Self {
+        if precision == Precision::Bf16 { self } else { self.min(Isa::Avx512) }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|isa| isa.name() == name)
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,114 @@
+//! Times a training step: forward, loss, backward and update on a batch that is already in memory.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use indexmap::IndexMap;
+
+use super::trainer::Trainer;
+use crate::backend::error::RunResult;
+use crate::dist::nodes::{NodeOrder, Nodes};
+use crate::dist::worker::{Worker, WorkerRole};
+use crate::dist::worker_group::WorkerGroup;
+use crate::ir::program::{Fusion, Program};
+use crate::metrics::accumulator::Accumulator;
+use crate::record::{Pace, Timing};
+use crate::runtime::feed::Feed;
+use crate::runtime::setup::TrainingSetup;
+
+const WARM_UP_STEPS: usize = 2;
+const LEAST_STEPS: usize = 3;
+
+/// Repeats the job's first step for about `seconds`. A parameter server gives its time per update instead.
+pub fn bench(setup: TrainingSetup, seconds: f64, profile: bool) -> RunResult<Timing> {
+    let batch = setup.training.batch;
+    let parts = Program::training(setup.graph, setup.training, 0, Fusion::None, &setup.parallelism());
+    let flops = parts.iter().map(|part| part.flops() as f64).sum::<f64>() * batch as f64;
+    if setup.place.server.is_some() {
+        let seconds = pace(setup, seconds)?.training * batch as f64;
+        return Ok(Timing { batch, seconds, flops, limit: None, parts: IndexMap::new() });
+    }
+    let nodes = Nodes::of(setup);
+    nodes.order(&NodeOrder::Bench);
+    setup.alarm.scope(|scope| {
+        let mut workers = WorkerGroup::new(scope, setup, 0..setup.place.devices.len(), WorkerRole::Model, 0)?;
+        let micro_batches = Arc::new(workers.warm_up()?);
+        // What was loaded cannot stand in for a micro-batch of another size.
+        let feed = (!batch.is_multiple_of(setup.training.micro_batch))
+            .then(|| Feed::training(setup.supervisions, &micro_batches[0].batch));
+        let profiled =
+            move |worker: &Worker| if profile && worker.replica == 0 { worker.program().instructions.len() } else { 0 };
+        let described = workers.all(move |worker| {
+            let own = worker.program().instructions.iter().take(profiled(worker));
+            Ok(Vec::from_iter(own.map(|instruction| ((instruction.layer, instruction.pass), instruction.flops))))
+        })?;
+        let described = described.concat();
+
+        let (mut steps, mut spent, mut instructions) = (Vec::new(), 0.0, vec![Vec::new(); described.len()]);
+        while steps.len() < WARM_UP_STEPS + LEAST_STEPS || spent < seconds {
+            let (micro_batches, feed, update) =
+                (Arc::clone(&micro_batches), feed.clone(), (steps.len() + 1, setup.training.factor(0)));
+            nodes.next_order()?;
+            nodes.order(&NodeOrder::Bench);
+            let started = Instant::now();
+            let each = workers.all(move |worker| {
+                worker.profile = vec![0.0; profiled(worker)];
+                for micro_batch in micro_batches.iter() {
+                    worker.steps(micro_batch, feed.as_deref(), update)?;
+                }
+                worker.backend().finish()?;
+                Ok(std::mem::take(&mut worker.profile))
+            })?;
+            steps.push(started.elapsed().as_secs_f64());
+            instructions.iter_mut().zip(each.concat()).for_each(|(times, time)| times.push(time));
+            spent += if steps.len() > WARM_UP_STEPS { steps[steps.len() - 1] } else { 0.0 };
+        }
+
+        let mut parts: IndexMap<_, (f64, f64)> = IndexMap::new();
+        for ((key, flops), times) in described.into_iter().zip(instructions) {
+            let part = parts.entry(key).or_default();
+            *part = (part.0 + median(times), part.1 + flops as f64 * batch as f64);
+        }
+        let limit: Option<f64> =
+            if profile { workers.all(|worker| Ok(worker.backend().peak_flops()))?.into_iter().sum() } else { None };
+        let limit = limit.map(|limit| limit * setup.place.nodes as f64);
+        Ok(Timing { batch, seconds: median(steps), flops, limit, parts })
+    })
+}
+
+/// Trains for about `seconds` as a run would, making the samples too, and then evaluates a few batches.
+pub fn pace(setup: TrainingSetup, seconds: f64) -> RunResult<Pace> {
+    let mut few = setup.data.val.as_ref().or(setup.data.test.as_ref()).cloned();
+    few.iter_mut().for_each(|split| split.truncate(LEAST_STEPS * setup.training.micro_batch));
+    // The workers of a server finish together, so only a time over all of them means anything.
+    let abreast = setup.place.server.map_or(1, |_| setup.place.replicas());
+    setup.alarm.scope(|scope| {
+        let mut trainer = Trainer::new(scope, setup, 0)?;
+        let mut accumulator = Accumulator::new(setup.supervisions, "train");
+        trainer.warm_up()?;
+        let training = setup.with_data_loader(&setup.preprocessing(), setup.batches(0..), |micro_batches| {
+            // At a rate of zero nothing diverges.
+            let mut update = || -> RunResult<usize> {
+                (0..abreast).map(|_| Ok(trainer.update(micro_batches, 0.0, &mut accumulator)?.samples)).sum()
+            };
+            update()?;
+            let (started, mut samples) = (Instant::now(), 0);
+            while samples < (LEAST_STEPS - 1) * setup.training.batch || started.elapsed().as_secs_f64() < seconds {
+                samples += update()?;
+            }
+            trainer.flush_scores(&mut accumulator)?;
+            Ok(started.elapsed().as_secs_f64() / samples as f64)
+        })?;
+        let Some(split) = &few else { return Ok(Pace { training, evaluation: 0.0 }) };
+        trainer.evaluate("val", split)?;
+        let started = Instant::now();
+        trainer.evaluate("val", split)?;
+        Ok(Pace { training, evaluation: started.elapsed().as_secs_f64() / split.len() as f64 })
+    })
+}
+
+fn median(mut times: Vec<f64>) -> f64 {
+    let times = &mut times[WARM_UP_STEPS..];
+    times.sort_by(f64::total_cmp);
+    f64::midpoint(times[(times.len() - 1) / 2], times[times.len() / 2])
+}

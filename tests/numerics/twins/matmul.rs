@@ -1,0 +1,204 @@
+//! The matmul and convolution kernels against scalar twins, on seeded shapes that cross every tile and block edge.
+
+use crate::backend::cpu::kernels::matmul::{matmul, weight_gradient};
+use crate::backend::cpu::kernels::{Cpu, GemmEpilogue, Matrix, conv, reduce};
+use crate::numerics::assert_agree;
+use crate::random::Key;
+use crate::spec::{Convolution, Precision, Window};
+
+/// bf16 holds these exactly, so both precisions have the same result.
+fn values(key: Key, len: usize) -> Vec<f32> {
+    (0..len as u64).map(|index| burn::tensor::bf16::from_f32(key.uniform(index) - 0.5).to_f32()).collect()
+}
+
+/// Runs `kernel` on every instruction set. The result must agree with `expected`, and be the same on 1 and 3 threads.
+struct Rig(Vec<(Cpu, Cpu)>);
+
+impl Rig {
+    fn new() -> Self {
+        let kinds = |threads: usize| {
+            let with_tiles = Cpu::every_kind(Precision::Bf16, threads).into_iter().filter(|cpu| cpu.simd.has_tiles());
+            Cpu::every_kind(Precision::F32, threads).into_iter().chain(with_tiles)
+        };
+        Self(kinds(1).zip(kinds(3)).collect())
+    }
+
+    fn check(&self, case: &str, expected: &[f64], kernel: impl Fn(&Cpu, &mut [f32])) {
+        let expected: Vec<f32> = expected.iter().map(|&value| value as f32).collect();
+        for (one, three) in &self.0 {
+            let (mut alone, mut together) = (vec![f32::NAN; expected.len()], vec![f32::NAN; expected.len()]);
+            kernel(one, &mut alone);
+            kernel(three, &mut together);
+            assert_agree(&alone, &expected, &format!("{case}, {one:?}"));
+            assert!(alone == together, "{case} depends on the threads, {three:?}");
+        }
+    }
+}
+
+#[test]
+fn matmuls_agree_with_the_definition() {
+    let rig = Rig::new();
+    let small = (0..300)
+        .map(|case| [1, 2, 3].map(|axis| 1 + Key::new(case, "size").below(axis, [0, 20, 20, 140][axis as usize])));
+    let large = [
+        [33, 2100, 65],
+        [1030, 33, 31],
+        [200, 800, 70],
+        [7, 385, 530],
+        [800, 9, 17],
+        [101, 1000, 3],
+        [1, 1, 1],
+        [32, 131, 150],
+        [16, 70, 65],
+    ];
+    for (case, [rows, depth, columns]) in small.chain(large.into_iter().flat_map(|sizes| [sizes; 12])).enumerate() {
+        let key = Key::new(case as u64, "product");
+        let (a, b, bias) =
+            (values(key.with(0), rows * depth), values(key.with(1), depth * columns), values(key, columns));
+        let (flip_a, flip_b, finished) = (case & 1 == 1, case & 2 == 2, case % 3 == 0);
+        let element = |index: usize| {
+            let (row, column) = (index / columns, index % columns);
+            let left = |step: usize| f64::from(a[if flip_a { step * rows + row } else { row * depth + step }]);
+            let right =
+                |step: usize| f64::from(b[if flip_b { column * depth + step } else { step * columns + column }]);
+            let sum: f64 = (0..depth).map(|step| left(step) * right(step)).sum();
+            if finished { (sum + f64::from(bias[column])).max(0.0) } else { sum }
+        };
+        let expected: Vec<_> = (0..rows * columns).map(element).collect();
+        let a = if flip_a { Matrix::new(&a, rows).transpose() } else { Matrix::new(&a, depth) };
+        let b = if flip_b { Matrix::new(&b, depth).transpose() } else { Matrix::new(&b, columns) };
+        let finish = GemmEpilogue { bias: finished.then_some(&bias), relu: finished, ..GemmEpilogue::default() };
+        rig.check(&format!("case {case}: {rows}×{depth}×{columns}"), &expected, |cpu, c| {
+            if flip_a && !flip_b && !finished {
+                weight_gradient(cpu, a.transpose(), b, c)
+            } else {
+                matmul(cpu, a, b, finish, c)
+            }
+        });
+    }
+}
+
+/// Calls `term` with the indices into the input, the weights and the output of every term of a convolution.
+fn for_each_term(conv: &Convolution, samples: usize, mut term: impl FnMut(usize, usize, usize)) {
+    let Window { input, output, kernel, stride, dilation, pad } = conv.window;
+    let (channels, filters) = (conv.channels / conv.groups, conv.filters / conv.groups);
+    for out_pixel in 0..samples * output[0] * output[1] {
+        let (sample, at) =
+            (out_pixel / (output[0] * output[1]), [out_pixel / output[1] % output[0], out_pixel % output[1]]);
+        for tap in 0..kernel[0] * kernel[1] {
+            let taps = [tap / kernel[1], tap % kernel[1]];
+            let [row, column] =
+                [0, 1].map(|axis| (at[axis] * stride[axis] + taps[axis] * dilation[axis]).wrapping_sub(pad[axis]));
+            if row >= input[0] || column >= input[1] {
+                continue;
+            }
+            let pixel = (sample * input[0] + row) * input[1] + column;
+            for channel in 0..channels {
+                for filter in 0..conv.filters {
+                    term(
+                        pixel * conv.channels + filter / filters * channels + channel,
+                        (tap * channels + channel) * conv.filters + filter,
+                        out_pixel * conv.filters + filter,
+                    );
+                }
+            }
+        }
+    }
+}
+
+fn convolution(
+    input: [usize; 2],
+    [kernel, stride, dilation, pad]: [[usize; 2]; 4],
+    sizes: [usize; 3],
+) -> Option<Convolution> {
+    let output = |axis: usize| {
+        Some((input[axis] + 2 * pad[axis]).checked_sub(dilation[axis] * (kernel[axis] - 1) + 1)? / stride[axis] + 1)
+    };
+    let [groups, channels, filters] = sizes;
+    let window = Window { input, output: [output(0)?, output(1)?], kernel, stride, dilation, pad };
+    Some(Convolution { window, channels: groups * channels, filters: groups * filters, groups })
+}
+
+#[test]
+fn convolutions_agree_with_the_definition() {
+    let rig = Rig::new();
+    let small = (0..350).filter_map(|case| {
+        let key = Key::new(case, "geometry");
+        let pair =
+            |index: u64, least: usize, count: usize| [0, 1].map(|axis| least + key.with(index).below(axis, count));
+        let sizes = match case {
+            250.. => [2 + key.below(0, 70), 1, 1],
+            _ => [[1, 1, 2, 3][key.below(0, 4)], 1 + key.below(1, 10), 1 + key.below(2, 36)],
+        };
+        Some((
+            1 + key.below(3, 4),
+            convolution(pair(0, 1, 11), [pair(1, 1, 4), pair(2, 1, 3), pair(3, 1, 2), pair(4, 0, 4)], sizes)?,
+        ))
+    });
+    let square = |side, kernel, stride, pad, sizes| {
+        convolution([side; 2], [[kernel; 2], [stride; 2], [1; 2], [pad; 2]], sizes).unwrap()
+    };
+    let large = [
+        (2, square(37, 3, 1, 1, [1, 5, 20])),
+        (19, square(4, 3, 1, 1, [1, 64, 70])),
+        (35, square(6, 1, 2, 0, [1, 16, 64])),
+        (2, square(5, 3, 1, 1, [1, 130, 140])),
+        (3, square(13, 3, 1, 1, [1, 32, 48])),
+        (2, square(9, 5, 1, 2, [1, 32, 32])),
+        (2, square(63, 11, 4, 2, [1, 3, 16])),
+        (3, square(7, 3, 2, 1, [12, 1, 1])),
+        (2, square(26, 3, 1, 1, [64, 1, 1])),
+        (9, square(4, 5, 1, 2, [600, 1, 1])),
+        (11, square(5, 1, 1, 0, [1, 360, 365])),
+        (5, square(7, 1, 2, 0, [1, 520, 255])),
+        (40, square(15, 3, 2, 1, [2, 17, 33])),
+    ];
+    // Every way in which tiles hang over the edges, and sums in chunks, in blocks of tiles and in blocks of channels.
+    let tiled = (0..40).filter_map(|case| {
+        let key = Key::new(case, "tiles");
+        let pair = |index: u64, count: usize| [0, 1].map(|axis| key.with(index).below(axis, count));
+        let (kernel, sizes) = ([3 + 2 * key.below(0, 2); 2], [1, 16 << key.below(1, 2), 16 + 32 * key.below(2, 3)]);
+        Some((5, convolution(pair(0, 8).map(|len| len + 5), [kernel, [1; 2], [1; 2], pair(1, 5)], sizes)?))
+    });
+    let many = [
+        (13, square(32, 3, 1, 1, [1, 16, 16])),
+        (19, square(15, 5, 1, 2, [1, 48, 32])),
+        (8, square(7, 3, 1, 1, [1, 208, 80])),
+    ];
+    let tiled: Vec<_> = tiled.chain(many).filter(|(samples, conv)| conv.pays_for_winograd(*samples)).collect();
+    assert!(tiled.len() > 25 && tiled.ends_with(&many), "{}", tiled.len());
+    for (case, (samples, conv)) in small.chain(large).chain(tiled).enumerate() {
+        let key = Key::new(case as u64, "convolution");
+        let x = values(key.with(0), samples * conv.window.input_pixels() * conv.channels);
+        let dy = values(key.with(1), samples * conv.window.output_pixels() * conv.filters);
+        let (weight, bias) = (values(key.with(2), conv.depth() * conv.filters), values(key, conv.filters));
+        let mut y: Vec<_> = bias.iter().cycle().take(dy.len()).map(|&bias| f64::from(bias)).collect();
+        let (mut dx, mut dw) = (vec![0.0; x.len()], vec![0.0; weight.len()]);
+        for_each_term(&conv, samples, |input, tap, output| {
+            y[output] += f64::from(x[input]) * f64::from(weight[tap]);
+            dx[input] += f64::from(dy[output]) * f64::from(weight[tap]);
+            dw[tap] += f64::from(dy[output]) * f64::from(x[input]);
+        });
+        let finish = GemmEpilogue { bias: Some(&bias), relu: case % 2 == 0, ..GemmEpilogue::default() };
+        if finish.relu {
+            y.iter_mut().for_each(|y| *y = y.max(0.0));
+        }
+        let name = format!("{samples} samples of {conv:?}");
+        rig.check(&format!("forward, {name}"), &y, |cpu, y| conv::forward(cpu, &conv, &x, &weight, finish, y));
+        rig.check(&format!("input gradient, {name}"), &dx, |cpu, dx| {
+            conv::input_gradient(cpu, &conv, &dy, &weight, Default::default(), dx)
+        });
+        rig.check(&format!("weight gradient, {name}"), &dw, |cpu, dw| conv::weight_gradient(cpu, &conv, &x, &dy, dw));
+    }
+}
+
+#[test]
+fn column_sums_agree_with_the_definition() {
+    let rig = Rig::new();
+    for (rows, width) in [(1, 1), (5, 3), (70_001, 6), (9000, 16), (700, 255), (333, 257), (40, 5000)] {
+        let x = values(Key::new(0, "sums"), rows * width);
+        let column = |column: usize| x[column..].iter().step_by(width).map(|&x| f64::from(x)).sum();
+        let expected: Vec<f64> = (0..width).map(column).collect();
+        rig.check(&format!("{rows}×{width}"), &expected, |cpu, y| reduce::sum_rows(cpu, &x, y));
+    }
+}
