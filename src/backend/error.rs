@@ -10,6 +10,8 @@ pub enum RunError {
     Device(String),
     /// A sample or a checkpoint that was readable before training no longer is, for the given cause.
     Data(String),
+    /// Tensor code has met an index that is out of range. The message says where.
+    Index(String),
     /// A thread has panicked, and has printed its own message.
     Bug,
     /// The job was ended elsewhere: by another node, or by an error that its alarm has already recorded.

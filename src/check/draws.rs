@@ -2,16 +2,12 @@
 
 use crate::diagnostic::{Code, Diagnostic, plural};
 use crate::frontend::{SearchSpaces, TrialErrors, World};
-use crate::ir::model::{Graph, GraphBuilder};
+use crate::ir::model::Graph;
 use crate::plan::search::Searcher;
 use crate::spec::{Chooser, Experiment};
 
 /// Replaces the trials that have probed the grid's ranges with random draws, and returns their diagnostics.
-pub fn draw(
-    world: &dyn World,
-    spaces: &mut SearchSpaces<GraphBuilder>,
-    experiment: &mut Experiment<Graph>,
-) -> Vec<Diagnostic> {
+pub fn draw(world: &dyn World, spaces: &mut SearchSpaces, experiment: &mut Experiment<Graph>) -> Vec<Diagnostic> {
     let Some((search, seed)) = experiment.search.clone() else { return Vec::new() };
     let (mut searcher, mut errors, mut count, name) =
         (Searcher::new(seed), TrialErrors::default(), 0, &experiment.name);

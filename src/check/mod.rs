@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use crate::diagnostic::{Diagnostic, Severity};
 use crate::frontend::{self, Evaluated, Request, SearchSpaces, TrialErrors, World};
-use crate::ir::model::{Graph, GraphBuilder};
+use crate::ir::model::Graph;
 use crate::plan::{Footprint, MemoryEstimator};
 use crate::spec::{DeviceKind, Experiment, Machine, Trial};
 
@@ -25,7 +25,7 @@ pub struct CheckedFile {
     /// The memory estimate of each trial, experiment by experiment.
     pub memory: Vec<Vec<Footprint>>,
     pub diagnostics: Vec<Diagnostic>,
-    pub spaces: Option<SearchSpaces<GraphBuilder>>,
+    pub spaces: Option<SearchSpaces>,
 }
 
 impl CheckedFile {
@@ -44,7 +44,7 @@ impl CheckedFile {
 /// Evaluates and checks a spec. What this release cannot run is an error if the trials are about `to_run`, and
 /// otherwise a note that appears once there are no errors.
 pub fn check(world: &dyn World, request: &Request, machine: &Machine, to_run: bool) -> CheckedFile {
-    let Evaluated { mut experiments, mut diagnostics, mut spaces } = frontend::evaluate::<GraphBuilder>(world, request);
+    let Evaluated { mut experiments, mut diagnostics, mut spaces } = frontend::evaluate(world, request);
     let mut memory = check_trials(world, &mut experiments, machine, to_run, &mut diagnostics);
     // The points of a search are drawn and checked only after the ends of its ranges have passed.
     let has_search = experiments.iter().any(|experiment| experiment.search.is_some());

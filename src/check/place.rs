@@ -1,7 +1,7 @@
 //! Checks that a placement suits the machine, the model and the batch.
 
 use crate::diagnostic::{Code, Diagnostic, Severity, plural};
-use crate::ir::model::{Graph, NodeOp};
+use crate::ir::model::{Graph, NodeOp, Varies};
 use crate::plan::Footprint;
 use crate::spec::{DeviceKind, GpuUnavailable, MAX_CUDA_ELEMENTS, Machine, Place, Trial};
 
@@ -127,6 +127,8 @@ fn tensor_sizes(Trial { place, training, network, .. }: &Trial<Graph>) -> Option
     let sizes = network.nodes.iter().map(|node| match &node.op {
         NodeOp::Attend(attention, _) => attention.scores().max(node.shape.elements()),
         NodeOp::Recur(recurrence) => recurrence.tokens.saturating_mul(recurrence.kept_width()),
+        _ if node.tensor.spans_the_batch() => node.shape.elements().saturating_mul(training.micro_batch),
+        _ if node.tensor.varies != Varies::BySample => 1,
         _ => node.shape.elements(),
     });
     let (most, samples) = (MAX_CUDA_ELEMENTS / sizes.max()?.max(1), place.share_of(training.micro_batch));

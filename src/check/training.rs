@@ -1,11 +1,43 @@
 //! Checks that the batch size and the parameter groups suit the model.
 
 use crate::diagnostic::{Code, Diagnostic, Severity};
-use crate::ir::model::Graph;
+use crate::ir::model::{Graph, LARGEST_INTEGER, NodeOp, Primitive, Varies};
 use crate::spec::Trial;
 
 pub fn check(trial: &Trial<Graph>) -> impl Iterator<Item = Diagnostic> {
-    [check_batch(trial), check_groups(trial), super::targets::check(trial)].into_iter().flatten()
+    [
+        check_whole_batch(trial),
+        check_gathers(trial),
+        check_batch(trial),
+        check_groups(trial),
+        super::targets::check(trial),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+fn check_whole_batch(Trial { training, place, network, batch_span, .. }: &Trial<Graph>) -> Option<Diagnostic> {
+    let call = network.whole_batch_at.as_ref()?;
+    let (setting, span) = match () {
+        _ if training.micro_batch < training.batch => ("accumulate", batch_span),
+        _ if place.micro_batches > 1 => ("micro_batches", &place.span),
+        _ => return None,
+    };
+    let message = format!("this needs the whole batch at once, but `{setting}` takes it in parts");
+    let error = Diagnostic::error(Code::Field, message).at(call).label(span, "set here");
+    Some(error.help("leave it out; `data_parallel` shares a batch among devices, and keeps it whole"))
+}
+
+/// The entries that all samples of a step index are numbered together, by integers that are held as floats.
+fn check_gathers(Trial { training, place, network, batch_span, .. }: &Trial<Graph>) -> Option<Diagnostic> {
+    let gathers = network.nodes.iter().filter(|node| matches!(node.op, NodeOp::Primitive(Primitive::Gather)));
+    let tables = gathers.map(|node| &network.nodes[node.inputs[0]].tensor).filter(|own| own.varies == Varies::BySample);
+    let rows = tables.map(|table| table.dims[0]).max()?;
+    (rows.saturating_mul(place.share_of(training.micro_batch)) > LARGEST_INTEGER).then(|| {
+        let message =
+            format!("a tensor indexes {rows} entries of each sample, and a step can have {LARGEST_INTEGER} of them");
+        Diagnostic::error(Code::Limit, message).at(batch_span).help("`accumulate` takes a batch in micro-batches")
+    })
 }
 
 fn check_batch(Trial { training, place, network, batch_span, .. }: &Trial<Graph>) -> Option<Diagnostic> {

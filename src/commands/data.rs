@@ -73,7 +73,7 @@ pub fn inspect(
         workspace.remark(frontend::data_lints(&data).chain(unfit).chain(empty_class(&data, &prepared)))?;
         if let (Some(path), Shape::Image { .. }) = (sheet, data.description.shape) {
             crate::workspace::datasets::check_pixels(&augment, &prepared)?;
-            let picture = data::sheet(&prepared, input.clone()?, augment.steps(), seed).map_err(failed)?;
+            let picture = data::sheet(&prepared, input.clone()?, &augment, seed).map_err(failed)?;
             crate::export::files::write(path, &picture)?;
             let summary = &format!("drawn in {}", path.display());
             (workspace.observer)(Event::DataReady { name: &data.name, summary });

@@ -49,11 +49,11 @@ pub fn evaluate(
         let evaluate = |job: TrainingSetup| training_loop::evaluate(job, &model.weights);
         let (trial, id) = (&model.trial, model.id.clone());
         let found = workspace.placer().on_devices(("", trial), &trial.place, id.as_str(), &data, evaluate)?;
-        let positives = trial.positives();
-        let metrics = shown_metrics(&found, &positives).into_iter();
+        let choices = trial.metric_choices();
+        let metrics = shown_metrics(&found, &choices).into_iter();
         let metrics = metrics.map(|(key, value)| (key.replacen("test", split, 1), value)).collect();
         let samples = data.test.as_ref().map_or(0, |split| split.len());
-        Ok(Evaluation { trial: id, dataset: name, split, samples, left_out, metrics, positives })
+        Ok(Evaluation { trial: id, dataset: name, split, samples, left_out, metrics, positives: choices.positives })
     };
     Ok(uses.into_iter().map(on_one).collect::<Result<_>>()?)
 }
@@ -61,7 +61,8 @@ pub fn evaluate(
 /// Finds the mistakes of each output that classifies or regresses, on `test` or else `val` of the trial's own data.
 pub fn mistakes(workspace: &Workspace, catalog: &Catalog, model: &StoredModel) -> Result<Vec<Mistakes>> {
     let (dataset, objectives) = (&model.trial.data.dataset, &model.trial.training.objectives);
-    let is_judged = |&at: &usize| matches!(objectives[at].task, Task::Classify | Task::Regress);
+    let is_judged =
+        |&at: &usize| objectives[at].predicts && matches!(objectives[at].task, Task::Classify | Task::Regress);
     let judged = Vec::from_iter((0..objectives.len()).filter(is_judged));
     let held_out = dataset.test.as_ref().map(|_| "test").or(dataset.val.as_ref().map(|_| "val"));
     let Some(name) = held_out.filter(|_| !judged.is_empty()) else { return Ok(Vec::new()) };

@@ -47,7 +47,8 @@ pub fn predict(workspace: &Workspace, name: &str, request: &PredictRequest, show
     let catalog = Catalog::open(workspace)?;
     let model = StoredModel::load(workspace, &catalog, &catalog.find(name)?, request.device)?;
     model.check_tokenizer(workspace, &catalog)?;
-    let has = |task| model.trial.training.objectives.iter().any(|objective| objective.task == task);
+    let has =
+        |task| model.trial.training.objectives.iter().any(|objective| objective.task == task && objective.predicts);
     let refuse = |flags: &str, what: &str| {
         Err(Diagnostic::error(Code::DataMismatch, format!("{flags} for {what}, and the trial {} is none", model.id)))
     };

@@ -89,7 +89,7 @@ impl<'a> Exchanger<'a> {
         Instruction { reads, writes, .. }: &Instruction,
         executor: &mut Executor,
         frame: &mut Frame,
-        &WorkerStep { step: Step { samples, .. }, counted, of_batch }: &WorkerStep,
+        &WorkerStep { step: Step { samples, others: [before, _], .. }, counted, of_batch }: &WorkerStep,
     ) -> RunResult<BusyTime> {
         let asked = Instant::now();
         if !reads.is_empty() && !matches!(exchange, Exchange::AllReduceStart) {
@@ -148,6 +148,24 @@ impl<'a> Exchanger<'a> {
                     executor.copy_in(frame, value, 0, &Vec::from_iter(columns.iter().map(|column| column[index])))?;
                 }
             }
+            Exchange::GatherBatch => {
+                let (mut all, row) = (vec![0.0; frame.len_of(writes[0], 0)], frame.len_of(reads[0], 1));
+                executor.read(frame, reads[0], samples, |own| {
+                    all[before * row..][..counted * row].copy_from_slice(&own[..counted * row])
+                })?;
+                let all = self.sum_over_replicas(all)?;
+                executor.copy_in(frame, writes[0], 0, &all)?;
+            }
+            Exchange::ScatterBatch => {
+                // Each replica has the gradient of its own mean loss, and will be weighed by its samples.
+                let weighted = |all: &[f32]| {
+                    all.iter().map(|&own| if counted == 0 { 0.0 } else { own * counted as f32 }).collect()
+                };
+                let all = self.sum_over_replicas(executor.read(frame, reads[0], 0, weighted)?)?;
+                let row = frame.len_of(writes[0], 1);
+                let own = Vec::from_iter(all[before * row..][..samples * row].iter().map(|sum| sum / samples as f32));
+                executor.copy_in(frame, writes[0], samples, &own)?;
+            }
             Exchange::PushGradient(parameter) => {
                 let parcel = self.pack(reads, [0, of_batch], executor, frame)?;
                 self.gradients.push((parameter, parcel));
@@ -202,6 +220,18 @@ impl<'a> Exchanger<'a> {
             all = self.swap(stage, Parcel::new(joined(&all), all_reduce::samples(&all)))?;
         }
         Ok(all)
+    }
+
+    /// Adds up what all replicas have, in their order.
+    fn sum_over_replicas(&mut self, own: Vec<f32>) -> RunResult<Vec<f32>> {
+        let sum = |all: &[Parcel]| {
+            let mut sums = all[0].values().to_vec();
+            for other in &all[1..] {
+                sums.iter_mut().zip(other.values()).for_each(|(sum, term)| *sum += term);
+            }
+            sums
+        };
+        Ok(sum(&self.swap_in_stages(Parcel::new(own, 1), sum)?))
     }
 
     /// Sends a `bucket` of gradients on its way, and does not wait for the other replicas.

@@ -152,6 +152,7 @@ impl<'a> Worker<'a> {
             let own = micro_batch.part(share.start..share.end.max(share.start + 1));
             let step = Step {
                 samples: own.range.len(),
+                others: self.parallelism.others(micro_batch.range.clone(), own.range.clone()),
                 share: share.len() as f32 / of_batch.max(1) as f32,
                 is_first: micro_batch.range.start == 0 && index == 0,
                 update: (micro_batch.is_last() && index + 1 == count).then_some(update),
@@ -247,15 +248,26 @@ impl<'a> Worker<'a> {
     }
 
     pub fn evaluate(&mut self, micro_batch: &MicroBatch<'a>, feed: &Feed<'a>) -> RunResult<StepReport> {
-        for share in self.parallelism.shares(micro_batch.range.clone(), self.replica).filter(|share| !share.is_empty())
+        let key = Key::new(self.setup.training.seed, "evaluation");
+        let instructions = &self.evaluation.as_ref().expect(EVALUATES).program.instructions;
+        let (all, gathers) = (0..instructions.len(), self.setup.graph.whole_batch_at.is_some());
+        // Where replicas gather the batch, one without samples of its own joins in with a placeholder.
+        for share in
+            self.parallelism.shares(micro_batch.range.clone(), self.replica).filter(|own| gathers || !own.is_empty())
         {
-            let (own, frame) = (micro_batch.part(share), self.evaluation.as_mut().expect(EVALUATES));
-            let (step, all) =
-                (Step { samples: own.range.len(), ..Step::default() }, 0..frame.program.instructions.len());
-            feed.load(&mut self.executor, frame, &own)?;
-            self.run(None, all, &WorkerStep::only(step))?;
-            let frame = self.evaluation.as_mut().expect(EVALUATES);
-            self.under_way.push_back(feed.scores(&mut self.executor, frame, &own)?);
+            let own = micro_batch.part(share.start..share.end.max(share.start + 1));
+            let step = Step {
+                samples: own.range.len(),
+                others: self.parallelism.others(micro_batch.range.clone(), own.range.clone()),
+                keys: own.positions().iter().map(|&sample| key.with(sample as u64)).collect(),
+                ..Step::default()
+            };
+            feed.load(&mut self.executor, self.evaluation.as_mut().expect(EVALUATES), &own)?;
+            self.run(None, all.clone(), &WorkerStep { counted: share.len(), ..WorkerStep::only(step) })?;
+            if !share.is_empty() {
+                let frame = self.evaluation.as_mut().expect(EVALUATES);
+                self.under_way.push_back(feed.scores(&mut self.executor, frame, &own)?);
+            }
         }
         self.report(self.steps_ahead())
     }

@@ -1,25 +1,24 @@
 //! The front end's entry point, which resolves a file and lowers each of its experiments to trials.
 
-use std::hash::Hash;
-
 use super::eval::{Evaluator, Value};
 use super::lower::search_space::SearchSpaces;
 use super::resolve::{Module, Outline, ResolvedFile, unknown_experiment, version};
 use super::syntax::ExperimentDecl;
 use super::{Request, World, remove_repeats};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::spec::{Assembler, Experiment, Located, Start, Trial};
+use crate::ir::model::Graph;
+use crate::spec::{Experiment, Located, Start, Trial};
 
 /// The result of evaluating a file. If there are errors, the experiments hold only the trials that are free of them.
-pub struct Evaluated<A: Assembler> {
-    pub experiments: Vec<Experiment<A::Network>>,
+pub struct Evaluated {
+    pub experiments: Vec<Experiment<Graph>>,
     pub diagnostics: Vec<Diagnostic>,
     /// This is `None` if the file could not be evaluated at all.
-    pub spaces: Option<SearchSpaces<A>>,
+    pub spaces: Option<SearchSpaces>,
 }
 
 /// Turns a spec file into trials. An error in the syntax or in a name does not keep the rest from being evaluated.
-pub fn evaluate<A: Assembler<Network: Eq + Hash>>(world: &dyn World, request: &Request) -> Evaluated<A> {
+pub fn evaluate(world: &dyn World, request: &Request) -> Evaluated {
     let mut evaluated = match ResolvedFile::new(world, request, &request.experiments) {
         Ok(file) => lower(world, request, file),
         Err(diagnostics) => Evaluated { experiments: Vec::new(), diagnostics, spaces: None },
@@ -28,10 +27,10 @@ pub fn evaluate<A: Assembler<Network: Eq + Hash>>(world: &dyn World, request: &R
     Evaluated { diagnostics: evaluated.diagnostics.into_iter().map(Diagnostic::concealed).collect(), ..evaluated }
 }
 
-fn lower<A: Assembler<Network: Eq + Hash>>(world: &dyn World, request: &Request, file: ResolvedFile) -> Evaluated<A> {
+fn lower(world: &dyn World, request: &Request, file: ResolvedFile) -> Evaluated {
     let ResolvedFile { module, declared, outlines, versions, mut others, mut usage, redactor, mut diagnostics } = file;
     let is_resolved = !diagnostics.iter().any(Diagnostic::is_error);
-    let (mut spaces, mut found) = (SearchSpaces::<A>::new(module, redactor), Vec::new());
+    let (mut spaces, mut found) = (SearchSpaces::new(module, redactor), Vec::new());
     let has_starts = outlines.iter().chain(&others).any(|outline| outline.writes("start_from"));
     let mut experiments: Vec<_> =
         versions.into_iter().map(|versions| spaces.expand(world, versions, has_starts, &mut found)).collect();

@@ -41,6 +41,27 @@ pub fn name_hint(name: &str) -> Option<String> {
         "steplr" => "step",
         "exponentiallr" => "exponential",
         "reducelronplateau" => "plateau",
+        "unsqueeze" | "expanddims" => {
+            return Some("index with `none`: `x[none]` adds a first axis, and `x[..., none]` a last".into());
+        }
+        "squeeze" => return Some("index that axis: `x[0]`, or `x[..., 0]`".into()),
+        "matmul" | "bmm" | "mm" | "dot" => return Some("write `a @ b`".into()),
+        "pow" | "square" => return Some("write `x ** 2`".into()),
+        "ones" | "oneslike" | "zeroslike" => return Some("write `full(x.shape, 1)`, with any value".into()),
+        "maskedfill" => return Some("write `where(mask, value, x)`".into()),
+        "tril" | "triu" => return Some("compare positions, as in `arange(n)[:, none] >= arange(n)[none, :]`".into()),
+        "std" => return Some("write `sqrt(var(x))`".into()),
+        "permute" => "rearrange",
+        "view" => "reshape",
+        "clip" => "clamp",
+        "amax" => "max",
+        "amin" => "min",
+        "gather" | "takealongdim" => "take_along",
+        "interpolate" => "resize",
+        "scaleddotproductattention" => "attend",
+        "randnlike" => return Some("write `randn(x.shape)`".into()),
+        "stopgradient" => "detach",
+        "parameter" => "param",
         "cat" => "concat",
         "numclasses" | "nclasses" => "classes",
         "logspace" => "geomspace",
@@ -48,6 +69,24 @@ pub fn name_hint(name: &str) -> Option<String> {
         _ => return None,
     };
     Some(format!("here it is called `{ours}`"))
+}
+
+/// Says how to write what PyTorch writes as `x.member`.
+pub fn tensor_member(x: &str, member: &str) -> String {
+    match member {
+        "T" | "mT" | "t" => format!("write `transpose({x})`"),
+        "view" | "reshape" => format!("write `reshape({x}, [sizes])`, with no axis for the batch"),
+        "permute" => format!("write `rearrange({x}, \"a b c -> c a b\")`"),
+        "unsqueeze" => format!("write `{x}[none]` for a new first axis, or `{x}[..., none]` for a last"),
+        "squeeze" => format!("index that axis: `{x}[0]`, or `{x}[..., 0]`"),
+        "size" => format!("write `{x}.shape`"),
+        "ndim" | "dim" => format!("write `len({x}.shape)`"),
+        "long" => format!("write `int({x})`"),
+        "contiguous" | "clone" | "to" | "cuda" | "item" => "leave it out".into(),
+        _ => name_hint(member).unwrap_or_else(|| {
+            format!("a function is called as `{member}({x})`, and a loss reads `out.name` only of a model that ends with `outputs`")
+        }),
+    }
 }
 
 /// Returns the field, or the argument of one, that does the job of an unknown field.
@@ -103,6 +142,12 @@ pub fn parameter_for(name: &str) -> Option<&'static str> {
         "ceil_mode" => "ceil",
         "label_smoothing" => "smoothing",
         "negative_slope" => "slope",
+        "dim" | "dims" => "axis",
+        "keepdim" | "keepdims" => "keep",
+        "is_causal" => "causal",
+        "attn_mask" => "mask",
+        "dropout_p" => "dropout",
+        "num_classes" => "n",
         _ => return None,
     })
 }

@@ -7,7 +7,10 @@ use crate::diagnostic::{Origin, Source};
 pub const LIBRARY: &[(&str, &str)] = &[
     ("std.blocks", include_str!("../../stdlib/blocks.exp")),
     ("std.datasets", include_str!("../../stdlib/datasets.exp")),
+    ("std.layers", include_str!("../../stdlib/layers.exp")),
+    ("std.losses", include_str!("../../stdlib/losses.exp")),
     ("std.models", include_str!("../../stdlib/models.exp")),
+    ("std.optimizers", include_str!("../../stdlib/optimizers.exp")),
 ];
 
 /// How to import `name`, if the standard library declares it.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Assignment, Evaluated, Request, World, evaluate};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::ir::model::{Graph, GraphBuilder};
+use crate::ir::model::Graph;
 use crate::spec::{DataSource, Dataset, Description, Target, Task, Trial};
 
 /// A world of named texts. Its only data is `noise`, and its only variables are `HOME` and `WIDTH`.
@@ -42,7 +42,7 @@ impl World for TestWorld<'_> {
 
 impl TestWorld<'_> {
     /// Evaluates the first file. A flag that does not name itself is a `--set`.
-    pub fn evaluate(&self, flags: &[&str]) -> Evaluated<GraphBuilder> {
+    pub fn evaluate(&self, flags: &[&str]) -> Evaluated {
         let mut request = Request { file: self.0[0].0.into(), ..Request::default() };
         for flag in flags {
             match flag.split_once(' ') {
@@ -51,7 +51,7 @@ impl TestWorld<'_> {
                 _ => request.overrides.push(Assignment::of_flag("--set", flag)),
             }
         }
-        evaluate::<GraphBuilder>(self, &request)
+        evaluate(self, &request)
     }
 
     /// Returns the trials of the last experiment. There must be no errors.

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::diagnostic::{Result, Source, Span};
-use crate::spec::{Dataset, Description, Pretrained, Shape, Start};
+use crate::ir::model::TensorType;
+use crate::spec::{Dataset, Description, Pretrained, Start};
 
 /// Everything that evaluation needs from outside. The command line, the editor and the tests each implement it.
 pub trait World {
@@ -29,7 +30,9 @@ pub enum Insight<'a> {
     /// A name is used at `from` and declared at `to`.
     Link { from: &'a Span, to: &'a Span },
     /// A layer was applied with these shapes.
-    Shape { layer: &'a Span, input: Shape, output: Shape },
+    Shape { layer: &'a Span, input: &'a [usize], output: &'a [usize] },
+    /// A `let` has named a tensor of this type.
+    Tensor { name: &'a Span, tensor: &'a TensorType },
     /// A text was read as this path.
     Path { at: &'a Span, path: &'a Path },
     /// A call of `env` gave this value.

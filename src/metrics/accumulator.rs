@@ -14,6 +14,15 @@ pub struct Scores<Values> {
     pub samples: Vec<usize>,
     /// The heads whose loss is computed in this part of the model.
     pub heads: Vec<HeadScores<Values>>,
+    pub metrics: Vec<MetricScores<Values>>,
+}
+
+/// What a metric of tensor code gave for each sample. `metric` counts those of the head.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct MetricScores<Values> {
+    pub head: usize,
+    pub metric: usize,
+    pub scores: Values,
 }
 
 /// What a step gave for one output of the model.
@@ -24,7 +33,8 @@ pub struct HeadScores<Values> {
     pub mean_weight: f64,
     pub scores: Values,
     /// The outputs and the targets, if the metrics need them.
-    pub more: Option<[Values; 2]>,
+    pub outputs: Option<Values>,
+    pub targets: Option<Values>,
 }
 
 /// Adds up the losses and metrics of all outputs over the steps on one split.
@@ -44,6 +54,8 @@ struct HeadAccumulator<'g> {
     right: f64,
     rankings: Rankings,
     errors: Errors,
+    /// For each metric of tensor code, its sum and the number of samples in that.
+    of_code: Vec<[f64; 2]>,
 }
 
 impl<'g> Accumulator<'g> {
@@ -59,6 +71,7 @@ impl<'g> Accumulator<'g> {
             right: 0.0,
             rankings: Rankings::default(),
             errors: Errors::default(),
+            of_code: vec![[0.0; 2]; supervision.objective.code_metrics.len()],
         };
         Self { split, heads: supervisions.iter().map(head).collect() }
     }
@@ -72,6 +85,11 @@ impl<'g> Accumulator<'g> {
         for micro_batch in micro_batches {
             for head in &micro_batch.heads {
                 self.heads[head.index].add(split, micro_batch, head);
+            }
+            for MetricScores { head, metric, scores } in &micro_batch.metrics {
+                let [sum, count] = &mut self.heads[*head].of_code[*metric];
+                scores.iter().for_each(|&score| *sum += f64::from(score));
+                *count += scores.len() as f64;
             }
         }
     }
@@ -112,10 +130,15 @@ impl<'g> Accumulator<'g> {
             if objective.head.is_some() {
                 put(objective.key(self.split, "loss"), head.mean(head.reported));
             }
-            if objective.task.has_classes() {
+            if objective.has_accuracy() {
                 put(objective.key(self.split, "accuracy"), head.right / head.predictions as f64);
             }
             head.metrics.iter().for_each(|&metric| put(objective.key(self.split, &metric.key()), head.value(metric)));
+            for (name, [sum, count]) in
+                objective.code_metrics.iter().zip(&head.of_code).filter(|_| self.split != "train")
+            {
+                put(objective.key(self.split, name), sum / count);
+            }
         }
         self.loss().is_finite()
     }
@@ -129,7 +152,7 @@ impl HeadAccumulator<'_> {
 
     fn needs_outputs(&self) -> bool {
         let objective = self.supervision.objective;
-        (objective.task.has_classes() && !objective.reads_labels())
+        (objective.has_accuracy() && !objective.reads_labels())
             || self.metrics.iter().any(|&metric| !self.follows_from_loss(metric))
     }
 
@@ -143,6 +166,9 @@ impl HeadAccumulator<'_> {
                 self.right += f64::from(right);
             }
             (self.reported, self.terms) = (self.minimised, self.predictions as f64);
+        } else if loss.is_code() {
+            head.scores.iter().for_each(|&score| self.minimised += f64::from(score));
+            self.reported = self.minimised;
         } else {
             for (&score, column) in head.scores.iter().zip((0..width).cycle()) {
                 self.minimised += f64::from(score) * head.mean_weight;
@@ -160,15 +186,16 @@ impl HeadAccumulator<'_> {
             Loss::CrossEntropy { .. } => (head.scores.len() / width) as f64,
             _ => head.scores.len() as f64,
         };
-        let Some([outputs, targets]) = &head.more else { return };
+        let Some(outputs) = &head.outputs else { return };
         for (row, label) in outputs.chunks_exact(width).zip(labels.into_iter().flatten()) {
             // A single logit is that of class 1 against class 0.
             let pair = [0.0, row[0]];
-            let row = if width == 1 && *loss == Loss::Bce { &pair } else { row };
-            let is_right = self.rankings.add(row, label, self.metrics, matches!(loss, Loss::CrossEntropy { .. }));
+            let row = if width == 1 && (*loss == Loss::Bce || loss.is_code()) { &pair } else { row };
+            let is_right =
+                self.rankings.add(row, label, self.metrics, matches!(loss, Loss::CrossEntropy { .. } | Loss::Code(_)));
             self.right += f64::from(is_right && !reads_labels);
         }
-        if !supervision.objective.task.has_classes() {
+        if let Some(targets) = head.targets.as_ref().filter(|_| !supervision.objective.task.has_classes()) {
             for ((&output, &target), column) in outputs.iter().zip(targets).zip((0..width).cycle()) {
                 let output = if *loss == Loss::Bce { 1.0 / (1.0 + libm::expf(-output)) } else { output };
                 // A reconstruction is judged as one column, whatever shape it is given in.

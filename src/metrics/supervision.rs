@@ -2,7 +2,7 @@
 
 use crate::backend::error::{RunError, RunResult};
 use crate::data::{MicroBatch, PreparedData, Split};
-use crate::ir::model::Graph;
+use crate::ir::model::{Graph, TargetPart};
 use crate::record::TargetScaling;
 use crate::spec::{Loss, Objective, Shape, Task};
 
@@ -17,9 +17,7 @@ pub struct Supervision<'a> {
 impl<'a> Supervision<'a> {
     pub fn all(graph: &Graph, objectives: &'a [Objective], data: &PreparedData) -> Vec<Self> {
         let supervision = |(index, objective): (usize, &'a Objective)| {
-            let is_free =
-                objective.task == Task::Regress && !objective.loss.takes_logits() && !graph.sets_its_range(index);
-            let scaling = is_free.then(|| data.target_scaling(objective.head.as_deref()));
+            let scaling = graph.standardizes(index, objective).then(|| data.target_scaling(objective.head.as_deref()));
             Self { objective, shape: graph.output_shape(index), scaling }
         };
         objectives.iter().enumerate().map(supervision).collect()
@@ -46,14 +44,11 @@ impl<'a> Supervision<'a> {
         let (Objective { head, task, loss, .. }, batch, width) =
             (self.objective, &micro_batch.batch, self.shape.channels());
         let (head, split, input) = (head.as_deref(), batch.preprocessing.split, batch.preprocessing.shape);
-        let samples = micro_batch.range.clone().zip(to.chunks_exact_mut(self.shape.elements()));
+        let len = to.len() / micro_batch.range.len();
+        let samples = micro_batch.range.clone().zip(to.chunks_exact_mut(len));
         match task {
             Task::Reconstruct => {
-                let written = match batch.preprocessing.corrupts() {
-                    true => batch.write_uncorrupted(micro_batch.range.clone(), to),
-                    false => micro_batch.write(0..micro_batch.range.len(), to),
-                };
-                written.map_err(RunError::Data)?;
+                write_originals(micro_batch, to)?;
                 if self.shape != input {
                     to.chunks_exact_mut(width).for_each(|sample| flatten(input, sample));
                 }
@@ -103,6 +98,29 @@ impl<'a> Supervision<'a> {
         Ok(())
     }
 
+    /// Writes what a loss or a metric of tensor code reads of the targets.
+    pub fn write_part(&self, micro_batch: &MicroBatch, part: TargetPart, to: &mut [f32]) -> RunResult<()> {
+        let (batch, len) = (&micro_batch.batch, to.len() / micro_batch.range.len());
+        match part {
+            TargetPart::Values if self.objective.task == Task::Reconstruct => return write_originals(micro_batch, to),
+            TargetPart::Values => return self.write_targets(micro_batch, 1.0, to),
+            _ => {}
+        }
+        for (index, to) in micro_batch.range.clone().zip(to.chunks_exact_mut(len)) {
+            // A sample that is not mixed, as in evaluation, has no further parts.
+            let mixed_from = |back: usize| batch.parts(index).nth(back).unwrap_or((batch.positions[index], 0.0));
+            match part {
+                TargetPart::Labels(back) => {
+                    batch.preprocessing.split.write_labels(self.objective.head.as_deref(), &[mixed_from(back).0], to)
+                }
+                TargetPart::Share(back) => to.fill(mixed_from(back).1),
+                TargetPart::Mean => (0..).zip(to).for_each(|(column, to)| *to = self.scale(column).0 as f32),
+                _ => (0..).zip(to).for_each(|(column, to)| *to = self.scale(column).1 as f32),
+            }
+        }
+        Ok(())
+    }
+
     fn scale(&self, column: usize) -> (f64, f64) {
         self.scaling.as_ref().map_or((0.0, 1.0), |scaling| (scaling.mean[column], scaling.std[column]))
     }
@@ -118,6 +136,16 @@ impl<'a> Supervision<'a> {
         let (_, std) = self.scale(column);
         if self.objective.loss == Loss::Mae { std } else { std * std }
     }
+}
+
+/// Writes what a reconstruction is compared with.
+fn write_originals(micro_batch: &MicroBatch, to: &mut [f32]) -> RunResult<()> {
+    let batch = &micro_batch.batch;
+    let written = match batch.preprocessing.corrupts() || batch.preprocessing.has_views {
+        true => batch.write_uncorrupted(micro_batch.range.clone(), to),
+        false => micro_batch.write(0..micro_batch.range.len(), to),
+    };
+    written.map_err(RunError::Data)
 }
 
 /// Reorders a sample from channels last to the order that the layer `flatten` gives.

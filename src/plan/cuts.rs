@@ -1,12 +1,14 @@
 //! Model parallelism: cuts a model into parts, one for each device, and says which part each layer belongs to.
 
-use crate::ir::model::Graph;
+use crate::ir::model::{Graph, Varies};
 
 /// Cuts where `on` says. An unmarked layer follows its first input, and too high a part counts as the last.
 pub fn as_marked(graph: &Graph, count: usize) -> Vec<usize> {
     let mut parts: Vec<usize> = Vec::new();
     for layer in &graph.layers {
-        let input = graph.nodes[layer.nodes.clone()].iter().find_map(|node| node.inputs.first());
+        let comes_in =
+            |&&input: &&usize| input < layer.nodes.start && graph.nodes[input].tensor.varies == Varies::BySample;
+        let input = graph.nodes[layer.nodes.clone()].iter().flat_map(|node| &node.inputs).find(comes_in);
         let follows = input.map_or(parts.last(), |&input| parts.get(graph.nodes[input].layer));
         parts.push(layer.part.as_deref().or(follows).map_or(0, |&part| part.min(count - 1)));
     }

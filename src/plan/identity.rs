@@ -28,8 +28,9 @@ fn losses(objectives: &[Objective]) -> Encoded {
 
 /// Hashes how the work is spread over devices. A trial that is plainly on one device has no such hash.
 fn layout(Trial { place, network, .. }: &Trial<Graph>) -> Option<Digest> {
-    // On a CPU, fusion changes no bit.
-    let rounds_otherwise = |device: &Device| device.is_unfused && device.kind == DeviceKind::Cuda;
+    // On a CPU, fusion changes no bit but in the sums of tensor code.
+    let has_code = network.has_primitives() || network.code.digest().is_some();
+    let rounds_otherwise = |device: &Device| device.is_unfused && (device.kind == DeviceKind::Cuda || has_code);
     // Memory may decide where a model is cut. The cut changes no bit only if all devices are CPUs of one kind.
     let is_alike =
         |device: &Device| !device.kind.is_gpu() && (device.kind, device.isa) == (place.first().kind, place.first().isa);
@@ -77,7 +78,7 @@ fn state_key(TrialKey { trial, data, origin, .. }: &TrialKey, training: &Trainin
     // These leave the key as it is at their defaults.
     let start = model.iter().fold(start, |key, model| key.then(Digest::of(&Machine::normalized_name(model))));
     let start = if **precision == Precision::Bf16 { start.then(Digest::of(&"bf16")) } else { start };
-    let start = layout(trial).into_iter().fold(start, Digest::then);
+    let start = trial.network.code.digest().into_iter().chain(layout(trial)).fold(start, Digest::then);
     let start =
         origin.iter().fold(start, |key, origin| key.then(Digest::of(&(origin, trial.data.dataset.sets_normalize))));
 
@@ -91,6 +92,7 @@ fn state_key(TrialKey { trial, data, origin, .. }: &TrialKey, training: &Trainin
         (schedule, length, feedback),
     ));
     let epoch = if augment.0.is_empty() { epoch } else { epoch.then(Digest::of(&augment.steps())) };
+    let epoch = augment.views().iter().fold(epoch, |key, count| key.then(Digest::of(&("views", count))));
     let has_other_targets = |objective: &Objective| {
         let is_spared = |step: &Located<Transform>| objective.task == Task::Reconstruct && step.corrupts();
         augment.0.iter().any(|step| is_spared(step) || (objective.is_a_mask && step.moves()))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::cuts;
 use crate::ir::model::Graph;
 use crate::ir::program::{Fusion, Parallelism, Program, Updates};
-use crate::spec::{DeviceKind, Machine, Precision, Training, Trial};
+use crate::spec::{DeviceKind, Machine, Precision, Selector, Training, Trial};
 
 /// The bytes that a trial needs on one device, and the device's limit where that is known.
 pub struct MemoryNeed {
@@ -51,7 +51,8 @@ struct ReplicaKey {
     /// It does not say yet where the model is cut.
     parallelism: Parallelism,
     fusion: Fusion,
-    moments: usize,
+    /// The number of state tensors of the optimizer, and of that of each group with one of its own.
+    moments: Vec<(Vec<Selector>, usize)>,
     /// Where the kinds of device differ, each device counts as the kind that needs most.
     kinds: Vec<DeviceKind>,
     precision: Precision,
@@ -78,8 +79,9 @@ fn sum(terms: impl IntoIterator<Item = u64>) -> u64 {
 }
 
 /// The copies of the weights that an update needs: themselves, a gradient, the optimizer's moments and an EMA.
-fn weight_copies(training: &Training) -> usize {
-    2 + training.optimizer.rule.moments() + usize::from(training.ema.is_some())
+fn weight_copies(graph: &Graph, training: &Training) -> usize {
+    let of_code = graph.code.updates.iter().flatten().map(|rule| rule.states.len()).max().unwrap_or(0);
+    2 + training.optimizer.rule.moments().max(of_code) + usize::from(training.ema.is_some())
 }
 
 fn weight_bytes(graph: &Graph, parameters: std::ops::Range<usize>) -> u64 {
@@ -118,11 +120,14 @@ impl<'a> MemoryEstimator<'a> {
             .collect();
         let least_of = |part: usize| limits[part..].iter().step_by(place.parts).flatten().min().copied();
         let switches = [training.clip.is_some(), training.ema.is_some()];
+        let of_groups = training.groups.iter().filter_map(|group| {
+            Some((group.selectors.iter().map(|own| own.value.clone()).collect(), group.optimizer?.rule.moments()))
+        });
         let key = ReplicaKey {
             graph: Arc::as_ptr(graph),
             parallelism: Parallelism::new(place, training),
             fusion: place.devices.iter().map(Fusion::on).min().unwrap_or(Fusion::None),
-            moments: training.optimizer.rule.moments(),
+            moments: [(Vec::new(), training.optimizer.rule.moments())].into_iter().chain(of_groups).collect(),
             kinds: place.devices.chunk_by(|a, b| a.kind == b.kind).map(|same| same[0].kind).collect(),
             precision: *training.precision,
             switches: switches.into_iter().chain(training.objectives.iter().map(|one| one.reads_labels())).collect(),
@@ -135,7 +140,7 @@ impl<'a> MemoryEstimator<'a> {
         // A parameter server holds its state and a gradient, and for each worker the weights and gradients in transit.
         let server = place.server.map_or(0, |server| {
             let in_transit = place.replicas() * (1 + usize::from(server.courier));
-            (weight_copies(training) + usize::from(server.replica) + in_transit) as u64
+            (weight_copies(graph, training) + usize::from(server.replica) + in_transit) as u64
         });
         let micro_batch = (graph.input().elements() as u64)
             .saturating_mul((training.micro_batch.div_ceil(place.nodes) * size_of::<f32>()) as u64);
@@ -189,7 +194,7 @@ fn replica(graph: &Graph, training: &Training, key: &ReplicaKey) -> Replica {
     }
 
     // Take the cut that balances time, or else give memory just as much weight as makes the model fit.
-    let weight_copies = weight_copies(training) as f64;
+    let weight_copies = weight_copies(graph, training) as f64;
     let samples = parallelism.samples() * parallelism.pipeline_chunks;
     let time = shares(graph.layers.iter().map(|layer| graph.flops_in(layer.nodes.clone()) as f64));
     let memory = shares(graph.layers.iter().map(|layer| {

@@ -4,14 +4,14 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{PlacementSize, Staleness, TimeBreakdown, TrialId};
-use crate::spec::{Description, Digest, Legend, Positive, Shape, legend};
+use crate::spec::{Description, Digest, Legend, MetricChoices, Shape, legend};
 
 /// Metrics by their key. `None` stands for a number that is not finite.
 pub type Metrics = IndexMap<String, Option<f64>>;
 
-/// Returns the metrics under the keys that users see, where `f1` scores these `positives`.
-pub fn shown_metrics(metrics: &Metrics, positives: &[Positive]) -> Metrics {
-    metrics.iter().filter_map(|(key, value)| Some((Positive::shown(positives, key)?.into(), *value))).collect()
+/// Returns the metrics under the keys that users see.
+pub fn shown_metrics(metrics: &Metrics, choices: &MetricChoices) -> Metrics {
+    metrics.iter().filter_map(|(key, value)| Some((choices.shown(key)?.into(), *value))).collect()
 }
 
 /// How a training has ended.
@@ -52,8 +52,8 @@ pub struct Epoch {
 
 impl Epoch {
     /// See [`shown_metrics`].
-    pub fn shown(&self, positives: &[Positive]) -> Self {
-        Self { metrics: shown_metrics(&self.metrics, positives), ..*self }
+    pub fn shown(&self, choices: &MetricChoices) -> Self {
+        Self { metrics: shown_metrics(&self.metrics, choices), ..*self }
     }
 }
 
@@ -146,11 +146,11 @@ impl TrialResult {
     }
 
     /// See [`shown_metrics`].
-    pub fn shown(&self, positives: &[Positive]) -> Self {
+    pub fn shown(&self, choices: &MetricChoices) -> Self {
         let mut shown = self.clone();
-        if self.metrics.keys().any(|key| Positive::shown(positives, key) != Some(key)) {
-            shown.metrics = shown_metrics(&self.metrics, positives);
-            shown.history = self.history.iter().map(|epoch| epoch.shown(positives)).collect();
+        if self.metrics.keys().any(|key| choices.shown(key) != Some(key)) {
+            shown.metrics = shown_metrics(&self.metrics, choices);
+            shown.history = self.history.iter().map(|epoch| epoch.shown(choices)).collect();
         }
         shown
     }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Gain, PlacementSize, TrialId, TrialResult};
-use crate::spec::{Axes, Positive, Select, describe_axes};
+use crate::spec::{Axes, MetricChoices, Select, describe_axes};
 
 /// The axes along which trials repeat each other.
 pub const REPEATS: [&str; 2] = ["seed", "fold"];
@@ -45,13 +45,13 @@ pub struct RunEntry {
     /// The ids of its results at the ASHA rungs that it was promoted from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passed: Vec<TrialId>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub positives: Vec<Positive>,
+    #[serde(flatten)]
+    pub choices: MetricChoices,
 }
 
 impl RunEntry {
     pub fn new(trial: &TrialId, axes: &Axes) -> Self {
-        Self { trial: trial.clone(), axes: axes.clone(), passed: Vec::new(), positives: Vec::new() }
+        Self { trial: trial.clone(), axes: axes.clone(), passed: Vec::new(), choices: MetricChoices::default() }
     }
 }
 
@@ -102,14 +102,14 @@ impl Run {
     pub fn list(mut self, results: &HashMap<TrialId, TrialResult>, was_stored: impl Fn(&TrialId) -> bool) -> Listing {
         let best = self.best(results);
         let row = |(index, entry): (usize, &RunEntry)| {
-            let result = results.get(&entry.trial)?.shown(&entry.positives);
+            let result = results.get(&entry.trial)?.shown(&entry.choices);
             let (axes, cached) = (entry.axes.clone(), was_stored(&entry.trial));
             Some(Row { axes, cached, best: Some(index) == best, gain: None, result })
         };
         let mut rows = Vec::from_iter(self.trials.iter().enumerate().filter_map(row));
         compare_places(&mut rows);
         if let Some(select) = &mut self.select {
-            select.metric = select.metric.trim_end_matches(Positive::CLASS_0).into();
+            select.metric = MetricChoices::name_of(&select.metric).into();
         }
         Listing { rows, run: self }
     }
@@ -120,7 +120,7 @@ impl Run {
         let select = self.select.as_ref()?;
         let score = |index: usize| {
             let result = results.get(&self.trials[index].trial).filter(|result| result.has_weights())?;
-            let value = result.metrics.get(&select.metric).copied().flatten()?;
+            let value = result.metrics.get(&self.trials[index].choices.stored(&select.metric)).copied().flatten()?;
             Some((select.score(value), index))
         };
         let mut groups: IndexMap<String, Vec<usize>> = IndexMap::new();

@@ -43,7 +43,7 @@ fn profile(experiment: &str, trial: &Trial<Graph>, timing: &Timing, object: &mut
     for (&(layer, pass), &(seconds, flops)) in &timing.parts {
         let layer = layer.map(|layer| &trial.network.layers[layer]);
         let outside_layers = ("", if pass == Pass::Update { "all" } else { "loss" });
-        let (path, name) = layer.map_or(outside_layers, |layer| (&layer.path, layer.name));
+        let (path, name) = layer.map_or(outside_layers, |layer| (&layer.path, &layer.name));
         let (ms, gflop_per_s) = (1e3 * seconds, (flops > 0.0).then(|| flops / seconds / 1e9));
         let share = gflop_per_s.zip(limit).map(|(own, limit)| own / limit);
         parts.push(json!({ "path": path, "layer": name, "pass": pass, "ms": ms, "gflop_per_s": gflop_per_s, "share_of_limit": share }));

@@ -23,9 +23,9 @@ pub(super) fn object(run: &Run, Row { axes, cached, best, gain, result }: &Row) 
     provenance(result).into_iter().for_each(|(key, value)| object[key] = value);
     (object["time"], object["staleness"]) = (json!(result.time), json!(result.staleness));
     object["warnings"] = json!(result.warnings);
-    let mut entries = run.trials.iter().filter(|entry| !entry.positives.is_empty());
+    let mut entries = run.trials.iter().filter(|entry| !entry.choices.positives.is_empty());
     if let Some(entry) = entries.find(|entry| entry.trial == result.trial && entry.axes == *axes) {
-        object["positive"] = entry.positives.iter().map(|own| (own.metric.clone(), json!(own.name))).collect();
+        object["positive"] = entry.choices.positives.iter().map(|own| (own.metric.clone(), json!(own.name))).collect();
     }
     object["speed_up"] = gain.map(|gain| gain.speed_up).into();
     object["efficiency"] = gain.and_then(|gain| gain.efficiency).into();
@@ -239,7 +239,7 @@ pub(super) fn table(summary: &Summary, merges_repeats: bool) -> TextTable {
     let has_variants = lines.iter().any(|line| line.get("vs_base").is_some());
     let remarks = [
         best(summary, merges_repeats),
-        positives(summary.listing.run.trials.iter().flat_map(|entry| &entry.positives)),
+        positives(summary.listing.run.trials.iter().flat_map(|entry| &entry.choices.positives)),
         merges_repeats.then(|| "± is the standard deviation over the trials of a line".into()),
         has_unfinished_repeats.then(|| "trials with a repeat that has not finished cannot be best".into()),
         has_variants.then(|| format!("vs_base is in {}", summary.headline.metric)),

@@ -8,6 +8,7 @@ use super::document::Document;
 use super::table::{Cell, TableRow, TextTable, thousands};
 use crate::check::CheckedFile;
 use crate::diagnostic::bytes;
+use crate::ir::model::describe_dims;
 use crate::spec::describe_axes;
 
 /// Each distinct model of an experiment is shown once, under the first trial that has it.
@@ -22,7 +23,7 @@ pub fn show(CheckedFile { experiments, memory, .. }: &CheckedFile) -> Document {
                 1 => vec![place.first().kind.name()],
                 parts => footprint.devices[..parts].iter().map(|need| need.device.as_str()).collect(),
             };
-            if !seen.insert((graph.digest, devices.clone(), &footprint.parts, &footprint.sent)) {
+            if !seen.insert((graph.digest, graph.code.digest(), devices.clone(), &footprint.parts, &footprint.sent)) {
                 continue;
             }
             let (mut layers, mut rows) = (Vec::new(), Vec::new());
@@ -30,7 +31,7 @@ pub fn show(CheckedFile { experiments, memory, .. }: &CheckedFile) -> Document {
                 let (parameters, flops) =
                     (graph.trainable_in(layer.parameters.clone()), graph.flops_in(layer.nodes.clone()));
                 layers.push(json!({
-                    "path": layer.path, "layer": layer.name, "shape": layer.shape.dims(),
+                    "path": layer.path, "layer": layer.name, "shape": layer.dims,
                     "parameters": parameters, "flops": flops, "device": device,
                 }));
                 rows.push(
@@ -38,8 +39,8 @@ pub fn show(CheckedFile { experiments, memory, .. }: &CheckedFile) -> Document {
                         .with("experiment", Cell::csv_only(&*experiment.name))
                         .with("axes", Cell::csv_only(describe_axes(&trial.axes)))
                         .with("path", Cell::new(&*layer.path))
-                        .with("layer", Cell::new(layer.name))
-                        .with("shape", Cell::new(layer.shape.to_string()))
+                        .with("layer", Cell::new(&*layer.name))
+                        .with("shape", Cell::new(describe_dims(&layer.dims)))
                         .with("parameters", Cell::count(parameters as u64))
                         .with("flops", Cell::count(flops))
                         .with("device", Cell::new(device)),

@@ -7,10 +7,12 @@ use std::rc::Rc;
 use crate::backend::cpu::kernels::layout;
 #[cfg(feature = "cuda")]
 use crate::backend::cuda::{CudaBackend, Recorder, Recording};
-use crate::backend::error::RunResult;
+use crate::backend::error::{RunError, RunResult};
 use crate::backend::step::Step;
 use crate::backend::{Backend, Buffer, Fetched, Operand};
 use crate::data::MicroBatch;
+#[cfg(feature = "cuda")]
+use crate::ir::program::loops::BatchSizes;
 use crate::ir::program::{Instruction, Program, Storage, ValueId};
 
 /// A tensor is taken out of its place while it is written, so that the writer is its only owner.
@@ -28,9 +30,10 @@ pub struct Executor<E = Rc<Backend>> {
 pub struct Frame {
     pub program: Rc<Program>,
     slots: TensorTable,
-    /// The CUDA graphs, by their instructions, their number of samples, and whether they include the updates.
+    has_constants: bool,
+    /// The CUDA graphs, by their instructions, their numbers of samples, and whether they include the updates.
     #[cfg(feature = "cuda")]
-    recordings: std::collections::HashMap<(Range<usize>, usize, bool), Recording>,
+    recordings: std::collections::HashMap<(Range<usize>, BatchSizes, bool), Recording>,
 }
 
 impl Frame {
@@ -56,6 +59,7 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
         Ok(Frame {
             slots: program.slots.iter().map(|&len| self.backend.zeros(len).map(Some)).collect::<RunResult<_>>()?,
             program,
+            has_constants: false,
             #[cfg(feature = "cuda")]
             recordings: Default::default(),
         })
@@ -66,11 +70,46 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
     }
 
     pub fn run_part(&mut self, frame: &mut Frame, part: Range<usize>, step: &Step) -> RunResult<()> {
+        self.compute_constants(frame)?;
         #[cfg(feature = "cuda")]
         if let Backend::Cuda(cuda) = &*self.backend.clone() {
             return self.recording(cuda, frame, part, step)?.map_or(Ok(()), |recording| cuda.replay(recording, step));
         }
-        for instruction in due(&Rc::clone(&frame.program), part, step) {
+        self.run_each(frame, due(&Rc::clone(&frame.program), part, step), step);
+        Ok(())
+    }
+
+    /// Writes the literals and runs the prologue, unless that has been done.
+    fn compute_constants(&mut self, frame: &mut Frame) -> RunResult<()> {
+        if std::mem::replace(&mut frame.has_constants, true) {
+            return Ok(());
+        }
+        let (program, step) = (Rc::clone(&frame.program), &Step::default());
+        for (value, values) in &program.literals {
+            let operand = self.take(frame, *value, 0);
+            *self.place(frame, *value) = Some(self.backend.write(operand, |to| to.copy_from_slice(values))?);
+        }
+        #[cfg(feature = "cuda")]
+        if let (Backend::Cuda(cuda), false) = (&*self.backend.clone(), program.prologue.is_empty()) {
+            let recording = self.record(cuda, frame, program.prologue.iter(), step)?;
+            return cuda.replay(&recording, step).and_then(|()| self.backend.finish());
+        }
+        self.run_each(frame, program.prologue.iter(), step);
+        Ok(())
+    }
+
+    /// Fails if the last step has met an index that is out of range.
+    pub fn check_indices(&mut self, frame: &mut Frame) -> RunResult<()> {
+        for (flag, message) in &Rc::clone(&frame.program).checks {
+            if self.read(frame, *flag, 0, |flag| flag[0] != 0.0)? {
+                return Err(RunError::Index(message.to_string()));
+            }
+        }
+        Ok(())
+    }
+
+    fn run_each<'p>(&mut self, frame: &mut Frame, instructions: impl Iterator<Item = &'p Instruction>, step: &Step) {
+        for instruction in instructions {
             let reads = instruction.reads.iter().map(|&value| self.share(frame, value, step.samples)).collect();
             let writes = instruction.writes.iter().map(|&value| self.take(frame, value, step.samples)).collect();
             let written = self.backend.run(&instruction.op, step, [reads, writes]);
@@ -78,7 +117,6 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
                 *self.place(frame, value) = Some(tensor);
             }
         }
-        Ok(())
     }
 
     /// Compiles and records the kernels of such a step now, so that the first one is not slow.
@@ -102,19 +140,31 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
         if due(&frame.program, part.clone(), step).next().is_none() {
             return Ok(None);
         }
-        let key = (part.clone(), step.samples, step.update.is_some());
+        let key = (part.clone(), step.sizes(), step.update.is_some());
         if !frame.recordings.contains_key(&key) {
-            let mut recorder = Recorder::new(cuda.gpu.target, step.samples);
-            for Instruction { op, reads, writes, .. } in due(&Rc::clone(&frame.program), part, step) {
-                let [reads, writes] = [reads, writes].map(|values| {
-                    let operands = values.iter().map(|&value| self.share(frame, value, step.samples));
-                    operands.map(|Operand { tensor, len }| tensor.memory().span(len)).collect::<Vec<_>>()
-                });
-                recorder.add(op, &reads, &writes);
-            }
-            frame.recordings.insert(key.clone(), cuda.record(recorder)?);
+            let recording = self.record(cuda, frame, due(&Rc::clone(&frame.program), part, step), step)?;
+            frame.recordings.insert(key.clone(), recording);
         }
         Ok(frame.recordings.get(&key))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn record<'p>(
+        &mut self,
+        cuda: &CudaBackend,
+        frame: &mut Frame,
+        instructions: impl Iterator<Item = &'p Instruction>,
+        step: &Step,
+    ) -> RunResult<Recording> {
+        let mut recorder = Recorder::new(cuda.gpu.target, step.sizes());
+        for Instruction { op, reads, writes, .. } in instructions {
+            let [reads, writes] = [reads, writes].map(|values| {
+                let operands = values.iter().map(|&value| self.share(frame, value, step.samples));
+                operands.map(|Operand { tensor, len }| tensor.memory().span(len)).collect::<Vec<_>>()
+            });
+            recorder.add(op, &reads, &writes);
+        }
+        cuda.record(recorder)
     }
 
     pub fn write(

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use super::executor::{Executor, Frame};
 use crate::backend::Fetched;
-use crate::backend::error::RunResult;
+use crate::backend::error::{RunError, RunResult};
 use crate::data::{Batch, MicroBatch, Preprocessing};
-use crate::metrics::accumulator::{Accumulator, HeadScores, Scores};
+use crate::ir::model::Fed;
+use crate::ir::program::ValueId;
+use crate::metrics::accumulator::{Accumulator, HeadScores, MetricScores, Scores};
 use crate::metrics::supervision::Supervision;
 
 /// What the micro-batches of one batch share as they are loaded and scored.
@@ -38,14 +40,26 @@ impl<'a> Feed<'a> {
         if program.has(program.inputs[0]) {
             executor.write_samples(frame, micro_batch)?;
         }
-        for (&(supervision, mean_weight, _), &targets) in self.supervisions.iter().zip(&program.inputs[1..]) {
-            if program.has(targets) {
-                let mut written = Ok(());
-                executor.write(frame, targets, micro_batch.range.len(), |to| {
-                    written = supervision.write_targets(micro_batch, mean_weight, to)
-                })?;
-                written?;
+        let mut write = |value: ValueId, fill: &dyn Fn(&mut [f32]) -> RunResult<()>| {
+            let mut written = Ok(());
+            if program.has(value) {
+                executor.write(frame, value, micro_batch.range.len(), |to| written = fill(to))?;
             }
+            written
+        };
+        for (&(supervision, mean_weight, _), head) in self.supervisions.iter().zip(&program.heads) {
+            if let Some([targets, _]) = head.targets {
+                write(targets, &|to| supervision.write_targets(micro_batch, mean_weight, to))?;
+            }
+        }
+        for &(fed, value) in &program.fed {
+            write(value, &|to| match fed {
+                Fed::View(view) => {
+                    micro_batch.batch.write_view(view, micro_batch.range.clone(), to).map_err(RunError::Data)
+                }
+                Fed::Target(output, part) => self.supervisions[output].0.write_part(micro_batch, part, to),
+                Fed::Parameter | Fed::Gradient | Fed::State(_) => unreachable!("an update supplies these itself"),
+            })?;
         }
         Ok(())
     }
@@ -56,36 +70,44 @@ impl<'a> Feed<'a> {
         frame: &mut Frame,
         micro_batch: &MicroBatch,
     ) -> RunResult<Scores<Fetched>> {
-        let (program, mut heads) = (Rc::clone(&frame.program), Vec::new());
+        executor.check_indices(frame)?;
+        let (program, mut heads, mut metrics) = (Rc::clone(&frame.program), Vec::new(), Vec::new());
         let mut fetch = |value| executor.fetch(frame, value, micro_batch.range.len());
-        for (index, &(_, mean_weight, needs_outputs)) in self.supervisions.iter().enumerate() {
-            if program.has(program.outputs[index]) {
-                let scores = fetch(program.outputs[index])?;
-                let mut more = None;
-                if needs_outputs {
-                    let outputs = fetch(program.outputs[self.supervisions.len() + index])?;
-                    more = Some([outputs, fetch(program.inputs[1 + index])?]);
-                }
-                heads.push(HeadScores { index, mean_weight, scores, more });
+        for (index, (&(_, mean_weight, needs_outputs), head)) in
+            self.supervisions.iter().zip(&program.heads).enumerate()
+        {
+            if program.has(head.scores) {
+                let scores = fetch(head.scores)?;
+                let outputs = head.output.filter(|_| needs_outputs).map(&mut fetch).transpose()?;
+                let targets = head.targets.filter(|_| needs_outputs).map(|[_, targets]| fetch(targets)).transpose()?;
+                heads.push(HeadScores { index, mean_weight, scores, outputs, targets });
+            }
+            for (metric, &value) in head.metrics.iter().enumerate().filter(|&(_, &value)| program.has(value)) {
+                metrics.push(MetricScores { head: index, metric, scores: fetch(value)? });
             }
         }
         let samples = micro_batch.batch.leading(micro_batch.range.clone());
-        Ok(Scores { is_mixed: self.is_mixed, samples, heads })
+        Ok(Scores { is_mixed: self.is_mixed, samples, heads, metrics })
     }
 }
 
 impl Scores<Fetched> {
     /// Waits until the values have come from the device.
     pub fn wait(self) -> RunResult<Scores<Vec<f32>>> {
-        let mut heads = Vec::new();
-        for HeadScores { index, mean_weight, scores, more } in self.heads {
-            let scores = scores()?;
-            let more = match more {
-                Some([outputs, targets]) => Some([outputs()?, targets()?]),
-                None => None,
-            };
-            heads.push(HeadScores { index, mean_weight, scores, more });
+        let (mut heads, mut metrics) = (Vec::new(), Vec::new());
+        let wait = |values: Option<Fetched>| values.map(|values| values()).transpose();
+        for HeadScores { index, mean_weight, scores, outputs, targets } in self.heads {
+            heads.push(HeadScores {
+                index,
+                mean_weight,
+                scores: scores()?,
+                outputs: wait(outputs)?,
+                targets: wait(targets)?,
+            });
         }
-        Ok(Scores { is_mixed: self.is_mixed, samples: self.samples, heads })
+        for MetricScores { head, metric, scores } in self.metrics {
+            metrics.push(MetricScores { head, metric, scores: scores()? });
+        }
+        Ok(Scores { is_mixed: self.is_mixed, samples: self.samples, heads, metrics })
     }
 }

@@ -1,12 +1,13 @@
 //! Weight initialisation.
 
 use std::ops::Deref;
+use std::rc::Rc;
 
 use super::executor::{Executor, Frame};
 use crate::backend::Backend;
 use crate::backend::error::RunResult;
 use crate::ir::model::{Graph, InitDistribution, Parameter};
-use crate::ir::program::{Storage, layout};
+use crate::ir::program::{Storage, ValueId, layout};
 use crate::random::Key;
 
 /// Each element is drawn by the seed, the tensor's name and its index in PyTorch's order, so neither the device, nor
@@ -34,6 +35,11 @@ pub fn initialize(
             if let Storage::State(_) = frame.program.values[state.0].storage {
                 executor.write(frame, state, 0, draw)?;
             }
+        }
+    }
+    for (index, role) in Rc::clone(&frame.program).roles.iter().enumerate() {
+        if role.start != 0.0 && frame.program.state[index] > 0 {
+            executor.write(frame, ValueId(index), 0, |values| values.fill(role.start))?;
         }
     }
     Ok(())

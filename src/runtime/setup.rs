@@ -36,13 +36,16 @@ impl<'a> TrainingSetup<'a> {
     }
 
     pub fn preprocessing(self) -> Arc<Preprocessing<'a>> {
-        Preprocessing::training(self.data, self.graph.input(), self.training.augment.steps(), self.training.seed)
+        Preprocessing::training(self.data, self.graph.input(), &self.training.augment, self.training.seed)
     }
 
     /// The preprocessing for evaluating the split `name`. The training split gets the augmentation of the first epoch.
     pub fn preprocessing_to_evaluate(self, name: &str, split: &'a Split) -> Arc<Preprocessing<'a>> {
         match name {
             "train" => self.preprocessing(),
+            _ if self.training.augment.views().is_some() => {
+                Preprocessing::views(self.data, self.graph.input(), split, &self.training.augment)
+            }
             _ => Preprocessing::evaluation(self.data, self.graph.input(), split),
         }
     }

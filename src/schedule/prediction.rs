@@ -85,7 +85,11 @@ impl<'d> Predictor<'d> {
 
         let most = ((node.share_of(training.micro_batch) as f64 / worth).ceil() as usize)
             .min(most_samples(trial, &proxy, MOST_FLOPS));
-        let step = format!("{} {most} {}", trial.network.digest, training.optimizer.rule.moments());
+        let step = format!(
+            "{} {most} {}",
+            trial.network.code.digest().iter().fold(trial.network.digest, |model, &code| model.then(code)),
+            training.optimizer.rule.moments()
+        );
         let (key, flops) = ([format!("{proxy:?} {:?}", training.precision), step], trial.network.flops().max(1) as f64);
         if !self.measured.contains_key(&key) {
             let mut alike =

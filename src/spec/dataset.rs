@@ -199,6 +199,9 @@ pub struct Description {
     pub holds_pixels: bool,
     /// The extremes among images of several sizes, such as the narrowest. Transforms that suit these suit all.
     pub examples: Vec<Example>,
+    /// The id that fills up a text. A result that was trained without masking it has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub padding: Option<u32>,
     /// Whether this is only what the dataset declares, with no look at its files.
     #[serde(skip)]
     pub is_only_declared: bool,
@@ -218,6 +221,7 @@ impl Description {
             bytes: 0,
             holds_pixels: true,
             examples: Vec::new(),
+            padding: None,
             is_only_declared: false,
             legend: Arc::default(),
             remarks: Vec::new(),

@@ -12,7 +12,7 @@ pub enum Layer {
     Conv1d(Conv),
     ConvTranspose { conv: Conv, output_pad: [usize; 2] },
     Embedding { dim: usize, init: Option<Init> },
-    Recurrent { cell: RnnCell, dim: usize },
+    Recurrent { cell: RnnCell, dim: usize, bidirectional: bool },
 
     Attention { heads: usize, causal: bool, dropout: f64 },
     Patches { size: usize, dim: usize },
@@ -20,6 +20,7 @@ pub enum Layer {
     Position,
     Sinusoids,
     FirstToken,
+    LastToken,
     MeanTokens,
 
     BatchNorm { eps: f64, momentum: f64 },
@@ -39,6 +40,14 @@ pub enum Layer {
     Softmax,
     Dropout(f64),
     DropPath(f64),
+}
+
+/// How the outputs of parallel branches are combined.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Join {
+    Add,
+    Multiply,
+    Concat,
 }
 
 /// The arguments of a convolution layer.

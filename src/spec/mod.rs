@@ -1,6 +1,5 @@
 //! Plain typed settings: what a spec means once the front end has resolved its names and evaluated it.
 
-mod assembler;
 mod cluster;
 mod dataset;
 mod digest;
@@ -24,22 +23,21 @@ mod training;
 mod transform;
 mod trial;
 
-pub use assembler::{Application, Assembler, Join, Wire};
 pub use cluster::{Interconnect, SlurmOptions};
 pub use dataset::{
     Cache, Columns, Dataset, Declared, Description, Duplicates, Example, GroupBy, Holdout, Normalize, SimilarLabels,
     Target,
 };
 pub use digest::Digest;
-pub(crate) use encoding::encode_records;
 pub use encoding::{Encode, Encoded};
+pub(crate) use encoding::{encode_records, encode_words};
 pub use geometry::{Attention, Convolution, Power, Recurrence, Window};
 pub use isa::Isa;
-pub use layer::{Activation, Conv, Init, Layer, Padding, PoolKind, RnnCell};
+pub use layer::{Activation, Conv, Init, Join, Layer, Padding, PoolKind, RnnCell};
 pub use legend::Legend;
 pub use located::Located;
 pub use machine::{Gpu, GpuUnavailable, Gpus, Machine};
-pub use objective::{Loss, Metric, Objective, Positive, SPLITS, Task};
+pub use objective::{Loss, Metric, MetricChoices, Objective, Positive, SPLITS, Task, VERSION};
 pub use optimizer::{Optimizer, ParamGroup, Rule, Selector, Tuning, Update};
 pub use per_head::PerHead;
 pub use place::{Device, DeviceKind, Place, ServerOptions};

@@ -38,11 +38,18 @@ impl Task {
 /// A loss function. The `weights` of cross-entropy have one entry for each class.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Loss {
-    CrossEntropy { smoothing: f64, weights: Option<Vec<f64>> },
+    CrossEntropy {
+        smoothing: f64,
+        weights: Option<Vec<f64>>,
+    },
     Bce,
     Mse,
     Mae,
-    Huber { delta: f64 },
+    Huber {
+        delta: f64,
+    },
+    /// Tensor code, which the graph has. The text is its call with all arguments, and tells it from other losses.
+    Code(String),
 }
 
 impl Loss {
@@ -55,7 +62,12 @@ impl Loss {
             Loss::Mse => "mse",
             Loss::Mae => "mae",
             Loss::Huber { .. } => "huber",
+            Loss::Code(_) => "the loss",
         }
+    }
+
+    pub fn is_code(&self) -> bool {
+        matches!(self, Loss::Code(_))
     }
 
     pub fn takes_logits(&self) -> bool {
@@ -105,6 +117,11 @@ impl Metric {
         }
     }
 
+    /// Whether a name begins as the key of any metric does.
+    pub fn has_a_split(key: &str) -> bool {
+        key.split_once('_').is_some_and(|(split, _)| SPLITS.contains(&split))
+    }
+
     /// Whether higher is better for a key such as `val_loss` or `test_policy_top5`. `None` means no such key exists.
     pub fn is_better_higher(key: &str) -> Option<bool> {
         let (split, rest) = key.split_once('_')?;
@@ -130,13 +147,48 @@ pub struct Positive {
 impl Positive {
     /// The suffix on the key of the score of class 0.
     pub const CLASS_0: &str = "_of_class_0";
+}
 
-    /// Returns the name that users see for a stored `key`, or `None` for the score of a class that is not positive.
-    pub fn shown<'k>(positives: &[Positive], key: &'k str) -> Option<&'k str> {
-        let (shown, is_of_class_0) = key.strip_suffix(Self::CLASS_0).map_or((key, false), |shown| (shown, true));
+/// In a stored key, this comes between a metric's name and the hash of its code.
+pub const VERSION: char = '@';
+
+/// Which of a result's stored metrics a trial has asked for, where one name may stand for several.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MetricChoices {
+    /// The classes that `f1` scores.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub positives: Vec<Positive>,
+    /// The keys of the metrics of tensor code, without their split, and with the hash of that code.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub code_metrics: Vec<String>,
+}
+
+impl MetricChoices {
+    /// Returns the name that users see for a stored `key`, or `None` for a score that was not asked for.
+    pub fn shown<'k>(&self, key: &'k str) -> Option<&'k str> {
+        let shown = Self::name_of(key);
+        if key.contains(VERSION) {
+            return key
+                .split_once('_')
+                .is_some_and(|(_, metric)| self.code_metrics.iter().any(|own| own == metric))
+                .then_some(shown);
+        }
         let metric = shown.split_once('_').map(|(_, metric)| metric);
-        let wants_class_0 = positives.iter().any(|own| own.class == 0 && Some(&*own.metric) == metric);
-        (is_of_class_0 == wants_class_0).then_some(shown)
+        let wants_class_0 = self.positives.iter().any(|own| own.class == 0 && Some(&*own.metric) == metric);
+        ((shown != key) == wants_class_0).then_some(shown)
+    }
+
+    /// Returns the key under which a metric of tensor code is stored. Any other `key` stays as it is.
+    pub fn stored(&self, key: &str) -> String {
+        let own = key.split_once('_').and_then(|(split, metric)| {
+            Some(format!("{split}_{}", self.code_metrics.iter().find(|own| Self::name_of(own) == metric)?))
+        });
+        own.unwrap_or_else(|| key.into())
+    }
+
+    /// A stored key without what tells it from others of its name.
+    pub fn name_of(key: &str) -> &str {
+        key.split_once(VERSION).map_or(key.trim_end_matches(Positive::CLASS_0), |(name, _)| name)
     }
 }
 
@@ -151,6 +203,10 @@ pub struct Objective {
     pub weight: f64,
     /// These are computed on the held-out splits only.
     pub metrics: Vec<Metric>,
+    /// The last part of the stored key of each metric of tensor code: its name, [`VERSION`] and a hash of its code.
+    pub code_metrics: Vec<String>,
+    /// Whether the output has the shape of a prediction for the task. Only a loss of tensor code can do without that.
+    pub predicts: bool,
     /// Whether `augment` mixes samples, and so their targets.
     pub is_mixed: bool,
     /// The positive class, if `f1` is computed on two classes.
@@ -165,6 +221,10 @@ impl Objective {
         matches!(self.loss, Loss::CrossEntropy { weights: None, .. }) && !self.is_mixed
     }
 
+    pub fn has_accuracy(&self) -> bool {
+        self.task.has_classes() && self.predicts
+    }
+
     /// Returns a metric's key in a result, such as `val_accuracy`, or `val_policy_accuracy` for a head.
     pub fn key(&self, split: &str, metric: &str) -> String {
         self.head.as_ref().map_or_else(|| format!("{split}_{metric}"), |head| format!("{split}_{head}_{metric}"))
@@ -172,8 +232,8 @@ impl Objective {
 
     /// Returns all the keys that a result has for this output on `split`.
     pub fn keys(&self, split: &str) -> impl Iterator<Item = String> {
-        let always = ["loss"].into_iter().chain(self.task.has_classes().then_some("accuracy")).map(String::from);
-        let asked = self.metrics.iter().filter(move |_| split != "train").map(|metric| metric.key());
-        always.chain(asked).map(move |metric| self.key(split, &metric))
+        let always = ["loss"].into_iter().chain(self.has_accuracy().then_some("accuracy")).map(String::from);
+        let asked = self.metrics.iter().map(|metric| metric.key()).chain(self.code_metrics.iter().cloned());
+        always.chain(asked.filter(move |_| split != "train")).map(move |metric| self.key(split, &metric))
     }
 }

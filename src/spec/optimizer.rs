@@ -13,20 +13,37 @@ pub struct Optimizer {
 /// An optimizer's update rule, as in `torch.optim`. Adam with `decoupled` weight decay is AdamW.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rule {
-    Sgd { momentum: f64, nesterov: bool },
-    Adam { betas: [f64; 2], eps: f64, decoupled: bool },
-    RmsProp { alpha: f64, eps: f64, momentum: f64 },
-    Adagrad { lr_decay: f64, eps: f64 },
+    Sgd {
+        momentum: f64,
+        nesterov: bool,
+    },
+    Adam {
+        betas: [f64; 2],
+        eps: f64,
+        decoupled: bool,
+    },
+    RmsProp {
+        alpha: f64,
+        eps: f64,
+        momentum: f64,
+    },
+    Adagrad {
+        lr_decay: f64,
+        eps: f64,
+    },
+    /// The trial's declared optimizer with this index. The graph has its code for each parameter.
+    Code(usize),
 }
 
 impl Rule {
-    /// Returns how many state tensors the optimizer keeps for each parameter.
+    /// Returns how many state tensors the optimizer keeps for each parameter. Code declares its own.
     pub fn moments(self) -> usize {
         match self {
             Rule::Sgd { momentum, .. } => usize::from(momentum != 0.0),
             Rule::RmsProp { momentum, .. } => 1 + usize::from(momentum != 0.0),
             Rule::Adagrad { .. } => 1,
             Rule::Adam { .. } => 2,
+            Rule::Code(_) => 0,
         }
     }
 }
@@ -35,6 +52,7 @@ impl Rule {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ParamGroup {
     pub selectors: Vec<Located<Selector>>,
+    pub optimizer: Option<Optimizer>,
     pub lr_scale: Option<f64>,
     pub weight_decay: Option<f64>,
     /// The number of epochs for which the parameters stay frozen.
@@ -42,10 +60,11 @@ pub struct ParamGroup {
 }
 
 /// Chooses the parameters of a group.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Selector {
     Norms,
     Biases,
+    Matrices,
     /// Whole segments of a parameter's name, such as `backbone` or `backbone.3`.
     Path(String),
 }

@@ -10,17 +10,54 @@ pub enum Transform {
     ResizeShorter(usize),
     Resize([usize; 2]),
     CenterCrop([usize; 2]),
-    Flip { p: f64, vertical: bool },
-    Crop { pad: usize, border: Border },
-    ResizedCrop { size: [usize; 2], scale: [f64; 2], ratio: [f64; 2] },
-    Affine { degrees: f64, translate: f64, scale: [f64; 2], shear: f64, bilinear: bool },
-    Elastic { alpha: f64, sigma: f64 },
-    ColorJitter { brightness: f64, contrast: f64, saturation: f64, hue: f64 },
-    GaussianNoise { sigma: f64 },
-    Cutout { size: usize },
-    RandAugment { ops: usize, magnitude: usize },
-    Mixup { alpha: f64 },
-    Cutmix { alpha: f64 },
+    Flip {
+        p: f64,
+        vertical: bool,
+    },
+    Crop {
+        pad: usize,
+        border: Border,
+    },
+    ResizedCrop {
+        size: [usize; 2],
+        scale: [f64; 2],
+        ratio: [f64; 2],
+    },
+    Affine {
+        degrees: f64,
+        translate: f64,
+        scale: [f64; 2],
+        shear: f64,
+        bilinear: bool,
+    },
+    Elastic {
+        alpha: f64,
+        sigma: f64,
+    },
+    ColorJitter {
+        brightness: f64,
+        contrast: f64,
+        saturation: f64,
+        hue: f64,
+    },
+    GaussianNoise {
+        sigma: f64,
+    },
+    Cutout {
+        size: usize,
+    },
+    RandAugment {
+        ops: usize,
+        magnitude: usize,
+    },
+    Mixup {
+        alpha: f64,
+    },
+    Cutmix {
+        alpha: f64,
+    },
+    /// It comes first, and says that the steps after it are drawn this many times.
+    Views(usize),
 }
 
 /// How the padding around a random crop is filled.
@@ -37,7 +74,11 @@ pub struct Pipeline(pub Vec<Located<Transform>>);
 
 impl Pipeline {
     pub fn steps(&self) -> Vec<Transform> {
-        self.0.iter().map(|step| step.value).collect()
+        self.0.iter().map(|step| step.value).filter(|step| !matches!(step, Transform::Views(_))).collect()
+    }
+
+    pub fn views(&self) -> Option<usize> {
+        if let Transform::Views(count) = self.0.first()?.value { Some(count) } else { None }
     }
 
     pub fn mixes(&self) -> bool {
@@ -70,7 +111,8 @@ impl Transform {
 
     /// Whether it may put a pixel in another place.
     pub fn moves(self) -> bool {
-        !matches!(self, Self::ColorJitter { .. } | Self::GaussianNoise { .. } | Self::Cutout { .. }) && !self.mixes()
+        !matches!(self, Self::ColorJitter { .. } | Self::GaussianNoise { .. } | Self::Cutout { .. } | Self::Views(_))
+            && !self.mixes()
     }
 
     /// Whether it may change what a pixel shows.
@@ -97,7 +139,10 @@ impl Transform {
     fn shape_after(self, input: Shape) -> Result<Shape, String> {
         let (channels, height, width) = match (input, self) {
             (Shape::Image { channels, height, width }, _) => (channels, height, width),
-            (Shape::Vector(_) | Shape::Sequence { .. }, Self::GaussianNoise { .. } | Self::Mixup { .. }) => {
+            (
+                Shape::Vector(_) | Shape::Sequence { .. },
+                Self::GaussianNoise { .. } | Self::Mixup { .. } | Self::Views(_),
+            ) => {
                 return Ok(input);
             }
             _ => return Err(format!("this step needs an image, but gets {}", input.kind())),

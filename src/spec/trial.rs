@@ -1,4 +1,4 @@
-//! Experiments and trials, with their grids expanded. `N` is the network that an `Assembler` has built of the model.
+//! Experiments and trials, with their grids expanded. `N` is the model's graph, which `ir` defines.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::{
-    Dataset, Description, Device, DeviceKind, Digest, Legend, Located, Place, Positive, Precision, Search, Select,
+    Dataset, Description, Device, DeviceKind, Digest, Legend, Located, MetricChoices, Place, Precision, Search, Select,
     Start, Training, legend,
 };
 use crate::diagnostic::{Diagnostic, Span};
@@ -127,9 +127,14 @@ impl<N> Trial<N> {
         Vec::from_iter((**precision == Precision::Bf16 && is_on_burn).then(what))
     }
 
-    /// The classes that its `f1` scores.
-    pub fn positives(&self) -> Vec<Positive> {
-        self.training.objectives.iter().filter_map(|objective| objective.positive.clone()).collect()
+    pub fn metric_choices(&self) -> MetricChoices {
+        let objectives = || self.training.objectives.iter();
+        MetricChoices {
+            positives: objectives().filter_map(|objective| objective.positive.clone()).collect(),
+            code_metrics: objectives()
+                .flat_map(|own| own.code_metrics.iter().map(|metric| own.key("", metric)[1..].into()))
+                .collect(),
+        }
     }
 
     pub fn label(&self, experiment: &str) -> String {

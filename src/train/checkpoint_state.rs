@@ -5,21 +5,16 @@ use super::checkpointer::Checkpointer;
 use super::trainer::Trainer;
 use crate::backend::error::{RunError, RunResult};
 use crate::ir::model::Parameter;
-use crate::ir::program::{ValueId, layout};
+use crate::ir::program::{StateRole, ValueId, layout};
 use crate::record::{Progress, TensorReader};
 
 const BEST: &str = ":best";
 
-fn roles<'t>(trainer: &'t Trainer) -> &'t [(usize, &'static str)] {
-    &trainer.workers.first.program().roles
-}
-
-/// Names the executor's tensors, and then the best weights so far if there are any.
-fn tensors<'a>(trainer: &Trainer<'a>, has_best: bool) -> Vec<(String, &'a Parameter)> {
-    let graph = trainer.setup.graph;
-    let best = (0..graph.parameters.len()).filter(|_| has_best).map(|parameter| (parameter, BEST));
-    let all = roles(trainer).iter().copied().chain(best).map(|(parameter, role)| (&graph.parameters[parameter], role));
-    all.map(|(parameter, role)| (format!("{}{role}", parameter.name), parameter)).collect()
+/// Describes the executor's tensors, and then the best weights so far if there are any. The count is of the former.
+fn tensors(trainer: &Trainer, has_best: bool) -> (Vec<Parameter>, usize) {
+    let (parameters, roles) = (&trainer.setup.graph.parameters, &trainer.workers.first.program().roles);
+    let best = (0..parameters.len()).filter(|_| has_best).map(|parameter| StateRole::new(parameter, BEST));
+    (roles.iter().cloned().chain(best).map(|role| role.describe(parameters)).collect(), roles.len())
 }
 
 pub fn save(
@@ -28,19 +23,19 @@ pub fn save(
     best: &[Vec<f32>],
     checkpointer: &mut Checkpointer,
 ) -> RunResult<()> {
-    let (all, own) = (tensors(trainer, progress.best.is_some()), roles(trainer).len());
-    let shapes = all.iter().map(|(name, parameter)| (name.clone(), parameter.dims.clone())).collect();
+    let (all, own) = tensors(trainer, progress.best.is_some());
+    let shapes = all.iter().map(|own| (own.name.clone(), own.dims.clone())).collect();
     checkpointer.write_checkpoint(progress, shapes, |index| match index.checked_sub(own) {
-        Some(parameter) => Ok(layout::to_pytorch(all[index].1, &best[parameter])),
-        None => trainer.export(ValueId(index), all[index].1),
+        Some(parameter) => Ok(layout::to_pytorch(&all[index], &best[parameter])),
+        None => trainer.export(ValueId(index), &all[index]),
     })
 }
 
 /// Writes a checkpoint's state into the `trainer`, and returns the best weights so far, if it has any.
 pub fn load(trainer: &mut Trainer, has_best: bool, read: &mut TensorReader) -> RunResult<Vec<Vec<f32>>> {
-    let (mut best, own) = (Vec::new(), roles(trainer).len());
-    for (index, (name, parameter)) in tensors(trainer, has_best).into_iter().enumerate() {
-        let values = read(&name).map_err(RunError::Data)?;
+    let (mut best, (all, own)) = (Vec::new(), tensors(trainer, has_best));
+    for (index, parameter @ Parameter { name, .. }) in all.iter().enumerate() {
+        let values = read(name).map_err(RunError::Data)?;
         if values.len() != parameter.elements() {
             return Err(RunError::Data(format!("the checkpoint's {name} has another size")));
         }

@@ -136,6 +136,7 @@ pub fn explain(name: &str, device: &str, cause: RunError) -> Diagnostic {
             .help("`accumulate` takes a batch in smaller micro-batches"),
         RunError::Device(cause) => error("failed on its device").note(format!("on {device}: {cause}")),
         RunError::Data(cause) => error("cannot read its data").note(cause),
+        RunError::Index(place) => error("has an index that is out of range").note(place),
         RunError::Bug | RunError::Aborted => error("met a bug in exp itself"),
     }
 }

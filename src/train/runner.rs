@@ -94,10 +94,10 @@ impl TrialRunner<'_> {
             }
             (self.placer.observer)(event)
         };
-        let positives = &key.trial.positives();
+        let choices = &key.trial.metric_choices();
         let observer = &|event: TrainingEvent| match event {
-            TrainingEvent::EpochFinished(epoch) => tell(TrainingEvent::EpochFinished(&epoch.shown(positives))),
-            TrainingEvent::Finished(result) => tell(TrainingEvent::Finished(&result.shown(positives))),
+            TrainingEvent::EpochFinished(epoch) => tell(TrainingEvent::EpochFinished(&epoch.shown(choices))),
+            TrainingEvent::Finished(result) => tell(TrainingEvent::Finished(&result.shown(choices))),
             other => tell(other),
         };
         let outcome = catch_panic(|| self.try_to_train(order, observer));
@@ -136,7 +136,7 @@ impl TrialRunner<'_> {
             of,
             label: &label,
             host: &crate::host::probe::host_name(),
-            history: &Vec::from_iter(history.map(|epoch| epoch.shown(&trial.positives()))),
+            history: &Vec::from_iter(history.map(|epoch| epoch.shown(&trial.metric_choices()))),
             epochs: training.epochs(),
             samples: training.samples_in(key.end) - samples,
             after: (step > 0).then(|| [step / training.updates_per_epoch(), step % training.updates_per_epoch()]),

@@ -151,8 +151,9 @@ impl<'a> Trainer<'a> {
     }
 
     /// Reads such a tensor in PyTorch's layout for `parameter`.
-    pub fn export(&mut self, state: ValueId, parameter: &'a Parameter) -> RunResult<Vec<f32>> {
-        self.read_state(state, move |values| layout::to_pytorch(parameter, values))
+    pub fn export(&mut self, state: ValueId, parameter: &Parameter) -> RunResult<Vec<f32>> {
+        let parameter = parameter.clone();
+        self.read_state(state, move |values| layout::to_pytorch(&parameter, values))
     }
 
     pub fn write_state(&mut self, state: ValueId, values: Vec<f32>) -> RunResult<()> {

@@ -19,7 +19,7 @@ use crate::record::{
     Epoch, Metrics, PatienceState, Plateau, Progress, Resumed, StoredWeights, TrainingEvent as Event, Weights,
 };
 use crate::runtime::setup::TrainingSetup;
-use crate::spec::Curve;
+use crate::spec::{Curve, MetricChoices};
 
 /// By how much of itself a loss must fall to count as better, as in `ReduceLROnPlateau`.
 const PLATEAU_THRESHOLD: f64 = 1e-4;
@@ -229,8 +229,10 @@ impl<'a> TrainingLoop<'a> {
             return Ok(self.ended(End::Diverged));
         }
         if let Some(select) = training.keep.as_ref().filter(|_| self.progress.best.is_none() && training.updates > 0) {
-            let message =
-                format!("`{}` was undefined at every evaluation, so the last weights are kept", select.metric);
+            let message = format!(
+                "`{}` was undefined at every evaluation, so the last weights are kept",
+                MetricChoices::name_of(&select.metric)
+            );
             (self.observer)(Event::Diagnostic(&Diagnostic::warning(Code::Metric, message)));
         }
 

@@ -12,12 +12,12 @@ use crate::check;
 use crate::data::{DatasetRegistry, Expected, PreparedData, ReadDepth};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source};
 use crate::frontend::{self, Assignment, Request, World, syntax};
-use crate::ir::model::{Graph, GraphBuilder, NodeOp};
+use crate::ir::model::{Graph, NodeOp};
 use crate::record::{Answer, Head, StoredWeights, TargetScaling, TrialId};
 use crate::runtime::inference::Inference;
 use crate::spec::{
-    DataSource, Dataset, Description, Device, DeviceKind, Digest, Duplicates, Loss, Objective, SimilarLabels, Task,
-    Trial,
+    DataSource, Dataset, Description, Device, DeviceKind, Digest, Duplicates, Loss, Objective, Shape, SimilarLabels,
+    Task, Trial,
 };
 use crate::train::placement::explain;
 
@@ -74,7 +74,7 @@ impl StoredModel {
         workspace.registry.deepen(ReadDepth::AtHand);
         let description = Description { legend: weights.legend.clone().into(), ..provenance.description.clone() };
         let world = RecordedWorld { workspace, spec, description };
-        let mut outcome = frontend::evaluate::<GraphBuilder>(&world, &request);
+        let mut outcome = frontend::evaluate(&world, &request);
         if let Some(error) = outcome.diagnostics.into_iter().find(Diagnostic::is_error) {
             return Err(error.note(format!("this is the spec that is stored with the trial {id}")));
         }
@@ -144,8 +144,10 @@ impl StoredModel {
     pub fn infer<T>(&self, workspace: &Workspace, batch: usize, work: impl FnOnce(Forward) -> Result<T>) -> Result<T> {
         let (Trial { place, training, network, .. }, machine) = (&self.trial, &workspace.here);
         let failed = |error| explain(self.id.as_str(), &machine.describe(place.first()), error);
+        let nodes = Vec::from_iter(network.outputs.iter().map(|output| output.node));
         let outcome = catch_panic(|| {
-            let opened = Inference::new(machine, place.first(), *training.precision, network, &self.weights, batch);
+            let opened =
+                Inference::new(machine, place.first(), *training.precision, (network, &nodes), &self.weights, batch);
             let mut inference = opened.map_err(failed)?;
             work(&mut |inputs, count| inference.run(inputs, count).map_err(failed))
         });
@@ -173,17 +175,21 @@ impl StoredModel {
 
     pub fn heads(&self) -> Vec<Head> {
         let data = &self.trial.data;
-        let head = |name: Option<&str>| {
+        let head = |(output, objective): (usize, &Objective)| {
+            let name = objective.head.as_deref();
             let target = data.description.targets.get(name).expect("each output has a target");
             let columns = match &*data.dataset.train {
                 DataSource::Table { label, .. } if target.task == Task::Regress => label.get(name).cloned(),
                 _ => None,
             };
-            let numbers = || (0..target.classes).map(|class| class.to_string()).collect();
-            let labels = self.weights.class_names(name).or(columns).unwrap_or_else(numbers);
+            let numbers = |count: usize| (0..count).map(|class| class.to_string()).collect();
+            let labels = match objective.predicts {
+                true => self.weights.class_names(name).or(columns).unwrap_or_else(|| numbers(target.classes)),
+                false => numbers(self.trial.network.output_shape(output).elements()),
+            };
             Head { name: name.map(String::from), labels }
         };
-        self.trial.training.objectives.iter().map(|objective| head(objective.head.as_deref())).collect()
+        self.trial.training.objectives.iter().enumerate().map(head).collect()
     }
 
     /// Interprets each of the `outputs` for the sample at `index` of a batch.
@@ -195,6 +201,7 @@ impl StoredModel {
             let is_bce = objective.loss == Loss::Bce;
             let squashed = || row.iter().map(|&value| if is_bce { sigmoid(value) } else { value });
             match (objective.task, row) {
+                _ if !objective.predicts => Answer::Values(channels_first(shape, row)),
                 (Task::Regress, _) => {
                     let scaling = self.scalings.iter().find(|scaling| scaling.head == objective.head);
                     let unscaled = |(column, value): (usize, f32)| {
@@ -213,7 +220,9 @@ impl StoredModel {
                         squashed().enumerate().map(|(at, value)| f64::from(value - sample[place(at)]).powi(2));
                     Answer::Error(squares.sum::<f64>() / row.len() as f64)
                 }
-                (_, &[logit]) if is_bce => Answer::Classes(vec![sigmoid(-logit), sigmoid(logit)]),
+                (_, &[logit]) if is_bce || objective.loss.is_code() => {
+                    Answer::Classes(vec![sigmoid(-logit), sigmoid(logit)])
+                }
                 _ if is_bce => Answer::Classes(squashed().collect()),
                 _ if !objective.loss.takes_logits() && matches!(graph.last_computing(output).op, NodeOp::Softmax) => {
                     Answer::Classes(row.into())
@@ -223,6 +232,11 @@ impl StoredModel {
         };
         self.trial.training.objectives.iter().enumerate().map(answer).collect()
     }
+}
+
+fn channels_first(shape: Shape, values: &[f32]) -> Vec<f64> {
+    let Shape::Image { channels, .. } = shape else { return values.iter().copied().map(f64::from).collect() };
+    (0..values.len()).map(|at| values[at % shape.positions() * channels + at / shape.positions()].into()).collect()
 }
 
 fn sigmoid(logit: f32) -> f32 {

@@ -8,7 +8,7 @@ use super::{Workspace, absolute};
 use crate::check::{self, CheckedFile, Checker};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::frontend::{self, Request, SearchSpaces};
-use crate::ir::model::{Graph, GraphBuilder};
+use crate::ir::model::Graph;
 use crate::plan::search::{SearchPoint, Searcher};
 use crate::plan::{DataKeys, Segment, Study, StudySource};
 use crate::record::{Run, TrialId, TrialResult};
@@ -21,7 +21,7 @@ pub type Results = HashMap<TrialId, TrialResult>;
 /// Answers a study's questions from the datasets, the store and the evaluated spec.
 pub struct StudyInputs<'k> {
     workspace: &'k Workspace<'k>,
-    spaces: SearchSpaces<GraphBuilder>,
+    spaces: SearchSpaces,
     pub datasets: Datasets<'k>,
     to_run: bool,
     /// The store in which results are looked for, if they are.

@@ -15,7 +15,8 @@ void end_group_of_copies();
 void finish_copies(int groups_left);
 
 float erff(float), expf(float), fabsf(float), log1pf(float), logf(float), sqrtf(float), tanhf(float);
-float copysignf(float, float), fmaxf(float, float);
+float cosf(float), expm1f(float), floorf(float), sinf(float);
+float powf(float, float), copysignf(float, float), fmaxf(float, float);
 }
 
 #define __global__

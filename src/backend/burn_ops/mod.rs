@@ -5,6 +5,7 @@
 mod attention;
 mod flat_tensor;
 mod images;
+mod loops;
 mod norm;
 mod pointwise;
 mod recurrence;
@@ -24,7 +25,7 @@ pub fn run(op: &Op, step: &Step, reads: Vec<Operand>, writes: Vec<Operand>) -> V
     let flat = |operands: Vec<Operand>| {
         operands.into_iter().map(|operand| Flat::from_dispatch(operand.tensor)).collect::<Vec<_>>()
     };
-    let results = compute(op, step, &flat(reads), flat(writes), lens[0]);
+    let results = compute(op, step, &flat(reads), flat(writes), &lens);
     assert!(results.iter().map(|result| result.dims()[0]).eq(lens.iter().copied()), "{op:?} gave the wrong sizes");
     results.into_iter().zip(lens).map(|(result, len)| Operand { tensor: result.into_dispatch(), len }).collect()
 }
@@ -34,10 +35,20 @@ fn finish(y: Flat, bias: Option<&Flat>, with_relu: bool) -> Flat {
     if with_relu { relu(y) } else { y }
 }
 
-/// `state` is what the written tensors hold now, and `len` the length of the first result.
-fn compute(op: &Op, step: &Step, reads: &[Flat], state: Vec<Flat>, len: usize) -> Vec<Flat> {
-    let samples = step.samples;
+/// `state` is what the written tensors hold now, and `lens` are the lengths of the results.
+fn compute(op: &Op, step: &Step, reads: &[Flat], state: Vec<Flat>, lens: &[usize]) -> Vec<Flat> {
+    let (samples, len) = (step.samples, lens[0]);
     let result = match (op, reads) {
+        (Op::Loops(all), reads) => return loops::run(all, step, reads, &state, lens),
+        (Op::MatMul(product), [a, b]) => loops::matmul(product, step, [a, b], len),
+        (Op::Draw(draws), _) => {
+            let (keys, mut values) = (step.draw_keys(draws), vec![0.0; len]);
+            keys.iter()
+                .zip(values.chunks_exact_mut(len / keys.len()))
+                .for_each(|(&key, own)| draws.draw.fill(key, own));
+            Tensor::from_data(TensorData::new(values, [len]), &state[0].device())
+        }
+
         (&Op::Dense { dense, relu }, [x, weight, bias @ ..]) => {
             finish(flat(rows(x, dense.inputs).matmul(rows(weight, dense.outputs))), bias.first(), relu)
         }

@@ -66,6 +66,7 @@ pub fn update(optimizer: &Optimizer, update: Update, gradient: Flat, mut state: 
                 velocity.clone()
             })
         }
+        Rule::Code(_) => unreachable!("tensor code runs as loops"),
         Rule::Adagrad { eps, .. } => {
             let gradient = gradient + decay;
             state[1] = state[1].clone() + gradient.clone().square();

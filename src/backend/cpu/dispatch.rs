@@ -4,8 +4,8 @@ use super::kernels::matmul::{self, matmul};
 use super::kernels::norm::{self, ScaleShift};
 use super::kernels::optimizer::{self, OptimizerStep};
 use super::kernels::{
-    Cpu, EpilogueArgs, GemmEpilogue, Matrix, attention, conv, elementwise, embedding, layout, loss, pooling,
-    recurrence, reduce,
+    Cpu, EpilogueArgs, GemmEpilogue, Matrix, attention, batched_matmul, conv, elementwise, embedding, layout, loops,
+    loss, pooling, recurrence, reduce,
 };
 use crate::backend::step::{CLIP_EPS, Step};
 use crate::ir::program::{Criterion, EpilogueEnd, Op};
@@ -21,6 +21,12 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: &m
         _ => adding,
     };
     match (op, reads, writes) {
+        (Op::Loops(all), reads, writes) => {
+            loops::run(cpu, all, (step.sizes(), &|uniform| step.uniform(uniform) as f32), reads, writes)
+        }
+        (Op::MatMul(product), &[a, b], [c]) => batched_matmul::run(cpu, product, step.sizes(), [a, b], c),
+        (Op::Draw(draws), _, [y]) => elementwise::draw(cpu, draws.draw, &step.draw_keys(draws), y),
+
         (&Op::Dense { dense, relu }, &[x, weight, ref bias @ ..], [y]) => {
             let finish = GemmEpilogue { bias: bias.first().copied(), relu, epilogue };
             matmul(cpu, Matrix::new(x, dense.inputs), Matrix::new(weight, dense.outputs), finish, y);

@@ -53,7 +53,7 @@ impl Recorder {
         let (window, [channels, filters]) = (conv.window, channels_and_filters(conv));
         let phases = [0, 1].map(|axis| if window.dilation[axis] == 1 { window.stride[axis] } else { 1 });
         let of_a_phase = |all: [usize; 2]| all[0].div_ceil(phases[0]) * all[1].div_ceil(phases[1]);
-        let size = [self.samples * of_a_phase(window.input), channels, of_a_phase(window.kernel) * filters];
+        let size = [self.sizes.own * of_a_phase(window.input), channels, of_a_phase(window.kernel) * filters];
         let operands = [(dy, filters), (weight, filters), (dx, channels)];
         let batches = conv.groups * phases[0] * phases[1];
         let gemm = Gemm::new(problem(conv, "InputGradient"), [true, true], operands, batches, size);

@@ -5,6 +5,8 @@ use super::driver::KernelFile::{Images, Layout, Norm, Pointwise, Softmax, Traini
 use super::driver::{DeviceMatrix, DeviceSlice, Gemm, GpuTarget, LaunchQueue};
 use super::variable::Variable;
 use crate::backend::step::CLIP_EPS;
+use crate::ir::model::Draw;
+use crate::ir::program::loops::BatchSizes;
 use crate::ir::program::{Criterion, Epilogue, EpilogueEnd, Op};
 use crate::spec::{Activation, Rule, Tuning, Window};
 
@@ -13,7 +15,7 @@ pub struct Recorder {
     pub queue: LaunchQueue,
     /// The values that change between replays, in the order in which the queue asked for them.
     pub variables: Vec<Variable>,
-    pub samples: usize,
+    pub sizes: BatchSizes,
 }
 
 /// Writes a window as the template arguments `Y, X`.
@@ -21,6 +23,18 @@ pub fn axes(window: &Window) -> String {
     let Window { input, output, kernel, stride, dilation, pad } = window;
     let lengths = |axis: usize| [input, output, kernel, stride, dilation, pad].map(|pair| pair[axis].to_string());
     format!("Axis<{}>, Axis<{}>", lengths(0).join(", "), lengths(1).join(", "))
+}
+
+/// An `Activation` of `prelude.cu`, and the slope of a leaky one.
+pub fn activation_kind(activation: Activation) -> (&'static str, Option<f32>) {
+    match activation {
+        Activation::Relu => ("RELU", None),
+        Activation::LeakyRelu(leak) => ("LEAKY_RELU", Some(leak)),
+        Activation::Gelu => ("GELU", None),
+        Activation::Silu => ("SILU", None),
+        Activation::Tanh => ("TANH", None),
+        Activation::Sigmoid => ("SIGMOID", None),
+    }
 }
 
 /// An `Epilogue` of `prelude.cu`.
@@ -35,25 +49,18 @@ fn epilogue(
         Some(EpilogueEnd::Activate { activation, keeps_input: true }) => ("ACTIVATE_BESIDE", activation),
         Some(EpilogueEnd::Gradient(activation)) => ("GRADIENT", activation),
     };
-    let (kind, leak) = match activation {
-        Activation::Relu => ("RELU", None),
-        Activation::LeakyRelu(leak) => ("LEAKY_RELU", Some(Float(leak))),
-        Activation::Gelu => ("GELU", None),
-        Activation::Silu => ("SILU", None),
-        Activation::Tanh => ("TANH", None),
-        Activation::Sigmoid => ("SIGMOID", None),
-    };
+    let (kind, leak) = activation_kind(activation);
     let tensors = [addend.map_or(Absent, In), kept.map_or(Absent, In), beside.map_or(Absent, Out)];
-    Arg::Struct(format!("Epilogue<{adds}, {last}, {kind}>"), tensors.into_iter().chain(leak).collect())
+    Arg::Struct(format!("Epilogue<{adds}, {last}, {kind}>"), tensors.into_iter().chain(leak.map(Float)).collect())
 }
 
 impl Recorder {
-    pub fn new(target: GpuTarget, samples: usize) -> Self {
-        Self { queue: LaunchQueue::new(target), variables: Vec::new(), samples }
+    pub fn new(target: GpuTarget, sizes: BatchSizes) -> Self {
+        Self { queue: LaunchQueue::new(target), variables: Vec::new(), sizes }
     }
 
-    fn variable(&mut self, variable: Variable) -> Arg {
-        let span = self.queue.variable(variable.pairs(self.samples));
+    pub fn variable(&mut self, variable: Variable) -> Arg {
+        let span = self.queue.variable(variable.pairs(self.sizes.own));
         self.variables.push(variable);
         In(span)
     }
@@ -67,9 +74,17 @@ impl Recorder {
             let operands = reads.iter().copied().map(In).chain(writes.iter().copied().map(Out));
             operands.chain(more.iter().cloned()).collect::<Vec<_>>()
         };
-        let (queue, samples, len) = (&mut self.queue, self.samples, writes[0].len);
+        let (queue, samples, len) = (&mut self.queue, self.sizes.own, writes[0].len);
         let mut each = |file, function: &str, more: &[Arg]| queue.each(file, function, all(more), len);
         match (op, reads, writes) {
+            (Op::Loops(loops), ..) => self.loops(loops, &[reads, writes].concat()),
+            (Op::MatMul(product), &[a, b], &[c]) => self.matmul(product, [a, b, c]),
+            (Op::Draw(draws), _, &[y]) => {
+                let width = if draws.seed.is_some() { len } else { len / samples };
+                let args = vec![self.variable(Variable::DrawKeys(draws.clone())), Out(y)];
+                self.queue.each(Pointwise, &format!("draw<{width}, {}>", draws.draw == Draw::Normal), args, len);
+            }
+
             (&Op::Dense { dense, relu }, &[x, weight, ref bias @ ..], &[y]) => {
                 let [weight, y] = [weight, y].map(|span| DeviceMatrix::new(span, dense.outputs));
                 let gemm = Gemm::of(DeviceMatrix::new(x, dense.inputs), weight, y);
@@ -266,7 +281,7 @@ impl Recorder {
         let (positions, channels, centered) = match *op {
             Op::LayerNorm { centered, .. } | Op::LayerNormGradient { centered } => (1, width, centered),
             Op::GroupNorm { groups, .. } | Op::GroupNormGradient { groups } => {
-                (len / self.samples / width, width / groups, true)
+                (len / self.sizes.own / width, width / groups, true)
             }
             _ => unreachable!("{op:?} has no groups"),
         };
@@ -303,6 +318,7 @@ impl Recorder {
         let (function, tensors, numbers) = match tuning.optimizer.rule {
             Rule::Sgd { momentum, nesterov } => (format!("sgd<{nesterov}>"), 2, vec![momentum]),
             Rule::RmsProp { alpha, eps, momentum } => ("rms_prop".into(), 3, vec![alpha, 1.0 - alpha, eps, momentum]),
+            Rule::Code(_) => unreachable!("tensor code runs as loops"),
             Rule::Adagrad { eps, .. } => ("rms_prop".into(), 3, vec![1.0, 1.0, eps, 0.0]),
             Rule::Adam { betas: [first, second], eps, decoupled } => {
                 (format!("adam<{decoupled}>"), 3, vec![1.0 - first, 1.0 - second, eps])

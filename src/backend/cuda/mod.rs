@@ -5,6 +5,7 @@ mod device_cache;
 mod dispatch;
 #[allow(unsafe_code)]
 pub mod driver;
+mod loops;
 mod sequences;
 mod variable;
 

@@ -2,6 +2,9 @@
 
 use crate::backend::step::Step;
 use crate::ir::model::Dropout;
+use crate::ir::program::Draws;
+use crate::ir::program::loops::Uniform;
+use crate::random::Key;
 use crate::spec::{Rule, Tuning};
 
 /// Something that a kernel reads and that differs from one replay to the next.
@@ -10,6 +13,8 @@ pub enum Variable {
     Accumulation,
     Averaging(f64),
     Keys(Dropout),
+    DrawKeys(Draws),
+    Uniforms(Vec<Uniform>),
 }
 
 impl Variable {
@@ -18,7 +23,9 @@ impl Variable {
         match self {
             Variable::Update(_) => 2,
             Variable::Accumulation | Variable::Averaging(_) => 1,
-            Variable::Keys(_) => samples,
+            Variable::DrawKeys(Draws { seed: Some(_), .. }) => 1,
+            Variable::Keys(_) | Variable::DrawKeys(_) => samples,
+            Variable::Uniforms(all) => all.len().div_ceil(2),
         }
     }
 
@@ -33,11 +40,15 @@ impl Variable {
             }
             Variable::Accumulation => to.copy_from_slice(&step.accumulation()),
             &Variable::Averaging(decay) => to.copy_from_slice(&step.averaging(decay)),
-            Variable::Keys(dropout) => {
-                for (key, to) in step.mask_keys(dropout).into_iter().zip(to.as_chunks_mut().0) {
-                    *to = bytemuck::cast::<u64, [f32; 2]>(key.start());
-                }
-            }
+            Variable::Keys(dropout) => write_keys(step.mask_keys(dropout), to),
+            Variable::DrawKeys(draws) => write_keys(step.draw_keys(draws), to),
+            Variable::Uniforms(all) => all.iter().zip(to).for_each(|(own, to)| *to = step.uniform(own) as f32),
         }
+    }
+}
+
+fn write_keys(keys: Vec<Key>, to: &mut [f32]) {
+    for (key, to) in keys.into_iter().zip(to.as_chunks_mut().0) {
+        *to = bytemuck::cast::<u64, [f32; 2]>(key.start());
     }
 }

@@ -11,7 +11,7 @@ use crate::data::loader::batch::{Batch, Preprocessing};
 use crate::data::transform::{self, Image, Picture};
 use crate::diagnostic::Result;
 use crate::record::{ClassFacts, DataFacts, Member, TargetFacts};
-use crate::spec::{Data, Dataset, SPLITS, Shape, Target, Task, Transform};
+use crate::spec::{Data, Dataset, Pipeline, SPLITS, Shape, Target, Task, Transform};
 
 const COLUMNS: usize = 8;
 const ROWS: usize = 6;
@@ -80,7 +80,7 @@ impl DatasetRegistry<'_> {
 }
 
 /// Draws a PNG of training samples as a model that takes `shape` gets them in the first epoch, but not normalised.
-pub fn sheet(data: &PreparedData, shape: Shape, augment: Vec<Transform>, seed: u64) -> Result<Vec<u8>, String> {
+pub fn sheet(data: &PreparedData, shape: Shape, augment: &Pipeline, seed: u64) -> Result<Vec<u8>, String> {
     let Shape::Image { height, width, .. } = shape else { unreachable!("only images are drawn") };
     let preprocessing = Preprocessing::training(data, shape, augment, seed);
     let batch =

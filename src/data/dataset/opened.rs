@@ -276,7 +276,8 @@ impl<'d> OpenedDataset<'d> {
         let described = description::describe(self.dataset, &train, held_out)?;
         remarks.extend(self.assignment.remarks.iter().chain(&described.remarks).cloned());
         let (train, legend) = (self.training_members().len(), self.legend().into());
-        Ok(Description { examples, remarks, train, legend, ..described })
+        let padding = self.encoder.as_ref().and_then(|encoder| Some(encoder.text_encoder()?.padding));
+        Ok(Description { examples, remarks, train, legend, padding, ..described })
     }
 
     /// Fits an imputer on the training split for each column of a NumPy array of vectors, which is a table too.

@@ -12,7 +12,7 @@ use crate::data::formats::scale;
 use crate::data::split::Split;
 use crate::data::transform::{self, Image, Mix, Picture};
 use crate::random::Key;
-use crate::spec::{Shape, Transform};
+use crate::spec::{Pipeline, Shape, Transform};
 
 /// Takes a picture through one step.
 type Apply = fn(Picture, Transform, Key, bool) -> Picture;
@@ -24,6 +24,8 @@ pub struct Preprocessing<'a> {
     pub shape: Shape,
     /// These steps follow the dataset's `transform`.
     steps: Vec<Transform>,
+    /// Whether the model gets several draws of the steps. The first is the sample that is written.
+    pub has_views: bool,
     key: Key,
 }
 
@@ -39,14 +41,21 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Preprocessing<'a> {
-    pub fn training(data: &'a PreparedData, shape: Shape, augment: Vec<Transform>, seed: u64) -> Arc<Self> {
+    pub fn training(data: &'a PreparedData, shape: Shape, augment: &Pipeline, seed: u64) -> Arc<Self> {
         let key = Key::new(seed, "augment");
-        Arc::new(Self { split: &data.train, normalizer: &data.normalizer, shape, steps: augment, key })
+        let (steps, has_views) = (augment.steps(), augment.views().is_some());
+        Arc::new(Self { split: &data.train, normalizer: &data.normalizer, shape, steps, has_views, key })
+    }
+
+    /// Views are drawn in evaluation too, and are the same each time.
+    pub fn views(data: &'a PreparedData, shape: Shape, split: &'a Split, augment: &Pipeline) -> Arc<Self> {
+        let (steps, key) = (augment.steps(), Key::new(0, "views"));
+        Arc::new(Self { split, normalizer: &data.normalizer, shape, steps, has_views: true, key })
     }
 
     pub fn evaluation(data: &'a PreparedData, shape: Shape, split: &'a Split) -> Arc<Self> {
         let steps = data.eval_transform.clone();
-        Arc::new(Self { split, normalizer: &data.normalizer, shape, steps, key: Key::new(0, "") })
+        Arc::new(Self { split, normalizer: &data.normalizer, shape, steps, has_views: false, key: Key::new(0, "") })
     }
 
     /// Tells whether a sample is what memory holds of it, normalised.
@@ -128,7 +137,7 @@ impl<'a> Batch<'a> {
     pub fn write(&self, range: Range<usize>, to: &mut [f32]) -> Result<(), String> {
         let Preprocessing { split, normalizer, shape, .. } = &*self.preprocessing;
         if !self.preprocessing.is_plain() {
-            return self.write_pictures(range, to, transform::apply);
+            return self.write_view(0, range, to);
         }
         for (&position, to) in self.positions[range].iter().zip(to.chunks_exact_mut(shape.elements())) {
             split.source().write(split.member(position) as usize, to);
@@ -137,9 +146,18 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
+    /// Writes the samples as one draw of the steps gives them.
+    #[inline(always)]
+    pub fn write_view(&self, view: usize, range: Range<usize>, to: &mut [f32]) -> Result<(), String> {
+        self.write_pictures(range, to, (transform::apply, view))
+    }
+
     /// Writes a reconstruction's targets: the samples moved and mixed, but without noise, holes or other colours.
+    /// Views move in different ways, so their target is the sample as it is.
     pub fn write_uncorrupted(&self, range: Range<usize>, to: &mut [f32]) -> Result<(), String> {
-        self.write_pictures(range, to, transform::apply_moves)
+        let apply: Apply =
+            if self.preprocessing.has_views { |picture, _, _, _| picture } else { transform::apply_moves };
+        self.write_pictures(range, to, (apply, 0))
     }
 
     /// Returns a sample's segmentation mask, with each target where the steps take its pixel.
@@ -155,7 +173,7 @@ impl<'a> Batch<'a> {
     }
 
     #[inline(always)]
-    fn write_pictures(&self, range: Range<usize>, to: &mut [f32], apply: Apply) -> Result<(), String> {
+    fn write_pictures(&self, range: Range<usize>, to: &mut [f32], apply: (Apply, usize)) -> Result<(), String> {
         let Preprocessing { normalizer, shape, .. } = &*self.preprocessing;
         let places = to.chunks_exact_mut(shape.elements());
         // Each mixing step needs what it was given of the sample before.
@@ -177,12 +195,18 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    fn picture(&self, index: usize, given: &mut [Option<Image<f32>>], apply: Apply) -> Result<Picture, String> {
+    fn picture(
+        &self,
+        index: usize,
+        given: &mut [Option<Image<f32>>],
+        (apply, view): (Apply, usize),
+    ) -> Result<Picture, String> {
         let split = self.preprocessing.split;
         let mut picture = split.picture(self.positions[index])?;
         for (number, &step) in self.preprocessing.steps.iter().enumerate() {
-            picture = match Mix::draw(step, self.key(index, number), picture.size()) {
-                None => apply(picture, step, self.key(index, number), split.source().has_pixels()),
+            let key = self.key(index, view * self.preprocessing.steps.len() + number);
+            picture = match Mix::draw(step, key, picture.size()) {
+                None => apply(picture, step, key, split.source().has_pixels()),
                 Some(mix) => {
                     let mut own = picture.into_floats();
                     given[number].replace(own.clone()).inspect(|other| mix.apply(&mut own, other));
@@ -207,7 +231,7 @@ mod tests {
     fn with_preprocessing<T>(augment: &str, work: impl FnOnce(&Arc<Preprocessing>) -> T) -> T {
         let trial = trial("identity", &SHAPE, &format!("augment = {augment}, batch = 8"));
         let data = DatasetRegistry::new(&|_| {}, 1).prepare(&trial.data.dataset).unwrap();
-        work(&Preprocessing::training(&data, trial.network.input(), trial.training.augment.steps(), 0))
+        work(&Preprocessing::training(&data, trial.network.input(), &trial.training.augment, 0))
     }
 
     fn values(batch: &Batch, range: Range<usize>) -> Vec<f32> {

@@ -75,7 +75,9 @@ pub fn ops(step: Transform, key: Key, picture: &Picture) -> Vec<ImageOp> {
             };
             return (0..ops as u64).filter_map(op).collect();
         }
-        Transform::Mixup { .. } | Transform::Cutmix { .. } => unreachable!("a batch mixes its samples"),
+        Transform::Mixup { .. } | Transform::Cutmix { .. } | Transform::Views(_) => {
+            unreachable!("a batch mixes its samples, and draws their views")
+        }
     }]
 }
 

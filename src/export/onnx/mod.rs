@@ -2,6 +2,7 @@
 //! have PyTorch's layouts, and the batch dimension is dynamic.
 
 mod operations;
+mod primitives;
 mod proto;
 mod table;
 mod writer;
@@ -30,13 +31,17 @@ pub fn export(
     let (mut writer, input) = (OnnxWriter::default(), graph.input());
     writer.graph.name = "model".into();
     let mut values = vec![normalized(&mut writer, input, weights)];
-    while values.len() < graph.nodes.len() {
-        values.push(operations::write(&mut writer, graph, weights, &values));
+    let results = || graph.outputs.iter().map(|output| output.node);
+    if graph.reads_the_batch(results()) {
+        return Err("this model's prediction reads `whole_batch`, so it is not that of one sample".into());
+    }
+    for is_needed in graph.needed_for(results(), false).into_iter().take(graph.model_nodes).skip(1) {
+        values.push(if is_needed { operations::write(&mut writer, graph, weights, &values) } else { String::new() });
     }
 
     for (output, objective) in graph.outputs.iter().zip(objectives) {
         let (mut x, shape) = (values[output.node].clone(), graph.nodes[output.node].shape);
-        for scaling in weights.scalings().iter().filter(|scaling| scaling.head == output.head) {
+        for scaling in weights.scalings().iter().filter(|scaling| scaling.head == output.head && objective.predicts) {
             for (kind, each) in [("Mul", &scaling.std), ("Add", &scaling.mean)] {
                 x = writer.with_channels(kind, &x, shape, &Vec::from_iter(each.iter().map(|&value| value as f32)));
             }
@@ -44,11 +49,11 @@ pub fn export(
         let name = match output.head.as_deref() {
             Some(INPUT) => "output",
             Some(head) => head,
-            None if objective.task.has_classes() || objective.loss.takes_logits() => "logits",
+            None if objective.has_accuracy() || objective.loss.takes_logits() => "logits",
             None => "value",
         };
         writer.alias(&x, name);
-        writer.graph.output.push(ValueInfo::batch(name, FLOAT, &shape.dims()));
+        writer.graph.output.push(ValueInfo::batch(name, FLOAT, &graph.nodes[output.node].tensor.dims));
     }
 
     // The other keys of the legend describe preprocessing, which the ONNX graph does itself.

@@ -1,10 +1,11 @@
 //! Translates each operation of a model's graph into ONNX operators.
 
-use super::proto::Attribute;
+use super::primitives::{self, cast};
+use super::proto::{Attribute, INT64};
 use super::writer::{OnnxWriter, channel_axis, one_for_each_channel};
 use crate::ir::model::{Graph, Node, NodeOp};
 use crate::record::StoredWeights;
-use crate::spec::{Activation, Attention, Convolution, PoolKind, Power, Recurrence, RnnCell, Shape, Window};
+use crate::spec::{Attention, Convolution, PoolKind, Power, Recurrence, RnnCell, Shape, Window};
 
 struct Initializer<'a> {
     name: &'a str,
@@ -27,6 +28,9 @@ fn parameters<'a>(graph: &'a Graph, weights: &'a StoredWeights, node: &Node) -> 
 pub fn write(writer: &mut OnnxWriter, graph: &Graph, weights: &StoredWeights, values: &[String]) -> String {
     let index = values.len();
     let node = &graph.nodes[index];
+    if let NodeOp::Primitive(primitive) = &node.op {
+        return primitives::write(writer, (graph, node), primitive, weights, values);
+    }
     let inputs = Vec::from_iter(node.inputs.iter().map(|&input| &*values[input]));
     let own = parameters(graph, weights, node);
     let (x, before, shape) = (inputs[0], &graph.nodes[node.inputs[0]], node.shape);
@@ -37,7 +41,7 @@ pub fn write(writer: &mut OnnxWriter, graph: &Graph, weights: &StoredWeights, va
     let epsilon = |eps: f64| Attribute::float("epsilon", eps as f32);
     let on_channels = || [Attribute::int("axis", channel_axis(shape))];
     match node.op {
-        NodeOp::Input => unreachable!("only the first node is the input"),
+        NodeOp::Input | NodeOp::Primitive(_) => unreachable!("these are translated elsewhere"),
         // `LSTM` and `GRU` project their input themselves.
         NodeOp::Dense if graph.nodes.get(index + 1).is_some_and(|next| matches!(next.op, NodeOp::Recur(_))) => x.into(),
         NodeOp::Dense | NodeOp::TransposedDense if matches!(shape, Shape::Vector(_)) => {
@@ -66,7 +70,8 @@ pub fn write(writer: &mut OnnxWriter, graph: &Graph, weights: &StoredWeights, va
         }
         NodeOp::Embed => {
             let table = own[0].add_to(writer);
-            writer.op("Gather", &[&table, x])
+            let ids = if node.inputs[0] == 0 { x.into() } else { cast(writer, x, INT64) };
+            writer.op("Gather", &[&table, &ids])
         }
         NodeOp::Recur(recurrence) => recur(writer, x, recurrence, [&parameters(graph, weights, before), &own]),
         NodeOp::Attend(attention, _) => attend(writer, x, attention),
@@ -131,7 +136,7 @@ pub fn write(writer: &mut OnnxWriter, graph: &Graph, weights: &StoredWeights, va
             writer.op("Sum", &Vec::from_iter(terms.iter().map(String::as_str)))
         }
         NodeOp::Dropout(_) => x.into(),
-        NodeOp::Activate(activation) => activate(writer, x, activation),
+        NodeOp::Activate(activation) => primitives::activate(writer, x, activation),
         NodeOp::Power(Power { factor, offset, scale, exponent }) => {
             let steps = [("Mul", scale), ("Add", offset), ("Pow", exponent), ("Mul", factor)];
             steps.into_iter().fold(x.into(), |x: String, (kind, value)| writer.with_scalar(kind, &x, value))
@@ -152,23 +157,6 @@ fn shift(writer: &mut OnnxWriter, x: &str, shape: Shape, by: &Initializer) -> St
     }
     let by = by.add_to(writer);
     writer.op("Add", &[x, &by])
-}
-
-fn activate(writer: &mut OnnxWriter, x: &str, activation: Activation) -> String {
-    let gate = match activation {
-        Activation::Relu => return writer.op("Relu", &[x]),
-        Activation::LeakyRelu(slope) => return writer.op_with("LeakyRelu", &[x], [Attribute::float("alpha", slope)]),
-        Activation::Tanh => return writer.op("Tanh", &[x]),
-        Activation::Sigmoid => return writer.op("Sigmoid", &[x]),
-        Activation::Silu => writer.op("Sigmoid", &[x]),
-        Activation::Gelu => {
-            let scaled = writer.with_scalar("Div", x, std::f32::consts::SQRT_2);
-            let error = writer.op("Erf", &[&scaled]);
-            let doubled = writer.with_scalar("Add", &error, 1.0);
-            writer.with_scalar("Mul", &doubled, 0.5)
-        }
-    };
-    writer.op("Mul", &[x, &gate])
 }
 
 /// Returns how far the last window reaches beyond the input, which is negative if it ends within it.

@@ -4,6 +4,7 @@ use prost::Message;
 
 pub const FLOAT: i32 = 1;
 pub const INT64: i32 = 7;
+pub const BOOL: i32 = 9;
 pub const DOUBLE: i32 = 11;
 
 /// A whole ONNX file.

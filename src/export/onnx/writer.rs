@@ -54,7 +54,11 @@ impl OnnxWriter {
     }
 
     pub fn ints(&mut self, values: &[usize]) -> String {
-        self.constant(None, INT64, &[values.len()], bytemuck::cast_slice(&signed(values)))
+        self.signed_ints(&signed(values))
+    }
+
+    pub fn signed_ints(&mut self, values: &[i64]) -> String {
+        self.constant(None, INT64, &[values.len()], bytemuck::cast_slice(values))
     }
 
     pub fn with_scalar(&mut self, kind: &str, x: &str, value: f32) -> String {

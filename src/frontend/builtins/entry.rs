@@ -28,8 +28,11 @@ pub struct Arguments<'a> {
     pub world: &'a dyn World,
 }
 
-impl Arguments<'_> {
-    pub(super) fn get<'s>(&'s self, name: &'s str) -> Setting<'s> {
+impl<'a> Arguments<'a> {
+    pub(super) fn get<'s>(&self, name: &'s str) -> Setting<'s>
+    where
+        'a: 's,
+    {
         let position = self.builtin.parameters().iter().position(|parameter| *parameter.name.text == *name);
         let term = position.and_then(|position| self.terms[position].as_ref());
         Setting::new(name, term.expect("the signature has this name"))

@@ -25,10 +25,11 @@ pub const LAYERS: &[BuiltinEntry] = builtins! {
     "embedding(dim, init = none)" => |args| {
         args.layer(Layer::Embedding { dim: args.get("dim").count()?, init: args.init()? })
     },
-    /// `nn.LSTM` with one layer and a zero initial state. It gives the output at every token.
-    "lstm(dim)" => |args| args.layer(Layer::Recurrent { cell: RnnCell::Lstm, dim: args.get("dim").count()? }),
-    /// `nn.GRU` with one layer and a zero initial state. It gives the output at every token.
-    "gru(dim)" => |args| args.layer(Layer::Recurrent { cell: RnnCell::Gru, dim: args.get("dim").count()? }),
+    /// `nn.LSTM` with one layer and a zero initial state. It gives the output at every token, which is `2 * dim` wide if
+    /// it is `bidirectional`.
+    "lstm(dim, bidirectional = false)" => |args| recurrent(args, RnnCell::Lstm),
+    /// `nn.GRU`, in the same way as `lstm`.
+    "gru(dim, bidirectional = false)" => |args| recurrent(args, RnnCell::Gru),
     /// `nn.MaxPool2d`. `stride` is `kernel` unless given.
     "max_pool(kernel, stride = none, pad = 0, ceil = false)" => |args| pool(args, PoolKind::Max),
     /// `nn.AvgPool2d`. Padding counts as zeros.
@@ -75,7 +76,9 @@ pub const LAYERS: &[BuiltinEntry] = builtins! {
     "class_token" => |args| args.layer(Layer::ClassToken),
     /// The first of the tokens: `[T, D]` to `[D]`.
     "first_token" => |args| args.layer(Layer::FirstToken),
-    /// The mean of the tokens: `[T, D]` to `[D]`.
+    /// The last token that is not padding: `[T, D]` to `[D]`.
+    "last_token" => |args| args.layer(Layer::LastToken),
+    /// The mean of the tokens that are not padding: `[T, D]` to `[D]`.
     "mean_tokens" => |args| args.layer(Layer::MeanTokens),
     /// `nn.Dropout`.
     "dropout(p = 0.5)" => |args| args.layer(Layer::Dropout(args.get("p").probability()?)),
@@ -127,6 +130,21 @@ pub const CONTAINERS: &[BuiltinEntry] = builtins! {
     "shared(layer)" => |args| Ok(LayerValue::Shared(args.get("layer").layer()?).into()),
     /// Freezes the weights of `layer`. Batch norm in it uses its running statistics, and does not update them.
     "frozen(layer)" => |args| Ok(LayerValue::Frozen(args.get("layer").layer()?).into()),
+};
+
+pub const RESULTS: &[BuiltinEntry] = builtins! {
+    /// Ends a model with several tensors, which its loss reads as `out.name`. The first is the prediction.
+    "outputs(name = tensor, …)" => |args| {
+        for (name, term) in args.named() {
+            Setting::new(name, term).take("a tensor", |value| value.holds_tensors().then_some(()))?;
+        }
+        Setting::unnamed("the first output", &args.named()[0].1).take("one tensor", Value::wire)?;
+        Ok(Value::Outputs(args.named().into()))
+    },
+    /// Ends an optimizer. It gives the parameter its new value as `w`, and each `state` its new value by its name.
+    "update(w = tensor, …)" => |args| {
+        Err(Diagnostic::error(Code::Argument, "`update` cannot be changed afterwards").at(args.span))
+    },
 };
 
 pub const INITIALIZERS: &[BuiltinEntry] = builtins! {
@@ -219,6 +237,16 @@ fn conv_transpose(args: &Arguments) -> Result<Value> {
         return Err(args.get("output_pad").must_be(Code::Range, "less than `stride`"));
     }
     args.layer(Layer::ConvTranspose { conv, output_pad })
+}
+
+fn recurrent(args: &Arguments, cell: RnnCell) -> Result<Value> {
+    let setting = args.get("bidirectional");
+    let hinted = |error: Diagnostic| if setting.number().is_ok() { error.help(hints::INFERRED) } else { error };
+    args.layer(Layer::Recurrent {
+        cell,
+        dim: args.get("dim").count()?,
+        bidirectional: setting.boolean().map_err(hinted)?,
+    })
 }
 
 fn reshape(args: &Arguments) -> Result<Value> {

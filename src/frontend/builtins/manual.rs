@@ -1,6 +1,6 @@
 //! Collects the documentation of built-ins, fields and the standard library for `exp doc` and `docs/reference.md`.
 
-use super::SECTIONS;
+use super::{SECTIONS, tensors};
 use crate::frontend::resolve::schema::{DATASET, EXPERIMENT, Field};
 use crate::frontend::stdlib::LIBRARY;
 use crate::record::ReferenceTopic;
@@ -9,7 +9,7 @@ pub const EXPERIMENT_FIELDS: &str = "Fields of an experiment";
 pub const DATASET_FIELDS: &str = "Fields of a dataset";
 
 /// The keywords of the grammar, and the names that have a value only in a model. `docs/language.md` says more.
-const FORMS: [(&str, &str); 11] = [
+const FORMS: [(&str, &str); 18] = [
     ("use std.models.{a, b as c}", "Imports from the standard library, or with `\"file.exp\".{…}` from a file."),
     ("let name = value", "Binds a name, at the top of a file or in any block."),
     ("for name in list { … }", "The block's layers for each item in turn, each time with their own weights."),
@@ -17,6 +17,13 @@ const FORMS: [(&str, &str); 11] = [
     ("on part", "Marks the chain before it as that part, from 0, of a model under `model_parallel`."),
     ("classes", "In a model: the width that the target needs, such as the number of classes."),
     ("channels", "In a model: the channels or features that come into the current line."),
+    ("pi", "The number π."),
+    ("layer name(x, …) { … }", "Declares a layer in tensor code: `let`s, and then the tensor that it gives."),
+    ("loss name(output, target, …) { … }", "Declares a loss in tensor code. The mean of its result is minimised."),
+    ("metric name(output, target, …) { … }", "Declares a metric in tensor code. The mean of its result is reported."),
+    ("optimizer name(w, g, lr, …) { … }", "Declares an optimizer in tensor code, which ends with `update(…)`."),
+    ("a @ b", "The matrix product of two tensors, as `torch.matmul` computes it."),
+    ("[value for name in list if condition]", "Makes a list of the value for each item. The `if` may be left out."),
     ("extends experiment", "Inherits another experiment's fields, axes, conditions and variants."),
     ("grid { axis = list, … }", "Makes a trial of each combination. An axis named like a field sets that field."),
     ("where condition", "In a grid: leaves out the trials for which it does not hold."),
@@ -41,6 +48,9 @@ pub fn topics() -> Vec<ReferenceTopic> {
     for (section, _, entries) in SECTIONS {
         topics.extend(entries.iter().map(|entry| ReferenceTopic::new(section, entry.signature, entry.doc)));
     }
+    for (section, entries) in tensors::SECTIONS {
+        topics.extend(entries.iter().map(|entry| ReferenceTopic::new(section, entry.signature, entry.doc)));
+    }
     // In the library, each declaration is a paragraph that starts with its `##` lines.
     for (module, text) in LIBRARY {
         for paragraph in text.split("\n\n").filter(|paragraph| paragraph.starts_with("## ")) {
@@ -56,7 +66,7 @@ pub fn topics() -> Vec<ReferenceTopic> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::frontend::builtins::TABLE;
+    use crate::frontend::builtins::{TABLE, TENSOR_TABLE};
 
     fn page() -> String {
         let mut page =
@@ -82,7 +92,9 @@ mod tests {
     #[test]
     fn every_signature_and_default_parses_and_no_name_stands_twice() {
         assert_eq!(TABLE.len(), SECTIONS.iter().map(|(.., entries)| entries.len()).sum::<usize>());
-        assert!(TABLE.values().all(|(builtin, _)| builtin.parameters().is_empty() != builtin.signature.contains('(')));
+        assert_eq!(TENSOR_TABLE.len(), tensors::SECTIONS.iter().map(|(_, entries)| entries.len()).sum::<usize>());
+        let mut all = TABLE.values().map(|(own, _)| own).chain(TENSOR_TABLE.values().map(|(own, _)| own));
+        assert!(all.all(|builtin| builtin.parameters().is_empty() != builtin.signature.contains('(')));
         assert!(
             EXPERIMENT.iter().chain(DATASET).all(|field| field.default_value().is_some() == field.default.is_some())
         );
@@ -90,7 +102,9 @@ mod tests {
 
     #[test]
     fn every_declaration_of_the_library_is_documented() {
-        let is_declaration = |line: &&str| line.starts_with("model ") || line.starts_with("dataset ");
+        let is_declaration = |line: &&str| {
+            ["model ", "dataset ", "layer ", "loss ", "optimizer "].iter().any(|word| line.starts_with(word))
+        };
         let declared = LIBRARY.iter().flat_map(|(_, text)| text.lines()).filter(is_declaration).count();
         assert_eq!(topics().iter().filter(|topic| topic.section.starts_with("std.")).count(), declared);
     }

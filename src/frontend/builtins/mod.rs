@@ -10,6 +10,7 @@ mod objectives;
 mod places;
 mod search;
 mod signature;
+mod tensors;
 mod training;
 mod transforms;
 
@@ -20,15 +21,18 @@ pub use entry::Arguments;
 use entry::BuiltinEntry;
 pub use search::MAX_TRIALS;
 pub use signature::{Builtin, BuiltinKind};
+use tensors::{TensorCall, TensorEntry};
+pub use tensors::{apply_loss, is_a_reduction};
 
-use super::eval::Value;
+use super::eval::{Elaboration, Value};
 use super::syntax::Name;
 use super::{hints, stdlib};
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::ir::model::Wire;
 use crate::spec::Metric;
 
 /// All built-ins, under the headings that they have in the reference.
-const SECTIONS: [(&str, BuiltinKind, &[BuiltinEntry]); 14] = [
+const SECTIONS: [(&str, BuiltinKind, &[BuiltinEntry]); 16] = [
     ("Layers", BuiltinKind::Layer, layers::LAYERS),
     ("Layers made of layers", BuiltinKind::Layer, layers::CONTAINERS),
     ("Initializers, for `init`", BuiltinKind::Other, layers::INITIALIZERS),
@@ -42,6 +46,8 @@ const SECTIONS: [(&str, BuiltinKind, &[BuiltinEntry]); 14] = [
     ("Search, stopping and first weights", BuiltinKind::Other, search::SEARCH),
     ("Places", BuiltinKind::Place, places::PLACES),
     ("Functions", BuiltinKind::Other, numbers::NUMBERS),
+    ("Functions of numbers, and of tensors", BuiltinKind::Math, numbers::MATH),
+    ("Results of tensor code", BuiltinKind::Other, layers::RESULTS),
     ("Words", BuiltinKind::Other, training::WORDS),
 ];
 
@@ -56,8 +62,29 @@ static TABLE: LazyLock<HashMap<&str, (Builtin, &BuiltinEntry)>> = LazyLock::new(
     table
 });
 
+static TENSOR_TABLE: LazyLock<HashMap<&str, (Builtin, &TensorEntry)>> = LazyLock::new(|| {
+    let entries = tensors::SECTIONS.into_iter().flat_map(|(_, entries)| entries);
+    let builtins = entries.map(|entry| (Builtin::new(entry.signature, entry.doc, BuiltinKind::Tensor), entry));
+    builtins.map(|(builtin, entry)| (builtin.name, (builtin, entry))).collect()
+});
+
+/// The names that have a value without being in a table.
+const VARIABLES: [&str; 3] = ["classes", "channels", "pi"];
+
 pub fn find(name: &str) -> Option<&'static Builtin> {
-    TABLE.get(name).map(|(builtin, _)| builtin)
+    TABLE.get(name).map(|(builtin, _)| builtin).or_else(|| of_tensors(name))
+}
+
+/// Finds a function of tensors, even where something else has the same name.
+pub fn of_tensors(name: &str) -> Option<&'static Builtin> {
+    TENSOR_TABLE.get(name).map(|(builtin, _)| builtin)
+}
+
+/// Adds the function of tensors that the arguments are for to a graph.
+pub fn make_tensor(args: &Arguments, state: &mut Elaboration) -> Result<Wire> {
+    let (_, entry) = &TENSOR_TABLE[args.builtin.name];
+    let result = (entry.make)(&mut TensorCall { args, state })?;
+    state.graph.check_sizes(args.span).map(|()| result)
 }
 
 /// Runs the built-in that the arguments are for.
@@ -67,7 +94,7 @@ pub fn make(arguments: &Arguments) -> Result<Value> {
 }
 
 pub fn exists(name: &str) -> bool {
-    TABLE.contains_key(name) || name == "classes" || name == "channels" || Metric::is_better_higher(name).is_some()
+    find(name).is_some() || VARIABLES.contains(&name) || Metric::is_better_higher(name).is_some()
 }
 
 pub fn undeclared(name: &Name) -> Diagnostic {
@@ -77,7 +104,7 @@ pub fn undeclared(name: &Name) -> Diagnostic {
 /// The error for an unknown name, with a suggestion from the `visible` names, the built-ins or the standard library.
 pub fn unknown<'a>(name: &Name, visible: impl IntoIterator<Item = &'a str>) -> Diagnostic {
     let mut builtins: Vec<&str> =
-        TABLE.keys().copied().chain(["classes", "channels", "true", "false", "none"]).collect();
+        TABLE.keys().chain(TENSOR_TABLE.keys()).copied().chain(VARIABLES).chain(["true", "false", "none"]).collect();
     builtins.sort_unstable();
     let error = undeclared(name);
     let import = stdlib::import_path(&name.text).map(|path| format!("import it: `use {path}`"));

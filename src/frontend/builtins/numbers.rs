@@ -6,6 +6,7 @@ use super::entry::{Arguments, BuiltinEntry, builtins};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::frontend::eval::{Setting, Term, Value};
 use crate::frontend::world::Insight;
+use crate::ir::scalar::Unary;
 
 const MAX_ITEMS: usize = 1_000_000;
 
@@ -36,13 +37,48 @@ pub const NUMBERS: &[BuiltinEntry] = builtins! {
     "round(number, ndigits = none)" => round,
     /// Fails the trial with this message, so that a model can check its arguments.
     "error(message)" => |args| Err(Diagnostic::error(Code::Range, args.get("message").text()?).at(args.span)),
-    /// The square root.
-    "sqrt(number)" => |args| Ok(Value::Float(args.get("number").not_negative()?.sqrt())),
     /// An environment variable, read as a number or a boolean where `default` is one.
     "env(name, default = none)" => env,
     /// What `value` would be with other arguments, as `--set` replaces them: `replace(sgd(0.1), lr = 0.2)`.
     "replace(value, name = new, …)" => |_| unreachable!("the evaluator calls what made the value"),
 };
+
+pub const MATH: &[BuiltinEntry] = builtins! {
+    /// The absolute value.
+    "abs(number)" => |args| whole_or_float(args, Unary::Abs),
+    /// -1, 0 or 1.
+    "sign(number)" => |args| whole_or_float(args, Unary::Sign),
+    /// Rounds down to a whole number.
+    "floor(number)" => |args| Ok(Value::Int(args.get("number").number_that("within ±9e18", |x| x.abs() < 9e18)?.floor() as i64)),
+    /// The exponential.
+    "exp(number)" => |args| float(args, |x| Unary::Exp.of(x)),
+    /// The natural logarithm.
+    "log(number)" => |args| float(args, |x| Unary::Log.of(x)),
+    /// `log(1 + number)`, exact near 0.
+    "log1p(number)" => |args| float(args, |x| Unary::Log1p.of(x)),
+    /// `exp(number) - 1`, exact near 0.
+    "expm1(number)" => |args| float(args, |x| Unary::Expm1.of(x)),
+    /// The square root.
+    "sqrt(number)" => |args| Ok(Value::Float(args.get("number").not_negative()?.sqrt())),
+    /// `1 / sqrt(number)`.
+    "rsqrt(number)" => |args| float(args, |x| 1.0 / x.sqrt()),
+    /// The sine.
+    "sin(number)" => |args| float(args, |x| Unary::Sin.of(x)),
+    /// The cosine.
+    "cos(number)" => |args| float(args, |x| Unary::Cos.of(x)),
+    /// The error function.
+    "erf(number)" => |args| float(args, |x| Unary::Erf.of(x)),
+};
+
+fn float(args: &Arguments, function: fn(f64) -> f64) -> Result<Value> {
+    let expected = format!("one for which `{}` is finite", args.builtin.name);
+    Ok(Value::Float(function(args.get("number").number_that(&expected, |x| function(x).is_finite())?)))
+}
+
+fn whole_or_float(args: &Arguments, function: Unary) -> Result<Value> {
+    let (setting, result) = (args.get("number"), function.of(args.get("number").number()?));
+    Ok(if let Value::Int(_) = setting.term.value { Value::Int(result as i64) } else { Value::Float(result) })
+}
 
 fn list(args: &Arguments, values: impl Iterator<Item = Value>) -> Result<Value> {
     Ok(Value::List(values.map(|value| value.at(args.span)).collect()))

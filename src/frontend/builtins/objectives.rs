@@ -14,16 +14,16 @@ pub const LOSSES: &[BuiltinEntry] = builtins! {
         if weights.as_ref().is_some_and(|weights| weights.iter().all(|&weight| weight == 0.0)) {
             return Err(args.get("weights").must_be(Code::Range, "above 0 for at least one class"));
         }
-        loss(Loss::CrossEntropy { smoothing: args.get("smoothing").probability()?, weights })
+        loss(args, Loss::CrossEntropy { smoothing: args.get("smoothing").probability()?, weights })
     },
     /// `nn.BCEWithLogitsLoss`. For two classes the model may give a single logit, that of class 1.
-    "bce" => |_| loss(Loss::Bce),
+    "bce" => |args| loss(args, Loss::Bce),
     /// `nn.MSELoss`.
-    "mse" => |_| loss(Loss::Mse),
+    "mse" => |args| loss(args, Loss::Mse),
     /// `nn.L1Loss`. It is a metric too.
-    "mae" => |_| loss(Loss::Mae),
+    "mae" => |args| loss(args, Loss::Mae),
     /// `nn.HuberLoss`.
-    "huber(delta = 1)" => |args| loss(Loss::Huber { delta: args.get("delta").positive()? }),
+    "huber(delta = 1)" => |args| loss(args, Loss::Huber { delta: args.get("delta").positive()? }),
     /// A loss for each head, such as `value = 0.5 * mse`. Their sum is minimised. A head that is left out has the
     /// default loss of its task.
     "losses(head = loss, …)" => |args| {
@@ -76,8 +76,8 @@ pub const METRICS: &[BuiltinEntry] = builtins! {
     "test_loss" => key,
 };
 
-fn loss(loss: Loss) -> Result<Value> {
-    Ok(Value::Loss(Rc::new(PerHead::All((loss, 1.0)))))
+fn loss(args: &Arguments, loss: Loss) -> Result<Value> {
+    Ok(Value::of_loss(loss, None, args.span))
 }
 
 fn key(args: &Arguments) -> Result<Value> {
@@ -94,6 +94,9 @@ fn select(args: &Arguments, highest: bool) -> Result<Value> {
         Value::Metric(metric) => {
             Err(setting.must_be(Code::Type, "a metric on one split").help(format!("write `val_{}`", metric.key())))
         }
+        Value::DeclaredMetric(call) => Err(setting
+            .must_be(Code::Type, "a metric on one split")
+            .help(format!("write `val_{}`", call.function.name()))),
         _ => Err(setting.must_be(Code::Type, "a metric, such as `val_accuracy`")),
     }
 }

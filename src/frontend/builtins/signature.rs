@@ -11,6 +11,10 @@ pub enum BuiltinKind {
     Layer,
     /// A place takes lists of things that are written bare, as in `[cpu, cuda]`.
     Place,
+    /// A function of numbers that is also one of tensors.
+    Math,
+    /// A function that adds to the graph, and gives a tensor.
+    Tensor,
     Other,
 }
 
@@ -45,7 +49,17 @@ impl Builtin {
 
     /// Whether it takes any number of arguments, which it receives as one list.
     pub fn is_variadic(&self) -> bool {
-        self.signature.ends_with("…)") && !self.takes_any_names()
+        self.signature.ends_with("…)") && !self.takes_any_names() && self.kind != BuiltinKind::Tensor
+    }
+
+    /// For a function of any number of tensors, the parameter that receives them as one list.
+    pub fn gathers_from(&self) -> Option<usize> {
+        self.signature.split_once('…').map(|(before, _)| before.matches(',').count())
+    }
+
+    /// Whether it is a function of a tensor `x`, and so a layer if it is called without that.
+    pub fn can_be_a_layer(&self) -> bool {
+        self.kind == BuiltinKind::Tensor && self.parameters().first().is_some_and(|first| &*first.name.text == "x")
     }
 
     /// Whether it takes one named argument for each head, which it receives as one value.

@@ -2,7 +2,7 @@
 
 use super::entry::{Arguments, BuiltinEntry, builtins};
 use crate::diagnostic::{Code, Result};
-use crate::frontend::eval::{Setting, Value};
+use crate::frontend::eval::{OptimizerValue, Setting, Value, kind};
 use crate::spec::{Curve, Optimizer, ParamGroup, Rule, Schedule, Selector};
 
 pub const OPTIMIZERS: &[BuiltinEntry] = builtins! {
@@ -29,9 +29,10 @@ pub const OPTIMIZERS: &[BuiltinEntry] = builtins! {
         optimizer(args, Rule::Adagrad { lr_decay, eps })
     },
     /// For `groups`: a parameter group, of the parameters under any of the names. A name is written without quotes,
-    /// such as `backbone` or `head.bias`, unless it has a number; `norms` and `biases` select by kind. `frozen_until`
-    /// counts epochs, during which batch norm still updates its running statistics.
-    "params(names, lr_scale = none, weight_decay = none, frozen_until = none)" => params,
+    /// such as `backbone` or `head.bias`, unless it has a number; `norms`, `biases` and `matrices` select by kind.
+    /// `matrices` are the weights of two or more axes, other than embeddings, positions and the last layer.
+    /// `frozen_until` counts epochs, during which batch norm still updates its running statistics.
+    "params(names, lr_scale = none, weight_decay = none, frozen_until = none, optimizer = none)" => params,
 };
 
 pub const SCHEDULES: &[BuiltinEntry] = builtins! {
@@ -127,7 +128,7 @@ fn word(args: &Arguments) -> Result<Value> {
 
 fn optimizer(args: &Arguments, rule: Rule) -> Result<Value> {
     let (lr, weight_decay) = (args.get("lr").not_negative()?, args.get("weight_decay").not_negative()?);
-    Ok(Value::Optimizer(Optimizer { lr, weight_decay, rule }))
+    Ok(Value::Optimizer(OptimizerValue { settings: Optimizer { lr, weight_decay, rule }, code: None }))
 }
 
 fn adam(args: &Arguments, decoupled: bool) -> Result<Value> {
@@ -143,15 +144,19 @@ fn params(args: &Arguments) -> Result<Value> {
         name.located(|name| match name.text()? {
             "norms" => Ok(Selector::Norms),
             "biases" => Ok(Selector::Biases),
+            "matrices" => Ok(Selector::Matrices),
             path => Ok(Selector::Path(path.into())),
         })
     };
-    Ok(Value::Group(ParamGroup {
+    let optimizer = args.get("optimizer").optional(kind!(Optimizer, "an optimizer, such as `adam(lr = 0.001)`"))?;
+    let group = ParamGroup {
+        optimizer: optimizer.as_ref().map(|own| own.settings),
         selectors: args.get("names").each(selector)?,
         lr_scale: args.get("lr_scale").optional(Setting::not_negative)?,
         weight_decay: args.get("weight_decay").optional(Setting::not_negative)?,
         frozen_until: args.get("frozen_until").optional(|epochs| epochs.at_least(0))?,
-    }))
+    };
+    Ok(Value::Group(group, optimizer.and_then(|own| own.code)))
 }
 
 fn schedule(args: &Arguments, curve: Curve) -> Result<Value> {

@@ -78,6 +78,16 @@ pub const TRANSFORMS: &[BuiltinEntry] = builtins! {
     "mixup(alpha = 1)" => |args| args.step(Transform::Mixup { alpha: args.get("alpha").positive()? }),
     /// `CutMix`.
     "cutmix(alpha = 1)" => |args| args.step(Transform::Cutmix { alpha: args.get("alpha").positive()? }),
+    /// For `augment`: the model's input is a list of `count` draws of the `steps`, in evaluation too. The target of
+    /// `reconstruct` is then the sample as it is.
+    "views(count, steps)" => |args| {
+        let (count, steps) = (args.get("count").between(1, 64)?, args.get("steps").pipeline()?);
+        if steps.0.iter().any(|step| step.mixes() || matches!(step.value, Transform::Views(_))) {
+            return Err(args.get("steps").must_be(Code::Transform, "free of `mixup`, `cutmix` and further `views`"));
+        }
+        let first = Located::new(Transform::Views(count), args.span);
+        Ok(Value::Pipeline(Rc::new(Pipeline([first].into_iter().chain(steps.0).collect()))))
+    },
 };
 
 impl Arguments<'_> {

@@ -1,13 +1,14 @@
-//! Evaluates calls: matches arguments to parameters, and reads or replaces an argument afterwards.
+//! Evaluates calls, and reads or replaces an argument afterwards.
 
 use std::rc::Rc;
 
-use super::value::{Call, DeferredLayer, Function, LayerValue, Term, Value};
-use super::{Evaluator, Scope};
-use crate::diagnostic::{Code, Diagnostic, Result, Span, plural};
-use crate::frontend::builtins::{self, Arguments, BuiltinKind};
-use crate::frontend::hints;
-use crate::frontend::syntax::{self, Argument, Expr, ExprKind, Literal, Name, ParameterDecl};
+use super::binding::{argument_of, bind, bind_tensor_call, by_name, head_of, usage};
+use super::value::{Call, CodeUse, DeferredLayer, Function, LayerUse, LayerValue, OptimizerValue, Term, Value};
+use super::{Evaluator, Scope, Setting};
+use crate::diagnostic::{Code, Diagnostic, Result, Span};
+use crate::frontend::builtins::{self, Arguments, Builtin, BuiltinKind};
+use crate::frontend::syntax::{self, Argument, DeclKind, Expr, ExprKind, Literal, Name, ParameterDecl};
+use crate::spec::{Loss, Optimizer, Rule};
 
 pub const REPLACE: &str = "replace";
 
@@ -19,16 +20,17 @@ impl Evaluator<'_> {
         arguments: &[Argument],
         scope: &mut Scope,
     ) -> Result<Term> {
-        let callee = match &*callee.kind {
-            ExprKind::Name(name) => self.lookup_callable(name, scope)?,
+        let mut target = match &*callee.kind {
+            ExprKind::Name(name) => self.lookup_callable(name, scope, false)?,
             _ => self.eval(callee, scope)?,
         };
-        let function = match callee.value {
-            Value::Function(function) => function,
-            Value::Dataset(dataset) => return Ok(self.call_dataset(&dataset, arguments, scope)?.at(&call.span)),
-            other => {
-                let label = format!("this is {}", other.describe());
-                return Err(Diagnostic::error(Code::Type, "this cannot be called").label(&callee.span, label));
+        let function = match &target.value {
+            Value::Function(function) => function.clone(),
+            Value::Dataset(dataset) => return Ok(self.call_dataset(dataset, arguments, scope)?.at(&call.span)),
+            _ => {
+                let first = arguments.first().filter(|_| self.elaboration.is_some());
+                let values = Vec::from_iter(first.map(|first| self.eval(&first.value, scope)).transpose()?);
+                return self.call_layer(&target, arguments, &values, &call.span);
             }
         };
 
@@ -44,7 +46,7 @@ impl Evaluator<'_> {
             _ => arguments,
         };
         let before = scope.clone();
-        let values = match arguments.iter().map(|argument| self.eval(&argument.value, scope)).collect() {
+        let values: Vec<Term> = match arguments.iter().map(|argument| self.eval(&argument.value, scope)).collect() {
             // A grid may list `dense(classes)` before any trial has data, and each head has `classes` of its own.
             Err::<Vec<_>, Diagnostic>(error)
                 if error.code == Code::OutsideModel && self.classes.is_none() && makes_layer(&function) =>
@@ -54,27 +56,83 @@ impl Evaluator<'_> {
             }
             values => values?,
         };
+        let is_applied = arguments.first().is_some_and(|first| first.name.is_none() && values[0].value.holds_tensors());
+        if let (true, ExprKind::Name(name)) = (is_applied, &*callee.kind) {
+            target = self.lookup_callable(name, scope, true)?;
+            if let Value::Layer(_) = target.value {
+                return self.call_layer(&target, arguments, &values, &call.span);
+            }
+        }
+        let function = match function {
+            Function::Builtin(builtin) if builtin.name == "update" => {
+                return Ok(self.update(arguments, &values, scope, &call.span)?.at(&call.span));
+            }
+            Function::Builtin(builtin) => {
+                let has_an_axis =
+                    arguments.iter().flat_map(|argument| &argument.name).any(|name| &*name.text == "axis");
+                let is_of_tensors = has_an_axis || values.iter().any(|term| term.value.holds_tensors());
+                let twin = builtins::of_tensors(builtin.name)
+                    .filter(|_| is_of_tensors && (is_applied || builtin.kind != BuiltinKind::Layer || has_an_axis));
+                Function::Builtin(twin.unwrap_or(builtin))
+            }
+            declared => declared,
+        };
+        if is_applied && makes_layer(&function) && function.supplied() == 0 {
+            let layer = self.call_with(function, &arguments[1..], values[1..].into(), &call.span)?;
+            return self.call_layer(&layer, &arguments[..1], &values[..1], &call.span);
+        }
+        self.call_with(function, arguments, values, &call.span)
+    }
+
+    /// Applies a layer to the one tensor that it is called with. Any other value cannot be called.
+    fn call_layer(&mut self, callee: &Term, arguments: &[Argument], values: &[Term], span: &Span) -> Result<Term> {
+        match (&callee.value, arguments, values) {
+            (Value::Layer(layer), [Argument { name: None, .. }], [x]) if x.value.holds_tensors() => Ok(self
+                .apply_layer(&LayerUse { layer: Rc::clone(layer), span: span.clone() }, x.value.clone())?
+                .at(span)),
+            (other, ..) => {
+                let label = format!("this is {}", other.describe());
+                Err(Diagnostic::error(Code::Type, "this cannot be called").label(&callee.span, label))
+            }
+        }
+    }
+
+    /// Matches the `values` of the `arguments` to the parameters, and makes the call.
+    fn call_with(
+        &mut self,
+        function: Function,
+        arguments: &[Argument],
+        values: Vec<Term>,
+        span: &Span,
+    ) -> Result<Term> {
         let arguments = match &function {
             Function::Builtin(builtin) if builtin.takes_any_names() => {
                 let values = values.into_iter().map(|value| self.call_if_bare(value)).collect::<Result<_>>()?;
-                vec![by_name(&function, arguments, values)?.map(|named| Value::Targets(named.into()).at(&call.span))]
+                vec![by_name(&function, arguments, values)?.map(|named| Value::Targets(named.into()).at(span))]
             }
             Function::Builtin(builtin) if builtin.is_variadic() => {
                 if let Some(name) = arguments.iter().find_map(|argument| argument.name.as_ref()) {
                     let message = format!("`{}` takes no named arguments", builtin.name);
                     return Err(Diagnostic::error(Code::Argument, message).at(&name.span));
                 }
-                vec![Some(Value::List(values.into()).at(&call.span))]
+                vec![Some(Value::List(values.into()).at(span))]
+            }
+            Function::Builtin(builtin) if builtin.kind == BuiltinKind::Tensor => {
+                bind_tensor_call(&function, builtin, arguments, values, span)?
             }
             _ => bind(&function, arguments, values)?,
         };
-        self.call(function, arguments, &call.span)
+        self.call(function, arguments, span)
     }
 
     /// Calls a function that is written without parentheses, so that `relu` means `relu()`.
     pub fn call_if_bare(&mut self, term: Term) -> Result<Term> {
         match term.value {
-            Value::Function(function) => {
+            Value::Function(mut function) => {
+                // In a chain, `sin` is the function of tensors, and not that of numbers.
+                if let Function::Builtin(builtin @ Builtin { kind: BuiltinKind::Math, .. }) = function {
+                    function = Function::Builtin(builtins::of_tensors(builtin.name).unwrap_or(builtin));
+                }
                 let arguments = vec![None; function.parameters().len()];
                 self.call(function, arguments, &term.span)
             }
@@ -89,16 +147,25 @@ impl Evaluator<'_> {
         Ok(Value::List(items.iter().map(|item| self.call_if_bare(item.clone())).collect::<Result<_>>()?).at(&term.span))
     }
 
-    fn call(&mut self, function: Function, mut arguments: Vec<Option<Term>>, span: &Span) -> Result<Term> {
+    pub fn call(&mut self, function: Function, mut arguments: Vec<Option<Term>>, span: &Span) -> Result<Term> {
         let parameters = function.parameters();
+        // Without its first tensor it is a layer, a loss, a metric or an optimizer, which is given its tensors later.
+        let skipped = if arguments.first().is_some_and(Option::is_some) { 0 } else { function.supplied() };
         let unfilled =
             |(parameter, argument): &(&ParameterDecl, &Option<Term>)| parameter.default.is_none() && argument.is_none();
-        let missing: Vec<_> =
-            parameters.iter().zip(&arguments).filter(unfilled).map(|(p, _)| format!("`{}`", p.name)).collect();
+        let missing: Vec<_> = parameters
+            .iter()
+            .zip(&arguments)
+            .skip(skipped)
+            .filter(unfilled)
+            .map(|(p, _)| format!("`{}`", p.name))
+            .collect();
         if !missing.is_empty() {
             let takes_any = matches!(function, Function::Builtin(builtin) if builtin.takes_any_names());
             let missing = match takes_any {
                 true if function.name() == REPLACE => "a value".into(),
+                true if function.name() == "outputs" => "at least one tensor".into(),
+                true if function.name() == "update" => "`w = …`".into(),
                 true => "at least one head".into(),
                 false => missing.join(" and "),
             };
@@ -111,10 +178,15 @@ impl Evaluator<'_> {
             return Err(error);
         }
 
-        let Function::Builtin(builtin) = function else {
-            let call = Rc::new(Call { function, arguments });
-            let layer = LayerValue::Model(Rc::clone(&call), span.clone());
-            return Ok(Term { value: Value::Layer(Rc::new(layer)), span: span.clone(), call: Some(call) });
+        let builtin = match function {
+            Function::Builtin(builtin) if skipped == 0 => builtin,
+            Function::Model(..) if skipped < function.supplied() => {
+                return self.run_code(&Call { function, arguments }, span);
+            }
+            _ => {
+                let call = Rc::new(Call { function, arguments });
+                return Ok(Term { value: self.unapplied(&call, span)?, span: span.clone(), call: Some(call) });
+            }
         };
         for (parameter, argument) in builtin.parameters().iter().zip(&mut arguments) {
             let term = match (argument.take(), &parameter.default) {
@@ -128,15 +200,70 @@ impl Evaluator<'_> {
             };
             *argument = Some(self.call_if_bare(term)?);
         }
-        let value = builtins::make(&Arguments { builtin, terms: &arguments, span, world: self.world })?;
+        let given = Arguments { builtin, terms: &arguments, span, world: self.world };
+        if builtin.kind == BuiltinKind::Tensor {
+            return Ok(Value::Tensor(builtins::make_tensor(&given, self.graph(span)?)?).at(span));
+        }
+        let value = builtins::make(&given)?;
         self.spend(value.items().map_or(0, |items| items.len()), span)?;
         Ok(Term { value, span: span.clone(), call: Some(Rc::new(Call { function, arguments })) })
+    }
+
+    /// The value of a call that has no tensors.
+    fn unapplied(&mut self, call: &Rc<Call>, span: &Span) -> Result<Value> {
+        let (code, scope) = match &call.function {
+            Function::Model(code, scope) => (code, scope),
+            Function::Builtin(_) => return Ok(LayerValue::Model(Rc::clone(call), span.clone()).into()),
+        };
+        Ok(match code.kind {
+            DeclKind::Model | DeclKind::Layer => LayerValue::Model(Rc::clone(call), span.clone()).into(),
+            DeclKind::Loss => Value::of_loss(Loss::Code(String::new()), Some(Rc::clone(call)), span),
+            DeclKind::Metric => Value::DeclaredMetric(Rc::clone(call)),
+            DeclKind::Optimizer => {
+                let mut setting = |name: &str| {
+                    let Some(at) = code.parameters.iter().position(|own| *own.name.text == *name) else {
+                        return Ok(None);
+                    };
+                    let term = match (&call.arguments[at], &code.parameters[at].default) {
+                        (Some(term), _) => term.clone(),
+                        (None, Some(default)) => self.eval(default, &mut scope.clone())?,
+                        (None, None) => return Ok(None),
+                    };
+                    Setting::new(name, &term).not_negative().map(Some)
+                };
+                let lr = setting("lr")?.ok_or_else(|| {
+                    let error =
+                        Diagnostic::error(Code::Argument, format!("the optimizer `{}` has no setting `lr`", code.name));
+                    error
+                        .at(&code.name.span)
+                        .help("schedules and groups change the setting of that name; write `lr = 0.001`")
+                })?;
+                let settings =
+                    Optimizer { lr, weight_decay: setting("weight_decay")?.unwrap_or(0.0), rule: Rule::Code(0) };
+                Value::Optimizer(OptimizerValue {
+                    settings,
+                    code: Some(CodeUse { call: Rc::clone(call), span: span.clone() }),
+                })
+            }
+        })
     }
 
     /// Evaluates `base.name`, which is a dataset's field or an argument of the call that made `base`.
     pub fn member(&mut self, base: Term, name: &Name) -> Result<Term> {
         if let Value::Dataset(dataset) = &base.value {
             return dataset.field(name);
+        }
+        if let Value::Tensor(x) = base.value {
+            return self.tensor_member(x, &base.span, name);
+        }
+        if let Value::Outputs(all) = &base.value {
+            let names = || all.iter().map(|(own, _)| own.as_str());
+            let unknown = || {
+                let error =
+                    Diagnostic::error(Code::UnknownName, format!("the model has no output `{name}`")).at(&name.span);
+                error.help(format!("it has {}", syntax::list(names()))).suggest(&name.text, names())
+            };
+            return all.iter().find(|(own, _)| **own == *name.text).map(|(_, term)| term.clone()).ok_or_else(unknown);
         }
         let base = self.call_if_bare(base)?;
         if let Some((named, index)) = head_of(&base, name)? {
@@ -194,7 +321,9 @@ impl Evaluator<'_> {
         for (parameter, argument) in model.parameters.iter().zip(&call.arguments) {
             let term = match (argument, &parameter.default) {
                 (Some(term), _) => term.clone(),
-                (None, default) => self.eval(default.as_ref().expect("the call was checked"), &mut scope.clone())?,
+                (None, Some(default)) => self.eval(default, &mut scope.clone())?,
+                // This is a tensor that has not been supplied yet.
+                (None, None) => continue,
             };
             scope = scope.with(&parameter.name, term);
         }
@@ -218,137 +347,6 @@ fn quote_names(arguments: &[Argument]) -> Vec<Argument> {
 fn makes_layer(function: &Function) -> bool {
     match function {
         Function::Builtin(builtin) => builtin.kind == BuiltinKind::Layer,
-        Function::Model(..) => true,
+        Function::Model(model, _) => matches!(model.kind, DeclKind::Model | DeclKind::Layer),
     }
-}
-
-fn usage(function: &Function) -> String {
-    let Function::Builtin(builtin) = function else {
-        return format!("it is declared as `{}({})`", function.name(), syntax::list(function.parameters()));
-    };
-    format!("`{}`: {}", builtin.signature, builtin.doc)
-}
-
-/// The index of the parameter called `name`.
-fn position(function: &Function, name: &Name) -> Result<usize> {
-    find_parameter(function, name)
-        .map_err(|error| if error.help.is_some() { error } else { error.help(usage(function)) })
-}
-
-/// Like [`position`], but the error has a help only if it can tell which parameter was meant.
-fn find_parameter(function: &Function, name: &Name) -> Result<usize> {
-    let names = || function.parameters().iter().map(|parameter| &*parameter.name.text);
-    names().position(|known| *known == *name.text).ok_or_else(|| {
-        let message = format!("`{}` has no parameter `{name}`", function.name());
-        let error = Diagnostic::error(Code::Argument, message).at(&name.span);
-        match hints::parameter_for(&name.text).filter(|ours| names().any(|known| known == *ours)) {
-            Some(ours) => error.help(format!("here it is called `{ours}`")),
-            None => error.suggest(&name.text, names()),
-        }
-    })
-}
-
-type Named = [(String, Term)];
-
-/// If a built-in such as `heads` made `base`, returns its named arguments and the index of `name` among them.
-fn head_of<'t>(base: &'t Term, name: &Name) -> Result<Option<(&'t Named, usize)>> {
-    let Some(Call { function: Function::Builtin(builtin), arguments }) = base.call.as_deref() else { return Ok(None) };
-    let (true, [Some(Term { value: Value::Targets(named), .. })]) = (builtin.takes_any_names(), &arguments[..]) else {
-        return Ok(None);
-    };
-    let heads = || named.iter().map(|(head, _)| head.as_str());
-    let unknown = || Diagnostic::error(Code::Heads, format!("this `{}` has no `{name}`", builtin.name)).at(&name.span);
-    let index = heads().position(|head| *head == *name.text).ok_or_else(|| unknown().suggest(&name.text, heads()))?;
-    Ok(Some((named, index)))
-}
-
-/// Returns the call that made `base`, and the index of its argument `name`.
-fn argument_of(base: &Term, name: &Name) -> Result<(Rc<Call>, usize)> {
-    let call = match (&base.value, &base.call) {
-        (Value::Function(function), _) => {
-            Rc::new(Call { function: function.clone(), arguments: vec![None; function.parameters().len()] })
-        }
-        (_, Some(call)) => Rc::clone(call),
-        (other, None) => {
-            let message = format!("there is no `{name}` here, because no call made this value");
-            let error = Diagnostic::error(Code::Type, message).at(&name.span);
-            return Err(error.label(&base.span, format!("this is {}", other.describe())));
-        }
-    };
-    let index = position(&call.function, name)?;
-    Ok((call, index))
-}
-
-/// Pairs the arguments of a built-in such as `heads` with their names. It gives `None` if there are none.
-fn by_name(function: &Function, arguments: &[Argument], values: Vec<Term>) -> Result<Option<Vec<(String, Term)>>> {
-    let mut named: Vec<(String, Term)> = Vec::new();
-    for (Argument { name, value }, term) in arguments.iter().zip(values) {
-        let Some(name) = name else {
-            let message = format!("each argument of `{}` needs the name of its head", function.name());
-            return Err(Diagnostic::error(Code::Argument, message).at(&value.span).help(usage(function)));
-        };
-        if named.iter().any(|(known, _)| **known == *name.text) {
-            return Err(Diagnostic::error(Code::Argument, format!("`{name}` is given twice")).at(&name.span));
-        }
-        named.push((name.to_string(), term));
-    }
-    Ok(Some(named).filter(|named| !named.is_empty()))
-}
-
-fn bind(function: &Function, arguments: &[Argument], values: Vec<Term>) -> Result<Vec<Option<Term>>> {
-    let parameters = function.parameters();
-    let mut bound = vec![None; parameters.len()];
-    let mut targets = Vec::new();
-    for (place, (argument, value)) in arguments.iter().zip(values).enumerate() {
-        let error = |message: String| Diagnostic::error(Code::Argument, message).at(&argument.value.span);
-        let index = match &argument.name {
-            Some(name) => position(function, name)
-                .map_err(|error| label_unknown_names(error, function, &arguments[place + 1..]))?,
-            None if arguments[..place].iter().any(|earlier| earlier.name.is_some()) => {
-                return Err(error("an argument without a name cannot follow one with a name".into()));
-            }
-            None if parameters.is_empty() => return Err(error(format!("`{}` takes no arguments", function.name()))),
-            None if place >= parameters.len() => {
-                let message = format!("`{}` takes at most {}", function.name(), plural(parameters.len(), "argument"));
-                return Err(error(message).help(usage(function)));
-            }
-            None => place,
-        };
-        if bound[index].replace(value).is_some() {
-            return Err(error(format!("`{}` is given twice", parameters[index].name)).help(usage(function)));
-        }
-        targets.push(index);
-    }
-    refuse_misplaced(function, arguments, &targets)?;
-    Ok(bound)
-}
-
-/// Adds a label to `error` for each of the `later` arguments whose name is unknown too.
-fn label_unknown_names(mut error: Diagnostic, function: &Function, later: &[Argument]) -> Diagnostic {
-    for name in later.iter().flat_map(|argument| &argument.name) {
-        if let Err(unknown) = find_parameter(function, name) {
-            let label = unknown.help.as_ref().map_or("nor this".into(), |help| format!("nor this: {help}"));
-            error = error.label(&name.span, label);
-        }
-    }
-    error
-}
-
-/// Refuses `sgd(lr, weight_decay)`, which would set the momentum. `max_pool(stride, stride)` is clear enough.
-fn refuse_misplaced(function: &Function, arguments: &[Argument], targets: &[usize]) -> Result<()> {
-    let parameters = function.parameters();
-    let bare =
-        |argument: &Argument, text: &str| matches!(&*argument.value.kind, ExprKind::Name(name) if *name.text == *text);
-    for (argument, &target) in arguments.iter().zip(targets).filter(|(argument, _)| argument.name.is_none()) {
-        let Some(namesake) = parameters.iter().position(|parameter| bare(argument, &parameter.name.text)) else {
-            continue;
-        };
-        let (name, set) = (&parameters[namesake].name, &parameters[target].name);
-        if !arguments.iter().zip(targets).any(|(other, &target)| target == namesake && bare(other, &name.text)) {
-            return Err(Diagnostic::error(Code::Ambiguous, format!("in this position, `{name}` would set `{set}`"))
-                .at(&argument.value.span)
-                .help(format!("write `{name} = {name}`, or `{set} = {name}` if that is what you mean")));
-        }
-    }
-    Ok(())
 }

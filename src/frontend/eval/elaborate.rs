@@ -1,322 +1,343 @@
-//! Elaborates a model: applies it to an input one layer at a time, and gives each layer the path of its weights.
-//!
-//! Layers are numbered in the order that they are applied, as in one `nn.Sequential`, and `as` opens a numbering of its
-//! own. Calls, loops and branches open none, so moving lines into a model changes no path, and thus no result.
+//! Elaborates a model: applies it to an input one layer at a time.
 
-use std::collections::HashMap;
-use std::ops::Range;
 use std::rc::Rc;
 
-use super::value::{Call, DeferredLayer, Function, LayerUse, LayerValue, SingleLayer};
+use super::elaboration::{CodeRole, Elaboration, NetworkOutput, Numbering, uneven};
+use super::value::{Call, DeferredLayer, Function, LayerUse, LayerValue, SingleLayer, Value};
 use super::{Evaluator, Scope, loop_scope};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
-use crate::frontend::syntax::{ExprKind, ModelDecl, Name, Statement};
+use crate::frontend::syntax::{DeclKind, ExprKind, ModelDecl, Name, Statement};
 use crate::frontend::world::Insight;
-use crate::spec::{Application, Assembler, Located, PerHead, Shape, Wire};
+use crate::ir::model::{Fed, Graph, GraphBuilder, Output, TensorType, Wire};
+use crate::spec::{Layer, PerHead, Shape};
 
-const MAX_LAYERS: usize = 100_000;
 /// The most enclosing calls that a diagnostic lists, from the innermost outwards.
 const CALLS_SHOWN: usize = 4;
 
-#[derive(Default)]
-struct Numbering {
-    prefix: String,
-    next: usize,
-    /// How often each path has been given out, so that a name in a loop stays unique.
-    taken: HashMap<String, usize>,
-}
-
-impl Numbering {
-    fn number(&mut self) -> String {
-        self.next += 1;
-        format!("{}{}", self.prefix, self.next - 1)
-    }
-
-    fn name(&mut self, name: &Name) -> String {
-        self.next += 1;
-        let path = format!("{}{name}", self.prefix);
-        let uses = self.taken.entry(path.clone()).or_default();
-        *uses += 1;
-        if *uses == 1 { path } else { format!("{path}-{uses}") }
-    }
-}
-
-/// One output of a model: its only one, or that of a head.
-pub struct NetworkOutput {
-    pub head: Option<String>,
+/// What a model gets of a sample.
+#[derive(Clone, Copy, Debug)]
+pub struct ModelInput {
     pub shape: Shape,
-    pub span: Span,
+    /// The id that fills up a text.
+    pub padding: Option<u32>,
+    /// With `views`, it gets a list of this many.
+    pub views: Option<usize>,
 }
 
-/// Walks a model's value and hands its layers, one at a time, to an [`Assembler`].
-struct Elaborator<'a, A> {
-    assembler: A,
-    numbering: Numbering,
-    outputs: Vec<(Rc<Name>, Wire)>,
-    /// The path of the weights of each layer so far.
-    weights: Vec<String>,
-    /// Each `shared` value, with the part of `weights` that its first use added.
-    shared: Vec<(Rc<LayerValue>, Range<usize>)>,
-    /// During a later use of a `shared` value, this is the part of `weights` that is still to be reused.
-    again: Option<Range<usize>>,
-    frozen: bool,
-    part: Option<Located<usize>>,
-    layers: usize,
-    classes: &'a PerHead<usize>,
-    /// The span of `heads` and its outputs, once it has been applied.
-    heads: Option<(Span, Vec<(NetworkOutput, Wire)>)>,
+/// A model that has been applied to an input.
+pub struct Elaborated {
+    pub graph: Graph,
+    pub outputs: Vec<NetworkOutput>,
+    /// What its loss gets, if the model ends with `outputs`.
+    pub record: Option<Value>,
 }
 
-/// Applies a whole model to `input`. `classes` is the width that each target needs.
-pub fn elaborate<A: Assembler>(
-    evaluator: &mut Evaluator,
-    model: &LayerUse,
-    input: Shape,
-    classes: &PerHead<usize>,
-) -> Result<(A::Network, Vec<NetworkOutput>)> {
-    let (assembler, input) = A::start(input);
-    let mut elaborator = Elaborator {
-        assembler,
-        numbering: Numbering::default(),
-        outputs: Vec::new(),
-        weights: Vec::new(),
-        shared: Vec::new(),
-        again: None,
-        frozen: false,
-        part: None,
-        layers: 0,
-        classes,
-        heads: None,
-    };
-    let wire = elaborator.elaborate(evaluator, model, input)?;
-    let Elaborator { assembler, heads, .. } = elaborator;
-    let only = || vec![(NetworkOutput { head: None, shape: assembler.shape(wire), span: model.span.clone() }, wire)];
-    let outputs = heads.map_or_else(only, |(_, heads)| heads);
-    let network = assembler.finish(outputs.iter().map(|(output, wire)| (output.head.clone(), *wire)).collect());
-    Ok((network, outputs.into_iter().map(|(output, _)| output).collect()))
-}
+impl Evaluator<'_> {
+    /// Applies a whole model to `input`. `classes` is the width that each target needs.
+    pub fn elaborate_model(
+        &mut self,
+        model: &LayerUse,
+        input: ModelInput,
+        classes: &PerHead<usize>,
+    ) -> Result<Elaborated> {
+        let (mut graph, first) = GraphBuilder::start(input.shape, input.padding);
+        let views = input.views.map(|count| {
+            let view =
+                |view| if view == 0 { first } else { graph.fed(Fed::View(view), TensorType::of_sample(input.shape)) };
+            Value::List((0..count).map(view).map(|view| Value::Tensor(view).at(&model.span)).collect())
+        });
+        let start = Elaboration { graph, classes: Some(classes.clone()), ..Elaboration::default() };
+        let (end, mut state) =
+            self.with_graph(start, |this| this.elaborate(model, views.unwrap_or(Value::Tensor(first))))?;
+        let (record, mut named) = match &end {
+            Value::Outputs(all) => (
+                Some(end.clone()),
+                Vec::from_iter(all.iter().filter_map(|(name, term)| Some((name.clone(), term.value.wire()?)))),
+            ),
+            _ => (None, Vec::new()),
+        };
+        let outputs = match state.heads.take() {
+            Some((_, heads)) => heads,
+            None => {
+                let wire = named.first().map_or_else(|| tensor_for(&end, &model.span), |(_, first)| Ok(*first))?;
+                vec![as_output(&mut state.graph, None, wire, &model.span)?]
+            }
+        };
+        named.extend(state.named);
+        let heads = outputs.iter().map(|output| Output { head: output.head.clone(), node: output.node }).collect();
+        Ok(Elaborated { graph: state.graph.finish(heads, named), outputs, record })
+    }
 
-impl<A: Assembler> Elaborator<'_, A> {
-    fn elaborate(&mut self, evaluator: &mut Evaluator, part: &LayerUse, input: Wire) -> Result<Wire> {
-        let output = evaluator.nested(&part.span, |evaluator| self.apply(evaluator, part, input))?;
-        self.observe(evaluator, part, input, output);
+    /// Applies a layer to a tensor, or to the list of a sample's views.
+    pub fn elaborate(&mut self, part: &LayerUse, input: Value) -> Result<Value> {
+        let before = input.wire();
+        let output = self.nested(&part.span, |this| this.apply(part, input))?;
+        self.observe(part, before, &output);
         Ok(output)
     }
 
-    fn observe(&self, evaluator: &Evaluator, part: &LayerUse, input: Wire, output: Wire) {
+    fn observe(&self, part: &LayerUse, input: Option<Wire>, output: &Value) {
         // A model with heads has no single output shape to report.
-        if self.heads.is_none() {
-            let [input, output] = [input, output].map(|wire| self.assembler.shape(wire));
-            evaluator.world.observe(Insight::Shape { layer: &part.span, input, output });
+        if let (Some(Elaboration { heads: None, graph, .. }), Some(input), Some(output)) =
+            (self.elaboration.as_deref(), input, output.wire())
+        {
+            self.world.observe(Insight::Shape {
+                layer: &part.span,
+                input: graph.dims(input),
+                output: graph.dims(output),
+            });
         }
     }
 
-    fn apply(&mut self, evaluator: &mut Evaluator, part: &LayerUse, input: Wire) -> Result<Wire> {
+    fn apply(&mut self, part: &LayerUse, input: Value) -> Result<Value> {
+        let state = self.graph(&part.span)?;
         match &*part.layer {
             LayerValue::Single(single) => {
-                let path = self.numbering.number();
-                self.single(evaluator, single, path, input)
+                let path = state.numbering.number();
+                self.single(single, path, input)
             }
-            LayerValue::Heads(heads) => self.heads(evaluator, heads, &part.span, input).map(|()| input),
+            LayerValue::Heads(heads) => self.heads(heads, &part.span, &input).map(|()| input),
             LayerValue::Shared(_) | LayerValue::Frozen(_) | LayerValue::On(..) | LayerValue::Deferred(_) => {
-                self.wrapped(evaluator, part, input, None)
+                self.wrapped(part, input, None)
             }
-            LayerValue::Sequence(parts) => {
-                parts.iter().try_fold(input, |wire, part| self.elaborate(evaluator, part, wire))
-            }
-            LayerValue::Repeat(times, part) => {
-                (0..*times).try_fold(input, |wire, _| self.elaborate(evaluator, part, wire))
-            }
+            LayerValue::Sequence(parts) => parts.iter().try_fold(input, |flow, part| self.elaborate(part, flow)),
+            LayerValue::Repeat(times, part) => (0..*times).try_fold(input, |flow, _| self.elaborate(part, flow)),
             LayerValue::Join(join, parts) => {
-                let branch = |part: &LayerUse| Ok((self.elaborate(evaluator, part, input)?, part.span.clone()));
+                let branch = |part: &LayerUse| {
+                    Ok((tensor_for(&self.elaborate(part, input.clone())?, &part.span)?, part.span.clone()))
+                };
                 let branches = parts.iter().map(branch).collect::<Result<Vec<_>>>()?;
-                self.count_layer(&part.span)?;
-                self.assembler.join(*join, &branches)
+                self.tuned(&part.span, |state| state.graph.join(*join, &branches))
             }
             LayerValue::Scaled(factor, part) => {
-                let wire = self.elaborate(evaluator, part, input)?;
-                self.count_layer(&part.span)?;
-                self.assembler.scale(*factor, wire, &part.span)
+                let wire = tensor_for(&self.elaborate(part, input)?, &part.span)?;
+                self.tuned(&part.span, |state| state.graph.scale(*factor, wire, &part.span))
             }
-            LayerValue::Named(name, part) => self.named(evaluator, name, part, input),
-            LayerValue::Output(_) if self.heads.is_some() => self.count_layer(&part.span).map(|()| input),
-            LayerValue::Output(name) => match self.outputs.iter().rfind(|(known, _)| Rc::ptr_eq(known, name)) {
-                Some(&(_, wire)) => Ok(wire),
+            LayerValue::Named(name, part) => self.named(name, part, input),
+            LayerValue::Output(_) if state.heads.is_some() => state.count_layer(&part.span).map(|()| input),
+            LayerValue::Output(name) => match state.outputs.iter().rfind(|(known, _)| Rc::ptr_eq(known, name)) {
+                Some((_, output)) => Ok(output.clone()),
                 None => Err(Diagnostic::error(Code::UnknownName, format!("`{name}` has no output yet"))
                     .at(&part.span)
                     .label(&name.span, "this is not applied before it")),
             },
-            LayerValue::Model(call, span) => self.model(evaluator, call, span, input),
-            LayerValue::Loop(each, items, scope) => items.iter().try_fold(input, |wire, item| {
-                evaluator.spend(1, &item.span)?;
-                self.block(evaluator, &each.body, loop_scope(&each.pattern, item, scope)?, wire)
+            LayerValue::Model(call, span) => self.model(call, span, input),
+            LayerValue::Loop(each, items, scope) => items.iter().try_fold(input, |flow, item| {
+                self.spend(1, &item.span)?;
+                self.block(&each.body, loop_scope(&each.pattern, item, scope)?, flow)
             }),
         }
     }
 
-    fn heads(&mut self, evaluator: &mut Evaluator, heads: &[(Name, LayerUse)], span: &Span, input: Wire) -> Result<()> {
-        self.count_layer(span)?;
-        let (names, targets) = (|| heads.iter().map(|(name, _)| &*name.text), self.classes.names());
-        if let Some((name, part)) = heads.iter().find(|(name, _)| self.classes.get(Some(&name.text)).is_none()) {
+    /// Adds a built-in layer or a join, and refuses it where the code may have no such thing.
+    fn tuned(&mut self, span: &Span, add: impl FnOnce(&mut Elaboration) -> Result<Wire>) -> Result<Value> {
+        let state = self.graph(span)?;
+        let (nodes, parameters) = (state.graph.len(), state.graph.parameter_count());
+        state.count_layer(span)?;
+        let output = add(state)?;
+        if state.graph.parameter_count() > parameters {
+            state.allow("a layer with weights", &[CodeRole::Model], span)?;
+        } else if state.graph.reads_samples_from(nodes) {
+            state.allow("this layer", &[CodeRole::Model, CodeRole::Score], span)?;
+        }
+        Ok(Value::Tensor(output))
+    }
+
+    fn heads(&mut self, heads: &[(Name, LayerUse)], span: &Span, input: &Value) -> Result<()> {
+        let state = self.graph(span)?;
+        state.count_layer(span)?;
+        state.allow("`heads`", &[CodeRole::Model], span)?;
+        let classes = state.classes.clone().expect("a model has its targets");
+        let (names, targets) = (|| heads.iter().map(|(name, _)| &*name.text), classes.names());
+        if let Some((name, part)) = heads.iter().find(|(name, _)| classes.get(Some(&name.text)).is_none()) {
             return Err(Diagnostic::error(Code::Heads, format!("the data has no target for the head `{name}`"))
                 .at(&part.span)
                 .help(format!("its targets are {}", targets.join(", ")))
                 .suggest(&name.text, targets.into_iter().filter(|target| !names().any(|name| name == *target))));
         }
-        let is_taken = |name: &Name| self.numbering.taken.contains_key(&format!("{}{name}", self.numbering.prefix));
+        let is_taken = |name: &Name| state.numbering.taken.contains_key(&format!("{}{name}", state.numbering.prefix));
         if let Some((name, part)) = heads.iter().find(|(name, _)| is_taken(name)) {
             let message = format!("`as` has given the name of the head `{name}` to an earlier layer");
             let error = Diagnostic::error(Code::Duplicate, message);
             return Err(error.at(&part.span).help("both would name their weights so; rename one"));
         }
-        let (outer, mut outputs) = (evaluator.classes, Vec::new());
+        let (outer, mut outputs) = (self.classes, Vec::new());
         for (name, part) in heads {
-            evaluator.classes = self.classes.get(Some(&name.text)).copied();
-            let wire = self.named(evaluator, &Rc::new(name.clone()), part, input)?;
-            if let Some((inner, _)) = &self.heads {
+            self.classes = classes.get(Some(&name.text)).copied();
+            let wire = tensor_for(&self.named(&Rc::new(name.clone()), part, input.clone())?, &part.span)?;
+            let state = self.graph(span)?;
+            if let Some((inner, _)) = &state.heads {
                 return Err(Diagnostic::error(Code::Heads, "a head cannot have heads of its own").at(inner));
             }
-            let shape = self.assembler.shape(wire);
-            outputs.push((NetworkOutput { head: Some(name.to_string()), shape, span: part.span.clone() }, wire));
+            outputs.push(as_output(&mut state.graph, Some(name.to_string()), wire, &part.span)?);
         }
-        (evaluator.classes, self.heads) = (outer, Some((span.clone(), outputs)));
+        self.classes = outer;
+        self.graph(span)?.heads = Some((span.clone(), outputs));
         Ok(())
     }
 
-    fn single(&mut self, evaluator: &mut Evaluator, single: &SingleLayer, path: String, input: Wire) -> Result<Wire> {
+    fn single(&mut self, single: &SingleLayer, path: String, input: Value) -> Result<Value> {
         let SingleLayer { layer, name, span, tie } = single;
-        self.count_layer(span)?;
+        if *layer == Layer::Identity && input.wire().is_none() {
+            return Ok(input);
+        }
+        let wire = tensor_for(&input, span)?;
         let tie = match tie {
-            Some(tie) => Some((self.elaborate(evaluator, tie, input)?, tie.span.clone())),
+            Some(tie) => Some((tensor_for(&self.elaborate(tie, input)?, &tie.span)?, tie.span.clone())),
             None => None,
         };
-        let shares = match &mut self.again {
-            Some(again) => Some(self.weights[again.next().ok_or_else(|| uneven(span))?].clone()),
-            None => None,
-        };
-        self.weights.push(shares.clone().unwrap_or_else(|| path.clone()));
-        self.assembler.apply(layer, Application { name, span, path, shares, tie, frozen: self.frozen }, input)
+        self.tuned(span, |state| {
+            let mut at = state.application(name, span, path)?;
+            at.tie = tie;
+            state.graph.apply(layer, at, wire)
+        })
+    }
+
+    /// Runs `work` with a part of the state changed, and then changes that back.
+    fn with_changed<T>(
+        &mut self,
+        span: &Span,
+        (place, value): (fn(&mut Elaboration) -> &mut T, T),
+        work: impl FnOnce(&mut Self) -> Result<Value>,
+    ) -> Result<Value> {
+        let outer = std::mem::replace(place(self.graph(span)?), value);
+        let output = work(self);
+        *place(self.graph(span)?) = outer;
+        output
     }
 
     /// Looks through `shared`, `frozen` and `on`, which change no path. With a `path`, a single layer takes it as its own
     /// (`head.weight`), and anything else numbers its layers under it.
-    fn wrapped(
-        &mut self,
-        evaluator: &mut Evaluator,
-        part: &LayerUse,
-        input: Wire,
-        path: Option<String>,
-    ) -> Result<Wire> {
-        evaluator.nested(&part.span, |evaluator| match (&*part.layer, path) {
+    fn wrapped(&mut self, part: &LayerUse, input: Value, path: Option<String>) -> Result<Value> {
+        let span = &part.span;
+        let has_named_targets = self.graph(span)?.classes.as_ref().is_some_and(|all| all.get(None).is_none());
+        self.nested(span, |this| match (&*part.layer, path) {
             (LayerValue::Frozen(inner), path) => {
-                let outer = std::mem::replace(&mut self.frozen, true);
-                let output = self.wrapped(evaluator, inner, input, path);
-                self.frozen = outer;
-                output
+                this.with_changed(span, (|state| &mut state.frozen, true), |this| this.wrapped(inner, input, path))
             }
             (LayerValue::On(number, inner), path) => {
-                let outer = self.part.replace(number.clone());
-                self.assembler.set_part(self.part.clone());
-                let output = self.wrapped(evaluator, inner, input, path);
-                self.assembler.set_part(outer.clone());
-                self.part = outer;
-                output
+                this.graph(span)?.graph.close_code();
+                this.with_changed(span, (|state| &mut state.graph.part, Some(number.clone())), |this| {
+                    this.wrapped(inner, input, path)
+                })
             }
             (LayerValue::Shared(inner), path) => {
-                let (start, outermost) = (self.weights.len(), self.again.is_none());
+                let state = this.graph(span)?;
+                let (start, outermost) = (state.weights.len(), state.again.is_none());
                 let first_use =
-                    self.shared.iter().find(|(known, _)| Rc::ptr_eq(known, &part.layer)).map(|(_, used)| used.clone());
-                self.again = self.again.take().or(first_use.clone());
-                let output = self.wrapped(evaluator, inner, input, path)?;
+                    state.shared.iter().find(|(known, _)| Rc::ptr_eq(known, &part.layer)).map(|(_, used)| used.clone());
+                state.again = state.again.take().or(first_use.clone());
+                let (output, state) = (this.wrapped(inner, input, path)?, this.graph(span)?);
                 if first_use.is_none() {
-                    self.shared.push((Rc::clone(&part.layer), start..self.weights.len()));
+                    state.shared.push((Rc::clone(&part.layer), start..state.weights.len()));
                 }
-                match self.again.take_if(|_| outermost) {
-                    Some(left) if !left.is_empty() => Err(uneven(&part.span)),
+                match state.again.take_if(|_| outermost) {
+                    Some(left) if !left.is_empty() => Err(uneven(span)),
                     _ => Ok(output),
                 }
             }
-            (LayerValue::Deferred(DeferredLayer { error, .. }), _) if evaluator.classes.is_none() => Err(error.clone()),
+            (LayerValue::Deferred(DeferredLayer { error, .. }), _) if this.classes.is_none() => Err(error.clone()),
             // A layer that was deferred because the targets are named gets the path that it would have had at once. One
             // that a grid deferred is numbered under its name, and stored trials depend on that.
             (LayerValue::Deferred(DeferredLayer { call, scope, channels, .. }), path)
-                if path.is_none() || self.classes.get(None).is_none() =>
+                if path.is_none() || has_named_targets =>
             {
-                evaluator.channels = *channels;
-                let part = evaluator.layer(call, &mut scope.clone(), "this")?;
-                self.wrapped(evaluator, &part, input, path)
+                this.channels = *channels;
+                let part = this.layer(call, &mut scope.clone(), "this")?;
+                this.wrapped(&part, input, path)
             }
-            (LayerValue::Single(single), Some(path)) => self
-                .single(evaluator, single, path, input)
-                .inspect(|&output| self.observe(evaluator, part, input, output)),
+            (LayerValue::Single(single), Some(path)) => {
+                let before = input.wire();
+                this.single(single, path, input).inspect(|output| this.observe(part, before, output))
+            }
             (_, Some(path)) => {
-                let inner = Numbering { prefix: format!("{path}."), ..Numbering::default() };
-                let outer = std::mem::replace(&mut self.numbering, inner);
-                let output = self.elaborate(evaluator, part, input);
-                self.numbering = outer;
-                output
+                this.with_changed(span, (|state| &mut state.numbering, Numbering::under(&path)), |this| {
+                    this.elaborate(part, input)
+                })
             }
-            (_, None) => self.elaborate(evaluator, part, input),
+            (_, None) => this.elaborate(part, input),
         })
     }
 
-    /// Counts one more layer, and refuses it after `heads` or beyond the limit.
-    fn count_layer(&mut self, span: &Span) -> Result<()> {
-        if let Some((heads, _)) = &self.heads {
-            let error = Diagnostic::error(Code::Heads, "nothing can follow `heads`").at(span);
-            return Err(error.label(heads, "the model ends here").help("move it into a head, or before them"));
-        }
-        self.layers += 1;
-        if self.layers > MAX_LAYERS {
-            return Err(Diagnostic::error(Code::Limit, format!("the model has more than {MAX_LAYERS} layers")).at(span));
-        }
-        Ok(())
-    }
-
-    fn named(&mut self, evaluator: &mut Evaluator, name: &Rc<Name>, part: &LayerUse, input: Wire) -> Result<Wire> {
-        let path = self.numbering.name(name);
-        let output = self.wrapped(evaluator, part, input, Some(path))?;
-        self.outputs.push((Rc::clone(name), output));
+    fn named(&mut self, name: &Rc<Name>, part: &LayerUse, input: Value) -> Result<Value> {
+        let path = self.graph(&part.span)?.numbering.name(name);
+        let (output, state) = (self.wrapped(part, input, Some(path.clone()))?, self.graph(&part.span)?);
+        state.named.extend(output.wire().map(|wire| (path, wire)));
+        state.outputs.push((Rc::clone(name), output.clone()));
         Ok(output)
     }
 
-    fn model(&mut self, evaluator: &mut Evaluator, call: &Call, span: &Span, input: Wire) -> Result<Wire> {
-        let Function::Model(model, _) = &call.function else { unreachable!("a built-in makes its layer at once") };
-        evaluator.channels = Some(self.assembler.shape(input).channels());
-        let output = evaluator.bind_parameters(call).and_then(|scope| self.block(evaluator, &model.body, scope, input));
-        output.map_err(|error| within(error, model, span))
-    }
-
-    fn block(&mut self, evaluator: &mut Evaluator, lines: &[Statement], mut scope: Scope, input: Wire) -> Result<Wire> {
-        let mut wire = input;
-        for line in lines {
-            let channels = self.assembler.shape(wire).channels();
-            evaluator.channels = Some(channels);
-            match line {
-                Statement::Let(binding) => {
-                    let term = evaluator.eval(&binding.value, &mut scope)?;
-                    scope = scope.with(&binding.name, term);
-                }
-                Statement::Layer(expr) => {
-                    let reads = evaluator.reads_of_channels;
-                    let part = evaluator.layer(expr, &mut scope, "a line of a model");
-                    let may_mislead = reads != evaluator.reads_of_channels && matches!(*expr.kind, ExprKind::Chain(..));
-                    let note = || format!("`channels` is {channels} all along this line: the width that comes into it");
-                    let output = part.and_then(|part| self.elaborate(evaluator, &part, wire));
-                    wire = output.map_err(|error| if may_mislead { error.note(note()) } else { error })?;
+    fn model(&mut self, call: &Call, span: &Span, input: Value) -> Result<Value> {
+        match &call.function {
+            Function::Model(model, _) if model.kind == DeclKind::Model => {
+                self.channels = self.graph(span)?.channels(&input);
+                let output = self.bind_parameters(call).and_then(|scope| self.block(&model.body, scope, input));
+                output.map_err(|error| within(error, model, span))
+            }
+            _ if matches!(input, Value::Outputs(_)) => tensor_for(&input, span).map(Value::Tensor),
+            function => {
+                self.graph(span)?.count_layer(span)?;
+                let arguments = [Some(input.at(span))].into_iter().chain(call.arguments[1..].iter().cloned()).collect();
+                let output = self.call(function.clone(), arguments, span)?;
+                match output.value {
+                    Value::Tensor(_) | Value::Outputs(_) | Value::List(_) => Ok(output.value),
+                    other => {
+                        let message =
+                            format!("`{}` must give a tensor, but gives {}", function.name(), other.describe());
+                        Err(Diagnostic::error(Code::Type, message).at(span))
+                    }
                 }
             }
         }
-        Ok(wire)
     }
+
+    fn block(&mut self, lines: &[Statement], mut scope: Scope, mut flow: Value) -> Result<Value> {
+        for line in lines {
+            let channels = self.elaboration.as_ref().and_then(|state| state.channels(&flow));
+            self.channels = channels;
+            match line {
+                Statement::Let(binding) => scope = self.bind_let(binding, scope)?,
+                Statement::Layer(expr) => {
+                    let reads = self.reads_of_channels;
+                    let part = self.layer(expr, &mut scope, "a line of a model");
+                    let may_mislead = reads != self.reads_of_channels && matches!(*expr.kind, ExprKind::Chain(..));
+                    let note = channels.filter(|_| may_mislead).map(|channels| {
+                        format!("`channels` is {channels} all along this line: the width that comes into it")
+                    });
+                    let output = part.and_then(|part| self.elaborate(&part, flow));
+                    flow = output.map_err(|error| note.into_iter().fold(error, Diagnostic::note))?;
+                }
+            }
+        }
+        Ok(flow)
+    }
+}
+
+fn as_output(graph: &mut GraphBuilder, head: Option<String>, wire: Wire, span: &Span) -> Result<NetworkOutput> {
+    if graph.tensor(wire).spans_the_batch() {
+        let error =
+            Diagnostic::error(Code::Output, "a prediction is of one sample, but this goes over the whole batch");
+        return Err(error.label(span, graph.tensor(wire).to_string()).help("call `whole_batch` in the loss"));
+    }
+    let wire = graph.for_each_sample(wire);
+    Ok(NetworkOutput { head, node: wire.0, shape: graph.shape(wire), span: span.clone() })
+}
+
+/// Reads what has come to the layer at `span`, which can take nothing but one tensor.
+fn tensor_for(flow: &Value, span: &Span) -> Result<Wire> {
+    let (message, help) = match flow {
+        &Value::Tensor(wire) => return Ok(wire),
+        Value::Outputs(_) => ("nothing can follow `outputs`", "it ends a model that has no heads"),
+        _ => (
+            "one tensor is needed here, but a list comes in",
+            "a `layer` can take it apart: `[view -> encoder for view in views]`",
+        ),
+    };
+    Err(Diagnostic::error(Code::LayerInput, message).at(span).help(help))
 }
 
 /// Notes on an error inside `model` that the model was called at `call`.
 pub fn within(error: Diagnostic, model: &ModelDecl, call: &Span) -> Diagnostic {
     let error = error.blame(call);
     if error.notes.len() < CALLS_SHOWN { error.note(format!("in `{}`, used at {call}", model.name)) } else { error }
-}
-
-fn uneven(span: &Span) -> Diagnostic {
-    Diagnostic::error(Code::Mismatch, "this use of a shared value has other layers than its first use").at(span)
 }

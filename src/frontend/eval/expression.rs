@@ -3,12 +3,13 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::elaboration::CodeRole;
 use super::scope::{EvalState, Lookup, Scope, Slot};
 use super::{Evaluator, Function, LayerValue, Setting, Term, Value, operators};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
-use crate::frontend::builtins;
+use crate::frontend::builtins::{self, BuiltinKind};
 use crate::frontend::resolve::{DefinitionKind, cycle};
-use crate::frontend::syntax::{Expr, ExprKind, Name, Operator, Pattern};
+use crate::frontend::syntax::{Comprehension, Expr, ExprKind, Name, Operator, Pattern};
 use crate::spec::Metric;
 
 impl Evaluator<'_> {
@@ -26,32 +27,47 @@ impl Evaluator<'_> {
             ExprKind::Group(inner) => return self.eval(inner, scope),
             ExprKind::List(items) => Value::List(self.eval_all(items, scope)?),
             ExprKind::Tuple(items) => Value::Tuple(self.eval_all(items, scope)?),
-            ExprKind::Not(inner) => Value::Bool(!self.condition(inner, scope)?),
+            ExprKind::Not(inner) => match self.eval(inner, scope)? {
+                Term { value: Value::Tensor(x), span, .. } => self.not_tensor(x, &span)?,
+                inner => Value::Bool(!truth(&inner)?),
+            },
             ExprKind::Negative(inner) => {
                 let (minus_one, inner) = (Value::Int(-1).at(span), self.eval(inner, scope)?);
+                if let Value::Tensor(x) = inner.value {
+                    return Ok(self.negate_tensor(x, span)?.at(span));
+                }
                 Setting::unnamed("what follows `-`", &inner).number()?;
                 operators::arithmetic(&minus_one, Operator::Multiply, &inner, span)?
             }
-            ExprKind::Binary(left, Operator::And, right) => {
-                Value::Bool(self.condition(left, scope)? && self.condition(right, scope)?)
-            }
-            ExprKind::Binary(left, Operator::Or, right) => {
-                Value::Bool(self.condition(left, scope)? || self.condition(right, scope)?)
+            ExprKind::Binary(left, operator @ (Operator::And | Operator::Or), right) => {
+                let left = self.eval(left, scope)?;
+                if left.value.wire().is_none() && truth(&left)? == (*operator == Operator::Or) {
+                    return Ok(left.value.at(span));
+                }
+                match self.eval(right, scope)? {
+                    right if left.value.wire().is_some() => self.tensor_operator(&left, *operator, &right, span)?,
+                    right if right.value.wire().is_some() => self.tensor_operator(&right, *operator, &left, span)?,
+                    right => Value::Bool(truth(&right)?),
+                }
             }
             ExprKind::Binary(left, operator, right) => {
                 let (left, right) = (self.eval(left, scope)?, self.eval(right, scope)?);
                 self.binary(left, *operator, right, span)?
             }
-            ExprKind::If { condition, then, otherwise } => {
-                let branch = if self.condition(condition, scope)? { then } else { otherwise };
-                return self.eval(branch, scope);
-            }
+            ExprKind::If { condition, then, otherwise } => match self.eval(condition, scope)? {
+                Term { value: Value::Tensor(x), span, .. } => self.tensor_choice(x, &span, [then, otherwise], scope)?,
+                condition => return self.eval(if truth(&condition)? { then } else { otherwise }, scope),
+            },
             ExprKind::Chain(first, links) => self.chain(first, links, scope)?,
             ExprKind::Call(callee, arguments) => return self.call_expression(expr, callee, arguments, scope),
-            ExprKind::Index(list, index) => {
-                let (list, index) = (self.eval(list, scope)?, self.eval(index, scope)?);
-                return operators::index(&list, &index);
+            ExprKind::Index(base, subscripts) => {
+                let (base, subscripts) = (self.eval(base, scope)?, self.eval_all(subscripts, scope)?);
+                let Value::Tensor(x) = base.value else { return self.index_list(&base, &subscripts, span) };
+                Value::Tensor(self.graph(span)?.index(x, &base.span, &subscripts)?)
             }
+            ExprKind::Slice(bounds) => self.slice(bounds, scope)?,
+            ExprKind::Ellipsis => Value::Ellipsis,
+            ExprKind::Comprehension(each) => self.comprehension(each, scope)?,
             ExprKind::Member(base, name) => {
                 let base = self.eval(base, scope)?;
                 return Ok(self.member(base, name)?.at(span));
@@ -72,7 +88,31 @@ impl Evaluator<'_> {
     }
 
     pub fn condition(&mut self, expr: &Expr, scope: &mut Scope) -> Result<bool> {
-        Setting::unnamed("a condition", &self.eval(expr, scope)?).boolean()
+        truth(&self.eval(expr, scope)?)
+    }
+
+    fn slice(&mut self, bounds: &[Option<Expr>; 3], scope: &mut Scope) -> Result<Value> {
+        let mut numbers = [None; 3];
+        for (at, bound) in bounds.iter().enumerate().filter_map(|(at, bound)| Some((at, bound.as_ref()?))) {
+            let term = self.eval(bound, scope)?;
+            let setting = Setting::unnamed(["a slice's start", "a slice's end", "a slice's step"][at], &term);
+            numbers[at] = setting.optional(Setting::integer)?;
+            if (at, numbers[at]) == (2, Some(0)) {
+                return Err(setting.must_be(Code::Range, "other than 0"));
+            }
+        }
+        Ok(Value::Slice(numbers))
+    }
+
+    fn comprehension(&mut self, each: &Comprehension, scope: &mut Scope) -> Result<Value> {
+        let (items, mut made) = (self.eval(&each.items, scope)?, Vec::new());
+        for item in Setting::unnamed("what follows `in`", &items).list()?.iter() {
+            let scope = &mut loop_scope(&each.pattern, item, scope)?;
+            if each.condition.as_ref().map_or(Ok(true), |condition| self.condition(condition, scope))? {
+                made.push(self.eval(&each.item, scope)?);
+            }
+        }
+        Ok(Value::List(made.into()))
     }
 
     pub fn lookup(&mut self, name: &Name, scope: &Scope) -> Result<Term> {
@@ -82,11 +122,12 @@ impl Evaluator<'_> {
         }
     }
 
-    /// Finds the innermost value of `name` that can be called, or else just the innermost.
-    pub fn lookup_callable(&mut self, name: &Name, scope: &Scope) -> Result<Term> {
+    /// Finds the innermost value of `name` that can be called, or else just the innermost. If the call `has_a_tensor`,
+    /// a layer can be called too.
+    pub fn lookup_callable(&mut self, name: &Name, scope: &Scope, has_a_tensor: bool) -> Result<Term> {
         for candidate in scope.candidates(&name.text).filter(|candidate| !matches!(candidate, Lookup::LaterAxis(_))) {
             let term = self.term_of(candidate, &name.span)?;
-            if term.value.is_callable() {
+            if term.value.is_callable() || (has_a_tensor && matches!(term.value, Value::Layer(_))) {
                 return Ok(term.at(&name.span));
             }
         }
@@ -108,9 +149,13 @@ impl Evaluator<'_> {
                 let help = "it is the width that comes into a line of a model, so use it inside `model name { … }`";
                 Value::Int(self.channels.ok_or_else(|| outside(help))? as i64)
             }
+            "pi" => Value::Float(std::f64::consts::PI),
             other => match builtins::find(other) {
+                Some(builtin) if builtin.kind == BuiltinKind::Tensor && builtin.parameters().is_empty() => {
+                    return self.call(Function::Builtin(builtin), Vec::new(), &name.span);
+                }
                 Some(builtin) => Value::Function(Function::Builtin(builtin)),
-                None if Metric::is_better_higher(other).is_some() => Value::Key(other.into()),
+                None if Metric::has_a_split(other) => Value::Key(other.into()),
                 // Name resolution has already offered a suggestion, which is too slow to do at every use.
                 None => return Err(builtins::undeclared(name)),
             },
@@ -142,9 +187,14 @@ impl Evaluator<'_> {
             EvalState::Waiting | EvalState::Done(..) => frame.states.borrow_mut()[*index] = EvalState::Running,
         }
         let (channels, reads) = (self.channels.take(), self.reads_of_classes);
-        let result = self.define(slot);
+        let outer = self.elaboration.as_mut().map(|state| std::mem::replace(&mut state.role, CodeRole::Constant));
+        let nodes = |this: &Self| this.elaboration.as_ref().map(|state| state.graph.len());
+        let (before, result) = (nodes(self), self.define(slot));
+        self.elaboration.iter_mut().zip(outer).for_each(|(state, role)| state.role = role);
         self.channels = channels;
         frame.states.borrow_mut()[*index] = match &result {
+            // A tensor belongs to the graph that it was made for.
+            _ if nodes(self) != before => EvalState::Waiting,
             Ok(term) if reads == self.reads_of_classes => EvalState::Done(term.clone(), None),
             Ok(term) if self.classes.is_some() => EvalState::Done(term.clone(), self.classes),
             _ => EvalState::Waiting,
@@ -162,6 +212,10 @@ impl Evaluator<'_> {
         }
         Ok(term)
     }
+}
+
+fn truth(term: &Term) -> Result<bool> {
+    Setting::unnamed("a condition", term).boolean()
 }
 
 /// Makes the scope of a loop's body for one item.

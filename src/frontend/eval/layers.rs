@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Evaluator, LayerUse, LayerValue, Scope, Setting, Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::frontend::syntax::{Expr, ExprKind, LayerOperator};
-use crate::spec::Pipeline;
+use crate::spec::{Pipeline, Transform};
 
 impl Evaluator<'_> {
     pub fn layer(&mut self, expr: &Expr, scope: &mut Scope, place: &str) -> Result<LayerUse> {
@@ -35,7 +35,12 @@ impl Evaluator<'_> {
             }
             _ => Ok(part),
         };
-        let mut parts = vec![operand(first, Setting::unnamed(place, &start).layer()?)?];
+        // A chain that starts with a tensor applies the rest of itself to that.
+        let is_applied = start.value.holds_tensors() && matches!(links[0], LayerOperator::Then(_));
+        let mut parts = Vec::new();
+        if !is_applied {
+            parts.push(operand(first, Setting::unnamed(place, &start).layer()?)?);
+        }
         for link in links {
             match link {
                 LayerOperator::Then(next) => parts.push(operand(next, self.layer(next, scope, place)?)?),
@@ -52,7 +57,19 @@ impl Evaluator<'_> {
                 }
             }
         }
-        Ok(Value::Layer(sequence(parts).layer))
+        if is_applied {
+            self.apply_layer(&sequence(parts), start.value)
+        } else {
+            Ok(Value::Layer(sequence(parts).layer))
+        }
+    }
+
+    /// Applies a layer from within tensor code, whose `channels` and whose `let` stay as they are.
+    pub fn apply_layer(&mut self, layer: &LayerUse, input: Value) -> Result<Value> {
+        let (channels, binding) = (self.channels, self.graph(&layer.span)?.binding.take());
+        let output = self.elaborate(layer, input)?;
+        (self.channels, self.graph(&layer.span)?.binding) = (channels, binding);
+        Ok(output)
     }
 
     /// Evaluates a chain of transforms, in which `none` does nothing. It gives `None` for a chain of layers.
@@ -68,6 +85,11 @@ impl Evaluator<'_> {
             let more =
                 more.map_err(|error| error.note("steps belong in `transform` and `augment`, and layers in a model"))?.0;
             self.spend(more.len(), &next.span)?;
+            if let Some(views) = steps.0.iter().chain(&more).find(|step| matches!(step.value, Transform::Views(_))) {
+                let error =
+                    Diagnostic::error(Code::Transform, "`views` cannot be one step among others").at(&views.span);
+                return Err(error.help("put all steps inside it"));
+            }
             steps.0.extend(more);
         }
         Ok(Some(steps))

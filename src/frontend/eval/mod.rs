@@ -1,9 +1,11 @@
 //! The evaluator, which turns expressions into values and elaborates a model layer by layer.
 
+mod binding;
 mod call;
 mod dataset;
 mod distribution;
 mod elaborate;
+mod elaboration;
 mod evaluator;
 mod expression;
 mod filter;
@@ -11,14 +13,20 @@ mod layers;
 mod operators;
 mod scope;
 mod setting;
+mod subscripts;
+mod tensor_code;
 mod value;
 
 pub use call::REPLACE;
-pub use elaborate::{NetworkOutput, elaborate, within};
+pub use elaborate::{Elaborated, ModelInput, within};
+pub use elaboration::{CodeRole, DeclaredState, Elaboration, NetworkOutput, Numbering};
 pub use evaluator::{Evaluator, MAX_STEPS};
 pub use expression::{destructure, loop_scope};
 pub use filter::filter;
 pub use scope::{FrameOwner, Lookup, Scope, Slot};
 pub use setting::Setting;
 pub(crate) use setting::kind;
-pub use value::{DatasetValue, Distribution, Function, LayerUse, LayerValue, SingleLayer, Term, Value};
+pub use value::{
+    Call, CodeUse, DatasetValue, Distribution, Function, LayerUse, LayerValue, LossSum, LossTerm, OptimizerValue,
+    SingleLayer, Term, Value,
+};

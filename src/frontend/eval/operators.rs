@@ -3,13 +3,21 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use super::{Evaluator, LayerValue, Setting, Term, Value};
+use super::subscripts::resolve_slice;
+use super::{Evaluator, LayerValue, LossSum, LossTerm, Setting, Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
 use crate::frontend::syntax::Operator;
-use crate::spec::{Join, Loss, PerHead};
+use crate::spec::{Join, PerHead};
 
 impl Evaluator<'_> {
     pub fn binary(&mut self, left: Term, operator: Operator, right: Term, span: &Span) -> Result<Value> {
+        // `mask == none` asks whether there is a tensor at all.
+        let is_none = [&left, &right].iter().any(|term| matches!(term.value, Value::None));
+        let has_a_tensor =
+            [&left, &right].iter().any(|term| matches!(term.value, Value::Tensor(_) | Value::Outputs(_)));
+        if has_a_tensor && !(is_none && matches!(operator, Operator::Equal | Operator::NotEqual)) {
+            return self.tensor_operator(&left, operator, &right, span);
+        }
         if let Operator::Equal | Operator::NotEqual = operator {
             return Ok(Value::Bool(self.equal(&left, &right)? == (operator == Operator::Equal)));
         }
@@ -18,6 +26,11 @@ impl Evaluator<'_> {
             (Value::Layer(_), ..) | (.., Value::Layer(_)) => combine_layers(&left, operator, &right),
             (Value::Loss(loss), Operator::Multiply, Value::Int(_) | Value::Float(_)) => weighted(loss, &right),
             (Value::Int(_) | Value::Float(_), Operator::Multiply, Value::Loss(loss)) => weighted(loss, &left),
+            (Value::Loss(a), Operator::Add, Value::Loss(b)) if let (Some(a), Some(b)) = (a.get(None), b.get(None)) => {
+                self.spend(a.len() + b.len(), span)?;
+                Ok(Value::Loss(PerHead::All([&a[..], b].concat()).into()))
+            }
+            (_, Operator::MatMul, _) => Err(mismatch(&left, operator, &right)),
             (Value::Text(start, source), Operator::Add, Value::Text(end, _)) => {
                 self.spend(start.len() + end.len(), span)?;
                 Ok(Value::Text(format!("{start}{end}").into(), Arc::clone(source)))
@@ -44,6 +57,7 @@ impl Evaluator<'_> {
             (Value::Bool(a), Value::Bool(b)) => Ok(a == b),
             (Value::Text(a, _), Value::Text(b, _)) => Ok(a == b),
             (Value::Key(a), Value::Key(b)) => Ok(a == b),
+            (Value::Tensor(_), _) | (_, Value::Tensor(_)) => Err(mismatch(left, Operator::Equal, right)),
             (Value::Function(a), Value::Function(b)) => Ok(a.is(b)),
             (Value::List(a), Value::List(b)) | (Value::Tuple(a), Value::Tuple(b)) => {
                 Ok(a.len() == b.len() && this.all_equal(a.iter().zip(b.iter()))?)
@@ -72,6 +86,23 @@ impl Evaluator<'_> {
         })
     }
 
+    /// Takes an item or a slice of a list.
+    pub fn index_list(&mut self, list: &Term, subscripts: &[Term], span: &Span) -> Result<Term> {
+        match subscripts {
+            [Term { value: Value::Slice(bounds), .. }] => {
+                let items = Setting::unnamed("what comes before `[`", list).list()?;
+                let (start, step, count) = resolve_slice(*bounds, items.len());
+                self.spend(count, span)?;
+                Ok(Value::List(
+                    (0..count as isize).map(|at| items[start.wrapping_add_signed(at * step)].clone()).collect(),
+                )
+                .at(span))
+            }
+            [only] => index(list, only),
+            _ => Err(Setting::unnamed("what takes several indices", list).must_be(Code::Type, "a tensor")),
+        }
+    }
+
     fn all_equal<'t>(&mut self, pairs: impl Iterator<Item = (&'t Term, &'t Term)>) -> Result<bool> {
         for (left, right) in pairs {
             if !self.equal(left, right)? {
@@ -82,9 +113,10 @@ impl Evaluator<'_> {
     }
 }
 
-fn weighted(loss: &PerHead<(Loss, f64)>, factor: &Term) -> Result<Value> {
+fn weighted(loss: &PerHead<LossSum>, factor: &Term) -> Result<Value> {
     let factor = Setting::unnamed("the factor of a loss", factor).not_negative()?;
-    Ok(Value::Loss(loss.map(|_, (loss, weight)| (loss.clone(), weight * factor)).into()))
+    let scaled = |term: &LossTerm| LossTerm { weight: term.weight * factor, ..term.clone() };
+    Ok(Value::Loss(loss.map(|_, sum| sum.iter().map(scaled).collect()).into()))
 }
 
 fn order(left: &Value, right: &Value) -> Option<Ordering> {
@@ -153,7 +185,7 @@ fn on_floats(a: f64, operator: Operator, b: f64) -> f64 {
     }
 }
 
-pub fn index(list: &Term, index: &Term) -> Result<Term> {
+fn index(list: &Term, index: &Term) -> Result<Term> {
     let items = Setting::unnamed("what comes before `[`", list).list()?;
     let position = Setting::unnamed("an index", index).integer()?;
     let from_start = if position < 0 { position + items.len() as i64 } else { position };

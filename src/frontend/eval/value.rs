@@ -7,6 +7,7 @@ use super::scope::Scope;
 use crate::diagnostic::{Diagnostic, Origin, Source, Span};
 use crate::frontend::builtins::Builtin;
 use crate::frontend::syntax::{self, Expr, Literal, Loop, Name};
+use crate::ir::model::Wire;
 use crate::spec::{self, Join, Layer, Located};
 
 /// A value with the span of the expression that gave it.
@@ -48,16 +49,26 @@ pub enum Value {
     Source(Rc<spec::DataSource>),
     File(Rc<spec::DataFile>),
     Init(spec::Init),
-    Optimizer(spec::Optimizer),
-    Group(spec::ParamGroup),
+    Optimizer(OptimizerValue),
+    /// A group has the code of its optimizer, if that is a declared one.
+    Group(spec::ParamGroup, Option<CodeUse>),
     Schedule(spec::Schedule),
-    /// The loss of each head, with its weight.
-    Loss(Rc<spec::PerHead<(spec::Loss, f64)>>),
+    Loss(Rc<spec::PerHead<LossSum>>),
     Metric(spec::Metric),
+    DeclaredMetric(Rc<Call>),
+    /// A tensor of the graph that is being built.
+    Tensor(Wire),
+    /// The value of `outputs(…)`.
+    Outputs(Rc<NamedTerms>),
+    /// The value of `update(…)`: the index of each state, with its new value. The parameter is the first state.
+    Update(Rc<[(usize, Wire)]>),
+    /// These two stand only in an index.
+    Slice([Option<i64>; 3]),
+    Ellipsis,
     /// A key of a result's metrics, such as `val_loss`.
     Key(Rc<str>),
     /// The value of `targets(…)`, which has one value for each head.
-    Targets(Rc<[(String, Term)]>),
+    Targets(Rc<NamedTerms>),
     /// The value of `kfold`: how many folds there are, and which is held out.
     Fold(usize, usize),
     /// The regular expression of `from_name`.
@@ -71,6 +82,35 @@ pub enum Value {
     Start(spec::Start),
     Select(spec::Select),
     Place(Rc<spec::Place>),
+}
+
+/// The arguments of a built-in that takes any names.
+pub type NamedTerms = [(String, Term)];
+
+/// A declared loss, metric or optimizer with its settings, at one place where it is used.
+#[derive(Clone)]
+pub struct CodeUse {
+    pub call: Rc<Call>,
+    pub span: Span,
+}
+
+/// An optimizer's settings, with its code if it is a declared one.
+#[derive(Clone)]
+pub struct OptimizerValue {
+    pub settings: spec::Optimizer,
+    pub code: Option<CodeUse>,
+}
+
+/// Losses that are added up.
+pub type LossSum = Vec<LossTerm>;
+
+/// One loss of a sum, with its code if it is a declared one.
+#[derive(Clone)]
+pub struct LossTerm {
+    pub loss: spec::Loss,
+    pub code: Option<Rc<Call>>,
+    pub weight: f64,
+    pub span: Span,
 }
 
 /// Something that can be called: a built-in, or a model with the scope that it was declared in.
@@ -112,6 +152,7 @@ pub enum LayerValue {
     Named(Rc<Name>, LayerUse),
     /// The output of the layer that `as` gave this very name.
     Output(Rc<Name>),
+    /// A model, or tensor code that has not been given its first tensor.
     Model(Rc<Call>, Span),
     /// A loop with its items, and the scope around it.
     Loop(Arc<Loop>, Rc<[Term]>, Scope),
@@ -161,6 +202,14 @@ impl Function {
         match self {
             Function::Builtin(builtin) => builtin.parameters(),
             Function::Model(model, _) => &model.parameters,
+        }
+    }
+
+    /// How many of its first parameters are tensors that `exp` supplies, where a call leaves them out.
+    pub fn supplied(&self) -> usize {
+        match self {
+            Function::Builtin(builtin) => usize::from(builtin.can_be_a_layer()),
+            Function::Model(model, _) => model.kind.tensors().len(),
         }
     }
 
@@ -215,6 +264,26 @@ impl Value {
         }
     }
 
+    pub fn of_loss(loss: spec::Loss, code: Option<Rc<Call>>, span: &Span) -> Self {
+        Value::Loss(Rc::new(spec::PerHead::All(vec![LossTerm { loss, code, weight: 1.0, span: span.clone() }])))
+    }
+
+    /// The loss, if this is one built-in loss for all heads, with no factor.
+    pub fn plain_loss(&self) -> Option<&spec::Loss> {
+        let Value::Loss(loss) = self else { return None };
+        if let [LossTerm { loss, weight: 1.0, .. }] = &loss.get(None)?[..] { Some(loss) } else { None }
+    }
+
+    pub fn wire(&self) -> Option<Wire> {
+        if let Value::Tensor(wire) = self { Some(*wire) } else { None }
+    }
+
+    /// Whether it is a tensor, or what tensor code passes for one: a list of tensors, or a model's outputs.
+    pub fn holds_tensors(&self) -> bool {
+        matches!(self, Value::Tensor(_) | Value::Outputs(_))
+            || self.items().is_some_and(|items| items.first().is_some_and(|first| first.value.holds_tensors()))
+    }
+
     pub fn is_callable(&self) -> bool {
         matches!(self, Value::Function(_) | Value::Dataset(_))
     }
@@ -251,10 +320,14 @@ impl Value {
             Value::File(_) => "a file".into(),
             Value::Init(_) => "an initializer".into(),
             Value::Optimizer(_) => "an optimizer".into(),
-            Value::Group(_) => "a group of parameters".into(),
+            Value::Group(..) => "a group of parameters".into(),
             Value::Schedule(_) => "a schedule".into(),
             Value::Loss(_) => "a loss".into(),
-            Value::Metric(_) | Value::F1Of(_) => "a metric".into(),
+            Value::Metric(_) | Value::F1Of(_) | Value::DeclaredMetric(_) => "a metric".into(),
+            Value::Tensor(_) => "a tensor".into(),
+            Value::Outputs(_) => "a model's outputs".into(),
+            Value::Update(_) => "an update".into(),
+            Value::Slice(_) | Value::Ellipsis => "a slice".into(),
             Value::Key(key) => format!("`{key}`"),
             Value::Targets(_) => "a value for each head".into(),
             Value::Fold(..) => "a fold".into(),

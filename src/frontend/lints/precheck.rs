@@ -3,7 +3,7 @@
 
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::frontend::eval::{Evaluator, Function, LayerUse, LayerValue, Scope, Value, loop_scope, within};
-use crate::frontend::syntax::{ExprKind, LayerOperator, Statement};
+use crate::frontend::syntax::{DeclKind, ExprKind, LayerOperator, Statement};
 
 struct Precheck<'a, 'w> {
     evaluator: &'a mut Evaluator<'w>,
@@ -58,6 +58,10 @@ impl Precheck<'_, '_> {
             | LayerValue::Named(_, part) => self.part(part, depth + 1),
             LayerValue::Model(call, span) => {
                 let (Function::Model(model, _), known) = (&call.function, self.errors.len()) else { return Ok(()) };
+                // Tensor code cannot be evaluated without shapes.
+                if model.kind != DeclKind::Model {
+                    return Ok(());
+                }
                 let scope = self.evaluator.bind_parameters(call);
                 if let Some(scope) = self.keep(scope)? {
                     self.block(&model.body, scope, depth + 1)?;

@@ -25,6 +25,11 @@ pub fn shared<N>(
     }
 
     let objective = first.training.objectives[0].clone();
+    if trials.iter().any(|trial| !trial.training.objectives[0].predicts) {
+        let message = format!("these trials have different losses, so `{}` cannot rank them", select.metric);
+        let error = Diagnostic::error(Code::Metric, message).at(written.unwrap_or(&trials[0].network.span));
+        return Err(error.help("declare a `metric` that they share, and name it in `metrics` and in `select`"));
+    }
     let is_shared = |metric: &Metric| {
         trials.iter().all(|trial| {
             trial.training.objectives.iter().any(|own| own.head == objective.head && own.metrics.contains(metric))

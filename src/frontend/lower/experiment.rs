@@ -1,7 +1,5 @@
 //! Lowers an experiment: expands its grid, makes a trial of each point, and settles what all trials share.
 
-use std::hash::Hash;
-
 use super::fields::Fields;
 use super::grid::{Grid, GridPoint};
 use super::search_space::{SearchSpace, SearchSpaces};
@@ -11,9 +9,10 @@ use crate::frontend::eval::Evaluator;
 use crate::frontend::lints::{ranking, unused_axes};
 use crate::frontend::resolve::Version;
 use crate::frontend::{TrialErrors, World, remove_repeats};
-use crate::spec::{Assembler, Experiment, describe_axes};
+use crate::ir::model::Graph;
+use crate::spec::{Experiment, describe_axes};
 
-impl<A: Assembler<Network: Eq + Hash>> SearchSpaces<A> {
+impl SearchSpaces {
     /// Makes all trials of an experiment, and remembers its search space. If the file `has_starts`, that is, uses
     /// `start_from`, any experiment may have to choose its best trial.
     pub fn expand(
@@ -22,7 +21,7 @@ impl<A: Assembler<Network: Eq + Hash>> SearchSpaces<A> {
         versions: Vec<Version>,
         has_starts: bool,
         diagnostics: &mut Vec<Diagnostic>,
-    ) -> Experiment<A::Network> {
+    ) -> Experiment<Graph> {
         let (evaluator, builder) = (&mut Evaluator::new(world), &mut self.builder);
         let points = Grid::points(evaluator, &self.module, &versions).unwrap_or_else(|error| {
             diagnostics.push(error);

@@ -12,3 +12,4 @@ mod positive;
 pub mod search_space;
 mod training;
 mod trial;
+mod trial_code;

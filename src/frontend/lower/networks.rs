@@ -2,45 +2,44 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
-use std::hash::Hash;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::diagnostic::Result;
-use crate::frontend::eval::{Evaluator, Function, LayerUse, LayerValue, NetworkOutput, Term, Value, elaborate};
-use crate::spec::{Assembler, PerHead, Shape};
+use crate::frontend::eval::{
+    Call, Elaborated, Evaluator, Function, LayerUse, LayerValue, ModelInput, NetworkOutput, Term, Value,
+};
+use crate::ir::model::Graph;
+use crate::spec::{PerHead, Shape};
 
 /// Beyond this many bytes a key costs more than it saves.
 const LONGEST_KEY: usize = 4096;
 
 /// A model that has been applied to an input shape.
-pub struct BuiltNetwork<N> {
+pub struct BuiltNetwork {
     /// Equal networks share one allocation.
-    pub network: Arc<N>,
+    pub network: Arc<Graph>,
     pub input: Shape,
     pub outputs: Vec<NetworkOutput>,
+    /// What its loss gets, if it ends with `outputs`.
+    pub record: Option<Value>,
     /// The model is kept alive, because the cache's key has addresses from within it.
     _model: LayerUse,
 }
 
 /// The networks that have been built, by their contents and by the call that made them.
-pub struct NetworkCache<A: Assembler> {
-    distinct: HashSet<Arc<A::Network>>,
-    by_call: HashMap<String, Rc<BuiltNetwork<A::Network>>>,
+#[derive(Default)]
+pub struct NetworkCache {
+    distinct: HashSet<Arc<Graph>>,
+    by_call: HashMap<String, Rc<BuiltNetwork>>,
 }
 
-impl<A: Assembler> Default for NetworkCache<A> {
-    fn default() -> Self {
-        Self { distinct: HashSet::new(), by_call: HashMap::new() }
-    }
-}
-
-impl<A: Assembler<Network: Eq + Hash>> NetworkCache<A> {
+impl NetworkCache {
     pub fn forget_calls(&mut self) {
         self.by_call.clear();
     }
 
-    pub fn share(&mut self, network: A::Network) -> Arc<A::Network> {
+    pub fn share(&mut self, network: Graph) -> Arc<Graph> {
         let network = self.distinct.get(&network).cloned().unwrap_or_else(|| Arc::new(network));
         self.distinct.insert(Arc::clone(&network));
         network
@@ -50,28 +49,33 @@ impl<A: Assembler<Network: Eq + Hash>> NetworkCache<A> {
         &mut self,
         evaluator: &mut Evaluator,
         model: &LayerUse,
-        input: Shape,
+        input: ModelInput,
         classes: &PerHead<usize>,
-    ) -> Result<Rc<BuiltNetwork<A::Network>>> {
-        let key = key(model, input, classes);
+    ) -> Result<Rc<BuiltNetwork>> {
+        let call = if let LayerValue::Model(call, _) = &*model.layer { call_key(call, "") } else { None };
+        let key = call.map(|call| format!("{input:?} {classes:?}{call}"));
         if let Some(built) = key.as_ref().and_then(|key| self.by_call.get(key)) {
             return Ok(Rc::clone(built));
         }
-        let (network, outputs) = elaborate::<A>(evaluator, model, input, classes)?;
-        let built = Rc::new(BuiltNetwork { network: self.share(network), input, outputs, _model: model.clone() });
+        let Elaborated { graph, outputs, record } = evaluator.elaborate_model(model, input, classes)?;
+        let (network, input) = (self.share(graph), input.shape);
+        let built = Rc::new(BuiltNetwork { network, input, outputs, record, _model: model.clone() });
         self.by_call.extend(key.map(|key| (key, Rc::clone(&built))));
         Ok(built)
     }
 }
 
-/// Only a call of a model on plain arguments has a key. Evaluation is pure, so equal keys give equal networks.
-fn key(model: &LayerUse, input: Shape, classes: &PerHead<usize>) -> Option<String> {
-    let LayerValue::Model(call, _) = &*model.layer else { return None };
-    let mut key = format!("{input:?} {classes:?}");
+/// Only a call on plain arguments has a key, of which one may be `left_out`. Evaluation is pure, so equal keys give equal
+/// results.
+pub fn call_key(call: &Call, left_out: &str) -> Option<String> {
+    let mut key = String::new();
     write_function(&mut key, &call.function)?;
-    for argument in &call.arguments {
+    for (parameter, argument) in call.function.parameters().iter().zip(&call.arguments) {
         key.push(';');
-        argument.iter().try_for_each(|term| write_term(&mut key, term))?;
+        argument
+            .iter()
+            .filter(|_| *parameter.name.text != *left_out)
+            .try_for_each(|term| write_term(&mut key, term))?;
     }
     Some(key)
 }

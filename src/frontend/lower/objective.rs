@@ -3,20 +3,22 @@
 use std::rc::Rc;
 
 use super::fields::Fields;
-use super::networks::BuiltNetwork;
+use super::networks::{BuiltNetwork, call_key};
+use super::trial_code::DeclaredCode;
 use super::{output, positive};
 use crate::diagnostic::{Code, Diagnostic, Result, Span, plural};
-use crate::frontend::eval::{NetworkOutput, Setting, Value, kind};
+use crate::frontend::eval::{CodeUse, LossSum, LossTerm, NetworkOutput, Setting, Value, kind};
 use crate::frontend::syntax;
 use crate::spec::{Data, Located, Loss, Metric, Normalize, Objective, PerHead, Select, Shape, Target, Task};
 
-/// The loss of each head, with its weight.
-type WeightedLosses = PerHead<(Loss, f64)>;
+/// The losses of each head, with their weights.
+type WeightedLosses = PerHead<LossSum>;
 
 /// The fields `loss`, `metrics` and `select` as they are written. `None` leaves the choice to the task.
 pub struct ObjectiveFields {
     loss: Located<Option<Rc<WeightedLosses>>>,
     metrics: Located<Option<Vec<Located<Metric>>>>,
+    declared_metrics: Vec<CodeUse>,
     /// The class that `f1` is told to score.
     positive: Option<Located<Rc<str>>>,
     select: Located<Option<Select>>,
@@ -27,27 +29,32 @@ impl ObjectiveFields {
         let loss = fields.read("loss", kind!(Loss, "a loss, such as `cross_entropy`"));
         // `--set` may have changed an argument of the default.
         let is_chosen = |loss: &Rc<WeightedLosses>| {
-            fields.outline.writes("loss") || **loss != PerHead::All((Loss::CROSS_ENTROPY, 1.0))
+            fields.outline.writes("loss") || Value::Loss(Rc::clone(loss)).plain_loss() != Some(&Loss::CROSS_ENTROPY)
         };
         let loss = loss.map(|loss| loss.map(|loss| Some(loss).filter(is_chosen)));
-        let mut positive = None;
+        let (mut positive, mut declared_metrics) = (None, Vec::new());
         let metrics = fields.read_list("metrics", |setting| {
             let all = |list: Setting| {
-                list.each(|item| {
+                let built_in = list.each(|item| {
+                    if let Value::DeclaredMetric(call) = &item.term.value {
+                        declared_metrics.push(CodeUse { call: Rc::clone(call), span: item.term.span.clone() });
+                        return Ok(None);
+                    }
                     if let Value::F1Of(name) = &item.term.value
                         && positive.replace(Located::new(Rc::clone(name), &item.term.span)).is_some()
                     {
                         return Err(Diagnostic::error(Code::Metric, "`f1` scores one class").at(&item.term.span));
                     }
-                    item.located(metric)
-                })
+                    item.located(metric).map(Some)
+                });
+                Ok(Vec::from_iter(built_in?.into_iter().flatten()))
             };
             setting.optional(all).map_err(|error| {
-                error.help("the metrics are top(k), f1, auc, perplexity, rmse, mae and r2; the loss is always reported")
+                error.help("the metrics are top(k), f1, auc, perplexity, rmse, mae, r2 and any declared `metric`; the loss is always reported")
             })
         });
         let select = fields.read("select", |setting| setting.optional(kind!(Select, "`highest(…)` or `lowest(…)`")));
-        Some(Self { loss: loss?, metrics: metrics?, positive, select: select? })
+        Some(Self { loss: loss?, metrics: metrics?, declared_metrics, positive, select: select? })
     }
 
     /// Returns the span of `select`, if the spec has it.
@@ -55,11 +62,41 @@ impl ObjectiveFields {
         self.select.as_ref().map(|_| self.select.span.clone())
     }
 
+    /// The tensor code among the losses and metrics of these `objectives`.
+    pub fn declared(&self, objectives: &[Objective], data: &Data) -> DeclaredCode {
+        let sum = |objective: &Objective| {
+            self.sum_for(objective.head.as_deref()).filter(|_| objective.loss.is_code()).cloned()
+        };
+        let width = |objective: &Objective| {
+            data.description.targets.get(objective.head.as_deref()).map_or(1, |own| own.classes)
+        };
+        let (losses, widths) = objectives.iter().map(|objective| (sum(objective), width(objective))).unzip();
+        DeclaredCode { losses, widths, metrics: self.declared_metrics.clone(), optimizers: Vec::new() }
+    }
+
+    fn sum_for(&self, head: Option<&str>) -> Option<&LossSum> {
+        self.loss.as_ref()?.get(head)
+    }
+
+    /// Refuses a declared metric whose name is taken, or that no split is there for.
+    fn check_declared_metrics(&self, data: &Data) -> Option<Diagnostic> {
+        self.declared_metrics.iter().enumerate().find_map(|(at, CodeUse { call, span })| {
+            let (name, earlier) = (call.function.name(), &self.declared_metrics[..at]);
+            let is_built_in = !name.contains('_') && Metric::is_better_higher(&format!("val_{name}")).is_some();
+            if is_built_in || earlier.iter().any(|other| other.call.function.name() == name) {
+                let error =
+                    Diagnostic::error(Code::Metric, format!("`val_{name}` would be the key of two metrics")).at(span);
+                return Some(error.help("declare it under another name, which may call this one"));
+            }
+            needs_held_out(data, span)
+        })
+    }
+
     /// Returns one objective for each output, in the model's order, and the metric that selects the best trial. They
     /// are valid only if no error was added to `diagnostics`.
-    pub fn objectives<N>(
+    pub fn objectives(
         &self,
-        model: &Located<Rc<BuiltNetwork<N>>>,
+        model: &Located<Rc<BuiltNetwork>>,
         data: &Data,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Option<(Vec<Objective>, Option<Select>)> {
@@ -82,15 +119,16 @@ impl ObjectiveFields {
         let mut objectives: Vec<_> =
             model.outputs.iter().map(|output| self.objective(output, model, data, diagnostics)).collect();
         diagnostics.extend(self.metrics.iter().flatten().filter_map(|metric| check_metric(metric, &objectives, data)));
+        diagnostics.extend(self.check_declared_metrics(data));
         let mut select = self.select(&objectives, data, diagnostics).map_err(|error| diagnostics.push(error)).ok()?;
         diagnostics.extend(positive::choose(&mut objectives, select.as_mut(), self.positive.as_ref(), data).err());
         Some((objectives, select))
     }
 
-    fn objective<N>(
+    fn objective(
         &self,
         output: &NetworkOutput,
-        model: &Located<Rc<BuiltNetwork<N>>>,
+        model: &Located<Rc<BuiltNetwork>>,
         data: &Data,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Objective {
@@ -100,9 +138,19 @@ impl ObjectiveFields {
         let continues = matches!((model.input, output.shape), (Shape::Tokens { vocabulary, .. }, Shape::Sequence { .. }) if vocabulary == target.classes);
         let task = if written.is_none() && continues { Task::NextToken } else { target.task };
         let by_the_task = (if task.has_classes() { Loss::CROSS_ENTROPY } else { Loss::Mse }, 1.0);
-        let (loss, weight) = self.loss.as_ref().and_then(|loss| loss.get(head)).cloned().unwrap_or(by_the_task);
+        let (loss, weight) = self.sum_for(head).map_or(by_the_task, |sum| as_one_loss(sum));
+        let built_ins = Vec::from_iter(self.sum_for(head).into_iter().flatten().filter(|term| term.code.is_none()));
+        let width = if task == Task::NextToken { model.input.vocabulary() } else { None }.unwrap_or(target.classes);
+        let takes_one_logit =
+            loss == Loss::Bce || (loss.is_code() && built_ins.iter().all(|term| term.loss == Loss::Bce));
+        let fit = output::check(output.shape, model.input, width, (task, head), takes_one_logit);
+        let has_a_name = output.shape.dims() == model.network.nodes[output.node].tensor.dims;
+        let fits = has_a_name && fit.as_ref().is_none_or(|error| !error.is_error());
+        // Declared losses alone are not held to the task's shape.
+        let is_free = loss.is_code() && built_ins.is_empty();
         let suited = self.metrics.iter().flatten().map(|metric| metric.value).filter(|metric| metric.suits(task));
         let metrics = match (suited.collect::<Vec<_>>(), task) {
+            _ if is_free && !fits => Vec::new(),
             (asked, _) if !asked.is_empty() || self.metrics.as_ref().is_some_and(Vec::is_empty) => asked,
             (_, Task::NextToken) => vec![Metric::Perplexity],
             (_, Task::Regress) => vec![Metric::Rmse, Metric::R2],
@@ -115,17 +163,22 @@ impl ObjectiveFields {
             loss,
             weight,
             metrics,
+            code_metrics: self.declared_metrics.iter().map(|metric| metric.call.function.name().into()).collect(),
+            predicts: fits || !is_free,
             is_mixed: false,
             positive: None,
             is_a_mask,
         };
 
         let place = if head.is_some() { &output.span } else { &model.span };
-        let width = if task == Task::NextToken { model.input.vocabulary() } else { None }.unwrap_or(target.classes);
-        let fit = output::check(output.shape, model.input, width, &objective);
-        let fits = fit.as_ref().is_none_or(|error| !error.is_error());
-        diagnostics.extend(fit.map(|error| error.at(place).blame(&model.span)));
-        diagnostics.extend(check_loss(&objective, target, data, &self.loss.span));
+        let fit = if has_a_name { fit } else { Some(output::without_a_name(&model.network.nodes[output.node].tensor)) };
+        diagnostics.extend(fit.filter(|_| !is_free).map(|error| error.at(place).blame(&model.span)));
+        for loss in [&objective.loss]
+            .into_iter()
+            .chain(built_ins.iter().map(|term| &term.loss).filter(|_| objective.loss.is_code()))
+        {
+            diagnostics.extend(check_loss(loss, &objective, target, data, &self.loss.span));
+        }
         if let Loss::CrossEntropy { weights: Some(weights), .. } = &objective.loss
             && fits
             && weights.len() != output.shape.channels()
@@ -134,7 +187,12 @@ impl ObjectiveFields {
                 format!("there are {} for {} classes", plural(weights.len(), "weight"), output.shape.channels());
             diagnostics.push(Diagnostic::error(Code::Loss, message).at(&self.loss.span));
         }
-        if fits && written.is_none() && task == Task::Classify && !objective.loss.takes_logits() {
+        if fits
+            && written.is_none()
+            && task == Task::Classify
+            && !objective.loss.takes_logits()
+            && !objective.loss.is_code()
+        {
             let loss = objective.loss.name();
             let message = format!("the labels are classes, so `{loss}` compares the output with a one-hot vector");
             let help = "to predict the label as a number, give the dataset `task = regress`; if this is meant, `task = classify`";
@@ -152,7 +210,7 @@ impl ObjectiveFields {
     ) -> Result<Option<Select>> {
         let (has_val, span) = (data.dataset.val.is_some(), &self.select.span);
         let Some(select) = &self.select.value else {
-            let highest = matches!(objectives, [Objective { head: None, task: Task::Classify, .. }]);
+            let highest = matches!(objectives, [Objective { head: None, task: Task::Classify, predicts: true, .. }]);
             return Ok(
                 has_val.then(|| Select { metric: if highest { "val_accuracy" } else { "val_loss" }.into(), highest })
             );
@@ -172,7 +230,9 @@ impl ObjectiveFields {
                 .at(span)
                 .help(format!("they have {}; `metrics` adds others", syntax::list(&keys))));
         }
-        if Metric::is_better_higher(metric) != Some(select.highest) {
+        let is_declared =
+            objectives.iter().any(|own| own.code_metrics.iter().any(|name| own.key("val", name) == *metric));
+        if !is_declared && Metric::is_better_higher(metric) != Some(select.highest) {
             let other = if select.highest { "lowest" } else { "highest" };
             let warning = Diagnostic::warning(Code::Metric, "this selects the worst trial").at(span);
             diagnostics.push(warning.help(format!("write `{other}({metric})`")));
@@ -189,6 +249,12 @@ fn check_metric(
     let refuse = |message: String| Diagnostic::error(Code::Metric, message).at(span);
     let classes_of = |objective: &Objective| Some(data.description.targets.get(objective.head.as_deref())?.classes);
     let users = objectives.iter().filter(|objective| metric.suits(objective.task));
+    if users.clone().next().is_some() && users.clone().all(|objective| !objective.predicts) {
+        let error = refuse("this metric needs a prediction, but the model's output has not the task's shape".into());
+        return Some(
+            error.help("end the model with `outputs(…)`, whose first tensor is the prediction, or declare a `metric`"),
+        );
+    }
     Some(match (users.filter_map(classes_of).max(), metric) {
         (None, _) => {
             let task = objectives[0].task;
@@ -199,9 +265,26 @@ fn check_metric(
         (Some(classes), &Metric::Top(count)) if count > classes => {
             refuse(format!("there are only {classes} classes to take the top {count} of"))
         }
-        _ if data.dataset.val.is_some() || data.dataset.test.is_some() => return None,
-        _ => refuse("metrics are taken on `val` and `test`, and the data has neither".into()).help(hold_out(data)),
+        _ => return needs_held_out(data, span),
     })
+}
+
+fn needs_held_out(data: &Data, span: &Span) -> Option<Diagnostic> {
+    let error = || Diagnostic::error(Code::Metric, "metrics are taken on `val` and `test`, and the data has neither");
+    (data.dataset.val.is_none() && data.dataset.test.is_none()).then(|| error().at(span).help(hold_out(data)))
+}
+
+/// Returns a sum of losses as one, with its weight. All but a lone built-in loss is tensor code.
+fn as_one_loss(sum: &[LossTerm]) -> (Loss, f64) {
+    let describe = |term: &LossTerm| match &term.code {
+        Some(call) => call_key(call, "").unwrap_or_else(|| format!("{:p}", *call)),
+        None => format!("{:?}", term.loss),
+    };
+    match sum {
+        [LossTerm { loss, code: None, weight, .. }] => (loss.clone(), *weight),
+        [only] => (Loss::Code(describe(only)), only.weight),
+        _ => (Loss::Code(syntax::list(sum.iter().map(|term| format!("{} {}", term.weight, describe(term))))), 1.0),
+    }
 }
 
 pub fn hold_out(data: &Data) -> String {
@@ -212,13 +295,14 @@ fn metric(setting: Setting) -> Result<Metric> {
     setting.take("a list of metrics", |value| match value {
         Value::Metric(metric) => Some(*metric),
         Value::F1Of(_) => Some(Metric::F1),
-        Value::Loss(loss) if **loss == PerHead::All((Loss::Mae, 1.0)) => Some(Metric::Mae),
+        Value::Loss(_) if value.plain_loss() == Some(&Loss::Mae) => Some(Metric::Mae),
         _ => None,
     })
 }
 
 fn check_loss(
-    Objective { head, loss, task, .. }: &Objective,
+    loss: &Loss,
+    Objective { head, task, .. }: &Objective,
     target: &Target,
     data: &Data,
     span: &Span,

@@ -1,7 +1,6 @@
 //! Keeps an evaluated file, so that it can make the further trials that a hyperparameter search proposes.
 
 use std::collections::HashMap;
-use std::hash::Hash;
 use std::sync::Arc;
 
 use super::fields::Fields;
@@ -11,13 +10,14 @@ use crate::diagnostic::{Diagnostic, Redactor, Result};
 use crate::frontend::eval::Evaluator;
 use crate::frontend::resolve::{Module, Version};
 use crate::frontend::{World, remove_repeats};
+use crate::ir::model::Graph;
 use crate::record::{REPEATS, VARIANT};
-use crate::spec::{Assembler, Axes, AxisQuery, Choices, Chooser, Trial, describe_axes};
+use crate::spec::{Axes, AxisQuery, Choices, Chooser, Trial, describe_axes};
 
 /// An evaluated file with the search space of each experiment, from which more trials can be made.
-pub struct SearchSpaces<A: Assembler> {
+pub struct SearchSpaces {
     pub module: Module,
-    pub builder: TrialBuilder<A>,
+    pub builder: TrialBuilder,
     /// The search space of each experiment, by its name.
     pub spaces: HashMap<String, SearchSpace>,
     /// The secrets of the file, which must not be shown.
@@ -42,7 +42,7 @@ pub struct DrawnTrial<N> {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-impl<A: Assembler<Network: Eq + Hash>> SearchSpaces<A> {
+impl SearchSpaces {
     pub fn new(module: Module, redactor: Arc<Redactor>) -> Self {
         Self { module, builder: TrialBuilder::default(), spaces: HashMap::new(), redactor }
     }
@@ -57,7 +57,7 @@ impl<A: Assembler<Network: Eq + Hash>> SearchSpaces<A> {
     }
 
     /// Makes the trial with these [shares](Trial::shares), without its number and axes, unless it has an error.
-    pub fn trial_at(&mut self, world: &dyn World, experiment: &str, shares: &[f64]) -> Option<Trial<A::Network>> {
+    pub fn trial_at(&mut self, world: &dyn World, experiment: &str, shares: &[f64]) -> Option<Trial<Graph>> {
         let (space, evaluator) = (self.spaces.get(experiment)?, &mut Evaluator::new(world));
         let point = Grid::point_at(evaluator, &self.module, &space.versions, shares)?;
         let draft = self.builder.make(&mut Fields::of(evaluator, &point), &point)?;
@@ -71,7 +71,7 @@ impl<A: Assembler<Network: Eq + Hash>> SearchSpaces<A> {
         experiment: &str,
         number: usize,
         choose: Chooser,
-    ) -> Vec<DrawnTrial<A::Network>> {
+    ) -> Vec<DrawnTrial<Graph>> {
         let (space, evaluator) = (&self.spaces[experiment], &mut Evaluator::new(world));
         let points = match space.points(evaluator, &self.module, choose) {
             Ok(points) => points,

@@ -2,10 +2,10 @@
 
 use super::fields::Fields;
 use super::length::LengthFields;
-use crate::frontend::eval::{Setting, kind};
+use crate::frontend::eval::{CodeUse, Setting, Value, kind};
 use crate::spec::{
-    Data, Located, Objective, Optimizer, ParamGroup, Patience, Period, Pipeline, Precision, Schedule, Select, Start,
-    Stop, Training,
+    Data, Located, Objective, Optimizer, ParamGroup, Patience, Period, Pipeline, Precision, Rule, Schedule, Select,
+    Start, Stop, Training,
 };
 
 /// The training fields that depend neither on each other nor on the data.
@@ -17,13 +17,20 @@ pub struct TrainingFields {
     shuffle: bool,
     seed: u64,
     precision: Located<Precision>,
+    /// The declared optimizers: that of the experiment, and then those of the groups.
+    pub declared: Vec<CodeUse>,
     pub start_from: Option<Located<Start>>,
 }
 
 impl TrainingFields {
     pub fn read(fields: &mut Fields) -> Option<Self> {
         let optimizer = fields.read("optimizer", kind!(Optimizer, "an optimizer, such as `adam(lr = 0.001)`"));
-        let groups = fields.read("groups", |groups| groups.each(kind!(Group, "a list of `params(…)`")));
+        let groups = fields.read("groups", |groups| {
+            let pick = |value: &Value| {
+                if let Value::Group(group, code) = value { Some((group.clone(), code.clone())) } else { None }
+            };
+            groups.each(|group| group.take("a list of `params(…)`", pick))
+        });
         let clip = fields.read("clip", |setting| setting.optional(Setting::positive));
         let ema = fields.read("ema", |setting| setting.optional(Setting::decay));
         let shuffle = fields.read("shuffle", |setting| setting.boolean());
@@ -33,9 +40,18 @@ impl TrainingFields {
         let start_from = fields.read("start_from", |setting| {
             setting.optional(kind!(Start, "`best(experiment)`, `weights(file)` or `hub(name)`"))
         });
+        let (optimizer, mut groups) = (optimizer?.value, groups?.value);
+        let mut declared = Vec::from_iter(optimizer.code);
+        for (group, code) in &mut groups {
+            if let Some((own, code)) = group.optimizer.as_mut().zip(code.take()) {
+                own.rule = Rule::Code(declared.len());
+                declared.push(code);
+            }
+        }
         Some(Self {
-            optimizer: optimizer?.value,
-            groups: groups?.value,
+            optimizer: optimizer.settings,
+            groups: groups.into_iter().map(|(group, _)| group).collect(),
+            declared,
             clip: clip?.value,
             ema: ema?.value,
             shuffle: shuffle?.value,

@@ -1,6 +1,5 @@
 //! Lowers one grid point to one trial: reads each field, and applies the model to the shape of the data.
 
-use std::hash::Hash;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -11,12 +10,14 @@ use super::length::LengthFields;
 use super::networks::{BuiltNetwork, NetworkCache};
 use super::objective::ObjectiveFields;
 use super::training::TrainingFields;
+use super::trial_code::{self, CodeCache, DeclaredCode};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, Span};
-use crate::frontend::eval::{LayerUse, MAX_STEPS, Setting, kind};
+use crate::frontend::eval::{LayerUse, MAX_STEPS, ModelInput, Setting, kind};
 use crate::frontend::lints::data::data_lints;
 use crate::frontend::lints::precheck;
+use crate::ir::model::Graph;
 use crate::spec::{
-    Assembler, Data, Dataset, Device, DeviceKind, Located, PerHead, Place, Pretrained, Select, Shape, Start, Task,
+    Data, Dataset, Device, DeviceKind, Located, PerHead, Pipeline, Place, Pretrained, Select, Shape, Start, Task,
     Training, Trial,
 };
 
@@ -36,17 +37,24 @@ impl<N> TrialDraft<N> {
 }
 
 /// Makes trials. It caches data and networks, so that equal ones are shared and each dataset is looked at once.
-pub struct TrialBuilder<A: Assembler> {
+pub struct TrialBuilder {
     datasets: Vec<(Dataset, Option<Arc<Data>>, Vec<Diagnostic>)>,
-    pub networks: NetworkCache<A>,
+    pub networks: NetworkCache,
+    pub code: CodeCache,
     weights: Vec<(Start, Result<Option<Arc<Pretrained>>>)>,
     /// The evaluation steps that are left for the prechecks of all trials together.
     precheck_steps: usize,
 }
 
-impl<A: Assembler> Default for TrialBuilder<A> {
+impl Default for TrialBuilder {
     fn default() -> Self {
-        Self { datasets: Vec::new(), networks: NetworkCache::default(), weights: Vec::new(), precheck_steps: MAX_STEPS }
+        Self {
+            datasets: Vec::new(),
+            networks: NetworkCache::default(),
+            code: CodeCache::default(),
+            weights: Vec::new(),
+            precheck_steps: MAX_STEPS,
+        }
     }
 }
 
@@ -61,15 +69,16 @@ pub fn place(fields: &mut Fields) -> Option<Located<Place>> {
     Some(place)
 }
 
-impl<A: Assembler<Network: Eq + Hash>> TrialBuilder<A> {
+impl TrialBuilder {
     /// Gives `None` if `fields` has recorded an error. Whatever does not depend on an invalid field is still checked.
-    pub fn make(&mut self, fields: &mut Fields, point: &GridPoint) -> Option<TrialDraft<A::Network>> {
+    pub fn make(&mut self, fields: &mut Fields, point: &GridPoint) -> Option<TrialDraft<Graph>> {
         let data = self.data(fields);
         let place = place(fields);
         let exclusive = fields.read("exclusive", |setting| setting.optional(Setting::boolean));
         let augment = fields.read("augment", |setting| setting.pipeline());
         let input = data.as_ref().and_then(|data| fields.keep(input_shape(data, augment.as_deref())));
-        let model = self.model(fields, data.as_deref().zip(input));
+        let views = augment.as_deref().and_then(Pipeline::views);
+        let model = self.model(fields, data.as_deref().zip(input), views);
         let objective_fields = ObjectiveFields::read(fields);
         let length = LengthFields::read(fields);
         let written = TrainingFields::read(fields);
@@ -96,10 +105,18 @@ impl<A: Assembler<Network: Eq + Hash>> TrialBuilder<A> {
             return None;
         }
         let batch_span = length.batch_span();
-        let training = written?.training(length, &data, objectives, select.as_ref(), augment?.value);
-        let (axes, mut network) = (point.axes.clone(), model.map(|built| Arc::clone(&built.network)));
+        let mut written = written?;
+        let optimizers = std::mem::take(&mut written.declared);
+        let declared = DeclaredCode { optimizers, ..objective_fields.declared(&objectives, &data) };
+        let mut training = written.training(length, &data, objectives, select.as_ref(), augment?.value);
+        let (axes, mut network) = (point.axes.clone(), model.clone().map(|built| Arc::clone(&built.network)));
+        if !declared.is_empty() {
+            let with_code = self.code.add(fields.evaluator, &mut self.networks, &model, declared, &training);
+            network.value = fields.keep(with_code)?;
+            trial_code::name_metrics(&mut training, &network);
+        }
         if let Some(eps) = pretrained.as_ref().and_then(|pretrained| pretrained.eps) {
-            network.value = self.networks.share(A::with_eps(&network, eps));
+            network.value = self.networks.share(network.with_eps(eps));
         }
         let data = match pretrained.as_ref().filter(|weights| !weights.trained_on.is_empty()) {
             Some(weights) => {
@@ -167,10 +184,14 @@ impl<A: Assembler<Network: Eq + Hash>> TrialBuilder<A> {
         &mut self,
         fields: &mut Fields,
         data: Option<(&Data, Shape)>,
-    ) -> Option<Located<Rc<BuiltNetwork<A::Network>>>> {
+        views: Option<usize>,
+    ) -> Option<Located<Rc<BuiltNetwork>>> {
         let widths = data.map(|(data, input)| {
             let of = |task, classes| if task == Task::Reconstruct { input.channels() } else { classes };
-            (input, data.description.targets.map(|_, target| of(target.task, target.classes)))
+            (
+                ModelInput { shape: input, padding: data.description.padding, views },
+                data.description.targets.map(|_, target| of(target.task, target.classes)),
+            )
         });
         fields.evaluator.classes =
             widths.as_ref().and_then(|(_, classes): &(_, PerHead<usize>)| classes.get(None).copied());

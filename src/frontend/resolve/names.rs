@@ -11,6 +11,7 @@ use crate::diagnostic::{Code, Diagnostic, Span};
 use crate::frontend::builtins::{self, Builtin};
 use crate::frontend::hints;
 use crate::frontend::syntax::{Argument, Expr, ExprKind, LayerOperator, Name, Statement};
+use crate::spec::Metric;
 
 /// Checks a file's declarations.
 pub fn file(imports: &[Name], declarations: &[Definition]) -> Resolver {
@@ -151,22 +152,38 @@ impl Resolver {
                     self.uses.push((at, name.clone()));
                 }
             }
-            None if self.lenient || builtins::exists(&name.text) => {}
+            None if self.lenient || builtins::exists(&name.text) || self.is_a_key_of_code(&name.text) => {}
             None => self
                 .diagnostics
                 .push(builtins::unknown(name, self.visible.iter().rev().flatten().map(|name| &*name.text))),
         }
     }
 
+    /// Whether a name such as `val_margin` may be the key of a declared metric.
+    fn is_a_key_of_code(&self, key: &str) -> bool {
+        let ends_it = |name: &Name| key.strip_suffix(&*name.text).is_some_and(|start| start.ends_with('_'));
+        Metric::has_a_split(key) && self.visible.iter().flatten().any(ends_it)
+    }
+
     pub fn expr(&mut self, expr: &Expr) {
         match &*expr.kind {
-            ExprKind::Literal(_) | ExprKind::Damaged => {}
+            ExprKind::Literal(_) | ExprKind::Damaged | ExprKind::Ellipsis => {}
             ExprKind::Name(name) => self.name(name, false),
             ExprKind::List(items) | ExprKind::Tuple(items) => items.iter().for_each(|item| self.expr(item)),
             ExprKind::Group(inner) | ExprKind::Not(inner) | ExprKind::Negative(inner) | ExprKind::Member(inner, _) => {
                 self.expr(inner);
             }
-            ExprKind::Binary(left, _, right) | ExprKind::Index(left, right) => {
+            ExprKind::Index(base, subscripts) => [base].into_iter().chain(subscripts).for_each(|part| self.expr(part)),
+            ExprKind::Slice(bounds) => bounds.iter().flatten().for_each(|bound| self.expr(bound)),
+            ExprKind::Comprehension(each) => {
+                self.expr(&each.items);
+                self.unique(&each.pattern);
+                self.scoped(|this| {
+                    this.declare(&each.pattern);
+                    each.condition.iter().chain([&each.item]).for_each(|part| this.expr(part));
+                });
+            }
+            ExprKind::Binary(left, _, right) => {
                 self.expr(left);
                 self.expr(right);
             }
@@ -193,6 +210,11 @@ impl Resolver {
                 let may_be_hidden =
                     quoter.is_some_and(|name| self.visible.iter().flatten().any(|known| known.text == name.text));
                 for Argument { name, value } in arguments {
+                    // The names in `update(m = …)` are those of states.
+                    if let Some(state) = name.as_ref().filter(|_| called.is_some_and(|name| &*name.text == "update")) {
+                        let declared = self.visible.iter().flatten().filter(|known| known.text == state.text);
+                        self.usage.used.extend(declared.map(identity));
+                    }
                     let is_quoted = quoter.is_some() && name.is_none() && value.is_path();
                     let lenient = self.lenient;
                     self.lenient |= is_quoted;

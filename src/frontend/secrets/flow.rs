@@ -107,7 +107,7 @@ impl<'a> Flow<'a> {
             ExprKind::Binary(_, Operator::Add, last) => {
                 self.values(last).iter().any(|last| matches!(*last.kind, ExprKind::List(_)))
             }
-            kind => matches!(kind, ExprKind::List(_)),
+            kind => matches!(kind, ExprKind::List(_) | ExprKind::Comprehension(_)),
         })
     }
 
@@ -117,10 +117,12 @@ impl<'a> Flow<'a> {
         match &*expr.kind {
             ExprKind::Literal(Literal::Text(text)) => one(text, FragmentOrigin::Literal(expr.span.text().into())),
             ExprKind::List(items) | ExprKind::Tuple(items) => self.texts_of_all(items),
+            ExprKind::Comprehension(each) => self.texts_of_all([&each.item]),
             ExprKind::Binary(left, Operator::Add, right) => self.sums(left, right),
             ExprKind::Call(callee, arguments) if matches!(&*callee.kind, ExprKind::Name(name) if &*name.text == "env") => {
                 self.read_variable(arguments)
             }
+            ExprKind::Index(list, index) if matches!(*index[0].kind, ExprKind::Slice(_)) => self.texts_of_all([list]),
             ExprKind::Name(name) if is_a_flag && !self.uses.definitions.contains_key(&name.text) => {
                 one(&name.text, FragmentOrigin::Unquoted)
             }
@@ -188,8 +190,10 @@ impl<'a> Flow<'a> {
             }
             ExprKind::Group(inner) => this.values(inner),
             ExprKind::If { then, otherwise, .. } => [this.values(then), this.values(otherwise)].concat(),
-            ExprKind::Index(list, index) => match *index.kind {
+            ExprKind::Index(list, index) => match *index[0].kind {
                 ExprKind::Literal(Literal::Int(index)) => this.picked(list, &[usize::try_from(index).ok()]),
+                // A slice stands for all items of its list, whichever of them is picked later.
+                ExprKind::Slice(_) => vec![expr.clone()],
                 _ => this.picked(list, &[None]),
             },
             _ => vec![expr.clone()],

@@ -141,12 +141,18 @@ impl TextUses {
     fn expr(&mut self, expr: &Expr) {
         match &*expr.kind {
             ExprKind::Literal(Literal::Text(_)) => self.texts.push((expr.clone(), false)),
-            ExprKind::Literal(_) | ExprKind::Name(_) | ExprKind::Damaged => {}
+            ExprKind::Literal(_) | ExprKind::Name(_) | ExprKind::Damaged | ExprKind::Ellipsis => {}
             ExprKind::List(items) | ExprKind::Tuple(items) => items.iter().for_each(|item| self.expr(item)),
             ExprKind::Group(inner) | ExprKind::Not(inner) | ExprKind::Negative(inner) | ExprKind::Member(inner, _) => {
                 self.expr(inner);
             }
-            ExprKind::Binary(left, _, right) | ExprKind::Index(left, right) => {
+            ExprKind::Index(base, subscripts) => [base].into_iter().chain(subscripts).for_each(|part| self.expr(part)),
+            ExprKind::Slice(bounds) => bounds.iter().flatten().for_each(|bound| self.expr(bound)),
+            ExprKind::Comprehension(each) => {
+                self.pattern(&each.pattern, &each.items);
+                each.condition.iter().chain([&each.item]).for_each(|part| self.expr(part));
+            }
+            ExprKind::Binary(left, _, right) => {
                 match *expr.kind {
                     ExprKind::Binary(_, Operator::Add, _) => self.texts.push((expr.clone(), false)),
                     ExprKind::Binary(_, Operator::Equal | Operator::NotEqual, _) => {

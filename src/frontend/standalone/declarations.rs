@@ -250,8 +250,9 @@ impl<'a> Declarations<'a> {
         let text = match &*definition.value.kind {
             ExprKind::Model(model) => {
                 let parameters = syntax::list(model.parameters.iter().map(|one| Edited(one, edit)));
+                let word = model.kind.word();
                 let head =
-                    if parameters.is_empty() { format!("model {own}") } else { format!("model {own}({parameters})") };
+                    if parameters.is_empty() { format!("{word} {own}") } else { format!("{word} {own}({parameters})") };
                 block(&head, model.body.iter().map(|line| Edited(line, edit).to_string()))
             }
             ExprKind::Dataset(_, bindings) => {

@@ -4,8 +4,6 @@
 mod declarations;
 mod pins;
 
-use std::hash::Hash;
-
 use super::eval::Evaluator;
 use super::lower::fields::Fields;
 use super::lower::grid::{Grid, GridPoint};
@@ -13,8 +11,9 @@ use super::lower::search_space::SearchSpaces;
 use super::resolve::{Definition, DefinitionKind, schema};
 use super::syntax::{self, Name};
 use super::{World, secrets};
+use crate::ir::model::Graph;
 use crate::record::VARIANT;
-use crate::spec::{Assembler, Device, DeviceKind, Place, ServerOptions, Stop, Trial};
+use crate::spec::{Device, DeviceKind, Place, ServerOptions, Stop, Trial};
 use declarations::{Declarations, SpecText, block};
 use pins::Pinning;
 
@@ -26,12 +25,12 @@ pub struct PipelineStage<'a, N> {
     pub halt: Option<usize>,
 }
 
-impl<A: Assembler<Network: Eq + Hash>> SearchSpaces<A> {
+impl SearchSpaces {
     /// Writes the spec of the `steps`, each of which starts from the one before it. `absolute` makes a path absolute.
     pub fn resolve(
         &mut self,
         world: &dyn World,
-        steps: &[PipelineStage<A::Network>],
+        steps: &[PipelineStage<Graph>],
         absolute: &dyn Fn(&std::path::Path) -> String,
     ) -> Option<String> {
         let (mut written, mut experiments) = (SpecText::default(), Vec::new());
@@ -39,6 +38,7 @@ impl<A: Assembler<Network: Eq + Hash>> SearchSpaces<A> {
             // Everything is evaluated anew, to see each path and variable that this trial reads.
             self.module.forget();
             self.builder.networks.forget_calls();
+            self.builder.code = Default::default();
             let world = Pinning { world, absolute, pins: Default::default() };
             let evaluator = &mut Evaluator::new(&world);
             let versions = &self.spaces[step.experiment].versions;

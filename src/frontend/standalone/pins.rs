@@ -51,7 +51,7 @@ impl World for Pinning<'_> {
             Insight::Variable { at, literal } => {
                 literal().map(|text| (span_id(at), if text.starts_with('-') { format!("({text})") } else { text }))
             }
-            Insight::Link { .. } | Insight::Shape { .. } => None,
+            Insight::Link { .. } | Insight::Shape { .. } | Insight::Tensor { .. } => None,
         });
     }
 }

@@ -120,6 +120,8 @@ impl TreeBuilder {
 
     fn model(&mut self, pair: Pair<Rule>) -> Result<Binding> {
         let mut parts = PairParts::of(pair);
+        let kind =
+            parts.optional(Rule::code_word).and_then(|word| DeclKind::named(word.as_str())).unwrap_or(DeclKind::Model);
         let name = self.name(parts.required());
         let mut parameters = Vec::new();
         while let Some(parameter) = parts.optional(Rule::parameter) {
@@ -128,7 +130,8 @@ impl TreeBuilder {
             parameters
                 .push(ParameterDecl { name, default: parts.0.next().map(|pair| self.expression(pair)).transpose()? });
         }
-        let model = ModelDecl { name: name.clone(), parameters, body: self.block(parts.required())? };
+        let model = ModelDecl { kind, name: name.clone(), parameters, body: self.block(parts.required())? };
+        check_code(&model)?;
         Ok(Binding { value: Expr::new(ExprKind::Model(Arc::new(model)), name.span.clone()), name, is_let: false })
     }
 
@@ -255,12 +258,35 @@ impl TreeBuilder {
             let mut parts = PairParts::of(suffix);
             let kind = match rule {
                 Rule::call => ExprKind::Call(expr, parts.0.map(|pair| self.argument(pair)).collect::<Result<_>>()?),
-                Rule::index => ExprKind::Index(expr, self.expression(parts.required())?),
+                Rule::index => ExprKind::Index(expr, parts.0.map(|pair| self.subscript(pair)).collect::<Result<_>>()?),
                 _ => ExprKind::Member(expr, self.name(parts.required())),
             };
             expr = Expr::new(kind, span);
         }
         Ok(expr)
+    }
+
+    fn subscript(&mut self, pair: Pair<Rule>) -> Result<Expr> {
+        let (span, mut bounds, mut colons) = (self.span(&pair), [None, None, None], 0);
+        for part in PairParts::of(pair).0 {
+            match part.as_rule() {
+                Rule::ellipsis => return Ok(Expr::new(ExprKind::Ellipsis, span)),
+                Rule::colon => colons += 1,
+                _ => bounds[colons] = Some(self.expression(part)?),
+            }
+        }
+        Ok(bounds[0].take_if(|_| colons == 0).unwrap_or_else(|| Expr::new(ExprKind::Slice(bounds), span)))
+    }
+
+    fn list(&mut self, pair: Pair<Rule>) -> Result<ExprKind> {
+        let mut parts = PairParts::of(pair.clone());
+        let (Some(item), Some(tail)) = (parts.0.next(), parts.optional(Rule::comprehension)) else {
+            return Ok(ExprKind::List(self.expressions(pair)?));
+        };
+        let (item, mut parts) = (self.expression(item)?, PairParts::of(tail));
+        let (pattern, items) = (self.pattern(parts.required()), self.expression(parts.required())?);
+        let condition = parts.0.next().map(|pair| self.expression(pair)).transpose()?;
+        Ok(ExprKind::Comprehension(Comprehension { item, pattern, items, condition }))
     }
 
     fn argument(&mut self, pair: Pair<Rule>) -> Result<Argument> {
@@ -276,7 +302,7 @@ impl TreeBuilder {
             Rule::constant if pair.as_str() == "none" => ExprKind::Literal(Literal::None),
             Rule::constant => ExprKind::Literal(Literal::Bool(pair.as_str() == "true")),
             Rule::name => ExprKind::Name(self.name(pair)),
-            Rule::list => ExprKind::List(self.expressions(pair)?),
+            Rule::list => self.list(pair)?,
             Rule::group if pair.clone().into_inner().any(|part| part.as_rule() == Rule::comma) => {
                 ExprKind::Tuple(self.expressions(pair)?)
             }
@@ -299,6 +325,28 @@ impl TreeBuilder {
 
     fn expressions(&mut self, pair: Pair<Rule>) -> Result<Vec<Expr>> {
         PairParts::of(pair).0.map(|pair| self.expression(pair)).collect()
+    }
+}
+
+/// Checks that tensor code takes its tensors, and gives one value.
+fn check_code(ModelDecl { kind, name, parameters, body }: &ModelDecl) -> Result<()> {
+    let (word, tensors) = (kind.word(), kind.tensors());
+    let error = |message: String, span| Diagnostic::error(Code::Syntax, message).at(span);
+    if parameters.iter().take_while(|parameter| parameter.default.is_none()).count() < tensors.len() {
+        let error = error(format!("the {word} `{name}` must begin with the tensors that it is given"), &name.span);
+        return Err(error.help(format!("write `{word} {name}({}, …)`", tensors.join(", "))));
+    }
+    let results = Vec::from_iter(
+        body.iter().filter_map(|line| if let Statement::Layer(expr) = line { Some(expr) } else { None }),
+    );
+    match (&results[..], body.last()) {
+        _ if *kind == DeclKind::Model => Ok(()),
+        ([_], Some(Statement::Layer(_))) => Ok(()),
+        ([], _) => {
+            Err(error(format!("the {word} `{name}` has no result"), &name.span).help("end it with an expression"))
+        }
+        ([first, ..], _) => Err(error(format!("only the last line of a {word} is its result"), &first.span)
+            .help("name this one with `let`; in a `model`, each line takes what the one before it gives")),
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use pest::error::{Error, ErrorVariant, InputLocation};
 
+use super::DeclKind;
 use super::grammar::Rule;
 use crate::diagnostic::{Code, Diagnostic, Source, Span};
 
@@ -21,7 +22,7 @@ pub fn explain(source: &Arc<Source>, offset: usize, error: &Error<Rule>) -> Diag
     let tokens = expected_tokens(positives);
     let (wants_declaration, wants_dot) = (tokens.is_none(), tokens.as_deref() == Some(&["`.`"]));
     let expected = match tokens.as_deref() {
-        None => "`use`, `let`, `model`, `dataset` or `experiment`".into(),
+        None => "a declaration, such as `use`, `let`, `model`, `layer`, `dataset` or `experiment`".into(),
         Some([]) => "something else".into(),
         Some([only]) => only.to_string(),
         Some([others @ .., last]) => format!("{} or {last}", others.join(", ")),
@@ -48,7 +49,7 @@ pub fn explain(source: &Arc<Source>, offset: usize, error: &Error<Rule>) -> Diag
         }
         "import" | "from" if wants_declaration => diagnostic.help("an import is written `use std.models.resnet`"),
         "def" | "class" | "fn" if wants_declaration => {
-            diagnostic.help("a model is written `model name(parameters) { … }`")
+            diagnostic.help("a model is written `model name(parameters) { … }`, and tensor code `layer name(x) { … }`")
         }
         name if word > 0 && wants_declaration && rest[word..].trim_start().starts_with('=') => {
             diagnostic.help(format!("write `let {name} = …`"))
@@ -60,6 +61,10 @@ pub fn explain(source: &Arc<Source>, offset: usize, error: &Error<Rule>) -> Diag
         _ if wants_dot => {
             diagnostic.help("name what to import, as in `use \"blocks.exp\".{a, b}` or `use std.models.vit`")
         }
+        _ if line.trim_start().starts_with("return ") => {
+            diagnostic.help("the last expression of a body is its result, with no `return`")
+        }
+        "&" | "|" | "~" => diagnostic.help("booleans are joined with `and`, `or` and `not`"),
         ";" => diagnostic.help("entries are separated by a line break or a comma"),
         "/" if rest.starts_with("//") || rest.starts_with("/*") => diagnostic.help("a comment starts with `#`"),
         "=" if tried(Rule::arrow) && tried(Rule::close_brace) => {
@@ -68,9 +73,10 @@ pub fn explain(source: &Arc<Source>, offset: usize, error: &Error<Rule>) -> Diag
         _ if word > 0 && tried(Rule::arrow) && tried(Rule::close_brace) => {
             diagnostic.help("join layers with `->`, and separate entries with a line break or a comma")
         }
-        text if word > 0 && wants_declaration => {
-            diagnostic.suggest(text, ["use", "let", "model", "dataset", "experiment"])
-        }
+        text if word > 0 && wants_declaration => diagnostic.suggest(
+            text,
+            ["use", "let", "dataset", "experiment"].into_iter().chain(DeclKind::ALL.map(DeclKind::word)),
+        ),
         _ => diagnostic,
     }
 }
@@ -81,10 +87,12 @@ fn expected_tokens(tried: &[Rule]) -> Option<Vec<&'static str>> {
     for rule in tried {
         let word = match rule {
             Rule::file | Rule::import | Rule::model | Rule::dataset | Rule::experiment => return None,
-            Rule::use_word | Rule::model_word | Rule::dataset_word | Rule::experiment_word => return None,
+            Rule::use_word | Rule::model_word | Rule::code_word | Rule::dataset_word | Rule::experiment_word => {
+                return None;
+            }
             Rule::lone_expression | Rule::expression | Rule::argument | Rule::negation | Rule::signed => "a value",
             Rule::disjunction | Rule::conjunction | Rule::comparison => "a value",
-            Rule::product | Rule::power | Rule::number => "a value",
+            Rule::product | Rule::power | Rule::number | Rule::subscript => "a value",
             Rule::name | Rule::variant | Rule::imported | Rule::parameter | Rule::pattern => "a name",
             Rule::equals => "`=`",
             Rule::comma => "`,`",

@@ -35,7 +35,8 @@ impl FormatToken<'_> {
     fn touches(&self, next: &FormatToken) -> bool {
         use Rule::*;
         match ((self.rule, self.parent), (next.rule, next.parent)) {
-            ((number, _), (dot, _)) => false,
+            ((number, _), (dot, _)) | ((comma, _), (colon, _)) => false,
+            ((colon, _), _) | (_, (colon, _)) => true,
             ((open_paren | open_bracket | dot, _) | (minus, signed) | (open_brace, import), _) => true,
             (_, (close_paren | close_bracket | comma | dot, _) | (close_brace, import)) => true,
             (_, (open_paren, call | model) | (open_bracket, index)) | ((open_brace, _), (close_brace, _)) => true,

@@ -70,15 +70,34 @@ impl Display for Edited<'_, Expr> {
                 });
                 write!(f, "{callee}({})", self.list(arguments))
             }
-            ExprKind::Index(base, index) => write!(f, "{}[{}]", part(base), part(index)),
+            ExprKind::Index(base, index) => write!(f, "{}[{}]", part(base), self.list(index)),
+            ExprKind::Ellipsis => f.write_str("..."),
+            ExprKind::Slice(bounds) => {
+                let [start, stop, step] =
+                    bounds.each_ref().map(|bound| bound.as_ref().map_or(String::new(), |own| part(own).to_string()));
+                write!(f, "{start}:{stop}{}{step}", if step.is_empty() { "" } else { ":" })
+            }
+            ExprKind::Comprehension(Comprehension { item, pattern, items, condition }) => {
+                write!(f, "[{} for {} in {}", part(item), pattern_text(pattern), part(items))?;
+                condition.iter().try_for_each(|condition| write!(f, " if {}", part(condition)))?;
+                f.write_str("]")
+            }
             ExprKind::Member(base, name) => write!(f, "{}.{name}", part(base)),
             ExprKind::For(each) => {
-                let names = list(&each.pattern);
-                let pattern = if each.pattern.len() == 1 { names } else { format!("({names})") };
-                write!(f, "for {pattern} in {} {{ {} }}", part(&each.items), self.list(&each.body))
+                write!(
+                    f,
+                    "for {} in {} {{ {} }}",
+                    pattern_text(&each.pattern),
+                    part(&each.items),
+                    self.list(&each.body)
+                )
             }
         }
     }
+}
+
+fn pattern_text(pattern: &Pattern) -> String {
+    if pattern.len() == 1 { list(pattern) } else { format!("({})", list(pattern)) }
 }
 
 impl Display for Name {

@@ -5,14 +5,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Binding, ExperimentDecl, Expr, ExprKind, Name, SyntaxFile, Token, build, layout, tokens, track_brackets};
+use super::{
+    Binding, DeclKind, ExperimentDecl, Expr, ExprKind, Name, SyntaxFile, Token, build, layout, tokens, track_brackets,
+};
 use crate::diagnostic::{Code, Diagnostic, Source, Span};
 
 const MAX_ERRORS: usize = 20;
 
 /// A line that starts or ends with one of these is part of a longer entry.
 const STARTS: [&str; 4] = ["->", "+", "then", "else"];
-const ENDS: [&str; 13] = ["->", "+", "-", "*", "/", "%", "=", "<", ">", " and", " or", " then", " else"];
+const ENDS: [&str; 14] = ["->", "@", "+", "-", "*", "/", "%", "=", "<", ">", " and", " or", " then", " else"];
 
 fn continues(line: &str) -> bool {
     let line = line.trim_start();
@@ -73,7 +75,7 @@ pub fn declarations<'t, 'a>(tokens: &'t [Token<'a>]) -> Vec<&'t [Token<'a>]> {
         let text = |ahead: usize| tokens.get(index + ahead).map_or("\n", |token| token.text);
         let is_flush = index > 0 && tokens[index - 1].end() == token.start;
         let is_head = match token.text {
-            "model" | "dataset" | "experiment" => {
+            word if matches!(word, "dataset" | "experiment") || DeclKind::named(word).is_some() => {
                 let opens = matches!((text(2), text(3)), ("{" | "(" | "extends", _) | ("\n", "{"));
                 tokens.get(index + 1).is_some_and(Token::is_word)
                     && opens

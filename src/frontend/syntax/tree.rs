@@ -44,9 +44,42 @@ pub struct Binding {
     pub is_let: bool,
 }
 
-/// A `model` declaration.
+/// The keyword of a declaration that has parameters. All but a model are tensor code.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DeclKind {
+    Model,
+    Layer,
+    Loss,
+    Metric,
+    Optimizer,
+}
+
+impl DeclKind {
+    pub const ALL: [Self; 5] = [Self::Model, Self::Layer, Self::Loss, Self::Metric, Self::Optimizer];
+
+    pub fn named(word: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.word() == word)
+    }
+
+    pub fn word(self) -> &'static str {
+        ["model", "layer", "loss", "metric", "optimizer"][self as usize]
+    }
+
+    /// The usual names of its first parameters, which are the tensors that `exp` supplies.
+    pub fn tensors(self) -> &'static [&'static str] {
+        match self {
+            Self::Model => &[],
+            Self::Layer => &["x"],
+            Self::Loss | Self::Metric => &["output", "target"],
+            Self::Optimizer => &["w", "g"],
+        }
+    }
+}
+
+/// The declaration of a model or of tensor code. The body of the latter is `let`s, and then one expression.
 #[derive(Debug)]
 pub struct ModelDecl {
+    pub kind: DeclKind,
     pub name: Name,
     pub parameters: Vec<ParameterDecl>,
     pub body: Vec<Statement>,
@@ -72,6 +105,15 @@ pub struct Loop {
     pub pattern: Pattern,
     pub items: Expr,
     pub body: Vec<Statement>,
+}
+
+/// `[item for pattern in items if condition]`.
+#[derive(Debug)]
+pub struct Comprehension {
+    pub item: Expr,
+    pub pattern: Pattern,
+    pub items: Expr,
+    pub condition: Option<Expr>,
 }
 
 /// One name for a whole value, or several for the parts of a tuple.
@@ -130,10 +172,18 @@ pub enum ExprKind {
     Not(Expr),
     Negative(Expr),
     Binary(Expr, Operator, Expr),
-    If { condition: Expr, then: Expr, otherwise: Expr },
+    If {
+        condition: Expr,
+        then: Expr,
+        otherwise: Expr,
+    },
     Chain(Expr, Vec<LayerOperator>),
     Call(Expr, Vec<Argument>),
-    Index(Expr, Expr),
+    Index(Expr, Vec<Expr>),
+    /// These two stand only in an index. A slice has its start, its stop and its step.
+    Slice([Option<Expr>; 3]),
+    Ellipsis,
+    Comprehension(Comprehension),
     Member(Expr, Name),
     For(Arc<Loop>),
     Model(Arc<ModelDecl>),
@@ -187,10 +237,11 @@ pub enum Operator {
     FloorDivide,
     Remainder,
     Power,
+    MatMul,
 }
 
 impl Operator {
-    const SYMBOLS: [(Operator, &str); 15] = [
+    const SYMBOLS: [(Operator, &str); 16] = [
         (Self::Or, "or"),
         (Self::And, "and"),
         (Self::Equal, "=="),
@@ -206,6 +257,7 @@ impl Operator {
         (Self::FloorDivide, "//"),
         (Self::Remainder, "%"),
         (Self::Power, "**"),
+        (Self::MatMul, "@"),
     ];
 
     pub(super) fn from_symbol(symbol: &str) -> Self {

@@ -1,8 +1,14 @@
 //! Collects a graph's nodes and parameters, and groups them into layers.
 
-use super::{LayerInfo, Node, NodeOp, Parameter};
+use std::borrow::Cow;
+
+use super::{Graph, LayerInfo, Node, NodeOp, Output, Parameter, Primitive, TensorType, Varies, Wire};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
-use crate::spec::{Located, MAX_ELEMENTS, Shape, Wire};
+use crate::spec::{Digest, Located, MAX_ELEMENTS, Shape};
+
+const MAX_NODES: usize = 1_000_000;
+/// With the batch and the axes that an operation adds for itself, this is what every backend can take.
+const MAX_AXES: usize = 12;
 
 /// A graph under construction.
 #[derive(Default)]
@@ -10,34 +16,174 @@ pub struct GraphBuilder {
     pub(super) nodes: Vec<Node>,
     pub(super) parameters: Vec<Parameter>,
     pub(super) layers: Vec<LayerInfo>,
-    pub(super) part: Option<Located<usize>>,
+    /// The part of a model-parallel model that new layers belong to. With `None`, each follows its input.
+    pub part: Option<Located<usize>>,
+    /// The name of the declaration whose tensor code is being added, and the place where it is used.
+    pub code: Option<Located<String>>,
+    /// Where tensor code has first asked for the whole batch.
+    pub whole_batch_at: Option<Span>,
+    /// The nodes and the parameters before these have been checked for their size.
+    checked: (usize, usize),
 }
 
 impl GraphBuilder {
-    pub(super) fn push(&mut self, op: NodeOp, inputs: &[Wire], shape: Shape) -> Wire {
-        let inputs = inputs.iter().map(|wire| wire.0).collect();
-        self.nodes.push(Node { op, inputs, parameters: Vec::new(), frozen: false, shape, layer: self.layers.len() });
+    /// Returns a model with no layers yet, and its input. Token ids may end in a run of the id `padding`.
+    pub fn start(input: Shape, padding: Option<u32>) -> (Self, Wire) {
+        let mut builder = Self::default();
+        let mut wire = builder.push(NodeOp::Input, &[], input);
+        if let Some(padding) = padding {
+            wire = builder.mark_padding(wire, padding);
+        }
+        builder.close("input", String::new(), wire);
+        (builder, wire)
+    }
+
+    /// Goes on from a finished model, to add the code of its losses and metrics.
+    pub fn resume(graph: &Graph) -> Self {
+        Self {
+            nodes: graph.nodes.clone(),
+            parameters: graph.parameters.clone(),
+            layers: graph.layers.clone(),
+            whole_batch_at: graph.whole_batch_at.clone(),
+            checked: (graph.nodes.len(), graph.parameters.len()),
+            ..Self::default()
+        }
+    }
+
+    pub fn finish(mut self, outputs: Vec<Output>, named: Vec<(String, Wire)>) -> Graph {
+        self.close_code();
+        let Self { nodes, parameters, layers, whole_batch_at, .. } = self;
+        let (digest, model_nodes) = (super::digest_of(&nodes, &outputs, &parameters), nodes.len());
+        Graph {
+            digest,
+            nodes,
+            outputs,
+            parameters,
+            layers,
+            named,
+            model_nodes,
+            code: Default::default(),
+            whole_batch_at,
+        }
+    }
+
+    /// Ends what [`Self::resume`] has begun.
+    pub fn finish_code(mut self, model: &Graph, code: super::TrialCode) -> Graph {
+        self.close_code();
+        let Self { nodes, parameters, layers, whole_batch_at, .. } = self;
+        let (outputs, named) = (model.outputs.clone(), model.named.clone());
+        Graph { nodes, parameters, layers, outputs, named, code, whole_batch_at, ..*model }
+    }
+
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn parameter_count(&self) -> usize {
+        self.parameters.len()
+    }
+
+    /// Hashes how `result` is computed by the nodes from `first` on, wherever in the graph those stand.
+    pub fn digest_from(&self, first: usize, result: Wire) -> Digest {
+        let moved = |node: usize| node.checked_sub(first).map_or(node, |own| usize::MAX - own);
+        let own = self.nodes[first..].iter();
+        let own = own.map(|node| Node { inputs: node.inputs.iter().copied().map(moved).collect(), ..node.clone() });
+        Digest::of(&(Vec::from_iter(own), moved(result.0)))
+    }
+
+    /// Whether any node from `first` on differs from sample to sample.
+    pub fn reads_samples_from(&self, first: usize) -> bool {
+        self.nodes[first..].iter().any(|node| node.tensor.varies == Varies::BySample)
+    }
+
+    /// Whether a gradient of `result` reaches a parameter, or there is none to reach.
+    pub fn can_learn_from(&self, result: Wire) -> bool {
+        let mut is_reached = Vec::<bool>::new();
+        for node in &self.nodes[..=result.0] {
+            let reads_one = node.inputs.iter().any(|&input| is_reached[input]);
+            is_reached.push(node.passes_gradients() && (reads_one || !node.parameters.is_empty()));
+        }
+        is_reached[result.0] || self.parameters.is_empty()
+    }
+
+    pub fn shape(&self, wire: Wire) -> Shape {
+        self.nodes[wire.0].shape
+    }
+
+    pub fn tensor(&self, wire: Wire) -> &TensorType {
+        &self.nodes[wire.0].tensor
+    }
+
+    pub fn dims(&self, wire: Wire) -> &[usize] {
+        &self.tensor(wire).dims
+    }
+
+    pub(super) fn is_primitive(&self, wire: Wire) -> bool {
+        matches!(self.nodes[wire.0].op, NodeOp::Primitive(_))
+    }
+
+    fn push_typed(&mut self, op: NodeOp, inputs: &[Wire], shape: Shape, tensor: TensorType) -> Wire {
+        let (inputs, layer) = (inputs.iter().map(|wire| wire.0).collect(), self.layers.len());
+        self.nodes.push(Node { op, inputs, parameters: Vec::new(), frozen: false, shape, tensor, layer });
         Wire(self.nodes.len() - 1)
     }
 
-    /// Makes one layer of the nodes and the parameters that were added since the last layer.
-    pub(super) fn close(&mut self, name: &'static str, path: String, output: Wire) -> Wire {
-        let (nodes, parameters) = self.layers.last().map_or((0, 0), |last| (last.nodes.end, last.parameters.end));
-        let (nodes, parameters) = (nodes..self.nodes.len(), parameters..self.parameters.len());
-        let (shape, part) = (self.nodes[output.0].shape, self.part.clone());
-        self.layers.push(LayerInfo { path, name, span: None, shape, part, nodes, parameters });
+    /// Adds a tuned operation, which takes and gives one tensor for each sample.
+    pub(super) fn push(&mut self, op: NodeOp, inputs: &[Wire], shape: Shape) -> Wire {
+        let inputs = Vec::from_iter(inputs.iter().map(|&input| self.for_each_sample(input)));
+        self.push_typed(op, &inputs, shape, TensorType::of_sample(shape))
+    }
+
+    /// Like [`Self::push`]. A result that has the tokens of its inputs also has their padding.
+    pub(super) fn push_alike(&mut self, op: NodeOp, inputs: &[Wire], shape: Shape) -> Wire {
+        let mut length = None;
+        for &input in inputs {
+            if matches!(shape, Shape::Sequence { tokens, .. } if self.dims(input).first() == Some(&tokens)) {
+                length = self.shorter(length, self.tensor(input).lengths[0]);
+            }
+        }
+        let output = self.push(op, inputs, shape);
+        self.nodes[output.0].tensor.lengths[0] = length;
         output
     }
 
-    pub(super) fn check_sizes(&self, span: &Span) -> Result<()> {
-        let layer = self.layers.last().expect("a layer was just closed");
-        let outputs = self.nodes[layer.nodes.clone()].iter().map(|node| node.shape.elements());
-        let weights = self.parameters[layer.parameters.clone()].iter().map(Parameter::elements);
+    pub(super) fn primitive(&mut self, primitive: Primitive, inputs: &[Wire], tensor: TensorType) -> Wire {
+        self.push_typed(NodeOp::Primitive(primitive), inputs, tensor.shape(), tensor)
+    }
+
+    /// Makes one layer of the nodes and the parameters that were added since the last layer.
+    pub(super) fn close(&mut self, name: impl Into<Cow<'static, str>>, path: String, output: Wire) -> &mut LayerInfo {
+        let (nodes, parameters) = self.layers.last().map_or((0, 0), |last| (last.nodes.end, last.parameters.end));
+        let (nodes, parameters) = (nodes..self.nodes.len(), parameters..self.parameters.len());
+        let (dims, part) = (self.dims(output).into(), self.part.clone());
+        self.layers.push_mut(LayerInfo { path, name: name.into(), span: None, dims, part, nodes, parameters })
+    }
+
+    /// Makes one layer of the tensor code that was added since the last layer, if there is any.
+    pub fn close_code(&mut self) {
+        if self.layers.last().map_or(0, |last| last.nodes.end) < self.nodes.len() {
+            let (name, span) = self.code.clone().map(|code| (code.value, code.span)).unzip();
+            self.close(name.unwrap_or("tensor".into()), String::new(), Wire(self.nodes.len() - 1)).span = span;
+        }
+    }
+
+    /// Refuses what has been added since the last call, if it is too large.
+    pub fn check_sizes(&mut self, span: &Span) -> Result<()> {
+        let (nodes, parameters) = std::mem::replace(&mut self.checked, (self.nodes.len(), self.parameters.len()));
+        let limit = |message: String| Err(Diagnostic::error(Code::Limit, message).at(span));
+        if self.nodes.len() > MAX_NODES {
+            return limit(format!("the model has more than {MAX_NODES} operations"));
+        }
+        if self.nodes[nodes..].iter().any(|node| node.tensor.dims.len() > MAX_AXES) {
+            return limit(format!("this makes a tensor of more than {MAX_AXES} axes"));
+        }
+        let outputs = self.nodes[nodes..].iter().map(|node| node.tensor.elements());
+        let weights = self.parameters[parameters..].iter().map(Parameter::elements);
         outputs.chain(weights).try_for_each(|elements| check_size(elements, span))
     }
 }
 
-pub(super) fn check_size(elements: usize, span: &Span) -> Result<()> {
+pub fn check_size(elements: usize, span: &Span) -> Result<()> {
     if elements > MAX_ELEMENTS {
         let message = format!("this makes a tensor of more than {MAX_ELEMENTS} elements");
         return Err(Diagnostic::error(Code::Limit, message).at(span));

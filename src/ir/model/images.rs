@@ -58,7 +58,18 @@ impl LayerSite<'_> {
     }
 
     pub fn conv1d(&mut self, conv: &Conv) -> Result<()> {
-        self.convolve(conv, [1, self.tokens()?], &conv.kernel[1..], |window| tokens(conv.out, window))
+        let (count, length) = (self.tokens()?, self.length());
+        // The padding of a text then reads as the convolution's own.
+        self.go_on(|builder, x| builder.fill_padding(x, 0, 0.0));
+        self.convolve(conv, [1, count], &conv.kernel[1..], |window| tokens(conv.out, window))?;
+        let geometry = WindowSpec::of_conv(conv);
+        let lost = geometry.reach()[1] as i64 - 1 - geometry.padded([0, 0])[1] as i64;
+        let length = length.map(|length| match (lost, conv.stride[1]) {
+            (0, 1) => length,
+            (_, stride) => self.builder.length_after(length, lost, stride, self.shape.positions()),
+        });
+        self.set_length(length);
+        Ok(())
     }
 
     /// Patch embedding is a convolution. With channels last, its output pixels already are the tokens.

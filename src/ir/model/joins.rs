@@ -1,15 +1,23 @@
 //! Joins of branches: sums, element-wise products and concatenations, with their shape checks.
 
-use super::{GraphBuilder, NodeOp};
+use super::{GraphBuilder, NodeOp, Varies, Wire, describe_dims};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
-use crate::spec::{Assembler, Shape, Wire};
+use crate::ir::scalar::Binary;
+use crate::spec::Shape;
 
 impl GraphBuilder {
     /// Joins two branches of one shape, or broadcasts a vector over the other branch's pixels or tokens.
-    pub(super) fn elementwise(&mut self, op: NodeOp, verb: &str, branches: &[(Wire, Span)]) -> Result<Wire> {
+    pub(super) fn elementwise(&mut self, function: Binary, branches: &[(Wire, Span)]) -> Result<Wire> {
+        let (op, verb) =
+            if function == Binary::Add { (NodeOp::Add, "added") } else { (NodeOp::Multiply, "multiplied") };
+        let (a, b) = (branches[0].0, branches[1].0);
+        if (self.is_primitive(a) || self.is_primitive(b)) && self.dims(a) == self.dims(b) {
+            return Ok(self.binary(function, a, b));
+        }
         let (left, right) = (self.shape(branches[0].0), self.shape(branches[1].0));
         let shape = if matches!(left, Shape::Vector(_)) { right } else { left };
-        if ![left, right].iter().all(|&branch| branch == shape || branch == Shape::Vector(shape.channels())) {
+        let fits = |&branch: &Shape| branch == shape || branch == Shape::Vector(shape.channels());
+        if ![left, right].iter().all(fits) || !self.have_named_shapes(branches) {
             let error = self.mismatch(&format!("these branches cannot be {verb}"), branches);
             let input_first = branches[0].0.0 < branches[1].0.0;
             return Err(match if input_first { projection(left, right) } else { projection(right, left) } {
@@ -22,28 +30,36 @@ impl GraphBuilder {
             if self.shape(wire) == shape { wire } else { self.push(repeat.clone(), &[wire], shape) }
         };
         let inputs = [spread(branches[0].0), spread(branches[1].0)];
-        Ok(self.push(op, &inputs, shape))
+        Ok(self.push_alike(op, &inputs, shape))
     }
 
     pub(super) fn concat(&mut self, branches: &[(Wire, Span)]) -> Result<Wire> {
         let wires: Vec<_> = branches.iter().map(|(wire, _)| *wire).collect();
         let first = self.shape(wires[0]);
-        if wires.iter().any(|&wire| self.shape(wire).with_channels(first.channels()) != first) {
+        let differs = |&wire: &Wire| self.shape(wire).with_channels(first.channels()) != first;
+        if wires.iter().any(differs) || !self.have_named_shapes(branches) {
             let error = self.mismatch("these branches cannot be concatenated", branches);
             return Err(error.help("they may differ in channels or features, and in nothing else"));
         }
         let channels = wires.iter().map(|&wire| self.shape(wire).channels()).sum();
-        Ok(self.push(NodeOp::Concat, &wires, first.with_channels(channels)))
+        Ok(self.push_alike(NodeOp::Concat, &wires, first.with_channels(channels)))
+    }
+
+    /// Whether each is a vector, a sequence or an image.
+    fn have_named_shapes(&self, branches: &[(Wire, Span)]) -> bool {
+        branches.iter().all(|&(wire, _)| self.shape(wire).dims() == self.dims(wire))
     }
 
     pub(super) fn refuse_tokens(&self, wire: Wire, span: &Span) -> Result<()> {
-        let Shape::Tokens { .. } = self.shape(wire) else { return Ok(()) };
+        let (Shape::Tokens { .. }, Varies::BySample) = (self.shape(wire), self.tensor(wire).varies) else {
+            return Ok(());
+        };
         let error = Diagnostic::error(Code::LayerInput, "token ids are no numbers to compute with");
         Err(error.at(span).help("begin the model with `embedding(dim)`"))
     }
 
     fn mismatch(&self, message: &str, branches: &[(Wire, Span)]) -> Diagnostic {
-        let label = |error: Diagnostic, (wire, span): &(Wire, Span)| error.label(span, self.shape(*wire).to_string());
+        let label = |error: Diagnostic, (wire, span): &(Wire, Span)| error.label(span, describe_dims(self.dims(*wire)));
         branches.iter().fold(Diagnostic::error(Code::Mismatch, message), label)
     }
 }

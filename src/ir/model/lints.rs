@@ -1,8 +1,9 @@
 //! Lints: warnings for models that train, but not as their author can have meant.
 
 use super::images::pytorch_order_hint;
-use super::{Graph, NodeOp};
+use super::{Graph, NodeOp, Primitive};
 use crate::diagnostic::{Code, Diagnostic};
+use crate::ir::scalar::Unary;
 use crate::spec::{Activation, Data, Loss, Normalize, Objective, Shape, Task};
 
 impl Graph {
@@ -13,15 +14,19 @@ impl Graph {
     /// Warns of an output whose last layer works against its loss.
     pub fn lint_output(&self, output: usize, objective: &Objective, data: &Data) -> Option<Diagnostic> {
         let (last, end) = (self.last_computing(output), &self.nodes[self.outputs[output].node]);
-        let range = match last.op {
-            _ if matches!(end.op, NodeOp::Scale(_)) => return None,
+        let op = match last.op {
+            NodeOp::Primitive(Primitive::Unary(Unary::Activate(activation))) => &NodeOp::Activate(activation),
+            ref op => op,
+        };
+        let range = match op {
+            _ if matches!(end.op, NodeOp::Scale(_)) || objective.loss.is_code() => return None,
             NodeOp::Activate(Activation::Relu) => [0.0, f64::INFINITY],
             NodeOp::Activate(Activation::Sigmoid) | NodeOp::Softmax => [0.0, 1.0],
             NodeOp::Activate(Activation::Tanh) => [-1.0, 1.0],
             _ => return None,
         };
         let target = data.description.targets.get(objective.head.as_deref())?;
-        let (message, help) = match (&last.op, &objective.loss) {
+        let (message, help) = match (op, &objective.loss) {
             (NodeOp::Softmax, Loss::CrossEntropy { .. } | Loss::Bce) => {
                 ("the loss takes logits, so the softmax would be applied twice", "leave it out")
             }
@@ -46,23 +51,18 @@ impl Graph {
         Some(self.warn(Code::FinalSoftmax, message, last.layer).help(help))
     }
 
-    /// For each node, whether it leads to an output whose shape is `wanted`.
-    fn feeding(&self, wanted: impl Fn(Shape) -> bool) -> Vec<bool> {
-        let mut feeds = vec![false; self.nodes.len()];
-        self.outputs.iter().for_each(|output| feeds[output.node] = wanted(self.nodes[output.node].shape));
-        for (index, node) in self.nodes.iter().enumerate().rev() {
-            node.inputs.iter().for_each(|&input| feeds[input] |= feeds[index]);
-        }
-        feeds
-    }
-
     pub fn lints(&self) -> Vec<Diagnostic> {
         let layer_of = |node: usize| &self.layers[self.nodes[node].layer];
         let warn = |code, message: &str, node: usize| self.warn(code, message, self.nodes[node].layer);
         let mut lints = Vec::new();
-        let reaches_output = self.feeding(|_| true);
-        if let Some(unused) = (1..self.nodes.len()).find(|&node| !reaches_output[node] && layer_of(node).span.is_some())
-        {
+        let losses = self.code.losses.iter().flatten().map(|loss| loss.node);
+        let results = self.outputs.iter().map(|output| output.node).chain(losses);
+        let needed = [true, false].map(|training| self.needed_for(results.clone(), training));
+        let is_unused = |&node: &usize| {
+            let counts = !matches!(&self.nodes[node].op, NodeOp::Primitive(op) if !matches!(op, Primitive::Weight));
+            counts && !needed[0][node] && !needed[1][node] && layer_of(node).span.is_some()
+        };
+        if let Some(unused) = (1..self.model_nodes).find(is_unused) {
             let warning = warn(Code::UnusedLayer, "nothing uses what this layer gives", unused);
             lints.push(
                 warning.help("a name given with `as` replaces what comes in; to keep both, write `(identity + name)`"),
@@ -86,21 +86,15 @@ impl Graph {
             }
         }
 
-        let takes_ids = matches!(self.input(), Shape::Tokens { .. });
-        let continues_text = self.feeding(|shape| takes_ids && shape.positions() > 1);
-        let looks_ahead = |&node: &usize| match self.nodes[node].op {
-            NodeOp::Attend(attention, _) => !attention.causal,
-            NodeOp::Conv(conv) | NodeOp::TransposedConv(conv) => conv.window.taps() > 1,
-            NodeOp::Pool(_, window) => window.taps() > 1,
-            NodeOp::Mean | NodeOp::GroupNorm { .. } => true,
-            // What is flattened comes back to each token as a vector that is spread over them.
-            NodeOp::View | NodeOp::Transpose { .. } => {
-                let before = self.nodes[self.nodes[node].inputs[0]].shape;
-                before.positions() > 1 && self.nodes[node].shape.positions() == 1
+        // Under a loss of the user's own, a sequence may be anything, unless it has a score for each word.
+        let continues_text = |&output: &usize| match (self.input(), self.output_shape(output)) {
+            (Shape::Tokens { vocabulary, .. }, Shape::Sequence { width, .. }) => {
+                self.code.loss(output).is_none() || width == vocabulary
             }
             _ => false,
         };
-        if let Some(node) = (1..self.nodes.len()).filter(|&node| continues_text[node]).find(looks_ahead) {
+        let mut sequences = (0..self.outputs.len()).filter(continues_text);
+        if let Some(node) = sequences.find_map(|output| self.reads_the_future(self.outputs[output].node)) {
             let message = "this layer lets each token see the next, which is what it must predict";
             let warning = warn(Code::SeesTheFuture, message, node);
             lints.push(warning.into_error().help("use `attention(heads, causal = true)`, `lstm` or `gru`"));

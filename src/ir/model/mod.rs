@@ -1,30 +1,45 @@
 //! A model as a computation graph, with shapes and FLOP counts. A graph that exists has passed every shape check.
 
-mod assembler;
+mod apply;
 mod builder;
+mod causality;
 mod encoding;
 mod groups;
 mod images;
 mod joins;
 mod layers;
 mod lints;
+mod masked;
 mod parameter;
 mod pretrained;
+mod primitive;
 mod sequences;
 mod site;
+mod tensor_type;
+mod tensors;
+mod trial_code;
 mod window;
 
+use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
-pub use builder::GraphBuilder;
-pub use parameter::{InitDistribution, Parameter};
+pub use builder::{GraphBuilder, check_size};
+pub use parameter::{InitDistribution, Parameter, saturating_product};
+pub use primitive::{Draw, Fed, Primitive, Slice, StepVariable, TargetPart};
+pub use site::Application;
+pub use tensor_type::{Element, LARGEST_INTEGER, TensorType, Varies, WHOLE_BATCH, Wire, broadcast, describe_dims};
+pub use tensors::{AttendOptions, surviving_axis};
+pub use trial_code::{Score, TrialCode, UpdateRule};
 
 use crate::diagnostic::Span;
-use crate::spec::{Activation, Attention, Convolution, Digest, Located, PoolKind, Power, Recurrence, Shape, Window};
+use crate::ir::scalar::Unary;
+use crate::spec::{
+    Activation, Attention, Convolution, Digest, Located, Objective, PoolKind, Power, Recurrence, Shape, Task, Window,
+};
 
 /// A model's operations in topological order, with its parameters and the layers that the user wrote.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Graph {
     /// The first is the input, and each comes after the nodes that it reads.
     pub nodes: Vec<Node>,
@@ -33,7 +48,14 @@ pub struct Graph {
     /// The parameters are in the order in which the spec applies their layers.
     pub parameters: Vec<Parameter>,
     pub layers: Vec<LayerInfo>,
-    /// A hash of the nodes and the parameters: of what the model computes, and how it is initialised.
+    /// The tensors that `outputs` names, and then the layers that `as` names.
+    pub named: Vec<(String, Wire)>,
+    /// The nodes after this many are those of the `code`.
+    pub model_nodes: usize,
+    pub code: TrialCode,
+    /// Where tensor code first asks for the whole batch.
+    pub whole_batch_at: Option<Span>,
+    /// A hash of the model's nodes and parameters: of what the model computes, and how it is initialised.
     pub digest: Digest,
 }
 
@@ -50,10 +72,10 @@ pub struct Output {
 pub struct LayerInfo {
     /// It is empty for a join or a scaling.
     pub path: String,
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     /// It is `None` for the input, a join or a scaling.
     pub span: Option<Span>,
-    pub shape: Shape,
+    pub dims: Vec<usize>,
     /// The part of a model-parallel model to which `on` assigns the layer.
     pub part: Option<Located<usize>>,
     pub nodes: Range<usize>,
@@ -70,14 +92,23 @@ pub struct Node {
     pub parameters: Vec<usize>,
     /// Whether this node leaves its parameters as they are.
     pub frozen: bool,
+    /// The shape under which a tuned operation sees the value, which decides its layout there.
     pub shape: Shape,
+    pub tensor: TensorType,
     pub layer: usize,
 }
 
-/// What a node computes.
+impl Node {
+    pub fn passes_gradients(&self) -> bool {
+        self.tensor.element == Element::Float && !matches!(self.op, NodeOp::Primitive(Primitive::Detach))
+    }
+}
+
+/// What a node computes: a primitive of tensor code, or else an operation with tuned kernels.
 #[derive(Clone, Debug)]
 pub enum NodeOp {
     Input,
+    Primitive(Primitive),
     Dense,
     /// A dense layer whose weight is kept as `[out, in]`, because it is tied to an embedding's table.
     TransposedDense,
@@ -154,15 +185,14 @@ pub struct Dropout {
     pub path: String,
 }
 
-impl Graph {
-    fn new(nodes: Vec<Node>, outputs: Vec<Output>, parameters: Vec<Parameter>, layers: Vec<LayerInfo>) -> Self {
-        let digest = match &outputs[..] {
-            [Output { head: None, node }] => Digest::of(&(&nodes, node, &parameters)),
-            heads => Digest::of(&(&nodes, heads, &parameters)),
-        };
-        Self { digest, nodes, outputs, parameters, layers }
+fn digest_of(nodes: &[Node], outputs: &[Output], parameters: &[Parameter]) -> Digest {
+    match outputs {
+        [Output { head: None, node }] => Digest::of(&(nodes, node, parameters)),
+        heads => Digest::of(&(nodes, heads, parameters)),
     }
+}
 
+impl Graph {
     /// For each node, how often it is read, by other nodes or as an output.
     pub fn readers(&self) -> Vec<usize> {
         let mut readers = vec![0; self.nodes.len()];
@@ -198,7 +228,8 @@ impl Graph {
         | NodeOp::Repeat { .. }
         | NodeOp::Pool(..)
         | NodeOp::Mean
-        | NodeOp::First = node.op
+        | NodeOp::First
+        | NodeOp::Primitive(Primitive::Reshape | Primitive::Permute(_)) = node.op
         {
             node = &self.nodes[node.inputs[0]];
         }
@@ -213,9 +244,18 @@ impl Graph {
         own.find(|parameters| !parameters.is_empty()).unwrap_or_default()
     }
 
-    /// Whether the model itself says what range an output has, by ending it with an activation.
-    pub fn sets_its_range(&self, output: usize) -> bool {
-        matches!(self.last_computing(output).op, NodeOp::Activate(_) | NodeOp::Softmax)
+    /// Whether an output is learned against standardised targets.
+    pub fn standardizes(&self, output: usize, objective: &Objective) -> bool {
+        objective.task == Task::Regress && !objective.loss.takes_logits() && !self.sets_its_range(output)
+    }
+
+    /// Whether the model itself says what range an output has, by ending it with an activation or a bounded function.
+    fn sets_its_range(&self, output: usize) -> bool {
+        match &self.last_computing(output) {
+            Node { op: NodeOp::Activate(_) | NodeOp::Softmax, .. } => true,
+            Node { op: NodeOp::Primitive(Primitive::Unary(Unary::Activate(_))), .. } => true,
+            Node { tensor, .. } => tensor.range.iter().any(|bound| bound.is_finite()),
+        }
     }
 
     /// The forward FLOPs for one sample. As in PyTorch's counter, only matmuls count, and a multiply-add is two.
@@ -228,6 +268,11 @@ impl Graph {
                 NodeOp::TransposedConv(conv) => (conv.depth(), input),
                 NodeOp::Recur(recurrence) => (recurrence.width, input),
                 NodeOp::Attend(attention, _) => (2 * attention.tokens, node.shape),
+                NodeOp::Primitive(Primitive::Contract([left, _, result])) if node.tensor.varies == Varies::BySample => {
+                    let sizes = left.iter().zip(&self.nodes[node.inputs[0]].tensor.dims);
+                    let summed = sizes.filter(|(label, _)| !result.contains(label)).map(|(_, &size)| size.max(1));
+                    (summed.product(), node.shape)
+                }
                 _ => return 0,
             };
             (2 * depth as u64).saturating_mul(sums.elements() as u64)
@@ -236,7 +281,7 @@ impl Graph {
     }
 
     pub fn flops(&self) -> u64 {
-        self.flops_in(0..self.nodes.len())
+        self.flops_in(0..self.model_nodes)
     }
 
     /// The layers that `on` has marked, each with its part.
@@ -247,19 +292,29 @@ impl Graph {
     /// The factor by which one training step decays the old value of a running statistic of batch-norm.
     pub fn running_stat_decay(&self, parameter: usize) -> f64 {
         let users = self.nodes.iter().filter(|node| !node.frozen && node.parameters.contains(&parameter));
-        users.map(|node| if let NodeOp::BatchNorm { momentum, .. } = node.op { 1.0 - momentum } else { 1.0 }).product()
+        let decay = |node: &Node| match node.op {
+            NodeOp::BatchNorm { momentum, .. } | NodeOp::Primitive(Primitive::Track(momentum)) => 1.0 - momentum,
+            _ => 1.0,
+        };
+        users.map(decay).product()
     }
 
     /// The shapes that batch-norm takes a batch's statistics of.
     pub fn batch_norms(&self) -> impl Iterator<Item = Shape> {
-        let takes_statistics = |node: &&Node| matches!(node.op, NodeOp::BatchNorm { .. }) && !node.frozen;
-        self.nodes.iter().filter(takes_statistics).map(|node| node.shape)
+        let normed = |node: &Node| match node.op {
+            NodeOp::BatchNorm { .. } if !node.frozen => Some(node.shape),
+            NodeOp::Primitive(Primitive::Track(_)) => Shape::from_dims(&self.layers[node.layer].dims),
+            _ => None,
+        };
+        self.nodes.iter().filter_map(normed)
     }
 }
 
 impl PartialEq for Graph {
     fn eq(&self, other: &Self) -> bool {
-        self.digest == other.digest && self.marks().eq(other.marks())
+        self.digest == other.digest
+            && self.marks().eq(other.marks())
+            && (&self.named, &self.code) == (&other.named, &other.code)
     }
 }
 
@@ -267,6 +322,6 @@ impl Eq for Graph {}
 
 impl Hash for Graph {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.digest.hash(state);
+        (self.digest, self.code.digest()).hash(state);
     }
 }

@@ -16,7 +16,11 @@ impl Graph {
                 *eps = theirs;
             }
         }
-        Self::new(nodes, self.outputs.clone(), self.parameters.clone(), self.layers.clone())
+        Self {
+            digest: super::digest_of(&nodes[..self.model_nodes], &self.outputs, &self.parameters),
+            nodes,
+            ..self.clone()
+        }
     }
 
     /// The `eps` that all layer-norms have, unless it is the default one.

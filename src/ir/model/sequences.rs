@@ -4,6 +4,7 @@ use super::builder::check_size;
 use super::site::LayerSite;
 use super::{InitDistribution, NodeOp, Parameter};
 use crate::diagnostic::{Code, Result};
+use crate::ir::scalar::Binary;
 use crate::spec::{Attention, Init, Recurrence, RnnCell, Shape};
 
 const LEARNED_TOKEN: InitDistribution = InitDistribution::Normal { std: 0.02 };
@@ -41,7 +42,8 @@ impl LayerSite<'_> {
     pub fn class_token(&mut self) -> Result<()> {
         let (tokens, width) = (self.tokens()? + 1, self.shape.channels());
         let token = Parameter::new("weight", vec![1, width], LEARNED_TOKEN);
-        self.push_with(NodeOp::Prepend, Shape::Sequence { tokens, width }, token)
+        let length = self.length().map(|length| self.builder.with_int(Binary::Add, length, 1));
+        self.push_with(NodeOp::Prepend, Shape::Sequence { tokens, width }, token).map(|()| self.set_length(length))
     }
 
     pub fn pool_tokens(&mut self, op: NodeOp) -> Result<()> {
@@ -61,18 +63,38 @@ impl LayerSite<'_> {
         let outward = self.declare(Parameter::matrix("out_proj.weight", vec![width, width], None))?;
         let outward = vec![outward, self.constant("out_proj.bias", width, 0.0)?];
         self.push(NodeOp::Dense, shape.with_channels(3 * width), inward);
-        self.push_plain(NodeOp::Attend(attention, self.dropout(dropout, false)), shape);
+        // A real token of causal attention sees no padding, which comes after it.
+        match self.length() {
+            Some(_) if !causal => self.masked_attention(attention, self.dropout(dropout, false)),
+            _ => self.push_plain(NodeOp::Attend(attention, self.dropout(dropout, false)), shape),
+        }
         self.push(NodeOp::Dense, shape, outward);
         Ok(())
     }
 
+    pub fn recurrent(&mut self, cell: RnnCell, width: usize, bidirectional: bool) -> Result<()> {
+        let x = self.input;
+        self.one_direction(cell, width, "")?;
+        if bidirectional {
+            let forwards = self.input;
+            self.go_on(|builder, _| builder.reverse(x, 0));
+            self.one_direction(cell, width, "_reverse")?;
+            self.go_on(|builder, backwards| {
+                let backwards = builder.reverse(backwards, 0);
+                builder.concat_along(&[forwards, backwards], 1)
+            });
+        }
+        Ok(())
+    }
+
     /// The input's share of the gates is one matmul for all tokens; only the hidden state's share goes step by step.
-    pub fn recurrent(&mut self, cell: RnnCell, width: usize) -> Result<()> {
+    fn one_direction(&mut self, cell: RnnCell, width: usize, suffix: &str) -> Result<()> {
         let recurrence = Recurrence { cell, tokens: self.tokens()?, width };
         let (gates, shape) = (recurrence.gate_width(), self.shape);
         let mut declare = |name: &str, dims: Vec<usize>| {
             let is_matrix = dims.len() == 2;
-            self.declare(Parameter { is_matrix, ..Parameter::new(name, dims, InitDistribution::by_fan_in(width)) })
+            let parameter = Parameter::new(&format!("{name}{suffix}"), dims, InitDistribution::by_fan_in(width));
+            self.declare(Parameter { is_matrix, ..parameter })
         };
         let weights =
             [declare("weight_ih_l0", vec![gates, shape.channels()])?, declare("weight_hh_l0", vec![gates, width])?];

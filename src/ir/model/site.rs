@@ -1,9 +1,35 @@
 //! The helpers that the rules of all layers share, for adding nodes and parameters and for reporting errors.
 
 use super::parameter::saturating_product;
-use super::{Dropout, GraphBuilder, InitDistribution, NodeOp, Parameter};
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{Application, Init, Shape, Wire};
+use super::{Dropout, GraphBuilder, InitDistribution, NodeOp, Parameter, Wire};
+use crate::diagnostic::{Code, Diagnostic, Result, Span};
+use crate::spec::{Init, Shape};
+
+/// One use of a layer.
+pub struct Application<'a> {
+    /// The name of the built-in that made the layer.
+    pub name: &'static str,
+    pub span: &'a Span,
+    /// The prefix of its weights' names, which also keys its random numbers.
+    pub path: String,
+    /// The path of an earlier layer whose weights it uses, in place of its own.
+    pub shares: Option<String>,
+    /// The output of the embedding whose table is its weight.
+    pub tie: Option<(Wire, Span)>,
+    pub frozen: bool,
+}
+
+impl GraphBuilder {
+    /// Declares a weight of tensor code, as a layer of its own.
+    pub fn param(&mut self, parameter: Parameter, at: Application) -> Result<Wire> {
+        self.close_code();
+        let shape = Shape::Vector(parameter.elements());
+        let index = LayerSite { builder: self, at: &at, input: Wire(0), shape }.declare(parameter)?;
+        let weight = self.weight(index, at.frozen);
+        self.close(at.name, at.path, weight).span = Some(at.span.clone());
+        self.check_sizes(at.span).map(|()| weight)
+    }
+}
 
 /// One layer while it is being applied to its input.
 pub struct LayerSite<'a> {
@@ -17,9 +43,15 @@ pub struct LayerSite<'a> {
 impl LayerSite<'_> {
     /// Adds a node, which is then the input of the next.
     pub fn push(&mut self, op: NodeOp, shape: Shape, parameters: Vec<usize>) {
-        (self.input, self.shape) = (self.builder.push(op, &[self.input], shape), shape);
+        (self.input, self.shape) = (self.builder.push_alike(op, &[self.input], shape), shape);
         let node = &mut self.builder.nodes[self.input.0];
         (node.frozen, node.parameters) = (self.at.frozen && !parameters.is_empty(), parameters);
+    }
+
+    /// Adds tensor code, whose result is then the input of the next node.
+    pub fn go_on(&mut self, code: impl FnOnce(&mut GraphBuilder, Wire) -> Wire) {
+        self.input = code(self.builder, self.input);
+        self.shape = self.builder.shape(self.input);
     }
 
     /// Adds a node that has no parameters.
@@ -71,7 +103,11 @@ impl LayerSite<'_> {
     }
 
     pub fn refuse(&self, code: Code, message: String) -> Diagnostic {
-        Diagnostic::error(code, message).label(self.at.span, format!("gets {}", self.shape))
+        let error = Diagnostic::error(code, message);
+        match self.at.name {
+            "param" => error.at(self.at.span),
+            _ => error.label(self.at.span, format!("gets {}", super::describe_dims(self.builder.dims(self.input)))),
+        }
     }
 
     pub fn needs(&self, expected: &str) -> Diagnostic {

@@ -1,20 +1,33 @@
 //! Reverse-mode autodiff: the gradient rule of each operation. It emits only what a trained parameter needs.
 
 use super::builder::ProgramBuilder;
+use super::primitives::{PartialGradient, View, channels_last, parameter_order};
 use super::{Dense, Exchange, Op, ValueId, ValueSize};
-use crate::ir::model::{Node, NodeOp};
+use crate::ir::model::{Node, NodeOp, Primitive};
 use crate::record::Pass;
 use crate::spec::{Activation, PoolKind};
 
 /// A callback that gets a trained parameter's gradient, once no later instruction reads that parameter.
 pub type OnGradient<'a, 'g> = &'a mut dyn FnMut(&mut ProgramBuilder<'g>, usize, ValueId);
 
+/// The gradient that a node's result has from outside the graph.
+pub enum Seed {
+    Value(ValueId),
+    View(View),
+}
+
+/// The gradients of the nodes so far: what tuned operations have given each, and what primitives have.
+struct NodeGradients {
+    values: Vec<Option<ValueId>>,
+    views: Vec<PartialGradient>,
+}
+
 impl<'g> ProgramBuilder<'g> {
-    /// Emits the backward pass from `seeds`, the gradients of the graph's outputs, for the parameters that are
+    /// Emits the backward pass from the `seeds` of some nodes, for the parameters that are
     /// `active`. With `to_input`, it returns the gradient of the graph's input.
     pub fn backward(
         &mut self,
-        seeds: &[ValueId],
+        seeds: &[(usize, Seed)],
         to_input: bool,
         active: &[bool],
         on_gradient: OnGradient<'_, 'g>,
@@ -24,20 +37,32 @@ impl<'g> ProgramBuilder<'g> {
         let mut needed = vec![to_input];
         let mut first_use = vec![usize::MAX; graph.parameters.len()];
         for (index, node) in graph.nodes.iter().enumerate().skip(1) {
-            needed.push(trains(node) || node.inputs.iter().any(|&input| needed[input]));
+            needed.push(
+                node.passes_gradients() && (trains(node) || self.inputs_of(node).iter().any(|&input| needed[input])),
+            );
             node.parameters.iter().for_each(|&parameter| first_use[parameter] = first_use[parameter].min(index));
         }
-        let mut node_gradients = vec![None; graph.nodes.len()];
+        let mut gradients = NodeGradients {
+            values: vec![None; graph.nodes.len()],
+            views: vec![PartialGradient::default(); graph.nodes.len()],
+        };
         let mut parameter_gradients = vec![None; graph.parameters.len()];
         let (readers, mut is_gated) = (graph.readers(), vec![false; graph.nodes.len()]);
         self.pass = Pass::Backward;
-        for (output, &seed) in graph.outputs.iter().zip(seeds) {
-            self.accumulate(&mut node_gradients[output.node], seed);
+        for (node, seed) in seeds {
+            match seed {
+                Seed::Value(seed) => self.accumulate(&mut gradients.values[*node], *seed),
+                Seed::View(seed) => self.add_to_gradient(&mut gradients.views[*node], seed.clone()),
+            }
         }
 
         for (index, node) in graph.nodes.iter().enumerate().skip(1).rev() {
             self.layer = Some(node.layer);
-            if let Some(mut dy) = node_gradients[index].filter(|_| needed[index]) {
+            if let (NodeOp::Primitive(primitive), true) = (&node.op, needed[index]) {
+                if let Some(gradient) = self.through_primitive(index, primitive, &needed, &mut gradients) {
+                    self.accumulate(&mut parameter_gradients[node.parameters[0]], gradient);
+                }
+            } else if let Some(mut dy) = needed[index].then(|| self.gradient_value(index, &mut gradients)).flatten() {
                 // Only the maxima of a pooling get a gradient, so a ReLU before it need only gate those.
                 let before = node.inputs[0];
                 if let (NodeOp::Pool(PoolKind::Max, _), NodeOp::Activate(Activation::Relu), 1) =
@@ -51,7 +76,7 @@ impl<'g> ProgramBuilder<'g> {
                 for (position, &input) in node.inputs.iter().enumerate().filter(wanted) {
                     let dx =
                         if is_gated[index] { dy } else { self.input_gradient(index, position, dy, &mut side_outputs) };
-                    self.accumulate(&mut node_gradients[input], dx);
+                    self.accumulate(&mut gradients.values[input], dx);
                 }
                 if trains(node) {
                     let gradients = self.parameter_gradients(index, dy, side_outputs);
@@ -67,7 +92,52 @@ impl<'g> ProgramBuilder<'g> {
                 }
             }
         }
-        node_gradients[0].filter(|_| to_input)
+        to_input.then(|| self.gradient_value(0, &mut gradients)).flatten()
+    }
+
+    /// A node's whole gradient, if it has one.
+    fn gradient_view(&mut self, node: usize, gradients: &mut NodeGradients) -> Option<View> {
+        let mut sum = std::mem::take(&mut gradients.views[node]);
+        if let Some(value) = gradients.values[node] {
+            self.add_to_gradient(&mut sum, self.like_node(value, node));
+        }
+        (!sum.is_empty()).then(|| self.complete_gradient(sum, &self.view(node))).flatten()
+    }
+
+    /// Like [`Self::gradient_view`], in the layout of tuned operations.
+    fn gradient_value(&mut self, node: usize, gradients: &mut NodeGradients) -> Option<ValueId> {
+        if gradients.views[node].is_empty() {
+            return gradients.values[node];
+        }
+        let gradient = self.gradient_view(node, gradients)?;
+        Some(self.realize(&gradient, &channels_last(&self.graph.nodes[node].tensor)))
+    }
+
+    /// Passes a primitive's gradient on to those of its inputs that are `needed`. That of a weight is returned.
+    fn through_primitive(
+        &mut self,
+        index: usize,
+        primitive: &Primitive,
+        needed: &[bool],
+        gradients: &mut NodeGradients,
+    ) -> Option<ValueId> {
+        let (node, dy) = (&self.graph.nodes[index], self.gradient_view(index, gradients)?);
+        if let Primitive::Weight = primitive {
+            let order = parameter_order(&self.graph.parameters[node.parameters[0]]);
+            // Each parameter's gradient is a value of its own, even where two are equal.
+            return Some(self.copy(&dy, &order).value());
+        }
+        let (y, inputs) =
+            (self.view(index), Vec::from_iter(self.inputs_of(node).iter().map(|&input| self.view(input))));
+        for (position, &input) in self.inputs_of(node).iter().enumerate().filter(|&(_, &input)| needed[input]) {
+            self.primitive_gradient(
+                primitive,
+                (&Vec::from_iter(&inputs), position),
+                [&y, &dy],
+                &mut gradients.views[input],
+            );
+        }
+        None
     }
 
     fn accumulate(&mut self, sum: &mut Option<ValueId>, term: ValueId) {
@@ -104,6 +174,7 @@ impl<'g> ProgramBuilder<'g> {
 
         let (op, reads) = match node.op {
             NodeOp::Input | NodeOp::Embed => unreachable!("nothing that is trained comes before these"),
+            NodeOp::Primitive(_) => unreachable!("it has its own rule"),
             NodeOp::View | NodeOp::Add | NodeOp::Shift => return dy,
             NodeOp::BatchNorm { eps, .. } if node.frozen => {
                 (Op::FixedBatchNormGradient { eps }, vec![dy, parameters[0], parameters[3]])

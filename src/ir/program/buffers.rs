@@ -8,18 +8,19 @@ use super::{Program, Storage, ValueId};
 type Free = BTreeMap<usize, Vec<usize>>;
 
 pub fn assign(program: &mut Program) {
-    let Program { batch, values, instructions, slots, inputs, outputs, .. } = program;
+    let given = Vec::from_iter(program.inputs.iter().copied().chain(program.constants()));
+    let Program { batch, values, instructions, slots, outputs, .. } = program;
     // Inputs are kept as well, so that a step can be repeated on the same batch.
     let mut last_use = vec![0; values.len()];
     for (index, instruction) in instructions.iter().enumerate() {
         instruction.reads.iter().chain(&instruction.writes).for_each(|value| last_use[value.0] = index);
     }
-    inputs.iter().chain(outputs.iter()).for_each(|value| last_use[value.0] = usize::MAX);
+    given.iter().chain(outputs.iter()).for_each(|value| last_use[value.0] = usize::MAX);
 
     let mut free = Free::new();
     let steps =
         instructions.iter().enumerate().map(|(index, instruction)| (&instruction.writes, Some((index, instruction))));
-    for (writes, instruction) in [(&*inputs, None)].into_iter().chain(steps) {
+    for (writes, instruction) in [(&given, None)].into_iter().chain(steps) {
         for &ValueId(value) in writes {
             if let Storage::Slot(_) = values[value].storage {
                 values[value].storage = Storage::Slot(take(slots, &mut free, values[value].size.of(*batch)));

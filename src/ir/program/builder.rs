@@ -1,15 +1,21 @@
 //! The builder into which the forward pass, the loss, autodiff and the updates emit their instructions.
 
+use std::collections::HashSet;
+
+use super::primitives::{View, channels_last};
 use super::{
-    Exchange, Fusion, Instruction, Op, Parallelism, Program, ProgramValue, Storage, ValueId, ValueSize, buffers,
-    epilogue_fusion, partition,
+    Exchange, Fusion, Instruction, Op, Parallelism, Program, ProgramValue, StateRole, Storage, ValueId, ValueSize,
+    buffers, epilogue_fusion, loop_fusion, partition,
 };
-use crate::ir::model::{Graph, LayerInfo, Node};
+use crate::ir::model::{Fed, Graph, LayerInfo, Node, saturating_product};
 use crate::record::Pass;
 
 /// The values that a node's forward pass saved for its backward pass.
+#[derive(Default)]
 pub struct SavedValues {
-    pub output: ValueId,
+    /// Its result as tuned operations have it, and as tensor code does. Each is made when it is first needed.
+    pub output: Option<ValueId>,
+    pub view: Option<View>,
     /// The other values that its gradient needs, in an order on which the forward and backward rules agree.
     pub extras: Vec<ValueId>,
 }
@@ -18,11 +24,15 @@ pub struct SavedValues {
 pub struct ProgramBuilder<'g> {
     pub graph: &'g Graph,
     pub training: bool,
+    /// Whether nothing but the samples is fed, so that each view is the sample itself.
+    pub is_inference: bool,
     pub parallelism: &'g Parallelism,
     /// For each parameter, the layer that brought it in.
     pub owners: Vec<usize>,
     /// For each node so far, the values that its forward pass saved.
     pub saved: Vec<SavedValues>,
+    /// The values that depend on no sample, weight or step.
+    pub constants: HashSet<usize>,
     /// The layer and the pass to which new instructions are attributed.
     pub layer: Option<usize>,
     pub pass: Pass,
@@ -34,21 +44,32 @@ impl<'g> ProgramBuilder<'g> {
     pub fn new(graph: &'g Graph, training: bool, parallelism: &'g Parallelism) -> Self {
         let own = |(index, layer): (usize, &LayerInfo)| layer.parameters.clone().map(move |_| index);
         let owners = graph.layers.iter().enumerate().flat_map(own).collect();
-        let program = Program { batch: parallelism.samples(), ..Program::default() };
-        let mut builder =
-            Self { graph, training, parallelism, owners, saved: Vec::new(), layer: None, pass: Pass::Forward, program };
+        let program =
+            Program { batch: parallelism.samples(), whole_batch: parallelism.whole_batch(), ..Program::default() };
+        let mut builder = Self {
+            graph,
+            training,
+            is_inference: false,
+            parallelism,
+            owners,
+            saved: Vec::new(),
+            constants: HashSet::new(),
+            layer: None,
+            pass: Pass::Forward,
+            program,
+        };
         for parameter in 0..graph.parameters.len() {
-            let value = builder.persistent(parameter, "");
+            let value = builder.persistent(StateRole::new(parameter, ""));
             builder.program.results.push(value);
         }
         builder
     }
 
-    /// Adds a tensor of the parameter's size that outlives a step.
-    pub fn persistent(&mut self, parameter: usize, role: &'static str) -> ValueId {
-        let elements = self.graph.parameters[parameter].elements();
+    /// Adds a tensor that outlives a step.
+    pub fn persistent(&mut self, role: StateRole) -> ValueId {
+        let elements = saturating_product(role.dims.as_ref().unwrap_or(&self.graph.parameters[role.parameter].dims));
         let Program { values, state, roles, .. } = &mut self.program;
-        roles.push((parameter, role));
+        roles.push(role);
         values.push(ProgramValue { size: ValueSize::Fixed(elements), storage: Storage::State(state.len()) });
         state.push(elements);
         ValueId(values.len() - 1)
@@ -65,7 +86,35 @@ impl<'g> ProgramBuilder<'g> {
     }
 
     pub fn output(&self, node: usize) -> ValueId {
-        self.saved[node].output
+        self.saved[node].output.expect("it was realized for the forward pass")
+    }
+
+    /// Returns a node's result in the layout of tuned operations, and copies it there first if need be.
+    pub fn realized(&mut self, node: usize) -> ValueId {
+        if self.saved[node].output.is_none() {
+            let order = channels_last(&self.graph.nodes[node].tensor);
+            self.saved[node].output = Some(self.realize(&self.view(node), &order));
+        }
+        self.output(node)
+    }
+
+    pub fn view(&self, node: usize) -> View {
+        self.saved[node].view.clone().unwrap_or_else(|| self.like_node(self.output(node), node))
+    }
+
+    /// Views a value that is laid out as tuned operations have this `node`.
+    pub fn like_node(&self, value: ValueId, node: usize) -> View {
+        let tensor = &self.graph.nodes[node].tensor;
+        View::dense(value, View::extents_of(tensor), &channels_last(tensor), self.program.sizes())
+    }
+
+    /// The input that holds what is `fed`, with this many elements for each sample.
+    pub fn fed(&mut self, fed: Fed, elements: usize) -> ValueId {
+        if let Some(&(_, value)) = self.program.fed.iter().find(|(known, _)| *known == fed) {
+            return value;
+        }
+        let value = self.value(ValueSize::PerSample(elements));
+        self.program.fed.push_mut((fed, value)).1
     }
 
     pub fn parameters(node: &Node) -> Vec<ValueId> {
@@ -105,11 +154,19 @@ impl<'g> ProgramBuilder<'g> {
 
     /// Returns one program for each part of the model. The `targets` follow the samples as inputs.
     pub fn finish(self, targets: &[ValueId], outputs: Vec<ValueId>, fusion: Fusion) -> Vec<Program> {
-        let samples = self.saved.first().map(|input| input.output);
-        let whole = Program { inputs: [samples.as_slice(), targets].concat(), outputs, ..self.program };
+        let (samples, Program { fed, checks, .. }) = (self.saved.first().and_then(|input| input.output), &self.program);
+        let inputs =
+            samples.into_iter().chain(targets.iter().copied()).chain(fed.iter().map(|&(_, value)| value)).collect();
+        let outputs = outputs.into_iter().chain(checks.iter().map(|&(flag, _)| flag)).collect();
+        let mut whole = Program { inputs, outputs, ..self.program };
+        loop_fusion::remove_dead_code(&mut whole);
         let mut programs = partition::split(whole, self.parallelism, &self.owners);
         for program in &mut programs {
             epilogue_fusion::fuse_epilogues(program, fusion);
+            if fusion != Fusion::None {
+                loop_fusion::fuse_loops(program);
+            }
+            loop_fusion::coalesce(program);
             buffers::assign(program);
         }
         programs

@@ -1,5 +1,7 @@
 //! Compiles a model's graph into programs: for training, for evaluation, for inference and for a parameter server.
 
+#[cfg(test)]
+use super::autodiff::Seed;
 use super::builder::ProgramBuilder;
 use super::update::Updater;
 use super::{Exchange, Fusion, Parallelism, Program, ValueId};
@@ -41,11 +43,13 @@ impl Program {
         programs
     }
 
-    /// Compiles the forward pass alone, whose outputs are the graph's.
-    pub fn inference(graph: &Graph, batch: usize, fusion: Fusion) -> Self {
+    /// Compiles the forward pass alone, whose outputs are the values of these `nodes`.
+    pub fn inference(graph: &Graph, nodes: &[usize], batch: usize, fusion: Fusion) -> Self {
         let parallelism = &Parallelism::none(batch);
         let mut builder = ProgramBuilder::new(graph, false, parallelism);
-        let outputs = builder.forward();
+        builder.is_inference = true;
+        builder.forward(nodes);
+        let outputs = nodes.iter().map(|&node| builder.realized(node)).collect();
         builder.finish(&[], outputs, fusion).remove(0)
     }
 
@@ -73,14 +77,16 @@ impl Program {
     pub fn probe(graph: &Graph, batch: usize, training: bool, fusion: Fusion) -> Self {
         let parallelism = &Parallelism::none(batch);
         let mut builder = ProgramBuilder::new(graph, training, parallelism);
-        let mut outputs = builder.forward();
+        let node = graph.outputs[0].node;
+        builder.forward(&[node]);
+        let mut outputs = vec![builder.realized(node)];
         let seed = builder.like(outputs[0]);
         if training {
             let to_input = !matches!(graph.input(), crate::spec::Shape::Tokens { .. });
             let active: Vec<_> = graph.parameters.iter().map(|parameter| parameter.trainable).collect();
             let mut gradients = std::collections::BTreeMap::new();
             let mut keep = |_: &mut ProgramBuilder, parameter, gradient| _ = gradients.insert(parameter, gradient);
-            outputs.extend(builder.backward(&[seed], to_input, &active, &mut keep));
+            outputs.extend(builder.backward(&[(node, Seed::Value(seed))], to_input, &active, &mut keep));
             outputs.extend(gradients.into_values());
         }
         builder.finish(&[seed], outputs, fusion).remove(0)

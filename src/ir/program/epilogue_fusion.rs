@@ -9,7 +9,7 @@ use crate::spec::{Device, DeviceKind};
 pub enum Fusion {
     /// Nothing is fused.
     None,
-    /// Residual additions, activations and their gradients become an [`Op::WithEpilogue`].
+    /// Residual additions, activations and their gradients become an [`Op::WithEpilogue`], and loops are merged.
     Epilogues,
     /// A dense weight's gradient and its optimizer update also become one [`Op::DenseUpdate`].
     EpiloguesAndUpdates,

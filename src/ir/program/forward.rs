@@ -2,12 +2,13 @@
 
 use super::builder::{ProgramBuilder, SavedValues};
 use super::{Dense, Exchange, Op, ValueId, ValueSize};
-use crate::ir::model::{Graph, NodeOp};
+use crate::ir::model::{Fed, Graph, Node, NodeOp, Primitive};
 use crate::spec::{Activation, PoolKind};
 
 /// For each node, whether it applies the ReLU that is its only reader. That ReLU then has nothing left to do.
-fn fused_relus(graph: &Graph) -> Vec<bool> {
-    let readers = graph.readers();
+fn fused_relus(graph: &Graph, results: &[usize]) -> Vec<bool> {
+    let mut readers = graph.readers();
+    results.iter().for_each(|&result| readers[result] += 1);
     let mut fused = vec![false; graph.nodes.len()];
     for relu in graph.nodes.iter().filter(|node| matches!(node.op, NodeOp::Activate(Activation::Relu))) {
         let source = relu.inputs[0];
@@ -18,26 +19,40 @@ fn fused_relus(graph: &Graph) -> Vec<bool> {
 }
 
 impl ProgramBuilder<'_> {
-    /// Emits the forward pass, and returns the graph's outputs.
-    pub fn forward(&mut self) -> Vec<ValueId> {
-        let fused = fused_relus(self.graph);
-        for (index, node) in self.graph.nodes.iter().enumerate() {
+    /// Emits the forward pass, as far as the nodes that are the `results` need it.
+    pub fn forward(&mut self, results: &[usize]) {
+        let (graph, fused) = (self.graph, fused_relus(self.graph, results));
+        let is_needed = graph.needed_for(results.iter().copied(), self.training);
+        // A batch-norm that nothing reads still keeps its statistics, which are among the stored weights.
+        let runs_all = self.training && !graph.has_primitives();
+        for (index, node) in graph.nodes.iter().enumerate() {
             self.layer = Some(node.layer);
-            let passes_on = match node.op {
-                NodeOp::View => true,
-                NodeOp::Dropout(_) => !self.training,
-                NodeOp::Activate(_) => fused[node.inputs[0]],
-                _ => false,
-            };
-            let saved = if passes_on {
-                SavedValues { output: self.output(node.inputs[0]), extras: Vec::new() }
-            } else {
-                let y = self.value(ValueSize::PerSample(node.shape.elements()));
-                SavedValues { output: y, extras: self.node(index, fused[index], y) }
-            };
+            let mut saved = SavedValues::default();
+            match &node.op {
+                _ if index > 0 && !is_needed[index] && !runs_all => {}
+                NodeOp::Primitive(Primitive::Fed(Fed::View(_))) if self.is_inference => saved.view = Some(self.view(0)),
+                NodeOp::Primitive(primitive) => {
+                    let inputs = Vec::from_iter(self.inputs_of(node).iter().map(|&input| self.view(input)));
+                    saved.view = Some(self.primitive(node, primitive, &Vec::from_iter(&inputs)));
+                }
+                NodeOp::View => saved.output = Some(self.realized(node.inputs[0])),
+                NodeOp::Dropout(_) if !self.training => saved.output = Some(self.realized(node.inputs[0])),
+                NodeOp::Activate(_) if fused[node.inputs[0]] => saved.output = Some(self.output(node.inputs[0])),
+                _ => {
+                    let y = self.value(ValueSize::PerSample(node.shape.elements()));
+                    (saved.output, saved.extras) = (Some(y), self.node(index, fused[index], y));
+                }
+            }
             self.saved.push(saved);
         }
-        self.graph.outputs.iter().map(|output| self.output(output.node)).collect()
+    }
+
+    /// The inputs of a node that this program computes.
+    pub fn inputs_of<'n>(&self, node: &'n Node) -> &'n [usize] {
+        match node.op {
+            NodeOp::Primitive(Primitive::IfTraining) => &node.inputs[usize::from(!self.training)..][..1],
+            _ => &node.inputs,
+        }
     }
 
     /// Emits what writes `y`, and returns what else the gradient needs.
@@ -46,7 +61,7 @@ impl ProgramBuilder<'_> {
         let Some(&input) = node.inputs.first() else { return Vec::new() };
         let (from, to) = (self.graph.nodes[input].shape, node.shape);
         let mut reads: Vec<_> =
-            node.inputs.iter().map(|&input| self.output(input)).chain(Self::parameters(node)).collect();
+            node.inputs.iter().map(|&input| self.realized(input)).chain(Self::parameters(node)).collect();
         let (mut writes, mut extras) = (vec![y], Vec::new());
         let mut extra = |this: &mut Self, size: ValueSize| {
             extras.push(this.value(size));
@@ -54,7 +69,7 @@ impl ProgramBuilder<'_> {
         };
 
         let op = match &node.op {
-            NodeOp::Input | NodeOp::View => unreachable!("these compute nothing"),
+            NodeOp::Input | NodeOp::View | NodeOp::Primitive(_) => unreachable!("these have no tuned instruction"),
             NodeOp::Dense => Op::Dense { dense: Dense::between(from, to), relu },
             NodeOp::TransposedDense => Op::DenseInputGradient(Dense::between(to, from)),
             &NodeOp::TransposedConv(conv) => Op::ConvInputGradient(conv),

@@ -9,41 +9,91 @@ mod compile;
 mod epilogue_fusion;
 mod forward;
 pub mod layout;
+mod loop_fusion;
+pub mod loops;
 mod loss;
 mod op;
 mod parallelism;
 mod partition;
+mod primitives;
 mod update;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 pub use epilogue_fusion::Fusion;
-pub use op::{Criterion, Dense, Epilogue, EpilogueEnd, Exchange, Op};
+pub use op::{Criterion, Dense, Draws, Epilogue, EpilogueEnd, Exchange, Op};
 pub use parallelism::{Parallelism, Updates, all_reduce_stages};
 
+use super::model::{Fed, Parameter};
 use crate::record::Pass;
 use crate::spec::{DeviceKind, Precision};
+use loops::{BatchSizes, Loop, Loops};
 
 /// The instructions that one worker runs for a step, with the sizes of all the memory that they need.
 #[derive(Clone, Debug, Default)]
 pub struct Program {
     pub batch: usize,
+    /// The most samples that all replicas together have in a step.
+    pub whole_batch: usize,
     pub values: Vec<ProgramValue>,
     pub instructions: Vec<Instruction>,
+    /// Before the first step, the literals are written and the prologue computes the other constants from them.
+    pub literals: Vec<(ValueId, Arc<[f32]>)>,
+    pub prologue: Vec<Instruction>,
     /// The length of each buffer. Values share one if they are never needed at the same time.
     pub slots: Vec<usize>,
     /// The length of each tensor that outlives a step: the graph's parameters, then their optimizer state. These
     /// tensors are also the first values. One that another part of the model keeps has the length 0.
     pub state: Vec<usize>,
-    /// For each state tensor, its parameter and the suffix that follows the parameter's name in a checkpoint.
-    pub roles: Vec<(usize, &'static str)>,
+    /// What each state tensor is for.
+    pub roles: Vec<StateRole>,
     /// For each parameter, the state tensor that the training delivers: the parameter itself, or its moving average.
     pub results: Vec<ValueId>,
-    /// The values to fill before a step: the samples, then the labels or targets of each output.
+    /// The values to fill before a step: the samples, then the labels or targets of each output, then those in `fed`.
     pub inputs: Vec<ValueId>,
-    /// The values to read after a step: the scores that each output's loss wrote, and then the outputs themselves. A
-    /// training step leaves the outputs out where the scores are enough.
+    pub fed: Vec<(Fed, ValueId)>,
+    /// The values that can be read after a step: those in `heads`, or else the model's outputs, then those in `checks`.
     pub outputs: Vec<ValueId>,
+    pub heads: Vec<HeadValues>,
+    /// If one of these is not 0 after a step, the trial fails with its message.
+    pub checks: Vec<(ValueId, Arc<str>)>,
+}
+
+/// The values by which one output of the model is judged.
+#[derive(Clone, Debug)]
+pub struct HeadValues {
+    /// What a built-in loss or metric compares the output with, as it is fed and as it is read back.
+    pub targets: Option<[ValueId; 2]>,
+    pub scores: ValueId,
+    /// A training step leaves the output out where the scores are enough.
+    pub output: Option<ValueId>,
+    /// Each metric of tensor code has one number for each sample.
+    pub metrics: Vec<ValueId>,
+}
+
+/// What a tensor that outlives a step holds.
+#[derive(Clone, Debug)]
+pub struct StateRole {
+    pub parameter: usize,
+    /// This follows the parameter's name in a checkpoint.
+    pub suffix: String,
+    /// Its axes, if they are not those of the parameter.
+    pub dims: Option<Vec<usize>>,
+    pub start: f32,
+}
+
+impl StateRole {
+    pub fn new(parameter: usize, suffix: &str) -> Self {
+        Self { parameter, suffix: suffix.into(), dims: None, start: 0.0 }
+    }
+
+    /// Describes the tensor as if it were a parameter, with the name that it has in a checkpoint.
+    pub fn describe(&self, parameters: &[Parameter]) -> Parameter {
+        let own = &parameters[self.parameter];
+        let (dims, is_matrix) = self.dims.clone().map_or((own.dims.clone(), own.is_matrix), |dims| (dims, false));
+        Parameter { name: format!("{}{}", own.name, self.suffix), dims, is_matrix, ..*own }
+    }
 }
 
 /// An index into [`Program::values`].
@@ -58,7 +108,7 @@ pub struct ProgramValue {
 }
 
 /// The number of floats in a value, which may grow with the number of samples.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ValueSize {
     PerSample(usize),
     Fixed(usize),
@@ -97,12 +147,37 @@ pub struct Instruction {
 }
 
 impl Instruction {
+    pub fn of_loops(loops: Vec<Loop>, layer: Option<usize>, pass: Pass) -> Self {
+        let stored = loops.iter().flat_map(|one| &one.stores).map(|store| store.to.value.0);
+        let writes = indexmap::IndexSet::<usize>::from_iter(stored);
+        let loaded = loops.iter().flat_map(Loop::loads).map(|access| access.value.0);
+        let reads = indexmap::IndexSet::from_iter(loaded.filter(|value| !writes.contains(value)));
+        let [reads, writes] = [reads, writes].map(|values| Vec::from_iter(values.into_iter().map(ValueId)));
+        let op = Op::Loops(Arc::new(Loops { loops, operands: [&reads[..], &writes].concat() }));
+        Self { op, reads, writes, layer, pass, flops: 0 }
+    }
+
+    pub fn with_loops(&self, loops: Vec<Loop>) -> Self {
+        Self::of_loops(loops, self.layer, self.pass)
+    }
+
     pub fn is_exchange(&self) -> bool {
         matches!(self.op, Op::Exchange(_))
     }
 }
 
 impl Program {
+    /// The sizes for which its values are laid out.
+    pub fn sizes(&self) -> BatchSizes {
+        BatchSizes { own: self.batch, whole: self.whole_batch }
+    }
+
+    /// The values that are written once, before the first step.
+    fn constants(&self) -> impl Iterator<Item = ValueId> {
+        let computed = self.prologue.iter().flat_map(|instruction| &instruction.writes).copied();
+        self.literals.iter().map(|(value, _)| *value).chain(computed)
+    }
+
     /// The state tensors that start with a parameter's initial values: itself, and its moving average if it has one.
     pub fn starting_as(&self, parameter: usize) -> impl Iterator<Item = ValueId> + use<> {
         let average = Some(self.results[parameter]).filter(|result| result.0 != parameter);

@@ -1,6 +1,9 @@
 //! The instruction set. Each operation's comment lists `what it reads → what it writes`; an `[x]` may be absent.
 
-use crate::ir::model::Dropout;
+use std::sync::Arc;
+
+use super::loops::{Loops, MatMul};
+use crate::ir::model::{Draw, Dropout};
 use crate::spec::{Activation, Attention, Convolution, Power, Recurrence, Shape, Tuning, Window};
 
 /// The size of a dense layer, whose weight is `[inputs, outputs]`.
@@ -14,6 +17,14 @@ impl Dense {
     pub fn between(from: Shape, to: Shape) -> Self {
         Self { inputs: from.channels(), outputs: to.channels() }
     }
+}
+
+/// Random numbers, keyed by the sample and the path. With a `seed`, they are keyed by that and the update instead.
+#[derive(Clone, Debug)]
+pub struct Draws {
+    pub draw: Draw,
+    pub path: String,
+    pub seed: Option<u64>,
 }
 
 /// A loss that has a target for each element of the output.
@@ -61,6 +72,10 @@ pub enum Exchange {
     AllReduceMean,
     /// `mean, variance → mean, variance, running mean, running variance`: pools synchronized batch-norm's statistics.
     Moments { momentum: f64, positions: usize },
+    /// `x → all`: stacks the samples of all replicas.
+    GatherBatch,
+    /// `d_all → dx`: gives each replica the gradient that all of them have for its samples.
+    ScatterBatch,
     /// `gradient →`: sends this parameter's gradient to the parameter server.
     PushGradient(usize),
     /// `→ gradient`: the server takes this parameter's gradient, which a worker has pushed.
@@ -70,6 +85,13 @@ pub enum Exchange {
 /// What an instruction computes. Every backend has a kernel for each operation that its programs can contain.
 #[derive(Clone, Debug)]
 pub enum Op {
+    /// Element-wise work, reductions and copies. The loops name their own operands.
+    Loops(Arc<Loops>),
+    /// `a, b → c`
+    MatMul(Box<MatMul>),
+    /// `→ y`
+    Draw(Draws),
+
     /// `x, weight, [bias] → y`
     Dense { dense: Dense, relu: bool },
     /// `dy, weight → dx`

@@ -72,6 +72,11 @@ impl Parallelism {
         if let Updates::Replicas(count) = self.updates { count } else { 1 }
     }
 
+    /// The most samples that all replicas together have in one step.
+    pub fn whole_batch(&self) -> usize {
+        self.chunk_samples
+    }
+
     /// The most samples that a worker has in one step.
     pub fn samples(&self) -> usize {
         self.chunk_samples.div_ceil(self.replicas())
@@ -84,6 +89,12 @@ impl Parallelism {
             let len = most.min(end - start);
             start + len * replica / replicas..start + len * (replica + 1) / replicas
         })
+    }
+
+    /// How many samples of its chunk come before and after a `share` of this micro-batch.
+    pub fn others(&self, micro_batch: Range<usize>, share: Range<usize>) -> [usize; 2] {
+        let before = (share.start - micro_batch.start) % self.chunk_samples;
+        [before, micro_batch.end.min(share.start - before + self.chunk_samples) - share.end]
     }
 
     /// The samples of each chunk that `count` consecutive replicas read, with those that fill in for empty shares.

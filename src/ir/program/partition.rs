@@ -16,12 +16,16 @@ pub fn split(mut whole: Program, parallelism: &Parallelism, owners: &[usize]) ->
         return vec![whole];
     }
     let (instructions, values) = (std::mem::take(&mut whole.instructions), &whole.values);
-    let owner = |index: usize| parallelism.part_of(owners[whole.roles[index].0]);
+    let owner = |index: usize| parallelism.part_of(owners[whole.roles[index].parameter]);
     let kept =
         |value: &ValueId| if let Storage::State(index) = values[value.0].storage { Some(owner(index)) } else { None };
     // These hold the part and the instruction that write each value. An input is loaded by each part that reads it.
     let mut origins = Vec::from_iter((0..values.len()).map(|value| Some((kept(&ValueId(value))?, None))));
     let mut present = vec![vec![false; values.len()]; parallelism.parts];
+    // Each part computes the constants for itself.
+    for part in &mut present {
+        whole.constants().for_each(|value| part[value.0] = true);
+    }
     let mut lists: Vec<Vec<Instruction>> = vec![Vec::new(); parallelism.parts];
     // Each part's sends are listed with the number of its instructions that come before them.
     let mut sends: Vec<Vec<(usize, Instruction)>> = vec![Vec::new(); parallelism.parts];
@@ -65,7 +69,8 @@ pub fn split(mut whole: Program, parallelism: &Parallelism, owners: &[usize]) ->
             };
         }
         let state = whole.state.iter().enumerate().map(|(index, &len)| if owner(index) == part { len } else { 0 });
-        Program { values, instructions, state: state.collect(), ..whole.clone() }
+        let checks = whole.checks.iter().filter(|(flag, _)| present[part][flag.0]).cloned().collect();
+        Program { values, instructions, state: state.collect(), checks, ..whole.clone() }
     };
     lists.into_iter().enumerate().map(program).collect()
 }

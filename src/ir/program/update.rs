@@ -1,7 +1,10 @@
 //! Emits what follows a gradient: accumulation, the bucketed all-reduce, clipping, the optimizer and weight averaging.
 
 use super::builder::ProgramBuilder;
-use super::{Exchange, Op, Updates, ValueId, ValueSize};
+use super::loops::Uniform;
+use super::primitives::View;
+use super::{Draws, Exchange, Op, StateRole, Updates, ValueId, ValueSize};
+use crate::ir::model::{Fed, NodeOp, Primitive, StepVariable, UpdateRule};
 use crate::record::Pass;
 use crate::spec::{Training, Tuning};
 
@@ -23,6 +26,7 @@ type ParameterGradients = Vec<(usize, ValueId)>;
 pub struct Updater {
     clip: Option<f64>,
     ema: Option<f64>,
+    seed: u64,
     /// For each parameter, its state if it is ever trained.
     trained: Vec<Option<ParameterState>>,
     /// For each part, the bucket that is being filled and the one whose all-reduce is in flight.
@@ -38,19 +42,24 @@ impl Updater {
         let is_here = parallelism.updates != Updates::Server;
         let lay_out = |(parameter, tuning): (usize, Option<Tuning>)| {
             let tuning = tuning?;
-            let moments = [":moment0", ":moment1"]
-                .into_iter()
-                .take(if is_here { tuning.optimizer.rule.moments() } else { 0 })
-                .map(|role| builder.persistent(parameter, role));
+            let role = |index: usize| StateRole::new(parameter, &format!(":moment{index}"));
+            let mut roles = Vec::from_iter((0..tuning.optimizer.rule.moments()).map(role));
+            for (dims, start) in builder.graph.code.update(parameter).iter().flat_map(|rule| &rule.states) {
+                let dims = Some(dims.clone()).filter(|dims| *dims != builder.graph.parameters[parameter].dims);
+                roles.push(StateRole { dims, start: *start, ..role(roles.len()) });
+            }
+            let moments = roles.into_iter().filter(|_| is_here).map(|role| builder.persistent(role));
             let optimized = [ValueId(parameter)].into_iter().chain(moments).collect();
-            let sum = parallelism.accumulates.then(|| builder.persistent(parameter, ":sum"));
-            let average = training.ema.filter(|_| is_here).map(|_| builder.persistent(parameter, ":average"));
+            let sum = parallelism.accumulates.then(|| builder.persistent(StateRole::new(parameter, ":sum")));
+            let average =
+                training.ema.filter(|_| is_here).map(|_| builder.persistent(StateRole::new(parameter, ":average")));
             builder.program.results[parameter] = average.unwrap_or(ValueId(parameter));
             Some(ParameterState { tuning, optimized, sum, average })
         };
         Self {
             clip: training.clip,
             ema: training.ema,
+            seed: training.seed,
             trained: tunings.into_iter().enumerate().map(lay_out).collect(),
             buckets: vec![Default::default(); parallelism.parts],
             waiting: Vec::new(),
@@ -134,9 +143,45 @@ impl Updater {
     fn update(&self, builder: &mut ProgramBuilder, parameter: usize, gradient: ValueId) {
         let ParameterState { tuning, optimized, average, .. } =
             self.trained[parameter].as_ref().expect("it got a gradient");
-        builder.emit(Op::Update(*tuning), &[gradient], optimized);
+        match builder.graph.code.update(parameter) {
+            Some(rule) => self.update_by_code(builder, rule, parameter, gradient),
+            None => builder.emit(Op::Update(*tuning), &[gradient], optimized),
+        }
         if let (Some(decay), Some(average)) = (self.ema, average) {
             builder.emit(Op::Average(decay), &optimized[..1], &[*average]);
         }
+    }
+
+    fn update_by_code(&self, builder: &mut ProgramBuilder, rule: &UpdateRule, parameter: usize, gradient: ValueId) {
+        let ParameterState { tuning, optimized, .. } = self.trained[parameter].as_ref().expect("it got a gradient");
+        let layer = builder.layer.replace(builder.owners[parameter]);
+        let kept = Vec::from_iter(optimized.iter().map(|&state| builder.like_state(state, state)));
+        let mut views: Vec<View> = Vec::new();
+        for node in &rule.graph.nodes {
+            let NodeOp::Primitive(primitive) = &node.op else { unreachable!("an optimizer has no layers") };
+            views.push(match primitive {
+                Primitive::Fed(Fed::Parameter) => kept[0].clone(),
+                Primitive::Fed(Fed::State(index)) => kept[1 + index].clone(),
+                Primitive::Fed(Fed::Gradient) => builder.like_state(gradient, ValueId(parameter)),
+                Primitive::Variable(StepVariable::LearningRate) => View::uniform(Uniform::LearningRate(*tuning)),
+                Primitive::Variable(StepVariable::Updates) => View::uniform(Uniform::Updates(*tuning)),
+                &Primitive::Draw(draw, ref number) => {
+                    let path = format!("{}.{number}", builder.graph.parameters[parameter].name);
+                    builder.call(
+                        Op::Draw(Draws { draw, path, seed: Some(self.seed) }),
+                        &[],
+                        View::extents_of(&node.tensor),
+                    )
+                }
+                _ => builder.primitive(
+                    node,
+                    primitive,
+                    &Vec::from_iter(builder.inputs_of(node).iter().map(|&input| &views[input])),
+                ),
+            });
+        }
+        let new = rule.graph.outputs.iter().map(|output| views[output.node].clone());
+        builder.overwrite(&Vec::from_iter(kept.into_iter().zip(new)));
+        builder.layer = layer;
     }
 }

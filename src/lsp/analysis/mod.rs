@@ -19,7 +19,8 @@ use crate::data::DatasetRegistry;
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Severity, Source, Span};
 use crate::frontend::{Insight, Request, World};
 use crate::host::text;
-use crate::spec::{Dataset, Description, Pretrained, Shape, Start};
+use crate::ir::model::describe_dims;
+use crate::spec::{Dataset, Description, Pretrained, Start};
 use crate::workspace::Workspace;
 
 /// How many distinct shapes a hover shows for one layer. One more is kept, to tell that there are others.
@@ -37,7 +38,9 @@ struct Insights {
     /// Maps each use of a name in this file to its declaration.
     links: HashMap<Range<usize>, Span>,
     /// The input and output shapes of each layer, over all trials.
-    shapes: HashMap<Range<usize>, IndexSet<(Shape, Shape)>>,
+    shapes: HashMap<Range<usize>, IndexSet<(String, String)>>,
+    /// The types that the tensor of each `let` has had.
+    tensors: HashMap<Range<usize>, IndexSet<String>>,
 }
 
 /// The workspace, with the texts of open files in place of the saved ones, and without downloads.
@@ -113,7 +116,13 @@ impl World for EditorWorld<'_> {
             Insight::Shape { layer, input, output } if layer.source.origin == self.file => {
                 let shapes = insights.shapes.entry(layer.range.clone()).or_default();
                 if shapes.len() <= SHAPES_SHOWN {
-                    shapes.insert((input, output));
+                    shapes.insert((describe_dims(input), describe_dims(output)));
+                }
+            }
+            Insight::Tensor { name, tensor } if name.source.origin == self.file => {
+                let types = insights.tensors.entry(name.range.clone()).or_default();
+                if types.len() <= SHAPES_SHOWN {
+                    types.insert(tensor.to_string());
                 }
             }
             _ => {}

@@ -207,7 +207,8 @@ impl ExperimentState {
             match (context.source.result(&segment.id), &self.select) {
                 (Some(result), Some(select)) if result.has_weights() => {
                     // A metric that a stored result lacks is yet to be computed.
-                    let Some(value) = result.metrics.get(&select.metric) else { return Score::Awaited };
+                    let key = segment.key.trial.metric_choices().stored(&select.metric);
+                    let Some(value) = result.metrics.get(&key) else { return Score::Awaited };
                     scores.push(value.map(|value| select.score(value)));
                 }
                 (Some(_), _) => scores.push(None),
@@ -238,8 +239,8 @@ impl ExperimentState {
         trials.sort_by_key(|segments| segments[0].key.trial.number);
         let entry = |segments: &Vec<Arc<Segment>>| {
             let (last, passed) = segments.split_last()?;
-            let (passed, positives) = (ids(passed.iter()), last.key.trial.positives());
-            Some(RunEntry { passed, positives, ..RunEntry::new(&last.id, &last.key.trial.axes) })
+            let (passed, choices) = (ids(passed.iter()), last.key.trial.metric_choices());
+            Some(RunEntry { passed, choices, ..RunEntry::new(&last.id, &last.key.trial.axes) })
         };
         Run {
             experiment: self.name.to_string(),

@@ -5,7 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::diagram::{DiagramBox, diagram};
 use super::drawing::Figure;
 use crate::diagnostic::plural;
-use crate::ir::model::{Graph, LayerInfo, NodeOp};
+use crate::ir::model::{Graph, LayerInfo, NodeOp, describe_dims};
 use crate::plan::{Plan, PlanNode, Work};
 use crate::report::table::thousands;
 
@@ -26,7 +26,9 @@ fn name(graph: &Graph, layer: &LayerInfo) -> String {
         NodeOp::Pool(_, window) if layer.nodes.len() == 1 => Some(window),
         _ => None,
     };
-    window.iter().fold(layer.name.into(), |name, window| format!("{name} {}×{}", window.kernel[0], window.kernel[1]))
+    window
+        .iter()
+        .fold(layer.name.to_string(), |name, window| format!("{name} {}×{}", window.kernel[0], window.kernel[1]))
 }
 
 /// Draws a model. A box holds a layer, with the batch norms and weightless layers that are its only readers.
@@ -65,7 +67,7 @@ pub fn model(graph: &Graph) -> Figure {
             Some(_) => BLUE,
             None => ORANGE,
         };
-        let facts = Vec::from_iter([head, Some(last.shape.to_string()), weights].into_iter().flatten());
+        let facts = Vec::from_iter([head, Some(describe_dims(&last.dims)), weights].into_iter().flatten());
         DiagramBox { lines: [names.join(" → "), facts.join(", ")], needs, colour }
     };
     let [parameters, flops] = [graph.trainable() as u64, graph.flops()].map(thousands);

@@ -99,6 +99,18 @@ macro_rules! encode_records {
 }
 pub(crate) use encode_records;
 
+/// Encodes each variant of an enum without contents as its word.
+macro_rules! encode_words {
+    ($($type:ident { $($variant:ident: $word:literal),* })*) => {$(
+        impl Encode for $type {
+            fn encode(&self, out: &mut Encoded) {
+                out.word(match self { $(Self::$variant => $word),* });
+            }
+        }
+    )*};
+}
+pub(crate) use encode_words;
+
 macro_rules! encode_as_json {
     ($($type:ty),*) => {$(
         impl Encode for $type {
@@ -108,7 +120,7 @@ macro_rules! encode_as_json {
         }
     )*};
 }
-encode_as_json!(bool, u32, u64, usize, f32, f64, str, String, Legend, BTreeMap<String, u32>);
+encode_as_json!(bool, isize, u32, u64, usize, f32, f64, str, String, Legend, BTreeMap<String, u32>);
 
 macro_rules! encode_tuples {
     ($(($($item:ident $index:tt),*)),*) => {$(

@@ -1,21 +1,10 @@
 //! Version 1 of the encoding of settings. Rename the Rust side of a line freely, but never its string.
 
-use super::{Encode, Encoded, encode_records};
+use super::{Encode, Encoded, encode_records, encode_words};
 use crate::spec::{
     Activation, Attention, Border, Convolution, Curve, Isa, Loss, Optimizer, Period, PoolKind, Power, Recurrence,
     RnnCell, Rule, Schedule, Select, ServerOptions, Shape, Task, Transform, Tuning, Window,
 };
-
-/// Encodes each variant of an enum without contents as its word.
-macro_rules! encode_words {
-    ($($type:ident { $($variant:ident: $word:literal),* })*) => {$(
-        impl Encode for $type {
-            fn encode(&self, out: &mut Encoded) {
-                out.word(match self { $(Self::$variant => $word),* });
-            }
-        }
-    )*};
-}
 
 encode_records! {
     Window { input: "input", output: "output", kernel: "kernel", stride: "stride", dilation: "dilation", pad: "pad" }
@@ -77,6 +66,7 @@ impl Encode for Loss {
             Self::Mse => out.word("Mse"),
             Self::Mae => out.word("Mae"),
             Self::Huber { delta } => out.variant("Huber", &[("delta", delta)]),
+            Self::Code(_) => out.word("Code"),
         }
     }
 }
@@ -92,6 +82,7 @@ impl Encode for Rule {
                 out.variant("RmsProp", &[("alpha", alpha), ("eps", eps), ("momentum", momentum)])
             }
             Self::Adagrad { lr_decay, eps } => out.variant("Adagrad", &[("lr_decay", lr_decay), ("eps", eps)]),
+            Self::Code(_) => out.word("Code"),
         }
     }
 }
@@ -150,6 +141,7 @@ impl Encode for Transform {
             Self::RandAugment { ops, magnitude } => {
                 out.variant("RandAugment", &[("ops", ops), ("magnitude", magnitude)])
             }
+            Self::Views(count) => out.tagged("Views", count),
             Self::Mixup { alpha } => out.variant("Mixup", &[("alpha", alpha)]),
             Self::Cutmix { alpha } => out.variant("Cutmix", &[("alpha", alpha)]),
         }

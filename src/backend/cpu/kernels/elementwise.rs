@@ -2,6 +2,7 @@
 
 use super::reduce::accumulate;
 use super::{Cpu, EpilogueArgs, math};
+use crate::ir::model::Draw;
 use crate::random::Key;
 use crate::spec::Power;
 
@@ -136,6 +137,22 @@ pub fn softmax_gradient(cpu: &Cpu, width: usize, y: &[f32], dy: &[f32], dx: &mut
             dx.copy_from_slice(&dy[rows.start * width..rows.end * width]);
             for (dx, y) in dx.chunks_exact_mut(width).zip(y[rows.start * width..].chunks_exact(width)) {
                 math::softmax_gradient(y, dx, 1.0);
+            }
+        },
+    );
+}
+
+/// Fills an equal part of `y` from each key.
+pub fn draw(cpu: &Cpu, draw: Draw, keys: &[Key], y: &mut [f32]) {
+    let size = y.len() / keys.len();
+    cpu.split(
+        keys.len(),
+        8 * size,
+        [y],
+        #[inline(always)]
+        |samples, [y]| {
+            for (&key, y) in keys[samples].iter().zip(y.chunks_exact_mut(size)) {
+                draw.fill(key, y);
             }
         },
     );

@@ -34,7 +34,7 @@ impl<'a> From<EpilogueArgs<'a>> for GemmEpilogue<'a> {
 }
 
 #[inline(always)]
-fn value(fused: bool, activation: Activation, x: f32) -> f32 {
+pub fn value(fused: bool, activation: Activation, x: f32) -> f32 {
     match activation {
         Activation::Relu => math::relu(x),
         Activation::LeakyRelu(_) if x > 0.0 => x,
@@ -47,7 +47,7 @@ fn value(fused: bool, activation: Activation, x: f32) -> f32 {
 }
 
 #[inline(always)]
-fn gradient(fused: bool, activation: Activation, kept: f32, dy: f32) -> f32 {
+pub fn gradient(fused: bool, activation: Activation, kept: f32, dy: f32) -> f32 {
     match activation {
         Activation::Relu | Activation::LeakyRelu(_) if kept > 0.0 => dy,
         Activation::Relu => 0.0,

@@ -92,7 +92,7 @@ pub fn normal_pdf(fused: bool, x: f32) -> f32 {
 
 /// Folds `term` over the elements of equally long rows, in a fixed order that suits vectors.
 #[inline(always)]
-fn fold<const N: usize>(
+pub fn fold<const N: usize>(
     rows: [&[f32]; N],
     start: f32,
     term: impl Fn([f32; N]) -> f32,

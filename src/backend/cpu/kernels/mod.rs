@@ -4,6 +4,7 @@
 //! to end, or else the sum is cut into chunks that follow from the shapes alone and are added in order.
 
 pub mod attention;
+pub mod batched_matmul;
 mod bf16;
 mod block;
 pub mod conv;
@@ -16,6 +17,7 @@ pub mod embedding;
 mod epilogue;
 pub mod huge_pages;
 pub mod layout;
+pub mod loops;
 pub mod loss;
 mod math;
 pub mod matmul;

@@ -87,6 +87,7 @@ impl<'a> OptimizerStep<'a> {
             Rule::RmsProp { alpha, eps, momentum } => {
                 self.by_magnitude([alpha, 1.0 - alpha, eps, momentum], gradient, [weight, first, second])
             }
+            Rule::Code(_) => unreachable!("tensor code runs as loops"),
             Rule::Adagrad { eps, .. } => self.by_magnitude([1.0, 1.0, eps, 0.0], gradient, [weight, first, second]),
         }
     }

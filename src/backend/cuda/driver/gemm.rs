@@ -186,6 +186,7 @@ impl LaunchQueue {
                 of_c > 1,
                 *relu && !is_split,
             ),
+            definition: String::new(),
             args: args([Arg::In(*a), Arg::In(*b)], !is_split),
             blocks: tile.blocks(&gemm) * splits,
             threads: tile.threads(),

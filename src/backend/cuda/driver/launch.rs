@@ -72,6 +72,7 @@ impl Arg {
 pub enum KernelFile {
     Images,
     Layout,
+    Loops,
     Norm,
     Pointwise,
     Gemm,
@@ -85,6 +86,7 @@ impl KernelFile {
         match self {
             KernelFile::Images => include_str!("../kernels/images.cu"),
             KernelFile::Layout => include_str!("../kernels/layout.cu"),
+            KernelFile::Loops => include_str!("../kernels/loops.cu"),
             KernelFile::Norm => include_str!("../kernels/norm.cu"),
             KernelFile::Pointwise => include_str!("../kernels/pointwise.cu"),
             KernelFile::Gemm => {
@@ -102,6 +104,8 @@ pub struct Launch {
     pub file: KernelFile,
     /// The function's name, with its template arguments.
     pub function: String,
+    /// The function's source, if it is generated and not in the file.
+    pub definition: String,
     pub args: Vec<Arg>,
     pub blocks: usize,
     pub threads: usize,
@@ -131,7 +135,7 @@ impl Launch {
     }
 
     pub fn kernel(&self, GpuTarget { ampere, bf16, .. }: GpuTarget) -> Kernel {
-        let (Self { function, threads, resident, .. }, mut parameters) = (self, Vec::new());
+        let (Self { function, definition, threads, resident, .. }, mut parameters) = (self, Vec::new());
         let call = argument_list(&self.args, &mut parameters);
         let declare = |(index, arg): (usize, &Arg)| match arg {
             Arg::In(_) => format!("In __restrict__ p{index}"),
@@ -142,7 +146,7 @@ impl Launch {
         let parameters = parameters.into_iter().enumerate().map(declare).collect::<Vec<_>>().join(", ");
         let name = format!("exp_{}", function.split('<').next().unwrap_or_default());
         let entry_point = format!(
-            "extern \"C\" __global__ void __launch_bounds__({threads}, {resident}) {name}({parameters}) {{ {function}({call}); }}"
+            "{definition}\nextern \"C\" __global__ void __launch_bounds__({threads}, {resident}) {name}({parameters}) {{ {function}({call}); }}"
         );
         let bf16 = bf16 && matches!(self.file, KernelFile::Gemm | KernelFile::Images);
         Kernel { file: self.file, name, entry_point, shared_bytes: self.shared_bytes, ampere, bf16 }

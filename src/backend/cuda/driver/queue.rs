@@ -54,7 +54,21 @@ impl LaunchQueue {
     }
 
     fn push(&mut self, file: KernelFile, function: String, args: Vec<Arg>, blocks: usize) {
-        self.launches.push(Launch { file, function, args, blocks, threads: THREADS, resident: 2, shared_bytes: 0 });
+        self.launches.push(Launch {
+            file,
+            function,
+            definition: String::new(),
+            args,
+            blocks,
+            threads: THREADS,
+            resident: 2,
+            shared_bytes: 0,
+        });
+    }
+
+    /// Gives the last launch the source of its function.
+    pub fn define_last(&mut self, definition: String) {
+        self.launches.last_mut().expect("a kernel was just launched").definition = definition;
     }
 
     /// Launches a kernel that calls `each<per_thread>`. `count` is its last argument.

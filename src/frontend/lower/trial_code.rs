@@ -1,0 +1,311 @@
+//! Adds a trial's declared losses, metrics and optimizers to the graph of its model.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::networks::{BuiltNetwork, NetworkCache, call_key};
+use crate::diagnostic::{Code, Diagnostic, Result, Span};
+use crate::frontend::builtins::apply_loss;
+use crate::frontend::eval::{
+    Call, CodeRole, CodeUse, DeclaredState, Elaboration, Evaluator, LossSum, LossTerm, Numbering, Value,
+};
+use crate::ir::model::{
+    Element, Fed, Graph, GraphBuilder, Output, Score, StepVariable, TargetPart, TensorType, TrialCode, UpdateRule,
+    Varies, Wire,
+};
+use crate::ir::scalar::Binary;
+use crate::spec::{Located, Loss, Objective, Optimizer, Rule, Shape, Task, Training, VERSION};
+
+/// What a trial has declared for itself.
+#[derive(Clone, Default)]
+pub struct DeclaredCode {
+    /// For each output, its loss unless that is one built-in.
+    pub losses: Vec<Option<LossSum>>,
+    pub metrics: Vec<CodeUse>,
+    /// [`Rule::Code`] has an index into these.
+    pub optimizers: Vec<CodeUse>,
+    /// The number of classes or of targets that each output has.
+    pub widths: Vec<usize>,
+}
+
+impl DeclaredCode {
+    pub fn is_empty(&self) -> bool {
+        self.losses.iter().all(Option::is_none) && self.metrics.is_empty() && self.optimizers.is_empty()
+    }
+}
+
+/// One output of the model, as the code of its loss and its metrics sees it.
+struct Judged<'a> {
+    model: &'a BuiltNetwork,
+    index: usize,
+    objective: &'a Objective,
+    width: usize,
+}
+
+/// The graphs that code has been added to. Each keeps its calls alive, because its key has their addresses.
+#[derive(Default)]
+pub struct CodeCache(HashMap<String, (Arc<Graph>, DeclaredCode)>);
+
+impl CodeCache {
+    pub fn add(
+        &mut self,
+        evaluator: &mut Evaluator,
+        networks: &mut NetworkCache,
+        model: &BuiltNetwork,
+        declared: DeclaredCode,
+        training: &Training,
+    ) -> Result<Arc<Graph>> {
+        let key = key(model, &declared, training);
+        if let Some((known, _)) = key.as_ref().and_then(|key| self.0.get(key)) {
+            return Ok(Arc::clone(known));
+        }
+        let graph = networks.share(add(evaluator, model, &declared, training)?);
+        self.0.extend(key.map(|key| (key, (Arc::clone(&graph), declared))));
+        Ok(graph)
+    }
+}
+
+/// All that the code depends on. The learning rate is not part of it, because each update supplies that.
+fn key(model: &BuiltNetwork, declared: &DeclaredCode, training: &Training) -> Option<String> {
+    let metrics = declared.metrics.iter().map(|own| call_key(&own.call, ""));
+    let calls =
+        metrics.chain(declared.optimizers.iter().map(|own| call_key(&own.call, "lr"))).collect::<Option<Vec<_>>>()?;
+    let objectives = Vec::from_iter(training.objectives.iter().map(|own| (own.task, &own.loss, own.predicts)));
+    let rule = |own: &Optimizer| (matches!(own.rule, Rule::Code(_)), own.weight_decay);
+    let groups = training.groups.iter().map(|own| (&own.selectors, own.weight_decay, own.optimizer.as_ref().map(rule)));
+    let tunings = (!declared.optimizers.is_empty()).then(|| (rule(&training.optimizer), Vec::from_iter(groups)));
+    Some(format!("{:p} {:?}", model.network, (calls, objectives, tunings, mixes(training), &declared.widths)))
+}
+
+fn mixes(training: &Training) -> usize {
+    training.augment.0.iter().filter(|step| step.mixes()).count()
+}
+
+/// Puts the hash of its code into the key of each declared metric, so that a stored value of other code is not taken for it.
+pub fn name_metrics(training: &mut Training, graph: &Graph) {
+    let mut scores = graph.code.metrics.iter();
+    for objective in &mut training.objectives {
+        for (at, (_, score)) in (0..objective.code_metrics.len()).zip(&mut scores) {
+            let (plain, version) =
+                (objective.key("val", &objective.code_metrics[at]), format!("{VERSION}{:016x}", score.digest.start()));
+            let selects = training.keep.iter_mut().chain(training.patience.iter_mut().map(|own| &mut own.select));
+            selects.filter(|select| select.metric == plain).for_each(|select| select.metric += &version);
+            objective.code_metrics[at] += &version;
+        }
+    }
+}
+
+fn add(evaluator: &mut Evaluator, model: &BuiltNetwork, declared: &DeclaredCode, training: &Training) -> Result<Graph> {
+    let start =
+        Elaboration { graph: GraphBuilder::resume(&model.network), role: CodeRole::Score, ..Elaboration::default() };
+    let (mut code, state) = evaluator.with_graph(start, |evaluator| {
+        let (mut code, outer) = (TrialCode::default(), evaluator.classes);
+        for (index, objective) in training.objectives.iter().enumerate() {
+            let judged = Judged { model, index, objective, width: declared.widths[index] };
+            evaluator.classes = Some(judged.width);
+            let loss = declared.losses[index].as_ref().map(|sum| judged.loss(evaluator, sum, mixes(training)));
+            code.losses.push(loss.transpose()?);
+            for metric in &declared.metrics {
+                code.metrics.push((index, judged.metric(evaluator, metric)?));
+            }
+        }
+        evaluator.classes = outer;
+        Ok(code)
+    })?;
+    if code.losses.iter().all(Option::is_none) {
+        code.losses.clear();
+    }
+    if !declared.optimizers.is_empty() {
+        let mut known = HashMap::new();
+        for (parameter, tuning) in model.network.parameters.iter().zip(model.network.tunings(training)) {
+            let mut rule = None;
+            if let Some((Rule::Code(index), decay)) = tuning.map(|own| (own.optimizer.rule, own.optimizer.weight_decay))
+            {
+                let key = (index, decay.to_bits(), &parameter.dims);
+                if !known.contains_key(&key) {
+                    let own = update_rule(evaluator, &declared.optimizers[index], &parameter.dims, decay);
+                    let note = || format!("for `{}`, which is {:?}", parameter.name, parameter.dims);
+                    known.insert(key, Arc::new(own.map_err(|error| error.note(note()))?));
+                }
+                rule = known.get(&key).cloned();
+            }
+            code.updates.push(rule);
+        }
+    }
+    Ok(state.graph.finish_code(&model.network, code))
+}
+
+/// Calls declared code with the tensors that `exp` supplies, and gives some of its settings other values.
+fn run(evaluator: &mut Evaluator, code: &CodeUse, tensors: [Value; 2], settings: &[(&str, Value)]) -> Result<Value> {
+    let Call { function, arguments } = &*code.call;
+    let mut arguments = arguments.clone();
+    for (at, (parameter, argument)) in function.parameters().iter().zip(&mut arguments).enumerate() {
+        let setting = settings.iter().find(|(name, _)| **name == *parameter.name.text).map(|(_, value)| value);
+        if let Some(value) = tensors.get(at).or(setting) {
+            *argument = Some(value.clone().at(&parameter.name.span));
+        }
+    }
+    Ok(evaluator.run_code(&Call { function: function.clone(), arguments }, &code.span)?.value)
+}
+
+impl Judged<'_> {
+    fn output(&self) -> Wire {
+        Wire(self.model.network.outputs[self.index].node)
+    }
+
+    fn fed(&self, graph: &mut GraphBuilder, part: TargetPart) -> Wire {
+        let input = self.model.input;
+        let tensor = match (part, self.objective.task) {
+            (TargetPart::Labels(_), Task::NextToken) => {
+                TensorType::ids(vec![input.positions()], input.vocabulary().unwrap_or(self.width), Varies::BySample)
+            }
+            (TargetPart::Labels(_), _) => TensorType::ids(Vec::new(), self.width, Varies::BySample),
+            (TargetPart::Share(_), _) => TensorType::new(Vec::new(), Element::Float, Varies::BySample),
+            (_, Task::Reconstruct) => TensorType::of_sample(input),
+            _ => TensorType::of_sample(Shape::Vector(self.width)),
+        };
+        graph.fed(Fed::Target(self.index, part), tensor)
+    }
+
+    /// The target, which under mixing is that of one of the samples.
+    fn target(&self, graph: &mut GraphBuilder, part: usize) -> Wire {
+        self.fed(graph, if self.objective.task.has_classes() { TargetPart::Labels(part) } else { TargetPart::Values })
+    }
+
+    fn loss(&self, evaluator: &mut Evaluator, sum: &LossSum, mixes: usize) -> Result<Score> {
+        let span = &sum[0].span;
+        let first = evaluator.graph(span)?.graph.len();
+        let (parts, mut total) = (if self.objective.task.has_classes() { 1 + mixes } else { 1 }, None);
+        for (part, term) in (0..parts).flat_map(|part| sum.iter().enumerate().map(move |term| (part, term))) {
+            let (number, LossTerm { loss, code, weight, span }) = term;
+            let state = evaluator.graph(span)?;
+            // Each label of a mixed sample meets the same draws.
+            state.numbering = Numbering::under(&format!("loss.{}.{number}", self.index));
+            let target = self.target(&mut state.graph, part);
+            let losses = match code {
+                Some(call) => {
+                    let output = self.model.record.clone().unwrap_or(Value::Tensor(self.output()));
+                    let code = CodeUse { call: Rc::clone(call), span: span.clone() };
+                    let losses = run(evaluator, &code, [output, Value::Tensor(target)], &[])?;
+                    result_of(evaluator.graph(span)?, losses, &code)?
+                }
+                None => self.built_in(state, loss, target, span)?,
+            };
+            let graph = &mut evaluator.graph(span)?.graph;
+            let mut mean = graph.mean_of_all(losses);
+            // The weight of a lone loss is the objective's own.
+            if sum.len() > 1 {
+                mean = graph.with_float(Binary::Multiply, mean, *weight);
+            }
+            if parts > 1 {
+                let share = self.fed(graph, TargetPart::Share(part));
+                mean = graph.binary(Binary::Multiply, mean, share);
+            }
+            total = Some(total.map_or(mean, |total| graph.binary(Binary::Add, total, mean)));
+        }
+        let state = evaluator.graph(span)?;
+        let score = finish(state, first, total.expect("a sum has a term"), "loss", span)?;
+        if !state.graph.can_learn_from(Wire(score.node)) {
+            let error = Diagnostic::error(
+                Code::Loss,
+                "no gradient of this loss reaches the model, so nothing would be learned",
+            );
+            return Err(error.at(span).help("`argmax`, comparisons and `detach` pass no gradient on"));
+        }
+        Ok(score)
+    }
+
+    /// A built-in loss as one term of a sum, with the target in the form that it has when the loss stands alone.
+    fn built_in(&self, state: &mut Elaboration, loss: &Loss, mut target: Wire, span: &Span) -> Result<Wire> {
+        let (output, dims) = (self.output(), state.graph.dims(self.output()).to_vec());
+        match (loss, dims.last()) {
+            (Loss::CrossEntropy { weights: Some(_), .. }, _) => {
+                let error = Diagnostic::error(
+                    Code::Loss,
+                    "class `weights` divide by their mean in the batch, which a sum of losses cannot",
+                );
+                return Err(error
+                    .at(span)
+                    .help("declare a `loss` that calls `cross_entropy(logits, label, weights = …)`"));
+            }
+            (Loss::CrossEntropy { .. }, _) => {}
+            (_, Some(&width @ 2..)) if self.objective.task.has_classes() => target = state.graph.one_hot(target, width),
+            _ if state.graph.tensor(target).elements() == state.graph.tensor(output).elements() => {
+                target = state.graph.reshape(target, dims)
+            }
+            _ => {}
+        }
+        apply_loss(state, loss, [(output, span), (target, span)])
+    }
+
+    fn metric(&self, evaluator: &mut Evaluator, code: &CodeUse) -> Result<Score> {
+        let (state, name) = (evaluator.graph(&code.span)?, code.call.function.name());
+        let (first, graph) = (state.graph.len(), &mut state.graph);
+        let mut tensors = [self.output(), self.target(graph, 0)];
+        if self.model.network.standardizes(self.index, self.objective) {
+            let [mean, std] = [TargetPart::Mean, TargetPart::Std].map(|part| self.fed(graph, part));
+            for tensor in &mut tensors[usize::from(!self.objective.predicts)..] {
+                let scaled = graph.binary(Binary::Multiply, *tensor, std);
+                *tensor = graph.binary(Binary::Add, scaled, mean);
+            }
+        }
+        state.numbering = Numbering::under(&format!("metric.{}", self.index));
+        state.prediction =
+            if let Some(Value::Outputs(all)) = &self.model.record { Some((tensors[0], Rc::clone(all))) } else { None };
+        let scores = run(evaluator, code, tensors.map(Value::Tensor), &[])?;
+        let state = evaluator.graph(&code.span)?;
+        state.prediction = None;
+        let scores = result_of(state, scores, code)?;
+        let mean = state.graph.mean_of_all(scores);
+        finish(state, first, mean, name, &code.span)
+    }
+}
+
+fn result_of(state: &mut Elaboration, value: Value, code: &CodeUse) -> Result<Wire> {
+    let message = || format!("`{}` must give a tensor, but gives {}", code.call.function.name(), value.describe());
+    state.operand(&value.clone().at(&code.span)).map_err(|_| Diagnostic::error(Code::Type, message()).at(&code.span))
+}
+
+/// Closes the nodes from `first` on, which give one number for each sample.
+fn finish(state: &mut Elaboration, first: usize, score: Wire, name: &str, span: &Span) -> Result<Score> {
+    let score = state.graph.for_each_sample(score);
+    state.graph.code = Some(Located::new(name.into(), span));
+    state.graph.close_code();
+    state.graph.check_sizes(span)?;
+    Ok(Score { node: score.0, digest: state.graph.digest_from(first, score) })
+}
+
+fn update_rule(evaluator: &mut Evaluator, code: &CodeUse, dims: &[usize], weight_decay: f64) -> Result<UpdateRule> {
+    let (function, span, mut graph) = (&code.call.function, &code.span, GraphBuilder::default());
+    if weight_decay != 0.0 && !function.parameters().iter().any(|own| &*own.name.text == "weight_decay") {
+        let message = format!("a group sets `weight_decay`, but `{}` has no such setting", function.name());
+        return Err(Diagnostic::error(Code::Argument, message).at(span));
+    }
+    let tensors = [Fed::Parameter, Fed::Gradient]
+        .map(|fed| graph.fed(fed, TensorType::new(dims.into(), Element::Float, Varies::ByStep)));
+    let settings = [
+        ("lr", Value::Tensor(graph.variable(StepVariable::LearningRate))),
+        ("weight_decay", Value::Float(weight_decay)),
+    ];
+    let states = vec![DeclaredState { wire: tensors[0], start: 0.0, span: span.clone() }];
+    let start = Elaboration { graph, role: CodeRole::Optimizer, states, ..Elaboration::default() };
+    let (result, Elaboration { graph, states, .. }) =
+        evaluator.with_graph(start, |evaluator| run(evaluator, code, tensors.map(Value::Tensor), &settings))?;
+    let Value::Update(changes) = result else {
+        let message = format!("`{}` must end with `update(w = …)`, but gives {}", function.name(), result.describe());
+        return Err(Diagnostic::error(Code::Type, message).at(span));
+    };
+    let mut outputs = Vec::new();
+    for (index, state) in states.iter().enumerate() {
+        let Some(&(_, new)) = changes.iter().find(|&&(own, _)| own == index) else {
+            let what = if index == 0 { "the parameter" } else { "this state" };
+            return Err(
+                Diagnostic::error(Code::Argument, format!("`update` gives {what} no new value")).at(&state.span)
+            );
+        };
+        outputs.push(Output { head: None, node: new.0 });
+    }
+    let states = states[1..].iter().map(|own| (graph.dims(own.wire).to_vec(), own.start)).collect();
+    Ok(UpdateRule { graph: graph.finish(outputs, Vec::new()), states })
+}

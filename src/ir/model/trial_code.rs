@@ -1,0 +1,82 @@
+//! The tensor code that a trial adds to its model: losses, metrics and optimizers of the user's own.
+
+use std::sync::Arc;
+
+use super::{Graph, NodeOp, Primitive, StepVariable};
+use crate::spec::Digest;
+
+/// Each list is empty if the trial has no such code.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TrialCode {
+    /// For each output, the loss that replaces a built-in one.
+    pub losses: Vec<Option<Score>>,
+    /// The metrics, each with the index of its output.
+    pub metrics: Vec<(usize, Score)>,
+    /// For each parameter, the rule that replaces a built-in optimizer.
+    pub updates: Vec<Option<Arc<UpdateRule>>>,
+}
+
+/// A node that gives one number for each sample, with a hash of how that follows from the model's outputs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Score {
+    pub node: usize,
+    pub digest: Digest,
+}
+
+/// An optimizer's step for parameters of one shape.
+#[derive(Debug, PartialEq)]
+pub struct UpdateRule {
+    /// Its outputs are the new parameter, and then each new state.
+    pub graph: Graph,
+    /// The axes and the first value of each state.
+    pub states: Vec<(Vec<usize>, f32)>,
+}
+
+impl TrialCode {
+    pub fn loss(&self, output: usize) -> Option<Score> {
+        self.losses.get(output).copied().flatten()
+    }
+
+    pub fn update(&self, parameter: usize) -> Option<&UpdateRule> {
+        self.updates.get(parameter)?.as_deref()
+    }
+
+    /// Hashes what decides a training's weights. Metrics do not.
+    pub fn digest(&self) -> Option<Digest> {
+        let losses = Vec::from_iter(self.losses.iter().map(|loss| loss.map(|loss| loss.digest)));
+        let rules = self.updates.iter().map(|rule| rule.as_ref().map(|rule| (rule.graph.digest, &rule.states)));
+        let rules = Vec::from_iter(rules);
+        (!losses.is_empty() || !rules.is_empty()).then(|| Digest::of(&(losses, rules)))
+    }
+}
+
+impl Graph {
+    pub fn has_primitives(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.op, NodeOp::Primitive(_)))
+    }
+
+    /// For each node, whether a step needs it for the `results`.
+    pub fn needed_for(&self, results: impl IntoIterator<Item = usize>, training: bool) -> Vec<bool> {
+        let mut is_needed = vec![false; self.nodes.len()];
+        results.into_iter().for_each(|node| is_needed[node] = true);
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            is_needed[index] |= training && matches!(node.op, NodeOp::Primitive(Primitive::Track(_)));
+            let inputs = match node.op {
+                _ if !is_needed[index] => continue,
+                NodeOp::Primitive(Primitive::IfTraining) => &node.inputs[usize::from(!training)..][..1],
+                _ => &node.inputs,
+            };
+            inputs.iter().for_each(|&input| is_needed[input] = true);
+        }
+        is_needed
+    }
+
+    /// Whether, outside training, one of the `results` depends on which other samples are in the batch.
+    pub fn reads_the_batch(&self, results: impl IntoIterator<Item = usize>) -> bool {
+        let reads = |op: &NodeOp| {
+            use {Primitive::*, StepVariable::*};
+            matches!(op, NodeOp::Primitive(WholeBatch | Variable(SampleIndex | BatchSize)))
+        };
+        self.nodes.iter().zip(self.needed_for(results, false)).any(|(node, is_needed)| is_needed && reads(&node.op))
+    }
+}
