@@ -54,6 +54,9 @@ impl<'a> StartChecker<'a> {
             }
             Start::Best(name) => {
                 let source = self.experiments.get(&**name)?;
+                if trial.network.trained.is_some() {
+                    return without_a_best(source).or_else(|| other_data(trial, source)).map(|found| found.at(span));
+                }
                 let known = self.misfits.entry((Arc::as_ptr(&trial.network), name));
                 known.or_insert_with(|| misfit(&trial.network, source)).clone()
             }
@@ -62,12 +65,25 @@ impl<'a> StartChecker<'a> {
     }
 }
 
+fn without_a_best(source: &Experiment<Graph>) -> Option<Diagnostic> {
+    let message = format!("no trial of `{}` can be best, because its data has no `val` split", source.name);
+    (source.select.is_none() && source.trials.len() > 1).then(|| Diagnostic::error(Code::Start, message))
+}
+
+/// A model of `trained` is used as it is, so its inputs and classes must mean here what they meant in its training.
+fn other_data(trial: &Trial<Graph>, source: &Experiment<Graph>) -> Option<Diagnostic> {
+    let mut all = source.trials.iter().chain(&source.left_out);
+    all.find(|theirs| theirs.data.dataset != trial.data.dataset)?;
+    let name = &source.name;
+    let error = Diagnostic::error(Code::Start, format!("`trained` needs all trials of `{name}` to have this `data`"));
+    Some(error.help(format!("`start_from = best({name})` carries weights over to other data, and `frozen` keeps them")))
+}
+
 /// Any trial of `source` may turn out best, so the weights of each must fit.
 fn misfit(graph: &Graph, source: &Experiment<Graph>) -> Option<Diagnostic> {
     let name = &source.name;
-    if source.select.is_none() && source.trials.len() > 1 {
-        let message = format!("no trial of `{name}` can be best, because its data has no `val` split");
-        return Some(Diagnostic::error(Code::Start, message));
+    if let Some(error) = without_a_best(source) {
+        return Some(error);
     }
     let mut seen = HashSet::new();
     let found = source.trials.iter().filter(|trial| seen.insert(trial.network.digest)).filter_map(|trial| {

@@ -237,6 +237,9 @@ pub enum Command {
         /// The encoding of text files and tables, such as windows-1252 [default: that of the training data]
         #[arg(long, value_name = "NAME", value_parser = encoding)]
         encoding: Option<spec::TextEncoding>,
+        /// Prints this tensor in place of the prediction: one of `outputs(…)`, or a layer that `as` names
+        #[arg(long, value_name = "NAME", conflicts_with_all = ["top", "tokens", "temperature", "seed"])]
+        output: Option<String>,
         /// Lists only the N likeliest classes, or samples from the N likeliest tokens (top-k)
         #[arg(long, value_name = "N")]
         top: Option<NonZeroUsize>,

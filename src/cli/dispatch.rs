@@ -139,10 +139,11 @@ impl Invocation<'_> {
                 diff::diff(workspace, [a, b]).map(|(both, distance)| report::diff(&both, distance))?
             }
             Command::Logs { trial } => logs::logs(workspace, trial).map(|(id, entries)| report::log(&id, entries))?,
-            &Command::Predict { ref trial, ref inputs, text, encoding, top, tokens, temperature, seed } => {
+            &Command::Predict { ref trial, ref inputs, text, encoding, ref output, top, tokens, temperature, seed } => {
                 let inputs = InputArguments { all: inputs, are_texts: text, encoding };
                 let (device, top) = (arguments.device, top.map(usize::from));
-                return self.predict(trial, &PredictRequest { inputs, device, top, tokens, temperature, seed });
+                let output = output.as_deref();
+                return self.predict(trial, &PredictRequest { inputs, device, output, top, tokens, temperature, seed });
             }
             Command::Eval { trial, file, dataset, split } => {
                 let split = SPLITS.into_iter().find(|&known| Some(known) == split.as_deref());

@@ -20,6 +20,8 @@ type Show<'a> = &'a mut dyn FnMut(&Answers) -> bool;
 pub struct PredictRequest<'a> {
     pub inputs: InputArguments<'a>,
     pub device: Option<DeviceKind>,
+    /// The name of a tensor that is wanted in place of the prediction.
+    pub output: Option<&'a str>,
     /// Only this many of the likeliest classes or tokens count.
     pub top: Option<usize>,
     /// The number of tokens, the temperature and the seed are for a language model alone.
@@ -45,8 +47,11 @@ impl PredictRequest<'_> {
 /// Hands the answers to `show` as they come, a batch at a time. Returns how many inputs could not be read.
 pub fn predict(workspace: &Workspace, name: &str, request: &PredictRequest, show: Show) -> Result<usize> {
     let catalog = Catalog::open(workspace)?;
-    let model = StoredModel::load(workspace, &catalog, &catalog.find(name)?, request.device)?;
+    let mut model = StoredModel::load(workspace, &catalog, &catalog.find(name)?, request.device)?;
     model.check_tokenizer(workspace, &catalog)?;
+    if let Some(output) = request.output {
+        model.give_only(output)?;
+    }
     let has =
         |task| model.trial.training.objectives.iter().any(|objective| objective.task == task && objective.predicts);
     let refuse = |flags: &str, what: &str| {

@@ -94,6 +94,8 @@ codes! {
     Loss = "train::loss",
     /// A metric does not suit the task, or `select` reads one that is missing or reads it the wrong way round.
     Metric = "train::metric",
+    /// A trial has diverged, and this is where the first value that is not finite came from.
+    Diverged = "train::diverged",
     /// The weights in `start_from` are absent, or do not fit the model.
     Start = "train::start_from",
     /// A trial could not be trained to its end.

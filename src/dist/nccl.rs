@@ -8,6 +8,7 @@ use crate::backend::cuda::{CudaBackend, Recorder, Recording};
 use crate::backend::error::RunResult;
 use crate::backend::step::Step;
 use crate::backend::{Buffer, Operand};
+use crate::ir::program::loops::BatchSizes;
 use crate::ir::program::{Op, Updates, ValueId};
 use crate::runtime::setup::TrainingSetup;
 use crate::spec::{DeviceKind, Place};
@@ -86,7 +87,7 @@ impl Buckets {
             return Ok(Rc::clone(known));
         }
         let sum = AllReduce::new(gradients.iter().map(|gradient| gradient.len).sum())?;
-        let (mut recorder, mut address) = (Recorder::new(cuda.gpu.target, 0), sum.memory.address);
+        let (mut recorder, mut address) = (Recorder::new(cuda.gpu.target, BatchSizes::default()), sum.memory.address);
         for (memory, len) in gradients.iter().map(memory) {
             recorder.add(&Op::Accumulate, &[memory.span(len)], &[DeviceSlice::at(address, len)]);
             address += (len * size_of::<f32>()) as u64;

@@ -21,6 +21,7 @@ use crate::record::{BusyTime, Pass};
 use crate::runtime::executor::{Executor, Frame};
 use crate::runtime::feed::Feed;
 use crate::runtime::initialize;
+use crate::runtime::non_finite::{NonFinite, trace};
 use crate::runtime::setup::TrainingSetup;
 use crate::spec::{Device, DeviceKind, ParamGroup};
 use crate::transport::Parcel;
@@ -56,6 +57,9 @@ pub struct Worker<'a> {
     spent: BusyTime,
     /// The seconds of each instruction. Unless this is empty, each instruction runs by itself and is timed.
     pub profile: Vec<f64>,
+    /// Whether it looks for the first value that is not finite, and what it has found. Only a lone worker does.
+    pub traces: bool,
+    pub non_finite: Option<NonFinite>,
     /// It comes after all that is in the device's memory, and so is dropped later.
     executor: Executor,
     _pinned: Pinned,
@@ -100,6 +104,8 @@ impl<'a> Worker<'a> {
             under_way: VecDeque::new(),
             spent: BusyTime::default(),
             profile: Vec::new(),
+            traces: false,
+            non_finite: None,
             executor,
             _pinned,
         };
@@ -292,7 +298,7 @@ impl<'a> Worker<'a> {
 
     /// Runs a `part` of the instructions in the frame of a `chunk`, or without one in the frame for evaluation.
     fn run(&mut self, chunk: Option<usize>, part: Range<usize>, worker_step: &WorkerStep) -> RunResult<()> {
-        let Self { frames, evaluation, executor, exchanger, spent, profile, .. } = self;
+        let Self { frames, evaluation, executor, exchanger, spent, profile, traces, non_finite, setup, .. } = self;
         let frame = chunk.map(|index| &mut frames[index]).or(evaluation.as_mut()).expect(EVALUATES);
         let program = Rc::clone(&frame.program);
         let runs: Vec<_> = match profile.is_empty() {
@@ -304,6 +310,9 @@ impl<'a> Worker<'a> {
             match first.op {
                 Op::Exchange(_) if !worker_step.step.runs(first) => {}
                 Op::Exchange(exchange) => spent.add(exchanger.run(exchange, first, executor, frame, worker_step)?, 1.0),
+                _ if *traces && non_finite.is_none() => {
+                    *non_finite = trace(executor, frame, run.clone(), &worker_step.step, setup.graph.parameters.len())?;
+                }
                 _ => {
                     executor.run_part(frame, run.clone(), &worker_step.step)?;
                     spent.compute += started.elapsed().as_secs_f64();

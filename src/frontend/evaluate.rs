@@ -32,17 +32,41 @@ fn lower(world: &dyn World, request: &Request, file: ResolvedFile) -> Evaluated 
     let is_resolved = !diagnostics.iter().any(Diagnostic::is_error);
     let (mut spaces, mut found) = (SearchSpaces::new(module, redactor), Vec::new());
     let has_starts = outlines.iter().chain(&others).any(|outline| outline.writes("start_from"));
-    let mut experiments: Vec<_> =
-        versions.into_iter().map(|versions| spaces.expand(world, versions, has_starts, &mut found)).collect();
     // Of the flags, only `--device` and changes to the file's declarations reach an experiment that was not asked for.
-    while let Some(at) = others
-        .iter()
-        .position(|other| experiments.iter().any(|one| one.sources().any(|name| *name == *other.name.text)))
-    {
-        let outline = Outline { device: request.device, overridden: request.device.is_some(), ..others.remove(at) };
-        let versions = version::all(&outline, &spaces.module, &mut usage, &mut diagnostics);
-        experiments.insert(0, Experiment { is_asked: false, ..spaces.expand(world, versions, has_starts, &mut found) });
+    let unasked = |other| Outline { device: request.device, overridden: request.device.is_some(), ..other };
+    let position = |name: &str| declared.iter().position(|known| *known.name.text == *name);
+    // This is a stack of the experiments that are still to be lowered, each with whether it was asked for.
+    let mut pending = Vec::from_iter(versions.into_iter().rev().map(|versions| (versions, true)));
+    let (mut experiments, mut unasked_found) = (Vec::<Experiment<Graph>>::new(), Vec::new());
+    loop {
+        // The model that `trained` names must be known first, and the experiment of `start_from` may come last.
+        let is_needed = |other: &Outline| match pending.last() {
+            Some((next, _)) => {
+                usage.trained.contains(&other.name.text)
+                    && position(&other.name.text) < position(&next[0].outline.name.text)
+            }
+            None => experiments.iter().any(|one| one.sources().any(|name| *name == *other.name.text)),
+        };
+        if let Some(at) = others.iter().position(is_needed) {
+            let outline = unasked(others.remove(at));
+            pending.push((version::all(&outline, &spaces.module, &mut usage, &mut diagnostics), false));
+            continue;
+        }
+        let Some((versions, is_asked)) = pending.pop() else { break };
+        let (has_starts, mut own) = (has_starts || !usage.trained.is_empty(), Vec::new());
+        let experiment = Experiment { is_asked, ..spaces.expand(world, versions, has_starts, &mut own) };
+        if is_asked {
+            found.extend(own);
+            experiments.push(experiment);
+        } else {
+            unasked_found.push((experiment.name.clone(), own));
+            experiments.insert(0, experiment);
+        }
     }
+    drop_unused(&mut experiments);
+    let has_errors = found.iter().any(Diagnostic::is_error);
+    unasked_found.retain(|(name, _)| has_errors || experiments.iter().any(|one| one.name == *name));
+    found.extend(unasked_found.into_iter().flat_map(|(_, own)| own));
     let sources: Vec<_> = experiments.iter().flat_map(|experiment| experiment.sources()).map(String::from).collect();
     experiments.retain(|one| !one.trials.is_empty() || (!one.left_out.is_empty() && sources.contains(&one.name)));
     found.extend(unknown_starts(&experiments, &declared));
@@ -64,6 +88,16 @@ fn lower(world: &dyn World, request: &Request, file: ResolvedFile) -> Evaluated 
         diagnostics.extend(usage.unused_lets().filter(is_new).collect::<Vec<_>>());
     }
     Evaluated { experiments, diagnostics, spaces: Some(spaces) }
+}
+
+/// Drops the experiments that were neither asked for nor turn out to give weights to another.
+fn drop_unused(experiments: &mut Vec<Experiment<Graph>>) {
+    let is_unused = |one: &Experiment<Graph>, all: &[Experiment<Graph>]| {
+        !one.is_asked && all.iter().all(|other| other.sources().all(|name| name != one.name))
+    };
+    while let Some(at) = experiments.iter().position(|one| is_unused(one, experiments)) {
+        experiments.remove(at);
+    }
 }
 
 /// Evaluates every declaration of the file, to find the errors of those that no trial has used.

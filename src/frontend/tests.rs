@@ -6,7 +6,7 @@ use super::testing::{TestWorld, trial};
 use crate::diagnostic::{Code, Severity};
 use crate::ir::model::Graph;
 use crate::random::Key;
-use crate::spec::{Shape, Trial, describe_axes};
+use crate::spec::{Trial, describe_axes};
 
 const DATA: &str = "dataset d { train = noise([6], 3, 100) }\n";
 
@@ -142,8 +142,8 @@ fn names_are_lexical_and_a_call_skips_what_it_cannot_call() {
         model net(dropout, width = 8 * dropout) { let width = width + 1\n dense(width) -> dropout(dropout) }
         let rate = base / 2\nlet base = 1";
     let trial = &trials(text, &[])[0];
-    assert_eq!((trial.training.optimizer.lr, trial.network.layers[2].name), (32.0, "dropout"));
-    assert_eq!(trial.network.layers[2].shape, Shape::Vector(3));
+    assert_eq!((trial.training.optimizer.lr, &*trial.network.layers[2].name), (32.0, "dropout"));
+    assert_eq!(trial.network.layers[2].dims, [3]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use lsp_types::{
     CompletionItem, CompletionItemKind, DiagnosticRelatedInformation, DiagnosticSeverity, Documentation, Hover,
-    HoverContents, Location, MarkupContent, MarkupKind, NumberOrString, TextEdit,
+    HoverContents, InlayHint, InlayHintKind, Location, MarkupContent, MarkupKind, NumberOrString, Range, TextEdit,
 };
 use url::Url;
 
@@ -49,6 +49,22 @@ pub fn hover(analysis: &Analysis, cursor: usize) -> Option<Hover> {
     let (text, range) = analysis.hover(cursor)?;
     let range = Some(positions::range(&analysis.source.text, &range));
     Some(Hover { contents: HoverContents::Markup(markdown(text)), range })
+}
+
+pub fn inlay_hints(analysis: &Analysis, range: Range) -> Vec<InlayHint> {
+    let text = &analysis.source.text;
+    let hint = |(end, types): (usize, String)| InlayHint {
+        position: positions::range(text, &(end..end)).start,
+        label: format!(": {types}").into(),
+        kind: Some(InlayHintKind::TYPE),
+        text_edits: None,
+        tooltip: None,
+        padding_left: None,
+        padding_right: None,
+        data: None,
+    };
+    let range = positions::offset(text, range.start)..positions::offset(text, range.end);
+    analysis.tensor_types(range).into_iter().map(hint).collect()
 }
 
 pub fn completion(analysis: &Analysis, cursor: usize) -> Vec<CompletionItem> {

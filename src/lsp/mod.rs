@@ -50,6 +50,7 @@ pub fn serve(workspace: &Workspace) -> Result<(), LspError> {
         position_encoding: Some(PositionEncodingKind::UTF16),
         text_document_sync: Some(sync.into()),
         hover_provider: Some(true.into()),
+        inlay_hint_provider: Some(OneOf::Left(true)),
         completion_provider: Some(completion),
         definition_provider: Some(OneOf::Left(true)),
         document_formatting_provider: Some(OneOf::Left(true)),
@@ -156,6 +157,11 @@ impl LanguageServer<'_> {
             requests::HoverRequest::METHOD => {
                 let (_, analysis, cursor) = self.cursor(params)?;
                 Response::new_ok(id, answers::hover(analysis, cursor))
+            }
+            requests::InlayHintRequest::METHOD => {
+                let lsp_types::InlayHintParams { range, .. } = Deserialize::deserialize(params)?;
+                let document = TextDocumentIdentifier::deserialize(&params["textDocument"])?;
+                Response::new_ok(id, answers::inlay_hints(self.analysis(&document.uri)?, range))
             }
             requests::Completion::METHOD => {
                 let (_, analysis, cursor) = self.cursor(params)?;

@@ -5,4 +5,5 @@ pub mod executor;
 pub mod feed;
 pub mod inference;
 pub mod initialize;
+pub mod non_finite;
 pub mod setup;

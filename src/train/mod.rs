@@ -3,6 +3,7 @@
 pub mod bench;
 mod checkpoint_state;
 pub mod checkpointer;
+mod divergence;
 pub mod empty_class;
 pub mod follower;
 pub mod placement;

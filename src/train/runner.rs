@@ -8,13 +8,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use indexmap::IndexSet;
 
 use super::checkpointer::{CheckpointContext, CheckpointInterval, Checkpointer};
+use super::divergence;
 use super::empty_class::empty_class;
 use super::placement::{Placer, explain};
 use super::training_loop::{self, Begin, End, Trained};
 use super::warm_start::{self, WarmStart};
 use crate::backend::error::catch_panic;
 use crate::data::{PreparedData, TrainedOn};
-use crate::diagnostic::{Diagnostic, Result, Severity};
+use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::host::signals::Signals;
 use crate::plan::{self, Job, Segment, TrialKey};
 use crate::record::{
@@ -148,11 +149,7 @@ impl TrialRunner<'_> {
             }
             None => (data, None),
         };
-        let begin = match (from, &first) {
-            (Some(from), _) => Begin::From(from.into()),
-            (None, Some(first)) => Begin::With(first),
-            (None, None) => Begin::Anew,
-        };
+        let begin = Begin::new(from, first.as_ref());
         let provenance = self.provenance(segment, &data, spec, checkpointer.isa())?;
         let warnings =
             RefCell::new(Vec::from_iter(trial.warnings.iter().cloned().chain(empty_class(&trial.data, &data))));
@@ -164,10 +161,21 @@ impl TrialRunner<'_> {
             }
             observer(event)
         };
-        let Trained { progress, metrics, kept_step, usual_threads, end } =
+        let (Trained { progress, metrics, kept_step, usual_threads, end, .. }, cause) =
             self.placer.on_devices((&segment.experiment, trial), &place, id.as_str(), &data, |setup| {
-                training_loop::train(setup, begin, &mut checkpointer, &threads, observer)
+                let trained = training_loop::train(setup, begin, &mut checkpointer, &threads, None, observer)?;
+                let cause = match trained.end {
+                    End::Diverged => {
+                        divergence::explain(setup, (context, job), first.as_ref(), trained.progress.step, &threads)?
+                    }
+                    _ => None,
+                };
+                Ok((trained, cause))
             })?;
+        if let Some(cause) = &cause {
+            let note = Diagnostic::new(Severity::Note, Code::Diverged, format!("the trial {id} has diverged: {cause}"));
+            observer(TrainingEvent::Diagnostic(&note));
+        }
 
         let (status, weights) = match end {
             End::Done(weights) if progress.step < training.updates => (Status::Stopped, Some(weights)),
@@ -181,6 +189,7 @@ impl TrialRunner<'_> {
         let warnings = IndexSet::<_>::from_iter(warnings.take().into_iter().map(stored));
         let mut result = TrialResult {
             status,
+            cause,
             epochs: progress.step.div_ceil(training.updates_per_epoch()),
             kept_step,
             device: checkpointer.begun_with.iter().fold(device, |device, isa| format!("{device}, begun with {isa}")),

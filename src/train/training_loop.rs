@@ -18,6 +18,7 @@ use crate::metrics::accumulator::Accumulator;
 use crate::record::{
     Epoch, Metrics, PatienceState, Plateau, Progress, Resumed, StoredWeights, TrainingEvent as Event, Weights,
 };
+use crate::runtime::non_finite::NonFinite;
 use crate::runtime::setup::TrainingSetup;
 use crate::spec::{Curve, MetricChoices};
 
@@ -31,6 +32,16 @@ pub enum Begin<'a> {
     Anew,
     With(&'a StoredWeights),
     From(Box<Resumed>),
+}
+
+impl<'a> Begin<'a> {
+    pub fn new(from: Option<Resumed>, first: Option<&'a StoredWeights>) -> Self {
+        match (from, first) {
+            (Some(from), _) => Self::From(from.into()),
+            (None, Some(first)) => Self::With(first),
+            (None, None) => Self::Anew,
+        }
+    }
 }
 
 /// How a training has ended.
@@ -50,6 +61,8 @@ pub struct Trained {
     /// The number of threads that made most updates, if the scheduler could change it.
     pub usual_threads: Option<usize>,
     pub end: End,
+    /// What tracing has found.
+    pub non_finite: Option<NonFinite>,
 }
 
 struct TrainingLoop<'a> {
@@ -65,6 +78,8 @@ struct TrainingLoop<'a> {
     best: Vec<Vec<f32>>,
     /// How many updates have been made with each number of threads.
     updates_by_threads: BTreeMap<usize, usize>,
+    /// After this many updates, values that are not finite are traced.
+    traces_from: Option<usize>,
     observer: TrainingObserver<'a>,
 }
 
@@ -74,6 +89,7 @@ pub fn train(
     begin: Begin,
     checkpointer: &mut Checkpointer,
     threads: &AtomicUsize,
+    traces_from: Option<usize>,
     observer: TrainingObserver,
 ) -> RunResult<Trained> {
     let start = if let Begin::From(from) = &begin { from.progress.step } else { 0 };
@@ -87,6 +103,7 @@ pub fn train(
             watch: PatienceState::default(),
             best: Vec::new(),
             updates_by_threads: BTreeMap::new(),
+            traces_from,
             observer,
         };
         match begin {
@@ -134,6 +151,7 @@ impl<'a> TrainingLoop<'a> {
                 *self.updates_by_threads.entry(threads).or_default() += 1;
                 self.trainer.workers.first.backend().use_threads(threads);
             }
+            self.trainer.workers.first.traces = self.traces_from.is_some_and(|from| self.progress.step >= from);
             let (started, factor) =
                 (Instant::now(), training.factor(self.progress.step) * self.progress.plateau.factor);
             let Updated { batch, samples, staleness } =
@@ -213,7 +231,8 @@ impl<'a> TrainingLoop<'a> {
         let (kept_step, metrics) =
             self.progress.history.last().map(|last| (last.step, last.metrics.clone())).unwrap_or_default();
         let usual_threads = self.updates_by_threads.iter().max_by_key(|&(_, updates)| updates).map(|(&count, _)| count);
-        Trained { usual_threads, progress: self.progress, metrics, kept_step, end }
+        let non_finite = self.trainer.workers.first.non_finite;
+        Trained { usual_threads, progress: self.progress, metrics, kept_step, end, non_finite }
     }
 
     /// Makes the last evaluation, restores the best weights, and evaluates those on the test split.

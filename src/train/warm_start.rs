@@ -71,6 +71,18 @@ pub fn first_weights(segment: &Segment, store: Option<&Store>, data: &PreparedDa
         (None, None) => return Ok(None),
     };
     let mut weights = weights.map_err(|error| error.note(format!("the trial {} starts from it", segment.id)))?;
+    if let Some((trained, source)) = trial.network.trained.as_ref().zip(segment.source.as_ref()) {
+        // A search draws trials that no check has seen.
+        let theirs = &source.key.trial;
+        if theirs.network.digest != trained.digest || theirs.data.dataset != trial.data.dataset {
+            let message = format!("the best trial, {}, has another model or other data than the rest", source.id);
+            return Err(Diagnostic::error(Code::Start, message).at(&trained.experiment.span));
+        }
+        let renamed = |(name, tensor)| (format!("{}{name}", trained.prefix), tensor);
+        weights.tensors = weights.tensors.into_iter().map(renamed).collect();
+        let data = data.normalized_like(&weights).filter(|_| !trial.data.dataset.sets_normalize);
+        return Ok(Some(WarmStart { weights, data, note: None }));
+    }
     let (mut alike, mut news) = (data.normalized_like(&weights), Vec::new());
     if is_ours && trial.needs_matching(&weights.legend) {
         if let Some((theirs, own)) = legend::input_names(&weights.legend).zip(legend::input_names(&data.legend)) {

@@ -12,7 +12,7 @@ use crate::check;
 use crate::data::{DatasetRegistry, Expected, PreparedData, ReadDepth};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source};
 use crate::frontend::{self, Assignment, Request, World, syntax};
-use crate::ir::model::{Graph, NodeOp};
+use crate::ir::model::{Graph, NodeOp, Output, Varies};
 use crate::record::{Answer, Head, StoredWeights, TargetScaling, TrialId};
 use crate::runtime::inference::Inference;
 use crate::spec::{
@@ -152,6 +152,28 @@ impl StoredModel {
             work(&mut |inputs, count| inference.run(inputs, count).map_err(failed))
         });
         outcome.map_err(failed)?
+    }
+
+    /// Makes the model give the plain values of the tensor that `outputs` or `as` has called `name`, and nothing else.
+    pub fn give_only(&mut self, name: &str) -> Result<()> {
+        let (Trial { network, training, .. }, id) = (&mut self.trial, &self.id);
+        let names = || network.named.iter().map(|(known, _)| known.as_str());
+        let Some((_, wire)) = network.named.iter().find(|(known, _)| known == name) else {
+            let error = Diagnostic::error(Code::NoMatch, format!("the model of the trial {id} has no tensor `{name}`"));
+            return Err(match Vec::from_iter(names()).join(", ") {
+                all if all.is_empty() => error.help("`outputs(…)` and `as` give names, and it uses neither"),
+                all => error.note(format!("it has {all}")).suggest(name, names()),
+            });
+        };
+        let node = wire.0;
+        if network.nodes[node].tensor.varies != Varies::BySample || network.reads_the_batch([node]) {
+            return Err(Diagnostic::error(Code::Output, format!("`{name}` is not computed from one sample")));
+        }
+        training.objectives.truncate(1);
+        training.objectives[0].predicts = false;
+        let outputs = vec![Output { head: training.objectives[0].head.clone(), node }];
+        network.value = Graph { outputs, ..Graph::clone(network) }.into();
+        Ok(())
     }
 
     pub fn expected(&self) -> Expected<'_> {

@@ -178,6 +178,21 @@ fn hover_gives_documentation_and_the_shapes_of_each_trial() {
 }
 
 #[test]
+fn each_tensor_has_a_hint_with_the_shapes_of_all_trials() {
+    let mut client = Client::open(
+        "dataset d { train = noise([5], 2, 40) }\nlayer wide(x, n) {\n  let h = dense(x, n)\n  h * h\n}
+        experiment e { data = d, model = wide(n) -> dense(classes), grid { n = [3, 4] } }",
+    );
+    let all = json!({ "start": { "line": 0, "character": 0 }, "end": { "line": 9, "character": 0 } });
+    let hints =
+        client.request("textDocument/inlayHint", json!({ "textDocument": { "uri": client.uri() }, "range": all }));
+    assert_eq!(column(&hints["result"], "/position"), [json!({ "line": 2, "character": 7 })]);
+    assert_eq!(column(&hints["result"], "/label"), [": [3] | [4]"]);
+    assert!(client.hover("= wi|de").contains("layer wide(x, n)"));
+    client.close();
+}
+
+#[test]
 fn completion_follows_the_place_of_the_cursor_in_a_broken_file() {
     let mut client = Client::open(SPEC);
     let cases: [(_, _, &[_], &[_]); 9] = [

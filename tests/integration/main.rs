@@ -41,6 +41,7 @@ mod stand_in;
 mod store;
 mod support;
 mod tables;
+mod tensor_code;
 mod text;
 mod training;
 mod workers;

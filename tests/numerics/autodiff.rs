@@ -12,7 +12,7 @@ use crate::ir::program::{Program, ValueId};
 use crate::record::Pass;
 
 /// The gradients of the input and of each trained parameter.
-fn by_the_tape(graph: &Graph, numbers: &Numbers) -> Vec<Vec<f32>> {
+pub fn by_the_tape(graph: &Graph, numbers: &Numbers) -> Vec<Vec<f32>> {
     let backend = Backend::Burn(Device::flex().autodiff());
     let program = Program::probe(graph, numbers.samples, true, backend.fusion());
     let (mut executor, mut frame) = numbers.load(&backend, program);

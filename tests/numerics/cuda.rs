@@ -10,6 +10,7 @@ use crate::backend::cpu::kernels::{Cpu, best_isa};
 use crate::backend::cuda::Recorder;
 use crate::backend::cuda::driver::{DeviceSlice, GpuTarget, KernelCompiler, Nvrtc};
 use crate::frontend::testing::trial;
+use crate::ir::program::loops::BatchSizes;
 use crate::ir::program::{Fusion, Parallelism, Program, ValueId};
 use crate::spec::{DeviceKind, Precision};
 
@@ -86,6 +87,9 @@ fn every_kernel_compiles() {
         let graph = trial(&case.text, &case.shape, "").network.value;
         [true, false].map(|training| Program::probe(&graph, 3, training, Fusion::Epilogues))
     });
+    let declared = cases("code")
+        .into_iter()
+        .map(|case| Program::probe(&super::tensor_code::graph(&case.text, &case.shape), 3, true, Fusion::Epilogues));
     let larger = LARGER.into_iter().chain(FUSED).map(|(text, shape, samples)| {
         Program::probe(&trial(text, shape, "").network, samples, true, Fusion::Epilogues)
     });
@@ -104,14 +108,14 @@ fn every_kernel_compiles() {
             &Parallelism::new(&trial.place, &trial.training),
         )
     });
-    let programs: Vec<_> = layers.chain(larger).chain(trainings).collect();
+    let programs: Vec<_> = layers.chain(declared).chain(larger).chain(trainings).collect();
 
     for (capability, bf16) in [(90, false), (80, true), (75, true)] {
         let target = GpuTarget { multiprocessors: 100, shared_bytes: 96 << 10, ampere: capability >= 80, bf16 };
         let mut kernels = std::collections::HashSet::new();
         // Only GEMMs differ between targets, and the last programs have some.
         for program in &programs[if bf16 { programs.len() - 3 } else { 0 }..] {
-            let mut recorder = Recorder::new(target, program.batch);
+            let mut recorder = Recorder::new(target, BatchSizes { own: program.batch, whole: program.batch });
             let spans = |values: &[ValueId]| {
                 let span =
                     |value: &ValueId| DeviceSlice::at(value.0 as u64, program.values[value.0].size.of(program.batch));

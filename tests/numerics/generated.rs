@@ -84,7 +84,7 @@ fn a_model_that_passes_the_check_trains_a_step_with_the_predicted_shapes() {
             }
         }
         let graph = check(&lines).unwrap();
-        used.extend(graph.layers.iter().map(|layer| layer.name));
+        used.extend(graph.layers.iter().map(|layer| layer.name.clone()));
 
         // The reference asserts that each result has the size that the graph predicted.
         let numbers = Numbers::random(&graph, 3);

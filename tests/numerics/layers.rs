@@ -12,7 +12,7 @@ use crate::runtime::initialize::initialize;
 use crate::spec::{Precision, Shape};
 
 /// Reorders a tensor from PyTorch's layout to ours.
-fn channels_last(values: &[f32], shape: Shape) -> Vec<f32> {
+pub fn channels_last(values: &[f32], shape: Shape) -> Vec<f32> {
     let Shape::Image { channels, .. } = shape else { return values.to_vec() };
     let reorder = |sample: &[f32]| {
         (0..sample.len()).map(|at| sample[at % channels * shape.positions() + at / channels]).collect::<Vec<_>>()

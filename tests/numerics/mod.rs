@@ -11,6 +11,7 @@ mod fusion;
 mod generated;
 mod layers;
 mod probe;
+mod tensor_code;
 mod training;
 mod twins;
 

@@ -18,7 +18,6 @@ pub fn run(backend: &Backend, op: Op, step: &Step, reads: &[&[f32]], writes: &mu
     let ids: Vec<_> = (0..all.len()).map(ValueId).collect();
     let (read_ids, write_ids) = ids.split_at(reads.len());
     let program = Program {
-        roles: Vec::new(),
         batch: step.samples,
         values: ids
             .iter()
@@ -32,11 +31,8 @@ pub fn run(backend: &Backend, op: Op, step: &Step, reads: &[&[f32]], writes: &mu
             pass: Pass::Forward,
             flops: 0,
         }],
-        slots: Vec::new(),
         state: all.iter().map(|values| values.len()).collect(),
-        results: Vec::new(),
-        inputs: Vec::new(),
-        outputs: Vec::new(),
+        ..Program::default()
     };
     let mut executor = Executor::new(backend, &program).unwrap();
     let mut frame = executor.frame(program).unwrap();

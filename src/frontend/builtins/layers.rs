@@ -5,7 +5,7 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::frontend::eval::{LayerValue, Setting, SingleLayer, Term, Value, kind};
 use crate::frontend::hints;
 use crate::frontend::syntax::Name;
-use crate::spec::{Activation, Conv, Init, Join, Layer, Padding, PoolKind, RnnCell, Shape};
+use crate::spec::{Activation, Conv, Init, Join, Layer, Located, Padding, PoolKind, RnnCell, Shape};
 
 pub const LAYERS: &[BuiltinEntry] = builtins! {
     /// `nn.Linear`, on a vector or on each token. `tie` names an embedding, whose table is then the weight.
@@ -130,6 +130,12 @@ pub const CONTAINERS: &[BuiltinEntry] = builtins! {
     "shared(layer)" => |args| Ok(LayerValue::Shared(args.get("layer").layer()?).into()),
     /// Freezes the weights of `layer`. Batch norm in it uses its running statistics, and does not update them.
     "frozen(layer)" => |args| Ok(LayerValue::Frozen(args.get("layer").layer()?).into()),
+    /// The model and the weights of an earlier experiment's best trial, frozen and as in an evaluation.
+    "trained(experiment)" => |args| {
+        let experiment = args.get("experiment");
+        let name = Located::new(super::search::experiment_name(&experiment)?, &experiment.term.span);
+        Ok(LayerValue::Trained(name).into())
+    },
 };
 
 pub const RESULTS: &[BuiltinEntry] = builtins! {

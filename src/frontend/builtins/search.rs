@@ -2,7 +2,7 @@
 
 use super::entry::{Arguments, BuiltinEntry, builtins};
 use crate::diagnostic::{Code, Result};
-use crate::frontend::eval::{Distribution, Value};
+use crate::frontend::eval::{Distribution, Setting, Value};
 use crate::spec::{Search, Start, Stop};
 
 /// The most trials that a grid or a search may have.
@@ -67,11 +67,17 @@ fn hub(args: &Arguments) -> Result<Value> {
 
 fn best(args: &Arguments) -> Result<Value> {
     let experiment = args.get("experiment");
+    match experiment.term.value {
+        Value::None => Ok(Value::Word("best")),
+        _ => Ok(Value::Start(Start::Best(experiment_name(&experiment)?))),
+    }
+}
+
+/// Reads the name of an experiment, which has been taken as it is written.
+pub fn experiment_name(experiment: &Setting) -> Result<String> {
     let name = match &experiment.term.value {
-        Value::None => return Ok(Value::Word("best")),
-        Value::List(names) if names.len() == 1 => experiment.item(&names[0]),
+        Value::List(names) if names.len() == 1 => &experiment.item(&names[0]),
         _ => experiment,
     };
-    let name = name.string().map_err(|_| name.must_be(Code::Type, "the name of one experiment"))?;
-    Ok(Value::Start(Start::Best(name)))
+    name.string().map_err(|_| name.must_be(Code::Type, "the name of one experiment"))
 }

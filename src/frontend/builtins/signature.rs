@@ -69,6 +69,6 @@ impl Builtin {
 
     /// Whether its positional arguments name layers or an experiment. They are then taken as written, as one list.
     pub fn quotes_names(&self) -> bool {
-        matches!(self.name, "params" | "best")
+        matches!(self.name, "params" | "best" | "trained")
     }
 }

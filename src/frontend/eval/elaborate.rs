@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use super::elaboration::{CodeRole, Elaboration, NetworkOutput, Numbering, uneven};
+use super::elaboration::{CodeRole, EarlierModels, Elaboration, NetworkOutput, Numbering, uneven};
 use super::value::{Call, DeferredLayer, Function, LayerUse, LayerValue, SingleLayer, Value};
 use super::{Evaluator, Scope, loop_scope};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
 use crate::frontend::syntax::{DeclKind, ExprKind, ModelDecl, Name, Statement};
 use crate::frontend::world::Insight;
 use crate::ir::model::{Fed, Graph, GraphBuilder, Output, TensorType, Wire};
-use crate::spec::{Layer, PerHead, Shape};
+use crate::spec::{Layer, Located, PerHead, Shape};
 
 /// The most enclosing calls that a diagnostic lists, from the innermost outwards.
 const CALLS_SHOWN: usize = 4;
@@ -39,6 +39,7 @@ impl Evaluator<'_> {
         model: &LayerUse,
         input: ModelInput,
         classes: &PerHead<usize>,
+        earlier: Rc<EarlierModels>,
     ) -> Result<Elaborated> {
         let (mut graph, first) = GraphBuilder::start(input.shape, input.padding);
         let views = input.views.map(|count| {
@@ -46,7 +47,7 @@ impl Evaluator<'_> {
                 |view| if view == 0 { first } else { graph.fed(Fed::View(view), TensorType::of_sample(input.shape)) };
             Value::List((0..count).map(view).map(|view| Value::Tensor(view).at(&model.span)).collect())
         });
-        let start = Elaboration { graph, classes: Some(classes.clone()), ..Elaboration::default() };
+        let start = Elaboration { graph, classes: Some(classes.clone()), earlier, ..Elaboration::default() };
         let (end, mut state) =
             self.with_graph(start, |this| this.elaborate(model, views.unwrap_or(Value::Tensor(first))))?;
         let (record, mut named) = match &end {
@@ -96,6 +97,7 @@ impl Evaluator<'_> {
                 let path = state.numbering.number();
                 self.single(single, path, input)
             }
+            LayerValue::Trained(experiment) => self.trained(experiment, &input),
             LayerValue::Heads(heads) => self.heads(heads, &part.span, &input).map(|()| input),
             LayerValue::Shared(_) | LayerValue::Frozen(_) | LayerValue::On(..) | LayerValue::Deferred(_) => {
                 self.wrapped(part, input, None)
@@ -141,6 +143,19 @@ impl Evaluator<'_> {
             state.allow("this layer", &[CodeRole::Model, CodeRole::Score], span)?;
         }
         Ok(Value::Tensor(output))
+    }
+
+    fn trained(&mut self, experiment: &Located<String>, input: &Value) -> Result<Value> {
+        let Located { value: name, span } = experiment;
+        let (wire, state) = (tensor_for(input, span)?, self.graph(span)?);
+        state.allow("`trained`", &[CodeRole::Model], span)?;
+        state.count_layer(span)?;
+        let Some(model) = state.earlier.get(name).cloned() else {
+            let error = Diagnostic::error(Code::UnknownName, format!("no experiment `{name}` comes before this one"));
+            return Err(error.at(span).suggest(name, state.earlier.keys().map(String::as_str)));
+        };
+        let (model, path) = (model.map_err(|error| error.at(span))?, state.numbering.number());
+        state.graph.trained(experiment, &model, path, wire).map(Value::Tensor)
     }
 
     fn heads(&mut self, heads: &[(Name, LayerUse)], span: &Span, input: &Value) -> Result<()> {

@@ -6,11 +6,12 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::value::{LayerValue, NamedTerms, Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
 use crate::frontend::syntax::Name;
-use crate::ir::model::{Application, Element, GraphBuilder, LARGEST_INTEGER, Wire, broadcast, describe_dims};
+use crate::ir::model::{Application, Element, Graph, GraphBuilder, LARGEST_INTEGER, Wire, broadcast, describe_dims};
 use crate::spec::{PerHead, Shape};
 
 const MAX_LAYERS: usize = 100_000;
@@ -78,6 +79,9 @@ pub struct DeclaredState {
     pub span: Span,
 }
 
+/// The model of each earlier experiment by its name, or why `trained` cannot use it.
+pub type EarlierModels = HashMap<String, Result<Arc<Graph>>>;
+
 /// A graph under construction, with what the evaluator must remember about it.
 #[derive(Default)]
 pub struct Elaboration {
@@ -97,6 +101,7 @@ pub struct Elaboration {
     pub layers: usize,
     /// The width that each target needs.
     pub classes: Option<PerHead<usize>>,
+    pub earlier: Rc<EarlierModels>,
     /// The span of `heads` and its outputs, once it has been applied.
     pub heads: Option<(Span, Vec<NetworkOutput>)>,
     /// The `let` whose value is being worked out, which names a `param`.

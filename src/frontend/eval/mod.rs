@@ -19,7 +19,7 @@ mod value;
 
 pub use call::REPLACE;
 pub use elaborate::{Elaborated, ModelInput, within};
-pub use elaboration::{CodeRole, DeclaredState, Elaboration, NetworkOutput, Numbering};
+pub use elaboration::{CodeRole, DeclaredState, EarlierModels, Elaboration, NetworkOutput, Numbering};
 pub use evaluator::{Evaluator, MAX_STEPS};
 pub use expression::{destructure, loop_scope};
 pub use filter::filter;

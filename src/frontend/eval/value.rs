@@ -146,6 +146,8 @@ pub enum LayerValue {
     /// All uses of this very value have the same weights.
     Shared(LayerUse),
     Frozen(LayerUse),
+    /// The model of the best trial of the experiment with this name.
+    Trained(Located<String>),
     /// The layer belongs to this part of a model that is split over several devices.
     On(Located<usize>, LayerUse),
     Heads(Vec<(Name, LayerUse)>),

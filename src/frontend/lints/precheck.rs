@@ -43,9 +43,11 @@ impl Precheck<'_, '_> {
         self.evaluator.spend(1, &part.span)?;
         match &*part.layer {
             _ if depth > MAX_DEPTH => Ok(()),
-            LayerValue::Single(_) | LayerValue::Output(_) | LayerValue::Deferred(_) | LayerValue::Repeat(0, _) => {
-                Ok(())
-            }
+            LayerValue::Single(_)
+            | LayerValue::Trained(_)
+            | LayerValue::Output(_)
+            | LayerValue::Deferred(_)
+            | LayerValue::Repeat(0, _) => Ok(()),
             LayerValue::Sequence(parts) | LayerValue::Join(_, parts) => {
                 parts.iter().try_for_each(|part| self.part(part, depth + 1))
             }

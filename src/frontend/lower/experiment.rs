@@ -1,9 +1,11 @@
 //! Lowers an experiment: expands its grid, makes a trial of each point, and settles what all trials share.
 
+use std::rc::Rc;
+
 use super::fields::Fields;
 use super::grid::{Grid, GridPoint};
 use super::search_space::{SearchSpace, SearchSpaces};
-use super::trial;
+use super::{trained, trial};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::frontend::eval::Evaluator;
 use crate::frontend::lints::{ranking, unused_axes};
@@ -14,7 +16,7 @@ use crate::spec::{Experiment, describe_axes};
 
 impl SearchSpaces {
     /// Makes all trials of an experiment, and remembers its search space. If the file `has_starts`, that is, uses
-    /// `start_from`, any experiment may have to choose its best trial.
+    /// `start_from` or `trained`, any experiment may have to choose its best trial.
     pub fn expand(
         &mut self,
         world: &dyn World,
@@ -91,6 +93,10 @@ impl SearchSpaces {
         let name = outline.name.to_string();
         let shown = trials.first().iter().flat_map(|trial| trial.axes.keys()).cloned().collect();
         self.spaces.insert(name.clone(), SearchSpace { versions, place_varies, shown });
-        Experiment { name, select, trials, left_out, search, is_asked: true }
+        let experiment = Experiment { name, select, trials, left_out, search, is_asked: true };
+        if has_starts {
+            Rc::make_mut(&mut builder.networks.earlier).insert(experiment.name.clone(), trained::model_of(&experiment));
+        }
+        experiment
     }
 }

@@ -10,6 +10,7 @@ mod objective;
 mod output;
 mod positive;
 pub mod search_space;
+mod trained;
 mod training;
 mod trial;
 mod trial_code;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::diagnostic::Result;
 use crate::frontend::eval::{
-    Call, Elaborated, Evaluator, Function, LayerUse, LayerValue, ModelInput, NetworkOutput, Term, Value,
+    Call, EarlierModels, Elaborated, Evaluator, Function, LayerUse, LayerValue, ModelInput, NetworkOutput, Term, Value,
 };
 use crate::ir::model::Graph;
 use crate::spec::{PerHead, Shape};
@@ -32,6 +32,7 @@ pub struct BuiltNetwork {
 pub struct NetworkCache {
     distinct: HashSet<Arc<Graph>>,
     by_call: HashMap<String, Rc<BuiltNetwork>>,
+    pub earlier: Rc<EarlierModels>,
 }
 
 impl NetworkCache {
@@ -57,7 +58,8 @@ impl NetworkCache {
         if let Some(built) = key.as_ref().and_then(|key| self.by_call.get(key)) {
             return Ok(Rc::clone(built));
         }
-        let Elaborated { graph, outputs, record } = evaluator.elaborate_model(model, input, classes)?;
+        let Elaborated { graph, outputs, record } =
+            evaluator.elaborate_model(model, input, classes, Rc::clone(&self.earlier))?;
         let (network, input) = (self.share(graph), input.shape);
         let built = Rc::new(BuiltNetwork { network, input, outputs, record, _model: model.clone() });
         self.by_call.extend(key.map(|key| (key, Rc::clone(&built))));

@@ -9,6 +9,7 @@ use super::input_shape::input_shape;
 use super::length::LengthFields;
 use super::networks::{BuiltNetwork, NetworkCache};
 use super::objective::ObjectiveFields;
+use super::trained;
 use super::training::TrainingFields;
 use super::trial_code::{self, CodeCache, DeclaredCode};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, Span};
@@ -110,6 +111,7 @@ impl TrialBuilder {
         let declared = DeclaredCode { optimizers, ..objective_fields.declared(&objectives, &data) };
         let mut training = written.training(length, &data, objectives, select.as_ref(), augment?.value);
         let (axes, mut network) = (point.axes.clone(), model.clone().map(|built| Arc::clone(&built.network)));
+        fields.keep(trained::add_start(&mut training, &network))?;
         if !declared.is_empty() {
             let with_code = self.code.add(fields.evaluator, &mut self.networks, &model, declared, &training);
             network.value = fields.keep(with_code)?;

@@ -40,6 +40,8 @@ pub struct Usage {
     used: HashSet<(Arc<str>, usize, usize)>,
     /// Each use of a name, with the declaration that it means.
     pub links: Vec<(Span, Span)>,
+    /// The experiments that a call of `trained` names.
+    pub trained: Vec<Arc<str>>,
 }
 
 fn identity(name: &Name) -> (Arc<str>, usize, usize) {
@@ -51,6 +53,7 @@ impl Usage {
         self.lets.extend(other.lets);
         self.used.extend(other.used);
         self.links.extend(other.links);
+        self.trained.extend(other.trained);
     }
 
     pub fn is_used(&self, declaration: &Name) -> bool {
@@ -214,6 +217,11 @@ impl Resolver {
                     if let Some(state) = name.as_ref().filter(|_| called.is_some_and(|name| &*name.text == "update")) {
                         let declared = self.visible.iter().flatten().filter(|known| known.text == state.text);
                         self.usage.used.extend(declared.map(identity));
+                    }
+                    if quoter.is_some_and(|name| &*name.text == "trained")
+                        && let ExprKind::Name(experiment) = &*value.kind
+                    {
+                        self.usage.trained.push(Arc::clone(&experiment.text));
                     }
                     let is_quoted = quoter.is_some() && name.is_none() && value.is_path();
                     let lenient = self.lenient;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Graph, LayerInfo, Node, NodeOp, Output, Parameter, Primitive, TensorType, Varies, Wire};
+use super::{Graph, LayerInfo, Node, NodeOp, Output, Parameter, Primitive, TensorType, TrainedModel, Varies, Wire};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
 use crate::spec::{Digest, Located, MAX_ELEMENTS, Shape};
 
@@ -22,6 +22,7 @@ pub struct GraphBuilder {
     pub code: Option<Located<String>>,
     /// Where tensor code has first asked for the whole batch.
     pub whole_batch_at: Option<Span>,
+    pub(super) trained: Option<TrainedModel>,
     /// The nodes and the parameters before these have been checked for their size.
     checked: (usize, usize),
 }
@@ -52,7 +53,7 @@ impl GraphBuilder {
 
     pub fn finish(mut self, outputs: Vec<Output>, named: Vec<(String, Wire)>) -> Graph {
         self.close_code();
-        let Self { nodes, parameters, layers, whole_batch_at, .. } = self;
+        let Self { nodes, parameters, layers, whole_batch_at, trained, .. } = self;
         let (digest, model_nodes) = (super::digest_of(&nodes, &outputs, &parameters), nodes.len());
         Graph {
             digest,
@@ -64,6 +65,7 @@ impl GraphBuilder {
             model_nodes,
             code: Default::default(),
             whole_batch_at,
+            trained,
         }
     }
 
@@ -71,8 +73,8 @@ impl GraphBuilder {
     pub fn finish_code(mut self, model: &Graph, code: super::TrialCode) -> Graph {
         self.close_code();
         let Self { nodes, parameters, layers, whole_batch_at, .. } = self;
-        let (outputs, named) = (model.outputs.clone(), model.named.clone());
-        Graph { nodes, parameters, layers, outputs, named, code, whole_batch_at, ..*model }
+        let (outputs, named, trained) = (model.outputs.clone(), model.named.clone(), model.trained.clone());
+        Graph { nodes, parameters, layers, outputs, named, code, whole_batch_at, trained, ..*model }
     }
 
     pub fn len(&self) -> usize {

@@ -17,6 +17,7 @@ mod sequences;
 mod site;
 mod tensor_type;
 mod tensors;
+mod trained;
 mod trial_code;
 mod window;
 
@@ -30,6 +31,7 @@ pub use primitive::{Draw, Fed, Primitive, Slice, StepVariable, TargetPart};
 pub use site::Application;
 pub use tensor_type::{Element, LARGEST_INTEGER, TensorType, Varies, WHOLE_BATCH, Wire, broadcast, describe_dims};
 pub use tensors::{AttendOptions, surviving_axis};
+pub use trained::TrainedModel;
 pub use trial_code::{Score, TrialCode, UpdateRule};
 
 use crate::diagnostic::Span;
@@ -55,6 +57,7 @@ pub struct Graph {
     pub code: TrialCode,
     /// Where tensor code first asks for the whole batch.
     pub whole_batch_at: Option<Span>,
+    pub trained: Option<TrainedModel>,
     /// A hash of the model's nodes and parameters: of what the model computes, and how it is initialised.
     pub digest: Digest,
 }
@@ -312,7 +315,9 @@ impl Graph {
 
 impl PartialEq for Graph {
     fn eq(&self, other: &Self) -> bool {
+        let source = |graph: &Self| graph.trained.as_ref().map(|trained| trained.experiment.value.clone());
         self.digest == other.digest
+            && source(self) == source(other)
             && self.marks().eq(other.marks())
             && (&self.named, &self.code) == (&other.named, &other.code)
     }

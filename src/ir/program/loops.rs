@@ -10,7 +10,7 @@ use crate::ir::scalar::{Binary, Reduction, Unary};
 use crate::spec::Tuning;
 
 /// The samples that a worker has in one step, and those that all replicas have together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct BatchSizes {
     pub own: usize,
     pub whole: usize,

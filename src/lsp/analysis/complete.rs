@@ -6,7 +6,8 @@ use lsp_types::CompletionItemKind as Kind;
 
 use super::Analysis;
 use super::declaration::{
-    callee, documentation, experiment_names, file_names, keyword, open_brackets, parameters, signature_of,
+    KEYWORDS, callee, documentation, experiment_names, file_names, has_parameters, keyword, open_brackets, parameters,
+    signature_of,
 };
 use crate::frontend::syntax::{self, Token};
 use crate::frontend::{self, DATASET_FIELDS, EXPERIMENT_FIELDS, is_field};
@@ -75,13 +76,16 @@ impl Analysis {
         let starts_entry = matches!(last, "\n" | "," | "{") && open.last().is_none_or(|&at| all[at].text == "{");
 
         let mut found = match (declaration.first().map_or("", |token| token.text), open.len()) {
-            (_, 0) if last == "\n" => keywords(&["use", "let", "model", "dataset", "experiment"]),
+            (_, 0) if last == "\n" => keywords(&[&["use"][..], &KEYWORDS].concat()),
             ("use", _) => imports(declaration, offset, &topics),
             _ if last == "." => Vec::new(),
-            _ if last == "extends" || (last == "(" && callee(&all, index).is_some_and(|at| all[at].text == "best")) => {
+            _ if last == "extends"
+                || (last == "("
+                    && callee(&all, index).is_some_and(|at| matches!(all[at].text, "best" | "trained"))) =>
+            {
                 experiment_names(&all).iter().map(|name| Completion::new(name.text, Kind::VARIABLE)).collect()
             }
-            ("let" | "model" | "dataset" | "experiment", 0) if last == declaration[0].text => Vec::new(),
+            (keyword, 0) if KEYWORDS.contains(&keyword) && last == keyword => Vec::new(),
             ("dataset", 1) if starts_entry => section(&topics, DATASET_FIELDS, Kind::FIELD),
             ("experiment", depth) if starts_entry => {
                 let others = match (depth, opener(1)) {
@@ -113,7 +117,7 @@ impl Analysis {
         let declared = self.declaration(tokens, callee);
         let signature = match declared.as_ref().map(|name| (keyword(name), name)) {
             Some((Some("dataset"), _)) => return section(topics, DATASET_FIELDS, Kind::FIELD),
-            Some((Some("model"), name)) => Some(signature_of(name)),
+            Some((Some(keyword), name)) if has_parameters(keyword) => Some(signature_of(name)),
             _ => topics.iter().map(|topic| &*topic.usage).find(|usage| {
                 usage.strip_prefix(tokens[callee].text).is_some_and(|rest| rest.starts_with('(') && !rest.contains('…'))
             }),
@@ -166,7 +170,7 @@ fn locals<'a>(declaration: &[Token<'a>]) -> Vec<Token<'a>> {
         let is_key = text(inner) == "{" && text(at + 1) == "=" && text(at + 2) != "=";
         let binds = matches!(before, "let" | "as" | "for")
             || is_key
-            || (is_listed && ((text(0) == "model" && inner == 2) || is_pattern()));
+            || (is_listed && ((has_parameters(text(0)) && inner == 2) || is_pattern()));
         if at > 1 && token.is_word() && binds {
             names.push(*token);
         }

@@ -64,6 +64,14 @@ pub fn callee(tokens: &[Token], index: usize) -> Option<usize> {
     bracket.checked_sub(1).filter(|&name| tokens[bracket].text == "(" && tokens[name].is_word())
 }
 
+/// The words that begin a declaration.
+pub const KEYWORDS: [&str; 8] = ["let", "model", "dataset", "experiment", "layer", "loss", "metric", "optimizer"];
+
+/// Whether what this keyword declares has a list of parameters.
+pub fn has_parameters(keyword: &str) -> bool {
+    matches!(keyword, "model" | "layer" | "loss" | "metric" | "optimizer")
+}
+
 pub fn experiment_names<'a>(tokens: &[Token<'a>]) -> Vec<Token<'a>> {
     let experiments =
         syntax::declarations(tokens).into_iter().filter(|declaration| declaration[0].text == "experiment");
@@ -77,8 +85,9 @@ pub fn file_names<'a>(tokens: &[Token<'a>]) -> Vec<Token<'a>> {
         let is_last = |at: usize| declaration.get(at + 1).is_none_or(|next| !matches!(next.text, "." | "as"));
         let imported = (1..declaration.len()).filter(|&at| is_last(at) && declaration[at].text != "as");
         match declaration[0].text {
-            "let" | "model" | "dataset" => names.extend(declaration.get(1).copied()),
             "use" => names.extend(imported.map(|at| declaration[at])),
+            "experiment" => {}
+            keyword if KEYWORDS.contains(&keyword) => names.extend(declaration.get(1).copied()),
             _ => {}
         }
     }
@@ -105,7 +114,7 @@ pub fn signature_of(name: &Span) -> &str {
 /// Returns the keyword that declares `name`, if one stands before it.
 pub fn keyword(name: &Span) -> Option<&'static str> {
     let before = name.source.text[..name.range.start].split_whitespace().next_back()?;
-    ["let", "model", "dataset", "experiment"].into_iter().find(|keyword| *keyword == before)
+    KEYWORDS.into_iter().find(|keyword| *keyword == before)
 }
 
 /// Returns the `##` documentation comment above a declaration.

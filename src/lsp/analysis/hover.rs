@@ -1,4 +1,4 @@
-//! Hover: the shapes of the layer and the documentation of the name under the pointer.
+//! Hover, with the shapes of the layer and the documentation of the name under the pointer, and inlay hints.
 
 use std::ops::Range;
 
@@ -24,6 +24,18 @@ impl Analysis {
             (Some((shapes, _)), Some((text, range))) => Some((format!("{shapes}\n\n{text}"), range)),
             (layer, name) => name.or(layer),
         }
+    }
+
+    /// Returns the end of each name of a tensor in the `range`, and the types that it has over all trials and uses.
+    pub fn tensor_types(&self, range: Range<usize>) -> Vec<(usize, String)> {
+        let within = self.insights.tensors.iter().filter(|(name, _)| (range.start..=range.end).contains(&name.end));
+        let mut hints = Vec::from_iter(within.map(|(name, types)| {
+            let shown = types.iter().take(SHAPES_SHOWN).map(String::as_str);
+            let all = Vec::from_iter(shown.chain((types.len() > SHAPES_SHOWN).then_some("…")));
+            (name.end, all.join(" | "))
+        }));
+        hints.sort();
+        hints
     }
 
     fn describe(&self, tokens: &[Token], index: usize) -> Option<String> {

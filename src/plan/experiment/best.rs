@@ -39,7 +39,11 @@ impl ExperimentState {
             let id = &segment.id;
             return Best::None(format!("the best trial of `{name}` is unknown, because its trial {id} has failed"));
         }
-        let trials = segments.iter().map(|segment| RunEntry::new(&segment.id, &segment.key.trial.axes)).collect();
+        let entry = |segment: &&Arc<Segment>| {
+            let trial = &segment.key.trial;
+            RunEntry { choices: trial.metric_choices(), ..RunEntry::new(&segment.id, &trial.axes) }
+        };
+        let trials = segments.iter().map(entry).collect();
         let best = Run { trials, ..self.run() }.best(&results).or((segments.len() == 1).then_some(0));
         let metric = self.select.as_ref().map_or("result", |select| &select.metric);
         let why = match best.map(|at| (segments[at], &results[&segments[at].id].weights_hash)) {

@@ -102,6 +102,7 @@ fn update(
             let square = first + decayed * decayed;
             (decayed / (square.sqrt() + eps) / (1.0 + 2.0 * lr_decay), square, 0.0)
         }
+        Rule::Code(_) => unreachable!("a declared optimizer is compiled to loops"),
     };
     [weight - lr * step, first, second]
 }

@@ -1,0 +1,52 @@
+//! Says where a trial has diverged. Training is deterministic, so it is repeated from the last checkpoint, and its last
+//! steps are traced.
+
+use std::sync::atomic::AtomicUsize;
+
+use super::checkpointer::{CheckpointContext, Checkpointer};
+use super::training_loop::{self, Begin};
+use crate::backend::error::RunResult;
+use crate::ir::model::Graph;
+use crate::plan::Job;
+use crate::record::{Pass, StoredWeights};
+use crate::runtime::non_finite::NonFinite;
+use crate::runtime::setup::TrainingSetup;
+
+/// A gradient spoils the loss one step later, and a GPU reports that a few steps later again.
+const TRACED_STEPS: usize = 8;
+
+/// Explains the divergence that the `job` has noticed after `steps` updates. Only a training on one device is repeated.
+pub fn explain(
+    setup: TrainingSetup,
+    (context, job): (CheckpointContext, &Job),
+    first: Option<&StoredWeights>,
+    steps: usize,
+    threads: &AtomicUsize,
+) -> RunResult<Option<String>> {
+    if !setup.place.is_one_device() {
+        return Ok(None);
+    }
+    let begin = Begin::new(Checkpointer::new(context, job, &[], &|_| ()).resume(), first);
+    let mut writes_none = Checkpointer::new(CheckpointContext { store: None, ..context }, job, &[], &|_| ());
+    let traces_from = Some(steps.saturating_sub(TRACED_STEPS));
+    let repeated = training_loop::train(setup, begin, &mut writes_none, threads, traces_from, &|_| ())?;
+    Ok(repeated.non_finite.map(|found| describe(found, setup.graph)))
+}
+
+fn describe(NonFinite { layer, pass, update }: NonFinite, graph: &Graph) -> String {
+    let layer = layer.map(|index| &graph.layers[index]).map(|layer| {
+        let path = if layer.path.is_empty() { String::new() } else { format!(" ({})", layer.path) };
+        let place = layer.span.as_ref().map_or(String::new(), |span| format!(" at {span}"));
+        format!("`{}`{path}{place}", layer.name)
+    });
+    let what = match (layer, pass) {
+        (Some(layer), Pass::Forward) => layer,
+        (Some(layer), Pass::Backward) => format!("the gradient of {layer}"),
+        (Some(layer), Pass::Update) => format!("the optimizer's update of {layer}"),
+        (None, Pass::Forward) => "the loss".into(),
+        (None, Pass::Backward) => "the gradient of the loss".into(),
+        (None, Pass::Update) => "the optimizer".into(),
+    };
+    let when = update.map_or(String::new(), |number| format!(", in update {number}"));
+    format!("the first value that is not finite came from {what}{when}")
+}
