@@ -53,11 +53,18 @@ fn trains_as_the_cpu_does(project: &Project, kind: &str) -> Value {
     rows
 }
 
+fn tensor_code_agrees_with_the_cpu(kind: &str) {
+    let project = Project::with(crate::tensor_code::SPEC);
+    let found = on_a_gpu(&project, &format!("run a.exp --device {kind}")).succeeded().json();
+    agree(&found[0], &project.json("run a.exp --device cpu")[0]);
+}
+
 #[test]
 #[ignore = "needs a Vulkan device"]
 #[cfg(feature = "wgpu")]
 fn wgpu_trains_as_the_cpu_does() {
     trains_as_the_cpu_does(&Project::with(VARIED), "wgpu");
+    tensor_code_agrees_with_the_cpu("wgpu");
 }
 
 #[cfg(feature = "cuda")]
@@ -83,6 +90,12 @@ mod cuda {
         steady("--set epochs=1").succeeded();
         let extended = steady("").exited(0, "from the end of epoch 1").json();
         assert_eq!(column(&extended, "/weights_hash"), column(&steady("--fresh").succeeded().json(), "/weights_hash"));
+    }
+
+    #[test]
+    #[ignore = "needs a GPU, or the emulator of one"]
+    fn tensor_code_trains_as_on_the_cpu() {
+        tensor_code_agrees_with_the_cpu("cuda");
     }
 
     #[test]

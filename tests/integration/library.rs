@@ -2,7 +2,7 @@
 
 use crate::support::{Project, ROOT, column, output};
 
-const PRELUDE: &str = "use std.models.{mlp, lenet5, cifarnet, alexnet, vgg, resnet, mobilenet, vit, gpt}
+const PRELUDE: &str = "use std.models.{mlp, lenet5, cifarnet, alexnet, vgg, resnet, mobilenet, vit, gpt, convnext, efficientnet_b0}
 use std.blocks.squeeze_excite
 dataset digits { train = noise([1, 28, 28], 10, 8) }
 dataset thumbnails { train = noise([3, 32, 32], 10, 8) }
@@ -30,6 +30,8 @@ fn parameter_counts_are_the_published_ones() {
         ("vgg(19), photos", 143_667_240),
         ("vit, photos", 86_567_656),
         ("mobilenet, photos", 4_231_976),
+        ("convnext, photos", 28_589_128),
+        ("efficientnet_b0, photos", 5_288_548),
         ("gpt, words", 124_439_808),
         ("resnet(20), thumbnails", 272_474),
         ("cifarnet, thumbnails", 145_578),

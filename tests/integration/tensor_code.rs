@@ -6,7 +6,7 @@ use crate::support::{Project, column, npy};
 use crate::workers::{agree, are_close, learned};
 
 /// It has weights, draws, states, constants and the whole batch. An epoch has five updates, of which the last is short.
-const SPEC: &str = "use std.optimizers.{muon, nadam}
+pub const SPEC: &str = "use std.optimizers.{muon, nadam}
 dataset figures { train = shapes(count = 115, size = 8), val = 0.2, test = 0.2 }
 layer swish(x) {
   let beta = param([channels, 1, 1], 1)

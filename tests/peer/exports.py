@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Export each layer and each standard model as ONNX, and compare onnxruntime's outputs with those of `exp predict`.
+"""Export each layer, each operation of tensor code and each standard model as ONNX, and compare onnxruntime's outputs with those of `exp predict`.
 
     $EXP_PEER/mkl/readers/bin/python exports.py [--exp target/release/exp]
 
@@ -35,13 +35,17 @@ MODELS = {
     "vit(8, 96, 3, 4)": [3, 32, 32],
 }
 USES = "use std.models.{mlp, lenet5, cifarnet, alexnet, vgg, resnet, mobilenet, vit, gpt}\n"
+CODE_USES = """use std.layers.{cross_attention, elu, hardswish, layer_scale, mish, pixel_shuffle, prelu, rotary, swiglu}
+use std.losses.{dice_loss, focal, kl_divergence}
+"""
 random = np.random.default_rng(0)
 
 
 def exported(project: Project, data: str, model: str, steps: int = 3) -> tuple[Any, Any]:
     """Trains it, and returns its result and a session."""
     fields = f"data = d, model = {model}, batch = 8, steps = {steps}, optimizer = sgd(0.001)"
-    result = project.run(f"{USES}dataset d {{ {data} }}\nexperiment e {{ {fields} }}")[0]
+    uses = 'use "code.exp".code\n' if model.startswith("code") else USES
+    result = project.run(f"{uses}dataset d {{ {data} }}\nexperiment e {{ {fields} }}")[0]
     project.call("export", "e", "--to", "e.onnx")
     onnx.checker.check_model(project.folder / "e.onnx", full_check=True)
     return result, onnxruntime.InferenceSession(project.folder / "e.onnx")
@@ -85,6 +89,19 @@ def layers(project: Project) -> Iterator[Finding]:
             source = f"noise({case['shape']}, classes = 10, count = 24)"
             x = random.random((5, *case["shape"]), dtype=np.float32)
             yield agreement(text, *on_numbers(project, model, source, 3, x), ALLOWED)
+
+
+def tensor_code(project: Project) -> Iterator[Finding]:
+    """What reads the whole batch cannot be exported."""
+    with safe_open(FIXTURES / "pytorch.safetensors", "np") as file:
+        cases = json.loads(file.metadata()["cases"])["code"]
+    for case in cases:
+        text = case["text"]
+        if "whole_batch" not in text and "info_nce" not in text:
+            (project.folder / "code.exp").write_text(f"{CODE_USES}layer code(x) {{\n{text}\n}}")
+            source = f"noise({case['shape']}, classes = 10, count = 24)"
+            x = random.random((5, *case["shape"]), dtype=np.float32)
+            yield agreement(text, *on_numbers(project, "code -> flatten -> dense(classes)", source, 1, x), ALLOWED)
 
 
 def models(project: Project) -> Iterator[Finding]:
@@ -151,4 +168,4 @@ def timestamps(project: Project) -> Iterator[Finding]:
 
 
 if __name__ == "__main__":
-    sys.exit(examine(__doc__, [layers, models, photographs, table, timestamps]))
+    sys.exit(examine(__doc__, [layers, tensor_code, models, photographs, table, timestamps]))
