@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicUsize;
 
 use super::checkpointer::{CheckpointContext, Checkpointer};
 use super::training_loop::{self, Begin};
-use crate::backend::error::RunResult;
 use crate::ir::model::Graph;
 use crate::plan::Job;
 use crate::record::{Pass, StoredWeights};
@@ -22,15 +21,20 @@ pub fn explain(
     first: Option<&StoredWeights>,
     steps: usize,
     threads: &AtomicUsize,
-) -> RunResult<Option<String>> {
+) -> Option<String> {
     if !setup.place.is_one_device() {
-        return Ok(None);
+        return None;
     }
     let begin = Begin::new(Checkpointer::new(context, job, &[], &|_| ()).resume(), first);
     let mut writes_none = Checkpointer::new(CheckpointContext { store: None, ..context }, job, &[], &|_| ());
-    let traces_from = Some(steps.saturating_sub(TRACED_STEPS));
-    let repeated = training_loop::train(setup, begin, &mut writes_none, threads, traces_from, &|_| ())?;
-    Ok(repeated.non_finite.map(|found| describe(found, setup.graph)))
+    // Fusion would blur the layers. Without it the rounding may differ, and so may the step that diverges.
+    let mut unfused = setup.place.clone();
+    unfused.devices[0].is_unfused = true;
+    writes_none.end = writes_none.end.min(steps + TRACED_STEPS);
+    let (setup, traces_from) = (TrainingSetup { place: &unfused, ..setup }, Some(steps.saturating_sub(TRACED_STEPS)));
+    // The trial has its result even if this fails, as it may for lack of memory.
+    let repeated = training_loop::train(setup, begin, &mut writes_none, threads, traces_from, &|_| ()).ok()?;
+    repeated.non_finite.map(|found| describe(found, setup.graph))
 }
 
 fn describe(NonFinite { layer, pass, update }: NonFinite, graph: &Graph) -> String {

@@ -79,8 +79,11 @@ fn each_command_reports_its_error() {
         }
         let output = project.exp(text.lines().find_map(|line| line.strip_prefix("#$ ")).unwrap());
         assert_eq!(output.status, Some(output.stderr.contains("error[").into()), "{}", output.stderr);
+        // The lines that tell of a training's progress have times.
+        let is_progress = |line: &&str| ["  epoch ", "  diverged "].iter().any(|start| line.starts_with(start));
+        let stderr = String::from_iter(output.stderr.split_inclusive('\n').filter(|line| !is_progress(line)));
         insta::with_settings!({ snapshot_path => "../diagnostics/commands", prepend_module_to_snapshot => false, omit_expression => true }, {
-            insta::assert_snapshot!(path.file_stem().unwrap().to_str().unwrap(), output.stderr.replace(project.path("").to_str().unwrap(), "~/"));
+            insta::assert_snapshot!(path.file_stem().unwrap().to_str().unwrap(), stderr.replace(project.path("").to_str().unwrap(), "~/"));
         });
     }
 }

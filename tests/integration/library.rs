@@ -2,7 +2,8 @@
 
 use crate::support::{Project, ROOT, column, output};
 
-const PRELUDE: &str = "use std.models.{mlp, lenet5, cifarnet, alexnet, vgg, resnet, mobilenet, vit, gpt, convnext, efficientnet_b0}
+const PRELUDE: &str =
+    "use std.models.{mlp, lenet5, cifarnet, alexnet, vgg, resnet, mobilenet, vit, gpt, convnext, efficientnet_b0}
 use std.blocks.squeeze_excite
 dataset digits { train = noise([1, 28, 28], 10, 8) }
 dataset thumbnails { train = noise([3, 32, 32], 10, 8) }

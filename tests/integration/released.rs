@@ -94,7 +94,8 @@ fn results_that_were_right_keep_their_ids_and_an_interrupted_trial_goes_on() {
                 assert_eq!(row["weights_hash"], expected["long"]["weights_hash"]);
             }
         } else {
-            assert_eq!(row["cached"], true, "{row}\n{}", run.stderr);
+            // The texts of `piece` are padded, and the release trained on that padding.
+            assert_eq!(row["cached"], row["experiment"] != "piece", "{row}\n{}", run.stderr);
         }
     }
 }

@@ -59,9 +59,15 @@ fn an_id_follows_from_the_meaning_and_not_from_the_names() {
     let id = |spec: &str| Project::with(spec).json("run a.exp")[0]["trial"].take();
     let first = id(SPEC);
     assert_eq!(id(&SPEC.replace("noisy", "shaken").replace("swish", "gate").replace("speed", "v")), first);
-    for (old, new) in [("0.3 *", "0.4 *"), ("sigmoid", "tanh"), ("sqrt(updates)", "updates"), ("mean(", "max(")] {
+    for (old, new) in [("0.3 *", "0.4 *"), ("sigmoid", "tanh"), ("sqrt(updates)", "updates")] {
         assert_ne!(id(&SPEC.replace(old, new)), first, "{new}");
     }
+    // A metric changes no weight. When its code changes, it is computed anew.
+    let project = Project::with(SPEC);
+    let margin = || project.json("run a.exp")[0]["metrics"]["test_margin"].as_f64().unwrap();
+    let before = margin();
+    project.write("a.exp", SPEC.replace("mean(logits)", "mean(logits) + 1"));
+    assert!((margin() - before - 1.0).abs() < 1e-5);
 }
 
 #[test]
@@ -137,13 +143,14 @@ experiment same { data = figures, model = copy, batch = 16, epochs = 1 }
 #[test]
 fn a_trained_model_is_the_best_trial_as_in_an_evaluation() {
     let project = Project::with(DISTIL);
-    let rows = project.json("run a.exp same");
-    assert_eq!(column(&rows, "/experiment"), ["teacher", "teacher", "same"]);
+    project.exp("run a.exp same").exited(0, "3 trials");
+    let rows = project.json("run a.exp teacher same");
+    assert_eq!(column(&rows, "/cached"), [true; 3]);
     assert_eq!((&rows[1]["best"], &rows[2]["started_from"]), (&json!(true), &rows[1]["trial"]));
     assert_eq!(rows[2]["metrics"]["test_loss"], rows[1]["metrics"]["test_loss"]);
     // Dropout and the batch's statistics would make the training loss that of another model.
     let trained_on = project.json(&format!("eval {} a.exp figures --split train", rows[1]["trial"].as_str().unwrap()));
-    let [own, theirs] = [&rows[2]["metrics"]["train_loss"], &trained_on[0]["metrics"]["loss"]];
+    let [own, theirs] = [&rows[2]["metrics"]["train_loss"], &trained_on[0]["metrics"]["train_loss"]];
     assert!((own.as_f64().unwrap() - theirs.as_f64().unwrap()).abs() < 1e-5, "{own} {trained_on}");
 
     project.exp("run a.exp student").exited(0, "2 stored");

@@ -5,7 +5,7 @@ use burn::tensor::{Bool, Device, Int, Tensor};
 use super::flat_tensor::{Flat, flat};
 use super::pointwise;
 use crate::backend::step::Step;
-use crate::ir::program::loops::{Function, Loops, MatMul, Scalar};
+use crate::ir::program::loops::{Loops, MatMul, Scalar, ScalarFunction};
 use crate::ir::scalar::{Binary, Reduction, Unary};
 
 /// The elements of a flat tensor that a box of points stands for. Each axis has its size and its stride.
@@ -128,9 +128,9 @@ pub fn run(loops: &Loops, step: &Step, reads: &[Flat], state: &[Flat], lens: &[u
                 Scalar::Apply(function, operands) => {
                     let operand = |which: usize| values[operands[which]].clone();
                     match *function {
-                        Function::Unary(function) => unary(function, operand(0)),
-                        Function::Binary(function) => binary(function, operand(0), operand(1)),
-                        Function::Where => operand(2).mask_where(operand(0).not_equal_elem(0.0), operand(1)),
+                        ScalarFunction::Unary(function) => unary(function, operand(0)),
+                        ScalarFunction::Binary(function) => binary(function, operand(0), operand(1)),
+                        ScalarFunction::Where => operand(2).mask_where(operand(0).not_equal_elem(0.0), operand(1)),
                     }
                 }
             });

@@ -8,7 +8,7 @@ use super::dispatch::{Recorder, activation_kind};
 use super::driver::Arg::{self, Float, In, Int, Out};
 use super::driver::{DeviceMatrix, DeviceSlice, Gemm, KernelFile};
 use super::variable::Variable;
-use crate::ir::program::loops::{Access, Function, Loop, Loops, MatMul, Scalar, Store, Uniform};
+use crate::ir::program::loops::{Access, LoopNest, LoopStore, Loops, MatMul, Scalar, ScalarFunction, Uniform};
 use crate::ir::scalar::{Binary, Reduction, Unary};
 use crate::spec::Activation;
 
@@ -20,43 +20,43 @@ fn index(Access { offset, strides, .. }: &Access) -> String {
     terms.fold(offset.to_string(), |sum, (axis, stride)| format!("{sum} + i{axis} * {stride}"))
 }
 
-fn expression(function: Function, operands: &[usize]) -> String {
+fn expression(function: ScalarFunction, operands: &[usize]) -> String {
     let [a, b, c] = [0, 1, 2].map(|at| format!("v{}", operands[at.min(operands.len() - 1)]));
     let activation = |own: Activation| {
         let (kind, leak) = activation_kind(own);
         format!("activation<{kind}>(__uint_as_float({}u))", leak.unwrap_or(0.0).to_bits())
     };
     match function {
-        Function::Unary(Unary::Negate) => format!("-{a}"),
-        Function::Unary(Unary::Abs) => format!("fabsf({a})"),
-        Function::Unary(Unary::Sign) => format!("sign({a})"),
-        Function::Unary(Unary::Floor) => format!("floorf({a})"),
-        Function::Unary(Unary::Exp) => format!("expf({a})"),
-        Function::Unary(Unary::Log) => format!("logf({a})"),
-        Function::Unary(Unary::Log1p) => format!("log1pf({a})"),
-        Function::Unary(Unary::Expm1) => format!("expm1f({a})"),
-        Function::Unary(Unary::Sqrt) => format!("sqrtf({a})"),
-        Function::Unary(Unary::Sin) => format!("sinf({a})"),
-        Function::Unary(Unary::Cos) => format!("cosf({a})"),
-        Function::Unary(Unary::Erf) => format!("erff({a})"),
-        Function::Unary(Unary::Activate(own)) => format!("{}.activated({a})", activation(own)),
-        Function::Binary(Binary::Add) => format!("{a} + {b}"),
-        Function::Binary(Binary::Subtract) => format!("{a} - {b}"),
-        Function::Binary(Binary::Multiply) => format!("{a} * {b}"),
-        Function::Binary(Binary::Divide) => format!("{a} / {b}"),
-        Function::Binary(Binary::Power) => format!("powf({a}, {b})"),
-        Function::Binary(Binary::Maximum) => format!("maximum({a}, {b})"),
-        Function::Binary(Binary::Minimum) => format!("minimum({a}, {b})"),
-        Function::Binary(Binary::Equal) => format!("{a} == {b}"),
-        Function::Binary(Binary::Less) => format!("{a} < {b}"),
-        Function::Binary(Binary::LessOrEqual) => format!("{a} <= {b}"),
-        Function::Binary(Binary::ActivationGradient(own)) => format!("{}.gradient({a}, {b})", activation(own)),
-        Function::Where => format!("{a} != 0 ? {b} : {c}"),
+        ScalarFunction::Unary(Unary::Negate) => format!("-{a}"),
+        ScalarFunction::Unary(Unary::Abs) => format!("fabsf({a})"),
+        ScalarFunction::Unary(Unary::Sign) => format!("sign({a})"),
+        ScalarFunction::Unary(Unary::Floor) => format!("floorf({a})"),
+        ScalarFunction::Unary(Unary::Exp) => format!("expf({a})"),
+        ScalarFunction::Unary(Unary::Log) => format!("logf({a})"),
+        ScalarFunction::Unary(Unary::Log1p) => format!("log1pf({a})"),
+        ScalarFunction::Unary(Unary::Expm1) => format!("expm1f({a})"),
+        ScalarFunction::Unary(Unary::Sqrt) => format!("sqrtf({a})"),
+        ScalarFunction::Unary(Unary::Sin) => format!("sinf({a})"),
+        ScalarFunction::Unary(Unary::Cos) => format!("cosf({a})"),
+        ScalarFunction::Unary(Unary::Erf) => format!("erff({a})"),
+        ScalarFunction::Unary(Unary::Activate(own)) => format!("{}.activated({a})", activation(own)),
+        ScalarFunction::Binary(Binary::Add) => format!("{a} + {b}"),
+        ScalarFunction::Binary(Binary::Subtract) => format!("{a} - {b}"),
+        ScalarFunction::Binary(Binary::Multiply) => format!("{a} * {b}"),
+        ScalarFunction::Binary(Binary::Divide) => format!("{a} / {b}"),
+        ScalarFunction::Binary(Binary::Power) => format!("powf({a}, {b})"),
+        ScalarFunction::Binary(Binary::Maximum) => format!("maximum({a}, {b})"),
+        ScalarFunction::Binary(Binary::Minimum) => format!("minimum({a}, {b})"),
+        ScalarFunction::Binary(Binary::Equal) => format!("{a} == {b}"),
+        ScalarFunction::Binary(Binary::Less) => format!("{a} < {b}"),
+        ScalarFunction::Binary(Binary::LessOrEqual) => format!("{a} <= {b}"),
+        ScalarFunction::Binary(Binary::ActivationGradient(own)) => format!("{}.gradient({a}, {b})", activation(own)),
+        ScalarFunction::Where => format!("{a} != 0 ? {b} : {c}"),
     }
 }
 
 /// The axes along which a store stays at one element.
-fn reduced_axes(store: &Store) -> Vec<usize> {
+fn reduced_axes(store: &LoopStore) -> Vec<usize> {
     (0..store.to.strides.len()).filter(|&axis| store.reduction.is_some() && store.to.strides[axis] == 0).collect()
 }
 
@@ -75,7 +75,7 @@ impl Signature {
 }
 
 /// Declares the positions along some `axes` that the number in the variable `flat` stands for.
-fn positions(one: &Loop, axes: &[usize], flat: &str) -> String {
+fn positions(one: &LoopNest, axes: &[usize], flat: &str) -> String {
     let mut text = format!("unsigned {flat}_rest = {flat};\n");
     for (place, &axis) in axes.iter().enumerate().rev() {
         let size = if one.extents[axis].is_fixed() { one.extents[axis].factor.to_string() } else { format!("n{axis}") };
@@ -118,7 +118,7 @@ impl Recorder {
     }
 
     /// Declares what the loop needs, and returns the statements that compute each `v` at one point.
-    fn body(&mut self, loops: &Loops, one: &Loop, operands: &[DeviceSlice], signature: &mut Signature) -> String {
+    fn body(&mut self, loops: &Loops, one: &LoopNest, operands: &[DeviceSlice], signature: &mut Signature) -> String {
         // The operands are numbered anew, so that equal loops of different instructions share their kernel.
         let stored = Vec::from_iter(one.stores.iter().map(|store| loops.position(&store.to)));
         stored.iter().zip(0..).for_each(|(&position, at)| signature.add(format!("Out p{at}"), Out(operands[position])));
@@ -155,7 +155,7 @@ impl Recorder {
     }
 
     /// Launches a loop whose stores are all of one kind.
-    fn kernel(&mut self, loops: &Loops, one: &Loop, operands: &[DeviceSlice], is_filled: &[bool]) {
+    fn kernel(&mut self, loops: &Loops, one: &LoopNest, operands: &[DeviceSlice], is_filled: &[bool]) {
         let (reduced, reduction) = (reduced_axes(&one.stores[0]), one.stores[0].reduction);
         let kept = Vec::from_iter((0..one.extents.len()).filter(|axis| !reduced.contains(axis)));
         let [results, terms] =
@@ -164,10 +164,10 @@ impl Recorder {
         let body = self.body(loops, one, operands, &mut signature);
         let (at_result, at_term) = (positions(one, &kept, "result"), positions(one, &reduced, "term"));
         let combine = if reduction == Some(Reduction::Max) { "maximum" } else { "sum_of" };
-        let for_stores = |line: &dyn Fn(usize, &Store) -> String| {
+        let for_stores = |line: &dyn Fn(usize, &LoopStore) -> String| {
             String::from_iter(one.stores.iter().enumerate().map(|(at, store)| line(at, store) + "\n"))
         };
-        let stores = |value: &dyn Fn(usize, &Store) -> String| {
+        let stores = |value: &dyn Fn(usize, &LoopStore) -> String| {
             for_stores(&|at, store| {
                 let (place, value) = (format!("p{at}[{}]", index(&store.to)), value(at, store));
                 match is_filled[loops.position(&store.to)] {

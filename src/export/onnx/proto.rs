@@ -134,7 +134,7 @@ impl ValueInfo {
     pub fn batch(name: &str, elem_type: i32, dims: &[usize]) -> Self {
         let fixed = signed(dims).into_iter().map(|dim| Dimension { dim_value: Some(dim), dim_param: None });
         let dim = [Dimension { dim_value: None, dim_param: Some("batch".into()) }].into_iter().chain(fixed).collect();
-        let tensor_type = TensorType { elem_type, shape: TensorShapeProto { dim } };
+        let tensor_type = TensorTypeProto { elem_type, shape: TensorShapeProto { dim } };
         Self { name: name.into(), kind: TypeProto { tensor_type } }
     }
 }
@@ -142,11 +142,11 @@ impl ValueInfo {
 #[derive(Message)]
 struct TypeProto {
     #[prost(message, required, tag = 1)]
-    tensor_type: TensorType,
+    tensor_type: TensorTypeProto,
 }
 
 #[derive(Message)]
-struct TensorType {
+struct TensorTypeProto {
     #[prost(int32, tag = 1)]
     elem_type: i32,
     #[prost(message, required, tag = 2)]

@@ -9,6 +9,7 @@ use super::{Evaluator, Scope, Value};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source};
 use crate::frontend::syntax::{self, Name};
 use crate::frontend::world::World;
+use crate::spec::Metric;
 
 /// Returns whether `condition` holds for each row. A row that lacks a value fails it; if all do, that is an error.
 pub fn filter(world: &dyn World, condition: &str, rows: &[Map<String, Json>]) -> Result<Vec<bool>> {
@@ -37,8 +38,11 @@ pub fn filter(world: &dyn World, condition: &str, rows: &[Map<String, Json>]) ->
     };
     let keys = indexmap::IndexSet::<_>::from_iter(rows.iter().flat_map(Map::keys).map(String::as_str));
     let known = format!("the results have {}", syntax::list(&keys));
-    Err(match error.span().filter(|_| error.code == Code::UnknownName) {
-        Some(span) => Diagnostic::error(error.code, format!("no result has a `{}`", span.text()))
+    // Any name that starts with a split may be a declared metric's, so evaluation takes it for one.
+    let is_absent = |name: &str| Metric::has_a_split(name) && !keys.contains(name);
+    let absent = error.labels.iter().map(|(span, _)| span).find(|span| is_absent(span.text()));
+    Err(match absent.or(error.span().filter(|_| error.code == Code::UnknownName)) {
+        Some(span) => Diagnostic::error(Code::UnknownName, format!("no result has a `{}`", span.text()))
             .at(span)
             .note(known)
             .suggest(span.text(), keys),

@@ -11,7 +11,7 @@ use crate::frontend::eval::{
     Call, CodeRole, CodeUse, DeclaredState, Elaboration, Evaluator, LossSum, LossTerm, Numbering, Value,
 };
 use crate::ir::model::{
-    Element, Fed, Graph, GraphBuilder, Output, Score, StepVariable, TargetPart, TensorType, TrialCode, UpdateRule,
+    Element, Fed, Graph, GraphBuilder, Output, ScoreNode, StepVariable, TargetPart, TensorType, TrialCode, UpdateRule,
     Varies, Wire,
 };
 use crate::ir::scalar::Binary;
@@ -173,7 +173,7 @@ impl Judged<'_> {
         self.fed(graph, if self.objective.task.has_classes() { TargetPart::Labels(part) } else { TargetPart::Values })
     }
 
-    fn loss(&self, evaluator: &mut Evaluator, sum: &LossSum, mixes: usize) -> Result<Score> {
+    fn loss(&self, evaluator: &mut Evaluator, sum: &LossSum, mixes: usize) -> Result<ScoreNode> {
         let span = &sum[0].span;
         let first = evaluator.graph(span)?.graph.len();
         let (parts, mut total) = (if self.objective.task.has_classes() { 1 + mixes } else { 1 }, None);
@@ -239,7 +239,7 @@ impl Judged<'_> {
         apply_loss(state, loss, [(output, span), (target, span)])
     }
 
-    fn metric(&self, evaluator: &mut Evaluator, code: &CodeUse) -> Result<Score> {
+    fn metric(&self, evaluator: &mut Evaluator, code: &CodeUse) -> Result<ScoreNode> {
         let (state, name) = (evaluator.graph(&code.span)?, code.call.function.name());
         let (first, graph) = (state.graph.len(), &mut state.graph);
         let mut tensors = [self.output(), self.target(graph, 0)];
@@ -268,12 +268,12 @@ fn result_of(state: &mut Elaboration, value: Value, code: &CodeUse) -> Result<Wi
 }
 
 /// Closes the nodes from `first` on, which give one number for each sample.
-fn finish(state: &mut Elaboration, first: usize, score: Wire, name: &str, span: &Span) -> Result<Score> {
+fn finish(state: &mut Elaboration, first: usize, score: Wire, name: &str, span: &Span) -> Result<ScoreNode> {
     let score = state.graph.for_each_sample(score);
     state.graph.code = Some(Located::new(name.into(), span));
     state.graph.close_code();
     state.graph.check_sizes(span)?;
-    Ok(Score { node: score.0, digest: state.graph.digest_from(first, score) })
+    Ok(ScoreNode { node: score.0, digest: state.graph.digest_from(first, score) })
 }
 
 fn update_rule(evaluator: &mut Evaluator, code: &CodeUse, dims: &[usize], weight_decay: f64) -> Result<UpdateRule> {

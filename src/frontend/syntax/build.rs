@@ -121,7 +121,7 @@ impl TreeBuilder {
     fn model(&mut self, pair: Pair<Rule>) -> Result<Binding> {
         let mut parts = PairParts::of(pair);
         let kind =
-            parts.optional(Rule::code_word).and_then(|word| DeclKind::named(word.as_str())).unwrap_or(DeclKind::Model);
+            parts.optional(Rule::code_kind).and_then(|word| DeclKind::named(word.as_str())).unwrap_or(DeclKind::Model);
         let name = self.name(parts.required());
         let mut parameters = Vec::new();
         while let Some(parameter) = parts.optional(Rule::parameter) {

@@ -87,7 +87,7 @@ fn expected_tokens(tried: &[Rule]) -> Option<Vec<&'static str>> {
     for rule in tried {
         let word = match rule {
             Rule::file | Rule::import | Rule::model | Rule::dataset | Rule::experiment => return None,
-            Rule::use_word | Rule::model_word | Rule::code_word | Rule::dataset_word | Rule::experiment_word => {
+            Rule::use_word | Rule::model_word | Rule::code_kind | Rule::dataset_word | Rule::experiment_word => {
                 return None;
             }
             Rule::lone_expression | Rule::expression | Rule::argument | Rule::negation | Rule::signed => "a value",

@@ -50,7 +50,7 @@ impl Knowledge {
 
 /// What is known of each element of a tensor. An axis along which nothing changes has one entry.
 #[derive(Clone)]
-struct Table {
+struct DependenceTable {
     dims: Vec<usize>,
     entries: Vec<Knowledge>,
 }
@@ -72,7 +72,7 @@ fn is_affordable(dims: &[usize]) -> Option<()> {
     dims.iter().try_fold(1usize, |steps, &size| steps.checked_mul(size)).filter(|&steps| steps <= MOST_STEPS).map(drop)
 }
 
-impl Table {
+impl DependenceTable {
     fn filled(rank: usize, knowledge: Knowledge) -> Self {
         Self { dims: vec![1; rank], entries: vec![knowledge] }
     }
@@ -115,7 +115,7 @@ impl Table {
         self.entries.iter().copied().fold(Before(0), Knowledge::and)
     }
 
-    fn map(tables: &[&Table], entry: impl Fn(&[usize]) -> Knowledge) -> Option<Self> {
+    fn map(tables: &[&DependenceTable], entry: impl Fn(&[usize]) -> Knowledge) -> Option<Self> {
         Self::new(tables.iter().try_fold(Vec::new(), |dims, table| super::broadcast(&dims, &table.dims))?, entry)
     }
 
@@ -154,7 +154,7 @@ impl Table {
         })
     }
 
-    fn concat(parts: &[&Table], sizes: &[usize], axis: usize) -> Option<Self> {
+    fn concat(parts: &[&DependenceTable], sizes: &[usize], axis: usize) -> Option<Self> {
         let mut dims =
             parts.iter().try_fold(Vec::new(), |dims, part| super::broadcast(&dims, &part.with_size(axis, 1)))?;
         dims[axis] = sizes.iter().sum();
@@ -167,7 +167,7 @@ impl Table {
         })
     }
 
-    fn contract([a, b]: [&Table; 2], [left, right, result]: &[Vec<usize>; 3]) -> Option<Self> {
+    fn contract([a, b]: [&DependenceTable; 2], [left, right, result]: &[Vec<usize>; 3]) -> Option<Self> {
         let summed = Vec::from_iter(left.iter().copied().filter(|label| !result.contains(label)));
         let size = |label: &usize| {
             let own = left.iter().zip(&a.dims).chain(right.iter().zip(&b.dims)).filter(|(own, _)| *own == label);
@@ -190,7 +190,7 @@ impl Table {
         })
     }
 
-    fn gather(table: &Table, ids: &Table) -> Option<Self> {
+    fn gather(table: &DependenceTable, ids: &DependenceTable) -> Option<Self> {
         let (any, count) = (table.fold(0, Knowledge::and)?, ids.dims.len());
         Self::new([&ids.dims[..], &table.dims[1..]].concat(), |index| {
             let row = |row: usize| [&[row], &index[count..]].concat();
@@ -203,31 +203,36 @@ impl Table {
 }
 
 impl Graph {
-    fn known_of_primitive(&self, node: &Node, primitive: &Primitive, inputs: &[&Table]) -> Option<Table> {
+    fn known_of_primitive(
+        &self,
+        node: &Node,
+        primitive: &Primitive,
+        inputs: &[&DependenceTable],
+    ) -> Option<DependenceTable> {
         let (dims, before) = (&node.tensor.dims, |input: usize| &self.nodes[node.inputs[input]].tensor);
         if node.tensor.spans_the_batch() || (0..inputs.len()).any(|input| before(input).spans_the_batch()) {
             return None;
         }
         match (primitive, inputs) {
-            (&Primitive::Number(value), _) => Some(Table::filled(0, Constant(value as f32))),
+            (&Primitive::Number(value), _) => Some(DependenceTable::filled(0, Constant(value as f32))),
             (Primitive::Literal(values), _) => {
                 let mut values = values.iter();
-                Table::new(dims.clone(), |_| Constant(*values.next().expect("there is one for each element")))
+                DependenceTable::new(dims.clone(), |_| Constant(*values.next().expect("there is one for each element")))
             }
-            (Primitive::Arange, _) => Table::new(dims.clone(), |index| Constant(index[0] as f32)),
-            (Primitive::Unary(function), [x]) => Table::map(inputs, |index| match x.at(index) {
+            (Primitive::Arange, _) => DependenceTable::new(dims.clone(), |index| Constant(index[0] as f32)),
+            (Primitive::Unary(function), [x]) => DependenceTable::map(inputs, |index| match x.at(index) {
                 Constant(value) => Constant(function.of(value.into()) as f32),
                 unknown => unknown,
             }),
             (&Primitive::Binary(function), [a, b]) => {
-                Table::map(inputs, |index| Knowledge::binary(function, a.at(index), b.at(index)))
+                DependenceTable::map(inputs, |index| Knowledge::binary(function, a.at(index), b.at(index)))
             }
-            (Primitive::Where, [condition, a, b]) => Table::map(inputs, |index| match condition.at(index) {
+            (Primitive::Where, [condition, a, b]) => DependenceTable::map(inputs, |index| match condition.at(index) {
                 Constant(0.0) => b.at(index),
                 Constant(_) => a.at(index),
                 unknown => unknown.and(a.at(index)).and(b.at(index)),
             }),
-            (Primitive::IfTraining, [a, b]) => Table::map(inputs, |index| a.at(index).either(b.at(index))),
+            (Primitive::IfTraining, [a, b]) => DependenceTable::map(inputs, |index| a.at(index).either(b.at(index))),
             (Primitive::Reduce(reduction, axes), &[x]) => axes.iter().try_fold(x.clone(), |x, &axis| {
                 let function = if *reduction == Reduction::Sum { Binary::Add } else { Binary::Maximum };
                 let folded = x.fold(axis, |a, b| match (a, b) {
@@ -235,38 +240,42 @@ impl Graph {
                     _ => a.and(b),
                 })?;
                 let times = if *reduction == Reduction::Sum { before(0).dims[axis] / x.dims[axis] } else { 1 };
-                Table::map(&[&folded], |at| Knowledge::binary(Binary::Multiply, folded.at(at), Constant(times as f32)))
+                DependenceTable::map(&[&folded], |at| {
+                    Knowledge::binary(Binary::Multiply, folded.at(at), Constant(times as f32))
+                })
             }),
-            (Primitive::Contract(labels), &[a, b]) => Table::contract([a, b], labels),
+            (Primitive::Contract(labels), &[a, b]) => DependenceTable::contract([a, b], labels),
             (Primitive::Reshape, [x]) => x.reshape(&before(0).dims, dims),
             (Primitive::Permute(order), [x]) => {
                 let mut source = order.clone();
-                Table::new(order.iter().map(|&axis| x.dims[axis]).collect(), |index| {
+                DependenceTable::new(order.iter().map(|&axis| x.dims[axis]).collect(), |index| {
                     order.iter().zip(index).for_each(|(&axis, &at)| source[axis] = at);
                     x.at(&source)
                 })
             }
             (&Primitive::Slice(Slice { axis, start, step }), [x]) => {
-                Table::new(x.with_size(axis, if x.dims[axis] == 1 { 1 } else { dims[axis] }), |index| {
+                DependenceTable::new(x.with_size(axis, if x.dims[axis] == 1 { 1 } else { dims[axis] }), |index| {
                     x.along(index, axis, start.wrapping_add_signed(step * index[axis] as isize))
                 })
             }
-            (&Primitive::Concat(axis), parts) => {
-                Table::concat(parts, &Vec::from_iter((0..parts.len()).map(|part| before(part).dims[axis])), axis)
-            }
-            (Primitive::Gather, [table, ids]) => Table::gather(table, ids),
+            (&Primitive::Concat(axis), parts) => DependenceTable::concat(
+                parts,
+                &Vec::from_iter((0..parts.len()).map(|part| before(part).dims[axis])),
+                axis,
+            ),
+            (Primitive::Gather, [table, ids]) => DependenceTable::gather(table, ids),
             (Primitive::Expand | Primitive::Detach | Primitive::Check(_), &[x, ..]) => Some(x.clone()),
             _ => None,
         }
     }
 
     /// Gives `None` where each element may read all that the inputs read.
-    fn known_of(&self, node: &Node, inputs: &[&Table]) -> Option<Table> {
+    fn known_of(&self, node: &Node, inputs: &[&DependenceTable]) -> Option<DependenceTable> {
         if let NodeOp::Primitive(primitive) = &node.op {
             return self.known_of_primitive(node, primitive, inputs);
         }
         let Some(&x) = inputs.first() else {
-            return Table::new(node.tensor.dims.clone(), |index| Before(index[0] as u32 + 1));
+            return DependenceTable::new(node.tensor.dims.clone(), |index| Before(index[0] as u32 + 1));
         };
         let (from, tokens) = (&self.nodes[node.inputs[0]], node.shape.positions());
         let channels = if let Shape::Image { .. } = from.shape { 0 } else { from.tensor.dims.len().checked_sub(1)? };
@@ -274,7 +283,7 @@ impl Graph {
         let by_token = |reads: &dyn Fn(usize) -> std::ops::Range<usize>| {
             let rows = x.mixed(channels)?;
             is_affordable(&[tokens, reads(tokens - 1).len()])?;
-            Table::new(vec![tokens, 1], |index| {
+            DependenceTable::new(vec![tokens, 1], |index| {
                 reads(index[0]).map(|at| rows.at(&[at, 0])).fold(Before(0), Knowledge::and)
             })
         };
@@ -289,10 +298,10 @@ impl Graph {
             NodeOp::Softmax => {
                 let all = x.mixed(channels)?;
                 let is_hidden = |own| matches!(own, Constant(low) if low <= HIDDEN);
-                Table::map(inputs, |index| if is_hidden(x.at(index)) { Constant(0.0) } else { all.at(index) })
+                DependenceTable::map(inputs, |index| if is_hidden(x.at(index)) { Constant(0.0) } else { all.at(index) })
             }
             NodeOp::Dropout(_) | NodeOp::Scale(_) => {
-                Table::map(inputs, |index| Knowledge::binary(Binary::Multiply, x.at(index), Before(0)))
+                DependenceTable::map(inputs, |index| Knowledge::binary(Binary::Multiply, x.at(index), Before(0)))
             }
             // Batch-norm's statistics are of the whole batch, and are fixed in evaluation.
             NodeOp::Activate(_)
@@ -301,11 +310,11 @@ impl Graph {
             | NodeOp::BatchNorm { .. }
             | NodeOp::Add
             | NodeOp::Multiply => {
-                Table::map(inputs, |index| inputs.iter().fold(Before(0), |all, own| all.and(own.at(index))))
+                DependenceTable::map(inputs, |index| inputs.iter().fold(Before(0), |all, own| all.and(own.at(index))))
             }
             NodeOp::Recur(_) | NodeOp::Attend(Attention { causal: true, .. }, _) => {
                 let (rows, mut so_far) = (x.mixed(channels)?, Before(0));
-                Table::new(vec![tokens, 1], |index| {
+                DependenceTable::new(vec![tokens, 1], |index| {
                     so_far = so_far.and(rows.at(index));
                     so_far
                 })
@@ -317,11 +326,11 @@ impl Graph {
                 by_token(&|token| clipped(token * window.stride[1])..clipped(token * window.stride[1] + reach))
             }
             NodeOp::Prepend => by_token(&|token| token.saturating_sub(1)..token),
-            NodeOp::First => Table::new(vec![x.dims[1]], |index| x.at(&[0, index[0]])),
+            NodeOp::First => DependenceTable::new(vec![x.dims[1]], |index| x.at(&[0, index[0]])),
             NodeOp::View | NodeOp::Transpose { .. } => x.reshape(&from.tensor.dims, &node.tensor.dims),
             NodeOp::Concat => {
                 let sizes = Vec::from_iter(node.inputs.iter().map(|&input| self.nodes[input].shape.channels()));
-                Table::concat(inputs, &sizes, channels)
+                DependenceTable::concat(inputs, &sizes, channels)
             }
             _ => None,
         }
@@ -330,19 +339,19 @@ impl Graph {
     /// If the row of some token in the sequence `output` reads a later token, returns the node that is to blame.
     pub(super) fn reads_the_future(&self, output: usize) -> Option<usize> {
         let needed = [true, false].map(|training| self.needed_for([output], training));
-        let mut tables: Vec<Table> = Vec::new();
+        let mut tables: Vec<DependenceTable> = Vec::new();
         for (index, node) in self.nodes[..=output].iter().enumerate() {
             let (inputs, rank) =
                 (Vec::from_iter(node.inputs.iter().map(|&input| &tables[input])), node.tensor.dims.len());
             let all = || inputs.iter().fold(Before(0), |all, input| all.and(input.reach()));
             let known = (needed[0][index] || needed[1][index]).then(|| self.known_of(node, &inputs)).flatten();
             // A branch of `training` may have fewer axes than the result.
-            let mut table = known.unwrap_or_else(|| Table::filled(rank, all()));
+            let mut table = known.unwrap_or_else(|| DependenceTable::filled(rank, all()));
             table.dims = [vec![1; rank.saturating_sub(table.dims.len())], table.dims].concat();
             tables.push(table);
         }
         let leaks = |node: usize| {
-            let Table { dims, entries } = &tables[node];
+            let DependenceTable { dims, entries } = &tables[node];
             let rows = entries.chunks(entries.len() / dims.first().unwrap_or(&1));
             rows.zip(1..).any(|(row, end)| row.iter().any(|entry| entry.reach() > end))
         };

@@ -24,6 +24,7 @@ mod window;
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
+use std::sync::Arc;
 
 pub use builder::{GraphBuilder, check_size};
 pub use parameter::{InitDistribution, Parameter, saturating_product};
@@ -31,8 +32,6 @@ pub use primitive::{Draw, Fed, Primitive, Slice, StepVariable, TargetPart};
 pub use site::Application;
 pub use tensor_type::{Element, LARGEST_INTEGER, TensorType, Varies, WHOLE_BATCH, Wire, broadcast, describe_dims};
 pub use tensors::{AttendOptions, surviving_axis};
-pub use trained::TrainedModel;
-pub use trial_code::{Score, TrialCode, UpdateRule};
 
 use crate::diagnostic::Span;
 use crate::ir::scalar::Unary;
@@ -60,6 +59,44 @@ pub struct Graph {
     pub trained: Option<TrainedModel>,
     /// A hash of the model's nodes and parameters: of what the model computes, and how it is initialised.
     pub digest: Digest,
+}
+
+/// The losses, metrics and optimizers in tensor code that a trial adds to its model. A list is empty if it has none.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TrialCode {
+    /// For each output, the loss that replaces a built-in one.
+    pub losses: Vec<Option<ScoreNode>>,
+    /// The metrics, each with the index of its output.
+    pub metrics: Vec<(usize, ScoreNode)>,
+    /// For each parameter, the rule that replaces a built-in optimizer.
+    pub updates: Vec<Option<Arc<UpdateRule>>>,
+}
+
+/// A node that gives one number for each sample, with a hash of how that follows from the model's outputs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ScoreNode {
+    pub node: usize,
+    pub digest: Digest,
+}
+
+/// An optimizer's step for parameters of one shape.
+#[derive(Debug, PartialEq)]
+pub struct UpdateRule {
+    /// Its outputs are the new parameter, and then each new state.
+    pub graph: Graph,
+    /// The axes and the first value of each state.
+    pub states: Vec<(Vec<usize>, f32)>,
+}
+
+/// The model that a graph has taken over from another experiment, whose best trial gives it its weights.
+#[derive(Clone, Debug)]
+pub struct TrainedModel {
+    pub experiment: Located<String>,
+    /// The digest of that model.
+    pub digest: Digest,
+    /// This comes before the name that each of its parameters has there.
+    pub prefix: String,
+    first_parameter: usize,
 }
 
 /// A node whose value the model gives out.

@@ -1,19 +1,10 @@
 //! `trained(experiment)`: the model of another experiment as one frozen layer, which computes as in an evaluation.
 
-use super::{Fed, Graph, GraphBuilder, Node, NodeOp, Parameter, Primitive, StepVariable, Wire, describe_dims};
+use super::{
+    Fed, Graph, GraphBuilder, Node, NodeOp, Parameter, Primitive, StepVariable, TrainedModel, Wire, describe_dims,
+};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{Digest, Located};
-
-/// The model that a graph has taken over from another experiment, whose best trial gives it its weights.
-#[derive(Clone, Debug)]
-pub struct TrainedModel {
-    pub experiment: Located<String>,
-    /// The digest of that model.
-    pub digest: Digest,
-    /// This comes before the name that each of its parameters has there.
-    pub prefix: String,
-    first_parameter: usize,
-}
+use crate::spec::Located;
 
 impl GraphBuilder {
     /// Applies the `model` of an `experiment` to `x`. Every use has the weights of the first, which is at `path`.

@@ -1,39 +1,10 @@
-//! The tensor code that a trial adds to its model: losses, metrics and optimizers of the user's own.
+//! What a step needs to know about a graph's tensor code: its hash, and which of its nodes must be computed.
 
-use std::sync::Arc;
-
-use super::{Graph, NodeOp, Primitive, StepVariable};
+use super::{Graph, NodeOp, Primitive, ScoreNode, StepVariable, TrialCode, UpdateRule};
 use crate::spec::Digest;
 
-/// Each list is empty if the trial has no such code.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct TrialCode {
-    /// For each output, the loss that replaces a built-in one.
-    pub losses: Vec<Option<Score>>,
-    /// The metrics, each with the index of its output.
-    pub metrics: Vec<(usize, Score)>,
-    /// For each parameter, the rule that replaces a built-in optimizer.
-    pub updates: Vec<Option<Arc<UpdateRule>>>,
-}
-
-/// A node that gives one number for each sample, with a hash of how that follows from the model's outputs.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Score {
-    pub node: usize,
-    pub digest: Digest,
-}
-
-/// An optimizer's step for parameters of one shape.
-#[derive(Debug, PartialEq)]
-pub struct UpdateRule {
-    /// Its outputs are the new parameter, and then each new state.
-    pub graph: Graph,
-    /// The axes and the first value of each state.
-    pub states: Vec<(Vec<usize>, f32)>,
-}
-
 impl TrialCode {
-    pub fn loss(&self, output: usize) -> Option<Score> {
+    pub fn loss(&self, output: usize) -> Option<ScoreNode> {
         self.losses.get(output).copied().flatten()
     }
 

@@ -3,7 +3,7 @@
 //! A map is first inlined into the loops that read it. If it is cheap, that is done even for several readers, so the
 //! backward pass computes it anew in place of keeping it. Loops over the same points are then joined into one.
 
-use super::loops::{Access, BatchSizes, Function, Loop, Scalar, Store};
+use super::loops::{Access, BatchSizes, LoopNest, LoopStore, Scalar, ScalarFunction};
 use super::{Instruction, Op, Program, Storage, ValueId};
 use crate::ir::scalar::{Binary, Unary};
 use crate::spec::Activation;
@@ -17,7 +17,7 @@ const FEW_TENSORS: usize = 2;
 /// A loop moves back over at most this many instructions to join another.
 const REACH: usize = 12;
 
-fn loops_of(instruction: &Instruction) -> &[Loop] {
+fn loops_of(instruction: &Instruction) -> &[LoopNest] {
     if let Op::Loops(loops) = &instruction.op { &loops.loops } else { &[] }
 }
 
@@ -53,7 +53,7 @@ pub fn coalesce(program: &mut Program) {
     for instruction in program.instructions.iter_mut().chain(&mut program.prologue) {
         let mut loops = loops_of(instruction).to_vec();
         if !loops.is_empty() {
-            loops.iter_mut().for_each(Loop::coalesce);
+            loops.iter_mut().for_each(LoopNest::coalesce);
             *instruction = instruction.with_loops(loops);
         }
     }
@@ -68,14 +68,16 @@ pub fn fuse_loops(program: &mut Program) {
 }
 
 /// About how many additions one point takes.
-fn cost(map: &Loop) -> usize {
+fn cost(map: &LoopNest) -> usize {
     let of_one = |scalar: &Scalar| match scalar {
         Scalar::Load(_) | Scalar::Uniform(_) => 0,
-        Scalar::Apply(Function::Binary(Binary::Power) | Function::Unary(Unary::Sin | Unary::Cos), _) => CHEAP + 1,
-        Scalar::Apply(Function::Binary(Binary::Divide) | Function::Unary(Unary::Sqrt), _) => 4,
-        Scalar::Apply(Function::Unary(Unary::Negate | Unary::Abs | Unary::Sign | Unary::Floor), _) => 1,
-        Scalar::Apply(Function::Unary(Unary::Activate(Activation::Relu | Activation::LeakyRelu(_))), _) => 1,
-        Scalar::Apply(Function::Unary(_), _) => 12,
+        Scalar::Apply(ScalarFunction::Binary(Binary::Power) | ScalarFunction::Unary(Unary::Sin | Unary::Cos), _) => {
+            CHEAP + 1
+        }
+        Scalar::Apply(ScalarFunction::Binary(Binary::Divide) | ScalarFunction::Unary(Unary::Sqrt), _) => 4,
+        Scalar::Apply(ScalarFunction::Unary(Unary::Negate | Unary::Abs | Unary::Sign | Unary::Floor), _) => 1,
+        Scalar::Apply(ScalarFunction::Unary(Unary::Activate(Activation::Relu | Activation::LeakyRelu(_))), _) => 1,
+        Scalar::Apply(ScalarFunction::Unary(_), _) => 12,
         Scalar::Apply(..) => 1,
     };
     map.scalars.iter().map(of_one).sum()
@@ -85,7 +87,7 @@ fn is_whole(access: &Access) -> bool {
     !access.strides.contains(&0)
 }
 
-fn is_small(fused: &Loop) -> bool {
+fn is_small(fused: &LoopNest) -> bool {
     fused.scalars.len() <= MOST_STEPS && fused.loads().count() <= MOST_LOADS
 }
 
@@ -98,8 +100,8 @@ fn inline_maps(program: &mut Program) {
     }
     for at in 0..list.len() {
         let Some(producer) = &list[at] else { continue };
-        let [map @ Loop { stores, .. }] = loops_of(producer) else { continue };
-        let [Store { to, reduction: None, .. }] = &stores[..] else { continue };
+        let [map @ LoopNest { stores, .. }] = loops_of(producer) else { continue };
+        let [LoopStore { to, reduction: None, .. }] = &stores[..] else { continue };
         let mut users = readers[to.value.0].clone();
         users.sort_unstable();
         users.dedup();
@@ -126,12 +128,12 @@ fn inline_maps(program: &mut Program) {
 /// Returns the `consumers` with the `map` inlined, if that is possible in all of them and saves time.
 fn inline_everywhere(
     producer: &Instruction,
-    map: &Loop,
+    map: &LoopNest,
     consumers: &[&Instruction],
     sizes: BatchSizes,
 ) -> Option<Vec<Instruction>> {
     let value = map.stores[0].to.value;
-    let uses = |one: &Loop| one.loads().filter(|access| access.value == value).count();
+    let uses = |one: &LoopNest| one.loads().filter(|access| access.value == value).count();
     let all = consumers.iter().flat_map(|consumer| loops_of(consumer));
     let points = all.clone().map(|one| one.points(sizes).saturating_mul(uses(one))).fold(0, usize::saturating_add);
     let is_once = points <= map.points(sizes) && consumers.iter().all(|consumer| consumer.pass == producer.pass);
@@ -158,7 +160,7 @@ enum Correspondence {
     Split(usize, usize),
 }
 
-fn correspondence(map: &Loop, consumer: &Loop, read: &Access, sizes: BatchSizes) -> Option<Correspondence> {
+fn correspondence(map: &LoopNest, consumer: &LoopNest, read: &Access, sizes: BatchSizes) -> Option<Correspondence> {
     let strides = Vec::from_iter(map.stores[0].to.strides.iter().map(|stride| stride.unsigned_abs().max(1)));
     let (mut first, mut rest) = (Vec::new(), read.offset);
     for stride in &strides {
@@ -191,8 +193,8 @@ fn correspondence(map: &Loop, consumer: &Loop, read: &Access, sizes: BatchSizes)
     (fits && rest == 0).then_some(Correspondence::Affine(first, steps))
 }
 
-fn inline(map: &Loop, mut consumer: Loop, sizes: BatchSizes) -> Option<Loop> {
-    let Store { scalar: result, to, .. } = &map.stores[0];
+fn inline(map: &LoopNest, mut consumer: LoopNest, sizes: BatchSizes) -> Option<LoopNest> {
+    let LoopStore { scalar: result, to, .. } = &map.stores[0];
     loop {
         let reads = consumer.loads().filter(|access| access.value == to.value);
         let found = reads.map(|read| correspondence(map, &consumer, read, sizes)).collect::<Option<Vec<_>>>()?;
@@ -201,7 +203,7 @@ fn inline(map: &Loop, mut consumer: Loop, sizes: BatchSizes) -> Option<Loop> {
             _ => break,
         }
     }
-    let mut fused = Loop { extents: consumer.extents.clone(), ..Loop::default() };
+    let mut fused = LoopNest { extents: consumer.extents.clone(), ..LoopNest::default() };
     let moved = fused.append(&consumer, |fused, read| {
         let found = (read.value == to.value).then(|| correspondence(map, &consumer, read, sizes)).flatten();
         let Some(Correspondence::Affine(first, steps)) = found else { return fused.add(Scalar::Load(read.clone())) };
@@ -212,7 +214,8 @@ fn inline(map: &Loop, mut consumer: Loop, sizes: BatchSizes) -> Option<Loop> {
         });
         moved[*result]
     });
-    fused.stores = consumer.stores.into_iter().map(|store| Store { scalar: moved[store.scalar], ..store }).collect();
+    fused.stores =
+        consumer.stores.into_iter().map(|store| LoopStore { scalar: moved[store.scalar], ..store }).collect();
     let is_in_place =
         |read: &Access| fused.stores.iter().all(|store| store.to.value != read.value || store.to == *read);
     (is_small(&fused) && fused.loads().all(is_in_place)).then_some(fused)
@@ -242,7 +245,7 @@ fn join_loops(program: &mut Program) {
 }
 
 /// Joins two loops over the same points, if the second reads a whole tensor that the first reads or writes.
-fn join(first: &Loop, second: &Loop) -> Option<Loop> {
+fn join(first: &LoopNest, second: &LoopNest) -> Option<LoopNest> {
     let stored = |read: &Access| first.stores.iter().find(|store| store.to.value == read.value);
     let is_ready = |read: &Access| stored(read).is_none_or(|store| store.reduction.is_none() && store.to == *read);
     let is_shared = |read: &Access| is_whole(read) && (stored(read).is_some() || first.loads().any(|own| own == read));
@@ -254,6 +257,6 @@ fn join(first: &Loop, second: &Loop) -> Option<Loop> {
         Some(store) => store.scalar,
         None => joined.add(Scalar::Load(read.clone())),
     });
-    joined.stores.extend(second.stores.iter().map(|store| Store { scalar: moved[store.scalar], ..store.clone() }));
+    joined.stores.extend(second.stores.iter().map(|store| LoopStore { scalar: moved[store.scalar], ..store.clone() }));
     is_small(&joined).then_some(joined)
 }

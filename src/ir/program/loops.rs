@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::ValueId;
+use super::value::ValueId;
 use crate::ir::scalar::{Binary, Reduction, Unary};
 use crate::spec::Tuning;
 
@@ -70,23 +70,23 @@ pub enum Uniform {
     FirstSample,
     LearningRate(Tuning),
     Updates(Tuning),
-    Of(Function, Arc<[Uniform]>),
+    Of(ScalarFunction, Arc<[Uniform]>),
 }
 
 /// A function of one, two or three scalars.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Function {
+pub enum ScalarFunction {
     Unary(Unary),
     Binary(Binary),
     Where,
 }
 
-impl Function {
+impl ScalarFunction {
     pub fn of(self, operands: &[f64]) -> f64 {
         match self {
-            Function::Unary(function) => function.of(operands[0]),
-            Function::Binary(function) => function.of(operands[0], operands[1]),
-            Function::Where => operands[if operands[0] != 0.0 { 1 } else { 2 }],
+            ScalarFunction::Unary(function) => function.of(operands[0]),
+            ScalarFunction::Binary(function) => function.of(operands[0], operands[1]),
+            ScalarFunction::Where => operands[if operands[0] != 0.0 { 1 } else { 2 }],
         }
     }
 }
@@ -96,12 +96,12 @@ impl Function {
 pub enum Scalar {
     Load(Access),
     Uniform(Uniform),
-    Apply(Function, Vec<usize>),
+    Apply(ScalarFunction, Vec<usize>),
 }
 
 /// Writes one step's result. With a `reduction` it is combined with what is there, which starts as the identity.
 #[derive(Clone, Debug)]
-pub struct Store {
+pub struct LoopStore {
     pub scalar: usize,
     pub to: Access,
     pub reduction: Option<Reduction>,
@@ -109,17 +109,17 @@ pub struct Store {
 
 /// At each point all loads come before all stores. A value that is both is loaded only where it is stored.
 #[derive(Clone, Debug, Default)]
-pub struct Loop {
+pub struct LoopNest {
     /// The outermost axis is the first.
     pub extents: Vec<Extent>,
     pub scalars: Vec<Scalar>,
-    pub stores: Vec<Store>,
+    pub stores: Vec<LoopStore>,
 }
 
 /// Loops that run one after another, and may each write a part of the same value.
 #[derive(Debug)]
 pub struct Loops {
-    pub loops: Vec<Loop>,
+    pub loops: Vec<LoopNest>,
     /// What the instruction reads, and then what it writes.
     pub operands: Vec<ValueId>,
 }
@@ -136,7 +136,7 @@ impl Loops {
     }
 }
 
-impl Loop {
+impl LoopNest {
     /// Adds a step, unless the body has it already, and returns its index.
     pub fn add(&mut self, scalar: Scalar) -> usize {
         self.scalars.iter().position(|known| *known == scalar).unwrap_or_else(|| {
@@ -188,7 +188,7 @@ impl Loop {
     }
 
     /// Appends the body of `other`, with `load` in place of each load, and returns where each of its steps now is.
-    pub fn append(&mut self, other: &Loop, mut load: impl FnMut(&mut Self, &Access) -> usize) -> Vec<usize> {
+    pub fn append(&mut self, other: &LoopNest, mut load: impl FnMut(&mut Self, &Access) -> usize) -> Vec<usize> {
         let mut moved: Vec<usize> = Vec::with_capacity(other.scalars.len());
         for scalar in &other.scalars {
             moved.push(match scalar {
@@ -203,7 +203,7 @@ impl Loop {
     }
 
     /// Returns the loop with only the stores that are `wanted`, and the steps that those need.
-    pub fn only(&self, wanted: impl Fn(&Store) -> bool) -> Self {
+    pub fn only(&self, wanted: impl Fn(&LoopStore) -> bool) -> Self {
         let mut stores = Vec::from_iter(self.stores.iter().filter(|store| wanted(store)).cloned());
         let mut is_needed = vec![false; self.scalars.len()];
         stores.iter().for_each(|store| is_needed[store.scalar] = true);

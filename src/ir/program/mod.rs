@@ -17,6 +17,7 @@ mod parallelism;
 mod partition;
 mod primitives;
 mod update;
+mod value;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,11 +25,12 @@ use std::sync::Arc;
 pub use epilogue_fusion::Fusion;
 pub use op::{Criterion, Dense, Draws, Epilogue, EpilogueEnd, Exchange, Op};
 pub use parallelism::{Parallelism, Updates, all_reduce_stages};
+pub use value::ValueId;
 
 use super::model::{Fed, Parameter};
 use crate::record::Pass;
 use crate::spec::{DeviceKind, Precision};
-use loops::{BatchSizes, Loop, Loops};
+use loops::{BatchSizes, LoopNest, Loops};
 
 /// The instructions that one worker runs for a step, with the sizes of all the memory that they need.
 #[derive(Clone, Debug, Default)]
@@ -96,10 +98,6 @@ impl StateRole {
     }
 }
 
-/// An index into [`Program::values`].
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct ValueId(pub usize);
-
 /// A tensor that instructions read or write.
 #[derive(Clone, Copy, Debug)]
 pub struct ProgramValue {
@@ -147,17 +145,17 @@ pub struct Instruction {
 }
 
 impl Instruction {
-    pub fn of_loops(loops: Vec<Loop>, layer: Option<usize>, pass: Pass) -> Self {
+    pub fn of_loops(loops: Vec<LoopNest>, layer: Option<usize>, pass: Pass) -> Self {
         let stored = loops.iter().flat_map(|one| &one.stores).map(|store| store.to.value.0);
         let writes = indexmap::IndexSet::<usize>::from_iter(stored);
-        let loaded = loops.iter().flat_map(Loop::loads).map(|access| access.value.0);
+        let loaded = loops.iter().flat_map(LoopNest::loads).map(|access| access.value.0);
         let reads = indexmap::IndexSet::from_iter(loaded.filter(|value| !writes.contains(value)));
         let [reads, writes] = [reads, writes].map(|values| Vec::from_iter(values.into_iter().map(ValueId)));
         let op = Op::Loops(Arc::new(Loops { loops, operands: [&reads[..], &writes].concat() }));
         Self { op, reads, writes, layer, pass, flops: 0 }
     }
 
-    pub fn with_loops(&self, loops: Vec<Loop>) -> Self {
+    pub fn with_loops(&self, loops: Vec<LoopNest>) -> Self {
         Self::of_loops(loops, self.layer, self.pass)
     }
 

@@ -2,7 +2,7 @@
 
 /// An element type says how the bytes of an array are read as numbers or texts.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Element {
+pub struct ArrayElement {
     /// As in NumPy, this is `b`, `i`, `u` or `f` for numbers, and `S` or `U` for texts.
     pub kind: u8,
     /// One element has this many bytes.
@@ -10,7 +10,7 @@ pub struct Element {
     pub is_big_endian: bool,
 }
 
-impl Element {
+impl ArrayElement {
     /// Parses NumPy's description, such as `<f4`.
     pub fn named(name: &str) -> Option<Self> {
         let (kind, count) = name.trim_start_matches(['<', '>', '|', '=']).split_at_checked(1)?;

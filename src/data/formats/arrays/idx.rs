@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Read, Seek, SeekFrom};
 
-use super::element::Element;
+use super::element::ArrayElement;
 use crate::data::errors::{malformed, unreadable};
 use crate::data::files::{self, NamedFile};
 use crate::data::formats::{Array, Contents, LabelForm, RawLabels, ReadContext, Values};
@@ -15,7 +15,7 @@ const ELEMENTS: [(u8, &str); 6] =
 struct Idx<'a> {
     file: &'a NamedFile,
     body: Box<dyn BufRead>,
-    element: Element,
+    element: ArrayElement,
     dims: Vec<usize>,
 }
 
@@ -29,7 +29,7 @@ impl<'a> Idx<'a> {
         };
         let magic = word()?.to_be_bytes();
         let element = ELEMENTS.into_iter().find(|&(code, _)| magic[..3] == [0, 0, code] && magic[3] > 0);
-        let element = element.and_then(|(_, name)| Element::named(name)).ok_or_else(|| {
+        let element = element.and_then(|(_, name)| ArrayElement::named(name)).ok_or_else(|| {
             malformed(file, format!("is not an IDX file: it starts with \"{}\"", magic.escape_ascii()))
         })?;
         let dims = (0..magic[3]).map(|_| Ok(word()? as usize)).collect::<Result<Vec<_>>>()?;

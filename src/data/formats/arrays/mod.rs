@@ -12,7 +12,7 @@ use crate::data::errors::{malformed, unreadable};
 use crate::data::files::NamedFile;
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
 use crate::spec::{MAX_ELEMENTS, Shape};
-use element::Element;
+use element::ArrayElement;
 
 /// Infers a sample's shape from the axes, and whether they have the channels first. An error follows a file's name.
 fn sample_shape(dims: &[usize], declared: Option<Shape>) -> Result<(Shape, bool), String> {
@@ -51,7 +51,7 @@ fn channels_last<T: Copy>(mut values: Vec<T>, shape: Shape, channels_first: bool
 /// Converts `bytes` to floats, in the file's order. The first number that `is_refused` is an error.
 fn floats(
     file: &NamedFile,
-    element: Element,
+    element: ArrayElement,
     bytes: &[u8],
     shape: Shape,
     is_refused: impl Fn(f32) -> bool,

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use super::element::Element;
+use super::element::ArrayElement;
 use crate::data::errors::{file_error, malformed, quoted, quoted_list, unreadable};
 use crate::data::files::{self, NamedFile, archive};
 use crate::data::formats::{Array, Contents, LabelForm, RawLabels, ReadContext, Values};
@@ -16,7 +16,7 @@ const INPUTS: [&str; 9] = ["x", "inputs", "input", "images", "image", "features"
 const LABELS: [&str; 7] = ["y", "labels", "label", "targets", "target", "y_train", "arr_1"];
 
 struct NpyHeader {
-    element: Element,
+    element: ArrayElement,
     is_fortran: bool,
     dims: Vec<usize>,
     /// The header itself has this many bytes.
@@ -45,7 +45,7 @@ impl NpyHeader {
         let text = String::from_utf8_lossy(&take(len)?).replace('"', "'").replace(' ', "");
         let field = |key: &str| Some(text.split_once(&format!("'{key}':"))?.1);
         let between = |key, open, close| Some(field(key)?.strip_prefix(open)?.split_once(close)?.0);
-        let element = between("descr", '\'', '\'').and_then(Element::named).ok_or_else(|| {
+        let element = between("descr", '\'', '\'').and_then(ArrayElement::named).ok_or_else(|| {
             let name = between("descr", '\'', '\'')
                 .map_or("records".into(), |name| format!("values of the type {}", quoted(name)));
             malformed(file, format!("holds {name}, which are no plain numbers or texts"))

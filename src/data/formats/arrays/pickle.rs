@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::element::Element;
+use super::element::ArrayElement;
 
 const KNOWN_NAMES: [&str; 6] = ["_reconstruct", "ndarray", "dtype", "_frombuffer", "scalar", "encode"];
 const DAMAGED: &str = "is a damaged pickle";
@@ -218,13 +218,13 @@ impl<'a> Pickle<'a> {
         self.items(id)?.iter().map(|&item| self.short_text(item)).collect()
     }
 
-    fn element(&self, id: NodeId) -> Option<Element> {
+    fn element(&self, id: NodeId) -> Option<ArrayElement> {
         let ("dtype", &[name, ..], &[_, order, ..]) = self.call(id)? else { return None };
-        Element::named(&(self.short_text(order)? + &self.short_text(name)?)).filter(|element| !element.is_text())
+        ArrayElement::named(&(self.short_text(order)? + &self.short_text(name)?)).filter(|element| !element.is_text())
     }
 
     /// Returns the type, the axes and the bytes of an array in C order.
-    pub fn array(&self, id: NodeId) -> Option<(Element, Vec<usize>, Cow<'a, [u8]>)> {
+    pub fn array(&self, id: NodeId) -> Option<(ArrayElement, Vec<usize>, Cow<'a, [u8]>)> {
         let (dims, element, bytes) = match self.call(id)? {
             ("_reconstruct", _, &[_, dims, element, is_fortran, bytes])
                 if matches!(self.nodes[is_fortran], PickleNode::Integer(0)) =>

@@ -6,9 +6,9 @@ pub type AxisName = String;
 const ELLIPSIS: &str = "...";
 
 /// One side of a pattern: for each axis of a tensor, the names of the axes that it is made of.
-pub struct Side(Vec<(Vec<AxisName>, bool)>);
+pub struct PatternSide(Vec<(Vec<AxisName>, bool)>);
 
-impl Side {
+impl PatternSide {
     /// Outside `rearrange`, axes may be single letters with no space between them.
     pub fn parse(text: &str, by_letters: bool) -> Result<Self, String> {
         let spaced = text.replace('(', " ( ").replace(')', " ) ").replace(ELLIPSIS, " ... ");

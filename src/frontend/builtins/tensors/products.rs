@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::call::{TensorCall, TensorEntry, tensor_functions};
-use super::patterns::{self, Side};
+use super::patterns::{self, PatternSide};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::frontend::eval::{CodeRole, Setting};
 use crate::ir::model::{AttendOptions, Dropout, Element, Wire, broadcast, check_size, describe_dims};
@@ -31,7 +31,7 @@ fn einsum(call: &mut TensorCall) -> Result<Wire> {
     let wires = terms.iter().map(|term| call.state.operand(term)).collect::<Result<Vec<_>>>()?;
     // "ij,jk->ik" names an axis by each letter, unless whole words fit the tensors.
     let words_fit = |(text, &x): (&&str, &Wire)| {
-        Side::parse(text, false).is_ok_and(|side| side.spare(call.dims(x).len()).is_some())
+        PatternSide::parse(text, false).is_ok_and(|side| side.spare(call.dims(x).len()).is_some())
     };
     let has_spaces = texts.iter().any(|text| text.trim().contains(' '));
     let by_letters = !has_spaces
@@ -39,8 +39,8 @@ fn einsum(call: &mut TensorCall) -> Result<Wire> {
             || !texts.iter().zip(&wires).all(words_fit)
             || texts[..terms.len()].iter().all(|text| text.trim().len() == 1));
     let sides =
-        texts.iter().map(|text| Side::parse(text, by_letters)).collect::<Result<Vec<_>, _>>().map_err(refuse)?;
-    if sides.iter().any(Side::has_groups) {
+        texts.iter().map(|text| PatternSide::parse(text, by_letters)).collect::<Result<Vec<_>, _>>().map_err(refuse)?;
+    if sides.iter().any(PatternSide::has_groups) {
         return Err(refuse("`einsum` takes no groups of axes".into()).help("split or merge them with `rearrange`"));
     }
 

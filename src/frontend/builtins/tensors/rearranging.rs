@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::call::{TensorCall, TensorEntry, tensor_functions};
-use super::patterns::{self, Side};
+use super::patterns::{self, PatternSide};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::frontend::eval::{Setting, Value};
 use crate::ir::model::{
@@ -90,7 +90,8 @@ fn rearrange(call: &mut TensorCall) -> Result<Wire> {
         Diagnostic::error(Code::Mismatch, message).at(&pattern.term.span).label(&call.get("x").term.span, &shown)
     };
     let (left, right) = patterns::split(pattern.text()?).map_err(refuse)?;
-    let (from, to) = (Side::parse(left, false).map_err(refuse)?, Side::parse(right, false).map_err(refuse)?);
+    let (from, to) =
+        (PatternSide::parse(left, false).map_err(refuse)?, PatternSide::parse(right, false).map_err(refuse)?);
     let spare = from.spare(dims.len()).ok_or_else(|| {
         let error = refuse(format!("`{}` does not name the axes of this tensor", left.trim()));
         error.help("a tensor is one sample's, so a pattern has no axis for the batch")

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::emit::loop_into;
 use super::view::{View, ViewSource};
 use crate::ir::program::builder::ProgramBuilder;
-use crate::ir::program::loops::{BatchSizes, Extent, Function, MatMul, StridedMatrix};
+use crate::ir::program::loops::{BatchSizes, Extent, MatMul, ScalarFunction, StridedMatrix};
 use crate::ir::program::{Instruction, Op};
 use crate::ir::scalar::{Binary, Reduction};
 
@@ -89,7 +89,7 @@ impl ProgramBuilder<'_> {
             let inputs = [a.expanded(&all), b.expanded(&all)];
             let order = inputs[usize::from(rows.len() < columns.len())].order();
             let sums = self.allocate(result, &order);
-            let multiply = Some(Function::Binary(Binary::Multiply));
+            let multiply = Some(ScalarFunction::Binary(Binary::Multiply));
             self.emit_loops(vec![loop_into(&sums.expanded(&all), &order, &inputs, multiply, Some(Reduction::Sum))]);
             return sums.permuted(&axes[2]);
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::view::{View, ViewSource};
 use crate::ir::program::builder::ProgramBuilder;
-use crate::ir::program::loops::{Extent, Function, Loop, Scalar, Store, Uniform};
+use crate::ir::program::loops::{Extent, LoopNest, LoopStore, Scalar, ScalarFunction, Uniform};
 use crate::ir::program::{Instruction, Op, ValueId, ValueSize};
 use crate::ir::scalar::{Binary, Reduction, Unary};
 
@@ -20,14 +20,14 @@ pub fn loop_into(
     to: &View,
     order: &[usize],
     inputs: &[View],
-    function: Option<Function>,
+    function: Option<ScalarFunction>,
     reduction: Option<Reduction>,
-) -> Loop {
+) -> LoopNest {
     let axes = Vec::from_iter(order.iter().copied().filter(|&axis| to.extents[axis] != Extent::ONE));
-    let mut body = Loop { extents: axes.iter().map(|&axis| to.extents[axis]).collect(), ..Loop::default() };
+    let mut body = LoopNest { extents: axes.iter().map(|&axis| to.extents[axis]).collect(), ..LoopNest::default() };
     let operands = Vec::from_iter(inputs.iter().map(|input| body.add(input.scalar(&axes))));
     let scalar = function.map_or(operands[0], |function| body.add(Scalar::Apply(function, operands)));
-    body.stores.push(Store { scalar, to: to.access(&axes).expect("a result is in memory"), reduction });
+    body.stores.push(LoopStore { scalar, to: to.access(&axes).expect("a result is in memory"), reduction });
     body
 }
 
@@ -62,7 +62,7 @@ impl ProgramBuilder<'_> {
     }
 
     /// Emits loops that write new values.
-    pub fn emit_loops(&mut self, loops: Vec<Loop>) {
+    pub fn emit_loops(&mut self, loops: Vec<LoopNest>) {
         let is_timeless = loops.iter().all(|one| {
             let changes =
                 |scalar: &Scalar| matches!(scalar, Scalar::Uniform(own) if !matches!(own, Uniform::Number(_)));
@@ -73,7 +73,7 @@ impl ProgramBuilder<'_> {
 
     /// Overwrites tensors that outlive the step. All new values are computed from what they held before.
     pub fn overwrite(&mut self, changes: &[(View, View)]) {
-        let mut loops: Vec<Loop> = Vec::new();
+        let mut loops: Vec<LoopNest> = Vec::new();
         for (state, new) in changes {
             let (order, new) = (state.order(), new.expanded(&state.extents));
             let new = self.copy(&new, &order);
@@ -83,7 +83,7 @@ impl ProgramBuilder<'_> {
                 continue;
             };
             let scalar = alike.add(own.scalars[0].clone());
-            alike.stores.push(Store { scalar, ..own.stores[0].clone() });
+            alike.stores.push(LoopStore { scalar, ..own.stores[0].clone() });
         }
         let (layer, pass) = (self.layer, self.pass);
         self.program.instructions.extend(loops.into_iter().map(|one| Instruction::of_loops(vec![one], layer, pass)));
@@ -116,7 +116,7 @@ impl ProgramBuilder<'_> {
     }
 
     /// Applies a function to broadcast inputs. It is computed once along an axis where none of them changes.
-    pub fn map(&mut self, function: Function, inputs: &[&View]) -> View {
+    pub fn map(&mut self, function: ScalarFunction, inputs: &[&View]) -> View {
         let mut extents = vec![Extent::ONE; inputs.iter().map(|input| input.rank()).max().unwrap_or(1)];
         for input in inputs {
             let skipped = extents.len() - input.rank();
@@ -140,11 +140,11 @@ impl ProgramBuilder<'_> {
     }
 
     pub fn unary(&mut self, function: Unary, x: &View) -> View {
-        self.map(Function::Unary(function), &[x])
+        self.map(ScalarFunction::Unary(function), &[x])
     }
 
     pub fn binary(&mut self, function: Binary, a: &View, b: &View) -> View {
-        self.map(Function::Binary(function), &[a, b])
+        self.map(ScalarFunction::Binary(function), &[a, b])
     }
 
     /// Reduces the axes that have one entry in `extents`.
@@ -168,9 +168,9 @@ impl ProgramBuilder<'_> {
     }
 }
 
-fn uniform_of(function: Function, inputs: &[View]) -> Option<Uniform> {
+fn uniform_of(function: ScalarFunction, inputs: &[View]) -> Option<Uniform> {
     let own = |input: &View| if let ViewSource::Uniform(own) = &input.source { Some(own.clone()) } else { None };
-    let is_known = !matches!(function, Function::Binary(Binary::ActivationGradient(_)));
+    let is_known = !matches!(function, ScalarFunction::Binary(Binary::ActivationGradient(_)));
     let operands = inputs.iter().map(own).collect::<Option<Vec<_>>>().filter(|_| is_known)?;
     let number = |operand: &Uniform| if let Uniform::Number(value) = *operand { Some(value) } else { None };
     match operands.iter().map(number).collect::<Option<Vec<_>>>() {

@@ -4,7 +4,7 @@ use super::emit::loop_into;
 use super::view::{View, channels_last, parameter_order};
 use crate::ir::model::{Element, Fed, Node, Primitive, Slice, StepVariable};
 use crate::ir::program::builder::ProgramBuilder;
-use crate::ir::program::loops::{Extent, Function, Uniform};
+use crate::ir::program::loops::{Extent, ScalarFunction, Uniform};
 use crate::ir::program::{Draws, Exchange, Op, ValueId};
 use crate::ir::scalar::{Binary, Reduction};
 
@@ -59,9 +59,9 @@ impl ProgramBuilder<'_> {
                 self.call(Op::Draw(Draws { draw: *draw, path: path.clone(), seed: None }), &[], extents.clone())
             }
 
-            (&Primitive::Unary(function), _) => self.map(Function::Unary(function), inputs),
-            (&Primitive::Binary(function), _) => self.map(Function::Binary(function), inputs),
-            (Primitive::Where, _) => self.map(Function::Where, inputs),
+            (&Primitive::Unary(function), _) => self.map(ScalarFunction::Unary(function), inputs),
+            (&Primitive::Binary(function), _) => self.map(ScalarFunction::Binary(function), inputs),
+            (Primitive::Where, _) => self.map(ScalarFunction::Where, inputs),
             (&Primitive::Reduce(reduction, _), [x]) => self.reduce(reduction, x, extents.clone()),
             (Primitive::Contract([left, right, result]), &[a, b]) => {
                 self.contract([a, b], [left, right, result], &extents, node.tensor.element != Element::Float)

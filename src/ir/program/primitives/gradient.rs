@@ -4,7 +4,7 @@ use super::emit::loop_into;
 use super::view::View;
 use crate::ir::model::{Primitive, Slice};
 use crate::ir::program::builder::ProgramBuilder;
-use crate::ir::program::loops::{Extent, Function};
+use crate::ir::program::loops::{Extent, ScalarFunction};
 use crate::ir::program::{Exchange, Op};
 use crate::ir::scalar::{Binary, Reduction, Unary};
 
@@ -58,14 +58,14 @@ impl ProgramBuilder<'_> {
             &Primitive::Unary(function) => self.unary_gradient(function, [x, y, dy]),
             &Primitive::Binary(function) => self.binary_gradient(function, inputs, position, [y, dy]),
             Primitive::Where if position == 0 => return,
-            Primitive::Where if position == 1 => self.map(Function::Where, &[inputs[0], dy, zero]),
-            Primitive::Where => self.map(Function::Where, &[inputs[0], zero, dy]),
+            Primitive::Where if position == 1 => self.map(ScalarFunction::Where, &[inputs[0], dy, zero]),
+            Primitive::Where => self.map(ScalarFunction::Where, &[inputs[0], zero, dy]),
             Primitive::Reduce(Reduction::Sum, _) => dy.expanded(&x.extents),
             Primitive::Reduce(Reduction::Max, _) => {
                 let is_largest = self.binary(Binary::Equal, x, y);
                 let ties = self.reduce(Reduction::Sum, &is_largest, y.extents.clone());
                 let share = self.binary(Binary::Divide, dy, &ties);
-                self.map(Function::Where, &[&is_largest, &share, zero])
+                self.map(ScalarFunction::Where, &[&is_largest, &share, zero])
             }
             Primitive::Contract(labels) if position == 0 => {
                 self.contract([dy, inputs[1]], [&labels[2], &labels[1], &labels[0]], &x.extents, false)
@@ -159,21 +159,21 @@ impl ProgramBuilder<'_> {
                 let lower = self.binary(Binary::Subtract, other, &View::number(1.0));
                 let power = self.binary(Binary::Power, own, &lower);
                 let slope = self.binary(Binary::Multiply, other, &power);
-                let slope = self.map(Function::Where, &[other, &slope, zero]);
+                let slope = self.map(ScalarFunction::Where, &[other, &slope, zero]);
                 self.binary(Binary::Multiply, dy, &slope)
             }
             (Binary::Power, _) => {
                 let log = self.unary(Unary::Log, other);
                 let slope = self.binary(Binary::Multiply, y, &log);
-                let slope = self.map(Function::Where, &[other, &slope, zero]);
+                let slope = self.map(ScalarFunction::Where, &[other, &slope, zero]);
                 self.binary(Binary::Multiply, dy, &slope)
             }
             (Binary::Maximum | Binary::Minimum, _) => {
                 let (lower, higher) = if function == Binary::Maximum { (own, other) } else { (other, own) };
                 let (loses, ties) = (self.binary(Binary::Less, lower, higher), self.binary(Binary::Equal, own, other));
                 let half = self.binary(Binary::Multiply, dy, &View::number(0.5));
-                let share = self.map(Function::Where, &[&ties, &half, dy]);
-                self.map(Function::Where, &[&loses, zero, &share])
+                let share = self.map(ScalarFunction::Where, &[&ties, &half, dy]);
+                self.map(ScalarFunction::Where, &[&loses, zero, &share])
             }
             _ => unreachable!("no gradient passes through {function:?}"),
         }

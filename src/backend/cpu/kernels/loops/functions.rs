@@ -2,7 +2,7 @@
 
 use super::super::epilogue::{gradient, value};
 use super::super::math;
-use crate::ir::program::loops::Function;
+use crate::ir::program::loops::ScalarFunction;
 use crate::ir::scalar::{Binary, Unary};
 use crate::spec::Activation;
 
@@ -215,11 +215,11 @@ fn binary(fused: bool, function: Binary, a: TileInput, b: TileInput, y: &mut [f3
 
 /// `fused` says whether multiply-add is one instruction. Operands beyond those of the function are not read.
 #[inline(always)]
-pub fn apply(fused: bool, function: Function, [a, b, c]: [TileInput; 3], y: &mut [f32]) {
+pub fn apply(fused: bool, function: ScalarFunction, [a, b, c]: [TileInput; 3], y: &mut [f32]) {
     match function {
-        Function::Unary(function) => unary(fused, function, a, y),
-        Function::Binary(function) => binary(fused, function, a, b, y),
-        Function::Where => select(a, b, c, y),
+        ScalarFunction::Unary(function) => unary(fused, function, a, y),
+        ScalarFunction::Binary(function) => binary(fused, function, a, b, y),
+        ScalarFunction::Where => select(a, b, c, y),
     }
 }
 

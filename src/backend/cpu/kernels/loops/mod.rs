@@ -7,24 +7,24 @@ mod tiling;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use super::{Cpu, Disjoint, Scratch, math};
-use crate::ir::program::loops::{BatchSizes, Function, Loop, Loops, Scalar, Store, Uniform};
+use crate::ir::program::loops::{BatchSizes, LoopNest, LoopStore, Loops, Scalar, ScalarFunction, Uniform};
 use crate::ir::scalar::Reduction;
 use functions::{TileInput, maximum};
-use tiling::{TILE, Tile, Tiling, Walk};
+use tiling::{LoopTile, LoopTiling, StridedWalk, TILE};
 
 /// A step of the body, ready to run. A *register* holds one number for each point of a tile.
 enum TileStep<'a> {
     Number(f32),
     /// It reads the operand at this position, and has a register of its own if it cannot do so in place.
-    Load(usize, Walk<'a>, Option<usize>),
-    Apply(Function, [usize; 3], Target),
+    Load(usize, StridedWalk<'a>, Option<usize>),
+    Apply(ScalarFunction, [usize; 3], Destination),
 }
 
 /// Where a step puts its result: into a register, or straight to where the store with this index would put it.
 #[derive(Clone, Copy)]
-enum Target {
+enum Destination {
     Register(usize),
-    Store(usize),
+    LoopStore(usize),
 }
 
 /// A store, ready to run.
@@ -32,14 +32,14 @@ struct TileStore<'a> {
     step: usize,
     /// The index among the values that are written.
     output: usize,
-    walk: Walk<'a>,
+    walk: StridedWalk<'a>,
     reduction: Option<Reduction>,
     /// Where each task's partial result starts among its own, if tasks would otherwise meet.
     part: Option<usize>,
 }
 
 struct Body<'a> {
-    tiling: Tiling,
+    tiling: LoopTiling,
     steps: Vec<TileStep<'a>>,
     stores: Vec<TileStore<'a>>,
     registers: usize,
@@ -63,7 +63,7 @@ pub fn run(
     }
 }
 
-fn run_one(cpu: &Cpu, one: &Loop, mut body: Body, reads: &[&[f32]], writes: &mut [&mut [f32]]) {
+fn run_one(cpu: &Cpu, one: &LoopNest, mut body: Body, reads: &[&[f32]], writes: &mut [&mut [f32]]) {
     let reduced = one.stores.iter().zip(&body.stores).filter(|(store, _)| store.reduction.is_some());
     let reduced = Vec::from_iter(reduced.map(|(store, own)| (&store.to, writes[own.output].len())));
     let (cut, mut part_len) = (body.tiling.tasks(&reduced, cpu.threads()), 0);
@@ -117,12 +117,12 @@ impl<'a> Body<'a> {
     /// `lens` are those of all operands, of which the first `reads` are only read.
     fn new(
         loops: &Loops,
-        one: &'a Loop,
+        one: &'a LoopNest,
         (sizes, uniform): (BatchSizes, &dyn Fn(&Uniform) -> f32),
         lens: &[usize],
         reads: usize,
     ) -> Self {
-        let tiling = Tiling::new(one.extents.iter().map(|extent| extent.at(sizes)).collect());
+        let tiling = LoopTiling::new(one.extents.iter().map(|extent| extent.at(sizes)).collect());
         let stores = Vec::from_iter(one.stores.iter().map(|store| {
             let position = loops.position(&store.to);
             let walk = tiling.walk(&store.to, lens[position]);
@@ -154,16 +154,16 @@ impl<'a> Body<'a> {
                     TileStep::Load(position, walk, register)
                 }
                 Scalar::Apply(function, operands) => {
-                    let is_direct = |(store, own): (&Store, &TileStore)| {
+                    let is_direct = |(store, own): (&LoopStore, &TileStore)| {
                         let is_loaded = one.loads().any(|access| access.value == store.to.value);
                         own.step == index && own.reduction.is_none() && own.walk.is_contiguous && !is_loaded
                     };
                     let target = match one.stores.iter().zip(&stores).position(is_direct) {
-                        Some(store) => Target::Store(store),
-                        None => Target::Register(free.pop().unwrap_or_else(&mut fresh)),
+                        Some(store) => Destination::LoopStore(store),
+                        None => Destination::Register(free.pop().unwrap_or_else(&mut fresh)),
                     };
                     for &operand in operands {
-                        if let (TileStep::Apply(.., Target::Register(register)), true) =
+                        if let (TileStep::Apply(.., Destination::Register(register)), true) =
                             (&steps[operand], last_use[operand] == index)
                         {
                             free.push(*register);
@@ -212,8 +212,8 @@ impl<'a> Body<'a> {
                     }
                     &TileStep::Apply(function, [a, b, c], target) => {
                         let y = match target {
-                            Target::Register(own) => register(own),
-                            Target::Store(at) => {
+                            Destination::Register(own) => register(own),
+                            Destination::LoopStore(at) => {
                                 from_raw_parts_mut(targets[at].add(self.stores[at].walk.start(&tile)), len)
                             }
                         };
@@ -224,7 +224,8 @@ impl<'a> Body<'a> {
             }
             for (index, (store, target)) in self.stores.iter().zip(targets).enumerate() {
                 let values = match results[store.step] {
-                    _ if matches!(self.steps[store.step], TileStep::Apply(.., Target::Store(own)) if own == index) => {
+                    _ if matches!(self.steps[store.step], TileStep::Apply(.., Destination::LoopStore(own)) if own == index) =>
+                    {
                         continue;
                     }
                     TileInput::Each(values) => values,
@@ -243,7 +244,7 @@ impl<'a> Body<'a> {
 /// The walk from `from` must be readable.
 #[inline(always)]
 #[allow(unsafe_op_in_unsafe_fn, reason = "all of it is under the one contract")]
-unsafe fn gather(walk: &Walk, tile: &Tile, from: *const f32, to: &mut [f32]) {
+unsafe fn gather(walk: &StridedWalk, tile: &LoopTile, from: *const f32, to: &mut [f32]) {
     for (to, &row) in to.chunks_exact_mut(tile.row_len).zip(&walk.rows) {
         let from = from.offset(row);
         match walk.step {
@@ -258,7 +259,7 @@ unsafe fn gather(walk: &Walk, tile: &Tile, from: *const f32, to: &mut [f32]) {
 /// The walk from `to` must be writable.
 #[inline(always)]
 #[allow(unsafe_op_in_unsafe_fn, reason = "all of it is under the one contract")]
-unsafe fn scatter(TileStore { walk, reduction, .. }: &TileStore, tile: &Tile, values: &[f32], to: *mut f32) {
+unsafe fn scatter(TileStore { walk, reduction, .. }: &TileStore, tile: &LoopTile, values: &[f32], to: *mut f32) {
     let row_len = if walk.is_contiguous || walk.is_constant { values.len() } else { tile.row_len };
     for (values, &row) in values.chunks_exact(row_len).zip(&walk.rows) {
         let to = to.offset(row);

@@ -10,7 +10,7 @@ const GRAIN: usize = 8192;
 const MOST_PARTS: usize = 32;
 
 /// A tile has `height` entries of one axis, and all of the axes after it. It is made of rows along the last axis.
-pub struct Tiling {
+pub struct LoopTiling {
     dims: Vec<usize>,
     axis: usize,
     height: usize,
@@ -19,7 +19,7 @@ pub struct Tiling {
 }
 
 /// Where one tile lies.
-pub struct Tile {
+pub struct LoopTile {
     /// Its first point, along the axes of the grid.
     corner: Vec<usize>,
     pub rows: usize,
@@ -27,7 +27,7 @@ pub struct Tile {
 }
 
 /// How an access walks a tile.
-pub struct Walk<'a> {
+pub struct StridedWalk<'a> {
     access: &'a Access,
     /// The offset of each row from the first, and of each point from the one before it.
     pub rows: Vec<isize>,
@@ -37,14 +37,14 @@ pub struct Walk<'a> {
     pub is_constant: bool,
 }
 
-impl Walk<'_> {
-    pub fn start(&self, tile: &Tile) -> usize {
+impl StridedWalk<'_> {
+    pub fn start(&self, tile: &LoopTile) -> usize {
         let shift = tile.corner.iter().zip(&self.access.strides).map(|(&at, stride)| at as isize * stride);
         self.access.offset.wrapping_add_signed(shift.sum())
     }
 }
 
-impl Tiling {
+impl LoopTiling {
     pub fn new(dims: Vec<usize>) -> Self {
         let inner = |axis: usize| dims[axis + 1..].iter().product::<usize>();
         let axis = (0..dims.len()).find(|&axis| inner(axis) <= TILE).expect("nothing is after the last axis");
@@ -54,7 +54,7 @@ impl Tiling {
     }
 
     /// Checks that the access stays within a value of this `len`.
-    pub fn walk<'a>(&self, access: &'a Access, len: usize) -> Walk<'a> {
+    pub fn walk<'a>(&self, access: &'a Access, len: usize) -> StridedWalk<'a> {
         let reaches = || self.dims.iter().zip(&access.strides).map(|(&size, stride)| (size as isize - 1) * stride);
         let [down, up] = [reaches().filter(|&reach| reach < 0).sum(), reaches().filter(|&reach| reach > 0).sum()];
         let ends = [down, up].map(|reach| access.offset.checked_add_signed(reach));
@@ -67,15 +67,15 @@ impl Tiling {
         }
         let step = access.strides[last];
         let is_contiguous = step == 1 && rows.iter().zip(0..).all(|(&row, at)| row == at * self.dims[last] as isize);
-        Walk { access, step, is_contiguous, is_constant: step == 0 && rows.iter().all(|&row| row == 0), rows }
+        StridedWalk { access, step, is_contiguous, is_constant: step == 0 && rows.iter().all(|&row| row == 0), rows }
     }
 
-    pub fn tile(&self) -> Tile {
-        Tile { corner: vec![0; self.grid.len()], rows: 0, row_len: 0 }
+    pub fn tile(&self) -> LoopTile {
+        LoopTile { corner: vec![0; self.grid.len()], rows: 0, row_len: 0 }
     }
 
     /// Moves a tile to the place with this number.
-    pub fn place(&self, tile: &mut Tile, mut number: usize) {
+    pub fn place(&self, tile: &mut LoopTile, mut number: usize) {
         for axis in (1..=self.axis).rev() {
             (tile.corner[axis], number) = (number % self.grid[axis], number / self.grid[axis]);
         }
