@@ -169,8 +169,11 @@ impl StoredModel {
         if network.nodes[node].tensor.varies != Varies::BySample || network.reads_the_batch([node]) {
             return Err(Diagnostic::error(Code::Output, format!("`{name}` is not computed from one sample")));
         }
-        training.objectives.truncate(1);
-        training.objectives[0].predicts = false;
+        // What a regression predicts is given in the data's units, under whichever name it is asked for.
+        let own = network.outputs.iter().position(|output| output.node == node);
+        let mut objective = training.objectives[own.unwrap_or(0)].clone();
+        objective.predicts &= own.is_some() && objective.task == Task::Regress;
+        training.objectives = vec![objective];
         let outputs = vec![Output { head: training.objectives[0].head.clone(), node }];
         network.value = Graph { outputs, ..Graph::clone(network) }.into();
         Ok(())

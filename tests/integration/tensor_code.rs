@@ -105,6 +105,49 @@ fn predict_gives_any_named_tensor() {
 }
 
 #[test]
+fn a_regression_is_predicted_in_the_units_of_its_data_under_any_name() {
+    let project = Project::with(
+        "dataset d { train = npy(\"x.npy\", \"y.npy\"), task = regress }
+        experiment e { data = d, model = dense(1) as last, epochs = 1 }",
+    );
+    project.write("x.npy", npy(&[20, 2], (0..40).map(|at| (at as f32).sin())));
+    project.write("y.npy", npy(&[20], (0..20).map(|at| 1000.5 + at as f32)));
+    project.exp("run a.exp").succeeded();
+    assert_eq!(project.json("predict e x.npy --output last"), project.json("predict e x.npy"));
+}
+
+#[test]
+fn an_exported_pipeline_keeps_the_name_of_its_metric() {
+    let later = "experiment first extends e { select = highest(val_margin) }
+        experiment second extends first { start_from = best(first) }";
+    let project = Project::with(&format!("{SPEC}{later}"));
+    let trained = project.json("run a.exp second");
+    project.exp("export second --to b.exp").succeeded();
+    assert_eq!(project.json("run b.exp second")[0]["metrics"], trained[0]["metrics"]);
+}
+
+#[test]
+fn code_for_each_token_cannot_misread_its_labels_or_see_them() {
+    let check = |layer: &str, loss: &str| {
+        let data = "dataset d { train = noise([6], 5, 16, tokens = true) }";
+        let experiment = "experiment e { data = d, model = embedding(4) -> code, loss = own }";
+        let declarations = format!("layer code(x) {{ {layer} }}\nloss own(out, label) {{ {loss} }}");
+        Project::with(&format!("{data}\n{declarations}\n{experiment}")).exp("check a.exp")
+    };
+    check("dense(x, 5)", "-log_softmax(out)[label]").exited(1, "take_along(x, label[..., none], -1)");
+    check("dense(x, 5)", "-take_along(log_softmax(out), label[..., none], -1)[..., 0]").succeeded();
+    let both = "outputs(a = dense(x, 5), b = dense(roll(x, -1, axis = 0), 5))";
+    check(both, "cross_entropy(out.b, label)").exited(1, "sees_the_future");
+    for (order, status) in [(">=", 0), ("<=", 1)] {
+        let is_seen = format!("arange(6)[:, none] {order} arange(6)[none]");
+        for option in [format!("mask = {is_seen}"), format!("bias = where({is_seen}, 0, -inf)")] {
+            let layer = format!("dense(attend(x[none], x[none], x[none], {option})[0], 5)");
+            assert_eq!(check(&layer, "cross_entropy(out, label)").status, Some(status), "{option}");
+        }
+    }
+}
+
+#[test]
 fn an_index_out_of_range_fails_the_trial_with_its_place() {
     let project = Project::with(&SPEC.replace("logits[label]", "logits[label + 3]"));
     project.exp("run a.exp").exited(3, "`label + 3`, at a.exp:15:");
@@ -203,5 +246,10 @@ fn padding_changes_nothing_that_a_model_learns() {
         ));
         project.write("t.csv", format!("t,y\n{}", String::from_iter((0..70).map(row))));
         are_close(learned(&project, "--set length=13"), learned(&project, ""), model);
+        if model == "pooled" {
+            let spec = std::fs::read_to_string(project.path("a.exp")).unwrap();
+            project.write("a.exp", spec.replace("max(x,", "max(x[arange(x.shape[0])],"));
+            project.exp("check a.exp").exited(1, "would take for tokens");
+        }
     }
 }

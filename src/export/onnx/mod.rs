@@ -7,6 +7,8 @@ mod proto;
 mod table;
 mod writer;
 
+use std::collections::HashSet;
+
 use prost::Message;
 
 use crate::ir::model::Graph;
@@ -55,6 +57,10 @@ pub fn export(
         writer.alias(&x, name);
         writer.graph.output.push(ValueInfo::batch(name, FLOAT, &graph.nodes[output.node].tensor.dims));
     }
+
+    // onnxruntime warns of each constant that nothing reads, such as a number that a later operation has absorbed.
+    let read = HashSet::<&String>::from_iter(writer.graph.node.iter().flat_map(|node| &node.input));
+    writer.graph.initializer.retain(|constant| read.contains(&constant.name));
 
     // The other keys of the legend describe preprocessing, which the ONNX graph does itself.
     let kept = weights.legend.iter().filter(|(key, _)| NUMBERING_KEYS.contains(&key.as_str()) || *key == SPLITTING);

@@ -164,13 +164,18 @@ fn unary(writer: &mut OnnxWriter, function: Unary, x: &str) -> String {
         Unary::Sin => "Sin",
         Unary::Cos => "Cos",
         Unary::Erf => "Erf",
+        // ONNX has neither of these two, and their plain forms lose all digits near 0.
         Unary::Log1p => {
             let sum = writer.with_scalar("Add", x, 1.0);
-            return writer.op("Log", &[&sum]);
+            let (logarithm, kept) = (writer.op("Log", &[&sum]), writer.with_scalar("Sub", &sum, 1.0));
+            let (lost, divisor) = (writer.op("Sub", &[x, &kept]), writer.with_scalar("Max", &sum, f32::MIN_POSITIVE));
+            let correction = writer.op("Div", &[&lost, &divisor]);
+            return writer.op("Add", &[&logarithm, &correction]);
         }
         Unary::Expm1 => {
-            let power = writer.op("Exp", &[x]);
-            return writer.with_scalar("Sub", &power, 1.0);
+            let (half, power) = (writer.with_scalar("Mul", x, 0.5), writer.op("Exp", &[x]));
+            let (tanh, sum) = (writer.op("Tanh", &[&half]), writer.with_scalar("Add", &power, 1.0));
+            return writer.op("Mul", &[&tanh, &sum]);
         }
         Unary::Activate(activation) => return activate(writer, x, activation),
     };

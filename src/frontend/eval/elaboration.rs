@@ -154,9 +154,9 @@ impl Elaboration {
 
     /// The width that comes in with a tensor, or with the first of several.
     pub fn channels(&self, value: &Value) -> Option<usize> {
-        match value {
-            &Value::Tensor(x) if self.graph.dims(x).len() > 3 => self.graph.dims(x).last().copied(),
-            &Value::Tensor(x) => Some(self.graph.shape(x).channels()),
+        match *value {
+            Value::Tensor(x) if self.graph.dims(x).len() > 3 => self.graph.dims(x).last().copied(),
+            Value::Tensor(x) => Some(self.graph.shape(x).channels()),
             _ => self.channels(&value.items()?.first()?.value),
         }
     }

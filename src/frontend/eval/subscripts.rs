@@ -1,9 +1,9 @@
 //! Evaluates indexing with Python's meaning: slices of lists, and all that a tensor takes between brackets.
 
-use super::elaboration::Elaboration;
+use super::elaboration::{CodeRole, Elaboration};
 use super::{Setting, Term, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
-use crate::ir::model::{Element, LARGEST_INTEGER, Slice, WHOLE_BATCH, Wire};
+use crate::ir::model::{Element, LARGEST_INTEGER, Slice, Varies, WHOLE_BATCH, Wire};
 use crate::ir::scalar::Binary;
 
 /// The start, the step and the count of what `start:stop:step` takes of `size` entries.
@@ -101,6 +101,10 @@ impl Elaboration {
                 Value::Tensor(ids) => ids,
                 _ => self.literal(Setting::unnamed("an index", term))?,
             };
+            self.check_keeps_padding(x, own, ids, &term.span)?;
+            if indices.len() == 1 {
+                self.check_are_no_labels(x, ids, &term.span)?;
+            }
             let end = self.graph.tensor(x).lengths[own].unwrap_or_else(|| self.graph.count(dims[own]));
             let mut ids = self.ids(ids, dims[own], Some(end), &term.span)?;
             if let Some(before) = &flat {
@@ -120,6 +124,37 @@ impl Elaboration {
         dims.insert(axis, merged);
         let (x, ids) = (self.graph.reshape(x, dims), flat.and_then(|ids| ids.value.wire()));
         Ok(self.graph.take(x, axis, ids.expect("there is an index")))
+    }
+
+    /// Refuses `logits[label]` where there is a label for each row. It would take whole rows, and not each row's class.
+    fn check_are_no_labels(&self, x: Wire, ids: Wire, span: &Span) -> Result<()> {
+        let (labels, Some((&classes, rows))) = (self.graph.tensor(ids), self.graph.dims(x).split_last()) else {
+            return Ok(());
+        };
+        let are_labels = !rows.is_empty() && labels.dims == rows && labels.range == [0.0, classes as f64 - 1.0];
+        if self.role != CodeRole::Score || !are_labels {
+            return Ok(());
+        }
+        let error =
+            Diagnostic::error(Code::Mismatch, "there is a class id for each row, but this pairs no id with its row");
+        let help = format!("`take_along(x, {}[..., none], -1)[..., 0]` takes each row's own class", span.text());
+        Err(error.label(span, labels.to_string()).help(help))
+    }
+
+    /// Refuses `ids` that go over a whole padded `axis`, because the result would count the padding as tokens.
+    pub fn check_keeps_padding(&self, x: Wire, axis: usize, ids: Wire, span: &Span) -> Result<()> {
+        let (table, ids) = (self.graph.tensor(x), self.graph.tensor(ids));
+        let is_whole =
+            |(&size, length): (&usize, &Option<Wire>)| size > 1 && size == table.dims[axis] && length.is_none();
+        if table.lengths[axis].is_none()
+            || ids.varies == Varies::BySample
+            || !ids.dims.iter().zip(&ids.lengths).any(is_whole)
+        {
+            return Ok(());
+        }
+        let error =
+            Diagnostic::error(Code::Mismatch, "this axis ends in padding, which these indices would take for tokens");
+        Err(error.at(span).help("`reverse`, `roll` and slices move the real tokens alone"))
     }
 
     /// Makes a tensor of a number or of nested lists of numbers.

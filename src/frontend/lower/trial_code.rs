@@ -1,6 +1,7 @@
 //! Adds a trial's declared losses, metrics and optimizers to the graph of its model.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -123,10 +124,10 @@ fn add(evaluator: &mut Evaluator, model: &BuiltNetwork, declared: &DeclaredCode,
             if let Some((Rule::Code(index), decay)) = tuning.map(|own| (own.optimizer.rule, own.optimizer.weight_decay))
             {
                 let key = (index, decay.to_bits(), &parameter.dims);
-                if !known.contains_key(&key) {
+                if let Entry::Vacant(place) = known.entry(key) {
                     let own = update_rule(evaluator, &declared.optimizers[index], &parameter.dims, decay);
                     let note = || format!("for `{}`, which is {:?}", parameter.name, parameter.dims);
-                    known.insert(key, Arc::new(own.map_err(|error| error.note(note()))?));
+                    place.insert(Arc::new(own.map_err(|error| error.note(note()))?));
                 }
                 rule = known.get(&key).cloned();
             }

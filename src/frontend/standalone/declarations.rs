@@ -13,7 +13,7 @@ use crate::frontend::builtins;
 use crate::frontend::eval::{Evaluator, FrameOwner, REPLACE, Slot, Term, destructure};
 use crate::frontend::lower::grid::GridPoint;
 use crate::frontend::resolve::{AxisOrigin, Definition, DefinitionKind, GridAxis, Module, names, schema, version};
-use crate::frontend::syntax::{self, Edited, Expr, ExprKind, Name};
+use crate::frontend::syntax::{self, DeclKind, Edited, Expr, ExprKind, Name};
 use crate::record::VARIANT;
 
 /// The parts of the standalone spec that have been written so far.
@@ -23,6 +23,8 @@ pub struct SpecText {
     /// What is imported from the standard library, and the name that it has here.
     imports: IndexMap<String, String>,
     declarations: Vec<String>,
+    /// The declared metrics. A metric's name is the key of its results, so later trials use the same declaration.
+    metrics: HashMap<SpanId, String>,
 }
 
 impl SpecText {
@@ -46,6 +48,13 @@ enum TopLevel {
     /// An import from the standard library, with its path there.
     Library(String),
     Imported(SpanId),
+}
+
+impl TopLevel {
+    fn is_a_metric(&self) -> bool {
+        let Self::Declared { slot, .. } = self else { return false };
+        matches!(&*slot.definition().value.kind, ExprKind::Model(model) if model.kind == DeclKind::Metric)
+    }
 }
 
 /// Prints the expressions of one trial, and adds each declaration that they read to the standalone spec.
@@ -228,8 +237,16 @@ impl<'a> Declarations<'a> {
             }
             _ => {}
         }
+        // An axis that sweeps a declaration of the file may change what a metric computes.
+        let is_a_shared_metric = self.point.file.is_none() && top.is_a_metric();
+        if let Some(known) = self.written.borrow().metrics.get(&at).filter(|_| is_a_shared_metric) {
+            return known.clone();
+        }
         let name = self.free_name(preferred);
         self.names.borrow_mut().insert(at, name.clone());
+        if is_a_shared_metric {
+            self.written.borrow_mut().metrics.insert(at, name.clone());
+        }
         let declaration = match top {
             TopLevel::Library(path) => match self.written.borrow_mut().imports.entry(path.clone()) {
                 Entry::Occupied(known) => format!("let {name} = {}", known.get()),

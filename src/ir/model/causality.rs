@@ -3,6 +3,8 @@
 //! The graph is run on what is known of each element: its value, if that is a constant, or else the last token that it
 //! reads. A mask therefore hides a token exactly where it turns the element into a constant.
 
+use std::collections::BTreeSet;
+
 use super::{Graph, Node, NodeOp, Primitive, Slice};
 use crate::ir::scalar::{Binary, Reduction};
 use crate::spec::{Attention, Shape};
@@ -39,6 +41,8 @@ impl Knowledge {
             (_, Constant(a), Constant(b)) => Constant(function.of(a.into(), b.into()) as f32),
             (Binary::Multiply, Constant(0.0), _) | (Binary::Multiply, _, Constant(0.0)) => Constant(0.0),
             (Binary::Divide, Constant(0.0), _) => Constant(0.0),
+            // This asks whether a mask has hidden a whole row. What reads a token is taken to be finite.
+            (Binary::Equal, _, Constant(f32::NEG_INFINITY)) => Constant(0.0),
             (Binary::Add | Binary::Subtract, Constant(low), _) | (Binary::Add, _, Constant(low)) if low <= HIDDEN => {
                 Constant(low)
             }
@@ -334,6 +338,19 @@ impl Graph {
             }
             _ => None,
         }
+    }
+
+    /// The nodes of the model that depend on trained weights, and that its losses in tensor code read directly.
+    pub(super) fn learned_inputs_of_losses(&self) -> Vec<usize> {
+        let is_needed = self.needed_for(self.code.losses.iter().flatten().map(|loss| loss.node), true);
+        let mut is_learned = Vec::<bool>::new();
+        for node in &self.nodes[..self.model_nodes] {
+            let reads_one = node.inputs.iter().any(|&input| is_learned[input]);
+            is_learned.push(node.passes_gradients() && (reads_one || (!node.frozen && !node.parameters.is_empty())));
+        }
+        let code = (self.model_nodes..self.nodes.len()).filter(|&node| is_needed[node]);
+        let read = code.flat_map(|node| &self.nodes[node].inputs).copied();
+        BTreeSet::from_iter(read.filter(|&input| is_learned.get(input) == Some(&true))).into_iter().collect()
     }
 
     /// If the row of some token in the sequence `output` reads a later token, returns the node that is to blame.

@@ -93,11 +93,16 @@ impl Graph {
             }
             _ => false,
         };
-        let mut sequences = (0..self.outputs.len()).filter(continues_text);
-        if let Some(node) = sequences.find_map(|output| self.reads_the_future(self.outputs[output].node)) {
+        let scores_words = |&node: &usize| match (self.input(), &self.nodes[node].tensor.dims[..]) {
+            (Shape::Tokens { count, vocabulary }, dims) => dims == [count, vocabulary],
+            _ => false,
+        };
+        let predictions = (0..self.outputs.len()).filter(continues_text).map(|output| self.outputs[output].node);
+        let mut sequences = predictions.chain(self.learned_inputs_of_losses().into_iter().filter(scores_words));
+        if let Some(node) = sequences.find_map(|node| self.reads_the_future(node)) {
             let message = "this layer lets each token see the next, which is what it must predict";
             let warning = warn(Code::SeesTheFuture, message, node);
-            lints.push(warning.into_error().help("use `attention(heads, causal = true)`, `lstm` or `gru`"));
+            lints.push(warning.into_error().help("use `attention` or `attend` with `causal = true`, `lstm` or `gru`"));
         }
         lints
     }

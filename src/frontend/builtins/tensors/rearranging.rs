@@ -212,6 +212,9 @@ fn take_along(call: &mut TensorCall) -> Result<Wire> {
             format!("several entries can be taken of {LARGEST_INTEGER} elements at most, and not of the whole batch");
         return Err(call.mismatch(message, &[(x, "x")]));
     }
+    if of_ids[axis] == size {
+        call.state.check_keeps_padding(x, axis, ids, &call.get("ids").term.span)?;
+    }
     let end = tensor.lengths[axis].unwrap_or_else(|| call.graph().count(size));
     let ids = call.state.ids(ids, size, Some(end), &call.get("ids").term.span)?;
     Ok(call.graph().take_along(x, axis, ids))
