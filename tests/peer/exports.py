@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Export each layer, each operation of tensor code and each standard model as ONNX, and compare onnxruntime's outputs with those of `exp predict`.
+"""Export each layer, tensor operation and standard model as ONNX, and compare onnxruntime with `exp predict`.
 
     $EXP_PEER/mkl/readers/bin/python exports.py [--exp target/release/exp]
 

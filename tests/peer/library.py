@@ -53,7 +53,7 @@ def settle(twin: nn.Module, x: Tensor) -> None:
     """Makes each layer count: no scale stays near zero, and batch-norm gets the statistics of the input."""
     with torch.no_grad():
         for weight in twin.parameters():
-            weight += 0.1 * torch.randn_like(weight) * (weight[0].numel() == 1)
+            weight.add_(0.1 * torch.randn_like(weight) * (weight[0].numel() == 1))
         for layer in twin.modules():
             if isinstance(layer, nn.BatchNorm2d):
                 layer.momentum = 1.0

@@ -102,7 +102,7 @@ impl Graph {
         if let Some(node) = sequences.find_map(|node| self.reads_the_future(node)) {
             let message = "this layer lets each token see the next, which is what it must predict";
             let warning = warn(Code::SeesTheFuture, message, node);
-            lints.push(warning.into_error().help("use `attention` or `attend` with `causal = true`, `lstm` or `gru`"));
+            lints.push(warning.into_error().help("use `attention(heads, causal = true)`, `lstm` or `gru`"));
         }
         lints
     }

@@ -17,12 +17,12 @@ enum TileStep<'a> {
     Number(f32),
     /// It reads the operand at this position, and has a register of its own if it cannot do so in place.
     Load(usize, StridedWalk<'a>, Option<usize>),
-    Apply(ScalarFunction, [usize; 3], Destination),
+    Apply(ScalarFunction, [usize; 3], LoopTarget),
 }
 
 /// Where a step puts its result: into a register, or straight to where the store with this index would put it.
 #[derive(Clone, Copy)]
-enum Destination {
+enum LoopTarget {
     Register(usize),
     LoopStore(usize),
 }
@@ -159,11 +159,11 @@ impl<'a> Body<'a> {
                         own.step == index && own.reduction.is_none() && own.walk.is_contiguous && !is_loaded
                     };
                     let target = match one.stores.iter().zip(&stores).position(is_direct) {
-                        Some(store) => Destination::LoopStore(store),
-                        None => Destination::Register(free.pop().unwrap_or_else(&mut fresh)),
+                        Some(store) => LoopTarget::LoopStore(store),
+                        None => LoopTarget::Register(free.pop().unwrap_or_else(&mut fresh)),
                     };
                     for &operand in operands {
-                        if let (TileStep::Apply(.., Destination::Register(register)), true) =
+                        if let (TileStep::Apply(.., LoopTarget::Register(register)), true) =
                             (&steps[operand], last_use[operand] == index)
                         {
                             free.push(*register);
@@ -212,8 +212,8 @@ impl<'a> Body<'a> {
                     }
                     &TileStep::Apply(function, [a, b, c], target) => {
                         let y = match target {
-                            Destination::Register(own) => register(own),
-                            Destination::LoopStore(at) => {
+                            LoopTarget::Register(own) => register(own),
+                            LoopTarget::LoopStore(at) => {
                                 from_raw_parts_mut(targets[at].add(self.stores[at].walk.start(&tile)), len)
                             }
                         };
@@ -224,7 +224,7 @@ impl<'a> Body<'a> {
             }
             for (index, (store, target)) in self.stores.iter().zip(targets).enumerate() {
                 let values = match results[store.step] {
-                    _ if matches!(self.steps[store.step], TileStep::Apply(.., Destination::LoopStore(own)) if own == index) =>
+                    _ if matches!(self.steps[store.step], TileStep::Apply(.., LoopTarget::LoopStore(own)) if own == index) =>
                     {
                         continue;
                     }
