@@ -135,7 +135,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     match registry.describe(&dataset).and_then(|description| Ok((description, registry.prepare(&dataset)?))) {
         Ok((description, prepared)) => {
             let batch = data::Batch::new(
-                &data::Preprocessing::training(&prepared, description.shape, Vec::new(), 0),
+                &data::Preprocessing::training(&prepared, description.shape, &Default::default(), 0),
                 vec![0],
                 0,
             );
