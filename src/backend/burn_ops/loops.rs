@@ -87,14 +87,21 @@ fn unary(function: Unary, x: Flat) -> Flat {
         Unary::Floor => x.floor(),
         Unary::Exp => x.exp(),
         Unary::Log => x.log(),
-        Unary::Log1p => x.log1p(),
-        Unary::Expm1 => (x.clone() * 0.5).tanh() * (x.exp() + 1.0),
+        Unary::Log1p => with_series_near_zero(x.clone().log1p(), x, [-1.0 / 2.0, 1.0 / 3.0, -1.0 / 4.0]),
+        Unary::Expm1 => with_series_near_zero(x.clone().exp() - 1.0, x, [1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0]),
         Unary::Sqrt => x.sqrt(),
         Unary::Sin => x.sin(),
         Unary::Cos => x.cos(),
         Unary::Erf => x.erf(),
         Unary::Activate(activation) => pointwise::activate(activation, x),
     }
+}
+
+/// A shader rounds `1 + x`, and so loses a small `x`. There the `plain` value gives way to `x + a·x² + b·x³ + c·x⁴`.
+fn with_series_near_zero(plain: Flat, x: Flat, [a, b, c]: [f32; 3]) -> Flat {
+    const NEAR: f32 = 0.03;
+    let series = (((x.clone() * c + b) * x.clone() + a) * x.clone() + 1.0) * x.clone();
+    plain.mask_where(x.abs().lower_elem(NEAR), series)
 }
 
 fn binary(function: Binary, a: Flat, b: Flat) -> Flat {
