@@ -72,8 +72,7 @@ fn without_a_best(source: &Experiment<Graph>) -> Option<Diagnostic> {
 
 /// A model of `trained` is used as it is, so its inputs and classes must mean here what they meant in its training.
 fn other_data(trial: &Trial<Graph>, source: &Experiment<Graph>) -> Option<Diagnostic> {
-    let mut all = source.trials.iter().chain(&source.left_out);
-    all.find(|theirs| theirs.data.dataset != trial.data.dataset)?;
+    source.contenders().find(|theirs| theirs.data.dataset != trial.data.dataset)?;
     let name = &source.name;
     let error = Diagnostic::error(Code::Start, format!("`trained` needs all trials of `{name}` to have this `data`"));
     Some(error.help(format!("`start_from = best({name})` carries weights over to other data, and `frozen` keeps them")))

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::ir::model::Graph;
-use crate::record::{TrialId, TrialResult};
+use crate::record::{RunEntry, TrialId, TrialResult};
 use crate::spec::{Data, Digest, Encode, Encoded, Trial};
 
 /// The digests of a dataset's training samples and of its held-out samples.
@@ -70,6 +70,11 @@ pub enum SegmentStatus {
 }
 
 impl Segment {
+    /// How a run lists the trial that ends with this segment.
+    pub fn run_entry(&self) -> RunEntry {
+        RunEntry { choices: self.key.trial.metric_choices(), ..RunEntry::new(&self.id, &self.key.trial.axes) }
+    }
+
     /// The error to report if the segment is blocked.
     pub fn start_error(&self) -> Option<Diagnostic> {
         let SegmentStatus::Blocked(cause) = &self.status else { return None };

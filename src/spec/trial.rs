@@ -68,6 +68,11 @@ pub struct Data {
 }
 
 impl<N> Experiment<N> {
+    /// All trials that may turn out best, which includes those that `--where` leaves out.
+    pub fn contenders(&self) -> impl Iterator<Item = &Trial<N>> {
+        self.trials.iter().chain(&self.left_out)
+    }
+
     /// The experiments that its trials start from, with repeats.
     pub fn sources(&self) -> impl Iterator<Item = &str> {
         self.trials.iter().filter_map(Trial::source)

@@ -23,11 +23,6 @@ fn ancestors<'e>(all: &'e [Experiment<Graph>], name: &'e str) -> Vec<&'e Experim
     found
 }
 
-/// All trials of an experiment. Any may turn out best, even one that `--where` leaves out.
-fn trials(experiment: &Experiment<Graph>) -> impl Iterator<Item = &Trial<Graph>> {
-    experiment.trials.iter().chain(&experiment.left_out)
-}
-
 /// Checks each warm start, and returns one error at most for each experiment.
 pub fn check_starts(registry: &DatasetRegistry, all: &[Experiment<Graph>]) -> Vec<Diagnostic> {
     let (mut records, mut errors) = (HashMap::new(), Vec::new());
@@ -57,12 +52,12 @@ fn check_start(
         check_tokenizer(theirs, own)?;
     }
     let ancestors = trial.source().map_or(Vec::new(), |name| ancestors(all, name));
-    for theirs in ancestors.first().into_iter().flat_map(|source| trials(source)) {
+    for theirs in ancestors.first().into_iter().flat_map(|source| source.contenders()) {
         check_tokenizer(&theirs.data.description.legend, own)?;
     }
 
     let mut checked = HashSet::new();
-    for (ancestor, theirs) in ancestors.iter().flat_map(|one| trials(one).map(move |trial| (one, trial))) {
+    for (ancestor, theirs) in ancestors.iter().flat_map(|one| one.contenders().map(move |trial| (one, trial))) {
         let data = &theirs.data;
         if theirs.training.updates == 0 && data.dataset.seen.is_empty()
             || data.dataset == own.dataset

@@ -8,7 +8,7 @@ use crate::spec::{Experiment, Start, Training, describe_axes};
 
 /// Returns the model that all trials of an experiment have. Which of them is best is not known yet.
 pub fn model_of(experiment: &Experiment<Graph>) -> Result<Arc<Graph>> {
-    let (name, mut trials) = (&experiment.name, experiment.trials.iter().chain(&experiment.left_out));
+    let (name, mut trials) = (&experiment.name, experiment.contenders());
     let Some(first) = trials.next() else {
         return Err(Diagnostic::error(Code::Start, format!("`{name}` has no trial whose model could be used")));
     };

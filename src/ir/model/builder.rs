@@ -100,12 +100,7 @@ impl GraphBuilder {
 
     /// Whether a gradient of `result` reaches a parameter, or there is none to reach.
     pub fn can_learn_from(&self, result: Wire) -> bool {
-        let mut is_reached = Vec::<bool>::new();
-        for node in &self.nodes[..=result.0] {
-            let reads_one = node.inputs.iter().any(|&input| is_reached[input]);
-            is_reached.push(node.passes_gradients() && (reads_one || !node.parameters.is_empty()));
-        }
-        is_reached[result.0] || self.parameters.is_empty()
+        super::reach_parameters(&self.nodes[..=result.0], |_| true)[result.0] || self.parameters.is_empty()
     }
 
     pub fn shape(&self, wire: Wire) -> Shape {

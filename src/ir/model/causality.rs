@@ -343,11 +343,7 @@ impl Graph {
     /// The nodes of the model that depend on trained weights, and that its losses in tensor code read directly.
     pub(super) fn learned_inputs_of_losses(&self) -> Vec<usize> {
         let is_needed = self.needed_for(self.code.losses.iter().flatten().map(|loss| loss.node), true);
-        let mut is_learned = Vec::<bool>::new();
-        for node in &self.nodes[..self.model_nodes] {
-            let reads_one = node.inputs.iter().any(|&input| is_learned[input]);
-            is_learned.push(node.passes_gradients() && (reads_one || (!node.frozen && !node.parameters.is_empty())));
-        }
+        let is_learned = super::reach_parameters(&self.nodes[..self.model_nodes], |node| !node.frozen);
         let code = (self.model_nodes..self.nodes.len()).filter(|&node| is_needed[node]);
         let read = code.flat_map(|node| &self.nodes[node].inputs).copied();
         BTreeSet::from_iter(read.filter(|&input| is_learned.get(input) == Some(&true))).into_iter().collect()

@@ -144,6 +144,16 @@ impl Node {
     }
 }
 
+/// For each of the `nodes`, whether its gradient reaches the parameters of a node that `counts`.
+fn reach_parameters(nodes: &[Node], counts: impl Fn(&Node) -> bool) -> Vec<bool> {
+    let mut reaches = Vec::<bool>::new();
+    for node in nodes {
+        let reads_one = node.inputs.iter().any(|&input| reaches[input]);
+        reaches.push(node.passes_gradients() && (reads_one || (!node.parameters.is_empty() && counts(node))));
+    }
+    reaches
+}
+
 /// What a node computes: a primitive of tensor code, or else an operation with tuned kernels.
 #[derive(Clone, Debug)]
 pub enum NodeOp {

@@ -18,14 +18,12 @@ impl GraphBuilder {
         used.sort_unstable();
         used.dedup();
 
-        if self.trained.is_none() {
+        let &mut TrainedModel { first_parameter, .. } = self.trained.get_or_insert_with(|| {
             let (prefix, first_parameter) = (format!("{path}."), self.parameters.len());
             let renamed = |theirs: &Parameter| Parameter { name: format!("{prefix}{}", theirs.name), ..theirs.clone() };
             self.parameters.extend(used.iter().map(|&index| renamed(&model.parameters[index])));
-            let (experiment, digest) = (experiment.clone(), model.digest);
-            self.trained = Some(TrainedModel { experiment, digest, prefix, first_parameter });
-        }
-        let first_parameter = self.trained.as_ref().map_or(0, |known| known.first_parameter);
+            TrainedModel { experiment: experiment.clone(), digest: model.digest, prefix, first_parameter }
+        });
 
         // Where each of their nodes is in this graph. No node reads one that is not needed.
         let mut places = vec![self.for_each_sample(x).0; model.nodes.len()];

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::state::{Best, BestChoice, ExperimentState, RepeatGroup, Score, ids};
 use crate::plan::Segment;
 use crate::plan::context::StudyContext;
-use crate::record::{Run, RunEntry, Status};
+use crate::record::{Run, Status};
 use crate::spec::Digest;
 
 impl ExperimentState {
@@ -39,11 +39,7 @@ impl ExperimentState {
             let id = &segment.id;
             return Best::None(format!("the best trial of `{name}` is unknown, because its trial {id} has failed"));
         }
-        let entry = |segment: &&Arc<Segment>| {
-            let trial = &segment.key.trial;
-            RunEntry { choices: trial.metric_choices(), ..RunEntry::new(&segment.id, &trial.axes) }
-        };
-        let trials = segments.iter().map(entry).collect();
+        let trials = segments.iter().map(|segment| segment.run_entry()).collect();
         let best = Run { trials, ..self.run() }.best(&results).or((segments.len() == 1).then_some(0));
         let metric = self.select.as_ref().map_or("result", |select| &select.metric);
         let why = match best.map(|at| (segments[at], &results[&segments[at].id].weights_hash)) {

@@ -239,8 +239,7 @@ impl ExperimentState {
         trials.sort_by_key(|segments| segments[0].key.trial.number);
         let entry = |segments: &Vec<Arc<Segment>>| {
             let (last, passed) = segments.split_last()?;
-            let (passed, choices) = (ids(passed.iter()), last.key.trial.metric_choices());
-            Some(RunEntry { passed, choices, ..RunEntry::new(&last.id, &last.key.trial.axes) })
+            Some(RunEntry { passed: ids(passed.iter()), ..last.run_entry() })
         };
         Run {
             experiment: self.name.to_string(),
