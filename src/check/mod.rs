@@ -103,7 +103,7 @@ pub struct Checker<'a> {
     machine: &'a Machine,
     to_run: bool,
     estimator: MemoryEstimator<'a>,
-    lints: HashMap<*const Graph, Vec<Diagnostic>>,
+    lints: HashMap<(*const Graph, bool), Vec<Diagnostic>>,
 }
 
 impl<'a> Checker<'a> {
@@ -115,7 +115,8 @@ impl<'a> Checker<'a> {
         let (graph, footprint) = (&trial.network, self.estimator.footprint(trial));
         let outputs = trial.training.objectives.iter().enumerate();
         let of_outputs = outputs.filter_map(|(output, objective)| graph.lint_output(output, objective, &trial.data));
-        let lints = self.lints.entry(Arc::as_ptr(graph)).or_insert_with(|| graph.lints()).iter().cloned();
+        let tags = trial.training.objectives.iter().any(|objective| objective.task == crate::spec::Task::Tag);
+        let lints = self.lints.entry((Arc::as_ptr(graph), tags)).or_insert_with(|| graph.lints(tags)).iter().cloned();
         let found = (of_outputs.chain(lints).map(|lint| lint.blame(&graph.span)))
             .chain(place::check(trial, &footprint, self.machine, self.to_run))
             .chain(memory::check(trial, &footprint, &mut self.estimator))

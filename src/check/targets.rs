@@ -2,7 +2,7 @@
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::ir::model::Graph;
-use crate::spec::{DataSource, Objective, Task, Transform, Trial};
+use crate::spec::{DataSource, Located, Objective, Task, Transform, Trial};
 
 /// The words that mark a column as a coordinate in the image.
 const COORDINATES: [&str; 12] =
@@ -10,6 +10,19 @@ const COORDINATES: [&str; 12] =
 
 pub fn check(Trial { training, data, network, .. }: &Trial<Graph>) -> Option<Diagnostic> {
     let (steps, input, description) = (&training.augment.0, network.input(), &data.description);
+    let has_a_grid = |objective: &&Objective| objective.task.is_dense() || objective.target.scale.is_some();
+    if let Some(objective) = training.objectives.iter().find(has_a_grid) {
+        let is_scaled = objective.target.scale.is_some_and(|scale| scale > 1);
+        let cannot_follow = |step: &&Located<Transform>| {
+            step.mixes()
+                || matches!(step.value, Transform::Views(_))
+                || (is_scaled && matches!(step.value, Transform::Elastic { .. }))
+        };
+        if let Some(step) = steps.iter().find(cannot_follow) {
+            let error = Diagnostic::error(Code::Transform, "a target for each pixel or token cannot follow this step");
+            return Some(error.at(&step.span).help("leave it out"));
+        }
+    }
     let first_move = steps.iter().find(|step| step.moves())?;
     let is_resized = || input.dims()[1..] != description.shape.dims()[1..] || !data.dataset.transform.0.is_empty();
     let refuse = |objective: &Objective| {
@@ -27,7 +40,11 @@ pub fn check(Trial { training, data, network, .. }: &Trial<Graph>) -> Option<Dia
             "leave this step out; one that moves no pixel, such as `augment = gaussian_noise(0.05)`, suits any target",
         ))
     };
-    training.objectives.iter().filter(|objective| objective.task == Task::Regress).find_map(refuse)
+    training
+        .objectives
+        .iter()
+        .filter(|objective| objective.task == Task::Regress && !has_a_grid(objective))
+        .find_map(refuse)
 }
 
 fn blends(step: Transform) -> bool {
@@ -37,6 +54,8 @@ fn blends(step: Transform) -> bool {
             | Transform::Crop { .. }
             | Transform::Affine { bilinear: false, .. }
             | Transform::RandAugment { .. }
+            | Transform::TrivialAugment
+            | Transform::Rotate90
     );
     step.mixes() || (step.moves() && !only_picks)
 }

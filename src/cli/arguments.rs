@@ -228,7 +228,7 @@ pub enum Command {
     Predict {
         /// A trial's id or a prefix of it; or EXPERIMENT, FILE or FILE:EXPERIMENT for its best trial
         trial: String,
-        /// Image files or folders, CSV or Parquet tables, .npy arrays, or texts
+        /// Image or sound files or folders, tables, .npy arrays, or texts
         #[arg(required = true)]
         inputs: Vec<String>,
         /// Takes each input as a text, even if a file has that name
@@ -240,6 +240,9 @@ pub enum Command {
         /// Prints this tensor in place of the prediction: one of `outputs(…)`, or a layer that `as` names
         #[arg(long, value_name = "NAME", conflicts_with_all = ["top", "tokens", "temperature", "seed"])]
         output: Option<String>,
+        /// The folder for predicted masks and images [default: predicted-TRIAL]
+        #[arg(long, value_name = "FOLDER")]
+        to: Option<PathBuf>,
         /// Lists only the N likeliest classes, or samples from the N likeliest tokens (top-k)
         #[arg(long, value_name = "N")]
         top: Option<NonZeroUsize>,

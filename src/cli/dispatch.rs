@@ -139,11 +139,23 @@ impl Invocation<'_> {
                 diff::diff(workspace, [a, b]).map(|(both, distance)| report::diff(&both, distance))?
             }
             Command::Logs { trial } => logs::logs(workspace, trial).map(|(id, entries)| report::log(&id, entries))?,
-            &Command::Predict { ref trial, ref inputs, text, encoding, ref output, top, tokens, temperature, seed } => {
+            &Command::Predict {
+                ref trial,
+                ref inputs,
+                text,
+                encoding,
+                ref output,
+                ref to,
+                top,
+                tokens,
+                temperature,
+                seed,
+            } => {
                 let inputs = InputArguments { all: inputs, are_texts: text, encoding };
                 let (device, top) = (arguments.device, top.map(usize::from));
-                let output = output.as_deref();
-                return self.predict(trial, &PredictRequest { inputs, device, output, top, tokens, temperature, seed });
+                let (output, to) = (output.as_deref(), to.as_deref());
+                return self
+                    .predict(trial, &PredictRequest { inputs, device, output, to, top, tokens, temperature, seed });
             }
             Command::Eval { trial, file, dataset, split } => {
                 let split = SPLITS.into_iter().find(|&known| Some(known) == split.as_deref());

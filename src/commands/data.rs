@@ -49,7 +49,7 @@ fn uses(workspace: &Workspace, request: &Request, wanted: Option<&str>) -> Resul
     Ok(uses)
 }
 
-/// Reads the datasets that are `wanted`, and draws samples of the first one with images into the file `sheet`.
+/// Reads the datasets that are `wanted`, and draws samples of the first one that can be drawn into the file `sheet`.
 pub fn inspect(
     workspace: &Workspace,
     request: &Request,
@@ -71,9 +71,12 @@ pub fn inspect(
         // Sizes that no model could take are a reason to look at the data, and no reason to refuse it.
         let unfit = input.as_ref().err().filter(|_| sheet.is_none()).map(|error| error.clone().into_warning());
         workspace.remark(frontend::data_lints(&data).chain(unfit).chain(empty_class(&data, &prepared)))?;
-        if let (Some(path), Shape::Image { .. }) = (sheet, data.description.shape) {
-            crate::workspace::datasets::check_pixels(&augment, &prepared)?;
-            let picture = data::sheet(&prepared, input.clone()?, &augment, seed).map_err(failed)?;
+        if let Some(path) = sheet
+            && let Some(picture) = {
+                crate::workspace::datasets::check_pixels(&augment, &prepared)?;
+                data::sheet(&data, &prepared, input.clone()?, &augment, seed).map_err(failed)?
+            }
+        {
             crate::export::files::write(path, &picture)?;
             let summary = &format!("drawn in {}", path.display());
             (workspace.observer)(Event::DataReady { name: &data.name, summary });
@@ -82,5 +85,11 @@ pub fn inspect(
         all.push(DataFacts { input: input.ok().map(Shape::dims), ..data::facts(&data, &prepared).map_err(failed)? });
     }
     let Some(path) = sheet else { return Ok(all) };
-    Err(Diagnostic::io(Code::Write, "write", path, "only images can be drawn, and this data has none").into())
+    Err(Diagnostic::io(
+        Code::Write,
+        "write",
+        path,
+        "only images, sounds and series can be drawn, and this data has none",
+    )
+    .into())
 }

@@ -1,11 +1,11 @@
-//! `exp eval`: the metrics of a stored trial on labelled data, and its worst mistakes for `exp report`.
+//! `exp eval`: the metrics of a stored trial on labelled data.
 
-use crate::data::{self, Batch, Preprocessing, Probe};
+use crate::data::Probe;
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, plural};
 use crate::frontend::{self, DataUse, Request};
-use crate::record::{Answer, Evaluation, Mistake, Mistakes, Warning, likeliest, shown_metrics};
+use crate::record::{Evaluation, Warning, shown_metrics};
 use crate::runtime::setup::TrainingSetup;
-use crate::spec::{Dataset, Holdout, Task};
+use crate::spec::{Dataset, Holdout};
 use crate::train::training_loop;
 use crate::workspace::catalog::Catalog;
 use crate::workspace::stored_model::StoredModel;
@@ -13,7 +13,6 @@ use crate::workspace::{Workspace, lineage};
 
 /// The name of the split that has all samples of `train`, before any are held out.
 pub const ALL: &str = "all";
-const MOST_MISTAKES: usize = 12;
 
 /// Evaluates on the `split`. The default is `test`, or a `val` that has a source of its own, or else [`ALL`].
 pub fn evaluate(
@@ -56,73 +55,4 @@ pub fn evaluate(
         Ok(Evaluation { trial: id, dataset: name, split, samples, left_out, metrics, positives: choices.positives })
     };
     Ok(uses.into_iter().map(on_one).collect::<Result<_>>()?)
-}
-
-/// Finds the mistakes of each output that classifies or regresses, on `test` or else `val` of the trial's own data.
-pub fn mistakes(workspace: &Workspace, catalog: &Catalog, model: &StoredModel) -> Result<Vec<Mistakes>> {
-    let (dataset, objectives) = (&model.trial.data.dataset, &model.trial.training.objectives);
-    let is_judged =
-        |&at: &usize| objectives[at].predicts && matches!(objectives[at].task, Task::Classify | Task::Regress);
-    let judged = Vec::from_iter((0..objectives.len()).filter(is_judged));
-    let held_out = dataset.test.as_ref().map(|_| "test").or(dataset.val.as_ref().map(|_| "val"));
-    let Some(name) = held_out.filter(|_| !judged.is_empty()) else { return Ok(Vec::new()) };
-    // The stored statistics normalize the samples, whatever the dataset says.
-    let dataset = &Dataset { sets_normalize: false, ..model.own_dataset() };
-    let trainings = lineage::trainings(workspace, catalog, model)?;
-    let probe = workspace.registry.probe(dataset, &model.expected(), name, &trainings)?;
-    let (split, input) = (probe.data.test.as_ref().expect("a probe has it"), model.trial.network.input());
-    let (recipe, batch) =
-        (Preprocessing::evaluation(&probe.data, input, split), model.trial.training.micro_batch.min(split.len()));
-
-    // For each output and sample, this gets the target and prediction, how far apart they are, and the confidence.
-    let mut found = vec![Vec::new(); objectives.len()];
-    model.infer(workspace, batch, |forward| {
-        for positions in split.order(None, 0).chunks(batch) {
-            let mut samples = vec![0.0; positions.len() * input.elements()];
-            Batch::new(&recipe, positions.to_vec(), 0)
-                .write(0..positions.len(), &mut samples)
-                .map_err(|cause| Diagnostic::error(Code::DataFormat, cause))?;
-            let outputs = forward(&samples, positions.len())?;
-            for (index, &position) in positions.iter().enumerate() {
-                let answers = model.answers(&samples, &outputs, index);
-                for ((answer, objective), found) in answers.iter().zip(objectives).zip(&mut found) {
-                    let (head, mut label) = (objective.head.as_deref(), [0.0]);
-                    found.extend(match answer {
-                        Answer::Classes(all) => {
-                            split.write_labels(head, &[position], &mut label);
-                            let (right, taken) = (label[0] as usize, likeliest(all, 1)[0]);
-                            let gap = if right == taken { 0.0 } else { f64::from(all[taken]) / f64::from(all[right]) };
-                            Some(([right as f64, taken as f64], gap, Some(all[taken])))
-                        }
-                        Answer::Values(values) => {
-                            let target = split.numbers(head, position)[0];
-                            Some(([target, values[0]], (target - values[0]).abs(), None))
-                        }
-                        Answer::Error(_) | Answer::Text(_) => None,
-                    });
-                }
-            }
-            workspace.progress("looking for mistakes", found[judged[0]].len(), split.len());
-        }
-        Ok(())
-    })?;
-
-    let heads = model.heads();
-    let of_one = |at: usize| {
-        let found = &found[at];
-        let mut wrong = Vec::from_iter((0..found.len()).filter(|&position| found[position].1 > 0.0));
-        wrong.sort_by(|&a, &b| found[b].1.total_cmp(&found[a].1));
-        let mistake = |position: usize| {
-            let (sample, png) = ((probe.name)(position), data::thumbnail(&recipe, position));
-            Mistake { position, sample, probability: found[position].2, png }
-        };
-        Mistakes {
-            head: heads[at].clone(),
-            split: name,
-            pairs: found.iter().map(|(pair, ..)| *pair).collect(),
-            has_classes: objectives[at].task == Task::Classify,
-            worst: wrong.into_iter().take(MOST_MISTAKES).map(mistake).collect(),
-        }
-    };
-    Ok(judged.into_iter().map(of_one).collect())
 }

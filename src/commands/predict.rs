@@ -1,7 +1,10 @@
 //! `exp predict`: runs a stored trial on new inputs, or samples text from a language model.
 
+use std::path::Path;
+
 use rayon::prelude::*;
 
+use super::predicted_files::PredictedFiles;
 use crate::data::{InputArguments, InputReader};
 use crate::diagnostic::{Code, Diagnostic, Result, plural};
 use crate::random::Key;
@@ -22,6 +25,8 @@ pub struct PredictRequest<'a> {
     pub device: Option<DeviceKind>,
     /// The name of a tensor that is wanted in place of the prediction.
     pub output: Option<&'a str>,
+    /// The folder that masks and images are written to.
+    pub to: Option<&'a Path>,
     /// Only this many of the likeliest classes or tokens count.
     pub top: Option<usize>,
     /// The number of tokens, the temperature and the seed are for a language model alone.
@@ -58,6 +63,9 @@ pub fn predict(workspace: &Workspace, name: &str, request: &PredictRequest, show
         Err(Diagnostic::error(Code::DataMismatch, format!("{flags} for {what}, and the trial {} is none", model.id)))
     };
     match request {
+        PredictRequest { to: Some(_), .. } if !PredictedFiles::are_made_by(&model) => {
+            refuse("`--to` is", "a model of masks or images")
+        }
         _ if has(Task::NextToken) => generate(workspace, &model, request, show).map(|()| 0),
         PredictRequest { top: Some(_), .. } if !has(Task::Classify) => {
             refuse("`--top` is", "a classifier or a language model")
@@ -74,6 +82,7 @@ fn answer(workspace: &Workspace, model: &StoredModel, request: &PredictRequest, 
     workspace.remark(remarks.into_iter())?;
     let (reader, pool, len) = (InputReader::new(expected), workspace.registry.pool(), expected.input.elements());
     let (batch, heads) = (model.trial.training.micro_batch.min(inputs.len()).max(1), model.heads());
+    let mut files = PredictedFiles::new(model, request.to, &inputs);
     model.infer(workspace, batch, |forward| {
         let (mut done, mut unread) = (0, 0);
         for some in inputs.chunks(batch) {
@@ -83,7 +92,19 @@ fn answer(workspace: &Workspace, model: &StoredModel, request: &PredictRequest, 
             let (outputs, mut all) = (forward(&samples, some.len())?, Vec::new());
             for (index, (input, written)) in some.iter().zip(written).enumerate() {
                 match written {
-                    Ok(()) => all.push((input.name.clone(), model.answers(&samples, &outputs, index))),
+                    Ok(size) => {
+                        let answers = model.answers(&samples, &outputs, index).into_iter().enumerate();
+                        let answers = answers.map(|(output, answer)| match answer {
+                            Answer::Grid(tags) if !input.words.is_empty() => {
+                                let tagged = |(word, start): &(String, Option<usize>)| {
+                                    (word.clone(), start.map(|at| tags[at].0))
+                                };
+                                Ok(Answer::Tags(input.words.iter().map(tagged).collect()))
+                            }
+                            answer => files.write(input, size, (output, &heads[output]), answer),
+                        });
+                        all.push((input.name.clone(), answers.collect::<Result<_>>()?))
+                    }
                     Err(error) => {
                         workspace.tell(&Diagnostic::error(Code::DataFormat, error));
                         unread += 1;
@@ -105,11 +126,14 @@ fn generate(workspace: &Workspace, model: &StoredModel, request: &PredictRequest
     let (tokenizer, prompts) = workspace.registry.prompts(&model.expected(), &request.inputs)?;
     let (context, output) = (model.trial.network.input().elements(), model.trial.network.output_shape(0));
     let mut answers = Answers { outputs: &model.heads(), all: Vec::new() };
+    let chat = model.expected().chat();
+    let end = chat.as_ref().and_then(|chat| tokenizer.id_of(&chat.eos_token));
     let count = request.tokens.unwrap_or(DEFAULT_TOKENS);
     model.infer(workspace, 1, |forward| {
         for prompt in prompts {
-            let (mut ids, key) =
-                (tokenizer.ids(&prompt, "the input")?, Key::new(request.seed.unwrap_or(0), "sampling"));
+            let asked = chat.as_ref().map_or(Ok(prompt.clone()), |chat| chat.ask(&prompt));
+            let asked = asked.map_err(|reason| Diagnostic::error(Code::DataFormat, format!("the input {reason}")))?;
+            let (mut ids, key) = (tokenizer.ids(&asked, "the input")?, Key::new(request.seed.unwrap_or(0), "sampling"));
             let least = if let Shape::Vector(_) = output { context } else { 1 };
             if ids.len() < least {
                 let tokens = plural(ids.len(), "token");
@@ -122,11 +146,15 @@ fn generate(workspace: &Workspace, model: &StoredModel, request: &PredictRequest
                 let last = window.len().min(output.positions()) - 1;
                 window.resize(context, 0.0);
                 let logits = &forward(&window, 1)?[0][last * output.channels()..][..output.channels()];
-                ids.push(request.draw(logits, key.fraction(step as u64)) as u32);
+                match request.draw(logits, key.fraction(step as u64)) as u32 {
+                    id if Some(id) == end => break,
+                    id => ids.push(id),
+                }
                 workspace.progress("sampling", step + 1, count);
             }
             // The text is decoded as a whole, because what stands between two tokens depends on both.
             let rest = tokenizer.text(&ids)?.strip_prefix(&start).map(String::from);
+            let prompt = if chat.is_some() { prompt + "\n" } else { prompt };
             answers.all.push((prompt, vec![Answer::Text(rest.map_or_else(|| tokenizer.text(&ids[given..]), Ok)?)]));
         }
         show(&answers);

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::eval::mistakes;
+use super::comparisons::comparisons;
+use super::examination::{Examination, mistakes};
 use super::results::ResultsSource;
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::export::files::{self, write};
@@ -84,5 +85,8 @@ fn examine(workspace: &Workspace, catalog: &Catalog, id: &TrialId, findings: &mu
     let model = StoredModel::load(workspace, catalog, id, None)?;
     findings.model = Some(Arc::clone(&model.trial.network));
     model.check_data_is_here()?;
-    mistakes(workspace, catalog, &model).map(|mistakes| findings.mistakes = mistakes)
+    if let Some(examination) = Examination::new(workspace, catalog, &model)? {
+        (findings.mistakes, findings.comparisons) = (mistakes(&examination)?, comparisons(&examination)?);
+    }
+    Ok(())
 }

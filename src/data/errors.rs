@@ -49,6 +49,7 @@ pub fn with_first_lines(remark: Diagnostic, lines: &[String]) -> Diagnostic {
 #[derive(Clone, Copy)]
 pub enum SampleKind {
     Image,
+    Sound,
     Row,
 }
 
@@ -62,6 +63,7 @@ pub fn report_unreadable(
 ) -> Result<Option<Diagnostic>> {
     let (noun, most_listed) = match kind {
         SampleKind::Image => ("image", usize::MAX),
+        SampleKind::Sound => ("sound", usize::MAX),
         SampleKind::Row => ("row", NAMED_IN_A_REMARK),
     };
     let message = format!("{} of {} cannot be read", errors.len(), plural(errors.len() + left, noun));

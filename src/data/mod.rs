@@ -15,19 +15,19 @@ mod split;
 mod transform;
 
 pub use dataset::expected::Expected;
-pub use dataset::inputs::{InputArguments, InputReader};
-pub use dataset::inspect::{facts, sheet, thumbnail};
+pub use dataset::inputs::{Input, InputArguments, InputReader};
+pub use dataset::inspect::facts;
 #[cfg(feature = "cuda")]
 pub use dataset::normalize::Normalizer;
+pub use dataset::output_files::{image_file, mask_file};
 pub use dataset::prepared::PreparedData;
 pub use dataset::probe::Probe;
 pub use dataset::registry::{DatasetRegistry, ReadDepth};
+pub use dataset::sheet::{comparison, sheet, thumbnail};
 pub use files::cache::{folder as cache, recall, remember};
 pub use files::text::decode as decode_text;
 pub use files::{hub, stamp};
 pub use fingerprints::TrainedOn;
-#[cfg(feature = "cuda")]
-pub use formats::Values;
 pub use loader::batch::{Batch, Preprocessing};
 pub use loader::{MicroBatch, with_data_loader};
 pub use split::Split;

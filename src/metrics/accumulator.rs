@@ -1,8 +1,8 @@
 //! Losses and metrics as sums over predictions, so that a short batch weighs no more than its share.
 
-use super::formulas::{Errors, Rankings};
+use super::entities::EntityCounts;
+use super::formulas::{Errors, Rankings, largest, mean};
 use super::supervision::Supervision;
-use crate::data::Split;
 use crate::record::Metrics;
 use crate::spec::{Loss, Metric, Task};
 
@@ -10,8 +10,7 @@ use crate::spec::{Loss, Metric, Task};
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct Scores<Values> {
     pub is_mixed: bool,
-    /// The position of each sample. For a mixed sample, it is that of its largest part.
-    pub samples: Vec<usize>,
+    pub samples: usize,
     /// The heads whose loss is computed in this part of the model.
     pub heads: Vec<HeadScores<Values>>,
     pub metrics: Vec<MetricScores<Values>>,
@@ -35,6 +34,9 @@ pub struct HeadScores<Values> {
     /// The outputs and the targets, if the metrics need them.
     pub outputs: Option<Values>,
     pub targets: Option<Values>,
+    /// The label of each prediction that has one, if the metrics or the loss need them. A mixed sample has that of its
+    /// largest part.
+    pub labels: Vec<Option<u32>>,
 }
 
 /// Adds up the losses and metrics of all outputs over the steps on one split.
@@ -53,7 +55,12 @@ struct HeadAccumulator<'g> {
     predictions: usize,
     right: f64,
     rankings: Rankings,
+    /// For `multilabel`, each class is a choice between two.
+    of_labels: Vec<Rankings>,
+    entities: EntityCounts,
     errors: Errors,
+    /// The errors of a reconstruction, before its input was normalised.
+    errors_of_pixels: Errors,
     /// For each metric of tensor code, its sum and the number of samples in that.
     of_code: Vec<[f64; 2]>,
 }
@@ -70,7 +77,10 @@ impl<'g> Accumulator<'g> {
             predictions: 0,
             right: 0.0,
             rankings: Rankings::default(),
+            of_labels: Vec::new(),
+            entities: EntityCounts::default(),
             errors: Errors::default(),
+            errors_of_pixels: Errors::default(),
             of_code: vec![[0.0; 2]; supervision.objective.code_metrics.len()],
         };
         Self { split, heads: supervisions.iter().map(head).collect() }
@@ -81,10 +91,10 @@ impl<'g> Accumulator<'g> {
         self.heads.iter().map(|head| (head.supervision, head.needs_outputs()))
     }
 
-    pub fn add(&mut self, split: &Split, micro_batches: &[Scores<Vec<f32>>]) {
+    pub fn add(&mut self, micro_batches: &[Scores<Vec<f32>>]) {
         for micro_batch in micro_batches {
             for head in &micro_batch.heads {
-                self.heads[head.index].add(split, micro_batch, head);
+                self.heads[head.index].add(micro_batch, head);
             }
             for MetricScores { head, metric, scores } in &micro_batch.metrics {
                 let [sum, count] = &mut self.heads[*head].of_code[*metric];
@@ -153,54 +163,104 @@ impl HeadAccumulator<'_> {
     fn needs_outputs(&self) -> bool {
         let objective = self.supervision.objective;
         (objective.has_accuracy() && !objective.reads_labels())
+            || matches!(objective.loss, Loss::WeightedBce(_))
             || self.metrics.iter().any(|&metric| !self.follows_from_loss(metric))
     }
 
-    fn add(&mut self, split: &Split, micro_batch: &Scores<Vec<f32>>, head: &HeadScores<Vec<f32>>) {
+    fn add(&mut self, micro_batch: &Scores<Vec<f32>>, head: &HeadScores<Vec<f32>>) {
+        let ignored = head.labels.iter().filter(|label| label.is_none()).count();
+        let predictions = micro_batch.samples * self.supervision.shape.positions() - ignored;
+        self.predictions += predictions;
+        self.add_losses(head, predictions, micro_batch.is_mixed);
+        let Some(outputs) = &head.outputs else { return };
+        match (self.supervision.objective.task, &head.targets) {
+            (task, _) if task.has_classes() => self.add_classes(outputs, &head.labels),
+            (Task::Multilabel, Some(targets)) => self.add_labels(outputs, targets),
+            (_, Some(targets)) => self.add_numbers(outputs, targets),
+            _ => {}
+        }
+    }
+
+    fn add_losses(&mut self, head: &HeadScores<Vec<f32>>, predictions: usize, is_mixed: bool) {
         let (supervision, width) = (self.supervision, self.supervision.shape.channels());
-        let (loss, reads_labels) = (&supervision.objective.loss, supervision.objective.reads_labels());
-        self.predictions += micro_batch.samples.len() * supervision.shape.positions();
-        if reads_labels {
-            for &[loss, right] in head.scores.as_chunks().0 {
+        let loss = &supervision.objective.loss;
+        let counts = |prediction: usize| head.labels.get(prediction).is_none_or(Option::is_some);
+        if supervision.objective.reads_labels() {
+            for (_, &[loss, right]) in head.scores.as_chunks().0.iter().enumerate().filter(|&(at, _)| counts(at)) {
                 self.minimised += f64::from(loss);
                 self.right += f64::from(right);
             }
             (self.reported, self.terms) = (self.minimised, self.predictions as f64);
+            return;
         } else if loss.is_code() {
             head.scores.iter().for_each(|&score| self.minimised += f64::from(score));
-            self.reported = self.minimised;
-        } else {
-            for (&score, column) in head.scores.iter().zip((0..width).cycle()) {
-                self.minimised += f64::from(score) * head.mean_weight;
-                self.reported += f64::from(score) * head.mean_weight * supervision.unit(column);
-            }
+            (self.reported, self.terms) = (self.minimised, self.terms + head.scores.len() as f64);
+            return;
         }
-
-        let labels = (supervision.objective.task.has_classes() && self.needs_outputs())
-            .then(|| supervision.labels(split, &micro_batch.samples));
+        for (at, &score) in head.scores.iter().enumerate().filter(|&(at, _)| counts(at / width)) {
+            let weight = match (loss, &head.targets) {
+                (Loss::CrossEntropy { .. }, _) => head.mean_weight,
+                (Loss::WeightedBce(_), Some(targets)) => supervision.unweighed(at % width, targets[at]).1.into(),
+                _ => 1.0,
+            };
+            self.minimised += f64::from(score) * weight;
+            self.reported += f64::from(score) * weight * supervision.unit(at % width);
+        }
         self.terms += match loss {
-            _ if reads_labels => 0.0,
-            Loss::CrossEntropy { weights: Some(weights), .. } if !micro_batch.is_mixed => {
-                labels.iter().flatten().map(|&label| weights[label]).sum()
+            Loss::CrossEntropy { weights: Some(weights), .. } if !is_mixed => {
+                head.labels.iter().flatten().map(|&label| weights[label as usize]).sum()
             }
-            Loss::CrossEntropy { .. } => (head.scores.len() / width) as f64,
-            _ => head.scores.len() as f64,
+            Loss::CrossEntropy { .. } => predictions as f64,
+            _ => (predictions * width) as f64,
         };
-        let Some(outputs) = &head.outputs else { return };
-        for (row, label) in outputs.chunks_exact(width).zip(labels.into_iter().flatten()) {
-            // A single logit is that of class 1 against class 0.
-            let pair = [0.0, row[0]];
-            let row = if width == 1 && (*loss == Loss::Bce || loss.is_code()) { &pair } else { row };
-            let is_right =
-                self.rankings.add(row, label, self.metrics, matches!(loss, Loss::CrossEntropy { .. } | Loss::Code(_)));
-            self.right += f64::from(is_right && !reads_labels);
+    }
+
+    fn add_classes(&mut self, outputs: &[f32], labels: &[Option<u32>]) {
+        let Supervision { objective, shape, tag_scheme, .. } = self.supervision;
+        let (loss, width) = (&objective.loss, shape.channels());
+        let compete = matches!(loss, Loss::CrossEntropy { .. } | Loss::Code(_));
+        for (outputs, labels) in outputs.chunks_exact(shape.elements()).zip(labels.chunks_exact(shape.positions())) {
+            let mut sentence = Vec::new();
+            for (row, label) in outputs.chunks_exact(width).zip(labels) {
+                let Some(label) = label.map(|label| label as usize) else { continue };
+                // A single logit is that of class 1 against class 0.
+                let pair = [0.0, row[0]];
+                let row = if width == 1 && (loss.is_bce() || loss.is_code()) { &pair } else { row };
+                let is_right = self.rankings.add(row, label, self.metrics, compete);
+                self.right += f64::from(is_right && !objective.reads_labels());
+                sentence.extend(tag_scheme.as_ref().map(|_| [label, largest(row)]));
+            }
+            tag_scheme.iter().for_each(|scheme| self.entities.add(scheme, &sentence));
         }
-        if let Some(targets) = head.targets.as_ref().filter(|_| !supervision.objective.task.has_classes()) {
-            for ((&output, &target), column) in outputs.iter().zip(targets).zip((0..width).cycle()) {
-                let output = if *loss == Loss::Bce { 1.0 / (1.0 + libm::expf(-output)) } else { output };
-                // A reconstruction is judged as one column, whatever shape it is given in.
-                let judged = if supervision.objective.task == Task::Regress { column } else { 0 };
-                self.errors.add(judged, supervision.unscaled(column, output), supervision.unscaled(column, target));
+    }
+
+    /// A sample is right if all of its labels are.
+    fn add_labels(&mut self, outputs: &[f32], targets: &[f32]) {
+        let width = self.supervision.shape.channels();
+        self.of_labels.resize_with(width, Rankings::default);
+        for (outputs, targets) in outputs.chunks_exact(width).zip(targets.chunks_exact(width)) {
+            let mut is_right = true;
+            for (class, rankings) in self.of_labels.iter_mut().enumerate() {
+                let has_it = self.supervision.unweighed(class, targets[class]).0 > 0.5;
+                is_right &= rankings.add(&[0.0, outputs[class]], has_it.into(), self.metrics, true);
+            }
+            self.right += f64::from(is_right);
+        }
+    }
+
+    fn add_numbers(&mut self, outputs: &[f32], targets: &[f32]) {
+        let (supervision, width) = (self.supervision, self.supervision.shape.channels());
+        let objective = supervision.objective;
+        // An image or a reconstruction is judged as one column, and so are all steps of a forecast.
+        let is_one = objective.task == Task::Reconstruct || objective.target.scale.is_some();
+        let columns = if is_one { 1 } else { objective.target.columns() };
+        for ((&output, &target), column) in outputs.iter().zip(targets).zip((0..width).cycle()) {
+            let output = if objective.loss.is_bce() { 1.0 / (1.0 + libm::expf(-output)) } else { output };
+            let [output, target] =
+                [output, supervision.unweighed(column, target).0].map(|value| supervision.unscaled(column, value));
+            self.errors.add(column % columns, output, target);
+            if let Some(deviations) = &supervision.deviations_of_pixels {
+                self.errors_of_pixels.add(0, (output - target) * f64::from(deviations[column]), 0.0);
             }
         }
     }
@@ -210,13 +270,25 @@ impl HeadAccumulator<'_> {
         if self.terms == 0.0 { sum } else { sum / self.terms }
     }
 
+    /// Takes a score, which for `multilabel` is the mean over the classes that have one.
+    fn over_labels(&self, score: impl Fn(&Rankings) -> f64) -> f64 {
+        match &self.of_labels[..] {
+            [] => score(&self.rankings),
+            all => mean(all.iter().map(score).filter(|score| !score.is_nan())),
+        }
+    }
+
     fn value(&self, metric: Metric) -> f64 {
         match metric {
             _ if self.follows_from_loss(metric) => libm::exp(self.mean(self.minimised)),
             Metric::Top(count) => self.rankings.top(count),
-            Metric::F1 => self.rankings.f1(),
-            Metric::F1OfClass0 => self.rankings.f1_of(0),
-            Metric::Auc => self.rankings.auc(),
+            Metric::OfClasses(score) if self.supervision.tag_scheme.is_some() => self.entities.score(score),
+            Metric::OfClasses(score) => self.over_labels(|rankings| rankings.mean_score(score)),
+            Metric::OfClass0(score) => self.rankings.score_of(score, 0),
+            Metric::Auc => self.over_labels(Rankings::auc),
+            Metric::BalancedAccuracy => self.rankings.balanced_accuracy(),
+            Metric::Psnr if self.supervision.deviations_of_pixels.is_some() => self.errors_of_pixels.psnr(),
+            Metric::Psnr => self.errors.psnr(),
             Metric::Perplexity => self.rankings.perplexity(),
             Metric::Rmse => self.errors.rmse(),
             Metric::Mae => self.errors.mae(),

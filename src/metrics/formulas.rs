@@ -1,6 +1,6 @@
 //! The metrics beyond loss and accuracy, as scikit-learn defines them. One that is undefined is NaN.
 
-use crate::spec::Metric;
+use crate::spec::{ClassScore, Metric};
 
 /// Gathers what the classification metrics need. Of equal outputs the first counts as the largest.
 #[derive(Default)]
@@ -10,7 +10,7 @@ pub struct Rankings {
     ranks: Vec<usize>,
     surprise: f64,
     labels: Vec<usize>,
-    /// For `auc`: what each prediction gave each class.
+    /// For `auc` and `average_precision`: what each prediction gave each class.
     scores: Vec<f32>,
 }
 
@@ -21,13 +21,16 @@ struct Class {
     right: usize,
 }
 
+pub fn largest(outputs: &[f32]) -> usize {
+    (0..outputs.len()).fold(0, |best, class| if outputs[class] > outputs[best] { class } else { best })
+}
+
 impl Rankings {
     /// Gathers what `metrics` need, and returns whether the prediction is right. Outputs that `compete` are logits.
     pub fn add(&mut self, outputs: &[f32], label: usize, metrics: &[Metric], compete: bool) -> bool {
         self.classes.resize(outputs.len(), Class::default());
         self.ranks.resize(outputs.len(), 0);
-        let predicted =
-            (0..outputs.len()).fold(0, |best, class| if outputs[class] > outputs[best] { class } else { best });
+        let predicted = largest(outputs);
         let beats_label =
             |&class: &usize| outputs[class] > outputs[label] || (outputs[class] == outputs[label] && class < label);
         self.ranks[(0..outputs.len()).filter(beats_label).count()] += 1;
@@ -43,7 +46,7 @@ impl Rankings {
         if metrics.contains(&Metric::Perplexity) {
             self.surprise += highest - f64::from(outputs[label]) + log_total();
         }
-        if metrics.contains(&Metric::Auc) {
+        if metrics.iter().any(|metric| metric.sorts_scores()) {
             let (shift, log_total) = if compete || outputs.len() == 2 { (highest, log_total()) } else { (0.0, 0.0) };
             self.scores.extend(outputs.iter().map(|&output| (f64::from(output) - shift - log_total) as f32));
             self.labels.push(label);
@@ -68,25 +71,52 @@ impl Rankings {
         self.classes.iter().enumerate().skip(usize::from(self.classes.len() == 2))
     }
 
-    pub fn f1(&self) -> f64 {
-        mean(self.judged().map(|(class, _)| self.f1_of(class)).filter(|score| !score.is_nan()))
+    pub fn mean_score(&self, score: ClassScore) -> f64 {
+        mean(self.judged().map(|(class, _)| self.score_of(score, class)).filter(|score| !score.is_nan()))
     }
 
-    pub fn f1_of(&self, class: usize) -> f64 {
-        let Class { labelled, predicted, right } = self.classes[class];
-        2.0 * right as f64 / (labelled + predicted) as f64
+    /// A class that is neither labelled nor predicted has no score.
+    pub fn score_of(&self, score: ClassScore, class: usize) -> f64 {
+        let Some(&Class { labelled, predicted, right }) = self.classes.get(class) else { return f64::NAN };
+        let share = |part: usize, whole: usize| part as f64 / whole.max(1) as f64;
+        match score {
+            _ if labelled + predicted == 0 => f64::NAN,
+            ClassScore::F1 | ClassScore::Dice => share(2 * right, labelled + predicted),
+            ClassScore::Precision => share(right, predicted),
+            ClassScore::Recall => share(right, labelled),
+            ClassScore::Iou => share(right, labelled + predicted - right),
+            ClassScore::AveragePrecision => {
+                let (mut found, mut taken, mut sum) = (0.0, 0.0, 0.0);
+                for [members, others] in self.ties(class).into_iter().rev() {
+                    (found, taken) = (found + members, taken + members + others);
+                    sum += members * found / taken;
+                }
+                sum / labelled as f64
+            }
+        }
+    }
+
+    pub fn balanced_accuracy(&self) -> f64 {
+        mean(self.classes.iter().filter(|own| own.labelled > 0).map(|own| own.right as f64 / own.labelled as f64))
+    }
+
+    /// Counts the samples of a class, and the others, that have each score for it. The lowest score comes first.
+    fn ties(&self, class: usize) -> Vec<[f64; 2]> {
+        let scores = self.scores[class..].iter().step_by(self.classes.len());
+        let mut samples: Vec<_> = scores.zip(self.labels.iter().map(|&label| label == class)).collect();
+        samples.sort_unstable_by(|a, b| a.0.total_cmp(b.0));
+        let count = |tied: &[(&f32, bool)]| {
+            let members = tied.iter().filter(|(_, is_member)| *is_member).count() as f64;
+            [members, tied.len() as f64 - members]
+        };
+        samples.chunk_by(|a, b| a.0 == b.0).map(count).collect()
     }
 
     /// The chance that a sample of a class gets a higher score for it than another sample does. A tie counts half.
     pub fn auc(&self) -> f64 {
         let area = |(class, &Class { labelled, .. }): (usize, &Class)| {
-            let scores = self.scores[class..].iter().step_by(self.classes.len());
-            let mut samples: Vec<_> = scores.zip(self.labels.iter().map(|&label| label == class)).collect();
-            samples.sort_unstable_by(|a, b| a.0.total_cmp(b.0));
             let (mut below, mut wins) = (0.0, 0.0);
-            for tied in samples.chunk_by(|a, b| a.0 == b.0) {
-                let members = tied.iter().filter(|(_, is_member)| *is_member).count() as f64;
-                let others = tied.len() as f64 - members;
+            for [members, others] in self.ties(class) {
                 wins += members * (below + others / 2.0);
                 below += others;
             }
@@ -122,6 +152,10 @@ impl Errors {
         column.spread += deviation * (target - column.mean);
     }
 
+    pub fn psnr(&self) -> f64 {
+        -10.0 * libm::log10(mean(self.0.iter().map(|column| column.squared / column.count)))
+    }
+
     pub fn rmse(&self) -> f64 {
         mean(self.0.iter().map(|column| (column.squared / column.count).sqrt()))
     }
@@ -138,7 +172,7 @@ impl Errors {
     }
 }
 
-fn mean(values: impl Iterator<Item = f64>) -> f64 {
+pub fn mean(values: impl Iterator<Item = f64>) -> f64 {
     let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
     sum / count
 }

@@ -21,7 +21,9 @@ fn numerics(kind: DeviceKind) -> u32 {
 fn losses(objectives: &[Objective]) -> Encoded {
     match objectives {
         // The shape of the output tells the two tasks with classes apart.
-        [Objective { head: None, task, loss, weight: 1.0, .. }] if task.has_classes() => Encoded::of(loss),
+        [Objective { head: None, task, loss, weight: 1.0, .. }] if task.has_classes() && !task.is_dense() => {
+            Encoded::of(loss)
+        }
         all => Encoded::of(&Vec::from_iter(all.iter().map(|one| (one.task, &one.loss, one.weight)))),
     }
 }

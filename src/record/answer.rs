@@ -28,6 +28,14 @@ pub enum Answer {
     Error(f64),
     /// The text that a language model generates after the input.
     Text(String),
+    /// The probability of each class, of which a sample may have any number.
+    Labels(Vec<f32>),
+    /// The likeliest class of each pixel or token, with its probability.
+    Grid(Vec<(usize, f32)>),
+    /// Each word with its tag, if the tokenizer has kept it.
+    Tags(Vec<(String, Option<usize>)>),
+    /// The file that a mask or an image has been written to.
+    File(String),
 }
 
 /// Returns the top `count` classes, the most likely first. Ties go to the lower index.
@@ -66,6 +74,29 @@ pub struct Mistakes {
     pub has_classes: bool,
     /// The worst mistakes, in descending order.
     pub worst: Vec<Mistake>,
+}
+
+/// Some samples of a split, with what one output predicts beside the truth.
+pub struct Comparisons {
+    pub head: Option<String>,
+    pub split: &'static str,
+    /// They go evenly from the worst prediction to the best.
+    pub samples: Vec<Comparison>,
+}
+
+/// One sample's name, a score of its prediction in words, and how both look.
+pub struct Comparison {
+    pub sample: String,
+    pub score: String,
+    pub shown: Shown,
+}
+
+/// A prediction beside the truth.
+pub enum Shown {
+    /// A PNG of the image, its target and the prediction.
+    Picture(Vec<u8>),
+    /// The first label of a window: its past, what has happened since, and the forecast of that.
+    Forecast([Vec<f64>; 3]),
 }
 
 /// One sample that a model gets wrong.

@@ -17,6 +17,9 @@ pub struct DataFacts {
     pub largest_shape: Option<Vec<usize>>,
     /// The shape after the transforms, if all samples get the same one.
     pub input: Option<Vec<usize>>,
+    /// The shape of each input, if a model gets several.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub inputs: IndexMap<String, Vec<usize>>,
     pub vocabulary: Option<usize>,
     pub targets: Vec<TargetFacts>,
     pub columns: Vec<ColumnFacts>,
@@ -68,6 +71,9 @@ pub struct ColumnFacts {
     pub kind: &'static str,
     /// The number of values that it adds to a sample.
     pub width: usize,
+    /// The place of the first of those.
+    #[serde(skip)]
+    pub start: usize,
     pub categories: Vec<String>,
     pub missing: usize,
     /// What a missing number becomes.

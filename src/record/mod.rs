@@ -12,7 +12,7 @@ mod run;
 mod timing;
 mod topic;
 
-pub use answer::{Answer, Answers, Evaluation, Head, Mistake, Mistakes, likeliest};
+pub use answer::{Answer, Answers, Comparison, Comparisons, Evaluation, Head, Mistake, Mistakes, Shown, likeliest};
 pub use checkpoint::{
     Checkpoint, CheckpointId, CheckpointIndex, CheckpointReason, PatienceState, Plateau, PrefixKey, Progress, Resumed,
     TensorReader,
@@ -23,7 +23,7 @@ pub use event::{Event, Garbage, Observer, Subject, TrainingEvent};
 pub use facts::{ClassFacts, ColumnFacts, DataFacts, Member, TargetFacts};
 pub use id::TrialId;
 pub use result::{
-    Epoch, Metrics, Provenance, Status, StoredWeights, TargetScaling, Tensor, TrialResult, Warning, Weights,
+    Baseline, Epoch, Metrics, Provenance, Status, StoredWeights, TargetScaling, Tensor, TrialResult, Warning, Weights,
     shown_metrics,
 };
 pub use run::{BASE, Listing, REPEATS, Row, Run, RunEntry, VARIANT, without_repeats};

@@ -64,6 +64,14 @@ pub struct Warning {
     pub message: String,
 }
 
+/// What always making one guess would score on a trial's data.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Baseline {
+    /// The guess in words, such as "the mean".
+    pub guess: String,
+    pub metrics: IndexMap<String, f64>,
+}
+
 /// The outcome of one trial, as `result.json` holds it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TrialResult {
@@ -91,6 +99,8 @@ pub struct TrialResult {
     pub scale: Option<PlacementSize>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub baselines: Vec<Baseline>,
     /// Why it has failed. Such a result is never stored.
     #[serde(skip)]
     pub cause: Option<String>,
@@ -141,6 +151,7 @@ impl TrialResult {
             staleness: None,
             scale: None,
             warnings: Vec::new(),
+            baselines: Vec::new(),
             cause: None,
         }
     }
@@ -216,11 +227,18 @@ pub struct Weights {
 }
 
 /// Undoes the standardisation of a regression: each target is `output * std + mean`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TargetScaling {
     pub head: Option<String>,
     pub mean: Vec<f64>,
     pub std: Vec<f64>,
+}
+
+impl TargetScaling {
+    /// Returns the mean and the deviation of an output's element. The channels of an image come round with each pixel.
+    pub fn of(&self, element: usize) -> (f64, f64) {
+        (self.mean[element % self.mean.len()], self.std[element % self.std.len()])
+    }
 }
 
 impl Weights {

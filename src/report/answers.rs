@@ -12,6 +12,11 @@ fn short(value: f32) -> f64 {
     value.to_string().parse().unwrap_or(f64::NAN)
 }
 
+/// Returns the classes that are more likely than not.
+fn chosen<'l>(labels: &'l [String], probabilities: &[f32]) -> Vec<&'l str> {
+    labels.iter().zip(probabilities).filter(|(_, own)| **own > 0.5).map(|(label, _)| label.as_str()).collect()
+}
+
 fn fields(Head { labels, .. }: &Head, answer: &Answer, top: Option<usize>) -> Vec<(&'static str, Value)> {
     match answer {
         Answer::Classes(all) => {
@@ -22,10 +27,25 @@ fn fields(Head { labels, .. }: &Head, answer: &Answer, top: Option<usize>) -> Ve
         Answer::Values(values) => vec![("value", if let [one] = values[..] { json!(one) } else { json!(values) })],
         Answer::Error(error) => vec![("error", json!(error))],
         Answer::Text(text) => vec![("text", json!(text))],
+        Answer::Labels(all) => {
+            let each = labels.iter().cloned().zip(all.iter().map(|&own| json!(short(own))));
+            vec![("labels", json!(chosen(labels, all))), ("probabilities", Map::from_iter(each).into())]
+        }
+        Answer::Grid(all) => vec![("tags", all.iter().map(|&(class, _)| json!(labels.get(class))).collect())],
+        Answer::Tags(all) => {
+            let (words, tags): (Vec<_>, Vec<_>) =
+                all.iter().map(|(word, tag)| (word, tag.and_then(|tag| labels.get(tag)))).unzip();
+            vec![("words", json!(words)), ("tags", json!(tags))]
+        }
+        Answer::File(path) => vec![("file", json!(path))],
     }
 }
 
 fn cells(Head { labels, .. }: &Head, answer: &Answer, top: Option<usize>, format: Format) -> Vec<(String, Cell)> {
+    let tags = |all: &mut dyn Iterator<Item = Option<usize>>| {
+        let names = all.map(|tag| tag.and_then(|tag| labels.get(tag)).map_or("-", String::as_str));
+        vec![("tags".into(), Cell::new(Vec::from_iter(names).join(" ")))]
+    };
     match answer {
         Answer::Classes(all) => {
             let first = likeliest(all, top.unwrap_or(1)).into_iter().enumerate().flat_map(|(rank, class)| {
@@ -44,6 +64,14 @@ fn cells(Head { labels, .. }: &Head, answer: &Answer, top: Option<usize>, format
         }
         Answer::Error(error) => vec![("error".into(), Cell::rounded(*error, 4))],
         Answer::Text(text) => vec![("text".into(), Cell::new(&**text))],
+        Answer::Labels(all) => {
+            let each = labels.iter().zip(all).filter(|_| format == Format::Csv);
+            let each = each.map(|(label, &own)| (format!("p:{label}"), Cell::csv_only(short(own))));
+            [("labels".into(), Cell::new(chosen(labels, all).join(", ")))].into_iter().chain(each).collect()
+        }
+        Answer::Grid(all) => tags(&mut all.iter().map(|&(class, _)| Some(class))),
+        Answer::Tags(all) => tags(&mut all.iter().map(|&(_, tag)| tag)),
+        Answer::File(path) => vec![("file".into(), Cell::new(&**path))],
     }
 }
 

@@ -49,7 +49,9 @@ fn table(title: String, mut rows: Vec<TableRow>) -> TextTable {
 }
 
 fn splits(facts: &DataFacts) -> TextTable {
-    let mut title = format!("{} ({}): samples of {:?}", facts.name, facts.source, facts.shape);
+    let inputs = Vec::from_iter(facts.inputs.iter().map(|(name, dims)| format!("{name} {dims:?}")));
+    let shape = if inputs.is_empty() { format!("{:?}", facts.shape) } else { inputs.join(", ") };
+    let mut title = format!("{} ({}): samples of {shape}", facts.name, facts.source);
     title.extend(facts.largest_shape.iter().map(|largest| format!(" to {largest:?}")));
     title.extend(facts.vocabulary.map(|vocabulary| format!(" ids below {vocabulary}")));
     let is_changed = |input: &&Vec<usize>| **input != facts.shape || facts.largest_shape.is_some();
@@ -86,13 +88,13 @@ fn inputs(facts: &DataFacts) -> Option<TextTable> {
         row.with("mean", Cell::rounded(offset + f64::from(facts.mean[at]), 4))
             .with("std", Cell::rounded(f64::from(facts.std[at]), 4))
     };
-    let mut start = 0;
     let columns = facts.columns.iter().map(|column| {
         let mut row = row(facts).with("column", Cell::new(&*column.name)).with("type", Cell::new(column.kind));
         row = row.with("width", Cell::new(column.width)).with("missing", Cell::new(column.missing));
-        start += column.width;
         match column.kind {
             "text" => row.with("cut", Cell::new(column.cut)),
+            "id" => row.with("unknown", Cell::new(column.unknown)),
+            "picture" => row,
             "category" => {
                 let more = (column.width > CATEGORIES_SHOWN).then_some("…");
                 let shown: Vec<_> =
@@ -101,7 +103,8 @@ fn inputs(facts: &DataFacts) -> Option<TextTable> {
                 row.with("unknown", Cell::new(column.unknown))
                     .with("categories", Cell::shown_as(column.categories.join(", "), shown))
             }
-            _ => moments(row, start - 1, column.offset).with_optional("marked", column.marked.then(|| Cell::new(true))),
+            _ => moments(row, column.start, column.offset)
+                .with_optional("marked", column.marked.then(|| Cell::new(true))),
         }
     });
     let channels =

@@ -7,7 +7,7 @@ use super::document::Document;
 use super::summary::{Spread, Summary, SummaryRow, bases, metric};
 use super::table::{Cell, TableRow, TextTable};
 use crate::diagnostic::first_of;
-use crate::record::{Listing, Metrics, REPEATS, Row, Run, Status, TimeBreakdown, TrialResult, Warning};
+use crate::record::{Baseline, Listing, Metrics, REPEATS, Row, Run, Status, TimeBreakdown, TrialResult, Warning};
 use crate::spec::{Positive, describe_axes};
 
 /// Returns the JSON object of one result.
@@ -23,6 +23,7 @@ pub(super) fn object(run: &Run, Row { axes, cached, best, gain, result }: &Row) 
     provenance(result).into_iter().for_each(|(key, value)| object[key] = value);
     (object["time"], object["staleness"]) = (json!(result.time), json!(result.staleness));
     object["warnings"] = json!(result.warnings);
+    object["baselines"] = json!(result.baselines);
     let mut entries = run.trials.iter().filter(|entry| !entry.choices.positives.is_empty());
     if let Some(entry) = entries.find(|entry| entry.trial == result.trial && entry.axes == *axes) {
         object["positive"] = entry.choices.positives.iter().map(|own| (own.metric.clone(), json!(own.name))).collect();
@@ -50,6 +51,26 @@ pub(super) fn positives<'p>(all: impl Iterator<Item = &'p Positive>) -> Option<S
         all.map(|Positive { metric, name, .. }| format!("{metric} is that of the class {name:?}")),
     );
     (!each.is_empty()).then(|| Vec::from_iter(each).join("; "))
+}
+
+/// Says what always making the same guess would score. Trials with different data give a range.
+fn baselines(rows: &[Row]) -> Option<String> {
+    let mut guesses = IndexMap::<_, IndexMap<_, [f64; 2]>>::new();
+    for Baseline { guess, metrics } in rows.iter().flat_map(|row| &row.result.baselines) {
+        for (key, &value) in metrics {
+            let [least, most] = guesses.entry(guess).or_default().entry(key).or_insert([value; 2]);
+            (*least, *most) = (least.min(value), most.max(value));
+        }
+    }
+    let score =
+        |(key, ends): (&&String, &[f64; 2])| match ends.map(|end| Cell::rounded(end, 4).shown.unwrap_or_default()) {
+            [least, most] if least == most => format!("{key} {least}"),
+            [least, most] => format!("{key} {least} to {most}"),
+        };
+    let lines = guesses.iter().map(|(guess, metrics)| {
+        format!("always guessing {guess} gives {}", Vec::from_iter(metrics.iter().map(score)).join(", "))
+    });
+    (!guesses.is_empty()).then(|| Vec::from_iter(lines).join("; "))
 }
 
 /// Returns a line for each warning that is stored with any of the `rows`.
@@ -243,6 +264,7 @@ pub(super) fn table(summary: &Summary, merges_repeats: bool) -> TextTable {
         merges_repeats.then(|| "± is the standard deviation over the trials of a line".into()),
         has_unfinished_repeats.then(|| "trials with a repeat that has not finished cannot be best".into()),
         has_variants.then(|| format!("vs_base is in {}", summary.headline.metric)),
+        baselines(&summary.listing.rows),
     ];
     TextTable::new(lines).with_footer(Vec::from_iter(remarks.into_iter().flatten()).join("; "))
 }

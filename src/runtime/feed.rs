@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::executor::{Executor, Frame};
 use crate::backend::Fetched;
 use crate::backend::error::{RunError, RunResult};
-use crate::data::{Batch, MicroBatch, Preprocessing};
+use crate::data::{Batch, MicroBatch};
 use crate::ir::model::Fed;
 use crate::ir::program::ValueId;
 use crate::metrics::accumulator::{Accumulator, HeadScores, MetricScores, Scores};
@@ -21,18 +21,18 @@ pub struct Feed<'a> {
 }
 
 impl<'a> Feed<'a> {
-    /// `batch` has the positions whose losses are weighed against each other.
-    pub fn new(accumulator: &Accumulator<'a>, recipe: &Preprocessing<'a>, batch: &[usize]) -> Self {
-        let (split, is_mixed) = (recipe.split, recipe.mixes() > 0);
+    /// The losses of the samples in `batch` are weighed against each other.
+    pub fn new(accumulator: &Accumulator<'a>, batch: &Batch<'a>) -> Self {
+        let is_mixed = batch.preprocessing.mixes() > 0;
         // PyTorch divides the weighted loss of mixed targets by their number, and not by their weights.
         let weigh = |(supervision, needs_outputs): (&'a Supervision<'a>, bool)| {
-            (supervision, if is_mixed { 1.0 } else { supervision.mean_weight(split, batch) }, needs_outputs)
+            (supervision, if is_mixed { 1.0 } else { supervision.mean_weight(batch) }, needs_outputs)
         };
         Self { split_name: accumulator.split, is_mixed, supervisions: accumulator.needs().map(weigh).collect() }
     }
 
     pub fn training(supervisions: &'a [Supervision<'a>], batch: &Batch<'a>) -> Arc<Self> {
-        Arc::new(Self::new(&Accumulator::new(supervisions, "train"), &batch.preprocessing, &batch.positions))
+        Arc::new(Self::new(&Accumulator::new(supervisions, "train"), batch))
     }
 
     pub fn load(&self, executor: &mut Executor, frame: &mut Frame, micro_batch: &MicroBatch) -> RunResult<()> {
@@ -57,7 +57,10 @@ impl<'a> Feed<'a> {
                 Fed::View(view) => {
                     micro_batch.batch.write_view(view, micro_batch.range.clone(), to).map_err(RunError::Data)
                 }
-                Fed::Target(output, part) => self.supervisions[output].0.write_part(micro_batch, part, to),
+                Fed::Target(output, part) => {
+                    let (supervision, mean_weight, _) = self.supervisions[output];
+                    supervision.write_part(micro_batch, part, mean_weight, to)
+                }
                 Fed::Parameter | Fed::Gradient | Fed::State(_) => unreachable!("an update supplies these itself"),
             })?;
         }
@@ -73,20 +76,31 @@ impl<'a> Feed<'a> {
         executor.check_indices(frame)?;
         let (program, mut heads, mut metrics) = (Rc::clone(&frame.program), Vec::new(), Vec::new());
         let mut fetch = |value| executor.fetch(frame, value, micro_batch.range.len());
-        for (index, (&(_, mean_weight, needs_outputs), head)) in
+        for (index, (&(supervision, mean_weight, needs_outputs), head)) in
             self.supervisions.iter().zip(&program.heads).enumerate()
         {
             if program.has(head.scores) {
                 let scores = fetch(head.scores)?;
                 let outputs = head.output.filter(|_| needs_outputs).map(&mut fetch).transpose()?;
                 let targets = head.targets.filter(|_| needs_outputs).map(|[_, targets]| fetch(targets)).transpose()?;
-                heads.push(HeadScores { index, mean_weight, scores, outputs, targets });
+                let objective = supervision.objective;
+                let needs_labels =
+                    objective.task.has_classes() && objective.predicts && (needs_outputs || objective.may_ignore());
+                let labels = needs_labels.then(|| supervision.labels(&micro_batch.batch, micro_batch.range.clone()));
+                heads.push(HeadScores {
+                    index,
+                    mean_weight,
+                    scores,
+                    outputs,
+                    targets,
+                    labels: labels.unwrap_or_default(),
+                });
             }
             for (metric, &value) in head.metrics.iter().enumerate().filter(|&(_, &value)| program.has(value)) {
                 metrics.push(MetricScores { head: index, metric, scores: fetch(value)? });
             }
         }
-        let samples = micro_batch.batch.leading(micro_batch.range.clone());
+        let samples = micro_batch.range.len();
         Ok(Scores { is_mixed: self.is_mixed, samples, heads, metrics })
     }
 }
@@ -96,9 +110,10 @@ impl Scores<Fetched> {
     pub fn wait(self) -> RunResult<Scores<Vec<f32>>> {
         let (mut heads, mut metrics) = (Vec::new(), Vec::new());
         let wait = |values: Option<Fetched>| values.map(|values| values()).transpose();
-        for HeadScores { index, mean_weight, scores, outputs, targets } in self.heads {
+        for HeadScores { index, mean_weight, scores, outputs, targets, labels } in self.heads {
             heads.push(HeadScores {
                 index,
+                labels,
                 mean_weight,
                 scores: scores()?,
                 outputs: wait(outputs)?,

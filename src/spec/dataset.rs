@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DataSource, Digest, Legend, Located, PerHead, Pipeline, SPLITS, Shape, Task};
+use super::{DataSource, Digest, InputColumns, Legend, Located, NamedInput, PerHead, Pipeline, SPLITS, Shape, Task};
 use crate::diagnostic::Diagnostic;
 
 /// A dataset as a spec declares it: its sources, its splits and its preprocessing.
@@ -17,6 +17,7 @@ pub struct Dataset {
     pub group: Option<Located<GroupBy>>,
     /// The column that orders the rows.
     pub time: Option<Located<String>>,
+    pub window: Option<Located<SeriesWindow>>,
     /// How equal samples are treated. With `None`, the data decides.
     pub duplicates: Option<Duplicates>,
     /// The fingerprint records of the samples that pretrained weights have seen. None of those is evaluated.
@@ -49,6 +50,13 @@ impl Dataset {
         (0..SPLITS.len()).filter_map(|split| self.source_of(split))
     }
 
+    pub fn sources_mut(&mut self) -> impl Iterator<Item = &mut DataSource> {
+        let held_out = [&mut self.val, &mut self.test].into_iter().flatten();
+        let held_out =
+            held_out.filter_map(|own| if let Holdout::Source(source) = &mut own.value { Some(source) } else { None });
+        [&mut self.train.value].into_iter().chain(held_out)
+    }
+
     /// Returns where the split with this index in `SPLITS` comes from, if it is held out.
     pub fn holdout(&self, split: usize) -> Option<&Located<Holdout>> {
         [&None, &self.val, &self.test][split].as_ref()
@@ -60,6 +68,14 @@ impl Dataset {
             Some(Located { value: Holdout::Source(source), .. }) => Some(source),
             _ => (split == 0).then_some(&self.train.value),
         }
+    }
+
+    pub fn named_inputs(&self) -> &[(String, InputColumns)] {
+        if let Some(Columns::Inputs(all)) = &self.columns { all } else { &[] }
+    }
+
+    pub fn has_pictures(&self) -> bool {
+        self.named_inputs().iter().any(|(_, input)| matches!(input, InputColumns::Pictures { .. }))
     }
 
     pub fn group_column(&self) -> Option<&str> {
@@ -75,19 +91,27 @@ impl Dataset {
                 DataSource::Table { label, .. } => label.get(head).map_or(1, Vec::len),
                 _ => 1,
             };
-            let (task, classes) = match (task.as_deref(), &*self.train) {
+            let steps = self.window.as_ref().map(|window| window.steps);
+            let columns = columns * steps.unwrap_or(1);
+            let (task, classes) = match (task.as_deref().or(self.train.implied_task(head).as_ref()), &*self.train) {
+                (Some(Task::Regress), _) if self.train.pairs_images() => {
+                    return Ok(Target { scale: Some(0), ..Target::new(Task::Regress, classes.ok_or(())?) });
+                }
+                (Some(Task::NextToken) | None, &DataSource::Tokens { vocabulary, .. }) => (Task::NextToken, vocabulary),
+                (Some(&task @ (Task::Segment | Task::Tag | Task::Multilabel)), _) => (task, classes.ok_or(())?),
                 (Some(Task::Regress), _) => (Task::Regress, classes.unwrap_or(columns)),
                 (Some(Task::Reconstruct), _) => (Task::Classify, classes.unwrap_or(1)),
                 (None, DataSource::Text { .. }) => (Task::NextToken, classes.ok_or(())?),
                 (None, _) if classes == Some(1) || columns > 1 => (Task::Regress, classes.unwrap_or(columns)),
                 _ => (Task::Classify, classes.ok_or(())?),
             };
-            Ok::<_, ()>(Target::new(task, classes))
+            Ok::<_, ()>(Target { steps, ..Target::new(task, classes) })
         };
         let targets = self.tasks.try_map(target).ok();
         let shape = match *self.train {
             DataSource::Cifar { .. } => Some(DataSource::CIFAR_SHAPE),
-            DataSource::Text { context, .. } => Some(Shape::Tokens {
+            DataSource::Audio { clip, .. } => Some(clip.shape()),
+            DataSource::Text { context, .. } | DataSource::Tokens { context, .. } => Some(Shape::Tokens {
                 count: context,
                 vocabulary: targets.as_ref().map_or(0, |targets| targets.first().classes),
             }),
@@ -95,6 +119,16 @@ impl Dataset {
         };
         (shape, targets)
     }
+}
+
+/// How the rows of a series are cut into samples.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SeriesWindow {
+    /// A sample has so many rows, and its target is the label of the `steps` rows after them.
+    pub past: usize,
+    pub steps: usize,
+    /// The longest step between two rows of a window, in days or in the numbers of the `time` column.
+    pub max_gap: Option<f64>,
 }
 
 /// What identifies the samples that belong together, such as those of one patient.
@@ -135,6 +169,8 @@ pub enum Cache {
 pub enum Columns {
     Only(Vec<String>),
     AllBut(Vec<String>),
+    /// The model gets each of these under its name.
+    Inputs(Vec<(String, InputColumns)>),
 }
 
 /// Where the samples of a validation or test split come from.
@@ -173,11 +209,25 @@ pub struct Target {
     pub classes: usize,
     /// The least and the greatest target of a regression, where they are known.
     pub range: Option<[f64; 2]>,
+    /// A forecast has so many steps, each with all its columns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steps: Option<usize>,
+    /// A target that is an image has `classes` channels, and sides so many times those of the input. 0 is not yet known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scale: Option<usize>,
+    /// Whether some pixels or tokens of the data have no label, other than padding.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_ignored: bool,
 }
 
 impl Target {
     pub fn new(task: Task, classes: usize) -> Self {
-        Self { task, classes, range: None }
+        Self { task, classes, range: None, steps: None, scale: None, has_ignored: false }
+    }
+
+    /// The number of a regression's columns, each of which a forecast has for all its steps.
+    pub fn columns(&self) -> usize {
+        self.classes / self.steps.unwrap_or(1)
     }
 
     pub fn may_lie_within(&self, [least, most]: [f64; 2]) -> bool {
@@ -202,6 +252,12 @@ pub struct Description {
     /// The id that fills up a text. A result that was trained without masking it has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub padding: Option<u32>,
+    /// The parts of a sample, if the model takes several inputs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<NamedInput>,
+    /// How often the training split has each class.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class_counts: Option<PerHead<Vec<usize>>>,
     /// Whether this is only what the dataset declares, with no look at its files.
     #[serde(skip)]
     pub is_only_declared: bool,
@@ -222,6 +278,8 @@ impl Description {
             holds_pixels: true,
             examples: Vec::new(),
             padding: None,
+            inputs: Vec::new(),
+            class_counts: None,
             is_only_declared: false,
             legend: Arc::default(),
             remarks: Vec::new(),
@@ -233,7 +291,9 @@ impl Description {
         /// So few numbers may match the size of an image by chance.
         const FEW: usize = 4;
         let (Shape::Image { .. }, Some(target)) = (self.shape, self.targets.get(head)) else { return false };
-        target.classes > FEW && [self.shape.positions(), self.shape.elements()].contains(&target.classes)
+        target.scale.is_none()
+            && target.classes > FEW
+            && [self.shape.positions(), self.shape.elements()].contains(&target.classes)
     }
 }
 

@@ -16,6 +16,10 @@ pub const SPLITTING: &str = "splitting";
 pub const TOKENIZER: &str = "tokenizer";
 /// The key for the least and the greatest value in an array of images that holds floats.
 pub const RANGE: &str = "range";
+/// The key for the names and the shapes of a model's inputs, if it takes several.
+pub const INPUTS: &str = "inputs";
+/// The key for the chat template of a model that was trained on dialogues.
+pub const CHAT: &str = "chat";
 /// The key for the binary outputs whose first class is the rarer one. An output without a name is `null`.
 pub const FIRST_IS_RARER: &str = "first_is_rarer";
 
@@ -43,6 +47,9 @@ pub fn input_names(legend: &Legend) -> Option<Vec<InputName>> {
     let named = |name: Value| InputName { name: name.to_string(), offset: 0.0 };
     if let Some(characters) = legend.get("vocabulary").and_then(Value::as_array) {
         return Some(characters.iter().cloned().map(named).collect());
+    }
+    if legend.contains_key(INPUTS) {
+        return None;
     }
     let (mut names, mut missing_flags) = (Vec::new(), Vec::new());
     for column in legend.get("columns")?.as_array()? {

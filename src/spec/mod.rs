@@ -1,15 +1,18 @@
 //! Plain typed settings: what a spec means once the front end has resolved its names and evaluated it.
 
+mod clip;
 mod cluster;
 mod dataset;
 mod digest;
 mod encoding;
 mod geometry;
+mod inputs;
 mod isa;
 mod layer;
 pub mod legend;
 mod located;
 mod machine;
+mod metric;
 mod objective;
 mod optimizer;
 mod per_head;
@@ -23,21 +26,24 @@ mod training;
 mod transform;
 mod trial;
 
+pub use clip::{Clip, LogMel};
 pub use cluster::{Interconnect, SlurmOptions};
 pub use dataset::{
-    Cache, Columns, Dataset, Declared, Description, Duplicates, Example, GroupBy, Holdout, Normalize, SimilarLabels,
-    Target,
+    Cache, Columns, Dataset, Declared, Description, Duplicates, Example, GroupBy, Holdout, Normalize, SeriesWindow,
+    SimilarLabels, Target,
 };
 pub use digest::Digest;
 pub use encoding::{Encode, Encoded};
 pub(crate) use encoding::{encode_records, encode_words};
 pub use geometry::{Attention, Convolution, Power, Recurrence, Window};
+pub use inputs::{InputColumns, NamedInput};
 pub use isa::Isa;
 pub use layer::{Activation, Conv, Init, Join, Layer, Padding, PoolKind, RnnCell};
 pub use legend::Legend;
 pub use located::Located;
 pub use machine::{Gpu, GpuUnavailable, Gpus, Machine};
-pub use objective::{Loss, Metric, MetricChoices, Objective, Positive, SPLITS, Task, VERSION};
+pub use metric::{ClassScore, Metric};
+pub use objective::{Loss, MetricChoices, Objective, Positive, SPLITS, Task, VERSION};
 pub use optimizer::{Optimizer, ParamGroup, Rule, Selector, Tuning, Update};
 pub use per_head::PerHead;
 pub use place::{Device, DeviceKind, Place, ServerOptions};
@@ -46,7 +52,8 @@ pub use schedule::{Curve, Period, Schedule};
 pub use search::{AxisQuery, Choices, Chooser, Patience, Search, Select, Stop};
 pub use shape::{MAX_CUDA_ELEMENTS, MAX_ELEMENTS, Shape};
 pub use source::{
-    Checksum, DataFile, DataSource, ListOptions, TableFormat, TableOptions, TextEncoding, encoding_named,
+    Checksum, DataFile, DataSource, ListOptions, PairedFiles, SourceFile, TableFormat, TableOptions, TextEncoding,
+    encoding_named,
 };
 pub use training::{Precision, Start, Training};
 pub use transform::{Border, Pipeline, Transform};

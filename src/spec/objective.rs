@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Metric, Target};
+
 /// The names of a dataset's splits. The key of every metric starts with one of them.
 pub const SPLITS: [&str; 3] = ["train", "val", "test"];
 
@@ -16,10 +18,17 @@ pub enum Task {
     NextToken,
     /// The target is the input, as the model gets it.
     Reconstruct,
+    /// Each pixel has a class.
+    Segment,
+    /// Each token has a class.
+    Tag,
+    /// Each sample has any number of the classes.
+    Multilabel,
 }
 
 impl Task {
-    pub const ALL: [Task; 4] = [Task::Classify, Task::Regress, Task::NextToken, Task::Reconstruct];
+    pub const ALL: [Task; 7] =
+        [Task::Classify, Task::Regress, Task::NextToken, Task::Reconstruct, Task::Segment, Task::Tag, Task::Multilabel];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -27,15 +36,25 @@ impl Task {
             Task::Regress => "regress",
             Task::NextToken => "next_token",
             Task::Reconstruct => "reconstruct",
+            Task::Segment => "segment",
+            Task::Tag => "tag",
+            Task::Multilabel => "multilabel",
         }
     }
 
+    /// Whether each prediction is of one class among several.
     pub fn has_classes(self) -> bool {
-        matches!(self, Task::Classify | Task::NextToken)
+        matches!(self, Task::Classify | Task::NextToken | Task::Segment | Task::Tag)
+    }
+
+    /// Whether the labels have a class for each pixel or token.
+    pub fn is_dense(self) -> bool {
+        matches!(self, Task::Segment | Task::Tag)
     }
 }
 
-/// A loss function. The `weights` of cross-entropy have one entry for each class.
+/// A loss function. Class weights have one entry for each class. An empty list stands for `balanced`, until the data's
+/// counts are known.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Loss {
     CrossEntropy {
@@ -43,6 +62,8 @@ pub enum Loss {
         weights: Option<Vec<f64>>,
     },
     Bce,
+    /// `bce` with a `pos_weight`: one for all classes, or one for each.
+    WeightedBce(Vec<f64>),
     Mse,
     Mae,
     Huber {
@@ -58,7 +79,7 @@ impl Loss {
     pub fn name(&self) -> &'static str {
         match self {
             Loss::CrossEntropy { .. } => "cross_entropy",
-            Loss::Bce => "bce",
+            Loss::Bce | Loss::WeightedBce(_) => "bce",
             Loss::Mse => "mse",
             Loss::Mae => "mae",
             Loss::Huber { .. } => "huber",
@@ -71,70 +92,22 @@ impl Loss {
     }
 
     pub fn takes_logits(&self) -> bool {
-        matches!(self, Loss::CrossEntropy { .. } | Loss::Bce)
+        self.is_bce() || matches!(self, Loss::CrossEntropy { .. })
     }
-}
 
-/// A metric that a spec asks for, besides the loss and the accuracy.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Metric {
-    Top(usize),
-    /// With two classes, this is the F1 score of class 1.
-    F1,
-    F1OfClass0,
-    Auc,
-    Perplexity,
-    Rmse,
-    Mae,
-    R2,
-}
+    pub fn is_bce(&self) -> bool {
+        matches!(self, Loss::Bce | Loss::WeightedBce(_))
+    }
 
-impl Metric {
-    /// The metrics that take no argument.
-    pub const PLAIN: [Metric; 6] = [Metric::F1, Metric::Auc, Metric::Perplexity, Metric::Rmse, Metric::Mae, Metric::R2];
-
-    /// Returns the last part of the metric's key in a result.
-    pub fn key(self) -> String {
+    pub fn class_weights(&self) -> Option<&[f64]> {
         match self {
-            Metric::Top(count) => return format!("top{count}"),
-            Metric::F1 => "f1",
-            Metric::F1OfClass0 => return format!("f1{}", Positive::CLASS_0),
-            Metric::Auc => "auc",
-            Metric::Perplexity => "perplexity",
-            Metric::Rmse => "rmse",
-            Metric::Mae => "mae",
-            Metric::R2 => "r2",
-        }
-        .into()
-    }
-
-    pub fn suits(self, task: Task) -> bool {
-        match self {
-            Metric::Top(_) | Metric::F1 | Metric::F1OfClass0 | Metric::Perplexity => task.has_classes(),
-            Metric::Auc => task == Task::Classify,
-            Metric::Rmse | Metric::Mae => !task.has_classes(),
-            Metric::R2 => task == Task::Regress,
-        }
-    }
-
-    /// Whether a name begins as the key of any metric does.
-    pub fn has_a_split(key: &str) -> bool {
-        key.split_once('_').is_some_and(|(split, _)| SPLITS.contains(&split))
-    }
-
-    /// Whether higher is better for a key such as `val_loss` or `test_policy_top5`. `None` means no such key exists.
-    pub fn is_better_higher(key: &str) -> Option<bool> {
-        let (split, rest) = key.split_once('_')?;
-        let end = rest.rsplit('_').next().filter(|_| SPLITS.contains(&split))?;
-        match end {
-            "accuracy" | "f1" | "auc" | "r2" => Some(true),
-            "loss" | "perplexity" | "rmse" | "mae" => Some(false),
-            _ => end.strip_prefix("top")?.parse::<usize>().ok().map(|_| true),
+            Loss::CrossEntropy { weights: Some(weights), .. } | Loss::WeightedBce(weights) => Some(weights),
+            _ => None,
         }
     }
 }
 
-/// The positive class of a binary `f1`. Trials that differ in it alone share a result, which keeps both classes' scores
+/// The positive class of a binary `f1`, or of another [`ClassScore`](super::ClassScore). Trials that differ in it alone share a result, which keeps both classes' scores
 /// under separate keys. Users see the one that they have asked for, as `f1`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Positive {
@@ -209,10 +182,12 @@ pub struct Objective {
     pub predicts: bool,
     /// Whether `augment` mixes samples, and so their targets.
     pub is_mixed: bool,
-    /// The positive class, if `f1` is computed on two classes.
-    pub positive: Option<Positive>,
+    /// With two classes, the positive one of each metric that scores a single class.
+    pub positives: Vec<Positive>,
     /// Whether its targets have one number for each pixel, and so must move with the image.
     pub is_a_mask: bool,
+    /// What the data says of the target.
+    pub target: Target,
 }
 
 impl Objective {
@@ -222,7 +197,23 @@ impl Objective {
     }
 
     pub fn has_accuracy(&self) -> bool {
-        self.task.has_classes() && self.predicts
+        (self.task.has_classes() || self.task == Task::Multilabel) && self.predicts
+    }
+
+    /// Whether some pixels or tokens may have no label, and then count in no loss and no metric.
+    pub fn may_ignore(&self) -> bool {
+        self.task.is_dense() || self.target.has_ignored
+    }
+
+    /// Whether the gradient of its built-in loss is multiplied by weights that are fed. Cross-entropy against
+    /// probabilities has them in its targets.
+    pub fn weighs_its_gradient(&self) -> bool {
+        match self.loss {
+            Loss::WeightedBce(_) => true,
+            Loss::CrossEntropy { .. } => self.may_ignore() && self.reads_labels(),
+            Loss::Code(_) => false,
+            _ => self.may_ignore(),
+        }
     }
 
     /// Returns a metric's key in a result, such as `val_accuracy`, or `val_policy_accuracy` for a head.

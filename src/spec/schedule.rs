@@ -20,6 +20,8 @@ pub enum Curve {
     Cosine { end: f64 },
     /// A straight line from 1 to `end`.
     Linear { end: f64 },
+    /// PyTorch's `PolynomialLR`, from 1 to `end`.
+    Polynomial { power: f64, end: f64 },
     /// PyTorch's `OneCycleLR`, which reaches 1 after the fraction `peak` of the training.
     OneCycle { peak: f64 },
     /// Straight lines between points, and flat before the first and after the last.
@@ -56,7 +58,10 @@ fn ease(from: f64, to: f64, progress: f64) -> f64 {
 impl Schedule {
     /// Whether the rate of an early update depends on how long the training is.
     pub fn depends_on_length(&self) -> bool {
-        matches!(self.curve, Curve::Cosine { .. } | Curve::Linear { .. } | Curve::OneCycle { .. })
+        matches!(
+            self.curve,
+            Curve::Cosine { .. } | Curve::Linear { .. } | Curve::Polynomial { .. } | Curve::OneCycle { .. }
+        )
     }
 
     /// Returns all that determines the factors of one epoch. Schedules that agree in it have the same factors there.
@@ -85,6 +90,7 @@ impl Schedule {
             Curve::Constant | Curve::Plateau { .. } => 1.0,
             Curve::Cosine { end } => ease(1.0, end, since / span),
             Curve::Linear { end } => 1.0 + (end - 1.0) * since / span,
+            Curve::Polynomial { power, end } => end + (1.0 - end) * libm::pow((1.0 - since / span).max(0.0), power),
             Curve::OneCycle { peak } => match peak * span - 1.0 {
                 top if since < top => ease(CYCLE_START, 1.0, since / top),
                 top => ease(1.0, CYCLE_END, (since - top) / (span - 1.0 - top)),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Located, PerHead, Shape};
+use super::{Clip, Located, PerHead, Shape, Task};
 
 /// Where a data file is: on disk, in an archive, or at a URL.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,14 +49,27 @@ pub enum DataSource {
     Cifar { files: Vec<SourceFile>, test: bool },
     /// A folder of image files. Without `labels`, each subfolder is a class.
     Images { folder: SourceFile, labels: Option<PerHead<SourceFile>>, options: Box<ListOptions> },
+    /// Sound files, laid out as `Images` are.
+    Audio { folder: SourceFile, labels: Option<PerHead<SourceFile>>, options: Box<ListOptions>, clip: Clip },
     /// WebDataset shards. A label is named by the extension of its member, or by its key in the sample's JSON.
     Tar { shards: Vec<SourceFile>, label: PerHead<Option<String>> },
     /// A table with one sample in each row. `label` names the target's columns.
     Table { format: TableFormat, file: SourceFile, label: PerHead<Vec<String>>, options: Box<TableOptions> },
     /// NumPy arrays. Without `labels`, the inputs are an `.npz` file that has both.
-    Npy { inputs: SourceFile, labels: Option<PerHead<SourceFile>> },
+    /// With `labels_are_images`, each sample's target is an image.
+    Npy { inputs: PerHead<SourceFile>, labels: Option<PerHead<SourceFile>>, labels_are_images: bool },
     /// Running text for a language model. Without a tokenizer, each character is a token.
-    Text { file: SourceFile, context: usize, tokenizer: Option<SourceFile>, encoding: Option<TextEncoding> },
+    Text {
+        files: Vec<SourceFile>,
+        context: usize,
+        tokenizer: Option<SourceFile>,
+        encoding: Option<TextEncoding>,
+        random_offsets: bool,
+    },
+    /// Token ids that are mapped from a file.
+    Tokens { file: SourceFile, context: usize, vocabulary: usize, random_offsets: bool },
+    /// Conversations in JSON Lines, of which the answers are learned.
+    Dialogues { file: SourceFile, tokenizer: SourceFile, context: usize },
 }
 
 /// The file format of a table.
@@ -64,6 +77,10 @@ pub enum DataSource {
 pub enum TableFormat {
     Csv,
     Parquet,
+    JsonLines,
+    Excel,
+    /// A word and its tag on each line, and an empty line after each sentence.
+    Conll,
 }
 
 /// The settings for reading a table that cannot be inferred from its contents.
@@ -84,6 +101,22 @@ pub struct TableOptions {
     /// Whether a quote at the start of a cell opens it, or is a letter like any other.
     pub quotes: Option<bool>,
     pub encoding: Option<TextEncoding>,
+    /// The sheet of a workbook.
+    pub sheet: Option<String>,
+    /// The label columns that list tags, each with what separates those.
+    pub tags: Vec<(String, String)>,
+    /// The field of a CoNLL file that has the tags, counted from 0. `None` is the last.
+    pub field: Option<usize>,
+}
+
+/// The labels of images are the files of the same names in another folder.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PairedFiles {
+    /// `ignore` has the values that stand for no class, as numbers or as colours such as `#e0e0c0`.
+    Masks {
+        ignore: Option<Vec<String>>,
+    },
+    Images,
 }
 
 /// The settings for reading a table that lists images with their labels.
@@ -93,6 +126,8 @@ pub struct ListOptions {
     pub label: Option<Vec<String>>,
     pub names: Option<String>,
     pub table: TableOptions,
+    /// With this, the labels are a folder and no table.
+    pub paired: Option<PairedFiles>,
 }
 
 impl DataSource {
@@ -109,6 +144,12 @@ impl DataSource {
             Self::Tar { .. } => "tar",
             Self::Table { format: TableFormat::Csv, .. } => "csv",
             Self::Table { format: TableFormat::Parquet, .. } => "parquet",
+            Self::Table { format: TableFormat::JsonLines, .. } => "jsonl",
+            Self::Table { format: TableFormat::Excel, .. } => "excel",
+            Self::Table { format: TableFormat::Conll, .. } => "conll",
+            Self::Audio { .. } => "audio",
+            Self::Tokens { .. } => "tokens",
+            Self::Dialogues { .. } => "dialogues",
             Self::Npy { .. } => "npy",
             Self::Text { .. } => "text",
         }
@@ -118,19 +159,25 @@ impl DataSource {
     pub fn files(&self) -> Vec<&SourceFile> {
         match self {
             Self::Idx { images, labels } => [images].into_iter().chain(labels.values()).collect(),
-            Self::Npy { inputs, labels } | Self::Images { folder: inputs, labels, .. } => {
-                [inputs].into_iter().chain(labels.iter().flat_map(PerHead::values)).collect()
+            Self::Npy { inputs, labels, .. } => {
+                inputs.values().chain(labels.iter().flat_map(PerHead::values)).collect()
+            }
+            Self::Images { folder, labels, .. } | Self::Audio { folder, labels, .. } => {
+                [folder].into_iter().chain(labels.iter().flat_map(PerHead::values)).collect()
             }
             Self::Shapes { .. } | Self::Noise { .. } => Vec::new(),
             Self::Cifar { files, .. } | Self::Tar { shards: files, .. } => files.iter().collect(),
             Self::Table { file, options, .. } => [file].into_iter().chain(&options.tokenizer).collect(),
-            Self::Text { file, tokenizer, .. } => [file].into_iter().chain(tokenizer).collect(),
+            Self::Text { files, tokenizer, .. } => files.iter().chain(tokenizer).collect(),
+            Self::Tokens { file, .. } => vec![file],
+            Self::Dialogues { file, tokenizer, .. } => vec![file, tokenizer],
         }
     }
 
     pub fn tokenizer(&self) -> Option<&SourceFile> {
         match self {
             Self::Text { tokenizer, .. } => tokenizer.as_ref(),
+            Self::Dialogues { tokenizer, .. } => Some(tokenizer),
             Self::Table { options, .. } => options.tokenizer.as_ref(),
             _ => None,
         }
@@ -141,7 +188,7 @@ impl DataSource {
         match self {
             Self::Text { encoding, .. } => *encoding,
             Self::Table { options, .. } => options.encoding,
-            Self::Images { options, .. } => options.table.encoding,
+            Self::Images { options, .. } | Self::Audio { options, .. } => options.table.encoding,
             _ => None,
         }
     }
@@ -151,6 +198,7 @@ impl DataSource {
         match self {
             Self::Idx { labels, .. }
             | Self::Npy { labels: Some(labels), .. }
+            | Self::Audio { labels: Some(labels), .. }
             | Self::Images { labels: Some(labels), .. } => labels.names(),
             Self::Noise { classes, .. } => classes.names(),
             Self::Table { label, .. } => label.names(),
@@ -165,7 +213,60 @@ impl DataSource {
     }
 
     pub fn has_token_ids(&self) -> bool {
-        self.has_sentences() || matches!(self, Self::Noise { shape: Shape::Tokens { .. }, .. } | Self::Text { .. })
+        self.has_sentences()
+            || self.is_running_text()
+            || matches!(self, Self::Noise { shape: Shape::Tokens { .. }, .. } | Self::Dialogues { .. })
+    }
+
+    /// Whether its samples are runs that are cut from one long sequence of tokens.
+    pub fn is_running_text(&self) -> bool {
+        matches!(self, Self::Text { .. } | Self::Tokens { .. })
+    }
+
+    pub fn has_random_offsets(&self) -> bool {
+        matches!(self, Self::Text { random_offsets: true, .. } | Self::Tokens { random_offsets: true, .. })
+    }
+
+    /// Whether a table has a row for each of its samples.
+    pub fn has_columns(&self) -> bool {
+        match self {
+            Self::Table { format, .. } => *format != TableFormat::Conll,
+            Self::Images { labels, options, .. } | Self::Audio { labels, options, .. } => {
+                labels.is_some() && options.paired.is_none()
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether each of its samples is a file with a name.
+    pub fn has_file_names(&self) -> bool {
+        self.is_streamed() || matches!(self, Self::Audio { .. })
+    }
+
+    /// Whether its targets are images.
+    pub fn pairs_images(&self) -> bool {
+        match self {
+            Self::Images { options, .. } => options.paired == Some(PairedFiles::Images),
+            _ => matches!(self, Self::Npy { labels_are_images: true, .. }),
+        }
+    }
+
+    /// Returns the task that follows from how the labels of a head are written, if one does.
+    pub fn implied_task(&self, head: Option<&str>) -> Option<Task> {
+        match self {
+            _ if self.pairs_images() => Some(Task::Regress),
+            Self::Images { options, .. } if options.paired.is_some() => Some(Task::Segment),
+            Self::Images { options, .. } | Self::Audio { options, .. } => {
+                (!options.table.tags.is_empty()).then_some(Task::Multilabel)
+            }
+            Self::Table { format: TableFormat::Conll, .. } => Some(Task::Tag),
+            Self::Table { label, options, .. } => {
+                let columns = label.get(head)?;
+                options.tags.iter().any(|(name, _)| columns.contains(name)).then_some(Task::Multilabel)
+            }
+            Self::Dialogues { .. } => Some(Task::NextToken),
+            _ => None,
+        }
     }
 
     /// Whether its samples are decoded as they are needed, and not held in memory.

@@ -1,6 +1,6 @@
 //! Transforms and data augmentation: what is done to a sample on its way to the model, and the shape that results.
 
-use super::{Located, MAX_ELEMENTS, Shape};
+use super::{Located, LogMel, MAX_ELEMENTS, Shape};
 use crate::diagnostic::{Code, Diagnostic, Result};
 
 /// One preprocessing or augmentation step, as in torchvision. Sizes are `[height, width]`. `ResizeShorter` gives the
@@ -50,6 +50,28 @@ pub enum Transform {
         ops: usize,
         magnitude: usize,
     },
+    TrivialAugment,
+    RandomErase {
+        p: f64,
+        scale: [f64; 2],
+        ratio: [f64; 2],
+    },
+    Blur {
+        kernel: usize,
+        sigma: [f64; 2],
+        p: f64,
+    },
+    Grayscale {
+        p: f64,
+    },
+    Rotate90,
+    /// Masks up to `most` neighbouring rows of a sequence, or with `bands` of its columns.
+    Mask {
+        most: usize,
+        bands: bool,
+    },
+    /// An `audio` source takes this step over, and no sample meets it.
+    LogMel(LogMel),
     Mixup {
         alpha: f64,
     },
@@ -101,7 +123,7 @@ impl Transform {
     }
 
     pub fn is_random(self) -> bool {
-        !matches!(self, Self::ResizeShorter(_) | Self::Resize(_) | Self::CenterCrop(_))
+        !matches!(self, Self::ResizeShorter(_) | Self::Resize(_) | Self::CenterCrop(_) | Self::LogMel(_))
     }
 
     /// Whether it blends two samples into one.
@@ -111,21 +133,29 @@ impl Transform {
 
     /// Whether it may put a pixel in another place.
     pub fn moves(self) -> bool {
-        !matches!(self, Self::ColorJitter { .. } | Self::GaussianNoise { .. } | Self::Cutout { .. } | Self::Views(_))
-            && !self.mixes()
+        matches!(self, Self::RandAugment { .. } | Self::TrivialAugment)
+            || !(self.corrupts() || self.mixes() || matches!(self, Self::Views(_)))
     }
 
     /// Whether it may change what a pixel shows.
     pub fn corrupts(self) -> bool {
-        matches!(
-            self,
-            Self::ColorJitter { .. } | Self::GaussianNoise { .. } | Self::Cutout { .. } | Self::RandAugment { .. }
-        )
+        self.needs_pixels()
+            || matches!(self, Self::GaussianNoise { .. } | Self::Cutout { .. } | Self::RandomErase { .. })
+            || matches!(self, Self::Blur { .. } | Self::Mask { .. })
     }
 
     /// Whether it assumes that values lie in [0, 1].
     pub fn needs_pixels(self) -> bool {
-        matches!(self, Self::ColorJitter { .. } | Self::RandAugment { .. })
+        matches!(
+            self,
+            Self::ColorJitter { .. } | Self::RandAugment { .. } | Self::TrivialAugment | Self::Grayscale { .. }
+        )
+    }
+
+    /// Whether it may bring pixels from outside the image into it.
+    pub fn pads(self) -> bool {
+        matches!(self, Self::Crop { border: Border::Zeros, .. } | Self::Affine { .. } | Self::Elastic { .. })
+            || matches!(self, Self::RandAugment { .. } | Self::TrivialAugment)
     }
 
     pub fn size_after(self, size: [usize; 2]) -> [usize; 2] {
@@ -138,6 +168,12 @@ impl Transform {
 
     fn shape_after(self, input: Shape) -> Result<Shape, String> {
         let (channels, height, width) = match (input, self) {
+            (_, Self::LogMel(_)) => return Err("`log_mel` is the whole `transform` of a dataset of `audio`".into()),
+            (Shape::Sequence { tokens, width }, Self::Mask { most, bands }) => {
+                let (size, what) = if bands { (width, "bands") } else { (tokens, "times") };
+                return if most < size { Ok(input) } else { Err(format!("this could mask all {size} {what}")) };
+            }
+            (_, Self::Mask { .. }) => return Err(format!("this step needs a sequence, but gets {}", input.kind())),
             (Shape::Image { channels, height, width }, _) => (channels, height, width),
             (
                 Shape::Vector(_) | Shape::Sequence { .. },
@@ -158,7 +194,16 @@ impl Transform {
             Self::Cutout { size } if size >= height.max(width) => {
                 return Err(format!("a square of {size} pixels can hide all of this {height}×{width} image"));
             }
-            Self::ColorJitter { .. } | Self::RandAugment { .. } if channels != 1 && channels != 3 => {
+            Self::Rotate90 if height != width => {
+                return Err(format!("a quarter turn would give this {height}×{width} image another size"));
+            }
+            Self::Blur { kernel, .. } if kernel / 2 >= shorter => {
+                return Err(format!("a kernel of {kernel} reaches beyond all of this {height}×{width} image"));
+            }
+            Self::Grayscale { .. } if channels != 3 => {
+                return Err(format!("this step needs RGB pixels, but gets {channels} channels"));
+            }
+            _ if self.needs_pixels() && channels != 1 && channels != 3 => {
                 return Err(format!("this step needs grey or RGB pixels, but gets {channels} channels"));
             }
             _ => {}

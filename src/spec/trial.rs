@@ -113,7 +113,11 @@ impl<N> Trial<N> {
 
     /// Whether initial weights with this legend must be matched to the data by name.
     pub fn needs_matching(&self, theirs: &Legend) -> bool {
-        let classifiers = self.training.objectives.iter().filter(|objective| objective.task.has_classes());
+        let classifiers = self
+            .training
+            .objectives
+            .iter()
+            .filter(|objective| objective.task.has_classes() || objective.task == super::Task::Multilabel);
         let heads = Vec::from_iter(classifiers.map(|objective| objective.head.as_deref()));
         legend::needs_matching(theirs, &self.data.description.legend, &heads)
     }
@@ -135,7 +139,7 @@ impl<N> Trial<N> {
     pub fn metric_choices(&self) -> MetricChoices {
         let objectives = || self.training.objectives.iter();
         MetricChoices {
-            positives: objectives().filter_map(|objective| objective.positive.clone()).collect(),
+            positives: objectives().flat_map(|objective| objective.positives.clone()).collect(),
             code_metrics: objectives()
                 .flat_map(|own| own.code_metrics.iter().map(|metric| own.key("", metric)[1..].into()))
                 .collect(),

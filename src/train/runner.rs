@@ -17,6 +17,7 @@ use crate::backend::error::catch_panic;
 use crate::data::{PreparedData, TrainedOn};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::host::signals::Signals;
+use crate::metrics::baselines::baselines;
 use crate::plan::{self, Job, Segment, TrialKey};
 use crate::record::{
     CheckpointIndex, Event, Metrics, PlacementSize, Provenance, Status, Subject, TrainingEvent, TrialResult, Warning,
@@ -200,6 +201,7 @@ impl TrialRunner<'_> {
             history: progress.history,
             provenance: Some(provenance),
             warnings: warnings.into_iter().collect(),
+            baselines: baselines(&training.objectives, &data),
             time: Some(progress.spent.of(progress.seconds)),
             staleness: place.server.map(|_| progress.staleness),
             scale: Some(self.scale(segment, &place)),

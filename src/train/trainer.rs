@@ -103,7 +103,7 @@ impl<'a> Trainer<'a> {
 
     fn count(&mut self, report: StepReport, accumulator: &mut Accumulator) {
         self.spent.add(report.spent, 1.0 / (self.setup.place.devices.len() * self.setup.place.nodes) as f64);
-        accumulator.add(&self.setup.data.train, &report.scores);
+        accumulator.add(&report.scores);
     }
 
     /// Waits for the steps that one GPU has under way, and adds their scores.
@@ -121,9 +121,9 @@ impl<'a> Trainer<'a> {
         self.nodes.order(&NodeOrder::Evaluate(name.into()));
         let recipe = setup.preprocessing_to_evaluate(name, split);
         let mut accumulator = Accumulator::new(self.setup.supervisions, name);
-        let feed = Arc::new(Feed::new(&accumulator, &recipe, &all));
+        let feed = Arc::new(Feed::new(&accumulator, &Batch::new(&recipe, all.clone(), 0)));
         let batches = all.chunks(len).map(|positions| Batch::new(&recipe, positions.to_vec(), 0));
-        let mut count = |report: StepReport| accumulator.add(split, &report.scores);
+        let mut count = |report: StepReport| accumulator.add(&report.scores);
         setup.with_data_loader(&recipe, batches, |micro_batches| {
             if let Some(server) = &mut self.server {
                 return server.evaluate(&mut self.workers.first, micro_batches, &feed, count);

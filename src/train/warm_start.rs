@@ -90,6 +90,15 @@ pub fn first_weights(segment: &Segment, store: Option<&Store>, data: &PreparedDa
             alike = normalized_by_name(data, &weights, &matching, [&theirs, &own]).or(alike);
             let new_inputs = matching.sources.iter().filter(|source| source.is_none()).count();
             news.extend((new_inputs > 0).then(|| plural(new_inputs, "input")));
+        } else if [&weights.legend, &data.legend].iter().any(|own| own.contains_key(legend::INPUTS))
+            && weights.legend.get("columns") != data.legend.get("columns")
+        {
+            let message = format!(
+                "the first weights of the trial {} have other ids, words or columns among their inputs",
+                segment.id
+            );
+            return Err(Diagnostic::error(Code::Start, message)
+                .help("with several inputs, `start_from` needs the same training split"));
         }
         news.extend(match_classes(trial, &mut weights, data));
     }
@@ -143,8 +152,12 @@ fn match_inputs(
 /// Returns which classes are new, in words.
 fn match_classes(trial: &Trial<Graph>, weights: &mut StoredWeights, data: &PreparedData) -> Vec<String> {
     let (graph, mut news) = (&trial.network, Vec::new());
-    for (output, objective) in
-        trial.training.objectives.iter().enumerate().filter(|(_, own)| own.task == Task::Classify)
+    for (output, objective) in trial
+        .training
+        .objectives
+        .iter()
+        .enumerate()
+        .filter(|(_, own)| matches!(own.task, Task::Classify | Task::Segment | Task::Tag | Task::Multilabel))
     {
         let head = objective.head.as_deref();
         let [theirs, own] = [&weights.legend, &data.legend].map(|legend| legend::class_names(legend, head));

@@ -138,11 +138,18 @@ fn summary(data: &Data, prepared: &PreparedData) -> String {
         (prepared.unknown() > 0).then(|| format!("{} of a rare or new category", plural(prepared.unknown(), "value"))),
     ];
     let remarks: String = remarks.into_iter().flatten().map(|remark| format!("; {remark}")).collect();
-    let shape =
-        if data.description.examples.is_empty() { data.description.shape.to_string() } else { "several sizes".into() };
+    let shape = match &data.description.inputs[..] {
+        _ if !data.description.examples.is_empty() => "several sizes".into(),
+        [] => data.description.shape.to_string(),
+        inputs => Vec::from_iter(inputs.iter().map(|input| format!("{} {:?}", input.name, input.dims()))).join(" and "),
+    };
     let target = |(head, target): (Option<&str>, &Target)| {
         let what = match target.task {
             Task::Classify | Task::NextToken => format!("{} classes", target.classes),
+            Task::Segment => format!("{} classes of pixels", target.classes),
+            Task::Tag => format!("{} tags", target.classes),
+            Task::Multilabel => format!("any of {} classes", target.classes),
+            Task::Regress if target.scale.is_some() => "an image to regress".into(),
             Task::Regress => format!("{} to regress", plural(target.classes, "number")),
             Task::Reconstruct => "to be reconstructed".into(),
         };

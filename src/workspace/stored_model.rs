@@ -13,11 +13,11 @@ use crate::data::{DatasetRegistry, Expected, PreparedData, ReadDepth};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source};
 use crate::frontend::{self, Assignment, Request, World, syntax};
 use crate::ir::model::{Graph, NodeOp, Output, Varies};
-use crate::record::{Answer, Head, StoredWeights, TargetScaling, TrialId};
+use crate::record::{Answer, Head, StoredWeights, TargetScaling, TrialId, likeliest};
 use crate::runtime::inference::Inference;
 use crate::spec::{
-    DataSource, Dataset, Description, Device, DeviceKind, Digest, Duplicates, Loss, Objective, Shape, SimilarLabels,
-    Task, Trial,
+    DataSource, Dataset, Description, Device, DeviceKind, Digest, Duplicates, Objective, Shape, SimilarLabels, Task,
+    Trial,
 };
 use crate::train::placement::explain;
 
@@ -172,7 +172,7 @@ impl StoredModel {
         // What a regression predicts is given in the data's units, under whichever name it is asked for.
         let own = network.outputs.iter().position(|output| output.node == node);
         let mut objective = training.objectives[own.unwrap_or(0)].clone();
-        objective.predicts &= own.is_some() && objective.task == Task::Regress;
+        objective.predicts &= own.is_some() && objective.task == Task::Regress && objective.target.scale.is_none();
         training.objectives = vec![objective];
         let outputs = vec![Output { head: training.objectives[0].head.clone(), node }];
         network.value = Graph { outputs, ..Graph::clone(network) }.into();
@@ -204,9 +204,19 @@ impl StoredModel {
             let name = objective.head.as_deref();
             let target = data.description.targets.get(name).expect("each output has a target");
             let columns = match &*data.dataset.train {
-                DataSource::Table { label, .. } if target.task == Task::Regress => label.get(name).cloned(),
+                DataSource::Table { label, .. } if !target.task.has_classes() => label.get(name).cloned(),
+                DataSource::Images { options, .. } | DataSource::Audio { options, .. }
+                    if target.task == Task::Multilabel =>
+                {
+                    options.label.clone()
+                }
                 _ => None,
             };
+            let ahead = |columns: Vec<String>, steps| {
+                (1..=steps).flat_map(|step| Vec::from_iter(columns.iter().map(|own| format!("{own}+{step}")))).collect()
+            };
+            let columns =
+                columns.map(|own| target.steps.into_iter().fold(own, ahead)).filter(|own| own.len() == target.classes);
             let numbers = |count: usize| (0..count).map(|class| class.to_string()).collect();
             let labels = match objective.predicts {
                 true => self.weights.class_names(name).or(columns).unwrap_or_else(|| numbers(target.classes)),
@@ -223,18 +233,28 @@ impl StoredModel {
         let answer = |(output, objective): (usize, &Objective)| {
             let shape = graph.output_shape(output);
             let row = &outputs[output][index * shape.elements()..][..shape.elements()];
-            let is_bce = objective.loss == Loss::Bce;
+            let is_bce = objective.loss.is_bce();
             let squashed = || row.iter().map(|&value| if is_bce { sigmoid(value) } else { value });
-            match (objective.task, row) {
+            let probabilities = |row: &[f32]| match *row {
+                [logit] if is_bce || objective.loss.is_code() => vec![sigmoid(-logit), sigmoid(logit)],
+                _ if is_bce => row.iter().copied().map(sigmoid).collect(),
+                _ if !objective.loss.takes_logits() && matches!(graph.last_computing(output).op, NodeOp::Softmax) => {
+                    row.into()
+                }
+                _ => softmax(row),
+            };
+            match objective.task {
                 _ if !objective.predicts => Answer::Values(channels_first(shape, row)),
-                (Task::Regress, _) => {
+                Task::Regress => {
                     let scaling = self.scalings.iter().find(|scaling| scaling.head == objective.head);
                     let unscaled = |(column, value): (usize, f32)| {
-                        scaling.map_or(value.into(), |own| f64::from(value) * own.std[column] + own.mean[column])
+                        scaling
+                            .map(|own| own.of(column))
+                            .map_or(value.into(), |(mean, std)| f64::from(value) * std + mean)
                     };
                     Answer::Values(squashed().enumerate().map(unscaled).collect())
                 }
-                (Task::Reconstruct, _) => {
+                Task::Reconstruct => {
                     let sample = &inputs[index * input.elements()..][..input.elements()];
                     // An image that is given back flat has its channels first.
                     let is_turned = shape != input && input.dims().len() == 3;
@@ -245,14 +265,12 @@ impl StoredModel {
                         squashed().enumerate().map(|(at, value)| f64::from(value - sample[place(at)]).powi(2));
                     Answer::Error(squares.sum::<f64>() / row.len() as f64)
                 }
-                (_, &[logit]) if is_bce || objective.loss.is_code() => {
-                    Answer::Classes(vec![sigmoid(-logit), sigmoid(logit)])
+                Task::Multilabel => Answer::Labels(row.iter().copied().map(sigmoid).collect()),
+                Task::Segment | Task::Tag => {
+                    let best = |all: Vec<f32>| likeliest(&all, 1).into_iter().map(|class| (class, all[class])).next();
+                    Answer::Grid(row.chunks_exact(shape.channels()).map(probabilities).filter_map(best).collect())
                 }
-                _ if is_bce => Answer::Classes(squashed().collect()),
-                _ if !objective.loss.takes_logits() && matches!(graph.last_computing(output).op, NodeOp::Softmax) => {
-                    Answer::Classes(row.into())
-                }
-                _ => Answer::Classes(softmax(row)),
+                _ => Answer::Classes(probabilities(row)),
             }
         };
         self.trial.training.objectives.iter().enumerate().map(answer).collect()

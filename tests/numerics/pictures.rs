@@ -148,7 +148,7 @@ fn parameters_are_drawn_as_in_torchvision() {
     ];
     let row = |key: Key| {
         let mut row = [f64::from(Mix::draw(Transform::Cutmix { alpha: 0.5 }, key, blank.size()).unwrap().share); 14];
-        for op in steps.into_iter().flat_map(|step| draw::ops(step, key, &blank)) {
+        for op in steps.into_iter().flat_map(|step| draw::ops(step, key, blank.size(), 1)) {
             match op {
                 ImageOp::Resize { region: Region { start, size }, .. } => {
                     row[..4].copy_from_slice(&[start[0], start[1], size[0], size[1]].map(|at| at as f64))

@@ -6,7 +6,7 @@ use std::collections::hash_map::{Entry, HashMap};
 use super::driver::Arg::{In, Out};
 use super::driver::{CudaGraph, KernelFile, LaunchQueue, Memory, OpenGpu};
 use crate::backend::error::RunResult;
-use crate::data::{Normalizer, Split, Values};
+use crate::data::{Normalizer, Split};
 
 /// All samples of one source in a GPU's memory, not yet normalised.
 pub struct DeviceCache {
@@ -37,8 +37,8 @@ impl DeviceCache {
         };
         let [mean, scale] = normalizer.per_element(width);
         Ok(Some(Self {
-            samples: upload(held.values.as_bytes())?,
-            has_bytes: matches!(held.values, Values::Bytes(_)),
+            samples: upload(&held.values.raw(0..held.values.len()))?,
+            has_bytes: held.values.has_bytes(),
             width,
             normalizer: [upload(bytemuck::cast_slice(&mean))?, upload(bytemuck::cast_slice(&scale))?],
             graphs: Default::default(),

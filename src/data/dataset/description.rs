@@ -26,7 +26,8 @@ pub fn describe(
         bytes = bytes.saturating_add(summary.bytes);
         targets = targets.map(|head, &target| {
             let ranges = target.range.zip(summary.targets.get(head).and_then(|own| own.range));
-            Target { range: ranges.map(|(a, b)| [a[0].min(b[0]), a[1].max(b[1])]), ..target }
+            let has_ignored = target.has_ignored || summary.targets.get(head).is_some_and(|own| own.has_ignored);
+            Target { range: ranges.map(|(a, b)| [a[0].min(b[0]), a[1].max(b[1])]), has_ignored, ..target }
         });
     }
     let tasks = declared_tasks(dataset);
@@ -47,7 +48,17 @@ pub fn same_source(dataset: &Dataset) -> Result<Option<Diagnostic>> {
             }
             (DataSource::Cifar { test, .. }, DataSource::Cifar { test: other, .. }) if test != other => false,
             // One folder may hold the images of several lists.
-            (DataSource::Images { labels, .. }, DataSource::Images { labels: other, .. }) if labels != other => false,
+            (DataSource::Images { labels, .. }, DataSource::Images { labels: other, .. })
+            | (DataSource::Audio { labels, .. }, DataSource::Audio { labels: other, .. })
+                if labels != other =>
+            {
+                false
+            }
+            (DataSource::Table { options, .. }, DataSource::Table { options: other, .. })
+                if options.sheet != other.sheet =>
+            {
+                false
+            }
             (DataSource::Cifar { files, .. }, DataSource::Cifar { files: others, .. })
             | (DataSource::Tar { shards: files, .. }, DataSource::Tar { shards: others, .. }) => {
                 others.iter().all(|file| files.contains(file))
@@ -68,7 +79,7 @@ pub fn same_source(dataset: &Dataset) -> Result<Option<Diagnostic>> {
 
 /// Summarises what the dataset declares. An error lists the missing fields, and is empty where no fields would do.
 pub fn declared(dataset: &Dataset) -> Result<SourceSummary, Vec<&'static str>> {
-    if dataset.train.has_sentences() {
+    if dataset.train.has_sentences() || !dataset.named_inputs().is_empty() {
         return Err(Vec::new());
     }
     let ((shape, targets), count) = (dataset.as_declared(), &dataset.declared.count);
@@ -76,10 +87,14 @@ pub fn declared(dataset: &Dataset) -> Result<SourceSummary, Vec<&'static str>> {
     let (Some(shape), Some(targets), Some(count)) = (shape, targets, count) else {
         return Err(missing.into_iter().filter(|(_, is_missing)| *is_missing).map(|(name, _)| name).collect());
     };
-    let holds_pixels =
-        !matches!(*dataset.train, DataSource::Table { .. } | DataSource::Npy { .. } | DataSource::Text { .. });
+    let has_floats =
+        matches!(*dataset.train, DataSource::Table { .. } | DataSource::Npy { .. } | DataSource::Audio { .. });
+    let holds_pixels = !has_floats && !dataset.train.has_token_ids();
     let summary = SourceSummary::new(shape, **count, targets, holds_pixels);
-    Ok(SourceSummary { bytes: if dataset.train.is_streamed() { 0 } else { summary.bytes }, ..summary })
+    Ok(SourceSummary {
+        bytes: if dataset.train.has_file_names() || dataset.train.is_running_text() { 0 } else { summary.bytes },
+        ..summary
+    })
 }
 
 fn check_declared(dataset: &Dataset, train: &SourceSummary) -> Result<()> {
@@ -113,7 +128,10 @@ fn check_like_train(name: &str, split: &SourceSummary, train: &SourceSummary) ->
         let (ours, theirs) = (own.classes, train.targets.get(head)?.classes);
         let name = head.map_or(format!("`{name}`"), |head| format!("`{head}` of `{name}`"));
         match own.task {
-            Task::Regress if ours != theirs => {
+            _ if own.scale != train.targets.get(head)?.scale => {
+                Some(format!("the targets of {name} have another scale than those of `train`"))
+            }
+            Task::Regress | Task::Multilabel if ours != theirs => {
                 Some(format!("{name} has {}, but `train` has {theirs}", plural(ours, "target")))
             }
             _ if ours > theirs => {

@@ -7,12 +7,12 @@ use serde::Deserialize;
 use super::label_scheme::LabelScheme;
 use super::normalize::Normalizer;
 use super::prepared::PreparedData;
-use crate::data::formats::is_within_one;
+use crate::data::formats::{ChatFormat, is_within_one};
 use crate::data::transform;
 use crate::diagnostic::{Code, Diagnostic, Result, plural};
 use crate::record::StoredWeights;
-use crate::spec::legend::RANGE;
-use crate::spec::{Data, DataSource, Dataset, Located, Normalize, Shape, TableOptions, Target, Task};
+use crate::spec::legend::{CHAT, RANGE};
+use crate::spec::{Data, DataSource, Dataset, Located, Normalize, Shape, TableFormat, TableOptions, Target, Task};
 
 /// A trained model expects its inputs to be read and normalised as its training data was, which this describes.
 #[derive(Clone, Copy)]
@@ -29,10 +29,20 @@ impl Expected<'_> {
     pub fn scheme(&self, head: Option<&str>) -> LabelScheme {
         match (self.data.description.targets.get(head), self.weights.class_names(head)) {
             (_, Some(names)) => LabelScheme::Names(names),
-            (Some(&Target { task: Task::Classify | Task::NextToken, classes, .. }), _) => LabelScheme::Counted(classes),
+            (Some(&Target { task, classes, .. }), _) if task.has_classes() || self.has_tags(head) => {
+                LabelScheme::Counted(classes)
+            }
             (Some(Target { task: Task::Reconstruct, .. }), _) => LabelScheme::Counted(1),
             _ => LabelScheme::Numbers,
         }
+    }
+
+    fn has_tags(&self, head: Option<&str>) -> bool {
+        self.data.dataset.train.implied_task(head) == Some(Task::Multilabel)
+    }
+
+    pub fn chat(&self) -> Option<ChatFormat> {
+        ChatFormat::deserialize(self.weights.legend.get(CHAT)?).ok()
     }
 
     /// Returns the vocabulary of a model that was trained on text without a tokenizer.
@@ -41,7 +51,10 @@ impl Expected<'_> {
     }
 
     pub fn table_options(&self) -> Option<&TableOptions> {
-        if let DataSource::Table { options, .. } = &*self.data.dataset.train { Some(options) } else { None }
+        match &*self.data.dataset.train {
+            DataSource::Table { options, .. } if !matches!(self.input, Shape::Image { .. }) => Some(options),
+            _ => None,
+        }
     }
 
     pub fn normalizer(&self) -> Normalizer {
@@ -81,9 +94,20 @@ impl Expected<'_> {
             names.sort_unstable();
             if names.is_empty() { "one target".into() } else { format!("the targets `{}`", names.join("`, `")) }
         });
+        let are_alike = match (&*dataset.train, &*own.train) {
+            (DataSource::Audio { .. }, other) | (other, DataSource::Audio { .. }) => {
+                matches!(other, DataSource::Audio { .. })
+            }
+            (DataSource::Table { format: TableFormat::Parquet, .. }, _)
+                if matches!(self.input, Shape::Image { .. }) =>
+            {
+                true
+            }
+            (source, _) => matches!(source, DataSource::Table { .. }) == self.table_options().is_some(),
+        };
         if ours != theirs {
             return refuse(format!("this data has {ours}, but the model has {theirs}"));
-        } else if matches!(*dataset.train, DataSource::Table { .. }) != self.table_options().is_some() {
+        } else if !are_alike {
             let (ours, theirs) = (dataset.train.name(), own.train.name());
             return refuse(format!("this data is from `{ours}`, but the model's was from `{theirs}`"));
         }
@@ -100,7 +124,43 @@ impl Expected<'_> {
         let (transform, eval_transform) = (steps.transform.clone(), steps.eval_transform.clone());
         let similar_labels = dataset.similar_labels.or(own.similar_labels);
         let pixel_range = dataset.pixel_range.or(own.pixel_range);
-        Ok(Dataset { tasks, transform, eval_transform, normalize, similar_labels, pixel_range, ..dataset.clone() })
+        let dataset =
+            Dataset { tasks, transform, eval_transform, normalize, similar_labels, pixel_range, ..dataset.clone() };
+        self.with_own_samples(dataset)
+    }
+
+    /// Gives the `dataset` the model's windows, inputs and spectrograms, and refuses others.
+    fn with_own_samples(&self, mut dataset: Dataset) -> Result<Dataset> {
+        let (own, span) = (&self.data.dataset, dataset.train.span.clone());
+        let refuse = |what: &str| {
+            Err(Diagnostic::error(Code::DataMismatch, format!("this data has {what} than the model's")).at(&span))
+        };
+        if own.window.is_some() && dataset.window.is_none() {
+            dataset.window.clone_from(&own.window);
+            dataset.time = dataset.time.or(own.time.clone());
+            dataset.group = dataset.group.or(own.group.clone().filter(|_| !dataset.sets_group));
+        }
+        let sides = |dataset: &Dataset| dataset.window.as_ref().map(|window| (window.past, window.steps));
+        if dataset.named_inputs().is_empty() && !own.named_inputs().is_empty() {
+            dataset.columns.clone_from(&own.columns);
+        }
+        let inputs = |dataset: &Dataset| {
+            Vec::from_iter(dataset.named_inputs().iter().map(|(name, input)| (name.clone(), input.names().to_vec())))
+        };
+        if sides(&dataset) != sides(own) {
+            return refuse("another `window`");
+        } else if inputs(&dataset) != inputs(own) {
+            return refuse("other `inputs`");
+        }
+        let DataSource::Audio { clip: theirs, .. } = *own.train else { return Ok(dataset) };
+        for source in dataset.sources_mut() {
+            let DataSource::Audio { clip, .. } = source else { continue };
+            clip.log_mel = clip.log_mel.or(theirs.log_mel);
+            if *clip != theirs {
+                return refuse("other `seconds`, another `rate` or another `log_mel`");
+            }
+        }
+        Ok(dataset)
     }
 
     /// Makes the split of this `name` the only one to evaluate, if the model can take it.
@@ -127,8 +187,10 @@ impl Expected<'_> {
         }
         let targets = &self.data.description.targets;
         for (head, target) in targets.iter().filter(|(_, target)| target.task != Task::Reconstruct) {
-            let own = split.source().labels.get(head).expect("the targets are the same").target().classes;
-            if own > target.classes || (target.task == Task::Regress && own != target.classes) {
+            let Target { classes: own, scale, has_ignored, .. } = split.source().target(head);
+            if scale != target.scale || (has_ignored && !target.has_ignored && !target.task.is_dense()) {
+                return Err(error("these targets are of another kind or scale than the model's".into()));
+            } else if own > target.classes || (!target.task.has_classes() && own != target.classes) {
                 let message =
                     format!("these labels need {}, but the model has {}", plural(own, "output"), target.classes);
                 return Err(error(message));

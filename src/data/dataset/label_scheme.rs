@@ -31,7 +31,12 @@ impl LabelScheme {
         declared: Option<usize>,
         similar: Option<SimilarLabels>,
     ) -> Result<Self> {
+        if let Some(classes) = train.classes() {
+            return Ok(Self::fit(&classes, Some(Task::Classify), None, similar)?.counted_if_dense(declared));
+        }
         let scheme = match &train.form {
+            LabelForm::Dense { .. } | LabelForm::Images(_) => LabelScheme::Numbers,
+            _ if task == Some(Task::Multilabel) => LabelScheme::Numbers,
             _ if task == Some(Task::Regress) => LabelScheme::Numbers,
             LabelForm::Numbered { classes, names, .. } if names.is_empty() => LabelScheme::Counted(*classes),
             LabelForm::Numbered { ids, names, .. } => {
@@ -55,7 +60,7 @@ impl LabelScheme {
             }
             LabelForm::Numbers { width, .. } if task == Some(Task::Classify) => {
                 let message = format!("a class is one value, but these labels have {width} for each sample");
-                let help = "to predict each as a probability, give the dataset `task = regress` and the experiment `loss = bce`";
+                let help = "if each is a yes or a no, give the dataset `task = multilabel`";
                 return Err(Diagnostic::error(Code::DataMismatch, message).at(&train.span).help(help));
             }
             LabelForm::Numbers { .. } => LabelScheme::Numbers,
@@ -65,6 +70,18 @@ impl LabelScheme {
             return Err(Diagnostic::error(Code::Limit, message).at(&train.span));
         }
         Ok(scheme)
+    }
+
+    /// Small whole numbers are class ids, even if the training source lacks some of them.
+    fn counted_if_dense(self, declared: Option<usize>) -> Self {
+        let LabelScheme::Values(values) = &self else { return self };
+        let count = values.last().map_or(0, |&last| last as usize + 1);
+        match declared {
+            _ if values.iter().any(|&value| value < 0.0 || value.fract() != 0.0) => self,
+            Some(declared) if declared >= count => LabelScheme::Counted(declared),
+            None if values.first() == Some(&0.0) && count <= 2 * values.len() => LabelScheme::Counted(count),
+            _ => self,
+        }
     }
 
     fn classes(&self) -> Option<usize> {
@@ -95,6 +112,20 @@ impl LabelScheme {
 
     pub fn apply(&self, written: &RawLabels, similar: Option<SimilarLabels>) -> Result<Labels> {
         let samples = 0..written.len();
+        if let (LabelForm::Dense { grids, task, .. }, Some(classes)) = (&written.form, written.classes()) {
+            let (Some(width), Labels::Classes(ids)) = (self.classes(), self.apply(&classes, similar)?) else {
+                return Err(written.refuse(0, "is several classes, but those of `train` are numbers"));
+            };
+            let grids = grids.select(samples.clone(), |label| ids[label as usize]);
+            if *task != Task::Multilabel {
+                return Ok(Labels::Dense(grids.into()));
+            }
+            let mut values = vec![0.0; grids.len() * width];
+            samples.for_each(|sample| {
+                grids.labels(sample).flatten().for_each(|class| values[sample * width + class as usize] = 1.0)
+            });
+            return Ok(Labels::Numbers { width, values });
+        }
         let classes = |class: &dyn Fn(usize) -> Option<usize>| {
             let unknown = |sample| {
                 let names = self.names();
@@ -121,6 +152,7 @@ impl LabelScheme {
             each.collect::<Result<_>>().map(Labels::Classes)
         };
         match (self, &written.form) {
+            (_, LabelForm::Images(images)) => Ok(Labels::Images(images.clone())),
             (LabelScheme::Numbers, LabelForm::Numbers { width, values }) => {
                 Ok(Labels::Numbers { width: *width, values: values.clone() })
             }
@@ -222,10 +254,10 @@ const TAGS: &str = "the labels look like lists of tags, and each combination of 
 
 /// Warns if the classes are combinations of tags.
 pub fn lint(scheme: &LabelScheme, train: &RawLabels) -> Option<Diagnostic> {
-    let LabelScheme::Names(names) = scheme else { return None };
+    let (LabelScheme::Names(names), None) = (scheme, train.task()) else { return None };
     Spelling::of(names).are_tags.then(|| {
         Diagnostic::warning(Code::DataAmbiguous, TAGS)
             .at(&train.span)
-            .help("to predict each tag by itself, give it a column of 0 and 1, list those as the label, and train with `loss = bce`")
+            .help("to predict each tag by itself, write `label = tags(column, separator)`")
     })
 }

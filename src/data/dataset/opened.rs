@@ -1,5 +1,6 @@
 //! Opens a dataset: encodes its labels, draws its splits and fits its table encoder, all by the training source.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -9,25 +10,30 @@ use super::description;
 use super::expected::Expected;
 use super::label_scheme::{self, LabelScheme};
 use crate::data::fingerprints::TrainedOn;
-use crate::data::formats::images::{ImageDataset, pixels};
-use crate::data::formats::tables::{Features, Imputer, Table, TableEncoder};
+use crate::data::formats::images::{ImageDataset, pictures, pixels};
+use crate::data::formats::tables::{Features, Table, TableEncoder};
 use crate::data::formats::text::{TextEncoder, Tokenizer};
 use crate::data::formats::{
-    Array, Contents, Inputs, Labels, LoadedValues, ReadContext, SourceSummary, Values, draws_from_train,
+    Contents, Inputs, LabelForm, Labels, RawLabels, ReadContext, SourceSummary, draws_from_train,
 };
 use crate::data::split::assignment::{OpenedSource, SplitAssignment};
 use crate::data::split::copies::Copies;
-use crate::data::split::groups;
+use crate::data::split::{groups, windows};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::record::ColumnFacts;
-use crate::spec::legend::{FIRST_IS_RARER, TOKENIZER};
+use crate::spec::legend::{CHAT, FIRST_IS_RARER, INPUTS, TOKENIZER};
 use crate::spec::{
-    Cache, DataSource, Dataset, Description, Duplicates, Example, GroupBy, Legend, Located, PerHead, SPLITS, Shape,
-    SimilarLabels, Target, Task,
+    Cache, DataSource, Dataset, Description, Duplicates, Example, GroupBy, InputColumns, Legend, Located, NamedInput,
+    PerHead, SPLITS, SeriesWindow, Shape, SimilarLabels, Target, Task,
 };
 
 /// The image index takes about this much memory for each file.
 const BYTES_AN_ENTRY: u64 = 200;
+/// A sample that stays in its file still has its label, its fingerprint, and its places in a split and an epoch.
+const BYTES_A_MAPPED_SAMPLE: u64 = 64;
+
+/// The counts of so many classes at most are stored with each result.
+const MOST_COUNTED_CLASSES: usize = 1 << 16;
 
 /// An opened dataset has its sources read and its splits drawn. It can be described, or prepared for training.
 pub struct OpenedDataset<'d> {
@@ -35,6 +41,7 @@ pub struct OpenedDataset<'d> {
     /// These are in the order of [`SPLITS`]. A split has none if it is drawn from `train`, or is taken on trust.
     pub sources: [Option<OpenedSource>; 3],
     schemes: PerHead<LabelScheme>,
+    tasks: PerHead<Task>,
     encoder: Option<TableEncoder>,
     /// A trained model has these channels, which image files are then converted to.
     channels: Option<usize>,
@@ -56,6 +63,25 @@ pub struct OpenPurpose<'a> {
     pub needs_fingerprints: bool,
 }
 
+/// Refuses a `task` that the labels do not have the form for.
+fn check_task(labels: &RawLabels, task: Option<Task>, dataset: &Dataset) -> Result<()> {
+    let (message, help) = match (task, labels.task()) {
+        (Some(task), Some(own)) if task != own => {
+            (format!("these labels make the task `{}`", own.name()), "leave `task` out")
+        }
+        (Some(Task::Segment), None) => (
+            "the task `segment` needs a label for each pixel".into(),
+            "write `images(folder, labels = masks(folder))`, or give `npy` an array of masks",
+        ),
+        (Some(Task::Tag), None) => (
+            "the task `tag` needs a label for each token".into(),
+            "use `conll`, `jsonl` with lists of words and tags, or `npy`",
+        ),
+        _ => return Ok(()),
+    };
+    Err(Diagnostic::error(Code::DataMismatch, message).at(&dataset.train.span).help(help))
+}
+
 impl<'d> OpenedDataset<'d> {
     /// Opens the dataset. `open` reads a held-out source, given the task of each target in the training source.
     pub fn new(
@@ -73,7 +99,12 @@ impl<'d> OpenedDataset<'d> {
         let schemes = reader.options.tasks.try_map(|head, &task| {
             let declared =
                 dataset.declared.classes.as_ref().and_then(|classes| classes.get(head)).map(|classes| classes.value);
-            let fit = || LabelScheme::fit(train.labels.get(head).expect(SAME), task, declared, similar(task));
+            let written = train.labels.get(head).expect(SAME);
+            // Counts that are forecast would look like classes.
+            let is_forecast = dataset.window.is_some() && matches!(written.form, LabelForm::Numbers { .. });
+            let task = task.or(is_forecast.then_some(Task::Regress));
+            check_task(written, task, dataset)?;
+            let fit = || LabelScheme::fit(written, task, declared, similar(task));
             expected.filter(|_| task != Some(Task::Reconstruct)).map_or_else(fit, |expected| Ok(expected.scheme(head)))
         })?;
         let label = |contents: Rc<Contents>| {
@@ -84,6 +115,13 @@ impl<'d> OpenedDataset<'d> {
                     (Err(error), _) if expected.is_some() => {
                         Err(error.note("`train` is what the model was trained on"))
                     }
+                    (Ok(labels), Some(Task::Multilabel)) if !labels.target().may_lie_within([0.0, 1.0]) => {
+                        let error =
+                            Diagnostic::error(Code::DataMismatch, "`multilabel` needs a 0 or a 1 for each class");
+                        Err(error
+                            .at(&contents.labels.first().span)
+                            .help("a column that lists classes is `label = tags(column)`"))
+                    }
                     (labels, _) => labels,
                 }
             })?;
@@ -91,18 +129,26 @@ impl<'d> OpenedDataset<'d> {
         };
         let tasks = schemes.map(|head, scheme| {
             let inferred = if matches!(scheme, LabelScheme::Numbers) { Task::Regress } else { Task::Classify };
-            Some(reader.options.task(head).unwrap_or(inferred))
+            reader.options.task(head).or(train.labels.get(head).expect(SAME).task()).unwrap_or(inferred)
         });
+        if let Some(window) =
+            dataset.window.as_ref().filter(|window| window.steps > 1 && tasks.values().any(|&own| own != Task::Regress))
+        {
+            let error = Diagnostic::error(Code::DataMismatch, "only a regression has a target of several steps")
+                .at(&window.span);
+            return Err(error.help(format!("write `window = ({}, 1)`", window.past)));
+        }
         let mut sources = [Some(label(train)?), None, None];
         for index in [2, 1] {
             if let Some(source) = dataset.source_of(index) {
-                sources[index] = open(source, tasks.clone())?.map(label).transpose()?;
+                sources[index] = open(source, tasks.map(|_, &task| Some(task)))?.map(label).transpose()?;
             }
         }
 
         let channels = expected.map(|expected| expected.input.channels());
         let (encoder, copies, assignment) = Default::default();
-        let mut opened = Self { dataset, sources, schemes, encoder, channels, copies, is_unsure: false, assignment };
+        let mut opened =
+            Self { dataset, sources, schemes, tasks, encoder, channels, copies, is_unsure: false, assignment };
         for (index, source) in opened.sources.iter().enumerate() {
             if let Some(Inputs::Images(image_index)) = source.as_ref().map(|source| &source.contents.inputs) {
                 pixels::check_range(image_index, index == 0 && expected.is_none(), &dataset.train.span)?;
@@ -124,10 +170,17 @@ impl<'d> OpenedDataset<'d> {
             let encoder = TableEncoder::from_legend(reader, &expected.weights.legend, expected.input, options)?;
             // This tells each table how the model's dates were written, before any is read.
             self.tables().try_for_each(|table| encoder.check(table).map(drop))?;
+            self.picture_shapes(&encoder.inputs())?;
             names = self.encoder.insert(encoder).columns();
         } else if let (Inputs::Table(table), DataSource::Table { label, .. }) = (&train.inputs, &*dataset.train) {
             let labels = Vec::from_iter(label.values().flatten().map(String::as_str));
-            names = features.insert((table, Features::choose(table, &labels, dataset)?)).1.names.clone();
+            let is_tagged = self.tasks.values().any(|&task| task == Task::Tag);
+            let chosen = Features {
+                is_tagged,
+                pictures: self.picture_shapes(&[])?,
+                ..Features::choose(table, &labels, dataset)?
+            };
+            names = features.insert((table, chosen)).1.names.clone();
         }
 
         let meet_records = needs_fingerprints || !seen.is_empty();
@@ -141,9 +194,40 @@ impl<'d> OpenedDataset<'d> {
         }
         self.assignment = SplitAssignment::new(dataset, &self.sources, self.copies.as_ref(), seen)?;
         if let Some((table, features)) = features {
-            self.encoder = Some(TableEncoder::fit(reader, table, features, self.training_members(), dataset)?);
+            self.encoder = Some(TableEncoder::fit(reader, table, features, &self.training_rows(), dataset)?);
+        }
+        if let Some(mut encoder) = self.encoder.take_if(|_| self.tasks.values().any(|&task| task == Task::Tag)) {
+            encoder.hold_sentences(&Vec::from_iter(self.tables()))?;
+            self.encoder = Some(encoder);
         }
         Ok(())
+    }
+
+    /// Returns the shape of each input of `pictures`. A trained model has `expected` inputs.
+    fn picture_shapes(&self, expected: &[NamedInput]) -> Result<Vec<Shape>> {
+        let mut shapes = Vec::new();
+        for (name, input) in self.dataset.named_inputs() {
+            let InputColumns::Pictures { folder, transform, .. } = input else { continue };
+            let all =
+                Vec::from_iter(self.sources.iter().flatten().map(|source| &*source.contents.pictures[shapes.len()]));
+            let known = expected.iter().find(|input| input.name == *name).map(|input| input.shape);
+            shapes.push(pictures::shape(&all, transform, known, &folder.span)?);
+        }
+        Ok(shapes)
+    }
+
+    /// Returns all that training sees of its source: its members, or the rows of its windows.
+    pub fn training_rows(&self) -> Cow<'_, [u32]> {
+        let members = self.training_members();
+        self.dataset.window.as_deref().map_or(members.into(), |&window| windows::rows_of(members, window).into())
+    }
+
+    /// Returns the model's inputs, if it takes several.
+    pub fn inputs(&self) -> Vec<NamedInput> {
+        match &self.train().contents.inputs {
+            Inputs::Array(array) => array.inputs.clone(),
+            _ => self.encoder.iter().flat_map(TableEncoder::inputs).collect(),
+        }
     }
 
     pub fn training_members(&self) -> &[u32] {
@@ -182,7 +266,10 @@ impl<'d> OpenedDataset<'d> {
     pub fn shape(&self, source: &OpenedSource) -> Shape {
         match &source.contents.inputs {
             Inputs::Array(array) => array.shape,
-            Inputs::Table(_) => self.encoder().shape(),
+            Inputs::Table(_) => match self.dataset.window.as_deref() {
+                Some(window) => Shape::Sequence { tokens: window.past, width: self.encoder().shape().elements() },
+                None => self.encoder().shape(),
+            },
             Inputs::Images(image_index) => self.image(image_index.facts[0].size),
         }
     }
@@ -198,8 +285,20 @@ impl<'d> OpenedDataset<'d> {
     fn summary(&self, source: &OpenedSource) -> SourceSummary {
         let targets = self.schemes.map(|head, scheme| {
             let target = scheme.target(source.labels.get(head).expect("they were made with the schemes"));
-            let is_text = matches!(*self.dataset.train, DataSource::Text { .. }) && target.task == Task::Classify;
-            Target { task: if is_text { Task::NextToken } else { target.task }, ..target }
+            match (self.tasks.get(head).copied(), self.dataset.window.as_deref()) {
+                _ if self.dataset.train.is_running_text() && target.task == Task::Classify => {
+                    Target { task: Task::NextToken, ..target }
+                }
+                (Some(Task::Regress), Some(&SeriesWindow { steps, .. })) => {
+                    Target { classes: target.classes * steps, steps: Some(steps), ..target }
+                }
+                // Only the first token of a word has its tag.
+                (Some(Task::Tag), _) => {
+                    Target { task: Task::Tag, has_ignored: target.has_ignored || self.tokenizer().is_some(), ..target }
+                }
+                (Some(task @ (Task::Segment | Task::Multilabel | Task::NextToken)), _) => Target { task, ..target },
+                _ => target,
+            }
         });
         let (shape, count) = (self.shape(source), source.contents.len());
         let has_bytes = match &source.contents.inputs {
@@ -215,6 +314,8 @@ impl<'d> OpenedDataset<'d> {
                 (count as u64 * BYTES_AN_ENTRY).saturating_add(if cache == Cache::Memory { bytes } else { 0 });
         } else if let Inputs::Table(table) = &source.contents.inputs {
             summary.bytes = self.encoder().bytes(table);
+        } else if matches!(&source.contents.inputs, Inputs::Array(array) if array.is_mapped) {
+            summary.bytes = count as u64 * BYTES_A_MAPPED_SAMPLE;
         }
         SourceSummary { skipped: source.contents.skipped, ..summary }
     }
@@ -277,37 +378,14 @@ impl<'d> OpenedDataset<'d> {
         remarks.extend(self.assignment.remarks.iter().chain(&described.remarks).cloned());
         let (train, legend) = (self.training_members().len(), self.legend().into());
         let padding = self.encoder.as_ref().and_then(|encoder| Some(encoder.text_encoder()?.padding));
-        Ok(Description { examples, remarks, train, legend, padding, ..described })
-    }
-
-    /// Fits an imputer on the training split for each column of a NumPy array of vectors, which is a table too.
-    pub fn imputers(&self) -> Result<Vec<Imputer>> {
-        let (Inputs::Array(array), DataSource::Npy { .. }) = (&self.train().contents.inputs, &*self.dataset.train)
-        else {
-            return Ok(Vec::new());
-        };
-        let loaded = array.values()?;
-        let (Shape::Vector(width), Values::Floats(values)) = (array.shape, &loaded.values) else {
-            return Ok(Vec::new());
-        };
-        let column = |at: usize| self.training_members().iter().map(move |&row| values[row as usize * width + at]);
-        Ok((0..width).map(|at| Imputer::fit(column(at))).collect())
-    }
-
-    /// Returns an array's values with the missing ones imputed, and how many those were.
-    pub fn values(&self, array: &Array, imputers: &[Imputer]) -> Result<(Arc<LoadedValues>, usize)> {
-        let loaded = array.values()?;
-        let Values::Floats(values) = &loaded.values else { return Ok((loaded, 0)) };
-        let filled = || values.iter().zip(imputers.iter().cycle()).map(|(&value, imputer)| imputer.apply(value));
-        let missing = values.iter().filter(|value| value.is_nan()).count();
-        if missing > 0 && imputers.is_empty() {
-            let message = "a held-out array has missing values, which only a `train` of `npy` can fill";
-            return Err(Diagnostic::error(Code::DataFormat, message));
-        }
-        if filled().zip(values).all(|(new, &old)| new == old) {
-            return Ok((loaded, 0));
-        }
-        Ok((LoadedValues::new(Values::Floats(filled().collect())), missing))
+        let counts = described.targets.map(|head, target| {
+            let is_counted = matches!(target.task, Task::Classify | Task::Segment | Task::Tag | Task::Multilabel);
+            let labels = self.train().labels.get(head).filter(|_| is_counted && target.classes <= MOST_COUNTED_CLASSES);
+            labels.map_or(Vec::new(), |labels| labels.class_counts(self.training_members(), target.classes))
+        });
+        let is_counted = counts.values().any(|counts| !counts.is_empty());
+        let class_counts = is_counted.then_some(counts);
+        Ok(Description { examples, remarks, train, legend, padding, inputs: self.inputs(), class_counts, ..described })
     }
 
     pub fn columns(&self) -> Result<Vec<ColumnFacts>> {
@@ -326,7 +404,7 @@ impl<'d> OpenedDataset<'d> {
         let contents = self.contents_of(name);
         let can_have_it = match group.value {
             GroupBy::Column(_) => contents.table().is_some(),
-            GroupBy::FromName(_) => matches!(contents.inputs, Inputs::Images(_)),
+            GroupBy::FromName(_) => contents.file(0).is_some(),
         };
         can_have_it.then(|| groups::groups(contents, group).ok()).flatten()
     }
@@ -354,7 +432,9 @@ impl<'d> OpenedDataset<'d> {
         legend.extend(self.encoder.iter().flat_map(TableEncoder::legend));
         if let Inputs::Array(array) = &self.train().contents.inputs {
             legend.extend((!array.vocabulary.is_empty()).then(|| ("vocabulary".into(), json!(array.vocabulary))));
+            legend.extend(array.chat.as_ref().map(|chat| (CHAT.into(), json!(chat))));
         }
+        legend.extend(Some(self.inputs()).filter(|all| !all.is_empty()).map(|all| (INPUTS.into(), json!(all))));
         legend.extend(self.tokenizer().map(|tokenizer| (TOKENIZER.into(), json!(tokenizer.digest()))));
         let rarer = self.schemes.iter().filter(|&(head, scheme)| self.is_first_rarer(head, scheme));
         let rarer = Vec::from_iter(rarer.map(|(head, _)| head));

@@ -18,7 +18,7 @@ pub struct Overlap {
 }
 
 fn trained_on(opened: &OpenedDataset) -> Option<TrainedOn> {
-    Some(TrainedOn::new(opened.copies.as_ref()?.of_sources[0].as_ref()?, opened.training_members()))
+    Some(TrainedOn::new(opened.copies.as_ref()?.of_sources[0].as_ref()?, &opened.training_rows()))
 }
 
 impl DatasetRegistry<'_> {

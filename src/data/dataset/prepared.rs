@@ -17,13 +17,14 @@ pub struct PreparedData {
     pub normalizer: Normalizer,
     pub(in crate::data) eval_transform: Vec<Transform>,
     pub is_synthetic: bool,
+    pub(in crate::data) has_random_offsets: bool,
     /// A target has no names if it has no classes, or if they are called by their numbers.
     pub class_names: PerHead<Vec<String>>,
     pub legend: Legend,
     /// This is the text of the `tokenizer.json`, which is stored with the result.
     pub tokenizer: Option<Arc<str>>,
     pub(in crate::data) record: Arc<OnceLock<Vec<u8>>>,
-    /// A trained model's target scalings take the place of those of `train`.
+    /// These are the scalings of a trained model, or of targets that are images. Any other is worked out when needed.
     pub(in crate::data) scalings: Vec<TargetScaling>,
     pub(in crate::data) columns: Vec<ColumnFacts>,
     /// So many samples could not be read.
@@ -40,6 +41,7 @@ impl PreparedData {
         let mut legend = self.legend.clone();
         legend.retain(|key, _| NUMBERING_KEYS.contains(&key.as_str()));
         let digest = if legend.is_empty() { digest } else { digest.then(Digest::of(&legend)) };
+        let digest = if self.has_random_offsets { digest.then(Digest::of(&"random offsets")) } else { digest };
         // A result's record names its groups, so it cannot stand for a training on groups of other names.
         self.train.groups().map_or(digest, |groups| digest.then(groups))
     }

@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -11,21 +10,19 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::description;
 use super::expected::Expected;
-use super::normalize::Normalizer;
+use super::normalize::{self, Normalizer};
 use super::opened::{OpenPurpose, OpenedDataset};
 use super::prepared::PreparedData;
+use super::sources::{self, with_options_of};
+use super::storage::ImageDatasets;
 use crate::data::files;
-use crate::data::fingerprints::{Fingerprints, TrainedOn};
-use crate::data::formats::images::{self, ImageDataset};
-use crate::data::formats::tables::{self, Imputer};
-use crate::data::formats::{Contents, Inputs, ReadContext, ReadOptions, Tasks, arrays, synthetic, text};
+use crate::data::fingerprints::TrainedOn;
+use crate::data::formats::{Contents, Inputs, ReadContext, ReadOptions, Tasks, text};
 use crate::data::split::Split;
-use crate::data::split::assignment::OpenedSource;
-use crate::data::split::samples::{SampleStorage, Samples};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::record::Observer;
 use crate::spec::legend::RANGE;
-use crate::spec::{DataFile, DataSource, Dataset, Description, Digest, Located, PerHead, Shape, TableOptions, Task};
+use crate::spec::{DataFile, DataSource, Dataset, Description, Digest, Located, PerHead, Shape, Task};
 
 /// At a glance, a dataset's declaration is trusted if checking it would read more bytes than this.
 const TRUSTED_BYTES: u64 = 16 << 20;
@@ -60,7 +57,7 @@ pub struct DatasetRegistry<'a> {
     /// This is the least depth at which some description given so far could change.
     recheck_at: Cell<Option<ReadDepth>>,
     sources: RefCell<Vec<CachedSource>>,
-    image_datasets: RefCell<HashMap<(Digest, u8), Arc<ImageDataset>>>,
+    pub(super) image_datasets: ImageDatasets,
     records: RefCell<HashMap<Digest, Arc<TrainedOn>>>,
 }
 
@@ -78,16 +75,21 @@ impl<'a> DatasetRegistry<'a> {
 
     /// Hashes the dataset's settings and file stamps. Only a large dataset that is read as a whole has a stamp.
     pub fn stamp(dataset: &Dataset) -> Option<Digest> {
-        let stamp = |file: &Located<DataFile>| {
-            let is_one = !matches!(file.value, DataFile::Pattern(_));
-            let metadata = files::find(file)?.metadata().ok().filter(|metadata| is_one && metadata.is_file())?;
+        let stamp = |path: std::path::PathBuf| {
+            let metadata = path.metadata().ok().filter(|metadata| metadata.is_file())?;
             Some((metadata.len(), files::stamp(&metadata)))
         };
-        let stamps: Vec<_> = dataset.sources().flat_map(DataSource::files).map(stamp).collect::<Option<_>>()?;
+        let paths = dataset
+            .sources()
+            .flat_map(DataSource::files)
+            .map(|file| files::find_all(file))
+            .collect::<Option<Vec<_>>>()?;
+        let stamps: Vec<_> = paths.concat().into_iter().map(stamp).collect::<Option<_>>()?;
         let is_large = stamps.iter().map(|(len, _)| len).sum::<u64>() > STAMPED_BYTES;
         // Another build may read the same files otherwise.
         let build = files::stamp(&std::env::current_exe().and_then(std::fs::metadata).ok()?);
-        (is_large && !dataset.sources().any(DataSource::is_streamed))
+        let has_dialogues = matches!(*dataset.train, DataSource::Dialogues { .. });
+        (is_large && !dataset.sources().any(DataSource::has_file_names) && !dataset.has_pictures() && !has_dialogues)
             .then(|| Digest::of_json(&(build, format!("{dataset:?}"), stamps)))
     }
 
@@ -139,7 +141,10 @@ impl<'a> DatasetRegistry<'a> {
             || source.files().into_iter().filter_map(|file| files::find(file)).map(size).sum::<u64>() > TRUSTED_BYTES;
         let until = match source {
             _ if !is_at_hand(source) => ReadDepth::Whole,
-            DataSource::Idx { .. } | DataSource::Npy { .. } | DataSource::Images { .. } => return false,
+            DataSource::Images { options, .. } if options.paired.is_none() => return false,
+            DataSource::Idx { .. } | DataSource::Npy { .. } | DataSource::Audio { .. } | DataSource::Tokens { .. } => {
+                return false;
+            }
             _ if is_large() => ReadDepth::AtHand,
             _ => return false,
         };
@@ -177,14 +182,9 @@ impl<'a> DatasetRegistry<'a> {
         let Expected { data, input, tokenizer, .. } = expected;
         let options = &ReadOptions {
             tasks: PerHead::All(Some(Task::Reconstruct)),
-            skip: data.dataset.skip_unreadable,
             shape: data.dataset.declared.shape.as_deref().copied().or(Some(*input)),
-            texts: Vec::new(),
-            characters: None,
-            usual_decimal: None,
             tokenizer: tokenizer.cloned(),
-            pixel_range: data.dataset.pixel_range,
-            ties: Vec::new(),
+            ..ReadOptions::of(&data.dataset)
         };
         let (span, observer) = (&data.dataset.span, self.observer);
         read(&ReadContext { options, may_glance: false, span, observer, pool: &|| self.pool() })
@@ -207,13 +207,17 @@ impl<'a> DatasetRegistry<'a> {
         let (imputers, mut sources) = (opened.imputers()?, Vec::new());
         let fingerprints = opened.copies.as_ref().expect("it was opened whole").of_sources.clone();
         for (source, fingerprints) in opened.sources.iter().zip(fingerprints) {
-            let samples = |source| self.samples(opened, source, &imputers, &mut filled);
+            let samples = |source| opened.samples(source, &self.image_datasets, &imputers, &mut filled);
             sources.push(source.as_ref().zip(fingerprints).map(samples).transpose()?);
         }
         let split =
             |index: usize| Some(Split::new(sources[index].clone().or(sources[0].clone())?, members[index].clone()?));
         let (train, val, test) = (split(0).expect("there is a training split"), split(1), split(2));
         let normalizer = Normalizer::fit(&dataset.normalize, &train, &self.pool());
+        let scalings =
+            dataset.tasks.iter().filter_map(|(head, _)| normalize::of_target_images(&train, head).transpose());
+        let scalings =
+            scalings.collect::<Result<_, _>>().map_err(|reason| Diagnostic::error(Code::DataFormat, reason))?;
         let mut legend = opened.legend();
         if let (Shape::Image { .. }, Some(range)) = (shape, train.source().range()) {
             legend.insert(RANGE.into(), serde_json::json!(range));
@@ -232,7 +236,8 @@ impl<'a> DatasetRegistry<'a> {
             columns: opened.columns()?,
             skipped: opened.sources.iter().flatten().map(|source| source.contents.skipped).sum(),
             filled,
-            scalings: Vec::new(),
+            scalings,
+            has_random_offsets: dataset.train.has_random_offsets(),
             pool: self.pool(),
         })
     }
@@ -245,38 +250,6 @@ impl<'a> DatasetRegistry<'a> {
         Arc::clone(self.pool.get_or_init(|| Arc::new(pool())))
     }
 
-    fn samples(
-        &self,
-        opened: &OpenedDataset,
-        (source, fingerprints): (&OpenedSource, Fingerprints),
-        imputers: &[Imputer],
-        filled: &mut usize,
-    ) -> Result<Arc<Samples>> {
-        let (steps, cache) = (opened.dataset.transform.steps(), opened.dataset.cache);
-        let store = match &source.contents.inputs {
-            Inputs::Images(image_index) => {
-                let digest = Digest::of(&(image_index.digest(), opened.channels(), &steps));
-                let image_dataset = match self.image_datasets.borrow_mut().entry((digest, cache as u8)) {
-                    Entry::Occupied(known) => Arc::clone(known.get()),
-                    Entry::Vacant(place) => {
-                        let new = ImageDataset::new(Arc::clone(image_index), opened.channels(), steps, cache, digest);
-                        let new = new.map_err(|cause| format!("the images cannot be kept on disk: {cause}"));
-                        let new = new.map_err(|message| Diagnostic::error(Code::Write, message))?;
-                        Arc::clone(place.insert(Arc::new(new)))
-                    }
-                };
-                SampleStorage::Files(image_dataset, digest)
-            }
-            Inputs::Table(table) => SampleStorage::Rows(opened.encoder().encode(table)?),
-            Inputs::Array(array) => {
-                let (loaded, missing) = opened.values(array, imputers)?;
-                *filled += missing;
-                SampleStorage::Array(loaded, steps)
-            }
-        };
-        Ok(Arc::new(Samples::new(opened.shape(source), store, source.labels.clone(), fingerprints)))
-    }
-
     /// Opens a dataset at the present depth. Where it `is_declared`, a held-out source may be taken on trust.
     pub fn open<'d>(
         &self,
@@ -285,22 +258,18 @@ impl<'a> DatasetRegistry<'a> {
         expected: Option<&Expected>,
         needs_fingerprints: bool,
     ) -> Result<OpenedDataset<'d>> {
-        let texts = dataset
-            .sources()
-            .filter(|source| matches!(source, DataSource::Text { .. }) && (!is_declared || is_at_hand(source)));
-        let ties = dataset.group_column().into_iter().chain(dataset.time.as_deref().map(String::as_str));
+        let text = |source: &DataSource| match source {
+            DataSource::Text { files, .. } if !is_declared || is_at_hand(source) => {
+                Some((files.clone(), with_options_of(&dataset.train, source).encoding()))
+            }
+            _ => None,
+        };
         let options = ReadOptions {
-            tasks: description::declared_tasks(dataset),
-            skip: dataset.skip_unreadable,
-            shape: dataset.declared.shape.as_deref().copied(),
-            usual_decimal: None,
-            texts: texts
-                .map(|source| (source.files()[0].clone(), with_options_of(&dataset.train, source).encoding()))
-                .collect(),
+            texts: dataset.sources().filter_map(text).collect(),
             characters: expected.and_then(Expected::characters),
             tokenizer: expected.and_then(|expected| expected.tokenizer.cloned()),
-            pixel_range: dataset.pixel_range,
-            ties: if dataset.train.is_streamed() { ties.map(String::from).collect() } else { Vec::new() },
+            chat: expected.and_then(Expected::chat),
+            ..ReadOptions::of(dataset)
         };
         let reader = ReadContext {
             options: &options,
@@ -336,9 +305,10 @@ impl<'a> DatasetRegistry<'a> {
         let contents = match sources.iter().find(|known| (&known.source, &known.options) == (source, reader.options)) {
             Some(known) => Rc::clone(&known.contents),
             None => {
-                let mut contents = read(reader, source)?;
+                let mut contents = sources::read(reader, source)?;
                 let count = contents.len() as u64;
                 if let Inputs::Array(array) = &mut contents.inputs
+                    && array.stamp.is_none()
                     && count.saturating_mul(array.shape.elements() as u64) > STAMPED_BYTES
                 {
                     array.stamp = Some(Digest::of_json(&(stamps(), format!("{source:?}"), array.shape)));
@@ -354,43 +324,6 @@ impl<'a> DatasetRegistry<'a> {
         }
         Ok(contents)
     }
-}
-
-fn read(reader: &ReadContext, source: &DataSource) -> Result<Contents> {
-    match source {
-        DataSource::Idx { images, labels } => arrays::idx::read(reader, images, labels),
-        DataSource::Npy { inputs, labels } => arrays::npy::read(reader, inputs, labels.as_ref()),
-        DataSource::Cifar { files, test } => arrays::cifar::read_all(reader, files, *test),
-        DataSource::Images { folder, labels, options } => images::read_folder(reader, folder, labels.as_ref(), options),
-        DataSource::Tar { shards, label } => images::read_shards(reader, shards, label),
-        DataSource::Table { format, file, label, options } => tables::read(reader, *format, file, label, options),
-        DataSource::Text { file, context, tokenizer, encoding } => {
-            text::read(reader, file, *context, tokenizer.as_ref(), *encoding)
-        }
-        DataSource::Shapes { .. } | DataSource::Noise { .. } => {
-            Ok(synthetic::contents(source, &reader.options.tasks, reader.span))
-        }
-    }
-}
-
-/// A held-out table is read with the options of `train`, as far as it has none of its own.
-fn with_options_of(train: &DataSource, source: &DataSource) -> DataSource {
-    let mut source = source.clone();
-    if let (DataSource::Table { options: theirs, .. }, DataSource::Table { options, .. }) = (train, &mut source) {
-        let (own, theirs) = (options.clone(), theirs.clone());
-        **options = TableOptions {
-            missing: own.missing.or(theirs.missing),
-            decimal: own.decimal.or(theirs.decimal),
-            day_first: own.day_first.or(theirs.day_first),
-            header: own.header.or(theirs.header),
-            quotes: own.quotes.or(theirs.quotes),
-            encoding: own.encoding.or(theirs.encoding),
-            ..*theirs
-        };
-    } else if let DataSource::Text { encoding, .. } = &mut source {
-        *encoding = encoding.or(train.encoding());
-    }
-    source
 }
 
 fn is_at_hand(source: &DataSource) -> bool {

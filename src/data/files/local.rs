@@ -25,6 +25,18 @@ pub fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
     })
 }
 
+/// Maps a whole file for reading.
+#[allow(unsafe_code)]
+pub fn map(file: &std::fs::File) -> io::Result<memmap2::Mmap> {
+    // SAFETY: the bytes are only ever read as numbers. A file that is rewritten meanwhile gives other numbers.
+    unsafe { memmap2::Mmap::map(file) }
+}
+
+/// Hashes where a file is and its stamp.
+pub fn stamp_of(path: &Path) -> io::Result<Digest> {
+    Ok(location(path).then(Digest::of(&stamp(&path.metadata()?))))
+}
+
 pub fn read_all(mut from: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     from.read_to_end(&mut bytes).map(|_| bytes)

@@ -11,7 +11,7 @@ pub mod text;
 
 use std::path::{Path, PathBuf};
 
-pub use local::{NamedFile, is_gzipped, is_junk, location, names_in, open, read_all, stamp};
+pub use local::{NamedFile, is_gzipped, is_junk, location, map, names_in, open, read_all, stamp, stamp_of};
 
 use crate::diagnostic::{Code, Diagnostic, Result, address};
 use crate::record::Observer;
@@ -58,6 +58,11 @@ pub fn find(file: &DataFile) -> Option<PathBuf> {
     let is_filled =
         |folder: &PathBuf| is_archive && std::fs::read_dir(folder).is_ok_and(|mut all| all.next().is_some());
     copies.chain(in_cache(url, checksum)).find(|path| path.is_file()).or_else(|| folders().find(is_filled))
+}
+
+/// Like [`find`], with all matches of a pattern.
+pub fn find_all(file: &DataFile) -> Option<Vec<PathBuf>> {
+    if let DataFile::Pattern(path) = file { pattern::expand(path).ok() } else { find(file).map(|path| vec![path]) }
 }
 
 /// Tells whether a file is not here, and a download would bring it.

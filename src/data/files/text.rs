@@ -9,6 +9,7 @@ use crate::spec::TextEncoding;
 
 const UNPACK: &str = "unpack it, or pack it with gzip";
 const SAVE_THE_SHEET: &str = "save the sheet as CSV";
+const READ_THE_SHEET: &str = "read it with `excel(…)`";
 const EXPORT: &str = "save it as CSV or as Parquet";
 const OTHER_FORMATS: [(&[u8], &str, &str); 8] = [
     (b"BZh91AY", "packed with bzip2", UNPACK),
@@ -22,8 +23,8 @@ const OTHER_FORMATS: [(&[u8], &str, &str); 8] = [
 ];
 /// Each is a zip archive with a member of this name.
 const ZIPPED_FORMATS: [(&str, &str, &str); 4] = [
-    ("xl/workbook.xml", "an Excel workbook (xlsx)", SAVE_THE_SHEET),
-    ("xl/workbook.bin", "an Excel workbook (xlsb)", SAVE_THE_SHEET),
+    ("xl/workbook.xml", "an Excel workbook (xlsx)", READ_THE_SHEET),
+    ("xl/workbook.bin", "an Excel workbook (xlsb)", READ_THE_SHEET),
     ("word/document.xml", "a Word document", "save it as plain text"),
     ("Index/Document.iwa", "a Numbers workbook or another iWork document", SAVE_THE_SHEET),
 ];
@@ -41,7 +42,7 @@ fn other_format(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
         Some(match known {
             Some(&(_, what, help)) => (what, help),
             None if media_type.ends_with(b"opendocument.spreadsheet") => {
-                ("an OpenDocument workbook (ods)", SAVE_THE_SHEET)
+                ("an OpenDocument workbook (ods)", READ_THE_SHEET)
             }
             None => ("a zip archive", "a file in it is `inside(archive, path)`"),
         })
@@ -49,7 +50,7 @@ fn other_format(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
         // The streams of an Office file have names in UTF-16.
         let has = |name: &[u8]| bytes.windows(name.len()).any(|window| window == name);
         Some(match has(b"W\0o\0r\0k\0b\0o\0o\0k\0\0\0") || has(b"B\0o\0o\0k\0\0\0") {
-            true => ("an Excel workbook (xls)", SAVE_THE_SHEET),
+            true => ("an Excel workbook (xls)", READ_THE_SHEET),
             false => ("an Office document or a workbook with a password", "save it as CSV or as plain text"),
         })
     } else if bytes.get(257..262) == Some(b"ustar") && bytes[..257].contains(&0) {

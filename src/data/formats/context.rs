@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use rayon::ThreadPool;
 
+use super::ChatFormat;
 use crate::data::files::{self, NamedFile};
 use crate::diagnostic::{Result, Span};
 use crate::record::Observer;
-use crate::spec::{DataFile, Dataset, Holdout, Located, PerHead, Shape, Task, TextEncoding};
+use crate::spec::{
+    DataFile, Dataset, Holdout, InputColumns, Located, PerHead, SeriesWindow, Shape, Task, TextEncoding,
+};
 
 /// Each target has the task that its labels are read for. With `None` the task is inferred from them.
 pub type Tasks = PerHead<Option<Task>>;
@@ -19,19 +22,57 @@ pub struct ReadOptions {
     /// The declared shape settles axes that could be read in two ways.
     pub shape: Option<Shape>,
     /// These are the files of all the dataset's `text` sources, which share one vocabulary of characters.
-    pub texts: Vec<(Located<DataFile>, Option<TextEncoding>)>,
+    pub texts: Vec<(Vec<Located<DataFile>>, Option<TextEncoding>)>,
     /// A trained model's characters take the place of those in `texts`.
     pub characters: Option<Vec<char>>,
     /// The training table's decimal mark serves a held-out table whose own numbers do not tell.
     pub usual_decimal: Option<char>,
-    /// This is the text of the tokenizer that is stored with a model.
+    /// These two are stored with a model: the text of its tokenizer, and the layout of its dialogues.
     pub tokenizer: Option<Arc<str>>,
+    pub chat: Option<ChatFormat>,
     pub pixel_range: Option<[f64; 2]>,
     /// These columns of a list of images are its `group` and its `time`, and so no labels.
     pub ties: Vec<String>,
+    pub series: Option<SeriesColumns>,
+    /// The columns that name images, each with the folder of those.
+    pub pictures: Vec<(String, Located<DataFile>)>,
+    /// Says whether the dataset chooses a table's columns.
+    pub chooses_columns: bool,
+}
+
+/// What makes series of a table's rows, and windows of those.
+#[derive(Clone, PartialEq)]
+pub struct SeriesColumns {
+    pub time: String,
+    pub group: Option<String>,
+    pub window: SeriesWindow,
 }
 
 impl ReadOptions {
+    /// Returns the options that follow from a dataset's own fields.
+    pub fn of(dataset: &Dataset) -> Self {
+        let (group, time) = (dataset.group_column().map(String::from), dataset.time.as_deref().cloned());
+        let picture = |(_, input): &(_, InputColumns)| match input {
+            InputColumns::Pictures { column, folder, .. } => Some((column.clone(), folder.clone())),
+            _ => None,
+        };
+        Self {
+            tasks: dataset.tasks.map(|_, task| task.as_deref().copied()),
+            skip: dataset.skip_unreadable,
+            shape: dataset.declared.shape.as_deref().copied(),
+            texts: Vec::new(),
+            characters: None,
+            usual_decimal: None,
+            tokenizer: None,
+            chat: None,
+            pixel_range: dataset.pixel_range,
+            ties: group.iter().chain(&time).filter(|_| dataset.train.has_file_names()).cloned().collect(),
+            series: time.zip(dataset.window.as_deref()).map(|(time, &window)| SeriesColumns { time, group, window }),
+            pictures: dataset.named_inputs().iter().filter_map(picture).collect(),
+            chooses_columns: dataset.columns.is_some(),
+        }
+    }
+
     pub fn task(&self, head: Option<&str>) -> Option<Task> {
         self.tasks.get(head).copied().flatten()
     }
@@ -42,6 +83,7 @@ impl ReadOptions {
 }
 
 /// A read context is passed to every reader.
+#[derive(Clone, Copy)]
 pub struct ReadContext<'a> {
     pub options: &'a ReadOptions,
     /// Says whether a look at a few of many images will do.

@@ -11,6 +11,8 @@ use crate::spec::{DataSource, Shape, Target, Task};
 const FIGURES: [fn(f32, f32) -> f32; 6] = [disc, ring, square, triangle, cross, bar];
 /// A figure's regression targets are its centre's column and row, and its radius.
 const MEASURES: usize = 3;
+/// The pixels of a figure are brighter than this, and the grain around it is darker.
+const FIGURE_ABOVE: u8 = 100;
 
 fn disc(x: f32, y: f32) -> f32 {
     (x * x + y * y).sqrt() - 0.9
@@ -43,13 +45,14 @@ pub fn summarize(source: &DataSource, tasks: &Tasks) -> SourceSummary {
         _ => unreachable!("`{}` is not synthetic", source.name()),
     };
     let targets = tasks.map(|head, &task| {
-        let task = task.filter(|&task| task == Task::Regress).unwrap_or(Task::Classify);
+        let task = task.filter(|task| !matches!(task, Task::NextToken | Task::Reconstruct)).unwrap_or(Task::Classify);
         let (classes, most) = match source {
             DataSource::Noise { classes, .. } => (*classes.get(head).expect("the sources have the same targets"), 1.0),
             _ if task == Task::Regress => (MEASURES, shape.dims()[1] as f64),
-            _ => (FIGURES.len(), 1.0),
+            // A pixel may also be of the background.
+            _ => (FIGURES.len() + usize::from(task == Task::Segment), 1.0),
         };
-        Target { task, classes, range: (task == Task::Regress).then_some([0.0, most]) }
+        Target { range: (task == Task::Regress).then_some([0.0, most]), ..Target::new(task, classes) }
     });
     SourceSummary::new(shape, count, targets, !source.has_token_ids())
 }
@@ -62,7 +65,23 @@ pub fn contents(source: &DataSource, tasks: &Tasks, span: &Span) -> Contents {
     };
     let labels = targets.map(|head, &Target { task, classes: width, .. }| {
         let key = Key::new(0, "targets").with_text(head.unwrap_or_default());
-        let form = if task != Task::Regress {
+        let form = if task.is_dense() {
+            let (positions, dims) = (shape.positions(), shape.dims());
+            let label = |at: usize| match (&values, source) {
+                (Values::Bytes(pixels), DataSource::Shapes { .. }) if pixels[at] > FIGURE_ABOVE => {
+                    1 + at / positions % FIGURES.len()
+                }
+                (_, DataSource::Shapes { .. }) => 0,
+                _ => at % width,
+            };
+            let size = if let [_, height, width] = dims[..] { [height, width] } else { [positions, 1] };
+            LabelForm::of_grids((0..count * positions).map(|at| label(at) as f64), size, task)
+        } else if task == Task::Multilabel {
+            let has = |at: usize| {
+                if measures.is_empty() { key.uniform(at as u64) < 0.5 } else { at / width % width == at % width }
+            };
+            LabelForm::Numbers { width, values: (0..count * width).map(|at| has(at).into()).collect() }
+        } else if task != Task::Regress {
             let ids = (0..count).map(|sample| (sample % width) as u32).collect();
             LabelForm::Numbered { ids, classes: width, names: Vec::new() }
         } else if measures.is_empty() {

@@ -10,12 +10,16 @@ use crate::data::dataset::normalize::Normalizer;
 use crate::data::dataset::prepared::PreparedData;
 use crate::data::formats::scale;
 use crate::data::split::Split;
-use crate::data::transform::{self, Image, Mix, Picture};
+use crate::data::transform::{self, Follower, Image, Mix, Picture};
 use crate::random::Key;
-use crate::spec::{Pipeline, Shape, Transform};
+use crate::spec::{NamedInput, Pipeline, Shape, Transform};
 
 /// Takes a picture through one step.
 type Apply = fn(Picture, Transform, Key, bool) -> Picture;
+
+fn only_move(picture: Picture, step: Transform, key: Key, _: bool) -> Picture {
+    transform::follow(picture, step, key, Follower::Image { scale: 1 })
+}
 
 /// Preprocessing says how the samples of a split become a model's inputs.
 pub struct Preprocessing<'a> {
@@ -26,6 +30,8 @@ pub struct Preprocessing<'a> {
     steps: Vec<Transform>,
     /// Whether the model gets several draws of the steps. The first is the sample that is written.
     pub has_views: bool,
+    /// Whether each run of a text starts at a random token.
+    shifts: bool,
     key: Key,
 }
 
@@ -44,23 +50,39 @@ impl<'a> Preprocessing<'a> {
     pub fn training(data: &'a PreparedData, shape: Shape, augment: &Pipeline, seed: u64) -> Arc<Self> {
         let key = Key::new(seed, "augment");
         let (steps, has_views) = (augment.steps(), augment.views().is_some());
-        Arc::new(Self { split: &data.train, normalizer: &data.normalizer, shape, steps, has_views, key })
+        Arc::new(Self {
+            split: &data.train,
+            normalizer: &data.normalizer,
+            shape,
+            steps,
+            has_views,
+            shifts: data.has_random_offsets,
+            key,
+        })
     }
 
     /// Views are drawn in evaluation too, and are the same each time.
     pub fn views(data: &'a PreparedData, shape: Shape, split: &'a Split, augment: &Pipeline) -> Arc<Self> {
         let (steps, key) = (augment.steps(), Key::new(0, "views"));
-        Arc::new(Self { split, normalizer: &data.normalizer, shape, steps, has_views: true, key })
+        Arc::new(Self { split, normalizer: &data.normalizer, shape, steps, has_views: true, shifts: false, key })
     }
 
     pub fn evaluation(data: &'a PreparedData, shape: Shape, split: &'a Split) -> Arc<Self> {
         let steps = data.eval_transform.clone();
-        Arc::new(Self { split, normalizer: &data.normalizer, shape, steps, has_views: false, key: Key::new(0, "") })
+        Arc::new(Self {
+            split,
+            normalizer: &data.normalizer,
+            shape,
+            steps,
+            has_views: false,
+            shifts: false,
+            key: Key::new(0, ""),
+        })
     }
 
     /// Tells whether a sample is what memory holds of it, normalised.
     pub fn is_plain(&self) -> bool {
-        self.steps.is_empty() && self.split.source().is_plain()
+        self.steps.is_empty() && !self.shifts && self.split.source().is_plain()
     }
 
     pub fn moves(&self) -> bool {
@@ -120,16 +142,46 @@ impl<'a> Batch<'a> {
         shares
     }
 
-    /// Yields the positions of the samples that one is mixed from, with their shares.
+    /// Yields the indices of the samples that one is mixed from, with their shares.
     pub fn parts(&self, index: usize) -> impl Iterator<Item = (usize, f32)> {
         let shares = self.shares.get(index).map_or(&[1.0][..], Vec::as_slice);
-        shares.iter().enumerate().map(move |(back, &share)| (self.positions[self.before(index, back)], share))
+        shares.iter().enumerate().map(move |(back, &share)| (self.before(index, back), share))
     }
 
-    /// Returns for each of these samples the position of the one with the largest share in it.
-    pub fn leading(&self, range: Range<usize>) -> Vec<usize> {
-        let largest = |index| self.parts(index).max_by(|a, b| a.1.total_cmp(&b.1));
-        range.filter_map(largest).map(|(position, _)| position).collect()
+    /// Returns the index of the sample with the largest share in one.
+    pub fn leading(&self, index: usize) -> usize {
+        self.parts(index).max_by(|a, b| a.1.total_cmp(&b.1)).map_or(index, |(part, _)| part)
+    }
+
+    /// Draws by how many tokens a run of a text starts later. It may only reach into a run of the same split.
+    fn shift(&self, index: usize) -> usize {
+        let (Preprocessing { split, shape, shifts, .. }, position) = (&*self.preprocessing, self.positions[index]);
+        let goes_on = || position + 1 < split.len() && split.member(position + 1) == split.member(position) + 1;
+        if *shifts && goes_on() { self.key(index, 0).below(0, shape.elements()) } else { 0 }
+    }
+
+    /// Returns a sample's own labels for `count` predictions, where the steps take their pixels. `None` is ignored.
+    pub fn labels(&self, head: Option<&str>, index: usize, count: usize) -> Vec<Option<u32>> {
+        let (split, position) = (self.preprocessing.split, self.positions[index]);
+        match split.mask(head, position) {
+            Some(mask) => {
+                self.moved(index, mask, Follower::Mask).into_iter().map(|code| (code as u32).checked_sub(1)).collect()
+            }
+            None => split.classes(head, position, self.shift(index), count).into_iter().map(Some).collect(),
+        }
+    }
+
+    /// Returns a sample's target that is an image, moved as the sample is. An error is a whole sentence.
+    pub fn target_image(&self, head: Option<&str>, index: usize) -> Result<Vec<f32>, String> {
+        let (target, follower) =
+            self.preprocessing.split.target_image(head, self.positions[index]).expect("it is one")?;
+        Ok(self.moved(index, target, follower))
+    }
+
+    fn moved(&self, index: usize, target: Picture, follower: Follower) -> Vec<f32> {
+        let steps = self.preprocessing.steps.iter().enumerate();
+        let follow = |target, (number, &step)| transform::follow(target, step, self.key(index, number), follower);
+        steps.fold(target, follow).into_floats().values
     }
 
     /// Writes some samples. It is inlined, so that it gets the caller's instruction set. An error is a whole sentence.
@@ -155,21 +207,16 @@ impl<'a> Batch<'a> {
     /// Writes a reconstruction's targets: the samples moved and mixed, but without noise, holes or other colours.
     /// Views move in different ways, so their target is the sample as it is.
     pub fn write_uncorrupted(&self, range: Range<usize>, to: &mut [f32]) -> Result<(), String> {
-        let apply: Apply =
-            if self.preprocessing.has_views { |picture, _, _, _| picture } else { transform::apply_moves };
+        let apply: Apply = if self.preprocessing.has_views { |picture, _, _, _| picture } else { only_move };
         self.write_pictures(range, to, (apply, 0))
     }
 
-    /// Returns a sample's segmentation mask, with each target where the steps take its pixel.
+    /// Returns a regression's numbers for each pixel, with each where the steps take its pixel.
     pub fn moved_mask(&self, index: usize, head: Option<&str>) -> Vec<f32> {
         let (split, position) = (self.preprocessing.split, self.positions[index]);
         let ([height, width], targets) = (split.size(position), split.numbers(head, position));
         let values = targets.iter().map(|&value| value as f32).collect();
-        let mut mask = Picture::Floats(Image { height, width, channels: 1, values });
-        for (number, &step) in self.preprocessing.steps.iter().enumerate() {
-            mask = transform::apply_moves(mask, step, self.key(index, number), false);
-        }
-        mask.into_floats().values
+        self.moved(index, Picture::Floats(Image { height, width, channels: 1, values }), Follower::Mask)
     }
 
     #[inline(always)]
@@ -203,6 +250,14 @@ impl<'a> Batch<'a> {
     ) -> Result<Picture, String> {
         let split = self.preprocessing.split;
         let mut picture = split.picture(self.positions[index])?;
+        if let Picture::Floats(Image { values, .. }) = &mut picture {
+            if self.preprocessing.shifts {
+                split.source().write_shifted(split.member(self.positions[index]) as usize, self.shift(index), values);
+            } else if !split.source().inputs.is_empty() {
+                self.augment_inputs(index, values);
+                return Ok(picture);
+            }
+        }
         for (number, &step) in self.preprocessing.steps.iter().enumerate() {
             let key = self.key(index, view * self.preprocessing.steps.len() + number);
             picture = match Mix::draw(step, key, picture.size()) {
@@ -215,6 +270,21 @@ impl<'a> Batch<'a> {
             };
         }
         Ok(picture)
+    }
+
+    /// Takes each image among a sample's inputs through the steps, with draws of its own.
+    fn augment_inputs(&self, index: usize, sample: &mut [f32]) {
+        let Preprocessing { split, steps, .. } = &*self.preprocessing;
+        for (place, (range, input)) in NamedInput::placed(&split.source().inputs).enumerate() {
+            let Shape::Image { channels, height, width } = input.shape else { continue };
+            let mut picture =
+                Picture::Floats(Image { height, width, channels, values: sample[range.clone()].to_vec() });
+            for (number, &step) in steps.iter().enumerate() {
+                let key = self.key(index, place * steps.len() + number);
+                picture = transform::apply(picture, step, key, split.source().has_pixels());
+            }
+            sample[range].copy_from_slice(&picture.into_floats().values);
+        }
     }
 }
 
@@ -276,7 +346,12 @@ mod tests {
             with_preprocessing(augment, |preprocessing| {
                 let batch = Batch::new(preprocessing, vec![4, 8, 15, 16, 23], 0);
                 (0..5)
-                    .map(|index| (values(&batch, index..index + 1), batch.parts(index).collect::<Vec<_>>()))
+                    .map(|index| {
+                        (
+                            values(&batch, index..index + 1),
+                            Vec::from_iter(batch.parts(index).map(|(part, share)| (batch.positions[part], share))),
+                        )
+                    })
                     .collect::<Vec<_>>()
             })
         };

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use petgraph::unionfind::UnionFind;
 
 use super::copies::Copies;
-use super::groups;
 use super::holdout::{self, Members};
+use super::{groups, windows};
 use crate::data::fingerprints::{self, Fingerprints, KeySet, Repeats, TrainedOn};
 use crate::data::formats::{Contents, Labels, draws_from_train};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, Span, plural};
 use crate::random::Key;
-use crate::spec::{DataSource, Dataset, Holdout, Located, PerHead, SPLITS};
+use crate::spec::{Dataset, Holdout, Located, PerHead, SPLITS};
 
 /// The held-out splits are drawn in this order, by their places in [`SPLITS`].
 const HELD_OUT: [usize; 2] = [2, 1];
@@ -84,6 +84,21 @@ impl SplitAssignment {
             splitter.keep_test_out_of(val, of_groups.each_ref().map(Option::as_ref), Tie::Group)?;
         }
 
+        if let Some(Located { value: window, span }) = &dataset.window {
+            let [_, val, test] = held_out.each_mut();
+            for (index, members) in [Some(&mut splitter.train), val.as_mut(), test.as_mut()].into_iter().enumerate() {
+                let Some(members) = members else { continue };
+                let stretches = &sources[index].as_ref().unwrap_or(source).contents.stretches;
+                let rows = plural(members.all.len(), "row");
+                windows::keep_windows(&mut members.all, stretches, *window, index == 0);
+                if members.all.is_empty() {
+                    let message = format!("no window with its target fits the {rows} of `{}`", SPLITS[index]);
+                    return Err(Diagnostic::error(Code::EmptySplit, message)
+                        .at(span)
+                        .help("take a shorter one, or other splits"));
+                }
+            }
+        }
         for (index, members) in held_out.iter_mut().enumerate() {
             let Some(members) = members else { continue };
             if let Some(own) = fingerprints(if sources[index].is_some() { index } else { 0 }) {
@@ -202,7 +217,7 @@ impl<'a> Splitter<'a> {
     /// Gives each training sample a number that all samples tied to it share. Returns `None` if each stands alone.
     fn units(&mut self, copies: Option<&Fingerprints>, groups: Option<&Fingerprints>) -> Option<Vec<u32>> {
         // The runs of a text are held out in one block.
-        let copies = copies.filter(|_| !matches!(*self.dataset.train, DataSource::Text { .. }));
+        let copies = copies.filter(|_| !self.dataset.train.is_running_text());
         let (mut units, mut is_any_joined) = (UnionFind::<u32>::new(copies.or(groups)?.keys.len()), false);
         for (own, tie) in [(copies, Tie::Copy), (groups, Tie::Group)] {
             let Some(Fingerprints { keys, .. }) = own else { continue };

@@ -4,8 +4,8 @@ use regex::Regex;
 
 use crate::data::errors::quoted;
 use crate::data::fingerprints::key_of;
-use crate::data::formats::tables::{ColumnKind, Table};
-use crate::data::formats::{Contents, Inputs};
+use crate::data::formats::Contents;
+use crate::data::formats::tables::{Table, series};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::spec::{GroupBy, Located};
 
@@ -15,22 +15,22 @@ fn table(contents: &Contents) -> &Table {
 
 /// Returns each sample's group key, which is the same in every source.
 pub fn groups(contents: &Contents, group: &Located<GroupBy>) -> Result<Vec<u64>> {
-    match (&group.value, &contents.inputs) {
-        (GroupBy::FromName(pattern), Inputs::Images(image_index)) => {
+    match &group.value {
+        GroupBy::FromName(pattern) => {
             let regex = Regex::new(pattern).expect("the front end has compiled it");
             let of_one = |index: usize| {
-                let name = image_index.entries[index].name.to_string_lossy().replace('\\', "/");
+                let name = contents.file(index).expect("the front end has made sure that it has files");
+                let name = name.to_string_lossy().replace('\\', "/");
                 let found = regex.captures(&name).and_then(|all| all.get(1)).ok_or_else(|| {
-                    let (image, name) = (image_index.name(index), quoted(&name));
+                    let (image, name) = (contents.name(index), quoted(&name));
                     let message = format!("{image} has no group, because the pattern does not match {name}");
                     Diagnostic::error(Code::DataMismatch, message).at(&group.span)
                 })?;
                 Ok(key_of(found.as_str().as_bytes()))
             };
-            (0..image_index.len()).map(of_one).collect()
+            (0..contents.len()).map(of_one).collect()
         }
-        (GroupBy::FromName(_), _) => unreachable!("the front end has made sure that it has files"),
-        (GroupBy::Column(name), _) => {
+        GroupBy::Column(name) => {
             let (table, column) = (table(contents), table(contents).column(name)?);
             let refuse = |row| table.refuse(Code::DataMismatch, column, row, "names no group");
             let of_one = |(row, cell)| match table.word(cell) {
@@ -43,9 +43,5 @@ pub fn groups(contents: &Contents, group: &Located<GroupBy>) -> Result<Vec<u64>>
 }
 
 pub fn times(contents: &Contents, name: &str) -> Result<Vec<f64>> {
-    let (table, column) = (table(contents), table(contents).column(name)?);
-    let kind = if table.kind(column) == ColumnKind::Date { ColumnKind::Date } else { ColumnKind::Number };
-    let times = table.numbers(column, kind)?.values.clone();
-    let Some(row) = times.iter().position(|time| time.is_nan()) else { return Ok(times) };
-    Err(table.refuse(Code::DataMismatch, column, row, "is no time").help("`time` needs a date or a number in each row"))
+    series::times(table(contents), name)
 }

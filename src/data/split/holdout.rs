@@ -61,7 +61,7 @@ impl<'a> Members<'a> {
     pub fn hold_out(&mut self, holdout: &Holdout, total: usize, key: Key) -> Self {
         let (left, count) = (self.all.len(), size(holdout, total, self.all.len()));
         // Neighbouring runs of a text are alike, so they stay together.
-        let is_text = matches!(self.source, DataSource::Text { .. });
+        let is_text = self.source.is_running_text();
         let taken = match *holdout {
             Holdout::Fold { folds, fold } if is_text => {
                 self.all[fold * (left / folds) + fold.min(left % folds)..][..count].to_vec()
@@ -106,9 +106,10 @@ impl<'a> Members<'a> {
     pub fn limited(mut self, limit: Option<usize>, key: Key) -> Vec<u32> {
         match (limit.filter(|&limit| limit < self.all.len()), self.source) {
             (None, _) => self.all,
-            (Some(limit), DataSource::Idx { .. } | DataSource::Cifar { .. } | DataSource::Text { .. }) => {
-                self.all[..limit].to_vec()
-            }
+            (
+                Some(limit),
+                DataSource::Idx { .. } | DataSource::Cifar { .. } | DataSource::Text { .. } | DataSource::Tokens { .. },
+            ) => self.all[..limit].to_vec(),
             (Some(limit), _) => {
                 let mut drawn = self.draw(limit, key);
                 drawn.sort_unstable();
@@ -120,7 +121,8 @@ impl<'a> Members<'a> {
 
     fn take(&mut self, mut taken: Vec<u32>) -> Self {
         taken.sort_unstable();
-        self.all.retain(|member| taken.binary_search(member).is_err());
+        let span = taken.first().copied().unwrap_or(0)..=taken.last().copied().unwrap_or(0);
+        self.all.retain(|member| !span.contains(member) || taken.binary_search(member).is_err());
         Self { all: taken, ..*self }
     }
 

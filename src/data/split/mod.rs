@@ -5,12 +5,13 @@ pub mod copies;
 pub mod groups;
 pub mod holdout;
 pub mod samples;
+pub mod windows;
 
 use std::sync::Arc;
 
 use super::fingerprints::TrainedOn;
 use super::formats::Labels;
-use super::transform::Picture;
+use super::transform::{self, Follower, Image, Picture};
 use crate::random::Key;
 use crate::record::TargetScaling;
 use crate::spec::Digest;
@@ -53,19 +54,57 @@ impl Split {
         self.source.labels.get(head).expect("the heads were matched with the targets")
     }
 
-    /// Counts the samples of each of the first `classes`. A regression has none.
+    /// Counts the samples, pixels or tokens of each of the first `classes`.
     pub fn class_counts(&self, head: Option<&str>, classes: usize) -> Vec<usize> {
-        let mut counts = vec![0; classes];
-        if let Labels::Classes(labels) = self.labels(head) {
-            self.members.iter().for_each(|&member| counts[labels[member as usize] as usize] += 1);
-        }
-        counts
+        self.labels(head).class_counts(&self.members, classes)
+    }
+
+    /// Returns the rows that the split's windows have, if it is made of windows.
+    pub fn rows_of_windows(&self) -> Option<Self> {
+        self.source.windows().map(|(rows, window)| Self::new(Arc::clone(rows), windows::rows_of(&self.members, window)))
+    }
+
+    /// Returns the labels of so many rows before a window's target.
+    pub fn numbers_before(&self, head: Option<&str>, position: usize, rows: usize) -> &[f64] {
+        let (Labels::Numbers { width, values }, row) = (self.labels(head), self.member(position) as usize) else {
+            return &[];
+        };
+        &values[(row - rows) * width..row * width]
+    }
+
+    /// Returns a sample's labels after the dataset's `transform`, if each pixel or token has one. They are one more
+    /// than their classes, and 0 where they are ignored.
+    pub fn mask(&self, head: Option<&str>, position: usize) -> Option<Picture> {
+        let (Labels::Dense(grids), member) = (self.labels(head), self.member(position) as usize) else { return None };
+        let ([height, width], mut values) = (grids.size(member), Vec::new());
+        grids
+            .runs(member)
+            .for_each(|(label, len)| values.resize(values.len() + len, label.map_or(0.0, |label| label as f32 + 1.0)));
+        Some(self.transformed(Picture::Floats(Image { height, width, channels: 1, values }), Follower::Mask))
+    }
+
+    /// Returns a target that is an image, after the dataset's `transform`. An error is a whole sentence.
+    pub fn target_image(&self, head: Option<&str>, position: usize) -> Option<Result<(Picture, Follower), String>> {
+        let Labels::Images(images) = self.labels(head) else { return None };
+        let follower = Follower::Image { scale: images.scale };
+        Some(
+            (images.read)(self.member(position) as usize)
+                .map(|picture| (self.transformed(picture, follower), follower)),
+        )
+    }
+
+    fn transformed(&self, target: Picture, follower: Follower) -> Picture {
+        self.source
+            .steps()
+            .iter()
+            .fold(target, |target, &step| transform::follow(target, step, Key::new(0, ""), follower))
     }
 
     /// Returns a sample's targets. Only a regression has any.
     pub fn numbers(&self, head: Option<&str>, position: usize) -> &[f64] {
         let Labels::Numbers { width, values } = self.labels(head) else { return &[] };
-        &values[self.member(position) as usize * width..][..*width]
+        let steps = self.source.windows().map_or(1, |(_, window)| window.steps);
+        &values[self.member(position) as usize * width..][..width * steps]
     }
 
     /// Computes the mean and the deviation of each target of a regression. A constant target is divided by 1.
@@ -92,20 +131,23 @@ impl Split {
         self.source.picture(self.member(position) as usize)
     }
 
-    /// Writes class ids. With room for one at each token, they are the next tokens, and the sample's own label is last.
-    pub fn write_labels(&self, head: Option<&str>, positions: &[usize], to: &mut [f32]) {
-        let Labels::Classes(classes) = self.labels(head) else { unreachable!("a regression has numbers") };
-        for (&position, to) in positions.iter().zip(to.chunks_exact_mut(to.len() / positions.len())) {
-            if to.len() > 1 && self.source.is_plain() {
-                self.source.write(self.member(position) as usize, to);
-                to.rotate_left(1);
-            }
-            to[to.len() - 1] = classes[self.member(position) as usize] as f32;
+    /// Returns a sample's class. With a `count` of one for each token, the next tokens come before it. A text may be
+    /// taken from `shift` tokens later.
+    pub fn classes(&self, head: Option<&str>, position: usize, shift: usize, count: usize) -> Vec<u32> {
+        let Labels::Classes(classes) = self.labels(head) else { unreachable!("the task has one class for a sample") };
+        let (member, context) = (self.member(position) as usize, self.source.shape.elements());
+        if shift == 0 && count == 1 {
+            return vec![classes[member]];
         }
+        let mut ids = vec![0.0; context + usize::from(shift > 0)];
+        self.source.write_shifted(member, shift, &mut ids);
+        ids.extend((shift == 0).then_some(classes[member] as f32));
+        ids[ids.len() - count..].iter().map(|&id| id as u32).collect()
     }
 
     pub fn trained_on(&self) -> TrainedOn {
-        TrainedOn::new(&self.source.fingerprints, &self.members)
+        let rows = self.rows_of_windows();
+        TrainedOn::new(&self.source.fingerprints, &rows.as_ref().unwrap_or(self).members)
     }
 
     /// Leaves out the samples that any of these `records` has, and returns how many those are.
@@ -145,9 +187,8 @@ mod tests {
         let labels = PerHead::All(Labels::Classes(vec![4, 8]));
         let samples = Samples::new(Shape::Tokens { count: 3, vocabulary: 9 }, ids, labels, Default::default());
         let split = Split::new(Arc::new(samples), vec![0, 1]);
-        let (mut each, mut one) = ([0.0; 6], [0.0; 2]);
-        split.write_labels(None, &[1, 0], &mut each);
-        split.write_labels(None, &[1, 0], &mut one);
-        assert_eq!((each, one), ([6.0, 7.0, 8.0, 2.0, 3.0, 4.0], [8.0, 4.0]));
+        assert_eq!([0, 1].map(|position| split.classes(None, position, 0, 3)), [[2, 3, 4], [6, 7, 8]]);
+        assert_eq!([0, 1].map(|position| split.classes(None, position, 0, 1)), [[4], [8]]);
+        assert_eq!([3, 1].map(|count| split.classes(None, 0, 2, count)), [vec![5, 6, 7], vec![7]]);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::color::Color;
 use super::op::ImageOp;
-use super::picture::{Picture, Region};
+use super::picture::Region;
 use super::warp::Affine;
 use crate::random::Key;
 use crate::spec::{Border, Transform};
@@ -11,8 +11,7 @@ fn between(key: Key, index: u64, [low, high]: [f64; 2]) -> f64 {
     low + (high - low) * f64::from(key.uniform(index))
 }
 
-pub fn ops(step: Transform, key: Key, picture: &Picture) -> Vec<ImageOp> {
-    let size @ [height, width] = picture.size();
+pub fn ops(step: Transform, key: Key, size @ [height, width]: [usize; 2], channels: usize) -> Vec<ImageOp> {
     let within = |index, most: f64| between(key, index, [-most, most]);
     vec![match step {
         Transform::ResizeShorter(_) | Transform::Resize(_) => {
@@ -22,7 +21,36 @@ pub fn ops(step: Transform, key: Key, picture: &Picture) -> Vec<ImageOp> {
             let start = [0, 1].map(|axis| ((size[axis] as f64 - crop[axis] as f64) / 2.0).round_ties_even() as isize);
             ImageOp::Crop { start, size: crop, border: Border::Zeros }
         }
-        Transform::Flip { p, .. } if f64::from(key.uniform(0)) >= p => return Vec::new(),
+        Transform::Flip { p, .. }
+        | Transform::Blur { p, .. }
+        | Transform::Grayscale { p }
+        | Transform::RandomErase { p, .. }
+            if f64::from(key.uniform(0)) >= p =>
+        {
+            return Vec::new();
+        }
+        Transform::Rotate90 => ImageOp::Turn { quarters: key.below(0, 4) },
+        Transform::Blur { kernel, sigma, .. } => ImageOp::Blur { kernel, sigma: between(key, 1, sigma) },
+        Transform::Grayscale { .. } => ImageOp::Color(Color::Saturation(0.0)),
+        Transform::RandomErase { scale, ratio, .. } => {
+            let fits = |own: [usize; 2]| own[0] < height && own[1] < width;
+            let region = draw_region(key, size, scale, ratio.map(f64::recip), fits);
+            return Vec::from_iter(region.map(ImageOp::Erase));
+        }
+        Transform::Mask { most, bands } => {
+            let len = between(key, 0, [0.0, most as f64]);
+            let start = between(key, 1, [0.0, if bands { channels } else { height } as f64 - len]) as usize;
+            let masked = start..start + len as usize;
+            if bands {
+                ImageOp::Level { rows: 0..height, channels: masked }
+            } else {
+                ImageOp::Level { rows: masked, channels: 0..channels }
+            }
+        }
+        Transform::TrivialAugment => {
+            let (which, magnitude) = (key.below(0, RAND_AUGMENT_OPS), key.below(1, 31));
+            return Vec::from_iter(trivial_augment(which, magnitude, key.uniform(2) < 0.5));
+        }
         Transform::Flip { vertical, .. } => ImageOp::Flip { vertical },
         Transform::Crop { pad, border } => ImageOp::Crop {
             start: [0, 1].map(|axis| key.below(axis, 2 * pad + 1).cast_signed() - pad.cast_signed()),
@@ -60,10 +88,7 @@ pub fn ops(step: Transform, key: Key, picture: &Picture) -> Vec<ImageOp> {
             return wanted.map(|(_, color)| ImageOp::Color(color)).collect();
         }
         Transform::GaussianNoise { sigma } => {
-            let len = match picture {
-                Picture::Bytes(image) => image.values.len(),
-                Picture::Floats(image) => image.values.len(),
-            };
+            let len = height * width * channels;
             ImageOp::Add((0..len as u64).map(|index| sigma as f32 * key.normal(index)).collect())
         }
         Transform::Cutout { size: side } => {
@@ -75,8 +100,8 @@ pub fn ops(step: Transform, key: Key, picture: &Picture) -> Vec<ImageOp> {
             };
             return (0..ops as u64).filter_map(op).collect();
         }
-        Transform::Mixup { .. } | Transform::Cutmix { .. } | Transform::Views(_) => {
-            unreachable!("a batch mixes its samples, and draws their views")
+        Transform::Mixup { .. } | Transform::Cutmix { .. } | Transform::Views(_) | Transform::LogMel(_) => {
+            unreachable!("a batch mixes its samples and draws their views, and a source takes its own spectrograms")
         }
     }]
 }
@@ -88,16 +113,31 @@ pub fn around_any_pixel(key: Key, size: [usize; 2], reach: [[usize; 2]; 2]) -> R
     Region { start, size: [0, 1].map(|axis| size[axis].min(centre[axis] + reach[axis][1]) - start[axis]) }
 }
 
-fn crop_region(key: Key, whole @ [height, width]: [usize; 2], scale: [f64; 2], ratio: [f64; 2]) -> Region {
-    let side = |length: f64| length.round_ties_even() as usize;
+fn side(length: f64) -> usize {
+    length.round_ties_even() as usize
+}
+
+/// Tries ten times to draw a region that `fits`. `scale` is its share of the area, and `ratio` its width over its height.
+fn draw_region(
+    key: Key,
+    whole: [usize; 2],
+    scale: [f64; 2],
+    ratio: [f64; 2],
+    fits: impl Fn([usize; 2]) -> bool,
+) -> Option<Region> {
     let attempt = |key: Key| {
         let (area, ratio) =
-            ((height * width) as f64 * between(key, 2, scale), libm::exp(between(key, 3, ratio.map(libm::log))));
+            ((whole[0] * whole[1]) as f64 * between(key, 2, scale), libm::exp(between(key, 3, ratio.map(libm::log))));
         let size = [area / ratio, area * ratio].map(|square| side(square.sqrt()));
-        let fits = (0..2).all(|axis| (1..=whole[axis]).contains(&size[axis]));
-        fits.then(|| Region { start: [0, 1].map(|axis| key.below(axis as u64, whole[axis] - size[axis] + 1)), size })
+        fits(size)
+            .then(|| Region { start: [0, 1].map(|axis| key.below(axis as u64, whole[axis] - size[axis] + 1)), size })
     };
-    (0..10).find_map(|round| attempt(key.with(round))).unwrap_or_else(|| {
+    (0..10).find_map(|round| attempt(key.with(round)))
+}
+
+fn crop_region(key: Key, whole @ [height, width]: [usize; 2], scale: [f64; 2], ratio: [f64; 2]) -> Region {
+    let fits = |size: [usize; 2]| (0..2).all(|axis| (1..=whole[axis]).contains(&size[axis]));
+    draw_region(key, whole, scale, ratio, fits).unwrap_or_else(|| {
         let size = [side(width as f64 / ratio[0]).clamp(1, height), side(height as f64 * ratio[1]).clamp(1, width)];
         Region { start: [0, 1].map(|axis| (whole[axis] - size[axis]) / 2), size }
     })
@@ -105,24 +145,49 @@ fn crop_region(key: Key, whole @ [height, width]: [usize; 2], scale: [f64; 2], r
 
 pub const RAND_AUGMENT_OPS: usize = 14;
 
-/// Returns one operation of RandAugment. The first of them changes nothing.
+/// What the operations of an automatic augmentation do at the greatest magnitude.
+struct Strongest {
+    shear: f64,
+    /// This is in pixels, along x and y.
+    shift: [f64; 2],
+    degrees: f64,
+    colour: f32,
+    lost_bits: f64,
+}
+
 pub fn rand_augment(which: usize, magnitude: usize, is_negative: bool, [height, width]: [usize; 2]) -> Option<ImageOp> {
+    let shift = [width, height].map(|side| 150.0 / 331.0 * side as f64);
+    automatic(
+        which,
+        magnitude,
+        is_negative,
+        Strongest { shear: 0.3, shift, degrees: 30.0, colour: 0.9, lost_bits: 4.0 },
+    )
+}
+
+pub fn trivial_augment(which: usize, magnitude: usize, is_negative: bool) -> Option<ImageOp> {
+    let strongest = Strongest { shear: 0.99, shift: [32.0; 2], degrees: 135.0, colour: 0.99, lost_bits: 6.0 };
+    automatic(which, magnitude, is_negative, strongest)
+}
+
+/// Returns one of the operations. The first of them changes nothing.
+fn automatic(which: usize, magnitude: usize, is_negative: bool, most: Strongest) -> Option<ImageOp> {
     let share = magnitude as f64 / 30.0;
     let signed = if is_negative { -share } else { share };
-    let (shear, factor) = (libm::atan(0.3 * signed).to_degrees(), 1.0 + 0.9 * signed as f32);
-    let shift = |side: usize| (150.0 / 331.0 * side as f64 * signed).trunc();
+    let (shear, factor) = (libm::atan(most.shear * signed).to_degrees(), 1.0 + most.colour * signed as f32);
+    let shift = most.shift.map(|pixels| (pixels * signed).trunc());
     Some(match which {
         0 => return None,
         1 => ImageOp::Affine(Affine { shear: [shear, 0.0], about_corner: true, ..Affine::NONE }),
         2 => ImageOp::Affine(Affine { shear: [0.0, shear], about_corner: true, ..Affine::NONE }),
-        3 => ImageOp::Affine(Affine { translate: [shift(width), 0.0], ..Affine::NONE }),
-        4 => ImageOp::Affine(Affine { translate: [0.0, shift(height)], ..Affine::NONE }),
-        5 => ImageOp::Affine(Affine { angle: -30.0 * signed, ..Affine::NONE }),
+        3 => ImageOp::Affine(Affine { translate: [shift[0], 0.0], ..Affine::NONE }),
+        4 => ImageOp::Affine(Affine { translate: [0.0, shift[1]], ..Affine::NONE }),
+        5 => ImageOp::Affine(Affine { angle: -most.degrees * signed, ..Affine::NONE }),
         6 => ImageOp::Color(Color::Brightness(factor)),
         7 => ImageOp::Color(Color::Saturation(factor)),
         8 => ImageOp::Color(Color::Contrast(factor)),
         9 => ImageOp::Color(Color::Sharpness(factor)),
-        10 => ImageOp::Color(Color::Posterize((8.0 - 4.0 * share).round() as u32)),
+        10 => ImageOp::Color(Color::Posterize((8.0 - most.lost_bits * share).round() as u32)),
         11 => ImageOp::Color(Color::Solarize(1.0 - share as f32)),
         12 => ImageOp::Color(Color::AutoContrast),
         _ => ImageOp::Color(Color::Equalize),

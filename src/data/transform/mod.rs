@@ -13,6 +13,7 @@ mod warp;
 
 pub use mix::Mix;
 pub use picture::{Image, Picture};
+pub use warp::reflect;
 
 use crate::random::Key;
 use crate::spec::Transform;
@@ -20,20 +21,31 @@ use op::ImageOp;
 
 /// Draws and applies one step. `has_pixels` says that the values lie in [0, 1], and must stay there.
 pub fn apply(picture: Picture, step: Transform, key: Key, has_pixels: bool) -> Picture {
-    draw::ops(step, key, &picture).into_iter().fold(picture, |picture, op| op.apply(picture, has_pixels))
+    draw::ops(step, key, picture.size(), picture.channels())
+        .into_iter()
+        .fold(picture, |picture, op| op.apply(picture, has_pixels))
 }
 
-/// Does what [`apply`] does, with the same draws, but only as far as the step moves pixels.
-pub fn apply_moves(mut picture: Picture, step: Transform, key: Key, has_pixels: bool) -> Picture {
+/// A target that moves with its input.
+#[derive(Clone, Copy)]
+pub enum Follower {
+    /// Its values are never blended.
+    Mask,
+    /// Its sides are so many times those of the input.
+    Image { scale: usize },
+}
+
+/// Does to a `target` what [`apply`] does to its input, with the same draws, but only as far as the step moves pixels.
+pub fn follow(target: Picture, step: Transform, key: Key, follower: Follower) -> Picture {
     if !step.moves() {
-        return picture;
+        return target;
     }
-    for op in draw::ops(step, key, &picture) {
-        if !matches!(op, ImageOp::Color(_)) {
-            picture = op.apply(picture, has_pixels);
-        }
-    }
-    picture
+    let scale = if let Follower::Image { scale } = follower { scale } else { 1 };
+    let moves = draw::ops(step, key, target.size().map(|side| side / scale), 1).into_iter();
+    moves.filter(|op| !matches!(op, ImageOp::Color(_))).fold(target, |target, op| match follower {
+        Follower::Mask => op.apply_to_mask(target),
+        Follower::Image { scale } => op.scaled(scale).apply(target, false),
+    })
 }
 
 /// Applies steps that draw nothing.

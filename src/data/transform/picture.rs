@@ -102,6 +102,13 @@ impl Picture {
         }
     }
 
+    pub fn channels(&self) -> usize {
+        match self {
+            Picture::Bytes(image) => image.channels,
+            Picture::Floats(image) => image.channels,
+        }
+    }
+
     pub fn into_floats(self) -> Image<f32> {
         match self {
             Picture::Bytes(image) => image.map(|byte| f32::from(byte) / 255.0),

@@ -1,4 +1,4 @@
-//! Affine and elastic warps. What comes from outside the image is black.
+//! Affine and elastic warps, and blurring. What comes from outside the image is black.
 
 use super::picture::{Image, Picture};
 
@@ -33,27 +33,46 @@ impl Affine {
             let source = |row, column| source(row, column).map(|at| at as f32);
             return Picture::Floats(interpolate(&picture.into_floats(), source));
         }
-        picture.gather(picture.size(), |row, column| {
-            let [y, x] = source(row, column).map(|at| at + 0.5);
-            ((0.0..width).contains(&x) && (0.0..height).contains(&y)).then_some([y as usize, x as usize])
-        })
+        nearest(&picture, source)
     }
 }
 
-/// Warps by `noise`, which has a value in [-1, 1] for each pixel along x and y. Smoothed, it is the pixel's shift.
-pub fn elastic(image: &Image<f32>, noise: &[Vec<f32>; 2], alpha: f64, sigma: f64) -> Image<f32> {
-    let Image { height, width, .. } = *image;
-    let [along_x, along_y] =
-        noise.each_ref().map(|noise| blur_and_turn(&blur_and_turn(noise, height, sigma), width, sigma));
-    // torchvision measures `alpha` in half pixels.
-    let at = |start: usize, shift: f32| start as f32 + shift * (alpha / 2.0) as f32;
-    interpolate(image, |row, column| {
-        [at(row, along_y[row * width + column]), at(column, along_x[row * width + column])]
+/// Each pixel is the one nearest to the row and the column that it comes from.
+pub fn nearest(picture: &Picture, source: impl Fn(usize, usize) -> [f64; 2]) -> Picture {
+    let [height, width] = picture.size().map(|side| side as f64);
+    picture.gather(picture.size(), |row, column| {
+        let [y, x] = source(row, column).map(|at| at + 0.5);
+        ((0.0..width).contains(&x) && (0.0..height).contains(&y)).then_some([y as usize, x as usize])
     })
 }
 
+/// Says where each pixel comes from. `noise` has a value in [-1, 1] for each along x and y. Smoothed, it is the shift.
+pub fn elastic_source(
+    size @ [height, width]: [usize; 2],
+    noise: &[Vec<f32>; 2],
+    alpha: f64,
+    sigma: f64,
+) -> impl Fn(usize, usize) -> [f32; 2] {
+    let reach = size.map(|side| ((8.0 * sigma + 1.0) as usize / 2).min(4 * side));
+    let smooth =
+        |noise: &Vec<f32>| blur_and_turn(&blur_and_turn(noise, height, reach[0], sigma), width, reach[1], sigma);
+    let [along_x, along_y] = noise.each_ref().map(smooth);
+    // torchvision measures `alpha` in half pixels.
+    let at = move |start: usize, shift: f32| start as f32 + shift * (alpha / 2.0) as f32;
+    move |row, column| [at(row, along_y[row * width + column]), at(column, along_x[row * width + column])]
+}
+
+/// Smooths each channel with a Gaussian that reaches so many pixels to each side.
+pub fn blur(image: &mut Image<f32>, reach: usize, sigma: f64) {
+    for channel in 0..image.channels {
+        let plane = Vec::from_iter(image.values[channel..].iter().step_by(image.channels).copied());
+        let plane = blur_and_turn(&blur_and_turn(&plane, image.height, reach, sigma), image.width, reach, sigma);
+        image.values[channel..].iter_mut().step_by(image.channels).zip(plane).for_each(|(to, value)| *to = value);
+    }
+}
+
 /// Each pixel is a blend of the four around the row and the column that it comes from.
-fn interpolate(image: &Image<f32>, source: impl Fn(usize, usize) -> [f32; 2]) -> Image<f32> {
+pub fn interpolate(image: &Image<f32>, source: impl Fn(usize, usize) -> [f32; 2]) -> Image<f32> {
     let Image { height, width, channels, .. } = *image;
     let mut values = vec![0.0; image.values.len()];
     for (pixel, to) in values.chunks_exact_mut(channels).enumerate() {
@@ -79,8 +98,8 @@ fn neighbours(at: f32, len: usize) -> impl Iterator<Item = (usize, f32)> {
 }
 
 /// Smooths each column with a Gaussian, reflecting at the ends, and returns the columns as rows.
-fn blur_and_turn(values: &[f32], height: usize, sigma: f64) -> Vec<f32> {
-    let (width, reach) = (values.len() / height, ((8.0 * sigma + 1.0) as usize / 2).min(4 * height).cast_signed());
+fn blur_and_turn(values: &[f32], height: usize, reach: usize, sigma: f64) -> Vec<f32> {
+    let (width, reach) = (values.len() / height, reach.cast_signed());
     let weights: Vec<_> = (-reach..=reach).map(|offset| libm::exp(-0.5 * (offset as f64 / sigma).powi(2))).collect();
     let total: f64 = weights.iter().sum();
     let weights: Vec<_> = weights.into_iter().map(|weight| (weight / total) as f32).collect();

@@ -190,7 +190,10 @@ fn serve<'a>(client: &mut ServerWorker<'a>, setup: TrainingSetup<'a>, number: us
                 let (name, split) = setup.split(&split);
                 let (recipe, feed) = evaluations.entry(name).or_insert_with(|| {
                     let recipe = setup.preprocessing_to_evaluate(name, split);
-                    let feed = Feed::new(&Accumulator::new(setup.supervisions, name), &recipe, &split.order(None, 0));
+                    let feed = Feed::new(
+                        &Accumulator::new(setup.supervisions, name),
+                        &Batch::new(&recipe, split.order(None, 0), 0),
+                    );
                     (recipe, Arc::new(feed))
                 });
                 let batch = Batch::new(recipe, positions, 0);

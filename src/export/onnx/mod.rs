@@ -10,12 +10,14 @@ mod writer;
 use std::collections::HashSet;
 
 use prost::Message;
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::ir::model::Graph;
 use crate::record::StoredWeights;
-use crate::spec::legend::{NUMBERING_KEYS, SPLITTING};
-use crate::spec::{Legend, Objective, Shape};
-use proto::{FLOAT, INT64, ModelProto, OperatorSet, StringStringEntryProto, ValueInfo};
+use crate::spec::legend::{INPUTS, NUMBERING_KEYS, SPLITTING};
+use crate::spec::{Legend, NamedInput, Objective, Shape};
+use proto::{Attribute, FLOAT, INT64, ModelProto, OperatorSet, StringStringEntryProto, ValueInfo};
 use writer::OnnxWriter;
 
 /// The first opset that has `LayerNormalization`, and the version of the file format that goes with it.
@@ -54,6 +56,11 @@ pub fn export(
             None if objective.has_accuracy() || objective.loss.takes_logits() => "logits",
             None => "value",
         };
+        let is_taken = |name: &str| writer.graph.input.iter().any(|input| input.name == name);
+        let name = &(0..)
+            .map(|count| format!("{name}{}", "_".repeat(count)))
+            .find(|name| !is_taken(name))
+            .expect("one is free");
         writer.alias(&x, name);
         writer.graph.output.push(ValueInfo::batch(name, FLOAT, &graph.nodes[output.node].tensor.dims));
     }
@@ -84,14 +91,43 @@ pub fn export(
 /// Declares the model's input, and returns the tensor that the first layer reads.
 fn normalized(writer: &mut OnnxWriter, shape: Shape, weights: &StoredWeights) -> String {
     let is_ids = shape.vocabulary().is_some();
-    let x = match weights.legend.get("columns").and_then(|columns| columns.as_array()).filter(|_| !is_ids) {
-        Some(columns) => table::row(writer, INPUT, columns),
-        None => {
-            writer.graph.input.push(ValueInfo::batch(INPUT, if is_ids { INT64 } else { FLOAT }, &shape.dims()));
-            INPUT.into()
+    let columns = weights.legend.get("columns").and_then(|columns| columns.as_array()).map_or(&[][..], Vec::as_slice);
+    let x = match weights.legend.get(INPUTS).and_then(|all| Vec::<NamedInput>::deserialize(all).ok()) {
+        Some(inputs) => {
+            let parts = Vec::from_iter(inputs.iter().map(|input| flattened(writer, input, columns)));
+            writer.op_with("Concat", &Vec::from_iter(parts.iter().map(String::as_str)), [Attribute::int("axis", 1)])
         }
+        None => declare(writer, INPUT, shape, &shape.dims(), columns),
     };
     let Some([mean, std]) = weights.normalizer.as_ref().filter(|_| !is_ids) else { return x };
     let centered = writer.with_channels("Sub", &x, shape, mean);
     writer.with_channels("Div", &centered, shape, std)
+}
+
+/// Declares one input with these `dims`. A table's `columns` say how its raw numbers become those of a sample.
+fn declare(writer: &mut OnnxWriter, name: &str, shape: Shape, dims: &[usize], columns: &[Value]) -> String {
+    match shape {
+        Shape::Vector(_) if !columns.is_empty() => table::row(writer, name, columns, None),
+        Shape::Sequence { tokens, .. } if !columns.is_empty() => table::row(writer, name, columns, Some(tokens)),
+        _ => {
+            writer.graph.input.push(ValueInfo::batch(
+                name,
+                if shape.vocabulary().is_some() { INT64 } else { FLOAT },
+                dims,
+            ));
+            name.into()
+        }
+    }
+}
+
+/// Declares one of several inputs, and returns it as its part of a sample.
+fn flattened(writer: &mut OnnxWriter, input: &NamedInput, columns: &[Value]) -> String {
+    let own = Vec::from_iter(columns.iter().filter(|column| column["input"] == input.name).cloned());
+    let x = declare(writer, &input.name, input.shape, &input.dims(), &own);
+    let x = match input.shape {
+        Shape::Image { .. } => writer.transpose(&x, &[0, 2, 3, 1]),
+        Shape::Tokens { .. } => primitives::cast(writer, &x, FLOAT),
+        _ => x,
+    };
+    writer.reshape(&x, &[input.shape.elements()])
 }

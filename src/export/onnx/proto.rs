@@ -124,7 +124,7 @@ pub struct TensorProto {
 #[derive(Message)]
 pub struct ValueInfo {
     #[prost(string, tag = 1)]
-    name: String,
+    pub name: String,
     #[prost(message, required, tag = 2)]
     kind: TypeProto,
 }

@@ -8,7 +8,8 @@ use crate::spec::Shape;
 
 /// Declares the `input`, and returns the sample. Each column's offset is subtracted. A number that is missing, or was
 /// constant in training, becomes its column's `fill`. Indicators of missing numbers follow the columns.
-pub fn row(writer: &mut OnnxWriter, input: &str, columns: &[Value]) -> String {
+/// A window has so many `rows`.
+pub fn row(writer: &mut OnnxWriter, input: &str, columns: &[Value], rows: Option<usize>) -> String {
     let width = |column: &Value| column["values"].as_array().map_or(1, Vec::len);
     let of_values = Vec::from_iter(columns.iter().flat_map(|column| std::iter::repeat_n(column, width(column))));
     let each = |of: fn(&Value) -> f64| Vec::from_iter(of_values.iter().map(|column| of(column) as f32));
@@ -17,7 +18,11 @@ pub fn row(writer: &mut OnnxWriter, input: &str, columns: &[Value]) -> String {
     // A column has an offset because `f32` would blur it, so that is subtracted from doubles.
     let offsets = Vec::from_iter(of_values.iter().map(|column| column["offset"].as_f64().unwrap_or(0.0)));
     let has_offsets = offsets.iter().any(|&offset| offset != 0.0);
-    writer.graph.input.push(ValueInfo::batch(input, if has_offsets { DOUBLE } else { FLOAT }, &[of_values.len()]));
+    writer.graph.input.push(ValueInfo::batch(
+        input,
+        if has_offsets { DOUBLE } else { FLOAT },
+        &Vec::from_iter(rows.into_iter().chain([of_values.len()])),
+    ));
     let mut numbers = input.to_string();
     if has_offsets {
         let offsets = writer.doubles(&offsets);
@@ -35,7 +40,7 @@ pub fn row(writer: &mut OnnxWriter, input: &str, columns: &[Value]) -> String {
     if marked.is_empty() {
         return filled;
     }
-    let (marked, across) = (writer.ints(&marked), || [Attribute::int("axis", 1)]);
+    let (marked, across) = (writer.ints(&marked), || [Attribute::int("axis", 1 + usize::from(rows.is_some()))]);
     let marked = writer.op_with("Gather", &[&numbers, &marked], across());
     let is_missing = writer.op("IsNaN", &[&marked]);
     let indicators = writer.op_with("Cast", &[&is_missing], to_floats());

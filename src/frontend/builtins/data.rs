@@ -6,9 +6,12 @@ use super::entry::{Arguments, BuiltinEntry, builtins};
 use crate::diagnostic::{Code, Result};
 use crate::frontend::eval::{Setting, Value};
 use crate::spec::{
-    Checksum, DataFile, DataSource, Dataset, ListOptions, Located, PerHead, Shape, TableFormat, TableOptions,
-    TextEncoding, encoding_named,
+    Checksum, Clip, DataFile, DataSource, Dataset, InputColumns, ListOptions, Located, PairedFiles, PerHead, Shape,
+    TableFormat, TableOptions, TextEncoding, encoding_named,
 };
+
+/// An hour at 48 kHz has fewer samples.
+const MAX_CLIP_SAMPLES: usize = 1 << 28;
 
 pub const SOURCES: &[BuiltinEntry] = builtins! {
     /// Two files in MNIST's IDX format, plain or gzipped.
@@ -36,32 +39,33 @@ pub const SOURCES: &[BuiltinEntry] = builtins! {
         source(DataSource::Cifar { files: args.files("files")?, test: args.get("test").boolean()? })
     },
     /// Image files: a folder for each class, as in `ImageFolder`, or one folder and a CSV file of `labels`. In that
-    /// file, `names` is the column that names the images, and the other arguments are those of `csv`.
+    /// file, `names` is the column that names the images, and the other arguments are those of `csv`. The `labels` may
+    /// also be `masks(folder)` or `images(folder)`, whose files are matched by name.
     "images(folder, labels = none, label = none, names = none, missing = none, decimal = none, encoding = none)" =>
         |args| {
-            let labels = args.get("labels").optional(|_| args.labels("labels"))?;
-            let table = TableOptions {
-                missing: args.get("missing").optional(Setting::strings)?,
-                decimal: args.get("decimal").optional(decimal_mark)?,
-                encoding: args.get("encoding").optional(encoding)?,
-                ..TableOptions::default()
-            };
-            let options = ListOptions {
-                label: args.get("label").optional(columns)?,
-                names: args.get("names").optional(Setting::string)?,
-                table,
-            };
-            if labels.is_none() && options != ListOptions::default() {
-                let expected = "a file, because other arguments say how to read it";
-                return Err(args.get("labels").must_be(Code::Argument, expected));
-            }
+            let (labels, options) = listed_labels(args)?;
             source(DataSource::Images { folder: args.file("folder")?, labels, options: options.into() })
+        },
+    /// Sound files in WAV, FLAC, MP3 or Ogg Vorbis, laid out as `images` are. Each becomes one channel at the `rate`,
+    /// cut or padded with silence to `seconds`. A sample is `[samples, 1]`, unless the `transform` is `log_mel`.
+    "audio(folder, seconds, rate = 16000, labels = none, label = none, names = none, missing = none, decimal = none, encoding = none)" =>
+        |args| {
+            let ((labels, options), rate) = (listed_labels(args)?, args.get("rate").between(100, 384_000)?);
+            let samples = (args.get("seconds").seconds()? * rate as f64).round() as usize;
+            if options.paired.is_some() {
+                return Err(args.get("labels").must_be(Code::Type, "a file that lists the sounds"));
+            } else if !(1..=MAX_CLIP_SAMPLES).contains(&samples) {
+                let expected = format!("as long as 1 to {MAX_CLIP_SAMPLES} samples at this `rate`");
+                return Err(args.get("seconds").must_be(Code::Range, &expected));
+            }
+            let clip = Clip { rate, samples, log_mel: None };
+            source(DataSource::Audio { folder: args.file("folder")?, labels, options: options.into(), clip })
         },
     /// WebDataset shards, such as `"train-{000..146}.tar"`, or a list of them. `label` is the extension of the member
     /// that has a sample's label, or a key of the sample's JSON.
     "tar(pattern, label = none)" => |args| {
-        let as_pattern = |file| if let DataFile::Local(path) = file { DataFile::Pattern(path) } else { file };
-        let shards = args.files("pattern")?.into_iter().map(|file| file.map(as_pattern)).collect();
+        let expanded = |file| if let DataFile::Local(path) = file { DataFile::Pattern(path) } else { file };
+        let shards = args.files("pattern")?.into_iter().map(|file| file.map(expanded)).collect();
         source(DataSource::Tar { shards, label: args.get("label").per_head(|one| one.optional(Setting::string))? })
     },
     /// A CSV table. `label` names the target column, or for a regression a list of them. `categories` lists categorical
@@ -75,17 +79,67 @@ pub const SOURCES: &[BuiltinEntry] = builtins! {
     /// those of `csv`.
     "parquet(file, label, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none)" =>
         |args| table(args, TableFormat::Parquet),
-    /// Two NumPy arrays, or one `.npz` file that has both.
-    "npy(inputs, labels = none)" => |args| {
-        let (inputs, labels) = (args.file("inputs")?, args.get("labels").optional(|_| args.labels("labels"))?);
-        source(DataSource::Npy { inputs, labels })
+    /// A table in JSON Lines, or a JSON list of objects. The arguments are those of `csv`. If `text` and `label` are
+    /// lists of words and of their tags, the task is `tag`.
+    "jsonl(file, label, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none, encoding = none)" =>
+        |args| table(args, TableFormat::JsonLines),
+    /// A workbook in xlsx, xlsb, xls or ods. Without `sheet`, it is the one that has the label. The other arguments are
+    /// those of `csv`.
+    "excel(file, label, sheet = none, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none, decimal = none, header = none)" =>
+        |args| table(args, TableFormat::Excel),
+    /// Sentences with a word and its tag on each line. `field` is the column of the tags, counted from 0, and is the
+    /// last by default. `context` is that of the longest sentence by default.
+    "conll(file, tokenizer = none, context = none, field = none, encoding = none)" => |args| {
+        let options = TableOptions {
+            text: Some("words".into()),
+            context: args.get("context").optional(context)?,
+            tokenizer: args.get("tokenizer").optional(|_| args.file("tokenizer"))?,
+            encoding: args.get("encoding").optional(encoding)?,
+            field: args.get("field").optional(Setting::count)?,
+            ..TableOptions::default()
+        };
+        let (file, label) = (args.file("file")?, PerHead::All(vec!["tags".into()]));
+        source(DataSource::Table { format: TableFormat::Conll, file, label, options: options.into() })
     },
-    /// A text file as sequences of `context` tokens, which are characters or those of a Hugging Face `tokenizer.json`.
-    /// `encoding` is as in `csv`.
-    "text(file, context = 128, tokenizer = none, encoding = none)" => |args| {
+    /// Two NumPy arrays, or one `.npz` file that has both. The `inputs` may be several, as `inputs(a = "a.npy", …)`.
+    /// With `labels = npy(file)`, each target is an image.
+    "npy(inputs, labels = none)" => |args| {
+        let inputs = match &args.get("inputs").term.value {
+            Value::Inputs(named) => {
+                let each = named.iter().map(|(name, term)| Ok((name.clone(), file(Setting::new(name, term), args)?)));
+                PerHead::Each(each.collect::<Result<_>>()?)
+            }
+            _ => PerHead::All(args.file("inputs")?),
+        };
+        let (labels, labels_are_images) = match &args.get("labels").term.value {
+            Value::Source(own) if let DataSource::Npy { inputs: all @ PerHead::All(_), labels: None, .. } = &**own => {
+                (Some(all.clone()), true)
+            }
+            _ => (args.get("labels").optional(|_| args.labels("labels"))?, false),
+        };
+        source(DataSource::Npy { inputs, labels, labels_are_images })
+    },
+    /// Text as sequences of `context` tokens, which are characters or those of a Hugging Face `tokenizer.json`. `file`
+    /// may be a list or a pattern. With `random_offsets`, each epoch cuts other sequences. `encoding` is as in `csv`.
+    "text(file, context = 128, tokenizer = none, encoding = none, random_offsets = false)" => |args| {
         let tokenizer = args.get("tokenizer").optional(|_| args.file("tokenizer"))?;
         let (context, encoding) = (args.get("context").count()?, args.get("encoding").optional(encoding)?);
-        source(DataSource::Text { file: args.file("file")?, context, tokenizer, encoding })
+        let files = args.files("file")?.into_iter().map(|file| file.map(as_pattern)).collect();
+        let random_offsets = args.get("random_offsets").boolean()?;
+        source(DataSource::Text { files, context, tokenizer, encoding, random_offsets })
+    },
+    /// Token ids, mapped from the disk: a `.npy` file, or raw integers of 16 bits, or of 32 for a `vocabulary` above
+    /// 65,536. The other arguments are those of `text`.
+    "tokens(file, context, vocabulary, random_offsets = false)" => |args| {
+        let (context, vocabulary) = (args.get("context").count()?, args.get("vocabulary").between(2, Dataset::MAX_CLASSES)?);
+        let random_offsets = args.get("random_offsets").boolean()?;
+        source(DataSource::Tokens { file: args.file("file")?, context, vocabulary, random_offsets })
+    },
+    /// Conversations in JSON Lines, as `messages` or as a `prompt` and an `answer`. They are laid out by the tokenizer's
+    /// chat template, and the loss is on the answers alone.
+    "dialogues(file, tokenizer, context)" => |args| {
+        let (file, tokenizer) = (args.file("file")?, args.file("tokenizer")?);
+        source(DataSource::Dialogues { file, tokenizer, context: context(args.get("context"))? })
     },
     /// Gives one value for each head, in place of a source's labels or of a dataset's `task` or `classes`.
     "targets(head = value, …)" => |args| Ok(Value::Targets(args.named().into())),
@@ -105,6 +159,41 @@ pub const SOURCES: &[BuiltinEntry] = builtins! {
     },
 };
 
+pub const SAMPLES: &[BuiltinEntry] = builtins! {
+    /// For the `labels` of `images`: a folder with a mask for each image. `ignore` is the value, or the list of values,
+    /// of the pixels that have no class. A colour is written as `"#e0e0c0"`.
+    "masks(folder, ignore = none)" => |args| {
+        let ignore = args.get("ignore").optional(|all| match all.list() {
+            Ok(_) => all.each(mask_value),
+            Err(_) => mask_value(all).map(|one| vec![one]),
+        })?;
+        Ok(Value::Masks(Rc::new((args.file("folder")?, PairedFiles::Masks { ignore }))))
+    },
+    /// For a `label`: a column that lists any number of classes in each row. The task is then `multilabel`.
+    "tags(column, separator = \" \")" => |args| {
+        let separator = args.get("separator");
+        if separator.text()?.is_empty() {
+            return Err(separator.must_be(Code::Range, "at least one character"));
+        }
+        Ok(Value::Tags(Rc::new((args.get("column").string()?, separator.string()?))))
+    },
+    /// For a table's `features`, or for `npy`: several inputs, which a `layer` reads as `x.name`.
+    "inputs(name = value, …)" => |args| Ok(Value::Inputs(args.named().into())),
+    /// For `inputs`: a column as one integer, for an `embedding`. The id 0 stands for all that training lacks.
+    "ids(column)" => |args| input(InputColumns::Ids(args.get("column").string()?)),
+    /// For `inputs`: a column of text as `context` word ids. The default is the longest training text, up to 256.
+    "words(column, context = none)" => |args| {
+        input(InputColumns::Words { column: args.get("column").string()?, context: args.get("context").optional(context)? })
+    },
+    /// For `inputs`: columns of numbers, dates and categories, as one vector.
+    "columns(names)" => |args| input(InputColumns::Columns(columns(args.get("names"))?)),
+    /// For `inputs`: a column that names images in `folder`. The dataset's `transform` and `augment` apply to them.
+    "pictures(column, folder)" => |args| {
+        let (column, folder) = (args.get("column").string()?, args.file("folder")?);
+        input(InputColumns::Pictures { column, folder, transform: Default::default() })
+    },
+};
+
 pub const FILES: &[BuiltinEntry] = builtins! {
     /// A file or a folder below `$EXP_DATA`, or else below the system's datasets.
     "installed(path)" => |args| Ok(Value::File(Rc::new(DataFile::Installed(args.get("path").text()?.into())))),
@@ -120,6 +209,70 @@ pub const FILES: &[BuiltinEntry] = builtins! {
 
 fn source(source: DataSource) -> Result<Value> {
     Ok(Value::Source(Rc::new(source)))
+}
+
+fn input(columns: InputColumns) -> Result<Value> {
+    Ok(Value::InputColumns(Rc::new(columns)))
+}
+
+fn context(setting: Setting) -> Result<usize> {
+    setting.between(1, 1 << 20)
+}
+
+fn as_pattern(file: DataFile) -> DataFile {
+    match file {
+        DataFile::Local(path) if path.to_string_lossy().contains(['*', '?', '[', '{']) => DataFile::Pattern(path),
+        file => file,
+    }
+}
+
+fn mask_value(setting: Setting) -> Result<String> {
+    let is_a_colour = |text: &str| {
+        text.strip_prefix('#')
+            .is_some_and(|digits| digits.len() == 6 && digits.bytes().all(|one| one.is_ascii_hexdigit()))
+    };
+    setting.take("a pixel's value, or a colour such as \"#e0e0c0\"", |value| match value {
+        Value::Int(number @ 0..=65_535) => Some(number.to_string()),
+        Value::Text(text, _) if is_a_colour(text) => Some(text.to_lowercase()),
+        _ => None,
+    })
+}
+
+/// Reads the arguments that say where the labels of a folder's files are.
+fn listed_labels(args: &Arguments) -> Result<(Option<PerHead<Located<DataFile>>>, ListOptions)> {
+    let mut table = TableOptions {
+        missing: args.get("missing").optional(Setting::strings)?,
+        decimal: args.get("decimal").optional(decimal_mark)?,
+        encoding: args.get("encoding").optional(encoding)?,
+        ..TableOptions::default()
+    };
+    let label = args.get("label").optional(label_columns)?;
+    table.tags.extend(tags_of(args.get("label")));
+    let options = ListOptions { label, names: args.get("names").optional(Setting::string)?, table, paired: None };
+    let (labels, paired) = match &args.get("labels").term.value {
+        Value::Masks(masks) => (Some(PerHead::All(masks.0.clone())), Some(masks.1.clone())),
+        Value::Source(own) if let DataSource::Images { folder, labels: None, .. } = &**own => {
+            (Some(PerHead::All(folder.clone())), Some(PairedFiles::Images))
+        }
+        _ => (args.get("labels").optional(|_| args.labels("labels"))?, None),
+    };
+    if (labels.is_none() || paired.is_some()) && options != ListOptions::default() {
+        return Err(args.get("labels").must_be(Code::Argument, "a file, because other arguments say how to read it"));
+    }
+    Ok((labels, ListOptions { paired, ..options }))
+}
+
+fn label_columns(label: Setting) -> Result<Vec<String>> {
+    if let Value::Tags(tags) = &label.term.value { Ok(vec![tags.0.clone()]) } else { columns(label) }
+}
+
+/// Lists the columns of a `label` that `tags` names, with their separators.
+fn tags_of(label: Setting) -> Vec<(String, String)> {
+    match &label.term.value {
+        Value::Tags(tags) => vec![(**tags).clone()],
+        Value::Targets(heads) => heads.iter().flat_map(|(_, term)| tags_of(label.item(term))).collect(),
+        _ => Vec::new(),
+    }
 }
 
 impl Arguments<'_> {
@@ -150,10 +303,7 @@ fn file(setting: Setting, args: &Arguments) -> Result<Located<DataFile>> {
 
 /// Reads an argument that is one column's name or a list of them.
 fn columns(label: Setting) -> Result<Vec<String>> {
-    match label.term.value.items() {
-        Some(names) if !names.is_empty() => label.strings(),
-        _ => label.string().map(|name| vec![name]),
-    }
+    label.one_or_each(Setting::string)
 }
 
 fn decimal_mark(decimal: Setting) -> Result<char> {
@@ -172,28 +322,28 @@ fn encoding(name: Setting) -> Result<TextEncoding> {
 fn table(args: &Arguments, format: TableFormat) -> Result<Value> {
     let mut options = TableOptions {
         text: args.get("text").optional(Setting::string)?,
-        context: args.get("context").optional(|context| context.between(1, 1 << 20))?,
+        context: args.get("context").optional(context)?,
+        tags: tags_of(args.get("label")),
         tokenizer: args.get("tokenizer").optional(|_| args.file("tokenizer"))?,
         categories: args.get("categories").strings()?,
         missing: args.get("missing").optional(Setting::strings)?,
         day_first: args.get("day_first").optional(Setting::boolean)?,
         ..TableOptions::default()
     };
-    if format == TableFormat::Csv {
+    if let TableFormat::Csv | TableFormat::Excel = format {
         options.header = args.get("header").optional(Setting::strings)?;
         options.decimal = args.get("decimal").optional(decimal_mark)?;
-        options.quotes = args.get("quotes").optional(Setting::boolean)?;
+    }
+    if let TableFormat::Csv | TableFormat::JsonLines = format {
         options.encoding = args.get("encoding").optional(encoding)?;
     }
-    let as_pattern = |file| match file {
-        DataFile::Local(path)
-            if format == TableFormat::Parquet && path.to_string_lossy().contains(['*', '?', '[', '{']) =>
-        {
-            DataFile::Pattern(path)
-        }
-        file => file,
-    };
-    let (file, label) = (args.file("file")?.map(as_pattern), args.get("label").per_head(columns)?);
+    let (mut file, label) = (args.file("file")?, args.get("label").per_head(label_columns)?);
+    match format {
+        TableFormat::Csv => options.quotes = args.get("quotes").optional(Setting::boolean)?,
+        TableFormat::Excel => options.sheet = args.get("sheet").optional(Setting::string)?,
+        TableFormat::Parquet => file = file.map(as_pattern),
+        TableFormat::JsonLines | TableFormat::Conll => {}
+    }
     source(DataSource::Table { format, file, label, options: options.into() })
 }
 

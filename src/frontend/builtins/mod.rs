@@ -32,11 +32,12 @@ use crate::ir::model::Wire;
 use crate::spec::Metric;
 
 /// All built-ins, under the headings that they have in the reference.
-const SECTIONS: [(&str, BuiltinKind, &[BuiltinEntry]); 16] = [
+const SECTIONS: [(&str, BuiltinKind, &[BuiltinEntry]); 17] = [
     ("Layers", BuiltinKind::Layer, layers::LAYERS),
     ("Layers made of layers", BuiltinKind::Layer, layers::CONTAINERS),
     ("Initializers, for `init`", BuiltinKind::Other, layers::INITIALIZERS),
     ("Sources", BuiltinKind::Other, data::SOURCES),
+    ("Inputs and targets", BuiltinKind::Other, data::SAMPLES),
     ("Files", BuiltinKind::Other, data::FILES),
     ("Transforms and augmentation", BuiltinKind::Other, transforms::TRANSFORMS),
     ("Optimizers", BuiltinKind::Other, training::OPTIMIZERS),

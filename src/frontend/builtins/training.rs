@@ -46,6 +46,10 @@ pub const SCHEDULES: &[BuiltinEntry] = builtins! {
         let end = args.get("end").probability().map_err(|error| error.help(help))?;
         schedule(args, Curve::Linear { end })
     },
+    /// `PolynomialLR`: the factor falls from 1 to `end` as `(1 - progress) ** power` does, after the warm-up.
+    "polynomial(power = 0.9, end = 0, warmup = 0)" => |args| {
+        schedule(args, Curve::Polynomial { power: args.get("power").positive()?, end: args.get("end").probability()? })
+    },
     /// `OneCycleLR`, which reaches `lr` after the fraction `peak` of the training. The momentum is not cycled.
     "one_cycle(peak = 0.3, warmup = 0)" => |args| {
         let peak = args.get("peak").number_that("between 0 and 1", |peak| peak > 0.0 && peak < 1.0)?;
@@ -102,6 +106,14 @@ pub const WORDS: &[BuiltinEntry] = builtins! {
     "next_token" => word,
     /// For `task`: the target is the input, as the model gets it.
     "reconstruct" => word,
+    /// For `task`: one label for each pixel.
+    "segment" => word,
+    /// For `task`: one label for each token.
+    "tag" => word,
+    /// For `task`: a yes or a no for each class.
+    "multilabel" => word,
+    /// For the `weights` of `cross_entropy` and the `pos_weight` of `bce`.
+    "balanced" => word,
     /// For the `mode` of `crop`.
     "edge" => word,
     /// For the `mode` of `crop`.

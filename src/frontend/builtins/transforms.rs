@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::entry::{Arguments, BuiltinEntry, builtins};
 use crate::diagnostic::{Code, Result};
 use crate::frontend::eval::{Setting, Value};
-use crate::spec::{Border, Init, Located, Pipeline, Transform};
+use crate::spec::{Border, Init, Located, LogMel, Pipeline, Transform};
 
 pub const TRANSFORMS: &[BuiltinEntry] = builtins! {
     /// `Resize`: one number is the shorter side, and a pair is `(height, width)`.
@@ -32,10 +32,7 @@ pub const TRANSFORMS: &[BuiltinEntry] = builtins! {
     },
     /// `RandomResizedCrop`.
     "resized_crop(size, scale = (0.08, 1), ratio = (3 / 4, 4 / 3))" => |args| {
-        let (scale, ratio) = (interval(args.get("scale"))?, interval(args.get("ratio"))?);
-        if scale[1] > 1.0 {
-            return Err(args.get("scale").must_be(Code::Range, "shares of the image's area, so at most 1"));
-        }
+        let (scale, ratio) = (shares_of_the_area(args.get("scale"))?, interval(args.get("ratio"))?);
         args.step(Transform::ResizedCrop { size: args.get("size").pair(1)?, scale, ratio })
     },
     /// `RandomAffine`. `translate` is a fraction of each side, and `scale` a pair. With none of the four arguments, it
@@ -74,6 +71,35 @@ pub const TRANSFORMS: &[BuiltinEntry] = builtins! {
         let (ops, magnitude) = (args.get("ops").between(1, 1000)?, args.get("magnitude").between(0, 30)?);
         args.step(Transform::RandAugment { ops, magnitude })
     },
+    /// `TrivialAugmentWide`: one operation of `rand_augment`, at a random strength.
+    "trivial_augment" => |args| args.step(Transform::TrivialAugment),
+    /// `RandomErasing`, which blackens a rectangle with this share of the area and this aspect ratio.
+    "random_erase(p = 0.5, scale = (0.02, 0.33), ratio = (0.3, 3.3))" => |args| {
+        let (scale, ratio) = (shares_of_the_area(args.get("scale"))?, interval(args.get("ratio"))?);
+        args.step(Transform::RandomErase { p: args.get("p").probability()?, scale, ratio })
+    },
+    /// `GaussianBlur` with an odd `kernel`, applied with the probability `p`.
+    "blur(kernel = 5, sigma = (0.1, 2), p = 1)" => |args| {
+        let kernel = args.get("kernel").between(3, 1001)?;
+        if kernel.is_multiple_of(2) {
+            return Err(args.get("kernel").must_be(Code::Range, "odd"));
+        }
+        args.step(Transform::Blur { kernel, sigma: interval(args.get("sigma"))?, p: args.get("p").probability()? })
+    },
+    /// `RandomGrayscale`. The image keeps its three channels.
+    "grayscale(p = 0.1)" => |args| args.step(Transform::Grayscale { p: args.get("p").probability()? }),
+    /// Turns a square image by 0, 90, 180 or 270 degrees.
+    "rotate90" => |args| args.step(Transform::Rotate90),
+    /// torchaudio's `TimeMasking`: up to `most` neighbouring times of a sequence get each band's mean.
+    "mask_times(most = 10)" => |args| args.step(Transform::Mask { most: args.get("most").count()?, bands: false }),
+    /// torchaudio's `FrequencyMasking`: up to `most` neighbouring bands of a sequence each get their mean.
+    "mask_bands(most = 8)" => |args| args.step(Transform::Mask { most: args.get("most").count()?, bands: true }),
+    /// For the `transform` of `audio`: the logarithm of a mel spectrogram, as `[T, bands]`. The `window` and the `hop`
+    /// are in seconds.
+    "log_mel(bands = 64, window = 0.025, hop = 0.01)" => |args| {
+        let (window, hop) = (args.get("window").seconds()?, args.get("hop").seconds()?);
+        args.step(Transform::LogMel(LogMel { bands: args.get("bands").between(1, 4096)?, window, hop }))
+    },
     /// `MixUp`. It takes vectors and sequences too.
     "mixup(alpha = 1)" => |args| args.step(Transform::Mixup { alpha: args.get("alpha").positive()? }),
     /// `CutMix`.
@@ -104,6 +130,11 @@ fn amount(setting: Setting, most: f64, if_none: f64) -> Result<f64> {
     let read =
         |setting: Setting| setting.number_that(&format!("from 0 to {most}"), |amount| (0.0..=most).contains(&amount));
     Ok(setting.optional(read)?.unwrap_or(if_none))
+}
+
+fn shares_of_the_area(setting: Setting) -> Result<[f64; 2]> {
+    let refuse = || setting.must_be(Code::Range, "shares of the image's area, so at most 1");
+    Some(interval(setting)?).filter(|[_, most]| *most <= 1.0).ok_or_else(refuse)
 }
 
 fn interval(setting: Setting) -> Result<[f64; 2]> {

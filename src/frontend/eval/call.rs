@@ -165,6 +165,7 @@ impl Evaluator<'_> {
             let missing = match takes_any {
                 true if function.name() == REPLACE => "a value".into(),
                 true if function.name() == "outputs" => "at least one tensor".into(),
+                true if function.name() == "inputs" => "at least one input".into(),
                 true if function.name() == "update" => "`w = …`".into(),
                 true => "at least one head".into(),
                 false => missing.join(" and "),
@@ -256,11 +257,12 @@ impl Evaluator<'_> {
         if let Value::Tensor(x) = base.value {
             return self.tensor_member(x, &base.span, name);
         }
-        if let Value::Outputs(all) = &base.value {
+        if let Value::Outputs(all) | Value::Inputs(all) = &base.value {
+            let what = if let Value::Inputs(_) = base.value { "input" } else { "output" };
             let names = || all.iter().map(|(own, _)| own.as_str());
             let unknown = || {
                 let error =
-                    Diagnostic::error(Code::UnknownName, format!("the model has no output `{name}`")).at(&name.span);
+                    Diagnostic::error(Code::UnknownName, format!("the model has no {what} `{name}`")).at(&name.span);
                 error.help(format!("it has {}", syntax::list(names()))).suggest(&name.text, names())
             };
             return all.iter().find(|(own, _)| **own == *name.text).map(|(_, term)| term.clone()).ok_or_else(unknown);

@@ -9,19 +9,21 @@ use crate::diagnostic::{Code, Diagnostic, Result, Span};
 use crate::frontend::syntax::{DeclKind, ExprKind, ModelDecl, Name, Statement};
 use crate::frontend::world::Insight;
 use crate::ir::model::{Fed, Graph, GraphBuilder, Output, TensorType, Wire};
-use crate::spec::{Layer, Located, PerHead, Shape};
+use crate::spec::{Layer, Located, NamedInput, PerHead, Shape};
 
 /// The most enclosing calls that a diagnostic lists, from the innermost outwards.
 const CALLS_SHOWN: usize = 4;
 
 /// What a model gets of a sample.
 #[derive(Clone, Copy, Debug)]
-pub struct ModelInput {
+pub struct ModelInput<'a> {
     pub shape: Shape,
     /// The id that fills up a text.
     pub padding: Option<u32>,
     /// With `views`, it gets a list of this many.
     pub views: Option<usize>,
+    /// If there are any, it gets the parts of a sample by these names.
+    pub named: &'a [NamedInput],
 }
 
 /// A model that has been applied to an input.
@@ -47,9 +49,17 @@ impl Evaluator<'_> {
                 |view| if view == 0 { first } else { graph.fed(Fed::View(view), TensorType::of_sample(input.shape)) };
             Value::List((0..count).map(view).map(|view| Value::Tensor(view).at(&model.span)).collect())
         });
+        let record = (!input.named.is_empty()).then(|| {
+            let wires = graph.split_inputs(first, input.named);
+            let named = input.named.iter().zip(wires);
+            Value::Inputs(
+                named.map(|(input, wire)| (input.name.clone(), Value::Tensor(wire).at(&model.span))).collect(),
+            )
+        });
         let start = Elaboration { graph, classes: Some(classes.clone()), earlier, ..Elaboration::default() };
         let (end, mut state) =
-            self.with_graph(start, |this| this.elaborate(model, views.unwrap_or(Value::Tensor(first))))?;
+            self.with_graph(start, |this| this.elaborate(model, views.or(record).unwrap_or(Value::Tensor(first))))?;
+        state.graph.check_padding_is_masked()?;
         let (record, mut named) = match &end {
             Value::Outputs(all) => (
                 Some(end.clone()),
@@ -295,7 +305,7 @@ impl Evaluator<'_> {
                 let arguments = [Some(input.at(span))].into_iter().chain(call.arguments[1..].iter().cloned()).collect();
                 let output = self.call(function.clone(), arguments, span)?;
                 match output.value {
-                    Value::Tensor(_) | Value::Outputs(_) | Value::List(_) => Ok(output.value),
+                    Value::Tensor(_) | Value::Outputs(_) | Value::Inputs(_) | Value::List(_) => Ok(output.value),
                     other => {
                         let message =
                             format!("`{}` must give a tensor, but gives {}", function.name(), other.describe());
@@ -343,6 +353,12 @@ fn tensor_for(flow: &Value, span: &Span) -> Result<Wire> {
     let (message, help) = match flow {
         &Value::Tensor(wire) => return Ok(wire),
         Value::Outputs(_) => ("nothing can follow `outputs`", "it ends a model that has no heads"),
+        Value::Inputs(all) => {
+            let error = Diagnostic::error(Code::LayerInput, "one tensor is needed here, but several inputs come in");
+            return Err(error
+                .at(span)
+                .help(format!("a `layer net(x) {{ … }}` reads each by its name, as in `x.{}`", all[0].0)));
+        }
         _ => (
             "one tensor is needed here, but a list comes in",
             "a `layer` can take it apart: `[view -> encoder for view in views]`",

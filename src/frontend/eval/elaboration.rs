@@ -110,6 +110,9 @@ pub struct Elaboration {
     pub states: Vec<DeclaredState>,
     /// The prediction that a metric gets, through which it can read the model's other outputs.
     pub prediction: Option<(Wire, Rc<NamedTerms>)>,
+    /// Which of the target's pixels or tokens have no label, and whether the code has asked for that.
+    pub ignored: Option<Wire>,
+    pub reads_ignored: bool,
 }
 
 impl Elaboration {
@@ -175,7 +178,9 @@ impl Elaboration {
                     text.split_once('(').map_or(format!("{text}(x)"), |(name, rest)| format!("{name}(x, {rest}"));
                 format!("apply it to a tensor, as in `{applied}`")
             }
-            Value::Outputs(named) => format!("name one of them, as in `{}.{}`", term.span.text(), named[0].0),
+            Value::Outputs(named) | Value::Inputs(named) => {
+                format!("name one of them, as in `{}.{}`", term.span.text(), named[0].0)
+            }
             Value::List(items) if items.iter().all(|item| matches!(item.value, Value::Tensor(_))) => {
                 "take one by its index, or join them with `stack` or `concat`".into()
             }

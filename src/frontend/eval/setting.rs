@@ -82,6 +82,14 @@ impl<'a> Setting<'a> {
         self.list()?.iter().map(|item| read(self.item(item))).collect()
     }
 
+    /// Reads one value, or each item of a list that is not empty.
+    pub fn one_or_each<T>(self, mut read: impl FnMut(Self) -> Result<T>) -> Result<Vec<T>> {
+        match self.term.value.items() {
+            Some(items) if !items.is_empty() => self.each(read),
+            _ => read(self).map(|one| vec![one]),
+        }
+    }
+
     /// Reads one value, or each of those in `targets(…)`.
     pub fn per_head<T>(self, read: impl Fn(Self) -> Result<T>) -> Result<PerHead<T>> {
         let Value::Targets(named) = &self.term.value else { return read(self).map(PerHead::All) };
@@ -133,6 +141,14 @@ impl<'a> Setting<'a> {
         match self.term.value {
             Value::Steps(steps) => Ok(Period::Steps(steps as usize)),
             _ => self.not_negative().map(Period::Epochs),
+        }
+    }
+
+    /// Reads a duration, or a plain number of seconds.
+    pub fn seconds(self) -> Result<f64> {
+        match self.term.value {
+            Value::Seconds(seconds) if seconds > 0.0 => Ok(seconds),
+            _ => self.positive(),
         }
     }
 

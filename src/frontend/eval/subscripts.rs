@@ -62,6 +62,15 @@ impl Elaboration {
                     let (at, size) = (Setting::unnamed("an index", term).integer()?, self.graph.dims(x)[axis] as i64);
                     if !(-size..size).contains(&at) {
                         return Err(refuse(self, Code::Range, &format!("an axis of {size} has no entry {at}")));
+                    } else if at > 0 && at == size - 1 && self.graph.tensor(x).lengths[axis].is_some() {
+                        let error = refuse(
+                            self,
+                            Code::Mismatch,
+                            "this axis ends in padding, so its last entry depends on `context`",
+                        );
+                        return Err(
+                            error.help("`-1` is the last real token; reductions and `cumsum` go over all real ones")
+                        );
                     } else if at < 0 {
                         x = self.graph.take_from_end(x, axis, -at as usize);
                     } else {

@@ -69,12 +69,20 @@ pub enum Value {
     Key(Rc<str>),
     /// The value of `targets(…)`, which has one value for each head.
     Targets(Rc<NamedTerms>),
+    /// The value of `inputs(…)`, and what a model then gets.
+    Inputs(Rc<NamedTerms>),
+    /// The columns that make one of those inputs.
+    InputColumns(Rc<spec::InputColumns>),
+    /// The value of `masks`: their folder, and how they are read.
+    Masks(Rc<(spec::SourceFile, spec::PairedFiles)>),
+    /// The value of `tags`: a column, and what separates the tags in it.
+    Tags(Rc<(String, String)>),
     /// The value of `kfold`: how many folds there are, and which is held out.
     Fold(usize, usize),
     /// The regular expression of `from_name`.
     FromName(Rc<str>),
-    /// The metric `f1`, with the name of the class that it scores.
-    F1Of(Rc<str>),
+    /// A metric such as `f1`, with the name of the class that it scores.
+    ScoreOf(spec::ClassScore, Rc<str>),
     Pipeline(Rc<spec::Pipeline>),
     Distribution(Distribution),
     Search(spec::Search),
@@ -283,6 +291,7 @@ impl Value {
     /// Whether it is a tensor, or what tensor code passes for one: a list of tensors, or a model's outputs.
     pub fn holds_tensors(&self) -> bool {
         matches!(self, Value::Tensor(_) | Value::Outputs(_))
+            || matches!(self, Value::Inputs(all) if all[0].1.value.holds_tensors())
             || self.items().is_some_and(|items| items.first().is_some_and(|first| first.value.holds_tensors()))
     }
 
@@ -325,13 +334,17 @@ impl Value {
             Value::Group(..) => "a group of parameters".into(),
             Value::Schedule(_) => "a schedule".into(),
             Value::Loss(_) => "a loss".into(),
-            Value::Metric(_) | Value::F1Of(_) | Value::DeclaredMetric(_) => "a metric".into(),
+            Value::Metric(_) | Value::ScoreOf(..) | Value::DeclaredMetric(_) => "a metric".into(),
             Value::Tensor(_) => "a tensor".into(),
             Value::Outputs(_) => "a model's outputs".into(),
             Value::Update(_) => "an update".into(),
             Value::Slice(_) | Value::Ellipsis => "a slice".into(),
             Value::Key(key) => format!("`{key}`"),
             Value::Targets(_) => "a value for each head".into(),
+            Value::Inputs(_) => "several inputs".into(),
+            Value::InputColumns(_) => "the columns of an input".into(),
+            Value::Masks(_) => "a folder of masks".into(),
+            Value::Tags(_) => "a column of tags".into(),
             Value::Fold(..) => "a fold".into(),
             Value::FromName(_) => "a part of a name".into(),
             Value::Pipeline(_) => "a step for samples".into(),

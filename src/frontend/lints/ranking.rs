@@ -38,6 +38,9 @@ pub fn shared<N>(
     let (metric, highest) = match objective.task {
         Task::NextToken if is_shared(&Metric::Perplexity) => (Some(Metric::Perplexity), false),
         Task::NextToken | Task::Classify => (None, true),
+        Task::Segment => (Some(Metric::IOU), true),
+        Task::Tag | Task::Multilabel => (Some(Metric::F1), true),
+        Task::Regress if is_shared(&Metric::Psnr) => (Some(Metric::Psnr), true),
         Task::Regress | Task::Reconstruct => {
             ([Metric::Rmse, Metric::Mae].into_iter().find(is_shared).or(Some(Metric::Rmse)), false)
         }

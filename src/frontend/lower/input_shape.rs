@@ -7,6 +7,9 @@ use crate::spec::{Data, Example, Pipeline, Shape, Transform};
 pub fn input_shape(data: &Data, augment: Option<&Pipeline>) -> Result<Shape> {
     let dataset = &data.dataset;
     let blamed = |error: Diagnostic| error.blame(&dataset.span);
+    if !data.description.inputs.is_empty() {
+        return augment.map_or(Ok(()), |augment| check_for_inputs(data, augment)).map(|()| data.description.shape);
+    }
     let is_evaluated = dataset.val.is_some() || dataset.test.is_some();
     let evaluated = after(data, &dataset.eval_transform, |example| example.is_evaluated).map_err(blamed)?;
     let Some(augment) = augment else { return Ok(evaluated) };
@@ -29,6 +32,25 @@ pub fn input_shape(data: &Data, augment: Option<&Pipeline>) -> Result<Shape> {
     Err(blamed(
         Diagnostic::error(Code::Transform, message).at(step.map_or(&dataset.span, |step| &step.span)).help(help),
     ))
+}
+
+/// Among several inputs, the steps apply to each image, and must leave it its size.
+fn check_for_inputs(data: &Data, augment: &Pipeline) -> Result<()> {
+    let shapes = data.description.inputs.iter().map(|input| input.shape);
+    let images = Vec::from_iter(shapes.filter(|shape| matches!(shape, Shape::Image { .. })));
+    for step in &augment.0 {
+        let alone = Pipeline(vec![step.clone()]);
+        let message = match step.value {
+            _ if images.is_empty() => "among several inputs, `augment` is for the images, and this data has none",
+            _ if step.mixes() || alone.views().is_some() => "several inputs can be neither mixed nor drawn as views",
+            _ if images.iter().map(|&shape| alone.shape_after(shape)).collect::<Result<Vec<_>>>()? == images => {
+                continue;
+            }
+            _ => "among several inputs, a step must leave an image the size that the dataset's `transform` gives it",
+        };
+        return Err(Diagnostic::error(Code::Transform, message).at(&step.span));
+    }
+    Ok(())
 }
 
 /// Writes the transforms that give any image this shape.

@@ -1,5 +1,6 @@
 //! Lowering: each point of a grid becomes one trial, with the plain typed settings of [`crate::spec`].
 
+mod class_weights;
 mod experiment;
 pub mod fields;
 pub mod grid;

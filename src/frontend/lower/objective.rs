@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::fields::Fields;
 use super::networks::{BuiltNetwork, call_key};
 use super::trial_code::DeclaredCode;
-use super::{output, positive};
+use super::{class_weights, output, positive};
 use crate::diagnostic::{Code, Diagnostic, Result, Span, plural};
 use crate::frontend::eval::{CodeUse, LossSum, LossTerm, NetworkOutput, Setting, Value, kind};
 use crate::frontend::syntax;
@@ -19,7 +19,7 @@ pub struct ObjectiveFields {
     loss: Located<Option<Rc<WeightedLosses>>>,
     metrics: Located<Option<Vec<Located<Metric>>>>,
     declared_metrics: Vec<CodeUse>,
-    /// The class that `f1` is told to score.
+    /// The class that `f1` and its like are told to score.
     positive: Option<Located<Rc<str>>>,
     select: Located<Option<Select>>,
 }
@@ -40,17 +40,24 @@ impl ObjectiveFields {
                         declared_metrics.push(CodeUse { call: Rc::clone(call), span: item.term.span.clone() });
                         return Ok(None);
                     }
-                    if let Value::F1Of(name) = &item.term.value
-                        && positive.replace(Located::new(Rc::clone(name), &item.term.span)).is_some()
+                    if let Value::ScoreOf(_, name) = &item.term.value
+                        && positive
+                            .replace(Located::new(Rc::clone(name), &item.term.span))
+                            .is_some_and(|other| *other != *name)
                     {
-                        return Err(Diagnostic::error(Code::Metric, "`f1` scores one class").at(&item.term.span));
+                        return Err(
+                            Diagnostic::error(Code::Metric, "the metrics have one positive class").at(&item.term.span)
+                        );
                     }
                     item.located(metric).map(Some)
                 });
                 Ok(Vec::from_iter(built_in?.into_iter().flatten()))
             };
             setting.optional(all).map_err(|error| {
-                error.help("the metrics are top(k), f1, auc, perplexity, rmse, mae, r2 and any declared `metric`; the loss is always reported")
+                let names = syntax::list(Metric::PLAIN.map(Metric::key));
+                error.help(format!(
+                    "the metrics are top(k), {names} and any declared `metric`; the loss is always reported"
+                ))
             })
         });
         let select = fields.read("select", |setting| setting.optional(kind!(Select, "`highest(…)` or `lowest(…)`")));
@@ -63,19 +70,18 @@ impl ObjectiveFields {
     }
 
     /// The tensor code among the losses and metrics of these `objectives`.
-    pub fn declared(&self, objectives: &[Objective], data: &Data) -> DeclaredCode {
-        let sum = |objective: &Objective| {
-            self.sum_for(objective.head.as_deref()).filter(|_| objective.loss.is_code()).cloned()
-        };
-        let width = |objective: &Objective| {
-            data.description.targets.get(objective.head.as_deref()).map_or(1, |own| own.classes)
-        };
-        let (losses, widths) = objectives.iter().map(|objective| (sum(objective), width(objective))).unzip();
-        DeclaredCode { losses, widths, metrics: self.declared_metrics.clone(), optimizers: Vec::new() }
+    pub fn declared(&self, objectives: &[Objective], model: &BuiltNetwork, data: &Data) -> DeclaredCode {
+        let sum =
+            |(objective, output): (&Objective, _)| self.sum_for(output, data).filter(|_| objective.loss.is_code());
+        let losses = objectives.iter().zip(&model.outputs).map(sum).collect();
+        DeclaredCode { losses, metrics: self.declared_metrics.clone(), optimizers: Vec::new() }
     }
 
-    fn sum_for(&self, head: Option<&str>) -> Option<&LossSum> {
-        self.loss.as_ref()?.get(head)
+    fn sum_for(&self, output: &NetworkOutput, data: &Data) -> Option<LossSum> {
+        let (head, width) = (output.head.as_deref(), output.shape.channels());
+        let term =
+            |term: &LossTerm| LossTerm { loss: class_weights::resolved(&term.loss, data, head, width), ..term.clone() };
+        Some(self.loss.as_ref()?.get(head)?.iter().map(term).collect())
     }
 
     /// Refuses a declared metric whose name is taken, or that no split is there for.
@@ -136,14 +142,19 @@ impl ObjectiveFields {
         let target = data.description.targets.get(head).expect("the heads were matched as they were applied");
         let written = data.dataset.tasks.get(head).and_then(|task| task.as_deref().copied());
         let continues = matches!((model.input, output.shape), (Shape::Tokens { vocabulary, .. }, Shape::Sequence { .. }) if vocabulary == target.classes);
-        let task = if written.is_none() && continues { Task::NextToken } else { target.task };
-        let by_the_task = (if task.has_classes() { Loss::CROSS_ENTROPY } else { Loss::Mse }, 1.0);
-        let (loss, weight) = self.sum_for(head).map_or(by_the_task, |sum| as_one_loss(sum));
-        let built_ins = Vec::from_iter(self.sum_for(head).into_iter().flatten().filter(|term| term.code.is_none()));
+        let task =
+            if written.is_none() && continues && target.task == Task::Classify { Task::NextToken } else { target.task };
+        let by_the_task = match task {
+            Task::Multilabel => Loss::Bce,
+            Task::Regress | Task::Reconstruct => Loss::Mse,
+            _ => Loss::CROSS_ENTROPY,
+        };
+        let sum = self.sum_for(output, data);
+        let (loss, weight) = sum.as_deref().map_or((by_the_task, 1.0), as_one_loss);
+        let built_ins = Vec::from_iter(sum.iter().flatten().filter(|term| term.code.is_none()));
         let width = if task == Task::NextToken { model.input.vocabulary() } else { None }.unwrap_or(target.classes);
-        let takes_one_logit =
-            loss == Loss::Bce || (loss.is_code() && built_ins.iter().all(|term| term.loss == Loss::Bce));
-        let fit = output::check(output.shape, model.input, width, (task, head), takes_one_logit);
+        let takes_one_logit = loss.is_bce() || (loss.is_code() && built_ins.iter().all(|term| term.loss.is_bce()));
+        let fit = output::check(output.shape, model.input, width, (task, target.scale, head), takes_one_logit);
         let has_a_name = output.shape.dims() == model.network.nodes[output.node].tensor.dims;
         let fits = has_a_name && fit.as_ref().is_none_or(|error| !error.is_error());
         // Declared losses alone are not held to the task's shape.
@@ -153,6 +164,9 @@ impl ObjectiveFields {
             _ if is_free && !fits => Vec::new(),
             (asked, _) if !asked.is_empty() || self.metrics.as_ref().is_some_and(Vec::is_empty) => asked,
             (_, Task::NextToken) => vec![Metric::Perplexity],
+            (_, Task::Segment) => vec![Metric::IOU],
+            (_, Task::Tag | Task::Multilabel) => vec![Metric::F1],
+            (_, Task::Regress) if target.scale.is_some() => vec![Metric::Psnr],
             (_, Task::Regress) => vec![Metric::Rmse, Metric::R2],
             (_, Task::Classify | Task::Reconstruct) => Vec::new(),
         };
@@ -166,7 +180,8 @@ impl ObjectiveFields {
             code_metrics: self.declared_metrics.iter().map(|metric| metric.call.function.name().into()).collect(),
             predicts: fits || !is_free,
             is_mixed: false,
-            positive: None,
+            positives: Vec::new(),
+            target: *target,
             is_a_mask,
         };
 
@@ -179,8 +194,19 @@ impl ObjectiveFields {
         {
             diagnostics.extend(check_loss(loss, &objective, target, data, &self.loss.span));
         }
-        if let Loss::CrossEntropy { weights: Some(weights), .. } = &objective.loss
+        let written_losses = self.loss.iter().filter_map(|loss| loss.get(head)).flatten();
+        if matches!(task, Task::NextToken | Task::Regress | Task::Reconstruct)
+            && written_losses.into_iter().any(|term| term.loss.class_weights() == Some(&[]))
+        {
+            let message = format!(
+                "`balanced` counts the samples of each class, and the task `{}` has no such counts",
+                task.name()
+            );
+            diagnostics.push(Diagnostic::error(Code::Loss, message).at(&self.loss.span));
+        }
+        if let Some(weights) = objective.loss.class_weights()
             && fits
+            && !(objective.loss.is_bce() && weights.len() == 1)
             && weights.len() != output.shape.channels()
         {
             let message =
@@ -210,10 +236,16 @@ impl ObjectiveFields {
     ) -> Result<Option<Select>> {
         let (has_val, span) = (data.dataset.val.is_some(), &self.select.span);
         let Some(select) = &self.select.value else {
-            let highest = matches!(objectives, [Objective { head: None, task: Task::Classify, predicts: true, .. }]);
-            return Ok(
-                has_val.then(|| Select { metric: if highest { "val_accuracy" } else { "val_loss" }.into(), highest })
-            );
+            let metric = match objectives {
+                [Objective { head: None, task, predicts: true, metrics, .. }] => match task {
+                    Task::Classify => "val_accuracy",
+                    Task::Segment if metrics.contains(&Metric::IOU) => "val_iou",
+                    Task::Tag if metrics.contains(&Metric::F1) => "val_f1",
+                    _ => "val_loss",
+                },
+                _ => "val_loss",
+            };
+            return Ok(has_val.then(|| Select { metric: metric.into(), highest: metric != "val_loss" }));
         };
         if !has_val {
             let error = Diagnostic::error(Code::Field, "no trial can be best, because the data has no `val` split");
@@ -255,6 +287,13 @@ fn check_metric(
             error.help("end the model with `outputs(…)`, whose first tensor is the prediction, or declare a `metric`"),
         );
     }
+    let gives_pixels = |objective: &Objective| match objective.task {
+        Task::Reconstruct => data.description.holds_pixels && matches!(data.description.shape, Shape::Image { .. }),
+        _ => objective.target.scale.is_some() && objective.target.may_lie_within([0.0, 1.0]),
+    };
+    if *metric == Metric::Psnr && !users.clone().all(gives_pixels) {
+        return Some(refuse("`psnr` is for targets that are images, with pixels from 0 to 1".into()));
+    }
     Some(match (users.filter_map(classes_of).max(), metric) {
         (None, _) => {
             let task = objectives[0].task;
@@ -294,7 +333,7 @@ pub fn hold_out(data: &Data) -> String {
 fn metric(setting: Setting) -> Result<Metric> {
     setting.take("a list of metrics", |value| match value {
         Value::Metric(metric) => Some(*metric),
-        Value::F1Of(_) => Some(Metric::F1),
+        Value::ScoreOf(score, _) => Some(Metric::OfClasses(*score)),
         Value::Loss(_) if value.plain_loss() == Some(&Loss::Mae) => Some(Metric::Mae),
         _ => None,
     })
@@ -312,10 +351,14 @@ fn check_loss(
             format!("`cross_entropy` needs classes, but the task is `{}`", task.name()),
             "use `mse`, `mae`, `huber` or `bce`",
         ),
-        (Loss::Bce, Task::Regress) if !target.may_lie_within([0.0, 1.0]) => {
+        (Loss::CrossEntropy { .. } | Loss::Mse | Loss::Mae | Loss::Huber { .. }, Task::Multilabel) => (
+            format!("each class of `multilabel` has a logit of its own, which `{}` does not take", loss.name()),
+            "use `bce`",
+        ),
+        (Loss::Bce | Loss::WeightedBce(_), Task::Regress) if !target.may_lie_within([0.0, 1.0]) => {
             ("`bce` needs targets from 0 to 1, and this data has others".into(), "use `mse`, `mae` or `huber`")
         }
-        (Loss::Bce, Task::Reconstruct) if *data.dataset.normalize != Normalize::None => (
+        (Loss::Bce | Loss::WeightedBce(_), Task::Reconstruct) if *data.dataset.normalize != Normalize::None => (
             "`bce` needs targets from 0 to 1, but the input is normalised".into(),
             "give the dataset `normalize = none`",
         ),

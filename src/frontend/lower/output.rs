@@ -9,11 +9,28 @@ pub fn check(
     output: Shape,
     input: Shape,
     classes: usize,
-    (task, head): (Task, Option<&str>),
+    (task, scale, head): (Task, Option<usize>, Option<&str>),
     takes_one_logit: bool,
 ) -> Option<Diagnostic> {
     let (expected, need) = match task {
-        Task::Classify => (Shape::Vector(classes), format!("the data has {classes} classes")),
+        Task::Segment | Task::Tag
+            if input.dims().len() == 3 && task == Task::Tag
+                || input.dims().len() != 3 && task == Task::Segment
+                || matches!(input, Shape::Vector(_)) =>
+        {
+            let needed = if task == Task::Segment { "an image" } else { "a sequence" };
+            let message = format!("the task `{}` needs {needed}, but a sample is {}", task.name(), input.kind());
+            return Some(Diagnostic::error(Code::Output, message));
+        }
+        Task::Segment | Task::Tag => {
+            let (expected, each) = (input.with_channels(classes), if task == Task::Tag { "token" } else { "pixel" });
+            (expected, format!("a class for each {each} needs {expected}"))
+        }
+        Task::Regress if let Some(scale) = scale => {
+            let expected = target_image(input, classes, scale, output);
+            (expected, format!("the target is an image of {expected}"))
+        }
+        Task::Classify | Task::Multilabel => (Shape::Vector(classes), format!("the data has {classes} classes")),
         Task::Regress => (Shape::Vector(classes), format!("the data has {}", plural(classes, "target"))),
         Task::NextToken => {
             (input.with_channels(classes), format!("predicting each next token needs {}", input.with_channels(classes)))
@@ -29,12 +46,18 @@ pub fn check(
     let fits_but_for_width = output.with_channels(classes) == expected && output.kind() == expected.kind();
     let help = match output {
         _ if task == Task::Reconstruct => format!("end it with that shape, or with `dense({})`", input.elements()),
+        _ if fits_but_for_width && matches!(expected, Shape::Image { .. }) => "end it with `conv(classes, 1)`".into(),
+        _ if matches!(expected, Shape::Image { .. }) => {
+            "pad the convolutions, undo each pooling with `upsample`, and end with `conv(classes, 1)`".into()
+        }
         _ if is_one_logit => "end it with `dense(classes)`, or keep the one logit and set `loss = bce`".into(),
         Shape::Vector(1) if task == Task::Classify => {
             "end it with `dense(classes)`; to predict the label as a number, give the dataset `task = regress`".into()
         }
         _ if fits_but_for_width => "end it with `dense(classes)`".into(),
-        _ if task == Task::NextToken => "keep one position for each token, and end with `dense(classes)`".into(),
+        _ if matches!(task, Task::NextToken | Task::Tag) => {
+            "keep one position for each token, and end with `dense(classes)`".into()
+        }
         Shape::Image { .. } => "end it with `flatten -> dense(classes)` or `global_avg_pool -> dense(classes)`".into(),
         _ => "end it with `mean_tokens -> dense(classes)`".into(),
     };
@@ -42,6 +65,13 @@ pub fn check(
     let warning = Diagnostic::warning(Code::Output, format!("{giver} gives {output}, but {need}")).help(help);
     let has_spare_logits = task.has_classes() && fits_but_for_width && output.channels() > classes;
     Some(if has_spare_logits { warning } else { warning.into_error() })
+}
+
+/// The shape of a target that is an image. A `scale` of 0 is not known, and is taken from the `output`.
+pub fn target_image(input: Shape, channels: usize, scale: usize, output: Shape) -> Shape {
+    let (Shape::Image { height, width, .. }, theirs) = (input, output.dims()) else { return input };
+    let scale = if scale == 0 { (theirs[theirs.len() - 1] / width).max(1) } else { scale };
+    Shape::Image { channels, height: height.saturating_mul(scale), width: width.saturating_mul(scale) }
 }
 
 /// The error for an output that is no vector, sequence or image of floats.

@@ -108,7 +108,7 @@ impl TrialBuilder {
         let batch_span = length.batch_span();
         let mut written = written?;
         let optimizers = std::mem::take(&mut written.declared);
-        let declared = DeclaredCode { optimizers, ..objective_fields.declared(&objectives, &data) };
+        let declared = DeclaredCode { optimizers, ..objective_fields.declared(&objectives, &model, &data) };
         let mut training = written.training(length, &data, objectives, select.as_ref(), augment?.value);
         let (axes, mut network) = (point.axes.clone(), model.clone().map(|built| Arc::clone(&built.network)));
         fields.keep(trained::add_start(&mut training, &network))?;
@@ -191,7 +191,7 @@ impl TrialBuilder {
         let widths = data.map(|(data, input)| {
             let of = |task, classes| if task == Task::Reconstruct { input.channels() } else { classes };
             (
-                ModelInput { shape: input, padding: data.description.padding, views },
+                ModelInput { shape: input, padding: data.description.padding, views, named: &data.description.inputs },
                 data.description.targets.map(|_, target| of(target.task, target.classes)),
             )
         });

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::networks::{BuiltNetwork, NetworkCache, call_key};
+use super::output;
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
 use crate::frontend::builtins::apply_loss;
 use crate::frontend::eval::{
@@ -15,7 +16,7 @@ use crate::ir::model::{
     Element, Fed, Graph, GraphBuilder, Output, ScoreNode, StepVariable, TargetPart, TensorType, TrialCode, UpdateRule,
     Varies, Wire,
 };
-use crate::ir::scalar::Binary;
+use crate::ir::scalar::{Binary, Reduction};
 use crate::spec::{Located, Loss, Objective, Optimizer, Rule, Shape, Task, Training, VERSION};
 
 /// What a trial has declared for itself.
@@ -26,8 +27,6 @@ pub struct DeclaredCode {
     pub metrics: Vec<CodeUse>,
     /// [`Rule::Code`] has an index into these.
     pub optimizers: Vec<CodeUse>,
-    /// The number of classes or of targets that each output has.
-    pub widths: Vec<usize>,
 }
 
 impl DeclaredCode {
@@ -42,6 +41,8 @@ struct Judged<'a> {
     index: usize,
     objective: &'a Objective,
     width: usize,
+    /// Whether the data or the augmentation leaves pixels or tokens without a label.
+    has_gaps: bool,
 }
 
 /// The graphs that code has been added to. Each keeps its calls alive, because its key has their addresses.
@@ -72,15 +73,20 @@ fn key(model: &BuiltNetwork, declared: &DeclaredCode, training: &Training) -> Op
     let metrics = declared.metrics.iter().map(|own| call_key(&own.call, ""));
     let calls =
         metrics.chain(declared.optimizers.iter().map(|own| call_key(&own.call, "lr"))).collect::<Option<Vec<_>>>()?;
-    let objectives = Vec::from_iter(training.objectives.iter().map(|own| (own.task, &own.loss, own.predicts)));
+    let objectives =
+        Vec::from_iter(training.objectives.iter().map(|own| (own.task, &own.loss, own.predicts, own.target)));
     let rule = |own: &Optimizer| (matches!(own.rule, Rule::Code(_)), own.weight_decay);
     let groups = training.groups.iter().map(|own| (&own.selectors, own.weight_decay, own.optimizer.as_ref().map(rule)));
     let tunings = (!declared.optimizers.is_empty()).then(|| (rule(&training.optimizer), Vec::from_iter(groups)));
-    Some(format!("{:p} {:?}", model.network, (calls, objectives, tunings, mixes(training), &declared.widths)))
+    Some(format!("{:p} {:?}", model.network, (calls, objectives, tunings, mixes(training), pads(training))))
 }
 
 fn mixes(training: &Training) -> usize {
     training.augment.0.iter().filter(|step| step.mixes()).count()
+}
+
+fn pads(training: &Training) -> bool {
+    training.augment.0.iter().any(|step| step.pads())
 }
 
 /// Puts the hash of its code into the key of each declared metric, so that a stored value of other code is not taken for it.
@@ -103,7 +109,8 @@ fn add(evaluator: &mut Evaluator, model: &BuiltNetwork, declared: &DeclaredCode,
     let (mut code, state) = evaluator.with_graph(start, |evaluator| {
         let (mut code, outer) = (TrialCode::default(), evaluator.classes);
         for (index, objective) in training.objectives.iter().enumerate() {
-            let judged = Judged { model, index, objective, width: declared.widths[index] };
+            let has_gaps = objective.target.has_ignored || (objective.task == Task::Segment && pads(training));
+            let judged = Judged { model, index, objective, width: objective.target.classes, has_gaps };
             evaluator.classes = Some(judged.width);
             let loss = declared.losses[index].as_ref().map(|sum| judged.loss(evaluator, sum, mixes(training)));
             code.losses.push(loss.transpose()?);
@@ -158,15 +165,67 @@ impl Judged<'_> {
     fn fed(&self, graph: &mut GraphBuilder, part: TargetPart) -> Wire {
         let input = self.model.input;
         let tensor = match (part, self.objective.task) {
+            (TargetPart::Ignored, _) => TensorType::new(self.places(), Element::Bool, Varies::BySample),
             (TargetPart::Labels(_), Task::NextToken) => {
-                TensorType::ids(vec![input.positions()], input.vocabulary().unwrap_or(self.width), Varies::BySample)
+                TensorType::ids(self.places(), input.vocabulary().unwrap_or(self.width), Varies::BySample)
+            }
+            (TargetPart::Labels(_), Task::Segment | Task::Tag) => {
+                TensorType::ids(self.places(), self.width, Varies::BySample)
             }
             (TargetPart::Labels(_), _) => TensorType::ids(Vec::new(), self.width, Varies::BySample),
             (TargetPart::Share(_), _) => TensorType::new(Vec::new(), Element::Float, Varies::BySample),
             (_, Task::Reconstruct) => TensorType::of_sample(input),
+            _ if let Some(scale) = self.objective.target.scale => {
+                TensorType::of_sample(output::target_image(input, self.width, scale, graph.shape(self.output())))
+            }
             _ => TensorType::of_sample(Shape::Vector(self.width)),
         };
-        graph.fed(Fed::Target(self.index, part), tensor)
+        let fed = graph.fed(Fed::Target(self.index, part), tensor);
+        // Tags end where the tokens do.
+        match graph.tensor(self.output()).lengths.first() {
+            Some(&Some(length)) if self.objective.task == Task::Tag => graph.with_length(fed, 0, length),
+            _ => fed,
+        }
+    }
+
+    /// The axes of a target that has a label for each pixel or token.
+    fn places(&self) -> Vec<usize> {
+        match self.model.input {
+            Shape::Image { height, width, .. } => vec![height, width],
+            other => vec![other.positions()],
+        }
+    }
+
+    /// Readies the `state` for a loss or a metric, whose draws are keyed by `path`.
+    fn begin(&self, state: &mut Elaboration, path: &str) {
+        state.numbering = Numbering::under(path);
+        state.ignored = self.objective.may_ignore().then(|| self.fed(&mut state.graph, TargetPart::Ignored));
+        state.reads_ignored = false;
+    }
+
+    /// Takes the mean of `scores` over what has a label.
+    fn mean(&self, state: &mut Elaboration, scores: Wire, span: &Span) -> Result<Wire> {
+        let (graph, mut places) = (&mut state.graph, self.places());
+        let dims = graph.dims(scores).to_vec();
+        let Some(ignored) = state.ignored else { return Ok(graph.mean_of_all(scores)) };
+        if dims.starts_with(&places) && !graph.tensor(scores).is_image {
+            places.resize(dims.len(), 1);
+        } else if !dims.ends_with(&places) {
+            if self.has_gaps && !state.reads_ignored {
+                let message =
+                    "this sums over pixels or tokens by itself, and so would count those without a label as class 0";
+                let help = "give a value for each of them, or leave out those where `ignored(label)` is true";
+                return Err(Diagnostic::error(Code::Loss, message).at(span).help(help));
+            }
+            return Ok(graph.mean_of_all(scores));
+        }
+        let (ignored, zero) = (graph.reshape(ignored, places), graph.float(0.0));
+        let (kept, counts) = (graph.select(ignored, zero, scores), graph.not(ignored));
+        let counts = graph.expand(counts, dims.clone());
+        let [sum, count] = [kept, counts].map(|x| graph.reduce(Reduction::Sum, x, &Vec::from_iter(0..dims.len())));
+        let count = graph.with_int(Binary::Maximum, count, 1);
+        let mean = graph.binary(Binary::Divide, sum, count);
+        Ok(graph.reshape(mean, Vec::new()))
     }
 
     /// The target, which under mixing is that of one of the samples.
@@ -182,7 +241,7 @@ impl Judged<'_> {
             let (number, LossTerm { loss, code, weight, span }) = term;
             let state = evaluator.graph(span)?;
             // Each label of a mixed sample meets the same draws.
-            state.numbering = Numbering::under(&format!("loss.{}.{number}", self.index));
+            self.begin(state, &format!("loss.{}.{number}", self.index));
             let target = self.target(&mut state.graph, part);
             let losses = match code {
                 Some(call) => {
@@ -193,8 +252,8 @@ impl Judged<'_> {
                 }
                 None => self.built_in(state, loss, target, span)?,
             };
-            let graph = &mut evaluator.graph(span)?.graph;
-            let mut mean = graph.mean_of_all(losses);
+            let state = evaluator.graph(span)?;
+            let (mut mean, graph) = (self.mean(state, losses, span)?, &mut state.graph);
             // The weight of a lone loss is the objective's own.
             if sum.len() > 1 {
                 mean = graph.with_float(Binary::Multiply, mean, *weight);
@@ -231,7 +290,13 @@ impl Judged<'_> {
                     .help("declare a `loss` that calls `cross_entropy(logits, label, weights = …)`"));
             }
             (Loss::CrossEntropy { .. }, _) => {}
-            (_, Some(&width @ 2..)) if self.objective.task.has_classes() => target = state.graph.one_hot(target, width),
+            _ if self.objective.task == Task::Segment && dims[0] > 1 => {
+                let one_hot = state.graph.one_hot(target, dims[0]);
+                target = state.graph.move_axis(one_hot, 2, 0);
+            }
+            (_, Some(&width @ 2..)) if self.objective.task.has_classes() && self.objective.task != Task::Segment => {
+                target = state.graph.one_hot(target, width)
+            }
             _ if state.graph.tensor(target).elements() == state.graph.tensor(output).elements() => {
                 target = state.graph.reshape(target, dims)
             }
@@ -251,14 +316,14 @@ impl Judged<'_> {
                 *tensor = graph.binary(Binary::Add, scaled, mean);
             }
         }
-        state.numbering = Numbering::under(&format!("metric.{}", self.index));
+        self.begin(state, &format!("metric.{}", self.index));
         state.prediction =
             if let Some(Value::Outputs(all)) = &self.model.record { Some((tensors[0], Rc::clone(all))) } else { None };
         let scores = run(evaluator, code, tensors.map(Value::Tensor), &[])?;
         let state = evaluator.graph(&code.span)?;
         state.prediction = None;
         let scores = result_of(state, scores, code)?;
-        let mean = state.graph.mean_of_all(scores);
+        let mean = self.mean(state, scores, &code.span)?;
         finish(state, first, mean, name, &code.span)
     }
 }

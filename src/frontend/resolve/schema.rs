@@ -31,10 +31,11 @@ pub const EXPERIMENT: &[Field] = fields! {
     groups => Some("[]"),
     /// The learning-rate schedule, as a factor on the optimizer's `lr`.
     schedule => Some("constant"),
-    /// The loss to minimise. For `regress` and `reconstruct` the default is `mse`.
+    /// The loss to minimise. For `regress` and `reconstruct` the default is `mse`, and for `multilabel` it is `bce`.
     loss => Some("cross_entropy"),
     /// A list of metrics to compute on `val` and `test` besides loss and accuracy. It replaces the task's own: `rmse`
-    /// and `r2` for `regress`, and `perplexity` for `next_token`.
+    /// and `r2` for `regress` (`psnr` for images), `iou` for `segment`, `f1` for `tag` and `multilabel`, and `perplexity`
+    /// for `next_token`.
     metrics => Some("none"),
     /// The batch size, in samples per update.
     batch => Some("64"),
@@ -60,7 +61,7 @@ pub const EXPERIMENT: &[Field] = fields! {
     /// Decides the initial weights, the order of the samples, augmentation, dropout and the points of a `search`.
     seed => Some("0"),
     /// The metric that decides which trial is best, averaged over the axes `seed` and `fold`. `none` is the highest
-    /// `val_accuracy` for `classify` without heads, and otherwise the lowest `val_loss`, or a metric that all trials
+    /// `val_accuracy` for `classify` without heads, `val_iou` for `segment` and `val_f1` for `tag`; otherwise it is the lowest `val_loss`, or a metric that all trials
     /// have if their losses differ.
     select => Some("none"),
     /// The device to train on, or a way to use several, such as `data_parallel(…)`.
@@ -90,12 +91,17 @@ pub const DATASET: &[Field] = fields! {
     val => Some("none"),
     /// Decides which samples are held out.
     split_seed => Some("0"),
-    /// A column, or `from_name(pattern)` for image files. Samples of one group stay on one side of every split and
+    /// A column, or `from_name(pattern)` for image and sound files. Samples of one group stay on one side of every split and
     /// fold. The column is not a feature.
     group => Some("none"),
     /// A column that orders the rows. `val` and `test` are then the latest, and `kfold` walks forward. It is not a
     /// feature unless `features` lists it.
     time => Some("none"),
+    /// With `time`, `(past, steps)`: a sample is `past` rows, and its target is the label of the next `steps` rows.
+    window => Some("none"),
+    /// The longest step between two rows of a `window`: a duration, or a number of days or of the `time` column's units.
+    /// `none` is one and a half times the usual step.
+    max_gap => Some("none"),
     /// Whether equal samples are copies, which stay `together` on one side of a split, or `independent` observations.
     /// `none` is `together`, and is refused where rows repeat by chance.
     duplicates => Some("none"),
@@ -104,8 +110,8 @@ pub const DATASET: &[Field] = fields! {
     /// `standardize`, `(mean, std)` with one number or one for each channel, or `none`. Pixels are in [0, 1] before it.
     /// If it is left out, pretrained weights in `start_from` decide it.
     normalize => Some("standardize"),
-    /// `classify`, `regress`, `next_token` or `reconstruct`, or `targets(…)` of them. `none` infers it from the labels
-    /// and the model.
+    /// `classify`, `regress`, `multilabel`, `segment`, `tag`, `next_token` or `reconstruct`, or `targets(…)` of them.
+    /// `none` infers it from the labels and the model.
     task => Some("none"),
     /// The expected shape of a sample, as it is read or once it is transformed.
     shape => Some("none"),
@@ -120,7 +126,7 @@ pub const DATASET: &[Field] = fields! {
     transform => Some("none"),
     /// Deterministic transforms that follow `transform` for `val` and `test`, as `augment` does for training.
     eval_transform => Some("none"),
-    /// The columns of a table that the model gets. `none` is all but the label, row counters and unique ids.
+    /// The columns of a table that the model gets, as a list or as `inputs(…)`. `none` is all but the label, row counters and unique ids.
     features => Some("none"),
     /// The columns of a table that the model does not get.
     drop => Some("none"),

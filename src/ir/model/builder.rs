@@ -23,6 +23,8 @@ pub struct GraphBuilder {
     /// Where tensor code has first asked for the whole batch.
     pub whole_batch_at: Option<Span>,
     pub(super) trained: Option<TrainedModel>,
+    /// The tensors whose padding has become zeros that no mask tells from real entries.
+    pub(super) unmasked: Vec<Wire>,
     /// The nodes and the parameters before these have been checked for their size.
     checked: (usize, usize),
 }

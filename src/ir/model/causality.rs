@@ -307,7 +307,8 @@ impl Graph {
             NodeOp::Dropout(_) | NodeOp::Scale(_) => {
                 DependenceTable::map(inputs, |index| Knowledge::binary(Binary::Multiply, x.at(index), Before(0)))
             }
-            // Batch-norm's statistics are of the whole batch, and are fixed in evaluation.
+            // In training, batch-norm's statistics are of all tokens.
+            NodeOp::BatchNorm { .. } if !node.frozen => None,
             NodeOp::Activate(_)
             | NodeOp::Power(_)
             | NodeOp::Shift

@@ -88,6 +88,8 @@ impl Encode for Primitive {
             Self::Fed(Fed::Target(output, TargetPart::Values)) => out.tagged("Values", output),
             Self::Fed(Fed::Target(output, TargetPart::Mean)) => out.tagged("Mean", output),
             Self::Fed(Fed::Target(output, TargetPart::Std)) => out.tagged("Std", output),
+            Self::Fed(Fed::Target(output, TargetPart::Ignored)) => out.tagged("Ignored", output),
+            Self::Fed(Fed::Target(output, TargetPart::Weights)) => out.tagged("Weights", output),
             Self::Fed(Fed::Parameter) => out.word("Parameter"),
             Self::Fed(Fed::Gradient) => out.word("Gradient"),
             Self::Fed(Fed::State(index)) => out.tagged("State", index),

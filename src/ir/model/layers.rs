@@ -72,7 +72,8 @@ impl LayerSite<'_> {
                 match dims.len() {
                     _ if *element == Element::Int => {}
                     2 => self.go_on(GraphBuilder::fill_padding_of_last_axis),
-                    _ => self.go_on(GraphBuilder::without_padding),
+                    1 if matches!(layer, Layer::Dense { .. }) => self.go_on(GraphBuilder::without_padding),
+                    _ => self.go_on(GraphBuilder::lose_padding),
                 }
                 self.apply_tuned(layer)?
             }
@@ -209,7 +210,7 @@ impl LayerSite<'_> {
         };
         if self.builder.is_primitive(self.input) || self.length().is_some() {
             self.go_on(|builder, x| {
-                let x = if dims.len() == 2 { x } else { builder.without_padding(x) };
+                let x = if dims.len() < 3 { x } else { builder.lose_padding(x) };
                 let x = builder.reshape(x, dims);
                 builder.retyped(x, |own| own.is_image = own.dims.len() == 3)
             });

@@ -4,7 +4,7 @@ use super::images::pytorch_order_hint;
 use super::{Graph, NodeOp, Primitive};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::ir::scalar::Unary;
-use crate::spec::{Activation, Data, Loss, Normalize, Objective, Shape, Task};
+use crate::spec::{Activation, Data, Normalize, Objective, Shape, Task};
 
 impl Graph {
     fn warn(&self, code: Code, message: &str, layer: usize) -> Diagnostic {
@@ -27,14 +27,14 @@ impl Graph {
         };
         let target = data.description.targets.get(objective.head.as_deref())?;
         let (message, help) = match (op, &objective.loss) {
-            (NodeOp::Softmax, Loss::CrossEntropy { .. } | Loss::Bce) => {
+            (NodeOp::Softmax, loss) if loss.takes_logits() => {
                 ("the loss takes logits, so the softmax would be applied twice", "leave it out")
             }
-            (NodeOp::Activate(Activation::Sigmoid), Loss::Bce) => {
+            (NodeOp::Activate(Activation::Sigmoid), loss) if loss.is_bce() => {
                 ("`bce` takes logits, so the sigmoid would be applied twice", "leave it out")
             }
-            (NodeOp::Activate(Activation::Sigmoid | Activation::Relu), Loss::CrossEntropy { .. } | Loss::Bce)
-                if std::ptr::eq(last, end) =>
+            (NodeOp::Activate(Activation::Sigmoid | Activation::Relu), loss)
+                if loss.takes_logits() && std::ptr::eq(last, end) =>
             {
                 ("the loss takes logits, which must be free to fall below 0", "leave it out")
             }
@@ -51,7 +51,8 @@ impl Graph {
         Some(self.warn(Code::FinalSoftmax, message, last.layer).help(help))
     }
 
-    pub fn lints(&self) -> Vec<Diagnostic> {
+    /// A model that `tags` its tokens may read those after each.
+    pub fn lints(&self, tags: bool) -> Vec<Diagnostic> {
         let layer_of = |node: usize| &self.layers[self.nodes[node].layer];
         let warn = |code, message: &str, node: usize| self.warn(code, message, self.nodes[node].layer);
         let mut lints = Vec::new();
@@ -99,10 +100,13 @@ impl Graph {
         };
         let predictions = (0..self.outputs.len()).filter(continues_text).map(|output| self.outputs[output].node);
         let mut sequences = predictions.chain(self.learned_inputs_of_losses().into_iter().filter(scores_words));
-        if let Some(node) = sequences.find_map(|node| self.reads_the_future(node)) {
+        if !tags && let Some(node) = sequences.find_map(|node| self.reads_the_future(node)) {
             let message = "this layer lets each token see the next, which is what it must predict";
             let warning = warn(Code::SeesTheFuture, message, node);
-            lints.push(warning.into_error().help("use `attention(heads, causal = true)`, `lstm` or `gru`"));
+            lints.push(warning.into_error().help(match &*layer_of(node).name {
+                "batch_norm" => "in training its statistics are of all tokens; use `layer_norm`",
+                _ => "use `attention(heads, causal = true)`, `lstm` or `gru`",
+            }));
         }
         lints
     }

@@ -107,4 +107,8 @@ pub enum TargetPart {
     /// What takes a regression's numbers back to the data's units.
     Mean,
     Std,
+    /// Whether each pixel or token lacks a label.
+    Ignored,
+    /// The factor on the gradient of a built-in loss, for each prediction or each of its elements.
+    Weights,
 }

@@ -5,6 +5,7 @@ use super::builder::ProgramBuilder;
 use super::loops::{Extent, Uniform};
 use super::primitives::View;
 use super::{Criterion, HeadValues, Op, ValueId, ValueSize};
+use crate::ir::model::{Fed, TargetPart};
 use crate::ir::scalar::Binary;
 use crate::spec::{Loss, Objective};
 
@@ -59,7 +60,7 @@ impl ProgramBuilder<'_> {
                 Op::CrossEntropy { smoothing: smoothing as f32 }
             }
             Loss::CrossEntropy { .. } => Op::Compare(Criterion::CrossEntropy { width: shape.channels() }),
-            Loss::Bce => Op::Compare(Criterion::Bce),
+            Loss::Bce | Loss::WeightedBce(_) => Op::Compare(Criterion::Bce),
             Loss::Mse => Op::Compare(Criterion::Mse),
             Loss::Mae => Op::Compare(Criterion::Mae),
             Loss::Huber { delta } => Op::Compare(Criterion::Huber(delta as f32)),
@@ -70,12 +71,28 @@ impl ProgramBuilder<'_> {
         let ([targets, scores], mut gradient) =
             (lengths.map(|len| self.value(ValueSize::PerSample(len))), self.like(output));
         self.emit(op, &[output, targets], &[scores, gradient]);
+        if self.training && objective.weighs_its_gradient() {
+            gradient = self.weighed(gradient, index, objective);
+        }
         if self.training && objective.weight != 1.0 {
             gradient = self.compute(Op::Scale(objective.weight as f32), &[gradient], gradient);
         }
         losses.targets.push(targets);
         losses.gradients.push((node, Seed::Value(gradient)));
         HeadValues { targets: Some([targets; 2]), scores, output: Some(output), metrics: Vec::new() }
+    }
+
+    /// Multiplies the `gradient` of an output by the weights that are fed for it.
+    fn weighed(&mut self, gradient: ValueId, index: usize, objective: &Objective) -> ValueId {
+        let shape = self.graph.output_shape(index);
+        let width = if let Loss::WeightedBce(_) = objective.loss { shape.channels() } else { 1 };
+        let weights = self.fed(Fed::Target(index, TargetPart::Weights), shape.positions() * width);
+        let [gradient, weights] = [(gradient, shape.channels()), (weights, width)].map(|(value, width)| {
+            let extents = vec![Extent::SAMPLES, Extent::fixed(shape.positions()), Extent::fixed(width)];
+            View::dense(value, extents, &[0, 1, 2], self.program.sizes())
+        });
+        let product = self.binary(Binary::Multiply, &gradient, &weights);
+        self.realize(&product, &[0, 1, 2])
     }
 
     fn loss_of_code(
@@ -94,7 +111,7 @@ impl ProgramBuilder<'_> {
         );
         losses.gradients.push((loss, Seed::View(share.expanded(&[Extent::SAMPLES]))));
         // What built-in metrics read is copied to the part of the model that has the scores.
-        if objective.predicts && (objective.task.has_classes() || !self.training) {
+        if objective.predicts && (objective.has_accuracy() || !self.training) {
             let output = self.realized(self.graph.outputs[index].node);
             head.output = Some(self.compute(Op::Scale(1.0), &[output], output));
             if !objective.task.has_classes() {

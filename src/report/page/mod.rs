@@ -1,6 +1,7 @@
 //! The report of `exp report`: one self-contained HTML page with SVG figures. Its script only sorts, filters and saves.
 
 mod chart;
+mod comparisons;
 mod diagram;
 mod drawing;
 mod effects;
@@ -27,7 +28,7 @@ use super::table::TextTable;
 use super::{describe_metrics, results};
 use crate::diagnostic::plural;
 use crate::ir::model::Graph;
-use crate::record::{Listing, Mistakes, REPEATS, Row, TrialResult};
+use crate::record::{Comparisons, Listing, Mistakes, REPEATS, Row, TrialResult};
 use crate::spec::{Axes, describe_axes};
 use markup::{Tag, tag};
 
@@ -42,6 +43,7 @@ pub struct Findings {
     /// The model of the [leader], and the mistakes that it makes.
     pub model: Option<Arc<Graph>>,
     pub mistakes: Vec<Mistakes>,
+    pub comparisons: Vec<Comparisons>,
     /// The text of the spec and the figure of its plan, if the spec still gives these trials.
     pub source: Option<Arc<(String, Figure)>>,
     /// The reasons why any of the above are missing.
@@ -147,7 +149,12 @@ impl Chapter<'_> {
         if all.is_empty() { all } else { vec![tag("h3").text(title), tag("div").class("figures").children(all)] }
     }
 
-    fn write(&mut self, title: &str, listing: &Listing, Findings { model, mistakes, source, gaps }: &Findings) -> Tag {
+    fn write(
+        &mut self,
+        title: &str,
+        listing: &Listing,
+        Findings { model, mistakes, comparisons, source, gaps }: &Findings,
+    ) -> Tag {
         let (summary, leader) = (&Summary::of(listing), leader(listing));
         let count = match [listing.rows.len(), listing.run.trials.len()] {
             [some, all] if some < all => format!("{some} of {}.", plural(all, "trial")),
@@ -167,7 +174,9 @@ impl Chapter<'_> {
             own_spec.map(|spec| collapsible(&format!("{which} as a spec of its own"), tag("pre").text(spec)));
         let learning =
             Vec::from_iter(learning::curves(summary).into_iter().chain(learning::score_against_time(summary)));
-        let confusions = Vec::from_iter(mistakes.iter().map(mistakes::figure));
+        let forecasts = comparisons.iter().flat_map(comparisons::forecasts);
+        let confusions = Vec::from_iter(mistakes.iter().map(mistakes::figure).chain(forecasts));
+        let cards = mistakes.iter().map(mistakes::worst).chain(comparisons.iter().filter_map(comparisons::pictures));
         let plan = source.as_ref().map(|source| source.1.clone());
         let diagrams = Vec::from_iter(model.as_deref().map(structure::model).into_iter().chain(plan));
 
@@ -179,7 +188,7 @@ impl Chapter<'_> {
             .children(self.part("Learning", &learning, Vec::new()))
             .children(self.part("Axes", &effects::all(summary), Vec::new()))
             .children(self.part("Placement", &places::all(summary), Vec::new()))
-            .children(self.part(which, &confusions, mistakes.iter().map(mistakes::worst).collect()))
+            .children(self.part(which, &confusions, cards.collect()))
             .children(self.part("Model and plan", &diagrams, Vec::new()))
             .children([tag("h3").text("Spec and machine"), machine(listing)])
             .children(file.into_iter().chain(own_spec))

@@ -2,8 +2,8 @@
 
 use super::{Encode, Encoded, encode_records, encode_words};
 use crate::spec::{
-    Activation, Attention, Border, Convolution, Curve, Isa, Loss, Optimizer, Period, PoolKind, Power, Recurrence,
-    RnnCell, Rule, Schedule, Select, ServerOptions, Shape, Task, Transform, Tuning, Window,
+    Activation, Attention, Border, Convolution, Curve, Isa, LogMel, Loss, Optimizer, Period, PoolKind, Power,
+    Recurrence, RnnCell, Rule, Schedule, Select, ServerOptions, Shape, Task, Transform, Tuning, Window,
 };
 
 encode_records! {
@@ -23,7 +23,10 @@ encode_words! {
     PoolKind { Max: "Max", Average: "Average" }
     RnnCell { Lstm: "Lstm", Gru: "Gru" }
     Isa { Portable: "portable", Avx2: "avx2", Avx512: "avx512", Avx512Bf16: "avx512_bf16", Amx: "amx" }
-    Task { Classify: "Classify", Regress: "Regress", NextToken: "NextToken", Reconstruct: "Reconstruct" }
+    Task {
+        Classify: "Classify", Regress: "Regress", NextToken: "NextToken", Reconstruct: "Reconstruct",
+        Segment: "Segment", Tag: "Tag", Multilabel: "Multilabel"
+    }
     Border { Zeros: "Zeros", Edge: "Edge", Reflect: "Reflect" }
 }
 
@@ -63,6 +66,7 @@ impl Encode for Loss {
                 out.variant("CrossEntropy", &[("smoothing", smoothing), ("weights", weights)])
             }
             Self::Bce => out.word("Bce"),
+            Self::WeightedBce(weights) => out.variant("Bce", &[("pos_weight", weights)]),
             Self::Mse => out.word("Mse"),
             Self::Mae => out.word("Mae"),
             Self::Huber { delta } => out.variant("Huber", &[("delta", delta)]),
@@ -93,6 +97,7 @@ impl Encode for Curve {
             Self::Constant => out.word("Constant"),
             Self::Cosine { end } => out.variant("Cosine", &[("end", end)]),
             Self::Linear { end } => out.variant("Linear", &[("end", end)]),
+            Self::Polynomial { power, end } => out.variant("Polynomial", &[("power", power), ("end", end)]),
             Self::OneCycle { peak } => out.variant("OneCycle", &[("peak", peak)]),
             Self::Piecewise(points) => out.tagged("Piecewise", points),
             Self::Step { every, gamma } => out.variant("Step", &[("every", every), ("gamma", gamma)]),
@@ -140,6 +145,17 @@ impl Encode for Transform {
             Self::Cutout { size } => out.variant("Cutout", &[("size", size)]),
             Self::RandAugment { ops, magnitude } => {
                 out.variant("RandAugment", &[("ops", ops), ("magnitude", magnitude)])
+            }
+            Self::TrivialAugment => out.word("TrivialAugment"),
+            Self::RandomErase { p, scale, ratio } => {
+                out.variant("RandomErase", &[("p", p), ("scale", scale), ("ratio", ratio)])
+            }
+            Self::Blur { kernel, sigma, p } => out.variant("Blur", &[("kernel", kernel), ("sigma", sigma), ("p", p)]),
+            Self::Grayscale { p } => out.variant("Grayscale", &[("p", p)]),
+            Self::Rotate90 => out.word("Rotate90"),
+            Self::Mask { most, bands } => out.variant("Mask", &[("most", most), ("bands", bands)]),
+            Self::LogMel(LogMel { bands, window, hop }) => {
+                out.variant("LogMel", &[("bands", bands), ("window", window), ("hop", hop)])
             }
             Self::Views(count) => out.tagged("Views", count),
             Self::Mixup { alpha } => out.variant("Mixup", &[("alpha", alpha)]),

@@ -2,9 +2,9 @@
 
 use std::io::{self, BufRead, Read, Seek, SeekFrom};
 
-use super::element::ArrayElement;
 use crate::data::errors::{malformed, unreadable};
 use crate::data::files::{self, NamedFile};
+use crate::data::formats::ArrayElement;
 use crate::data::formats::{Array, Contents, LabelForm, RawLabels, ReadContext, Values};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::spec::{DataFile, Dataset, Located, PerHead, Task};

@@ -1,18 +1,20 @@
 //! Readers of the files that hold all samples as one array: IDX, NumPy's formats and CIFAR's.
 
 pub mod cifar;
-mod element;
 pub mod idx;
 pub mod npy;
+mod npy_file;
 mod pickle;
+pub mod tokens;
 
 use std::io::{self, Read};
 
 use crate::data::errors::{malformed, unreadable};
 use crate::data::files::NamedFile;
+use crate::data::formats::ArrayElement;
+use crate::data::formats::mapped::put_channels_last;
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
 use crate::spec::{MAX_ELEMENTS, Shape};
-use element::ArrayElement;
 
 /// Infers a sample's shape from the axes, and whether they have the channels first. An error follows a file's name.
 fn sample_shape(dims: &[usize], declared: Option<Shape>) -> Result<(Shape, bool), String> {
@@ -37,13 +39,8 @@ fn sample_shape(dims: &[usize], declared: Option<Shape>) -> Result<(Shape, bool)
 }
 
 fn channels_last<T: Copy>(mut values: Vec<T>, shape: Shape, channels_first: bool) -> Vec<T> {
-    let (channels, mut planes) = (shape.channels(), Vec::new());
-    for sample in values.chunks_exact_mut(shape.elements()).filter(|_| channels_first && channels > 1) {
-        planes.clear();
-        planes.extend_from_slice(sample);
-        for (channel, plane) in planes.chunks_exact(shape.positions()).enumerate() {
-            sample[channel..].iter_mut().step_by(channels).zip(plane).for_each(|(to, &value)| *to = value);
-        }
+    if channels_first {
+        put_channels_last(&mut values, shape);
     }
     values
 }

@@ -1,198 +1,64 @@
-//! Reads NumPy's `.npy`, which is a header in Python's notation and then the values, and `.npz`, a zip of those.
+//! Reads a source of NumPy arrays: its samples, of which there may be several parts, and its labels.
 
-use std::io::{self, Read};
+use std::io;
+use std::sync::Arc;
 
-use super::element::ArrayElement;
-use crate::data::errors::{file_error, malformed, quoted, quoted_list, unreadable};
-use crate::data::files::{self, NamedFile, archive};
-use crate::data::formats::{Array, Contents, LabelForm, RawLabels, ReadContext, Values};
-use crate::diagnostic::{Code, Result};
-use crate::spec::{DataFile, Located, PerHead, Shape, Task};
+use super::npy_file::{NpyArray, NpyHeader};
+use crate::data::errors::malformed;
+use crate::data::formats::{Array, Contents, LabelForm, LoadedValues, RawLabels, ReadContext, TargetImages, Values};
+use crate::data::transform::{Image, Picture};
+use crate::diagnostic::Result;
+use crate::spec::{DataFile, Located, MAX_ELEMENTS, NamedInput, PerHead, Shape, Task};
 
-/// NumPy's own reader has this limit too.
-const MAX_HEADER: usize = 10_000;
 /// The arrays of an `.npz` usually have these names, in any letter case.
 const INPUTS: [&str; 9] = ["x", "inputs", "input", "images", "image", "features", "data", "x_train", "arr_0"];
 const LABELS: [&str; 7] = ["y", "labels", "label", "targets", "target", "y_train", "arr_1"];
-
-struct NpyHeader {
-    element: ArrayElement,
-    is_fortran: bool,
-    dims: Vec<usize>,
-    /// The header itself has this many bytes.
-    len: u64,
-}
-
-impl NpyHeader {
-    fn read(file: &NamedFile, from: &mut dyn Read) -> Result<Self> {
-        let mut take = |len: usize| {
-            let mut bytes = vec![0; len];
-            from.read_exact(&mut bytes).map(|()| bytes).map_err(|error| unreadable(file, &error))
-        };
-        let start = take(8)?;
-        let length = match start.strip_prefix(b"\x93NUMPY") {
-            Some([1, _]) => take(2)?,
-            Some([2 | 3, _]) => take(4)?,
-            _ => {
-                let reason = format!("is not a NumPy array: it starts with \"{}\"", start.escape_ascii());
-                return Err(malformed(file, reason));
-            }
-        };
-        let len = length.iter().rfold(0, |len, &byte| len << 8 | usize::from(byte));
-        if len > MAX_HEADER {
-            return Err(malformed(file, format!("claims a header of {len} bytes")));
-        }
-        let text = String::from_utf8_lossy(&take(len)?).replace('"', "'").replace(' ', "");
-        let field = |key: &str| Some(text.split_once(&format!("'{key}':"))?.1);
-        let between = |key, open, close| Some(field(key)?.strip_prefix(open)?.split_once(close)?.0);
-        let element = between("descr", '\'', '\'').and_then(ArrayElement::named).ok_or_else(|| {
-            let name = between("descr", '\'', '\'')
-                .map_or("records".into(), |name| format!("values of the type {}", quoted(name)));
-            malformed(file, format!("holds {name}, which are no plain numbers or texts"))
-                .help("convert it before it is saved, with `astype(np.float32)` or `astype(str)`")
-        })?;
-        let dims = between("shape", '(', ')').and_then(|dims| {
-            dims.split_terminator(',').map(|dim| dim.trim_end_matches('L').parse().ok()).collect::<Option<Vec<usize>>>()
-        });
-        let is_fortran = field("fortran_order")
-            .and_then(|rest| [false, true].into_iter().find(|&is| rest.starts_with(if is { "True" } else { "False" })));
-        match (dims, is_fortran) {
-            (Some(dims), _) if dims.is_empty() || dims.contains(&0) => {
-                Err(malformed(file, format!("has no samples: its axes are {dims:?}")))
-            }
-            (Some(dims), Some(is_fortran)) => {
-                Ok(Self { element, is_fortran, dims, len: (8 + length.len() + len) as u64 })
-            }
-            _ => Err(malformed(file, "has a damaged header")),
-        }
-    }
-
-    /// Reorders the values of a Fortran array, so that the last axis varies fastest.
-    fn to_c_order(&self, bytes: Vec<u8>) -> Vec<u8> {
-        if !self.is_fortran {
-            return bytes;
-        }
-        let (width, mut ordered) = (self.element.width, Vec::with_capacity(bytes.len()));
-        let strides = self.dims.iter().scan(width, |stride, &dim| Some(std::mem::replace(stride, *stride * dim)));
-        let long = self.dims.iter().zip(strides).filter(|(dim, _)| **dim > 1);
-        let (mut axes, mut offset) = (Vec::from_iter(long.map(|(&dim, stride)| (dim, stride, 0))), 0);
-        while ordered.len() < bytes.len() {
-            ordered.extend_from_slice(&bytes[offset..][..width]);
-            for (dim, stride, index) in axes.iter_mut().rev() {
-                (*index, offset) = (*index + 1, offset + *stride);
-                if index < dim {
-                    break;
-                }
-                (*index, offset) = (0, offset - *dim * *stride);
-            }
-        }
-        ordered
-    }
-}
-
-/// An array is in a file of its own, or is a member of an archive.
-struct NpyArray {
-    path: std::path::PathBuf,
-    member: Option<String>,
-    /// Messages call the array by this name.
-    name: NamedFile,
-}
-
-impl NpyArray {
-    /// Finds the array that `file` means. `usual` are the names that it may have among others.
-    fn find(reader: &ReadContext, file: &Located<DataFile>, usual: &[&str]) -> Result<Self> {
-        let zipped = match &file.value {
-            DataFile::Inside { archive, path } => {
-                Some((reader.obtain(&Located::new(DataFile::clone(archive), &file.span))?, path))
-            }
-            _ => None,
-        };
-        let is_zip = |file: &NamedFile| archive::kind(file) == Some(archive::ArchiveKind::Zip);
-        let (file, wanted) = match zipped {
-            Some((archive, path)) if is_zip(&archive) => (archive, Some(path.trim_end_matches(".npy"))),
-            _ => (reader.obtain(file)?, None),
-        };
-        if !is_zip(&file) {
-            return Ok(Self { path: file.value.clone(), member: None, name: file });
-        }
-        let zip =
-            archive::open_zip(&file).map_err(|error| malformed(&file, format!("is damaged or cut short: {error}")))?;
-        let names: Vec<_> =
-            zip.file_names().flatten().filter_map(|name| name.strip_suffix(".npy").map(String::from)).collect();
-        let is_wanted =
-            |name: &&String| wanted.map_or(usual.contains(&&*name.to_lowercase()), |wanted| wanted == *name);
-        // A file with `x_train` and `x_test` does not say which of them this source is.
-        let has_splits = wanted.is_none()
-            && names.iter().any(|name| ["test", "val"].iter().any(|split| name.to_lowercase().contains(split)));
-        let name = match (&names.iter().filter(is_wanted).collect::<Vec<_>>()[..], &names[..]) {
-            ([one], _) if !has_splits => (*one).clone(),
-            (_, [only]) if wanted.is_none() => only.clone(),
-            _ => {
-                let reason = wanted.map_or("does not say which of its arrays is meant".into(), |wanted| {
-                    format!("has no array {}", quoted(wanted))
-                });
-                let code = if wanted.is_some() { Code::DataMissing } else { Code::DataAmbiguous };
-                return Err(file_error(code, &file, reason)
-                    .note(format!("it has {}", quoted_list(&names)))
-                    .help("name each one: `npy(inside(file, \"x_train\"), inside(file, \"y_train\"))`"));
-            }
-        };
-        Ok(Self { path: file.value.clone(), name: file.map(|path| path.join(&name)), member: Some(name + ".npy") })
-    }
-
-    /// Calls `read` with the header, what follows it, and the length of that if it is known.
-    fn open<T>(&self, read: impl FnOnce(NpyHeader, &mut dyn Read, Option<u64>) -> Result<T>) -> Result<T> {
-        let fail = |error: io::Error| unreadable(&self.name, &error);
-        let start = |from: &mut dyn Read, len: Option<u64>| {
-            let header = NpyHeader::read(&self.name, from)?;
-            let len = len.map(|len| len.saturating_sub(header.len));
-            read(header, from, len)
-        };
-        let Some(member) = &self.member else {
-            let is_plain = !files::is_gzipped(&self.path).map_err(fail)?;
-            let len = self.path.metadata().ok().filter(|_| is_plain).map(|file| file.len());
-            return start(&mut files::open(&self.path).map_err(fail)?, len);
-        };
-        let mut zip = archive::open_zip(&self.path).map_err(fail)?;
-        let mut entry = zip.by_name(member).map_err(|error| fail(error.into()))?;
-        let len = entry.size();
-        start(&mut entry, Some(len))
-    }
-
-    /// Returns the values in the order in which the last axis varies fastest.
-    fn read(&self) -> Result<(NpyHeader, Vec<u8>)> {
-        self.open(|header, body, _| {
-            let mut bytes = Vec::new();
-            super::read_body(&self.name, body, &header.dims, header.element.width, &mut bytes)?;
-            let bytes = header.to_c_order(bytes);
-            Ok((header, bytes))
-        })
-    }
-
-    fn labels(&self, task: Option<Task>) -> Result<LabelForm> {
-        let (NpyHeader { element, dims, .. }, bytes) = self.read()?;
-        let width = dims[1..].iter().product();
-        if element.is_text() {
-            let reason =
-                || malformed(&self.name, format!("has the axes {dims:?}, but a sample has one word as its label"));
-            return (width == 1).then(|| LabelForm::of_texts(element.texts(&bytes).collect())).ok_or_else(reason);
-        }
-        let values: Vec<_> = element.numbers(&bytes).collect();
-        if let Some(at) = values.iter().position(|&value| !(value as f32).is_finite()) {
-            return Err(malformed(&self.name, format!("has the label {} at index {}", values[at], at / width)));
-        }
-        Ok(LabelForm::one_hot(width, &values, Vec::new())
-            .filter(|_| task != Some(Task::Regress))
-            .unwrap_or(LabelForm::Numbers { width, values }))
-    }
-}
+/// A file of at least this size is mapped, and a smaller one is read.
+const MAPPED_BYTES: u64 = 64 << 20;
 
 pub fn read(
     reader: &ReadContext,
-    inputs: &Located<DataFile>,
+    inputs: &PerHead<Located<DataFile>>,
     labels: Option<&PerHead<Located<DataFile>>>,
+    labels_are_images: bool,
 ) -> Result<Contents> {
-    let stored = NpyArray::find(reader, inputs, &INPUTS)?;
+    let stored =
+        inputs.try_map(|name, file| NpyArray::find(reader, file, &name.map_or(INPUTS.to_vec(), |name| vec![name])))?;
+    let is_tagged = reader.options.tasks.values().any(|&task| task == Some(Task::Tag));
+    let declared = reader.options.shape.or(is_tagged.then_some(Shape::Sequence { tokens: 0, width: 0 }));
+    let (array, count) = match &stored {
+        PerHead::All(stored) => samples(stored, declared)?,
+        PerHead::Each(parts) => joined(parts)?,
+    };
+    let (inputs, stored) = (inputs.first(), stored.first());
+
+    let labels = reader.options.tasks.try_map(|head, &task| {
+        let own = labels.and_then(|labels| labels.get(head));
+        if own.is_none() && !reader.options.needs_labels() {
+            // The size that an archive claims is not enough to allocate by.
+            stored.open(|header, body, _| match stored.member {
+                Some(_) => super::read_body(&stored.name, body, &header.dims, header.element.width, &mut io::sink()),
+                None => Ok(()),
+            })?;
+            let form = LabelForm::numbered(vec![0; count]);
+            return Ok(RawLabels::at_indices(form, stored.name.display(), &inputs.span));
+        }
+        let names: Vec<_> = head.map_or(LABELS.to_vec(), |head| vec![head]);
+        let own = NpyArray::find(reader, own.unwrap_or(inputs), &names)?;
+        if (&own.path, &own.member) == (&stored.path, &stored.member) {
+            return Err(malformed(&own.name, "is one array, so it has no labels")
+                .help("write `npy(inputs, labels)`, or `task = reconstruct`"));
+        }
+        let form =
+            if labels_are_images { target_images(&own, array.shape)? } else { label_form(&own, task, array.shape)? };
+        let written = RawLabels::at_indices(form, own.name.display(), &own.name.span);
+        super::check_counts((count, &inputs.span), (written.len(), &written.span)).map(|()| written)
+    })?;
+    Ok(Contents::of_array(array, labels))
+}
+
+/// Returns the samples of one array, and their number.
+fn samples(stored: &NpyArray, declared: Option<Shape>) -> Result<(Array, usize)> {
     let (element, dims) = stored.open(|NpyHeader { element, dims, .. }, body, len| {
         match len {
             Some(len) => super::check_len(&stored.name, &dims, element.width, len)?,
@@ -206,38 +72,130 @@ pub fn read(
         );
     }
     let (shape, channels_first) =
-        super::sample_shape(&dims, reader.options.shape).map_err(|reason| malformed(&stored.name, reason))?;
+        super::sample_shape(&dims, declared).map_err(|reason| malformed(&stored.name, reason))?;
+    // In a vector, which is a row of a table, NaN is a missing value.
+    let is_refused = move |value: f32| value.is_infinite() || (value.is_nan() && !matches!(shape, Shape::Vector(_)));
+    let (is_an_image, count, stored) = (matches!(shape, Shape::Image { .. }), dims[0], stored.clone());
 
-    let labels = reader.options.tasks.try_map(|head, &task| {
-        let own = labels.and_then(|labels| labels.get(head));
-        if own.is_none() && !reader.options.needs_labels() {
-            // The size that an archive claims is not enough to allocate by.
-            stored.open(|_, body, _| super::read_body(&stored.name, body, &dims, element.width, &mut io::sink()))?;
-            let form = LabelForm::numbered(vec![0; dims[0]]);
-            return Ok(RawLabels::at_indices(form, stored.name.display(), &inputs.span));
-        }
-        let names: Vec<_> = head.map_or(LABELS.to_vec(), |head| vec![head]);
-        let array = NpyArray::find(reader, own.unwrap_or(inputs), &names)?;
-        if (&array.path, &array.member) == (&stored.path, &stored.member) {
-            return Err(malformed(&array.name, "is one array, so it has no labels")
-                .help("write `npy(inputs, labels)`, or `task = reconstruct`"));
-        }
-        let written = RawLabels::at_indices(array.labels(task)?, array.name.display(), &array.name.span);
-        super::check_counts((dims[0], &inputs.span), (written.len(), &written.span)).map(|()| written)
-    })?;
-
-    let has_pixels = element.is_byte() && matches!(shape, Shape::Image { .. });
-    let array = Array::later(shape, has_pixels, move || {
+    if super::body_len(&dims, element.width) >= MAPPED_BYTES
+        && let Some(mapped) = stored.map(shape)?
+    {
+        let check = move |LoadedValues { values, range, missing, .. }: &LoadedValues| {
+            let is_sound =
+                !range.iter().flatten().any(|&end| is_refused(end)) && (*missing == 0 || !is_refused(f32::NAN));
+            match if is_sound { None } else { values.first_refused(shape.elements(), is_refused) } {
+                Some((sample, value)) => {
+                    Err(malformed(&stored.name, format!("has {value} in the sample at index {sample}")))
+                }
+                None => Ok(()),
+            }
+        };
+        return Ok((Array::mapped(if is_an_image { mapped.of_images(channels_first) } else { mapped }, check), count));
+    }
+    let has_pixels = element.is_byte() && is_an_image;
+    let read = move || {
         let (header, bytes) = stored.read()?;
         if (header.element, &header.dims) != (element, &dims) {
             return Err(malformed(&stored.name, "has changed while it was read"));
         } else if has_pixels {
             return Ok(Values::Bytes(super::channels_last(bytes, shape, channels_first)));
         }
-        // In a vector, which is a row of a table, NaN is a missing value.
-        let is_refused = |value: f32| value.is_infinite() || (value.is_nan() && !matches!(shape, Shape::Vector(_)));
         let floats = super::floats(&stored.name, element, &bytes, shape, is_refused)?;
         Ok(Values::Floats(super::channels_last(floats, shape, channels_first)))
+    };
+    Ok((Array::later(shape, has_pixels, read), count))
+}
+
+/// Makes samples that hold one of each of the named `parts`.
+fn joined(parts: &[(String, NpyArray)]) -> Result<(Array, usize)> {
+    let (mut arrays, mut inputs, first) = (Vec::new(), Vec::new(), &parts[0].1.name);
+    let mut count = None;
+    for (name, stored) in parts {
+        let (array, own) = samples(stored, None)?;
+        if *count.get_or_insert(own) != own {
+            let reason = format!("has {own} samples, but {} has {}", first.display(), count.unwrap_or(0));
+            return Err(malformed(&stored.name, reason));
+        }
+        inputs.push(NamedInput { name: name.clone(), shape: array.shape, is_one_id: false });
+        arrays.push((array, stored.name.clone()));
+    }
+    let (count, width) = (count.unwrap_or(0), inputs.iter().map(|input| input.shape.elements()).sum::<usize>());
+    if width > MAX_ELEMENTS {
+        return Err(malformed(first, "and the other inputs make samples that are too large"));
+    }
+    let read = move || {
+        let parts = arrays.iter().map(|(array, _)| array.values()).collect::<Result<Vec<_>>>()?;
+        let (mut values, mut start) = (vec![0.0; count * width], 0);
+        for ((array, name), loaded) in arrays.iter().zip(parts) {
+            let len = array.shape.elements();
+            if let Some((sample, _)) = loaded.values.first_refused(len, f32::is_nan) {
+                return Err(malformed(name, format!("has NaN in the sample at index {sample}")));
+            }
+            values
+                .chunks_exact_mut(width)
+                .enumerate()
+                .for_each(|(sample, to)| loaded.values.write(sample, &mut to[start..][..len]));
+            start += len;
+        }
+        Ok(Values::Floats(values))
+    };
+    let mut array = Array::later(Shape::Vector(width), false, read);
+    array.inputs = inputs;
+    Ok((array, count))
+}
+
+fn label_form(stored: &NpyArray, task: Option<Task>, input: Shape) -> Result<LabelForm> {
+    let (NpyHeader { element, dims, .. }, bytes) = stored.read()?;
+    let width = dims[1..].iter().product();
+    let refuse = |reason: String| Err(malformed(&stored.name, reason));
+    if element.is_text() {
+        return match width {
+            1 => Ok(LabelForm::of_texts(element.texts(&bytes).collect())),
+            _ => refuse(format!("has the axes {dims:?}, but a sample has one word as its label")),
+        };
+    }
+    let is_dense = task.is_some_and(Task::is_dense);
+    let is_refused = |&(_, value): &(usize, f64)| !(value as f32).is_finite() || (is_dense && value.fract() != 0.0);
+    if let Some((at, value)) = element.numbers(&bytes).enumerate().find(is_refused) {
+        return refuse(format!("has the label {value} at index {}", at / width));
+    }
+    if let Some(task) = task.filter(|task| task.is_dense()) {
+        let size =
+            if let Shape::Image { height, width, .. } = input { [height, width] } else { [input.positions(), 1] };
+        let long = |dims: &[usize]| Vec::from_iter(dims.iter().copied().filter(|&size| size > 1));
+        if long(&dims[1..]) != long(&size) {
+            return refuse(format!(
+                "has the axes {dims:?}, but each of the samples of {input} needs labels of {:?}",
+                long(&size)
+            ));
+        }
+        return Ok(LabelForm::of_grids(element.numbers(&bytes), size, task));
+    }
+    let values: Vec<_> = element.numbers(&bytes).collect();
+    Ok(LabelForm::one_hot(width, &values, Vec::new())
+        .filter(|_| !matches!(task, Some(Task::Regress | Task::Multilabel)))
+        .unwrap_or(LabelForm::Numbers { width, values }))
+}
+
+fn target_images(stored: &NpyArray, input: Shape) -> Result<LabelForm> {
+    let (array, len) = samples(stored, None)?;
+    let scale = match (input, array.shape) {
+        (Shape::Image { height: a, width: b, .. }, Shape::Image { height, width, .. }) => {
+            TargetImages::scale_between([a, b], [height, width]).map(|scale| (scale, height, width))
+        }
+        _ => None,
+    };
+    let Some((scale, height, width)) = scale else {
+        let reason =
+            format!("has samples of {}, which are no images with a whole multiple of the size of {input}", array.shape);
+        return Err(malformed(&stored.name, reason));
+    };
+    let (loaded, channels) = (array.values()?, array.shape.channels());
+    let (digest, range) = (loaded.digest, loaded.range.unwrap_or([0.0, 1.0]));
+    let read = Arc::new(move |sample| {
+        let mut values = vec![0.0; height * width * channels];
+        loaded.values.write(sample, &mut values);
+        Ok(Picture::Floats(Image { height, width, channels, values }))
     });
-    Ok(Contents::of_array(array, labels))
+    Ok(LabelForm::Images(TargetImages { read, len, channels, scale, range, digest }))
 }

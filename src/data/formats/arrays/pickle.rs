@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::element::ArrayElement;
+use crate::data::formats::ArrayElement;
 
 const KNOWN_NAMES: [&str; 6] = ["_reconstruct", "ndarray", "dtype", "_frombuffer", "scalar", "encode"];
 const DAMAGED: &str = "is a damaged pickle";

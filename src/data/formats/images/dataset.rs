@@ -18,7 +18,7 @@ const CHECKSUM_BYTES: usize = 16;
 pub struct ImageDataset {
     image_index: Arc<ImageIndex>,
     channels: usize,
-    steps: Vec<Transform>,
+    pub steps: Vec<Transform>,
     kept: ImageCache,
 }
 
@@ -128,7 +128,7 @@ impl ImageDataset {
 }
 
 fn size_after(image_index: &ImageIndex, index: usize, steps: &[Transform]) -> [usize; 2] {
-    transform::size_after(image_index.facts[index].size.map(|side| side as usize), steps)
+    transform::size_after(image_index.size(index), steps)
 }
 
 #[cfg(unix)]

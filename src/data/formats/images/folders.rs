@@ -1,4 +1,4 @@
-//! Lists images that are in a folder for each class, in the order of torchvision's `ImageFolder`.
+//! Lists images or sounds that are in a folder for each class, in the order of torchvision's `ImageFolder`.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -24,16 +24,49 @@ pub struct FolderScan {
     pub folders: Vec<PathBuf>,
 }
 
-fn is_an_image(root: &Path, name: &Path) -> bool {
-    let starts_so = || {
-        let start = std::fs::File::open(root.join(name)).and_then(|file| files::read_all(file.take(16)));
-        start.is_ok_and(|start| decode::starts_an_image(&start))
-    };
-    name.extension().is_some_and(|ending| decode::is_an_ending(&ending.to_string_lossy())) || starts_so()
+/// The kind of files that the samples of a folder are.
+#[derive(Clone, Copy)]
+pub enum Medium {
+    Image,
+    Sound,
+}
+
+impl Medium {
+    /// Some of these cannot be decoded, but a user would miss them if they were skipped.
+    const SOUNDS: &str = "wav wave flac mp3 ogg oga opus m4a aac aif aiff wma sph au";
+
+    pub fn noun(self) -> &'static str {
+        if let Medium::Image = self { "image" } else { "sound" }
+    }
+
+    pub fn source(self) -> &'static str {
+        if let Medium::Image = self { "images" } else { "audio" }
+    }
+
+    pub fn is_an_ending(self, ending: &str) -> bool {
+        match self {
+            Medium::Image => decode::is_an_ending(ending),
+            Medium::Sound => Self::SOUNDS.split(' ').any(|known| known.eq_ignore_ascii_case(ending)),
+        }
+    }
+
+    fn has(self, root: &Path, name: &Path) -> bool {
+        let starts_so = || {
+            let start = std::fs::File::open(root.join(name)).and_then(|file| files::read_all(file.take(16)));
+            start.is_ok_and(|start| match self {
+                Medium::Image => decode::starts_an_image(&start),
+                Medium::Sound => {
+                    start.get(8..12) == Some(b"WAVE")
+                        || [b"fLaC", b"OggS"].iter().any(|magic| start.starts_with(*magic))
+                }
+            })
+        };
+        name.extension().is_some_and(|ending| self.is_an_ending(&ending.to_string_lossy())) || starts_so()
+    }
 }
 
 /// Lists a folder recursively. Its files come before those of the folders in it, and links are followed.
-pub fn walk(root: &NamedFile) -> Result<FolderScan> {
+pub fn walk(root: &NamedFile, medium: Medium) -> Result<FolderScan> {
     let (mut found, mut waiting) = (FolderScan::default(), vec![(PathBuf::new(), Vec::new())]);
     while let Some((folder, mut above)) = waiting.pop() {
         let path = root.join(&folder);
@@ -56,7 +89,7 @@ pub fn walk(root: &NamedFile) -> Result<FolderScan> {
         names.sort_unstable();
         folders.sort_unstable();
         for name in names.into_iter().map(|name| folder.join(name)) {
-            if is_an_image(root, &name) { found.images.push(name.into()) } else { found.others.push(name) }
+            if medium.has(root, &name) { found.images.push(name.into()) } else { found.others.push(name) }
         }
         if above.len() == 1 {
             found.folders = folders.iter().map(PathBuf::from).collect();
@@ -66,25 +99,29 @@ pub fn walk(root: &NamedFile) -> Result<FolderScan> {
     Ok(found)
 }
 
-pub fn list(reader: &ReadContext, root: &NamedFile) -> Result<ImageListing> {
-    let FolderScan { images, others, folders } = walk(root)?;
+pub fn list(reader: &ReadContext, root: &NamedFile, medium: Medium) -> Result<ImageListing> {
+    let (noun, source) = (medium.noun(), medium.source());
+    let FolderScan { images, others, folders } = walk(root, medium)?;
     let names: Vec<_> = folders.iter().map(|folder| clean(&folder.to_string_lossy()).into_owned()).collect();
     let class_of = |image: &Path| {
         folders.binary_search_by(|folder| folder.as_os_str().cmp(image.iter().next().unwrap_or_default())).ok()
     };
     if images.is_empty() {
-        return Err(malformed(root, "has no images").note(format!("it has {}", quoted_list(files::names_in(root)))));
+        return Err(
+            malformed(root, format!("has no {noun}s")).note(format!("it has {}", quoted_list(files::names_in(root))))
+        );
     }
     let form = match images.iter().find(|image| class_of(image).is_none()) {
         Some(_) if !reader.options.needs_labels() => LabelForm::numbered(vec![0; images.len()]),
         Some(loose) => {
             return Err(malformed(root, format!("has {}, which is in no class's folder", quoted(&loose.to_string_lossy())))
-                .help("put the images in a folder for each class, or list their labels: `images(folder, labels = \"labels.csv\")`"));
+                .help(format!("put the {noun}s in a folder for each class, or list their labels: `{source}(folder, labels = \"labels.csv\")`")));
         }
         None if names.iter().filter(|name| SPLITS.contains(&&*name.to_lowercase())).count() == names.len().max(2) => {
             let listed = quoted_list(&names);
             let message = format!("the folders in {} look like splits, not like classes: {listed}", root.display());
-            let help = format!("name each one, as in `train = images({:?})`", root.join("train").display().to_string());
+            let help =
+                format!("name each one, as in `train = {source}({:?})`", root.join("train").display().to_string());
             return Err(Diagnostic::error(Code::DataAmbiguous, message).at(&root.span).help(help));
         }
         None => LabelForm::named(images.iter().filter_map(|image| Some(class_of(image)? as u32)).collect(), names),

@@ -42,7 +42,7 @@ impl ImageLocation {
         }
     }
 
-    fn path(&self, entry: &ImageEntry) -> PathBuf {
+    pub fn path(&self, entry: &ImageEntry) -> PathBuf {
         match self {
             ImageLocation::Folder(folder) => folder.join(&entry.name),
             ImageLocation::Shards(shards) => shards[entry.extent.map_or(0, |(shard, ..)| shard as usize)][1].clone(),
@@ -65,6 +65,12 @@ impl ImageLocation {
 
     /// Reads and decodes an entry, and also returns its stamp.
     pub fn decode(&self, entry: &ImageEntry, pixel_range: Option<[f64; 2]>) -> Result<(Decoded, u64), DecodeError> {
+        let (bytes, stamp) = self.read(entry)?;
+        Ok((decode::decode(&bytes, pixel_range)?, stamp))
+    }
+
+    /// Returns an entry's bytes and its stamp.
+    pub fn read(&self, entry: &ImageEntry) -> Result<(Vec<u8>, u64), DecodeError> {
         let read = || {
             let mut file = fs::File::open(self.path(entry))?;
             let (stamp, len) = stamp(entry, &file.metadata()?);
@@ -75,8 +81,7 @@ impl ImageLocation {
             let mut bytes = Vec::with_capacity(len as usize);
             file.take(len).read_to_end(&mut bytes).map(|_| (bytes, stamp))
         };
-        let (bytes, stamp) = read().map_err(DecodeError::Io)?;
-        Ok((decode::decode(&bytes, pixel_range)?, stamp))
+        read().map_err(DecodeError::Io)
     }
 }
 
@@ -104,6 +109,21 @@ impl ImageListing {
     pub fn new(location: ImageLocation, entries: Vec<ImageEntry>, labels: PerHead<RawLabels>) -> Self {
         Self { location, entries, labels, errors: Vec::new(), others: Vec::new(), purpose: None, list: None }
     }
+
+    /// Drops the entries at these indices, which are sorted, and adds why to the errors.
+    pub fn drop_unreadable(&mut self, unreadable: &[(usize, impl std::fmt::Display)]) {
+        if unreadable.is_empty() {
+            return;
+        }
+        let (location, entries) = (&self.location, &self.entries);
+        self.errors
+            .extend(unreadable.iter().map(|(index, reason)| format!("{} {reason}", location.name(&entries[*index]))));
+        let is_kept = |index: &usize| unreadable.binary_search_by_key(index, |(at, _)| *at).is_err();
+        let kept = Vec::from_iter((0..entries.len()).filter(is_kept));
+        self.entries = kept.iter().map(|&index| entries[index].clone()).collect();
+        self.labels = self.labels.map(|_, written| written.only(&kept));
+        self.list.iter_mut().for_each(|list| list.select_rows(&kept));
+    }
 }
 
 /// An image index has an entry and facts for each image. After a glance, it has only the few that were looked at.
@@ -115,6 +135,16 @@ pub struct ImageIndex {
 }
 
 impl ImageIndex {
+    /// Keeps the images at these indices.
+    pub fn only(&self, kept: &[usize]) -> Self {
+        let (entries, facts) = kept.iter().map(|&index| (self.entries[index].clone(), self.facts[index])).unzip();
+        Self { location: self.location.clone(), entries, facts, pixel_range: self.pixel_range }
+    }
+
+    pub fn size(&self, index: usize) -> [usize; 2] {
+        self.facts[index].size.map(|side| side as usize)
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }

@@ -1,11 +1,11 @@
-//! Lists images whose labels are in a table. Its column of names is the one that names files of the folder.
+//! Lists images or sounds whose labels are in a table. Its column of names is the one that names files of the folder.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use super::folders::{self, Medium};
 use super::index::{ImageEntry, ImageListing, ImageLocation};
-use super::{decode, folders};
 use crate::data::errors::{file_error, malformed, quoted, quoted_list};
 use crate::data::files::{self, NamedFile};
 use crate::data::formats::tables::{self, Column, Dialect, FIRST_ROWS, Records, Table, clean, fold};
@@ -35,7 +35,8 @@ pub fn find_imagenet_list(folder: &NamedFile) -> Option<NamedFile> {
 }
 
 /// Finds an image by its `whole` path, or by a `short` form such as its stem, where `None` stands for several.
-struct ImageFinder {
+pub struct ImageFinder {
+    medium: Medium,
     short: HashMap<String, Option<usize>>,
     whole: HashMap<String, usize>,
 }
@@ -45,7 +46,7 @@ fn key(name: &str) -> String {
 }
 
 impl ImageFinder {
-    fn new(images: &[Box<Path>]) -> Self {
+    pub fn new(images: &[Box<Path>], medium: Medium) -> Self {
         let (mut short, mut whole) = (HashMap::new(), HashMap::new());
         for (index, image) in images.iter().enumerate() {
             let name = Path::new(image.file_name().unwrap_or_default());
@@ -56,17 +57,19 @@ impl ImageFinder {
             }
             whole.insert(key(&image.to_string_lossy()), index);
         }
-        Self { short, whole }
+        Self { medium, short, whole }
     }
 
     /// A path may start above the folder, but a name alone does not match a path that leads elsewhere within it.
-    fn find(&self, cell: &str) -> Result<usize, &'static str> {
+    pub fn find(&self, cell: &str) -> Result<usize, String> {
         let cell = key(cell);
         let ends = || [&*cell].into_iter().chain(cell.match_indices('/').map(|(at, _)| &cell[at + 1..]));
         match (self.whole.get(&cell), self.short.get(&cell.to_lowercase())) {
             (Some(&index), _) | (_, Some(&Some(index))) => Ok(index),
-            (_, Some(None)) => Err("fits several images in"),
-            _ => ends().find_map(|end| self.whole.get(end).copied()).ok_or("is no image in"),
+            (_, Some(None)) => Err(format!("fits several {}s in", self.medium.noun())),
+            _ => ends()
+                .find_map(|end| self.whole.get(end).copied())
+                .ok_or_else(|| format!("is no {} in", self.medium.noun())),
         }
     }
 }
@@ -86,8 +89,14 @@ fn read(list: &NamedFile, folder: &NamedFile, finder: &ImageFinder, options: &Ta
     let best =
         candidates.map(|(rows, records)| (named(&rows), rows, records)).min_by_key(|((count, _), ..)| Reverse(*count));
     let Some(((1.., names), rows, records)) = best else {
-        let error =
-            malformed(list, format!("has no row with a label and the name of an image in {}", folder.display()));
+        let error = malformed(
+            list,
+            format!(
+                "has no row with a label and the name of one of the {}s in {}",
+                finder.medium.noun(),
+                folder.display()
+            ),
+        );
         return Err(error.note(format!("it starts with {}", quoted_list(text.lines().take(2)))));
     };
 
@@ -101,7 +110,7 @@ fn read(list: &NamedFile, folder: &NamedFile, finder: &ImageFinder, options: &Ta
         !cell.is_empty() && rows[found..].iter().any(|(cells, _)| cells.iter().nth(at) == Some(cell))
     };
     let is_a_name = name(top).parse::<u64>().is_ok()
-        || name(top).rsplit_once('.').is_some_and(|(_, ending)| decode::is_an_ending(ending));
+        || name(top).rsplit_once('.').is_some_and(|(_, ending)| finder.medium.is_an_ending(ending));
     let (header, mut rest) = match is_a_name || rows[top].0.iter().enumerate().any(repeats) {
         true => (
             (1..=rows[top].0.len()).map(|at| format!("column {at}")).collect(),
@@ -118,7 +127,7 @@ fn read(list: &NamedFile, folder: &NamedFile, finder: &ImageFinder, options: &Ta
 fn ambiguous_columns(table: &Table, what: &str, choices: &[&Column], argument: &str) -> Diagnostic {
     file_error(Code::DataAmbiguous, &table.file, format!("does not say which of its columns {what}"))
         .note(format!("the choices are {}", quoted_list(choices.iter().map(|column| &column.name))))
-        .help(format!("name it: `images(…, {argument} = \"…\")`"))
+        .help(format!("name it: give the source `{argument} = \"…\"`"))
 }
 
 fn is_an_index(column: &Column) -> bool {
@@ -179,9 +188,10 @@ pub fn list(
     folder: &NamedFile,
     lists: &PerHead<NamedFile>,
     options: &ListOptions,
+    medium: Medium,
 ) -> Result<ImageListing> {
-    let images = folders::walk(folder)?.images;
-    let (finder, mut errors, mut tables) = (ImageFinder::new(&images), Vec::new(), Vec::new());
+    let images = folders::walk(folder, medium)?.images;
+    let (finder, mut errors, mut tables) = (ImageFinder::new(&images, medium), Vec::new(), Vec::new());
     let read_list = |head: Option<&str>, list: &NamedFile| {
         let table = read(list, folder, &finder, &options.table)?;
         let (names, place) = (names_column(&table, &finder, options.names.as_deref())?, table.places());
@@ -196,7 +206,11 @@ pub fn list(
         for (row, name) in names.cells.iter().enumerate() {
             match finder.find(name) {
                 Err(reason) => errors.push(format!("{} at {} {reason} {}", quoted(name), place(row), folder.display())),
-                Ok(_) if labels.columns.iter().any(|label| table.is_missing(label.cells.get(row), false)) => {
+                Ok(_)
+                    if labels.columns.iter().any(|label| {
+                        labels.tag_separator(label).is_none() && table.is_missing(label.cells.get(row), false)
+                    }) =>
+                {
                     errors.push(format!("{} at {} has no label", quoted(name), place(row)))
                 }
                 Ok(image) => {
@@ -232,7 +246,7 @@ pub fn list(
     samples.iter().for_each(|image| keeps[listed.first().1[image].1] = true);
     first.keep_rows(&keeps);
     if samples.is_empty() && errors.is_empty() {
-        let reason = format!("lists none of the {} in {}", plural(images.len(), "image"), folder.display());
+        let reason = format!("lists none of the {} in {}", plural(images.len(), medium.noun()), folder.display());
         return Err(malformed(lists.first(), reason));
     }
     let entries = samples.iter().map(|&image| ImageEntry { name: images[image].clone(), extent: None }).collect();

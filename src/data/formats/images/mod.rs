@@ -5,26 +5,31 @@ pub mod decode;
 mod folders;
 mod index;
 mod lists;
+mod masks;
+mod pairs;
+pub mod pictures;
 pub mod pixels;
 mod scan;
 mod shards;
 
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
 pub use dataset::ImageDataset;
 pub use decode::MAX_PIXELS;
-pub use folders::walk;
+pub use folders::{Medium, walk};
 pub use index::ImageIndex;
 
-use super::{Contents, Inputs, ReadContext};
+use super::tables::EmbeddedImages;
+use super::{Contents, Inputs, RawLabels, ReadContext};
 use crate::data::errors::{self, SampleKind};
-use crate::data::files::{self, archive};
+use crate::data::files::{self, NamedFile, archive};
 use crate::data::transform::Image;
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, Span, plural};
-use crate::spec::{DataFile, ListOptions, Located, PerHead};
+use crate::spec::{DataFile, ListOptions, Located, PairedFiles, PerHead};
 use decode::{DecodeError, WideRange};
 use index::{ImageEntry, ImageFacts, ImageFlag, ImageListing, ImageLocation};
 
@@ -32,23 +37,92 @@ use index::{ImageEntry, ImageFacts, ImageFlag, ImageListing, ImageLocation};
 const GLANCE_BYTES: u64 = 4 << 20;
 const GLANCE_FILES: u64 = 1000;
 
+/// Obtains a folder, which may be packed in an archive.
+pub fn obtain_folder(reader: &ReadContext, folder: &Located<DataFile>) -> Result<NamedFile> {
+    let named = reader.obtain(folder)?;
+    Ok(match named.is_dir() {
+        true => named,
+        false => Located::new(archive::unwrapped(&archive::unpacked(&named, reader.observer)?), &named.span),
+    })
+}
+
+/// Lists the files of a folder with their labels, which are in a table or are the names of its subfolders.
+pub fn list(
+    reader: &ReadContext,
+    folder: &Located<DataFile>,
+    labels: Option<&PerHead<Located<DataFile>>>,
+    options: &ListOptions,
+    medium: Medium,
+) -> Result<ImageListing> {
+    let folder = obtain_folder(reader, folder)?;
+    let lists = labels.map(|labels| labels.try_map(|_, file| reader.obtain(file))).transpose()?;
+    match lists.or_else(|| lists::find_imagenet_list(&folder).map(PerHead::All)) {
+        Some(lists) => lists::list(reader, &folder, &lists, options, medium),
+        None => folders::list(reader, &folder, medium),
+    }
+}
+
 pub fn read_folder(
     reader: &ReadContext,
     folder: &Located<DataFile>,
     labels: Option<&PerHead<Located<DataFile>>>,
     options: &ListOptions,
 ) -> Result<Contents> {
-    let named = reader.obtain(folder)?;
-    let folder = match named.is_dir() {
-        true => named,
-        false => Located::new(archive::unwrapped(&archive::unpacked(&named, reader.observer)?), &named.span),
+    match options.paired.as_ref().zip(labels) {
+        Some((paired, labels)) => read_pairs(reader, [folder, labels.first()], paired),
+        None => build_index(reader, list(reader, folder, labels, options, Medium::Image)?, &folder.span),
+    }
+}
+
+/// Reads images whose labels are the files of a second folder.
+fn read_pairs(reader: &ReadContext, folders: [&Located<DataFile>; 2], paired: &PairedFiles) -> Result<Contents> {
+    let [images, targets] = [obtain_folder(reader, folders[0])?, obtain_folder(reader, folders[1])?];
+    let noun = if let PairedFiles::Masks { .. } = paired { "mask" } else { "target" };
+    let (mut listing, others, passed_over) = pairs::list(&images, &targets, noun)?;
+    // Each image has the index of its partner as its label, until that has been read.
+    let partners = |listing: &ImageListing| {
+        let labels = listing.labels.first();
+        Vec::from_iter((0..labels.len()).filter_map(|sample| Some(others[labels.number(sample)? as usize].clone())))
     };
-    let lists = labels.map(|labels| labels.try_map(|_, file| reader.obtain(file))).transpose()?;
-    let listing = match lists.or_else(|| lists::find_imagenet_list(&folder).map(PerHead::All)) {
-        Some(lists) => lists::list(reader, &folder, &lists, options)?,
-        None => folders::list(reader, &folder)?,
+    let image_index = scanned(reader, &mut listing);
+    let (theirs, entries) = (ImageLocation::Folder(targets.value.clone()), partners(&listing));
+    let (form, unreadable) = match paired {
+        PairedFiles::Masks { ignore } => masks::read(reader, &targets, &entries, &image_index, ignore.as_deref())?,
+        PairedFiles::Images => pairs::read_targets(reader, &targets, &entries, &image_index)?,
     };
-    build_index(reader, listing, &folder.span)
+    listing
+        .errors
+        .extend(unreadable.iter().map(|(index, reason)| format!("{} {reason}", theirs.name(&entries[*index]))));
+    let kept = Vec::from_iter(
+        (0..entries.len()).filter(|index| unreadable.binary_search_by_key(index, |(at, _)| *at).is_err()),
+    );
+    let image_index = image_index.only(&kept);
+    let place = Rc::new(move |sample: usize| theirs.name(&entries[kept[sample]]));
+    listing.labels = PerHead::All(RawLabels { form, span: targets.span.clone(), place });
+    let mut contents = contents_of(reader, listing, image_index, &images.span)?;
+    contents.remarks.extend(passed_over);
+    Ok(contents)
+}
+
+/// Makes a source of images of a table whose column of this `name` holds their files.
+pub fn read_embedded(
+    reader: &ReadContext,
+    source: &Located<DataFile>,
+    contents: Contents,
+    name: &str,
+) -> Result<Contents> {
+    let Contents { inputs: Inputs::Table(table), labels, skipped, remarks, .. } = contents else { return Ok(contents) };
+    let EmbeddedImages { path, extents } = EmbeddedImages::unpack(reader, source, name)?;
+    let entry = |&row: &usize| {
+        let (offset, len) = extents.get(row - 1).copied().unwrap_or_default();
+        ImageEntry { name: Path::new(&format!("row {row}")).into(), extent: Some((0, offset, len)) }
+    };
+    let location = ImageLocation::Shards(vec![[table.file.value.clone(), path]]);
+    let listing = ImageListing::new(location, table.lines.iter().map(entry).collect(), labels);
+    let mut contents = build_index(reader, ImageListing { list: Some(table), ..listing }, &source.span)?;
+    contents.skipped += skipped;
+    contents.remarks.extend(remarks);
+    Ok(contents)
 }
 
 /// Decodes one image file for a trained model.
@@ -96,24 +170,22 @@ fn glance(reader: &ReadContext, location: &ImageLocation, entries: &[ImageEntry]
         .then_some(image_index)
 }
 
-fn build_index(reader: &ReadContext, listing: ImageListing, span: &Span) -> Result<Contents> {
-    let ImageListing { location, mut entries, mut labels, mut errors, others, purpose, mut list } = listing;
-    let image_index = glance(reader, &location, &entries).filter(|_| errors.is_empty()).unwrap_or_else(|| {
-        let (facts, unreadable) = scan::scan(reader, &location, &entries, purpose);
-        errors.extend(unreadable.iter().map(|(index, reason)| format!("{} {reason}", location.name(&entries[*index]))));
-        if !unreadable.is_empty() {
-            let kept: Vec<_> = (0..entries.len())
-                .filter(|index| unreadable.binary_search_by_key(index, |(at, _)| *at).is_err())
-                .collect();
-            entries = kept.iter().map(|&index| entries[index].clone()).collect();
-            labels = labels.map(|_, written| written.only(&kept));
-            if let Some(list) = &mut list {
-                list.keep_rows(&Vec::from_iter((0..list.len()).map(|row| kept.binary_search(&row).is_ok())));
-            }
-        }
-        ImageIndex { location, entries, facts, pixel_range: reader.options.pixel_range }
-    });
+fn build_index(reader: &ReadContext, mut listing: ImageListing, span: &Span) -> Result<Contents> {
+    let glanced = glance(reader, &listing.location, &listing.entries).filter(|_| listing.errors.is_empty());
+    let image_index = glanced.unwrap_or_else(|| scanned(reader, &mut listing));
+    contents_of(reader, listing, image_index, span)
+}
 
+/// Indexes all images of a `listing`, which loses those that cannot be read.
+fn scanned(reader: &ReadContext, listing: &mut ImageListing) -> ImageIndex {
+    let (facts, unreadable) = scan::scan(reader, &listing.location, &listing.entries, listing.purpose);
+    listing.drop_unreadable(&unreadable);
+    let (location, entries) = (listing.location.clone(), std::mem::take(&mut listing.entries));
+    ImageIndex { location, entries, facts, pixel_range: reader.options.pixel_range }
+}
+
+fn contents_of(reader: &ReadContext, listing: ImageListing, image_index: ImageIndex, span: &Span) -> Result<Contents> {
+    let ImageListing { labels, errors, others, list, .. } = listing;
     let (count, skip) = (labels.first().len(), reader.options.skip);
     let mut remarks = Vec::from_iter(errors::report_unreadable(&errors, SampleKind::Image, count, skip, span)?);
 
@@ -126,5 +198,10 @@ fn build_index(reader: &ReadContext, listing: ImageListing, span: &Span) -> Resu
     remark(Severity::Note, &others, "what is no image is passed over");
     let flawed = image_index.names_with(ImageFlag::Flawed);
     remark(Severity::Warning, &flawed, "a JPEG with flaws is decoded as far as it makes sense");
-    Ok(Contents { skipped: errors.len(), inputs: Inputs::Images(Arc::new(image_index)), labels, remarks, list })
+    Ok(Contents {
+        skipped: errors.len(),
+        remarks,
+        list,
+        ..Contents::new(Inputs::Images(Arc::new(image_index)), labels)
+    })
 }

@@ -16,6 +16,10 @@ pub struct Column {
     pub cells: Strings,
     /// Says whether it holds lists, records or bytes, which cannot be read.
     pub is_nested: bool,
+    /// Says whether its cells are lists of plain values, with [`Column::BETWEEN_ITEMS`] between those.
+    pub is_list: bool,
+    /// Says whether it holds image files, as a Hugging Face dataset in Parquet does.
+    pub has_images: bool,
     /// Says whether its file says that it holds categories, even if they look like numbers.
     pub(super) is_coded: bool,
     /// A file with types has these values. Its cells are then only what people see and what categories are called.
@@ -101,6 +105,8 @@ pub struct Codes {
 }
 
 impl Column {
+    pub const BETWEEN_ITEMS: &str = "\u{1f}";
+
     pub fn new(name: &str, cells: Strings) -> Self {
         Self { name: name.into(), cells, ..Self::default() }
     }

@@ -1,9 +1,11 @@
 //! Reads labels from the columns of a table.
 
+use indexmap::IndexSet;
+
 use super::{Column, ColumnKind, Table, fold};
 use crate::data::formats::spelling::has_a_leading_zero;
-use crate::data::formats::{LabelForm, RawLabels};
-use crate::diagnostic::{Code, Result};
+use crate::data::formats::{LabelForm, LabelGrids, RawLabels};
+use crate::diagnostic::{Code, Diagnostic, Result, plural};
 use crate::spec::Task;
 
 /// Reads the labels in these `columns`, in which no cell is missing.
@@ -18,8 +20,20 @@ pub fn labels(table: &Table, columns: &[&Column], task: Option<Task>) -> Result<
             None => Ok(numbers),
         }
     };
+    let written = |form| RawLabels { form, span: table.file.span.clone(), place: std::rc::Rc::new(table.places()) };
+    if let [column] = columns {
+        if let Some(separator) = table.tag_separator(column) {
+            return Ok(written(tag_sets(table, column, separator)));
+        } else if words_and_tags(table, &column.name, task)?.is_some() {
+            return Ok(written(dense(column.cells.iter().map(|cell| items(column, cell)), Task::Tag)));
+        }
+    }
     if let Some(column) = columns.iter().find(|column| column.is_nested) {
-        return Err(table.refuse_nested(column));
+        let help = format!(
+            "write `label = tags({:?})` for several classes, or name the `text` whose words these tag",
+            column.name
+        );
+        return Err(if column.is_list { table.refuse_nested(column).help(help) } else { table.refuse_nested(column) });
     }
     let is_words = |column: &Column| {
         let is_listed = table.options.categories.iter().any(|name| fold(name) == fold(&column.name));
@@ -42,5 +56,69 @@ pub fn labels(table: &Table, columns: &[&Column], task: Option<Task>) -> Result<
             classes.unwrap_or(LabelForm::Numbers { width, values })
         }
     };
-    Ok(RawLabels { form, span: table.file.span.clone(), place: std::rc::Rc::new(table.places()) })
+    Ok(written(form))
+}
+
+/// Returns the column of the text and that of the `label`, if the latter has a tag for each word.
+pub fn words_and_tags<'t>(
+    table: &'t Table,
+    label: &str,
+    task: Option<Task>,
+) -> Result<Option<(&'t Column, &'t Column)>> {
+    let Ok(tags) = table.column(label) else { return Ok(None) };
+    match &table.options.text {
+        _ if table.tag_separator(tags).is_some() => Ok(None),
+        Some(text) if task == Some(Task::Tag) || (tags.is_list && task.is_none()) => {
+            Ok(Some((table.column(text)?, tags)))
+        }
+        None if task == Some(Task::Tag) => {
+            let error =
+                Diagnostic::error(Code::Argument, "the task `tag` needs the column of the words").at(&table.file.span);
+            Err(error.help("name it: `text = \"words\"`"))
+        }
+        _ => Ok(None),
+    }
+}
+
+fn items<'c>(column: &Column, cell: &'c str) -> Vec<&'c str> {
+    match column.is_list {
+        true => cell.split_terminator(Column::BETWEEN_ITEMS).collect(),
+        false => cell.split_whitespace().collect(),
+    }
+}
+
+/// Yields each row that does not have one tag for each of its words, with what is wrong.
+pub fn mistagged<'t>(words: &'t Column, tags: &'t Column) -> impl Iterator<Item = (usize, String)> {
+    words.cells.iter().zip(tags.cells.iter()).enumerate().filter_map(|(row, (text, cell))| {
+        let (words, own) = (text.split_whitespace().count(), items(tags, cell));
+        let count = own.iter().filter(|tag| !tag.is_empty()).count();
+        (words != count || words != own.len() || words == 0)
+            .then(|| (row, format!("has {} and {}", plural(words, "word"), plural(count, "tag"))))
+    })
+}
+
+fn tag_sets(table: &Table, column: &Column, separator: &str) -> LabelForm {
+    let tags = |cell| {
+        // pandas writes a list as Python does.
+        let cell: &str = table.word(cell).unwrap_or_default();
+        let (list, separator) = match cell.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            Some(list) if !column.is_list => (list, if list.contains([',', '\'', '"']) { "," } else { " " }),
+            _ => (cell, separator),
+        };
+        let bare =
+            |tag| if list.len() < cell.len() { str::trim(tag).trim_matches(['\'', '"']) } else { str::trim(tag) };
+        Vec::from_iter(list.split(separator).map(bare).filter(|tag| !tag.is_empty()))
+    };
+    dense(column.cells.iter().map(tags), Task::Multilabel)
+}
+
+/// Makes labels of the words that each sample has. As a tag, a negative number such as -100 is ignored.
+fn dense<'c>(samples: impl Iterator<Item = Vec<&'c str>>, task: Task) -> LabelForm {
+    let (mut grids, mut known) = (LabelGrids::default(), IndexSet::new());
+    for words in samples {
+        let is_ignored = |word: &str| task == Task::Tag && word.parse::<i64>().is_ok_and(|number| number < 0);
+        let index = |word| (!is_ignored(word)).then(|| known.insert_full(word).0 as u32);
+        grids.push_sequence(&Vec::from_iter(words.into_iter().map(index)));
+    }
+    LabelForm::Dense { grids: grids.into(), classes: LabelForm::of_texts(known.into_iter().collect()).into(), task }
 }

@@ -27,13 +27,19 @@ pub fn refusal(file: &NamedFile, text: &str, has_failed: bool) -> Option<Diagnos
         let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
         let has_lines = lines.next().is_some_and(|line| line.ends_with(['}', ']']))
             && lines.next().is_some_and(|line| line.starts_with(['{', '[']));
-        let (what, arguments) = match has_lines {
-            true => ("JSON Lines", ", lines=True"),
-            false if start.starts_with("{\"columns\"") => ("JSON", ", orient=\"split\""),
-            false if start.starts_with("{\"schema\"") => ("JSON", ", orient=\"table\""),
-            false => ("JSON", ""),
+        let has_records =
+            start.trim_start_matches('[').trim_start().starts_with('{') && (has_lines || start.starts_with('['));
+        let help = match has_records {
+            true => "read it with `jsonl(…)`".into(),
+            false if start.starts_with("{\"columns\"") => {
+                convert(format!("read_json({:?}, orient=\"split\")", file.value))
+            }
+            false if start.starts_with("{\"schema\"") => {
+                convert(format!("read_json({:?}, orient=\"table\")", file.value))
+            }
+            false => convert(format!("read_json({:?})", file.value)),
         };
-        (what, convert(format!("read_json({:?}{arguments})", file.value)))
+        (if has_lines { "JSON Lines" } else { "JSON" }, help)
     } else if start.starts_with("mime-version:") && has("multipart/related") {
         ("a web archive (MHTML)", "open it in a spreadsheet, and save it as CSV".into())
     } else if !start.starts_with('<') || !(has_failed || text.ends_with('>')) {

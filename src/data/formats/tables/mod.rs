@@ -2,28 +2,31 @@
 
 mod column;
 mod column_format;
+mod conll;
 mod csv;
 mod date;
 mod duration;
 mod encoder;
 mod header;
-mod imputer;
 mod index;
+mod jsonl;
 mod labels;
 mod lints;
 mod markup;
 mod number;
 mod parquet;
 mod records;
+pub mod series;
 mod table;
 mod values;
+mod workbook;
 
 pub use column::{Column, ColumnKind, ColumnRole, Numbers};
 pub use csv::read_rows;
 pub use encoder::{Features, Rows, TableEncoder, is_prose};
 pub use header::{FIRST_ROWS, usual_width};
-pub use imputer::Imputer;
 pub use labels::labels;
+pub use parquet::images::EmbeddedImages;
 pub use records::{Dialect, Records, clean};
 pub use table::{FEW_ROWS, Table, fold};
 
@@ -44,11 +47,12 @@ pub fn read(
     options: &TableOptions,
 ) -> Result<Contents> {
     let (mut table, mut errors) = match format {
-        TableFormat::Csv => {
-            let file = reader.obtain(file)?;
-            csv::read(&file, &files::text::read(&file, options.encoding)?, &label.first()[0], options)?
-        }
         TableFormat::Parquet => (parquet::read(&parquet::find_parts(file, reader.observer)?, options)?, Vec::new()),
+        TableFormat::Excel => workbook::read(&reader.obtain(file)?, &label.first()[0], options)?,
+        _ => {
+            let file = reader.obtain(file)?;
+            of_text(format, &file, &files::text::read(&file, options.encoding)?, &label.first()[0], options)?
+        }
     };
     let names = Vec::from_iter(label.values().flatten());
     let mut remarks = index::set_aside(&mut table, &names);
@@ -69,6 +73,9 @@ pub fn read(
             let help = "hold out a part of the labelled rows instead, as with `test = 0.2`; `exp predict` takes rows without labels";
             return Err(errors::malformed(&table.file, reason).help(help));
         }
+        if table.tag_separator(column).is_some() || (column.is_list && options.text.is_some()) {
+            continue;
+        }
         let among_numbers = table.kind(column) == ColumnKind::Number;
         for (row, cell) in column.cells.iter().enumerate().filter(|(_, cell)| table.is_missing(cell, among_numbers)) {
             if std::mem::take(&mut keeps[row]) {
@@ -83,6 +90,11 @@ pub fn read(
             }
         }
     }
+    if let Some((words, tags)) = labels::words_and_tags(&table, &label.first()[0], reader.options.task(None))? {
+        for (row, reason) in labels::mistagged(words, tags) {
+            errors.extend(std::mem::take(&mut keeps[row]).then(|| format!("{} {reason}", place(row))));
+        }
+    }
     if keeps.contains(&false) {
         table.keep_rows(&keeps);
     }
@@ -91,6 +103,11 @@ pub fn read(
     remarks.extend(
         options.header.as_ref().and_then(|_| lints::mistaken_header(&table, table.column(&label.first()[0]).ok()?)),
     );
+    let mut stretches = Vec::new();
+    if let Some(series) = &reader.options.series {
+        stretches = series::arrange(&mut table, series, &mut remarks)?;
+        series::check_windows(&table, series, &stretches, &mut remarks)?;
+    }
     let labels = label.try_map(|head, names| {
         let columns = names.iter().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
         let task = reader.options.task(head);
@@ -103,26 +120,61 @@ pub fn read(
         }
         Ok(written)
     })?;
-    Ok(Contents { inputs: Inputs::Table(table.into()), labels, skipped: errors.len(), remarks, list: None })
+    Ok(Contents { skipped: errors.len(), remarks, stretches, ..Contents::new(Inputs::Table(table.into()), labels) })
 }
 
-pub fn is_parquet(file: &NamedFile) -> Result<bool> {
+/// Reads a table in a `format` that is text. `column` is one that it must have.
+fn of_text(
+    format: TableFormat,
+    file: &NamedFile,
+    text: &str,
+    column: &str,
+    options: &TableOptions,
+) -> Result<(Table, Vec<String>)> {
+    match format {
+        TableFormat::JsonLines => jsonl::read(file, text, options),
+        TableFormat::Conll => conll::read(file, text, options),
+        _ => csv::read(file, text, column, options),
+    }
+}
+
+/// Tells a Parquet file and a workbook by how they start. Anything else is taken for text.
+pub fn binary_format(file: &NamedFile) -> Result<Option<TableFormat>> {
     let start = files::open(file).and_then(|opened| files::read_all(std::io::Read::take(opened, 4)));
-    Ok(start.map_err(|error| errors::unreadable(file, &error))? == b"PAR1")
+    Ok(match &start.map_err(|error| errors::unreadable(file, &error))?[..] {
+        b"PAR1" => Some(TableFormat::Parquet),
+        b"PK\x03\x04" | b"\xd0\xcf\x11\xe0" => Some(TableFormat::Excel),
+        _ => None,
+    })
 }
 
-/// Reads a table that has the column `feature` and perhaps not the `labels`: CSV from its `text`, or else Parquet.
-/// Also returns what is wrong with each row that is left out.
+/// Reads a table that has the column `feature` and perhaps not the `labels`: from its `text`, or else from a file of a
+/// [binary format](binary_format). Training's had the `usual` format. Also returns what is wrong with each row that is left out.
 pub fn unlabelled(
     file: &NamedFile,
     text: Option<&str>,
+    usual: TableFormat,
     feature: &str,
     labels: &[&String],
     options: &TableOptions,
 ) -> Result<(Table, Vec<String>)> {
-    let with = |header| csv::read(file, text.unwrap_or_default(), feature, &TableOptions { header, ..options.clone() });
+    let format = match text {
+        Some(text) if text.trim_start().trim_start_matches('[').trim_start().starts_with('{') => TableFormat::JsonLines,
+        Some(_) if usual == TableFormat::Conll && !file.to_string_lossy().ends_with(".csv") => usual,
+        Some(_) => TableFormat::Csv,
+        None => binary_format(file)?.unwrap_or(TableFormat::Parquet),
+    };
+    let with = |header| {
+        let options = &TableOptions { header, sheet: None, ..options.clone() };
+        match text {
+            Some(text) => of_text(format, file, text, feature, options),
+            None => workbook::read(file, feature, options),
+        }
+    };
     let (mut table, errors) = match &options.header {
-        _ if text.is_none() => (parquet::read(&parquet::PartFiles::of_path(file)?, options)?, Vec::new()),
+        _ if format == TableFormat::Parquet => {
+            (parquet::read(&parquet::PartFiles::of_path(file)?, options)?, Vec::new())
+        }
         None => with(None)?,
         // The training's file had no header. This one may, and it may lack the labels.
         Some(names) => with(None)

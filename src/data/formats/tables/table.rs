@@ -30,6 +30,8 @@ pub struct Table {
     pub lines: Rc<[usize]>,
     /// A file that is no text has no separator.
     pub separator: Option<char>,
+    /// Messages call each of the `lines` this.
+    pub(super) unit: &'static str,
     pub options: TableOptions,
     /// This decimal mark applies where the numbers do not tell.
     pub usual_decimal: Option<char>,
@@ -65,6 +67,7 @@ impl Table {
             index: Vec::new(),
             lines: lines.into(),
             separator,
+            unit: if separator.is_some() { "line" } else { "row" },
             options: options.clone(),
             usual_decimal: None,
             marks: OnceCell::new(),
@@ -79,7 +82,7 @@ impl Table {
     /// Returns a function that says where a row is, as in "line 3 of a.csv".
     pub fn places(&self) -> impl Fn(usize) -> String + use<> {
         let (lines, file) = (Rc::clone(&self.lines), self.file.display().to_string());
-        let unit = if self.separator.is_some() { "line" } else { "row" };
+        let unit = self.unit;
         move |row| format!("{unit} {} of {file}", lines[row])
     }
 
@@ -108,22 +111,29 @@ impl Table {
         malformed(&self.file, format!("has lists, records or bytes in the column {}", quoted(&column.name)))
     }
 
-    /// Drops the rows that `keeps` does not mark. Call it before any column's values are asked for.
+    /// Drops the rows that `keeps` does not mark.
     pub fn keep_rows(&mut self, keeps: &[bool]) {
-        fn kept<T>(all: impl IntoIterator<Item = T>, keeps: &[bool]) -> impl Iterator<Item = T> {
-            all.into_iter().zip(keeps).filter(|(_, keep)| **keep).map(|(one, _)| one)
-        }
+        self.select_rows(&Vec::from_iter((0..self.len()).filter(|&row| keeps[row])));
+    }
+
+    /// Keeps these `rows`, in this order. All that was worked out from the cells is forgotten.
+    pub fn select_rows(&mut self, rows: &[usize]) {
+        let selected = |all: &[f64]| rows.iter().filter_map(|&row| all.get(row).copied()).collect();
         for column in self.columns.iter_mut().chain(&mut self.index) {
-            let typed = column.typed.take().map(|typed| TypedValues {
-                values: kept(typed.values, keeps).collect(),
-                counts: kept(typed.counts, keeps).collect(),
-                ..typed
-            });
-            let cells = kept(column.cells.iter(), keeps).collect();
-            let (is_nested, is_coded) = (column.is_nested, column.is_coded);
-            *column = Column { is_nested, is_coded, typed, ..Column::new(&column.name, cells) };
+            let typed = column.typed.take();
+            let typed =
+                typed.map(|own| TypedValues { values: selected(&own.values), counts: selected(&own.counts), ..own });
+            let cells = rows.iter().map(|&row| column.cells.get(row)).collect();
+            let Column { is_nested, is_list, has_images, is_coded, .. } = *column;
+            *column = Column { is_nested, is_list, has_images, is_coded, typed, ..Column::new(&column.name, cells) };
         }
-        self.lines = kept(self.lines.iter().copied(), keeps).collect();
+        self.lines = rows.iter().map(|&row| self.lines[row]).collect();
+    }
+
+    /// Returns what separates the tags in a column, if the spec reads it with `tags`.
+    pub fn tag_separator(&self, column: &Column) -> Option<&str> {
+        let (_, separator) = self.options.tags.iter().find(|(name, _)| fold(name) == fold(&column.name))?;
+        Some(if column.is_list { Column::BETWEEN_ITEMS } else { separator })
     }
 
     pub fn is_missing(&self, cell: &str, among_numbers: bool) -> bool {

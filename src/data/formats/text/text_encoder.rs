@@ -5,9 +5,11 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use rayon::ThreadPool;
+use rayon::prelude::*;
 
 use super::{Tokenizer, WordSplitting};
-use crate::data::formats::{ReadContext, Strings};
+use crate::data::formats::{LabelGrids, ReadContext, Strings};
 use crate::diagnostic::Result;
 use crate::spec::{Digest, Shape, TableOptions};
 
@@ -16,12 +18,15 @@ const LONGEST_CONTEXT: usize = 256;
 /// These are the first two words of a vocabulary. No text splits into either.
 const SPECIAL_WORDS: [&str; 2] = ["<pad>", "<unknown>"];
 const UNKNOWN: usize = 1;
+const TEXTS_A_TASK: usize = 1024;
+const TASKS_A_ROUND: usize = 256;
 
 /// A text encoder has a vocabulary of words or a tokenizer, and the length of a sample.
 pub struct TextEncoder {
     tokens: Tokens,
     context: usize,
     pub padding: u32,
+    pool: Arc<ThreadPool>,
 }
 
 enum Tokens {
@@ -38,6 +43,12 @@ pub struct Tokenized {
 }
 
 impl Tokenized {
+    fn append(&mut self, more: Self) {
+        let places = Vec::from_iter(more.words.into_iter().map(|word| self.words.insert_full(word).0 as u32));
+        self.ends.extend(more.ends.into_iter().map(|end| self.tokens.len() + end));
+        self.tokens.extend(more.tokens.into_iter().map(|token| places.get(token as usize).copied().unwrap_or(token)));
+    }
+
     pub fn text(&self, index: usize) -> &[u32] {
         &self.tokens[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]
     }
@@ -53,10 +64,12 @@ pub struct Padded {
     /// Each word of the texts has this id in the vocabulary. Under a tokenizer there are none.
     ids: Vec<u32>,
     padding: u32,
+    context: usize,
 }
 
 impl Padded {
     pub fn write(&self, index: usize, to: &mut [f32]) {
+        let to = &mut to[..self.context];
         to.fill(self.padding as f32);
         for (to, &token) in to.iter_mut().zip(self.texts.text(index)) {
             *to = self.ids.get(token as usize).copied().unwrap_or(token) as f32;
@@ -65,16 +78,9 @@ impl Padded {
 }
 
 impl Tokens {
-    fn tokenize(&self, texts: &Strings, TokenCache(known): &TokenCache) -> Result<Arc<Tokenized>> {
-        let key = match self {
-            Self::Words(_, splitting) => Digest::of_json(splitting),
-            Self::Of(tokenizer) => Digest::of_bytes(tokenizer.json.as_bytes()),
-        };
-        if let Some((_, tokenized)) = known.borrow().iter().find(|(own, _)| *own == key) {
-            return Ok(Arc::clone(tokenized));
-        }
+    fn tokenize_some<'t>(&self, texts: impl Iterator<Item = &'t str>) -> Result<Tokenized> {
         let mut all = Tokenized::default();
-        for text in texts.iter() {
+        for text in texts {
             match self {
                 Self::Of(tokenizer) => all.tokens.extend(tokenizer.ids(text, true)?),
                 Self::Words(_, splitting) => splitting.each_word(text, |word| {
@@ -84,15 +90,36 @@ impl Tokens {
             }
             all.ends.push(all.tokens.len());
         }
+        Ok(all)
+    }
+
+    fn tokenize(&self, texts: &Strings, TokenCache(known): &TokenCache, pool: &ThreadPool) -> Result<Arc<Tokenized>> {
+        let key = match self {
+            Self::Words(_, splitting) => Digest::of_json(splitting),
+            Self::Of(tokenizer) => Digest::of_bytes(tokenizer.json.as_bytes()),
+        };
+        if let Some((_, tokenized)) = known.borrow().iter().find(|(own, _)| *own == key) {
+            return Ok(Arc::clone(tokenized));
+        }
+        let mut all = Tokenized::default();
+        let chunks = Vec::from_iter((0..texts.len()).step_by(TEXTS_A_TASK));
+        for round in chunks.chunks(TASKS_A_ROUND) {
+            let task = |&first: &usize| {
+                self.tokenize_some((first..texts.len().min(first + TEXTS_A_TASK)).map(|at| texts.get(at)))
+            };
+            for some in pool.install(|| round.par_iter().map(task).collect::<Result<Vec<_>>>())? {
+                all.append(some);
+            }
+        }
         Ok(Arc::clone(&known.borrow_mut().push_mut((key, Arc::new(all))).1))
     }
 }
 
-/// Lists the special words, and then the most common words of these `rows`. Ties go by their bytes.
-fn vocabulary(texts: &Tokenized, rows: &[u32]) -> IndexSet<String> {
+/// Lists the special words, and then the most common words that these `rows` have `least` times. Ties go by their bytes.
+fn vocabulary(texts: &Tokenized, rows: &[u32], least: usize) -> IndexSet<String> {
     let mut counts = vec![0usize; texts.words.len()];
     rows.iter().flat_map(|&row| texts.text(row as usize)).for_each(|&word| counts[word as usize] += 1);
-    let mut words = Vec::from_iter(counts.into_iter().zip(&texts.words).filter(|&(count, _)| count > 0));
+    let mut words = Vec::from_iter(counts.into_iter().zip(&texts.words).filter(|&(count, _)| count >= least));
     words.sort_unstable_by_key(|&(count, word)| (Reverse(count), word));
     let common = words.into_iter().map(|(_, word)| word.as_str()).take(MOST_WORDS);
     SPECIAL_WORDS.into_iter().chain(common).map(String::from).collect()
@@ -103,6 +130,7 @@ impl TextEncoder {
     pub fn fit(
         reader: &ReadContext,
         options: &TableOptions,
+        splitting: WordSplitting,
         texts: &Strings,
         token_cache: &TokenCache,
         rows: &[u32],
@@ -113,14 +141,16 @@ impl TextEncoder {
                 let padding = tokenizer.padding.unwrap_or(tokenizer.vocabulary as u32);
                 (Tokens::Of(tokenizer.into()), padding)
             }
-            None => (Tokens::Words(IndexSet::new(), WordSplitting::Unicode), 0),
+            None => (Tokens::Words(IndexSet::new(), splitting), 0),
         };
-        let texts = tokens.tokenize(texts, token_cache)?;
+        let pool = (reader.pool)();
+        let texts = tokens.tokenize(texts, token_cache, &pool)?;
         if let Tokens::Words(words, _) = &mut tokens {
-            *words = vocabulary(&texts, rows);
+            // A tagger meets many new names, and learns what to make of them from the words that occur once.
+            *words = vocabulary(&texts, rows, if splitting == WordSplitting::Given { 2 } else { 1 });
         }
         let longest = rows.iter().map(|&row| texts.text(row as usize).len()).max().unwrap_or(1);
-        Ok(Self { tokens, context: options.context.unwrap_or(longest.clamp(1, LONGEST_CONTEXT)), padding })
+        Ok(Self { tokens, context: options.context.unwrap_or(longest.clamp(1, LONGEST_CONTEXT)), padding, pool })
     }
 
     /// Restores the encoder of a model that takes this `input`. Without `words`, it had the tokenizer of the `options`.
@@ -135,7 +165,7 @@ impl TextEncoder {
             Some(file) => Tokens::Of(Tokenizer::read(reader, file)?.within(input)?.into()),
             None => Tokens::Words(words.unwrap_or_default(), splitting),
         };
-        Ok(Self { tokens, context: input.elements(), padding })
+        Ok(Self { tokens, context: input.elements(), padding, pool: (reader.pool)() })
     }
 
     pub fn shape(&self) -> Shape {
@@ -156,13 +186,44 @@ impl TextEncoder {
 
     /// Counts the tokens of each text, before it is truncated or padded.
     pub fn lengths(&self, texts: &Strings, token_cache: &TokenCache) -> Result<Vec<usize>> {
-        let tokenized = self.tokens.tokenize(texts, token_cache)?;
+        let tokenized = self.tokens.tokenize(texts, token_cache, &self.pool)?;
         Ok((0..texts.len()).map(|index| tokenized.text(index).len()).collect())
     }
 
+    pub fn set_context(&mut self, context: usize) {
+        self.context = context;
+    }
+
+    /// Returns the position of the first token of each word of a text, whose words are given. A word that the tokenizer
+    /// drops has none.
+    pub fn word_starts(&self, text: &str) -> Result<Vec<Option<usize>>> {
+        let words = text.split_whitespace();
+        let Tokens::Of(tokenizer) = &self.tokens else { return Ok((0..words.count()).map(Some).collect()) };
+        let (tokens, mut next) = (tokenizer.ids_with_offsets(text, true)?, 0);
+        let start = |word: &str| {
+            let first = word.as_ptr().addr() - text.as_ptr().addr();
+            next += tokens[next..].iter().take_while(|(_, bytes)| bytes.end <= first).count();
+            tokens.get(next).filter(|(_, bytes)| bytes.start < first + word.len()).map(|_| next)
+        };
+        Ok(words.map(start).collect())
+    }
+
+    /// Gives each word's tag to its first token, and none to its other tokens.
+    pub fn aligned(&self, texts: &Strings, tags: &LabelGrids) -> Result<LabelGrids> {
+        let mut aligned = LabelGrids::default();
+        for (sample, text) in texts.iter().enumerate() {
+            let mut labels = vec![None; self.context];
+            for (start, tag) in self.word_starts(text)?.into_iter().zip(tags.labels(sample)) {
+                start.and_then(|start| labels.get_mut(start)).into_iter().for_each(|label| *label = label.or(tag));
+            }
+            aligned.push_sequence(&labels);
+        }
+        Ok(aligned)
+    }
+
     pub fn padded(&self, texts: &Strings, token_cache: &TokenCache) -> Result<Padded> {
-        let texts = self.tokens.tokenize(texts, token_cache)?;
+        let texts = self.tokens.tokenize(texts, token_cache, &self.pool)?;
         let id = |word: &String| self.words().and_then(|(known, _)| known.get_index_of(word)).unwrap_or(UNKNOWN) as u32;
-        Ok(Padded { ids: texts.words.iter().map(id).collect(), texts, padding: self.padding })
+        Ok(Padded { ids: texts.words.iter().map(id).collect(), texts, padding: self.padding, context: self.context })
     }
 }

@@ -1,6 +1,7 @@
 //! Converts a text to tokens and back: by its characters, or by a Hugging Face `tokenizer.json`.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use unicode_normalization::UnicodeNormalization;
@@ -66,6 +67,22 @@ impl Tokenizer {
         Ok(self)
     }
 
+    /// Returns the token that ends a document, if the vocabulary has one of the usual ones.
+    pub fn end_of_text(&self) -> Option<u32> {
+        ["<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"].iter().find_map(|token| self.inner.token_to_id(token))
+    }
+
+    /// Like [`Self::ids`], with the bytes of the text that each token stands for. An added token has none.
+    pub fn ids_with_offsets(&self, text: &str, whole: bool) -> Result<Vec<(u32, Range<usize>)>> {
+        let tokens = guarded(|| self.inner.encode(text, whole).map_err(|error| error.to_string()));
+        let tokens = tokens.map_err(|cause| malformed(&self.file, format!("cannot take the text: {cause}")))?;
+        Ok(self
+            .checked(tokens.get_ids())?
+            .into_iter()
+            .zip(tokens.get_offsets().iter().map(|&(start, end)| start..end))
+            .collect())
+    }
+
     pub fn text(&self, ids: &[u32]) -> Result<String> {
         let text = guarded(|| self.inner.decode(ids, false).map_err(|error| error.to_string()));
         text.map_err(|cause| malformed(&self.file, format!("cannot make a text of its tokens: {cause}")))
@@ -75,7 +92,10 @@ impl Tokenizer {
     pub fn ids(&self, text: &str, whole: bool) -> Result<Vec<u32>> {
         let tokens = guarded(|| self.inner.encode_fast(text, whole).map_err(|error| error.to_string()));
         let tokens = tokens.map_err(|cause| malformed(&self.file, format!("cannot take the text: {cause}")))?;
-        let ids = tokens.get_ids();
+        self.checked(tokens.get_ids())
+    }
+
+    fn checked(&self, ids: &[u32]) -> Result<Vec<u32>> {
         match ids.iter().find(|&&id| id as usize >= self.vocabulary) {
             Some(id) => Err(malformed(&self.file, format!("gives the id {id}, which is not in its vocabulary"))),
             None => Ok(ids.to_vec()),
@@ -88,6 +108,8 @@ pub enum TextTokenizer {
     /// Each character has its place as its id.
     Characters(Vec<char>),
     Tokens(Box<Tokenizer>),
+    /// The model knows only ids below this number, which are written with spaces between them.
+    Ids(usize),
 }
 
 impl TextTokenizer {
@@ -95,6 +117,17 @@ impl TextTokenizer {
     pub fn ids(&self, text: &str, name: impl std::fmt::Display) -> Result<Vec<u32>> {
         let ids: HashMap<_, _> = match self {
             Self::Tokens(tokenizer) => return tokenizer.ids(text, false),
+            &Self::Ids(vocabulary) => {
+                let id = |word: &str| word.parse().ok().filter(|&id: &u32| (id as usize) < vocabulary);
+                let message = format!(
+                    "this model was trained on `tokens`, so {name} must be ids below {vocabulary}, such as \"15 7\""
+                );
+                return text
+                    .split_whitespace()
+                    .map(id)
+                    .collect::<Option<_>>()
+                    .ok_or_else(|| Diagnostic::error(Code::DataMismatch, message));
+            }
             Self::Characters(all) => all.iter().copied().zip(0..).collect(),
         };
         let unknown = |char: char| {
@@ -111,6 +144,11 @@ impl TextTokenizer {
         match self {
             Self::Characters(all) => Ok(ids.iter().filter_map(|&id| all.get(id as usize)).collect()),
             Self::Tokens(tokenizer) => tokenizer.text(ids),
+            Self::Ids(_) => Ok(Vec::from_iter(ids.iter().map(u32::to_string)).join(" ")),
         }
+    }
+
+    pub fn id_of(&self, token: &str) -> Option<u32> {
+        if let Self::Tokens(tokenizer) = self { tokenizer.inner.token_to_id(token) } else { None }
     }
 }

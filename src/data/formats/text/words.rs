@@ -11,12 +11,15 @@ pub enum WordSplitting {
     /// A word is a run of letters and digits, or one other sign or Chinese or Japanese character. Weights that do not
     /// name their splitting were trained on these.
     Runs,
+    /// The words are given, with spaces between them, and keep their letter case.
+    Given,
 }
 
 impl WordSplitting {
     pub fn each_word(self, text: &str, mut visit: impl FnMut(&str)) {
-        let text = text.to_lowercase();
+        let text = if self == Self::Given { text.into() } else { text.to_lowercase() };
         match self {
+            Self::Given => text.split_whitespace().for_each(visit),
             Self::Unicode => text.split_word_bounds().map(str::trim).filter(|word| !word.is_empty()).for_each(visit),
             Self::Runs => {
                 let joins = |char: &char| char.is_alphanumeric() && !('\u{3040}'..='\u{9fff}').contains(char);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::groups;
 use crate::data::files;
-use crate::data::fingerprints::{ArrayFingerprints, Fingerprints, Repeats};
+use crate::data::fingerprints::{ArrayFingerprints, Fingerprints, Repeats, pair};
 use crate::data::formats::{Contents, Inputs};
 use crate::diagnostic::Result;
 use crate::spec::{DataFile, DataSource, Dataset, Digest, Duplicates};
@@ -39,7 +39,12 @@ impl Copies {
             let (own, shown) = match &contents.inputs {
                 // The labels of noise mean nothing, so there is nothing to leak.
                 _ if matches!(source, DataSource::Noise { .. }) => (Fingerprints::default(), Repeats::Separate),
-                Inputs::Images(_) if contents.is_glanced_at() => return Ok(None),
+                _ if contents.is_glanced_at() => return Ok(None),
+                Inputs::Table(_) if !contents.pictures.is_empty() => {
+                    let of_row =
+                        |row: usize| contents.pictures.iter().fold(0, |key, own| pair(key, own.facts[row].fingerprint));
+                    (Fingerprints::of_keys((0..contents.len()).map(of_row).collect()), Repeats::Copies)
+                }
                 Inputs::Images(image_index) => {
                     let keys = Arc::from_iter(image_index.facts.iter().map(|facts| facts.fingerprint));
                     let shown =

@@ -14,8 +14,11 @@ pub const LOSSES: &[TensorEntry] = tensor_functions! {
         let weights = call.get("weights").optional(|weights| weights.each(Setting::not_negative))?;
         applied(call, "logits", Loss::CrossEntropy { smoothing: call.get("smoothing").probability()?, weights })
     },
-    /// The binary cross-entropy of each logit.
-    "bce(logits, target)" => |call| applied(call, "logits", Loss::Bce),
+    /// The binary cross-entropy of each logit. `pos_weight` is one number, or a list with one for each class.
+    "bce(logits, target, pos_weight = none)" => |call| {
+        let weights = call.get("pos_weight").optional(|weights| weights.one_or_each(Setting::positive))?;
+        applied(call, "logits", weights.map_or(Loss::Bce, Loss::WeightedBce))
+    },
     /// The squared error of each element.
     "mse(output, target)" => |call| applied(call, "output", Loss::Mse),
     /// The absolute error of each element.
@@ -38,6 +41,9 @@ pub fn apply_loss(state: &mut Elaboration, loss: &Loss, operands: [(Wire, &Span)
     if state.graph.dims(x) != state.graph.dims(target) && !state.graph.dims(target).is_empty() {
         return Err(state.mismatch(format!("`{}` needs an output and a target of one shape", loss.name()), &operands));
     }
+    if let Loss::WeightedBce(weights) = loss {
+        return weighted_bce(state, weights, operands);
+    }
     let graph = &mut state.graph;
     let x = graph.as_float(x);
     if *loss == Loss::Bce {
@@ -58,6 +64,32 @@ pub fn apply_loss(state: &mut Elaboration, loss: &Loss, operands: [(Wire, &Span)
     })
 }
 
+/// Makes a tensor of `weights` that broadcasts along the classes of `logits`.
+fn along_classes(state: &mut Elaboration, weights: &[f64], (logits, span): (Wire, &Span)) -> Result<Wire> {
+    let tensor = state.graph.tensor(logits);
+    let axis = if tensor.is_image { 0 } else { tensor.dims.len().saturating_sub(1) };
+    let classes = tensor.dims.get(axis).copied().unwrap_or(1);
+    if weights.len() != classes {
+        let message = format!("there are {} weights, for logits of {}", weights.len(), describe_dims(&[classes]));
+        return Err(Diagnostic::error(Code::Loss, message).at(span));
+    }
+    let dims = (0..tensor.dims.len()).map(|own| if own == axis { classes } else { 1 }).collect();
+    Ok(state.graph.literal(dims, Element::Float, weights.iter().map(|&weight| weight as f32).collect()))
+}
+
+fn weighted_bce(state: &mut Elaboration, weights: &[f64], [logits, (target, _)]: [(Wire, &Span); 2]) -> Result<Wire> {
+    let weights = if let &[one] = weights { state.graph.float(one) } else { along_classes(state, weights, logits)? };
+    let graph = &mut state.graph;
+    let x = graph.as_float(logits.0);
+    let (negated, one) = (graph.unary(Unary::Negate, x), graph.float(1.0));
+    let shares = [graph.binary(Binary::Multiply, weights, target), graph.binary(Binary::Subtract, one, target)];
+    let [missed, mistaken] = [(negated, shares[0]), (x, shares[1])].map(|(logit, share)| {
+        let surprise = graph.softplus(logit);
+        graph.binary(Binary::Multiply, share, surprise)
+    });
+    Ok(graph.binary(Binary::Add, missed, mistaken))
+}
+
 fn cross_entropy(
     state: &mut Elaboration,
     smoothing: f64,
@@ -75,10 +107,7 @@ fn cross_entropy(
         let kind = if are_ids { "class ids" } else { "probabilities" };
         return Err(state.mismatch(format!("for these logits, {kind} must be {}", describe_dims(&dims)), &operands));
     }
-    if let Some(weights) = weights.filter(|weights| weights.len() != classes) {
-        let message = format!("there are {} weights, for logits of {}", weights.len(), describe_dims(&[classes]));
-        return Err(Diagnostic::error(Code::Loss, message).at(operands[0].1));
-    }
+    let weights = weights.map(|weights| along_classes(state, weights, operands[0])).transpose()?;
     if are_ids {
         let ids = state.ids(target, classes, None, target_span)?;
         target = state.graph.with_new_axis(ids, axis);
@@ -87,8 +116,6 @@ fn cross_entropy(
     let graph = &mut state.graph;
     let mut terms = graph.log_softmax(logits, axis);
     if let Some(weights) = weights {
-        let dims = (0..=last).map(|own| if own == axis { classes } else { 1 }).collect();
-        let weights = graph.literal(dims, Element::Float, weights.iter().map(|&weight| weight as f32).collect());
         terms = graph.binary(Binary::Multiply, terms, weights);
     }
     let mut sum = if are_ids {

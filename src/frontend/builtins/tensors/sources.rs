@@ -82,6 +82,23 @@ pub const SOURCES: &[TensorEntry] = tensor_functions! {
             None => graph.expand(nowhere, vec![size]),
         })
     },
+    /// In a loss or a metric: booleans in the shape of `label`, which say where a pixel or a token has no label. Its id
+    /// is 0 there.
+    "ignored(label)" => |call| {
+        let label = call.tensor("label")?;
+        let (dims, state) = (call.state.graph.dims(label).to_vec(), &mut *call.state);
+        match state.ignored {
+            Some(ignored) if state.graph.dims(ignored) == dims => {
+                state.reads_ignored = true;
+                Ok(ignored)
+            }
+            Some(_) => Err(call.mismatch("`ignored` takes the label as the loss gets it", &[(label, "label")])),
+            None => {
+                let nowhere = state.graph.scalar(0.0, Element::Bool);
+                Ok(state.graph.expand(nowhere, dims))
+            }
+        }
+    },
 };
 
 fn count(call: &TensorCall, name: &'static str) -> Result<usize> {

@@ -1,5 +1,6 @@
 //! Evaluates `dataset` blocks. A dataset's value is a list of named fields, which a call can replace.
 
+mod samples;
 mod settings;
 mod stand_in;
 

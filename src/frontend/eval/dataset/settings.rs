@@ -1,11 +1,11 @@
 //! Converts a dataset's fields to a typed [`Dataset`], and checks them against each other.
 
-use super::stand_in;
+use super::{samples, stand_in};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::frontend::eval::{DatasetValue, Setting, Term, Value};
 use crate::spec::{
     Cache, Columns, DataSource, Dataset, Declared, Device, Duplicates, GroupBy, Holdout, Located, Normalize, PerHead,
-    Pipeline, Shape, SimilarLabels, TableOptions, Task,
+    Pipeline, Shape, SimilarLabels, TableFormat, TableOptions, Task,
 };
 
 const DEFAULT_VAL: f64 = 0.1;
@@ -34,6 +34,8 @@ impl DatasetValue {
         let tasks = reader.read("task", |tasks| tasks.per_head(|one| one.located(|one| task(one, has_ids))));
         let split_seed = reader.read("split_seed", |setting| setting.seed());
         let (group, time) = (reader.read("group", group), reader.read("time", |name| name.string()));
+        let window = reader.read("window", samples::window);
+        let max_gap = reader.read("max_gap", samples::max_gap);
         let duplicates = reader.read("duplicates", |setting| {
             setting.one_of([("together", Duplicates::Together), ("independent", Duplicates::Independent)])
         });
@@ -53,7 +55,7 @@ impl DatasetValue {
             .map(|name| reader.read(name, fixed_steps).map(|steps| steps.value).unwrap_or_default());
         let skip_unreadable = reader.read("on_error", |setting| setting.one_of([("fail", false), ("skip", true)]));
         let cache = reader.read("cache", cache);
-        let features = reader.read("features", |setting| setting.strings().map(Columns::Only));
+        let features = reader.read("features", samples::features);
         let drop = reader.read("drop", |setting| setting.strings().map(Columns::AllBut));
         if !reader.errors.is_empty() {
             return Err(reader.errors);
@@ -63,7 +65,7 @@ impl DatasetValue {
         let train = train.ok_or_else(|| {
             Diagnostic::error(Code::Field, format!("the dataset `{}` needs a field `train`", self.name)).at(here)
         })?;
-        declared.shape.iter().try_for_each(|shape| check_shape(&train, shape))?;
+        declared.shape.iter().filter(|_| window.is_none()).try_for_each(|shape| check_shape(&train, shape))?;
         let unsplit = self.get("val").is_none() && test.is_none() && !matches!(*train, DataSource::Noise { .. });
         let unwritten = || match self.get("normalize") {
             Some(none) => Located::new(Normalize::None, &none.term.span),
@@ -80,9 +82,10 @@ impl DatasetValue {
         }
         let held_out = [&val, &test].into_iter().flatten();
         held_out.clone().try_for_each(|holdout| check_kind(&train, holdout))?;
-        let dataset = Dataset {
+        let mut dataset = Dataset {
+            window: samples::with_max_gap(window, max_gap)?,
             tasks: match_heads(&train, held_out, tasks, &declared)?,
-            columns: columns(&train, features, drop)?,
+            columns: columns(&train, features, drop, self.get("window").is_some_and(|window| window.list().is_ok()))?,
             val: if unsplit { Some(Located::new(Holdout::Fraction(DEFAULT_VAL), &train.span)) } else { val },
             train,
             test,
@@ -105,6 +108,7 @@ impl DatasetValue {
             declared,
         };
         check_splits(&dataset, split_seed.as_ref())?;
+        samples::settle(&mut dataset)?;
         let Some(count) = stand_in else { return Ok(dataset) };
         Ok(stand_in::replace(dataset, &count)?)
     }
@@ -116,6 +120,7 @@ fn check_shape(train: &DataSource, shape: &Located<Shape>) -> Result<()> {
         (_, Shape::Image { channels: 1..=4, .. }) if train.is_streamed() => return Ok(()),
         _ if train.is_streamed() => "`[channels, height, width]`, with at most 4 channels",
         (DataSource::Table { .. }, Shape::Vector(_)) => return Ok(()),
+        (DataSource::Table { format: TableFormat::Parquet, .. }, Shape::Image { .. }) => return Ok(()),
         (DataSource::Table { .. }, _) => "`[features]`",
         _ => return Ok(()),
     };
@@ -126,22 +131,48 @@ fn check_shape(train: &DataSource, shape: &Located<Shape>) -> Result<()> {
 /// Columns and tokens mean what the training source makes them mean, so only a source of its kind can share them.
 fn check_kind(train: &DataSource, holdout: &Located<Holdout>) -> Result<()> {
     let Holdout::Source(source) = &holdout.value else { return Ok(()) };
+    let stands_alone = |source: &DataSource| {
+        source.is_running_text()
+            || matches!(source, DataSource::Table { .. } | DataSource::Audio { .. } | DataSource::Dialogues { .. })
+    };
     let message = match (train, source) {
         (DataSource::Table { options: ours, .. }, DataSource::Table { options: theirs, .. }) => {
             let roles = |of: &TableOptions| (of.text.clone(), of.context, of.tokenizer.clone(), of.categories.clone());
-            if [roles(ours), Default::default()].contains(&roles(theirs)) {
+            let only_the_text = (ours.text.clone(), None, None, Vec::new());
+            if [roles(ours), only_the_text, Default::default()].contains(&roles(theirs)) {
                 return Ok(());
             }
             "`text`, `context`, `tokenizer` and `categories` must be left out here, or be those of `train`".into()
         }
-        (DataSource::Text { tokenizer: ours, .. }, DataSource::Text { tokenizer: theirs, .. }) => {
-            if ours == theirs {
+        _ if source.has_random_offsets() => {
+            "`random_offsets` is for `train`; evaluation always cuts the same runs".into()
+        }
+        (DataSource::Audio { clip: ours, .. }, DataSource::Audio { clip: theirs, .. }) if ours != theirs => {
+            "this has other `seconds` or another `rate` than `train`".into()
+        }
+        (DataSource::Npy { inputs: ours, .. }, DataSource::Npy { inputs: theirs, .. })
+            if ours.names() != theirs.names() =>
+        {
+            "this has other inputs than `train`, or has them in another order".into()
+        }
+        _ if train.implied_task(None).is_some_and(|task| task != Task::Multilabel)
+            != source.implied_task(None).is_some_and(|task| task != Task::Multilabel)
+            || train.pairs_images() != source.pairs_images() =>
+        {
+            "this has another kind of labels than `train`".into()
+        }
+        (DataSource::Audio { .. }, DataSource::Audio { .. })
+        | (DataSource::Tokens { .. }, DataSource::Tokens { .. }) => {
+            return Ok(());
+        }
+        (DataSource::Text { .. }, DataSource::Text { .. })
+        | (DataSource::Dialogues { .. }, DataSource::Dialogues { .. }) => {
+            if train.tokenizer() == source.tokenizer() {
                 return Ok(());
             }
             "this has another `tokenizer` than `train`".into()
         }
-        (DataSource::Table { .. } | DataSource::Text { .. }, _)
-        | (_, DataSource::Table { .. } | DataSource::Text { .. }) => {
+        _ if stands_alone(train) || stands_alone(source) => {
             format!("`{}` cannot be held out from `{}`", source.name(), train.name())
         }
         _ => return Ok(()),
@@ -152,22 +183,25 @@ fn check_kind(train: &DataSource, holdout: &Located<Holdout>) -> Result<()> {
 /// Checks that `group` and `time` suit the dataset's sources and its other fields.
 fn check_splits(dataset: &Dataset, split_seed: Option<&Located<u64>>) -> Result<()> {
     let refuse = |message: String, span| Err(Diagnostic::error(Code::Field, message).at(span));
-    let has_columns =
-        |source: &&DataSource| matches!(source, DataSource::Table { .. } | DataSource::Images { labels: Some(_), .. });
-    let without_columns = dataset.sources().find(|source| !has_columns(source));
+    let without_columns = dataset.sources().find(|source| !source.has_columns());
     if let Some(Located { value: group, span }) = &dataset.group {
         match (group, without_columns, &dataset.columns) {
             (GroupBy::Column(_), Some(source), _) => {
                 let message = format!("`group` names a column, but this `{}` has none", source.name());
                 let error = Diagnostic::error(Code::Field, message).at(span);
                 let help = "to take the group from each file's name, write `group = from_name(\"([^/_]*)_\")`";
-                return Err(if source.is_streamed() { error.help(help) } else { error });
+                return Err(if source.has_file_names() { error.help(help) } else { error });
             }
             (GroupBy::Column(name), _, Some(Columns::Only(features))) if features.contains(name) => {
                 return refuse(format!("{name:?} is the group, so it cannot be a feature too"), span);
             }
-            (GroupBy::FromName(_), ..) if let Some(source) = dataset.sources().find(|source| !source.is_streamed()) => {
-                return refuse(format!("`from_name` is for `images` and `tar`, and not for `{}`", source.name()), span);
+            (GroupBy::FromName(_), ..)
+                if let Some(source) = dataset.sources().find(|source| !source.has_file_names()) =>
+            {
+                return refuse(
+                    format!("`from_name` is for `images`, `tar` and `audio`, and not for `{}`", source.name()),
+                    span,
+                );
             }
             _ => {}
         }
@@ -245,6 +279,7 @@ fn columns(
     train: &DataSource,
     features: Option<Located<Columns>>,
     drop: Option<Located<Columns>>,
+    has_windows: bool,
 ) -> Result<Option<Columns>> {
     let refuse = |message: String, chosen: &Located<Columns>| Diagnostic::error(Code::Field, message).at(&chosen.span);
     let chosen = match (features, drop) {
@@ -255,9 +290,13 @@ fn columns(
     let DataSource::Table { label, .. } = train else {
         return Err(refuse(format!("this chooses the columns of a table, but `train` is `{}`", train.name()), &chosen));
     };
-    let (Columns::Only(names) | Columns::AllBut(names)) = &chosen.value;
+    let names = match &chosen.value {
+        Columns::Only(names) | Columns::AllBut(names) => names.clone(),
+        Columns::Inputs(all) => all.iter().flat_map(|(_, input)| input.names()).cloned().collect(),
+    };
     match (label.values().flatten().find(|label| names.contains(label)), &chosen.value) {
-        (Some(label), Columns::Only(_)) => {
+        (Some(_), Columns::Only(_)) if has_windows => Ok(Some(chosen.value)),
+        (Some(label), Columns::Only(_) | Columns::Inputs(_)) => {
             Err(refuse(format!("{label:?} is the label, so it cannot be a feature too"), &chosen))
         }
         (None, Columns::Only(names)) if names.is_empty() => Err(refuse("this leaves no feature".into(), &chosen)),
@@ -285,7 +324,7 @@ fn task(setting: Setting, has_ids: bool) -> Result<Task> {
         Task::NextToken if !has_ids => {
             Err(setting.must_be(Code::Range, "another task, because the samples are no token ids"))
         }
-        Task::Reconstruct if has_ids => {
+        Task::Reconstruct | Task::Segment if has_ids => {
             Err(setting.must_be(Code::Range, "`next_token`, `classify` or `regress` for token ids"))
         }
         task => Ok(task),

@@ -13,6 +13,8 @@ pub fn replace(dataset: Dataset, count: &Located<usize>) -> Result<Dataset> {
         return Err(refuse(message).help("set `limit`, or the source's `count`"));
     } else if dataset.train.has_sentences() {
         return Err(refuse("`stand_in` cannot replace a column of text".into()));
+    } else if dataset.train.pairs_images() || !dataset.named_inputs().is_empty() {
+        return Err(refuse("`stand_in` cannot replace several inputs, or targets that are images".into()));
     }
     let (shape, targets) = match dataset.as_declared() {
         (Some(shape), Some(targets)) => (shape, targets),
@@ -26,8 +28,11 @@ pub fn replace(dataset: Dataset, count: &Located<usize>) -> Result<Dataset> {
     let here = &count.span;
     let noise = DataSource::Noise { shape, classes: targets.map(|_, target| target.classes), count: **count };
     let tasks = dataset.tasks.map(|head, written| {
-        let is_regression = targets.get(head).is_some_and(|target| target.task == Task::Regress);
-        written.clone().or_else(|| is_regression.then(|| Located::new(Task::Regress, here)))
+        let task = targets
+            .get(head)
+            .map(|target| target.task)
+            .filter(|task| !matches!(task, Task::Classify | Task::NextToken));
+        written.clone().or(task.map(|task| Located::new(task, here)))
     });
     let [val, test] = [dataset.val, dataset.test].map(|split| match split.as_deref() {
         Some(Holdout::Source(_)) => Some(Located::new(Holdout::Fraction(HELD_OUT), here)),
@@ -43,6 +48,7 @@ pub fn replace(dataset: Dataset, count: &Located<usize>) -> Result<Dataset> {
         columns: None,
         group: None,
         time: None,
+        window: None,
         pixel_range: None,
         cache: Cache::Auto,
         ..dataset

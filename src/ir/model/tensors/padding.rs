@@ -1,6 +1,7 @@
 //! Padding. A text that is shorter than its context ends in entries that must not count, so it carries its length.
 
-use crate::ir::model::{GraphBuilder, TensorType, Wire};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::ir::model::{GraphBuilder, NodeOp, Primitive, TensorType, Wire};
 use crate::ir::scalar::{Binary, Reduction};
 
 impl GraphBuilder {
@@ -60,6 +61,44 @@ impl GraphBuilder {
     pub fn without_padding(&mut self, x: Wire) -> Wire {
         let filled = (0..self.dims(x).len()).fold(x, |x, axis| self.fill_padding(x, axis, 0.0));
         if filled == x { x } else { self.retyped(filled, |own| own.lengths.fill(None)) }
+    }
+
+    /// Like [`Self::without_padding`], where what follows may take the zeros for real entries.
+    pub fn lose_padding(&mut self, x: Wire) -> Wire {
+        let filled = self.without_padding(x);
+        self.unmasked.extend(Some(filled).filter(|&filled| filled != x));
+        filled
+    }
+
+    /// Refuses a model that pools or normalises over padding that has lost its mask. A dense layer on a flat tensor has
+    /// a weight for each entry, so it may take such zeros.
+    pub fn check_padding_is_masked(&mut self) -> Result<()> {
+        self.close_code();
+        let mut origins = vec![None; self.nodes.len()];
+        self.unmasked.iter().for_each(|&Wire(node)| origins[node] = Some(node));
+        for (index, node) in self.nodes.iter().enumerate() {
+            let Some(origin) = node.inputs.iter().find_map(|&input| origins[input]) else { continue };
+            match node.op {
+                NodeOp::Dense | NodeOp::TransposedDense if node.tensor.dims.len() == 1 => {}
+                NodeOp::Primitive(Primitive::Reduce(..))
+                | NodeOp::Mean
+                | NodeOp::Softmax
+                | NodeOp::Attend(..)
+                | NodeOp::BatchNorm { .. }
+                | NodeOp::GroupNorm { .. }
+                | NodeOp::LayerNorm { .. } => {
+                    let message = "this would count the padding of texts, so the result would depend on `context`";
+                    let span_of = |node: usize| self.layers[self.nodes[node].layer].span.as_ref();
+                    let error =
+                        span_of(index).into_iter().fold(Diagnostic::error(Code::Mismatch, message), Diagnostic::at);
+                    let lost = span_of(origin).filter(|&lost| Some(lost) != span_of(index));
+                    let error = lost.into_iter().fold(error, |error, lost| error.label(lost, "the mask is lost here"));
+                    return Err(error.help("keep the tokens as an axis of their own, or first among those that are merged; `conv1d` convolves along them"));
+                }
+                _ => origins[index] = Some(origin),
+            }
+        }
+        Ok(())
     }
 
     /// Takes the entries at `sources` along an axis, of which the first `length` are real.

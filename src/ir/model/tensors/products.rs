@@ -1,6 +1,6 @@
 //! Matrix products and `einsum`.
 
-use crate::ir::model::{Element, GraphBuilder, Primitive, TensorType, Wire};
+use crate::ir::model::{Element, GraphBuilder, Primitive, TensorType, Varies, Wire};
 use crate::ir::scalar::{Binary, Reduction};
 
 /// A tensor with a label for each of its axes. Axes with one label have one size, or else one entry.
@@ -56,6 +56,13 @@ impl GraphBuilder {
         (self.without_axes(x, &summed), kept)
     }
 
+    /// A constant that is square along the tokens, such as `eye(T)`, leads from tokens to tokens.
+    fn with_length_of_tokens(&mut self, x: Wire, axis: usize, length: Wire) -> Wire {
+        let TensorType { dims, varies, .. } = self.tensor(x).clone();
+        let is_alike = |&own: &usize| own == axis || (varies == Varies::Never && dims[own] == dims[axis]);
+        self.retyped(x, |own| (0..dims.len()).filter(is_alike).for_each(|axis| own.lengths[axis] = Some(length)))
+    }
+
     fn contract(&mut self, a: Labelled, b: Labelled, kept: Vec<usize>) -> Labelled {
         let [mut a, mut b] = [a, b];
         // Each shared axis gets the same size and the same length in both operands.
@@ -68,7 +75,7 @@ impl GraphBuilder {
                 dims[axis] = size;
                 *x = self.expand(*x, dims);
                 if let Some(length) = length {
-                    *x = self.with_length(*x, axis, length);
+                    *x = self.with_length_of_tokens(*x, axis, length);
                 }
                 if !kept.contains(&labels[axis]) {
                     *x = self.fill_padding(*x, axis, 0.0);

@@ -13,17 +13,30 @@ pub fn surviving_axis(from: &[usize], axis: usize, to: &[usize]) -> Option<usize
 }
 
 impl GraphBuilder {
-    /// Padding becomes zeros if its axis is split, or merged with another.
+    /// A padded axis that is split, or merged with those after it, hands its length on to the outermost part. The rest
+    /// of the padding becomes zeros.
     pub fn reshape(&mut self, mut x: Wire, dims: Vec<usize>) -> Wire {
         let from = self.tensor(x).clone();
         if from.dims == dims {
             return x;
         }
         let mut lengths = vec![None; dims.len()];
-        for axis in (0..from.dims.len()).filter(|&axis| from.lengths[axis].is_some()) {
-            match surviving_axis(&from.dims, axis, &dims) {
-                Some(own) => lengths[own] = from.lengths[axis],
-                None => x = self.fill_padding(x, axis, 0.0),
+        for (axis, length) in (0..from.dims.len()).filter_map(|axis| Some((axis, from.lengths[axis]?))) {
+            if let Some(own) = surviving_axis(&from.dims, axis, &dims) {
+                lengths[own] = Some(length);
+                continue;
+            }
+            x = self.fill_padding(x, axis, 0.0);
+            let (size, outer) = (from.dims[axis], from.dims[..axis].iter().product::<usize>());
+            let starts_there = |&own: &usize| dims[own] > 1 && dims[..own].iter().product::<usize>() == outer;
+            match (0..dims.len()).find(starts_there) {
+                Some(own) if size.is_multiple_of(dims[own]) => {
+                    lengths[own] = Some(self.length_after(length, 0, size / dims[own], dims[own]))
+                }
+                Some(own) if dims[own].is_multiple_of(size) => {
+                    lengths[own] = Some(self.with_int(Binary::Multiply, length, (dims[own] / size) as i64))
+                }
+                _ => self.unmasked.push(x),
             }
         }
         self.primitive(

@@ -3,6 +3,7 @@
 use crate::ir::model::{
     Draw, Element, Fed, GraphBuilder, NodeOp, Primitive, StepVariable, TensorType, Varies, WHOLE_BATCH, Wire,
 };
+use crate::spec::{NamedInput, Shape};
 
 impl GraphBuilder {
     pub fn scalar(&mut self, value: f64, element: Element) -> Wire {
@@ -66,6 +67,29 @@ impl GraphBuilder {
 
     pub fn fed(&mut self, fed: Fed, tensor: TensorType) -> Wire {
         self.primitive(Primitive::Fed(fed), &[], tensor)
+    }
+
+    /// Cuts the vector of a sample into its named inputs.
+    pub fn split_inputs(&mut self, sample: Wire, inputs: &[NamedInput]) -> Vec<Wire> {
+        let split = |(range, input): (std::ops::Range<usize>, &NamedInput)| {
+            let values = self.narrow(sample, 0, range.start, range.len());
+            match input.shape {
+                Shape::Image { channels, height, width } => {
+                    let pixels = self.reshape(values, vec![height, width, channels]);
+                    let planes = self.permute(pixels, vec![2, 0, 1]);
+                    self.retyped(planes, |own| own.is_image = true)
+                }
+                Shape::Tokens { vocabulary, .. } => {
+                    let ids =
+                        self.retyped(values, |own| *own = TensorType::ids(input.dims(), vocabulary, Varies::BySample));
+                    if input.is_one_id { ids } else { self.mark_padding(ids, 0) }
+                }
+                _ => self.reshape(values, input.dims()),
+            }
+        };
+        let wires = NamedInput::placed(inputs).map(split).collect();
+        self.close("inputs", String::new(), sample);
+        wires
     }
 
     pub fn draw(&mut self, draw: Draw, path: String, dims: Vec<usize>, varies: Varies) -> Wire {

@@ -3,6 +3,7 @@
 mod depth;
 mod directory;
 mod error;
+pub mod mask;
 mod orientation;
 #[cfg(test)]
 mod tests;
@@ -66,6 +67,13 @@ pub struct Decoded {
 
 /// Decodes an image. `range` has the values, in the file's own units, that become black and white.
 pub fn decode(bytes: &[u8], range: Option<[f64; 2]>) -> Result<Decoded, DecodeError> {
+    let (pixels, orientation, is_flawed) = pixels(bytes)?;
+    let (image, wide) = pixels.narrow(range)?;
+    Ok(Decoded { image: orientation.upright(image), is_flawed, wide })
+}
+
+/// Returns the pixels as the file has them, how they are to be turned, and whether it [is flawed](Decoded::is_flawed).
+fn pixels(bytes: &[u8]) -> Result<(Pixels, Orientation, bool), DecodeError> {
     let mut is_flawed = false;
     let (pixels, orientation) = match format(bytes) {
         None if bytes.is_empty() => Err(DecodeError::Other("is empty".into())),
@@ -84,8 +92,7 @@ pub fn decode(bytes: &[u8], range: Option<[f64; 2]>) -> Result<Decoded, DecodeEr
         Some(ImageFormat::Tiff) => guarded(|| tiff::read(bytes)),
         Some(format) => guarded(|| decode_other(bytes, format)),
     }?;
-    let (image, wide) = pixels.narrow(range)?;
-    Ok(Decoded { image: orientation.upright(image), is_flawed, wide })
+    Ok((pixels, orientation, is_flawed))
 }
 
 fn decode_jpeg(bytes: &[u8], is_strict: bool) -> Result<(Pixels, Orientation), DecodeError> {

@@ -53,7 +53,7 @@ impl Orientation {
         Self::of(exif.or_else(|| from_profile(&profile?)).as_deref(), xmp.as_deref())
     }
 
-    pub fn upright(self, image: Image<u8>) -> Image<u8> {
+    pub fn upright<T: Copy + Default>(self, image: Image<T>) -> Image<T> {
         let (turns, flips_rows, flips_columns) = match self.0 {
             2 => (false, false, true),
             3 => (false, true, true),

@@ -73,6 +73,14 @@ impl TableEncoder {
                             }
                         }
                     }
+                    FeatureEncoding::Id(ids) => {
+                        facts.kind = "id";
+                        for ((cell, rows), id) in column.value_counts().zip(ids.of_codes(table, column)) {
+                            *(if table.word(cell).is_some() { &mut facts.unknown } else { &mut facts.missing }) +=
+                                if id == 0 { rows } else { 0 };
+                        }
+                    }
+                    FeatureEncoding::Picture(_) => facts.kind = "picture",
                     FeatureEncoding::Text(text_encoder) => {
                         facts.kind = "text";
                         facts.missing += column.cells.iter().filter(|cell| cell.is_empty()).count();
@@ -83,7 +91,16 @@ impl TableEncoder {
             }
             Ok(facts)
         };
-        self.features.iter().map(facts).collect()
+        let mut all = self.features.iter().map(facts).collect::<Result<Vec<_>>>()?;
+        let (mut each, mut start) = (all.iter_mut(), 0);
+        for features in self.groups() {
+            let end = start + super::shape_of(features).elements();
+            for facts in each.by_ref().take(features.len()) {
+                (facts.start, start) = (start, start + facts.width);
+            }
+            start = end;
+        }
+        Ok(all)
     }
 
     /// Warns of each column that has categories without a place, or texts that are cut.
@@ -96,6 +113,12 @@ impl TableEncoder {
             };
             if facts.cut > 0 {
                 warnings.push(warn(format!("a text is cut to the model's context: {}", plural(facts.cut, "row"))));
+            }
+            if facts.kind == "id" && facts.unknown > 0 {
+                warnings.push(warn(format!(
+                    "an id that training lacked gets the one for all such: {}",
+                    plural(facts.unknown, "row")
+                )));
             }
             let FeatureEncoding::Category(categories) = encoding else { continue };
             let places = categories.places(table, column);

@@ -7,7 +7,7 @@ use crate::data::errors::{malformed, quoted};
 use crate::data::formats::draws_from_train;
 use crate::data::formats::tables::{Column, ColumnKind, ColumnRole, FEW_ROWS, Table, fold};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
-use crate::spec::{Columns, Dataset};
+use crate::spec::{Columns, Dataset, Shape};
 
 /// A copy of the label may differ from it in one row of so many.
 const SLIPS_ONE_IN: usize = 100;
@@ -20,6 +20,10 @@ pub struct Features {
     pub names: Vec<String>,
     /// Says whether the one column is read as tokens.
     pub is_text: bool,
+    /// Says whether each word of that text has a tag.
+    pub is_tagged: bool,
+    /// The shape of each column that is an input of `pictures`.
+    pub pictures: Vec<Shape>,
     pub remarks: Vec<Diagnostic>,
 }
 
@@ -45,6 +49,7 @@ pub fn line_to_drop(dataset: &Dataset, names: &[&String]) -> String {
             format!("features = {}", list(own.iter().filter(|own| names.iter().all(|name| fold(name) != fold(own)))))
         }
         Some(Columns::AllBut(own)) => format!("drop = {}", list(own.iter().chain(names.iter().copied()))),
+        Some(Columns::Inputs(_)) => format!("features = inputs(… = ids({:?}), …)", names[0]),
         None => format!("drop = {}", list(names.iter().copied())),
     }
 }
@@ -57,12 +62,12 @@ impl Features {
         let mut columns = candidates(table, &labels, dataset)?;
         let asks_for_tokens = options.context.is_some() || options.tokenizer.is_some();
         let is_text = |columns: &[&Column]| match columns {
-            [lone] => {
+            [lone] if dataset.window.is_none() && dataset.named_inputs().is_empty() => {
                 options.text.is_some() || asks_for_tokens || (options.categories.is_empty() && is_prose(table, lone))
             }
             _ => false,
         };
-        if !is_text(&columns) && !matches!(dataset.columns, Some(Columns::Only(_))) {
+        if !is_text(&columns) && matches!(dataset.columns, None | Some(Columns::AllBut(_))) {
             let all = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
             let mut ids = Vec::from_iter(columns.extract_if(.., |column| ColumnRole::of(table, column).is_unique()));
             if columns.is_empty() {
@@ -75,14 +80,20 @@ impl Features {
                 let message = format!("the column {} {what}, so it is left out", quoted(&id.name));
                 remarks.push(Diagnostic::new(Severity::Note, Code::Column, message).at(span));
             }
-            if columns.is_empty() && !ids.is_empty() {
+            if columns.is_empty() && !ids.is_empty() && dataset.window.is_none() {
                 let error = malformed(&table.file, "has no column to learn from besides the label, counters and ids");
                 return Err(
                     error.help(format!("if they measure something, give the dataset `features = {}`", list(&all)))
                 );
-            } else if !is_text(&columns) {
+            } else if !is_text(&columns) && dataset.window.is_none() {
+                // A window has only the past, which gives nothing away.
                 refuse_leaks(table, &columns, &labels, dataset)?;
             }
+        }
+        if dataset.window.is_some() {
+            let dropped = if let Some(Columns::AllBut(names)) = &dataset.columns { &names[..] } else { &[] };
+            columns.retain(|column| !is_among(column, &labels));
+            columns.extend(labels.iter().filter(|label| dropped.iter().all(|name| fold(name) != fold(&label.name))));
         }
         remarks.extend(lint_random_split(table, &columns, dataset));
         if asks_for_tokens && columns.len() != 1 {
@@ -90,7 +101,7 @@ impl Features {
             return Err(Diagnostic::error(Code::Argument, message).at(span).help("name it: `text = \"review\"`"));
         }
         let names = columns.iter().map(|column| column.name.clone()).collect();
-        Ok(Self { is_text: is_text(&columns), names, remarks })
+        Ok(Self { is_text: is_text(&columns), is_tagged: false, pictures: Vec::new(), names, remarks })
     }
 }
 
@@ -134,6 +145,9 @@ fn candidates<'t>(table: &'t Table, labels: &[&Column], dataset: &Dataset) -> Re
         }
         (_, Some(text)) => vec![table.column(text)?],
         (Some(Columns::Only(names)), _) => named(names)?,
+        (Some(Columns::Inputs(all)), _) => {
+            named(&Vec::from_iter(all.iter().flat_map(|(_, input)| input.names()).cloned()))?
+        }
         (chosen, _) => {
             let mut others = if let Some(Columns::AllBut(names)) = chosen { named(names)? } else { Vec::new() };
             others.extend(dataset.time.as_ref().map(|name| table.column(name)).transpose()?);
@@ -145,7 +159,8 @@ fn candidates<'t>(table: &'t Table, labels: &[&Column], dataset: &Dataset) -> Re
             rest
         }
     };
-    match features.iter().find(|column| column.is_nested || is_among(column, labels) || is_among(column, &group)) {
+    let is_a_label = |column| dataset.window.is_none() && is_among(column, labels);
+    match features.iter().find(|column| column.is_nested || is_a_label(column) || is_among(column, &group)) {
         Some(column) if column.is_nested => Err(table
             .refuse_nested(column)
             .help(format!("leave it out with `{}`", line_to_drop(dataset, &[&column.name])))),

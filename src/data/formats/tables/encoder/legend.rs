@@ -7,14 +7,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::categories::Categories;
+use super::ids::Ids;
 use super::{FeatureEncoding, TableEncoder};
-use crate::data::formats::ReadContext;
+use crate::data::formats::tables::ColumnKind;
 use crate::data::formats::tables::column_format::COLUMN_FORMATS;
-use crate::data::formats::tables::{ColumnKind, Imputer};
 use crate::data::formats::text::{TextEncoder, WordSplitting};
+use crate::data::formats::{Imputer, ReadContext};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::legend::SPLITTING;
-use crate::spec::{Legend, Shape, TableOptions};
+use crate::spec::legend::{INPUTS, SPLITTING};
+use crate::spec::{Legend, NamedInput, Shape, TableOptions};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -28,6 +29,8 @@ struct StoredColumn {
     values: Vec<String>,
     words: Option<IndexSet<String>>,
     padding: u32,
+    /// This names the input that it is part of, if the model takes several.
+    input: Option<String>,
 }
 
 impl TableEncoder {
@@ -38,22 +41,44 @@ impl TableEncoder {
         let columns = legend.get("columns").and_then(|all| Vec::<StoredColumn>::deserialize(all).ok());
         let splitting =
             legend.get(SPLITTING).map_or(Ok(WordSplitting::Runs), WordSplitting::deserialize).map_err(|_| damaged())?;
-        let feature = |StoredColumn { name, kind, offset, fill, constant, marked, values, words, padding }| {
-            let imputer = Imputer { mean: fill, is_constant: constant };
-            let encoding = match &*kind {
-                "number" => FeatureEncoding::Number { kind: ColumnKind::Number, offset, imputer, is_marked: marked },
-                "date" => FeatureEncoding::Number { kind: ColumnKind::Date, offset, imputer, is_marked: marked },
-                "category" => FeatureEncoding::Category(Categories { values, is_constant: constant }),
-                _ => FeatureEncoding::Text(
-                    TextEncoder::restore(reader, options, (words, splitting), padding, input)?.into(),
-                ),
-            };
-            Ok((name, encoding))
+        let named = legend.get(INPUTS).map_or(Ok(Vec::new()), Vec::<NamedInput>::deserialize).map_err(|_| damaged())?;
+        let range_of = |own: &NamedInput| {
+            let is_own = |column: &StoredColumn| column.input.as_ref() == Some(&own.name);
+            Some((
+                own.name.clone(),
+                columns.as_ref()?.iter().position(is_own)?..columns.as_ref()?.iter().rposition(is_own)? + 1,
+            ))
         };
+        let inputs = named.iter().map(range_of).collect::<Option<_>>().ok_or_else(damaged)?;
+        let feature =
+            |StoredColumn { name, kind, offset, fill, constant, marked, values, words, padding, input: part_of }| {
+                let input = named.iter().find(|own| Some(&own.name) == part_of.as_ref()).map_or(input, |own| own.shape);
+                let imputer = Imputer { mean: fill, is_constant: constant };
+                let encoding = match &*kind {
+                    "number" => {
+                        FeatureEncoding::Number { kind: ColumnKind::Number, offset, imputer, is_marked: marked }
+                    }
+                    "date" => FeatureEncoding::Number { kind: ColumnKind::Date, offset, imputer, is_marked: marked },
+                    "category" => FeatureEncoding::Category(Categories { values, is_constant: constant }),
+                    "id" => FeatureEncoding::Id(Ids { values }),
+                    "picture" => FeatureEncoding::Picture(input),
+                    _ => FeatureEncoding::Text(
+                        TextEncoder::restore(reader, options, (words, splitting), padding, input)?.into(),
+                    ),
+                };
+                Ok((name, encoding))
+            };
         let features = columns.ok_or_else(damaged)?.into_iter().map(feature).collect::<Result<_>>()?;
         let column_formats = legend.get(COLUMN_FORMATS).and_then(|all| BTreeMap::deserialize(all).ok());
         let column_formats = column_formats.unwrap_or_default();
-        Ok(Self { features, skips: reader.options.skip, column_formats, is_restored: true, remarks: Vec::new() })
+        Ok(Self {
+            features,
+            inputs,
+            skips: reader.options.skip,
+            column_formats,
+            is_restored: true,
+            remarks: Vec::new(),
+        })
     }
 
     /// Records what a user of the weights needs in order to make a sample of a row.
@@ -71,16 +96,24 @@ impl TableEncoder {
             FeatureEncoding::Category(Categories { values, is_constant }) => {
                 json!({ "name": name, "kind": "category", "values": values, "constant": is_constant })
             }
+            FeatureEncoding::Id(Ids { values }) => json!({ "name": name, "kind": "id", "values": values }),
+            FeatureEncoding::Picture(_) => json!({ "name": name, "kind": "picture" }),
             FeatureEncoding::Text(text_encoder) => {
                 let words = text_encoder.words().map(|(words, _)| words);
                 json!({ "name": name, "kind": "text", "words": words, "padding": text_encoder.padding })
             }
         };
-        let mut legend = Legend::from_iter([("columns".into(), self.features.iter().map(describe).collect())]);
+        let mut columns = Vec::from_iter(self.features.iter().map(describe));
+        for (name, range) in &self.inputs {
+            columns[range.clone()].iter_mut().for_each(|column| column["input"] = json!(name));
+        }
+        let mut legend = Legend::from_iter([("columns".into(), columns.into())]);
         legend.extend((!self.column_formats.is_empty()).then(|| (COLUMN_FORMATS.into(), json!(self.column_formats))));
-        legend.extend(
-            self.text_encoder().and_then(TextEncoder::words).map(|(_, splitting)| (SPLITTING.into(), json!(splitting))),
-        );
+        let words = self
+            .features
+            .iter()
+            .find_map(|(_, own)| if let FeatureEncoding::Text(text) = own { text.words() } else { None });
+        legend.extend(words.map(|(_, splitting)| (SPLITTING.into(), json!(splitting))));
         legend
     }
 }

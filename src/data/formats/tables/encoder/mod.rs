@@ -5,24 +5,27 @@ mod categories;
 mod checks;
 mod features;
 mod identity;
+mod ids;
 mod legend;
 mod rows;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 pub use features::Features;
 pub use identity::is_prose;
 pub use rows::Rows;
 
 use super::column_format::ColumnFormat;
-use super::{Column, ColumnKind, FEW_ROWS, Imputer, Table, lints};
+use super::{Column, ColumnKind, FEW_ROWS, Table, lints};
 use crate::data::errors::{malformed, quoted};
-use crate::data::formats::ReadContext;
-use crate::data::formats::text::TextEncoder;
+use crate::data::formats::text::{TextEncoder, WordSplitting};
+use crate::data::formats::{Imputer, ReadContext};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, plural};
-use crate::spec::{Dataset, Normalize, Shape};
+use crate::spec::{Dataset, InputColumns, NamedInput, Normalize, Shape, TableOptions};
 use categories::Categories;
 use features::line_to_drop;
+use ids::Ids;
 use rows::RowPart;
 
 /// A model can learn what a missing number means from so many training rows, or from one row in so many.
@@ -32,6 +35,8 @@ const ENOUGH_MISSING: usize = 10;
 #[derive(Default)]
 pub struct TableEncoder {
     features: Vec<(String, FeatureEncoding)>,
+    /// If the model takes several inputs, each has its name and its range among the features.
+    inputs: Vec<(String, Range<usize>)>,
     /// Says whether a cell that is no value counts as a missing one.
     skips: bool,
     /// Each column of numbers or dates has a format. Stored weights may have none.
@@ -52,13 +57,31 @@ enum FeatureEncoding {
     },
     Category(Categories),
     Text(Box<TextEncoder>),
+    Id(Ids),
+    /// An image of this shape is read from a file, and is not among the encoded rows.
+    Picture(Shape),
+}
+
+type Feature = (String, FeatureEncoding);
+
+/// Returns the shape of the input that these `features` make.
+fn shape_of(features: &[Feature]) -> Shape {
+    match features {
+        [(_, FeatureEncoding::Text(text_encoder))] => text_encoder.shape(),
+        [(_, FeatureEncoding::Id(ids))] => Shape::Tokens { count: 1, vocabulary: ids.values.len() + 1 },
+        [(_, FeatureEncoding::Picture(shape))] => *shape,
+        _ => Shape::Vector(
+            features.iter().map(|(_, encoding)| encoding.width() + usize::from(encoding.is_marked())).sum(),
+        ),
+    }
 }
 
 impl FeatureEncoding {
     /// Counts the values that the feature adds to a sample, without its missing-value indicator.
     fn width(&self) -> usize {
         match self {
-            FeatureEncoding::Number { .. } => 1,
+            FeatureEncoding::Number { .. } | FeatureEncoding::Id(_) => 1,
+            FeatureEncoding::Picture(shape) => shape.elements(),
             FeatureEncoding::Category(categories) => categories.values.len(),
             FeatureEncoding::Text(text_encoder) => text_encoder.shape().elements(),
         }
@@ -87,10 +110,29 @@ impl TableEncoder {
         let listed = table.options.categories.iter().map(|name| table.column(name).map(|column| &column.name));
         let listed = listed.collect::<Result<Vec<_>>>()?;
         let mut encoder = Self { remarks: features.remarks, skips: reader.options.skip, ..Self::default() };
+        let mut inputs = dataset.named_inputs().iter().flat_map(|(_, input)| input.names().iter().map(move |_| input));
+        let mut pictures = features.pictures.into_iter();
+        for (name, input) in dataset.named_inputs() {
+            let start = encoder.inputs.last().map_or(0, |(_, range)| range.end);
+            encoder.inputs.push((name.clone(), start..start + input.names().len()));
+        }
         for name in features.names {
-            let column = table.column(&name)?;
+            let (column, input) = (table.column(&name)?, inputs.next());
             let encoding = match table.kind(column) {
-                _ if features.is_text => encoder.text(reader, table, column, rows)?,
+                _ if let Some(InputColumns::Ids(_)) = input => FeatureEncoding::Id(Ids::fit(table, column, rows)?),
+                _ if let Some(InputColumns::Pictures { .. }) = input => {
+                    FeatureEncoding::Picture(pictures.next().expect("each has a shape"))
+                }
+                _ if let Some(&InputColumns::Words { context, .. }) = input => {
+                    let options = &TableOptions { context, ..TableOptions::default() };
+                    encoder.text(reader, (table, options), column, rows)?
+                }
+                _ if features.is_tagged => {
+                    let (cells, cache) = (&column.cells, &column.token_cache);
+                    let own = TextEncoder::fit(reader, &table.options, WordSplitting::Given, cells, cache, rows)?;
+                    FeatureEncoding::Text(own.into())
+                }
+                _ if features.is_text => encoder.text(reader, (table, &table.options), column, rows)?,
                 _ if listed.contains(&&name) => encoder.category(table, column, rows, dataset)?,
                 ColumnKind::Category => {
                     lints::refuse_mixed_units(table, column, &line_to_drop(dataset, &[&name]))?;
@@ -100,7 +142,9 @@ impl TableEncoder {
             };
             encoder.features.push((name, encoding));
         }
-        if encoder.shape().elements() == 0 {
+        if let Some(empty) = encoder.inputs().into_iter().find(|input| input.shape.elements() == 0) {
+            return Err(malformed(&table.file, format!("has nothing to learn from in the input `{}`", empty.name)));
+        } else if encoder.shape().elements() == 0 {
             return Err(malformed(&table.file, "has no column to learn from besides the label"));
         }
         Ok(encoder)
@@ -152,19 +196,47 @@ impl TableEncoder {
         Ok(FeatureEncoding::Category(categories))
     }
 
-    fn text(&mut self, reader: &ReadContext, table: &Table, column: &Column, rows: &[u32]) -> Result<FeatureEncoding> {
-        let text_encoder = TextEncoder::fit(reader, &table.options, &column.cells, &column.token_cache, rows)?;
+    /// Makes sure that each sentence of these `tables` has room for all its tags. A context that is not written grows.
+    pub fn hold_sentences(&mut self, tables: &[&Table]) -> Result<()> {
+        let [(name, FeatureEncoding::Text(text_encoder))] = &mut self.features[..] else { return Ok(()) };
+        let may_grow = !self.is_restored && tables.iter().all(|table| table.options.context.is_none());
+        for table in tables {
+            let (column, context) = (table.column(name)?, text_encoder.shape().elements());
+            let lengths = text_encoder.lengths(&column.cells, &column.token_cache)?;
+            let Some((longest, row)) = lengths.into_iter().zip(0..).max().filter(|&(len, _)| len > context) else {
+                continue;
+            };
+            if !may_grow {
+                let message =
+                    format!("{} has {longest} tokens, so a context of {context} would lose tags", table.places()(row));
+                let help = format!("split the sentence, or train with `context = {longest}`");
+                return Err(Diagnostic::error(Code::DataMismatch, message).at(&table.file.span).help(help));
+            }
+            text_encoder.set_context(longest);
+        }
+        Ok(())
+    }
+
+    fn text(
+        &mut self,
+        reader: &ReadContext,
+        (table, options): (&Table, &TableOptions),
+        column: &Column,
+        rows: &[u32],
+    ) -> Result<FeatureEncoding> {
+        let text_encoder =
+            TextEncoder::fit(reader, options, WordSplitting::Unicode, &column.cells, &column.token_cache, rows)?;
         let lengths = text_encoder.lengths(&column.cells, &column.token_cache)?;
         let context = text_encoder.shape().elements();
         let cut = Vec::from_iter(lengths.iter().copied().filter(|&length| length > context));
         if let Some(longest) = cut.iter().max() {
             let (texts, name) = (format!("{} of {}", cut.len(), plural(lengths.len(), "text")), quoted(&column.name));
             let message = format!("{texts} in the column {name} lose what follows their first {context} tokens");
-            let help = format!(
-                "give the source `context = {longest}` to keep them whole, or `context = {context}` to cut them"
-            );
+            let owner = if self.inputs.is_empty() { "the source" } else { "`words`" };
+            let help =
+                format!("give {owner} `context = {longest}` to keep them whole, or `context = {context}` to cut them");
             let remark = |severity| Diagnostic::new(severity, Code::PassedOver, &message).at(&table.file.span);
-            self.remarks.push(match table.options.context {
+            self.remarks.push(match options.context {
                 Some(_) => remark(Severity::Note),
                 None if 2 * cut.len() > lengths.len() => return Err(remark(Severity::Error).help(help)),
                 None => remark(Severity::Warning).help(help),
@@ -179,7 +251,32 @@ impl TableEncoder {
     }
 
     pub fn text_encoder(&self) -> Option<&TextEncoder> {
-        if let [(_, FeatureEncoding::Text(text_encoder))] = &self.features[..] { Some(text_encoder) } else { None }
+        match &self.features[..] {
+            [(_, FeatureEncoding::Text(text_encoder))] if self.inputs.is_empty() => Some(text_encoder),
+            _ => None,
+        }
+    }
+
+    /// Returns the model's inputs, if it takes several.
+    pub fn inputs(&self) -> Vec<NamedInput> {
+        let input = |(name, range): &(String, Range<usize>)| {
+            let features = &self.features[range.clone()];
+            NamedInput {
+                name: name.clone(),
+                shape: shape_of(features),
+                is_one_id: matches!(features, [(_, FeatureEncoding::Id(_))]),
+            }
+        };
+        self.inputs.iter().map(input).collect()
+    }
+
+    /// Returns the features of each input.
+    fn groups(&self) -> Vec<&[Feature]> {
+        if self.inputs.is_empty() {
+            vec![&self.features]
+        } else {
+            self.inputs.iter().map(|(_, range)| &self.features[range.clone()]).collect()
+        }
     }
 
     /// Shows the cells of a row that the model reads, for people.
@@ -189,16 +286,24 @@ impl TableEncoder {
     }
 
     pub fn shape(&self) -> Shape {
-        let width = |(_, encoding): &(_, FeatureEncoding)| encoding.width() + usize::from(encoding.is_marked());
-        self.text_encoder().map_or_else(|| Shape::Vector(self.features.iter().map(width).sum()), TextEncoder::shape)
+        match self.inputs.is_empty() {
+            true => shape_of(&self.features),
+            false => Shape::Vector(self.groups().into_iter().map(|features| shape_of(features).elements()).sum()),
+        }
     }
 
+    /// Encodes all features but the pictures.
     pub fn encode(&self, table: &Table) -> Result<Rows> {
         let (mut parts, mut marks, mut start) = (Vec::new(), Vec::new(), 0);
         let (mut names, mut columns) = (Vec::new(), Vec::new());
-        for (name, encoding) in &self.features {
+        let ends = self.groups().into_iter().flat_map(|all| (1..=all.len()).map(move |count| count == all.len()));
+        for ((name, encoding), ends_an_input) in self.features.iter().zip(ends) {
             let column = table.column(name)?;
             let part = match encoding {
+                FeatureEncoding::Picture(_) => continue,
+                FeatureEncoding::Id(ids) => {
+                    RowPart::Id { codes: column.codes().of_rows.clone(), ids: ids.of_codes(table, column) }
+                }
                 &FeatureEncoding::Number { kind, offset, imputer, is_marked } => {
                     let (at, numbers) = (columns.len(), table.numbers(column, kind)?);
                     marks.extend(is_marked.then_some(RowPart::IsMissing(at)));
@@ -223,12 +328,15 @@ impl TableEncoder {
             };
             parts.push((start, part));
             start += encoding.width();
+            for mark in marks.extract_if(.., |_| ends_an_input) {
+                parts.push((start, mark));
+                start += 1;
+            }
         }
-        parts.extend((start..).zip(marks));
         let value = |at: usize| columns[at % columns.len()].values[at / columns.len()] as f32;
         let all_values = || (0..table.len() * columns.len()).map(value).collect();
         let matrix = table.columns[0].matrices.get_or_make(&names, all_values);
-        Ok(Rows { len: table.len(), width: self.shape().elements(), matrix, parts })
+        Ok(Rows { len: table.len(), width: start, matrix, parts })
     }
 
     /// Estimates the memory of a table once it is read and encoded: its cells as text, numbers or codes, and tokens.

@@ -3,14 +3,15 @@
 
 use std::sync::Arc;
 
-use crate::data::formats::tables::{Imputer, Numbers};
+use crate::data::formats::Imputer;
+use crate::data::formats::tables::Numbers;
 use crate::data::formats::text::Padded;
 use crate::spec::Digest;
 
 /// Rows are the samples of a table, in a compact form.
 pub struct Rows {
     pub(super) len: usize,
-    pub(super) width: usize,
+    pub width: usize,
     /// The matrix has the numbers of each row in turn. NaN is a missing one.
     pub(super) matrix: Arc<[f32]>,
     /// Each part comes with the place in a sample where it starts.
@@ -32,6 +33,10 @@ pub(super) enum RowPart {
     Category {
         codes: Arc<[u32]>,
         places: Vec<Option<u32>>,
+    },
+    Id {
+        codes: Arc<[u32]>,
+        ids: Vec<u32>,
     },
     Text(Padded),
 }
@@ -57,7 +62,8 @@ impl Rows {
                         to[start + place as usize] = 1.0;
                     }
                 }
-                RowPart::Text(texts) => texts.write(row, to),
+                RowPart::Id { codes, ids } => to[*start] = ids[codes[row] as usize] as f32,
+                RowPart::Text(texts) => texts.write(row, &mut to[*start..]),
             }
         }
     }
@@ -66,11 +72,11 @@ impl Rows {
     pub fn digest(&self) -> Digest {
         /// BLAKE3 is fastest on long inputs.
         const VALUES_AT_ONCE: usize = 1 << 16;
-        let at_once = VALUES_AT_ONCE.div_ceil(self.width);
+        let at_once = VALUES_AT_ONCE.div_ceil(self.width.max(1));
         let (mut hasher, mut values) = (blake3::Hasher::new(), Vec::new());
         for first in (0..self.len).step_by(at_once) {
             values.resize(at_once.min(self.len - first) * self.width, 0.0f32);
-            values.chunks_exact_mut(self.width).zip(first..).for_each(|(to, row)| self.write(row, to));
+            values.chunks_exact_mut(self.width.max(1)).zip(first..).for_each(|(to, row)| self.write(row, to));
             hasher.update(bytemuck::cast_slice(&values));
         }
         hasher.finalize().into()

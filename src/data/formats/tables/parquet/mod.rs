@@ -2,6 +2,7 @@
 //! CSV. Only a column of text is judged by how its cells look.
 
 mod arrow;
+pub mod images;
 mod leaf;
 mod logs;
 mod parts;
@@ -42,6 +43,7 @@ struct ColumnBuilder {
     classes: Vec<String>,
     is_categorical: bool,
     is_nested: bool,
+    has_images: bool,
     /// Says whether folders or parts of several types gave it, so that its text says nothing of its type.
     is_untyped: bool,
     shown: String,
@@ -105,10 +107,10 @@ impl ColumnBuilder {
         if !self.counts.is_empty() {
             self.counts.resize(self.values.len(), f64::NAN);
         }
-        let Self { name, cells, values, counts, classes, is_nested, .. } = self;
+        let Self { name, cells, values, counts, classes, is_nested, has_images, .. } = self;
         let is_duration = sort == Some(ValueKind::Duration);
         let typed = kind.map(|kind| TypedValues { kind, values, counts, classes, is_duration });
-        Column { is_nested, is_coded, typed, ..Column::new(&name, cells) }
+        Column { is_nested, has_images, is_coded, typed, ..Column::new(&name, cells) }
     }
 }
 
@@ -185,6 +187,7 @@ fn columns(file: std::fs::File) -> Result<Vec<ColumnBuilder>, String> {
     let mut rows = None;
     for (index, leaf) in schema.columns().iter().enumerate() {
         let column = &mut columns[schema.get_column_root_idx(index)];
+        column.has_images |= images::holds_files(leaf);
         if leaf.path().parts().len() > 1 || leaf.max_rep_level() > 0 {
             continue;
         }

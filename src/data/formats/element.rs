@@ -11,6 +11,13 @@ pub struct ArrayElement {
 }
 
 impl ArrayElement {
+    /// This is how the cache holds floats.
+    pub const FLOAT: Self = Self { kind: b'f', width: 4, is_big_endian: cfg!(target_endian = "big") };
+
+    pub fn unsigned(width: usize) -> Self {
+        Self { kind: b'u', width, is_big_endian: false }
+    }
+
     /// Parses NumPy's description, such as `<f4`.
     pub fn named(name: &str) -> Option<Self> {
         let (kind, count) = name.trim_start_matches(['<', '>', '|', '=']).split_at_checked(1)?;
@@ -42,6 +49,20 @@ impl ArrayElement {
             (b'i', width, bits) => ((bits << (64 - 8 * width)).cast_signed() >> (64 - 8 * width)) as f64,
             (.., bits) => bits as f64,
         })
+    }
+
+    /// Does what [`Self::numbers`] does, with loops that vectorise for the usual types.
+    pub fn convert(self, bytes: &[u8], to: &mut [f32]) {
+        fn each<const WIDTH: usize>(bytes: &[u8], to: &mut [f32], convert: impl Fn([u8; WIDTH]) -> f32) {
+            to.iter_mut().zip(bytes.as_chunks().0).for_each(|(to, &bytes)| *to = convert(bytes));
+        }
+        match (self.kind, self.width, self.is_big_endian) {
+            (b'f', 4, false) => each(bytes, to, f32::from_le_bytes),
+            (b'f', 8, false) => each(bytes, to, |bytes| f64::from_le_bytes(bytes) as f32),
+            (b'u', 2, false) => each(bytes, to, |bytes| u16::from_le_bytes(bytes).into()),
+            (b'u', 4, false) => each(bytes, to, |bytes| u32::from_le_bytes(bytes) as f32),
+            _ => to.iter_mut().zip(self.numbers(bytes)).for_each(|(to, value)| *to = value as f32),
+        }
     }
 
     pub fn texts(self, bytes: &[u8]) -> impl Iterator<Item = String> {

@@ -1,0 +1,83 @@
+//! Lays out the turns of a dialogue as one text, by a Hugging Face chat template.
+
+use std::ops::Range;
+use std::path::Path;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{Environment, Error, ErrorKind};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+/// Without a template, each turn is a line, and an answer ends with the end of a text.
+const PLAIN: &str =
+    "{% for turn in messages %}{{ turn.content }}{{ eos_token if turn.role == 'assistant' else '\\n' }}{% endfor %}";
+/// A template may take so many steps for one dialogue.
+const FUEL: u64 = 10_000_000;
+
+/// One turn of a dialogue.
+#[derive(Serialize)]
+pub struct Turn {
+    pub role: String,
+    pub content: String,
+}
+
+/// A chat template, with the tokens that it may name. It is stored with a model.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct ChatFormat {
+    template: String,
+    bos_token: String,
+    pub eos_token: String,
+}
+
+impl ChatFormat {
+    /// Reads what the files beside a `tokenizer.json` say. `end_of_text` serves if they name no such token.
+    pub fn beside(tokenizer: &Path, end_of_text: String) -> Result<Self, String> {
+        let read = |name: &str| std::fs::read_to_string(tokenizer.with_file_name(name)).ok();
+        let config = read("tokenizer_config.json").map(|text| serde_json::from_str::<Value>(&text)).transpose();
+        let config = config.map_err(|error| format!("tokenizer_config.json is no JSON: {error}"))?.unwrap_or_default();
+        let token = |name: &str| config[name].as_str().or(config[name]["content"].as_str()).map(String::from);
+        let named = config["chat_template"].as_array().into_iter().flatten().find(|own| own["name"] == "default");
+        let template = named.map_or(&config["chat_template"], |own| &own["template"]).as_str().map(String::from);
+        Ok(Self {
+            template: read("chat_template.jinja").or(template).unwrap_or(PLAIN.into()),
+            bos_token: token("bos_token").unwrap_or_default(),
+            eos_token: token("eos_token").unwrap_or(end_of_text),
+        })
+    }
+
+    /// Lays out one question, up to where its answer would begin.
+    pub fn ask(&self, question: &str) -> Result<String, String> {
+        self.render(&[Turn { role: "user".into(), content: question.into() }], true)
+    }
+
+    /// Lays out the `turns`. If it `asks`, the text ends where the next answer would begin.
+    fn render(&self, turns: &[Turn], asks: bool) -> Result<String, String> {
+        let render = || {
+            let mut environment = Environment::new();
+            environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+            environment.set_fuel(Some(FUEL));
+            environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+            let refuse = |message: String| Err::<String, _>(Error::new(ErrorKind::InvalidOperation, message));
+            environment.add_function("raise_exception", refuse);
+            let (bos, eos) = (&self.bos_token, &self.eos_token);
+            let variables =
+                json!({ "messages": turns, "add_generation_prompt": asks, "bos_token": bos, "eos_token": eos });
+            environment.render_str(&self.template, Serde(variables))
+        };
+        render().map_err(|error: Error| format!("fails in the chat template: {error}"))
+    }
+
+    /// Lays out a whole dialogue, and finds the bytes of each answer in it.
+    pub fn with_answers(&self, turns: &[Turn]) -> Result<(String, Vec<Range<usize>>), String> {
+        let (whole, mut answers) = (self.render(turns, false)?, Vec::new());
+        for at in (1..turns.len()).filter(|&at| turns[at].role == "assistant") {
+            let [before, with] = [self.render(&turns[..at], true)?, self.render(&turns[..=at], false)?];
+            if !whole.starts_with(&before) || !whole.starts_with(&with) {
+                return Err("is laid out by the chat template so that later turns change earlier ones".into());
+            }
+            answers.push(before.len()..with.len());
+        }
+        Ok((whole, answers))
+    }
+}

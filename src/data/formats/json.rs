@@ -1,0 +1,61 @@
+//! Reads the records of a JSON Lines file, or of a JSON list, each with its line.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde_json::{Deserializer, Value};
+
+use crate::data::errors::malformed;
+use crate::data::files::NamedFile;
+use crate::diagnostic::Result;
+
+/// A record comes with the line that it starts on.
+pub type JsonRecords = Vec<(usize, Value)>;
+
+/// Returns the objects of the `text`, and what is wrong with each line that holds none. An object may span lines.
+pub fn records(file: &NamedFile, text: &str) -> Result<(JsonRecords, Vec<String>)> {
+    // Python writes these three, which JSON lacks.
+    static NOT_FINITE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#""(?:[^"\\\n]|\\.)*"|-?Infinity|NaN"#).expect("the pattern is sound"));
+    let spelt = |found: &Captures| match &found[0] {
+        "NaN" => "null".into(),
+        text if text.starts_with('"') => text.to_string(),
+        infinite => format!("\"{infinite}\""),
+    };
+    let text = if text.contains("NaN") || text.contains("Infinity") {
+        NOT_FINITE.replace_all(text, spelt)
+    } else {
+        text.into()
+    };
+
+    let (mut rest, mut line, mut records, mut errors) = (&*text, 1, Vec::new(), Vec::new());
+    loop {
+        // The brackets and the commas of one large list stand between records too.
+        let start = rest.trim_start_matches(|char: char| char.is_whitespace() || "[],\u{feff}\u{1e}\0".contains(char));
+        line += rest[..rest.len() - start.len()].matches('\n').count();
+        let mut values = Deserializer::from_str(start).into_iter::<Value>();
+        let len = match values.next() {
+            None => break,
+            Some(Ok(record @ Value::Object(_))) => {
+                records.push((line, record));
+                values.byte_offset()
+            }
+            Some(other) => {
+                let cause = other.err().map_or("holds no object".into(), |error| match error.is_eof() {
+                    true => "is cut short".into(),
+                    false => format!("is no JSON: {}", error.to_string().split(" at line ").next().unwrap_or_default()),
+                });
+                errors.push(format!("line {line} of {} {cause}", file.display()));
+                start.find("\n{").unwrap_or(start.len())
+            }
+        };
+        line += start[..len].matches('\n').count();
+        rest = &start[len..];
+    }
+    if records.is_empty() {
+        let error = malformed(file, "has no JSON objects")
+            .help("each line is to be one, such as {\"x\": 1.5, \"label\": \"a\"}");
+        return Err(errors.iter().take(1).fold(error, |error, cause| error.note(cause)));
+    }
+    Ok((records, errors))
+}
