@@ -21,7 +21,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use diagnostic::{Origin, Source, Span};
-use spec::{Cache, DataFile, DataSource, Dataset, Located, Normalize, PerHead, TableFormat, Task};
+use spec::{Clip, ListOptions, LogMel, PairedFiles, SeriesWindow, TableOptions, Cache, DataFile, DataSource, Dataset, Located, Normalize, PerHead, TableFormat, Task};
 
 /// An input has a few kilobytes. Deflate makes up to a thousand of each, and a byte may become an `f64`.
 const MOST_BYTES: usize = 256 << 20;
@@ -48,7 +48,7 @@ static ALLOCATOR: Bounded = Bounded(AtomicUsize::new(0));
 
 /// The working folder is a scratch folder of `fuzz/run`, and has the cache too.
 static READER: LazyLock<String> = LazyLock::new(|| {
-    for (name, pixel) in [("a.png", 1), ("b.png", 2), ("more/b.png", 3), ("more/7.png", 4)] {
+    for (name, pixel) in [("a.png", 1), ("b.png", 2), ("more/b.png", 3), ("more/7.png", 4), ("../photos/a.png", 5), ("../photos/b.png", 6)] {
         let path = Path::new("images").join(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         image::save_buffer(path, &[pixel], 1, 1, image::ColorType::L8).unwrap();
@@ -59,14 +59,23 @@ static READER: LazyLock<String> = LazyLock::new(|| {
 fn dataset(first: &[u8], second: Option<&[u8]>) -> Dataset {
     let span = &Span::new(&Source::new("a.exp", "", Origin::Flag), 0..0);
     let file = |name: &str, bytes: &[u8]| {
+        std::fs::create_dir_all(Path::new(name).with_file_name("")).unwrap();
         std::fs::write(name, bytes).unwrap();
         Located::new(DataFile::Local(name.into()), span)
     };
+    let folder = |name: &str| Located::new(DataFile::Local(name.into()), span);
+    let format = match READER.as_str() {
+        "jsonl" => TableFormat::JsonLines,
+        "excel" => TableFormat::Excel,
+        "conll" => TableFormat::Conll,
+        _ => TableFormat::Csv,
+    };
+    let has_words = format == TableFormat::Conll || (format == TableFormat::JsonLines && first.starts_with(b"{\"words"));
     let table = |file| DataSource::Table {
-        format: TableFormat::Csv,
+        format,
         file,
-        label: PerHead::All(vec!["y".into()]),
-        options: Default::default(),
+        label: PerHead::All(vec![if has_words { "tags" } else { "y" }.into()]),
+        options: TableOptions { text: has_words.then(|| "words".into()), ..Default::default() }.into(),
     };
     let (reader, other) = (READER.as_str(), second.map(|bytes| file("batches.meta", bytes)));
     let (own, mut test) = (file("first", first), None);
@@ -75,17 +84,29 @@ fn dataset(first: &[u8], second: Option<&[u8]>) -> Dataset {
     }
     let train = match reader {
         "idx" => DataSource::Idx { labels: PerHead::All(other.unwrap_or(own.clone())), images: own },
-        "npy" => DataSource::Npy { inputs: own, labels: other.map(PerHead::All) },
+        "npy" => DataSource::Npy { inputs: PerHead::All(own), labels: other.map(PerHead::All), labels_are_images: false },
         "cifar" => DataSource::Cifar { files: vec![own], test: false },
-        "csv" => {
+        "csv" | "jsonl" | "excel" | "conll" | "series" => {
             test = other.map(|file| Located::new(spec::Holdout::Source(table(file)), span));
             table(own)
         }
         "list" => DataSource::Images {
-            folder: Located::new(DataFile::Local("images".into()), span),
+            folder: folder("images"),
             labels: Some(PerHead::All(own)),
             options: Default::default(),
         },
+        "masks" => {
+            file("masks/a.png", first);
+            file("masks/b.png", second.unwrap_or(first));
+            let options = ListOptions { paired: Some(PairedFiles::Masks { ignore: None }), ..Default::default() };
+            DataSource::Images { folder: folder("photos"), labels: Some(PerHead::All(folder("masks"))), options: options.into() }
+        }
+        "audio" => {
+            file("sounds/a/a.wav", first);
+            file("sounds/b/b.wav", second.unwrap_or(first));
+            let clip = Clip { rate: 8000, samples: 400, log_mel: Some(LogMel { bands: 4, window: 0.025, hop: 0.01 }) };
+            DataSource::Audio { folder: folder("sounds"), labels: None, options: Default::default(), clip }
+        }
         "shards" => {
             let pattern = String::from_utf8_lossy(second.unwrap_or(b"first"))
                 .chars()
@@ -109,7 +130,8 @@ fn dataset(first: &[u8], second: Option<&[u8]>) -> Dataset {
         test,
         split_seed: 0,
         group: None,
-        time: None,
+        time: (reader == "series").then(|| Located::new("time".into(), span)),
+        window: (reader == "series").then(|| Located::new(SeriesWindow { past: 2, steps: 1, max_gap: None }, span)),
         duplicates: None,
         seen: Vec::new(),
         limit: None,

@@ -121,6 +121,7 @@ impl<'a> Checker<'a> {
             .chain(place::check(trial, &footprint, self.machine, self.to_run))
             .chain(memory::check(trial, &footprint, &mut self.estimator))
             .chain(training::check(trial))
+            .chain(trial.refit.iter().flat_map(|refit| training::check(refit)).filter(Diagnostic::is_error))
             .chain(start::check_pretrained(trial))
             .collect();
         (footprint, found)

@@ -11,6 +11,7 @@ use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::commands::eval::ALL;
+use crate::commands::new::Template;
 use crate::diagnostic::{Origin, Source};
 use crate::frontend::syntax::{self, ExprKind, Literal};
 use crate::record::Rival;
@@ -339,16 +340,6 @@ pub enum FormatFlag {
     Markdown,
     Latex,
     Dot,
-}
-
-/// The specs that `exp new` can write.
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Template {
-    #[value(alias = "image")]
-    Images,
-    #[value(alias = "table")]
-    Tables,
-    Text,
 }
 
 fn device_kind() -> impl TypedValueParser<Value = DeviceKind> {

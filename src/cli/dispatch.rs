@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::arguments::{Command, CommandLine, ExperimentArguments, FormatFlag, SPLITS, Template};
+use super::arguments::{Command, CommandLine, ExperimentArguments, FormatFlag, SPLITS};
 use super::progress::ProgressDisplay;
 use super::sinks::Sinks;
 use crate::check::CheckedFile;
@@ -307,13 +307,8 @@ fn printable(path: &Path) -> String {
     report::clean(&path.display().to_string())
 }
 
-fn new(kind: Template, file: Option<&Path>) -> Result<String, Diagnostic> {
-    let (name, template) = match kind {
-        Template::Images => ("images.exp", new::IMAGES),
-        Template::Tables => ("tables.exp", new::TABLES),
-        Template::Text => ("text.exp", new::TEXT),
-    };
-    let file = file.unwrap_or(Path::new(name));
-    new::create(file, template)?;
+fn new(kind: new::Template, file: Option<&Path>) -> Result<String, Diagnostic> {
+    let file = file.unwrap_or(Path::new(kind.spec().0));
+    new::create(file, kind)?;
     Ok(format!("wrote {0}; `exp run {0}` trains it\n", printable(file)))
 }

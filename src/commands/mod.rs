@@ -9,6 +9,7 @@ pub mod diff;
 pub mod doc;
 pub mod eval;
 mod examination;
+mod example_data;
 pub mod explain;
 pub mod export;
 pub mod fmt;

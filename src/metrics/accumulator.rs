@@ -251,9 +251,9 @@ impl HeadAccumulator<'_> {
     fn add_numbers(&mut self, outputs: &[f32], targets: &[f32]) {
         let (supervision, width) = (self.supervision, self.supervision.shape.channels());
         let objective = supervision.objective;
-        // An image or a reconstruction is judged as one column, and so are all steps of a forecast.
+        // An image or a reconstruction is judged as one column.
         let is_one = objective.task == Task::Reconstruct || objective.target.scale.is_some();
-        let columns = if is_one { 1 } else { objective.target.columns() };
+        let columns = if is_one { 1 } else { objective.target.classes };
         for ((&output, &target), column) in outputs.iter().zip(targets).zip((0..width).cycle()) {
             let output = if objective.loss.is_bce() { 1.0 / (1.0 + libm::expf(-output)) } else { output };
             let [output, target] =

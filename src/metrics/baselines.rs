@@ -32,7 +32,7 @@ pub fn baselines(objectives: &[Objective], data: &PreparedData) -> Vec<Baseline>
                     let mut errors = Errors::default();
                     for position in 0..split.len() {
                         for (at, &value) in split.numbers(head, position).iter().enumerate() {
-                            errors.add(at % columns, guess(position, at), value);
+                            errors.add(at, guess(position, at), value);
                         }
                     }
                     if is_absolute { errors.mae() } else { errors.rmse() }

@@ -56,7 +56,7 @@ impl Study {
 
     /// Whether some decision may still add trials or promote them.
     pub fn is_open(&self) -> bool {
-        self.experiments.iter().any(|experiment| !experiment.is_decided)
+        self.experiments.iter().any(ExperimentState::is_open)
     }
 
     pub fn segments(&self) -> impl Iterator<Item = &Arc<Segment>> {

@@ -13,6 +13,8 @@ pub const REPEATS: [&str; 2] = ["seed", "fold"];
 /// The axis that `vary` adds, and its value for the experiment as it stands.
 pub const VARIANT: &str = "variant";
 pub const BASE: &str = "base";
+/// The axis that only the trial of `refit` has, and its value. No axis of a grid can have this name.
+pub const REFIT: [&str; 2] = ["trained on", "train + val"];
 
 /// Returns a key that is the same for trials which differ in [`REPEATS`] alone.
 pub fn without_repeats(axes: &Axes) -> String {
@@ -98,6 +100,11 @@ impl Run {
         Self { trials: vec![RunEntry::new(trial, &Axes::new())], ..Self::default() }
     }
 
+    /// The trial that `refit` has added.
+    pub fn refit(&self) -> Option<&RunEntry> {
+        self.trials.iter().find(|entry| entry.axes.contains_key(REFIT[0]))
+    }
+
     /// Lists the trials that have a result.
     pub fn list(mut self, results: &HashMap<TrialId, TrialResult>, was_stored: impl Fn(&TrialId) -> bool) -> Listing {
         let best = self.best(results);
@@ -124,7 +131,7 @@ impl Run {
             Some((select.score(value), index))
         };
         let mut groups: IndexMap<String, Vec<usize>> = IndexMap::new();
-        for (index, entry) in self.trials.iter().enumerate() {
+        for (index, entry) in self.trials.iter().enumerate().filter(|(_, entry)| !entry.axes.contains_key(REFIT[0])) {
             groups.entry(without_repeats(&entry.axes)).or_default().push(index);
         }
         let higher = |a: (f64, usize), b: (f64, usize)| if b.0 > a.0 { b } else { a };

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DataSource, Digest, InputColumns, Legend, Located, NamedInput, PerHead, Pipeline, SPLITS, Shape, Task};
+use super::{
+    DataSource, Digest, InputColumns, Legend, Located, NamedInput, PerHead, Pipeline, SPLITS, Shape, Target, Task,
+};
 use crate::diagnostic::Diagnostic;
 
 /// A dataset as a spec declares it: its sources, its splits and its preprocessing.
@@ -199,40 +201,6 @@ pub struct Declared {
     pub shape: Option<Located<Shape>>,
     pub classes: Option<Located<PerHead<Located<usize>>>>,
     pub count: Option<Located<usize>>,
-}
-
-/// What one output of a model has to predict.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Target {
-    pub task: Task,
-    /// The width that an output needs.
-    pub classes: usize,
-    /// The least and the greatest target of a regression, where they are known.
-    pub range: Option<[f64; 2]>,
-    /// A forecast has so many steps, each with all its columns.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub steps: Option<usize>,
-    /// A target that is an image has `classes` channels, and sides so many times those of the input. 0 is not yet known.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub scale: Option<usize>,
-    /// Whether some pixels or tokens of the data have no label, other than padding.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub has_ignored: bool,
-}
-
-impl Target {
-    pub fn new(task: Task, classes: usize) -> Self {
-        Self { task, classes, range: None, steps: None, scale: None, has_ignored: false }
-    }
-
-    /// The number of a regression's columns, each of which a forecast has for all its steps.
-    pub fn columns(&self) -> usize {
-        self.classes / self.steps.unwrap_or(1)
-    }
-
-    pub fn may_lie_within(&self, [least, most]: [f64; 2]) -> bool {
-        self.range.is_none_or(|[low, high]| low >= least && high <= most)
-    }
 }
 
 /// What the checker needs to know of a dataset's contents.

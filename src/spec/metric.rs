@@ -1,6 +1,8 @@
 //! The built-in metrics: their keys, and the tasks that each suits.
 
-use super::{Positive, SPLITS, Task};
+use serde::{Deserialize, Serialize};
+
+use super::{SPLITS, Task};
 
 /// A metric that a spec asks for, besides the loss and the accuracy.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,4 +114,19 @@ impl Metric {
             _ => end.strip_prefix("top")?.parse::<usize>().ok().map(|_| true),
         }
     }
+}
+
+/// The positive class of a binary `f1`, or of another [`ClassScore`]. Trials that differ in it alone share a result,
+/// which keeps both classes' scores under separate keys. Users see the one that they have asked for, as `f1`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Positive {
+    /// The metric's name: `f1`, or `policy_f1` for the head `policy`.
+    pub metric: String,
+    pub class: usize,
+    pub name: String,
+}
+
+impl Positive {
+    /// The suffix on the key of the score of class 0.
+    pub const CLASS_0: &str = "_of_class_0";
 }

@@ -22,6 +22,7 @@ mod schedule;
 mod search;
 mod shape;
 mod source;
+mod task;
 mod training;
 mod transform;
 mod trial;
@@ -30,7 +31,7 @@ pub use clip::{Clip, LogMel};
 pub use cluster::{Interconnect, SlurmOptions};
 pub use dataset::{
     Cache, Columns, Dataset, Declared, Description, Duplicates, Example, GroupBy, Holdout, Normalize, SeriesWindow,
-    SimilarLabels, Target,
+    SimilarLabels,
 };
 pub use digest::Digest;
 pub use encoding::{Encode, Encoded};
@@ -42,8 +43,8 @@ pub use layer::{Activation, Conv, Init, Join, Layer, Padding, PoolKind, RnnCell}
 pub use legend::Legend;
 pub use located::Located;
 pub use machine::{Gpu, GpuUnavailable, Gpus, Machine};
-pub use metric::{ClassScore, Metric};
-pub use objective::{Loss, MetricChoices, Objective, Positive, SPLITS, Task, VERSION};
+pub use metric::{ClassScore, Metric, Positive};
+pub use objective::{Loss, MetricChoices, Objective, VERSION};
 pub use optimizer::{Optimizer, ParamGroup, Rule, Selector, Tuning, Update};
 pub use per_head::PerHead;
 pub use place::{Device, DeviceKind, Place, ServerOptions};
@@ -52,9 +53,10 @@ pub use schedule::{Curve, Period, Schedule};
 pub use search::{AxisQuery, Choices, Chooser, Patience, Search, Select, Stop};
 pub use shape::{MAX_CUDA_ELEMENTS, MAX_ELEMENTS, Shape};
 pub use source::{
-    Checksum, DataFile, DataSource, ListOptions, PairedFiles, SourceFile, TableFormat, TableOptions, TextEncoding,
-    encoding_named,
+    Checksum, DataFile, DataSource, HubSplit, ListOptions, PairedFiles, SourceFile, TableFormat, TableOptions,
+    TextEncoding, encoding_named,
 };
+pub use task::{SPLITS, Target, Task};
 pub use training::{Precision, Start, Training};
 pub use transform::{Border, Pipeline, Transform};
 pub use trial::{Axes, Data, Experiment, Trial, describe_axes, describe_value};

@@ -1,57 +1,8 @@
-//! Tasks, losses and metrics: what each output of a model is trained towards, and how it is judged.
+//! Losses and objectives: what each output of a model is trained towards, and how it is judged.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Metric, Target};
-
-/// The names of a dataset's splits. The key of every metric starts with one of them.
-pub const SPLITS: [&str; 3] = ["train", "val", "test"];
-
-/// The kind of prediction that an output makes.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Task {
-    /// Each sample has one class.
-    Classify,
-    /// Each sample has one target number, or several.
-    Regress,
-    /// Each token's label is the token after it.
-    NextToken,
-    /// The target is the input, as the model gets it.
-    Reconstruct,
-    /// Each pixel has a class.
-    Segment,
-    /// Each token has a class.
-    Tag,
-    /// Each sample has any number of the classes.
-    Multilabel,
-}
-
-impl Task {
-    pub const ALL: [Task; 7] =
-        [Task::Classify, Task::Regress, Task::NextToken, Task::Reconstruct, Task::Segment, Task::Tag, Task::Multilabel];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Task::Classify => "classify",
-            Task::Regress => "regress",
-            Task::NextToken => "next_token",
-            Task::Reconstruct => "reconstruct",
-            Task::Segment => "segment",
-            Task::Tag => "tag",
-            Task::Multilabel => "multilabel",
-        }
-    }
-
-    /// Whether each prediction is of one class among several.
-    pub fn has_classes(self) -> bool {
-        matches!(self, Task::Classify | Task::NextToken | Task::Segment | Task::Tag)
-    }
-
-    /// Whether the labels have a class for each pixel or token.
-    pub fn is_dense(self) -> bool {
-        matches!(self, Task::Segment | Task::Tag)
-    }
-}
+use super::{Metric, Positive, Target, Task};
 
 /// A loss function. Class weights have one entry for each class. An empty list stands for `balanced`, until the data's
 /// counts are known.
@@ -105,21 +56,6 @@ impl Loss {
             _ => None,
         }
     }
-}
-
-/// The positive class of a binary `f1`, or of another [`ClassScore`](super::ClassScore). Trials that differ in it alone share a result, which keeps both classes' scores
-/// under separate keys. Users see the one that they have asked for, as `f1`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Positive {
-    /// The metric's name: `f1`, or `policy_f1` for the head `policy`.
-    pub metric: String,
-    pub class: usize,
-    pub name: String,
-}
-
-impl Positive {
-    /// The suffix on the key of the score of class 0.
-    pub const CLASS_0: &str = "_of_class_0";
 }
 
 /// In a stored key, this comes between a metric's name and the hash of its code.

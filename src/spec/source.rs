@@ -17,6 +17,17 @@ pub enum DataFile {
     Installed(PathBuf),
     /// The `urls` are one or more mirrors, of which the first names the file. A copy is first looked for in `folder`.
     Download { urls: Vec<String>, checksum: Checksum, folder: Option<String> },
+    /// A folder with the Parquet files of one split of a dataset on the Hugging Face Hub.
+    Hub(Box<HubSplit>),
+}
+
+/// One split of a dataset on the Hub. The front end has made sure that each field is safe in a path and in an address.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HubSplit {
+    pub name: String,
+    pub revision: String,
+    pub config: Option<String>,
+    pub split: String,
 }
 
 /// The expected hash of a download, in lower-case hexadecimal.

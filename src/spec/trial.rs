@@ -57,6 +57,8 @@ pub struct Trial<N> {
     pub batch_span: Span,
     /// The warnings of the checks, which are stored with the result.
     pub warnings: Vec<Diagnostic>,
+    /// Under `refit`, the same setting without a validation split, which is trained if this one wins.
+    pub refit: Option<Box<Trial<N>>>,
 }
 
 /// A dataset, with its name and the description of its contents.
@@ -68,9 +70,9 @@ pub struct Data {
 }
 
 impl<N> Experiment<N> {
-    /// All trials that may turn out best, which includes those that `--where` leaves out.
+    /// All trials that the experiment's name may come to stand for, which includes those that `--where` leaves out.
     pub fn contenders(&self) -> impl Iterator<Item = &Trial<N>> {
-        self.trials.iter().chain(&self.left_out)
+        self.trials.iter().chain(&self.left_out).map(|trial| trial.refit.as_deref().unwrap_or(trial))
     }
 
     /// The experiments that its trials start from, with repeats.
@@ -82,17 +84,28 @@ impl<N> Experiment<N> {
 impl<N> Trial<N> {
     /// Returns the same trial on the default device.
     pub fn unplaced(&self) -> Self {
+        Self { place: self.place.clone().map(|_| Device::default().into()), exclusive: false, ..self.copied() }
+    }
+
+    /// Returns the trial that `refit` trains if this one wins, with the `axes` and the `number` that it is listed by.
+    pub fn refitted(&self, axes: Axes, number: usize) -> Option<Self> {
+        let (place, exclusive, warnings) = (self.place.clone(), self.exclusive, self.warnings.clone());
+        Some(Self { axes, number, place, exclusive, warnings, ..self.refit.as_ref()?.copied() })
+    }
+
+    fn copied(&self) -> Self {
         Self {
             axes: self.axes.clone(),
             shares: self.shares.clone(),
             data: Arc::clone(&self.data),
             network: self.network.clone(),
             training: self.training.clone(),
-            place: self.place.clone().map(|_| Device::default().into()),
-            exclusive: false,
+            place: self.place.clone(),
+            exclusive: self.exclusive,
             batch_span: self.batch_span.clone(),
             number: self.number,
             warnings: Vec::new(),
+            refit: None,
         }
     }
 

@@ -102,15 +102,15 @@ impl<'a> Catalog<'a> {
         Ok(first.clone())
     }
 
-    /// The best or only trial of the latest run of the experiment `name`, if there is such an experiment.
+    /// The refitted, best or only trial of the latest run of the experiment `name`, if there is such an experiment.
     fn by_experiment(&self, name: &str) -> Result<Option<TrialId>> {
         let (mut latest, is_named) = (IndexMap::new(), is_of(name));
         for run in self.runs.iter().filter(|run| is_named(run)) {
             latest.entry((&run.file, &run.experiment)).or_insert_with(|| run.clone().list(&self.results, |_| true));
         }
         let Some((_, Listing { run, rows })) = latest.first() else { return Ok(None) };
-        let pick = |listing: &Listing| match &listing.run.trials[..] {
-            [only] => Some(only.trial.clone()),
+        let pick = |listing: &Listing| match (listing.run.refit(), &listing.run.trials[..]) {
+            (Some(only), _) | (None, [only]) => Some(only.trial.clone()),
             _ => listing.rows.iter().find(|row| row.best).map(|row| row.result.trial.clone()),
         };
         // A file that was moved or copied does not make the name ambiguous, nor does the best trial's exported spec.

@@ -20,7 +20,7 @@ fn run_prints_one_object_for_each_trial_in_grid_order() {
     assert_eq!(
         keys(&rows[0]),
         "experiment trial axes status cached best epochs kept_step parameters device exclusive seconds samples_per_s weights_hash metrics \
-         version isa data_hash started_from cause time staleness warnings speed_up efficiency vs_base"
+         version isa data_hash started_from cause time staleness warnings baselines speed_up efficiency vs_base"
     );
     assert_eq!(keys(&rows[0]["metrics"]), "train_loss train_accuracy val_loss val_accuracy test_loss test_accuracy");
     assert_eq!(rows[1]["axes"], json!({ "model": "net(width = 4)", "lr": 0.1, "shuffle": true }));

@@ -14,7 +14,7 @@ fn pages() -> Vec<PathBuf> {
 #[test]
 fn every_spec_example_and_snippet_is_formatted_and_passes_the_check_without_a_warning() {
     let project = Project::new();
-    let mut specs = ["specs", "examples", "stdlib", "templates"].map(|folder| files(folder, "exp")).concat();
+    let mut specs = ["specs", "examples", "stdlib"].map(|folder| files(folder, "exp")).concat();
     let without_snippets = specs.len();
     for page in pages() {
         for rest in fs::read_to_string(page).unwrap().split("```exp\n").skip(1) {

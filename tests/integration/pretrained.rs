@@ -20,7 +20,7 @@ experiment e { data = figures, model = net, batch = 8, epochs = 0 }
 ";
 const FROM_FILE: &str = "a.exp e --set start_from=weights(\"w.safetensors\")";
 const FROM_HUB: &str = "a.exp e --set start_from=hub(\"lab/net\")";
-const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+pub const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 
 /// With `w.safetensors`, and the result that it is of.
 fn exported() -> (Project, Value) {
@@ -109,7 +109,7 @@ fn a_frozen_backbone_stays_as_it_is_and_has_no_backward_pass() {
 }
 
 /// As the hub answers for the weights, under the tag of the `claimed` bytes.
-fn listing(reply: Reply, claimed: &[u8]) -> Reply {
+pub fn listing(reply: Reply, claimed: &[u8]) -> Reply {
     let tag = String::from_iter(sha2::Sha256::digest(claimed).iter().map(|byte| format!("{byte:02x}")));
     reply.with("X-Repo-Commit", COMMIT).with("X-Linked-ETag", &format!("\"{tag}\""))
 }

@@ -84,6 +84,11 @@ impl Project {
         project
     }
 
+    /// Copies a file of `tests/fixtures/samples` to `name`.
+    pub fn with_sample(&self, sample: &str, name: &str) {
+        self.write(name, fs::read(Path::new(ROOT).join("tests/fixtures/samples").join(sample)).unwrap());
+    }
+
     /// Makes `a.exp` a short training on a dataset `d` with these fields.
     pub fn on(&self, fields: &str) -> &Self {
         let experiment = "experiment e { data = d, model = flatten -> dense(classes), batch = 4, epochs = 2 }";
@@ -227,6 +232,14 @@ pub fn zip<N: ToString>(members: impl IntoIterator<Item = (N, Vec<u8>)>) -> Vec<
 }
 
 /// All files below `folder` with this extension, in order.
+pub fn samples_named(start: &str) -> Vec<String> {
+    let all = fs::read_dir(Path::new(ROOT).join("tests/fixtures/samples")).unwrap();
+    let names = all.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let names = Vec::from_iter(names.filter(|name| name.starts_with(start)));
+    assert!(names.len() > 3, "{start}");
+    names
+}
+
 pub fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for path in fs::read_dir(Path::new(ROOT).join(folder)).unwrap().map(|entry| entry.unwrap().path()) {

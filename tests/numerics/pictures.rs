@@ -117,10 +117,17 @@ fn ours(name: &str) -> Picture {
         "hue" => ImageOp::Color(Color::Hue(-0.23)),
         "cutout" => ImageOp::Erase(corner),
         "noise" => ImageOp::Add(along_x.iter().flat_map(|noise| [0.3 * noise; 3]).collect()),
-        _ => match draw::rand_augment(name["rand_augment ".len()..].parse().unwrap(), 17, true, SIZE) {
-            Some(op) => op,
-            None => return photo,
-        },
+        "blur" => ImageOp::Blur { kernel: 5, sigma: 1.3 },
+        "grayscale" => return apply(photo, Transform::Grayscale { p: 1.0 }, Key::new(0, ""), true),
+        "rotate90" => ImageOp::Turn { quarters: 3 },
+        _ => {
+            let op = match name.split_once(' ').unwrap() {
+                ("rand_augment", which) => draw::rand_augment(which.parse().unwrap(), 17, true, SIZE),
+                (_, which) => draw::trivial_augment(which.parse().unwrap(), 17, true),
+            };
+            let Some(op) = op else { return photo };
+            op
+        }
     };
     op.apply(photo, true)
 }
@@ -145,9 +152,10 @@ fn parameters_are_drawn_as_in_torchvision() {
         Transform::ResizedCrop { size: [8, 8], scale: [0.08, 1.0], ratio: [0.75, 4.0 / 3.0] },
         Transform::Affine { degrees: 20.0, translate: 0.2, scale: [0.8, 1.3], shear: 10.0, bilinear: false },
         Transform::ColorJitter { brightness: 1.5, contrast: 0.4, saturation: 0.2, hue: 0.1 },
+        Transform::RandomErase { p: 1.0, scale: [0.02, 0.33], ratio: [0.3, 3.3] },
     ];
     let row = |key: Key| {
-        let mut row = [f64::from(Mix::draw(Transform::Cutmix { alpha: 0.5 }, key, blank.size()).unwrap().share); 14];
+        let mut row = [f64::from(Mix::draw(Transform::Cutmix { alpha: 0.5 }, key, blank.size()).unwrap().share); 18];
         for op in steps.into_iter().flat_map(|step| draw::ops(step, key, blank.size(), 1)) {
             match op {
                 ImageOp::Resize { region: Region { start, size }, .. } => {
@@ -160,6 +168,9 @@ fn parameters_are_drawn_as_in_torchvision() {
                 ImageOp::Color(Color::Contrast(factor)) => row[10] = factor.into(),
                 ImageOp::Color(Color::Saturation(factor)) => row[11] = factor.into(),
                 ImageOp::Color(Color::Hue(shift)) => row[12] = shift.into(),
+                ImageOp::Erase(Region { start, size }) => {
+                    row[14..].copy_from_slice(&[start[0], start[1], size[0], size[1]].map(|at| at as f64))
+                }
                 other => panic!("{other:?}"),
             }
         }
@@ -175,5 +186,70 @@ fn parameters_are_drawn_as_in_torchvision() {
             is_near(mean, their_mean) && is_near(std, their_std),
             "{column}: {mean} ± {std}, not {their_mean} ± {their_std}"
         );
+    }
+}
+
+/// Each pixel of the image holds its own row and column, and the mask names the block that it is in.
+#[test]
+fn a_mask_stays_on_its_image_under_each_step_and_is_never_blended() {
+    const BLOCK: usize = 8;
+    let [height, width] = [48, 48];
+    let pixels = || (0..height).flat_map(|row| (0..width).map(move |column| [row, column]));
+    let block = |[row, column]: [usize; 2]| (3 * (row / BLOCK * 6 + column / BLOCK) + 1) as f32;
+    let places = pixels().flat_map(|[row, column]| [row as f32 / 64.0, column as f32 / 64.0, 1.0]).collect();
+    let image = Picture::Floats(Image { height, width, channels: 3, values: places });
+    let mask = Picture::Floats(Image { height, width, channels: 1, values: pixels().map(block).collect() });
+    let affine =
+        |bilinear| Transform::Affine { degrees: 40.0, translate: 0.2, scale: [0.7, 1.4], shear: 15.0, bilinear };
+    let moves = [
+        Transform::ResizeShorter(31),
+        Transform::Resize([70, 29]),
+        Transform::CenterCrop([33, 40]),
+        Transform::Flip { p: 0.5, vertical: false },
+        Transform::Flip { p: 0.5, vertical: true },
+        Transform::Crop { pad: 9, border: Border::Zeros },
+        Transform::Crop { pad: 9, border: Border::Edge },
+        Transform::Crop { pad: 9, border: Border::Reflect },
+        Transform::ResizedCrop { size: [40, 56], scale: [0.2, 1.0], ratio: [0.5, 2.0] },
+        affine(false),
+        affine(true),
+        Transform::Elastic { alpha: 60.0, sigma: 4.0 },
+        Transform::Rotate90,
+        Transform::RandAugment { ops: 3, magnitude: 20 },
+        Transform::TrivialAugment,
+    ];
+    for step in moves {
+        let mut compared = 0;
+        for key in (0..60).map(|draw| Key::new(0, "test").with(draw)) {
+            // Colours would hide where a pixel is from, and they move nothing.
+            let ops = draw::ops(step, key, image.size(), 3).into_iter().filter(|op| !matches!(op, ImageOp::Color(_)));
+            let moved = ops.fold(image.clone(), |image, op| op.apply(image, true)).into_floats();
+            let followed = follow(mask.clone(), step, key, Follower::Mask).into_floats();
+            assert_eq!(moved.size(), followed.size(), "{step:?}");
+            for (&[row, column, weight], &class) in moved.values.as_chunks().0.iter().zip(&followed.values) {
+                assert!(class == 0.0 || class % 3.0 == 1.0, "{step:?} has blended classes to {class}");
+                let from = [row, column].map(|at| at * 64.0);
+                let is_near_an_edge = from.iter().any(|at| !(0.6..7.4).contains(&((at + 0.5) % BLOCK as f32)));
+                if weight == 0.0 {
+                    assert_eq!(class, 0.0, "{step:?} has a label where the image has no pixel");
+                } else if weight > 0.9999 && !is_near_an_edge {
+                    assert_eq!(class, block(from.map(|at| at.round() as usize)), "{step:?}");
+                    compared += 1;
+                }
+            }
+        }
+        assert!(compared > 20_000, "{step:?}: {compared}");
+    }
+
+    let others = [
+        Transform::ColorJitter { brightness: 0.5, contrast: 0.5, saturation: 0.5, hue: 0.1 },
+        Transform::GaussianNoise { sigma: 0.5 },
+        Transform::Cutout { size: 9 },
+        Transform::RandomErase { p: 1.0, scale: [0.1, 0.3], ratio: [0.5, 2.0] },
+        Transform::Blur { kernel: 5, sigma: [1.0, 2.0], p: 1.0 },
+        Transform::Grayscale { p: 1.0 },
+    ];
+    for step in others {
+        assert_eq!(distance(follow(mask.clone(), step, Key::new(1, "test"), Follower::Mask), mask.clone()), 0.0);
     }
 }

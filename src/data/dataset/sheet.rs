@@ -20,7 +20,7 @@ const LINES: [[u8; 3]; 3] = [[0, 90, 160], [190; 3], [213, 94, 0]];
 const MOST_LINES: usize = 8;
 
 /// A tile is an image of RGB bytes, with one entry for each pixel.
-type Tile = Image<[u8; 3]>;
+type SheetTile = Image<[u8; 3]>;
 
 /// Draws a PNG of training samples as a model that takes `shape` gets them in the first epoch, but not normalised. It is
 /// `None` if the samples are nothing that can be drawn.
@@ -78,7 +78,7 @@ pub fn comparison(
     Some(laid_out(&Vec::from_iter(tiles.into_iter().map(|tile| fitted(tile, TILE..=TILE))), 3))
 }
 
-fn of_sample(data: &Data, batch: &Batch, index: usize) -> Result<Vec<Tile>, String> {
+fn of_sample(data: &Data, batch: &Batch, index: usize) -> Result<Vec<SheetTile>, String> {
     let Preprocessing { split, normalizer, shape, .. } = &*batch.preprocessing;
     let mut values = vec![0.0; shape.elements()];
     batch.write(index..index + 1, &mut values)?;
@@ -140,7 +140,7 @@ fn range(values: impl Iterator<Item = f32>) -> [f32; 2] {
 }
 
 /// Values that are no pixels are spread from black to white.
-fn of_image(image: Image<f32>, has_pixels: bool) -> Tile {
+fn of_image(image: Image<f32>, has_pixels: bool) -> SheetTile {
     let [black, white] = if has_pixels { [0.0, 1.0] } else { range(image.values.iter().copied()) };
     let Image { height, width, channels, values } = image;
     let byte = |value: f32| ((value - black) / (white - black) * 255.0).round() as u8;
@@ -149,14 +149,14 @@ fn of_image(image: Image<f32>, has_pixels: bool) -> Tile {
 }
 
 /// Time runs to the right, and the bands upwards.
-fn spectrogram(values: &[f32], times: usize, bands: usize) -> Tile {
+fn spectrogram(values: &[f32], times: usize, bands: usize) -> SheetTile {
     let turned = (0..bands).rev().flat_map(|band| values[band..].iter().step_by(bands).copied());
     let tile = of_image(Image { height: bands, width: times, channels: 1, values: turned.collect() }, false);
     tile.gather([TILE / 2, TILE], |row, column| Some([row * bands / (TILE / 2), column * times / TILE]))
 }
 
 /// Draws a line for each of the last columns of a sequence. The `future` continues the very last.
-fn series(values: &[f32], columns: usize, future: &[f32]) -> Tile {
+fn series(values: &[f32], columns: usize, future: &[f32]) -> SheetTile {
     let ([height, width], rows) = ([TILE / 2, TILE], values.len() / columns);
     let [least, most] = range(values.iter().chain(future).copied());
     let mut tile = Image { height, width, channels: 1, values: vec![PAPER; height * width] };
@@ -182,7 +182,7 @@ fn series(values: &[f32], columns: usize, future: &[f32]) -> Tile {
 }
 
 /// Enlarges a tile by a whole factor, or shrinks it, so that its longer side comes near these `sides`.
-fn fitted(tile: Tile, sides: std::ops::RangeInclusive<usize>) -> Tile {
+fn fitted(tile: SheetTile, sides: std::ops::RangeInclusive<usize>) -> SheetTile {
     let (size @ [height, width], longer) = (tile.size(), tile.height.max(tile.width));
     if longer <= *sides.end() {
         let factor = (sides.start() / longer).max(1);
@@ -197,7 +197,7 @@ fn fitted(tile: Tile, sides: std::ops::RangeInclusive<usize>) -> Tile {
 }
 
 /// Puts the tiles on a white sheet, so many in each row, and encodes that.
-fn laid_out(tiles: &[Tile], columns: usize) -> Vec<u8> {
+fn laid_out(tiles: &[SheetTile], columns: usize) -> Vec<u8> {
     let cell = [0, 1].map(|axis| GAP + tiles.iter().map(|tile| tile.size()[axis]).max().unwrap_or(0));
     let pitch = columns.min(tiles.len()) * cell[1] + GAP;
     let mut pixels = vec![WHITE; pitch * (tiles.len().div_ceil(columns) * cell[0] + GAP)];

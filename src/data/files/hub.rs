@@ -35,21 +35,31 @@ fn text(name: &str) -> Option<String> {
 }
 
 /// Makes the settings of requests, whose timeout in seconds is in the environment `variable`.
-fn requests(variable: &str) -> Requests {
+pub(super) fn requests(variable: &str) -> Requests {
     let seconds = text(variable).and_then(|seconds| seconds.parse::<u32>().ok()).unwrap_or(0);
     Requests { timeout: Duration::from_secs(seconds.into()), authorization: authorization() }
 }
 
-fn is_offline() -> bool {
+pub(super) fn is_offline() -> bool {
     text("HF_HUB_OFFLINE").is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()))
 }
 
-fn is_a_hash(text: &str, digits: usize) -> bool {
+pub(super) fn is_a_hash(text: &str, digits: usize) -> bool {
     text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 fn home() -> Option<PathBuf> {
     variable("HF_HOME").or_else(|| Some(cache::folder()?.with_file_name("huggingface")))
+}
+
+/// Returns the folder in which the cache keeps one of the `models` or `datasets`.
+pub(super) fn repository(kind: &str, name: &str) -> Option<PathBuf> {
+    let cache = variable("HF_HUB_CACHE").or_else(|| Some(home()?.join("hub")))?;
+    Some(cache.join(format!("{kind}--{}", name.replace('/', "--"))))
+}
+
+pub(super) fn endpoint() -> String {
+    text("HF_ENDPOINT").unwrap_or("https://huggingface.co".into()).trim_end_matches('/').into()
 }
 
 fn authorization() -> Option<String> {
@@ -89,8 +99,7 @@ fn ask(endpoint: &str, url: &str) -> Result<Option<HubFile>, HttpError> {
 
 impl HubModel<'_> {
     fn folder(&self) -> Option<PathBuf> {
-        let cache = variable("HF_HUB_CACHE").or_else(|| Some(home()?.join("hub")))?;
-        Some(cache.join(format!("models--{}", self.name.replace('/', "--"))))
+        repository("models", self.name)
     }
 
     /// Returns the commit whose weights are here. A branch stays at it, so that a result does not change with the Hub.
@@ -152,15 +161,14 @@ impl HubModel<'_> {
     }
 
     /// Downloads one file into the cache. Returns its commit, unless the model lacks the file.
-    fn fetch_one(
+    pub(super) fn fetch_one(
         &self,
         folder: &Path,
         revision: &str,
         file: &str,
         observer: Observer,
     ) -> Result<Option<String>, String> {
-        let endpoint = text("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
-        let endpoint = endpoint.trim_end_matches('/');
+        let endpoint = &endpoint();
         let urls = [format!("{endpoint}/{}/resolve/{}/{file}", self.name, revision.replace('/', "%2F"))];
 
         let Some(HubFile { commit, tag }) = http::with_retries(&urls, observer, |url| ask(endpoint, url))? else {
@@ -175,7 +183,12 @@ impl HubModel<'_> {
         let link = |path: &Path| {
             _ = fs::remove_file(path);
             #[cfg(unix)]
-            if std::os::unix::fs::symlink(Path::new("../../blobs").join(&tag), path).is_ok() {
+            if std::os::unix::fs::symlink(
+                PathBuf::from("../".repeat(2 + file.matches('/').count())).join("blobs").join(&tag),
+                path,
+            )
+            .is_ok()
+            {
                 return Ok(());
             }
             // Another process may have been first.

@@ -5,6 +5,7 @@ pub mod cache;
 mod download;
 mod http;
 pub mod hub;
+mod hub_dataset;
 mod local;
 mod pattern;
 pub mod text;
@@ -43,6 +44,7 @@ pub fn find(file: &DataFile) -> Option<PathBuf> {
         DataFile::Pattern(path) => return pattern::expand(path).ok()?.into_iter().find(|path| path.exists()),
         DataFile::Inside { archive, .. } => return find(archive),
         DataFile::Installed(path) => return roots().map(|root| root.join(path)).find(|path| path.exists()),
+        DataFile::Hub(split) => return hub_dataset::find(split),
         DataFile::Download { urls, checksum, folder } => (&urls[0], checksum, folder),
     };
     // Debian writes `fashion-mnist`; some archives of MNIST unpack to `train-images.idx3-ubyte`.
@@ -69,7 +71,7 @@ pub fn find_all(file: &DataFile) -> Option<Vec<PathBuf>> {
 pub fn is_remote(file: &DataFile) -> bool {
     match file {
         DataFile::Inside { archive, .. } => is_remote(archive),
-        _ => matches!(file, DataFile::Download { .. }) && find(file).is_none(),
+        _ => matches!(file, DataFile::Download { .. } | DataFile::Hub(_)) && find(file).is_none(),
     }
 }
 
@@ -83,6 +85,7 @@ pub fn obtain(file: &Located<DataFile>, observer: Observer) -> Result<NamedFile>
         (Some(path), _) => Ok(path),
         (None, DataFile::Local(path) | DataFile::Pattern(path)) => Err(missing(path).at(&file.span)),
         (None, DataFile::Installed(path)) => Err(not_installed(path).at(&file.span)),
+        (None, DataFile::Hub(split)) => hub_dataset::obtain(split, observer).map_err(|error| error.at(&file.span)),
         (None, DataFile::Download { urls, checksum, folder }) => {
             let url = &urls[0];
             let kept = in_cache(url, checksum);

@@ -3,11 +3,12 @@
 use std::rc::Rc;
 
 use super::entry::{Arguments, BuiltinEntry, builtins};
+use super::search::{hub_address, is_word};
 use crate::diagnostic::{Code, Result};
 use crate::frontend::eval::{Setting, Value};
 use crate::spec::{
-    Checksum, Clip, DataFile, DataSource, Dataset, InputColumns, ListOptions, Located, PairedFiles, PerHead, Shape,
-    TableFormat, TableOptions, TextEncoding, encoding_named,
+    Checksum, Clip, DataFile, DataSource, Dataset, HubSplit, InputColumns, ListOptions, Located, PairedFiles, PerHead,
+    Shape, TableFormat, TableOptions, TextEncoding, encoding_named,
 };
 
 /// An hour at 48 kHz has fewer samples.
@@ -74,19 +75,31 @@ pub const SOURCES: &[BuiltinEntry] = builtins! {
     /// file that has no header row. With `quotes = false`, a quote is an ordinary character. `encoding` is for a file
     /// that is not UTF-8, such as `"windows-1252"`.
     "csv(file, label, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none, decimal = none, header = none, quotes = none, encoding = none)" =>
-        |args| table(args, TableFormat::Csv),
+        |args| table(args, TableFormat::Csv, args.file("file")?),
     /// A table in Parquet, a folder of its parts, or a pattern such as `"data/train-*.parquet"`. The arguments are
     /// those of `csv`.
     "parquet(file, label, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none)" =>
-        |args| table(args, TableFormat::Parquet),
+        |args| table(args, TableFormat::Parquet, args.file("file")?.map(as_pattern)),
+    /// One split of a dataset on the Hugging Face Hub, whose Parquet files are downloaded once. `config` chooses among
+    /// several versions of the dataset. The other arguments are those of `csv`.
+    "hub_dataset(name, split, label = \"label\", config = none, revision = \"main\", categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none)" =>
+        |args| {
+            let word = |one: Setting| match one.string()? {
+                word if is_word(&word) => Ok(word),
+                _ => Err(one.must_be(Code::Range, "one word, such as `\"train\"`")),
+            };
+            let ([name, revision], config) = (hub_address(args)?, args.get("config").optional(word)?);
+            let split = HubSplit { name, revision, config, split: word(args.get("split"))? };
+            table(args, TableFormat::Parquet, Located::new(DataFile::Hub(split.into()), &args.get("name").term.span))
+        },
     /// A table in JSON Lines, or a JSON list of objects. The arguments are those of `csv`. If `text` and `label` are
     /// lists of words and of their tags, the task is `tag`.
     "jsonl(file, label, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none, encoding = none)" =>
-        |args| table(args, TableFormat::JsonLines),
+        |args| table(args, TableFormat::JsonLines, args.file("file")?),
     /// A workbook in xlsx, xlsb, xls or ods. Without `sheet`, it is the one that has the label. The other arguments are
     /// those of `csv`.
     "excel(file, label, sheet = none, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none, decimal = none, header = none)" =>
-        |args| table(args, TableFormat::Excel),
+        |args| table(args, TableFormat::Excel, args.file("file")?),
     /// Sentences with a word and its tag on each line. `field` is the column of the tags, counted from 0, and is the
     /// last by default. `context` is that of the longest sentence by default.
     "conll(file, tokenizer = none, context = none, field = none, encoding = none)" => |args| {
@@ -319,7 +332,7 @@ fn encoding(name: Setting) -> Result<TextEncoding> {
     encoding_named(name.text()?).ok_or_else(refuse)
 }
 
-fn table(args: &Arguments, format: TableFormat) -> Result<Value> {
+fn table(args: &Arguments, format: TableFormat, file: Located<DataFile>) -> Result<Value> {
     let mut options = TableOptions {
         text: args.get("text").optional(Setting::string)?,
         context: args.get("context").optional(context)?,
@@ -337,12 +350,11 @@ fn table(args: &Arguments, format: TableFormat) -> Result<Value> {
     if let TableFormat::Csv | TableFormat::JsonLines = format {
         options.encoding = args.get("encoding").optional(encoding)?;
     }
-    let (mut file, label) = (args.file("file")?, args.get("label").per_head(label_columns)?);
+    let label = args.get("label").per_head(label_columns)?;
     match format {
         TableFormat::Csv => options.quotes = args.get("quotes").optional(Setting::boolean)?,
         TableFormat::Excel => options.sheet = args.get("sheet").optional(Setting::string)?,
-        TableFormat::Parquet => file = file.map(as_pattern),
-        TableFormat::JsonLines | TableFormat::Conll => {}
+        TableFormat::Parquet | TableFormat::JsonLines | TableFormat::Conll => {}
     }
     source(DataSource::Table { format, file, label, options: options.into() })
 }

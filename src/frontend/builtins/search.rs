@@ -52,17 +52,25 @@ pub const SEARCH: &[BuiltinEntry] = builtins! {
 };
 
 fn hub(args: &Arguments) -> Result<Value> {
+    let [name, revision] = hub_address(args)?;
+    Ok(Value::Start(Start::Hub { name, revision }))
+}
+
+/// Tells whether a name is safe in a path and in an address.
+pub fn is_word(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+/// Reads the `name` and the `revision` of something on the Hugging Face Hub.
+pub fn hub_address(args: &Arguments) -> Result<[String; 2]> {
     let (name, revision) = (args.get("name").text()?, args.get("revision").text()?);
-    let is_word = |part: &str| {
-        part.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-    };
     if !name.split_once('/').is_some_and(|(owner, model)| is_word(owner) && is_word(model)) {
         return Err(args.get("name").must_be(Code::Range, "`\"owner/name\"`, such as `\"timm/resnet18.a1_in1k\"`"));
     } else if !revision.split('/').all(is_word) {
         return Err(args.get("revision").must_be(Code::Range, "the name of a branch or a tag, or a commit"));
     }
-    Ok(Value::Start(Start::Hub { name: name.into(), revision: revision.into() }))
+    Ok([name.into(), revision.into()])
 }
 
 fn best(args: &Arguments) -> Result<Value> {

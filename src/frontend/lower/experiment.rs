@@ -65,7 +65,8 @@ impl SearchSpaces {
             .first()
             .filter(|_| search.is_some())
             .and_then(|first| Fields::of(evaluator, first).read("seed", |seed| seed.seed()));
-        let decides = search.is_none() && (has_starts || versions.iter().any(|version| version.outline.writes("stop")));
+        let writes = |field| versions.iter().any(|version| version.outline.writes(field));
+        let decides = search.is_none() && (has_starts || writes("stop") || writes("refit"));
         let left_out = points.iter().enumerate().filter(|(_, point)| decides && !point.wanted);
         let left_out: Vec<_> = left_out
             .filter_map(|(number, point)| Some((number, builder.make(&mut Fields::of(evaluator, point), point)?)))

@@ -14,12 +14,18 @@ pub struct Fields<'a, 'w> {
     frame: FrameOwner,
     /// The errors, warnings and notes that reading has found so far.
     pub diagnostics: Vec<Diagnostic>,
+    /// Whether they are read for the trial of `refit`, in which those of [`NEEDING_VAL`] have their defaults.
+    pub is_refit: bool,
 }
+
+/// The fields that act through the validation split, or that only say what the trials which have one do.
+pub const NEEDING_VAL: [&str; 5] = ["select", "keep", "eval_every", "stop", "refit"];
 
 impl<'a, 'w> Fields<'a, 'w> {
     pub fn of(evaluator: &'a mut Evaluator<'w>, point: &'a GridPoint) -> Self {
         evaluator.restart();
-        Self { evaluator, outline: &point.version.outline, frame: point.fields(), diagnostics: Vec::new() }
+        let outline = &point.version.outline;
+        Self { evaluator, outline, frame: point.fields(), diagnostics: Vec::new(), is_refit: false }
     }
 
     /// Records an error among the diagnostics, and gives `None` in its place.
@@ -60,7 +66,8 @@ impl<'a, 'w> Fields<'a, 'w> {
 
     fn term(&mut self, name: &str) -> Result<Term> {
         let here = &self.outline.name.span;
-        let term = match self.frame.scope().candidates(name).next().filter(|_| self.outline.sets(name)) {
+        let is_set = self.outline.sets(name) && !(self.is_refit && NEEDING_VAL.contains(&name));
+        let term = match self.frame.scope().candidates(name).next().filter(|_| is_set) {
             Some(candidate) => self.evaluator.term_of(candidate, here)?,
             None => {
                 let default = schema::find(EXPERIMENT, name).and_then(schema::Field::default_value);

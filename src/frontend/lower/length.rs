@@ -50,7 +50,7 @@ impl LengthFields {
             length: steps?.transpose().map_or_else(by_epochs, |steps| steps.map(Period::Steps)),
             eval_every: eval_every?,
             keep_best,
-            search: search?.transpose(),
+            search: search?.transpose().filter(|_| !fields.is_refit),
             stop,
         })
     }

@@ -8,7 +8,7 @@ use super::grid::GridPoint;
 use super::input_shape::input_shape;
 use super::length::LengthFields;
 use super::networks::{BuiltNetwork, NetworkCache};
-use super::objective::ObjectiveFields;
+use super::objective::{ObjectiveFields, hold_out};
 use super::trained;
 use super::training::TrainingFields;
 use super::trial_code::{self, CodeCache, DeclaredCode};
@@ -18,8 +18,8 @@ use crate::frontend::lints::data::data_lints;
 use crate::frontend::lints::precheck;
 use crate::ir::model::Graph;
 use crate::spec::{
-    Data, Dataset, Device, DeviceKind, Located, PerHead, Pipeline, Place, Pretrained, Select, Shape, Start, Task,
-    Training, Trial,
+    Data, Dataset, Device, DeviceKind, Holdout, Located, PerHead, Pipeline, Place, Pretrained, Select, Shape, Start,
+    Task, Training, Trial,
 };
 
 /// A trial, and the settings that are decided for its experiment as a whole.
@@ -83,8 +83,10 @@ impl TrialBuilder {
         let objective_fields = ObjectiveFields::read(fields);
         let length = LengthFields::read(fields);
         let written = TrainingFields::read(fields);
+        let refits = fields.read("refit", |setting| setting.boolean());
         if let (Some(length), Some(axis)) = (&length, &point.distribution)
             && length.search.is_none()
+            && !fields.is_refit
         {
             let error = Diagnostic::error(Code::Search, "a distribution is an axis only under `search`").at(axis);
             fields.diagnostics.push(error.help("add `search = random(20)`, or list the values"));
@@ -129,6 +131,10 @@ impl TrialBuilder {
         };
         let training = Training { pretrained, ..training };
         let warnings = fields.diagnostics.iter().filter(|found| found.severity == Severity::Warning).cloned().collect();
+        let refit = match refits? {
+            Located { value: true, span } => Some(Box::new(self.refit(fields, point, &data, &span)?)),
+            _ => None,
+        };
         let shares = point.shares.clone();
         let trial = Trial {
             axes,
@@ -141,8 +147,28 @@ impl TrialBuilder {
             exclusive: false,
             batch_span,
             warnings,
+            refit,
         };
         Some(TrialDraft { trial, select, select_span: objective_fields.select_span(), exclusive: exclusive?.value })
+    }
+
+    /// Makes the trial of the same `point` whose `data` holds out no validation split.
+    fn refit(&mut self, fields: &mut Fields, point: &GridPoint, data: &Data, span: &Span) -> Option<Trial<Graph>> {
+        let refuse = |message: &str, help: String| Diagnostic::error(Code::Field, message).at(span).help(help);
+        fields.keep(match data.dataset.val.as_deref() {
+            None => Err(refuse("`refit` needs a `val` split, and the data has none", hold_out(data))),
+            Some(Holdout::Source(_)) => Err(refuse(
+                "`refit` cannot join `train` and `val`, because each has a source of its own",
+                "give all of those samples as `train`, and hold some out, as with `val = 0.1`".into(),
+            )),
+            Some(_) => Ok(()),
+        })?;
+        let mut own = Fields::of(fields.evaluator, point);
+        own.is_refit = true;
+        let draft = self.make(&mut own, point);
+        let errors = own.diagnostics.into_iter().filter(Diagnostic::is_error);
+        fields.diagnostics.extend(errors.map(|error| error.label(span, "this trains without a `val` split")));
+        Some(draft?.trial)
     }
 
     fn pretrained(&mut self, fields: &mut Fields, start: &Located<Start>) -> Option<Arc<Pretrained>> {
@@ -158,7 +184,8 @@ impl TrialBuilder {
         let Located { value, span } = fields.read("data", kind!(Dataset, "a dataset"))?;
         let blamed =
             |errors: Vec<Diagnostic>| fields.diagnostics.extend(errors.into_iter().map(|error| error.blame(&span)));
-        let dataset = value.lower().map_err(blamed).ok()?;
+        let mut dataset = value.lower().map_err(blamed).ok()?;
+        dataset.val.take_if(|_| fields.is_refit);
         self.describe(fields, &value.name.text, Located::new(dataset, &span))
     }
 

@@ -61,9 +61,12 @@ pub const EXPERIMENT: &[Field] = fields! {
     /// Decides the initial weights, the order of the samples, augmentation, dropout and the points of a `search`.
     seed => Some("0"),
     /// The metric that decides which trial is best, averaged over the axes `seed` and `fold`. `none` is the highest
-    /// `val_accuracy` for `classify` without heads, `val_iou` for `segment` and `val_f1` for `tag`; otherwise it is the lowest `val_loss`, or a metric that all trials
-    /// have if their losses differ.
+    /// `val_accuracy` for `classify` without heads, `val_iou` for `segment` and `val_f1` for `tag`; otherwise it is the
+    /// lowest `val_loss`, or a metric that all trials have if their losses differ.
     select => Some("none"),
+    /// Whether the winning setting is then trained again, on `train` and `val` together. The experiment's name then
+    /// stands for that model.
+    refit => Some("false"),
     /// The device to train on, or a way to use several, such as `data_parallel(…)`.
     place => Some("auto"),
     /// Whether a result counts only for this hardware and number of threads, so that times can be compared. `none` is

@@ -4,15 +4,15 @@
 mod declarations;
 mod pins;
 
-use super::eval::Evaluator;
-use super::lower::fields::Fields;
+use super::eval::{Evaluator, REPLACE};
+use super::lower::fields::{Fields, NEEDING_VAL};
 use super::lower::grid::{Grid, GridPoint};
 use super::lower::search_space::SearchSpaces;
 use super::resolve::{Definition, DefinitionKind, schema};
 use super::syntax::{self, Name};
 use super::{World, secrets};
 use crate::ir::model::Graph;
-use crate::record::VARIANT;
+use crate::record::{REFIT, VARIANT};
 use crate::spec::{Device, DeviceKind, Place, ServerOptions, Stop, Trial};
 use declarations::{Declarations, SpecText, block};
 use pins::Pinning;
@@ -59,12 +59,15 @@ fn experiment<N>(
 ) -> String {
     let outline = &point.version.outline;
     let is_halved = matches!(trial.training.stop.as_deref(), Some(Stop::Asha { .. }));
-    let decided = [
+    let is_refit = trial.axes.contains_key(REFIT[0]);
+    let mut decided = vec![
         ("search", Some(None)),
-        ("stop", is_halved.then(|| halt.map(|epochs| format!("after({epochs})")))),
+        ("stop", (is_halved || is_refit).then(|| halt.map(|epochs| format!("after({epochs})")))),
         ("place", outline.device.map(|_| Some(place(&trial.place)))),
         ("exclusive", trial.exclusive.then(|| Some("true".into()))),
+        ("refit", Some(None)),
     ];
+    decided.extend(NEEDING_VAL.iter().filter(|_| is_refit).map(|&name| (name, Some(None))));
     let is_left = |name: &Name| decided.iter().all(|(field, value)| **field != *name.text || value.is_none());
     // A definition with the name of an axis replaces arguments in its values.
     let (wrappers, definitions): (Vec<&Definition>, Vec<_>) =
@@ -94,6 +97,15 @@ fn experiment<N>(
         }
         if fields.iter().chain(&grid).flatten().count() == before {
             break;
+        }
+    }
+    if is_refit {
+        let without_val = |data: &str| format!("{REPLACE}({data}, val = none)");
+        for line in fields.iter_mut().flatten().filter(|line| line.starts_with("data = ")) {
+            *line = format!("data = {}", without_val(&line["data = ".len()..]));
+        }
+        for line in grid.iter_mut().flatten().filter(|line| line.starts_with("data = [")) {
+            *line = format!("data = [{}]", without_val(&line["data = [".len()..line.len() - 1]));
         }
     }
     let variant = point.version.variant.iter().filter(|_| file.reads_variant());

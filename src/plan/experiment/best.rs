@@ -12,8 +12,8 @@ use crate::spec::Digest;
 impl ExperimentState {
     /// Chooses the best trial, once. Returns `None` until all trials have their results.
     pub fn decide_best(&mut self, context: &mut StudyContext) -> Option<BestChoice> {
-        if self.choice.is_none() && self.is_decided {
-            let is_made = self.groups.iter().all(|group| !matches!(self.score(context, group.last()), Score::Awaited));
+        if self.choice.is_none() && !self.is_open() {
+            let is_made = self.has_all_results(context);
             let needs = ids(self.groups.iter().flat_map(RepeatGroup::last));
             let best = match is_made {
                 true => self.best(context),
@@ -30,7 +30,17 @@ impl ExperimentState {
         self.choice.clone()
     }
 
-    fn best(&self, context: &mut StudyContext) -> Best {
+    pub(super) fn has_all_results(&self, context: &mut StudyContext) -> bool {
+        self.groups.iter().all(|group| match group.is_refit() {
+            true => group
+                .last()
+                .all(|segment| context.source.result(&segment.id).is_some() || segment.start_error().is_some()),
+            false => !matches!(self.score(context, group.last()), Score::Awaited),
+        })
+    }
+
+    /// Finds the trial that `refit` has added, or else the best one.
+    pub(super) fn best(&self, context: &mut StudyContext) -> Best {
         let (name, segments) = (&self.name, self.last_segments());
         let stored = |segment: &&Arc<Segment>| Some((segment.id.clone(), context.source.result(&segment.id)?.clone()));
         let results: HashMap<_, _> = segments.iter().filter_map(stored).collect();
@@ -40,12 +50,17 @@ impl ExperimentState {
             return Best::None(format!("the best trial of `{name}` is unknown, because its trial {id} has failed"));
         }
         let trials = segments.iter().map(|segment| segment.run_entry()).collect();
-        let best = Run { trials, ..self.run() }.best(&results).or((segments.len() == 1).then_some(0));
+        let run = Run { trials, ..self.run() };
+        let best = match self.groups.last().is_some_and(RepeatGroup::is_refit) {
+            true => run.refit().map(|_| segments.len() - 1),
+            false => run.best(&results).or((segments.len() == 1).then_some(0)),
+        };
         let metric = self.select.as_ref().map_or("result", |select| &select.metric);
         let why = match best.map(|at| (segments[at], &results[&segments[at].id].weights_hash)) {
             Some((segment, Some(weights))) => {
                 return Best::Found(Arc::clone(segment), Digest::of(&(&segment.id, weights)));
             }
+            _ if run.refit().is_some() => "the trial of `refit` has diverged".into(),
             _ if segments.is_empty() => "`--where` leaves none that is stored".into(),
             _ if results.values().all(|result| result.status == Status::Diverged) => "each has diverged".into(),
             _ => format!("none has a `{metric}` with every seed and fold"),

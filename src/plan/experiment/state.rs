@@ -9,7 +9,7 @@ use crate::ir::model::Graph;
 use crate::plan::context::{Decision, StudyContext};
 use crate::plan::search::{self, Searcher};
 use crate::plan::{Segment, SegmentStatus, StudyStep, TrialKey};
-use crate::record::{Run, RunEntry, TrialId, without_repeats};
+use crate::record::{REFIT, Run, RunEntry, TrialId, without_repeats};
 use crate::spec::{Digest, Experiment, Select, Stop, Trial};
 
 /// A trial that has no segment yet, with whether `--where` lets it through.
@@ -86,14 +86,20 @@ pub struct ExperimentState {
     pub(super) key: Option<Digest>,
     decisions: usize,
     pub(super) has_begun: bool,
-    /// Whether no decision is left that could add a trial or promote one.
-    pub is_decided: bool,
+    /// Whether ASHA and TPE have no decision left that could add a trial or promote one.
+    pub(super) is_decided: bool,
+    /// Whether `refit` is still to add its trial.
+    pub(super) awaits_refit: bool,
     pub(super) choice: Option<BestChoice>,
 }
 
 impl RepeatGroup {
     pub fn stop(&self) -> Option<Stop> {
         self.segments[0][0].key.trial.training.stop.as_deref().copied()
+    }
+
+    pub fn is_refit(&self) -> bool {
+        self.segments[0][0].key.trial.axes.contains_key(REFIT[0])
     }
 
     pub fn last(&self) -> impl Iterator<Item = &Arc<Segment>> {
@@ -127,11 +133,17 @@ impl ExperimentState {
             is_asked,
             sources: sources.into_iter().map(String::from).collect(),
             select,
+            awaits_refit: candidates.iter().any(|(trial, _)| trial.refit.is_some()),
             candidates,
             is_searched: search.is_some(),
             tpe,
             ..Self::default()
         }
+    }
+
+    /// Whether a decision is left that could add a trial or promote one.
+    pub fn is_open(&self) -> bool {
+        !self.is_decided || self.awaits_refit
     }
 
     /// Adds a decision that reads the results of `needs`, and returns its id.
@@ -158,6 +170,19 @@ impl ExperimentState {
         guess: Option<&str>,
         called_for_by: Option<&str>,
     ) {
+        self.add_trials_until(context, choices, candidates, guess, called_for_by, |trial| segment_end(trial, 0));
+    }
+
+    /// Like [`Self::add_trials`], with the update at which each segment is to `end`.
+    pub(super) fn add_trials_until(
+        &mut self,
+        context: &mut StudyContext,
+        choices: &BestChoices,
+        candidates: &[Candidate],
+        guess: Option<&str>,
+        called_for_by: Option<&str>,
+        end: impl Fn(&Trial<Graph>) -> usize,
+    ) {
         let absent = |name: &str| BestChoice {
             best: Best::None(format!("`--where` leaves no trial of `{name}`")),
             decision: None,
@@ -175,7 +200,7 @@ impl ExperimentState {
                 Some(Best::None(_)) | None => (None, trial.pretrained_origin()),
             };
             let data = context.source.keys(&trial.data);
-            let key = TrialKey { trial: Arc::clone(trial), data, origin, end: segment_end(trial, 0) };
+            let key = TrialKey { trial: Arc::clone(trial), data, origin, end: end(trial) };
             let status = match best {
                 _ if !is_wanted => SegmentStatus::LeftOut,
                 Some(Best::None(cause)) => SegmentStatus::Blocked(cause.clone()),
@@ -246,7 +271,7 @@ impl ExperimentState {
             select: self.select.clone(),
             trials: trials.into_iter().filter_map(entry).collect(),
             key: self.key.map(TrialId::from),
-            is_open: !self.is_decided,
+            is_open: self.is_open(),
             ..Run::default()
         }
     }

@@ -156,7 +156,7 @@ pub fn mapped_runs(
     tokens: usize,
     check: impl Fn(&LoadedValues) -> Result<()> + 'static,
 ) -> Result<Contents> {
-    const KIND: &str = "next tokens";
+    const KIND: &str = "next-tokens";
     let (context, vocabulary) = (mapped.shape.elements(), mapped.shape.vocabulary().unwrap_or(0));
     let count = count_runs(file, tokens, context)?;
     mapped.len = count * context;

@@ -16,7 +16,7 @@ use crate::data::formats::tables::clean;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::spec::{DataFile, Digest, Located};
 
-const KIND: &str = "embedded images";
+const KIND: &str = "parquet-images";
 const ROWS_AT_ONCE: usize = 64;
 
 pub fn holds_files(leaf: &ColumnDescriptor) -> bool {

@@ -1,0 +1,51 @@
+//! The decision of `refit`: trains the winning setting again, on the training and the validation split together.
+
+use std::sync::Arc;
+
+use super::state::{Best, BestChoices, ExperimentState, RepeatGroup, ids};
+use crate::plan::Segment;
+use crate::plan::context::StudyContext;
+use crate::record::REFIT;
+
+impl ExperimentState {
+    /// Adds the trial of `refit`, once all others have their results.
+    pub(super) fn decide_refit(&mut self, context: &mut StudyContext, choices: &BestChoices) {
+        let is_made = self.has_all_results(context);
+        if !is_made && !context.guesses {
+            return;
+        }
+        self.awaits_refit = false;
+        let winner = match is_made.then(|| self.best(context)) {
+            Some(Best::Found(best, _)) => {
+                self.groups.iter().find(|group| group.last().any(|own| Arc::ptr_eq(own, &best)))
+            }
+            Some(_) => None,
+            None => self.groups.first(),
+        };
+        let Some(winner) = winner else { return };
+        // The first seed is taken, and not the luckiest.
+        let first = &winner.segments[0][0].key.trial;
+        let mut axes = first.axes.clone();
+        axes.shift_remove("fold");
+        axes.insert(REFIT[0].into(), REFIT[1].into());
+        let number = self.last_segments().last().map_or(0, |last| last.key.trial.number + 1);
+        let Some(trial) = first.refitted(axes, number) else { return };
+        let end = trial.training.end_after(kept_epochs(context, winner).unwrap_or(usize::MAX));
+
+        let needs = ids(self.groups.iter().flat_map(RepeatGroup::last));
+        let decision = self.add_decision(context, "the winning setting is refitted".into(), needs, is_made);
+        let guess = (!is_made).then_some("refit");
+        self.add_trials_until(context, choices, &[(Arc::new(trial), true)], guess, Some(&decision), |_| end);
+    }
+}
+
+/// The mean number of epochs that the group's weights are from, unless all of them are from the last update.
+fn kept_epochs(context: &mut StudyContext, group: &RepeatGroup) -> Option<usize> {
+    let kept = |segment: &Arc<Segment>| {
+        let (step, training) = (context.source.result(&segment.id)?.kept_step, &segment.key.trial.training);
+        Some((step as f64 / training.updates_per_epoch() as f64, step < training.updates))
+    };
+    let all = Vec::from_iter(group.last().filter_map(kept));
+    let mean = all.iter().map(|(epochs, _)| epochs).sum::<f64>() / all.len() as f64;
+    all.iter().any(|&(_, is_early)| is_early).then(|| (mean.round() as usize).max(1))
+}
