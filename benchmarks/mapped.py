@@ -66,7 +66,13 @@ def mapped(args: argparse.Namespace, scratch: Path) -> None:
     count = int(args.gigabytes * 1e9) // PIECE
     images = count * PIECE // (4 * 64 * 64)
     cases = [
-        ("tokens", 'train = tokens("x", 256, 2048), val = 0.0001', "embedding(8) -> dense(classes)", "", bytes(range(8))),
+        (
+            "tokens",
+            'train = tokens("x", 256, 2048), val = 0.0001',
+            "embedding(8) -> dense(classes)",
+            "",
+            bytes(range(8)),
+        ),
         ("array", 'train = npy("x", "y"), val = 0.01', "flatten -> dense(classes)", "<f4", bytes(range(0x3C, 0x40))),
     ]
     write_npy(scratch / "y", "|u1", (images,), [images], bytes(range(10)))
@@ -100,7 +106,13 @@ def windows(args: argparse.Namespace, scratch: Path) -> None:
 def tokenising(args: argparse.Namespace, scratch: Path) -> None:
     write_line(scratch, 100_000_000)
     time.sleep(3)
-    command = [args.exp, "run", write_spec(scratch / "a.exp", TEXT.replace("}", ", val = 0.001 }", 1)), "--set", "steps=1"]
+    command = [
+        args.exp,
+        "run",
+        write_spec(scratch / "a.exp", TEXT.replace("}", ", val = 0.001 }", 1)),
+        "--set",
+        "steps=1",
+    ]
     for what in ("100 MB of text", "the same again"):
         own = usage(scratch, *command)
         cores = own.cpu_seconds / own.seconds

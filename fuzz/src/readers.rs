@@ -21,7 +21,10 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use diagnostic::{Origin, Source, Span};
-use spec::{Clip, ListOptions, LogMel, PairedFiles, SeriesWindow, TableOptions, Cache, DataFile, DataSource, Dataset, Located, Normalize, PerHead, TableFormat, Task};
+use spec::{
+    Cache, Clip, DataFile, DataSource, Dataset, ListOptions, Located, LogMel, Normalize, PairedFiles, PerHead,
+    SeriesWindow, TableFormat, TableOptions, Task,
+};
 
 /// An input has a few kilobytes. Deflate makes up to a thousand of each, and a byte may become an `f64`.
 const MOST_BYTES: usize = 256 << 20;
@@ -48,7 +51,14 @@ static ALLOCATOR: Bounded = Bounded(AtomicUsize::new(0));
 
 /// The working folder is a scratch folder of `fuzz/run`, and has the cache too.
 static READER: LazyLock<String> = LazyLock::new(|| {
-    for (name, pixel) in [("a.png", 1), ("b.png", 2), ("more/b.png", 3), ("more/7.png", 4), ("../photos/a.png", 5), ("../photos/b.png", 6)] {
+    for (name, pixel) in [
+        ("a.png", 1),
+        ("b.png", 2),
+        ("more/b.png", 3),
+        ("more/7.png", 4),
+        ("../photos/a.png", 5),
+        ("../photos/b.png", 6),
+    ] {
         let path = Path::new("images").join(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         image::save_buffer(path, &[pixel], 1, 1, image::ColorType::L8).unwrap();
@@ -70,7 +80,8 @@ fn dataset(first: &[u8], second: Option<&[u8]>) -> Dataset {
         "conll" => TableFormat::Conll,
         _ => TableFormat::Csv,
     };
-    let has_words = format == TableFormat::Conll || (format == TableFormat::JsonLines && first.starts_with(b"{\"words"));
+    let has_words =
+        format == TableFormat::Conll || (format == TableFormat::JsonLines && first.starts_with(b"{\"words"));
     let table = |file| DataSource::Table {
         format,
         file,
@@ -84,7 +95,9 @@ fn dataset(first: &[u8], second: Option<&[u8]>) -> Dataset {
     }
     let train = match reader {
         "idx" => DataSource::Idx { labels: PerHead::All(other.unwrap_or(own.clone())), images: own },
-        "npy" => DataSource::Npy { inputs: PerHead::All(own), labels: other.map(PerHead::All), labels_are_images: false },
+        "npy" => {
+            DataSource::Npy { inputs: PerHead::All(own), labels: other.map(PerHead::All), labels_are_images: false }
+        }
         "cifar" => DataSource::Cifar { files: vec![own], test: false },
         "csv" | "jsonl" | "excel" | "conll" | "series" => {
             test = other.map(|file| Located::new(spec::Holdout::Source(table(file)), span));
@@ -99,7 +112,11 @@ fn dataset(first: &[u8], second: Option<&[u8]>) -> Dataset {
             file("masks/a.png", first);
             file("masks/b.png", second.unwrap_or(first));
             let options = ListOptions { paired: Some(PairedFiles::Masks { ignore: None }), ..Default::default() };
-            DataSource::Images { folder: folder("photos"), labels: Some(PerHead::All(folder("masks"))), options: options.into() }
+            DataSource::Images {
+                folder: folder("photos"),
+                labels: Some(PerHead::All(folder("masks"))),
+                options: options.into(),
+            }
         }
         "audio" => {
             file("sounds/a/a.wav", first);

@@ -2,6 +2,8 @@
 
 use std::f64::consts::TAU;
 
+use indexmap::IndexSet;
+
 use crate::random::Key;
 
 /// A path relative to the spec, and the file's bytes.
@@ -50,7 +52,7 @@ pub fn ratings() -> ExampleFile {
 
 /// Sentences that name days and places.
 pub fn tags() -> ExampleFile {
-    let (mut text, mut draw) = (String::new(), draws());
+    let (mut sentences, mut draw) = (IndexSet::new(), draws());
     let places = ["Oslo", "Lima", "New York", "Hong Kong", "Cairo", "Cape Town", "Buenos Aires", "Delhi"];
     let days = ["Monday", "next Friday", "Sunday", "last Tuesday", "New Year"];
     for _ in 0..300 {
@@ -63,6 +65,7 @@ pub fn tags() -> ExampleFile {
             (pick(&["before", "after"], draw()), ""),
             (pick(&days, draw()), "DATE"),
         ];
+        let mut text = String::new();
         for (words, kind) in parts {
             for (at, word) in words.split(' ').enumerate() {
                 let start = if kind.is_empty() {
@@ -75,9 +78,9 @@ pub fn tags() -> ExampleFile {
                 text += &format!("{word}\t{start}{kind}\n");
             }
         }
-        text.push('\n');
+        sentences.insert(text);
     }
-    ("example-tags.conll".into(), text.into())
+    ("example-tags.conll".into(), Vec::from_iter(sentences).join("\n").into())
 }
 
 /// Noisy tones that fall, stay or rise, as WAV files in a folder for each class.

@@ -247,8 +247,12 @@ impl TrialRunner<'_> {
             tokenizer: None,
         };
         let Some(store) = self.store else { return Ok(provenance) };
-        let nothing = TrainedOn::default().to_bytes();
-        let own = store.put_attachment(if trial.training.updates > 0 { data.record() } else { &nothing })?;
+        let nothing = TrainedOn::default().into_words();
+        let own = store.put_attachment(if trial.training.updates > 0 {
+            data.record()
+        } else {
+            bytemuck::cast_slice(&nothing)
+        })?;
         let mut trained_on = IndexSet::<_>::from_iter([own].into_iter().chain(trial.data.dataset.seen.iter().copied()));
         if let Some(source) = &segment.source {
             match store.result(&source.id).ok().flatten().and_then(|result| result.provenance) {

@@ -5,7 +5,7 @@ use image::GrayImage;
 use crate::cases::{png, speckles};
 use crate::support::{Project, column, samples_named};
 
-const SPEC: &str = "dataset d { train = images(\"photos\", labels = masks(\"masks\")) }
+const SPEC: &str = "dataset d { train = images(\"photos\", labels = masks(\"masks\")), val = none }
 experiment e { data = d, model = conv(classes, 3, pad = 1), batch = 2, epochs = 2 }";
 
 fn with_photos() -> Project {

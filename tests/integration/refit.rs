@@ -49,12 +49,12 @@ fn it_stops_at_the_epoch_that_the_winner_kept() {
 
 #[test]
 fn it_follows_folds_and_searches() {
-    let project = Project::with(SPEC);
-    for flags in [
-        "--set data=figures(val=kfold(2,fold)) --grid fold=[0,1]",
-        "--set search=tpe(3) --grid lr=log_uniform(0.01,0.3)",
-        "--set stop=asha(1,2)",
-    ] {
+    let project = Project::with(
+        &SPEC
+            .replace("data = figures,", "data = figures(val = kfold(3, fold)),")
+            .replace("seed = [3, 4]", "fold = [0, 1]"),
+    );
+    for flags in ["", "--set search=tpe(3) --grid lr=log_uniform(0.01,0.3)", "--set stop=asha(1,2)"] {
         let rows = project.json(&format!("run a.exp e {flags}"));
         assert_eq!(last(&rows)["axes"]["trained on"], "train + val", "{flags}");
         assert_named(&project, &last(&rows)["trial"]);

@@ -50,7 +50,9 @@ fn tokens_train_as_the_text_that_they_are_from() {
     let text = learned("text(\"t.txt\", 5, \"tokenizer.json\")");
     assert_eq!(learned("tokens(\"t.bin\", 5, 24)"), text);
     assert_ne!(learned("tokens(\"t.bin\", 5, 24, random_offsets = true)"), text);
-    project.learning("train = tokens(\"t.bin\", 5, 20), val = none", "embedding(4) -> dense(classes)").refuses("23");
+    project
+        .learning("train = tokens(\"t.bin\", 5, 20), val = none", "embedding(4) -> dense(classes)")
+        .refuses("has the id 21 at index 5");
 }
 
 #[test]

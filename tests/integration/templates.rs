@@ -35,7 +35,7 @@ fn each_beats_its_baseline_and_is_drawn_reported_and_exported() {
         assert!(ours < 0.6 * guessed, "{kind}: an error of {ours}, and {guessed} by guessing");
 
         let id = best["trial"].as_str().unwrap();
-        let evaluated = project.json(&format!("eval {id} a.exp --split val"));
+        let evaluated = project.json(&format!("eval {id} a.exp tune --split val"));
         assert_eq!(evaluated[0]["metrics"][&metric], best["metrics"][&metric], "{kind}: {evaluated}");
         project.exp("export tune --to a.onnx").succeeded();
         project.exp("report --to a.html").succeeded();

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Train on each kind of sample, and hold the metrics against scikit-learn and seqeval, and the spectrogram against librosa.
+"""Train on each kind of sample, and hold the metrics against scikit-learn and seqeval, and log_mel against librosa.
 
 Each metric is computed again from what `exp predict` gives, and each exported model runs in onnxruntime.
 """
@@ -79,7 +79,9 @@ def several_labels(project: Project) -> Iterator[Finding]:
     asked = "metrics = [f1, auc, average_precision, recall], loss = bce(pos_weight = 2)"
     result, y = trained(project, data, MLP, asked), has[300:]
     p = probabilities(project.call("predict", "e", "test.csv"), names)
-    loss = F.binary_cross_entropy_with_logits(torch.tensor(p).logit(), torch.tensor(y * 1.0), pos_weight=torch.tensor(2))
+    loss = F.binary_cross_entropy_with_logits(
+        torch.tensor(p).logit(), torch.tensor(y * 1.0), pos_weight=torch.tensor(2)
+    )
     expected = {
         "accuracy": metrics.accuracy_score(y, p > 0.5),
         "f1": metrics.f1_score(y, p > 0.5, average="macro"),
@@ -109,8 +111,12 @@ def masks(project: Project) -> Iterator[Finding]:
     for split, part in [("train", slice(40)), ("test", slice(40, None))]:
         save(project, f"{split}/in", x[part])
         save(project, f"{split}/out", y[part])
-    data = [f'{split} = images("{split}/in", labels = masks("{split}/out", ignore = 255))' for split in ("train", "test")]
-    result = trained(project, ", ".join(data), "conv(4, 3, pad = 1) -> relu -> conv(classes, 1)", "metrics = [iou, dice]")
+    data = [
+        f'{split} = images("{split}/in", labels = masks("{split}/out", ignore = 255))' for split in ("train", "test")
+    ]
+    result = trained(
+        project, ", ".join(data), "conv(4, 3, pad = 1) -> relu -> conv(classes, 1)", "metrics = [iou, dice]"
+    )
     guess, y = predicted_images(project), y[40:]
     model = session(project)
     logits = model.run(None, {model.get_inputs()[0].name: x[40:].transpose(0, 3, 1, 2).astype("f4") / 255})[0]

@@ -23,7 +23,7 @@ pub struct PreparedData {
     pub legend: Legend,
     /// This is the text of the `tokenizer.json`, which is stored with the result.
     pub tokenizer: Option<Arc<str>>,
-    pub(in crate::data) record: Arc<OnceLock<Vec<u8>>>,
+    pub(in crate::data) record: Arc<OnceLock<Vec<u64>>>,
     /// These are the scalings of a trained model, or of targets that are images. Any other is worked out when needed.
     pub(in crate::data) scalings: Vec<TargetScaling>,
     pub(in crate::data) columns: Vec<ColumnFacts>,
@@ -48,7 +48,7 @@ impl PreparedData {
 
     /// Returns the fingerprints of the training split, as a stored [`TrainedOn`].
     pub fn record(&self) -> &[u8] {
-        self.record.get_or_init(|| self.train.trained_on().to_bytes())
+        bytemuck::cast_slice(self.record.get_or_init(|| self.train.trained_on().into_words()))
     }
 
     pub fn evaluation_digest(&self) -> Digest {

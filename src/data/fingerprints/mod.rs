@@ -75,37 +75,45 @@ impl Fingerprints {
 
     /// Returns all keys of these samples.
     pub fn set_of(&self, members: &[u32]) -> KeySet {
-        let is_member = self.flags(members);
-        let aliases = self.other_keys().filter(|&(sample, _)| is_member[sample as usize]).map(|(_, key)| key);
-        members.iter().map(|&member| self.keys[member as usize]).chain(aliases).collect()
+        self.keys_of(&self.flags(members)).map(|(_, key)| key).collect()
+    }
+
+    /// Yields each key of the samples that are chosen, with its sample.
+    fn keys_of(&self, is_chosen: &[bool]) -> impl Iterator<Item = (u32, u64)> {
+        let all = (0..).zip(self.keys.iter().copied()).chain(self.other_keys());
+        all.filter(|&(sample, _)| is_chosen[sample as usize])
     }
 
     /// Tells for each sample whether the `set` has any of its keys.
     pub fn found_in(&self, set: &KeySet) -> Vec<bool> {
-        let mut is_found = Vec::from_iter(self.keys.iter().map(|key| set.contains(key)));
-        for (sample, _) in self.other_keys().filter(|(_, key)| set.contains(key)) {
+        self.found_by(|key| set.contains(key))
+    }
+
+    fn found_by(&self, is_known: impl Fn(&u64) -> bool) -> Vec<bool> {
+        let mut is_found = Vec::from_iter(self.keys.iter().map(&is_known));
+        for (sample, _) in self.other_keys().filter(|(_, key)| is_known(key)) {
             is_found[sample as usize] = true;
         }
         is_found
     }
 
-    /// Yields for each sample a key that tells it from those which equal it, by how many come before it.
-    fn occurrences(&self) -> impl Iterator<Item = u64> {
+    /// Yields each sample whose key `is_wanted`, with a key that tells it from its equals by how many come before it.
+    fn occurrences(&self, is_wanted: impl Fn(&u64) -> bool) -> impl Iterator<Item = (usize, u64)> {
         let mut counts = KeyMap::<u64>::default();
-        self.keys.iter().map(move |&key| {
+        self.keys.iter().enumerate().filter(move |(_, key)| is_wanted(key)).map(move |(sample, &key)| {
             let count = counts.entry(key).or_default();
             *count += 1;
-            pair(key, *count)
+            (sample, pair(key, *count))
         })
     }
 
     /// Tells for each sample whether a training has had it, or another of its group.
     pub fn seen_in(&self, record: &TrainedOn) -> Vec<bool> {
-        let mut all = self.found_in(&record.keys);
+        let mut all = self.found_by(|key| record.keys.binary_search(key).is_ok());
         if self.are_separate {
             let is_same_source = self.origin().iter().zip(&record.origin).any(|(own, theirs)| own == theirs);
-            for (is_seen, occurrence) in all.iter_mut().zip(self.occurrences()) {
-                *is_seen = *is_seen && is_same_source && !record.spared.contains(&occurrence);
+            for (sample, occurrence) in self.occurrences(|_| true) {
+                all[sample] &= is_same_source && !record.spared.contains(&occurrence);
             }
         } else if let Some(by_some_columns) = self.sketch.found_in(&record.sketch) {
             all.iter_mut().zip(by_some_columns).for_each(|(is_seen, is_found)| *is_seen |= is_found);
@@ -128,7 +136,8 @@ impl Fingerprints {
 #[derive(Default)]
 pub struct TrainedOn {
     origin: [u64; 2],
-    keys: KeySet,
+    /// They are sorted. A set would take several times the memory, and a text may have tens of millions.
+    keys: Vec<u64>,
     groups: KeySet,
     /// These occurrences of the source's samples were not trained on, though an equal sample was.
     spared: KeySet,
@@ -143,9 +152,16 @@ impl TrainedOn {
         if source.keys.is_empty() {
             return Self::default();
         }
-        let (keys, is_member) = (source.set_of(members), source.flags(members));
-        let is_found = source.found_in(&keys);
-        let spared = source.occurrences().enumerate().filter(|&(sample, _)| is_found[sample] && !is_member[sample]);
+        let is_member = source.flags(members);
+        let mut keys = Vec::from_iter(source.keys_of(&is_member).map(|(_, key)| key));
+        keys.sort_unstable();
+        keys.dedup();
+        let is_left = Vec::from_iter(is_member.iter().map(|is| !is));
+        let found = source.keys_of(&is_left).filter(|(_, key)| keys.binary_search(key).is_ok());
+        let found = Vec::from_iter(found.map(|(sample, _)| sample));
+        let (is_spared, among) =
+            (source.flags(&found), found.iter().map(|&sample| source.keys[sample as usize]).collect());
+        let spared = source.occurrences(|key| KeySet::contains(&among, key)).filter(|&(sample, _)| is_spared[sample]);
         let spared = spared.map(|(_, occurrence)| occurrence).collect();
         let groups = members.iter().filter_map(|&member| source.groups.get(member as usize).copied()).collect();
         Self { origin: source.origin(), keys, groups, spared, sketch: source.sketch.of_training(members) }
@@ -157,23 +173,28 @@ impl TrainedOn {
 
     /// Writes little-endian words: the magic, the origin, the numbers of keys, of groups and of spared occurrences,
     /// those three sets, each sorted, and the sketch.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        let mut words = vec![u64::from_le_bytes(*Self::MAGIC), self.origin[0], self.origin[1]];
-        words.extend([self.keys.len() as u64, self.groups.len() as u64, self.spared.len() as u64]);
-        for set in [&self.keys, &self.groups, &self.spared] {
-            let start = words.len();
-            words.extend(set);
-            words[start..].sort_unstable();
-        }
-        words.into_iter().chain(self.sketch.to_words()).flat_map(u64::to_le_bytes).collect()
+    pub fn into_words(self) -> Vec<u64> {
+        let start = [u64::from_le_bytes(*Self::MAGIC), self.origin[0], self.origin[1]];
+        let counts = [self.keys.len(), self.groups.len(), self.spared.len()].map(|count| count as u64);
+        let [groups, spared] = [&self.groups, &self.spared].map(|set| {
+            let mut sorted = Vec::from_iter(set.iter().copied());
+            sorted.sort_unstable();
+            sorted
+        });
+        let mut words = self.keys;
+        words.splice(..0, start.into_iter().chain(counts));
+        words.extend(groups.into_iter().chain(spared).chain(self.sketch.to_words()));
+        words.iter_mut().for_each(|word| *word = word.to_le());
+        words
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let words =
             Vec::from_iter(bytes.strip_prefix(Self::MAGIC)?.as_chunks().0.iter().copied().map(u64::from_le_bytes));
         let (&[location, contents, keys, groups, spared], mut rest) = words.split_first_chunk()?;
+        let keys = rest.split_off(..keys as usize)?.to_vec();
         let mut take = |len: u64| Some(rest.split_off(..len as usize)?.iter().copied().collect::<KeySet>());
-        let (keys, groups, spared) = (take(keys)?, take(groups)?, take(spared)?);
+        let (groups, spared) = (take(groups)?, take(spared)?);
         Some(Self { origin: [location, contents], keys, groups, spared, sketch: Sketch::from_words(rest)? })
     }
 }

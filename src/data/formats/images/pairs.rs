@@ -25,8 +25,8 @@ type Affixes = (String, String);
 fn names(files: &[Box<Path>], with_folders: bool) -> Vec<(String, String)> {
     let text = |part: Option<&std::ffi::OsStr>| clean(&part.unwrap_or_default().to_string_lossy()).to_lowercase();
     let name =
-        |file: &Box<Path>| (text(file.parent().filter(|_| with_folders).map(Path::as_os_str)), text(file.file_stem()));
-    files.iter().map(name).collect()
+        |file: &Path| (text(file.parent().filter(|_| with_folders).map(Path::as_os_str)), text(file.file_stem()));
+    files.iter().map(|file| name(file)).collect()
 }
 
 /// Yields the places where a stem may be cut, which are not within a number.
