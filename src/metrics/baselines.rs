@@ -20,7 +20,7 @@ pub fn baselines(objectives: &[Objective], data: &PreparedData) -> Vec<Baseline>
                 let counts = data.train.class_counts(head, target.classes);
                 let commonest = (0..counts.len()).rev().max_by_key(|&class| counts[class]).unwrap_or(0);
                 add("the commonest class", "accuracy", &|split| {
-                    let counts = split.class_counts(head, target.classes);
+                    let counts = split.class_counts_after(head, target.classes, &data.eval_transform);
                     counts[commonest] as f64 / counts.iter().sum::<usize>() as f64
                 });
             }

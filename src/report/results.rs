@@ -313,6 +313,7 @@ fn best(Summary { listing: Listing { run, rows }, varying, .. }: &Summary, merge
                 (true, true) => format!("the trial with the {what} is {}", row.result.trial),
                 (false, true) => format!("{by_the_mean}, whose best trial is {}", row.result.trial),
                 (false, false) if !repeats.is_empty() => by_the_mean,
+                (_, false) if own.is_empty() => format!("* {what}"),
                 (_, false) => format!("* {what}: {}", describe_axes(&own)),
             }
         }

@@ -103,6 +103,9 @@ impl Dataset {
                 (Some(&task @ (Task::Segment | Task::Tag | Task::Multilabel)), _) => (task, classes.ok_or(())?),
                 (Some(Task::Regress), _) => (Task::Regress, classes.unwrap_or(columns)),
                 (Some(Task::Reconstruct), _) => (Task::Classify, classes.unwrap_or(1)),
+                (Some(Task::NextToken) | None, DataSource::Dialogues { .. }) => {
+                    return Ok(Target { has_ignored: true, ..Target::new(Task::NextToken, classes.ok_or(())?) });
+                }
                 (None, DataSource::Text { .. }) => (Task::NextToken, classes.ok_or(())?),
                 (None, _) if classes == Some(1) || columns > 1 => (Task::Regress, classes.unwrap_or(columns)),
                 _ => (Task::Classify, classes.ok_or(())?),
@@ -113,7 +116,9 @@ impl Dataset {
         let shape = match *self.train {
             DataSource::Cifar { .. } => Some(DataSource::CIFAR_SHAPE),
             DataSource::Audio { clip, .. } => Some(clip.shape()),
-            DataSource::Text { context, .. } | DataSource::Tokens { context, .. } => Some(Shape::Tokens {
+            DataSource::Text { context, .. }
+            | DataSource::Tokens { context, .. }
+            | DataSource::Dialogues { context, .. } => Some(Shape::Tokens {
                 count: context,
                 vocabulary: targets.as_ref().map_or(0, |targets| targets.first().classes),
             }),

@@ -20,6 +20,8 @@ pub const RANGE: &str = "range";
 pub const INPUTS: &str = "inputs";
 /// The key for the chat template of a model that was trained on dialogues.
 pub const CHAT: &str = "chat";
+/// The key of the usual step between two rows of a series.
+pub const STEP: &str = "step";
 /// The key for the binary outputs whose first class is the rarer one. An output without a name is `null`.
 pub const FIRST_IS_RARER: &str = "first_is_rarer";
 

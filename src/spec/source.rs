@@ -116,6 +116,8 @@ pub struct TableOptions {
     pub sheet: Option<String>,
     /// The label columns that list tags, each with what separates those.
     pub tags: Vec<(String, String)>,
+    /// The names of the tags of words, where the file has their numbers.
+    pub tag_names: Vec<String>,
     /// The field of a CoNLL file that has the tags, counted from 0. `None` is the last.
     pub field: Option<usize>,
 }
@@ -219,6 +221,22 @@ impl DataSource {
     }
 
     /// Whether it is a table with a column of text, whose samples no fields can declare.
+    /// Moves each label column that the `other` table has too to the place that it has there.
+    pub fn order_labels_like(&mut self, other: &Self) {
+        let (Self::Table { label, .. }, Self::Table { label: theirs, .. }) = (self, other) else { return };
+        let plain = |name: &String| String::from_iter(name.to_lowercase().chars().filter(|own| own.is_alphanumeric()));
+        *label = label.map(|head, names| {
+            let mut names = names.clone();
+            for (place, name) in theirs.get(head).into_iter().flatten().enumerate().take(names.len()) {
+                let exact = names.iter().position(|own| own == name);
+                if let Some(at) = exact.or_else(|| names.iter().position(|own| plain(own) == plain(name))) {
+                    names.swap(at, place);
+                }
+            }
+            names
+        });
+    }
+
     pub fn has_sentences(&self) -> bool {
         matches!(self, Self::Table { options, .. } if options.text.is_some())
     }

@@ -78,10 +78,17 @@ fn check_start(
                 ancestor.name,
                 if own.dataset.group.is_some() { ", or of their groups" } else { "" }
             );
+            let help = match overlap.split == "val" && ancestor.trials.iter().any(|trial| trial.refit.is_some()) {
+                true => format!(
+                    "`refit` trains `{}` on its `val` too; leave that out, or give this dataset `val = none`",
+                    ancestor.name
+                ),
+                false => remedy(&ancestor.name, data, &own.dataset, overlap.split),
+            };
             return Err(Diagnostic::error(Code::Leak, message)
                 .note(format!("the first is {}", overlap.first))
                 .note("weights that have had a sample would score too well on it")
-                .help(remedy(&ancestor.name, data, &own.dataset, overlap.split)));
+                .help(help));
         }
     }
     Ok(())

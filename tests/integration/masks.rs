@@ -46,7 +46,7 @@ fn a_value_that_may_mean_no_class_is_asked_about_and_then_counts_nowhere() {
     let ignore = project.refuses("may mark pixels that have none").offers("ignore");
     project.write("a.exp", SPEC.replace("\"masks\"", &format!("\"masks\", {ignore}")));
     assert_eq!(project.classes(), ["0", "1", "2"]);
-    let counts = column(&project.json("data a.exp")[0]["targets"][0]["classes"], "/train");
+    let counts = column(&project.json("data a.exp")[0]["targets"][0]["classes"], "/samples/train");
     assert_eq!(counts, [4 * 7 * 3, 4 * 7 * 3, 4 * 7 * 2]);
 }
 
@@ -69,4 +69,27 @@ fn a_predicted_mask_has_the_values_of_the_true_ones_and_replaces_no_file() {
     assert!(mask.dimensions() == (8, 8) && mask.iter().all(|value| [0, 255].contains(value)));
     project.exp("predict e photos --to masks").exited(1, "masks/0.png");
     assert_eq!(image::open(project.path("masks/0.png")).unwrap().into_luma8().get_pixel(3, 0).0, [0]);
+}
+
+#[test]
+fn classes_are_counted_as_the_transform_leaves_them() {
+    let project = with_masks(|x, y| ((2..6).contains(&x) && (2..5).contains(&y)).into());
+    for (transform, counts) in [("center_crop(4)", [4, 12]), ("resize(16)->center_crop((10,8))", [80 - 48, 48])] {
+        let facts = project.json(&format!("data a.exp --set data.transform={transform}"));
+        assert_eq!(column(&facts[0]["targets"][0]["classes"], "/samples/train"), counts.map(|count| 4 * count));
+    }
+    let flags = "--set data.val=0.25 --set data.transform=center_crop(4) --set metrics=[iou(positive=0)]";
+    let row = &project.json(&format!("run a.exp {flags}"))[0];
+    assert_eq!(row["baselines"][0]["metrics"]["val_accuracy"], 0.75);
+    assert_eq!(row["positive"]["iou"], "0");
+}
+
+#[test]
+fn the_range_of_deep_targets_never_blackens_their_inputs() {
+    let project = with_photos();
+    let depth = image::ImageBuffer::from_fn(8, 8, |x, y| image::Luma([(1000 + 100 * x + y) as u16]));
+    (0..4).for_each(|number| project.write(&format!("masks/{number}.png"), png(depth.clone())));
+    project.write("a.exp", SPEC.replace("masks(", "images("));
+    project.refuses("save both as arrays");
+    project.exp("run a.exp --set data.pixel_range=(1000,1900)").exited(1, "cannot suit both");
 }

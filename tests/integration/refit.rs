@@ -78,3 +78,10 @@ fn what_needs_a_validation_split_is_refused() {
     project.exp("check a.exp e --set schedule=plateau").exited(1, "this trains without a `val` split");
     project.exp("check a.exp e --set data.val=shapes(20,8,seed=9)").exited(1, "each has a source of its own");
 }
+
+#[test]
+fn under_where_it_is_of_the_trial_that_the_table_marks() {
+    let project = Project::with(SPEC);
+    project.exp("run a.exp e").succeeded();
+    assert_eq!(last(&project.json("run a.exp e --where lr<0.01"))["axes"]["lr"], 0.0001);
+}

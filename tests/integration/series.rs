@@ -98,3 +98,46 @@ fn a_forecast_is_of_what_follows_each_series() {
     project.write("latest.csv", table("site,t,x,y", [55, 57, 58, 59], sites));
     project.exp("predict e latest.csv").exited(1, "needs 4 rows without a gap");
 }
+
+#[test]
+fn label_columns_are_matched_by_name() {
+    let project = Project::with_table(table("t,x,y", 0..40, row));
+    project.write("later.csv", table("t,x,y", 40..60, |time| format!("{time},{:.3},{}", noise(time, 1), 5 + time % 3)));
+    let fields = |order: &str| {
+        format!(
+            "train = csv(\"t.csv\", [\"x\", \"y\"]), test = csv(\"later.csv\", {order}), time = \"t\", window = (4, 2)"
+        )
+    };
+    let error = project.on(&fields("[\"x\", \"y\"]")).metric("test_rmse");
+    assert_eq!(project.on(&fields("[\"y\", \"x\"]")).metric("test_rmse"), error);
+    project.write("b.exp", "dataset later { train = csv(\"later.csv\", [\"y\", \"x\"]), val = none }");
+    assert_eq!(project.json("eval e b.exp later")[0]["metrics"].as_object().unwrap().values().nth(1).unwrap(), error);
+}
+
+#[test]
+fn rows_at_another_step_are_refused() {
+    let project = Project::with_table(table("t,x,y", 0..40, row));
+    project.write("later.csv", table("t,x,y", (48..400).step_by(24), row));
+    project.on(&format!("{SERIES}, val = none")).exp("run a.exp").succeeded();
+    project.exp("predict e later.csv").exited(1, "24.0 times as far apart");
+    project.on(&format!("{SERIES}, test = csv(\"later.csv\", \"y\")")).refuses("24.0 times as far apart");
+}
+
+#[test]
+fn dates_that_are_written_as_numbers_have_no_gap_at_the_end_of_a_month() {
+    let days = (20240120..=20240131).chain(20240201..=20240208);
+    let months = (202301..=202312).chain(202401..=202408);
+    for times in [days, months] {
+        assert_eq!(windows(&Project::with_table(table("t,x,y", times, row)), "val = none"), 20 - 5);
+    }
+}
+
+#[test]
+fn no_window_is_scored_whose_target_has_a_row_that_was_trained_on() {
+    let project = Project::with_table(table("t,x,y", 0..40, row));
+    project.on(&format!("{SERIES}, val = none")).exp("run a.exp").succeeded();
+    let changed = |time| if time % 5 == 0 { format!("{time},0.5,{time}") } else { row(time) };
+    project.write("more.csv", table("t,x,y", 0..50, changed));
+    project.write("b.exp", "dataset more { train = csv(\"more.csv\", \"y\"), val = none }");
+    assert_eq!(project.json("eval e b.exp more")[0]["samples"], 9);
+}

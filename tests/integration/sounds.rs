@@ -34,6 +34,13 @@ fn each_file_gives_the_tone_that_was_saved() {
 }
 
 #[test]
+fn a_prediction_for_a_sound_that_is_cut_says_so() {
+    let project = trained();
+    project.exp("run a.exp --set data.train=audio(\"sounds\",0.05)").exited(0, "2 of 2 sounds lose");
+    project.exp("predict e sounds").exited(0, "a sound is cut to the model's 0.05 s");
+}
+
+#[test]
 fn a_file_that_is_no_sound_is_named() {
     let project = trained();
     project.write("sounds/b/3.wav", "RIFF");

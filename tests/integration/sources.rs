@@ -94,3 +94,57 @@ fn a_split_of_the_hub_is_downloaded_once() {
     project.variables.push(("HF_HUB_OFFLINE".into(), "1".into()));
     assert_eq!(project.learned(""), local);
 }
+
+#[test]
+fn a_merged_cell_stands_for_each_of_its_rows() {
+    let project = Project::with_table("site,plot,y\na,1.5,p\na,2.5,q\na,3.5,p\nb,1.5,q\nb,2.5,q\n");
+    let clean = project.on("train = csv(\"t.csv\", \"y\"), val = none").learned("");
+    project.with_sample("merged.xlsx", "t.xlsx");
+    assert_eq!(project.on("train = excel(\"t.xlsx\", \"y\"), val = none").learned(""), clean);
+}
+
+#[test]
+fn images_in_parquet_are_trained_on_and_predicted_as_their_files_are() {
+    let project = Project::new();
+    project.with_sample("images.parquet", "t.parquet");
+    project.with_sample("mask-255.png", "a.png");
+    assert_eq!(project.on("train = parquet(\"t.parquet\", \"label\"), val = none").classes(), ["faint", "bright"]);
+    project.exp("run a.exp").succeeded();
+    let all = project.json("predict e t.parquet a.png");
+    assert_eq!((&all[1]["input"], &all[1]["probabilities"]), (&json!("t.parquet:2"), &all[2]["probabilities"]));
+    assert_ne!(all[0]["probabilities"], all[1]["probabilities"]);
+}
+
+fn letters(places: std::ops::Range<usize>) -> String {
+    places.map(|at| char::from(b'a' + (noise(at, 0) * 26.0) as u8)).collect()
+}
+
+#[test]
+fn text_that_was_trained_on_is_found_however_it_is_cut() {
+    let project = Project::new();
+    project.write("all.txt", letters(0..6000));
+    for (context, shift) in [(8, 3), (32, 7), (64, 50)] {
+        project.write("part.txt", letters(1000 + shift..3000));
+        project.write("mixed.txt", letters(1000 + shift..3000) + &letters(10_000..13_000));
+        let dataset =
+            |name: &str| format!("dataset {name} {{ train = text(\"{name}.txt\", {context}), val = none }}\n");
+        let experiment = "experiment e { data = all, model = embedding(2) -> dense(classes), epochs = 1 }";
+        project.write("a.exp", ["all", "part", "mixed"].map(dataset).concat() + experiment);
+        project.exp("run a.exp").succeeded();
+        project.exp("eval e a.exp part").exited(1, "none is left");
+        let left_out = project.json("eval e a.exp mixed")[0]["left_out"].as_u64().unwrap() as usize * context;
+        // Up to the last mark, the last window of the copy may hide.
+        assert!((1800..2100).contains(&left_out), "{left_out} tokens at {context}");
+    }
+}
+
+#[test]
+fn a_text_file_that_repeats_another_is_read_once() {
+    let project = Project::new();
+    project.write("books/a.txt", letters(0..500));
+    project.write("books/b.txt", letters(500..1000));
+    let clean = project.learning("train = text(\"books/*.txt\", 10)", "embedding(2) -> dense(classes)").learned("");
+    project.write("books/z.txt", letters(0..500));
+    assert_eq!(project.learned(""), clean);
+    assert_ne!(project.learned("--set data.duplicates=independent"), clean);
+}

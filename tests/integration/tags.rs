@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::cases::{noise, table};
 use crate::support::Project;
 
 const SENTENCES: [&str; 4] = ["in/O New/B-LOC York/I-LOC", "#tag/O we/O", "Oslo/B-LOC", "we/O in/O Oslo/B-LOC now/O"];
@@ -35,10 +36,50 @@ fn each_layout_reads_alike() {
         json!({ "words": words, "tags": tags }).to_string()
     };
     assert_eq!(learned("jsonl(\"t\", \"tags\", text = \"words\")", SENTENCES.map(record).join("\n")), clean);
+    project.with_sample("tags.parquet", "t.parquet");
+    assert_eq!(learned("parquet(\"t.parquet\", \"ner\", text = \"tokens\")", String::new()), clean);
+    let numbered =
+        SENTENCES.map(record).join("\n").replace("\"O\"", "0").replace("\"B-LOC\"", "1").replace("\"I-LOC\"", "2");
+    let named = "jsonl(\"t\", \"tags\", text = \"words\", tag_names = [\"O\", \"B-LOC\", \"I-LOC\"])";
+    assert_eq!(learned(named, numbered), clean);
+    project.learning("train = jsonl(\"t\", \"tags\", text = \"words\"), val = none", MODEL).refuses("`tag_names");
+    project
+        .learning(&format!("train = {}, val = none", named.replace(", \"I-LOC\"", "")), MODEL)
+        .refuses("has the tag");
     assert_eq!(project.json("predict e Oslo")[0]["tags"], json!(["B-LOC"]));
 
+    project.learning("train = jsonl(\"t\", \"tags\", text = \"words\"), val = none", MODEL);
     project.write("t", "{\"words\": [\"a\", \"b\"], \"tags\": [\"O\"]}\n".to_string() + &record(SENTENCES[0]));
     project.refuses("line 1");
+}
+
+#[test]
+fn a_row_s_tags_read_alike_however_they_are_listed() {
+    let project = Project::new();
+    let on = |label: &str, cells: [&str; 2]| {
+        project.write("t.csv", format!("x,y\n0.5,\"{}\"\n1.5,\n2.5,\n3.5,\"{}\"\n", cells[0], cells[1]));
+        project.on(&format!("train = csv(\"t.csv\", {label}), val = none"))
+    };
+    let clean = on("tags(\"y\", \"|\")", ["war|film noir", "war"]).learned("");
+    assert_eq!(project.classes(), ["film noir", "war"]);
+    for cells in [["['war', 'film noir']", "['war']"], ["['war' 'film noir']", "[war]"]] {
+        assert_eq!(on("tags(\"y\")", cells).learned(""), clean, "{cells:?}");
+    }
+    for first in ["war|film noir", "war, film noir"] {
+        let label = on("tags(\"y\")", [first, "war"]).refuses("does not part").offers("tags");
+        assert_eq!(on(&label, [first, "war"]).learned(""), clean);
+    }
+    project.with_sample("genres.parquet", "t.parquet");
+    assert_eq!(project.on("train = parquet(\"t.parquet\", tags(\"y\")), val = none").learned(""), clean);
+}
+
+#[test]
+fn a_column_that_marks_one_tag_is_refused() {
+    let row = |row: usize| {
+        format!("{:.3},{},{}", noise(row, 1), u8::from(row % 3 > 0), ["drama", "war", "war drama"][row % 3])
+    };
+    let project = Project::with_table(table("x,War,y", 0..30, row));
+    project.on("train = csv(\"t.csv\", tags(\"y\"))").refuses("marks a class of the label");
 }
 
 #[test]
@@ -72,6 +113,11 @@ fn a_dialogue_s_prompt_is_no_target() {
     let loss = learned(&plain, ["dog", "a mat"]);
     assert_eq!(learned(&messages, ["dog", "a mat"]), loss);
     assert!((learned(&plain, ["game, set", "go"]) - loss).abs() < 1e-5);
+    let ids = ["a", "the"].map(|context| {
+        project.write("t.jsonl", json!({ "instruction": "go", "context": context, "response": "on" }).to_string());
+        project.json("run a.exp")[0]["trial"].take()
+    });
+    assert_ne!(ids[0], ids[1]);
     project.write("t.jsonl", "{\"prompt\": \"a\"}");
     project.refuses("line 1");
 }

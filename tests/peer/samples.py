@@ -130,6 +130,14 @@ def masks(project: Project) -> Iterator[Finding]:
     }
     yield from scores("masks", result, expected)
 
+    spec = (project.folder / "spec.exp").read_text().replace("metrics =", "loss = dice_loss, metrics =")
+    result = project.run("use std.losses.dice_loss\n" + spec)[0]
+    model = session(project)
+    logits = model.run(None, {model.get_inputs()[0].name: x[40:].transpose(0, 3, 1, 2).astype("f4") / 255})[0]
+    given, wanted = np.exp(log_softmax(logits.transpose(0, 2, 3, 1))) * (y != 255)[..., None], y[..., None] == range(3)
+    dice = (2 * (given * wanted).sum((1, 2)) + 1) / ((given + wanted).sum((1, 2)) + 1)
+    yield from scores("masks under dice_loss", result, {"loss": 1 - dice.mean()})
+
 
 def enlarged(project: Project) -> Iterator[Finding]:
     y = RANDOM.integers(60, 200, (60, 4, 4, 3)).repeat(4, 1).repeat(4, 2)

@@ -11,7 +11,7 @@ use crate::data::formats::{ChatFormat, is_within_one};
 use crate::data::transform;
 use crate::diagnostic::{Code, Diagnostic, Result, plural};
 use crate::record::StoredWeights;
-use crate::spec::legend::{CHAT, RANGE};
+use crate::spec::legend::{CHAT, RANGE, STEP};
 use crate::spec::{Data, DataSource, Dataset, Located, Normalize, Shape, TableFormat, TableOptions, Target, Task};
 
 /// A trained model expects its inputs to be read and normalised as its training data was, which this describes.
@@ -43,6 +43,11 @@ impl Expected<'_> {
 
     pub fn chat(&self) -> Option<ChatFormat> {
         ChatFormat::deserialize(self.weights.legend.get(CHAT)?).ok()
+    }
+
+    /// Returns the usual step between two rows of the series that the model was trained on.
+    pub fn step(&self) -> Option<f64> {
+        self.weights.legend.get(STEP)?.as_f64()
     }
 
     /// Returns the vocabulary of a model that was trained on text without a tokenizer.
@@ -135,6 +140,7 @@ impl Expected<'_> {
         let refuse = |what: &str| {
             Err(Diagnostic::error(Code::DataMismatch, format!("this data has {what} than the model's")).at(&span))
         };
+        dataset.sources_mut().for_each(|source| source.order_labels_like(&own.train));
         if own.window.is_some() && dataset.window.is_none() {
             dataset.window.clone_from(&own.window);
             dataset.time = dataset.time.or(own.time.clone());
@@ -148,7 +154,9 @@ impl Expected<'_> {
             Vec::from_iter(dataset.named_inputs().iter().map(|(name, input)| (name.clone(), input.names().to_vec())))
         };
         if sides(&dataset) != sides(own) {
-            return refuse("another `window`");
+            let theirs = sides(own).map_or("none".into(), |sides| format!("{sides:?}"));
+            return refuse("another `window`")
+                .map_err(|error| error.help(format!("the model's is `window = {theirs}`")));
         } else if inputs(&dataset) != inputs(own) {
             return refuse("other `inputs`");
         }

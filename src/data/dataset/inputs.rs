@@ -11,14 +11,14 @@ use crate::data::errors::{malformed, quoted};
 use crate::data::files::{self, NamedFile};
 use crate::data::formats::audio::ClipReader;
 use crate::data::formats::images::{MAX_PIXELS, Medium, pictures};
-use crate::data::formats::tables::{self, Rows, Table, TableEncoder, series};
+use crate::data::formats::tables::{self, EmbeddedImages, Rows, Table, TableEncoder, series};
 use crate::data::formats::text::{TextEncoder, TextTokenizer, Tokenizer};
 use crate::data::formats::{Inputs, ReadContext, SeriesColumns, Strings, arrays, images, scale};
 use crate::data::split::samples::{SampleStorage, Samples};
 use crate::data::transform::{self, Image, Picture};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source, Span};
 use crate::spec::{
-    DataFile, DataSource, InputColumns, Located, NamedInput, PerHead, Shape, Task, TextEncoding, Transform,
+    Clip, DataFile, DataSource, InputColumns, Located, NamedInput, PerHead, Shape, Task, TextEncoding, Transform,
 };
 
 /// An input is one sample to predict for, with the name that the output shows for it.
@@ -40,6 +40,8 @@ pub struct InputArguments<'a> {
 
 enum InputLocation {
     File(PathBuf),
+    /// An image at this offset of a file, and of this length.
+    Embedded(PathBuf, (u64, u64)),
     Sound(PathBuf),
     Array(Arc<Samples>, usize),
     Unreadable(String),
@@ -175,13 +177,26 @@ impl Expected<'_> {
                 };
                 Ok(all?.into_iter().chain(left_out.into_iter().map(unreadable)).collect())
             }
-            _ if matches!(*self.data.dataset.train, DataSource::Audio { .. }) => {
-                files_in(&obtain(reader, word)?, Medium::Sound, InputLocation::Sound)
+            _ if let DataSource::Audio { clip, .. } = *self.data.dataset.train => {
+                let all = files_in(&obtain(reader, word)?, Medium::Sound, InputLocation::Sound)?;
+                let waves = ClipReader::new(Clip { log_mel: None, ..clip });
+                let is_cut = |input: &&Input| matches!(&input.location, InputLocation::Sound(path) if matches!(waves.read(path), Ok((_, true))));
+                remarks.extend(all.iter().find(is_cut).map(|first| {
+                    let message = format!("a sound is cut to the model's {} s", clip.samples as f64 / clip.rate as f64);
+                    Diagnostic::warning(Code::PassedOver, message).note(format!("the first is {}", first.name))
+                }));
+                Ok(all)
             }
             _ if matches!(self.input, Shape::Image { .. }) && !has_ending(word, &["npy", "npz"]) => {
                 let file = obtain(reader, word)?;
                 self.check_scale(None).map_err(|reason| off_scale(&file, reason))?;
-                files_in(&file, Medium::Image, InputLocation::File)
+                if !has_ending(word, &["parquet"]) {
+                    return files_in(&file, Medium::Image, InputLocation::File);
+                }
+                let EmbeddedImages { path, extents } = tables::unlabelled_images(reader, &file)?;
+                let input =
+                    |(extent, row)| Input::new(format!("{word}:{row}"), InputLocation::Embedded(path.clone(), extent));
+                Ok(extents.into_iter().zip(1usize..).map(input).collect())
             }
             _ => self.array(reader, &obtain(reader, word)?),
         };
@@ -297,7 +312,7 @@ impl Expected<'_> {
             return Err(malformed(&table.file, "has no row with a label, which a window needs of its past"));
         }
         table.select_rows(&labelled);
-        let stretches = series::arrange(&mut table, columns, remarks)?;
+        let (stretches, _) = series::arrange(&mut table, columns, self.step(), remarks)?;
         let errors = encoder.errors(&table)?;
         remarks.extend(encoder.losses(&table)?);
         let (shape, store) = image_datasets.of_table(&self.data.dataset, encoder, &table, &[])?;
@@ -411,8 +426,9 @@ impl<'a> InputReader<'a> {
                 let (values, _) = read.map_err(|reason| format!("{name} {reason}"))?;
                 Picture::Floats(Image { height: shape.positions(), width: 1, channels: shape.channels(), values })
             }
-            InputLocation::File(path) => {
-                let image = images::open(path, self.expected.data.dataset.pixel_range)
+            location @ (InputLocation::File(path) | InputLocation::Embedded(path, _)) => {
+                let extent = if let InputLocation::Embedded(_, extent) = location { Some(*extent) } else { None };
+                let image = images::open(path, extent, self.expected.data.dataset.pixel_range)
                     .map_err(|reason| format!("{name} {reason}"))?;
                 Picture::Bytes(image.with_channels(shape.channels()))
             }

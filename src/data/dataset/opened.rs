@@ -18,10 +18,10 @@ use crate::data::formats::{
 };
 use crate::data::split::assignment::{OpenedSource, SplitAssignment};
 use crate::data::split::copies::Copies;
-use crate::data::split::{groups, windows};
+use crate::data::split::{counts, groups, windows};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::record::ColumnFacts;
-use crate::spec::legend::{CHAT, FIRST_IS_RARER, INPUTS, TOKENIZER};
+use crate::spec::legend::{CHAT, FIRST_IS_RARER, INPUTS, STEP, TOKENIZER};
 use crate::spec::{
     Cache, DataSource, Dataset, Description, Duplicates, Example, GroupBy, InputColumns, Legend, Located, NamedInput,
     PerHead, SPLITS, SeriesWindow, Shape, SimilarLabels, Target, Task,
@@ -381,7 +381,10 @@ impl<'d> OpenedDataset<'d> {
         let counts = described.targets.map(|head, target| {
             let is_counted = matches!(target.task, Task::Classify | Task::Segment | Task::Tag | Task::Multilabel);
             let labels = self.train().labels.get(head).filter(|_| is_counted && target.classes <= MOST_COUNTED_CLASSES);
-            labels.map_or(Vec::new(), |labels| labels.class_counts(self.training_members(), target.classes))
+            let steps = self.dataset.transform.steps();
+            labels.map_or(Vec::new(), |labels| {
+                counts::class_counts(labels, self.training_members(), target.classes, &steps)
+            })
         });
         let is_counted = counts.values().any(|counts| !counts.is_empty());
         let class_counts = is_counted.then_some(counts);
@@ -436,6 +439,7 @@ impl<'d> OpenedDataset<'d> {
         }
         legend.extend(Some(self.inputs()).filter(|all| !all.is_empty()).map(|all| (INPUTS.into(), json!(all))));
         legend.extend(self.tokenizer().map(|tokenizer| (TOKENIZER.into(), json!(tokenizer.digest()))));
+        legend.extend(self.train().contents.step.map(|step| (STEP.into(), json!(step))));
         let rarer = self.schemes.iter().filter(|&(head, scheme)| self.is_first_rarer(head, scheme));
         let rarer = Vec::from_iter(rarer.map(|(head, _)| head));
         legend.extend((!rarer.is_empty()).then(|| (FIRST_IS_RARER.into(), Value::from(rarer))));

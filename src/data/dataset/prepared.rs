@@ -15,7 +15,7 @@ pub struct PreparedData {
     pub val: Option<Split>,
     pub test: Option<Split>,
     pub normalizer: Normalizer,
-    pub(in crate::data) eval_transform: Vec<Transform>,
+    pub eval_transform: Vec<Transform>,
     pub is_synthetic: bool,
     pub(in crate::data) has_random_offsets: bool,
     /// A target has no names if it has no classes, or if they are called by their numbers.

@@ -184,6 +184,7 @@ impl<'a> DatasetRegistry<'a> {
             tasks: PerHead::All(Some(Task::Reconstruct)),
             shape: data.dataset.declared.shape.as_deref().copied().or(Some(*input)),
             tokenizer: tokenizer.cloned(),
+            usual_step: expected.step(),
             ..ReadOptions::of(&data.dataset)
         };
         let (span, observer) = (&data.dataset.span, self.observer);
@@ -269,6 +270,7 @@ impl<'a> DatasetRegistry<'a> {
             characters: expected.and_then(Expected::characters),
             tokenizer: expected.and_then(|expected| expected.tokenizer.cloned()),
             chat: expected.and_then(Expected::chat),
+            usual_step: expected.and_then(Expected::step),
             ..ReadOptions::of(dataset)
         };
         let reader = ReadContext {
@@ -284,7 +286,8 @@ impl<'a> DatasetRegistry<'a> {
             if is_declared && self.trusts(source) {
                 return Ok(None);
             }
-            let options = &ReadOptions { tasks, usual_decimal: usual_decimal(), ..options.clone() };
+            let options =
+                &ReadOptions { tasks, usual_decimal: usual_decimal(), usual_step: train.step, ..options.clone() };
             self.contents(&ReadContext { options, ..reader }, &with_options_of(&dataset.train, source)).map(Some)
         };
         let purpose = OpenPurpose { expected, seen: &self.records(&dataset.seen), needs_fingerprints };

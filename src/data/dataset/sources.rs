@@ -67,6 +67,7 @@ fn with_embedded_images(reader: &ReadContext, file: &Located<DataFile>, mut cont
 /// A held-out table is read with the options of `train`, as far as it has none of its own.
 pub fn with_options_of(train: &DataSource, source: &DataSource) -> DataSource {
     let mut source = source.clone();
+    source.order_labels_like(train);
     if let (DataSource::Table { options: theirs, .. }, DataSource::Table { options, .. }) = (train, &mut source) {
         let (own, theirs) = (options.clone(), theirs.clone());
         **options = TableOptions {
@@ -79,6 +80,7 @@ pub fn with_options_of(train: &DataSource, source: &DataSource) -> DataSource {
             field: own.field.or(theirs.field),
             tags: [own.tags, theirs.tags].concat(),
             sheet: own.sheet,
+            tag_names: if own.tag_names.is_empty() { theirs.tag_names } else { own.tag_names },
             ..*theirs
         };
     } else if let DataSource::Text { encoding, .. } = &mut source {

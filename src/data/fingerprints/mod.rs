@@ -51,6 +51,10 @@ pub struct Fingerprints {
     pub location: u64,
     /// Says whether equal samples are separate observations.
     pub are_separate: bool,
+    /// Says whether the samples are runs of one text, of which only some have an alias that any cut of it would have.
+    pub are_runs: bool,
+    /// The target of a window has so many rows after the one that the window is known by.
+    pub later_rows: usize,
 }
 
 impl Fingerprints {
@@ -94,7 +98,27 @@ impl Fingerprints {
         for (sample, _) in self.other_keys().filter(|(_, key)| is_known(key)) {
             is_found[sample as usize] = true;
         }
+        if self.are_runs {
+            // One key may be known because it is another cut's alias, but hardly three in a row.
+            let around = |run: usize| &self.keys[run.saturating_sub(2)..self.keys.len().min(run + 3)];
+            self.find_unmarked(&mut is_found, |run| around(run).windows(3).any(|keys| keys.iter().all(&is_known)));
+        }
         is_found
+    }
+
+    /// A run without an alias is found if the nearest runs with one are. Where those `are_cut_alike`, its own key tells.
+    fn find_unmarked(&self, is_found: &mut [bool], are_cut_alike: impl Fn(usize) -> bool) {
+        let is_marked = self.flags(&Vec::from_iter(self.aliases.iter().map(|&(run, _)| run)));
+        let (count, mut start) = (is_found.len(), 0usize);
+        for end in 0..=count {
+            if end == count || is_marked[end] || is_found[end] {
+                let neighbours = || start.checked_sub(1).into_iter().chain((end < count).then_some(end));
+                if start < end && neighbours().all(|run| is_found[run]) && !neighbours().all(&are_cut_alike) {
+                    is_found[start..end].fill(true);
+                }
+                start = end + 1;
+            }
+        }
     }
 
     /// Yields each sample whose key `is_wanted`, with a key that tells it from its equals by how many come before it.
@@ -119,6 +143,11 @@ impl Fingerprints {
             all.iter_mut().zip(by_some_columns).for_each(|(is_seen, is_found)| *is_seen |= is_found);
         }
         all.iter_mut().zip(&*self.groups).for_each(|(is_seen, group)| *is_seen |= record.groups.contains(group));
+        let mut next_seen = None;
+        for (row, is_seen) in all.iter_mut().enumerate().rev() {
+            next_seen = is_seen.then_some(row).or(next_seen);
+            *is_seen = next_seen.is_some_and(|next| next - row <= self.later_rows);
+        }
         all
     }
 

@@ -26,6 +26,8 @@ pub struct Contents {
     pub files: Vec<Box<Path>>,
     /// Each row of a series has the first row of the unbroken stretch that it is in.
     pub stretches: Vec<u32>,
+    /// The usual step between two of those rows.
+    pub step: Option<f64>,
     /// Each column of a table that is an input of `pictures` has an image for each row.
     pub pictures: Vec<Arc<ImageIndex>>,
     /// Says whether a glance has taken the samples on trust.
@@ -42,7 +44,18 @@ pub enum Inputs {
 impl Contents {
     pub fn new(inputs: Inputs, labels: PerHead<RawLabels>) -> Self {
         let (remarks, files, stretches, pictures) = Default::default();
-        Self { inputs, labels, skipped: 0, remarks, list: None, files, stretches, pictures, is_provisional: false }
+        Self {
+            inputs,
+            labels,
+            skipped: 0,
+            remarks,
+            list: None,
+            files,
+            stretches,
+            step: None,
+            pictures,
+            is_provisional: false,
+        }
     }
 
     pub fn of_array(array: Array, labels: PerHead<RawLabels>) -> Self {

@@ -9,7 +9,7 @@ use crate::data::files::{self, NamedFile};
 use crate::diagnostic::{Result, Span};
 use crate::record::Observer;
 use crate::spec::{
-    DataFile, Dataset, Holdout, InputColumns, Located, PerHead, SeriesWindow, Shape, Task, TextEncoding,
+    DataFile, Dataset, Duplicates, Holdout, InputColumns, Located, PerHead, SeriesWindow, Shape, Task, TextEncoding,
 };
 
 /// Each target has the task that its labels are read for. With `None` the task is inferred from them.
@@ -27,6 +27,8 @@ pub struct ReadOptions {
     pub characters: Option<Vec<char>>,
     /// The training table's decimal mark serves a held-out table whose own numbers do not tell.
     pub usual_decimal: Option<char>,
+    /// A series must have about the step that training had.
+    pub usual_step: Option<f64>,
     /// These two are stored with a model: the text of its tokenizer, and the layout of its dialogues.
     pub tokenizer: Option<Arc<str>>,
     pub chat: Option<ChatFormat>,
@@ -38,6 +40,8 @@ pub struct ReadOptions {
     pub pictures: Vec<(String, Located<DataFile>)>,
     /// Says whether the dataset chooses a table's columns.
     pub chooses_columns: bool,
+    /// Says whether the dataset has `duplicates = independent`.
+    pub keeps_copies: bool,
 }
 
 /// What makes series of a table's rows, and windows of those.
@@ -63,6 +67,7 @@ impl ReadOptions {
             texts: Vec::new(),
             characters: None,
             usual_decimal: None,
+            usual_step: None,
             tokenizer: None,
             chat: None,
             pixel_range: dataset.pixel_range,
@@ -70,6 +75,7 @@ impl ReadOptions {
             series: time.zip(dataset.window.as_deref()).map(|(time, &window)| SeriesColumns { time, group, window }),
             pictures: dataset.named_inputs().iter().filter_map(picture).collect(),
             chooses_columns: dataset.columns.is_some(),
+            keeps_copies: dataset.duplicates == Some(Duplicates::Independent),
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub mod assignment;
 pub mod copies;
+pub mod counts;
 pub mod groups;
 pub mod holdout;
 pub mod samples;
@@ -14,7 +15,7 @@ use super::formats::Labels;
 use super::transform::{self, Follower, Image, Picture};
 use crate::random::Key;
 use crate::record::TargetScaling;
-use crate::spec::Digest;
+use crate::spec::{Digest, Transform};
 use samples::Samples;
 
 /// A split is some samples of a source, like PyTorch's `Subset`. A sample's position is its place among these.
@@ -56,7 +57,12 @@ impl Split {
 
     /// Counts the samples, pixels or tokens of each of the first `classes`.
     pub fn class_counts(&self, head: Option<&str>, classes: usize) -> Vec<usize> {
-        self.labels(head).class_counts(&self.members, classes)
+        self.class_counts_after(head, classes, &[])
+    }
+
+    /// Like [`Self::class_counts`], after some `more` steps than the dataset's `transform`.
+    pub fn class_counts_after(&self, head: Option<&str>, classes: usize, more: &[Transform]) -> Vec<usize> {
+        counts::class_counts(self.labels(head), &self.members, classes, &[self.source.steps(), more].concat())
     }
 
     /// Returns the rows that the split's windows have, if it is made of windows.

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::entry::{Arguments, BuiltinEntry, builtins};
 use super::search::{hub_address, is_word};
-use crate::diagnostic::{Code, Result};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::frontend::eval::{Setting, Value};
 use crate::spec::{
     Checksum, Clip, DataFile, DataSource, Dataset, HubSplit, InputColumns, ListOptions, Located, PairedFiles, PerHead,
@@ -78,11 +78,11 @@ pub const SOURCES: &[BuiltinEntry] = builtins! {
         |args| table(args, TableFormat::Csv, args.file("file")?),
     /// A table in Parquet, a folder of its parts, or a pattern such as `"data/train-*.parquet"`. The arguments are
     /// those of `csv`.
-    "parquet(file, label, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none)" =>
+    "parquet(file, label, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none, tag_names = [])" =>
         |args| table(args, TableFormat::Parquet, args.file("file")?.map(as_pattern)),
     /// One split of a dataset on the Hugging Face Hub, whose Parquet files are downloaded once. `config` chooses among
     /// several versions of the dataset. The other arguments are those of `csv`.
-    "hub_dataset(name, split, label = \"label\", config = none, revision = \"main\", categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none)" =>
+    "hub_dataset(name, split, label = \"label\", config = none, revision = \"main\", categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none, tag_names = [])" =>
         |args| {
             let word = |one: Setting| match one.string()? {
                 word if is_word(&word) => Ok(word),
@@ -93,8 +93,8 @@ pub const SOURCES: &[BuiltinEntry] = builtins! {
             table(args, TableFormat::Parquet, Located::new(DataFile::Hub(split.into()), &args.get("name").term.span))
         },
     /// A table in JSON Lines, or a JSON list of objects. The arguments are those of `csv`. If `text` and `label` are
-    /// lists of words and of their tags, the task is `tag`.
-    "jsonl(file, label, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none, encoding = none)" =>
+    /// lists of words and of their tags, the task is `tag`. `tag_names` names tags that are numbers.
+    "jsonl(file, label, categories = [], missing = none, text = none, context = none, tokenizer = none, day_first = none, encoding = none, tag_names = [])" =>
         |args| table(args, TableFormat::JsonLines, args.file("file")?),
     /// A workbook in xlsx, xlsb, xls or ods. Without `sheet`, it is the one that has the label. The other arguments are
     /// those of `csv`.
@@ -354,7 +354,12 @@ fn table(args: &Arguments, format: TableFormat, file: Located<DataFile>) -> Resu
     match format {
         TableFormat::Csv => options.quotes = args.get("quotes").optional(Setting::boolean)?,
         TableFormat::Excel => options.sheet = args.get("sheet").optional(Setting::string)?,
-        TableFormat::Parquet | TableFormat::JsonLines | TableFormat::Conll => {}
+        TableFormat::Parquet | TableFormat::JsonLines => options.tag_names = args.get("tag_names").strings()?,
+        TableFormat::Conll => {}
+    }
+    if !options.tag_names.is_empty() && options.text.is_none() {
+        let error = Diagnostic::error(Code::Argument, "`tag_names` is for the tags of words, and no `text` is named");
+        return Err(error.at(&args.get("tag_names").term.span));
     }
     source(DataSource::Table { format, file, label, options: options.into() })
 }

@@ -52,10 +52,10 @@ pub const METRICS: &[BuiltinEntry] = builtins! {
     /// The mean recall of the classes that have samples.
     "balanced_accuracy" => |_| Ok(Value::Metric(Metric::BalancedAccuracy)),
     /// The intersection over union of all pixels of a split, averaged over the classes that occur. With two classes
-    /// it is that of the second, the foreground.
-    "iou" => |_| Ok(Value::Metric(Metric::IOU)),
+    /// it is that of the `positive` one, which is the second by default.
+    "iou(positive = none)" => |args| of_classes(args, ClassScore::Iou),
     /// The Dice coefficient, which is taken as `iou` is.
-    "dice" => |_| Ok(Value::Metric(Metric::OfClasses(ClassScore::Dice))),
+    "dice(positive = none)" => |args| of_classes(args, ClassScore::Dice),
     /// The peak signal-to-noise ratio in decibels, from the mean squared error of all pixels, with 1 as white.
     "psnr" => |_| Ok(Value::Metric(Metric::Psnr)),
     /// The area under the ROC curve, one class against the rest, averaged over the classes that occur.

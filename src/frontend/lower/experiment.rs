@@ -66,7 +66,7 @@ impl SearchSpaces {
             .filter(|_| search.is_some())
             .and_then(|first| Fields::of(evaluator, first).read("seed", |seed| seed.seed()));
         let writes = |field| versions.iter().any(|version| version.outline.writes(field));
-        let decides = search.is_none() && (has_starts || writes("stop") || writes("refit"));
+        let decides = search.is_none() && (has_starts || writes("stop"));
         let left_out = points.iter().enumerate().filter(|(_, point)| decides && !point.wanted);
         let left_out: Vec<_> = left_out
             .filter_map(|(number, point)| Some((number, builder.make(&mut Fields::of(evaluator, point), point)?)))

@@ -14,7 +14,10 @@ pub fn choose(
     Data { description, .. }: &Data,
 ) -> Result<()> {
     let (mut is_found, mut choices) = (false, indexmap::IndexSet::new());
-    for objective in objectives.iter_mut().filter(|own| own.task == Task::Classify && own.target.classes == 2) {
+    for objective in objectives
+        .iter_mut()
+        .filter(|own| matches!(own.task, Task::Classify | Task::Segment) && own.target.classes == 2)
+    {
         let head = objective.head.clone();
         let names = legend::class_names(&description.legend, head.as_deref());
         let names = names.unwrap_or_else(|| vec!["0".into(), "1".into()]);

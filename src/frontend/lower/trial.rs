@@ -161,6 +161,10 @@ impl TrialBuilder {
                 "`refit` cannot join `train` and `val`, because each has a source of its own",
                 "give all of those samples as `train`, and hold some out, as with `val = 0.1`".into(),
             )),
+            Some(_) if matches!(data.dataset.test.as_deref(), Some(Holdout::Fold { .. })) => Err(refuse(
+                "`refit` trains one model, which cannot be scored on each fold of `test`",
+                "hold out one test set, as with `test = 0.2`".into(),
+            )),
             Some(_) => Ok(()),
         })?;
         let mut own = Fields::of(fields.evaluator, point);

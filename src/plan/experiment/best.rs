@@ -40,7 +40,7 @@ impl ExperimentState {
     }
 
     /// Finds the trial that `refit` has added, or else the best one.
-    pub(super) fn best(&self, context: &mut StudyContext) -> Best {
+    fn best(&self, context: &mut StudyContext) -> Best {
         let (name, segments) = (&self.name, self.last_segments());
         let stored = |segment: &&Arc<Segment>| Some((segment.id.clone(), context.source.result(&segment.id)?.clone()));
         let results: HashMap<_, _> = segments.iter().filter_map(stored).collect();

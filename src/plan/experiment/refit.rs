@@ -1,11 +1,12 @@
 //! The decision of `refit`: trains the winning setting again, on the training and the validation split together.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::state::{Best, BestChoices, ExperimentState, RepeatGroup, ids};
+use super::state::{BestChoices, ExperimentState, RepeatGroup, ids};
 use crate::plan::Segment;
 use crate::plan::context::StudyContext;
-use crate::record::REFIT;
+use crate::record::{REFIT, RunEntry, Status};
 
 impl ExperimentState {
     /// Adds the trial of `refit`, once all others have their results.
@@ -15,14 +16,7 @@ impl ExperimentState {
             return;
         }
         self.awaits_refit = false;
-        let winner = match is_made.then(|| self.best(context)) {
-            Some(Best::Found(best, _)) => {
-                self.groups.iter().find(|group| group.last().any(|own| Arc::ptr_eq(own, &best)))
-            }
-            Some(_) => None,
-            None => self.groups.first(),
-        };
-        let Some(winner) = winner else { return };
+        let Some(winner) = (if is_made { self.winner(context) } else { self.groups.first() }) else { return };
         // The first seed is taken, and not the luckiest.
         let first = &winner.segments[0][0].key.trial;
         let mut axes = first.axes.clone();
@@ -36,6 +30,15 @@ impl ExperimentState {
         let decision = self.add_decision(context, "the winning setting is refitted".into(), needs, is_made);
         let guess = (!is_made).then_some("refit");
         self.add_trials_until(context, choices, &[(Arc::new(trial), true)], guess, Some(&decision), |_| end);
+    }
+
+    /// Finds the group that the table marks as best. There is none while a trial has failed, since that one might win.
+    fn winner(&self, context: &mut StudyContext) -> Option<&RepeatGroup> {
+        let run = self.run();
+        let stored = |entry: &RunEntry| Some((entry.trial.clone(), context.source.result(&entry.trial)?.clone()));
+        let results = HashMap::from_iter(run.trials.iter().filter_map(stored));
+        let best = run.best(&results).filter(|_| results.values().all(|result| result.status != Status::Failed))?;
+        self.groups.iter().find(|group| group.last().any(|segment| segment.id == run.trials[best].trial))
     }
 }
 

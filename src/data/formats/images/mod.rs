@@ -125,10 +125,14 @@ pub fn read_embedded(
     Ok(contents)
 }
 
-/// Decodes one image file for a trained model.
-pub fn open(path: &Path, pixel_range: Option<[f64; 2]>) -> Result<Image<u8>, DecodeError> {
-    let entry = ImageEntry { name: path.into(), extent: None };
-    let (decoded, _) = ImageLocation::Folder(Default::default()).decode(&entry, pixel_range)?;
+/// Decodes one image for a trained model. With an `extent`, it is at that offset of the file, and of that length.
+pub fn open(path: &Path, extent: Option<(u64, u64)>, pixel_range: Option<[f64; 2]>) -> Result<Image<u8>, DecodeError> {
+    let entry = ImageEntry { name: path.into(), extent: extent.map(|(offset, len)| (0, offset, len)) };
+    let location = match extent {
+        Some(_) => ImageLocation::Shards(vec![[path.into(), path.into()]]),
+        None => ImageLocation::Folder(Default::default()),
+    };
+    let (decoded, _) = location.decode(&entry, pixel_range)?;
     match decoded.wide.filter(|wide| pixel_range.is_none() && (wide.least < 0.0 || wide.most > wide.white)) {
         Some(WideRange { least, most, white }) => {
             Err(format!("has values from {least} to {most}, but the model's images had 0 to {white}").into())

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::folders::{self, Medium};
-use super::index::{ImageEntry, ImageIndex, ImageListing, ImageLocation};
+use super::index::{ImageEntry, ImageFlag, ImageIndex, ImageListing, ImageLocation};
 use super::{ImageDataset, pixels, scan};
-use crate::data::errors::{malformed, quoted, with_first_lines};
+use crate::data::errors::{file_error, malformed, quoted, with_first_lines};
 use crate::data::files::{self, NamedFile};
 use crate::data::formats::tables::clean;
 use crate::data::formats::{LabelForm, RawLabels, ReadContext, TargetImages};
@@ -204,7 +204,16 @@ pub fn read_targets(
         return Ok((LabelForm::numbered(Vec::new()), unusable));
     }
     let targets = Arc::new(all.only(&kept));
-    pixels::check_range(&targets, true, &folder.span)?;
+    let is_wide = |index: &ImageIndex| index.flagged(ImageFlag::Wide).next().is_some();
+    let as_arrays = "save both as arrays, and write `npy(\"inputs.npy\", labels = npy(\"targets.npy\"))`";
+    if is_wide(&targets) == is_wide(images) {
+        pixels::check_range(&targets, true, &folder.span)?;
+    } else if reader.options.pixel_range.is_some() {
+        let reason = "has images of another bit depth than the inputs, so one `pixel_range` cannot suit both";
+        return Err(file_error(Code::DataMismatch, folder, reason).help(as_arrays));
+    } else {
+        pixels::check_range(&targets, true, &folder.span).map_err(|error| error.help(as_arrays))?;
+    }
     let channels = pixels::channels(&targets);
     let digest = Digest::of(&(targets.digest(), channels));
     let dataset = ImageDataset::new(targets, channels, Vec::new(), Cache::Auto, digest).expect("memory can be written");

@@ -107,6 +107,12 @@ pub struct Codes {
 impl Column {
     pub const BETWEEN_ITEMS: &str = "\u{1f}";
 
+    /// Writes a list as one cell. The words of a text get spaces between them, so none may hold a space.
+    pub fn cell_of_list(items: &[String], is_the_text: bool) -> String {
+        let word = |item: &String| if item.is_empty() { "_".into() } else { item.replace(char::is_whitespace, "_") };
+        if is_the_text { Vec::from_iter(items.iter().map(word)).join(" ") } else { items.join(Self::BETWEEN_ITEMS) }
+    }
+
     pub fn new(name: &str, cells: Strings) -> Self {
         Self { name: name.into(), cells, ..Self::default() }
     }

@@ -57,8 +57,10 @@ pub fn read(file: &NamedFile, text: &str, options: &TableOptions) -> Result<(Tab
     if firsts.is_empty() && errors.is_empty() {
         return Err(malformed(file, "has no sentences"));
     }
-    let columns =
-        vec![Column::new("words", words), Column { is_list: true, is_nested: true, ..Column::new("tags", tags) }];
+    let columns = vec![
+        Column::new(options.text.as_deref().unwrap_or("words"), words),
+        Column { is_list: true, is_nested: true, ..Column::new("tags", tags) },
+    ];
     Ok((Table::new(file, columns, firsts, Some('\t'), options), errors))
 }
 

@@ -15,6 +15,13 @@ const MOST_CELLS_A_BYTE: usize = 16;
 
 pub fn read(file: &NamedFile, text: &str, options: &TableOptions) -> Result<(Table, Vec<String>)> {
     let (records, errors) = json::records(file, text)?;
+    if let [(_, Value::Object(only))] = &records[..]
+        && only.values().all(|value| value.is_object() || value.is_array())
+        && options.text.is_none()
+    {
+        let help = "pandas writes one for each row with `to_json(file, orient=\"records\", lines=True)`";
+        return Err(malformed(file, "is one object, and not one for each row").help(help));
+    }
     let (mut columns, mut lines) = (IndexMap::<String, Column>::new(), Vec::new());
     for (line, record) in &records {
         let mut cells = IndexMap::new();
@@ -64,17 +71,13 @@ fn cell(value: &Value) -> String {
     }
 }
 
-/// The words of a text get spaces between them, so none may hold a space.
 fn push(column: &mut Column, value: &Value, is_the_text: bool) {
     let Value::Array(items) = value else { return column.cells.push(&cell(value)) };
     let is_plain = items.iter().all(|item| !item.is_array() && !item.is_object());
-    if is_the_text && is_plain {
-        let word = |item| {
-            Some(cell(item).replace(char::is_whitespace, "_")).filter(|word| !word.is_empty()).unwrap_or("_".into())
-        };
-        return column.cells.push(&Vec::from_iter(items.iter().map(word)).join(" "));
+    let is_a_text = is_the_text && is_plain;
+    if !is_a_text {
+        column.is_list = is_plain && (column.is_list || !column.is_nested);
+        column.is_nested = true;
     }
-    column.is_list = is_plain && (column.is_list || !column.is_nested);
-    column.is_nested = true;
-    column.cells.push(&Vec::from_iter(items.iter().map(cell)).join(Column::BETWEEN_ITEMS));
+    column.cells.push(&Column::cell_of_list(&Vec::from_iter(items.iter().map(cell)), is_a_text));
 }

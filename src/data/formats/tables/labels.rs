@@ -3,6 +3,7 @@
 use indexmap::IndexSet;
 
 use super::{Column, ColumnKind, Table, fold};
+use crate::data::errors::{file_error, quoted};
 use crate::data::formats::spelling::has_a_leading_zero;
 use crate::data::formats::{LabelForm, LabelGrids, RawLabels};
 use crate::diagnostic::{Code, Diagnostic, Result, plural};
@@ -22,10 +23,15 @@ pub fn labels(table: &Table, columns: &[&Column], task: Option<Task>) -> Result<
     };
     let written = |form| RawLabels { form, span: table.file.span.clone(), place: std::rc::Rc::new(table.places()) };
     if let [column] = columns {
-        if let Some(separator) = table.tag_separator(column) {
-            return Ok(written(tag_sets(table, column, separator)));
+        if column.is_nested && !column.is_list {
+            return Err(table.refuse_nested(column));
+        } else if let Some(separator) = table.tag_separator(column) {
+            check_separator(table, column, separator)?;
+            return Ok(written(dense(column.cells.iter().map(|cell| tags_in(table, column, cell)), Task::Multilabel)));
         } else if words_and_tags(table, &column.name, task)?.is_some() {
-            return Ok(written(dense(column.cells.iter().map(|cell| items(column, cell)), Task::Tag)));
+            let name = |tag| tag_name(&table.options.tag_names, tag).unwrap_or(tag);
+            let names = |cell| items(column, cell).into_iter().map(name).collect();
+            return Ok(written(dense(column.cells.iter().map(names), Task::Tag)));
         }
     }
     if let Some(column) = columns.iter().find(|column| column.is_nested) {
@@ -97,19 +103,78 @@ pub fn mistagged<'t>(words: &'t Column, tags: &'t Column) -> impl Iterator<Item 
     })
 }
 
-fn tag_sets(table: &Table, column: &Column, separator: &str) -> LabelForm {
-    let tags = |cell| {
-        // pandas writes a list as Python does.
-        let cell: &str = table.word(cell).unwrap_or_default();
-        let (list, separator) = match cell.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-            Some(list) if !column.is_list => (list, if list.contains([',', '\'', '"']) { "," } else { " " }),
-            _ => (cell, separator),
-        };
-        let bare =
-            |tag| if list.len() < cell.len() { str::trim(tag).trim_matches(['\'', '"']) } else { str::trim(tag) };
-        Vec::from_iter(list.split(separator).map(bare).filter(|tag| !tag.is_empty()))
+fn tag_name<'n>(names: &'n [String], tag: &str) -> Option<&'n str> {
+    names.get(tag.parse::<usize>().ok()?).map(String::as_str)
+}
+
+/// Numbers do not say which tags make up an entity, and `f1` would silently be another metric.
+pub fn check_numbered_tags(table: &Table, column: &Column) -> Result<()> {
+    let (names, mut all) = (&table.options.tag_names, column.cells.iter().flat_map(|cell| items(column, cell)));
+    let is_listed = table.options.categories.iter().any(|name| fold(name) == fold(&column.name));
+    let (reason, help) = match &names[..] {
+        [] if !is_listed && all.all(|tag| tag.parse::<i64>().is_ok()) => (
+            format!("has numbers as the tags in {}, which do not say whether they mark entities", quoted(&column.name)),
+            format!(
+                "name them in order, as in `tag_names = [\"O\", \"B-PER\", \"I-PER\"]`, or write `categories = [{:?}]` if each word is scored alone",
+                column.name
+            ),
+        ),
+        [_, ..]
+            if let Some(tag) =
+                all.find(|tag| !tag.is_empty() && !tag.starts_with('-') && tag_name(names, tag).is_none()) =>
+        {
+            (
+                format!("has the tag {}", quoted(tag)),
+                format!("`tag_names` names the numbers from 0 to {}", names.len() - 1),
+            )
+        }
+        _ => return Ok(()),
     };
-    dense(column.cells.iter().map(tags), Task::Multilabel)
+    Err(file_error(Code::DataAmbiguous, &table.file, reason).help(help))
+}
+
+/// Returns the tags in a cell of a column that the spec reads with `tags`. Any other column has one.
+pub fn tags_in<'c>(table: &Table, column: &Column, cell: &'c str) -> Vec<&'c str> {
+    let Some(separator) = table.tag_separator(column) else { return vec![cell] };
+    let cell = table.word(cell).unwrap_or_default();
+    // pandas writes a list as Python does, and an array as NumPy does.
+    let Some(mut list) = cell.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).filter(|_| !column.is_list)
+    else {
+        return cell.split(separator).map(str::trim).filter(|tag| !tag.is_empty()).collect();
+    };
+    if !list.trim_start().starts_with(['\'', '"']) {
+        return list
+            .split(if list.contains(',') { ',' } else { ' ' })
+            .map(str::trim)
+            .filter(|tag| !tag.is_empty())
+            .collect();
+    }
+    let mut tags = Vec::new();
+    while let Some(start) = list.find(['\'', '"'])
+        && let Some((tag, rest)) = list[start + 1..].split_once(&list[start..=start])
+    {
+        tags.extend(Some(tag.trim()).filter(|tag| !tag.is_empty()));
+        list = rest;
+    }
+    tags
+}
+
+/// Refuses tags that still hold one of the marks that usually separate them.
+fn check_separator(table: &Table, column: &Column, separator: &str) -> Result<()> {
+    const ROWS_ONE_IN: usize = 50;
+    let cells = || column.cells.iter().filter(|cell| !column.is_list && !cell.starts_with('['));
+    // Between other separators, a tag may well have a comma.
+    if separator != " " && cells().any(|cell| cell.contains(separator)) {
+        return Ok(());
+    }
+    let has = |mark: char| cells().filter(move |cell| cell.split(separator).any(|tag| tag.contains(mark)));
+    let Some(mark) = ['|', ';', ','].into_iter().find(|&mark| has(mark).count() * ROWS_ONE_IN > table.len()) else {
+        return Ok(());
+    };
+    let reason =
+        format!("has tags such as {}, which {separator:?} does not part", quoted(has(mark).next().unwrap_or_default()));
+    let help = format!("write `tags({:?}, separator = \"{mark}\")`", column.name);
+    Err(file_error(Code::DataAmbiguous, &table.file, reason).help(help))
 }
 
 /// Makes labels of the words that each sample has. As a tag, a negative number such as -100 is ignored.

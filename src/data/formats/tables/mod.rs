@@ -25,7 +25,7 @@ pub use column::{Column, ColumnKind, ColumnRole, Numbers};
 pub use csv::read_rows;
 pub use encoder::{Features, Rows, TableEncoder, is_prose};
 pub use header::{FIRST_ROWS, usual_width};
-pub use labels::labels;
+pub use labels::{labels, tags_in};
 pub use parquet::images::EmbeddedImages;
 pub use records::{Dialect, Records, clean};
 pub use table::{FEW_ROWS, Table, fold};
@@ -46,15 +46,17 @@ pub fn read(
     label: &PerHead<Vec<String>>,
     options: &TableOptions,
 ) -> Result<Contents> {
+    let names = Vec::from_iter(label.values().flatten());
     let (mut table, mut errors) = match format {
-        TableFormat::Parquet => (parquet::read(&parquet::find_parts(file, reader.observer)?, options)?, Vec::new()),
+        TableFormat::Parquet => {
+            (parquet::read(&parquet::find_parts(file, reader.observer)?, &names, options)?, Vec::new())
+        }
         TableFormat::Excel => workbook::read(&reader.obtain(file)?, &label.first()[0], options)?,
         _ => {
             let file = reader.obtain(file)?;
             of_text(format, &file, &files::text::read(&file, options.encoding)?, &label.first()[0], options)?
         }
     };
-    let names = Vec::from_iter(label.values().flatten());
     let mut remarks = index::set_aside(&mut table, &names);
     treat_coded_labels_as_numbers(&mut table, &names);
     table.usual_decimal = reader.options.usual_decimal;
@@ -91,6 +93,9 @@ pub fn read(
         }
     }
     if let Some((words, tags)) = labels::words_and_tags(&table, &label.first()[0], reader.options.task(None))? {
+        if format != TableFormat::Conll {
+            labels::check_numbered_tags(&table, tags)?;
+        }
         for (row, reason) in labels::mistagged(words, tags) {
             errors.extend(std::mem::take(&mut keeps[row]).then(|| format!("{} {reason}", place(row))));
         }
@@ -103,9 +108,9 @@ pub fn read(
     remarks.extend(
         options.header.as_ref().and_then(|_| lints::mistaken_header(&table, table.column(&label.first()[0]).ok()?)),
     );
-    let mut stretches = Vec::new();
+    let (mut stretches, mut step) = (Vec::new(), None);
     if let Some(series) = &reader.options.series {
-        stretches = series::arrange(&mut table, series, &mut remarks)?;
+        (stretches, step) = series::arrange(&mut table, series, reader.options.usual_step, &mut remarks)?;
         series::check_windows(&table, series, &stretches, &mut remarks)?;
     }
     let labels = label.try_map(|head, names| {
@@ -120,7 +125,13 @@ pub fn read(
         }
         Ok(written)
     })?;
-    Ok(Contents { skipped: errors.len(), remarks, stretches, ..Contents::new(Inputs::Table(table.into()), labels) })
+    Ok(Contents {
+        skipped: errors.len(),
+        remarks,
+        stretches,
+        step,
+        ..Contents::new(Inputs::Table(table.into()), labels)
+    })
 }
 
 /// Reads a table in a `format` that is text. `column` is one that it must have.
@@ -161,19 +172,22 @@ pub fn unlabelled(
     let format = match text {
         Some(text) if text.trim_start().trim_start_matches('[').trim_start().starts_with('{') => TableFormat::JsonLines,
         Some(_) if usual == TableFormat::Conll && !file.to_string_lossy().ends_with(".csv") => usual,
+        Some(_) if options.text.is_some() && file.to_string_lossy().contains(".conll") => TableFormat::Conll,
         Some(_) => TableFormat::Csv,
         None => binary_format(file)?.unwrap_or(TableFormat::Parquet),
     };
     let with = |header| {
-        let options = &TableOptions { header, sheet: None, ..options.clone() };
+        let options = TableOptions { header, ..options.clone() };
         match text {
-            Some(text) => of_text(format, file, text, feature, options),
-            None => workbook::read(file, feature, options),
+            Some(text) => of_text(format, file, text, feature, &options),
+            // This workbook need not have the sheet that training read.
+            None => workbook::read(file, feature, &options)
+                .or_else(|_| workbook::read(file, feature, &TableOptions { sheet: None, ..options })),
         }
     };
     let (mut table, errors) = match &options.header {
         _ if format == TableFormat::Parquet => {
-            (parquet::read(&parquet::PartFiles::of_path(file)?, options)?, Vec::new())
+            (parquet::read(&parquet::PartFiles::of_path(file)?, &[], options)?, Vec::new())
         }
         None => with(None)?,
         // The training's file had no header. This one may, and it may lack the labels.
@@ -183,6 +197,15 @@ pub fn unlabelled(
     };
     index::set_aside(&mut table, labels);
     Ok((table, errors))
+}
+
+/// Reads the images in a Parquet file that need not have labels.
+pub fn unlabelled_images(reader: &ReadContext, file: &NamedFile) -> Result<EmbeddedImages> {
+    let table = parquet::read(&parquet::PartFiles::of_path(file)?, &[], &TableOptions::default())?;
+    match Vec::from_iter(table.columns.iter().filter(|column| column.has_images))[..] {
+        [column] => EmbeddedImages::unpack(reader, &file.clone().map(DataFile::Local), &column.name),
+        _ => Err(errors::malformed(file, "does not have exactly one column of images")),
+    }
 }
 
 /// Labels that look like numbers are ordered as numbers, as in CSV, also if they were typed as text or as categories.

@@ -1,7 +1,9 @@
 //! Puts the rows of a table in the order of its series, and finds the gaps that no window may span.
 
+use chrono::NaiveDate;
+
 use super::{Column, ColumnKind, Table};
-use crate::data::errors::{malformed, quoted};
+use crate::data::errors::{file_error, malformed, quoted};
 use crate::data::formats::SeriesColumns;
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, plural};
 
@@ -15,8 +17,22 @@ pub fn times(table: &Table, name: &str) -> Result<Vec<f64>> {
     let column = table.column(name)?;
     let kind = if table.kind(column) == ColumnKind::Date { ColumnKind::Date } else { ColumnKind::Number };
     let times = table.numbers(column, kind)?.values.clone();
-    let Some(row) = times.iter().position(|time| time.is_nan()) else { return Ok(times) };
+    let Some(row) = times.iter().position(|time| time.is_nan()) else {
+        return Ok(of_compact_dates(&times).unwrap_or(times));
+    };
     Err(table.refuse(Code::DataMismatch, column, row, "is no time").help("`time` needs a date or a number in each row"))
+}
+
+/// Reads numbers such as 20240131 or 202401 as days, if all are such. Otherwise each month's end would be a gap.
+fn of_compact_dates(numbers: &[f64]) -> Option<Vec<f64>> {
+    let days = |number: f64| {
+        let whole = Some(number as u32).filter(|_| number.fract() == 0.0 && (1.8e7..2.2e7).contains(&number))?;
+        Some(f64::from(
+            NaiveDate::from_ymd_opt((whole / 10_000) as i32, whole / 100 % 100, whole % 100)?.to_epoch_days(),
+        ))
+    };
+    let all = |day_of: fn(f64) -> f64| numbers.iter().map(|&number| days(day_of(number))).collect::<Option<Vec<_>>>();
+    all(|day| day).or_else(|| all(|month| 100.0 * month + 1.0))
 }
 
 /// Returns the name of each row's series.
@@ -26,8 +42,13 @@ pub fn names<'t>(table: &'t Table, series: &SeriesColumns) -> Result<impl Fn(usi
 }
 
 /// Sorts the rows by series and time, and drops those that repeat a time. Returns for each row that is left the first
-/// row of its unbroken stretch.
-pub fn arrange(table: &mut Table, series: &SeriesColumns, remarks: &mut Vec<Diagnostic>) -> Result<Vec<u32>> {
+/// row of its unbroken stretch, and the usual step, which must be about the `expected` one.
+pub fn arrange(
+    table: &mut Table,
+    series: &SeriesColumns,
+    expected: Option<f64>,
+    remarks: &mut Vec<Diagnostic>,
+) -> Result<(Vec<u32>, Option<f64>)> {
     let (times, name_of) = (times(table, &series.time)?, names(table, series)?);
     let mut order = Vec::from_iter(0..table.len());
     order.sort_by(|&a, &b| name_of(a).cmp(name_of(b)).then(times[a].total_cmp(&times[b])));
@@ -72,7 +93,15 @@ pub fn arrange(table: &mut Table, series: &SeriesColumns, remarks: &mut Vec<Diag
     let steps = Vec::from_iter(kept.windows(2).map(step));
     let mut sorted = Vec::from_iter(steps.iter().flatten().copied());
     sorted.sort_unstable_by(f64::total_cmp);
-    let usual = sorted.get(sorted.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
+    let median = sorted.get(sorted.len().saturating_sub(1) / 2).copied();
+    if let Some((own, theirs)) = median.zip(expected).filter(|_| series.window.max_gap.is_none())
+        && own.max(theirs) > GAP_ABOVE * own.min(theirs)
+    {
+        let (times, how) = if own > theirs { (own / theirs, "far apart") } else { (theirs / own, "close") };
+        let reason = format!("has rows that are {times:.1} times as {how} in time as those of training");
+        return Err(file_error(Code::DataMismatch, &table.file, reason).help("resample it to the same step"));
+    }
+    let usual = median.unwrap_or(0.0);
     // Times of day are fractions, whose differences are not exact.
     let longest = series.window.max_gap.map_or(GAP_ABOVE * usual, |most| most + 1e-4 * usual.min(most));
     let mut stretches = vec![0];
@@ -81,7 +110,7 @@ pub fn arrange(table: &mut Table, series: &SeriesColumns, remarks: &mut Vec<Diag
     }
     drop(name_of);
     table.select_rows(&kept);
-    Ok(stretches)
+    Ok((stretches, median))
 }
 
 /// Refuses a table whose gaps leave few windows, and notes those that they cost.

@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use calamine::{Data, Range, Reader, SheetType, SheetVisible};
+use calamine::{Data, Dimensions, Range, Reader, SheetType, SheetVisible, Sheets};
 
 use super::{FIRST_ROWS, Table, csv, fold};
 use crate::data::errors::{file_error, malformed, quoted, quoted_list, unreadable};
@@ -72,10 +72,27 @@ pub fn read(file: &NamedFile, label: &str, options: &TableOptions) -> Result<(Ta
         return Err(malformed(file, reason).help("open it in a spreadsheet, and save it"));
     }
 
+    let merged = guarded(|| match &mut workbook {
+        Sheets::Xlsx(own) => own.merge_cells_by_sheet_name(name).map_err(|error| error.to_string()),
+        Sheets::Xls(own) => own.merge_cells_by_sheet_name(name).map_err(|error| error.to_string()),
+        _ => Ok(Vec::new()),
+    });
+    let cells = &with_merged(cells.clone(), &merged.map_err(damaged)?);
     let options = TableOptions { quotes: Some(true), ..options.clone() };
     let (mut table, errors) = csv::read(file, &as_csv(cells, options.decimal.unwrap_or('.')), label, &options)?;
     table.unit = "row";
     Ok((table, errors))
+}
+
+/// A cell that is merged over several rows of one column stands for each of them, as in an index that pandas has written.
+fn with_merged(mut cells: Range<Data>, merged: &[Dimensions]) -> Range<Data> {
+    let last_row = cells.end().map_or(0, |(row, _)| row);
+    for &Dimensions { start, end } in merged.iter().filter(|area| area.start.1 == area.end.1) {
+        if let Some(value) = cells.get_value(start).cloned() {
+            (start.0..=end.0.min(last_row)).for_each(|row| cells.set_value((row, start.1), value.clone()));
+        }
+    }
+    cells
 }
 
 /// Each row of the sheet becomes the line of its number.

@@ -13,7 +13,7 @@ use crate::data::formats::{Array, Contents, LabelForm, LabelGrids, RawLabels, Re
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, plural};
 use crate::spec::{DataFile, Located, PerHead, Shape, Task};
 
-const PROMPTS: [&str; 4] = ["prompt", "instruction", "question", "input"];
+const PROMPTS: [&str; 5] = ["prompt", "instruction", "question", "input", "context"];
 const ANSWERS: [&str; 4] = ["answer", "completion", "response", "output"];
 
 /// Reads a record's turns: a list of messages, or a prompt and an answer.
@@ -25,13 +25,18 @@ fn turns(record: &Value) -> Option<Vec<Turn>> {
             "gpt" | "model" => "assistant",
             other => other,
         };
-        Some(turn(role, own["content"].as_str().or(own["value"].as_str())?))
+        match own["content"].as_array() {
+            Some(parts) => {
+                Some(turn(role, &parts.iter().map(|part| part["text"].as_str()).collect::<Option<String>>()?))
+            }
+            None => Some(turn(role, own["content"].as_str().or(own["value"].as_str())?)),
+        }
     };
     let lists = ["messages", "conversations", "prompt", "completion"].iter().filter_map(|key| record[key].as_array());
     if lists.clone().next().is_some() {
         return lists.flatten().map(message).collect();
     }
-    // Alpaca has an `input` besides its `instruction`.
+    // Alpaca has an `input`, and Dolly a `context`, besides its `instruction`.
     let parts = Vec::from_iter(PROMPTS.iter().filter_map(|key| record[key].as_str()).filter(|part| !part.is_empty()));
     let answer = ANSWERS.iter().find_map(|key| record[key].as_str()).filter(|_| !parts.is_empty())?;
     let system = record["system"].as_str().map(|content| turn("system", content));
@@ -45,8 +50,8 @@ fn tokens(
     tokenizer: &Tokenizer,
     context: usize,
 ) -> Result<Vec<(u32, bool)>, String> {
-    let turns =
-        turns(record).ok_or("has neither `messages` with a `role` and a `content`, nor a `prompt` and an `answer`")?;
+    let turns = turns(record)
+        .ok_or("has neither `messages` with a `role` and a `content` of text, nor a `prompt` and an `answer`")?;
     let (text, answers) = chat.with_answers(&turns)?;
     let tokens =
         tokenizer.ids_with_offsets(&text, false).map_err(|error| format!("fails, because {}", error.message))?;

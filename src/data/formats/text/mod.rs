@@ -6,7 +6,8 @@ mod text_encoder;
 mod tokenizer;
 mod words;
 
-use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 
 use unicode_normalization::UnicodeNormalization;
 
@@ -15,9 +16,9 @@ pub use tokenizer::{TextTokenizer, Tokenizer};
 pub use words::{WordSplitting, count_words};
 
 use super::{Array, ArrayElement, Contents, LabelForm, LoadedValues, MappedValues, RawLabels, ReadContext, Values};
-use crate::data::errors::{malformed, unreadable};
+use crate::data::errors::{self, malformed, unreadable};
 use crate::data::files::{self, NamedFile, cache};
-use crate::diagnostic::{Diagnostic, Result, plural};
+use crate::diagnostic::{Code, Diagnostic, Result, Severity, plural};
 use crate::record::Event;
 use crate::spec::{DataFile, Digest, Located, PerHead, Shape, TextEncoding};
 
@@ -34,6 +35,31 @@ impl TextFiles {
     fn obtain(reader: &ReadContext, sources: &[Located<DataFile>], encoding: Option<TextEncoding>) -> Result<Self> {
         let each = sources.iter().map(|source| files::obtain_all(source, reader.observer));
         Ok(Self { files: each.collect::<Result<Vec<_>>>()?.concat(), encoding })
+    }
+
+    /// Takes out each file that has the bytes of an earlier one, and says so for each.
+    fn drop_copies(&mut self) -> Result<Vec<String>> {
+        let size = |file: &NamedFile| file.metadata().map_or(0, |metadata| metadata.len());
+        let (mut counts, mut firsts, mut copies) = (HashMap::<u64, usize>::new(), HashMap::new(), Vec::new());
+        self.files.iter().for_each(|file| *counts.entry(size(file)).or_default() += 1);
+        for file in std::mem::take(&mut self.files) {
+            if counts.get(&size(&file)) > Some(&1) {
+                let hash = || files::open(&file).and_then(files::read_all).map(|bytes| Digest::of_bytes(&bytes));
+                let digest = match size(&file) > CACHED_BYTES {
+                    true => files::stamp_of(&file).and_then(|stamp| cache::memoized("texts", stamp, hash)),
+                    false => hash(),
+                };
+                match firsts.entry(digest.map_err(|error| unreadable(&file, &error))?) {
+                    Entry::Vacant(place) => _ = place.insert(file.display().to_string()),
+                    Entry::Occupied(first) => {
+                        copies.push(format!("{} equals {}", file.display(), first.get()));
+                        continue;
+                    }
+                }
+            }
+            self.files.push(file);
+        }
+        Ok(copies)
     }
 
     fn is_large(&self) -> bool {
@@ -85,7 +111,8 @@ pub fn read(
     tokenizer: Option<&Located<DataFile>>,
     encoding: Option<TextEncoding>,
 ) -> Result<Contents> {
-    let text = TextFiles::obtain(reader, sources, encoding)?;
+    let mut text = TextFiles::obtain(reader, sources, encoding)?;
+    let copies = if reader.options.keeps_copies { Vec::new() } else { text.drop_copies()? };
     let (tokenizer, vocabulary, key) = match tokenizer.map(|file| Tokenizer::read(reader, file)).transpose()? {
         Some(own) => {
             let (vocabulary, key) = (own.vocabulary, Digest::of_bytes(own.json.as_bytes()));
@@ -120,6 +147,10 @@ pub fn read(
         let values = Values::Floats(ids.into_iter().take(count * context).map(|id| id as f32).collect());
         labelled(file, Array::now(shape, values), next)
     };
+    contents.remarks.extend((!copies.is_empty()).then(|| {
+        let message = format!("a file that repeats another is left out: {}", plural(copies.len(), "file"));
+        errors::with_first_lines(Diagnostic::new(Severity::Note, Code::Leak, message).at(&file.span), &copies)
+    }));
     if let super::Inputs::Array(array) = &mut contents.inputs {
         match tokenizer {
             TextTokenizer::Characters(all) => array.vocabulary = all.iter().map(char::to_string).collect(),

@@ -71,7 +71,14 @@ impl Copies {
                 (Inputs::Table(table), Some(of_rows)) if meet_records => of_rows.sketch(table),
                 _ => Default::default(),
             };
-            keys[index] = Some(Fingerprints { groups, sketch, location: location(source), ..own });
+            keys[index] = Some(Fingerprints {
+                groups,
+                sketch,
+                location: location(source),
+                are_runs: source.is_running_text(),
+                later_rows: dataset.window.as_ref().map_or(0, |window| window.steps - 1),
+                ..own
+            });
         }
         let repeats = match (repeats, usual) {
             (Repeats::ByChance { .. }, Some(Duplicates::Together)) => Repeats::Copies,

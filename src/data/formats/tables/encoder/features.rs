@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::identity::is_prose;
 use crate::data::errors::{malformed, quoted};
 use crate::data::formats::draws_from_train;
-use crate::data::formats::tables::{Column, ColumnKind, ColumnRole, FEW_ROWS, Table, fold};
+use crate::data::formats::tables::{Column, ColumnKind, ColumnRole, FEW_ROWS, Table, fold, tags_in};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::spec::{Columns, Dataset, Shape};
 
@@ -180,7 +180,7 @@ fn refuse_leaks(table: &Table, columns: &[&Column], labels: &[&Column], dataset:
         if let Some(label) = labels.iter().find(|label| gives_away(table, column, label)) {
             let label = quoted(&label.name);
             errors.push(format!("the column {name} equals the label {label}, so the model would only have to copy it"));
-        } else if let Some(label) = labels.iter().find(|label| marks_a_class(column, label)) {
+        } else if let Some(label) = labels.iter().find(|label| marks_a_class(table, column, label)) {
             let label = quoted(&label.name);
             errors.push(format!("the column {name} marks a class of the label {label}, and so gives it away"));
         } else if ColumnRole::of(table, column) == ColumnRole::RepeatedId {
@@ -213,18 +213,21 @@ fn refuse_leaks(table: &Table, columns: &[&Column], labels: &[&Column], dataset:
 }
 
 /// Tells whether a column is named after a class and marks the rows of that class, as those of `get_dummies` do.
-fn marks_a_class(column: &Column, label: &Column) -> bool {
+fn marks_a_class(table: &Table, column: &Column, label: &Column) -> bool {
     let (name, start) = (fold(&column.name), fold(&label.name));
     let rest = name.strip_prefix(&start).map(|rest| rest.trim_start_matches(['.', '=']));
-    let (own, theirs) = (|| column.cells.iter(), || label.cells.iter());
+    let (own, classes) = (|| column.cells.iter(), |cell| tags_in(table, label, cell));
     let is_named = |class: &&str| [Some(&*name), rest].contains(&Some(&*fold(class)));
-    if rest.is_none() && label.distinct().len() > MOST_BARE_CLASSES {
+    if rest.is_none() && table.tag_separator(label).is_none() && label.distinct().len() > MOST_BARE_CLASSES {
         return false;
     }
     let is_a_flag = || own().take(1000).collect::<HashSet<_>>().len() <= 2 && column.distinct().len() == 2;
-    let Some(class) = is_a_flag().then(|| label.distinct().find(is_named)).flatten() else { return false };
-    let mark = own().zip(theirs()).find_map(|(own, theirs)| (theirs == class).then_some(own));
-    own().zip(theirs()).all(|(own, theirs)| (Some(own) == mark) == (theirs == class))
+    let Some(class) = is_a_flag().then(|| label.distinct().flat_map(classes).find(is_named)).flatten() else {
+        return false;
+    };
+    let rows = || own().zip(label.cells.iter().map(|cell| classes(cell).contains(&class)));
+    let mark = rows().find_map(|(own, has_it)| has_it.then_some(own));
+    rows().all(|(own, has_it)| (Some(own) == mark) == has_it)
 }
 
 /// Tells whether a column's values, where it has any, are the label's, or other names for the label's classes.

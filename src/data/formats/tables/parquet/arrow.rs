@@ -95,6 +95,8 @@ impl ArrowMetadata {
 
     fn add_hugging_face(&mut self, dataset: &Value) {
         for (name, feature) in dataset["info"]["features"].as_object().into_iter().flatten() {
+            // A list has the feature of its items.
+            let feature = feature.get("feature").or(feature.get(0)).unwrap_or(feature);
             if let Some(names) = feature["names"].as_array().filter(|_| feature["_type"] == "ClassLabel") {
                 let text = |name: &Value| name.as_str().map_or_else(|| name.to_string(), String::from);
                 self.columns.entry(name.clone()).or_default().classes = Some(names.iter().map(text).collect());

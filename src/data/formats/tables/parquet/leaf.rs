@@ -14,7 +14,7 @@ use crate::data::errors::quoted;
 use crate::data::formats::tables::clean;
 use crate::data::formats::tables::duration::{DAY, MONTH};
 
-const BATCH: usize = 4096;
+pub const BATCH: usize = 4096;
 /// Arrow's widest decimal has 76 digits in 32 bytes.
 const MAX_DECIMAL_BYTES: usize = 64;
 /// This is the Julian day of 1 January 1970.
@@ -86,7 +86,7 @@ impl LeafType {
     }
 
     /// The stored bits are `signed` in one reading, and `unsigned` in the other.
-    fn of_whole(&self, signed: i64, unsigned: u64) -> Result<ParquetValue<'_>, String> {
+    pub fn of_whole(&self, signed: i64, unsigned: u64) -> Result<ParquetValue<'_>, String> {
         let count = i128::from(signed);
         Ok(match self {
             Self::Unsigned => ParquetValue::Whole(unsigned.into()),
@@ -110,7 +110,7 @@ impl LeafType {
         })
     }
 
-    fn of_bytes<'a>(&self, bytes: &'a [u8]) -> Result<ParquetValue<'a>, String> {
+    pub fn of_bytes<'a>(&self, bytes: &'a [u8]) -> Result<ParquetValue<'a>, String> {
         Ok(match (self, bytes.as_chunks().0) {
             (Self::Decimal { .. }, _) if bytes.len() > MAX_DECIMAL_BYTES => return Err("has too long a decimal".into()),
             (Self::Decimal { scale }, _) => ParquetValue::Decimal(bytes.into(), *scale),

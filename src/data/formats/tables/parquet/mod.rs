@@ -4,6 +4,7 @@
 mod arrow;
 pub mod images;
 mod leaf;
+mod lists;
 mod logs;
 mod parts;
 mod period;
@@ -17,7 +18,7 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 pub use parts::PartFiles;
 
 use super::column::TypedValues;
-use super::{Column, ColumnKind, Table, clean};
+use super::{Column, ColumnKind, Table, clean, fold};
 use crate::data::errors::{malformed, quoted, quoted_list, unreadable};
 use crate::data::files::NamedFile;
 use crate::data::formats::Strings;
@@ -43,6 +44,7 @@ struct ColumnBuilder {
     classes: Vec<String>,
     is_categorical: bool,
     is_nested: bool,
+    is_list: bool,
     has_images: bool,
     /// Says whether folders or parts of several types gave it, so that its text says nothing of its type.
     is_untyped: bool,
@@ -83,6 +85,7 @@ impl ColumnBuilder {
         self.is_untyped |= other.is_untyped || self.classes != other.classes;
         self.is_categorical |= other.is_categorical;
         self.is_nested |= other.is_nested;
+        self.is_list &= other.is_list;
     }
 
     /// Tells whether it has whole numbers that were typed as text, as postcodes are. A mark such as `?` among them
@@ -107,10 +110,10 @@ impl ColumnBuilder {
         if !self.counts.is_empty() {
             self.counts.resize(self.values.len(), f64::NAN);
         }
-        let Self { name, cells, values, counts, classes, is_nested, has_images, .. } = self;
+        let Self { name, cells, values, counts, classes, is_nested, is_list, has_images, .. } = self;
         let is_duration = sort == Some(ValueKind::Duration);
         let typed = kind.map(|kind| TypedValues { kind, values, counts, classes, is_duration });
-        Column { is_nested, has_images, is_coded, typed, ..Column::new(&name, cells) }
+        Column { is_nested, is_list, has_images, is_coded, typed, ..Column::new(&name, cells) }
     }
 }
 
@@ -126,11 +129,12 @@ pub fn find_parts(file: &Located<DataFile>, observer: Observer) -> Result<PartFi
     Ok(parts)
 }
 
-pub fn read(parts: &PartFiles, options: &TableOptions) -> Result<Table> {
+/// Of the columns that have lists, only the `labels` and the text of the `options` are read.
+pub fn read(parts: &PartFiles, labels: &[&String], options: &TableOptions) -> Result<Table> {
     let mut all: Vec<ColumnBuilder> = Vec::new();
     for (part, keys) in parts.iter() {
         let opened = std::fs::File::open(&part.value).map_err(|error| unreadable(&part, &error))?;
-        let own = guarded(|| columns(opened));
+        let own = guarded(|| columns(opened, labels, options));
         let mut own = own.map_err(|cause| malformed(&part, format!("cannot be read as Parquet: {cause}")))?;
         let rows = own.first().map_or(0, |column| column.cells.len());
         // Some writers keep a partition's column in its files too.
@@ -178,7 +182,7 @@ fn append(all: &mut Vec<ColumnBuilder>, mut own: Vec<ColumnBuilder>, part: &Name
     Ok(())
 }
 
-fn columns(file: std::fs::File) -> Result<Vec<ColumnBuilder>, String> {
+fn columns(file: std::fs::File, labels: &[&String], options: &TableOptions) -> Result<Vec<ColumnBuilder>, String> {
     let reader = SerializedFileReader::new(file).map_err(|error| error.to_string())?;
     let about = reader.metadata().file_metadata();
     let (schema, metadata) = (about.schema_descr(), ArrowMetadata::of(about)?);
@@ -186,24 +190,38 @@ fn columns(file: std::fs::File) -> Result<Vec<ColumnBuilder>, String> {
         Vec::from_iter(about.schema().get_fields().iter().map(|field| ColumnBuilder::named(field.name())));
     let mut rows = None;
     for (index, leaf) in schema.columns().iter().enumerate() {
-        let column = &mut columns[schema.get_column_root_idx(index)];
+        let root = schema.get_column_root_idx(index);
+        let column = &mut columns[root];
         column.has_images |= images::holds_files(leaf);
-        if leaf.path().parts().len() > 1 || leaf.max_rep_level() > 0 {
+        let is_named = |name: &String| fold(name) == fold(&column.name);
+        let is_the_text = options.text.as_ref().is_some_and(is_named);
+        let is_alone =
+            || (0..schema.num_columns()).filter(|&other| schema.get_column_root_idx(other) == root).count() == 1;
+        let is_list = leaf.max_rep_level() == 1 && (is_the_text || labels.iter().copied().any(is_named)) && is_alone();
+        if !is_list && (leaf.path().parts().len() > 1 || leaf.max_rep_level() > 0) {
             continue;
         }
-        let (name, notes) = (quoted(&column.name), metadata.columns.get(leaf.name()).cloned().unwrap_or_default());
+        let notes = metadata.columns.get(&leaf.path().parts()[0]).cloned().unwrap_or_default();
+        let name = quoted(&column.name);
         let leaf_type = LeafType::of(leaf, &notes).map_err(|reason| format!("the column {name} {reason}"))?;
         for group in 0..reader.num_row_groups() {
             let values = reader.get_row_group(group).and_then(|group| group.get_column_reader(index));
-            let read = leaf_type
-                .read(values.map_err(|error| error.to_string())?, &mut |value, count| column.push(&value, count));
+            let values = values.map_err(|error| error.to_string())?;
+            let read = match is_list {
+                true => lists::read(values, leaf, &leaf_type, &mut |items| {
+                    column.push(&ParquetValue::Text(Column::cell_of_list(&items, is_the_text).into()), None)
+                }),
+                false => leaf_type.read(values, &mut |value, count| column.push(&value, count)),
+            };
             read.map_err(|reason| format!("at row {}, the column {name} {reason}", column.cells.len() + 1))?;
         }
         if *rows.get_or_insert(column.cells.len()) != column.cells.len() {
             return Err(format!("the column {name} has another number of rows than those before it"));
         }
         column.is_categorical = notes.is_categorical;
-        if let LeafType::Classes(names) = leaf_type {
+        if is_list {
+            (column.is_list, column.is_nested) = (!is_the_text, !is_the_text);
+        } else if let LeafType::Classes(names) = leaf_type {
             column.classes = names;
             column.add_kind(Some(ValueKind::Class));
         }
