@@ -19,7 +19,10 @@ fn project(code: &str, context: usize) -> Project {
 
 #[test]
 fn the_context_changes_nothing_where_tokens_are_regrouped_or_mixed() {
-    for code in ["mean(reshape(h, [2 * tokens, 2]), axis = 0)", "mean_tokens((1.0 * (arange(tokens)[:, none] <= arange(tokens)[none, :])) @ h)"] {
+    for code in [
+        "mean(reshape(h, [2 * tokens, 2]), axis = 0)",
+        "mean_tokens((1.0 * (arange(tokens)[:, none] <= arange(tokens)[none, :])) @ h)",
+    ] {
         let [short, long] = [4, 8].map(|context| project(code, context).metric("train_loss"));
         assert!((short - long).abs() < 1e-6, "{code}: {short} and {long}");
     }

@@ -74,6 +74,24 @@ fn each_learns_the_same_in_every_placement() {
 }
 
 #[test]
+fn each_is_checked_without_its_files_if_it_declares_what_they_hold() {
+    for (kind, declared) in [
+        ("masks", "shape = [3, 96, 96], classes = 4, count = 500,"),
+        ("series", "shape = [48, 2], count = 1000,"),
+        ("sound", "classes = 3, count = 90,"),
+        ("inputs", "count = 2000,"),
+        ("tags", "classes = 5, count = 300,"),
+    ] {
+        let spec = fs::read_to_string(started(kind).path("a.exp")).unwrap().replace("data = figures", "data = photos");
+        let (before, after) = spec.rsplit_once("train = ").unwrap();
+        let project = Project::with(&format!("{before}{declared} train = {after}"));
+        project.exp("check a.exp").succeeded();
+        project.exp("check a.exp --set model=dense(77)").exited(1, "error[");
+        project.exp("run a.exp").exited(1, "exp::data::missing");
+    }
+}
+
+#[test]
 fn no_file_of_the_user_is_changed() {
     let project = Project::new();
     project.write("example-series.csv", "mine");

@@ -1,5 +1,6 @@
 //! Makes a dataset that is ready to train on from the contents of its sources. Start reading at [`registry`].
 
+mod absent;
 mod description;
 pub mod expected;
 pub mod inputs;

@@ -158,6 +158,12 @@ impl<'a> DatasetRegistry<'a> {
         {
             let described = description::describe(dataset, summary, [None, None])?;
             return Ok(Description { is_only_declared: true, ..described });
+        } else if !is_at_hand(&dataset.train)
+            && !Self::must_fetch(dataset)
+            && let Some(described) = super::absent::describe(dataset)
+            && self.trusts(&dataset.train)
+        {
+            return described;
         } else if dataset.sources().all(DataSource::is_synthetic) && dataset.seen.is_empty() {
             return description::describe_synthetic(dataset);
         }
