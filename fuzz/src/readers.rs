@@ -166,6 +166,10 @@ fn dataset(first: &[u8], second: Option<&[u8]>) -> Dataset {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    // A GIF or a WebP may fill the largest image that is allowed with a few bytes, which is more than `MOST_BYTES`.
+    if *READER == "masks" && bytes.windows(4).any(|four| four == b"GIF8" || four == b"WEBP") {
+        return;
+    }
     let dataset = match bytes.windows(4).position(|four| four == b"\n--\n") {
         Some(at) => dataset(&bytes[..at], Some(&bytes[at + 4..])),
         None => dataset(bytes, None),

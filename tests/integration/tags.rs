@@ -54,6 +54,13 @@ fn each_layout_reads_alike() {
 }
 
 #[test]
+fn a_tag_that_is_a_huge_number_is_one_more_class() {
+    let project = Project::new();
+    project.write("t", "a 0\nb 888888888888888888888888\n");
+    assert_eq!(project.learning("train = conll(\"t\"), val = none", MODEL).classes().len(), 2);
+}
+
+#[test]
 fn a_row_s_tags_read_alike_however_they_are_listed() {
     let project = Project::new();
     let on = |label: &str, cells: [&str; 2]| {

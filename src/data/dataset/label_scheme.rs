@@ -75,7 +75,7 @@ impl LabelScheme {
     /// Small whole numbers are class ids, even if the training source lacks some of them.
     fn counted_if_dense(self, declared: Option<usize>) -> Self {
         let LabelScheme::Values(values) = &self else { return self };
-        let count = values.last().map_or(0, |&last| last as usize + 1);
+        let count = values.last().map_or(0, |&last| (last as usize).saturating_add(1));
         match declared {
             _ if values.iter().any(|&value| value < 0.0 || value.fract() != 0.0) => self,
             Some(declared) if declared >= count => LabelScheme::Counted(declared),

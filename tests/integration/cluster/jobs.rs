@@ -117,6 +117,7 @@ fn a_search_goes_from_decision_to_decision_and_a_failed_job_blocks_only_what_nee
          experiment after extends base { start_from = best(base) }
          experiment halved extends base {
            optimizer = sgd(lr), epochs = 4, select = lowest(val_loss), stop = asha(1, 2), search = tpe(trials = 4, round = 2)
+           refit = true
            grid { lr = log_uniform(0.001, 0.1) }
          }",
     );
