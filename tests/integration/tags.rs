@@ -54,10 +54,12 @@ fn each_layout_reads_alike() {
 }
 
 #[test]
-fn a_tag_that_is_a_huge_number_is_one_more_class() {
+fn a_huge_number_is_one_more_tag_and_a_negative_one_is_none() {
     let project = Project::new();
     project.write("t", "a 0\nb 888888888888888888888888\n");
     assert_eq!(project.learning("train = conll(\"t\"), val = none", MODEL).classes().len(), 2);
+    project.write("t", "a -100\nb -100\n");
+    project.refuses("have no class");
 }
 
 #[test]
@@ -83,7 +85,7 @@ fn a_row_s_tags_read_alike_however_they_are_listed() {
 #[test]
 fn a_column_that_marks_one_tag_is_refused() {
     let row = |row: usize| {
-        format!("{:.3},{},{}", noise(row, 1), u8::from(row % 3 > 0), ["drama", "war", "war drama"][row % 3])
+        format!("{:.3},{},{}", noise(row, 1), u8::from(!row.is_multiple_of(3)), ["drama", "war", "war drama"][row % 3])
     };
     let project = Project::with_table(table("x,War,y", 0..30, row));
     project.on("train = csv(\"t.csv\", tags(\"y\"))").refuses("marks a class of the label");

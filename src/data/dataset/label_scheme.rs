@@ -32,6 +32,10 @@ impl LabelScheme {
         similar: Option<SimilarLabels>,
     ) -> Result<Self> {
         if let Some(classes) = train.classes() {
+            if classes.len() == 0 {
+                let message = "these labels have no class, because each is empty or ignored";
+                return Err(Diagnostic::error(Code::DataFormat, message).at(&train.span));
+            }
             return Ok(Self::fit(&classes, Some(Task::Classify), None, similar)?.counted_if_dense(declared));
         }
         let scheme = match &train.form {
