@@ -89,7 +89,7 @@ fn a_job_asks_for_what_its_place_needs() {
     assert!((600e6..900e6).contains(&((of(large, "memory_bytes") - of("", "memory_bytes")) as f64)));
     assert!(of("", "minutes") < 10);
     assert_eq!(
-        of("--set model.width=4096 --set data.train=shapes(count=20000,size=8) --set epochs=100000", "minutes"),
+        of("--set model.width=4096 --set data.train=shapes(count=200000,size=8) --set epochs=100000", "minutes"),
         12 * 60
     );
 }
