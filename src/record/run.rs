@@ -16,6 +16,11 @@ pub const BASE: &str = "base";
 /// The axis that only the trial of `refit` has, and its value. No axis of a grid can have this name.
 pub const REFIT: [&str; 2] = ["trained on", "train + val"];
 
+/// Whether these are the axes of the trial that `refit` has added.
+pub fn is_refit(axes: &Axes) -> bool {
+    axes.contains_key(REFIT[0])
+}
+
 /// Returns a key that is the same for trials which differ in [`REPEATS`] alone.
 pub fn without_repeats(axes: &Axes) -> String {
     describe_axes(&axes.clone().into_iter().filter(|(name, _)| !REPEATS.contains(&name.as_str())).collect())
@@ -102,7 +107,7 @@ impl Run {
 
     /// The trial that `refit` has added.
     pub fn refit(&self) -> Option<&RunEntry> {
-        self.trials.iter().find(|entry| entry.axes.contains_key(REFIT[0]))
+        self.trials.iter().find(|entry| is_refit(&entry.axes))
     }
 
     /// Lists the trials that have a result.
@@ -131,7 +136,7 @@ impl Run {
             Some((select.score(value), index))
         };
         let mut groups: IndexMap<String, Vec<usize>> = IndexMap::new();
-        for (index, entry) in self.trials.iter().enumerate().filter(|(_, entry)| !entry.axes.contains_key(REFIT[0])) {
+        for (index, entry) in self.trials.iter().enumerate().filter(|(_, entry)| !is_refit(&entry.axes)) {
             groups.entry(without_repeats(&entry.axes)).or_default().push(index);
         }
         let higher = |a: (f64, usize), b: (f64, usize)| if b.0 > a.0 { b } else { a };

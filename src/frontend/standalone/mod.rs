@@ -12,7 +12,7 @@ use super::resolve::{Definition, DefinitionKind, schema};
 use super::syntax::{self, Name};
 use super::{World, secrets};
 use crate::ir::model::Graph;
-use crate::record::{REFIT, VARIANT};
+use crate::record::{VARIANT, is_refit};
 use crate::spec::{Device, DeviceKind, Place, ServerOptions, Stop, Trial};
 use declarations::{Declarations, SpecText, block};
 use pins::Pinning;
@@ -59,7 +59,7 @@ fn experiment<N>(
 ) -> String {
     let outline = &point.version.outline;
     let is_halved = matches!(trial.training.stop.as_deref(), Some(Stop::Asha { .. }));
-    let is_refit = trial.axes.contains_key(REFIT[0]);
+    let is_refit = is_refit(&trial.axes);
     let mut decided = vec![
         ("search", Some(None)),
         ("stop", (is_halved || is_refit).then(|| halt.map(|epochs| format!("after({epochs})")))),

@@ -19,7 +19,7 @@ impl ExperimentState {
         if !std::mem::replace(&mut self.has_begun, true) {
             match self.tpe {
                 Some(_) => self.propose(context, choices, None, None),
-                None => self.add_trials(context, choices, &self.candidates.clone(), None, None),
+                None => self.add_trials(context, choices, &self.candidates.clone(), None, None, None),
             }
             let first = self.groups.first().map(|group| &group.segments[0][0].key.trial.training);
             let decides = self.awaits_refit

@@ -29,7 +29,7 @@ impl ExperimentState {
         let needs = ids(self.groups.iter().flat_map(RepeatGroup::last));
         let decision = self.add_decision(context, "the winning setting is refitted".into(), needs, is_made);
         let guess = (!is_made).then_some("refit");
-        self.add_trials_until(context, choices, &[(Arc::new(trial), true)], guess, Some(&decision), |_| end);
+        self.add_trials(context, choices, &[(Arc::new(trial), true)], guess, Some(&decision), Some(end));
     }
 
     /// Finds the group that the table marks as best. There is none while a trial has failed, since that one might win.

@@ -9,7 +9,7 @@ use crate::ir::model::Graph;
 use crate::plan::context::{Decision, StudyContext};
 use crate::plan::search::{self, Searcher};
 use crate::plan::{Segment, SegmentStatus, StudyStep, TrialKey};
-use crate::record::{REFIT, Run, RunEntry, TrialId, without_repeats};
+use crate::record::{Run, RunEntry, TrialId, is_refit, without_repeats};
 use crate::spec::{Digest, Experiment, Select, Stop, Trial};
 
 /// A trial that has no segment yet, with whether `--where` lets it through.
@@ -99,7 +99,7 @@ impl RepeatGroup {
     }
 
     pub fn is_refit(&self) -> bool {
-        self.segments[0][0].key.trial.axes.contains_key(REFIT[0])
+        is_refit(&self.segments[0][0].key.trial.axes)
     }
 
     pub fn last(&self) -> impl Iterator<Item = &Arc<Segment>> {
@@ -161,7 +161,8 @@ impl ExperimentState {
         id
     }
 
-    /// Gives each candidate its first segment. With a `guess`, they are placeholders for what it describes.
+    /// Gives each candidate its first segment. With a `guess`, they are placeholders for what it describes. With an
+    /// `end`, each ends at that update, and not where its `stop` says.
     pub(super) fn add_trials(
         &mut self,
         context: &mut StudyContext,
@@ -169,19 +170,7 @@ impl ExperimentState {
         candidates: &[Candidate],
         guess: Option<&str>,
         called_for_by: Option<&str>,
-    ) {
-        self.add_trials_until(context, choices, candidates, guess, called_for_by, |trial| segment_end(trial, 0));
-    }
-
-    /// Like [`Self::add_trials`], with the update at which each segment is to `end`.
-    pub(super) fn add_trials_until(
-        &mut self,
-        context: &mut StudyContext,
-        choices: &BestChoices,
-        candidates: &[Candidate],
-        guess: Option<&str>,
-        called_for_by: Option<&str>,
-        end: impl Fn(&Trial<Graph>) -> usize,
+        end: Option<usize>,
     ) {
         let absent = |name: &str| BestChoice {
             best: Best::None(format!("`--where` leaves no trial of `{name}`")),
@@ -200,7 +189,8 @@ impl ExperimentState {
                 Some(Best::None(_)) | None => (None, trial.pretrained_origin()),
             };
             let data = context.source.keys(&trial.data);
-            let key = TrialKey { trial: Arc::clone(trial), data, origin, end: end(trial) };
+            let key =
+                TrialKey { trial: Arc::clone(trial), data, origin, end: end.unwrap_or_else(|| segment_end(trial, 0)) };
             let status = match best {
                 _ if !is_wanted => SegmentStatus::LeftOut,
                 Some(Best::None(cause)) => SegmentStatus::Blocked(cause.clone()),

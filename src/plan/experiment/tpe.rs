@@ -50,7 +50,7 @@ impl ExperimentState {
             };
             let guess = is_guessed.then(|| format!("point {} of the search", tpe.proposed + 1));
             let known = self.groups.len();
-            self.add_trials(context, choices, &candidates, guess.as_deref(), after);
+            self.add_trials(context, choices, &candidates, guess.as_deref(), after, None);
             self.groups[known..].iter_mut().for_each(|group| group.point = tpe.proposed);
             (tpe.proposed, tpe.trials) = (tpe.proposed + 1, tpe.trials + candidates.len());
         }
