@@ -92,10 +92,16 @@ impl Key {
     /// Fills `mask` with 0 at the rate `p`, and elsewhere with the value that keeps the mean at 1.
     #[inline(always)]
     pub fn dropout_mask(self, p: f32, mask: &mut [f32]) {
-        let kept = if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 };
         for (index, value) in mask.iter_mut().enumerate() {
-            *value = if self.uniform(index as u64) < p { 0.0 } else { kept };
+            *value = self.dropout_factor(p, index as u64);
         }
+    }
+
+    /// One element of such a mask.
+    #[inline(always)]
+    pub fn dropout_factor(self, p: f32, index: u64) -> f32 {
+        let kept = if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 };
+        if self.uniform(index) < p { 0.0 } else { kept }
     }
 }
 

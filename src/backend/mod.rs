@@ -12,6 +12,7 @@ pub mod step;
 use std::cell::RefCell;
 use std::sync::OnceLock;
 
+pub use burn::backend::DispatchTensor;
 use burn::tensor::{Device, Tensor, TensorData};
 
 use crate::data::MicroBatch;

@@ -11,7 +11,7 @@ use crate::spec::{Tuning, Update};
 pub const CLIP_EPS: f64 = 1e-6;
 
 /// The values that differ between two runs of a program, such as the learning rate and the keys for dropout.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Step {
     pub samples: usize,
     /// The samples that the other replicas have of this step, before and after this worker's own.
@@ -24,12 +24,19 @@ pub struct Step {
     pub update: Option<(usize, f64)>,
     /// One random key for each sample, from the seed, the epoch and its place in the dataset. Evaluation has no epoch.
     pub keys: Vec<Key>,
+    /// For an instruction on packed values, the number of real tokens of each sample.
+    pub packed: Vec<usize>,
 }
 
 impl Step {
     /// Whether the `instruction` runs in this step. Updates wait for the last micro-batch of a batch.
     pub fn runs(&self, instruction: &Instruction) -> bool {
         instruction.pass != Pass::Update || self.update.is_some()
+    }
+
+    /// The number of rows of a value that has so many `positions` for each sample, or that is packed.
+    pub fn rows(&self, positions: usize) -> usize {
+        if self.packed.is_empty() { self.samples * positions } else { self.packed.iter().sum() }
     }
 
     pub fn sizes(&self) -> BatchSizes {

@@ -1,16 +1,21 @@
 //! Checks that a trial fits into the memory of its devices.
 
-use crate::diagnostic::{Code, Diagnostic, bytes, plural};
+use crate::diagnostic::{Code, Diagnostic, Severity, bytes, plural};
 use crate::ir::model::Graph;
 use crate::plan::{Footprint, MemoryEstimator};
-use crate::spec::Trial;
+use crate::spec::{Place, Trial};
 
 pub fn check<'a>(
     trial: &'a Trial<Graph>,
     footprint: &Footprint,
     estimator: &mut MemoryEstimator<'a>,
 ) -> Option<Diagnostic> {
-    let (need, limit) = footprint.excess()?;
+    let Some((need, limit)) = footprint.excess() else {
+        let cost = Some(100.0 * footprint.recomputed.cost).filter(|_| footprint.recomputed.level > 0)?;
+        let message =
+            format!("to fit into memory, this trial computes activations twice, which adds {cost:.0}% to its FLOPs");
+        return Some(Diagnostic::new(Severity::Note, Code::Memory, message).at(&trial.network.span));
+    };
     let (needed, excess, limit) = (bytes(need.bytes), bytes(need.bytes - limit), bytes(limit));
     let message = match footprint.devices.len() {
         _ if std::ptr::eq(need, &footprint.host) => {
@@ -25,15 +30,46 @@ pub fn check<'a>(
         true => format!("that is for {parameters}, {batch} and {} of data", bytes(trial.data.description.bytes)),
         false => format!("that is for a model of {parameters} and {batch}"),
     };
-    let help = match estimator.largest_batch(trial) {
-        Some(batch) => {
-            format!("the largest batch that fits is {batch}; `accumulate` takes a larger one in micro-batches")
-        }
-        None if trial.place.first().kind.is_gpu() && !need.has_the_data => {
-            "not even a batch of one fits; `model_parallel` spreads a model over more devices".into()
-        }
-        None => "not even a batch of one fits".into(),
-    };
     let error = Diagnostic::error(Code::Memory, message).label(&trial.network.span, format!("{excess} too much"));
-    Some(error.note(note).help(help))
+    let note = if footprint.recomputed.level > 0 { note + ", with activations computed twice" } else { note };
+    Some(error.note(note).help(remedy(trial, need.has_the_data, estimator)))
+}
+
+/// Names the change that makes the trial fit and costs least: one that keeps its result comes before one that does not.
+fn remedy<'a>(trial: &'a Trial<Graph>, is_of_the_host: bool, estimator: &mut MemoryEstimator<'a>) -> String {
+    let (place, least) = (&trial.place.value, trial.place.replicas().min(trial.training.micro_batch));
+    if estimator.would_fit(trial, place, least)
+        && let Some(batch) = estimator.largest_batch(trial)
+    {
+        return format!("the largest batch that fits is {batch}; `accumulate` takes a larger one in micro-batches");
+    }
+    let can_shard = place.replicas() > 1 && place.server.is_none() && !place.is_sharded;
+    let sharded = &Place { is_sharded: true, ..place.clone() };
+    let (is_on_gpus, graph) = (place.first().kind.is_gpu() && !is_of_the_host, &trial.network);
+    let others = match (!graph.published.is_empty() && graph.adapters.is_none(), is_on_gpus && !place.is_sharded) {
+        _ if can_shard && estimator.would_fit(trial, sharded, trial.training.micro_batch) => {
+            return "it fits with `shard = true` in `data_parallel`".into();
+        }
+        _ if can_shard && estimator.would_fit(trial, sharded, least) => {
+            return "it fits with `shard = true` in `data_parallel`, and micro-batches by `accumulate`".into();
+        }
+        (true, true) => {
+            "; `adapters = lora` trains less of it, and `data_parallel(…, shard = true)` spreads it over more devices"
+        }
+        (true, false) => "; `adapters = lora` trains less of it",
+        (false, true) => "; `data_parallel(…, shard = true)` or `model_parallel` spreads a model over more devices",
+        (false, false) => "",
+    };
+    format!("not even a batch of one fits{others}")
+}
+
+/// An optimizer in tensor code may look at all of a weight, and a sharded worker has only a slice.
+pub fn check_sharding(trial: &Trial<Graph>) -> Option<Diagnostic> {
+    (trial.place.is_sharded && trial.network.code.updates.iter().any(Option::is_some)).then(|| {
+        let error = Diagnostic::error(
+            Code::Device,
+            "`shard` needs a built-in optimizer, which updates each element on its own",
+        );
+        error.at(&trial.place.span).help("use `sgd`, `adam`, `adamw`, `rmsprop` or `adagrad`, or `model_parallel`")
+    })
 }

@@ -3,6 +3,7 @@
 mod draws;
 mod memory;
 mod place;
+mod published;
 mod start;
 mod support;
 mod targets;
@@ -116,13 +117,20 @@ impl<'a> Checker<'a> {
         let outputs = trial.training.objectives.iter().enumerate();
         let of_outputs = outputs.filter_map(|(output, objective)| graph.lint_output(output, objective, &trial.data));
         let tags = trial.training.objectives.iter().any(|objective| objective.task == crate::spec::Task::Tag);
-        let lints = self.lints.entry((Arc::as_ptr(graph), tags)).or_insert_with(|| graph.lints(tags)).iter().cloned();
+        let lints = self
+            .lints
+            .entry((Arc::as_ptr(graph), tags))
+            .or_insert_with(|| graph.lints(tags).into_iter().chain(published::check_files(graph)).collect())
+            .iter()
+            .cloned();
         let found = (of_outputs.chain(lints).map(|lint| lint.blame(&graph.span)))
             .chain(place::check(trial, &footprint, self.machine, self.to_run))
             .chain(memory::check(trial, &footprint, &mut self.estimator))
+            .chain(memory::check_sharding(trial))
             .chain(training::check(trial))
             .chain(trial.refit.iter().flat_map(|refit| training::check(refit)).filter(Diagnostic::is_error))
             .chain(start::check_pretrained(trial))
+            .chain(published::check_inputs(trial))
             .collect();
         (footprint, found)
     }

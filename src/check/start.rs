@@ -9,7 +9,7 @@ use petgraph::graph::DiGraph;
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::frontend::World;
 use crate::ir::model::{Graph, NodeOp, Parameter};
-use crate::spec::{Experiment, Family, Located, Pretrained, Shape, Start, Trial, describe_axes, legend};
+use crate::spec::{Experiment, Family, Located, LoraSize, Pretrained, Shape, Start, Trial, describe_axes, legend};
 
 /// The most mismatched tensors that a diagnostic lists.
 const SHOWN_OF_A_TRIAL: usize = 4;
@@ -101,7 +101,8 @@ fn misfit_of_trial(graph: &Graph, trial: &Trial<Graph>, name: &str) -> Option<Di
     let has_names = legend::input_names(&trial.data.description.legend).is_some();
     let (mut any_fits, mut mismatches) = (false, Vec::new());
     for (index, Parameter { name, dims, .. }) in graph.parameters.iter().enumerate() {
-        let Some(&theirs) = shapes.get(name) else { continue };
+        // Adapters of another rank are merged into the weights.
+        let Some(&theirs) = shapes.get(name).filter(|_| !LoraSize::is_a_matrix(name)) else { continue };
         if dims == theirs || (has_names && graph.fits_but_for_inputs(index, theirs)) {
             any_fits = true;
         } else if !(replaceable.contains(&index) && dims[1..] == theirs[1..]) {

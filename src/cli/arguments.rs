@@ -275,9 +275,13 @@ pub enum Command {
     Export {
         /// A trial's id or a prefix of it; or EXPERIMENT, FILE or FILE:EXPERIMENT for its best trial
         trial: String,
-        /// FILE.safetensors for the weights, FILE.onnx for the model, or FILE.exp for the spec
+        /// FILE.safetensors for the weights, FILE.onnx for the model, FILE.exp for the spec, or FOLDER/ for a PEFT
+        /// adapter or a model that transformers loads
         #[arg(long, value_name = "FILE")]
         to: PathBuf,
+        /// Adds the adapters to the weights, so that the folder has a whole model
+        #[arg(long)]
+        merge: bool,
         /// Overwrites the file even if it is not an unmodified export
         #[arg(long)]
         force: bool,
@@ -392,6 +396,10 @@ fn exit_with(error: clap::Error) -> ! {
     std::process::exit(error.exit_code())
 }
 
+pub fn names_a_folder(to: &std::path::Path) -> bool {
+    to.extension().is_none() || to.to_string_lossy().ends_with(std::path::is_separator)
+}
+
 fn variable(name: &str) -> Option<std::ffi::OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
@@ -442,9 +450,10 @@ impl CommandLine {
                 "`exp eval` takes a spec, and in it a dataset such as `dataset new { train = csv(\"new.csv\", label = \"kind\") }`"
             }
             Report { to, .. } if !ends_in(to, &["html", "htm"]) => "`--to` must end in .html",
-            Export { to, .. } if !ends_in(to, &["safetensors", "onnx", "exp"]) => {
-                "`--to` must end in .safetensors, .onnx or .exp"
+            Export { to, .. } if !ends_in(to, &["safetensors", "onnx", "exp"]) && !names_a_folder(to) => {
+                "`--to` must end in .safetensors, .onnx or .exp, or in / for a folder"
             }
+            Export { to, merge: true, .. } if !names_a_folder(to) => "`--merge` is for a folder, as in `--to merged/`",
             _ => return None,
         })
     }

@@ -185,8 +185,11 @@ impl Invocation<'_> {
             }
             Command::Completions { shell } => return Ok((CommandLine::completions(*shell), exit)),
             Command::Man => return Ok((super::man::page(), exit)),
-            Command::Export { trial, to, force } => {
-                let listing = commands::export::export(workspace, trial, to, *force)?;
+            Command::Export { trial, to, merge, force } => {
+                let listing = match super::arguments::names_a_folder(to) {
+                    true => commands::export_folder::export(workspace, trial, to, *merge, *force)?,
+                    false => commands::export::export(workspace, trial, to, *force)?,
+                };
                 exit = self.exit_for_warnings(std::slice::from_ref(&listing));
                 report::exported(listing, &to.display().to_string())
             }

@@ -12,6 +12,7 @@ mod examination;
 mod example_data;
 pub mod explain;
 pub mod export;
+pub mod export_folder;
 pub mod fmt;
 pub mod gc;
 pub mod job;

@@ -47,8 +47,13 @@ pub fn plan<T>(
 fn estimate(workspace: &Workspace, plan: &Plan, inputs: &mut StudyInputs) -> PlanEstimates {
     let (machine, pool) = (&workspace.machine, ResourcePool::new(&workspace.machine, inputs.datasets.bytes()));
     let mut estimator = MemoryEstimator::new(machine);
-    let memory = plan.jobs().map(|(node, job)| (node, estimator.footprint(&job.segment.key.trial).largest())).collect();
-    let mut estimates = PlanEstimates { memory, seconds: HashMap::new(), total_seconds: Some(0.0) };
+    let (mut memory, mut recomputed) = (HashMap::new(), HashMap::new());
+    for (node, job) in plan.jobs() {
+        let footprint = estimator.footprint(&job.segment.key.trial);
+        memory.insert(node, footprint.largest());
+        recomputed.extend((footprint.recomputed.level > 0).then_some((node, footprint.recomputed.cost)));
+    }
+    let mut estimates = PlanEstimates { memory, recomputed, seconds: HashMap::new(), total_seconds: Some(0.0) };
     let started = Instant::now();
     // Jobs that wait for no other can run side by side.
     let parallel =

@@ -129,7 +129,7 @@ fn generate(workspace: &Workspace, model: &StoredModel, request: &PredictRequest
     let chat = model.expected().chat();
     let end = chat.as_ref().and_then(|chat| tokenizer.id_of(&chat.eos_token));
     let count = request.tokens.unwrap_or(DEFAULT_TOKENS);
-    model.infer(workspace, 1, |forward| {
+    model.continue_texts(workspace, |next_logits| {
         for prompt in prompts {
             let asked = chat.as_ref().map_or(Ok(prompt.clone()), |chat| chat.ask(&prompt));
             let asked = asked.map_err(|reason| Diagnostic::error(Code::DataFormat, format!("the input {reason}")))?;
@@ -142,11 +142,7 @@ fn generate(workspace: &Workspace, model: &StoredModel, request: &PredictRequest
             }
             let (start, given) = (tokenizer.text(&ids)?, ids.len());
             for step in 0..count {
-                let mut window = Vec::from_iter(ids[ids.len().saturating_sub(context)..].iter().map(|&id| id as f32));
-                let last = window.len().min(output.positions()) - 1;
-                window.resize(context, 0.0);
-                let logits = &forward(&window, 1)?[0][last * output.channels()..][..output.channels()];
-                match request.draw(logits, key.fraction(step as u64)) as u32 {
+                match request.draw(&next_logits(&ids)?, key.fraction(step as u64)) as u32 {
                     id if Some(id) == end => break,
                     id => ids.push(id),
                 }

@@ -28,6 +28,7 @@ pub use files::cache::{folder as cache, recall, remember};
 pub use files::text::decode as decode_text;
 pub use files::{hub, stamp};
 pub use fingerprints::TrainedOn;
+pub use formats::text::vocabulary_digest;
 pub use loader::batch::{Batch, Preprocessing};
 pub use loader::{MicroBatch, with_data_loader};
 pub use split::Split;

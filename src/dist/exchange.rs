@@ -9,6 +9,7 @@ use super::all_reduce::{self, ReplicaGroup, mean, pool_moments};
 #[cfg(feature = "cuda")]
 use super::nccl::Buckets;
 use super::reducer::Reducer;
+use super::shards;
 #[cfg(feature = "cuda")]
 use crate::backend::Backend;
 use crate::backend::Fetched;
@@ -166,6 +167,22 @@ impl<'a> Exchanger<'a> {
                 let own = Vec::from_iter(all[before * row..][..samples * row].iter().map(|sum| sum / samples as f32));
                 executor.copy_in(frame, writes[0], samples, &own)?;
             }
+            Exchange::GatherShards => {
+                let all = self.gather_shards(reads[0], executor, frame)?;
+                unpack(writes, executor, frame, |cpu, _, to| {
+                    let parts = to.chunks_mut(all[0].values().len()).zip(&all);
+                    parts.for_each(|(to, part)| layout::copy(cpu, &part.values()[..to.len()], to));
+                })?;
+            }
+            Exchange::ScatterGradient => {
+                let len = frame.len_of(writes[0], 0) * self.groups.iter().map(ReplicaGroup::len).product::<usize>();
+                let mut whole = Vec::with_capacity(len);
+                executor.read(frame, reads[0], 0, |gradient| whole.extend_from_slice(gradient))?;
+                whole.resize(len, 0.0);
+                let own =
+                    shards::reduce_scatter(&self.groups, &self.link, &executor.backend, Parcel::new(whole, counted))?;
+                executor.copy_in(frame, writes[0], 0, own.values())?;
+            }
             Exchange::PushGradient(parameter) => {
                 let parcel = self.pack(reads, [0, of_batch], executor, frame)?;
                 self.gradients.push((parameter, parcel));
@@ -199,6 +216,17 @@ impl<'a> Exchanger<'a> {
             });
         });
         copied.map(|()| parcel)
+    }
+
+    /// Returns parcels of one length that together are the whole of a sharded `value`, and perhaps some zeros.
+    pub fn gather_shards(
+        &mut self,
+        value: ValueId,
+        executor: &mut Executor,
+        frame: &mut Frame,
+    ) -> RunResult<Vec<Parcel>> {
+        let own = Parcel::new(executor.read(frame, value, 0, <[f32]>::to_vec)?, 0);
+        shards::all_gather(&self.groups, &self.link, own)
     }
 
     fn gather(&mut self, stage: usize, topic: Topic) -> RunResult<Vec<Parcel>> {

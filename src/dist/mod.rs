@@ -3,6 +3,7 @@
 mod actor;
 mod all_reduce;
 mod exchange;
+mod first_weights;
 #[cfg(feature = "cuda")]
 pub mod nccl;
 pub mod nodes;
@@ -10,5 +11,6 @@ pub mod parameter_server;
 pub mod ranks;
 mod reducer;
 pub mod report;
+mod shards;
 pub mod worker;
 pub mod worker_group;

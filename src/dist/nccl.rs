@@ -17,7 +17,7 @@ use crate::spec::{DeviceKind, Place};
 fn group(place: &Place, part: usize) -> Option<Vec<usize>> {
     let replicas = place.devices[part..].iter().step_by(place.parts);
     let gpus = replicas.map(|own| own.index.filter(|_| own.kind == DeviceKind::Cuda)).collect::<Option<Vec<_>>>()?;
-    (place.nodes == 1 && place.server.is_none() && gpus.len() > 1).then_some(gpus)
+    (place.nodes == 1 && place.server.is_none() && !place.is_sharded && gpus.len() > 1).then_some(gpus)
 }
 
 /// Says whether the gradients of `place` go through NCCL or main memory, because the two round differently.

@@ -16,6 +16,8 @@ pub enum NodeOrder {
     Begin(usize),
     /// Overwrite the state tensor with this number. Its values follow.
     Write(usize),
+    /// Send the first node all slices of the state tensor with this number.
+    Read(usize),
     WarmUp,
     /// Make one update, at this factor on the learning rate.
     Update(f64),

@@ -9,7 +9,9 @@ use std::time::Instant;
 
 use super::exchange::{Exchanger, WorkerLinks, WorkerStep};
 use super::report::{Statistic, StepReport};
+use super::{first_weights, shards};
 use crate::affinity::Pinned;
+use crate::backend::cpu::kernels::layout;
 use crate::backend::error::RunResult;
 use crate::backend::step::Step;
 use crate::backend::{Backend, Fetched};
@@ -86,7 +88,8 @@ impl<'a> Worker<'a> {
         let (parallelism, fusion) = (setup.parallelism(), Fusion::on(&device));
         let (replica, part) = (links.link.rank / place.parts, links.link.rank % place.parts);
         let program = compile(setup, role, done, fusion, part);
-        let executor = Executor::new(backend, &program)?;
+        let mut executor = Executor::new(backend, &program)?;
+        executor.shard = shards::own_slice(&links.groups);
         let evaluation = (role == WorkerRole::Model)
             .then(|| executor.frame(Program::evaluation(graph, training, fusion, &parallelism).swap_remove(part)))
             .transpose()?;
@@ -110,7 +113,17 @@ impl<'a> Worker<'a> {
             _pinned,
         };
         worker.install(program)?;
-        initialize::initialize(&mut worker.executor, &mut worker.frames[0], graph, training.seed)?;
+        let (executor, frame, mut loaded) = (&mut worker.executor, &mut worker.frames[0], Vec::new());
+        for (parameter, is_borrowed) in graph.borrowed(training).into_iter().enumerate() {
+            // The workers of a parameter server overwrite all of their weights, and sharded ones have other slices.
+            loaded.push(first_weights::load(
+                executor,
+                frame,
+                (graph, parameter),
+                is_borrowed && place.server.is_none() && !place.is_sharded,
+            )?);
+        }
+        initialize::initialize(executor, frame, graph, training.seed, &loaded)?;
         Ok(worker)
     }
 
@@ -156,10 +169,16 @@ impl<'a> Worker<'a> {
         let key = Key::new(training.seed, "dropout").with(batch.epoch as u64);
         let worker_step = |(index, share): (usize, Range<usize>)| {
             let own = micro_batch.part(share.start..share.end.max(share.start + 1));
+            let others = self.parallelism.others(micro_batch.range.clone(), own.range.clone());
             let step = Step {
                 samples: own.range.len(),
-                others: self.parallelism.others(micro_batch.range.clone(), own.range.clone()),
-                share: share.len() as f32 / of_batch.max(1) as f32,
+                others,
+                // A sharded gradient is already the mean over all replicas when it is accumulated.
+                share: match self.parallelism.shards() {
+                    Some(_) => (others[0] + own.range.len() + others[1]) as f32 / batch.len() as f32,
+                    None => share.len() as f32 / of_batch.max(1) as f32,
+                },
+                packed: Vec::new(),
                 is_first: micro_batch.range.start == 0 && index == 0,
                 update: (micro_batch.is_last() && index + 1 == count).then_some(update),
                 keys: own.positions().iter().map(|&sample| key.with(sample as u64)).collect(),
@@ -256,8 +275,9 @@ impl<'a> Worker<'a> {
     pub fn evaluate(&mut self, micro_batch: &MicroBatch<'a>, feed: &Feed<'a>) -> RunResult<StepReport> {
         let key = Key::new(self.setup.training.seed, "evaluation");
         let instructions = &self.evaluation.as_ref().expect(EVALUATES).program.instructions;
-        let (all, gathers) = (0..instructions.len(), self.setup.graph.whole_batch_at.is_some());
-        // Where replicas gather the batch, one without samples of its own joins in with a placeholder.
+        let (all, gathers) =
+            (0..instructions.len(), self.setup.graph.whole_batch_at.is_some() || self.parallelism.shards().is_some());
+        // Where replicas gather the batch or the weights, one without samples of its own joins in with a placeholder.
         for share in
             self.parallelism.shares(micro_batch.range.clone(), self.replica).filter(|own| gathers || !own.is_empty())
         {
@@ -344,6 +364,15 @@ impl<'a> Worker<'a> {
         self.keeps(state).then(|| self.executor.read(&mut self.frames[0], state, 0, read)).transpose()
     }
 
+    /// Like [`Self::read_state`] on the first replica. All replicas must call it, because each may have a slice.
+    pub fn read_whole<T>(&mut self, state: ValueId, read: impl FnOnce(&[f32]) -> T) -> RunResult<Option<T>> {
+        let Some(&len) = self.program().whole_lengths.get(&state.0) else {
+            return if self.replica == 0 { self.read_state(state, read) } else { Ok(None) };
+        };
+        let all = self.exchanger.gather_shards(state, &mut self.executor, &mut self.frames[0])?;
+        Ok((self.replica == 0).then(|| read(&Vec::from_iter(all.iter().map(Parcel::values)).concat()[..len])))
+    }
+
     pub fn pack(&mut self, state: ValueId) -> RunResult<Option<Parcel>> {
         self.keeps(state)
             .then(|| self.exchanger.pack(&[state], [0; 2], &mut self.executor, &mut self.frames[0]))
@@ -352,7 +381,9 @@ impl<'a> Worker<'a> {
 
     /// Overwrites a tensor that outlives a step. It does nothing if another part keeps it.
     pub fn write_state(&mut self, state: ValueId, values: &[f32]) -> RunResult<()> {
-        if self.keeps(state) { self.executor.copy_in(&mut self.frames[0], state, 0, values) } else { Ok(()) }
+        let backend = Rc::clone(&self.executor.backend);
+        let copy = |to: &mut [f32]| backend.on_host(|cpu| layout::copy(cpu, values, to));
+        if self.keeps(state) { self.executor.write_state(&mut self.frames[0], state, copy) } else { Ok(()) }
     }
 
     /// Overwrites all parameters with those from a parameter server.

@@ -1,6 +1,7 @@
-//! Writes files for other programs: the ONNX export, TensorBoard's event files and the event log.
+//! Writes files for other programs: the ONNX export, folders for `transformers`, TensorBoard's event files and the event log.
 
 pub mod event_log;
 pub mod files;
 pub mod onnx;
 pub mod tensorboard;
+pub mod transformers;

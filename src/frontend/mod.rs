@@ -12,6 +12,7 @@ mod evaluate;
 mod hints;
 mod lints;
 mod lower;
+mod published;
 mod request;
 mod resolve;
 pub mod secrets;
@@ -24,8 +25,8 @@ pub mod testing;
 mod tests;
 mod world;
 
-pub use builtins::exists as is_builtin;
 pub use builtins::manual::{DATASET_FIELDS, EXPERIMENT_FIELDS, is_field, topics};
+pub use builtins::{exists as is_builtin, is_word};
 pub use datasets::{DataUse, datasets};
 pub use errors::{TrialErrors, remove_repeats};
 pub use eval::filter;

@@ -13,6 +13,9 @@ pub const LIBRARY: &[(&str, &str)] = &[
     ("std.optimizers", include_str!("../../stdlib/optimizers.exp")),
 ];
 
+/// The module of the families that `pretrained` builds, which specs do not import.
+pub const PUBLISHED: (&str, &str) = ("std.published", include_str!("../../stdlib/published.exp"));
+
 /// How to import `name`, if the standard library declares it.
 pub fn import_path(name: &str) -> Option<String> {
     let declares = |text: &str| {

@@ -1,10 +1,11 @@
 //! The one trait through which the front end reaches files, environment variables and data, and reports to an editor.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::diagnostic::{Result, Source, Span};
+use crate::diagnostic::{Code, Diagnostic, Result, Source, Span};
 use crate::ir::model::TensorType;
-use crate::spec::{Dataset, Description, Pretrained, Start};
+use crate::spec::{Dataset, Description, Pretrained, Published, Start};
 
 /// Everything that evaluation needs from outside. The command line, the editor and the tests each implement it.
 pub trait World {
@@ -20,6 +21,11 @@ pub trait World {
     /// Describes pretrained weights. It gives `None` if they are not on this machine, or are those of a trial.
     fn pretrained(&self, _: &Start) -> Result<Option<Pretrained>> {
         Ok(None)
+    }
+
+    /// Describes the model of `hub(…)` or of a folder.
+    fn published(&self, _: &Start) -> Result<Arc<Published>> {
+        Err(Diagnostic::error(Code::Start, "no published model can be read here"))
     }
 
     fn observe(&self, _: Insight) {}

@@ -68,6 +68,8 @@ pub struct Job<'a> {
 pub struct PlanEstimates {
     /// The bytes that each training job needs on its fullest device.
     pub memory: HashMap<NodeIndex, u64>,
+    /// For each job that recomputes activations in order to fit, the share of arithmetic that this adds.
+    pub recomputed: HashMap<NodeIndex, f64>,
     pub seconds: HashMap<NodeIndex, f64>,
     /// The time of the whole run, in which jobs overlap.
     pub total_seconds: Option<f64>,

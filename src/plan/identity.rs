@@ -46,6 +46,15 @@ fn layout(Trial { place, network, .. }: &Trial<Graph>) -> Option<Digest> {
     let Place { parts, micro_batches, nodes, server, .. } = &place.value;
     (!place.is_one_device() || rounds_otherwise(place.first()))
         .then(|| Digest::of(&(Vec::from_iter(devices), Vec::from_iter(marks), parts, micro_batches, nodes, server)))
+        .map(|key| if place.is_sharded { key.then(Digest::of(&"sharded")) } else { key })
+}
+
+/// Hashes the ways in which a CPU sums a model's gradients in another order than the plain one. Most models have none.
+fn summation(Trial { place, network, .. }: &Trial<Graph>) -> Option<Digest> {
+    let is_fused = |device: &Device| matches!(device.kind, DeviceKind::Auto | DeviceKind::Cpu) && !device.is_unfused;
+    let ways = [network.multiplies_padding(), (0..network.outputs.len()).any(|output| network.has_wide_head(output))];
+    (place.devices.iter().any(is_fused) && ways.contains(&true))
+        .then(|| Digest::of(&("packed, in chunks", ways[0], ways[1])))
 }
 
 /// Hashes the weights and the optimizer's state after a trial's last epoch. Each epoch's key follows from the one
@@ -80,9 +89,12 @@ fn state_key(TrialKey { trial, data, origin, .. }: &TrialKey, training: &Trainin
     // These leave the key as it is at their defaults.
     let start = model.iter().fold(start, |key, model| key.then(Digest::of(&Machine::normalized_name(model))));
     let start = if **precision == Precision::Bf16 { start.then(Digest::of(&"bf16")) } else { start };
-    let start = trial.network.code.digest().into_iter().chain(layout(trial)).fold(start, Digest::then);
     let start =
-        origin.iter().fold(start, |key, origin| key.then(Digest::of(&(origin, trial.data.dataset.sets_normalize))));
+        trial.network.code.digest().into_iter().chain(layout(trial)).chain(summation(trial)).fold(start, Digest::then);
+    let start = origin
+        .iter()
+        .chain(&trial.network.published_origin())
+        .fold(start, |key, origin| key.then(Digest::of(&(origin, trial.data.dataset.sets_normalize))));
 
     let length = schedule.depends_on_length().then_some(updates);
     let feedback = matches!(schedule.curve, Curve::Plateau { .. }).then_some((data.evaluation, eval_every));

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::cuts;
 use crate::ir::model::Graph;
-use crate::ir::program::{Fusion, Parallelism, Program, Updates};
-use crate::spec::{DeviceKind, Machine, Precision, Selector, Training, Trial};
+use crate::ir::program::{Fusion, Parallelism, Program, RECOMPUTE_LEVELS, Updates};
+use crate::spec::{DeviceKind, Machine, Place, Precision, Selector, Training, Trial};
 
 /// The bytes that a trial needs on one device, and the device's limit where that is known.
 pub struct MemoryNeed {
@@ -25,6 +25,16 @@ pub struct Footprint {
     pub parts: Arc<[usize]>,
     /// For each part, the bytes that it sends to the others in one update.
     pub sent: Vec<u64>,
+    pub recomputed: Recomputation,
+}
+
+/// How much a trial recomputes in order to fit.
+#[derive(Clone, Copy)]
+pub struct Recomputation {
+    /// See [`Parallelism::recomputed`].
+    pub level: usize,
+    /// The FLOPs that it adds, as a share of those of a step without it.
+    pub cost: f64,
 }
 
 impl Footprint {
@@ -66,6 +76,7 @@ struct Replica {
     parts: Arc<[usize]>,
     bytes: Vec<u64>,
     sent: Vec<u64>,
+    recomputed: Recomputation,
 }
 
 /// Estimates the memory of trials, and compiles each distinct step only once for that.
@@ -93,8 +104,27 @@ impl<'a> MemoryEstimator<'a> {
         Self { machine, replicas: HashMap::new() }
     }
 
+    /// The footprint with the least recomputation that makes the trial fit, or else with the most.
     pub fn footprint(&mut self, trial: &'a Trial<Graph>) -> Footprint {
-        self.footprint_with(trial, &trial.training)
+        let mut at = |level| self.footprint_with(trial, &trial.place, &trial.training, level);
+        let plain = at(0);
+        if plain.excess().is_none() {
+            return plain;
+        }
+        let (mut too_little, mut enough) = (0, at(RECOMPUTE_LEVELS));
+        while enough.excess().is_none() && enough.recomputed.level - too_little > 1 {
+            match at(usize::midpoint(too_little, enough.recomputed.level)) {
+                fitting if fitting.excess().is_none() => enough = fitting,
+                other => too_little = other.recomputed.level,
+            }
+        }
+        if enough.excess().is_none() || enough.largest() < plain.largest() { enough } else { plain }
+    }
+
+    /// Whether the trial would fit in this `place` with micro-batches of this size, if it recomputes what it can.
+    pub fn would_fit(&mut self, trial: &'a Trial<Graph>, place: &Place, micro_batch: usize) -> bool {
+        let training = Training { micro_batch, ..trial.training.clone() };
+        self.footprint_with(trial, place, &training, RECOMPUTE_LEVELS).excess().is_none()
     }
 
     /// The largest batch with which the trial would fit.
@@ -104,14 +134,14 @@ impl<'a> MemoryEstimator<'a> {
         while too_large - fits > 1 {
             let micro_batch = usize::midpoint(fits, too_large);
             let training = Training { batch: micro_batch * micro_batches, micro_batch, ..trial.training.clone() };
-            *if self.footprint_with(trial, &training).excess().is_none() { &mut fits } else { &mut too_large } =
-                micro_batch;
+            let footprint = self.footprint_with(trial, &trial.place, &training, RECOMPUTE_LEVELS);
+            *if footprint.excess().is_none() { &mut fits } else { &mut too_large } = micro_batch;
         }
         (fits > 0).then_some(fits * micro_batches)
     }
 
-    fn footprint_with(&mut self, trial: &Trial<Graph>, training: &Training) -> Footprint {
-        let (machine, place, graph) = (self.machine, &trial.place, &trial.network.value);
+    fn footprint_with(&mut self, trial: &Trial<Graph>, place: &Place, training: &Training, level: usize) -> Footprint {
+        let (machine, graph) = (self.machine, &trial.network.value);
         let limits: Vec<_> = (place.devices.iter().zip(machine.gpus_of(place)))
             .map(|(device, gpu)| {
                 let own = if device.kind.is_gpu() { gpu.and_then(|(_, gpu)| gpu.memory) } else { machine.memory };
@@ -125,18 +155,23 @@ impl<'a> MemoryEstimator<'a> {
         });
         let key = ReplicaKey {
             graph: Arc::as_ptr(graph),
-            parallelism: Parallelism::new(place, training),
+            parallelism: Parallelism::new(place, training).recomputing(level),
             fusion: place.devices.iter().map(Fusion::on).min().unwrap_or(Fusion::None),
             moments: [(Vec::new(), training.optimizer.rule.moments())].into_iter().chain(of_groups).collect(),
             kinds: place.devices.chunk_by(|a, b| a.kind == b.kind).map(|same| same[0].kind).collect(),
             precision: *training.precision,
-            switches: switches.into_iter().chain(training.objectives.iter().map(|one| one.reads_labels())).collect(),
+            switches: switches
+                .into_iter()
+                .chain(training.objectives.iter().flat_map(|one| [one.reads_labels(), one.scores_are_enough()]))
+                .collect(),
             limits: (0..place.parts).map(|part| least_of(part).filter(|_| place.parts > 1)).collect(),
         };
         let steps = (key.parallelism.pipeline_chunks * training.batch.div_ceil(training.micro_batch)) as u64;
         let replica = self.replicas.entry(key).or_insert_with_key(|key| replica(graph, training, key));
 
         let weights = weight_bytes(graph, 0..graph.parameters.len());
+        let borrowed = graph.borrowed(training).into_iter().enumerate().filter(|&(_, is_borrowed)| is_borrowed);
+        let borrowed = sum(borrowed.map(|(index, _)| weight_bytes(graph, index..index + 1))).min(weights);
         // A parameter server holds its state and a gradient, and for each worker the weights and gradients in transit.
         let server = place.server.map_or(0, |server| {
             let in_transit = place.replicas() * (1 + usize::from(server.courier));
@@ -148,7 +183,7 @@ impl<'a> MemoryEstimator<'a> {
         let ahead =
             if is_streamed { micro_batch.saturating_mul(place.micro_batches_ahead(training) as u64) } else { 0 };
         // One more copy of the weights is the best so far, or the one that goes to the store.
-        let shared = sum([trial.data.description.bytes, ahead, weights.saturating_mul(1 + server)]);
+        let shared = sum([trial.data.description.bytes, ahead, weights.saturating_mul(1 + server) - borrowed]);
         let own = || replica.bytes.iter().copied().cycle();
         let cpus = place.devices.iter().zip(own()).filter(|(device, _)| !device.kind.is_gpu()).map(|(_, bytes)| bytes);
         let bytes = sum(cpus.chain([shared]));
@@ -165,6 +200,7 @@ impl<'a> MemoryEstimator<'a> {
             host,
             parts: Arc::clone(&replica.parts),
             sent: replica.sent.iter().map(|sent| sent.saturating_mul(steps)).collect(),
+            recomputed: replica.recomputed,
         }
     }
 }
@@ -183,11 +219,15 @@ fn replica(graph: &Graph, training: &Training, key: &ReplicaKey) -> Replica {
         let mut bytes =
             Vec::from_iter(steps.iter().zip(Program::evaluation(graph, training, *fusion, parallelism)).map(of_part));
         // A worker that exchanges gradients with others may have a whole copy of them in transit.
-        let exchanges = parallelism.updates != Updates::Own;
+        let exchanges = parallelism.updates != Updates::Own && parallelism.shards().is_none();
         for (layer, &part) in graph.layers.iter().zip(&*parallelism.cut).filter(|_| exchanges) {
             bytes[part] = sum([bytes[part], weight_bytes(graph, layer.parameters.clone())]);
         }
-        Replica { parts: Arc::clone(&parallelism.cut), bytes, sent: steps.iter().map(Program::sent_bytes).collect() }
+        let (again, once) =
+            (sum(steps.iter().map(|step| step.recomputed_flops)), sum(steps.iter().map(Program::flops)));
+        let recomputed = Recomputation { level: parallelism.recomputed, cost: again as f64 / once.max(1) as f64 };
+        let sent = steps.iter().map(Program::sent_bytes).collect();
+        Replica { parts: Arc::clone(&parallelism.cut), bytes, sent, recomputed }
     };
     if limits.len() == 1 || graph.marks().next().is_some() {
         return measure(cuts::as_marked(graph, limits.len()));

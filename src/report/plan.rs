@@ -45,6 +45,10 @@ pub fn plan(plan: &Plan, estimates: &PlanEstimates, predictions: &[Prediction]) 
                 .with("epochs", Cell::new(key.epochs()))
                 .with("planned", Cell::new(planned))
                 .with("memory", Cell::bytes(memory));
+            if let Some(&cost) = estimates.recomputed.get(&index) {
+                object["recomputed"] = cost.into();
+                row = row.with("recomputed", Cell::shown_as(cost, format!("+{:.0}% FLOPs", 100.0 * cost)));
+            }
             if let Some(&seconds) = estimates.seconds.get(&index) {
                 object["seconds"] = seconds.into();
                 row = row.with("time", Cell::shown_as(seconds, duration(seconds)));

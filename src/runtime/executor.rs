@@ -3,17 +3,18 @@
 
 use std::ops::{Deref, Range};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::backend::cpu::kernels::layout;
 #[cfg(feature = "cuda")]
 use crate::backend::cuda::{CudaBackend, Recorder, Recording};
 use crate::backend::error::{RunError, RunResult};
 use crate::backend::step::Step;
-use crate::backend::{Backend, Buffer, Fetched, Operand};
+use crate::backend::{Backend, Buffer, DispatchTensor, Fetched, Operand};
 use crate::data::MicroBatch;
 #[cfg(feature = "cuda")]
 use crate::ir::program::loops::BatchSizes;
-use crate::ir::program::{Instruction, Program, Storage, ValueId};
+use crate::ir::program::{Instruction, PaddedRows, Program, Storage, ValueId, ValueSize};
 
 /// A tensor is taken out of its place while it is written, so that the writer is its only owner.
 type TensorTable = Vec<Option<Buffer>>;
@@ -23,6 +24,10 @@ const IN_USE: &str = "no instruction both reads and writes a buffer";
 /// Runs programs on one backend, and holds what outlives a step: parameters, running statistics and optimizer state.
 pub struct Executor<E = Rc<Backend>> {
     state: TensorTable,
+    /// The tensors of the state that other executors have too, for as long as one of them holds on to these.
+    pub shared: Vec<Arc<DispatchTensor>>,
+    /// The number of its slice of each state tensor that is sharded.
+    pub shard: usize,
     pub backend: E,
 }
 
@@ -51,7 +56,7 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
     /// Allocates the state that `program` needs, all zero.
     pub fn new(backend: E, program: &Program) -> RunResult<Self> {
         let state = program.state.iter().map(|&len| (len > 0).then(|| backend.zeros(len)).transpose());
-        Ok(Self { state: state.collect::<RunResult<_>>()?, backend })
+        Ok(Self { state: state.collect::<RunResult<_>>()?, shared: Vec::new(), shard: 0, backend })
     }
 
     pub fn frame(&self, program: impl Into<Rc<Program>>) -> RunResult<Frame> {
@@ -109,9 +114,27 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
     }
 
     fn run_each<'p>(&mut self, frame: &mut Frame, instructions: impl Iterator<Item = &'p Instruction>, step: &Step) {
+        let mut packed: Option<(PaddedRows, Step)> = None;
         for instruction in instructions {
-            let reads = instruction.reads.iter().map(|&value| self.share(frame, value, step.samples)).collect();
-            let writes = instruction.writes.iter().map(|&value| self.take(frame, value, step.samples)).collect();
+            if let Some(rows) = instruction.rows.filter(|&rows| packed.as_ref().is_none_or(|(known, _)| *known != rows))
+            {
+                let whole = |lengths: &[f32]| lengths.iter().map(|&length| length as usize).collect();
+                let lengths = self.read(frame, ValueId(rows.lengths), step.samples, whole).expect("a CPU packs");
+                packed = Some((rows, Step { packed: lengths, ..step.clone() }));
+            }
+            let packed = packed.as_ref().filter(|_| instruction.rows.is_some());
+            let step = packed.map_or(step, |(_, step)| step);
+            let program = Rc::clone(&frame.program);
+            let in_use = |value: ValueId, operand: Operand<Buffer>| match (packed, program.values[value.0].size) {
+                (Some((rows, _)), ValueSize::PerSample(size)) if value.0 != rows.lengths => {
+                    Operand { len: size / rows.tokens * step.rows(rows.tokens), ..operand }
+                }
+                _ => operand,
+            };
+            let reads =
+                instruction.reads.iter().map(|&value| in_use(value, self.share(frame, value, step.samples))).collect();
+            let writes =
+                instruction.writes.iter().map(|&value| in_use(value, self.take(frame, value, step.samples))).collect();
             let written = self.backend.run(&instruction.op, step, [reads, writes]);
             for (&value, tensor) in instruction.writes.iter().zip(written) {
                 *self.place(frame, value) = Some(tensor);
@@ -180,6 +203,15 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
             Storage::Slot(_) | Storage::OtherPart => self.backend.feed(operand, fill)?,
         });
         Ok(())
+    }
+
+    /// Overwrites a state tensor, or its own slice of one. `fill` must write the whole.
+    pub fn write_state(&mut self, frame: &mut Frame, state: ValueId, fill: impl FnOnce(&mut [f32])) -> RunResult<()> {
+        let Some(&len) = frame.program.whole_lengths.get(&state.0) else { return self.write(frame, state, 0, fill) };
+        let (mut whole, first) = (vec![0.0; len], self.shard * frame.len_of(state, 0));
+        fill(&mut whole);
+        let own = whole.iter().skip(first).chain(std::iter::repeat(&0.0));
+        self.write(frame, state, 0, |to| to.iter_mut().zip(own).for_each(|(to, value)| *to = *value))
     }
 
     pub fn copy_in(&mut self, frame: &mut Frame, value: ValueId, samples: usize, values: &[f32]) -> RunResult<()> {

@@ -61,6 +61,7 @@ impl<'a> Feed<'a> {
                     let (supervision, mean_weight, _) = self.supervisions[output];
                     supervision.write_part(micro_batch, part, mean_weight, to)
                 }
+                Fed::Position => unreachable!("only sampling has one"),
                 Fed::Parameter | Fed::Gradient | Fed::State(_) => unreachable!("an update supplies these itself"),
             })?;
         }

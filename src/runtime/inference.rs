@@ -41,6 +41,13 @@ impl Inference {
         Ok(Self { frame, executor, outputs: nodes.len(), seen: 0 })
     }
 
+    /// For a graph that goes [token by token](Graph::token_by_token): the next samples are the tokens from `first` on.
+    pub fn set_positions(&mut self, first: usize, count: usize) -> RunResult<()> {
+        let positions = Vec::from_iter((first..first + count).map(|position| position as f32));
+        let fed = self.frame.program.fed.first().map(|&(_, value)| value);
+        fed.map_or(Ok(()), |value| self.executor.copy_in(&mut self.frame, value, count, &positions))
+    }
+
     /// Returns each output for the `count` samples in `inputs`. All are channels last.
     pub fn run(&mut self, inputs: &[f32], count: usize) -> RunResult<Vec<Vec<f32>>> {
         let (program, Self { frame, executor, outputs, seen }) = (Rc::clone(&self.frame.program), self);

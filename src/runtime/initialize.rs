@@ -22,18 +22,21 @@ pub fn initial_values(parameter: &Parameter, seed: u64) -> impl Fn(usize) -> f32
     }
 }
 
+/// Starts all of the state, except the parameters that are `loaded` already.
 pub fn initialize(
     executor: &mut Executor<impl Deref<Target = Backend> + Clone>,
     frame: &mut Frame,
     graph: &Graph,
     seed: u64,
+    loaded: &[bool],
 ) -> RunResult<()> {
-    for (index, parameter) in graph.parameters.iter().enumerate() {
+    for (index, parameter) in graph.parameters.iter().enumerate().filter(|&(index, _)| loaded.get(index) != Some(&true))
+    {
         let value = initial_values(parameter, seed);
         let draw = |values: &mut [f32]| layout::for_each_element(parameter, |their, our| values[our] = value(their));
         for state in frame.program.starting_as(index) {
             if let Storage::State(_) = frame.program.values[state.0].storage {
-                executor.write(frame, state, 0, draw)?;
+                executor.write_state(frame, state, draw)?;
             }
         }
     }

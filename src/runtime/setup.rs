@@ -21,6 +21,8 @@ pub struct TrainingSetup<'a> {
     pub cores: &'a [Vec<usize>],
     /// For each layer, the part of a model-parallel pipeline that it belongs to.
     pub cut: &'a Arc<[usize]>,
+    /// See [`Parallelism::recomputed`].
+    pub recomputed: usize,
     pub graph: &'a Graph,
     pub training: &'a Training,
     pub data: &'a PreparedData,
@@ -32,7 +34,7 @@ pub struct TrainingSetup<'a> {
 
 impl<'a> TrainingSetup<'a> {
     pub fn parallelism(self) -> Parallelism {
-        Parallelism::new(self.place, self.training).cut_at(Arc::clone(self.cut))
+        Parallelism::new(self.place, self.training).cut_at(Arc::clone(self.cut)).recomputing(self.recomputed)
     }
 
     pub fn preprocessing(self) -> Arc<Preprocessing<'a>> {

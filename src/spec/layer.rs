@@ -11,7 +11,7 @@ pub enum Layer {
     Conv(Conv),
     Conv1d(Conv),
     ConvTranspose { conv: Conv, output_pad: [usize; 2] },
-    Embedding { dim: usize, init: Option<Init> },
+    Embedding { dim: usize, init: Option<Init>, vocabulary: Option<usize> },
     Recurrent { cell: RnnCell, dim: usize, bidirectional: bool },
 
     Attention { heads: usize, causal: bool, dropout: f64 },

@@ -132,6 +132,11 @@ impl Objective {
         matches!(self.loss, Loss::CrossEntropy { weights: None, .. }) && !self.is_mixed
     }
 
+    /// Whether all of its metrics follow from each prediction's loss, and from whether that prediction is right.
+    pub fn scores_are_enough(&self) -> bool {
+        self.metrics.iter().all(|&metric| metric == Metric::Perplexity && self.loss == Loss::CROSS_ENTROPY)
+    }
+
     pub fn has_accuracy(&self) -> bool {
         (self.task.has_classes() || self.task == Task::Multilabel) && self.predicts
     }

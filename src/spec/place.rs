@@ -55,6 +55,8 @@ pub struct Place {
     pub nodes: usize,
     /// Without a parameter server, the replicas split each batch and all-reduce their gradients.
     pub server: Option<ServerOptions>,
+    /// Whether the replicas divide the weights, their gradients and the optimizer's state among them.
+    pub is_sharded: bool,
 }
 
 /// The arguments of `parameter_server(…)`.
@@ -68,7 +70,7 @@ pub struct ServerOptions {
 
 impl From<Device> for Place {
     fn from(device: Device) -> Self {
-        Self { devices: vec![device], parts: 1, micro_batches: 1, nodes: 1, server: None }
+        Self { devices: vec![device], parts: 1, micro_batches: 1, nodes: 1, server: None, is_sharded: false }
     }
 }
 

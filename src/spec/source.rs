@@ -19,6 +19,8 @@ pub enum DataFile {
     Download { urls: Vec<String>, checksum: Checksum, folder: Option<String> },
     /// A folder with the Parquet files of one split of a dataset on the Hugging Face Hub.
     Hub(Box<HubSplit>),
+    /// The `tokenizer.json` of a model on the Hub.
+    HubTokenizer { name: String, revision: String },
 }
 
 /// One split of a dataset on the Hub. The front end has made sure that each field is safe in a path and in an address.

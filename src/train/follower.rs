@@ -28,6 +28,7 @@ pub fn follow(setup: TrainingSetup) -> RunResult<()> {
                     NodeOrder::Write(state) => {
                         trainer.write_state(ValueId(state), nodes.next_parcel()?.values().into())?
                     }
+                    NodeOrder::Read(state) => _ = trainer.try_to_read(ValueId(state), |_| ())?,
                     NodeOrder::WarmUp => trainer.warm_up()?,
                     NodeOrder::Update(factor) => _ = trainer.update(micro_batches, factor, &mut accumulator)?,
                     NodeOrder::Evaluate(name) => {

@@ -10,7 +10,7 @@ use crate::dist::ranks::{HostShare, RankAssignment, Team};
 use crate::host::probe::{cores, cores_in_order};
 use crate::ir::model::Graph;
 use crate::metrics::supervision::Supervision;
-use crate::plan::MemoryEstimator;
+use crate::plan::{Footprint, MemoryEstimator};
 use crate::record::{Event, Observer};
 use crate::runtime::alarm::Alarm;
 use crate::runtime::setup::TrainingSetup;
@@ -33,6 +33,7 @@ pub struct NodeShare<'a> {
     pub place: &'a Place,
     pub share: HostShare,
     pub cut: &'a Arc<[usize]>,
+    pub recomputed: usize,
     pub session: Option<Session<'a>>,
 }
 
@@ -47,12 +48,25 @@ impl NodeShare<'_> {
         data: &PreparedData,
         work: impl FnOnce(TrainingSetup) -> RunResult<T>,
     ) -> Result<T, (usize, RunError)> {
-        let (Self { machine, place, share, cut, session }, graph, training) = (self, &trial.network, &trial.training);
+        let (Self { machine, place, share, cut, recomputed, session }, graph, training) =
+            (self, &trial.network, &trial.training);
         let _pinned = session.map(|_| Pinned::to(share.cores(&cores_in_order(), place)));
         let cores = &cores(place);
         Alarm::supervise(|alarm| {
             let supervisions = &Supervision::all(graph, &training.objectives, data);
-            work(TrainingSetup { machine, place, cores, cut, graph, training, data, supervisions, alarm, session })
+            work(TrainingSetup {
+                machine,
+                place,
+                cores,
+                cut,
+                recomputed,
+                graph,
+                training,
+                data,
+                supervisions,
+                alarm,
+                session,
+            })
         })
     }
 }
@@ -98,8 +112,8 @@ impl Placer<'_> {
         work: impl FnOnce(TrainingSetup) -> RunResult<T>,
     ) -> Result<T> {
         let (machine, share, place) = (self.machine, self.share(place), &self.settle(place));
-        let cut =
-            &if place.parts > 1 { MemoryEstimator::new(machine).footprint(trial).parts } else { Default::default() };
+        let Footprint { parts: cut, recomputed, .. } = &MemoryEstimator::new(machine).footprint(trial);
+        let recomputed = recomputed.level;
         let team = (place.nodes > 1).then(|| self.team.expect("the ranks have been started"));
         let session = team.map(|team| {
             team.assign(place.nodes, |session, share| RankAssignment {
@@ -107,11 +121,12 @@ impl Placer<'_> {
                 experiment: experiment.into(),
                 shares: trial.shares.clone(),
                 cut: cut.to_vec(),
+                recomputed,
                 normalizer: [data.normalizer.mean.clone(), data.normalizer.std.clone()],
                 share,
             })
         });
-        let outcome = NodeShare { machine, place, share, cut, session }.run(trial, data, work);
+        let outcome = NodeShare { machine, place, share, cut, recomputed, session }.run(trial, data, work);
         let remote = session.and_then(Session::reason::<Ending>).and_then(|(node, ending)| Some((node, ending?)));
         session.inspect(|session| session.end(1..place.nodes, &Ending::None));
 

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::thread::Scope;
 use std::time::Instant;
 
+use serde_json::json;
+
 use crate::backend::error::RunResult;
 use crate::data::{Batch, MicroBatch, Split};
 use crate::dist::nodes::{NodeOrder, Nodes};
@@ -11,12 +13,14 @@ use crate::dist::parameter_server::{BatchOrder, ParameterServer};
 use crate::dist::report::StepReport;
 use crate::dist::worker::WorkerRole;
 use crate::dist::worker_group::WorkerGroup;
-use crate::ir::model::Parameter;
+use crate::ir::model::{Parameter, PublishedPart};
 use crate::ir::program::{ValueId, layout};
 use crate::metrics::accumulator::Accumulator;
 use crate::record::{BusyTime, StoredWeights, Tensor, Weights};
 use crate::runtime::feed::Feed;
 use crate::runtime::setup::TrainingSetup;
+use crate::spec::Published;
+use crate::spec::legend::{ADAPTERS, PUBLISHED};
 use crate::transport::Parcel;
 
 /// Updates and evaluates one model, and reads and writes its state, whichever way it is distributed.
@@ -144,10 +148,19 @@ impl<'a> Trainer<'a> {
         state: ValueId,
         read: impl Fn(&[f32]) -> T + Clone + Send + 'a,
     ) -> RunResult<T> {
-        let all = self
-            .workers
-            .all(move |worker| if worker.replica == 0 { worker.read_state(state, &read) } else { Ok(None) })?;
-        Ok(all.into_iter().flatten().next().expect("one part keeps it"))
+        Ok(self.try_to_read(state, read)?.expect("one part keeps it"))
+    }
+
+    /// Does this node's part in reading such a tensor, which only the first node gets.
+    pub fn try_to_read<T: Send + 'a>(
+        &mut self,
+        state: ValueId,
+        read: impl Fn(&[f32]) -> T + Clone + Send + 'a,
+    ) -> RunResult<Option<T>> {
+        if self.setup.place.is_sharded {
+            self.nodes.order(&NodeOrder::Read(state.0));
+        }
+        Ok(self.workers.all(move |worker| worker.read_whole(state, &read))?.into_iter().flatten().next())
     }
 
     /// Reads such a tensor in PyTorch's layout for `parameter`.
@@ -163,9 +176,16 @@ impl<'a> Trainer<'a> {
         self.workers.all(move |worker| worker.write_state(state, values.values())).map(drop)
     }
 
-    /// For each parameter, the state that evaluation uses.
+    /// The parameters that are the trial's own, because they are not as a published model has them.
+    pub fn own_parameters(&self) -> Vec<usize> {
+        let (graph, borrowed) = (self.setup.graph, self.setup.graph.borrowed(self.setup.training));
+        let has_files = |index: usize| graph.published_source(index).is_some_and(|(model, _)| model.files.is_some());
+        (0..borrowed.len()).filter(|&index| !(borrowed[index] && has_files(index))).collect()
+    }
+
+    /// For each of those, the state that evaluation uses.
     fn results(&self) -> Vec<ValueId> {
-        self.workers.first.program().results.clone()
+        self.own_parameters().into_iter().map(|index| self.workers.first.program().results[index]).collect()
     }
 
     pub fn snapshot(&mut self) -> RunResult<Vec<Vec<f32>>> {
@@ -178,7 +198,8 @@ impl<'a> Trainer<'a> {
 
     /// Takes each tensor that has the name and the shape of one of its own.
     pub fn load_weights(&mut self, first: &StoredWeights) -> RunResult<()> {
-        for (index, parameter) in self.setup.graph.parameters.iter().enumerate() {
+        for index in self.own_parameters() {
+            let parameter = &self.setup.graph.parameters[index];
             if let Some((_, values)) = first.tensors.get(&parameter.name).filter(|(dims, _)| *dims == parameter.dims) {
                 for state in self.workers.first.program().starting_as(index) {
                     self.write_state(state, layout::from_pytorch(parameter, values))?;
@@ -190,7 +211,8 @@ impl<'a> Trainer<'a> {
 
     pub fn weights(&mut self) -> RunResult<Weights> {
         let (TrainingSetup { graph, data, supervisions, .. }, mut tensors) = (self.setup, Vec::new());
-        for (parameter, state) in graph.parameters.iter().zip(self.results()) {
+        let own = self.own_parameters();
+        for (parameter, state) in own.iter().map(|&index| &graph.parameters[index]).zip(self.results()) {
             let (name, dims) = (parameter.name.clone(), parameter.dims.clone());
             tensors.push(Tensor { name, dims, trainable: parameter.trainable, values: self.export(state, parameter)? });
         }
@@ -198,6 +220,15 @@ impl<'a> Trainer<'a> {
         let scalings = supervisions.iter().filter_map(|supervision| supervision.scaling.clone()).collect();
         let mut legend = data.legend.clone();
         legend.extend(graph.unusual_eps().map(|eps| ("layer_norm_eps".into(), eps.into())));
+        // A model's digest says that the result needs its files.
+        let stored = |part: &PublishedPart| {
+            let needs_files = part.parameters.clone().any(|index| own.binary_search(&index).is_err());
+            Published { digest: part.model.digest.filter(|_| needs_files), ..Published::clone(&part.model) }
+        };
+        let mut published = Vec::from_iter(graph.published.iter().map(stored));
+        published.sort_by_key(|model| model.digest.is_none());
+        legend.extend((!published.is_empty()).then(|| (PUBLISHED.into(), json!(published))));
+        legend.extend(graph.adapters.map(|size| (ADAPTERS.into(), json!(size))));
         Ok(Weights { tensors, input: graph.input(), mean, std, scalings, legend })
     }
 }

@@ -12,9 +12,10 @@ use crate::plan::Segment;
 use crate::record::StoredWeights;
 use crate::runtime::initialize;
 use crate::spec::legend::{self, InputName};
-use crate::spec::{Digest, Pretrained, Task, Trial};
+use crate::spec::{Digest, LoraSize, Pretrained, Task, Trial};
 use crate::store::Store;
 use crate::weights::pretrained::{self, refuse};
+use crate::weights::published;
 
 /// The most tensors that a note names.
 const SHOWN: usize = 6;
@@ -68,9 +69,13 @@ pub fn first_weights(segment: &Segment, store: Option<&Store>, data: &PreparedDa
     let (weights, is_ours) = match (segment.source.as_ref().zip(store), &trial.training.pretrained) {
         (Some((source, store)), _) => (store.tensors(&source.id), true),
         (None, Some(file)) => (load_pretrained(file, &trial.network), file.legend.is_some()),
-        (None, None) => return Ok(None),
+        (None, None) => return Ok(for_published(trial, data)),
     };
-    let mut weights = weights.map_err(|error| error.note(format!("the trial {} starts from it", segment.id)))?;
+    let blame = |error: Diagnostic| error.note(format!("the trial {} starts from it", segment.id));
+    let mut weights = weights.map_err(blame)?;
+    if let Some(source) = &segment.source {
+        published::complete(&mut weights, &source.key.trial.network).map_err(blame)?;
+    }
     if let Some((trained, source)) = trial.network.trained.as_ref().zip(segment.source.as_ref()) {
         // A search draws trials that no check has seen.
         let theirs = &source.key.trial;
@@ -82,6 +87,9 @@ pub fn first_weights(segment: &Segment, store: Option<&Store>, data: &PreparedDa
         weights.tensors = weights.tensors.into_iter().map(renamed).collect();
         let data = data.normalized_like(&weights).filter(|_| !trial.data.dataset.sets_normalize);
         return Ok(Some(WarmStart { weights, data, note: None }));
+    }
+    if segment.source.is_some() && !has_the_adapters(&trial.network, &weights) {
+        published::merge_adapters(&mut weights);
     }
     let (mut alike, mut news) = (data.normalized_like(&weights), Vec::new());
     if is_ours && trial.needs_matching(&weights.legend) {
@@ -104,7 +112,11 @@ pub fn first_weights(segment: &Segment, store: Option<&Store>, data: &PreparedDa
     }
 
     let lacks = |own: &&Parameter| weights.tensors.get(&own.name).is_none_or(|(dims, _)| *dims != own.dims);
-    news.extend(trial.network.parameters.iter().filter(lacks).map(|own| format!("`{}`", own.name)));
+    let is_drawn = |&(index, own): &(usize, &Parameter)| {
+        trial.network.published_source(index).is_none() && !LoraSize::is_a_matrix(&own.name)
+    };
+    let drawn = trial.network.parameters.iter().enumerate().filter(is_drawn).map(|(_, own)| own);
+    news.extend(drawn.filter(lacks).map(|own| format!("`{}`", own.name)));
     let note = (!news.is_empty()).then(|| {
         let news = first_of(news.into_iter(), SHOWN);
         let message = format!(
@@ -114,6 +126,22 @@ pub fn first_weights(segment: &Segment, store: Option<&Store>, data: &PreparedDa
         Diagnostic::new(Severity::Note, Code::Start, message)
     });
     Ok(Some(WarmStart { weights, data: alike.filter(|_| !trial.data.dataset.sets_normalize), note }))
+}
+
+/// The workers load a published model themselves, so all that is left is to normalise images as it expects.
+fn for_published(trial: &Trial<Graph>, data: &PreparedData) -> Option<WarmStart> {
+    let normalizer = trial.network.published.iter().find_map(|part| part.model.image_normalizer());
+    let weights = StoredWeights { tensors: HashMap::new(), normalizer: Some(normalizer?), legend: Default::default() };
+    let data = data.normalized_like(&weights).filter(|_| !trial.data.dataset.sets_normalize);
+    Some(WarmStart { weights, data, note: None })
+}
+
+/// Whether the `graph` can go on training all adapters of the `weights`.
+fn has_the_adapters(graph: &Graph, weights: &StoredWeights) -> bool {
+    let size = |size: LoraSize| (size.rank, size.scale());
+    let mut theirs = weights.tensors.keys().filter(|name| LoraSize::is_a_matrix(name));
+    graph.adapters.map(size) == legend::adapters(&weights.legend).map(size)
+        && theirs.all(|name| graph.parameters.iter().any(|own| own.name == *name))
 }
 
 pub fn unreadable(file: &Path) -> impl Fn(std::io::Error) -> Diagnostic {

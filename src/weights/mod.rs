@@ -4,5 +4,6 @@ mod architecture;
 mod families;
 mod file;
 pub mod pretrained;
+pub mod published;
 
 pub use file::{from_safetensors, to_safetensors};

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use half::{bf16, f16};
-use safetensors::tensor::{Metadata, TensorView};
+use safetensors::tensor::Metadata;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::Value;
 
@@ -114,7 +114,12 @@ pub fn outline(
 }
 
 /// Reads the mean and the standard deviation under the `keys`, if either is there. One number serves all `channels`.
-fn statistics(file: &Path, object: &Value, keys: [&str; 2], channels: usize) -> Option<Result<[Vec<f32>; 2]>> {
+pub(super) fn statistics(
+    file: &Path,
+    object: &Value,
+    keys: [&str; 2],
+    channels: usize,
+) -> Option<Result<[Vec<f32>; 2]>> {
     let [mean, std] =
         keys.map(|key| object[key].as_f64().map_or_else(|| object[key].clone(), |one| vec![one; channels].into()));
     let fits = |[mean, _]: &[Vec<f32>; 2]| mean.len() == channels && mean.iter().all(|mean| mean.abs() <= 1.0);
@@ -157,13 +162,13 @@ fn standard_model(Recognized { naming, tensors, blocks }: &Recognized, heads: Op
     )
 }
 
-fn floats(view: &TensorView) -> Vec<f32> {
-    let halves = || view.data().as_chunks().0.iter().copied();
-    match view.dtype() {
+pub(super) fn floats(dtype: Dtype, data: &[u8]) -> Vec<f32> {
+    let halves = || data.as_chunks().0.iter().copied();
+    match dtype {
         Dtype::F16 => halves().map(|bytes| f16::from_le_bytes(bytes).to_f32()).collect(),
         Dtype::BF16 => halves().map(|bytes| bf16::from_le_bytes(bytes).to_f32()).collect(),
-        Dtype::F64 => view.data().as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes) as f32).collect(),
-        _ => bytemuck::pod_collect_to_vec(view.data()),
+        Dtype::F64 => data.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes) as f32).collect(),
+        _ => bytemuck::pod_collect_to_vec(data),
     }
 }
 
@@ -177,7 +182,7 @@ pub fn load(bytes: &[u8], weights: &Pretrained, graph: &Graph) -> Result<StoredW
     let sources = graph.sources(weights).map_err(|all| refuse(file, format!("does not fit: {}", all.join("; "))))?;
     for (parameter, source) in graph.parameters.iter().zip(sources) {
         let Some(PretrainedTensor { names, dims, .. }) = source.map(|at| &weights.tensors[at]) else { continue };
-        let parts = names.iter().map(|name| all.tensor(name).map(|view| floats(&view)));
+        let parts = names.iter().map(|name| all.tensor(name).map(|view| floats(view.dtype(), view.data())));
         let values = parts.collect::<Result<Vec<_>, _>>().map_err(damaged)?.concat();
         if !values.iter().all(|value| value.is_finite()) {
             return Err(refuse(file, format!("has a value in `{}` that is not finite", names[0])));

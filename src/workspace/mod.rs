@@ -7,6 +7,7 @@ pub mod lineage;
 mod load;
 pub mod mode;
 pub mod pretrained;
+pub mod published;
 pub mod set_file;
 pub mod snapshot;
 pub mod stored_model;
@@ -14,16 +15,17 @@ pub mod study_inputs;
 mod world;
 
 use std::cell::{Ref, RefCell};
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use crate::data::DatasetRegistry;
 use crate::diagnostic::{Diagnostic, Result, Severity};
 use crate::dist::ranks::Ranks;
 use crate::host::signals::Signals;
 use crate::record::{Event, Observer};
-use crate::spec::Machine;
+use crate::spec::{Machine, Published};
 use crate::store::Store;
 use crate::train::checkpointer::CheckpointInterval;
 use crate::train::placement::Placer;
@@ -45,6 +47,8 @@ pub struct Workspace<'a> {
     deny_warnings: bool,
     pub observer: Observer<'a>,
     pub registry: DatasetRegistry<'a>,
+    /// The published models that have been described, by their addresses.
+    published: RefCell<HashMap<String, Arc<Published>>>,
 }
 
 impl<'a> Workspace<'a> {
@@ -60,7 +64,18 @@ impl<'a> Workspace<'a> {
         let here = Machine { nodes: ranks.count(), ..here };
         let (machine, registry) =
             (described.unwrap_or_else(|| here.clone()), DatasetRegistry::new(observer, here.threads));
-        Self { machine, here, ranks, snapshot: None, store, source: None, deny_warnings, observer, registry }
+        Self {
+            machine,
+            here,
+            ranks,
+            snapshot: None,
+            store,
+            source: None,
+            deny_warnings,
+            observer,
+            registry,
+            published: RefCell::default(),
+        }
     }
 
     /// A workspace like this one that reads files through the `snapshot`, and plans for the snapshot's machine.

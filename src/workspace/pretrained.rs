@@ -48,12 +48,13 @@ fn check_described(model: &data::hub::HubModel, weights: &Pretrained) -> Result<
 }
 
 /// Hashes a file. The digest is cached for as long as the file is unchanged.
-fn digest(file: &Path, metadata: &fs::Metadata) -> Result<Digest> {
-    let stamp = Digest::of_json(&data::stamp(metadata));
+pub fn digest(file: &Path) -> Result<Digest> {
+    let stamp = Digest::of_json(&data::stamp(&fs::metadata(file).map_err(unreadable(file))?));
     if let Some(known) = data::recall(CACHE_FOLDER, stamp).and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
         return Ok(known);
     }
-    let digest = Digest::of_bytes(&fs::read(file).map_err(unreadable(file))?);
+    let hash = |opened| Ok(blake3::Hasher::new().update_reader(opened)?.finalize());
+    let digest = Digest::from(fs::File::open(file).and_then(hash).map_err(unreadable(file))?);
     data::remember(CACHE_FOLDER, stamp, serde_json::json!(digest).to_string().as_bytes());
     Ok(digest)
 }
@@ -79,7 +80,7 @@ pub fn outline(workspace: &Workspace, start: &Start) -> Result<Option<Pretrained
     if let Start::Hub { name, revision } = start {
         check_described(&data::hub::HubModel { name, revision }, &outline)?;
     }
-    let digest = workspace.registry.has_reached(ReadDepth::AtHand).then(|| digest(&file, &metadata)).transpose()?;
+    let digest = workspace.registry.has_reached(ReadDepth::AtHand).then(|| digest(&file)).transpose()?;
     let own = digest.filter(|_| outline.legend.is_some());
     let trained_on = own.map(|digest| lineage::records_of_file(workspace, digest)).transpose()?.unwrap_or_default();
     Ok(Some(Pretrained { digest, trained_on, ..outline }))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Workspace;
 use super::catalog::Catalog;
 use super::datasets::keys_of;
+use super::published::{self, ModelFolder};
 use super::study_inputs::check_supported;
 use crate::backend::error::catch_panic;
 use crate::check;
@@ -14,12 +15,14 @@ use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source};
 use crate::frontend::{self, Assignment, Request, World, syntax};
 use crate::ir::model::{Graph, NodeOp, Output, Varies};
 use crate::record::{Answer, Head, StoredWeights, TargetScaling, TrialId, likeliest};
+use crate::runtime::continuation::Continuation;
 use crate::runtime::inference::Inference;
 use crate::spec::{
-    DataSource, Dataset, Description, Device, DeviceKind, Digest, Duplicates, Objective, Shape, SimilarLabels, Task,
-    Trial,
+    DataSource, Dataset, Description, Device, DeviceKind, Digest, Duplicates, Objective, Published, Shape,
+    SimilarLabels, Start, Task, Trial, legend,
 };
 use crate::train::placement::explain;
+use crate::weights::published::complete;
 
 /// A trial from the store with its weights, ready to predict, to be evaluated or to be exported.
 pub struct StoredModel {
@@ -57,15 +60,29 @@ impl World for RecordedWorld<'_> {
     fn describe(&self, _: &Dataset) -> Result<Description> {
         Ok(self.description.clone())
     }
+
+    fn published(&self, source: &Start) -> Result<Arc<Published>> {
+        let address = ModelFolder::of(source, self.workspace.observer).address();
+        match legend::published(&self.description.legend).into_iter().find(|stored| stored.address == address) {
+            Some(stored) if stored.digest.is_some() => {
+                published::restore(self.workspace, source, &stored).map(Arc::new)
+            }
+            Some(stored) => Ok(stored.into()),
+            None => self.workspace.published(source),
+        }
+    }
 }
 
 /// A model's forward pass, which gives each of its outputs for so many samples.
 pub type Forward<'a> = &'a mut dyn FnMut(&[f32], usize) -> Result<Vec<Vec<f32>>>;
 
+/// A language model, which gives the logits of the token that follows some ids.
+pub type NextLogits<'a> = &'a mut dyn FnMut(&[u32]) -> Result<Vec<f32>>;
+
 impl StoredModel {
     /// Without a `device`, the model runs on the kind that it was trained on if that is here, or else on the CPU.
     pub fn load(workspace: &Workspace, catalog: &Catalog, id: &TrialId, device: Option<DeviceKind>) -> Result<Self> {
-        let (weights, (provenance, spec)) = (catalog.store.tensors(id)?, catalog.spec(id)?);
+        let (mut weights, (provenance, spec)) = (catalog.store.tensors(id)?, catalog.spec(id)?);
         let mut request = Request { file: format!("{id}.exp").into(), ..Request::default() };
         // The experiments before the last are those that the trial has started from.
         let (file, _) = syntax::parse_file(&Source::new("", spec, Origin::Library));
@@ -79,11 +96,13 @@ impl StoredModel {
             return Err(error.note(format!("this is the spec that is stored with the trial {id}")));
         }
 
+        let trial = outcome.experiments.pop().and_then(|mut last| last.trials.pop());
+        trial.iter().try_for_each(|trial| complete(&mut weights, &trial.network))?;
         let fits = |trial: &Trial<Graph>| {
             let mut all = trial.network.parameters.iter();
             all.all(|own| weights.tensors.get(&own.name).is_some_and(|(dims, _)| *dims == own.dims))
         };
-        let Some(mut trial) = outcome.experiments.pop().and_then(|mut last| last.trials.pop()).filter(fits) else {
+        let Some(mut trial) = trial.filter(fits) else {
             let message = format!("the spec of the trial {id} no longer gives the model of its weights");
             return Err(Diagnostic::error(Code::DataMismatch, message)
                 .help("its data has changed; `exp export` still gives the weights as .safetensors"));
@@ -150,6 +169,18 @@ impl StoredModel {
                 Inference::new(machine, place.first(), *training.precision, (network, &nodes), &self.weights, batch);
             let mut inference = opened.map_err(failed)?;
             work(&mut |inputs, count| inference.run(inputs, count).map_err(failed))
+        });
+        outcome.map_err(failed)?
+    }
+
+    /// Opens a language model on its device, and gives `work` the function from a text's ids to the next token's logits.
+    pub fn continue_texts<T>(&self, workspace: &Workspace, work: impl FnOnce(NextLogits) -> Result<T>) -> Result<T> {
+        let (Trial { place, training, network, .. }, machine) = (&self.trial, &workspace.here);
+        let failed = |error| explain(self.id.as_str(), &machine.describe(place.first()), error);
+        let outcome = catch_panic(|| {
+            let opened = Continuation::new(machine, place.first(), *training.precision, network, &self.weights);
+            let mut continuation = opened.map_err(failed)?;
+            work(&mut |ids| continuation.next_logits(ids).map_err(failed))
         });
         outcome.map_err(failed)?
     }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::snapshot::Snapshot;
 use super::{Workspace, absolute, pretrained};
 use crate::diagnostic::Result;
 use crate::frontend::World;
 use crate::host::text;
-use crate::spec::{Dataset, Description, Pretrained, Start};
+use crate::spec::{Dataset, Description, Pretrained, Published, Start};
 
 /// Returns the snapshot's answer to a question, and asks only if it has none yet or there is no snapshot.
 fn recall<T: Clone>(
@@ -52,5 +53,9 @@ impl World for Workspace<'_> {
 
     fn pretrained(&self, start: &Start) -> Result<Option<Pretrained>> {
         pretrained::outline(self, start)
+    }
+
+    fn published(&self, source: &Start) -> Result<Arc<Published>> {
+        super::published::describe(self, source)
     }
 }

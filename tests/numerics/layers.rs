@@ -146,7 +146,7 @@ fn weights_start_from_pytorchs_distributions() {
         let program = Program::probe(graph, 1, false, backend.fusion());
         let mut executor = Executor::new(&backend, &program).unwrap();
         let mut frame = executor.frame(program).unwrap();
-        initialize(&mut executor, &mut frame, graph, 0).unwrap();
+        initialize(&mut executor, &mut frame, graph, 0, &[]).unwrap();
         assert_eq!(graph.parameters.len(), case.count(""));
         for (index, parameter) in graph.parameters.iter().enumerate() {
             let values = executor.read(&mut frame, ValueId(index), 0, <[f32]>::to_vec).unwrap();

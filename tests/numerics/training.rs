@@ -24,6 +24,7 @@ pub fn run(backend: &Backend, op: Op, step: &Step, reads: &[&[f32]], writes: &mu
             .map(|id| ProgramValue { size: ValueSize::Fixed(all[id.0].len()), storage: Storage::State(id.0) })
             .collect(),
         instructions: vec![Instruction {
+            rows: None,
             op,
             reads: read_ids.into(),
             writes: write_ids.into(),

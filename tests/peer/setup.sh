@@ -15,7 +15,7 @@ for build in "$@"; do
         readers)
             [ -x "$root/mkl/readers/bin/python" ] || "$root/mkl/bin/python" -m venv --system-site-packages "$root/mkl/readers"
             "$root/mkl/readers/bin/python" -m pip install --use-pep517 --quiet --disable-pip-version-check onnx==1.24.0 onnxruntime==1.32.0 \
-                tensorboard==2.22.0 timm==1.0.32 transformers==5.27.1 pandas==3.1.2 playwright==1.66.1 \
+                tensorboard==2.22.0 timm==1.0.32 transformers==5.27.1 peft==0.22.0 pandas==3.1.2 playwright==1.66.1 \
                 librosa==1.0.1 soundfile==0.14.0 seqeval==1.2.2 openpyxl==3.1.5 xlsxwriter==3.3.7 odfpy==1.4.1
             continue
             ;;

@@ -1,7 +1,7 @@
 //! Scaled dot-product attention, on tensors of `[N, heads, T, …]`.
 
 use burn::tensor::activation::softmax;
-use burn::tensor::{Bool, Tensor};
+use burn::tensor::{Bool, Int, Tensor};
 
 use super::flat_tensor::{Flat, flat};
 use super::pointwise::softmax_gradient;
@@ -27,12 +27,18 @@ fn masked(scores: Tensor<4>, mask: Option<&Flat>) -> Tensor<4> {
     mask.map_or(scores.clone(), |mask| scores * mask.clone().reshape(dims))
 }
 
-pub fn forward(attention: &Attention, qkv: &Flat, mask: Option<&Flat>) -> Vec<Flat> {
+pub fn forward(attention: &Attention, qkv: &Flat, lengths: Option<&Flat>, mask: Option<&Flat>) -> Vec<Flat> {
     let [queries, keys, values] = queries_keys_values(attention, qkv);
     let mut scores = queries.matmul(keys.transpose()) * attention.scale();
     if attention.causal {
         let future = Tensor::<2, Bool>::tril_mask([attention.tokens; 2], 0, &qkv.device()).expand(scores.dims());
         scores = scores.mask_fill(future, f32::NEG_INFINITY);
+    }
+    if let Some(lengths) = lengths {
+        let (dims, tokens) = (scores.dims(), attention.tokens);
+        let keys = Tensor::<1, Int>::arange(0..tokens as i64, &qkv.device()).float().reshape([1, 1, 1, tokens]);
+        let is_padding = keys.expand(dims).greater_equal(lengths.clone().reshape([dims[0], 1, 1, 1]).expand(dims));
+        scores = scores.mask_fill(is_padding, f32::NEG_INFINITY);
     }
     let probabilities = softmax(scores, 3);
     vec![join_heads(masked(probabilities.clone(), mask).matmul(values)), flat(probabilities)]

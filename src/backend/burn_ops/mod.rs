@@ -113,9 +113,12 @@ fn compute(op: &Op, step: &Step, reads: &[Flat], state: Vec<Flat>, lens: &[usize
             return norm::gradient(Over::Groups { samples, groups }, [x, dy, weight, stats]);
         }
 
-        (Op::Attend(shape), [qkv, mask @ ..]) => return attention::forward(shape, qkv, mask.first()),
-        (Op::AttendGradient(shape), [qkv, probabilities, dy, mask @ ..]) => {
-            attention::gradient(shape, qkv, probabilities, dy, mask.first())
+        (&Op::Attend { ref attention, is_padded }, [qkv, rest @ ..]) => {
+            let (lengths, mask) = rest.split_at(is_padded.into());
+            return attention::forward(attention, qkv, lengths.first(), mask.first());
+        }
+        (&Op::AttendGradient { ref attention, is_padded }, [qkv, probabilities, dy, rest @ ..]) => {
+            attention::gradient(attention, qkv, probabilities, dy, rest.get(usize::from(is_padded)))
         }
 
         (&Op::Activate(activation), [x]) => pointwise::activate(activation, x.clone()),

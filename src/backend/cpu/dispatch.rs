@@ -1,14 +1,18 @@
 //! Dispatches each instruction to the CPU kernel that carries it out.
 
+use super::kernels::attention::{AttendedSample, DropoutFactors};
+use super::kernels::head_loss::{self, HeadOperands};
 use super::kernels::matmul::{self, matmul};
 use super::kernels::norm::{self, ScaleShift};
 use super::kernels::optimizer::{self, OptimizerStep};
 use super::kernels::{
     Cpu, EpilogueArgs, GemmEpilogue, Matrix, attention, batched_matmul, conv, elementwise, embedding, layout, loops,
-    loss, pooling, recurrence, reduce,
+    loss, packed_rows, pooling, recurrence, reduce,
 };
 use crate::backend::step::{CLIP_EPS, Step};
+use crate::ir::model::Dropout;
 use crate::ir::program::{Criterion, EpilogueEnd, Op};
+use crate::spec::Attention;
 
 pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: &mut [&mut [f32]]) {
     let (op, then) = op.without_epilogue();
@@ -110,12 +114,27 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: &m
             norm::group::gradient(cpu, groups, [x, dy, weight, stats], [dx, d_weight, d_bias]);
         }
 
-        (Op::Attend(shape), &[qkv, ref mask @ ..], [y, probabilities]) => {
-            attention::forward(cpu, shape, qkv, mask.first().copied(), [y, probabilities]);
+        // The gradient computes the probabilities again, so they are not written.
+        (&Op::Attend { ref attention, is_padded }, &[qkv, ref rest @ ..], [y, _]) => {
+            let (lengths, mask) = rest.split_at(is_padded.into());
+            attention::forward(cpu, attention, &attended(attention, step, lengths, masks(attention, mask)), qkv, y);
         }
-        (Op::AttendGradient(shape), &[qkv, probabilities, dy, ref mask @ ..], [d_qkv]) => {
-            attention::gradient(cpu, shape, [qkv, probabilities, dy], mask.first().copied(), d_qkv);
+        (&Op::AttendGradient { ref attention, is_padded }, &[qkv, _, dy, ref rest @ ..], [d_qkv]) => {
+            let (lengths, mask) = rest.split_at(is_padded.into());
+            let samples = attended(attention, step, lengths, masks(attention, mask));
+            attention::gradient(cpu, attention, &samples, [qkv, dy], d_qkv);
         }
+        (Op::AttendInBlocks(shape, dropout), &[qkv, ref lengths @ ..], [y]) => {
+            attention::forward(cpu, shape, &attended(shape, step, lengths, draws(step, dropout)), qkv, y);
+        }
+        (Op::AttendInBlocksGradient(shape, dropout), &[qkv, dy, ref lengths @ ..], [d_qkv]) => {
+            attention::gradient(cpu, shape, &attended(shape, step, lengths, draws(step, dropout)), [qkv, dy], d_qkv);
+        }
+        (Op::AttendToCache(shape), &[qkv, &[first, ..]], [y, cache]) => {
+            attention::continued(cpu, shape, first as usize, qkv, cache, y)
+        }
+        (&Op::PackRows { tokens }, &[x, lengths], [y]) => packed_rows::pack(cpu, tokens, lengths, x, y),
+        (&Op::UnpackRows { tokens }, &[x, lengths], [y]) => packed_rows::unpack(cpu, tokens, lengths, x, y),
 
         (&Op::Activate(activation), &[x], [y]) => elementwise::epilogue(cpu, epilogue.activate(activation, None), x, y),
         (&Op::ActivationGradient(activation), &[kept, dy], [dx]) => {
@@ -127,6 +146,9 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: &m
         }
         (&Op::Softmax { width }, &[x], [y]) => elementwise::softmax(cpu, width, x, y),
         (&Op::SoftmaxGradient { width }, &[y, dy], [dx]) => elementwise::softmax_gradient(cpu, width, y, dy, dx),
+        (Op::Mask(dropout), _, [mask]) if !step.packed.is_empty() => {
+            packed_rows::dropout_masks(cpu, dropout.p, &step.mask_keys(dropout), &step.packed, mask)
+        }
         (Op::Mask(dropout), _, [mask]) => elementwise::dropout_masks(cpu, dropout.p, &step.mask_keys(dropout), mask),
         (Op::Add, &[a, b], [y]) => elementwise::add(cpu, a, b, y),
         (Op::Multiply, &[a, b], [y]) => elementwise::multiply(cpu, a, b, y),
@@ -140,11 +162,22 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: &m
         (Op::Tile, &[row], [y]) => layout::spread(cpu, step.samples, row.len(), 1.0, row, y),
         (Op::PadWithZeros, &[x], [y]) => layout::pad_with_zeros(cpu, step.samples, x, y),
         (&Op::Transpose { rows, columns }, &[x], [y]) => layout::transpose(cpu, rows, columns, x, y),
-        (Op::Concat { positions }, parts, [y]) => layout::concat(cpu, step.samples * positions, parts, y),
-        (&Op::Columns { positions, first }, &[x], [y]) => layout::columns(cpu, step.samples * positions, first, x, y),
+        (&Op::Concat { positions }, parts, [y]) => layout::concat(cpu, step.rows(positions), parts, y),
+        (&Op::Columns { positions, first }, &[x], [y]) => layout::columns(cpu, step.rows(positions), first, x, y),
 
         (&Op::CrossEntropy { smoothing }, &[logits, labels], [scores, gradient]) => {
             loss::cross_entropy(cpu, smoothing, logits, labels, scores, gradient);
+        }
+        (Op::HeadLoss(head), &[x, labels, weight, ref rest @ ..], [scores, chunk, gradients @ ..]) => {
+            let (bias, row_weights) = rest.split_at(head.has_bias.into());
+            let (bias, row_weights) = (bias.first().copied(), row_weights.first().copied());
+            head_loss::run(
+                cpu,
+                head,
+                HeadOperands { x, labels, weight, bias, row_weights },
+                [scores, chunk],
+                gradients,
+            );
         }
         (&Op::Compare(criterion), &[outputs, targets], [losses, gradient]) => {
             let (pair, results) = ([outputs, targets], [&mut **losses, &mut **gradient]);
@@ -172,4 +205,32 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: &m
         (Op::ScaleBy, &[x, &[factor]], [y]) => elementwise::scale(cpu, factor, x, y),
         (op, reads, writes) => unreachable!("{op:?} with {} reads and {} writes", reads.len(), writes.len()),
     }
+}
+
+/// Each sample's dropout, from the operand that may hold a mask.
+fn masks<'a>(attention: &Attention, mask: &[&'a [f32]]) -> Vec<DropoutFactors<'a>> {
+    mask.iter().flat_map(|mask| mask.chunks_exact(attention.scores())).map(DropoutFactors::Mask).collect()
+}
+
+fn draws(step: &Step, dropout: &Option<Dropout>) -> Vec<DropoutFactors<'static>> {
+    let of_samples =
+        |own: &Dropout| Vec::from_iter(step.mask_keys(own).into_iter().map(|key| DropoutFactors::Drawn(own.p, key)));
+    dropout.as_ref().map(of_samples).unwrap_or_default()
+}
+
+/// Finds each sample's rows, given the operand that may hold their lengths.
+fn attended<'a>(
+    &Attention { tokens, .. }: &Attention,
+    step: &Step,
+    lengths: &[&[f32]],
+    dropouts: Vec<DropoutFactors<'a>>,
+) -> Vec<AttendedSample<'a>> {
+    let mut samples: Vec<AttendedSample> = Vec::new();
+    for sample in 0..step.samples {
+        let length = lengths.first().map_or(tokens, |lengths| lengths[sample] as usize);
+        let first = samples.last().map_or(0, |before| before.end);
+        let end = first + if step.packed.is_empty() { tokens } else { length };
+        samples.push(AttendedSample { rows: first..first + length, end, dropout: dropouts.get(sample).copied() });
+    }
+    samples
 }

@@ -36,10 +36,16 @@ impl Recorder {
         masked
     }
 
-    pub fn attend(&mut self, shape: &Attention, [qkv, y, probabilities]: [DeviceSlice; 3], mask: Option<&DeviceSlice>) {
+    pub fn attend(
+        &mut self,
+        shape: &Attention,
+        [qkv, y, probabilities]: [DeviceSlice; 3],
+        [lengths, mask]: [Option<&DeviceSlice>; 2],
+    ) {
         let ([queries, keys, values], [y], tokens) = (heads(shape, qkv), heads(shape, y), shape.tokens);
         self.for_heads(shape, queries, keys.transpose(), squares(shape, probabilities));
-        let (template, args) = (format!("{tokens}, {}", shape.causal), vec![Out(probabilities), Float(shape.scale())]);
+        let template = format!("{tokens}, {}, {}", shape.heads, shape.causal);
+        let args = vec![Arg::optional(lengths), Out(probabilities), Float(shape.scale())];
         self.queue.rows(KernelFile::Softmax, "attend", &template, args, [probabilities.len / tokens, tokens]);
         let masked = self.masked(probabilities, mask);
         self.for_heads(shape, squares(shape, masked), values, y);

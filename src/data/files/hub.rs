@@ -18,6 +18,9 @@ pub const WEIGHTS: &str = "model.safetensors";
 /// These files describe a model, which may lack them.
 pub const DESCRIPTIONS: [&str; 2] = ["config.json", "preprocessor_config.json"];
 
+/// A tokenizer is the first of these files. The others may have its chat template.
+pub const TOKENIZER_FILES: [&str; 3] = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"];
+
 /// This names a model on the Hub. The front end has made sure that both fields are safe in a path and in an address.
 pub struct HubModel<'a> {
     pub name: &'a str,
@@ -102,11 +105,67 @@ impl HubModel<'_> {
         repository("models", self.name)
     }
 
-    /// Returns the commit whose weights are here. A branch stays at it, so that a result does not change with the Hub.
+    /// Returns the commit that the cache has for the revision. A branch stays at it, so that a result does not change
+    /// with the Hub.
+    pub fn known_commit(&self) -> Option<String> {
+        let commit =
+            fs::read_to_string(self.folder()?.join("refs").join(self.revision)).unwrap_or(self.revision.into());
+        Some(commit.trim()).filter(|commit| is_a_hash(commit, 40)).map(String::from)
+    }
+
+    /// Returns that commit, if its weights are here.
     fn commit(&self, folder: &Path) -> Option<String> {
-        let commit = fs::read_to_string(folder.join("refs").join(self.revision)).unwrap_or(self.revision.into());
-        let commit = Some(commit.trim()).filter(|commit| is_a_hash(commit, 40))?;
-        folder.join("snapshots").join(commit).join(WEIGHTS).is_file().then(|| commit.into())
+        self.known_commit().filter(|commit| folder.join("snapshots").join(commit).join(WEIGHTS).is_file())
+    }
+
+    /// Returns what the cache knows of a file: its path, or that the model has none.
+    pub fn cached(&self, file: &str) -> Option<Option<PathBuf>> {
+        let (folder, commit) = (self.folder()?, self.known_commit()?);
+        let path = folder.join("snapshots").join(&commit).join(file);
+        Self::is_settled(&folder, &commit, file).then(|| path.is_file().then_some(path))
+    }
+
+    /// Returns one file, which is downloaded if need be. Offline, the model lacks what the cache does.
+    pub fn file(&self, file: &str, observer: Observer) -> Result<Option<PathBuf>> {
+        if let Some(known) = self.cached(file).or(is_offline().then_some(None)) {
+            return Ok(known);
+        }
+        let fetch = || {
+            let (folder, known) = (self.folder().ok_or_else(|| cache::no_home("HF_HOME"))?, self.known_commit());
+            match (self.fetch_one(&folder, known.as_deref().unwrap_or(self.revision), file, observer)?, known) {
+                (Some(commit), None) => {
+                    with_folder(&folder.join("refs").join(self.revision), |path| fs::write(path, commit))
+                }
+                (None, Some(commit)) => {
+                    with_folder(&folder.join(".no_exist").join(commit).join(file), |path| fs::write(path, ""))
+                }
+                _ => Ok(()),
+            }
+        };
+        fetch().map(|()| self.cached(file).flatten()).map_err(|cause| {
+            Diagnostic::error(Code::Download, format!("cannot download the {file} of {}: {cause}", self.name))
+                .help("a folder with a copy can take the place of `hub(…)`, and HF_ENDPOINT names a mirror")
+        })
+    }
+
+    /// The error for a `file` that is needed, and that [`Self::file`] does not give.
+    pub fn lacks(&self, file: &str) -> Diagnostic {
+        let message = match is_offline() && self.cached(file).is_none() {
+            true => format!("HF_HUB_OFFLINE is set, and the cache has no {file} of {}", self.name),
+            false => format!("the hub has no {file} for {} at {}", self.name, self.revision),
+        };
+        Diagnostic::error(Code::Download, message)
+    }
+
+    /// Returns the model's tokenizer, if nothing of it is left to fetch.
+    pub fn find_tokenizer(&self) -> Option<PathBuf> {
+        let is_whole = is_offline() || TOKENIZER_FILES.iter().all(|file| self.cached(file).is_some());
+        self.cached(TOKENIZER_FILES[0]).flatten().filter(|_| is_whole)
+    }
+
+    pub fn obtain_tokenizer(&self, observer: Observer) -> Result<PathBuf> {
+        let tokenizer = self.file(TOKENIZER_FILES[0], observer)?.ok_or_else(|| self.lacks(TOKENIZER_FILES[0]))?;
+        TOKENIZER_FILES[1..].iter().try_for_each(|file| self.file(file, observer).map(drop)).map(|()| tokenizer)
     }
 
     fn is_settled(folder: &Path, commit: &str, file: &str) -> bool {

@@ -45,6 +45,7 @@ pub fn find(file: &DataFile) -> Option<PathBuf> {
         DataFile::Inside { archive, .. } => return find(archive),
         DataFile::Installed(path) => return roots().map(|root| root.join(path)).find(|path| path.exists()),
         DataFile::Hub(split) => return hub_dataset::find(split),
+        DataFile::HubTokenizer { name, revision } => return hub::HubModel { name, revision }.find_tokenizer(),
         DataFile::Download { urls, checksum, folder } => (&urls[0], checksum, folder),
     };
     // Debian writes `fashion-mnist`; some archives of MNIST unpack to `train-images.idx3-ubyte`.
@@ -71,7 +72,10 @@ pub fn find_all(file: &DataFile) -> Option<Vec<PathBuf>> {
 pub fn is_remote(file: &DataFile) -> bool {
     match file {
         DataFile::Inside { archive, .. } => is_remote(archive),
-        _ => matches!(file, DataFile::Download { .. } | DataFile::Hub(_)) && find(file).is_none(),
+        _ => {
+            matches!(file, DataFile::Download { .. } | DataFile::Hub(_) | DataFile::HubTokenizer { .. })
+                && find(file).is_none()
+        }
     }
 }
 
@@ -86,6 +90,9 @@ pub fn obtain(file: &Located<DataFile>, observer: Observer) -> Result<NamedFile>
         (None, DataFile::Local(path) | DataFile::Pattern(path)) => Err(missing(path).at(&file.span)),
         (None, DataFile::Installed(path)) => Err(not_installed(path).at(&file.span)),
         (None, DataFile::Hub(split)) => hub_dataset::obtain(split, observer).map_err(|error| error.at(&file.span)),
+        (None, DataFile::HubTokenizer { name, revision }) => {
+            hub::HubModel { name, revision }.obtain_tokenizer(observer).map_err(|error| error.at(&file.span))
+        }
         (None, DataFile::Download { urls, checksum, folder }) => {
             let url = &urls[0];
             let kept = in_cache(url, checksum);

@@ -78,6 +78,7 @@ pub struct RankAssignment {
     /// The trial's position in its experiment's search space.
     pub shares: Vec<f64>,
     pub cut: Vec<usize>,
+    pub recomputed: usize,
     /// The means and the deviations, which may be those of the weights that the trial starts from.
     pub normalizer: [Vec<f32>; 2],
     pub share: HostShare,

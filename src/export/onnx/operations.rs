@@ -74,7 +74,8 @@ pub fn write(writer: &mut OnnxWriter, graph: &Graph, weights: &StoredWeights, va
             writer.op("Gather", &[&table, &ids])
         }
         NodeOp::Recur(recurrence) => recur(writer, x, recurrence, [&parameters(graph, weights, before), &own]),
-        NodeOp::Attend(attention, _) => attend(writer, x, attention),
+        NodeOp::Attend(attention, _) => attend(writer, x, inputs.get(1).copied(), attention),
+        NodeOp::AttendToCache(_) => unreachable!("only sampling has a cache"),
         NodeOp::Shift => shift(writer, x, shape, &own[0]),
         NodeOp::Prepend => {
             let (token, first) = (own[0].add_to(writer), writer.slice(x, 1, 0, 1));
@@ -195,7 +196,7 @@ fn pool(writer: &mut OnnxWriter, x: &str, kind: PoolKind, window: &Window) -> St
     writer.op_with(kind, &[&x], attributes.map(|(name, values)| Attribute::ints(name, values)))
 }
 
-fn attend(writer: &mut OnnxWriter, x: &str, attention: Attention) -> String {
+fn attend(writer: &mut OnnxWriter, x: &str, lengths: Option<&str>, attention: Attention) -> String {
     let Attention { tokens, width, heads, causal } = attention;
     let [query, key, value] = [(0, [0, 2, 1, 3]), (1, [0, 2, 3, 1]), (2, [0, 2, 1, 3])].map(|(part, order)| {
         let own = writer.slice(x, 2, part * width, width);
@@ -208,6 +209,12 @@ fn attend(writer: &mut OnnxWriter, x: &str, attention: Attention) -> String {
         let mask = (0..tokens * tokens).map(|at| if at % tokens > at / tokens { f32::NEG_INFINITY } else { 0.0 });
         let mask = writer.named(&format!("/causal_{tokens}"), &[tokens; 2], &Vec::from_iter(mask));
         scores = writer.op("Add", &[&scores, &mask]);
+    }
+    if let Some(lengths) = lengths {
+        let keys = writer.floats(&[tokens], &Vec::from_iter((0..tokens).map(|key| key as f32)));
+        let (lengths, hidden) = (writer.reshape(lengths, &[1, 1, 1]), writer.floats(&[], &[f32::NEG_INFINITY]));
+        let is_real = writer.op("Less", &[&keys, &lengths]);
+        scores = writer.op("Where", &[&is_real, &scores, &hidden]);
     }
     let probabilities = writer.op("Softmax", &[&scores]);
     let mixed = writer.op("MatMul", &[&probabilities, &value]);

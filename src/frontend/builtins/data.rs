@@ -8,7 +8,7 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::frontend::eval::{Setting, Value};
 use crate::spec::{
     Checksum, Clip, DataFile, DataSource, Dataset, HubSplit, InputColumns, ListOptions, Located, PairedFiles, PerHead,
-    Shape, TableFormat, TableOptions, TextEncoding, encoding_named,
+    Shape, Start, TableFormat, TableOptions, TextEncoding, encoding_named,
 };
 
 /// An hour at 48 kHz has fewer samples.
@@ -290,7 +290,16 @@ fn tags_of(label: Setting) -> Vec<(String, String)> {
 
 impl Arguments<'_> {
     fn file(&self, name: &str) -> Result<Located<DataFile>> {
-        file(self.get(name), self)
+        let given = self.get(name);
+        match &given.term.value {
+            Value::Start(Start::Hub { name: model, revision }) if name == "tokenizer" => {
+                given.located(|_| Ok(DataFile::HubTokenizer { name: model.clone(), revision: revision.clone() }))
+            }
+            Value::Start(Start::File(folder)) if name == "tokenizer" => {
+                given.located(|_| Ok(DataFile::Local(folder.clone())))
+            }
+            _ => file(given, self),
+        }
     }
 
     /// Reads an argument that is one file or a list of them.

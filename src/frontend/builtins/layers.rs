@@ -5,6 +5,7 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::frontend::eval::{LayerValue, Setting, SingleLayer, Term, Value, kind};
 use crate::frontend::hints;
 use crate::frontend::syntax::Name;
+use crate::ir::model::LARGEST_INTEGER;
 use crate::spec::{Activation, Conv, Init, Join, Layer, Located, Padding, PoolKind, RnnCell, Shape};
 
 pub const LAYERS: &[BuiltinEntry] = builtins! {
@@ -21,9 +22,10 @@ pub const LAYERS: &[BuiltinEntry] = builtins! {
     /// `nn.ConvTranspose2d`.
     "conv_transpose(out, kernel, stride = 1, pad = 0, dilation = 1, groups = 1, bias = true, init = none, output_pad = 0)" =>
         conv_transpose,
-    /// `nn.Embedding`: `[T]` token ids to `[T, dim]`.
-    "embedding(dim, init = none)" => |args| {
-        args.layer(Layer::Embedding { dim: args.get("dim").count()?, init: args.init()? })
+    /// `nn.Embedding`: `[T]` token ids to `[T, dim]`. Without `vocabulary`, it has a row for each id that can come in.
+    "embedding(dim, init = none, vocabulary = none)" => |args| {
+        let vocabulary = args.get("vocabulary").optional(|rows| rows.between(1, LARGEST_INTEGER))?;
+        args.layer(Layer::Embedding { dim: args.get("dim").count()?, init: args.init()?, vocabulary })
     },
     /// `nn.LSTM` with one layer and a zero initial state. It gives the output at every token, which is `2 * dim` wide if
     /// it is `bidirectional`.
@@ -130,6 +132,14 @@ pub const CONTAINERS: &[BuiltinEntry] = builtins! {
     "shared(layer)" => |args| Ok(LayerValue::Shared(args.get("layer").layer()?).into()),
     /// Freezes the weights of `layer`. Batch norm in it uses its running statistics, and does not update them.
     "frozen(layer)" => |args| Ok(LayerValue::Frozen(args.get("layer").layer()?).into()),
+    /// Like `layer as name`, for a name that is computed. It is a text, which may have full stops, or a number.
+    "named(name, layer)" => |args| {
+        let name = Name { text: args.get("name").weight_name()?.into(), span: args.get("name").term.span.clone() };
+        Ok(LayerValue::Named(name.into(), args.get("layer").layer()?).into())
+    },
+    /// The model that the `config.json` of `hub(name)` or of a folder describes, with its weights. A language model gives
+    /// logits, or with `head = false` its tokens. `ignore` lists unknown keys of the configuration that change nothing.
+    "pretrained(source, head = none, ignore = [])" => super::published::pretrained,
     /// The model and the weights of an earlier experiment's best trial, frozen and as in an evaluation.
     "trained(experiment)" => |args| {
         let experiment = args.get("experiment");

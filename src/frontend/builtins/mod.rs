@@ -8,6 +8,7 @@ pub mod manual;
 mod numbers;
 mod objectives;
 mod places;
+mod published;
 mod search;
 mod signature;
 mod tensors;
@@ -19,7 +20,7 @@ use std::sync::LazyLock;
 
 pub use entry::Arguments;
 use entry::BuiltinEntry;
-pub use search::MAX_TRIALS;
+pub use search::{MAX_TRIALS, is_word};
 pub use signature::{Builtin, BuiltinKind};
 use tensors::{TensorCall, TensorEntry};
 pub use tensors::{apply_loss, is_a_reduction};
@@ -32,7 +33,7 @@ use crate::ir::model::Wire;
 use crate::spec::Metric;
 
 /// All built-ins, under the headings that they have in the reference.
-const SECTIONS: [(&str, BuiltinKind, &[BuiltinEntry]); 17] = [
+const SECTIONS: [(&str, BuiltinKind, &[BuiltinEntry]); 18] = [
     ("Layers", BuiltinKind::Layer, layers::LAYERS),
     ("Layers made of layers", BuiltinKind::Layer, layers::CONTAINERS),
     ("Initializers, for `init`", BuiltinKind::Other, layers::INITIALIZERS),
@@ -45,6 +46,7 @@ const SECTIONS: [(&str, BuiltinKind, &[BuiltinEntry]); 17] = [
     ("Losses", BuiltinKind::Other, objectives::LOSSES),
     ("Metrics and selection", BuiltinKind::Other, objectives::METRICS),
     ("Search, stopping and first weights", BuiltinKind::Other, search::SEARCH),
+    ("Adapters", BuiltinKind::Other, published::ADAPTERS),
     ("Places", BuiltinKind::Place, places::PLACES),
     ("Functions", BuiltinKind::Other, numbers::NUMBERS),
     ("Functions of numbers, and of tensors", BuiltinKind::Math, numbers::MATH),

@@ -24,7 +24,15 @@ pub const PLACES: &[BuiltinEntry] = builtins! {
     "reference" => |_| place(Device { kind: DeviceKind::Reference, ..Device::default() }.into()),
     /// Splits each batch over the workers and all-reduces their gradients, as `DistributedDataParallel` does. `devices`
     /// is a kind of device, of which each node has `workers`, or a list, or a `model_parallel(…)` for each worker.
-    "data_parallel(devices, workers = none, nodes = 1)" => |args| place(replicas(args)?),
+    /// With `shard`, each keeps only a slice of the weights, their gradients and the optimizer's state, as in FSDP.
+    "data_parallel(devices, workers = none, nodes = 1, shard = false)" => |args| {
+        let (all, is_sharded) = (replicas(args)?, args.get("shard").boolean()?);
+        let differs = |device: &Device| (device.kind, device.is_unfused) != (all.first().kind, all.first().is_unfused);
+        if is_sharded && all.devices.iter().any(differs) {
+            return Err(args.get("devices").must_be(Code::Range, "all of one kind for `shard`"));
+        }
+        place(Place { is_sharded: is_sharded && all.replicas() > 1, ..all })
+    },
     /// Pipeline parallelism: each worker gets a part of the model, as `on` marks them. Without marks, the model is cut
     /// to balance time within each device's memory.
     "model_parallel(devices, workers = none, micro_batches = 1)" => model_parallel,
@@ -123,10 +131,10 @@ fn replicas(args: &Arguments) -> Result<Place> {
         return Err(args.get("devices").must_be(Code::Range, "workers that each have as many parts and micro-batches"));
     }
     let nodes = args.get("nodes").between(1, 1 << 16)?;
-    Ok(Place { devices: devices_of(&workers), parts, micro_batches, nodes, server: None })
+    Ok(Place { devices: devices_of(&workers), parts, micro_batches, nodes, server: None, is_sharded: false })
 }
 
 fn model_parallel(args: &Arguments) -> Result<Value> {
     let (devices, micro_batches) = (devices_of(&workers(args, false)?), args.get("micro_batches").count()?);
-    place(Place { parts: devices.len(), devices, micro_batches, nodes: 1, server: None })
+    place(Place { parts: devices.len(), devices, micro_batches, nodes: 1, server: None, is_sharded: false })
 }

@@ -47,7 +47,7 @@ pub const SEARCH: &[BuiltinEntry] = builtins! {
     "best(experiment = none)" => best,
     /// For `start_from`: a safetensors file, or a folder with a `model.safetensors`.
     "weights(file)" => |args| Ok(Value::Start(Start::File(args.get("file").path(args.world)?))),
-    /// For `start_from`: a model on the Hugging Face Hub, as `"owner/name"`, at a branch, a tag or a commit.
+    /// For `pretrained`, `tokenizer` and `start_from`: a model on the Hugging Face Hub, as `"owner/name"`, at a branch, a tag or a commit.
     "hub(name, revision = \"main\")" => hub,
 };
 

@@ -8,7 +8,7 @@ use super::{Evaluator, Scope, loop_scope};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
 use crate::frontend::syntax::{DeclKind, ExprKind, ModelDecl, Name, Statement};
 use crate::frontend::world::Insight;
-use crate::ir::model::{Fed, Graph, GraphBuilder, Output, TensorType, Wire};
+use crate::ir::model::{AdapterPlan, Fed, Graph, GraphBuilder, Output, TensorType, Wire};
 use crate::spec::{Layer, Located, NamedInput, PerHead, Shape};
 
 /// The most enclosing calls that a diagnostic lists, from the innermost outwards.
@@ -42,8 +42,10 @@ impl Evaluator<'_> {
         input: ModelInput,
         classes: &PerHead<usize>,
         earlier: Rc<EarlierModels>,
+        adapters: Option<AdapterPlan>,
     ) -> Result<Elaborated> {
         let (mut graph, first) = GraphBuilder::start(input.shape, input.padding);
+        graph.adapters = adapters;
         let views = input.views.map(|count| {
             let view =
                 |view| if view == 0 { first } else { graph.fed(Fed::View(view), TensorType::of_sample(input.shape)) };
@@ -108,6 +110,7 @@ impl Evaluator<'_> {
                 self.single(single, path, input)
             }
             LayerValue::Trained(experiment) => self.trained(experiment, &input),
+            LayerValue::Published(layer) => self.published(layer, input),
             LayerValue::Heads(heads) => self.heads(heads, &part.span, &input).map(|()| input),
             LayerValue::Shared(_) | LayerValue::Frozen(_) | LayerValue::On(..) | LayerValue::Deferred(_) => {
                 self.wrapped(part, input, None)

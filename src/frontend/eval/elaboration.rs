@@ -20,7 +20,7 @@ const MAX_LAYERS: usize = 100_000;
 #[derive(Default)]
 pub struct Numbering {
     pub prefix: String,
-    next: usize,
+    pub(super) next: usize,
     draws: usize,
     /// How often each path has been given out, so that a name in a loop stays unique.
     pub taken: HashMap<String, usize>,

@@ -11,6 +11,7 @@ mod expression;
 mod filter;
 mod layers;
 mod operators;
+mod published;
 mod scope;
 mod setting;
 mod subscripts;
@@ -28,5 +29,5 @@ pub use setting::Setting;
 pub(crate) use setting::kind;
 pub use value::{
     Call, CodeUse, DatasetValue, Distribution, Function, LayerUse, LayerValue, LossSum, LossTerm, OptimizerValue,
-    SingleLayer, Term, Value,
+    PublishedLayer, SingleLayer, Term, Value,
 };

@@ -197,6 +197,16 @@ impl<'a> Setting<'a> {
         self.text().map(String::from)
     }
 
+    /// Reads a part of the names of weights: a number, or words with full stops between them.
+    pub fn weight_name(self) -> Result<String> {
+        let is_a_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || c == '_');
+        self.take("a number, or words with full stops between them", |value| match value {
+            Value::Int(number @ 0..) => Some(number.to_string()),
+            Value::Text(text, _) => text.split('.').all(is_a_word).then(|| text.to_string()),
+            _ => None,
+        })
+    }
+
     pub fn strings(self) -> Result<Vec<String>> {
         self.each(Self::string)
     }

@@ -74,7 +74,9 @@ impl Elaboration {
                     } else if at < 0 {
                         x = self.graph.take_from_end(x, axis, -at as usize);
                     } else {
-                        let entry = self.graph.narrow(x, axis, at as usize, 1);
+                        // Beyond the end of a text there are zeros.
+                        let filled = if at > 0 { self.graph.fill_padding(x, axis, 0.0) } else { x };
+                        let entry = self.graph.narrow(filled, axis, at as usize, 1);
                         x = self.graph.without_axes(entry, &[axis]);
                     }
                 }
@@ -94,7 +96,8 @@ impl Elaboration {
                 Err("this axis ends in padding, so a slice cannot start from its end; `reverse` it first")
             }
             (Some(length), [_, stop, _]) => {
-                let sliced = self.graph.slice(x, Slice { axis, start, step }, count);
+                let filled = if start > 0 { self.graph.fill_padding(x, axis, 0.0) } else { x };
+                let sliced = self.graph.slice(filled, Slice { axis, start, step }, count);
                 let length =
                     self.graph.length_after(length, start as i64 - stop.unwrap_or(0).min(0), step as usize, count);
                 Ok(self.graph.with_length(sliced, axis, length))
@@ -131,6 +134,7 @@ impl Elaboration {
         }
         let merged = dims.drain(axis..axis + indices.len()).product();
         dims.insert(axis, merged);
+        let x = self.graph.fill_padding(x, axis, 0.0);
         let (x, ids) = (self.graph.reshape(x, dims), flat.and_then(|ids| ids.value.wire()));
         Ok(self.graph.take(x, axis, ids.expect("there is an index")))
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::scope::Scope;
 use crate::diagnostic::{Diagnostic, Origin, Source, Span};
 use crate::frontend::builtins::Builtin;
+use crate::frontend::published::FamilyCall;
 use crate::frontend::syntax::{self, Expr, Literal, Loop, Name};
 use crate::ir::model::Wire;
 use crate::spec::{self, Join, Layer, Located};
@@ -88,6 +89,7 @@ pub enum Value {
     Search(spec::Search),
     Stop(spec::Stop),
     Start(spec::Start),
+    Adapters(Rc<spec::Lora>),
     Select(spec::Select),
     Place(Rc<spec::Place>),
 }
@@ -156,6 +158,7 @@ pub enum LayerValue {
     Frozen(LayerUse),
     /// The model of the best trial of the experiment with this name.
     Trained(Located<String>),
+    Published(PublishedLayer),
     /// The layer belongs to this part of a model that is split over several devices.
     On(Located<usize>, LayerUse),
     Heads(Vec<(Name, LayerUse)>),
@@ -167,6 +170,13 @@ pub enum LayerValue {
     /// A loop with its items, and the scope around it.
     Loop(Arc<Loop>, Rc<[Term]>, Scope),
     Deferred(DeferredLayer),
+}
+
+/// The value of `pretrained`: a published model, and the call of the standard library that builds it.
+pub struct PublishedLayer {
+    pub model: Arc<spec::Published>,
+    pub call: FamilyCall,
+    pub span: Span,
 }
 
 /// A call that cannot be evaluated until `classes` is known.
@@ -352,6 +362,7 @@ impl Value {
             Value::Search(_) => "a search".into(),
             Value::Stop(_) => "a rule for stopping".into(),
             Value::Start(_) => "weights to start from".into(),
+            Value::Adapters(_) => "adapters".into(),
             Value::Select(_) => "a choice of metric".into(),
             Value::Place(_) => "a place".into(),
         }

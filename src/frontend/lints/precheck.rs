@@ -45,6 +45,7 @@ impl Precheck<'_, '_> {
             _ if depth > MAX_DEPTH => Ok(()),
             LayerValue::Single(_)
             | LayerValue::Trained(_)
+            | LayerValue::Published(_)
             | LayerValue::Output(_)
             | LayerValue::Deferred(_)
             | LayerValue::Repeat(0, _) => Ok(()),

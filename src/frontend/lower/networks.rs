@@ -10,7 +10,7 @@ use crate::frontend::eval::{
     Call, EarlierModels, Elaborated, Evaluator, Function, LayerUse, LayerValue, ModelInput, NetworkOutput, Term, Value,
 };
 use crate::ir::model::Graph;
-use crate::spec::{PerHead, Shape};
+use crate::spec::{Located, Lora, PerHead, Shape};
 
 /// Beyond this many bytes a key costs more than it saves.
 const LONGEST_KEY: usize = 4096;
@@ -52,14 +52,23 @@ impl NetworkCache {
         model: &LayerUse,
         input: ModelInput,
         classes: &PerHead<usize>,
+        adapters: Option<&Located<Lora>>,
     ) -> Result<Rc<BuiltNetwork>> {
-        let call = if let LayerValue::Model(call, _) = &*model.layer { call_key(call, "") } else { None };
-        let key = call.map(|call| format!("{input:?} {classes:?}{call}"));
+        let call = match &*model.layer {
+            LayerValue::Model(call, _) => call_key(call, ""),
+            LayerValue::Published(own) => Some(format!(" {:p} {}", own.model, own.call.text)),
+            _ => None,
+        };
+        let key = call.map(|call| format!("{input:?} {classes:?} {adapters:?}{call}"));
         if let Some(built) = key.as_ref().and_then(|key| self.by_call.get(key)) {
             return Ok(Rc::clone(built));
         }
-        let Elaborated { graph, outputs, record } =
-            evaluator.elaborate_model(model, input, classes, Rc::clone(&self.earlier))?;
+        let mut elaborate = |plan| evaluator.elaborate_model(model, input, classes, Rc::clone(&self.earlier), plan);
+        let plain = elaborate(None)?;
+        let Elaborated { graph, outputs, record } = match adapters {
+            Some(lora) => elaborate(Some(plain.graph.plan_adapters(lora)?))?,
+            None => plain,
+        };
         let (network, input) = (self.share(graph), input.shape);
         let built = Rc::new(BuiltNetwork { network, input, outputs, record, _model: model.clone() });
         self.by_call.extend(key.map(|key| (key, Rc::clone(&built))));

@@ -155,6 +155,9 @@ impl ObjectiveFields {
         let width = if task == Task::NextToken { model.input.vocabulary() } else { None }.unwrap_or(target.classes);
         let takes_one_logit = loss.is_bce() || (loss.is_code() && built_ins.iter().all(|term| term.loss.is_bce()));
         let fit = output::check(output.shape, model.input, width, (task, target.scale, head), takes_one_logit);
+        // A published language model may have more logits than its tokenizer has tokens.
+        let is_published = task == Task::NextToken && !model.network.published.is_empty();
+        let fit = fit.filter(|found| found.is_error() || !is_published);
         let has_a_name = output.shape.dims() == model.network.nodes[output.node].tensor.dims;
         let fits = has_a_name && fit.as_ref().is_none_or(|error| !error.is_error());
         // Declared losses alone are not held to the task's shape.

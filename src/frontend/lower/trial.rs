@@ -228,9 +228,12 @@ impl TrialBuilder {
         });
         fields.evaluator.classes =
             widths.as_ref().and_then(|(_, classes): &(_, PerHead<usize>)| classes.get(None).copied());
+        let adapters = fields.read("adapters", |setting| setting.optional(kind!(Adapters, "`lora(…)`")));
+        let adapters = adapters.and_then(Located::transpose).map(|lora| lora.map(Rc::unwrap_or_clone));
         let model: LayerUse = fields.read("model", |setting| setting.layer())?.value;
 
-        let built = widths.map(|(input, classes)| self.networks.build(fields.evaluator, &model, input, &classes));
+        let built = widths
+            .map(|(input, classes)| self.networks.build(fields.evaluator, &model, input, &classes, adapters.as_ref()));
         if let Some(built) = built.and_then(|built| fields.keep(built)) {
             return Some(Located::new(built, &model.span));
         }

@@ -78,6 +78,8 @@ pub const EXPERIMENT: &[Field] = fields! {
     precision => Some("f32"),
     /// The initial weights, for fine-tuning: `best(experiment)`, `weights(file)` or `hub(name)`.
     start_from => Some("none"),
+    /// `lora(…)` freezes the model, and trains low-rank adapters beside its dense layers.
+    adapters => Some("none"),
     /// A hyperparameter search, `random(trials)` or `tpe(trials)`, in place of the whole grid.
     search => Some("none"),
     /// Early stopping: `asha`, `patience(epochs)` or `after(epochs)`.

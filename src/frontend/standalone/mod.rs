@@ -141,6 +141,7 @@ fn place(place: &Place) -> String {
                 "parameter_server([{all}]{nodes}, replica = {replica}, dispatch = {dispatch}, courier = {courier}, max_staleness = {most})"
             )
         }
+        None if place.is_sharded => format!("data_parallel([{all}]{nodes}, shard = true)"),
         None if place.replicas() > 1 => format!("data_parallel([{all}]{nodes})"),
         None => all,
     }

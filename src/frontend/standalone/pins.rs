@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::diagnostic::{Result, Span};
 use crate::frontend::{Insight, World, syntax};
-use crate::spec::{Dataset, Description, Pretrained, Start};
+use crate::spec::{Dataset, Description, Pretrained, Published, Start};
 
 /// Identifies a span by the address of its source, its start and its end.
 pub type SpanId = (usize, usize, usize);
@@ -42,6 +42,10 @@ impl World for Pinning<'_> {
 
     fn pretrained(&self, start: &Start) -> Result<Option<Pretrained>> {
         self.world.pretrained(start)
+    }
+
+    fn published(&self, source: &Start) -> Result<Arc<Published>> {
+        self.world.published(source)
     }
 
     fn observe(&self, insight: Insight) {

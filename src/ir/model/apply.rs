@@ -9,8 +9,9 @@ use crate::ir::scalar::Binary;
 use crate::spec::{Join, Layer};
 
 impl GraphBuilder {
-    pub fn apply(&mut self, layer: &Layer, at: Application, input: Wire) -> Result<Wire> {
+    pub fn apply(&mut self, layer: &Layer, mut at: Application, input: Wire) -> Result<Wire> {
         self.close_code();
+        at.frozen |= self.is_frozen_for_adapters(&at);
         let output = LayerSite { shape: self.shape(input), builder: self, at: &at, input }.apply(layer)?;
         self.close(at.name, at.path, output).span = Some(at.span.clone());
         self.check_sizes(at.span).map(|()| output)

@@ -1,14 +1,24 @@
 //! Collects a graph's nodes and parameters, and groups them into layers.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
-use super::{Graph, LayerInfo, Node, NodeOp, Output, Parameter, Primitive, TensorType, TrainedModel, Varies, Wire};
+use super::{
+    Graph, LayerInfo, Node, NodeOp, Output, Parameter, Primitive, PublishedPart, TensorType, TrainedModel, Varies, Wire,
+};
 use crate::diagnostic::{Code, Diagnostic, Result, Span};
-use crate::spec::{Digest, Located, MAX_ELEMENTS, Shape};
+use crate::spec::{Digest, Located, LoraSize, MAX_ELEMENTS, Shape};
 
 const MAX_NODES: usize = 1_000_000;
 /// With the batch and the axes that an operation adds for itself, this is what every backend can take.
 const MAX_AXES: usize = 12;
+
+/// The layers of a model that get an adapter, by the names of their weights, and the paths of those that are frozen.
+pub struct AdapterPlan {
+    pub size: LoraSize,
+    pub adapted: HashSet<String>,
+    pub frozen: HashSet<String>,
+}
 
 /// A graph under construction.
 #[derive(Default)]
@@ -23,6 +33,10 @@ pub struct GraphBuilder {
     /// Where tensor code has first asked for the whole batch.
     pub whole_batch_at: Option<Span>,
     pub(super) trained: Option<TrainedModel>,
+    pub published: Vec<PublishedPart>,
+    pub adapters: Option<AdapterPlan>,
+    /// The id that fills up the texts that come in.
+    pub(super) padding_id: Option<u32>,
     /// The tensors whose padding has become zeros that no mask tells from real entries.
     pub(super) unmasked: Vec<Wire>,
     /// The nodes and the parameters before these have been checked for their size.
@@ -32,7 +46,7 @@ pub struct GraphBuilder {
 impl GraphBuilder {
     /// Returns a model with no layers yet, and its input. Token ids may end in a run of the id `padding`.
     pub fn start(input: Shape, padding: Option<u32>) -> (Self, Wire) {
-        let mut builder = Self::default();
+        let mut builder = Self { padding_id: padding, ..Self::default() };
         let mut wire = builder.push(NodeOp::Input, &[], input);
         if let Some(padding) = padding {
             wire = builder.mark_padding(wire, padding);
@@ -55,7 +69,7 @@ impl GraphBuilder {
 
     pub fn finish(mut self, outputs: Vec<Output>, named: Vec<(String, Wire)>) -> Graph {
         self.close_code();
-        let Self { nodes, parameters, layers, whole_batch_at, trained, .. } = self;
+        let Self { nodes, parameters, layers, whole_batch_at, trained, published, adapters, .. } = self;
         let (digest, model_nodes) = (super::digest_of(&nodes, &outputs, &parameters), nodes.len());
         Graph {
             digest,
@@ -68,6 +82,8 @@ impl GraphBuilder {
             code: Default::default(),
             whole_batch_at,
             trained,
+            published,
+            adapters: adapters.map(|plan| plan.size),
         }
     }
 
@@ -76,7 +92,18 @@ impl GraphBuilder {
         self.close_code();
         let Self { nodes, parameters, layers, whole_batch_at, .. } = self;
         let (outputs, named, trained) = (model.outputs.clone(), model.named.clone(), model.trained.clone());
-        Graph { nodes, parameters, layers, outputs, named, code, whole_batch_at, trained, ..*model }
+        Graph {
+            nodes,
+            parameters,
+            layers,
+            outputs,
+            named,
+            code,
+            whole_batch_at,
+            trained,
+            published: model.published.clone(),
+            ..*model
+        }
     }
 
     pub fn len(&self) -> usize {

@@ -352,6 +352,9 @@ impl Graph {
 
     /// If the row of some token in the sequence `output` reads a later token, returns the node that is to blame.
     pub(super) fn reads_the_future(&self, output: usize) -> Option<usize> {
+        if self.is_plainly_causal(output) {
+            return None;
+        }
         let needed = [true, false].map(|training| self.needed_for([output], training));
         let mut tables: Vec<DependenceTable> = Vec::new();
         for (index, node) in self.nodes[..=output].iter().enumerate() {

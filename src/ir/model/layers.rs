@@ -88,7 +88,7 @@ impl LayerSite<'_> {
             Layer::Conv(conv) => self.conv(&conv)?,
             Layer::Conv1d(conv) => self.conv1d(&conv)?,
             Layer::ConvTranspose { conv, output_pad } => self.conv_transpose(&conv, output_pad)?,
-            Layer::Embedding { dim, init } => self.embedding(dim, init)?,
+            Layer::Embedding { dim, init, vocabulary } => self.embedding(dim, init, vocabulary)?,
             Layer::Recurrent { cell, dim, bidirectional } => self.recurrent(cell, dim, bidirectional)?,
 
             Layer::Attention { heads, causal, dropout } => self.attention(heads, causal, dropout)?,
@@ -139,8 +139,7 @@ impl LayerSite<'_> {
         let (dims, shape) = (vec![out, self.shape.channels()], self.shape.with_channels(out));
         let Some((tie, span)) = &self.at.tie else {
             let parameters = self.weight_and_bias(dims, bias.then_some(out), init)?;
-            self.push(NodeOp::Dense, shape, parameters);
-            return Ok(());
+            return self.push_adaptable(out, parameters);
         };
 
         let embedding = &self.builder.nodes[tie.0];

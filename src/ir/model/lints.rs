@@ -4,7 +4,7 @@ use super::images::pytorch_order_hint;
 use super::{Graph, NodeOp, Primitive};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::ir::scalar::Unary;
-use crate::spec::{Activation, Data, Normalize, Objective, Shape, Task};
+use crate::spec::{Activation, Data, LoraSize, Normalize, Objective, Shape, Task};
 
 impl Graph {
     fn warn(&self, code: Code, message: &str, layer: usize) -> Diagnostic {
@@ -70,7 +70,10 @@ impl Graph {
             );
         }
 
-        let is_dense = |node: usize| layer_of(node).name == "dense" && matches!(self.nodes[node].op, NodeOp::Dense);
+        let is_dense = |node: usize| {
+            let is_an_adapter = || LoraSize::is_a_matrix(&self.parameters[self.nodes[node].parameters[0]].name);
+            layer_of(node).name == "dense" && matches!(self.nodes[node].op, NodeOp::Dense) && !is_an_adapter()
+        };
         if let Some(second) = (1..self.nodes.len()).find(|&node| is_dense(node) && is_dense(self.nodes[node].inputs[0]))
         {
             let warning =

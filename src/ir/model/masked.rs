@@ -1,10 +1,8 @@
 //! The built-in layers on sequences that end in padding, where the tuned kernels would count it.
 
 use super::site::LayerSite;
-use super::tensors::AttendOptions;
-use super::{Dropout, NodeOp, Primitive, StepVariable, Wire};
+use super::{NodeOp, Primitive, StepVariable, Wire};
 use crate::ir::scalar::{Binary, Reduction, Unary};
-use crate::spec::Attention;
 
 impl LayerSite<'_> {
     /// The number of real tokens in the input, if it is a sequence that ends in padding.
@@ -15,18 +13,6 @@ impl LayerSite<'_> {
     pub fn masked_mean(&mut self) {
         let mean = self.builder.mean(self.input, &[0]);
         self.go_on(|builder, _| builder.without_axes(mean, &[0]));
-    }
-
-    /// Takes the projected queries, keys and values, side by side.
-    pub fn masked_attention(&mut self, Attention { width, heads, causal, .. }: Attention, dropout: Option<Dropout>) {
-        self.go_on(|builder, all| {
-            let parts = [0, 1, 2].map(|part| {
-                let own = builder.narrow(all, 1, part * width, width);
-                builder.split_heads(own, heads)
-            });
-            let mixed = builder.attend(parts, AttendOptions { causal, dropout, ..AttendOptions::default() });
-            builder.join_heads(mixed)
-        });
     }
 
     /// `parameters` are the weight and the bias.

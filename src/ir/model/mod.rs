@@ -1,5 +1,6 @@
 //! A model as a computation graph, with shapes and FLOP counts. A graph that exists has passed every shape check.
 
+mod adapters;
 mod apply;
 mod builder;
 mod causality;
@@ -13,10 +14,12 @@ mod masked;
 mod parameter;
 mod pretrained;
 mod primitive;
+mod published;
 mod sequences;
 mod site;
 mod tensor_type;
 mod tensors;
+mod token_by_token;
 mod trained;
 mod trial_code;
 mod window;
@@ -26,7 +29,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use builder::{GraphBuilder, check_size};
+pub use builder::{AdapterPlan, GraphBuilder, check_size};
 pub use parameter::{InitDistribution, Parameter, saturating_product};
 pub use primitive::{Draw, Fed, Primitive, Slice, StepVariable, TargetPart};
 pub use site::Application;
@@ -36,7 +39,8 @@ pub use tensors::{AttendOptions, surviving_axis};
 use crate::diagnostic::Span;
 use crate::ir::scalar::Unary;
 use crate::spec::{
-    Activation, Attention, Convolution, Digest, Located, Objective, PoolKind, Power, Recurrence, Shape, Task, Window,
+    Activation, Attention, Convolution, Digest, Located, LoraSize, Objective, PoolKind, Power, Published, Recurrence,
+    Shape, Task, Window,
 };
 
 /// A model's operations in topological order, with its parameters and the layers that the user wrote.
@@ -57,6 +61,8 @@ pub struct Graph {
     /// Where tensor code first asks for the whole batch.
     pub whole_batch_at: Option<Span>,
     pub trained: Option<TrainedModel>,
+    pub published: Vec<PublishedPart>,
+    pub adapters: Option<LoraSize>,
     /// A hash of the model's nodes and parameters: of what the model computes, and how it is initialised.
     pub digest: Digest,
 }
@@ -99,6 +105,17 @@ pub struct TrainedModel {
     first_parameter: usize,
 }
 
+/// The part of a graph that one use of `pretrained` has built.
+#[derive(Clone, Debug)]
+pub struct PublishedPart {
+    pub model: Arc<Published>,
+    pub span: Span,
+    /// This comes before the name that each of its parameters has in `transformers`.
+    pub prefix: String,
+    /// These include its adapters.
+    pub parameters: Range<usize>,
+}
+
 /// A node whose value the model gives out.
 #[derive(Clone, Debug)]
 pub struct Output {
@@ -139,6 +156,19 @@ pub struct Node {
 }
 
 impl Node {
+    /// The node with the number of its real tokens, if it is a tuned operation that need not look at the others.
+    pub fn padded_rows(&self) -> Option<usize> {
+        let can_skip = match &self.op {
+            NodeOp::Embed | NodeOp::Dense | NodeOp::TransposedDense | NodeOp::LayerNorm { .. } => true,
+            NodeOp::Activate(_) | NodeOp::Add | NodeOp::Multiply | NodeOp::Scale(_) | NodeOp::Concat => true,
+            NodeOp::Dropout(dropout) => !dropout.whole_samples,
+            NodeOp::Attend(..) => self.inputs.len() > 1,
+            _ => false,
+        };
+        let length = self.tensor.lengths.first().copied().flatten();
+        length.filter(|_| can_skip && matches!(self.shape, Shape::Sequence { .. })).map(|wire| wire.0)
+    }
+
     pub fn passes_gradients(&self) -> bool {
         self.tensor.element == Element::Float && !matches!(self.op, NodeOp::Primitive(Primitive::Detach))
     }
@@ -167,7 +197,10 @@ pub enum NodeOp {
     TransposedConv(Convolution),
     Embed,
     Recur(Recurrence),
+    /// A second input says how many of the tokens are not padding.
     Attend(Attention, Option<Dropout>),
+    /// Causal attention for one token, whose position is the second input, over the tokens that have come before it.
+    AttendToCache(Attention),
     /// Adds its parameter to each run of that length, as a bias or a positional embedding.
     Shift,
     /// Puts its parameter before the first token, as a class token.
@@ -334,6 +367,22 @@ impl Graph {
         self.flops_in(0..self.model_nodes)
     }
 
+    /// Whether an output is a dense layer with so many classes for each token that its logits are best not kept.
+    pub fn has_wide_head(&self, output: usize) -> bool {
+        const LEAST_CLASSES: usize = 4096;
+        let index = self.outputs[output].node;
+        let node = &self.nodes[index];
+        matches!(node.op, NodeOp::Dense | NodeOp::TransposedDense)
+            && matches!(node.shape, Shape::Sequence { width: LEAST_CLASSES.., .. })
+            && node.padded_rows().is_none()
+            && self.readers()[index] == 1
+    }
+
+    /// Whether it multiplies the tokens of padded texts with weights, so that leaving out the padding pays.
+    pub fn multiplies_padding(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.op, NodeOp::Dense) && node.padded_rows().is_some())
+    }
+
     /// The layers that `on` has marked, each with its part.
     pub fn marks(&self) -> impl Iterator<Item = (usize, &Located<usize>)> {
         self.layers.iter().enumerate().filter_map(|(index, layer)| Some((index, layer.part.as_ref()?)))
@@ -365,6 +414,8 @@ impl PartialEq for Graph {
         let source = |graph: &Self| graph.trained.as_ref().map(|trained| trained.experiment.value.clone());
         self.digest == other.digest
             && source(self) == source(other)
+            && self.published.iter().map(|part| &part.model).eq(other.published.iter().map(|part| &part.model))
+            && self.adapters == other.adapters
             && self.marks().eq(other.marks())
             && (&self.named, &self.code) == (&other.named, &other.code)
     }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Graph, NodeOp};
-use crate::spec::{Pretrained, legend};
+use crate::spec::{LoraSize, Pretrained, legend};
 
 /// The default `eps` of `layer_norm`.
 const DEFAULT_EPS: f64 = 1e-5;
@@ -73,17 +73,22 @@ impl Graph {
         let (is_in_head, mut errors, mut sources) = (self.is_in_head(), Vec::new(), Vec::new());
         let has_names = legend.as_ref().and_then(legend::input_names).is_some();
         let mut is_matched = vec![false; tensors.len()];
+        // Adapters have no place in another library's order.
+        let mut places = 0..;
+        let count = self.parameters.iter().filter(|own| !LoraSize::is_a_matrix(&own.name)).count();
         for (index, own) in self.parameters.iter().enumerate() {
+            let is_an_adapter = LoraSize::is_a_matrix(&own.name);
             let at = match family {
                 None => by_name.get(&own.name).copied(),
                 // Another library's head is of no use to a model that has another kind of head.
-                Some(_) => (index < body || self.parameters.len() == tensors.len()).then_some(index),
+                Some(_) if is_an_adapter => None,
+                Some(_) => places.next().filter(|&place| place < body || count == tensors.len()),
             };
             let (name, dims) = (&own.name, &own.dims);
             match at.map(|at| &tensors[at]) {
                 Some(theirs) if theirs.dims == *dims => {}
                 Some(theirs) if has_names && self.fits_but_for_inputs(index, &theirs.dims) => {}
-                None if is_in_head[index] => {}
+                None if is_in_head[index] || is_an_adapter || self.published_source(index).is_some() => {}
                 None => errors.push(format!("`{name}` has no counterpart there")),
                 Some(theirs)
                     if is_in_head[index]

@@ -90,6 +90,8 @@ pub enum Fed {
     View(usize),
     /// Something that the output with this index is compared with.
     Target(usize, TargetPart),
+    /// The position of a sample that is one token of a text.
+    Position,
     /// These three are what an optimizer's graph reads: a parameter, its gradient, and the state with this index.
     Parameter,
     Gradient,

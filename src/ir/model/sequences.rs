@@ -20,8 +20,18 @@ impl LayerSite<'_> {
         }
     }
 
-    pub fn embedding(&mut self, dim: usize, init: Option<Init>) -> Result<()> {
-        let Shape::Tokens { count, vocabulary } = self.shape else { return Err(self.needs("token ids")) };
+    pub fn embedding(&mut self, dim: usize, init: Option<Init>, rows: Option<usize>) -> Result<()> {
+        let Shape::Tokens { count, vocabulary: ids } = self.shape else { return Err(self.needs("token ids")) };
+        let vocabulary = rows.unwrap_or(ids);
+        // A tokenizer without a token for padding has got one more id, whose row nothing would read.
+        if ids == vocabulary + 1 && self.builder.padding_id == Some(vocabulary as u32) {
+            self.go_on(|builder, x| builder.with_int(Binary::Minimum, x, vocabulary as i64 - 1));
+        } else if ids > vocabulary {
+            let message = format!("the embedding has {vocabulary} rows, but there are {ids} ids");
+            return Err(self
+                .refuse(Code::LayerInput, message)
+                .help("the ids must be of the tokenizer that it was made for"));
+        }
         // It is drawn like a matrix, but kept row by row, because that is how it is read.
         let table = Parameter::matrix("weight", vec![vocabulary, dim], init.or(Some(Init::Normal(1.0))));
         let shape = Shape::Sequence { tokens: count, width: dim };
@@ -51,7 +61,7 @@ impl LayerSite<'_> {
     }
 
     pub fn attention(&mut self, heads: usize, causal: bool, dropout: f64) -> Result<()> {
-        let (shape, width) = (self.shape, self.shape.channels());
+        let width = self.shape.channels();
         let attention = Attention { tokens: self.tokens()?, width, heads, causal };
         if !width.is_multiple_of(heads) {
             return Err(self.refuse(Code::LayerInput, format!("a width of {width} cannot be split into {heads} heads")));
@@ -62,14 +72,10 @@ impl LayerSite<'_> {
         let inward = vec![inward, self.constant("in_proj_bias", 3 * width, 0.0)?];
         let outward = self.declare(Parameter::matrix("out_proj.weight", vec![width, width], None))?;
         let outward = vec![outward, self.constant("out_proj.bias", width, 0.0)?];
-        self.push(NodeOp::Dense, shape.with_channels(3 * width), inward);
-        // A real token of causal attention sees no padding, which comes after it.
-        match self.length() {
-            Some(_) if !causal => self.masked_attention(attention, self.dropout(dropout, false)),
-            _ => self.push_plain(NodeOp::Attend(attention, self.dropout(dropout, false)), shape),
-        }
-        self.push(NodeOp::Dense, shape, outward);
-        Ok(())
+        self.push_adaptable(3 * width, inward)?;
+        let dropout = self.dropout(dropout, false);
+        self.go_on(|builder, all| builder.attend_tuned(all, attention, dropout));
+        self.push_adaptable(width, outward)
     }
 
     pub fn recurrent(&mut self, cell: RnnCell, width: usize, bidirectional: bool) -> Result<()> {

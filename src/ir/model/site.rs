@@ -20,9 +20,14 @@ pub struct Application<'a> {
 }
 
 impl GraphBuilder {
+    pub(super) fn is_frozen_for_adapters(&self, at: &Application) -> bool {
+        self.adapters.as_ref().is_some_and(|plan| plan.frozen.contains(&at.path))
+    }
+
     /// Declares a weight of tensor code, as a layer of its own.
-    pub fn param(&mut self, parameter: Parameter, at: Application) -> Result<Wire> {
+    pub fn param(&mut self, parameter: Parameter, mut at: Application) -> Result<Wire> {
         self.close_code();
+        at.frozen |= self.is_frozen_for_adapters(&at);
         let shape = Shape::Vector(parameter.elements());
         let index = LayerSite { builder: self, at: &at, input: Wire(0), shape }.declare(parameter)?;
         let weight = self.weight(index, at.frozen);
@@ -69,7 +74,10 @@ impl LayerSite<'_> {
     /// Gives the layer a parameter, named below the layer's path. A shared layer finds the one from its first use.
     pub fn declare(&mut self, parameter: Parameter) -> Result<usize> {
         let parameters = &mut self.builder.parameters;
-        let name = format!("{}.{}", self.at.shares.as_ref().unwrap_or(&self.at.path), parameter.name);
+        let name = match self.at.shares.as_ref().unwrap_or(&self.at.path) {
+            path if path.is_empty() => parameter.name.clone(),
+            path => format!("{path}.{}", parameter.name),
+        };
         if self.at.shares.is_none() {
             parameters.push(Parameter { name, ..parameter });
             return Ok(parameters.len() - 1);

@@ -49,6 +49,9 @@ impl<'g> ProgramBuilder<'g> {
         let mut parameter_gradients = vec![None; graph.parameters.len()];
         let (readers, mut is_gated) = (graph.readers(), vec![false; graph.nodes.len()]);
         self.pass = Pass::Backward;
+        for (parameter, gradient) in std::mem::take(&mut self.early_gradients) {
+            self.accumulate(&mut parameter_gradients[parameter], gradient);
+        }
         for (node, seed) in seeds {
             match seed {
                 Seed::Value(seed) => self.accumulate(&mut gradients.values[*node], *seed),
@@ -57,7 +60,7 @@ impl<'g> ProgramBuilder<'g> {
         }
 
         for (index, node) in graph.nodes.iter().enumerate().skip(1).rev() {
-            self.layer = Some(node.layer);
+            self.enter(node);
             if let (NodeOp::Primitive(primitive), true) = (&node.op, needed[index]) {
                 if let Some(gradient) = self.through_primitive(index, primitive, &needed, &mut gradients) {
                     self.accumulate(&mut parameter_gradients[node.parameters[0]], gradient);
@@ -85,6 +88,7 @@ impl<'g> ProgramBuilder<'g> {
                     }
                 }
             }
+            self.rows = None;
             for &parameter in &node.parameters {
                 let is_complete = active[parameter] && first_use[parameter] == index;
                 if is_complete && let Some(gradient) = parameter_gradients[parameter] {
@@ -173,6 +177,7 @@ impl<'g> ProgramBuilder<'g> {
         };
 
         let (op, reads) = match node.op {
+            NodeOp::AttendToCache(_) => unreachable!("only sampling has a cache"),
             NodeOp::Input | NodeOp::Embed => unreachable!("nothing that is trained comes before these"),
             NodeOp::Primitive(_) => unreachable!("it has its own rule"),
             NodeOp::View | NodeOp::Add | NodeOp::Shift => return dy,
@@ -201,8 +206,15 @@ impl<'g> ProgramBuilder<'g> {
             NodeOp::Repeat { times, width } => (Op::SumPositions { positions: times, width, factor: 1.0 }, vec![dy]),
             NodeOp::First => (Op::PadWithZeros, vec![dy]),
             NodeOp::Prepend => (Op::Columns { positions: 1, first: channels }, vec![dy]),
-            NodeOp::Attend(attention, _) => {
-                (Op::AttendGradient(attention), [&[x, extras[0], dy], &extras[1..]].concat())
+            NodeOp::Attend(attention, ref dropout) => {
+                let lengths = Vec::from_iter(node.inputs[1..].iter().map(|&own| self.output(own)));
+                match extras.split_first() {
+                    Some((&probabilities, mask)) => (
+                        Op::AttendGradient { attention, is_padded: !lengths.is_empty() },
+                        [&[x, probabilities, dy], &lengths[..], mask].concat(),
+                    ),
+                    None => (Op::AttendInBlocksGradient(attention, dropout.clone()), [&[x, dy], &lengths[..]].concat()),
+                }
             }
             NodeOp::Dropout(_) => (Op::Multiply, vec![dy, extras[0]]),
             NodeOp::Activate(activation) => {

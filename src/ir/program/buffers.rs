@@ -15,6 +15,7 @@ pub fn assign(program: &mut Program) {
     for (index, instruction) in instructions.iter().enumerate() {
         instruction.reads.iter().chain(&instruction.writes).for_each(|value| last_use[value.0] = index);
     }
+    instructions.iter().flat_map(|one| one.rows).for_each(|rows| last_use[rows.lengths] = usize::MAX);
     given.iter().chain(outputs.iter()).for_each(|value| last_use[value.0] = usize::MAX);
 
     let mut free = Free::new();

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::primitives::{View, channels_last};
 use super::{
-    Exchange, Fusion, Instruction, Op, Parallelism, Program, ProgramValue, StateRole, Storage, ValueId, ValueSize,
-    buffers, epilogue_fusion, loop_fusion, partition,
+    Exchange, Fusion, Instruction, Op, PaddedRows, Parallelism, Program, ProgramValue, StateRole, Storage, ValueId,
+    ValueSize, buffers, epilogue_fusion, loop_fusion, packing, partition, recompute, sharding,
 };
 use crate::ir::model::{Fed, Graph, LayerInfo, Node, saturating_product};
 use crate::record::Pass;
@@ -20,6 +20,12 @@ pub struct SavedValues {
     pub extras: Vec<ValueId>,
 }
 
+impl SavedValues {
+    fn is_computed(&self) -> bool {
+        self.output.is_some() || self.view.is_some()
+    }
+}
+
 /// A program under construction, before it is partitioned, fused and given buffers.
 pub struct ProgramBuilder<'g> {
     pub graph: &'g Graph,
@@ -27,6 +33,11 @@ pub struct ProgramBuilder<'g> {
     /// Whether nothing but the samples is fed, so that each view is the sample itself.
     pub is_inference: bool,
     pub parallelism: &'g Parallelism,
+    pub fusion: Fusion,
+    /// For each parameter, whether this step trains it.
+    pub active: Vec<bool>,
+    /// The gradients of parameters that the loss has computed already.
+    pub early_gradients: Vec<(usize, ValueId)>,
     /// For each parameter, the layer that brought it in.
     pub owners: Vec<usize>,
     /// For each node so far, the values that its forward pass saved.
@@ -36,12 +47,15 @@ pub struct ProgramBuilder<'g> {
     /// The layer and the pass to which new instructions are attributed.
     pub layer: Option<usize>,
     pub pass: Pass,
+    /// The rows of the node that new instructions belong to, if they can leave out its padding.
+    pub rows: Option<PaddedRows>,
+    pub packs: bool,
     /// The first values are the graph's parameters, in the graph's order.
     pub program: Program,
 }
 
 impl<'g> ProgramBuilder<'g> {
-    pub fn new(graph: &'g Graph, training: bool, parallelism: &'g Parallelism) -> Self {
+    pub fn new(graph: &'g Graph, training: bool, parallelism: &'g Parallelism, fusion: Fusion) -> Self {
         let own = |(index, layer): (usize, &LayerInfo)| layer.parameters.clone().map(move |_| index);
         let owners = graph.layers.iter().enumerate().flat_map(own).collect();
         let program =
@@ -51,18 +65,36 @@ impl<'g> ProgramBuilder<'g> {
             training,
             is_inference: false,
             parallelism,
+            fusion,
+            active: Vec::new(),
+            early_gradients: Vec::new(),
             owners,
             saved: Vec::new(),
             constants: HashSet::new(),
             layer: None,
             pass: Pass::Forward,
+            rows: None,
+            packs: false,
             program,
         };
+        builder.packs = builder.has_cpu_kernels() && graph.multiplies_padding();
         for parameter in 0..graph.parameters.len() {
             let value = builder.persistent(StateRole::new(parameter, ""));
             builder.program.results.push(value);
         }
         builder
+    }
+
+    /// Whether all of the model runs on one CPU, whose own operations then need not suit any other device.
+    pub fn has_cpu_kernels(&self) -> bool {
+        self.fusion == Fusion::EpiloguesAndUpdates && self.parallelism.parts == 1
+    }
+
+    /// Attributes the next instructions to a node.
+    pub fn enter(&mut self, node: &Node) {
+        self.layer = Some(node.layer);
+        let lengths = node.padded_rows().filter(|&own| self.packs && self.saved[own].is_computed());
+        self.rows = lengths.map(|own| PaddedRows { lengths: self.realized(own).0, tokens: node.shape.positions() });
     }
 
     /// Adds a tensor that outlives a step.
@@ -122,8 +154,10 @@ impl<'g> ProgramBuilder<'g> {
     }
 
     pub fn emit(&mut self, op: Op, reads: &[ValueId], writes: &[ValueId]) {
-        let (reads, writes) = (reads.to_vec(), writes.to_vec());
-        self.program.instructions.push(Instruction { op, reads, writes, layer: self.layer, pass: self.pass, flops: 0 });
+        let has_samples = |value: &ValueId| matches!(self.program.values[value.0].size, ValueSize::PerSample(_));
+        let rows = self.rows.filter(|_| packing::takes_any_rows(&op) && reads.iter().any(has_samples));
+        let instruction = Instruction::new(op, reads.to_vec(), writes.to_vec(), self.layer, self.pass);
+        self.program.instructions.push(Instruction { rows, ..instruction });
     }
 
     /// Emits an exchange in the part that keeps `parameter`.
@@ -153,12 +187,16 @@ impl<'g> ProgramBuilder<'g> {
     }
 
     /// Returns one program for each part of the model. The `targets` follow the samples as inputs.
-    pub fn finish(self, targets: &[ValueId], outputs: Vec<ValueId>, fusion: Fusion) -> Vec<Program> {
+    pub fn finish(self, targets: &[ValueId], outputs: Vec<ValueId>) -> Vec<Program> {
+        let Self { fusion, parallelism, .. } = self;
         let (samples, Program { fed, checks, .. }) = (self.saved.first().and_then(|input| input.output), &self.program);
         let inputs =
             samples.into_iter().chain(targets.iter().copied()).chain(fed.iter().map(|&(_, value)| value)).collect();
         let outputs = outputs.into_iter().chain(checks.iter().map(|&(flag, _)| flag)).collect();
         let mut whole = Program { inputs, outputs, ..self.program };
+        if self.packs {
+            packing::convert_operands(&mut whole);
+        }
         loop_fusion::remove_dead_code(&mut whole);
         let mut programs = partition::split(whole, self.parallelism, &self.owners);
         for program in &mut programs {
@@ -167,6 +205,12 @@ impl<'g> ProgramBuilder<'g> {
                 loop_fusion::fuse_loops(program);
             }
             loop_fusion::coalesce(program);
+            if self.training {
+                recompute::recompute(program, parallelism.recomputed);
+            }
+            if let Some(shards) = parallelism.shards() {
+                sharding::shard_state(program, &self.graph.parameters, shards);
+            }
             buffers::assign(program);
         }
         programs

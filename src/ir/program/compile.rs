@@ -18,23 +18,24 @@ impl Program {
         fusion: Fusion,
         parallelism: &Parallelism,
     ) -> Vec<Self> {
-        let mut builder = ProgramBuilder::new(graph, true, parallelism);
+        let mut builder = ProgramBuilder::new(graph, true, parallelism, fusion);
         let mut updater = Updater::new(&mut builder, training);
-        let losses = builder.forward_and_losses(&training.objectives);
         let active = updater.active(done);
+        builder.active = active.clone();
+        let losses = builder.forward_and_losses(&training.objectives);
         builder.backward(&losses.gradients, false, &active, &mut |builder, parameter, gradient| {
             updater.receive(builder, parameter, gradient)
         });
         updater.flush(&mut builder);
-        builder.finish(&losses.targets, losses.readable, fusion)
+        builder.finish(&losses.targets, losses.readable)
     }
 
     /// Compiles each part's evaluation. It shares the training's state, and reads any averaged weights.
     pub fn evaluation(graph: &Graph, training: &Training, fusion: Fusion, parallelism: &Parallelism) -> Vec<Self> {
-        let mut builder = ProgramBuilder::new(graph, false, parallelism);
+        let mut builder = ProgramBuilder::new(graph, false, parallelism, fusion);
         Updater::new(&mut builder, training);
         let losses = builder.forward_and_losses(&training.objectives);
-        let mut programs = builder.finish(&losses.targets, losses.readable, fusion);
+        let mut programs = builder.finish(&losses.targets, losses.readable);
         for Program { values, results, state, .. } in &mut programs {
             for (parameter, result) in results.iter().enumerate().filter(|&(parameter, _)| state[parameter] > 0) {
                 values[parameter] = values[result.0];
@@ -46,18 +47,17 @@ impl Program {
     /// Compiles the forward pass alone, whose outputs are the values of these `nodes`.
     pub fn inference(graph: &Graph, nodes: &[usize], batch: usize, fusion: Fusion) -> Self {
         let parallelism = &Parallelism::none(batch);
-        let mut builder = ProgramBuilder::new(graph, false, parallelism);
+        let mut builder = ProgramBuilder::new(graph, false, parallelism, fusion);
         builder.is_inference = true;
-        builder.forward(nodes);
+        builder.forward(nodes, &[]);
         let outputs = nodes.iter().map(|&node| builder.realized(node)).collect();
-        builder.finish(&[], outputs, fusion).remove(0)
+        builder.finish(&[], outputs).remove(0)
     }
 
     /// Compiles the update that a parameter server makes from the gradients that a worker has pushed.
     pub fn server(graph: &Graph, training: &Training, done: usize) -> Self {
         let parallelism = &Parallelism::none(1);
-        let (mut builder, mut worker) =
-            (ProgramBuilder::new(graph, true, parallelism), ProgramBuilder::new(graph, true, parallelism));
+        let [mut builder, mut worker] = [(); 2].map(|()| ProgramBuilder::new(graph, true, parallelism, Fusion::None));
         let mut updater = Updater::new(&mut builder, training);
         let losses = worker.forward_and_losses(&training.objectives);
         builder.pass = Pass::Update;
@@ -68,7 +68,7 @@ impl Program {
             updater.receive(&mut builder, parameter, gradient);
         });
         updater.flush(&mut builder);
-        builder.finish(&[], Vec::new(), Fusion::None).remove(0)
+        builder.finish(&[], Vec::new()).remove(0)
     }
 
     /// Compiles a program that takes the samples and a gradient for the output. It gives the output and, when
@@ -76,9 +76,9 @@ impl Program {
     #[cfg(test)]
     pub fn probe(graph: &Graph, batch: usize, training: bool, fusion: Fusion) -> Self {
         let parallelism = &Parallelism::none(batch);
-        let mut builder = ProgramBuilder::new(graph, training, parallelism);
+        let mut builder = ProgramBuilder::new(graph, training, parallelism, fusion);
         let node = graph.outputs[0].node;
-        builder.forward(&[node]);
+        builder.forward(&[node], &[]);
         let mut outputs = vec![builder.realized(node)];
         let seed = builder.like(outputs[0]);
         if training {
@@ -89,6 +89,6 @@ impl Program {
             outputs.extend(builder.backward(&[(node, Seed::Value(seed))], to_input, &active, &mut keep));
             outputs.extend(gradients.into_values());
         }
-        builder.finish(&[seed], outputs, fusion).remove(0)
+        builder.finish(&[seed], outputs).remove(0)
     }
 }

@@ -1,7 +1,7 @@
 //! Lowers each operation of the graph to the instructions of its forward pass.
 
 use super::builder::{ProgramBuilder, SavedValues};
-use super::{Dense, Exchange, Op, ValueId, ValueSize};
+use super::{Dense, Exchange, Fusion, Op, StateRole, ValueId, ValueSize};
 use crate::ir::model::{Fed, Graph, Node, NodeOp, Primitive};
 use crate::spec::{Activation, PoolKind};
 
@@ -19,17 +19,23 @@ fn fused_relus(graph: &Graph, results: &[usize]) -> Vec<bool> {
 }
 
 impl ProgramBuilder<'_> {
-    /// Emits the forward pass, as far as the nodes that are the `results` need it.
-    pub fn forward(&mut self, results: &[usize]) {
+    /// Emits the forward pass, as far as the nodes that are the `results` need it. The nodes that are
+    /// `left_out` are emitted elsewhere.
+    pub fn forward(&mut self, results: &[usize], left_out: &[usize]) {
         let (graph, fused) = (self.graph, fused_relus(self.graph, results));
-        let is_needed = graph.needed_for(results.iter().copied(), self.training);
+        let mut is_needed = graph.needed_for(results.iter().copied(), self.training);
+        if self.packs {
+            let needed = graph.nodes.iter().zip(&is_needed).filter(|(_, is_needed)| **is_needed);
+            let lengths = Vec::from_iter(needed.filter_map(|(node, _)| node.padded_rows()));
+            is_needed = graph.needed_for(results.iter().copied().chain(lengths), self.training);
+        }
         // A batch-norm that nothing reads still keeps its statistics, which are among the stored weights.
         let runs_all = self.training && !graph.has_primitives();
         for (index, node) in graph.nodes.iter().enumerate() {
-            self.layer = Some(node.layer);
+            self.enter(node);
             let mut saved = SavedValues::default();
             match &node.op {
-                _ if index > 0 && !is_needed[index] && !runs_all => {}
+                _ if (index > 0 && !is_needed[index] && !runs_all) || left_out.contains(&index) => {}
                 NodeOp::Primitive(Primitive::Fed(Fed::View(_))) if self.is_inference => saved.view = Some(self.view(0)),
                 NodeOp::Primitive(primitive) => {
                     let inputs = Vec::from_iter(self.inputs_of(node).iter().map(|&input| self.view(input)));
@@ -45,6 +51,7 @@ impl ProgramBuilder<'_> {
             }
             self.saved.push(saved);
         }
+        self.rows = None;
     }
 
     /// The inputs of a node that this program computes.
@@ -121,14 +128,22 @@ impl ProgramBuilder<'_> {
                 writes.push(extra(self, ValueSize::PerSample(2 * to.positions())));
                 Op::LayerNorm { eps, centered }
             }
+            NodeOp::Attend(attention, dropout) if self.fusion == Fusion::EpiloguesAndUpdates => {
+                Op::AttendInBlocks(*attention, dropout.clone().filter(|_| self.training))
+            }
+            &NodeOp::AttendToCache(attention) => {
+                let dims = Some(vec![attention.tokens, 2 * attention.width]);
+                writes.push(self.persistent(StateRole { dims, ..StateRole::new(0, ":cache") }));
+                Op::AttendToCache(attention)
+            }
             NodeOp::Attend(attention, dropout) => {
                 writes.push(extra(self, ValueSize::PerSample(attention.scores())));
                 if let Some(dropout) = dropout.as_ref().filter(|_| self.training) {
                     let mask = extra(self, ValueSize::PerSample(attention.scores()));
-                    self.emit(Op::Mask(dropout.clone()), &reads, &[mask]);
+                    self.emit(Op::Mask(dropout.clone()), &reads[..1], &[mask]);
                     reads.push(mask);
                 }
-                Op::Attend(*attention)
+                Op::Attend { attention: *attention, is_padded: node.inputs.len() > 1 }
             }
             NodeOp::Dropout(dropout) => {
                 let mask = extra(self, ValueSize::PerSample(to.elements()));

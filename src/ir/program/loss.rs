@@ -22,13 +22,20 @@ impl ProgramBuilder<'_> {
         let (graph, mut losses) = (self.graph, LossValues::default());
         let metrics = if self.training { &[][..] } else { &graph.code.metrics };
         let scores = graph.code.losses.iter().flatten().chain(metrics.iter().map(|(_, metric)| metric));
-        self.forward(&Vec::from_iter(
-            graph.outputs.iter().map(|output| output.node).chain(scores.map(|score| score.node)),
-        ));
+        let fused = (0..objectives.len()).filter(|&output| self.fuses_head(output, objectives));
+        let fused = Vec::from_iter(fused.map(|output| graph.outputs[output].node));
+        let results = graph.outputs.iter().map(|output| output.node).chain(scores.map(|score| score.node));
+        self.forward(&Vec::from_iter(results), &fused);
         let reads_outputs = !self.training || objectives.iter().any(|objective| !objective.reads_labels());
         for (index, objective) in objectives.iter().enumerate() {
             let mut head = match graph.code.loss(index) {
                 Some(loss) => self.loss_of_code(index, loss.node, objective, &mut losses),
+                None if fused.contains(&graph.outputs[index].node) => {
+                    let (head, labels, seed) = self.head_loss(index, objective);
+                    losses.targets.push(labels);
+                    losses.gradients.extend(seed);
+                    head
+                }
                 None => self.built_in_loss(index, objective, &mut losses),
             };
             head.output.take_if(|_| !reads_outputs);

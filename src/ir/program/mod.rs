@@ -8,29 +8,35 @@ mod builder;
 mod compile;
 mod epilogue_fusion;
 mod forward;
+mod head_loss;
 pub mod layout;
 mod loop_fusion;
 pub mod loops;
 mod loss;
 mod op;
+mod packing;
 mod parallelism;
 mod partition;
 mod primitives;
+mod recompute;
+mod sharding;
 mod update;
 mod value;
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use epilogue_fusion::Fusion;
-pub use op::{Criterion, Dense, Draws, Epilogue, EpilogueEnd, Exchange, Op};
+pub use op::{Criterion, Dense, Draws, Epilogue, EpilogueEnd, Exchange, HeadLoss, Op};
 pub use parallelism::{Parallelism, Updates, all_reduce_stages};
+pub use recompute::RECOMPUTE_LEVELS;
 pub use value::ValueId;
 
 use super::model::{Fed, Parameter};
 use crate::record::Pass;
 use crate::spec::{DeviceKind, Precision};
-use loops::{BatchSizes, LoopNest, Loops};
+use loops::{BatchSizes, LoopNest, Loops, Scalar};
 
 /// The instructions that one worker runs for a step, with the sizes of all the memory that they need.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +54,8 @@ pub struct Program {
     /// The length of each tensor that outlives a step: the graph's parameters, then their optimizer state. These
     /// tensors are also the first values. One that another part of the model keeps has the length 0.
     pub state: Vec<usize>,
+    /// The whole length of each state tensor of which the program has only a slice.
+    pub whole_lengths: HashMap<usize, usize>,
     /// What each state tensor is for.
     pub roles: Vec<StateRole>,
     /// For each parameter, the state tensor that the training delivers: the parameter itself, or its moving average.
@@ -60,6 +68,8 @@ pub struct Program {
     pub heads: Vec<HeadValues>,
     /// If one of these is not 0 after a step, the trial fails with its message.
     pub checks: Vec<(ValueId, Arc<str>)>,
+    /// The FLOPs for one sample that are done a second time, to save memory.
+    pub recomputed_flops: u64,
 }
 
 /// The values by which one output of the model is judged.
@@ -142,9 +152,35 @@ pub struct Instruction {
     pub pass: Pass,
     /// The FLOPs for one sample, counted as in [`Graph::flops`](super::model::Graph::flops).
     pub flops: u64,
+    /// If this is set, its operands are [packed](packing).
+    pub rows: Option<PaddedRows>,
+}
+
+/// Says which rows of a sample are real: the first of its `tokens`, as many as the value with the number `lengths` has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PaddedRows {
+    pub lengths: usize,
+    pub tokens: usize,
 }
 
 impl Instruction {
+    pub fn new(op: Op, reads: Vec<ValueId>, writes: Vec<ValueId>, layer: Option<usize>, pass: Pass) -> Self {
+        Self { op, reads, writes, layer, pass, flops: 0, rows: None }
+    }
+
+    /// Makes it read other values, in loops that may still be fused as well.
+    fn replace_reads(&mut self, reads: Vec<ValueId>) {
+        let (Op::Loops(all), true) = (&self.op, reads != self.reads) else { return self.reads = reads };
+        let mut loops = all.loops.clone();
+        for scalar in loops.iter_mut().flat_map(|one| &mut one.scalars) {
+            if let Scalar::Load(access) = scalar {
+                access.value =
+                    self.reads.iter().position(|&old| old == access.value).map_or(access.value, |at| reads[at]);
+            }
+        }
+        *self = self.with_loops(loops);
+    }
+
     pub fn of_loops(loops: Vec<LoopNest>, layer: Option<usize>, pass: Pass) -> Self {
         let stored = loops.iter().flat_map(|one| &one.stores).map(|store| store.to.value.0);
         let writes = indexmap::IndexSet::<usize>::from_iter(stored);
@@ -152,7 +188,7 @@ impl Instruction {
         let reads = indexmap::IndexSet::from_iter(loaded.filter(|value| !writes.contains(value)));
         let [reads, writes] = [reads, writes].map(|values| Vec::from_iter(values.into_iter().map(ValueId)));
         let op = Op::Loops(Arc::new(Loops { loops, operands: [&reads[..], &writes].concat() }));
-        Self { op, reads, writes, layer, pass, flops: 0 }
+        Self::new(op, reads, writes, layer, pass)
     }
 
     pub fn with_loops(&self, loops: Vec<LoopNest>) -> Self {
@@ -210,7 +246,7 @@ impl Program {
     /// The most scratch memory that one kernel needs, counting only the kernels that can need much.
     pub fn workspace_bytes(&self, kind: DeviceKind, precision: Precision) -> u64 {
         let of_one = |instruction: &Instruction| match (kind.is_gpu(), instruction.op.without_epilogue().0) {
-            (true, Op::Attend(attention) | Op::AttendGradient(attention)) => {
+            (true, Op::Attend { attention, .. } | Op::AttendGradient { attention, .. }) => {
                 attention.scores().saturating_mul(self.batch)
             }
             (false, Op::Conv { conv, .. } | Op::ConvInputGradient(conv) | Op::ConvWeightGradient(conv)) => {
@@ -220,6 +256,8 @@ impl Program {
                 let rounded = instruction.reads[..2].iter().filter(|_| precision == Precision::Bf16);
                 rounded.map(|value| self.values[value.0].size.of(self.batch)).fold(packed, usize::saturating_add)
             }
+            // A whole gradient is copied to be sent, and the slices of the others come in.
+            (_, Op::Exchange(Exchange::ScatterGradient)) => self.values[instruction.reads[0].0].size.of(0) * 5 / 4,
             _ => 0,
         };
         bytes(&[self.instructions.iter().map(of_one).max().unwrap_or_default()])

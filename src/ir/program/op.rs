@@ -19,6 +19,17 @@ impl Dense {
     }
 }
 
+/// A last dense layer with its cross-entropy. `factor` is that of the loss among those of all heads.
+#[derive(Clone, Copy, Debug)]
+pub struct HeadLoss {
+    pub dense: Dense,
+    /// Whether the weight is an embedding's table, and so `[outputs, inputs]`.
+    pub is_tied: bool,
+    pub has_bias: bool,
+    pub smoothing: f32,
+    pub factor: f32,
+}
+
 /// Random numbers, keyed by the sample and the path. With a `seed`, they are keyed by that and the update instead.
 #[derive(Clone, Debug)]
 pub struct Draws {
@@ -76,6 +87,10 @@ pub enum Exchange {
     GatherBatch,
     /// `d_all → dx`: gives each replica the gradient that all of them have for its samples.
     ScatterBatch,
+    /// `slice → whole`: joins the slices that the replicas have.
+    GatherShards,
+    /// `gradient → slice`: gives each replica its slice of the mean over all of them.
+    ScatterGradient,
     /// `gradient →`: sends this parameter's gradient to the parameter server.
     PushGradient(usize),
     /// `→ gradient`: the server takes this parameter's gradient, which a worker has pushed.
@@ -147,10 +162,20 @@ pub enum Op {
     /// `x, dy, weight, stats → dx, each sample's d_weight, each sample's d_bias`
     GroupNormGradient { groups: usize },
 
-    /// `qkv, [mask] → y, probabilities`
-    Attend(Attention),
-    /// `qkv, probabilities, dy, [mask] → d_qkv`
-    AttendGradient(Attention),
+    /// `qkv, [lengths], [mask] → y, probabilities`
+    Attend { attention: Attention, is_padded: bool },
+    /// `qkv, probabilities, dy, [lengths], [mask] → d_qkv`
+    AttendGradient { attention: Attention, is_padded: bool },
+    /// `qkv, [lengths] → y`: it keeps no probabilities, and draws its dropout itself. Like the next four, it is for a CPU.
+    AttendInBlocks(Attention, Option<Dropout>),
+    /// `qkv, dy, [lengths] → d_qkv`
+    AttendInBlocksGradient(Attention, Option<Dropout>),
+    /// `qkv, positions → y, cache`: each sample is the next token of one text.
+    AttendToCache(Attention),
+    /// `x, lengths → y`: puts the rows of all real tokens one after the other.
+    PackRows { tokens: usize },
+    /// `x, lengths → y`: undoes that, with zeros as padding.
+    UnpackRows { tokens: usize },
 
     /// `x → y`
     Activate(Activation),
@@ -193,6 +218,8 @@ pub enum Op {
 
     /// `logits, labels → scores, gradient of the mean loss`
     CrossEntropy { smoothing: f32 },
+    /// `x, labels, weight, [bias], [weights of the rows] → scores, scratch, [dx, [d_weight, [d_bias]]]`, on a CPU.
+    HeadLoss(HeadLoss),
     /// `outputs, targets → each element's loss, gradient of the mean loss`
     Compare(Criterion),
     /// `gradient → parameter, [moments]`: the optimizer's update.

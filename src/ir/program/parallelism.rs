@@ -43,6 +43,10 @@ pub struct Parallelism {
     chunk_samples: usize,
     /// The most chunks in a micro-batch. Without a pipeline it is 1.
     pub pipeline_chunks: usize,
+    /// Whether each replica keeps only a slice of the weights and of their state.
+    is_sharded: bool,
+    /// How many of the [levels](super::RECOMPUTE_LEVELS) of activations the backward pass computes again.
+    pub recomputed: usize,
 }
 
 impl Parallelism {
@@ -55,17 +59,42 @@ impl Parallelism {
         let chunk_samples = training.micro_batch.div_ceil(place.micro_batches);
         let (accumulates, pipeline_chunks) =
             (chunk_samples < training.batch, training.micro_batch.div_ceil(chunk_samples));
-        Self { updates, parts: place.parts, cut: Arc::default(), accumulates, chunk_samples, pipeline_chunks }
+        Self {
+            updates,
+            parts: place.parts,
+            accumulates,
+            pipeline_chunks,
+            is_sharded: place.is_sharded,
+            ..Self::none(chunk_samples)
+        }
     }
 
     pub fn cut_at(&self, cut: Arc<[usize]>) -> Self {
         Self { cut, ..self.clone() }
     }
 
+    pub fn recomputing(&self, level: usize) -> Self {
+        Self { recomputed: level, ..self.clone() }
+    }
+
+    /// The number of slices that the weights are cut into, if they are.
+    pub fn shards(&self) -> Option<usize> {
+        Some(self.replicas()).filter(|&count| self.is_sharded && count > 1)
+    }
+
     /// Puts all samples on one device, in one step.
     pub fn none(samples: usize) -> Self {
         let (updates, cut) = (Updates::Own, Arc::default());
-        Self { updates, parts: 1, cut, accumulates: false, chunk_samples: samples, pipeline_chunks: 1 }
+        Self {
+            updates,
+            parts: 1,
+            cut,
+            accumulates: false,
+            chunk_samples: samples,
+            pipeline_chunks: 1,
+            is_sharded: false,
+            recomputed: 0,
+        }
     }
 
     pub fn replicas(&self) -> usize {

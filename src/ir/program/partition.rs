@@ -6,8 +6,7 @@ use super::{Exchange, Instruction, Op, Parallelism, Program, Storage, ValueId};
 use crate::record::Pass;
 
 fn transfer(exchange: Exchange, reads: &[ValueId], writes: &[ValueId], at: (Option<usize>, Pass)) -> Instruction {
-    let (op, (layer, pass)) = (Op::Exchange(exchange), at);
-    Instruction { op, reads: reads.to_vec(), writes: writes.to_vec(), layer, pass, flops: 0 }
+    Instruction::new(Op::Exchange(exchange), reads.to_vec(), writes.to_vec(), at.0, at.1)
 }
 
 /// `owners` has the layer of each parameter. Nothing has been fused yet, and no value has a slot.

@@ -74,6 +74,12 @@ impl Updater {
 
     /// A parameter is updated as soon as it can be, so that all gradients can share a few buffers.
     pub fn receive(&mut self, builder: &mut ProgramBuilder, parameter: usize, mut gradient: ValueId) {
+        if let Some(shards) = builder.parallelism.shards() {
+            let slice =
+                builder.value(ValueSize::Fixed(builder.graph.parameters[parameter].elements().div_ceil(shards)));
+            builder.exchange_for(parameter, Exchange::ScatterGradient, &[gradient], &[slice]);
+            gradient = slice;
+        }
         if let Some(sum) = self.trained[parameter].as_ref().and_then(|trained| trained.sum) {
             builder.emit(Op::Accumulate, &[gradient], &[sum]);
             gradient = sum;
@@ -81,6 +87,9 @@ impl Updater {
         let pass = std::mem::replace(&mut builder.pass, Pass::Update);
         match builder.parallelism.updates {
             Updates::Own => self.update_or_hold(builder, vec![(parameter, gradient)]),
+            Updates::Replicas(_) if builder.parallelism.shards().is_some() => {
+                self.update_or_hold(builder, vec![(parameter, gradient)])
+            }
             Updates::Server => builder.exchange_for(parameter, Exchange::PushGradient(parameter), &[gradient], &[]),
             Updates::Replicas(_) => {
                 let part = builder.parallelism.part_of(builder.owners[parameter]);
@@ -106,7 +115,14 @@ impl Updater {
         let Some(most) = self.clip.filter(|_| !gradients.is_empty()) else { return };
         let factor = builder.value(ValueSize::Fixed(1));
         builder.layer = None;
-        if builder.parallelism.parts > 1 {
+        if let Some(shards) = builder.parallelism.shards() {
+            for (gradient, &(parameter, _)) in gradients.iter_mut().zip(&self.waiting) {
+                let (own, all) =
+                    (builder.compute(Op::Norm, &[*gradient], factor), builder.value(ValueSize::Fixed(shards)));
+                builder.exchange_for(parameter, Exchange::GatherShards, &[own], &[all]);
+                *gradient = all;
+            }
+        } else if builder.parallelism.parts > 1 {
             // Only the norms cross, and their sum does not depend on where the model is cut.
             gradients.iter_mut().for_each(|gradient| *gradient = builder.compute(Op::Norm, &[*gradient], factor));
         }

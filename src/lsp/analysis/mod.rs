@@ -20,8 +20,9 @@ use crate::diagnostic::{Code, Diagnostic, Origin, Result, Severity, Source, Span
 use crate::frontend::{Insight, Request, World};
 use crate::host::text;
 use crate::ir::model::describe_dims;
-use crate::spec::{Dataset, Description, Pretrained, Start};
+use crate::spec::{Dataset, Description, Pretrained, Published, Start};
 use crate::workspace::Workspace;
+use crate::workspace::published::ModelFolder;
 
 /// How many distinct shapes a hover shows for one layer. One more is kept, to tell that there are others.
 const SHAPES_SHOWN: usize = 4;
@@ -105,6 +106,16 @@ impl World for EditorWorld<'_> {
 
     fn pretrained(&self, start: &Start) -> Result<Option<Pretrained>> {
         self.workspace.pretrained(start)
+    }
+
+    fn published(&self, source: &Start) -> Result<std::sync::Arc<Published>> {
+        if let ModelFolder::Hub(model, _) = ModelFolder::of(source, self.workspace.observer)
+            && model.cached(crate::data::hub::DESCRIPTIONS[0]).is_none()
+        {
+            let message = "no shapes are checked until the configuration of this model is downloaded";
+            return Err(Diagnostic::new(Severity::Note, Code::Download, message).help("`exp check` downloads it"));
+        }
+        self.workspace.published(source)
     }
 
     fn observe(&self, insight: Insight) {

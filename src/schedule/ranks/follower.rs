@@ -39,7 +39,8 @@ pub fn follow<T>(workspace: &Workspace, request: &Request, mode: Mode) -> Result
     datasets.most_evaluated = mode.most_evaluated();
     team.answer(&Ok(Handshake::of(&experiments, &workspace.machine).report(&mut datasets, &workspace.here)?));
 
-    while let RankCall::Work(RankAssignment { session, experiment, shares, cut, normalizer, share }) = team.next_call()
+    while let RankCall::Work(RankAssignment { session, experiment, shares, cut, recomputed, normalizer, share }) =
+        team.next_call()
     {
         let (session, [mean, std]) = (Session::new(&team.network, session), normalizer);
         let unfit = |cause| (0, RunError::Data(cause));
@@ -51,7 +52,7 @@ pub fn follow<T>(workspace: &Workspace, request: &Request, mode: Mode) -> Result
             let data = datasets.get(&trial).map_err(|error| unfit(error.one_line()))?;
             let data = &data.normalized_by(mean, std);
             let (place, cut) = (&share.settle(&workspace.here, &trial.place), &Arc::from(cut));
-            let node = NodeShare { machine: &workspace.here, place, share, cut, session: Some(session) };
+            let node = NodeShare { machine: &workspace.here, place, share, cut, recomputed, session: Some(session) };
             node.run(&trial, data, follower::follow)
         };
         let ending: Ending = take_part().err().filter(|(_, error)| !matches!(error, RunError::Aborted));

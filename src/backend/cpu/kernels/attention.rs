@@ -1,104 +1,191 @@
-//! Scaled dot-product attention. Each task takes one head of one sample.
+//! Scaled dot-product attention in blocks. Each task takes one head of one sample, and a band of its queries at a time.
 //!
-//! `qkv` is `[N, T, 3D]`, the output `[N, T, D]`, and the probabilities and the dropout mask `[N, heads, T, T]`.
+//! `qkv` is `[N, T, 3D]` and the output `[N, T, D]`. As in FlashAttention, a band's scores never leave the cache: the
+//! gradient computes them again. Keys that a band cannot see, because they are padding or lie ahead, are skipped.
 
 use std::ops::Range;
 
 use super::block::Block;
+pub use super::head_dropout::DropoutFactors;
+use super::head_dropout::HeadDropout;
 use super::tiled::attention::{self as tiled, HeadRows};
-use super::{Cpu, Disjoint, Matrix, Scratch, math};
+use super::{Cpu, Disjoint, LINE, Matrix, Scratch, math};
 use crate::spec::Attention;
 
-/// Returns a head's offset and row stride in a tensor that has `parts` times the width for each token.
-fn place(attention: &Attention, task: usize, [part, parts]: [usize; 2]) -> (usize, usize) {
-    let (sample, head, row) = (task / attention.heads, task % attention.heads, parts * attention.width);
-    (sample * attention.tokens * row + part * attention.width + head * attention.head_width(), row)
+/// A sequence of up to this many tokens is one band, unless it is causal.
+const SHORT: usize = 288;
+const BAND: usize = 96;
+
+/// One sample among the rows of a batch.
+pub struct AttendedSample<'a> {
+    /// The rows of its real tokens, and the end of the padding that follows them.
+    pub rows: Range<usize>,
+    pub end: usize,
+    pub dropout: Option<DropoutFactors<'a>>,
 }
 
-fn head<'a>(attention: &Attention, tensor: &'a [f32], task: usize, part: [usize; 2]) -> Matrix<'a> {
-    let (first, stride) = place(attention, task, part);
-    Matrix::strided(&tensor[first..], attention.tokens, attention.head_width(), stride)
+/// One head of one sample.
+struct AttentionHead<'a> {
+    /// It counts only the real tokens.
+    attention: Attention,
+    sample: &'a AttendedSample<'a>,
+    index: usize,
+    dropout: Option<HeadDropout<'a>>,
 }
 
-fn head_rows<'a>(attention: &Attention, result: Disjoint<'a>, task: usize, part: [usize; 2]) -> HeadRows<'a> {
-    let (first, stride) = place(attention, task, part);
-    HeadRows { values: result.skip(first), stride }
-}
-
-/// Cuts the tokens into bands. In causal attention, the scores to the right of a band's own square are left out.
-fn bands(&Attention { tokens, causal, .. }: &Attention) -> impl Iterator<Item = Range<usize>> {
-    let height = if causal { (tokens / 8).next_multiple_of(48).max(48) } else { tokens };
-    (0..tokens).step_by(height).map(move |first| first..tokens.min(first + height))
-}
-
-/// Returns the probabilities after dropout, if there is any.
-#[inline(always)]
-fn dropped<'a>(probabilities: &'a [f32], mask: Option<&[f32]>, buffer: &'a mut [f32]) -> &'a [f32] {
-    let Some(mask) = mask else { return probabilities };
-    for ((kept, probability), mask) in buffer.iter_mut().zip(probabilities).zip(mask) {
-        *kept = probability * mask;
+impl<'a> AttentionHead<'a> {
+    fn of_task(attention: &Attention, samples: &'a [AttendedSample<'a>], task: usize) -> Self {
+        let (sample, index, tokens) = (&samples[task / attention.heads], task % attention.heads, attention.tokens);
+        let dropout = sample.dropout.map(|factors| HeadDropout { factors, first: index * tokens * tokens, tokens });
+        Self { attention: Attention { tokens: sample.rows.len(), ..*attention }, sample, index, dropout }
     }
-    buffer
-}
 
-/// Computes `scores = left · rightᵀ`, as far as the bands go.
-fn scores(cpu: &Cpu, attention: &Attention, left: Matrix, right: Matrix, scores: &mut [f32]) {
-    for band in bands(attention) {
-        let (seen, to) = (right.rows_in(0..band.end).transpose(), &mut scores[band.start * attention.tokens..]);
-        // SAFETY: `scores` is borrowed exclusively.
-        unsafe { Block::new([left.rows_in(band), seen], Disjoint::new(to), attention.tokens).run(cpu.simd) };
+    /// Returns its offset and row stride in a tensor that has `parts` times the width for each token.
+    fn place(&self, [part, parts]: [usize; 2]) -> (usize, usize) {
+        let (width, head_width) = (self.attention.width, self.attention.head_width());
+        ((self.sample.rows.start * parts + part) * width + self.index * head_width, parts * width)
+    }
+
+    fn matrix<'t>(&self, tensor: &'t [f32], part: [usize; 2]) -> Matrix<'t> {
+        let (first, stride) = self.place(part);
+        Matrix::strided(&tensor[first..], self.attention.tokens, self.attention.head_width(), stride)
+    }
+
+    /// Returns its rows of a `result`, in which those from `zeros_from` on are zeros.
+    ///
+    /// # Safety
+    /// Nothing else may touch these rows meanwhile.
+    unsafe fn result<'t>(&self, result: Disjoint<'t>, part: [usize; 2], zeros_from: usize) -> HeadRows<'t> {
+        let (first, stride) = self.place(part);
+        for start in (zeros_from..self.sample.end - self.sample.rows.start).map(|row| first + row * stride) {
+            // SAFETY: the contract is the same.
+            unsafe { result.slice(start..start + self.attention.head_width()) }.fill(0.0);
+        }
+        HeadRows { values: result.skip(first), stride }
     }
 }
 
-/// Writes a head's `square · right`, where `square` is zero beyond the bands, or the transpose of one that is.
-///
-/// # Safety
-/// Nothing else may touch the head's rows of `result` meanwhile.
-unsafe fn mix(cpu: &Cpu, attention: &Attention, [square, right]: [Matrix; 2], result: HeadRows) {
-    let HeadRows { values, stride } = result;
-    for band in bands(attention) {
-        let others = if square.transposed { band.start..attention.tokens } else { 0..band.end };
-        let to = values.skip(band.start * stride);
+/// Some queries by their positions, with a number for each key that any of them sees.
+struct ScoreBand {
+    queries: Range<usize>,
+    seen: usize,
+    pitch: usize,
+}
+
+/// An odd number of cache lines from one query's numbers to the next spreads them over the cache's sets.
+fn pitch(seen: usize) -> usize {
+    (seen.div_ceil(LINE) | 1) * LINE
+}
+
+fn band_height(&Attention { tokens, causal, .. }: &Attention) -> usize {
+    match causal {
+        true => (tokens / 8).next_multiple_of(BAND / 2).clamp(BAND / 2, BAND).min(tokens),
+        false if tokens <= SHORT => tokens,
+        false => BAND,
+    }
+}
+
+fn bands(attention: &Attention) -> impl Iterator<Item = ScoreBand> {
+    let (Attention { tokens, causal, .. }, height) = (*attention, band_height(attention));
+    (0..tokens).step_by(height).map(move |first| {
+        let queries = first..tokens.min(first + height);
+        let seen = if causal { queries.end } else { tokens };
+        ScoreBand { queries, seen, pitch: pitch(seen) }
+    })
+}
+
+impl ScoreBand {
+    fn matrix<'a>(&self, numbers: &'a [f32]) -> Matrix<'a> {
+        Matrix::strided(numbers, self.queries.len(), self.seen, self.pitch)
+    }
+
+    #[inline(always)]
+    fn rows<'a>(&self, numbers: &'a mut [f32]) -> impl Iterator<Item = (usize, &'a mut [f32])> {
+        let seen = self.seen;
+        self.queries.clone().zip(numbers.chunks_exact_mut(self.pitch).map(move |row| &mut row[..seen]))
+    }
+
+    /// Writes the dot products of the band's own rows, `left`, with what it sees of `right`.
+    fn dot_products(&self, cpu: &Cpu, left: Matrix, right: Matrix, to: &mut [f32]) {
+        let operands = [left, right.rows_in(0..self.seen).transpose()];
+        // SAFETY: the result is borrowed exclusively.
+        unsafe { Block::new(operands, Disjoint::new(to), self.pitch).run(cpu.simd) };
+    }
+
+    #[inline(always)]
+    fn probabilities(&self, cpu: &Cpu, attention: &Attention, [queries, keys]: [Matrix; 2], to: &mut [f32]) {
+        self.dot_products(cpu, queries, keys, to);
+        for (query, row) in self.rows(to) {
+            let (seen, future) = row.split_at_mut(if attention.causal { query + 1 } else { self.seen });
+            cpu.simd.vectorize_with(
+                #[inline(always)]
+                |fused| math::softmax(fused, seen, attention.scale()),
+            );
+            future.fill(0.0);
+        }
+    }
+
+    #[inline(always)]
+    fn drop_out(&self, dropout: Option<HeadDropout>, numbers: &mut [f32]) {
+        if let Some(dropout) = dropout {
+            for (query, row) in self.rows(numbers) {
+                dropout.apply(query, row);
+            }
+        }
+    }
+
+    /// Writes rows of `to` from `first` on, each a sum of the rows of `right` that is weighted by the `numbers`.
+    ///
+    /// # Safety
+    /// Nothing else may touch those rows meanwhile.
+    unsafe fn mix(&self, cpu: &Cpu, numbers: &[f32], right: Matrix, to: HeadRows, first: usize) {
+        let operands = [self.matrix(numbers), right.rows_in(0..self.seen)];
         // SAFETY: the contract is the same.
-        unsafe { Block::new([square.block(band, others.clone()), right.rows_in(others)], to, stride).run(cpu.simd) };
+        unsafe { Block::new(operands, to.values.skip(first * to.stride), to.stride).run(cpu.simd) };
+    }
+
+    /// Adds to each key that it sees the sum of the band's own rows, `right`, weighted by the `numbers`.
+    ///
+    /// # Safety
+    /// As for [`Self::mix`].
+    unsafe fn send_to_keys(&self, cpu: &Cpu, numbers: &[f32], right: Matrix, to: HeadRows) {
+        let mut block = Block::new([self.matrix(numbers).transpose(), right], to.values, to.stride);
+        block.accumulates = self.queries.start > 0;
+        // SAFETY: the contract is the same.
+        unsafe { block.run(cpu.simd) };
     }
 }
 
-pub fn forward(
-    cpu: &Cpu,
-    attention: &Attention,
-    qkv: &[f32],
-    mask: Option<&[f32]>,
-    [y, probabilities]: [&mut [f32]; 2],
-) {
-    let (tokens, square, y) = (attention.tokens, attention.tokens.pow(2), Disjoint::new(y));
+fn cost_of_a_head(attention: &Attention) -> usize {
+    attention.tokens.pow(2) * attention.head_width()
+}
+
+pub fn forward(cpu: &Cpu, attention: &Attention, samples: &[AttendedSample], qkv: &[f32], y: &mut [f32]) {
+    let y = Disjoint::new(y);
     cpu.split(
-        probabilities.len() / square,
-        square * attention.head_width(),
-        [probabilities],
+        samples.len() * attention.heads,
+        cost_of_a_head(attention),
+        [],
         #[inline(always)]
-        |tasks, [probabilities]| {
-            let mut buffer = Scratch::new(mask.map_or(0, |_| square));
-            for (task, probabilities) in tasks.zip(probabilities.chunks_exact_mut(square)) {
-                let [queries, keys, values] = [0, 1, 2].map(|part| head(attention, qkv, task, [part, 3]));
-                let (mask, y) = (mask.map(|mask| &mask[task * square..]), head_rows(attention, y, task, [0, 1]));
-                if tiled::applies(cpu.simd, attention) {
-                    // SAFETY: each task has a head of its own.
-                    unsafe { tiled::forward(cpu.simd, attention, [queries, keys, values], mask, y) };
+        |tasks, []| {
+            for task in tasks {
+                let head = AttentionHead::of_task(attention, samples, task);
+                let (own, operands) = (&head.attention, [0, 1, 2].map(|part| head.matrix(qkv, [part, 3])));
+                // SAFETY: each task has a head of its own.
+                let y = unsafe { head.result(y, [0, 1], own.tokens) };
+                if tiled::applies(cpu.simd, own) {
+                    // SAFETY: as above.
+                    unsafe { tiled::forward(cpu.simd, own, operands, head.dropout, y) };
                     continue;
                 }
-                scores(cpu, attention, queries, keys, probabilities);
-                for (token, row) in probabilities.chunks_exact_mut(tokens).enumerate() {
-                    let (seen, future) = row.split_at_mut(if attention.causal { token + 1 } else { tokens });
-                    cpu.simd.vectorize_with(
-                        #[inline(always)]
-                        |fused| math::softmax(fused, seen, attention.scale()),
-                    );
-                    future.fill(0.0);
+                let ([queries, keys, values], mut numbers) =
+                    (operands, Scratch::new(band_height(own) * pitch(own.tokens)));
+                for band in bands(own) {
+                    band.probabilities(cpu, own, [queries.rows_in(band.queries.clone()), keys], &mut numbers);
+                    band.drop_out(head.dropout, &mut numbers);
+                    // SAFETY: as above.
+                    unsafe { band.mix(cpu, &numbers, values, y, band.queries.start) };
                 }
-                let weights = Matrix::new(dropped(probabilities, mask, &mut buffer), tokens);
-                // SAFETY: each task has a head of its own.
-                unsafe { mix(cpu, attention, [weights, values], y) };
             }
         },
     );
@@ -107,48 +194,77 @@ pub fn forward(
 pub fn gradient(
     cpu: &Cpu,
     attention: &Attention,
-    [qkv, probabilities, dy]: [&[f32]; 3],
-    mask: Option<&[f32]>,
+    samples: &[AttendedSample],
+    [qkv, dy]: [&[f32]; 2],
     d_qkv: &mut [f32],
 ) {
-    let (tokens, square, d_qkv) = (attention.tokens, attention.tokens.pow(2), Disjoint::new(d_qkv));
+    let d_qkv = Disjoint::new(d_qkv);
     cpu.split(
-        probabilities.len() / square,
-        square * attention.head_width(),
+        samples.len() * attention.heads,
+        cost_of_a_head(attention),
         [],
         #[inline(always)]
         |tasks, []| {
-            let mut buffer = Scratch::new(square);
             for task in tasks {
-                let [queries, keys, values] = [0, 1, 2].map(|part| head(attention, qkv, task, [part, 3]));
-                let (dy, probabilities) =
-                    (head(attention, dy, task, [0, 1]), &probabilities[task * square..][..square]);
-                let mask = mask.map(|mask| &mask[task * square..]);
-                let results = [0, 1, 2].map(|part| head_rows(attention, d_qkv, task, [part, 3]));
-                if tiled::applies(cpu.simd, attention) {
-                    let operands = [queries, keys, values, dy];
-                    // SAFETY: each task has a head of its own.
-                    unsafe { tiled::gradient(cpu.simd, attention, operands, mask, results) };
+                let head = AttentionHead::of_task(attention, samples, task);
+                let (own, [queries, keys, values]) =
+                    (&head.attention, [0, 1, 2].map(|part| head.matrix(qkv, [part, 3])));
+                let (dy, is_tiled) = (head.matrix(dy, [0, 1]), tiled::applies(cpu.simd, own));
+                // Later bands add to keys and values that the first has not seen.
+                let written = |part| if part > 0 && own.causal && !is_tiled { band_height(own) } else { own.tokens };
+                // SAFETY: each task has a head of its own.
+                let results = [0, 1, 2].map(|part| unsafe { head.result(d_qkv, [part, 3], written(part)) });
+                if is_tiled {
+                    // SAFETY: as above.
+                    unsafe { tiled::gradient(cpu.simd, own, [queries, keys, values, dy], head.dropout, results) };
                     continue;
                 }
-                // SAFETY: as above.
-                let write =
-                    |part: usize, operands: [Matrix; 2]| unsafe { mix(cpu, attention, operands, results[part]) };
-
-                write(2, [Matrix::new(dropped(probabilities, mask, &mut buffer), tokens).transpose(), dy]);
-                scores(cpu, attention, dy, values, &mut buffer);
-                for band in bands(attention) {
-                    for row in band.clone().map(|token| token * tokens..token * tokens + band.end) {
-                        let gradient = &mut buffer[row.clone()];
-                        for (gradient, mask) in gradient.iter_mut().zip(mask.map_or(&[][..], |mask| &mask[row.clone()]))
-                        {
-                            *gradient *= mask;
-                        }
-                        math::softmax_gradient(&probabilities[row], gradient, attention.scale());
+                let [mut probabilities, mut d_scores] =
+                    [(); 2].map(|()| Scratch::new(band_height(own) * pitch(own.tokens)));
+                for band in bands(own) {
+                    let [queries, dy] = [queries, dy].map(|all| all.rows_in(band.queries.clone()));
+                    band.probabilities(cpu, own, [queries, keys], &mut probabilities);
+                    band.dot_products(cpu, dy, values, &mut d_scores);
+                    band.drop_out(head.dropout, &mut d_scores);
+                    for ((_, gradient), (_, row)) in band.rows(&mut d_scores).zip(band.rows(&mut probabilities)) {
+                        math::softmax_gradient(row, gradient, own.scale());
+                    }
+                    band.drop_out(head.dropout, &mut probabilities);
+                    // SAFETY: as above.
+                    unsafe {
+                        band.mix(cpu, &d_scores, keys, results[0], band.queries.start);
+                        band.send_to_keys(cpu, &d_scores, queries, results[1]);
+                        band.send_to_keys(cpu, &probabilities, dy, results[2]);
                     }
                 }
-                write(0, [Matrix::new(&buffer, tokens), keys]);
-                write(1, [Matrix::new(&buffer, tokens).transpose(), queries]);
+            }
+        },
+    );
+}
+
+/// Causal attention for the tokens of one text from the position `first` on. The `cache`, `[T, 2D]`, has the keys and
+/// the values of those before, and gets theirs.
+pub fn continued(cpu: &Cpu, attention: &Attention, first: usize, qkv: &[f32], cache: &mut [f32], y: &mut [f32]) {
+    let (width, head_width) = (attention.width, attention.head_width());
+    for (kept, row) in cache[first * 2 * width..].chunks_exact_mut(2 * width).zip(qkv.chunks_exact(3 * width)) {
+        kept.copy_from_slice(&row[width..]);
+    }
+    let (count, cache, y) = (y.len() / width, &*cache, Disjoint::new(y));
+    let band = ScoreBand { queries: first..first + count, seen: first + count, pitch: pitch(first + count) };
+    cpu.split(
+        attention.heads,
+        count * band.seen * head_width,
+        [],
+        #[inline(always)]
+        |heads, []| {
+            let mut numbers = Scratch::new(count * band.pitch);
+            for start in heads.map(|head| head * head_width) {
+                let queries = Matrix::strided(&qkv[start..], count, head_width, 3 * width);
+                let [keys, values] = [start, width + start]
+                    .map(|start| Matrix::strided(&cache[start..], band.seen, head_width, 2 * width));
+                band.probabilities(cpu, attention, [queries, keys], &mut numbers);
+                // SAFETY: each task has heads of its own.
+                unsafe { band.mix(cpu, &numbers, values, HeadRows { values: y.skip(start), stride: width }, 0) };
             }
         },
     );

@@ -23,6 +23,8 @@ pub struct Block<'a> {
     stride: usize,
     pub band_stride: usize,
     pub bias: Option<&'a [f32]>,
+    /// Whether the product is added to what `c` holds.
+    pub accumulates: bool,
     pub relu: bool,
     /// The tensors to [`Prefetch`]: the address of the block's corner in each, and the stride of their rows.
     pub upcoming: ([Option<*const f32>; 3], usize),
@@ -30,7 +32,17 @@ pub struct Block<'a> {
 
 impl<'a> Block<'a> {
     pub fn new([a, b]: [Matrix<'a>; 2], c: Disjoint<'a>, stride: usize) -> Self {
-        Self { a, b, c, stride, band_stride: BAND * stride, bias: None, relu: false, upcoming: ([None; 3], 0) }
+        Self {
+            a,
+            b,
+            c,
+            stride,
+            band_stride: BAND * stride,
+            bias: None,
+            accumulates: false,
+            relu: false,
+            upcoming: ([None; 3], 0),
+        }
     }
 
     /// # Safety
@@ -84,7 +96,11 @@ impl<'a> Block<'a> {
                     packing,
                     c: self.c.skip(row / BAND * self.band_stride),
                     c_rows: c_rows.part(0..count),
-                    start: if first == 0 { SumStart::from_bias(self.bias, 0) } else { SumStart::Output },
+                    start: if first == 0 && !self.accumulates {
+                        SumStart::from_bias(self.bias, 0)
+                    } else {
+                        SumStart::Output
+                    },
                     relu: self.relu && is_last,
                     upcoming: Prefetch::new(tensors, upcoming_rows.all()),
                 };

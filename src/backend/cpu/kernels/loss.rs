@@ -21,31 +21,34 @@ pub fn cross_entropy(
             for ((sample, scores), gradient) in
                 samples.zip(scores.as_chunks_mut().0).zip(gradient.chunks_exact_mut(classes))
             {
-                let (logits, label) = (&logits[sample * classes..][..classes], labels[sample] as usize);
-                let highest = math::max(logits);
-                cpu.simd.vectorize_with(
-                    #[inline(always)]
-                    |fused| {
-                        for (gradient, logit) in gradient.iter_mut().zip(logits) {
-                            *gradient = math::exp_with(fused, logit - highest);
-                        }
-                    },
-                );
-                let total = math::sum([gradient], |[x]| x);
-                let mut loss = libm::logf(total) + (1.0 - smoothing) * (highest - logits[label]);
-                if smoothing > 0.0 {
-                    loss += smoothing * math::sum([logits], |[logit]| highest - logit) / classes as f32;
-                }
-                *scores = [loss, f32::from(logits[label] == highest && !logits[..label].contains(&highest))];
-
-                let (factor, shift) = (share / total, share * smoothing / classes as f32);
-                for gradient in gradient.iter_mut() {
-                    *gradient = *gradient * factor - shift;
-                }
-                gradient[label] -= (1.0 - smoothing) * share;
+                gradient.copy_from_slice(&logits[sample * classes..][..classes]);
+                *scores = cross_entropy_in_place(cpu, smoothing, share, labels[sample] as usize, gradient);
             }
         },
     );
+}
+
+/// Returns the scores of one `row` of logits, and replaces them by `share` times the gradient of its loss.
+#[inline(always)]
+pub fn cross_entropy_in_place(cpu: &Cpu, smoothing: f32, share: f32, label: usize, row: &mut [f32]) -> [f32; 2] {
+    let (highest, own, classes) = (math::max(row), row[label], row.len() as f32);
+    let is_right = own == highest && !row[..label].contains(&highest);
+    let spread = if smoothing > 0.0 { smoothing * math::sum([row], |[logit]| highest - logit) / classes } else { 0.0 };
+    cpu.simd.vectorize_with(
+        #[inline(always)]
+        |fused| {
+            for value in row.iter_mut() {
+                *value = math::exp_with(fused, *value - highest);
+            }
+        },
+    );
+    let total = math::sum([row], |[x]| x);
+    let (factor, shift) = (share / total, share * smoothing / classes);
+    for value in row.iter_mut() {
+        *value = *value * factor - shift;
+    }
+    row[label] -= (1.0 - smoothing) * share;
+    [libm::logf(total) + (1.0 - smoothing) * (highest - own) + spread, f32::from(is_right)]
 }
 
 /// Cross-entropy of each `width` logits against targets of any sum. Each element gets its own term of the loss.

@@ -25,6 +25,14 @@ pub fn matmul(cpu: &Cpu, a: Matrix, b: Matrix, finish: GemmEpilogue, c: &mut [f3
         // SAFETY: `c` is borrowed exclusively, and its rows follow each other.
         return unsafe { tiled::multiply(cpu, left, right, finish, Destination::matrix(c, b.columns)) };
     }
+    let is_one_long_row = a.rows == 1 && !a.transposed && b.columns > 1 && b.rows * b.columns >= SMALLEST_TASK;
+    if is_one_long_row
+        && !cpu.simd.bf16
+        && cpu.simd.vectorize_with(|fused| fused)
+        && !(b.transposed && finish.bias.is_some())
+    {
+        return row_times_matrix(cpu, &a.data[..a.columns], b, finish, c);
+    }
     // The smaller operand is the one to pack, where the larger one can be read as it is. The sums are the same.
     if b.transposed
         && 4 * a.rows <= b.columns.min(b.rows)
@@ -58,6 +66,55 @@ pub fn matmul(cpu: &Cpu, a: Matrix, b: Matrix, finish: GemmEpilogue, c: &mut [f3
                 epilogue.on_runs(cpu.simd, c, corner + row * b.columns, offsets, columns.len())
             });
         }
+    });
+}
+
+/// One row reads each weight once, so packing would only double the traffic. The sums are those of the micro-kernel.
+fn row_times_matrix(
+    cpu: &Cpu,
+    row: &[f32],
+    b: Matrix,
+    GemmEpilogue { bias, relu, epilogue }: GemmEpilogue,
+    c: &mut [f32],
+) {
+    if b.transposed {
+        matmul(cpu, b.transpose(), Matrix::new(row, 1), GemmEpilogue::default(), c);
+    }
+    let (width, to) = (b.columns.div_ceil(cpu.threads()).next_multiple_of(LINE), Disjoint::new(c));
+    cpu.tasks(b.columns.div_ceil(width), |task| {
+        let columns = task * width..b.columns.min((task + 1) * width);
+        // SAFETY: each task has columns of its own.
+        let sums = unsafe { to.slice(columns.clone()) };
+        if !b.transposed {
+            sums.iter_mut().zip(columns.clone()).for_each(|(sum, column)| *sum = bias.map_or(0.0, |bias| bias[column]));
+            cpu.simd.vectorize(
+                #[inline(always)]
+                || {
+                    for (step, &factor) in row.iter().enumerate() {
+                        let weights = &b.data[step * b.stride + columns.start..];
+                        sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum = factor.mul_add(*weight, *sum));
+                    }
+                },
+            );
+        }
+        sums.iter_mut().filter(|_| relu).for_each(|sum| *sum = super::math::relu(*sum));
+        // SAFETY: as above.
+        unsafe { epilogue.on(cpu.simd, columns.start, sums) };
+    });
+}
+
+/// Computes `c += a · b`.
+pub fn add_product(cpu: &Cpu, a: Matrix, b: Matrix, c: &mut [f32]) {
+    assert!(b.rows == a.columns && c.len() == a.rows * b.columns);
+    if cpu.simd.has_tiles() {
+        return tiled::add_product(cpu, Factor::left(a), Factor::right(b), c);
+    }
+    let c = Disjoint::new(c);
+    for_each_block(cpu, a, b, &[0, a.columns], |_, [rows, columns], operands| {
+        let mut block = Block::new(operands, c.skip(rows.start * b.columns + columns.start), b.columns);
+        block.accumulates = true;
+        // SAFETY: each task has a block of its own.
+        unsafe { block.run(cpu.simd) };
     });
 }
 

@@ -27,12 +27,13 @@ template <int LANES, int WIDTH> void softmax_gradient(In y, In dy, Out dx, int r
     team.each(WIDTH, [&](int column) { dx[first + column] = y[first + column] * (dy[first + column] - common); });
 }
 
-// Turns attention scores into probabilities, in place.
-template <int LANES, int TOKENS, bool CAUSAL> void attend(Out scores, float scale, int rows) {
+// Turns attention scores into probabilities, in place. With `lengths`, a sample's keys end in padding.
+template <int LANES, int TOKENS, int HEADS, bool CAUSAL> void attend(In lengths, Out scores, float scale, int rows) {
     const RowTeam<LANES> team;
     if (team.row >= rows) return;
     scores += team.row * TOKENS;
-    const int seen = CAUSAL ? team.row % TOKENS + 1 : TOKENS;
+    const int real = lengths ? int(lengths[team.row / (HEADS * TOKENS)]) : TOKENS;
+    const int seen = CAUSAL && team.row % TOKENS < real ? team.row % TOKENS + 1 : real;
     const Normaliser row(team, seen, [&](int column) { return scores[column] * scale; });
     team.each(TOKENS, [&](int column) { scores[column] = column < seen ? row.probability(scores[column] * scale) : 0; });
 }

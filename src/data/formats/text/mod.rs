@@ -12,7 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 use unicode_normalization::UnicodeNormalization;
 
 pub use text_encoder::{Padded, TextEncoder, TokenCache};
-pub use tokenizer::{TextTokenizer, Tokenizer};
+pub use tokenizer::{TextTokenizer, Tokenizer, vocabulary_digest};
 pub use words::{WordSplitting, count_words};
 
 use super::{Array, ArrayElement, Contents, LabelForm, LoadedValues, MappedValues, RawLabels, ReadContext, Values};

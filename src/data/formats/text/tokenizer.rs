@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use unicode_normalization::UnicodeNormalization;
@@ -21,6 +22,16 @@ pub struct Tokenizer {
     /// The vocabulary's size is one more than the largest id.
     pub vocabulary: usize,
     pub padding: Option<u32>,
+}
+
+fn digest(tokenizer: &tokenizers::Tokenizer) -> Digest {
+    Digest::of(&BTreeMap::from_iter(tokenizer.get_vocab(true)))
+}
+
+/// Returns the [`Tokenizer::digest`] of a file, if that is a tokenizer. It is cached while the file is unchanged.
+pub fn vocabulary_digest(file: &Path) -> Option<Digest> {
+    let parse = || guarded(|| tokenizers::Tokenizer::from_file(file).map_err(|error| error.to_string()));
+    files::cache::memoized("vocabularies", files::stamp_of(file).ok()?, || parse().map(|own| digest(&own))).ok()
 }
 
 impl Tokenizer {
@@ -55,7 +66,7 @@ impl Tokenizer {
 
     /// Hashes the vocabulary, so the digest is the same for tokenizers in which each id stands for the same token.
     pub fn digest(&self) -> Digest {
-        Digest::of(&BTreeMap::from_iter(self.inner.get_vocab(true)))
+        digest(&self.inner)
     }
 
     /// Checks that the vocabulary fits a model with this `input`. A table may have added an id for padding.

@@ -3,6 +3,7 @@
 use super::call::{TensorCall, TensorEntry, tensor_functions};
 use crate::diagnostic::{Code, Result};
 use crate::frontend::eval::{CodeRole, DeclaredState, Value};
+use crate::frontend::syntax::Name;
 use crate::ir::model::{
     Draw, Element, Fed, InitDistribution, LARGEST_INTEGER, Parameter, StepVariable, TensorType, Varies, Wire,
 };
@@ -33,8 +34,9 @@ pub const SOURCES: &[TensorEntry] = tensor_functions! {
     },
     /// Infinity, as a tensor of no axes. `-inf` hides a score from a softmax.
     "inf" => |call| Ok(call.graph().float(f64::INFINITY)),
-    /// A weight that is learned. `init` is a number or an initializer. It is named by its `let`, and numbered like a layer.
-    "param(shape, init)" => param,
+    /// A weight that is learned. `init` is a number or an initializer. It is named by its `let`, and numbered like a layer,
+    /// unless it has a `name`.
+    "param(shape, init, name = none)" => param,
     /// In an optimizer: a tensor that is kept for each parameter from one update to the next.
     "state(shape, init = 0)" => |call| {
         call.state.allow("`state`", &[CodeRole::Optimizer], call.args.span)?;
@@ -140,7 +142,16 @@ fn param(call: &mut TensorCall) -> Result<Wire> {
     };
     let name = call.state.binding.as_ref().map_or("weight".into(), |name| name.to_string());
     call.state.count_layer(call.args.span)?;
-    let path = call.state.numbering.number();
+    let (path, name) = match call.get("name").optional(|name| name.weight_name())? {
+        Some(given) => {
+            let whole = call.state.numbering.name(&Name { text: given.as_str().into(), span: call.args.span.clone() });
+            let (path, last) = whole.rsplit_once('.').unwrap_or(("", &whole));
+            // A later use of a shared value looks for the name that the first one got.
+            let last = if call.state.again.is_some() { given.rsplit('.').next().unwrap_or(last) } else { last };
+            (path.to_string(), last.to_string())
+        }
+        None => (call.state.numbering.number(), name),
+    };
     let at = call.state.application("param", call.args.span, path)?;
     call.graph().param(Parameter::new(&name, dims, start), at)
 }

@@ -41,10 +41,8 @@ impl GraphBuilder {
         let [keys, values] = [keys, values].map(|x| self.repeat_heads(x, heads));
         let all = [queries, keys, values].map(|x| self.as_float(x));
         let length = self.shorter(self.tensor(keys).lengths[1], self.tensor(values).lengths[1]);
-        // A real query of causal self-attention sees no padding, which comes after it.
         let own_length = self.tensor(queries).lengths[1];
-        let sees_padding = length.is_some() && !(options.causal && length == own_length);
-        let is_plain = options.mask.is_none() && options.bias.is_none() && !sees_padding;
+        let is_plain = options.mask.is_none() && options.bias.is_none() && (length.is_none() || length == own_length);
         let is_batched = all.iter().any(|&x| self.tensor(x).varies == Varies::BySample);
         if !is_plain || !is_batched || all.iter().any(|&x| self.dims(x) != [heads, tokens, width]) {
             return self.attend_by_primitives(all, length, options);
@@ -54,14 +52,33 @@ impl GraphBuilder {
         if let Some(scale) = options.scale {
             parts[0] = self.with_float(Binary::Multiply, parts[0], scale * (width as f64).sqrt());
         }
-        let parts = parts.map(|x| self.permute(x, vec![1, 0, 2]));
-        let packed = self.concat_along(&parts, 1);
-        let packed = self.reshape(packed, vec![tokens, 3 * heads * width]);
+        let joined = if length.is_some() {
+            // The tuned operation can leave out the padding.
+            let parts = parts.map(|x| self.join_heads(x));
+            self.push_alike(NodeOp::Concat, &parts, Shape::Sequence { tokens, width: 3 * heads * width })
+        } else {
+            let parts = parts.map(|x| self.permute(x, vec![1, 0, 2]));
+            let joined = self.concat_along(&parts, 1);
+            let joined = self.reshape(joined, vec![tokens, 3 * heads * width]);
+            self.nodes[joined.0].tensor.lengths[0] = None;
+            joined
+        };
         let attention = Attention { tokens, width: heads * width, heads, causal: options.causal };
-        let shape = Shape::Sequence { tokens, width: heads * width };
-        let mixed = self.push(NodeOp::Attend(attention, options.dropout), &[packed], shape);
+        let mixed = self.attend_tuned(joined, attention, options.dropout);
         self.nodes[mixed.0].tensor.lengths[0] = own_length;
         self.split_heads(mixed, heads)
+    }
+
+    /// Takes the queries, keys and values of each token side by side.
+    pub(in crate::ir::model) fn attend_tuned(
+        &mut self,
+        all: Wire,
+        attention: Attention,
+        dropout: Option<Dropout>,
+    ) -> Wire {
+        let inputs = Vec::from_iter([all].into_iter().chain(self.tensor(all).lengths[0]));
+        let shape = Shape::Sequence { tokens: attention.tokens, width: attention.width };
+        self.push_alike(NodeOp::Attend(attention, dropout), &inputs, shape)
     }
 
     fn attend_by_primitives(

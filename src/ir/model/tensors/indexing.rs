@@ -82,7 +82,7 @@ impl GraphBuilder {
 
     /// `torch.take_along_dim`, for ids that are in range and have as many axes as `x`.
     pub fn take_along(&mut self, x: Wire, axis: usize, ids: Wire) -> Wire {
-        let TensorType { dims, mut lengths, .. } = self.tensor(x).clone();
+        let (TensorType { dims, mut lengths, .. }, x) = (self.tensor(x).clone(), self.fill_padding(x, axis, 0.0));
         if self.dims(ids)[axis] == 1 {
             return self.pick(x, axis, ids);
         }

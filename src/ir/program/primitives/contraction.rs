@@ -115,7 +115,7 @@ impl ProgramBuilder<'_> {
         let (op, layer, pass) = (Op::MatMul(matmul.into()), self.layer, self.pass);
         let is_timeless = all.iter().all(|extent| extent.is_fixed());
         self.emit_or_hoist(
-            Instruction { op, reads: vec![a, b], writes: vec![result], layer, pass, flops },
+            Instruction { flops, ..Instruction::new(op, vec![a, b], vec![result], layer, pass) },
             is_timeless,
         );
         c.permuted(&axes[2])

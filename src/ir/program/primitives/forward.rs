@@ -50,7 +50,7 @@ impl ProgramBuilder<'_> {
                 self.binary(Binary::Add, &own, &View::uniform(Uniform::FirstSample))
             }
             (Primitive::Weight, _) => self.like_state(ValueId(node.parameters[0]), ValueId(node.parameters[0])),
-            (&Primitive::Fed(fed @ (Fed::View(_) | Fed::Target(..))), _) => {
+            (&Primitive::Fed(fed @ (Fed::View(_) | Fed::Target(..) | Fed::Position)), _) => {
                 let value = self.fed(fed, node.tensor.elements());
                 View::dense(value, extents.clone(), &channels_last(&node.tensor), self.program.sizes())
             }

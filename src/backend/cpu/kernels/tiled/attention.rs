@@ -1,6 +1,4 @@
 //! One head of attention on tiles. What every band of queries needs is packed once, and a band's scores stay in the cache.
-//!
-//! As in FlashAttention, the probabilities never go to memory: the gradient computes them again, which takes less time.
 
 use std::ops::Range;
 
@@ -8,6 +6,7 @@ use super::block::{TileBlock, TileSource};
 use super::factor::Factor;
 use super::packing::{FactorSide, Tiles, packed_len};
 use super::unit::LANES;
+use crate::backend::cpu::kernels::head_dropout::HeadDropout;
 use crate::backend::cpu::kernels::micro_kernel::SumStart;
 use crate::backend::cpu::kernels::{Disjoint, Matrix, Scratch, Simd, math};
 use crate::spec::Attention;
@@ -75,13 +74,10 @@ impl QueryBand {
         }
     }
 
-    /// Multiplies by a head's dropout `mask`.
     #[inline(always)]
-    fn drop_out(&self, mask: &[f32], tokens: usize, numbers: &mut [f32]) {
+    fn drop_out(&self, dropout: HeadDropout, numbers: &mut [f32]) {
         for (query, row) in self.rows(numbers) {
-            for (number, mask) in row.iter_mut().zip(&mask[query * tokens..][..self.seen]) {
-                *number *= mask;
-            }
+            dropout.apply(query, &mut row[..self.seen]);
         }
     }
 
@@ -117,7 +113,7 @@ pub unsafe fn forward(
     simd: Simd,
     attention: &Attention,
     [queries, keys, values]: [Matrix; 3],
-    mask: Option<&[f32]>,
+    dropout: Option<HeadDropout>,
     y: HeadRows,
 ) {
     let tokens = attention.tokens;
@@ -128,8 +124,8 @@ pub unsafe fn forward(
     for band in bands(attention) {
         band.dot_products(simd, queries, &keys, &mut probabilities);
         band.softmax(attention, &mut probabilities);
-        if let Some(mask) = mask {
-            band.drop_out(mask, tokens, &mut probabilities);
+        if let Some(dropout) = dropout {
+            band.drop_out(dropout, &mut probabilities);
         }
         // SAFETY: the contract is the same.
         unsafe { band.mix(simd, &probabilities, &values, y) };
@@ -145,7 +141,7 @@ pub unsafe fn gradient(
     simd: Simd,
     attention: &Attention,
     [queries, keys, values, dy]: [Matrix; 4],
-    mask: Option<&[f32]>,
+    dropout: Option<HeadDropout>,
     [d_queries, d_keys, d_values]: [HeadRows; 3],
 ) {
     let (tokens, width) = (attention.tokens, attention.head_width());
@@ -162,15 +158,15 @@ pub unsafe fn gradient(
         band.dot_products(simd, queries, &key_columns, &mut probabilities);
         band.softmax(attention, &mut probabilities);
         band.dot_products(simd, dy, &value_columns, &mut d_scores);
-        if let Some(mask) = mask {
-            band.drop_out(mask, tokens, &mut d_scores);
+        if let Some(dropout) = dropout {
+            band.drop_out(dropout, &mut d_scores);
         }
         for ((_, gradient), (_, probabilities)) in band.rows(&mut d_scores).zip(band.rows(&mut probabilities)) {
             gradient[band.seen..].fill(0.0);
             math::softmax_gradient(probabilities, gradient, attention.scale());
         }
-        if let Some(mask) = mask {
-            band.drop_out(mask, tokens, &mut probabilities);
+        if let Some(dropout) = dropout {
+            band.drop_out(dropout, &mut probabilities);
         }
         band.send_to_keys(simd, &probabilities, dy, start, &mut value_sums);
         band.send_to_keys(simd, &d_scores, queries, start, &mut key_sums);

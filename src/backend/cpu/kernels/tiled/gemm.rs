@@ -67,6 +67,16 @@ pub unsafe fn multiply(cpu: &Cpu, left: TileSource, right: TileSource, finish: G
     });
 }
 
+/// Computes `c += left · right`.
+pub fn add_product(cpu: &Cpu, left: Factor, right: Factor, c: &mut [f32]) {
+    let (width, c) = (right.outer.len(), Disjoint::new(c));
+    for_each_block(cpu, [left.into(), right.into()], 1, |_, [rows, columns], [left, right]| {
+        let block = TileBlock::new(left, right, c.skip(rows.start * width + columns.start), width);
+        // SAFETY: each task has a block of its own.
+        unsafe { TileBlock { start: SumStart::Output, ..block }.run(cpu.simd) };
+    });
+}
+
 /// Returns into how many parts a sum over samples is split. A small result cannot be shared out among threads without
 /// packing the operands again and again, but a long sum can.
 fn chunks(depth: usize, result: usize) -> usize {

@@ -1,0 +1,52 @@
+//! Emits a wide last layer together with its cross-entropy, so that a CPU need not keep all logits and their gradients.
+
+use super::autodiff::Seed;
+use super::builder::ProgramBuilder;
+use super::{Dense, HeadLoss, HeadValues, Op, ValueId, ValueSize};
+use crate::ir::model::{Fed, NodeOp, TargetPart};
+use crate::spec::{Loss, Objective};
+
+/// The weight is read three times for each chunk, which costs little beside the products of this many rows.
+const CHUNK_ROWS: usize = 512;
+
+impl ProgramBuilder<'_> {
+    /// Whether the last layer of an output is left to [`Self::head_loss`].
+    pub fn fuses_head(&self, output: usize, objectives: &[Objective]) -> bool {
+        let needs_outputs =
+            !objectives.iter().all(|own| own.reads_labels() && (self.training || own.scores_are_enough()));
+        self.has_cpu_kernels() && !needs_outputs && self.graph.has_wide_head(output)
+    }
+
+    /// Returns the head's values, its targets, and the seed of the layer's input if this is a training.
+    pub fn head_loss(&mut self, output: usize, objective: &Objective) -> (HeadValues, ValueId, Option<(usize, Seed)>) {
+        let index = self.graph.outputs[output].node;
+        let (node, Loss::CrossEntropy { smoothing, .. }) = (&self.graph.nodes[index], &objective.loss) else {
+            unreachable!("only cross-entropy reads labels")
+        };
+        self.layer = Some(node.layer);
+        let (x, parameters, rows) = (self.realized(node.inputs[0]), Self::parameters(node), node.shape.positions());
+        let dense = Dense::between(self.graph.nodes[node.inputs[0]].shape, node.shape);
+        let [labels, scores] = [rows, 2 * rows].map(|len| self.value(ValueSize::PerSample(len)));
+        let mut reads = [&[x, labels], &parameters[..]].concat();
+        if self.training && objective.weighs_its_gradient() {
+            reads.push(self.fed(Fed::Target(output, TargetPart::Weights), rows));
+        }
+        let chunk_rows = rows.saturating_mul(self.program.batch).min(CHUNK_ROWS);
+        let mut writes = vec![scores, self.value(ValueSize::Fixed(chunk_rows * dense.outputs))];
+        let dx = self.training.then(|| self.like(x));
+        writes.extend(dx);
+        if self.training && !node.frozen && node.parameters.iter().any(|&parameter| self.active[parameter]) {
+            for &parameter in &parameters {
+                let gradient = self.like(parameter);
+                self.early_gradients.push((parameter.0, gradient));
+                writes.push(gradient);
+            }
+        }
+        let (is_tied, has_bias) = (matches!(node.op, NodeOp::TransposedDense), parameters.len() > 1);
+        let head = HeadLoss { dense, is_tied, has_bias, smoothing: *smoothing as f32, factor: objective.weight as f32 };
+        self.emit(Op::HeadLoss(head), &reads, &writes);
+        self.count_flops(index, writes.len().min(4) as u64 - 1);
+        let values = HeadValues { targets: Some([labels; 2]), scores, output: None, metrics: Vec::new() };
+        (values, labels, dx.map(|dx| (node.inputs[0], Seed::Value(dx))))
+    }
+}
