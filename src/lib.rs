@@ -6,6 +6,8 @@
 // What every stage uses.
 #[allow(unsafe_code)]
 mod affinity;
+#[allow(unsafe_code)]
+mod allocator;
 mod diagnostic;
 mod random;
 mod record;
@@ -48,5 +50,6 @@ mod lsp;
 #[path = "../tests/numerics/mod.rs"]
 mod numerics;
 
+pub use allocator::Allocator;
 pub use api::{Checked, Diagnostic, Error, Event, Job, Plan, Spec, Trial};
 pub use cli::main;

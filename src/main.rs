@@ -1,9 +1,7 @@
 //! The `exp` binary.
 
-mod allocator;
-
 #[global_allocator]
-static ALLOCATOR: allocator::Allocator = allocator::Allocator;
+static ALLOCATOR: exp::Allocator = exp::Allocator;
 
 fn main() -> std::process::ExitCode {
     exp::main()

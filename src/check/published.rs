@@ -9,6 +9,12 @@ const SHOWN: usize = 8;
 
 pub fn check_files(graph: &Graph) -> impl Iterator<Item = Diagnostic> {
     graph.published.iter().filter_map(|part| {
+        if part.model.files.is_none() && part.model.commit.is_none() {
+            let message = format!("{} lacks its weights, so only its config.json is checked", part.model.name);
+            return Some(
+                Diagnostic::warning(Code::Start, message).at(&part.span).help("`save_pretrained` writes them"),
+            );
+        }
         let mismatches = Some(graph.published_mismatches(part)).filter(|all| !all.is_empty())?;
         let message = format!("the weights of {} are not those that its config.json describes", part.model.name);
         Some(Diagnostic::error(Code::Start, message).at(&part.span).some_notes(&mismatches, SHOWN))

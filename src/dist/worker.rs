@@ -91,8 +91,7 @@ impl<'a> Worker<'a> {
         let mut executor = Executor::new(backend, &program)?;
         executor.shard = shards::own_slice(&links.groups);
         let evaluation = (role == WorkerRole::Model)
-            .then(|| executor.frame(Program::evaluation(graph, training, fusion, &parallelism).swap_remove(part)))
-            .transpose()?;
+            .then(|| Frame::empty(Program::evaluation(graph, training, fusion, &parallelism).swap_remove(part).into()));
         let mut worker = Self {
             setup,
             role,
@@ -113,6 +112,9 @@ impl<'a> Worker<'a> {
             _pinned,
         };
         worker.install(program)?;
+        if worker.parallelism.recomputed == 0 {
+            worker.allocate(true)?;
+        }
         let (executor, frame, mut loaded) = (&mut worker.executor, &mut worker.frames[0], Vec::new());
         for (parameter, is_borrowed) in graph.borrowed(training).into_iter().enumerate() {
             // The workers of a parameter server overwrite all of their weights, and sharded ones have other slices.
@@ -134,6 +136,32 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
+    /// Gives up all buffers but those of the state.
+    pub fn release_buffers(&mut self) {
+        self.frames
+            .iter_mut()
+            .chain(&mut self.evaluation)
+            .for_each(|frame| *frame = Frame::empty(Rc::clone(&frame.program)));
+        #[cfg(feature = "cuda")]
+        self.exchanger.buckets.iter_mut().for_each(|buckets| buckets.forget());
+        self.backend().release_memory();
+    }
+
+    /// Makes sure that training has its buffers, or that evaluation has. Where memory is tight, they take turns.
+    fn allocate(&mut self, evaluates: bool) -> RunResult<()> {
+        let first = if evaluates { self.evaluation.as_ref() } else { self.frames.first() };
+        if first.is_none_or(Frame::has_buffers) {
+            return Ok(());
+        } else if self.parallelism.recomputed > 0 {
+            self.backend().finish()?;
+            self.release_buffers();
+        }
+        for frame in if evaluates { self.evaluation.as_mut_slice() } else { &mut self.frames[..] } {
+            *frame = self.executor.frame(Rc::clone(&frame.program))?;
+        }
+        Ok(())
+    }
+
     pub fn backend(&self) -> &Backend {
         &self.executor.backend
     }
@@ -148,10 +176,7 @@ impl<'a> Worker<'a> {
         let thaws = |group: &ParamGroup| group.frozen_until.is_some_and(|until| (before + 1..=epoch).contains(&until));
         if training.groups.iter().any(thaws) {
             // The old buffers go before the new ones come.
-            self.frames.clear();
-            #[cfg(feature = "cuda")]
-            self.exchanger.buckets.iter_mut().for_each(|buckets| buckets.forget());
-            self.backend().release_memory();
+            self.release_buffers();
             self.install(compile(self.setup, self.role, epoch * training.updates_per_epoch(), self.fusion, self.part))?;
         }
         Ok(())
@@ -198,6 +223,7 @@ impl<'a> Worker<'a> {
 
     /// Prepares for steps on these `micro_batches`, and loads the first.
     pub fn warm_up(&mut self, micro_batches: &[MicroBatch<'a>], feed: &Feed<'a>) -> RunResult<()> {
+        self.allocate(false)?;
         let (program, phases) = (Rc::clone(&self.frames[0].program), self.phases());
         for micro_batch in micro_batches {
             let worker_steps = self.worker_steps(micro_batch, (1, 1.0));
@@ -257,6 +283,7 @@ impl<'a> Worker<'a> {
         feed: Option<&Feed<'a>>,
         update: (usize, f64),
     ) -> RunResult<Vec<(MicroBatch<'a>, WorkerStep)>> {
+        self.allocate(false)?;
         let (worker_steps, [first, second]) = (self.worker_steps(micro_batch, update), self.phases());
         for (index, (own, worker_step)) in worker_steps.iter().enumerate() {
             let started = Instant::now();
@@ -273,6 +300,7 @@ impl<'a> Worker<'a> {
     }
 
     pub fn evaluate(&mut self, micro_batch: &MicroBatch<'a>, feed: &Feed<'a>) -> RunResult<StepReport> {
+        self.allocate(true)?;
         let key = Key::new(self.setup.training.seed, "evaluation");
         let instructions = &self.evaluation.as_ref().expect(EVALUATES).program.instructions;
         let (all, gathers) =

@@ -75,6 +75,8 @@ struct ReplicaKey {
 struct Replica {
     parts: Arc<[usize]>,
     bytes: Vec<u64>,
+    /// The part of those bytes that only a step needs.
+    buffers: Vec<u64>,
     sent: Vec<u64>,
     recomputed: Recomputation,
 }
@@ -182,8 +184,11 @@ impl<'a> MemoryEstimator<'a> {
         let is_streamed = trial.data.dataset.train.is_streamed();
         let ahead =
             if is_streamed { micro_batch.saturating_mul(place.micro_batches_ahead(training) as u64) } else { 0 };
-        // One more copy of the weights is the best so far, or the one that goes to the store.
-        let shared = sum([trial.data.description.bytes, ahead, weights.saturating_mul(1 + server) - borrowed]);
+        // One more copy of the weights is the best so far, or the one that goes to the store once the buffers are gone.
+        let on_cpus = place.devices.iter().zip(replica.buffers.iter().cycle()).filter(|(own, _)| !own.kind.is_gpu());
+        let freed = sum(on_cpus.map(|(_, &buffers)| buffers).filter(|_| training.keep.is_none()));
+        let copy = (weights - borrowed).saturating_sub(freed);
+        let shared = sum([trial.data.description.bytes, ahead, copy, weights.saturating_mul(server)]);
         let own = || replica.bytes.iter().copied().cycle();
         let cpus = place.devices.iter().zip(own()).filter(|(device, _)| !device.kind.is_gpu()).map(|(_, bytes)| bytes);
         let bytes = sum(cpus.chain([shared]));
@@ -214,10 +219,15 @@ fn replica(graph: &Graph, training: &Training, key: &ReplicaKey) -> Replica {
         let of_part = |(step, evaluation): (&Program, Program)| {
             let frames = step.slot_bytes().saturating_mul(parallelism.pipeline_chunks as u64);
             let workspace = kinds.iter().map(|&kind| step.workspace_bytes(kind, *precision)).max().unwrap_or(0);
-            sum([step.state_bytes(), frames, evaluation.slot_bytes(), workspace])
+            // Where memory is tight, training and evaluation take turns.
+            let buffers = match parallelism.recomputed {
+                0 => sum([frames, evaluation.slot_bytes()]),
+                _ => frames.max(evaluation.slot_bytes()),
+            };
+            (sum([step.state_bytes(), buffers, workspace]), buffers)
         };
-        let mut bytes =
-            Vec::from_iter(steps.iter().zip(Program::evaluation(graph, training, *fusion, parallelism)).map(of_part));
+        let (mut bytes, buffers): (Vec<_>, Vec<_>) =
+            steps.iter().zip(Program::evaluation(graph, training, *fusion, parallelism)).map(of_part).unzip();
         // A worker that exchanges gradients with others may have a whole copy of them in transit.
         let exchanges = parallelism.updates != Updates::Own && parallelism.shards().is_none();
         for (layer, &part) in graph.layers.iter().zip(&*parallelism.cut).filter(|_| exchanges) {
@@ -227,7 +237,7 @@ fn replica(graph: &Graph, training: &Training, key: &ReplicaKey) -> Replica {
             (sum(steps.iter().map(|step| step.recomputed_flops)), sum(steps.iter().map(Program::flops)));
         let recomputed = Recomputation { level: parallelism.recomputed, cost: again as f64 / once.max(1) as f64 };
         let sent = steps.iter().map(Program::sent_bytes).collect();
-        Replica { parts: Arc::clone(&parallelism.cut), bytes, sent, recomputed }
+        Replica { parts: Arc::clone(&parallelism.cut), bytes, buffers, sent, recomputed }
     };
     if limits.len() == 1 || graph.marks().next().is_some() {
         return measure(cuts::as_marked(graph, limits.len()));

@@ -39,7 +39,8 @@ impl Continuation {
         let (window, width) = (&ids[ids.len().saturating_sub(self.context)..], self.output.channels());
         let mut floats = Vec::from_iter(window.iter().map(|&id| id as f32));
         let Some(cached) = &mut self.cached else {
-            floats.resize(self.context, 0.0);
+            // No real token reads what follows it, but a run of zeros at the end would be taken for padding.
+            floats.resize(self.context, f32::from(width > 1));
             let last = window.len().min(self.output.positions()) - 1;
             return Ok(self.inference.run(&floats, 1)?[0][last * width..][..width].to_vec());
         };

@@ -42,6 +42,21 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// Makes a frame that has no buffers, through which only the state can be read and written.
+    pub fn empty(program: Rc<Program>) -> Self {
+        Self {
+            program,
+            slots: Vec::new(),
+            has_constants: false,
+            #[cfg(feature = "cuda")]
+            recordings: Default::default(),
+        }
+    }
+
+    pub fn has_buffers(&self) -> bool {
+        self.slots.len() == self.program.slots.len()
+    }
+
     pub fn len_of(&self, value: ValueId, samples: usize) -> usize {
         self.program.values[value.0].size.of(samples)
     }
@@ -61,13 +76,8 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
 
     pub fn frame(&self, program: impl Into<Rc<Program>>) -> RunResult<Frame> {
         let program = program.into();
-        Ok(Frame {
-            slots: program.slots.iter().map(|&len| self.backend.zeros(len).map(Some)).collect::<RunResult<_>>()?,
-            program,
-            has_constants: false,
-            #[cfg(feature = "cuda")]
-            recordings: Default::default(),
-        })
+        let slots = program.slots.iter().map(|&len| self.backend.zeros(len).map(Some)).collect::<RunResult<_>>()?;
+        Ok(Frame { slots, ..Frame::empty(program) })
     }
 
     pub fn run(&mut self, frame: &mut Frame, step: &Step) -> RunResult<()> {

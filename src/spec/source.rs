@@ -189,6 +189,19 @@ impl DataSource {
         }
     }
 
+    /// Whether its files are read at once. Those of any other source are read as they are needed, or always mapped.
+    pub fn is_read_whole(&self) -> bool {
+        matches!(
+            self,
+            Self::Table { .. }
+                | Self::Npy { .. }
+                | Self::Idx { .. }
+                | Self::Cifar { .. }
+                | Self::Text { .. }
+                | Self::Dialogues { .. }
+        )
+    }
+
     pub fn tokenizer(&self) -> Option<&SourceFile> {
         match self {
             Self::Text { tokenizer, .. } => tokenizer.as_ref(),

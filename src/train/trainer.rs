@@ -209,7 +209,9 @@ impl<'a> Trainer<'a> {
         Ok(())
     }
 
+    /// Ends the training, whose buffers make room for the copy.
     pub fn weights(&mut self) -> RunResult<Weights> {
+        self.workers.all(|worker| worker.backend().finish().map(|()| worker.release_buffers()))?;
         let (TrainingSetup { graph, data, supervisions, .. }, mut tensors) = (self.setup, Vec::new());
         let own = self.own_parameters();
         for (parameter, state) in own.iter().map(|&index| &graph.parameters[index]).zip(self.results()) {

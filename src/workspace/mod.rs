@@ -62,8 +62,9 @@ impl<'a> Workspace<'a> {
         observer: Observer<'a>,
     ) -> Self {
         let here = Machine { nodes: ranks.count(), ..here };
-        let (machine, registry) =
+        let (machine, mut registry) =
             (described.unwrap_or_else(|| here.clone()), DatasetRegistry::new(observer, here.threads));
+        registry.memory = here.memory;
         Self {
             machine,
             here,

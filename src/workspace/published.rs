@@ -80,9 +80,8 @@ impl<'a> ModelFolder<'a> {
         })
     }
 
-    /// Lists the files of weights. Unless it `downloads`, a model of the Hub that is not all here has none.
+    /// Lists the files of weights. Unless it `downloads`, a model that is not all here has none.
     fn weights(&self, downloads: bool) -> Result<Option<Vec<PathBuf>>> {
-        let downloads = downloads || matches!(self, Self::Local(_));
         let index = match (self.at_hand(WEIGHTS), self.at_hand(INDEX)) {
             (Some(whole), _) => return Ok(Some(vec![whole])),
             (None, Some(index)) => index,

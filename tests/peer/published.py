@@ -45,7 +45,7 @@ def load(kind: Any, name: str | Path, **options: Any) -> Any:
 
 
 def values(answers: list[Any]) -> Any:
-    return np.array([answer["values"] for answer in answers])
+    return np.array([answer["value"] for answer in answers])
 
 
 def on_texts(project: Project, name: str, base: str, model: Any, tokenizer: Any) -> Finding:

@@ -27,7 +27,7 @@ fn masked(scores: Tensor<4>, mask: Option<&Flat>) -> Tensor<4> {
     mask.map_or(scores.clone(), |mask| scores * mask.clone().reshape(dims))
 }
 
-pub fn forward(attention: &Attention, qkv: &Flat, lengths: Option<&Flat>, mask: Option<&Flat>) -> Vec<Flat> {
+pub fn forward(attention: &Attention, qkv: &Flat, [lengths, seen, mask]: [Option<&Flat>; 3]) -> Vec<Flat> {
     let [queries, keys, values] = queries_keys_values(attention, qkv);
     let mut scores = queries.matmul(keys.transpose()) * attention.scale();
     if attention.causal {
@@ -40,7 +40,17 @@ pub fn forward(attention: &Attention, qkv: &Flat, lengths: Option<&Flat>, mask: 
         let is_padding = keys.expand(dims).greater_equal(lengths.clone().reshape([dims[0], 1, 1, 1]).expand(dims));
         scores = scores.mask_fill(is_padding, f32::NEG_INFINITY);
     }
-    let probabilities = softmax(scores, 3);
+    let probabilities = match seen {
+        Some(seen) => {
+            let (dims, tokens) = (scores.dims(), attention.tokens);
+            let seen = seen.clone().reshape([seen.dims()[0] / (tokens * tokens), 1, tokens, tokens]);
+            let scores = scores.mask_fill(seen.expand(dims).equal_elem(0.0), f32::NEG_INFINITY);
+            // As in PyTorch, a query that sees no key gives zeros.
+            let is_blind = scores.clone().detach().max_dim(3).equal_elem(f32::NEG_INFINITY).expand(dims);
+            softmax(scores.mask_fill(is_blind.clone(), 0.0), 3).mask_fill(is_blind, 0.0)
+        }
+        None => softmax(scores, 3),
+    };
     vec![join_heads(masked(probabilities.clone(), mask).matmul(values)), flat(probabilities)]
 }
 

@@ -113,12 +113,9 @@ fn compute(op: &Op, step: &Step, reads: &[Flat], state: Vec<Flat>, lens: &[usize
             return norm::gradient(Over::Groups { samples, groups }, [x, dy, weight, stats]);
         }
 
-        (&Op::Attend { ref attention, is_padded }, [qkv, rest @ ..]) => {
-            let (lengths, mask) = rest.split_at(is_padded.into());
-            return attention::forward(attention, qkv, lengths.first(), mask.first());
-        }
-        (&Op::AttendGradient { ref attention, is_padded }, [qkv, probabilities, dy, rest @ ..]) => {
-            attention::gradient(attention, qkv, probabilities, dy, rest.get(usize::from(is_padded)))
+        (Op::Attend(call), [qkv, rest @ ..]) => return attention::forward(&call.attention, qkv, call.optional(rest)),
+        (Op::AttendGradient(call), [qkv, probabilities, dy, rest @ ..]) => {
+            attention::gradient(&call.attention, qkv, probabilities, dy, call.optional(rest)[2])
         }
 
         (&Op::Activate(activation), [x]) => pointwise::activate(activation, x.clone()),

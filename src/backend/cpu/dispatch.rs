@@ -11,8 +11,7 @@ use super::kernels::{
 };
 use crate::backend::step::{CLIP_EPS, Step};
 use crate::ir::model::Dropout;
-use crate::ir::program::{Criterion, EpilogueEnd, Op};
-use crate::spec::Attention;
+use crate::ir::program::{AttentionCall, Criterion, EpilogueEnd, Op};
 
 pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: &mut [&mut [f32]]) {
     let (op, then) = op.without_epilogue();
@@ -115,20 +114,17 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: &m
         }
 
         // The gradient computes the probabilities again, so they are not written.
-        (&Op::Attend { ref attention, is_padded }, &[qkv, ref rest @ ..], [y, _]) => {
-            let (lengths, mask) = rest.split_at(is_padded.into());
-            attention::forward(cpu, attention, &attended(attention, step, lengths, masks(attention, mask)), qkv, y);
+        (Op::Attend(call), &[qkv, ref rest @ ..], [y, _]) => {
+            attention::forward(cpu, &call.attention, &attended(*call, step, rest, None), qkv, y)
         }
-        (&Op::AttendGradient { ref attention, is_padded }, &[qkv, _, dy, ref rest @ ..], [d_qkv]) => {
-            let (lengths, mask) = rest.split_at(is_padded.into());
-            let samples = attended(attention, step, lengths, masks(attention, mask));
-            attention::gradient(cpu, attention, &samples, [qkv, dy], d_qkv);
+        (Op::AttendGradient(call), &[qkv, _, dy, ref rest @ ..], [d_qkv]) => {
+            attention::gradient(cpu, &call.attention, &attended(*call, step, rest, None), [qkv, dy], d_qkv)
         }
-        (Op::AttendInBlocks(shape, dropout), &[qkv, ref lengths @ ..], [y]) => {
-            attention::forward(cpu, shape, &attended(shape, step, lengths, draws(step, dropout)), qkv, y);
+        (Op::AttendInBlocks(call, dropout), &[qkv, ref rest @ ..], [y]) => {
+            attention::forward(cpu, &call.attention, &attended(*call, step, rest, dropout.as_ref()), qkv, y)
         }
-        (Op::AttendInBlocksGradient(shape, dropout), &[qkv, dy, ref lengths @ ..], [d_qkv]) => {
-            attention::gradient(cpu, shape, &attended(shape, step, lengths, draws(step, dropout)), [qkv, dy], d_qkv);
+        (Op::AttendInBlocksGradient(call, dropout), &[qkv, dy, ref rest @ ..], [d_qkv]) => {
+            attention::gradient(cpu, &call.attention, &attended(*call, step, rest, dropout.as_ref()), [qkv, dy], d_qkv)
         }
         (Op::AttendToCache(shape), &[qkv, &[first, ..]], [y, cache]) => {
             attention::continued(cpu, shape, first as usize, qkv, cache, y)
@@ -173,7 +169,7 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: &m
             let (bias, row_weights) = (bias.first().copied(), row_weights.first().copied());
             head_loss::run(
                 cpu,
-                head,
+                (head, step.samples),
                 HeadOperands { x, labels, weight, bias, row_weights },
                 [scores, chunk],
                 gradients,
@@ -207,30 +203,29 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: &m
     }
 }
 
-/// Each sample's dropout, from the operand that may hold a mask.
-fn masks<'a>(attention: &Attention, mask: &[&'a [f32]]) -> Vec<DropoutFactors<'a>> {
-    mask.iter().flat_map(|mask| mask.chunks_exact(attention.scores())).map(DropoutFactors::Mask).collect()
-}
-
-fn draws(step: &Step, dropout: &Option<Dropout>) -> Vec<DropoutFactors<'static>> {
-    let of_samples =
-        |own: &Dropout| Vec::from_iter(step.mask_keys(own).into_iter().map(|key| DropoutFactors::Drawn(own.p, key)));
-    dropout.as_ref().map(of_samples).unwrap_or_default()
-}
-
-/// Finds each sample's rows, given the operand that may hold their lengths.
+/// Finds each sample's rows, mask and dropout, given the `optional` operands and the dropout that is to be `drawn`.
 fn attended<'a>(
-    &Attention { tokens, .. }: &Attention,
+    call: AttentionCall,
     step: &Step,
-    lengths: &[&[f32]],
-    dropouts: Vec<DropoutFactors<'a>>,
+    optional: &[&'a [f32]],
+    drawn: Option<&Dropout>,
 ) -> Vec<AttendedSample<'a>> {
-    let mut samples: Vec<AttendedSample> = Vec::new();
+    let ([lengths, masks, factors], tokens) =
+        (call.optional(optional).map(Option::<&&[f32]>::copied), call.attention.tokens);
+    let (drawn, mut samples) = (drawn.map(|own| (own.p, step.mask_keys(own))), Vec::<AttendedSample>::new());
     for sample in 0..step.samples {
-        let length = lengths.first().map_or(tokens, |lengths| lengths[sample] as usize);
+        let length = lengths.map_or(tokens, |lengths| lengths[sample] as usize);
         let first = samples.last().map_or(0, |before| before.end);
-        let end = first + if step.packed.is_empty() { tokens } else { length };
-        samples.push(AttendedSample { rows: first..first + length, end, dropout: dropouts.get(sample).copied() });
+        let dropout = match (&drawn, factors) {
+            (Some((p, keys)), _) => Some(DropoutFactors::Drawn(*p, keys[sample])),
+            (None, factors) => factors.map(|all| DropoutFactors::Mask(&all[sample * call.attention.scores()..])),
+        };
+        samples.push(AttendedSample {
+            rows: first..first + length,
+            end: first + if step.packed.is_empty() { tokens } else { length },
+            mask: masks.map(|all| &all[sample * tokens * tokens % all.len()..]),
+            dropout,
+        });
     }
     samples
 }

@@ -105,12 +105,11 @@ impl Recorder {
                 self.conv_input_gradient(conv, [dy, weight, dx], epilogue)
             }
             (Op::ConvWeightGradient(conv), &[x, dy], &[dw]) => self.conv_weight_gradient(conv, [x, dy, dw]),
-            (&Op::Attend { ref attention, is_padded }, &[qkv, ref rest @ ..], &[y, probabilities]) => {
-                let (lengths, mask) = rest.split_at(is_padded.into());
-                self.attend(attention, [qkv, y, probabilities], [lengths.first(), mask.first()])
+            (Op::Attend(call), &[qkv, ref rest @ ..], &[y, probabilities]) => {
+                self.attend(&call.attention, [qkv, y, probabilities], call.optional(rest))
             }
-            (&Op::AttendGradient { ref attention, is_padded }, &[qkv, probabilities, dy, ref rest @ ..], &[d_qkv]) => {
-                self.attend_gradient(attention, [qkv, probabilities, dy, d_qkv], rest.get(usize::from(is_padded)))
+            (Op::AttendGradient(call), &[qkv, probabilities, dy, ref rest @ ..], &[d_qkv]) => {
+                self.attend_gradient(&call.attention, [qkv, probabilities, dy, d_qkv], call.optional(rest)[2])
             }
             (Op::Recur(shape), &[gates, weight, bias], &[y, kept]) => self.recur(shape, [gates, weight, bias, y, kept]),
             (Op::RecurGradient(shape), &[y, kept, dy, weight], &[d_gates, before, d_hidden]) => {

@@ -40,12 +40,14 @@ impl Recorder {
         &mut self,
         shape: &Attention,
         [qkv, y, probabilities]: [DeviceSlice; 3],
-        [lengths, mask]: [Option<&DeviceSlice>; 2],
+        [lengths, seen, mask]: [Option<&DeviceSlice>; 3],
     ) {
         let ([queries, keys, values], [y], tokens) = (heads(shape, qkv), heads(shape, y), shape.tokens);
         self.for_heads(shape, queries, keys.transpose(), squares(shape, probabilities));
         let template = format!("{tokens}, {}, {}", shape.heads, shape.causal);
-        let args = vec![Arg::optional(lengths), Out(probabilities), Float(shape.scale())];
+        let masks = seen.map_or(1, |seen| seen.len / (tokens * tokens));
+        let args =
+            vec![Arg::optional(lengths), Arg::optional(seen), Out(probabilities), Float(shape.scale()), Int(masks)];
         self.queue.rows(KernelFile::Softmax, "attend", &template, args, [probabilities.len / tokens, tokens]);
         let masked = self.masked(probabilities, mask);
         self.for_heads(shape, squares(shape, masked), values, y);

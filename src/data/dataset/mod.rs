@@ -10,6 +10,7 @@ pub mod normalize;
 mod opened;
 pub mod output_files;
 mod overlap;
+mod paged;
 pub mod prepared;
 pub mod probe;
 pub mod registry;

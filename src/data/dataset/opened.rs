@@ -12,6 +12,7 @@ use super::label_scheme::{self, LabelScheme};
 use crate::data::fingerprints::TrainedOn;
 use crate::data::formats::images::{ImageDataset, pictures, pixels};
 use crate::data::formats::tables::{Features, Table, TableEncoder};
+use crate::data::formats::text::dialogues::DIALOGUE_PADDING;
 use crate::data::formats::text::{TextEncoder, Tokenizer};
 use crate::data::formats::{
     Contents, Inputs, LabelForm, Labels, RawLabels, ReadContext, SourceSummary, draws_from_train,
@@ -378,6 +379,8 @@ impl<'d> OpenedDataset<'d> {
         remarks.extend(self.assignment.remarks.iter().chain(&described.remarks).cloned());
         let (train, legend) = (self.training_members().len(), self.legend().into());
         let padding = self.encoder.as_ref().and_then(|encoder| Some(encoder.text_encoder()?.padding));
+        let padding =
+            padding.or(matches!(*self.dataset.train, DataSource::Dialogues { .. }).then_some(DIALOGUE_PADDING));
         let counts = described.targets.map(|head, target| {
             let is_counted = matches!(target.task, Task::Classify | Task::Segment | Task::Tag | Task::Multilabel);
             let labels = self.train().labels.get(head).filter(|_| is_counted && target.classes <= MOST_COUNTED_CLASSES);

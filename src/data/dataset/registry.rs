@@ -12,6 +12,7 @@ use super::description;
 use super::expected::Expected;
 use super::normalize::{self, Normalizer};
 use super::opened::{OpenPurpose, OpenedDataset};
+use super::paged::{Paging, is_paged};
 use super::prepared::PreparedData;
 use super::sources::{self, with_options_of};
 use super::storage::ImageDatasets;
@@ -28,6 +29,9 @@ use crate::spec::{DataFile, DataSource, Dataset, Description, Digest, Located, P
 const TRUSTED_BYTES: u64 = 16 << 20;
 /// Smaller files are hashed again in no time, so nothing about them is cached on disk.
 const STAMPED_BYTES: u64 = 4 << 20;
+
+/// A sample on the disk still has its place in the order of an epoch, and its fingerprint in the record of a training.
+const BYTES_A_PAGED_SAMPLE: u64 = 32;
 
 /// The read depth says how much of the data is read in order to describe it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -52,6 +56,8 @@ struct CachedSource {
 pub struct DatasetRegistry<'a> {
     observer: Observer<'a>,
     threads: usize,
+    /// The memory of this machine, which decides whether a dataset is kept on the disk.
+    pub memory: Option<u64>,
     pool: OnceCell<Arc<ThreadPool>>,
     depth: Cell<ReadDepth>,
     /// This is the least depth at which some description given so far could change.
@@ -65,7 +71,7 @@ impl<'a> DatasetRegistry<'a> {
     pub fn new(observer: Observer<'a>, threads: usize) -> Self {
         let (depth, recheck_at) = (Cell::new(ReadDepth::Glance), Cell::new(None));
         let (pool, sources, image_datasets, records) = Default::default();
-        Self { observer, threads, pool, depth, recheck_at, sources, image_datasets, records }
+        Self { observer, threads, memory: None, pool, depth, recheck_at, sources, image_datasets, records }
     }
 
     /// Tells whether the dataset can be prepared without a download.
@@ -167,7 +173,14 @@ impl<'a> DatasetRegistry<'a> {
         } else if dataset.sources().all(DataSource::is_synthetic) && dataset.seen.is_empty() {
             return description::describe_synthetic(dataset);
         }
+        let paging = self.paging(dataset)?;
         let described = self.open(dataset, declared.is_ok(), None, false).and_then(|opened| opened.describe());
+        let described = described.map(|described| match paging {
+            Some(_) => {
+                Description { bytes: described.bytes.min(described.train as u64 * BYTES_A_PAGED_SAMPLE), ..described }
+            }
+            None => described,
+        });
         described.map_err(|error| match declared {
             Err(lacking) if !lacking.is_empty() && error.code == Code::DataMissing && !is_at_hand(&dataset.train) => {
                 let fields = lacking.join("`, `");
@@ -206,7 +219,7 @@ impl<'a> DatasetRegistry<'a> {
 
     /// Prepares a dataset that is open already. `shape` is that of its description.
     pub fn prepare_opened(&self, opened: &OpenedDataset, shape: Shape) -> Result<PreparedData> {
-        let dataset = opened.dataset;
+        let (dataset, _paging) = (opened.dataset, self.paging(opened.dataset)?);
         if !matches!(shape, Shape::Image { .. }) {
             dataset.transform.shape_after(shape)?;
         }
@@ -249,6 +262,10 @@ impl<'a> DatasetRegistry<'a> {
         })
     }
 
+    fn paging(&self, dataset: &Dataset) -> Result<Option<Paging>> {
+        is_paged(dataset, self.memory).then(|| Paging::start(self.pool())).transpose()
+    }
+
     pub fn pool(&self) -> Arc<ThreadPool> {
         let start = |threads| {
             ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("data {index}")).build()
@@ -265,6 +282,7 @@ impl<'a> DatasetRegistry<'a> {
         expected: Option<&Expected>,
         needs_fingerprints: bool,
     ) -> Result<OpenedDataset<'d>> {
+        let _paging = self.paging(dataset)?;
         let text = |source: &DataSource| match source {
             DataSource::Text { files, .. } if !is_declared || is_at_hand(source) => {
                 Some((files.clone(), with_options_of(&dataset.train, source).encoding()))

@@ -14,6 +14,20 @@ pub type JsonRecords = Vec<(usize, Value)>;
 
 /// Returns the objects of the `text`, and what is wrong with each line that holds none. An object may span lines.
 pub fn records(file: &NamedFile, text: &str) -> Result<(JsonRecords, Vec<String>)> {
+    let mut records = Vec::new();
+    let errors = for_each_record(file, text, |line, record| {
+        records.push((line, record));
+        Ok(())
+    })?;
+    Ok((records, errors))
+}
+
+/// Like [`records`], but hands each to `take` with its line, so that only one is in memory.
+pub fn for_each_record(
+    file: &NamedFile,
+    text: &str,
+    mut take: impl FnMut(usize, Value) -> Result<()>,
+) -> Result<Vec<String>> {
     // Python writes these three, which JSON lacks.
     static NOT_FINITE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#""(?:[^"\\\n]|\\.)*"|-?Infinity|NaN"#).expect("the pattern is sound"));
@@ -28,7 +42,7 @@ pub fn records(file: &NamedFile, text: &str) -> Result<(JsonRecords, Vec<String>
         text.into()
     };
 
-    let (mut rest, mut line, mut records, mut errors) = (&*text, 1, Vec::new(), Vec::new());
+    let (mut rest, mut line, mut has_any, mut errors) = (&*text, 1, false, Vec::new());
     loop {
         // The brackets and the commas of one large list stand between records too.
         let start = rest.trim_start_matches(|char: char| char.is_whitespace() || "[],\u{feff}\u{1e}\0".contains(char));
@@ -37,7 +51,8 @@ pub fn records(file: &NamedFile, text: &str) -> Result<(JsonRecords, Vec<String>
         let len = match values.next() {
             None => break,
             Some(Ok(record @ Value::Object(_))) => {
-                records.push((line, record));
+                take(line, record)?;
+                has_any = true;
                 values.byte_offset()
             }
             Some(other) => {
@@ -52,10 +67,10 @@ pub fn records(file: &NamedFile, text: &str) -> Result<(JsonRecords, Vec<String>
         line += start[..len].matches('\n').count();
         rest = &start[len..];
     }
-    if records.is_empty() {
+    if !has_any {
         let error = malformed(file, "has no JSON objects")
             .help("each line is to be one, such as {\"x\": 1.5, \"label\": \"a\"}");
         return Err(errors.iter().take(1).fold(error, |error, cause| error.note(cause)));
     }
-    Ok((records, errors))
+    Ok(errors)
 }

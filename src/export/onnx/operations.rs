@@ -1,7 +1,7 @@
 //! Translates each operation of a model's graph into ONNX operators.
 
 use super::primitives::{self, cast};
-use super::proto::{Attribute, INT64};
+use super::proto::{Attribute, BOOL, INT64};
 use super::writer::{OnnxWriter, channel_axis, one_for_each_channel};
 use crate::ir::model::{Graph, Node, NodeOp};
 use crate::record::StoredWeights;
@@ -74,7 +74,9 @@ pub fn write(writer: &mut OnnxWriter, graph: &Graph, weights: &StoredWeights, va
             writer.op("Gather", &[&table, &ids])
         }
         NodeOp::Recur(recurrence) => recur(writer, x, recurrence, [&parameters(graph, weights, before), &own]),
-        NodeOp::Attend(attention, _) => attend(writer, x, inputs.get(1).copied(), attention),
+        NodeOp::Attend(attention, _) => {
+            attend(writer, x, graph.length_and_mask(node).map(|input| input.map(|own| &*values[own])), attention)
+        }
         NodeOp::AttendToCache(_) => unreachable!("only sampling has a cache"),
         NodeOp::Shift => shift(writer, x, shape, &own[0]),
         NodeOp::Prepend => {
@@ -196,7 +198,7 @@ fn pool(writer: &mut OnnxWriter, x: &str, kind: PoolKind, window: &Window) -> St
     writer.op_with(kind, &[&x], attributes.map(|(name, values)| Attribute::ints(name, values)))
 }
 
-fn attend(writer: &mut OnnxWriter, x: &str, lengths: Option<&str>, attention: Attention) -> String {
+fn attend(writer: &mut OnnxWriter, x: &str, [lengths, mask]: [Option<&str>; 2], attention: Attention) -> String {
     let Attention { tokens, width, heads, causal } = attention;
     let [query, key, value] = [(0, [0, 2, 1, 3]), (1, [0, 2, 3, 1]), (2, [0, 2, 1, 3])].map(|(part, order)| {
         let own = writer.slice(x, 2, part * width, width);
@@ -216,7 +218,19 @@ fn attend(writer: &mut OnnxWriter, x: &str, lengths: Option<&str>, attention: At
         let is_real = writer.op("Less", &[&keys, &lengths]);
         scores = writer.op("Where", &[&is_real, &scores, &hidden]);
     }
-    let probabilities = writer.op("Softmax", &[&scores]);
+    let mut is_seen = None;
+    if let Some(mask) = mask {
+        let (mask, lowest) = (writer.reshape(mask, &[1, tokens, tokens]), writer.floats(&[], &[f32::MIN]));
+        let mask = primitives::cast(writer, &mask, BOOL);
+        scores = writer.op("Where", &[&mask, &scores, &lowest]);
+        is_seen = Some(writer.op("Greater", &[&scores, &lowest]));
+    }
+    let mut probabilities = writer.op("Softmax", &[&scores]);
+    // A query that sees no key gives zeros.
+    if let Some(is_seen) = is_seen {
+        let zero = writer.floats(&[], &[0.0]);
+        probabilities = writer.op("Where", &[&is_seen, &probabilities, &zero]);
+    }
     let mixed = writer.op("MatMul", &[&probabilities, &value]);
     let mixed = writer.transpose(&mixed, &[0, 2, 1, 3]);
     writer.reshape(&mixed, &[tokens, width])

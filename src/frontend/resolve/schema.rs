@@ -143,7 +143,8 @@ pub const DATASET: &[Field] = fields! {
     /// Whether an unreadable sample makes the run `fail`, or is one to `skip`.
     on_error => Some("fail"),
     /// Where the images of `images` and `tar` are cached once they are decoded and transformed: in `memory`, on `disk`,
-    /// or `none`. `auto` is `memory` for a small dataset.
+    /// or `none`. `auto` is `memory` for a small dataset. Tables, arrays and texts are kept in `memory`, or on `disk`
+    /// if they might take more than half of it.
     cache => Some("auto"),
 };
 

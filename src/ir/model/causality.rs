@@ -317,6 +317,15 @@ impl Graph {
             | NodeOp::Multiply => {
                 DependenceTable::map(inputs, |index| inputs.iter().fold(Before(0), |all, own| all.and(own.at(index))))
             }
+            NodeOp::Attend(Attention { causal, .. }, _) if self.length_and_mask(node)[1].is_some() => {
+                let (rows, mask) = (x.mixed(channels)?, inputs[inputs.len() - 1]);
+                DependenceTable::new(vec![tokens, 1], |index| {
+                    let keys =
+                        (0..if causal { index[0] + 1 } else { tokens }).map(|key| (key, mask.at(&[index[0], key])));
+                    let seen = keys.filter(|&(_, is_seen)| is_seen != Constant(0.0));
+                    seen.fold(rows.at(index), |all, (key, is_seen)| all.and(is_seen).and(rows.at(&[key, 0])))
+                })
+            }
             NodeOp::Recur(_) | NodeOp::Attend(Attention { causal: true, .. }, _) => {
                 let (rows, mut so_far) = (x.mixed(channels)?, Before(0));
                 DependenceTable::new(vec![tokens, 1], |index| {
@@ -362,6 +371,9 @@ impl Graph {
                 (Vec::from_iter(node.inputs.iter().map(|&input| &tables[input])), node.tensor.dims.len());
             let all = || inputs.iter().fold(Before(0), |all, input| all.and(input.reach()));
             let known = (needed[0][index] || needed[1][index]).then(|| self.known_of(node, &inputs)).flatten();
+            // The length of a text decides only what its padding holds.
+            let known =
+                if self.input_length() == Some(index) { Some(DependenceTable::filled(rank, Before(0))) } else { known };
             // A branch of `training` may have fewer axes than the result.
             let mut table = known.unwrap_or_else(|| DependenceTable::filled(rank, all()));
             table.dims = [vec![1; rank.saturating_sub(table.dims.len())], table.dims].concat();

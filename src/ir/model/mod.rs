@@ -162,7 +162,7 @@ impl Node {
             NodeOp::Embed | NodeOp::Dense | NodeOp::TransposedDense | NodeOp::LayerNorm { .. } => true,
             NodeOp::Activate(_) | NodeOp::Add | NodeOp::Multiply | NodeOp::Scale(_) | NodeOp::Concat => true,
             NodeOp::Dropout(dropout) => !dropout.whole_samples,
-            NodeOp::Attend(..) => self.inputs.len() > 1,
+            NodeOp::Attend(..) => true,
             _ => false,
         };
         let length = self.tensor.lengths.first().copied().flatten();
@@ -197,7 +197,7 @@ pub enum NodeOp {
     TransposedConv(Convolution),
     Embed,
     Recur(Recurrence),
-    /// A second input says how many of the tokens are not padding.
+    /// Further inputs are the number of tokens that are not padding, and a `[T, T]` mask of the keys that a query sees.
     Attend(Attention, Option<Dropout>),
     /// Causal attention for one token, whose position is the second input, over the tokens that have come before it.
     AttendToCache(Attention),
@@ -374,8 +374,17 @@ impl Graph {
         let node = &self.nodes[index];
         matches!(node.op, NodeOp::Dense | NodeOp::TransposedDense)
             && matches!(node.shape, Shape::Sequence { width: LEAST_CLASSES.., .. })
-            && node.padded_rows().is_none()
             && self.readers()[index] == 1
+    }
+
+    /// The length and the mask among the inputs of an attention `node`.
+    pub fn length_and_mask(&self, node: &Node) -> [Option<usize>; 2] {
+        [0, 2].map(|rank| node.inputs[1..].iter().copied().find(|&input| self.nodes[input].tensor.dims.len() == rank))
+    }
+
+    /// The node that says how many of the input's tokens are real, if it may end in padding.
+    fn input_length(&self) -> Option<usize> {
+        self.nodes[self.layers[0].nodes.end - 1].tensor.lengths.first().copied().flatten().map(|wire| wire.0)
     }
 
     /// Whether it multiplies the tokens of padded texts with weights, so that leaving out the padding pays.

@@ -24,7 +24,15 @@ impl Graph {
             return None;
         };
         for (node, is_needed) in self.nodes.iter().zip(self.needed_for([output], training)).skip(1) {
+            // No token that has come so far is padding, so there is no need to find that.
+            if axes.len() + 1 < self.layers[0].nodes.end {
+                axes.push(if self.input_length() == Some(axes.len()) { TokenAxis::None } else { TokenAxis::Unused });
+                continue;
+            }
             let inputs = match node.op {
+                NodeOp::Attend(..) if node.inputs.get(1).copied() == self.input_length() && node.inputs.len() <= 2 => {
+                    &node.inputs[..1]
+                }
                 NodeOp::Primitive(Primitive::IfTraining) => &node.inputs[usize::from(!training)..][..1],
                 _ => &node.inputs,
             };
@@ -34,7 +42,7 @@ impl Graph {
             }));
             axes.push(match &node.op {
                 _ if !is_needed => TokenAxis::Unused,
-                _ if node.tensor.spans_the_batch() || node.tensor.lengths.iter().any(Option::is_some) => return None,
+                _ if node.tensor.spans_the_batch() => return None,
                 // The draws of dropout tell nothing of the text.
                 NodeOp::Primitive(_) if moving.is_empty() && (training || node.tensor.varies != Varies::BySample) => {
                     TokenAxis::None
@@ -73,6 +81,10 @@ impl Graph {
         for (index, node) in
             self.nodes.iter().enumerate().skip(1).filter(|&(index, _)| axes[index] != TokenAxis::Unused)
         {
+            if self.input_length() == Some(index) {
+                wires[index] = builder.int(tokens as i64);
+                continue;
+            }
             let mut inputs = Vec::from_iter(node.inputs.iter().map(|&input| wires[input]));
             let (mut op, mut tensor, mut shape) = (node.op.clone(), node.tensor.clone(), node.shape);
             if let TokenAxis::At(axis) = axes[index] {
@@ -85,12 +97,13 @@ impl Graph {
                     }
                 }
                 tensor.dims[axis] = 1;
+                tensor.lengths.fill(None);
                 shape = tensor.shape();
             }
             match op {
                 NodeOp::Attend(attention, _) => {
                     op = NodeOp::AttendToCache(attention);
-                    inputs.push(position);
+                    inputs = vec![inputs[0], position];
                 }
                 NodeOp::Shift if self.parameters[node.parameters[0]].dims.len() > 1 => {
                     let table = builder.weight(node.parameters[0], true);

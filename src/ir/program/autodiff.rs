@@ -207,13 +207,13 @@ impl<'g> ProgramBuilder<'g> {
             NodeOp::First => (Op::PadWithZeros, vec![dy]),
             NodeOp::Prepend => (Op::Columns { positions: 1, first: channels }, vec![dy]),
             NodeOp::Attend(attention, ref dropout) => {
-                let lengths = Vec::from_iter(node.inputs[1..].iter().map(|&own| self.output(own)));
+                let further = Vec::from_iter(node.inputs[1..].iter().map(|&own| self.output(own)));
+                let call = self.attention_call(node, attention);
                 match extras.split_first() {
-                    Some((&probabilities, mask)) => (
-                        Op::AttendGradient { attention, is_padded: !lengths.is_empty() },
-                        [&[x, probabilities, dy], &lengths[..], mask].concat(),
-                    ),
-                    None => (Op::AttendInBlocksGradient(attention, dropout.clone()), [&[x, dy], &lengths[..]].concat()),
+                    Some((&kept, dropped)) => {
+                        (Op::AttendGradient(call), [&[x, kept, dy], &further[..], dropped].concat())
+                    }
+                    None => (Op::AttendInBlocksGradient(call, dropout.clone()), [&[x, dy], &further[..]].concat()),
                 }
             }
             NodeOp::Dropout(_) => (Op::Multiply, vec![dy, extras[0]]),

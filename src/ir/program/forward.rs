@@ -1,9 +1,9 @@
 //! Lowers each operation of the graph to the instructions of its forward pass.
 
 use super::builder::{ProgramBuilder, SavedValues};
-use super::{Dense, Exchange, Fusion, Op, StateRole, ValueId, ValueSize};
+use super::{AttentionCall, Dense, Exchange, Fusion, Op, StateRole, ValueId, ValueSize};
 use crate::ir::model::{Fed, Graph, Node, NodeOp, Primitive};
-use crate::spec::{Activation, PoolKind};
+use crate::spec::{Activation, Attention, PoolKind};
 
 /// For each node, whether it applies the ReLU that is its only reader. That ReLU then has nothing left to do.
 fn fused_relus(graph: &Graph, results: &[usize]) -> Vec<bool> {
@@ -60,6 +60,11 @@ impl ProgramBuilder<'_> {
             NodeOp::Primitive(Primitive::IfTraining) => &node.inputs[usize::from(!self.training)..][..1],
             _ => &node.inputs,
         }
+    }
+
+    pub fn attention_call(&self, node: &Node, attention: Attention) -> AttentionCall {
+        let [has_lengths, has_mask] = self.graph.length_and_mask(node).map(|input| input.is_some());
+        AttentionCall { attention, has_lengths, has_mask }
     }
 
     /// Emits what writes `y`, and returns what else the gradient needs.
@@ -129,7 +134,7 @@ impl ProgramBuilder<'_> {
                 Op::LayerNorm { eps, centered }
             }
             NodeOp::Attend(attention, dropout) if self.fusion == Fusion::EpiloguesAndUpdates => {
-                Op::AttendInBlocks(*attention, dropout.clone().filter(|_| self.training))
+                Op::AttendInBlocks(self.attention_call(node, *attention), dropout.clone().filter(|_| self.training))
             }
             &NodeOp::AttendToCache(attention) => {
                 let dims = Some(vec![attention.tokens, 2 * attention.width]);
@@ -143,7 +148,7 @@ impl ProgramBuilder<'_> {
                     self.emit(Op::Mask(dropout.clone()), &reads[..1], &[mask]);
                     reads.push(mask);
                 }
-                Op::Attend { attention: *attention, is_padded: node.inputs.len() > 1 }
+                Op::Attend(self.attention_call(node, *attention))
             }
             NodeOp::Dropout(dropout) => {
                 let mask = extra(self, ValueSize::PerSample(to.elements()));

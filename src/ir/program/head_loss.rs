@@ -23,7 +23,7 @@ impl ProgramBuilder<'_> {
         let (node, Loss::CrossEntropy { smoothing, .. }) = (&self.graph.nodes[index], &objective.loss) else {
             unreachable!("only cross-entropy reads labels")
         };
-        self.layer = Some(node.layer);
+        self.enter(node);
         let (x, parameters, rows) = (self.realized(node.inputs[0]), Self::parameters(node), node.shape.positions());
         let dense = Dense::between(self.graph.nodes[node.inputs[0]].shape, node.shape);
         let [labels, scores] = [rows, 2 * rows].map(|len| self.value(ValueSize::PerSample(len)));
@@ -43,9 +43,17 @@ impl ProgramBuilder<'_> {
             }
         }
         let (is_tied, has_bias) = (matches!(node.op, NodeOp::TransposedDense), parameters.len() > 1);
-        let head = HeadLoss { dense, is_tied, has_bias, smoothing: *smoothing as f32, factor: objective.weight as f32 };
+        let head = HeadLoss {
+            dense,
+            tokens: rows,
+            is_tied,
+            has_bias,
+            smoothing: *smoothing as f32,
+            factor: objective.weight as f32,
+        };
         self.emit(Op::HeadLoss(head), &reads, &writes);
         self.count_flops(index, writes.len().min(4) as u64 - 1);
+        self.rows = None;
         let values = HeadValues { targets: Some([labels; 2]), scores, output: None, metrics: Vec::new() };
         (values, labels, dx.map(|dx| (node.inputs[0], Seed::Value(dx))))
     }

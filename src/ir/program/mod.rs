@@ -28,7 +28,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use epilogue_fusion::Fusion;
-pub use op::{Criterion, Dense, Draws, Epilogue, EpilogueEnd, Exchange, HeadLoss, Op};
+pub use op::{AttentionCall, Criterion, Dense, Draws, Epilogue, EpilogueEnd, Exchange, HeadLoss, Op};
 pub use parallelism::{Parallelism, Updates, all_reduce_stages};
 pub use recompute::RECOMPUTE_LEVELS;
 pub use value::ValueId;
@@ -246,9 +246,7 @@ impl Program {
     /// The most scratch memory that one kernel needs, counting only the kernels that can need much.
     pub fn workspace_bytes(&self, kind: DeviceKind, precision: Precision) -> u64 {
         let of_one = |instruction: &Instruction| match (kind.is_gpu(), instruction.op.without_epilogue().0) {
-            (true, Op::Attend { attention, .. } | Op::AttendGradient { attention, .. }) => {
-                attention.scores().saturating_mul(self.batch)
-            }
+            (true, Op::Attend(call) | Op::AttendGradient(call)) => call.attention.scores().saturating_mul(self.batch),
             (false, Op::Conv { conv, .. } | Op::ConvInputGradient(conv) | Op::ConvWeightGradient(conv)) => {
                 // It makes a packed copy of the weight, and in bf16 a rounded copy of each operand.
                 let points = conv.winograd_points().filter(|_| conv.pays_for_winograd(self.batch));

@@ -19,10 +19,29 @@ impl Dense {
     }
 }
 
+/// Attention, and which of its optional operands it has.
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionCall {
+    pub attention: Attention,
+    pub has_lengths: bool,
+    /// The mask is `[T, T]`, for each sample or for all. It is 0 where a query does not see a key.
+    pub has_mask: bool,
+}
+
+impl AttentionCall {
+    /// Finds the lengths, the mask and dropout's mask among the optional operands.
+    pub fn optional<T>(self, operands: &[T]) -> [Option<&T>; 3] {
+        let mut operands = operands.iter();
+        [self.has_lengths, self.has_mask, true].map(|is_there| if is_there { operands.next() } else { None })
+    }
+}
+
 /// A last dense layer with its cross-entropy. `factor` is that of the loss among those of all heads.
 #[derive(Clone, Copy, Debug)]
 pub struct HeadLoss {
     pub dense: Dense,
+    /// The rows of a sample. The mean is over all of them, even if their padding is left out.
+    pub tokens: usize,
     /// Whether the weight is an embedding's table, and so `[outputs, inputs]`.
     pub is_tied: bool,
     pub has_bias: bool,
@@ -162,14 +181,14 @@ pub enum Op {
     /// `x, dy, weight, stats → dx, each sample's d_weight, each sample's d_bias`
     GroupNormGradient { groups: usize },
 
-    /// `qkv, [lengths], [mask] → y, probabilities`
-    Attend { attention: Attention, is_padded: bool },
-    /// `qkv, probabilities, dy, [lengths], [mask] → d_qkv`
-    AttendGradient { attention: Attention, is_padded: bool },
-    /// `qkv, [lengths] → y`: it keeps no probabilities, and draws its dropout itself. Like the next four, it is for a CPU.
-    AttendInBlocks(Attention, Option<Dropout>),
-    /// `qkv, dy, [lengths] → d_qkv`
-    AttendInBlocksGradient(Attention, Option<Dropout>),
+    /// `qkv, [lengths], [mask], [dropout's mask] → y, probabilities`
+    Attend(AttentionCall),
+    /// `qkv, probabilities, dy, [lengths], [mask], [dropout's mask] → d_qkv`
+    AttendGradient(AttentionCall),
+    /// `qkv, [lengths], [mask] → y`: it keeps no probabilities, and draws its dropout. Like the next four, it is for a CPU.
+    AttendInBlocks(AttentionCall, Option<Dropout>),
+    /// `qkv, dy, [lengths], [mask] → d_qkv`
+    AttendInBlocksGradient(AttentionCall, Option<Dropout>),
     /// `qkv, positions → y, cache`: each sample is the next token of one text.
     AttendToCache(Attention),
     /// `x, lengths → y`: puts the rows of all real tokens one after the other.

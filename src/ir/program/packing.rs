@@ -28,6 +28,7 @@ pub fn takes_any_rows(op: &Op) -> bool {
             | Op::Multiply
             | Op::Scale(_)
             | Op::SumRows
+            | Op::HeadLoss(_)
             | Op::Concat { .. }
             | Op::Columns { .. }
     )
@@ -96,10 +97,9 @@ pub fn convert_operands(program: &mut Program) {
             (program.outputs[at], Instruction { pass: crate::record::Pass::Backward, ..last.clone() });
         let unpacked = forms.get(program, output, None, &reader);
         program.outputs[at] = unpacked;
-        program
-            .heads
-            .iter_mut()
-            .filter(|head| head.output == Some(output))
-            .for_each(|head| head.output = Some(unpacked));
+        for head in &mut program.heads {
+            let values = head.output.iter_mut().chain([&mut head.scores]);
+            values.filter(|value| **value == output).for_each(|value| *value = unpacked);
+        }
     }
 }

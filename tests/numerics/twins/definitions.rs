@@ -111,7 +111,7 @@ pub fn result(op: &Op, step: &Step, reads: &[Vec<Scalar>], len: usize) -> Vec<Sc
             each(&|at| reads[1][x[at / (len / x.len())].value as usize * (len / x.len()) + at % (len / x.len())])
         }
         Op::Recur(ref recurrence) => recur(recurrence, x, &reads[1], &reads[2]),
-        Op::Attend { ref attention, is_padded: false } => attend(attention, x, reads.get(1)),
+        Op::Attend(ref call) => attend(&call.attention, x, reads.get(1)),
         Op::MaxPool { ref window, channels } => each(&|at| {
             under(window, channels, x, at)
                 .0

@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use super::block::Block;
-pub use super::head_dropout::DropoutFactors;
-use super::head_dropout::HeadDropout;
+pub use super::head_masks::DropoutFactors;
+use super::head_masks::{HeadDropout, KeyMask, masked_softmax};
 use super::tiled::attention::{self as tiled, HeadRows};
 use super::{Cpu, Disjoint, LINE, Matrix, Scratch, math};
 use crate::spec::Attention;
@@ -21,6 +21,8 @@ pub struct AttendedSample<'a> {
     /// The rows of its real tokens, and the end of the padding that follows them.
     pub rows: Range<usize>,
     pub end: usize,
+    /// It is `[T, T]`, and 0 where a query does not see a key.
+    pub mask: Option<&'a [f32]>,
     pub dropout: Option<DropoutFactors<'a>>,
 }
 
@@ -30,6 +32,7 @@ struct AttentionHead<'a> {
     attention: Attention,
     sample: &'a AttendedSample<'a>,
     index: usize,
+    mask: Option<KeyMask<'a>>,
     dropout: Option<HeadDropout<'a>>,
 }
 
@@ -37,7 +40,8 @@ impl<'a> AttentionHead<'a> {
     fn of_task(attention: &Attention, samples: &'a [AttendedSample<'a>], task: usize) -> Self {
         let (sample, index, tokens) = (&samples[task / attention.heads], task % attention.heads, attention.tokens);
         let dropout = sample.dropout.map(|factors| HeadDropout { factors, first: index * tokens * tokens, tokens });
-        Self { attention: Attention { tokens: sample.rows.len(), ..*attention }, sample, index, dropout }
+        let mask = sample.mask.map(|values| KeyMask { values, tokens });
+        Self { attention: Attention { tokens: sample.rows.len(), ..*attention }, sample, index, mask, dropout }
     }
 
     /// Returns its offset and row stride in a tensor that has `parts` times the width for each token.
@@ -113,13 +117,19 @@ impl ScoreBand {
     }
 
     #[inline(always)]
-    fn probabilities(&self, cpu: &Cpu, attention: &Attention, [queries, keys]: [Matrix; 2], to: &mut [f32]) {
+    fn probabilities(
+        &self,
+        cpu: &Cpu,
+        (attention, mask): (&Attention, Option<KeyMask>),
+        [queries, keys]: [Matrix; 2],
+        to: &mut [f32],
+    ) {
         self.dot_products(cpu, queries, keys, to);
         for (query, row) in self.rows(to) {
             let (seen, future) = row.split_at_mut(if attention.causal { query + 1 } else { self.seen });
             cpu.simd.vectorize_with(
                 #[inline(always)]
-                |fused| math::softmax(fused, seen, attention.scale()),
+                |fused| masked_softmax(fused, mask, query, seen, attention.scale()),
             );
             future.fill(0.0);
         }
@@ -175,13 +185,18 @@ pub fn forward(cpu: &Cpu, attention: &Attention, samples: &[AttendedSample], qkv
                 let y = unsafe { head.result(y, [0, 1], own.tokens) };
                 if tiled::applies(cpu.simd, own) {
                     // SAFETY: as above.
-                    unsafe { tiled::forward(cpu.simd, own, operands, head.dropout, y) };
+                    unsafe { tiled::forward(cpu.simd, own, operands, (head.mask, head.dropout), y) };
                     continue;
                 }
                 let ([queries, keys, values], mut numbers) =
                     (operands, Scratch::new(band_height(own) * pitch(own.tokens)));
                 for band in bands(own) {
-                    band.probabilities(cpu, own, [queries.rows_in(band.queries.clone()), keys], &mut numbers);
+                    band.probabilities(
+                        cpu,
+                        (own, head.mask),
+                        [queries.rows_in(band.queries.clone()), keys],
+                        &mut numbers,
+                    );
                     band.drop_out(head.dropout, &mut numbers);
                     // SAFETY: as above.
                     unsafe { band.mix(cpu, &numbers, values, y, band.queries.start) };
@@ -216,14 +231,16 @@ pub fn gradient(
                 let results = [0, 1, 2].map(|part| unsafe { head.result(d_qkv, [part, 3], written(part)) });
                 if is_tiled {
                     // SAFETY: as above.
-                    unsafe { tiled::gradient(cpu.simd, own, [queries, keys, values, dy], head.dropout, results) };
+                    unsafe {
+                        tiled::gradient(cpu.simd, own, [queries, keys, values, dy], (head.mask, head.dropout), results)
+                    };
                     continue;
                 }
                 let [mut probabilities, mut d_scores] =
                     [(); 2].map(|()| Scratch::new(band_height(own) * pitch(own.tokens)));
                 for band in bands(own) {
                     let [queries, dy] = [queries, dy].map(|all| all.rows_in(band.queries.clone()));
-                    band.probabilities(cpu, own, [queries, keys], &mut probabilities);
+                    band.probabilities(cpu, (own, head.mask), [queries, keys], &mut probabilities);
                     band.dot_products(cpu, dy, values, &mut d_scores);
                     band.drop_out(head.dropout, &mut d_scores);
                     for ((_, gradient), (_, row)) in band.rows(&mut d_scores).zip(band.rows(&mut probabilities)) {
@@ -262,7 +279,7 @@ pub fn continued(cpu: &Cpu, attention: &Attention, first: usize, qkv: &[f32], ca
                 let queries = Matrix::strided(&qkv[start..], count, head_width, 3 * width);
                 let [keys, values] = [start, width + start]
                     .map(|start| Matrix::strided(&cache[start..], band.seen, head_width, 2 * width));
-                band.probabilities(cpu, attention, [queries, keys], &mut numbers);
+                band.probabilities(cpu, (attention, None), [queries, keys], &mut numbers);
                 // SAFETY: each task has heads of its own.
                 unsafe { band.mix(cpu, &numbers, values, HeadRows { values: y.skip(start), stride: width }, 0) };
             }

@@ -19,7 +19,7 @@ pub struct HeadOperands<'a> {
 /// `gradients` are as many of those of `x`, the weight and the bias as are wanted. `chunk` has room for some rows' logits.
 pub fn run(
     cpu: &Cpu,
-    head: &HeadLoss,
+    (head, samples): (&HeadLoss, usize),
     HeadOperands { x, labels, weight, bias, row_weights }: HeadOperands,
     [scores, chunk]: [&mut [f32]; 2],
     gradients: &mut [&mut [f32]],
@@ -38,7 +38,8 @@ pub fn run(
             #[inline(always)]
             |own, [scores, logits]| {
                 for ((row, scores), logits) in own.zip(scores.as_chunks_mut().0).zip(logits.chunks_exact_mut(classes)) {
-                    let share = head.factor * row_weights.map_or(1.0, |weights| weights[first + row]) / total as f32;
+                    let share = head.factor * row_weights.map_or(1.0, |weights| weights[first + row])
+                        / (samples * head.tokens) as f32;
                     *scores =
                         loss::cross_entropy_in_place(cpu, head.smoothing, share, labels[first + row] as usize, logits);
                 }

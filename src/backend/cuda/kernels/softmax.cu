@@ -27,15 +27,19 @@ template <int LANES, int WIDTH> void softmax_gradient(In y, In dy, Out dx, int r
     team.each(WIDTH, [&](int column) { dx[first + column] = y[first + column] * (dy[first + column] - common); });
 }
 
-// Turns attention scores into probabilities, in place. With `lengths`, a sample's keys end in padding.
-template <int LANES, int TOKENS, int HEADS, bool CAUSAL> void attend(In lengths, Out scores, float scale, int rows) {
+// Turns attention scores into probabilities, in place. With `lengths`, a sample's keys end in padding. `mask` has so many
+// `masks`, one or one for each sample, which are 0 where a query does not see a key. A query that sees none gets zeros.
+template <int LANES, int TOKENS, int HEADS, bool CAUSAL> void attend(In lengths, In mask, Out scores, float scale, int masks, int rows) {
     const RowTeam<LANES> team;
     if (team.row >= rows) return;
+    const int sample = team.row / (HEADS * TOKENS), query = team.row % TOKENS;
     scores += team.row * TOKENS;
-    const int real = lengths ? int(lengths[team.row / (HEADS * TOKENS)]) : TOKENS;
-    const int seen = CAUSAL && team.row % TOKENS < real ? team.row % TOKENS + 1 : real;
-    const Normaliser row(team, seen, [&](int column) { return scores[column] * scale; });
-    team.each(TOKENS, [&](int column) { scores[column] = column < seen ? row.probability(scores[column] * scale) : 0; });
+    const int real = lengths ? int(lengths[sample]) : TOKENS;
+    const int seen = CAUSAL && query < real ? query + 1 : real;
+    const int first = (sample % masks * TOKENS + query) * TOKENS;
+    auto sees = [&](int column) { return column < seen && (!mask || mask[first + column] != 0); };
+    const Normaliser row(team, seen, [&](int column) { return sees(column) ? scores[column] * scale : -3e38f; });
+    team.each(TOKENS, [&](int column) { scores[column] = sees(column) ? row.probability(scores[column] * scale) : 0; });
 }
 
 // Turns the gradient of the masked probabilities into that of the scores, in place.

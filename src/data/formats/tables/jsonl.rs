@@ -14,31 +14,30 @@ use crate::spec::TableOptions;
 const MOST_CELLS_A_BYTE: usize = 16;
 
 pub fn read(file: &NamedFile, text: &str, options: &TableOptions) -> Result<(Table, Vec<String>)> {
-    let (records, errors) = json::records(file, text)?;
-    if let [(_, Value::Object(only))] = &records[..]
-        && only.values().all(|value| value.is_object() || value.is_array())
-        && options.text.is_none()
-    {
-        let help = "pandas writes one for each row with `to_json(file, orient=\"records\", lines=True)`";
-        return Err(malformed(file, "is one object, and not one for each row").help(help));
-    }
-    let (mut columns, mut lines) = (IndexMap::<String, Column>::new(), Vec::new());
-    for (line, record) in &records {
+    let (mut columns, mut lines, mut has_only_parts) = (IndexMap::<String, Column>::new(), Vec::new(), false);
+    let errors = json::for_each_record(file, text, |line, record| {
+        let record = record.as_object().expect("a record is an object");
+        has_only_parts = record.values().all(|value| value.is_object() || value.is_array());
         let mut cells = IndexMap::new();
-        flatten("", record.as_object().expect("a record is an object"), &mut cells);
+        flatten("", record, &mut cells);
         for (name, value) in cells {
             let is_the_text = options.text.as_ref().is_some_and(|text| fold(text) == fold(&name));
             let column = columns.entry(name).or_insert_with_key(|name| Column::new(name, Default::default()));
             (column.cells.len()..lines.len()).for_each(|_| column.cells.push(""));
             push(column, value, is_the_text);
         }
-        lines.push(*line);
-        if columns.len().saturating_mul(records.len()) > MOST_CELLS_A_BYTE * text.len().max(1 << 16) {
+        lines.push(line);
+        if columns.len().saturating_mul(lines.len()) > MOST_CELLS_A_BYTE * text.len().max(1 << 16) {
             return Err(malformed(
                 file,
                 format!("is no table: by line {line}, its records have {} keys", columns.len()),
             ));
         }
+        Ok(())
+    })?;
+    if lines.len() == 1 && has_only_parts && options.text.is_none() {
+        let help = "pandas writes one for each row with `to_json(file, orient=\"records\", lines=True)`";
+        return Err(malformed(file, "is one object, and not one for each row").help(help));
     }
     if columns.is_empty() {
         return Err(malformed(file, "has only empty objects"));

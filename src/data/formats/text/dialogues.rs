@@ -13,6 +13,9 @@ use crate::data::formats::{Array, Contents, LabelForm, LabelGrids, RawLabels, Re
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, plural};
 use crate::spec::{DataFile, Located, PerHead, Shape, Task};
 
+/// The id that fills up a dialogue.
+pub const DIALOGUE_PADDING: u32 = 0;
+
 const PROMPTS: [&str; 5] = ["prompt", "instruction", "question", "input", "context"];
 const ANSWERS: [&str; 4] = ["answer", "completion", "response", "output"];
 
@@ -91,8 +94,14 @@ pub fn read(
         match tokens {
             Err(reason) => errors.push(format!("line {line} of {} {reason}", file.display())),
             Ok(tokens) => {
-                values.extend(tokens.iter().map(|&(id, _)| id as f32).chain(std::iter::repeat(0.0)).take(context));
-                let next = tokens[1..].iter().map(|&(id, is_answer)| is_answer.then_some(id));
+                let ids = tokens.iter().map(|&(id, _)| id).chain(std::iter::repeat(DIALOGUE_PADDING)).take(context);
+                values.extend(ids.map(|id| id as f32));
+                // Where a cut leaves that id at the end, it is taken for padding, and so predicts nothing.
+                let real = tokens[..tokens.len().min(context)].iter().rposition(|&(id, _)| id != DIALOGUE_PADDING);
+                let next = tokens[1..]
+                    .iter()
+                    .take(real.map_or(1, |last| last + 1))
+                    .map(|&(id, is_answer)| is_answer.then_some(id));
                 grids.push_sequence(&Vec::from_iter(next.chain(std::iter::repeat(None)).take(context)));
                 longer.extend(Some(tokens.len() - 1).filter(|&len| len > context));
                 lines.push(line);

@@ -71,9 +71,10 @@ impl DatasetValue {
             Some(none) => Located::new(Normalize::None, &none.term.span),
             None => Located::new(if has_ids { Normalize::None } else { Normalize::Standardize }, here),
         };
-        if let Some(cache) = cache.as_ref().filter(|cache| cache.value != Cache::Auto && !train.is_streamed()) {
-            let message =
-                format!("`cache` is for `images` and `tar`; the samples of `{}` are always in memory", train.name());
+        if let Some(cache) =
+            cache.as_ref().filter(|cache| cache.value != Cache::Auto && !train.is_streamed() && !train.is_read_whole())
+        {
+            let message = format!("`cache` cannot move the samples of `{}`", train.name());
             return Err(Diagnostic::error(Code::Field, message).at(&cache.span).into());
         }
         if let Some(range) = pixel_range.as_ref().filter(|_| !train.is_streamed()) {

@@ -1,6 +1,6 @@
 //! Scaled dot-product attention on `[heads, T, d]`: the tuned kernel where that can do it, and otherwise primitives.
 
-use crate::ir::model::{Draw, Dropout, GraphBuilder, NodeOp, StepVariable, Varies, Wire};
+use crate::ir::model::{Draw, Dropout, GraphBuilder, NodeOp, StepVariable, TensorType, Varies, Wire};
 use crate::ir::scalar::{Binary, Reduction};
 use crate::spec::{Attention, Shape};
 
@@ -42,7 +42,13 @@ impl GraphBuilder {
         let all = [queries, keys, values].map(|x| self.as_float(x));
         let length = self.shorter(self.tensor(keys).lengths[1], self.tensor(values).lengths[1]);
         let own_length = self.tensor(queries).lengths[1];
-        let is_plain = options.mask.is_none() && options.bias.is_none() && (length.is_none() || length == own_length);
+        // The tuned operation takes one mask for all heads. Among padded texts, it must be one for all samples too.
+        let is_common = |mask: Wire| {
+            let TensorType { dims, varies, .. } = self.tensor(mask);
+            (dims.len() < 3 || dims[0] == 1) && (*varies != Varies::BySample || own_length.is_none())
+        };
+        let is_plain =
+            options.mask.is_none_or(is_common) && options.bias.is_none() && (length.is_none() || length == own_length);
         let is_batched = all.iter().any(|&x| self.tensor(x).varies == Varies::BySample);
         if !is_plain || !is_batched || all.iter().any(|&x| self.dims(x) != [heads, tokens, width]) {
             return self.attend_by_primitives(all, length, options);
@@ -52,6 +58,14 @@ impl GraphBuilder {
         if let Some(scale) = options.scale {
             parts[0] = self.with_float(Binary::Multiply, parts[0], scale * (width as f64).sqrt());
         }
+        let mask = options.mask.map(|mask| {
+            let dims = self.dims(mask);
+            let flat = self.reshape(
+                mask,
+                [vec![1; 2usize.saturating_sub(dims.len())], dims[dims.len().saturating_sub(2)..].to_vec()].concat(),
+            );
+            self.expand(flat, vec![tokens, tokens])
+        });
         let joined = if length.is_some() {
             // The tuned operation can leave out the padding.
             let parts = parts.map(|x| self.join_heads(x));
@@ -65,7 +79,11 @@ impl GraphBuilder {
         };
         let attention = Attention { tokens, width: heads * width, heads, causal: options.causal };
         let mixed = self.attend_tuned(joined, attention, options.dropout);
-        self.nodes[mixed.0].tensor.lengths[0] = own_length;
+        self.nodes[mixed.0].inputs.extend(mask.map(|mask| mask.0));
+        let mixed = match own_length.filter(|_| length.is_none()) {
+            Some(length) => self.with_length(mixed, 0, length),
+            None => mixed,
+        };
         self.split_heads(mixed, heads)
     }
 

@@ -6,7 +6,7 @@ use super::block::{TileBlock, TileSource};
 use super::factor::Factor;
 use super::packing::{FactorSide, Tiles, packed_len};
 use super::unit::LANES;
-use crate::backend::cpu::kernels::head_dropout::HeadDropout;
+use crate::backend::cpu::kernels::head_masks::{HeadDropout, KeyMask, masked_softmax};
 use crate::backend::cpu::kernels::micro_kernel::SumStart;
 use crate::backend::cpu::kernels::{Disjoint, Matrix, Scratch, Simd, math};
 use crate::spec::Attention;
@@ -67,10 +67,10 @@ impl QueryBand {
     }
 
     #[inline(always)]
-    fn softmax(&self, attention: &Attention, scores: &mut [f32]) {
+    fn softmax(&self, attention: &Attention, mask: Option<KeyMask>, scores: &mut [f32]) {
         for (query, row) in self.rows(scores) {
             row[if attention.causal { query + 1 } else { self.seen }..].fill(f32::NEG_INFINITY);
-            math::softmax(true, row, attention.scale());
+            masked_softmax(true, mask, query, row, attention.scale());
         }
     }
 
@@ -113,7 +113,7 @@ pub unsafe fn forward(
     simd: Simd,
     attention: &Attention,
     [queries, keys, values]: [Matrix; 3],
-    dropout: Option<HeadDropout>,
+    (mask, dropout): (Option<KeyMask>, Option<HeadDropout>),
     y: HeadRows,
 ) {
     let tokens = attention.tokens;
@@ -123,7 +123,7 @@ pub unsafe fn forward(
     let values = right_tiles(simd, values, &mut value_buffer);
     for band in bands(attention) {
         band.dot_products(simd, queries, &keys, &mut probabilities);
-        band.softmax(attention, &mut probabilities);
+        band.softmax(attention, mask, &mut probabilities);
         if let Some(dropout) = dropout {
             band.drop_out(dropout, &mut probabilities);
         }
@@ -141,7 +141,7 @@ pub unsafe fn gradient(
     simd: Simd,
     attention: &Attention,
     [queries, keys, values, dy]: [Matrix; 4],
-    dropout: Option<HeadDropout>,
+    (mask, dropout): (Option<KeyMask>, Option<HeadDropout>),
     [d_queries, d_keys, d_values]: [HeadRows; 3],
 ) {
     let (tokens, width) = (attention.tokens, attention.head_width());
@@ -156,7 +156,7 @@ pub unsafe fn gradient(
     for band in bands(attention).rev() {
         let start = if band.queries.end == tokens { SumStart::Zero } else { SumStart::Output };
         band.dot_products(simd, queries, &key_columns, &mut probabilities);
-        band.softmax(attention, &mut probabilities);
+        band.softmax(attention, mask, &mut probabilities);
         band.dot_products(simd, dy, &value_columns, &mut d_scores);
         if let Some(dropout) = dropout {
             band.drop_out(dropout, &mut d_scores);

@@ -1,38 +1,63 @@
-//! The global allocator, which reports running out of memory where Rust would abort. It is a module of `main.rs`, so a
-//! program that uses the library keeps its own.
+//! The global allocator, which keeps large datasets on the disk, and reports running out of memory where Rust would abort.
+
+pub mod paging;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// The system's allocator, except that a failed allocation ends the process with a diagnostic.
+/// The allocator of the `exp` binary. A program that makes it its `#[global_allocator]` can read tables that are larger
+/// than memory, and ends with a diagnostic if an allocation fails.
 pub struct Allocator;
 
-// SAFETY: each call goes to `System` as it is, and none unwinds.
+// SAFETY: a block is either the system's or a mapping of its own, which is aligned to a page. No call unwinds.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are those that `System` asks for.
-        granted(unsafe { System.alloc(layout) }, layout.size())
+        paged(layout).unwrap_or_else(|| granted(unsafe { System.alloc(layout) }, layout.size()))
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as above.
-        granted(unsafe { System.alloc_zeroed(layout) }, layout.size())
+        paged(layout).unwrap_or_else(|| granted(unsafe { System.alloc_zeroed(layout) }, layout.size()))
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: as above.
-        granted(unsafe { System.realloc(block, layout, size) }, size)
+        // SAFETY: as above. The new block is another one, and each has room for the smaller size.
+        unsafe {
+            if !paging::applies(size, layout.align()) && !paging::is_mapped(block, layout.size()) {
+                return granted(System.realloc(block, layout, size), size);
+            }
+            let new = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
+            new.copy_from_nonoverlapping(block, size.min(layout.size()));
+            self.dealloc(block, layout);
+            new
+        }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(block, layout) }
+        // SAFETY: the block goes back to where it has come from.
+        unsafe {
+            if paging::is_mapped(block, layout.size()) {
+                paging::unmap(block, layout.size())
+            } else {
+                System.dealloc(block, layout)
+            }
+        }
     }
+}
+
+#[inline]
+fn paged(layout: Layout) -> Option<*mut u8> {
+    const NO_ROOM: &[u8] =
+        b"error[exp::place::memory]: the cache has no room for a dataset that is kept on the disk\n  \
+        help: XDG_CACHE_HOME moves the cache, and `cache = memory` does without it\n";
+    let block = paging::applies(layout.size(), layout.align()).then(|| paging::map(layout.size()))?;
+    if block.is_null() { exit_saying(NO_ROOM) } else { Some(block) }
 }
 
 #[inline]

@@ -1,5 +1,6 @@
-//! Dropout on the probabilities of one head of attention, a row at a time.
+//! The mask and the dropout of one head of attention, which are applied a row at a time.
 
+use super::math;
 use crate::random::Key;
 
 /// The factors of one sample's `[heads, T, T]` probabilities.
@@ -32,4 +33,25 @@ impl HeadDropout<'_> {
             }
         }
     }
+}
+
+/// Which keys each query sees: those that are not 0 in its row, of which each has `tokens`.
+#[derive(Clone, Copy)]
+pub struct KeyMask<'a> {
+    pub values: &'a [f32],
+    pub tokens: usize,
+}
+
+/// Replaces a query's scores by their softmax over the keys that it sees. As in PyTorch, one that sees none gets zeros.
+#[inline(always)]
+pub fn masked_softmax(fused: bool, mask: Option<KeyMask>, query: usize, row: &mut [f32], scale: f32) {
+    if let Some(KeyMask { values, tokens }) = mask {
+        for (score, &is_seen) in row.iter_mut().zip(&values[query * tokens..][..tokens]) {
+            *score = if is_seen == 0.0 { f32::NEG_INFINITY } else { *score };
+        }
+        if row.iter().fold(true, |all, &score| all & (score == f32::NEG_INFINITY)) {
+            return row.fill(0.0);
+        }
+    }
+    math::softmax(fused, row, scale);
 }
