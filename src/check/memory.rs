@@ -11,7 +11,7 @@ pub fn check<'a>(
     estimator: &mut MemoryEstimator<'a>,
 ) -> Option<Diagnostic> {
     let Some((need, limit)) = footprint.excess() else {
-        let cost = Some(100.0 * footprint.recomputed.cost).filter(|_| footprint.recomputed.level > 0)?;
+        let cost = Some(100.0 * footprint.recomputed.cost).filter(|&cost| cost > 0.0)?;
         let message =
             format!("to fit into memory, this trial computes activations twice, which adds {cost:.0}% to its FLOPs");
         return Some(Diagnostic::new(Severity::Note, Code::Memory, message).at(&trial.network.span));
@@ -31,7 +31,7 @@ pub fn check<'a>(
         false => format!("that is for a model of {parameters} and {batch}"),
     };
     let error = Diagnostic::error(Code::Memory, message).label(&trial.network.span, format!("{excess} too much"));
-    let note = if footprint.recomputed.level > 0 { note + ", with activations computed twice" } else { note };
+    let note = if footprint.recomputed.cost > 0.0 { note + ", with activations computed twice" } else { note };
     Some(error.note(note).help(remedy(trial, need.has_the_data, estimator)))
 }
 

@@ -8,7 +8,7 @@ use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::export::files::{self, Occupant};
 use crate::export::transformers::{self, FolderFiles, OTHER_LAYERS};
 use crate::record::Listing;
-use crate::spec::{DeviceKind, Published, Start, legend};
+use crate::spec::{DeviceKind, Published, Start};
 use crate::weights::published::merge_adapters;
 use crate::workspace::catalog::Catalog;
 use crate::workspace::published::ModelFolder;
@@ -21,7 +21,7 @@ pub fn export(workspace: &Workspace, name: &str, to: &Path, merged: bool, force:
     let listing = catalog.listing(name)?;
     let id = &listing.rows[0].result.trial;
     let StoredModel { trial, mut weights, .. } = StoredModel::load(workspace, &catalog, id, Some(DeviceKind::Cpu))?;
-    let (graph, stored) = (&trial.network, legend::published(&weights.legend));
+    let (graph, stored) = (&trial.network, Published::all_in(&weights.legend));
     let refuse = |message: String, help: &str| Err(Diagnostic::error(Code::Write, message).help(help));
     let [part] = &Vec::from_iter(graph.published.iter().filter(|part| !part.parameters.is_empty()))[..] else {
         let message = format!("a folder is for a trial with one `pretrained` model, and the trial {id} is none");

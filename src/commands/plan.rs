@@ -51,7 +51,7 @@ fn estimate(workspace: &Workspace, plan: &Plan, inputs: &mut StudyInputs) -> Pla
     for (node, job) in plan.jobs() {
         let footprint = estimator.footprint(&job.segment.key.trial);
         memory.insert(node, footprint.largest());
-        recomputed.extend((footprint.recomputed.level > 0).then_some((node, footprint.recomputed.cost)));
+        recomputed.extend((footprint.recomputed.cost > 0.0).then_some((node, footprint.recomputed.cost)));
     }
     let mut estimates = PlanEstimates { memory, recomputed, seconds: HashMap::new(), total_seconds: Some(0.0) };
     let started = Instant::now();

@@ -10,16 +10,19 @@ use super::all_reduce::{self, ReplicaGroup, mean, pool_moments};
 use super::nccl::Buckets;
 use super::reducer::Reducer;
 use super::shards;
-#[cfg(feature = "cuda")]
-use crate::backend::Backend;
 use crate::backend::Fetched;
 use crate::backend::cpu::kernels::{Cpu, layout, norm};
 use crate::backend::error::RunResult;
 use crate::backend::step::Step;
+#[cfg(feature = "cuda")]
+use crate::backend::{Backend, Buffer, Operand};
 use crate::ir::program::{Exchange, Instruction, ValueId};
 use crate::record::BusyTime;
 use crate::runtime::executor::{Executor, Frame};
 use crate::transport::{Parcel, ParcelPool, Topic, WorkerLink};
+
+#[cfg(feature = "cuda")]
+const THERE: &str = "only a CUDA GPU is given a communicator";
 
 /// A step, with what one of several workers must know to weigh its part in it.
 pub struct WorkerStep {
@@ -93,7 +96,12 @@ impl<'a> Exchanger<'a> {
         &WorkerStep { step: Step { samples, others: [before, _], .. }, counted, of_batch }: &WorkerStep,
     ) -> RunResult<BusyTime> {
         let asked = Instant::now();
-        if !reads.is_empty() && !matches!(exchange, Exchange::AllReduceStart) {
+        let is_queued = match exchange {
+            #[cfg(feature = "cuda")]
+            Exchange::GatherShards | Exchange::ScatterGradient => self.buckets.is_some(),
+            other => matches!(other, Exchange::AllReduceStart),
+        };
+        if !reads.is_empty() && !is_queued {
             executor.backend.finish()?;
         }
         let started = Instant::now();
@@ -110,6 +118,11 @@ impl<'a> Exchanger<'a> {
             #[cfg(feature = "cuda")]
             Exchange::AllReduceStart | Exchange::AllReduceFinish if self.buckets.is_some() => {
                 self.all_reduce_with_nccl(reads, writes, of_batch, executor, frame)?
+            }
+            #[cfg(feature = "cuda")]
+            Exchange::GatherShards | Exchange::ScatterGradient if self.buckets.is_some() => {
+                let operands = [reads[0], writes[0]].map(|value| executor.share(frame, value, 0));
+                self.shard_with_nccl(exchange, operands, counted, &executor.backend)?
             }
             Exchange::AllReduceStart if executor.backend.steps_ahead() > 0 => {
                 self.start_fetched_all_reduce()?;
@@ -281,7 +294,6 @@ impl<'a> Exchanger<'a> {
         executor: &mut Executor,
         frame: &mut Frame,
     ) -> RunResult<()> {
-        const THERE: &str = "only a CUDA GPU is given a communicator";
         let operands = Vec::from_iter(reads.iter().chain(writes).map(|&value| executor.share(frame, value, 0)));
         let (Backend::Cuda(cuda), Some(buckets)) = (&*executor.backend, &mut self.buckets) else {
             unreachable!("{THERE}")
@@ -295,6 +307,27 @@ impl<'a> Exchanger<'a> {
         self.buckets.as_mut().expect(THERE).start_all_reduce(cuda, bucket)?;
         self.swap(0, count)?;
         Ok(())
+    }
+
+    /// Gathers a weight or scatters a gradient. The threads meet as for an all-reduce.
+    #[cfg(feature = "cuda")]
+    fn shard_with_nccl(
+        &mut self,
+        exchange: Exchange,
+        [from, to]: [Operand<Buffer>; 2],
+        samples: usize,
+        backend: &Backend,
+    ) -> RunResult<()> {
+        let (Backend::Cuda(cuda), count) = (backend, Parcel::new(Vec::new(), samples)) else { unreachable!("{THERE}") };
+        let total = all_reduce::samples(&self.swap(0, count.clone())?);
+        if let Exchange::GatherShards = exchange {
+            self.buckets.as_ref().expect(THERE).gather_shards(cuda, &from, &to)?;
+        } else {
+            self.buckets.as_mut().expect(THERE).stage(cuda, &from, samples as f32 / total.max(1) as f32)?;
+            self.swap(0, count.clone())?;
+            self.buckets.as_ref().expect(THERE).scatter_gradient(cuda, &to)?;
+        }
+        self.swap(0, count).map(drop)
     }
 
     /// Starts the all-reduce of the bucket that is on its way from the GPU, if there is one.

@@ -1,5 +1,6 @@
-//! Gradient all-reduce through NCCL: the gradients go from GPU to GPU, and never reach main memory.
+//! Exchanges through NCCL: gradients and sharded weights go from GPU to GPU, and never reach main memory.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
@@ -17,7 +18,7 @@ use crate::spec::{DeviceKind, Place};
 fn group(place: &Place, part: usize) -> Option<Vec<usize>> {
     let replicas = place.devices[part..].iter().step_by(place.parts);
     let gpus = replicas.map(|own| own.index.filter(|_| own.kind == DeviceKind::Cuda)).collect::<Option<Vec<_>>>()?;
-    (place.nodes == 1 && place.server.is_none() && !place.is_sharded && gpus.len() > 1).then_some(gpus)
+    (place.nodes == 1 && place.server.is_none() && gpus.len() > 1).then_some(gpus)
 }
 
 /// Says whether the gradients of `place` go through NCCL or main memory, because the two round differently.
@@ -53,6 +54,13 @@ impl Bucket {
     }
 }
 
+/// The buffer through which a sharded weight is gathered, and its gradient scattered.
+struct Staging {
+    /// It has room for the longest weight, padded to a multiple of the number of GPUs.
+    all: Memory,
+    zeros: Memory,
+}
+
 /// One worker's buckets, with the all-reduces that it has started on them.
 pub struct Buckets {
     /// It is dropped first, because freeing memory waits for the GPU.
@@ -60,20 +68,44 @@ pub struct Buckets {
     /// The buckets, by the value of their first gradient.
     known: HashMap<usize, Rc<Bucket>>,
     under_way: VecDeque<Rc<Bucket>>,
+    /// What copies a sharded gradient into the staging buffer, by the gradient's address and length.
+    fillings: HashMap<(u64, usize), Recording>,
+    staging: Option<Staging>,
 }
 
 fn memory(operand: &Operand<Buffer>) -> (&Memory, usize) {
     (operand.tensor.memory(), operand.len)
 }
 
+fn span(operand: &Operand<Buffer>) -> DeviceSlice {
+    operand.tensor.memory().span(operand.len)
+}
+
+const SHARDED: &str = "a sharded worker has a staging buffer";
+
 impl Buckets {
     pub fn new(communicator: Communicator) -> Self {
-        Self { communicator, known: HashMap::new(), under_way: VecDeque::new() }
+        Self {
+            communicator,
+            known: HashMap::new(),
+            under_way: VecDeque::new(),
+            fillings: HashMap::new(),
+            staging: None,
+        }
+    }
+
+    /// Makes room for sharded weights, of which the `longest` has so many elements.
+    pub fn prepare_for_shards(&mut self, longest: usize) -> RunResult<()> {
+        let gpus = self.communicator.gpus();
+        self.staging =
+            Some(Staging { all: Memory::zeros(longest.next_multiple_of(gpus))?, zeros: Memory::zeros(gpus)? });
+        Ok(())
     }
 
     /// Drops the buckets, which hold only for one program and its buffers.
     pub fn forget(&mut self) {
         self.known.clear();
+        self.fillings.clear();
     }
 
     /// Finds or makes a bucket. It may allocate and compile, so no GPU may be waiting for another yet.
@@ -108,5 +140,34 @@ impl Buckets {
     pub fn finish_all_reduce(&mut self, cuda: &CudaBackend, gradients: &[Operand<Buffer>]) -> RunResult<()> {
         let oldest = self.under_way.pop_front().expect("an all-reduce is started before it is finished");
         oldest.sum.copy_out(&cuda.gpu, &Vec::from_iter(gradients.iter().map(memory)))
+    }
+
+    pub fn gather_shards(&self, cuda: &CudaBackend, slice: &Operand<Buffer>, whole: &Operand<Buffer>) -> RunResult<()> {
+        let Staging { all, .. } = self.staging.as_ref().expect(SHARDED);
+        self.communicator.all_gather(&cuda.gpu, span(slice), all, span(whole))
+    }
+
+    /// Copies a whole `gradient` times the replica's `share` into the staging buffer. It may allocate and compile.
+    pub fn stage(&mut self, cuda: &CudaBackend, gradient: &Operand<Buffer>, share: f32) -> RunResult<()> {
+        let (Staging { all, zeros }, from) = (self.staging.as_ref().expect(SHARDED), span(gradient));
+        let filling = match self.fillings.entry((from.address, from.len)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let mut recorder = Recorder::new(cuda.gpu.target, BatchSizes::default());
+                recorder.add(&Op::Accumulate, &[from], &[all.span(from.len)]);
+                // The padding of the last slice counts in the gradient's norm.
+                if let padding @ 1.. = from.len.next_multiple_of(zeros.len) - from.len {
+                    let end = all.address + (from.len * size_of::<f32>()) as u64;
+                    recorder.add(&Op::Accumulate, &[zeros.span(padding)], &[DeviceSlice::at(end, padding)]);
+                }
+                new.insert(cuda.record(recorder)?)
+            }
+        };
+        cuda.replay(filling, &Step { is_first: true, share, ..Step::default() })
+    }
+
+    /// Each replica must have staged its gradient by now.
+    pub fn scatter_gradient(&self, cuda: &CudaBackend, slice: &Operand<Buffer>) -> RunResult<()> {
+        self.communicator.reduce_scatter(&cuda.gpu, &self.staging.as_ref().expect(SHARDED).all, span(slice))
     }
 }

@@ -1,5 +1,8 @@
 //! The nodes of a training, as a tree. Node 0 decides what is done. Its orders go down the tree, and reports come up.
 
+use std::ffi::OsString;
+
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::report::StepReport;
@@ -18,6 +21,8 @@ pub enum NodeOrder {
     Write(usize),
     /// Send the first node all slices of the state tensor with this number.
     Read(usize),
+    /// Have each worker write its part of the checkpoint that has this file.
+    SaveParts(OsString),
     WarmUp,
     /// Make one update, at this factor on the learning rate.
     Update(f64),
@@ -63,6 +68,15 @@ impl<'a> Nodes<'a> {
     /// Waits for the values that follow an order.
     pub fn next_parcel(&self) -> RunResult<Parcel> {
         Ok(self.above.expect("an order has come from there").receive()?)
+    }
+
+    /// Gathers all nodes' `items` on node 0, in no particular order.
+    pub fn gather_items<T: Serialize + DeserializeOwned>(&self, mut items: Vec<T>) -> RunResult<Vec<T>> {
+        for &channel in &self.below {
+            items.extend(channel.receive_value::<Vec<T>>()?);
+        }
+        self.above.inspect(|above| above.send_value(&items));
+        Ok(items)
     }
 
     /// Gathers the reports of all nodes on node 0, in a fixed order. The other nodes are left with an empty one.

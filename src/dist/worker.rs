@@ -47,7 +47,7 @@ pub struct Worker<'a> {
     fusion: Fusion,
     /// Its number among the data-parallel replicas that share a batch.
     pub replica: usize,
-    part: usize,
+    pub part: usize,
     /// One frame for each chunk, all with the same program.
     frames: Vec<Frame>,
     /// The epoch that the frames were compiled for.
@@ -111,6 +111,10 @@ impl<'a> Worker<'a> {
             executor,
             _pinned,
         };
+        #[cfg(feature = "cuda")]
+        if let Some((buckets, &longest)) = worker.exchanger.buckets.as_mut().zip(program.whole_lengths.values().max()) {
+            buckets.prepare_for_shards(longest)?;
+        }
         worker.install(program)?;
         if worker.parallelism.recomputed == 0 {
             worker.allocate(true)?;
@@ -399,6 +403,12 @@ impl<'a> Worker<'a> {
         };
         let all = self.exchanger.gather_shards(state, &mut self.executor, &mut self.frames[0])?;
         Ok((self.replica == 0).then(|| read(&Vec::from_iter(all.iter().map(Parcel::values)).concat()[..len])))
+    }
+
+    /// Which slice of the sharded tensors is its own, and how long that is of each of the `states` that it keeps.
+    pub fn slices(&self, states: impl Iterator<Item = ValueId>) -> (usize, Vec<Option<usize>>) {
+        let len = |state: ValueId| self.keeps(state).then(|| self.frames[0].len_of(state, 0));
+        (self.executor.shard, states.map(len).collect())
     }
 
     pub fn pack(&mut self, state: ValueId) -> RunResult<Option<Parcel>> {

@@ -230,8 +230,14 @@ fn replica(graph: &Graph, training: &Training, key: &ReplicaKey) -> Replica {
             steps.iter().zip(Program::evaluation(graph, training, *fusion, parallelism)).map(of_part).unzip();
         // A worker that exchanges gradients with others may have a whole copy of them in transit.
         let exchanges = parallelism.updates != Updates::Own && parallelism.shards().is_none();
+        let tunings = if exchanges { graph.tunings(training) } else { Vec::new() };
         for (layer, &part) in graph.layers.iter().zip(&*parallelism.cut).filter(|_| exchanges) {
-            bytes[part] = sum([bytes[part], weight_bytes(graph, layer.parameters.clone())]);
+            let trained = layer.parameters.clone().filter(|&index| tunings[index].is_some());
+            bytes[part] = sum(trained.map(|index| weight_bytes(graph, index..index + 1)).chain([bytes[part]]));
+        }
+        // Between GPUs, a sharded weight passes through one more buffer.
+        for (own, step) in bytes.iter_mut().zip(&steps).filter(|_| kinds.contains(&DeviceKind::Cuda)) {
+            *own = sum([*own, step.whole_lengths.values().max().map_or(0, |len| (len * size_of::<f32>()) as u64)]);
         }
         let (again, once) =
             (sum(steps.iter().map(|step| step.recomputed_flops)), sum(steps.iter().map(Program::flops)));

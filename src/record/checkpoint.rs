@@ -190,12 +190,19 @@ impl Default for Plateau {
     }
 }
 
-/// A checkpoint on its way to the store. Its tensors come one at a time, so that memory never holds them twice.
+/// A checkpoint on its way to the store.
 pub struct Checkpoint<'a> {
     pub progress: &'a Progress,
+    /// The checksums of the parts that sharded workers have written.
+    pub parts: Vec<String>,
+    pub tensors: TensorSource<'a>,
+}
+
+/// Tensors that come one at a time, so that memory never holds them twice.
+pub struct TensorSource<'a> {
     /// The name and the shape of each tensor.
-    pub tensors: Vec<(String, Vec<usize>)>,
-    /// Gives a tensor by its number, in PyTorch's layout. `None` means that its device has failed, and nothing is saved.
+    pub shapes: Vec<(String, Vec<usize>)>,
+    /// Gives a tensor by its number. `None` means that its device has failed, and nothing is saved.
     pub values: &'a mut dyn FnMut(usize) -> Option<Vec<f32>>,
 }
 

@@ -15,7 +15,7 @@ mod topic;
 pub use answer::{Answer, Answers, Comparison, Comparisons, Evaluation, Head, Mistake, Mistakes, Shown, likeliest};
 pub use checkpoint::{
     Checkpoint, CheckpointId, CheckpointIndex, CheckpointReason, PatienceState, Plateau, PrefixKey, Progress, Resumed,
-    TensorReader,
+    TensorReader, TensorSource,
 };
 pub use cluster::{Prediction, Resources, Rival, Speed, Submission, Submitted, TaskKind, TaskStatus};
 pub use effort::{BusyTime, Gain, PlacementSize, Staleness, TimeBreakdown};

@@ -14,6 +14,8 @@ pub struct Continuation {
     inference: Inference,
     context: usize,
     output: Shape,
+    /// The id that fills the rest of the context. It is 0 unless that would be taken for padding.
+    filler: f32,
     /// The tokens that the cache has. A model that cannot go token by token has no cache, and reads all of each text.
     cached: Option<Vec<u32>>,
 }
@@ -27,11 +29,12 @@ impl Continuation {
         weights: &StoredWeights,
     ) -> RunResult<Self> {
         let (context, output) = (graph.input().elements(), graph.output_shape(0));
+        let filler = f32::from(graph.input_length().is_some() && output.channels() > 1);
         let stepwise =
             matches!(device.kind, DeviceKind::Auto | DeviceKind::Cpu).then(|| graph.token_by_token()).flatten();
         let (graph, batch) = stepwise.as_ref().map_or((graph, 1), |own| (own, TOKENS_AT_ONCE.min(context)));
         let inference = Inference::new(machine, device, precision, (graph, &[graph.outputs[0].node]), weights, batch)?;
-        Ok(Self { inference, context, output, cached: stepwise.map(|_| Vec::new()) })
+        Ok(Self { inference, context, output, filler, cached: stepwise.map(|_| Vec::new()) })
     }
 
     /// Returns the logits of the token after the `ids`, of which the model sees the last that fit its context.
@@ -39,8 +42,7 @@ impl Continuation {
         let (window, width) = (&ids[ids.len().saturating_sub(self.context)..], self.output.channels());
         let mut floats = Vec::from_iter(window.iter().map(|&id| id as f32));
         let Some(cached) = &mut self.cached else {
-            // No real token reads what follows it, but a run of zeros at the end would be taken for padding.
-            floats.resize(self.context, f32::from(width > 1));
+            floats.resize(self.context, self.filler);
             let last = window.len().min(self.output.positions()) - 1;
             return Ok(self.inference.run(&floats, 1)?[0][last * width..][..width].to_vec());
         };

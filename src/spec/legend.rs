@@ -5,8 +5,6 @@ use std::collections::HashSet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{LoraSize, Published};
-
 /// A JSON object that says what the inputs and the outputs of a model stand for.
 pub type Legend = serde_json::Map<String, Value>;
 
@@ -31,14 +29,6 @@ pub const FIRST_IS_RARER: &str = "first_is_rarer";
 pub const PUBLISHED: &str = "published";
 /// The key for the rank, the alpha and the dropout of a model's adapters.
 pub const ADAPTERS: &str = "lora";
-
-pub fn published(legend: &Legend) -> Vec<Published> {
-    legend.get(PUBLISHED).and_then(|all| Vec::deserialize(all).ok()).unwrap_or_default()
-}
-
-pub fn adapters(legend: &Legend) -> Option<LoraSize> {
-    LoraSize::deserialize(legend.get(ADAPTERS)?).ok().filter(|size| size.rank > 0)
-}
 
 /// Returns the names of an output's classes, or `None` if they are known only by their numbers.
 pub fn class_names(legend: &Legend, head: Option<&str>) -> Option<Vec<String>> {

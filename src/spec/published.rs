@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Digest, Located};
+use super::{Digest, Legend, Located, legend};
 
 /// What `DistributedDataParallel` and `torch.compile` put before the names of a model's tensors.
 const WRAPPERS: [&str; 2] = ["module", "_orig_mod"];
@@ -66,6 +66,11 @@ pub fn plain_name(name: &str) -> String {
 }
 
 impl Published {
+    /// Reads the models that were stored with some weights.
+    pub fn all_in(legend: &Legend) -> Vec<Self> {
+        legend.get(legend::PUBLISHED).and_then(|all| Vec::deserialize(all).ok()).unwrap_or_default()
+    }
+
     /// Whether its files have the weight with this name as `[in, out]`, as GPT-2 has those of its blocks.
     pub fn is_transposed(&self, name: &str) -> bool {
         let is_a_projection =
@@ -117,6 +122,10 @@ pub struct LoraSize {
 impl LoraSize {
     /// These follow a layer's name in the names of its two matrices, as in PEFT.
     pub const MATRICES: [&str; 2] = [".lora_A.weight", ".lora_B.weight"];
+
+    pub fn of(legend: &Legend) -> Option<Self> {
+        Self::deserialize(legend.get(legend::ADAPTERS)?).ok().filter(|size| size.rank > 0)
+    }
 
     pub fn scale(self) -> f32 {
         (self.alpha / self.rank as f64) as f32

@@ -1,27 +1,41 @@
-//! Saves and loads checkpoint files. `train/checkpointer.rs` decides when one is written.
+//! Saves and loads checkpoints. `train/checkpointer.rs` decides when one is written.
 //!
-//! A checkpoint is a safetensors file of the weights and the optimizer's state, whose metadata has the rest of the
-//! training's state. Its header starts with a BLAKE3 checksum of all that follows it in the file.
+//! The workers of a sharded training each write their slices into a *part*. The checkpoint's own file comes last and
+//! lists the parts' checksums, so a checkpoint is there completely or not at all.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
-use std::path::PathBuf;
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use safetensors::tensor::Metadata;
 use serde_json::json;
 
 use super::Store;
-use super::files::{self, FORMAT};
+use super::files;
+use super::tensor_file::{self, TensorFile};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::record::{Checkpoint, CheckpointId, Progress, Resumed};
+use crate::record::{Checkpoint, CheckpointId, Progress, Resumed, TensorSource};
 
-const HEADER_START: &str = "{\"__metadata__\":{\"blake3\":\"";
-/// The position of the checksum's hexadecimal digits in the file.
-const CHECKSUM: std::ops::Range<usize> = 8 + HEADER_START.len()..8 + HEADER_START.len() + 2 * blake3::OUT_LEN;
 const EXTENSION: &str = ".safetensors";
+const PART: &str = ".part";
+
+/// The file of a worker's part, beside that of the `checkpoint`.
+fn part_path(checkpoint: &Path, worker: usize) -> PathBuf {
+    checkpoint.with_extension(format!("{worker}{PART}"))
+}
+
+/// Writes the part of a `worker`, whose tensors are the slices with the number `shard`. It returns the checksum.
+pub fn put_checkpoint_part(checkpoint: &Path, worker: usize, shard: usize, slices: TensorSource) -> io::Result<String> {
+    tensor_file::write(&part_path(checkpoint, worker), &[("shard", shard.to_string())], slices)
+}
+
+/// Whether this machine sees the parts of so many `workers`. It does not if theirs is another disk.
+pub fn has_checkpoint_parts(checkpoint: &Path, workers: usize) -> bool {
+    (0..workers).all(|worker| part_path(checkpoint, worker).is_file())
+}
 
 impl Store {
-    pub(super) fn checkpoint_path(&self, id: &CheckpointId) -> PathBuf {
+    pub fn checkpoint_path(&self, id: &CheckpointId) -> PathBuf {
         self.checkpoints().join(format!("{id}{EXTENSION}"))
     }
 
@@ -30,86 +44,59 @@ impl Store {
             .filter_map(|(name, _)| CheckpointId::parse(name.strip_suffix(EXTENSION)?))
     }
 
-    /// Writes a checkpoint file atomically.
-    pub fn put_checkpoint(&self, id: &CheckpointId, checkpoint: Checkpoint) -> Result<()> {
-        let path = self.checkpoint_path(id);
-        let written = files::write_with(&path, |file| write_checkpoint(file, checkpoint));
-        written.map_err(|error| self.write_error("write the checkpoint", &path, error))
+    /// Lists the files of all parts, each with the checkpoint that it was written for.
+    pub(super) fn checkpoint_parts(&self) -> impl Iterator<Item = (CheckpointId, PathBuf)> + use<> {
+        files::all_entries(&self.checkpoints())
+            .filter_map(|(name, path)| Some((CheckpointId::parse(name.strip_suffix(PART)?.rsplit_once('.')?.0)?, path)))
     }
 
-    /// Removes a checkpoint. A failure is ignored, since the file only takes up space.
+    /// Writes a checkpoint's own file atomically.
+    pub fn put_checkpoint(&self, id: &CheckpointId, Checkpoint { progress, parts, tensors }: Checkpoint) -> Result<()> {
+        let (path, mut metadata) = (self.checkpoint_path(id), vec![("progress", json!(progress).to_string())]);
+        metadata.extend((!parts.is_empty()).then(|| ("parts", parts.join(" "))));
+        let written = tensor_file::write(&path, &metadata, tensors);
+        written.map(drop).map_err(|error| self.write_error("write the checkpoint", &path, error))
+    }
+
+    /// Removes a checkpoint. A failure is ignored, since the files only take up space.
     pub fn remove_checkpoint(&self, id: &CheckpointId) {
-        _ = fs::remove_file(self.checkpoint_path(id));
+        let path = self.checkpoint_path(id);
+        _ = fs::remove_file(&path);
+        _ = (0..).try_for_each(|worker| fs::remove_file(part_path(&path, worker)));
     }
 
     /// Opens a checkpoint to resume from, unless it is gone. An error is a warning that it is damaged or unreadable.
     pub fn checkpoint(&self, id: &CheckpointId) -> Result<Option<Resumed>> {
         let path = self.checkpoint_path(id);
-        let mut file = match File::open(&path) {
-            Ok(file) => file,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            Err(error) => return Err(Diagnostic::io(Code::Store, "open the checkpoint", &path, error).into_warning()),
-        };
-        let (header, progress, start) = read_header(&mut file).map_err(|cause| files::damaged(&path, cause))?;
+        let Some(own) = open(&path)? else { return Ok(None) };
+        let progress = own.metadata("progress").ok_or_else(|| files::damaged(&path, "it has no progress"))?;
+        let progress: Progress = serde_json::from_str(progress).map_err(|cause| files::damaged(&path, cause))?;
         if progress.step != id.step {
             return Err(files::damaged(&path, format!("it holds update {}", progress.step)));
         }
-        let mut read = move |name: &str| {
-            let (from, to) = header.info(name).ok_or(io::ErrorKind::NotFound)?.data_offsets;
-            let mut values = vec![0.0; (to - from) / size_of::<f32>()];
-            file.seek(SeekFrom::Start(start + from as u64))?;
-            file.read_exact(bytemuck::cast_slice_mut(&mut values)).map(|()| values)
-        };
-        let values = move |name: &str| {
-            read(name).map_err(|error| format!("cannot read {name} from {}: {error}", path.display()))
+        // For each sharded tensor, the part that has each of its slices.
+        let (mut parts, mut slices) = (Vec::new(), HashMap::<String, BTreeMap<Option<usize>, usize>>::new());
+        for (worker, checksum) in own.metadata("parts").unwrap_or_default().split_whitespace().enumerate() {
+            let part = open(&part_path(&path, worker))?.filter(|part| part.metadata("blake3") == Some(checksum));
+            let part = part.ok_or_else(|| files::damaged(&path, format!("the part of worker {worker} is missing")))?;
+            let shard = part.metadata("shard").and_then(|number| number.parse().ok());
+            part.names().into_iter().for_each(|name| _ = slices.entry(name).or_default().insert(shard, worker));
+            parts.push(part.closed());
+        }
+        let values = move |name: &str| match slices.get(name) {
+            Some(workers) => {
+                Ok(workers.values().map(|&at| parts[at].read(name)).collect::<Result<Vec<_>, _>>()?.concat())
+            }
+            None => own.read(name),
         };
         Ok(Some(Resumed { progress, values: Box::new(values) }))
     }
 }
 
-/// Writes one tensor at a time, so that the whole state is never copied, and fills in the checksum last.
-fn write_checkpoint(file: &mut File, Checkpoint { progress, tensors, values }: Checkpoint) -> io::Result<()> {
-    let metadata = json!({ "blake3": "0".repeat(CHECKSUM.len()), "format": FORMAT.to_string(), "progress": json!(progress).to_string() });
-    let (mut header, mut end) = (json!({ "__metadata__": metadata }), 0);
-    for (name, dims) in &tensors {
-        let next = end + dims.iter().product::<usize>() * size_of::<f32>();
-        header[name] = json!({ "dtype": "F32", "shape": dims, "data_offsets": [end, next] });
-        end = next;
+fn open(path: &Path) -> Result<Option<TensorFile>> {
+    match fs::File::open(path) {
+        Ok(file) => TensorFile::verify(file, path).map(Some).map_err(|cause| files::damaged(path, cause)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Diagnostic::io(Code::Store, "open the checkpoint", path, error).into_warning()),
     }
-    let mut header = header.to_string().into_bytes();
-    header.resize(header.len().next_multiple_of(8), b' ');
-    let header = [&(header.len() as u64).to_le_bytes()[..], &header].concat();
-
-    let (mut to, mut hasher) = (BufWriter::new(file), blake3::Hasher::new());
-    hasher.update(&header[CHECKSUM.end..]);
-    to.write_all(&header)?;
-    for tensor in (0..tensors.len()).map(values) {
-        let tensor = tensor.ok_or_else(|| io::Error::other("a tensor cannot be read from its device"))?;
-        hasher.update(bytemuck::cast_slice(&tensor));
-        to.write_all(bytemuck::cast_slice(&tensor))?;
-    }
-    to.seek(SeekFrom::Start(CHECKSUM.start as u64))?;
-    to.write_all(hasher.finalize().to_hex().as_bytes()).and_then(|()| to.flush())
-}
-
-/// Verifies the whole file, and returns its header, the training's progress, and the offset of the tensors.
-fn read_header(file: &mut File) -> Result<(Metadata, Progress, u64), Box<dyn std::error::Error>> {
-    let (len, mut bytes) = (file.metadata()?.len(), vec![0; CHECKSUM.end]);
-    file.read_exact(&mut bytes).map_err(|_| "it is cut short")?;
-    let start = bytes.first_chunk().map_or(0, |&len| u64::from_le_bytes(len)).saturating_add(8);
-    if !(CHECKSUM.end as u64..=len).contains(&start) {
-        return Err("it is cut short".into());
-    }
-    Read::take(&*file, start - CHECKSUM.end as u64).read_to_end(&mut bytes)?;
-    let header: Metadata = serde_json::from_slice(&bytes[8..])?;
-    if len < start.saturating_add(header.data_len() as u64) {
-        return Err(format!("it is cut short, at {len} of {} bytes", start + header.data_len() as u64).into());
-    }
-    let checksum = blake3::Hasher::new().update(&bytes[CHECKSUM.end..]).update_reader(file)?.finalize();
-    if checksum.to_hex().as_bytes() != &bytes[CHECKSUM] {
-        return Err("its checksum is wrong".into());
-    }
-    let progress = header.metadata().as_ref().and_then(|metadata| metadata.get("progress"));
-    let progress = serde_json::from_str(progress.ok_or("it has no progress")?)?;
-    Ok((header, progress, start))
 }

@@ -69,8 +69,12 @@ impl Store {
             } else {
                 return None;
             };
-            Some((self.checkpoint_path(id), why))
+            Some((id, why))
         });
-        unneeded.collect()
+        let (unneeded, whole) = (HashMap::<_, _>::from_iter(unneeded), HashSet::<_>::from_iter(&ids));
+        let parts = self.checkpoint_parts().filter_map(|(id, path)| {
+            Some((path, if whole.contains(&id) { *unneeded.get(&id)? } else { "a file that was never finished" }))
+        });
+        unneeded.iter().map(|(id, &why)| (self.checkpoint_path(id), why)).chain(parts).collect()
     }
 }

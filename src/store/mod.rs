@@ -24,6 +24,7 @@ mod jobs;
 mod leases;
 mod logs;
 mod secrets;
+mod tensor_file;
 mod trials;
 
 use std::fs;
@@ -33,6 +34,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
+pub use checkpoints::{has_checkpoint_parts, put_checkpoint_part};
 pub use files::write_whole;
 pub use index::Index;
 pub use leases::Claim;

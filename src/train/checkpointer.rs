@@ -1,5 +1,6 @@
 //! The checkpointer: it decides when a trial's checkpoints are written, writes them, and finds the one to resume from.
 
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,7 @@ use crate::backend::error::RunResult;
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::plan::Job;
 use crate::record::{
-    Checkpoint, CheckpointId, CheckpointIndex, CheckpointReason, PatienceState, Progress, Resumed,
+    Checkpoint, CheckpointId, CheckpointIndex, CheckpointReason, PatienceState, Progress, Resumed, TensorSource,
     TrainingEvent as Event,
 };
 use crate::spec::{Machine, Training};
@@ -172,24 +173,36 @@ impl<'k> Checkpointer<'k> {
         self.context.store.is_some() && (is_routine || self.reason(step) != CheckpointReason::Latest)
     }
 
-    /// Writes a checkpoint of the `tensors`, whose values it reads one at a time. Only a failure to `read` is an error,
-    /// and leaves no file. A failure to write is a warning, unless it stops the whole store.
+    fn id(&self, step: usize) -> CheckpointId {
+        let prefix_key = self.job.prefix_keys[(step - 1) / self.training.updates_per_epoch()];
+        CheckpointId { prefix_key, step, trial: self.job.segment.id.clone(), reason: self.reason(step) }
+    }
+
+    /// The file of the checkpoint after `step` updates, by a path that holds in any folder.
+    pub fn path(&self, step: usize) -> Option<PathBuf> {
+        std::path::absolute(self.context.store?.checkpoint_path(&self.id(step))).ok()
+    }
+
+    /// Writes a checkpoint that was `started` with these `parts`. It reads the values of its `shapes` one at a time.
+    /// Only a failure to `read` is an error, and leaves no file. A failure to write is a warning, unless it stops the
+    /// whole store.
     pub fn write_checkpoint(
         &mut self,
         progress: &mut Progress,
-        tensors: Vec<(String, Vec<usize>)>,
+        (started, parts): (Instant, Vec<String>),
+        shapes: Vec<(String, Vec<usize>)>,
         mut read: impl FnMut(usize) -> RunResult<Vec<f32>>,
     ) -> RunResult<()> {
-        let (started, step, Some(store)) = (Instant::now(), progress.step, self.context.store) else { return Ok(()) };
-        let prefix_key = self.job.prefix_keys[(step - 1) / self.training.updates_per_epoch()];
-        let id = CheckpointId { prefix_key, step, trial: self.job.segment.id.clone(), reason: self.reason(step) };
+        let (step, Some(store)) = (progress.step, self.context.store) else { return Ok(()) };
+        let id = self.id(step);
         progress.isa = match (self.begun_with.clone(), self.isa()) {
             (Some(then), Some(now)) if step > self.start && !then.contains(&now) => Some(format!("{then} and {now}")),
             (then, now) => then.or(now),
         };
         let mut was_read = Ok(());
         let values = &mut |index| read(index).map_err(|error| was_read = Err(error)).ok();
-        let written = store.put_checkpoint(&id, Checkpoint { progress, tensors, values });
+        let written =
+            store.put_checkpoint(&id, Checkpoint { progress, parts, tensors: TensorSource { shapes, values } });
         was_read?;
         match written {
             Ok(()) => {

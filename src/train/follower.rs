@@ -1,7 +1,7 @@
 //! What each node but the first does in a job: it carries out the orders of node 0, until that ends the session.
 
-use super::bench;
 use super::trainer::Trainer;
+use super::{bench, checkpoint_state};
 use crate::backend::error::RunResult;
 use crate::dist::nodes::{NodeOrder, Nodes};
 use crate::dist::parameter_server;
@@ -29,6 +29,7 @@ pub fn follow(setup: TrainingSetup) -> RunResult<()> {
                         trainer.write_state(ValueId(state), nodes.next_parcel()?.values().into())?
                     }
                     NodeOrder::Read(state) => _ = trainer.try_to_read(ValueId(state), |_| ())?,
+                    NodeOrder::SaveParts(file) => _ = checkpoint_state::save_parts(&mut trainer, file.into())?,
                     NodeOrder::WarmUp => trainer.warm_up()?,
                     NodeOrder::Update(factor) => _ = trainer.update(micro_batches, factor, &mut accumulator)?,
                     NodeOrder::Evaluate(name) => {

@@ -28,7 +28,7 @@ pub struct Trainer<'a> {
     pub setup: TrainingSetup<'a>,
     server: Option<ParameterServer<'a>>,
     /// The tree of nodes. It is empty under a parameter server, which has its own channels to its workers.
-    nodes: Nodes<'a>,
+    pub nodes: Nodes<'a>,
     /// The workers that hold the state. Under a parameter server, it is the one that keeps the server's weights.
     pub workers: WorkerGroup<'a>,
     /// The updates so far.

@@ -140,7 +140,7 @@ fn for_published(trial: &Trial<Graph>, data: &PreparedData) -> Option<WarmStart>
 fn has_the_adapters(graph: &Graph, weights: &StoredWeights) -> bool {
     let size = |size: LoraSize| (size.rank, size.scale());
     let mut theirs = weights.tensors.keys().filter(|name| LoraSize::is_a_matrix(name));
-    graph.adapters.map(size) == legend::adapters(&weights.legend).map(size)
+    graph.adapters.map(size) == LoraSize::of(&weights.legend).map(size)
         && theirs.all(|name| graph.parameters.iter().any(|own| own.name == *name))
 }
 

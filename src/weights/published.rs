@@ -106,7 +106,7 @@ pub fn complete(weights: &mut StoredWeights, graph: &Graph) -> Result<()> {
 
 /// Replaces each adapter of [complete] weights by adding its product to the weight of its layer.
 pub fn merge_adapters(weights: &mut StoredWeights) {
-    let Some(size) = legend::adapters(&weights.legend) else { return };
+    let Some(size) = LoraSize::of(&weights.legend) else { return };
     let layers = weights.tensors.keys().filter_map(|name| name.strip_suffix(LoraSize::MATRICES[0]).map(String::from));
     for layer in Vec::from_iter(layers) {
         let [down, up] = LoraSize::MATRICES.map(|end| weights.tensors.remove(&format!("{layer}{end}")));

@@ -2,6 +2,7 @@
 
 pub mod catalog;
 pub mod datasets;
+mod file_digest;
 mod leakage;
 pub mod lineage;
 mod load;

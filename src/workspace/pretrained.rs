@@ -5,14 +5,13 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::file_digest::digest;
 use super::{Workspace, lineage};
 use crate::data::{self, ReadDepth};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::{Digest, Pretrained, Start};
+use crate::spec::{Pretrained, Start};
 use crate::train::warm_start::unreadable;
 use crate::weights::pretrained::{self, refuse};
-
-const CACHE_FOLDER: &str = "weights";
 
 /// Reads the two JSON files that describe a model of the hub. They only count for weights that have the hub's file
 /// name, because a folder may have the weights of several models.
@@ -45,18 +44,6 @@ fn check_described(model: &data::hub::HubModel, weights: &Pretrained) -> Result<
     Err(Diagnostic::error(Code::Download, message)
         .note("so their network, or the normalisation of their input, would be a guess")
         .help(format!("run once without HF_HUB_OFFLINE, or take them as they are with `weights({file:?})`")))
-}
-
-/// Hashes a file. The digest is cached for as long as the file is unchanged.
-pub fn digest(file: &Path) -> Result<Digest> {
-    let stamp = Digest::of_json(&data::stamp(&fs::metadata(file).map_err(unreadable(file))?));
-    if let Some(known) = data::recall(CACHE_FOLDER, stamp).and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
-        return Ok(known);
-    }
-    let hash = |opened| Ok(blake3::Hasher::new().update_reader(opened)?.finalize());
-    let digest = Digest::from(fs::File::open(file).and_then(hash).map_err(unreadable(file))?);
-    data::remember(CACHE_FOLDER, stamp, serde_json::json!(digest).to_string().as_bytes());
-    Ok(digest)
 }
 
 /// Describes pretrained weights from their file's header. Returns `None` if the file is not at hand.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::pretrained::digest;
+use super::file_digest::digest;
 use super::{Workspace, absolute};
 use crate::data::hub::{DESCRIPTIONS, HubModel, TOKENIZER_FILES, WEIGHTS};
 use crate::data::{ReadDepth, vocabulary_digest};

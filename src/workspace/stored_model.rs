@@ -19,7 +19,7 @@ use crate::runtime::continuation::Continuation;
 use crate::runtime::inference::Inference;
 use crate::spec::{
     DataSource, Dataset, Description, Device, DeviceKind, Digest, Duplicates, Objective, Published, Shape,
-    SimilarLabels, Start, Task, Trial, legend,
+    SimilarLabels, Start, Task, Trial,
 };
 use crate::train::placement::explain;
 use crate::weights::published::complete;
@@ -63,7 +63,7 @@ impl World for RecordedWorld<'_> {
 
     fn published(&self, source: &Start) -> Result<Arc<Published>> {
         let address = ModelFolder::of(source, self.workspace.observer).address();
-        match legend::published(&self.description.legend).into_iter().find(|stored| stored.address == address) {
+        match Published::all_in(&self.description.legend).into_iter().find(|stored| stored.address == address) {
             Some(stored) if stored.digest.is_some() => {
                 published::restore(self.workspace, source, &stored).map(Arc::new)
             }

@@ -1,4 +1,4 @@
-// Emulates NCCL's all-reduce of floats, on the emulated driver's memory. Each call is over when it returns.
+// Emulates NCCL's collectives of floats, on the emulated driver's memory. Each call is over when it returns.
 
 #include <algorithm>
 #include <condition_variable>
@@ -57,6 +57,21 @@ int ncclAllReduce(const float* from, float* to, size_t count, int kind, int oper
         for (size_t index = 0; index < count; index++) to[index] += term.at(index);
     if (!own->meet()) return SYSTEM_ERROR;
     return own->sums++, kind == 7 && operation == 0 ? SUCCESS : INVALID_ARGUMENT;
+}
+
+int ncclReduceScatter(const float* from, float* to, size_t count, int kind, int operation, Communicator* own) {
+    std::vector<float> sums(count * own->group->terms.size());
+    const int status = ncclAllReduce(from, sums.data(), sums.size(), kind, operation, own);
+    std::copy_n(sums.begin() + count * own->rank, count, to);
+    return status;
+}
+
+int ncclAllGather(const float* from, float* to, size_t count, int kind, Communicator* own) {
+    own->group->terms[own->rank].assign(from, from + count);
+    if (!own->meet()) return SYSTEM_ERROR;
+    for (const auto& term : own->group->terms) to = std::copy(term.begin(), term.end(), to);
+    if (!own->meet()) return SYSTEM_ERROR;
+    return kind == 7 ? SUCCESS : INVALID_ARGUMENT;
 }
 
 // The message tells a test that NCCL was used.

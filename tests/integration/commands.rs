@@ -194,7 +194,7 @@ fn wrong_usage_exits_with_2_and_wrong_input_with_1() {
 
 #[test]
 fn a_trial_that_does_not_fit_is_told_the_largest_batch_that_does() {
-    let project = Project::with(&SMALL.replace("batch = 16", "batch = 64, place = cpu(memory = 40KiB)"));
+    let project = Project::with(&SMALL.replace("batch = 16", "batch = 64, place = cpu(memory = 32KiB)"));
     let refusal = project.exp("check a.exp").exited(1, "the largest batch that fits is ").stderr;
     let batch: usize =
         refusal.split_once("fits is ").and_then(|(_, rest)| rest.split_once(';')).unwrap().0.parse().unwrap();

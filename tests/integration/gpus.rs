@@ -57,6 +57,12 @@ fn tensor_code_agrees_with_the_cpu(kind: &str) {
     let project = Project::with(crate::tensor_code::SPEC);
     let found = on_a_gpu(&project, &format!("run a.exp --device {kind}")).succeeded().json();
     agree(&found[0], &project.json("run a.exp --device cpu")[0]);
+
+    // Its attention has padding and a mask.
+    let (project, flags) =
+        (crate::published::project(), format!("run a.exp {} --set adapters=lora(2)", crate::published::OF_NOTES));
+    let found = on_a_gpu(&project, &format!("{flags} --device {kind}")).succeeded().json();
+    agree(&found[0], &project.json(&format!("{flags} --device cpu"))[0]);
 }
 
 #[test]
@@ -153,6 +159,22 @@ mod cuda {
         on_three(&project, "--set place=data_parallel(cuda,4)")
             .exited(1, "4 GPUs, but this machine has 3")
             .exited(1, "--device cpu");
+    }
+
+    #[test]
+    #[ignore = "needs the emulator of a GPU"]
+    fn sharded_ones_train_as_the_cpu_does_with_nccl_and_without() {
+        let (project, trials) = (Project::with(VARIED), "run a.exp --where variant==\"pieces\"");
+        let emulator = std::env::var("XDG_CACHE_HOME").unwrap();
+        for (libraries, route) in [("nccl", "NCCL 2.27.5"), ("none", "main memory")] {
+            let mut run = command(&project, &format!("{trials} --fresh --set place=data_parallel(cuda,3,shard=true)"));
+            run.env("EMULATOR_GPUS", "3").env("LD_LIBRARY_PATH", format!("{emulator}:{emulator}/{libraries}"));
+            let done = output(&mut run).succeeded();
+            assert!(
+                done.json()[0]["device"].as_str().unwrap().ends_with(route) && !done.stderr.contains("made 0 sums")
+            );
+            agree(&done.json()[0], &project.json(trials)[0]);
+        }
     }
 
     #[test]

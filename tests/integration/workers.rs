@@ -149,7 +149,10 @@ fn with_kills(project: &Project, flags: &str) -> Value {
 #[cfg(unix)]
 fn each_gives_the_same_bits_on_any_threads_and_after_kills() {
     let pipelines = "data_parallel(model_parallel(cpu,2,micro_batches=2),2)";
-    for place in ["data_parallel(cpu,2)", "data_parallel(cpu,4)", "model_parallel(cpu,2)", pipelines] {
+    let sharded = ["data_parallel(cpu,4,shard=true)", "data_parallel(model_parallel(cpu,2),2,shard=true)"];
+    for place in
+        ["data_parallel(cpu,2)", "data_parallel(cpu,4)", "model_parallel(cpu,2)", pipelines, sharded[0], sharded[1]]
+    {
         let (project, flags) = (Project::with(SPEC), format!("--set place={place} {}", BUSY.replace("=2 ", "=12 ")));
         let killed = with_kills(&project, &flags);
         for threads in [1, 8] {

@@ -23,6 +23,7 @@ pub struct BadKey {
     pub unknown: Option<String>,
 }
 
+/// What a key says, or why it cannot be used.
 pub type KeyResult<T> = Result<T, BadKey>;
 
 /// The keys of one JSON object. A key that is `null` counts as absent.

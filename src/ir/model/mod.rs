@@ -383,7 +383,7 @@ impl Graph {
     }
 
     /// The node that says how many of the input's tokens are real, if it may end in padding.
-    fn input_length(&self) -> Option<usize> {
+    pub fn input_length(&self) -> Option<usize> {
         self.nodes[self.layers[0].nodes.end - 1].tensor.lengths.first().copied().flatten().map(|wire| wire.0)
     }
 

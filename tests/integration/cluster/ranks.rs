@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use crate::images::png;
-use crate::support::{EXP, Output, Project, ROOT, column, eventually, npy, output};
+use crate::support::{EXP, Output, Project, ROOT, column, eventually, files, npy, output};
 use crate::workers::{BUSY, PLAIN_SERVER, SPEC, agree, are_close, learned};
 
 const LAUNCHERS: [&str; 2] = ["mpirun.openmpi --oversubscribe", "mpirun.mpich"];
@@ -34,7 +34,13 @@ fn with_intels(mut project: Project) -> Project {
 #[test]
 #[ignore = "needs MPI"]
 fn two_and_four_ranks_agree_with_one_device_under_both_mpis() {
-    let places = ["cpu,1,nodes=2", "cpu,1,nodes=4", "cpu,2,nodes=3", "model_parallel(cpu,2),1,nodes=2"];
+    let places = [
+        "cpu,1,nodes=2",
+        "cpu,1,nodes=4",
+        "cpu,2,nodes=3",
+        "model_parallel(cpu,2),1,nodes=2",
+        "cpu,2,nodes=3,shard=true",
+    ];
     let alone = Project::with(SPEC);
     let hashes = LAUNCHERS.map(|launcher| {
         let project = under(&format!("{launcher} -n 4"), SPEC);
@@ -242,6 +248,17 @@ fn a_lost_rank_ends_the_run_and_the_same_command_reaches_the_same_weights() {
         let again = project.exp(&format!("run a.exp {flags} --format json")).exited(0, ", from ");
         assert_eq!(again.json()[0]["weights_hash"], expected, "{launcher}");
     }
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn sharded_ranks_go_on_from_their_parts_after_a_kill() {
+    let flags = "--set place=data_parallel(cpu,2,nodes=2,shard=true) --set epochs=40 --checkpoint-every 3steps";
+    let project = under("mpirun.mpich -n 2", SPEC);
+    disturbed(&project, flags, |_| signal("KILL", &process_of(&project, 1)));
+    assert!(files(project.path(".exp"), "part").len() >= 4);
+    let again = project.exp(&format!("run a.exp {flags} --format json")).exited(0, ", from ");
+    assert_eq!(again.json()[0]["weights_hash"], project.learned(flags));
 }
 
 #[test]

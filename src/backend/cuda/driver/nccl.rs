@@ -1,4 +1,5 @@
-//! All-reduce between GPUs through NCCL, on a stream of its own, so that it overlaps the kernels that follow.
+//! Collectives between GPUs through NCCL. An all-reduce has a stream of its own, so that it overlaps the kernels that
+//! follow. The two collectives of sharding are on the GPU's stream, because the next kernel needs their result.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicBool;
@@ -11,6 +12,7 @@ use libloading::Library;
 
 use super::device::OpenGpu;
 use super::handles::{CudaEvent, Memory, Stream};
+use super::launch::DeviceSlice;
 use crate::backend::error::{RunError, RunResult};
 
 /// pip's wheel has only the first name.
@@ -22,12 +24,15 @@ const SUM: c_int = 0;
 const LONGEST_CALL: Duration = Duration::from_secs(2);
 
 type Comm = *mut c_void;
+type Reduce = unsafe extern "C" fn(*const c_void, *mut c_void, usize, c_int, c_int, Comm, *mut c_void) -> c_int;
 
 struct Nccl {
     /// The version as a number, such as 22705 for 2.27.5.
     version: c_int,
     init_all: unsafe extern "C" fn(*mut Comm, c_int, *const c_int) -> c_int,
-    all_reduce: unsafe extern "C" fn(*const c_void, *mut c_void, usize, c_int, c_int, Comm, *mut c_void) -> c_int,
+    all_reduce: Reduce,
+    reduce_scatter: Reduce,
+    all_gather: unsafe extern "C" fn(*const c_void, *mut c_void, usize, c_int, Comm, *mut c_void) -> c_int,
     abort: unsafe extern "C" fn(Comm) -> c_int,
     /// The functions live as long as this does.
     _library: Library,
@@ -45,6 +50,8 @@ impl Nccl {
                 version,
                 init_all: *library.get("ncclCommInitAll").ok()?,
                 all_reduce: *library.get("ncclAllReduce").ok()?,
+                reduce_scatter: *library.get("ncclReduceScatter").ok()?,
+                all_gather: *library.get("ncclAllGather").ok()?,
                 abort: *library.get("ncclCommAbort").ok()?,
                 _library: library,
             })
@@ -110,6 +117,40 @@ impl Communicator {
         let group: Arc<[_]> = comms.into_iter().map(handle).collect();
         Ok((0..gpus.len()).map(|rank| Self { nccl, group: Arc::clone(&group), rank }).collect())
     }
+
+    pub fn gpus(&self) -> usize {
+        self.group.len()
+    }
+
+    fn call(&self, function: impl FnOnce(&Nccl, Comm) -> c_int) -> RunResult<()> {
+        let handle = &self.group[self.rank];
+        let _in_use = handle.in_use.lock().unwrap_or_else(PoisonError::into_inner);
+        if handle.is_aborted.load(SeqCst) {
+            return Err(RunError::Device("another GPU has left the group".into()));
+        }
+        check(function(self.nccl, handle.comm))
+    }
+
+    /// Joins each GPU's `slice` in `all`, and copies the start of that to `whole`.
+    pub fn all_gather(&self, gpu: &OpenGpu, slice: DeviceSlice, all: &Memory, whole: DeviceSlice) -> RunResult<()> {
+        let (all, stream) = (all.span(slice.len * self.gpus()), gpu.stream.0);
+        assert!(whole.len <= all.len);
+        let (from, to) = (slice.address as *const c_void, all.address as *mut c_void);
+        // SAFETY: all three have these lengths, and memory is only freed once the GPU has no work left.
+        unsafe {
+            self.call(|nccl, comm| (nccl.all_gather)(from, to, slice.len, FLOAT_32, comm, stream.cast()))?;
+            Ok(driver::memcpy_dtod_async(whole.address, all.address, whole.len * size_of::<f32>(), stream)?)
+        }
+    }
+
+    /// Sums `all` over the GPUs, of which each gets its own `slice`.
+    pub fn reduce_scatter(&self, gpu: &OpenGpu, all: &Memory, slice: DeviceSlice) -> RunResult<()> {
+        let (from, to) = (all.span(slice.len * self.gpus()).address as *const c_void, slice.address as *mut c_void);
+        // SAFETY: as in `all_gather`.
+        self.call(|nccl, comm| unsafe {
+            (nccl.reduce_scatter)(from, to, slice.len, FLOAT_32, SUM, comm, gpu.stream.0.cast())
+        })
+    }
 }
 
 impl Drop for Communicator {
@@ -146,13 +187,10 @@ impl AllReduce {
         self.filled.record(&gpu.stream)?;
         self.stream.wait_for(&self.filled)?;
         let (values, len) = (self.memory.address as *mut c_void, self.memory.len);
-        let (nccl, handle) = (communicator.nccl, &communicator.group[communicator.rank]);
-        let _in_use = handle.in_use.lock().unwrap_or_else(PoisonError::into_inner);
-        if handle.is_aborted.load(SeqCst) {
-            return Err(RunError::Device("another GPU has left the group".into()));
-        }
         // SAFETY: the memory has that length, and is only freed once the GPU has no work left.
-        check(unsafe { (nccl.all_reduce)(values, values, len, FLOAT_32, SUM, handle.comm, self.stream.0.cast()) })?;
+        communicator.call(|nccl, comm| unsafe {
+            (nccl.all_reduce)(values, values, len, FLOAT_32, SUM, comm, self.stream.0.cast())
+        })?;
         self.summed.record(&self.stream)
     }
 
