@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Measure data that is larger than the memory it may take: mapped tokens and arrays, windows, and tokenising.
+"""Measure data that is larger than the memory it may take: mapped tokens and arrays, tables, windows, and tokenising.
 
-    mapped.py [--exp target/release/exp] [--gigabytes 4] [mapped] [windows] [tokenising]
+    mapped.py [--exp target/release/exp] [--gigabytes 4] [mapped] [tables] [windows] [tokenising]
 
 Private memory is the peak of RssAnon, which leaves out the pages of mapped files, since the kernel may drop those.
 Exits 1 where a mapped file costs 500 MB or more. Times are only reported, because machines are noisy.
@@ -90,6 +90,19 @@ def mapped(args: argparse.Namespace, scratch: Path) -> None:
         (scratch / "x").unlink()
 
 
+def tables(args: argparse.Namespace, scratch: Path) -> None:
+    draw = random.Random(0)
+    with (scratch / "t.csv").open("w") as file:
+        file.write("".join(f"x{column}," for column in range(60)) + "y\n")
+        for row in range(1_000_000):
+            file.write("".join(f"{draw.random():.5f}," for _ in range(60)) + f"{row % 3}\n")
+    for cache in ("memory", "disk"):
+        data = f'train = csv("t.csv", "y"), cache = {cache}, val = 0.01'
+        own = usage(scratch, args.exp, "run", write_spec(scratch / "a.exp", SPEC.format(data=data, model="dense(classes)")))
+        size = (scratch / "t.csv").stat().st_size
+        print(f"{size / 1e6:.0f} MB of CSV, cache = {cache:6} {own.seconds:6.2f} s {own.private_bytes / 1e6:5.0f} MB")
+
+
 def windows(args: argparse.Namespace, scratch: Path) -> None:
     draw = random.Random(0)
     with (scratch / "series.csv").open("w") as file:
@@ -122,7 +135,7 @@ def tokenising(args: argparse.Namespace, scratch: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=4)
-    run_parts(parser, mapped, windows, tokenising)
+    run_parts(parser, mapped, tables, windows, tokenising)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,14 @@ pub fn set(folder: Option<&Path>) -> bool {
     IS_PAGING.replace(folder.map(|path| FOLDER.get_or_init(|| path)).is_some())
 }
 
+/// Does some `work` with paging on for this thread, if a folder has been set.
+pub fn during<T>(work: impl FnOnce() -> T) -> T {
+    let was_on = IS_PAGING.replace(FOLDER.get().is_some());
+    let result = work();
+    IS_PAGING.set(was_on);
+    result
+}
+
 /// Whether a block of this `size`, asked for on this thread now, is to be mapped.
 #[inline]
 pub(super) fn applies(size: usize, align: usize) -> bool {

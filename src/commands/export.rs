@@ -2,14 +2,16 @@
 
 use std::path::Path;
 
+use safetensors::SafeTensors;
 use serde_json::json;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::export::files::{self, Occupant, Seal, for_the_shell};
 use crate::export::onnx;
 use crate::frontend::syntax;
 use crate::record::{Listing, TrialId};
-use crate::spec::{DeviceKind, Digest, Legend, Transform};
+use crate::spec::{DeviceKind, Digest, Legend, Published, Transform};
+use crate::weights;
 use crate::workspace::catalog::Catalog;
 use crate::workspace::stored_model::StoredModel;
 use crate::workspace::{Workspace, absolute};
@@ -34,7 +36,17 @@ pub fn export(workspace: &Workspace, name: &str, to: &Path, force: bool) -> Resu
             (exported.map_err(|cause| Diagnostic::io(Code::Write, "write", to, cause))?, Some(Seal::Onnx))
         }
         // Weights stay the stored file, byte for byte, so the store's checksums recognize them without a seal.
-        _ => (catalog.store.weights(id)?, None),
+        _ => {
+            let file = catalog.store.weights(id)?;
+            let legend = SafeTensors::read_metadata(&file).map(|(_, header)| weights::legend(&header));
+            let published = Published::all_in(&legend.unwrap_or_default());
+            if let Some(Published { name, .. }) = published.iter().find(|model| model.digest.is_some()) {
+                let message = format!("{} lacks the frozen weights of {name}", to.display());
+                let note = Diagnostic::new(Severity::Note, Code::Write, message);
+                workspace.tell(&note.help("`--to FOLDER/ --merge` writes the whole model"));
+            }
+            (file, None)
+        }
     };
     if catalog.store.owns(to) {
         let error = Diagnostic::error(Code::Write, format!("{} is among the store's own files", to.display()));

@@ -96,7 +96,7 @@ codes! {
     Metric = "train::metric",
     /// A trial has diverged, and this is where the first value that is not finite came from.
     Diverged = "train::diverged",
-    /// The weights in `start_from` are absent, or do not fit the model.
+    /// The weights in `start_from` or `pretrained` are absent, or do not fit the model or the data.
     Start = "train::start_from",
     /// A trial could not be trained to its end.
     TrialFailed = "train::failed",

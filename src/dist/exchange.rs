@@ -106,9 +106,9 @@ impl<'a> Exchanger<'a> {
         }
         let started = Instant::now();
         match exchange {
-            Exchange::Send { to } => {
+            Exchange::Send { to, value } => {
                 let parcel = self.pack(reads, [samples, counted], executor, frame)?;
-                self.link.send(self.first_rank + to, Topic::Value(reads[0].0), parcel);
+                self.link.send(self.first_rank + to, Topic::Value(value), parcel);
             }
             Exchange::Receive { from } => {
                 let parcel = self.link.receive(self.first_rank + from, Topic::Value(writes[0].0))?;

@@ -55,7 +55,7 @@ impl Bucket {
 }
 
 /// The buffer through which a sharded weight is gathered, and its gradient scattered.
-struct Staging {
+struct ShardBuffer {
     /// It has room for the longest weight, padded to a multiple of the number of GPUs.
     all: Memory,
     zeros: Memory,
@@ -70,7 +70,7 @@ pub struct Buckets {
     under_way: VecDeque<Rc<Bucket>>,
     /// What copies a sharded gradient into the staging buffer, by the gradient's address and length.
     fillings: HashMap<(u64, usize), Recording>,
-    staging: Option<Staging>,
+    staging: Option<ShardBuffer>,
 }
 
 fn memory(operand: &Operand<Buffer>) -> (&Memory, usize) {
@@ -98,7 +98,7 @@ impl Buckets {
     pub fn prepare_for_shards(&mut self, longest: usize) -> RunResult<()> {
         let gpus = self.communicator.gpus();
         self.staging =
-            Some(Staging { all: Memory::zeros(longest.next_multiple_of(gpus))?, zeros: Memory::zeros(gpus)? });
+            Some(ShardBuffer { all: Memory::zeros(longest.next_multiple_of(gpus))?, zeros: Memory::zeros(gpus)? });
         Ok(())
     }
 
@@ -143,13 +143,13 @@ impl Buckets {
     }
 
     pub fn gather_shards(&self, cuda: &CudaBackend, slice: &Operand<Buffer>, whole: &Operand<Buffer>) -> RunResult<()> {
-        let Staging { all, .. } = self.staging.as_ref().expect(SHARDED);
+        let ShardBuffer { all, .. } = self.staging.as_ref().expect(SHARDED);
         self.communicator.all_gather(&cuda.gpu, span(slice), all, span(whole))
     }
 
     /// Copies a whole `gradient` times the replica's `share` into the staging buffer. It may allocate and compile.
     pub fn stage(&mut self, cuda: &CudaBackend, gradient: &Operand<Buffer>, share: f32) -> RunResult<()> {
-        let (Staging { all, zeros }, from) = (self.staging.as_ref().expect(SHARDED), span(gradient));
+        let (ShardBuffer { all, zeros }, from) = (self.staging.as_ref().expect(SHARDED), span(gradient));
         let filling = match self.fillings.entry((from.address, from.len)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {

@@ -30,9 +30,12 @@ fn losses(objectives: &[Objective]) -> Encoded {
 
 /// Hashes how the work is spread over devices. A trial that is plainly on one device has no such hash.
 fn layout(Trial { place, network, .. }: &Trial<Graph>) -> Option<Digest> {
-    // On a CPU, fusion changes no bit but in the sums of tensor code.
-    let has_code = network.has_primitives() || network.code.digest().is_some();
-    let rounds_otherwise = |device: &Device| device.is_unfused && (device.kind == DeviceKind::Cuda || has_code);
+    // On a CPU, fusion changes no bit but in the sums of tensor code, of packed tokens and of a loss in chunks.
+    let sums_otherwise = network.has_primitives()
+        || network.code.digest().is_some()
+        || network.multiplies_padding()
+        || (0..network.outputs.len()).any(|output| network.has_wide_head(output));
+    let rounds_otherwise = |device: &Device| device.is_unfused && (device.kind == DeviceKind::Cuda || sums_otherwise);
     // Memory may decide where a model is cut. The cut changes no bit only if all devices are CPUs of one kind.
     let is_alike =
         |device: &Device| !device.kind.is_gpu() && (device.kind, device.isa) == (place.first().kind, place.first().isa);
@@ -47,14 +50,6 @@ fn layout(Trial { place, network, .. }: &Trial<Graph>) -> Option<Digest> {
     (!place.is_one_device() || rounds_otherwise(place.first()))
         .then(|| Digest::of(&(Vec::from_iter(devices), Vec::from_iter(marks), parts, micro_batches, nodes, server)))
         .map(|key| if place.is_sharded { key.then(Digest::of(&"sharded")) } else { key })
-}
-
-/// Hashes the ways in which a CPU sums a model's gradients in another order than the plain one. Most models have none.
-fn summation(Trial { place, network, .. }: &Trial<Graph>) -> Option<Digest> {
-    let is_fused = |device: &Device| matches!(device.kind, DeviceKind::Auto | DeviceKind::Cpu) && !device.is_unfused;
-    let ways = [network.multiplies_padding(), (0..network.outputs.len()).any(|output| network.has_wide_head(output))];
-    (place.devices.iter().any(is_fused) && ways.contains(&true))
-        .then(|| Digest::of(&("packed, in chunks", ways[0], ways[1])))
 }
 
 /// Hashes the weights and the optimizer's state after a trial's last epoch. Each epoch's key follows from the one
@@ -89,8 +84,7 @@ fn state_key(TrialKey { trial, data, origin, .. }: &TrialKey, training: &Trainin
     // These leave the key as it is at their defaults.
     let start = model.iter().fold(start, |key, model| key.then(Digest::of(&Machine::normalized_name(model))));
     let start = if **precision == Precision::Bf16 { start.then(Digest::of(&"bf16")) } else { start };
-    let start =
-        trial.network.code.digest().into_iter().chain(layout(trial)).chain(summation(trial)).fold(start, Digest::then);
+    let start = trial.network.code.digest().into_iter().chain(layout(trial)).fold(start, Digest::then);
     let start = origin
         .iter()
         .chain(&trial.network.published_origin())

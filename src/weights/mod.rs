@@ -6,4 +6,4 @@ mod file;
 pub mod pretrained;
 pub mod published;
 
-pub use file::{from_safetensors, to_safetensors};
+pub use file::{from_safetensors, legend, to_safetensors};

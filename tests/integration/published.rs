@@ -10,7 +10,7 @@ use crate::cases::{coin, noise, table};
 use crate::pretrained::listing;
 use crate::server::{Reply, Server};
 use crate::support::{Project, files};
-use crate::workers::{agree, learned};
+use crate::workers::agree;
 
 type Tensors = BTreeMap<String, (Vec<usize>, Vec<f32>)>;
 
@@ -80,9 +80,12 @@ pub fn project() -> Project {
 
 #[test]
 fn it_starts_from_its_files_however_they_were_saved() {
-    let (project, untrained) = (project(), "--set epochs=0");
-    let (found, expected) = (learned(&project, untrained), project.learned(""));
-    assert!(weights(0).iter().all(|(name, (_, values))| found[name] == *values));
+    let project = project();
+    project.exp("run a.exp --set epochs=0").succeeded();
+    project.exp("export e --to copy/").succeeded();
+    assert_eq!(tensors_in(project.path("copy/model.safetensors")), weights(0));
+    project.exp("export e --to w.safetensors").exited(0, "lacks the frozen weights of");
+    let expected = project.learned("");
 
     // Two shards, with the prefixes of wrappers, and with the head in place of the embedding that it is tied to.
     let rename = |name: String| format!("module._orig_mod.{}", name.replace("model.embed_tokens", "lm_head"));

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::normalize::Normalizer;
+use crate::allocator::paging;
 use crate::data::split::Split;
 use crate::record::{ColumnFacts, StoredWeights, TargetScaling};
 use crate::spec::legend::NUMBERING_KEYS;
@@ -18,6 +19,7 @@ pub struct PreparedData {
     pub eval_transform: Vec<Transform>,
     pub is_synthetic: bool,
     pub(in crate::data) has_random_offsets: bool,
+    pub(in crate::data) is_paged: bool,
     /// A target has no names if it has no classes, or if they are called by their numbers.
     pub class_names: PerHead<Vec<String>>,
     pub legend: Legend,
@@ -48,7 +50,8 @@ impl PreparedData {
 
     /// Returns the fingerprints of the training split, as a stored [`TrainedOn`].
     pub fn record(&self) -> &[u8] {
-        bytemuck::cast_slice(self.record.get_or_init(|| self.train.trained_on().into_words()))
+        let make = || self.train.trained_on().into_words();
+        bytemuck::cast_slice(self.record.get_or_init(|| if self.is_paged { paging::during(make) } else { make() }))
     }
 
     pub fn evaluation_digest(&self) -> Digest {

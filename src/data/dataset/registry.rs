@@ -219,7 +219,7 @@ impl<'a> DatasetRegistry<'a> {
 
     /// Prepares a dataset that is open already. `shape` is that of its description.
     pub fn prepare_opened(&self, opened: &OpenedDataset, shape: Shape) -> Result<PreparedData> {
-        let (dataset, _paging) = (opened.dataset, self.paging(opened.dataset)?);
+        let (dataset, paging) = (opened.dataset, self.paging(opened.dataset)?);
         if !matches!(shape, Shape::Image { .. }) {
             dataset.transform.shape_after(shape)?;
         }
@@ -252,6 +252,7 @@ impl<'a> DatasetRegistry<'a> {
             class_names: opened.class_names(),
             legend,
             tokenizer: opened.tokenizer().map(|tokenizer| Arc::clone(&tokenizer.json)),
+            is_paged: paging.is_some(),
             record: Arc::default(),
             columns: opened.columns()?,
             skipped: opened.sources.iter().flatten().map(|source| source.contents.skipped).sum(),

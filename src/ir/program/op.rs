@@ -90,8 +90,8 @@ pub enum EpilogueEnd {
 /// Communication between workers. The worker carries it out itself, and no backend's dispatch sees it.
 #[derive(Clone, Copy, Debug)]
 pub enum Exchange {
-    /// `x →`: sends a value to another part of the same replica.
-    Send { to: usize },
+    /// `x →`: sends a value to another part of the same replica, which knows it by the number `value`.
+    Send { to: usize, value: usize },
     /// `→ x`
     Receive { from: usize },
     /// `gradients… →`: starts the all-reduce of a bucket of gradients, and does not wait for it.

@@ -39,7 +39,7 @@ pub fn split(mut whole: Program, parallelism: &Parallelism, owners: &[usize]) ->
             let Some((from, at)) = origins[value.0].filter(|&(from, _)| is_new && from != part) else { continue };
             let writer = at.map(|at: usize| &lists[from][at]);
             let (layer, pass) = writer.map_or((instruction.layer, Pass::Forward), |writer| (writer.layer, writer.pass));
-            let send = transfer(Exchange::Send { to: part }, &[value], &[], (layer, pass));
+            let send = transfer(Exchange::Send { to: part, value: value.0 }, &[value], &[], (layer, pass));
             sends[from].push((at.map_or(0, |at| at + 1), send));
             let Instruction { layer, pass, .. } = instruction;
             lists[part].push(transfer(Exchange::Receive { from }, &[], &[value], (layer, pass)));
