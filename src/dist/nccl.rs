@@ -77,10 +77,6 @@ fn memory(operand: &Operand<Buffer>) -> (&Memory, usize) {
     (operand.tensor.memory(), operand.len)
 }
 
-fn span(operand: &Operand<Buffer>) -> DeviceSlice {
-    operand.tensor.memory().span(operand.len)
-}
-
 const SHARDED: &str = "a sharded worker has a staging buffer";
 
 impl Buckets {
@@ -144,20 +140,20 @@ impl Buckets {
 
     pub fn gather_shards(&self, cuda: &CudaBackend, slice: &Operand<Buffer>, whole: &Operand<Buffer>) -> RunResult<()> {
         let ShardBuffer { all, .. } = self.staging.as_ref().expect(SHARDED);
-        self.communicator.all_gather(&cuda.gpu, span(slice), all, span(whole))
+        self.communicator.all_gather(&cuda.gpu, [slice, whole].map(memory), all)
     }
 
     /// Copies a whole `gradient` times the replica's `share` into the staging buffer. It may allocate and compile.
     pub fn stage(&mut self, cuda: &CudaBackend, gradient: &Operand<Buffer>, share: f32) -> RunResult<()> {
-        let (ShardBuffer { all, zeros }, from) = (self.staging.as_ref().expect(SHARDED), span(gradient));
-        let filling = match self.fillings.entry((from.address, from.len)) {
+        let (ShardBuffer { all, zeros }, (from, len)) = (self.staging.as_ref().expect(SHARDED), memory(gradient));
+        let filling = match self.fillings.entry((from.address, len)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let mut recorder = Recorder::new(cuda.gpu.target, BatchSizes::default());
-                recorder.add(&Op::Accumulate, &[from], &[all.span(from.len)]);
+                recorder.add(&Op::Accumulate, &[from.span(len)], &[all.span(len)]);
                 // The padding of the last slice counts in the gradient's norm.
-                if let padding @ 1.. = from.len.next_multiple_of(zeros.len) - from.len {
-                    let end = all.address + (from.len * size_of::<f32>()) as u64;
+                if let padding @ 1.. = len.next_multiple_of(self.communicator.gpus()) - len {
+                    let end = all.address + (len * size_of::<f32>()) as u64;
                     recorder.add(&Op::Accumulate, &[zeros.span(padding)], &[DeviceSlice::at(end, padding)]);
                 }
                 new.insert(cuda.record(recorder)?)
@@ -168,6 +164,6 @@ impl Buckets {
 
     /// Each replica must have staged its gradient by now.
     pub fn scatter_gradient(&self, cuda: &CudaBackend, slice: &Operand<Buffer>) -> RunResult<()> {
-        self.communicator.reduce_scatter(&cuda.gpu, &self.staging.as_ref().expect(SHARDED).all, span(slice))
+        self.communicator.reduce_scatter(&cuda.gpu, &self.staging.as_ref().expect(SHARDED).all, memory(slice))
     }
 }

@@ -12,7 +12,6 @@ use libloading::Library;
 
 use super::device::OpenGpu;
 use super::handles::{CudaEvent, Memory, Stream};
-use super::launch::DeviceSlice;
 use crate::backend::error::{RunError, RunResult};
 
 /// pip's wheel has only the first name.
@@ -131,24 +130,25 @@ impl Communicator {
         check(function(self.nccl, handle.comm))
     }
 
-    /// Joins each GPU's `slice` in `all`, and copies the start of that to `whole`.
-    pub fn all_gather(&self, gpu: &OpenGpu, slice: DeviceSlice, all: &Memory, whole: DeviceSlice) -> RunResult<()> {
-        let (all, stream) = (all.span(slice.len * self.gpus()), gpu.stream.0);
-        assert!(whole.len <= all.len);
+    /// Joins each GPU's `slice` in `all`, and copies the start of that to `whole`. Both come with their lengths.
+    pub fn all_gather(&self, gpu: &OpenGpu, [slice, whole]: [(&Memory, usize); 2], all: &Memory) -> RunResult<()> {
+        let ((slice, len), (whole, whole_len), stream) = (slice, whole, gpu.stream.0);
+        assert!(len <= slice.len && len * self.gpus() <= all.len && whole_len <= whole.len.min(all.len));
         let (from, to) = (slice.address as *const c_void, all.address as *mut c_void);
-        // SAFETY: all three have these lengths, and memory is only freed once the GPU has no work left.
+        // SAFETY: all three are long enough, and memory is only freed once the GPU has no work left.
         unsafe {
-            self.call(|nccl, comm| (nccl.all_gather)(from, to, slice.len, FLOAT_32, comm, stream.cast()))?;
-            Ok(driver::memcpy_dtod_async(whole.address, all.address, whole.len * size_of::<f32>(), stream)?)
+            self.call(|nccl, comm| (nccl.all_gather)(from, to, len, FLOAT_32, comm, stream.cast()))?;
+            Ok(driver::memcpy_dtod_async(whole.address, all.address, whole_len * size_of::<f32>(), stream)?)
         }
     }
 
-    /// Sums `all` over the GPUs, of which each gets its own `slice`.
-    pub fn reduce_scatter(&self, gpu: &OpenGpu, all: &Memory, slice: DeviceSlice) -> RunResult<()> {
-        let (from, to) = (all.span(slice.len * self.gpus()).address as *const c_void, slice.address as *mut c_void);
+    /// Sums `all` over the GPUs, of which each gets its own `slice` of `len` values.
+    pub fn reduce_scatter(&self, gpu: &OpenGpu, all: &Memory, (slice, len): (&Memory, usize)) -> RunResult<()> {
+        assert!(len <= slice.len && len * self.gpus() <= all.len);
+        let (from, to) = (all.address as *const c_void, slice.address as *mut c_void);
         // SAFETY: as in `all_gather`.
         self.call(|nccl, comm| unsafe {
-            (nccl.reduce_scatter)(from, to, slice.len, FLOAT_32, SUM, comm, gpu.stream.0.cast())
+            (nccl.reduce_scatter)(from, to, len, FLOAT_32, SUM, comm, gpu.stream.0.cast())
         })
     }
 }
