@@ -231,7 +231,14 @@ impl Spec {
             }
         };
         self.with_workspace(true, &observer, |workspace| {
-            match commands::run::run(workspace, &self.request, Mode::Missing, CheckpointInterval::USUAL, &signals)? {
+            match commands::run::run(
+                workspace,
+                &self.request,
+                Mode::Missing,
+                CheckpointInterval::USUAL,
+                None,
+                &signals,
+            )? {
                 Ran::Here(listings) => Ok(read(report::results(&listings, false).data)),
                 Ran::NeedsRanks(_) | Ran::Followed => {
                     Err(diagnostic::Diagnostic::error(Code::Ranks, "only the command line trains on several nodes")

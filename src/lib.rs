@@ -37,6 +37,7 @@ mod weights;
 // Training one trial, and then all of a plan.
 mod dist;
 mod schedule;
+mod trackers;
 mod train;
 mod workspace;
 

@@ -30,7 +30,11 @@ pub fn check<'a>(
         true => format!("that is for {parameters}, {batch} and {} of data", bytes(trial.data.description.bytes)),
         false => format!("that is for a model of {parameters} and {batch}"),
     };
-    let error = Diagnostic::error(Code::Memory, message).label(&trial.network.span, format!("{excess} too much"));
+    let mut error = Diagnostic::error(Code::Memory, message);
+    if trial.place.devices.iter().any(|device| device.memory == need.limit) {
+        error = error.label(&trial.place.span, "this sets the limit");
+    }
+    let error = error.label(&trial.network.span, format!("{excess} too much"));
     let note = if footprint.recomputed.cost > 0.0 { note + ", with activations computed twice" } else { note };
     Some(error.note(note).help(remedy(trial, need.has_the_data, estimator)))
 }

@@ -8,7 +8,7 @@ use petgraph::graph::DiGraph;
 
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::frontend::World;
-use crate::ir::model::{Graph, NodeOp, Parameter};
+use crate::ir::model::{Graph, NodeOp, Parameter, PublishedPart};
 use crate::spec::{Experiment, Family, Located, LoraSize, Pretrained, Shape, Start, Trial, describe_axes, legend};
 
 /// The most mismatched tensors that a diagnostic lists.
@@ -93,9 +93,26 @@ fn misfit(graph: &Graph, source: &Experiment<Graph>) -> Option<Diagnostic> {
     found.min_by_key(|found| !found.is_error())
 }
 
+/// A published model under another name would start from its published weights, and lose what `earlier` has learned.
+fn renamed_published(graph: &Graph, earlier: &Graph, name: &str) -> Option<Diagnostic> {
+    let is_in = |graph: &Graph, part: &PublishedPart| graph.published.iter().any(|own| own.prefix == part.prefix);
+    let left_over = Vec::from_iter(earlier.published.iter().filter(|theirs| !is_in(graph, theirs)));
+    let is_alike = |own: &PublishedPart, theirs: &PublishedPart| own.model.config == theirs.model.config;
+    let mut unmatched = graph.published.iter().filter(|own| !is_in(earlier, own));
+    let theirs = unmatched.find_map(|own| left_over.iter().find(|theirs| is_alike(own, theirs)))?;
+    let help = match theirs.prefix.strip_suffix('.') {
+        Some(called) => format!("weights are matched by name, so write `pretrained(…) as {called}`"),
+        None => "weights are matched by name, so give `pretrained(…)` none".into(),
+    };
+    Some(Diagnostic::error(Code::Start, format!("{} has another name in `{name}`", theirs.model.name)).help(help))
+}
+
 /// Checks the weights of one `trial` of the experiment `name`. An output's last layer is replaced if it has another
 /// width, and columns and tokens are matched by name.
 fn misfit_of_trial(graph: &Graph, trial: &Trial<Graph>, name: &str) -> Option<Diagnostic> {
+    if let Some(error) = renamed_published(graph, &trial.network, name) {
+        return Some(error);
+    }
     let replaceable: HashSet<_> = (0..graph.outputs.len()).flat_map(|output| graph.last_weights(output)).collect();
     let shapes: HashMap<_, _> = trial.network.parameters.iter().map(|theirs| (&theirs.name, &theirs.dims)).collect();
     let has_names = legend::input_names(&trial.data.description.legend).is_some();
@@ -117,6 +134,14 @@ fn misfit_of_trial(graph: &Graph, trial: &Trial<Graph>, name: &str) -> Option<Di
         let message = format!("no weight of `{name}` has the name and the shape of one of this model");
         let help = "weights are matched by name; `as` gives a name, and `exp show` lists them";
         return Some(Diagnostic::error(Code::Start, message).help(help));
+    }
+    for (own, theirs) in graph.published.iter().flat_map(|own| trial.network.published.iter().map(move |it| (own, it)))
+    {
+        if own.prefix == theirs.prefix && own.model.address != theirs.model.address {
+            let (own, theirs) = (&own.model.name, &theirs.model.name);
+            let message = format!("the weights of `{name}`, which come from {theirs}, replace those of {own}");
+            return Some(Diagnostic::new(Severity::Note, Code::Start, message));
+        }
     }
     let eps = trial.network.unusual_eps().filter(|&eps| graph.with_eps(eps) != *graph)?;
     let message = format!("the layer-norms of `{name}` have `eps = {eps:e}`, and this model's have the default");

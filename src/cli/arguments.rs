@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
@@ -91,6 +91,17 @@ pub struct ExperimentArguments {
     pub experiments: Vec<String>,
 }
 
+/// The trackers that a command sends trials to
+#[derive(Args)]
+pub struct TrackerArguments {
+    /// Sends each trial to the MLflow server at this address
+    #[arg(long, value_name = "URI")]
+    pub mlflow: Option<String>,
+    /// Sends each trial to this project of Weights & Biases, through the Python package wandb
+    #[arg(long, value_name = "[ENTITY/]PROJECT", value_parser = NonEmptyStringValueParser::new())]
+    pub wandb: Option<String>,
+}
+
 /// The commands of exp
 #[derive(Subcommand)]
 pub enum Command {
@@ -116,6 +127,11 @@ pub enum Command {
         /// Writes each trial's metrics into this folder for TensorBoard
         #[arg(long, value_name = "DIR", conflicts_with = "smoke")]
         tensorboard: Option<PathBuf>,
+        #[command(flatten)]
+        trackers: TrackerArguments,
+        /// Names this run, for `exp results` and `exp diff --runs`
+        #[arg(long, value_name = "NAME", conflicts_with = "smoke", value_parser = NonEmptyStringValueParser::new())]
+        tag: Option<String>,
     },
     /// Finds the errors in every trial, without training
     Check {
@@ -185,7 +201,7 @@ pub enum Command {
         #[arg(long, value_name = "SPLIT", value_parser = spec::SPLITS, conflicts_with = "to")]
         members: Option<String>,
     },
-    /// Prints stored results
+    /// Prints stored results, and those so far of the trials in training
     Results {
         /// Only the trials of this file [default: everything in the store]
         file: Option<PathBuf>,
@@ -201,6 +217,11 @@ pub enum Command {
         /// Also writes each trial's metrics into this folder for TensorBoard
         #[arg(long, value_name = "DIR")]
         tensorboard: Option<PathBuf>,
+        #[command(flatten)]
+        trackers: TrackerArguments,
+        /// Prints the results again whenever they change, until it is interrupted
+        #[arg(long, conflicts_with_all = ["tensorboard", "mlflow", "wandb"])]
+        watch: bool,
     },
     /// Writes stored results as one HTML page with tables, plots and diagrams
     Report {
@@ -212,13 +233,25 @@ pub enum Command {
         /// Also writes each plot into this folder as SVG
         #[arg(long, value_name = "DIR")]
         plots: Option<PathBuf>,
+        /// Writes TEXT in the plots in place of a metric, an axis, a value or a whole label
+        #[arg(long, value_name = "NAME=TEXT", value_parser = replacement)]
+        label: Vec<(String, String)>,
+        /// Puts a title into the plot of this name, such as curve-val_loss
+        #[arg(long, value_name = "PLOT=TEXT", value_parser = replacement)]
+        title: Vec<(String, String)>,
+        /// Writes the page again whenever the results change, until it is interrupted
+        #[arg(long)]
+        watch: bool,
     },
-    /// Shows how two trials differ in their settings and their results
+    /// Shows how two trials or two runs differ in their settings and their results
     Diff {
         /// A trial's id or a prefix of it; or EXPERIMENT, FILE or FILE:EXPERIMENT for its best trial
         a: String,
         /// The trial to compare it with, named in the same way
         b: String,
+        /// Compares two runs, setting by setting. Each is named by its tag, its experiment, its file or its commit
+        #[arg(long)]
+        runs: bool,
     },
     /// Prints a trial's log, even if the trial is still running or has failed
     Logs {
@@ -373,6 +406,11 @@ fn rival(text: &str) -> Result<Rival, &'static str> {
     Ok(Rival { name: name.trim().into(), samples_per_s })
 }
 
+fn replacement(text: &str) -> Result<(String, String), &'static str> {
+    let (name, new) = text.split_once('=').ok_or("it must be a name and its text, such as 'lr=learning rate'")?;
+    Ok((name.trim().into(), new.trim().into()))
+}
+
 fn encoding(name: &str) -> Result<spec::TextEncoding, &'static str> {
     spec::encoding_named(name).ok_or("it must be the name of an encoding, such as utf-8, windows-1252 or shift_jis")
 }
@@ -445,6 +483,9 @@ impl CommandLine {
             Data { to: Some(to), .. } if !ends_in(to, &["png"]) => "`--to` must end in .png",
             Run { events: Some(to), .. } if to.as_os_str() == "-" => {
                 "standard output has the results; `--events /dev/stderr` or a named pipe gives the events"
+            }
+            Run { smoke: true, trackers, .. } if trackers.mlflow.is_some() || trackers.wandb.is_some() => {
+                "`--smoke` has no results for a tracker"
             }
             Eval { file, .. } if ends_in(file, &["csv", "parquet", "npy"]) || file.is_dir() => {
                 "`exp eval` takes a spec, and in it a dataset such as `dataset new { train = csv(\"new.csv\", label = \"kind\") }`"

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use super::arguments::{Command, CommandLine, ExperimentArguments, FormatFlag, SPLITS};
 use super::progress::ProgressDisplay;
 use super::sinks::Sinks;
+use super::watch::watch;
 use crate::check::CheckedFile;
 use crate::commands::predict::PredictRequest;
+use crate::commands::report::ReportRequest;
 use crate::commands::results::{self, ResultsSource};
 use crate::commands::{self, data, diff, doc, gc, logs, new};
 use crate::data::InputArguments;
@@ -17,6 +19,7 @@ use crate::frontend::{Assignment, Request};
 use crate::host::signals::Signals;
 use crate::record::{Listing, Status, TaskStatus};
 use crate::report;
+use crate::report::page::Wording;
 use crate::workspace::mode::Mode;
 use crate::workspace::{Workspace, set_file};
 
@@ -60,16 +63,16 @@ impl Invocation<'_> {
     pub fn run(&self) -> Result<Ran<CommandOutput>> {
         let (workspace, format) = (self.workspace, self.arguments.report_format());
         Ok(match &self.arguments.command {
-            Command::Run { spec, fresh, smoke, checkpoint_every, each, .. } => {
+            Command::Run { spec, fresh, smoke, checkpoint_every, each, tag, .. } => {
                 let (mode, advice) = match (fresh, smoke) {
                     (_, true) => (Mode::Smoke, ""),
                     (true, _) => (Mode::Fresh, "; without `--fresh`, the command does what is not stored"),
                     _ => (Mode::Missing, "; the same command carries on"),
                 };
-                let ran =
-                    commands::run::run(workspace, &self.request_of(spec)?, mode, *checkpoint_every, self.signals)?;
+                let (request, tag) = (&self.request_of(spec)?, tag.as_deref());
+                let ran = commands::run::run(workspace, request, mode, *checkpoint_every, tag, self.signals)?;
                 ran.map(|listings| {
-                    if let Err(error) = self.sinks.complete_tensorboard(&listings) {
+                    for error in self.sinks.complete(&listings) {
                         self.progress.diagnostic(&error.into_warning());
                     }
                     let mut rows = listings.iter().flat_map(|listing| &listing.rows);
@@ -91,7 +94,7 @@ impl Invocation<'_> {
     }
 
     fn run_here(&self) -> Result<CommandOutput> {
-        let Self { workspace, arguments, progress, sinks, .. } = *self;
+        let Self { workspace, arguments, progress, .. } = *self;
         let (mut exit, format) = (Exit::Done, arguments.report_format());
         let document = match &arguments.command {
             Command::Run { .. } | Command::Bench { .. } | Command::Job { .. } => unreachable!("they may need ranks"),
@@ -119,23 +122,26 @@ impl Invocation<'_> {
                 commands::plan::plan(workspace, request, *fresh, Some(rivals), report::plan)?
             }
             Command::Show { spec } => report::show(&workspace.load(&self.request_of(spec)?)?),
-            Command::Results { file, sort, history, each, .. } => {
-                let (mut listings, _) = self.listings(file.as_deref())?;
-                let merges_repeats = format.is_for_people() && !each && !history;
-                if let Some(key) = sort {
-                    report::sort(&mut listings, key, merges_repeats)?;
+            Command::Results { file, sort, history, each, watch: is_watched, .. } => {
+                let results = || self.results(file.as_deref(), sort.as_deref(), [*history, *each]);
+                if *is_watched {
+                    watch(workspace, self.signals, || Ok(results()?.0))?;
+                    return Ok((String::new(), exit));
                 }
-                sinks.complete_tensorboard(&listings)?;
-                exit = self.exit_for_warnings(&listings);
-                if *history { report::history(&listings) } else { report::results(&listings, merges_repeats) }
+                return results();
             }
-            Command::Report { file, to, plots } => {
-                let (listings, source) = self.listings(file.as_deref())?;
-                exit = self.exit_for_warnings(&listings);
-                let plots = commands::report::report(workspace, &listings, source, to, plots.as_deref())?;
-                report::page::written(to, &plots)
+            Command::Report { file, to, plots, label, title, watch: is_watched } => {
+                let report = |is_watched| {
+                    let wording = Wording::new(label, title);
+                    self.report(file.as_deref(), &ReportRequest { to, plots: plots.as_deref(), wording, is_watched })
+                };
+                if *is_watched {
+                    watch(workspace, self.signals, || Ok(report(true)?.0))?;
+                }
+                return report(false);
             }
-            Command::Diff { a, b } => {
+            Command::Diff { a, b, runs: true } => report::run_diff(&diff::runs(workspace, [a, b])?),
+            Command::Diff { a, b, runs: false } => {
                 diff::diff(workspace, [a, b]).map(|(both, distance)| report::diff(&both, distance))?
             }
             Command::Logs { trial } => logs::logs(workspace, trial).map(|(id, entries)| report::log(&id, entries))?,
@@ -195,6 +201,29 @@ impl Invocation<'_> {
             }
         };
         Ok((document.render(format), exit))
+    }
+
+    fn results(&self, file: Option<&Path>, sort: Option<&str>, [history, each]: [bool; 2]) -> Result<CommandOutput> {
+        let ((mut listings, _), format) = (self.listings(file)?, self.arguments.report_format());
+        let merges_repeats = format.is_for_people() && !each && !history;
+        sort.map_or(Ok(()), |key| report::sort(&mut listings, key, merges_repeats))?;
+        let failures = self.sinks.complete(&listings);
+        if !failures.is_empty() {
+            return Err(failures);
+        }
+        let document =
+            if history { report::history(&listings) } else { report::stored_results(&listings, merges_repeats) };
+        Ok((document.render(format), self.exit_for_warnings(&listings)))
+    }
+
+    fn report(&self, file: Option<&Path>, request: &ReportRequest) -> Result<CommandOutput> {
+        let (listings, source) = self.listings(file)?;
+        if listings.is_empty() && request.is_watched {
+            return Ok((String::new(), Exit::Done));
+        }
+        let exit = self.exit_for_warnings(&listings);
+        let plots = commands::report::report(self.workspace, &listings, source, request)?;
+        Ok((report::page::written(request.to, &plots).render(self.arguments.report_format()), exit))
     }
 
     /// If a signal has stopped the command, says so with the `advice`, and returns the exit for it.

@@ -5,6 +5,7 @@ mod dispatch;
 mod man;
 mod progress;
 mod sinks;
+mod watch;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

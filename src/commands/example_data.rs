@@ -22,6 +22,19 @@ fn pick<'a>(choices: &[&'a str], draw: f64) -> &'a str {
     choices[(draw * choices.len() as f64) as usize]
 }
 
+/// Customers who tend to leave if they are new, pay much and often call for help, unless they have a contract.
+pub fn customers() -> ExampleFile {
+    let (mut text, mut draw) = (String::from("months,monthly_bill,calls,contract,left\n"), draws());
+    for _ in 0..1500 {
+        let (months, bill, calls) = ((60.0 * draw()).ceil(), 20.0 + 80.0 * draw(), (8.0 * draw() * draw()).floor());
+        let contract = pick(&["monthly", "monthly", "yearly"], draw());
+        let bond = months / 30.0 + if contract == "yearly" { 1.0 } else { 0.0 };
+        let leaves = bill / 60.0 + calls / 4.0 + 0.5 * (draw() - 0.5) > bond;
+        text += &format!("{months},{bill:.2},{calls},{contract},{}\n", if leaves { "yes" } else { "no" });
+    }
+    ("example-customers.csv".into(), text.into())
+}
+
 /// Two months of hours, with a load that follows the day and the temperature.
 pub fn series() -> ExampleFile {
     let (mut text, mut draw, mut weather) = (String::from("time,temperature,load\n"), draws(), 0.0);

@@ -1,6 +1,6 @@
 //! `exp export`: writes a stored trial as a spec, an ONNX model or safetensors, for use elsewhere.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use safetensors::SafeTensors;
 use serde_json::json;
@@ -11,10 +11,10 @@ use crate::export::onnx;
 use crate::frontend::syntax;
 use crate::record::{Listing, TrialId};
 use crate::spec::{DeviceKind, Digest, Legend, Published, Transform};
-use crate::weights;
 use crate::workspace::catalog::Catalog;
 use crate::workspace::stored_model::StoredModel;
 use crate::workspace::{Workspace, absolute};
+use crate::{store, weights};
 
 /// Writes the trial's spec, model or weights, by the extension of `to`, and returns its result. Without `force`, it
 /// only replaces a file that is still as an export left it.
@@ -23,7 +23,7 @@ pub fn export(workspace: &Workspace, name: &str, to: &Path, force: bool) -> Resu
     let listing = catalog.listing(name)?;
     let id = &listing.rows[0].result.trial;
     let (bytes, seal) = match to.extension().map(|end| end.to_string_lossy().to_lowercase()).as_deref() {
-        Some("exp") => (spec(&catalog, id)?.into_bytes(), Some(Seal::Spec)),
+        Some("exp") => (with_relative_paths(&spec(&catalog, id)?, to).into_bytes(), Some(Seal::Spec)),
         Some("onnx") => {
             let model = StoredModel::load(workspace, &catalog, id, Some(DeviceKind::Cpu))?;
             let dataset = &model.trial.data.dataset;
@@ -42,7 +42,7 @@ pub fn export(workspace: &Workspace, name: &str, to: &Path, force: bool) -> Resu
             let published = Published::all_in(&legend.unwrap_or_default());
             if let Some(Published { name, .. }) = published.iter().find(|model| model.digest.is_some()) {
                 let message = format!("{} lacks the frozen weights of {name}", to.display());
-                let note = Diagnostic::new(Severity::Note, Code::Write, message);
+                let note = Diagnostic::new(Severity::Note, Code::Partial, message);
                 workspace.tell(&note.help("`--to FOLDER/ --merge` writes the whole model"));
             }
             (file, None)
@@ -87,14 +87,32 @@ fn objection(catalog: &Catalog, to: &Path, occupant: Occupant, new: &[u8], seal:
     (!is_an_export).then(|| format!("{} exists, and is no export, or has been changed since", to.display()))
 }
 
+/// Reads a token that is a string with an absolute path.
+fn absolute_path(token: &syntax::Token) -> Option<PathBuf> {
+    let text = token.text.strip_prefix('"')?.strip_suffix('"')?;
+    Some(PathBuf::from(text.replace("\\\"", "\"").replace("\\\\", "\\"))).filter(|path| path.is_absolute())
+}
+
+/// Makes the paths of a `spec` relative to the file that it goes `to`, so that both can move together. A path that
+/// shares no folder with that file but the root is not of the same project, and stays as it is.
+fn with_relative_paths(spec: &str, to: &Path) -> String {
+    let (folder, mut rewritten) = (absolute(store::parent(to)), spec.to_string());
+    for token in syntax::tokens(spec).iter().rev() {
+        let Some(path) = absolute_path(token) else { continue };
+        let mut shared = folder.ancestors().enumerate().filter(|(_, above)| above.parent().is_some());
+        if let Some((steps_up, rest)) = shared.find_map(|(up, above)| Some((up, path.strip_prefix(above).ok()?))) {
+            let relative = PathBuf::from_iter(std::iter::repeat_n("..".as_ref(), steps_up).chain(rest));
+            let relative = if relative.as_os_str().is_empty() { ".".into() } else { relative.to_string_lossy() };
+            rewritten.replace_range(token.start..token.start + token.text.len(), &syntax::quoted(&relative));
+        }
+    }
+    rewritten
+}
+
 /// Finds a trial whose stored spec names the `file`, and so needs it to be trained again. Such paths are absolute.
 fn reader_of<'c>(catalog: &'c Catalog, file: &Path) -> Option<&'c TrialId> {
     let file = absolute(file);
-    let names_it = |token: &syntax::Token| {
-        let path = token.text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-        let path = path.map(|path| path.replace("\\\"", "\"").replace("\\\\", "\\"));
-        path.is_some_and(|path| Path::new(&path).is_absolute() && absolute(Path::new(&path)) == file)
-    };
+    let names_it = |token: &syntax::Token| absolute_path(token).is_some_and(|path| absolute(&path) == file);
     let reads_it = |id: &&TrialId| catalog.spec(id).is_ok_and(|(_, spec)| syntax::tokens(spec).iter().any(names_it));
     catalog.results.keys().filter(reads_it).min()
 }

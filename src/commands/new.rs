@@ -42,7 +42,8 @@ impl Template {
 
     fn data(self) -> Vec<ExampleFile> {
         match self {
-            Self::Images | Self::Tables | Self::Text | Self::Masks => Vec::new(),
+            Self::Images | Self::Text | Self::Masks => Vec::new(),
+            Self::Tables => vec![example_data::customers()],
             Self::Series => vec![example_data::series()],
             Self::Sound => example_data::sounds(),
             Self::Inputs => vec![example_data::ratings()],

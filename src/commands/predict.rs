@@ -127,7 +127,9 @@ fn generate(workspace: &Workspace, model: &StoredModel, request: &PredictRequest
     let (context, output) = (model.trial.network.input().elements(), model.trial.network.output_shape(0));
     let mut answers = Answers { outputs: &model.heads(), all: Vec::new() };
     let chat = model.expected().chat();
-    let end = chat.as_ref().and_then(|chat| tokenizer.id_of(&chat.eos_token));
+    let of_the_chat = chat.iter().flat_map(|chat| chat.end_tokens()).filter_map(|token| tokenizer.id_of(&token));
+    let published = model.trial.network.published.iter().flat_map(|part| part.model.ends.iter().copied());
+    let ends = Vec::from_iter(of_the_chat.chain(published));
     let count = request.tokens.unwrap_or(DEFAULT_TOKENS);
     model.continue_texts(workspace, |next_logits| {
         for prompt in prompts {
@@ -140,10 +142,15 @@ fn generate(workspace: &Workspace, model: &StoredModel, request: &PredictRequest
                 let message = format!("the input has {tokens}, and this model goes on from at least {least}");
                 return Err(Diagnostic::error(Code::DataMismatch, message));
             }
+            if ids.len() > context && (chat.is_some() || !model.trial.network.published.is_empty()) {
+                let message = format!("the input has {} tokens, and the model sees only the last {context}", ids.len());
+                workspace
+                    .tell(&Diagnostic::warning(Code::PassedOver, message).help("train it with a longer `context`"));
+            }
             let (start, given) = (tokenizer.text(&ids)?, ids.len());
             for step in 0..count {
                 match request.draw(&next_logits(&ids)?, key.fraction(step as u64)) as u32 {
-                    id if Some(id) == end => break,
+                    id if ends.contains(&id) => break,
                     id => ids.push(id),
                 }
                 workspace.progress("sampling", step + 1, count);

@@ -12,7 +12,7 @@ use crate::export::files::{self, write};
 use crate::frontend::{Request, World};
 use crate::plan::Plan;
 use crate::record::{CheckpointIndex, Listing, TrialId};
-use crate::report::page::{self, Figure, Findings};
+use crate::report::page::{self, Figure, Findings, Wording};
 use crate::workspace::Workspace;
 use crate::workspace::catalog::Catalog;
 use crate::workspace::stored_model::StoredModel;
@@ -21,13 +21,21 @@ use crate::workspace::study_inputs::StudyInputs;
 /// A file's text and its plan, with the trials that it has now.
 type SpecSource = (Arc<(String, Figure)>, HashSet<TrialId>);
 
+/// Where a report goes, and what it is to be like.
+pub struct ReportRequest<'a> {
+    pub to: &'a Path,
+    pub plots: Option<&'a Path>,
+    pub wording: Wording,
+    /// A watched page reloads itself. It is written often, so it does without running the best trial on its data.
+    pub is_watched: bool,
+}
+
 /// Reports the `listings`, and returns the files written into `plots`.
 pub fn report(
     workspace: &Workspace,
     listings: &[Listing],
     read_from: ResultsSource,
-    to: &Path,
-    plots: Option<&Path>,
+    &ReportRequest { to, plots, ref wording, is_watched }: &ReportRequest,
 ) -> Result<Vec<PathBuf>> {
     if listings.is_empty() {
         return Err(Diagnostic::error(Code::NoMatch, "there are no results to report").help("`exp run` makes some"));
@@ -49,16 +57,19 @@ pub fn report(
                 format!("The plan is left out, because {} no longer gives these trials on this machine.", run.file);
             findings.gaps.push(gap);
         }
-        if let Some(Err(error)) =
-            page::leader(listing).map(|row| examine(workspace, &catalog, &row.result.trial, &mut findings))
-        {
+        let leader = page::leader(listing).filter(|_| !is_watched);
+        if let Some(Err(error)) = leader.map(|row| examine(workspace, &catalog, &row.result.trial, &mut findings)) {
             let gap = format!("The mistakes of `{}` are left out: {}", run.experiment, error.message);
             workspace.tell(&Diagnostic::new(Severity::Note, error.code, &gap));
             findings.gaps.push(gap);
         }
         findings
     };
-    let page = page::page(listings, &Vec::from_iter(listings.iter().map(of_one)));
+    let page = page::page(listings, &Vec::from_iter(listings.iter().map(of_one)), wording, is_watched);
+    // A plot may be still to come.
+    if !is_watched {
+        wording.check_used()?;
+    }
     for (name, svg) in &page.plots {
         plots.map_or(Ok(()), |folder| files::check(&folder.join(name), svg.as_bytes()))?;
     }

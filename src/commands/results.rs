@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, plural};
 use crate::frontend::{Request, filter};
-use crate::record::{Listing, Run, TrialId};
+use crate::record::{Listing, Run, RunStamp, TrialId};
 use crate::report;
 use crate::store::Store;
 use crate::workspace::catalog::Catalog;
@@ -18,12 +18,12 @@ pub enum ResultsSource<'a> {
     Store(Catalog<'a>),
 }
 
-/// Each run keeps its own best trial, and a trial is listed only under the first run of its experiment that has it.
-fn list_once(runs: Vec<Run>, results: &Results) -> Vec<Listing> {
+/// Each run keeps its own best trial, and a trial is listed only under the first run of its experiment and tag that has it.
+fn list_once(runs: Vec<Run>, results: &Results, running: &Results) -> Vec<Listing> {
     let mut listed = HashSet::new();
     let list = |run: Run| {
-        let mut listing = run.list(results, |_| true);
-        let key = |trial: &TrialId| (listing.run.experiment.clone(), trial.clone());
+        let mut listing = run.list(results, |_| true).with_running(running);
+        let key = |trial: &TrialId| (listing.run.experiment.clone(), listing.run.stamp.tag.clone(), trial.clone());
         listing.rows.retain(|row| !listed.contains(&key(&row.result.trial)));
         listed.extend(listing.rows.iter().map(|row| key(&row.result.trial)));
         listing
@@ -45,7 +45,7 @@ pub fn of_store<'a>(workspace: &Workspace<'a>, conditions: &[String]) -> Result<
         let (name, lacking) = (&run.experiment, lacks(run));
         note(workspace, format!("the latest run of `{name}` has no result so far for {lacking} of its {all}"));
     }
-    let listings = list_once(runs.clone(), results);
+    let listings = list_once(runs.clone(), results, &catalog.store.running());
     if listings.is_empty() {
         note(workspace, format!("the store {} has no results", workspace.store.display()));
     }
@@ -79,7 +79,16 @@ fn stored_trials(workspace: &Workspace, request: &Request) -> Result<Vec<Listing
     inputs.store = Some(&store);
     study.advance(&workspace.machine, &mut inputs);
     let (file, results) = (request.file.display(), &inputs.results);
-    let listings = runs(request, &study).into_iter().map(|(run, _)| run.list(results, |_| true));
+    let (earlier, running) = (store.runs_of(&absolute(&request.file).display().to_string()), &store.running());
+    let list = |(mut run, _): (Run, bool)| {
+        let ids = HashSet::<_>::from_iter(run.trials.iter().map(|entry| &entry.trial));
+        let is_alike = |other: &&Run| {
+            other.experiment == run.experiment && other.trials.iter().any(|entry| ids.contains(&entry.trial))
+        };
+        run.stamp = earlier.iter().find(is_alike).map(|other| other.stamp.clone()).unwrap_or_default();
+        run.list(results, |_| true).with_running(running)
+    };
+    let listings = runs(request, &RunStamp::default(), &study).into_iter().map(list);
     let listings = Vec::from_iter(listings.filter(|listing| !listing.rows.is_empty()));
     if !listings.is_empty() {
         let missing = Vec::from_iter(study.trials().filter(|segment| !results.contains_key(&segment.id)));
@@ -96,7 +105,7 @@ fn stored_trials(workspace: &Workspace, request: &Request) -> Result<Vec<Listing
 
     let Catalog { runs: mut earlier, results, .. } = Catalog::open(workspace)?;
     earlier.retain(|run| Path::new(&run.file) == absolute(&request.file) && request.flags().is_empty());
-    let listings = list_once(earlier, &results);
+    let listings = list_once(earlier, &results, running);
     let instead =
         if listings.is_empty() { "" } else { "; these are from runs with other flags, or of an earlier version" };
     note(workspace, format!("no trial of {file} as it stands is in the store {}{instead}", workspace.store.display()));

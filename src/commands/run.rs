@@ -17,7 +17,7 @@ use crate::train::checkpointer::CheckpointInterval;
 use crate::train::runner::TrialRunner;
 use crate::workspace::Workspace;
 use crate::workspace::mode::{Mode, load_for};
-use crate::workspace::study_inputs::{StudyInputs, record_runs, runs};
+use crate::workspace::study_inputs::{StudyInputs, record_runs, runs, stamp};
 
 /// Returns one listing for each experiment that was asked for. An error means that nothing was trained, or that the
 /// store has failed. The `signals` are caught once the training begins.
@@ -26,12 +26,14 @@ pub fn run(
     request: &Request,
     mode: Mode,
     every: CheckpointInterval,
+    tag: Option<&str>,
     signals: &Signals,
 ) -> Result<Ran<Vec<Listing>>, Vec<Diagnostic>> {
     if workspace.ranks.is_follower() {
         return follow(workspace, request, mode);
     }
     let checked = load_for(workspace, request, mode)?;
+    let stamp = &stamp(request, tag);
     let handshake = Handshake::of(&checked.experiments, &workspace.machine);
     let (mut inputs, mut study) = StudyInputs::new(workspace, checked, true)?;
     shake_hands(workspace, &handshake, &mut inputs.datasets)?;
@@ -80,7 +82,7 @@ pub fn run(
             inputs.datasets.get(&job.segment.key.trial)?;
         }
         let writable = store.as_ref().filter(|_| unwritable.is_none());
-        match writable.map_or(Ok(()), |store| record_runs(store, request, &study, &mut recorded)) {
+        match writable.map_or(Ok(()), |store| record_runs(store, (request, stamp), &study, &mut recorded)) {
             Err(error) if is_first && to_train > 0 => return Err(error.into()),
             outcome => outcome.unwrap_or_else(|error| workspace.tell(&error.into_warning())),
         }
@@ -109,7 +111,7 @@ pub fn run(
     }
 
     let mut asked =
-        Vec::from_iter(runs(request, &study).into_iter().filter_map(|(run, is_asked)| is_asked.then_some(run)));
+        Vec::from_iter(runs(request, stamp, &study).into_iter().filter_map(|(run, is_asked)| is_asked.then_some(run)));
     asked.iter_mut().filter(|_| mode == Mode::Smoke).for_each(|run| run.flags.push("--smoke".into()));
     Ok(Ran::Here(asked.into_iter().map(|run| run.list(&inputs.results, |id| !trained.contains(id))).collect()))
 }

@@ -26,7 +26,7 @@ pub use dataset::registry::{DatasetRegistry, ReadDepth};
 pub use dataset::sheet::{comparison, sheet, thumbnail};
 pub use files::cache::{folder as cache, recall, remember};
 pub use files::text::decode as decode_text;
-pub use files::{hub, stamp};
+pub use files::{http, hub, stamp};
 pub use fingerprints::TrainedOn;
 pub use formats::text::vocabulary_digest;
 pub use loader::batch::{Batch, Preprocessing};

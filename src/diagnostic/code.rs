@@ -144,6 +144,12 @@ codes! {
     Damaged = "store::damaged",
     /// No experiment or stored trial matches, or several do.
     NoMatch = "select::no_match",
+    /// A name stands for a trial that may not be the one that you expect.
+    Chosen = "select::chosen",
+    /// An export has only a part of the model in the file that you have named.
+    Partial = "output::partial",
+    /// An experiment tracker cannot be reached, or refuses what it is sent.
+    Tracker = "output::tracker",
     /// An output file cannot be written.
     Write = "output::unwritable",
 }

@@ -94,7 +94,7 @@ impl SourceCode for OwnLines {
 impl Serialize for Diagnostic {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let place = self.span().map(Span::line_and_column);
-        let mut object = serializer.serialize_struct("Diagnostic", 8)?;
+        let mut object = serializer.serialize_struct("Diagnostic", 9)?;
         object.serialize_field("severity", &self.severity)?;
         object.serialize_field("code", self.code.name())?;
         object.serialize_field("message", &self.message)?;
@@ -103,6 +103,11 @@ impl Serialize for Diagnostic {
         object.serialize_field("column", &place.map(|(_, column)| column))?;
         object.serialize_field("help", &self.help)?;
         object.serialize_field("notes", &self.notes)?;
+        let label = |(span, text): &(Span, String)| {
+            let (line, column) = span.line_and_column();
+            serde_json::json!({ "file": span.source.name, "line": line, "column": column, "text": text })
+        };
+        object.serialize_field("labels", &Vec::from_iter(self.labels.iter().map(label)))?;
         object.end()
     }
 }

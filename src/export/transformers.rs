@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::ir::model::{Graph, PublishedPart};
 use crate::record::StoredWeights;
@@ -57,6 +57,15 @@ pub fn model(graph: &Graph, part: &PublishedPart, weights: StoredWeights) -> Fol
     files.push(("config.json".into(), json_file(&config.into())));
     files.push(("model.safetensors".into(), safetensors_file(&tensors)));
     files
+}
+
+/// Writes a trial's own mean and deviation into the `usual` configuration of an image processor.
+pub fn preprocessor(usual: Option<&[u8]>, [mean, std]: [Vec<f32>; 2]) -> Vec<u8> {
+    let mut config: Map<String, Value> = usual.and_then(|file| serde_json::from_slice(file).ok()).unwrap_or_default();
+    let own = [("do_normalize", json!(true)), ("image_mean", json!(mean)), ("image_std", json!(std))];
+    let scaling = [("do_rescale", json!(true)), ("rescale_factor", json!(1.0 / 255.0))];
+    config.extend(own.into_iter().chain(scaling).map(|(key, value)| (key.into(), value)));
+    json_file(&config.into())
 }
 
 pub fn adapter(graph: &Graph, part: &PublishedPart, size: LoraSize, weights: StoredWeights) -> FolderFiles {

@@ -1,9 +1,11 @@
 //! What a model that has learned nothing would score: the commonest class, the mean, or a series' last value.
 
+use indexmap::IndexMap;
+
 use super::formulas::Errors;
 use crate::data::{PreparedData, Split};
 use crate::record::Baseline;
-use crate::spec::{Metric, Objective, Task};
+use crate::spec::{Metric, Objective, Task, Trial};
 
 /// Scores the guesses for each of the `objectives` on the held-out splits.
 pub fn baselines(objectives: &[Objective], data: &PreparedData) -> Vec<Baseline> {
@@ -12,7 +14,7 @@ pub fn baselines(objectives: &[Objective], data: &PreparedData) -> Vec<Baseline>
         let (head, target) = (objective.head.as_deref(), objective.target);
         let mut add = |guess: &str, metric: &str, score: &dyn Fn(&Split) -> f64| {
             let scores = data.splits().skip(1).map(|(name, split)| (objective.key(name, metric), score(split)));
-            let metrics = indexmap::IndexMap::from_iter(scores.filter(|(_, score)| score.is_finite()));
+            let metrics = IndexMap::from_iter(scores.filter(|(_, score)| score.is_finite()));
             all.extend((!metrics.is_empty()).then(|| Baseline { guess: guess.into(), metrics }));
         };
         match objective.task {
@@ -49,4 +51,23 @@ pub fn baselines(objectives: &[Objective], data: &PreparedData) -> Vec<Baseline>
         }
     }
     all
+}
+
+/// Counts the samples that each held-out accuracy is of. Samples of a group or of a series are not independent, and the
+/// tokens or pixels of one sample even less, so their number says little of the accuracy's error.
+pub fn sample_sizes<M>(trial: &Trial<M>, data: &PreparedData) -> IndexMap<String, usize> {
+    let (dataset, mut sizes) = (&trial.data.dataset, IndexMap::new());
+    let are_independent = dataset.group.is_none() && dataset.time.is_none();
+    for objective in trial
+        .training
+        .objectives
+        .iter()
+        .filter(|own| are_independent && own.has_accuracy() && own.task == Task::Classify)
+    {
+        for (name, split) in data.splits().skip(1) {
+            let counts = split.class_counts(objective.head.as_deref(), objective.target.classes);
+            sizes.insert(objective.key(name, "accuracy"), counts.iter().sum());
+        }
+    }
+    sizes
 }

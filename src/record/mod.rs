@@ -26,6 +26,6 @@ pub use result::{
     Baseline, Epoch, Metrics, Provenance, Status, StoredWeights, TargetScaling, Tensor, TrialResult, Warning, Weights,
     shown_metrics,
 };
-pub use run::{BASE, Listing, REFIT, REPEATS, Row, Run, RunEntry, VARIANT, is_refit, without_repeats};
+pub use run::{BASE, Listing, REFIT, REPEATS, Row, Run, RunEntry, RunStamp, VARIANT, is_refit, without_repeats};
 pub use timing::{Pace, Pass, Timing};
 pub use topic::ReferenceTopic;

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{PlacementSize, Staleness, TimeBreakdown, TrialId};
 use crate::spec::{Description, Digest, Legend, MetricChoices, Shape, legend};
@@ -24,6 +25,8 @@ pub enum Status {
     Diverged,
     Failed,
     Interrupted,
+    /// It is still in training, so its result is only what its log has so far.
+    Running,
 }
 
 impl Status {
@@ -34,6 +37,7 @@ impl Status {
             Status::Diverged => "diverged",
             Status::Failed => "failed",
             Status::Interrupted => "interrupted",
+            Status::Running => "running",
         }
     }
 }
@@ -101,6 +105,9 @@ pub struct TrialResult {
     pub warnings: Vec<Warning>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub baselines: Vec<Baseline>,
+    /// For each held-out accuracy, the number of samples that it is of, if they are independent of each other.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub sample_sizes: IndexMap<String, usize>,
     /// Why it has failed. Such a result is never stored.
     #[serde(skip)]
     pub cause: Option<String>,
@@ -152,8 +159,28 @@ impl TrialResult {
             scale: None,
             warnings: Vec::new(),
             baselines: Vec::new(),
+            sample_sizes: IndexMap::new(),
             cause: None,
         }
+    }
+
+    /// Makes the result so far from the entries of a trial's `log`.
+    pub fn running(trial: &TrialId, log: &[Value]) -> Self {
+        let mut history = Vec::<Epoch>::new();
+        for entry in log {
+            match entry["event"].as_str() {
+                Some("started") if entry["from_epoch"] == 0 && entry["from_update"] == 0 => history.clear(),
+                // A training that was resumed repeats what came after its checkpoint.
+                Some("epoch") if let Ok(epoch) = Epoch::deserialize(entry) => {
+                    history.retain(|earlier| earlier.step < epoch.step);
+                    history.push(epoch);
+                }
+                _ => {}
+            }
+        }
+        let blank = Self { status: Status::Running, ..Self::failed(trial) };
+        let Some(Epoch { epoch, step, seconds, metrics }) = history.last().cloned() else { return blank };
+        Self { epochs: epoch, kept_step: step, seconds, metrics, history, ..blank }
     }
 
     /// See [`shown_metrics`].

@@ -1,6 +1,7 @@
 //! The record of a run: an experiment's trials by their axes, in grid order, and the choice of the best.
 
 use std::collections::HashMap;
+use std::time::SystemTime;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,28 @@ pub struct Run {
     /// Whether decisions are still to add trials, or to let some go on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_open: bool,
+    #[serde(flatten)]
+    pub stamp: RunStamp,
+}
+
+/// What tells a run from another of the same trials.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RunStamp {
+    /// When it last started. The store keeps that beside the run, so that repeating a run adds no file.
+    #[serde(skip)]
+    pub started: Option<SystemTime>,
+    /// The git commit of its spec, with `-dirty` if the spec was not as committed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tag: Option<String>,
+}
+
+impl RunStamp {
+    /// Returns the start in UTC, as RFC 3339 writes it.
+    pub fn date(&self) -> Option<String> {
+        Some(chrono::DateTime::<chrono::Utc>::from(self.started?).to_rfc3339_opts(chrono::SecondsFormat::Secs, true))
+    }
 }
 
 /// One trial of a run.
@@ -78,6 +101,24 @@ pub struct Row {
     /// Its speed-up, if another trial of the run differs from it in its placement alone.
     pub gain: Option<Gain>,
     pub result: TrialResult,
+}
+
+impl Listing {
+    /// Adds a row for each of its trials that has none yet and is `running`.
+    pub fn with_running(mut self, running: &HashMap<TrialId, TrialResult>) -> Self {
+        let mut stored = std::mem::take(&mut self.rows).into_iter().peekable();
+        for RunEntry { trial, axes, .. } in &self.run.trials {
+            let row = |result: &TrialResult| Row {
+                axes: axes.clone(),
+                cached: false,
+                best: false,
+                gain: None,
+                result: result.clone(),
+            };
+            self.rows.extend(stored.next_if(|row| row.result.trial == *trial).or_else(|| running.get(trial).map(row)));
+        }
+        self
+    }
 }
 
 fn compare_places(rows: &mut [Row]) {

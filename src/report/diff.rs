@@ -11,7 +11,8 @@ use super::table::{Cell, TableRow, TextTable};
 use crate::record::Listing;
 
 /// These keys describe the listing and not the trial, or follow from other keys.
-const IGNORED_KEYS: [&str; 7] = ["trial", "cached", "best", "weights_hash", "speed_up", "efficiency", "samples_per_s"];
+const IGNORED_KEYS: [&str; 8] =
+    ["trial", "date", "cached", "best", "weights_hash", "speed_up", "efficiency", "samples_per_s"];
 
 /// Compares two listings of one row each. `distance` is the relative distance between their weights.
 pub fn diff(both: &[Listing; 2], distance: Option<f64>) -> Document {
@@ -67,7 +68,7 @@ pub fn diff(both: &[Listing; 2], distance: Option<f64>) -> Document {
 }
 
 /// Returns each line that only one of two specs has, after the name of that spec.
-fn changed_lines(a: &str, b: &str) -> Vec<(&'static str, String)> {
+pub(super) fn changed_lines(a: &str, b: &str) -> Vec<(&'static str, String)> {
     let diff = TextDiff::from_lines(a, b);
     let changes =
         diff.iter_all_changes().filter(|line| line.tag() != ChangeTag::Equal && !line.value().trim().is_empty());

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 
-use super::results::{object, timings};
+use super::results::{differences, object, timings};
 use super::summary::Summary;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::record::{Listing, Row, Run, without_repeats};
-use crate::spec::{Metric, describe_value};
+use crate::spec::{Metric, describe_axes, describe_value};
+
+const VS_BASE: &str = "vs_base";
 
 /// Returns the keys of one result: its metrics, its axes, the other keys of its JSON, and its timings.
 pub fn keys(run: &Run, row: &Row) -> Map<String, Value> {
@@ -32,7 +34,9 @@ pub fn is_a_key(name: &str) -> bool {
 /// Trials without the key come last. With `merges_repeats`, a trial is sorted by the mean over its seeds and folds.
 pub fn sort(listings: &mut [Listing], key: &str, merges_repeats: bool) -> Result<()> {
     let all = listings.iter().flat_map(|Listing { run, rows }| rows.iter().flat_map(|row| keys(run, row)));
-    let known: indexmap::IndexSet<String> = all.map(|(name, _)| name).collect();
+    let mut known: indexmap::IndexSet<String> = all.map(|(name, _)| name).collect();
+    let has_variants = listings.iter().any(|listing| differences(&listing.rows).iter().any(Option::is_some));
+    known.extend(has_variants.then(|| VS_BASE.into()));
     if !known.is_empty() && !known.contains(key) {
         let names = || known.iter().map(String::as_str);
         return Err(Diagnostic::error(Code::NoMatch, format!("the results have no `{key}` to sort by"))
@@ -42,7 +46,16 @@ pub fn sort(listings: &mut [Listing], key: &str, merges_repeats: bool) -> Result
     let falling =
         Metric::is_better_higher(key) == Some(true) || ["samples_per_s", "speed_up", "efficiency"].contains(&key);
     for listing in listings {
-        let value = |run: &Run, row: &Row| keys(run, row).remove(key).unwrap_or_default();
+        let (headline, mut gains) = (Summary::of(listing).headline, HashMap::new());
+        for (row, difference) in listing.rows.iter().zip(differences(&listing.rows)).filter(|_| key == VS_BASE) {
+            // A base has gained nothing over itself, and the largest gain comes first.
+            let difference = difference.map_or(Some(0.0), |all| *all.get(&headline.metric)?);
+            gains.insert(describe_axes(&row.axes), Value::from(difference.map(|own| -headline.score(own))));
+        }
+        let value = |run: &Run, row: &Row| match key {
+            VS_BASE => gains.get(&describe_axes(&row.axes)).cloned().unwrap_or_default(),
+            _ => keys(run, row).remove(key).unwrap_or_default(),
+        };
         let groups = if merges_repeats { Summary::of(listing).groups } else { Vec::new() };
         let means = HashMap::<_, _>::from_iter(groups.into_iter().filter_map(|group| {
             Some((without_repeats(&group.rows[0].axes), group.spread(|row| value(&listing.run, row).as_f64())?.mean))

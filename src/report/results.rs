@@ -3,11 +3,15 @@
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
+use super::claims;
 use super::document::Document;
+use super::intervals::{self, Difference};
 use super::summary::{Spread, Summary, SummaryRow, bases, metric};
 use super::table::{Cell, TableRow, TextTable};
 use crate::diagnostic::first_of;
-use crate::record::{Baseline, Listing, Metrics, REPEATS, Row, Run, Status, TimeBreakdown, TrialResult, Warning};
+use crate::record::{
+    Baseline, Listing, Metrics, REPEATS, Row, Run, Status, TimeBreakdown, TrialResult, Warning, without_repeats,
+};
 use crate::spec::{Positive, describe_axes};
 
 /// Returns the JSON object of one result.
@@ -28,6 +32,9 @@ pub(super) fn object(run: &Run, Row { axes, cached, best, gain, result }: &Row) 
     if let Some(entry) = entries.find(|entry| entry.trial == result.trial && entry.axes == *axes) {
         object["positive"] = entry.choices.positives.iter().map(|own| (own.metric.clone(), json!(own.name))).collect();
     }
+    let interval = |key: &String| Some((key.clone(), json!(intervals::sampling_interval(result, key)?.0)));
+    object["intervals"] = Value::Object(result.sample_sizes.keys().filter_map(interval).collect());
+    stamp(run).into_iter().for_each(|(key, value)| object[key] = value);
     object["speed_up"] = gain.map(|gain| gain.speed_up).into();
     object["efficiency"] = gain.and_then(|gain| gain.efficiency).into();
     object
@@ -43,6 +50,11 @@ fn provenance(result: &TrialResult) -> [(&'static str, Value); 5] {
         ("started_from", json!(known.map(|known| &known.started_from))),
         ("cause", json!(result.cause)),
     ]
+}
+
+/// Says when and from what a run was made, under the keys that JSON and CSV have in common.
+fn stamp(Run { stamp, .. }: &Run) -> [(&'static str, Value); 3] {
+    [("date", json!(stamp.date())), ("commit", json!(stamp.commit)), ("tag", json!(stamp.tag))]
 }
 
 /// Says which classes `f1` scores.
@@ -111,7 +123,7 @@ fn start(run: &Run, row: &Row, marker: &str) -> TableRow {
 }
 
 /// Returns, for each row that is a variant, how its metrics differ from those of its `base`.
-fn differences(rows: &[Row]) -> Vec<Option<Metrics>> {
+pub(super) fn differences(rows: &[Row]) -> Vec<Option<Metrics>> {
     let from = |(row, base): (&Row, Option<usize>)| {
         let base = &rows[base?];
         let less = |(key, own): (&String, &Option<f64>)| {
@@ -128,6 +140,10 @@ pub(super) fn signed(value: Option<f64>) -> Cell {
         (Some(value @ 0.0..), Some(shown)) if !shown.starts_with('-') => Cell::shown_as(value, format!("+{shown}")),
         _ => cell,
     }
+}
+
+pub(super) fn interval(ends: [f64; 2]) -> Cell {
+    Cell::new(ends.map(|end| signed(Some(end)).shown.unwrap_or_default()).join(" to "))
 }
 
 pub(super) fn spread(spread: Option<Spread>, decimals: usize) -> Cell {
@@ -173,7 +189,7 @@ impl<'a> TableLayout<'a> {
     }
 
     /// Adds the cells from the status to the seconds. `vs_base` is `Some` for a variant.
-    fn with_outcome(&self, mut line: TableRow, group: &SummaryRow, vs_base: Option<Option<f64>>) -> TableRow {
+    fn with_outcome(&self, mut line: TableRow, group: &SummaryRow, vs_base: Option<Option<Difference>>) -> TableRow {
         let mut counts = IndexMap::<_, usize>::new();
         group.rows.iter().for_each(|row| *counts.entry(row.result.status.name()).or_default() += 1);
         let each = |(name, count): (&&str, &usize)| {
@@ -191,7 +207,9 @@ impl<'a> TableLayout<'a> {
         for key in IndexSet::<_>::from_iter(group.rows.iter().flat_map(|row| row.result.metrics.keys())) {
             line = line.with(key, spread(group.metric(key), 4).drop_priority(self.drop_priority(key)));
             if let Some(difference) = vs_base.filter(|_| *key == self.summary.headline.metric) {
-                line = line.with("vs_base", signed(difference));
+                line = line.with("vs_base", signed(difference.map(|own| own.mean)));
+                let ends = difference.and_then(|own| own.interval);
+                line = line.with_optional("vs_base_95", ends.map(|ends| interval(ends).drop_priority(1)));
             }
         }
         line.with("seconds", spread(group.spread(|row| Some(row.result.seconds)), 1).drop_priority(2))
@@ -216,7 +234,8 @@ impl<'a> TableLayout<'a> {
         let Summary { listing: Listing { run, rows }, varying, headline, .. } = self.summary;
         let line = |(row @ Row { result, .. }, difference): (&Row, Option<Metrics>)| {
             let alone = &SummaryRow { axes: Default::default(), rows: vec![row] };
-            let vs_base = difference.map(|all| all.get(&headline.metric).copied().flatten());
+            let of_one_pair = |mean| Difference { mean, interval: None, pairs: 1 };
+            let vs_base = difference.map(|all| all.get(&headline.metric).copied().flatten().map(of_one_pair));
             let warnings = Vec::from_iter(result.warnings.iter().map(|warning| &*warning.message)).join("; ");
             let line = self
                 .with_outcome(start(run, row, best_marker(row.best, run.trials.len())), alone, vs_base)
@@ -229,8 +248,8 @@ impl<'a> TableLayout<'a> {
                 .with("exclusive", Cell::csv_only(result.exclusive))
                 .with("weights_hash", Cell::csv_only(result.weights_hash.clone()))
                 .with("warnings", Cell::csv_only(warnings));
-            let line =
-                provenance(result).into_iter().fold(line, |line, (key, value)| line.with(key, Cell::csv_only(value)));
+            let facts = provenance(result).into_iter().chain(stamp(run));
+            let line = facts.fold(line, |line, (key, value)| line.with(key, Cell::csv_only(value)));
             self.with_timings(line, alone).with_some_axes_at(2, &row.axes, |name| varying.contains(name))
         };
         rows.iter().zip(differences(rows)).map(line).collect()
@@ -238,10 +257,9 @@ impl<'a> TableLayout<'a> {
 
     fn setting_rows(&self) -> Vec<TableRow> {
         let Summary { groups, headline, .. } = self.summary;
-        let mean = |group: &SummaryRow| group.metric(&headline.metric).map(|spread| spread.mean);
         let line = |(group, base): (&SummaryRow, Option<usize>)| {
             let count = format!("{}{}", group.rows.len(), best_marker(group.is_best(), groups.len()));
-            let vs_base = base.map(|base| Some(mean(group)? - mean(&groups[base])?));
+            let vs_base = base.map(|base| Difference::paired(&group.rows, &groups[base].rows, &headline.metric));
             let line = self.with_outcome(TableRow::default().with("trials", Cell::new(count)), group, vs_base);
             self.with_timings(line, group).with_axes_at(1, &group.axes)
         };
@@ -258,26 +276,49 @@ pub(super) fn table(summary: &Summary, merges_repeats: bool) -> TextTable {
     };
     let has_unfinished_repeats = summary.groups.iter().any(is_partly_finished);
     let has_variants = lines.iter().any(|line| line.get("vs_base").is_some());
+    let has_intervals = lines.iter().any(|line| line.get("vs_base_95").is_some());
     let remarks = [
         best(summary, merges_repeats),
+        claims::close_call(summary),
+        claims::sampling_error(summary),
         positives(summary.listing.run.trials.iter().flat_map(|entry| &entry.choices.positives)),
         merges_repeats.then(|| "± is the standard deviation over the trials of a line".into()),
         has_unfinished_repeats.then(|| "trials with a repeat that has not finished cannot be best".into()),
         has_variants.then(|| format!("vs_base is in {}", summary.headline.metric)),
+        has_intervals.then(|| "vs_base_95 is its 95% interval, paired over seeds and folds".into()),
         baselines(&summary.listing.rows),
     ];
     TextTable::new(lines).with_footer(Vec::from_iter(remarks.into_iter().flatten()).join("; "))
 }
 
 pub fn results(listings: &[Listing], merges_repeats: bool) -> Document {
+    titled_results(listings, merges_repeats, |run| title(run, listings))
+}
+
+/// Like [`results`], with the date and the commit of each run in its title.
+pub fn stored_results(listings: &[Listing], merges_repeats: bool) -> Document {
+    titled_results(listings, merges_repeats, |run| {
+        let date = run.stamp.date().map(|date| format!("run on {} at {} UTC", &date[..10], &date[11..16]));
+        let commit = run.stamp.commit.as_ref().map(|commit| format!("commit {commit}"));
+        Vec::from_iter([title(run, listings)].into_iter().chain(date).chain(commit)).join(", ")
+    })
+}
+
+fn titled_results(listings: &[Listing], merges_repeats: bool, title: impl Fn(&Run) -> String) -> Document {
     let (mut objects, mut tables) = (Vec::new(), Vec::new());
     for listing @ Listing { run, rows } in listings {
+        let summary = &Summary::of(listing);
+        let against_bases = claims::against_bases(summary);
         for (row, difference) in rows.iter().zip(differences(rows)) {
             let mut object = object(run, row);
             object["vs_base"] = json!(difference);
+            let interval = |(&key, own): (&&str, &Difference)| Some((key.to_string(), json!(own.interval?)));
+            let of_setting = against_bases.get(&without_repeats(&row.axes));
+            object["vs_base_95"] =
+                of_setting.map(|all| Value::Object(all.iter().filter_map(interval).collect())).into();
             objects.push(object);
         }
-        tables.push(table(&Summary::of(listing), merges_repeats).titled(title(run, listings)));
+        tables.push(table(summary, merges_repeats).titled(title(run)));
         tables.extend(warnings(rows).into_iter().map(|warning| TextTable::default().with_footer(warning)));
     }
     Document::new(objects, tables)
@@ -286,11 +327,14 @@ pub fn results(listings: &[Listing], merges_repeats: bool) -> Document {
 /// Names a run with just enough to tell it from the others that are listed.
 pub(super) fn title(run: &Run, all: &[Listing]) -> String {
     let file = all.iter().any(|other| other.run.file != run.file).then(|| format!("in {}", run.file));
-    let is_same_command =
-        |other: &&Run| (&other.file, &other.experiment, &other.flags) == (&run.file, &run.experiment, &run.flags);
+    let is_same_command = |other: &&Run| {
+        (&other.file, &other.experiment, &other.flags, &other.stamp.tag)
+            == (&run.file, &run.experiment, &run.flags, &run.stamp.tag)
+    };
     let latest = all.iter().map(|other| &other.run).find(is_same_command);
     let earlier = latest.filter(|&latest| !std::ptr::eq(latest, run)).map(|_| "(an earlier version)");
-    let flags = run.flags.iter().map(String::as_str);
+    let tag = run.stamp.tag.as_ref().map(|tag| format!("--tag {tag}"));
+    let flags = run.flags.iter().chain(&tag).map(String::as_str);
     Vec::from_iter([&*run.experiment].into_iter().chain(file.as_deref()).chain(flags).chain(earlier)).join(" ")
 }
 

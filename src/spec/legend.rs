@@ -12,6 +12,8 @@ pub type Legend = serde_json::Map<String, Value>;
 pub const NUMBERING_KEYS: [&str; 3] = ["classes", "columns", "vocabulary"];
 /// The key for how texts are cut into words. Without it, a word is a run of letters and digits.
 pub const SPLITTING: &str = "splitting";
+/// The key for the number of special tokens that a truncated text keeps at its end.
+pub const CLOSING: &str = "closing";
 /// The key for the hash of a tokenizer's vocabulary.
 pub const TOKENIZER: &str = "tokenizer";
 /// The key for the least and the greatest value in an array of images that holds floats.

@@ -28,6 +28,9 @@ pub struct Published {
     pub normalizer: Option<[Vec<f32>; 2]>,
     /// The hash of its tokenizer's vocabulary.
     pub tokenizer: Option<Digest>,
+    /// The tokens with which a language model ends its text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ends: Vec<u32>,
     /// The hash of its files of weights. It is `None` until they have been read.
     pub digest: Option<Digest>,
     #[serde(skip)]

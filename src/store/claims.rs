@@ -1,6 +1,7 @@
 //! Claims are the store's locks. They keep two runs from training the same trial, and keep `exp gc` and runs out of
 //! each other's way. Each claim is a lease, which makes it work on network file systems.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
@@ -11,10 +12,13 @@ use super::Store;
 use super::files::entries;
 use super::leases::{Claim, LeaseState};
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::record::TrialId;
 
 /// Each process that writes has a claim of the first name, and `exp gc` of the second. No trial's claim has either.
 const WRITING: &str = "run";
 const COLLECTING: &str = "gc";
+/// This comes before the id of a trial that is in training.
+const TRAINING: &str = "training-";
 const BETWEEN_TRIES: Duration = Duration::from_millis(50);
 
 /// Sleeps for a random time, so that two processes that have collided do not collide again.
@@ -67,6 +71,19 @@ impl Store {
                 None => pause(),
             }
         }
+    }
+
+    /// Tells other processes that a trial is in training, for as long as the returned claim lives.
+    pub fn announce(&self, id: &TrialId) -> Option<Claim> {
+        self.try_to_claim(&format!("{TRAINING}{id}")).ok()?
+    }
+
+    /// Lists the trials that have been [announced](Self::announce).
+    pub fn trials_in_training(&self) -> BTreeSet<TrialId> {
+        let is_alive =
+            |found: &_| matches!(self.leases.state(found), LeaseState::Live | LeaseState::Unsure { is_fresh: true });
+        let alive = self.leases.list().filter(is_alive);
+        alive.filter_map(|found| found.name.strip_prefix(TRAINING)?.to_string().try_into().ok()).collect()
     }
 
     /// Takes the claim that keeps `exp gc` out, and waits for one that is already at work.

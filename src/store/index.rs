@@ -56,7 +56,8 @@ impl Index {
 
     /// Returns all runs, the latest first.
     pub fn runs(&self) -> Result<Vec<Run>> {
-        self.query("SELECT json -> 'run' FROM runs ORDER BY json ->> 'started' DESC")
+        let all = self.query("SELECT json FROM runs ORDER BY json ->> 'started' DESC")?;
+        Ok(all.into_iter().map(RunFile::into_run).collect())
     }
 
     fn query<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>> {

@@ -35,6 +35,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 pub use checkpoints::{has_checkpoint_parts, put_checkpoint_part};
+pub use files::parent;
 pub use files::write_whole;
 pub use index::Index;
 pub use leases::Claim;

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,13 @@ pub(super) struct RunFile {
     /// Whether secrets were masked in its flags and axes. It is false in the files of the first release.
     #[serde(default)]
     pub is_masked: bool,
+}
+
+impl RunFile {
+    pub(super) fn into_run(mut self) -> Run {
+        self.run.stamp.started = Some(SystemTime::UNIX_EPOCH + Duration::from_micros(self.started));
+        self.run
+    }
 }
 
 impl TrialFile {
@@ -155,11 +162,20 @@ impl Store {
         Ok(())
     }
 
+    /// Reads the runs of a spec `file` from the latest to the earliest, without the index.
+    pub fn runs_of(&self, file: &str) -> Vec<Run> {
+        let all = files::entries(&self.runs()).filter_map(|(_, path)| files::read_sealed::<RunFile>(&path).ok()?);
+        let mut own = Vec::from_iter(all.filter(|own| own.run.file == file));
+        own.sort_by_key(|own| std::cmp::Reverse(own.started));
+        own.into_iter().map(|own| self.run_without_secrets(own).into_run()).collect()
+    }
+
     /// Records a run. Its file is named by its contents or its key, so repeating a run adds no file.
     pub fn put_run(&self, run: &Run) -> Result<()> {
         let started = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as u64);
         let by_key =
             run.key.as_ref().map(|key| Digest::of(&(&run.file, &run.experiment, &run.flags, &run.select, key)));
+        let by_key = by_key.map(|key| run.stamp.tag.iter().fold(key, |key, tag| key.then(Digest::of(tag))));
         let name = format!("{}.json", TrialId::from(by_key.unwrap_or_else(|| Digest::of_json(run))));
         files::write(&self.runs().join(name), &files::seal(&RunFile { started, run: run.clone(), is_masked: true }))
     }

@@ -17,7 +17,7 @@ use crate::backend::error::catch_panic;
 use crate::data::{PreparedData, TrainedOn};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::host::signals::Signals;
-use crate::metrics::baselines::baselines;
+use crate::metrics::baselines::{baselines, sample_sizes};
 use crate::plan::{self, Job, Segment, TrialKey};
 use crate::record::{
     CheckpointIndex, Event, Metrics, PlacementSize, Provenance, Status, Subject, TrainingEvent, TrialResult, Warning,
@@ -102,6 +102,7 @@ impl TrialRunner<'_> {
             TrainingEvent::Finished(result) => tell(TrainingEvent::Finished(&result.shown(choices))),
             other => tell(other),
         };
+        let _announced = self.store.and_then(|store| store.announce(id));
         let outcome = catch_panic(|| self.try_to_train(order, observer));
         let result = outcome.unwrap_or_else(|bug| Err(explain(id.as_str(), "", bug))).unwrap_or_else(|error| {
             observer(TrainingEvent::Diagnostic(&error));
@@ -202,6 +203,7 @@ impl TrialRunner<'_> {
             provenance: Some(provenance),
             warnings: warnings.into_iter().collect(),
             baselines: baselines(&training.objectives, &data),
+            sample_sizes: sample_sizes(trial, &data),
             time: Some(progress.spent.of(progress.seconds)),
             staleness: place.server.map(|_| progress.staleness),
             scale: Some(self.scale(segment, &place)),

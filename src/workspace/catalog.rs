@@ -13,6 +13,8 @@ use crate::spec::describe_axes;
 use crate::store::{Index, Store};
 
 const MOST_CHOICES: usize = 20;
+/// Git takes no shorter start of a commit either.
+const SHORTEST_COMMIT: usize = 4;
 
 /// A store with all its runs and results read from the index.
 pub struct Catalog<'a> {
@@ -88,6 +90,31 @@ impl<'a> Catalog<'a> {
         Ok(listing)
     }
 
+    /// Finds the latest run of each experiment that has this tag, or else this name or file, or else this commit.
+    pub fn runs_called(&self, name: &str) -> Result<Vec<&Run>> {
+        let has_the_tag = |run: &Run| run.stamp.tag.as_deref() == Some(name);
+        let has_the_commit = |run: &Run| {
+            run.stamp.commit.as_ref().is_some_and(|own| {
+                let is_either = name.len() >= SHORTEST_COMMIT && (own.starts_with(name) || name.starts_with(own));
+                is_either && own.ends_with("-dirty") == name.ends_with("-dirty")
+            })
+        };
+        for is_meant in [&has_the_tag as &dyn Fn(&Run) -> bool, &is_of(name), &has_the_commit] {
+            let mut latest = IndexMap::new();
+            self.runs
+                .iter()
+                .filter(|run| is_meant(run))
+                .for_each(|run| _ = latest.entry(&run.experiment).or_insert(run));
+            if !latest.is_empty() {
+                return Ok(latest.into_values().collect());
+            }
+        }
+        let error =
+            Diagnostic::error(Code::NoMatch, format!("no run has `{name}` as its tag, experiment, file or commit"));
+        let tags = self.runs.iter().filter_map(|run| run.stamp.tag.as_deref());
+        Err(error.help("`exp results` lists the runs").suggest(name, tags))
+    }
+
     fn by_id(&self, prefix: &str) -> Result<TrialId> {
         let asked = self.runs.iter().flat_map(|run| &run.trials).map(|entry| &entry.trial);
         let found = BTreeSet::from_iter(self.results.keys().chain(asked).filter(|id| id.as_str().starts_with(prefix)));
@@ -136,7 +163,7 @@ impl<'a> Catalog<'a> {
         };
         if !run.flags.is_empty() {
             let message = format!("`{name}` is the trial {id}, of its latest run, which had {}", run.flags.join(" "));
-            (self.observer)(Event::Diagnostic(&Diagnostic::new(Severity::Note, Code::NoMatch, message)));
+            (self.observer)(Event::Diagnostic(&Diagnostic::new(Severity::Note, Code::Chosen, message)));
         }
         if (1..run.trials.len()).contains(&rows.len()) || run.is_open {
             let message = match run.is_open {
@@ -144,7 +171,7 @@ impl<'a> Catalog<'a> {
                 false => format!("only {} of the {} trials of `{name}` have a result", rows.len(), run.trials.len()),
             };
             let help = "`exp run` trains the others, and one of them may be better";
-            (self.observer)(Event::Diagnostic(&Diagnostic::warning(Code::NoMatch, message).help(help)));
+            (self.observer)(Event::Diagnostic(&Diagnostic::warning(Code::Chosen, message).help(help)));
         }
         Ok(Some(id))
     }

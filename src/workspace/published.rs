@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::file_digest::digest;
 use super::{Workspace, absolute};
-use crate::data::hub::{DESCRIPTIONS, HubModel, TOKENIZER_FILES, WEIGHTS};
+use crate::data::hub::{DESCRIPTIONS, GENERATION, HubModel, TOKENIZER_FILES, WEIGHTS};
 use crate::data::{ReadDepth, vocabulary_digest};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::record::Observer;
@@ -133,7 +133,12 @@ pub fn restore(workspace: &Workspace, source: &Start, stored: &Published) -> Res
         _ => source.clone(),
     };
     let why = format!("the trial has left weights that it did not train in {}", stored.name);
-    let found = read(&ModelFolder::of(&pinned, workspace.observer), true, true).map_err(|error| error.note(&why))?;
+    let found = read(&ModelFolder::of(&pinned, workspace.observer), true, true).map_err(|error| match source {
+        Start::File(folder) if !folder.exists() => {
+            error.note(&why).help("move the folder back, or put a link to it there")
+        }
+        _ => error.note(&why),
+    })?;
     if found.digest != stored.digest {
         let message = format!("the weights of {} have changed since the training", stored.name);
         return Err(Diagnostic::error(Code::Start, message)
@@ -147,10 +152,25 @@ fn read(folder: &ModelFolder, downloads: bool, hashes: bool) -> Result<Published
     let config = json(&folder.require(DESCRIPTIONS[0])?)?;
     let commit = if let ModelFolder::Hub(model, _) = folder { model.known_commit() } else { None };
     let (name, address) = (folder.name(), folder.address());
-    let mut model =
-        Published { name, address, commit, config, normalizer: None, tokenizer: None, digest: None, files: None };
+    let mut model = Published {
+        name,
+        address,
+        commit,
+        config,
+        normalizer: None,
+        tokenizer: None,
+        ends: Vec::new(),
+        digest: None,
+        files: None,
+    };
     if !model.takes_images() {
         model.tokenizer = folder.obtain(TOKENIZER_FILES[0])?.and_then(|file| vocabulary_digest(&file));
+        // An encoder has no such file, and a cache that is offline may not know that.
+        let generation =
+            folder.obtain(GENERATION).ok().flatten().map(|file| json(&file)).transpose()?.unwrap_or_default();
+        let ends = [&generation, &model.config].map(|own| &own["eos_token_id"]);
+        let ends = ends.into_iter().flat_map(|own| own.as_array().map_or(std::slice::from_ref(own), Vec::as_slice));
+        model.ends = ends.filter_map(|id| id.as_u64()?.try_into().ok()).collect();
     } else if let Some(file) = folder.obtain(DESCRIPTIONS[1])? {
         let channels = model.config["num_channels"].as_u64().unwrap_or(3).min(MOST_CHANNELS) as usize;
         model.normalizer = published::stated_normalizer(&file, &json(&file)?, channels)?;

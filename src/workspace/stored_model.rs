@@ -32,7 +32,7 @@ pub struct StoredModel {
     pub weights: StoredWeights,
     scalings: Vec<TargetScaling>,
     /// The text of the `tokenizer.json` that it was trained with, where the store has that.
-    tokenizer: Option<Arc<str>>,
+    pub tokenizer: Option<Arc<str>>,
     /// Whether it was stored with a record of its samples.
     has_a_record: bool,
 }

@@ -11,7 +11,7 @@ use crate::frontend::{self, Request, SearchSpaces};
 use crate::ir::model::Graph;
 use crate::plan::search::{SearchPoint, Searcher};
 use crate::plan::{DataKeys, Segment, Study, StudySource};
-use crate::record::{Run, TrialId, TrialResult};
+use crate::record::{Run, RunStamp, TrialId, TrialResult};
 use crate::spec::{Chooser, Data, Digest, Trial, describe_axes};
 use crate::store::Store;
 
@@ -126,19 +126,31 @@ pub fn check_supported(trial: &Trial<Graph>) -> Result<()> {
 }
 
 /// The record of each experiment that has trials so far, with whether it was asked for.
-pub fn runs(request: &Request, study: &Study) -> Vec<(Run, bool)> {
+pub fn runs(request: &Request, stamp: &RunStamp, study: &Study) -> Vec<(Run, bool)> {
     let file = absolute(&request.file).display().to_string();
     let unasked = Request { device: request.device, ..Request::default() };
     let complete = |(run, is_asked): (Run, bool)| {
-        (Run { file: file.clone(), flags: if is_asked { request } else { &unasked }.flags(), ..run }, is_asked)
+        let flags = if is_asked { request } else { &unasked }.flags();
+        (Run { file: file.clone(), flags, stamp: stamp.clone(), ..run }, is_asked)
     };
     study.runs().filter(|(run, _)| !run.trials.is_empty()).map(complete).collect()
 }
 
+/// Stamps a run that starts now.
+pub fn stamp(request: &Request, tag: Option<&str>) -> RunStamp {
+    let commit = crate::host::git::commit_of(&absolute(&request.file));
+    RunStamp { started: Some(std::time::SystemTime::now()), commit, tag: tag.map(String::from) }
+}
+
 /// Writes the runs that are not among those `recorded`.
-pub fn record_runs(store: &Store, request: &Request, study: &Study, recorded: &mut HashSet<Digest>) -> Result<()> {
+pub fn record_runs(
+    store: &Store,
+    (request, stamp): (&Request, &RunStamp),
+    study: &Study,
+    recorded: &mut HashSet<Digest>,
+) -> Result<()> {
     // The latest run is listed first, so the file's first experiment is written last.
-    for (run, _) in runs(request, study).into_iter().rev() {
+    for (run, _) in runs(request, stamp, study).into_iter().rev() {
         if recorded.insert(Digest::of_json(&run)) {
             store.put_run(&run)?;
         }

@@ -77,7 +77,8 @@ fn each_command_reports_its_error() {
             });
             project.write(name, contents);
         }
-        let output = project.exp(text.lines().find_map(|line| line.strip_prefix("#$ ")).unwrap());
+        let commands = text.lines().filter_map(|line| line.strip_prefix("#$ "));
+        let output = Vec::from_iter(commands.map(|command| project.exp(command))).pop().unwrap();
         assert_eq!(output.status, Some(output.stderr.contains("error[").into()), "{}", output.stderr);
         // The lines that tell of a training's progress have times.
         let is_progress = |line: &&str| ["  epoch ", "  diverged "].iter().any(|start| line.starts_with(start));

@@ -12,6 +12,7 @@ mod diagnostics;
 mod docs;
 mod download;
 mod export;
+mod following;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod gpus;
 mod images;

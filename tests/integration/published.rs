@@ -84,7 +84,11 @@ fn it_starts_from_its_files_however_they_were_saved() {
     project.exp("run a.exp --set epochs=0").succeeded();
     project.exp("export e --to copy/").succeeded();
     assert_eq!(tensors_in(project.path("copy/model.safetensors")), weights(0));
-    project.exp("export e --to w.safetensors").exited(0, "lacks the frozen weights of");
+    let note = project.exp("export e --to w.safetensors").succeeded().stderr;
+    let note = &note[note.find("note[exp::output").unwrap()..];
+    insta::with_settings!({ snapshot_path => "../diagnostics/commands", prepend_module_to_snapshot => false, omit_expression => true }, {
+        insta::assert_snapshot!("frozen_weights_left_out", note.replace(project.path("").to_str().unwrap(), "~/"));
+    });
     let expected = project.learned("");
 
     // Two shards, with the prefixes of wrappers, and with the head in place of the embedding that it is tied to.
@@ -175,7 +179,11 @@ fn adapters_start_at_nothing_and_merge_into_what_they_compute() {
     let adapter = tensors_in(project.path("adapter/adapter_model.safetensors"));
     assert_eq!(adapter.len(), 2 * 7 * 2);
     assert_eq!(adapter["base_model.model.model.layers.1.self_attn.k_proj.lora_B.weight"].0, [8, 2]);
+    project.exp("export e --to adapter/ --merge --force").exited(1, "would be loaded together");
+    let tokenizer = fs::read(project.path("llama/tokenizer.json")).unwrap();
+    project.write("llama/tokenizer.json", [&tokenizer[..], b" "].concat());
     project.exp("export e --to merged/ --merge").succeeded();
+    assert_eq!(fs::read(project.path("merged/tokenizer.json")).unwrap(), tokenizer);
     project.exp("export e --to llama/ --merge --force").exited(1, "has started from");
     assert!((loss("--set epochs=0 --set model=pretrained(\"merged\")") - after).abs() < 1e-5);
     project.exp("run a.exp --set model=pretrained(\"adapter\")").exited(1, "has an adapter, and no model");
@@ -221,4 +229,38 @@ fn kept_keys_and_values_give_the_same_text() {
             |device| project.json(&format!("predict e the --tokens {tokens} --device {device}"))[0]["text"].take();
         assert_eq!(text("cpu"), text("reference"));
     }
+}
+
+#[test]
+fn a_text_ends_where_the_model_says() {
+    let project = project();
+    project.write("llama/generation_config.json", json!({ "eos_token_id": Vec::from_iter(0..24) }).to_string());
+    project.exp("run a.exp --set epochs=0").succeeded();
+    assert_eq!(project.json("predict e the")[0]["text"], "");
+    project.exp(&format!("predict e {} --text", "dog".repeat(9))).exited(0, "the model sees only the last 12");
+}
+
+#[test]
+fn a_published_model_under_another_name_is_not_started_afresh() {
+    let (project, second) =
+        (project(), "experiment more extends e { start_from = best(e), model = pretrained(base) as body }");
+    project.write("a.exp", format!("{SPEC}{second}").replace("pretrained(base), o", "pretrained(base) as first, o"));
+    let mend = project.refuses("has another name in `e`").offers("pretrained");
+    assert_eq!(mend, "pretrained(…) as first");
+}
+
+/// The model sees only the last token, which is `[SEP]` however long the text is.
+#[test]
+fn a_truncated_text_keeps_its_closing_token() {
+    let (project, special) = (project(), |token: &str, id: u32| json!([token, id]));
+    let mut tokenizer: Value = serde_json::from_slice(&fs::read(project.path("tokenizer.json")).unwrap()).unwrap();
+    tokenizer["post_processor"] = json!({ "type": "BertProcessing", "cls": special(",", 1), "sep": special(".", 2) });
+    project.write("tokenizer.json", tokenizer.to_string());
+    let data =
+        "train = csv(\"t.csv\", \"y\", text = \"note\", tokenizer = \"tokenizer.json\", context = 5), val = none";
+    project.learning(&format!("{data}, duplicates = independent"), "embedding(4) -> last_token -> dense(classes)");
+    project.exp("run a.exp").succeeded();
+    let [short, long] =
+        ["a", "dogdogdog"].map(|text| project.json(&format!("predict e {text}"))[0]["probabilities"].take());
+    assert_eq!(short, long);
 }

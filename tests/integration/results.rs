@@ -151,7 +151,9 @@ fn results_and_logs_can_be_read_while_a_run_goes_on() {
     let prediction = project.exp(&format!("predict {running} x.png"));
     run.kill().unwrap();
     run.wait().unwrap();
-    assert_eq!(column(&results.exited(0, "no result so far for 1 of its 2 trials").json(), "/axes/lr"), [0.01]);
+    let rows = results.exited(0, "no result so far for 1 of its 2 trials").json();
+    assert!(column(&rows, "/status") == ["done", "running"] && rows[1]["metrics"]["val_loss"].is_number(), "{rows}");
+    assert_eq!(column(&project.json("results"), "/axes/lr"), [0.01]);
     assert!(log.succeeded().stdout.contains("it is running, or was killed"));
     prediction.exited(1, "has no result");
 }

@@ -104,6 +104,33 @@ fn padding_changes_no_loss_and_no_metric() {
 }
 
 #[test]
+fn a_dialogue_is_the_same_however_its_turns_are_written() {
+    let project = Project::with_fixtures();
+    project.learning("train = dialogues(\"t.jsonl\", \"tokenizer.json\", 32), val = none", MODEL);
+    let turn = |role: &str, content: &str| json!({ "role": role, "content": content });
+    let turns = [turn("user", "a"), turn("assistant", "cat"), turn("user", "dog"), turn("Assistant", "sat")];
+    let learned = |record: serde_json::Value| {
+        project.write("t.jsonl", record.to_string());
+        project.learned("")
+    };
+    let whole = json!({ "messages": ([&[turn("system", "go")], &turns[..]].concat()) });
+    let expected = learned(whole.clone());
+    assert_eq!(learned(json!({ "system": "go", "conversations": turns })), expected);
+    let with_history =
+        json!({ "system_prompt": "go", "history": [["a", "cat"]], "question": "dog", "response": "sat" });
+    assert_eq!(learned(with_history), expected);
+    let mut weighted = whole.clone();
+    weighted["messages"][2]["weight"] = 0.into();
+    assert_ne!(learned(weighted), expected);
+
+    // Each answer is marked, and only the whole dialogue has the end of a text.
+    let template = "{% for turn in messages %}{%- generation %}{{ turn.content }}{% endgeneration -%}.{% endfor %}\
+                    {{ '' if add_generation_prompt else eos_token }}";
+    project.write("tokenizer_config.json", json!({ "chat_template": template, "eos_token": "?" }).to_string());
+    assert_ne!(learned(whole), expected);
+}
+
+#[test]
 fn a_dialogue_s_prompt_is_no_target() {
     let project = Project::with_fixtures();
     // The model sees one token at a time, so the prompt's words reach the loss only if they are targets.

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::support::Project;
 use crate::workers::{are_close, learned};
 
-const NEWER: [&str; 5] = ["masks", "series", "sound", "inputs", "tags"];
+const NEWER: [&str; 6] = ["tables", "masks", "series", "sound", "inputs", "tags"];
 
 fn started(kind: &str) -> Project {
     let project = Project::new();
@@ -17,7 +17,7 @@ fn started(kind: &str) -> Project {
 
 #[test]
 fn each_is_formatted_and_has_no_warning() {
-    for kind in ["images", "tables", "text"].iter().chain(&NEWER) {
+    for kind in ["images", "text"].iter().chain(&NEWER) {
         let project = started(kind);
         assert_eq!(project.exp("fmt --check a.exp").succeeded().stdout, "");
         assert_eq!(project.json("check a.exp")["diagnostics"], json!([]), "{kind}");
@@ -26,7 +26,7 @@ fn each_is_formatted_and_has_no_warning() {
 
 #[test]
 fn each_beats_its_baseline_and_is_drawn_reported_and_exported() {
-    for (kind, metric) in NEWER.into_iter().zip(["accuracy", "rmse", "accuracy", "rmse", "accuracy"]) {
+    for (kind, metric) in NEWER.into_iter().zip(["accuracy", "accuracy", "rmse", "accuracy", "rmse", "accuracy"]) {
         let project = started(kind);
         let (rows, metric) = (project.json("run a.exp"), format!("val_{metric}"));
         let best = rows.as_array().unwrap().iter().find(|row| row["best"] == true).unwrap();

@@ -190,7 +190,10 @@ impl Expected<'_> {
                 };
                 let [ours, theirs] = [shape, self.input].map(|shape| format!("{shape}{}", kind(shape)));
                 let message = format!("a sample ends up as {ours}, but the model takes {theirs}");
-                return Err(error(message).help("a dataset's `transform` can resize its images"));
+                return Err(error(message).help(match self.input {
+                    Shape::Tokens { .. } => "give the dataset the `context` and the `tokenizer` of the training",
+                    _ => "a dataset's `transform` can resize its images",
+                }));
             }
         }
         let targets = &self.data.description.targets;

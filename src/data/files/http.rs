@@ -113,6 +113,14 @@ pub struct Requests {
     pub authorization: Option<String>,
 }
 
+/// Makes a client for a server's API, with the proxies and certificates of a download. It follows no redirect.
+pub fn client_for(server: &Url) -> Result<Client, String> {
+    Requests::default().client(server).map_err(|error| match error {
+        HttpError::Permanent(cause) | HttpError::Transient(cause) | HttpError::Interrupted(cause) => cause,
+        HttpError::RateLimited(_) => unreachable!("no request has been made"),
+    })
+}
+
 impl Requests {
     fn client(&self, url: &Url) -> Result<Client, HttpError> {
         #[allow(deprecated, reason = "it lacks post-quantum ciphers, but the other provider takes minutes to compile")]

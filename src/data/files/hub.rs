@@ -20,6 +20,8 @@ pub const DESCRIPTIONS: [&str; 2] = ["config.json", "preprocessor_config.json"];
 
 /// A tokenizer is the first of these files. The others may have its chat template.
 pub const TOKENIZER_FILES: [&str; 3] = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"];
+/// This says how a language model is sampled.
+pub const GENERATION: &str = "generation_config.json";
 
 /// This names a model on the Hub. The front end has made sure that both fields are safe in a path and in an address.
 pub struct HubModel<'a> {

@@ -3,7 +3,7 @@
 pub mod archive;
 pub mod cache;
 mod download;
-mod http;
+pub mod http;
 pub mod hub;
 mod hub_dataset;
 mod local;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::record::{Epoch, Event, Listing, Metrics, Subject, TrainingEvent, TrialId, TrialResult};
+use crate::record::{Epoch, Event, Listing, Metrics, Status, Subject, TrainingEvent, TrialId, TrialResult};
 use crate::spec::{Axes, describe_axes};
 
 const START: &str = "events.out.tfevents.";
@@ -119,7 +119,8 @@ impl TensorBoardLog {
                     _ = fs::remove_dir(folder);
                 }
             }
-            for row in rows {
+            // The run of a trial that is in training has its file.
+            for row in rows.iter().filter(|row| row.result.status != Status::Running) {
                 self.write(self.folder(&run.experiment, &row.axes, &row.result.trial), &of_result(&row.result))?;
             }
         }

@@ -79,11 +79,13 @@ pub struct Grid<'v, 'g> {
     /// The round decides which values the distributions give now, and `has_drawn` says whether there are any.
     round: usize,
     has_drawn: bool,
+    /// The first list of an axis that had no values.
+    empty_list: Option<Span>,
 }
 
 impl<'v, 'g> Grid<'v, 'g> {
     fn new(module: &'v Module, guide: Option<Guide<'g>>) -> Self {
-        Self { module, guide, points: Vec::new(), visited: 0, round: 0, has_drawn: false }
+        Self { module, guide, points: Vec::new(), visited: 0, round: 0, has_drawn: false, empty_list: None }
     }
 
     /// Returns the points that `guide` leads to, as far as they meet the conditions.
@@ -139,9 +141,10 @@ impl<'v, 'g> Grid<'v, 'g> {
         let outline = &versions[0].outline;
         if grid.points.is_empty() {
             let error = Diagnostic::error(Code::Grid, format!("the grid of `{}` has no trials", outline.name));
-            return Err(match outline.conditions.first() {
-                Some(condition) => error.label(&condition.span, "no combination meets the conditions"),
-                None => error.at(&outline.name.span),
+            return Err(match (&grid.empty_list, outline.conditions.first()) {
+                (Some(list), _) => error.label(list, "this list is empty"),
+                (None, Some(condition)) => error.label(&condition.span, "no combination meets the conditions"),
+                (None, None) => error.at(&outline.name.span),
             });
         }
         Ok(grid.points)
@@ -188,7 +191,9 @@ impl<'v, 'g> Grid<'v, 'g> {
                 vec![(distribution.at(share).at(point.distribution.insert(values.span)), None, share)]
             }
             None => {
+                let span = values.span.clone();
                 let items = items(axis, values).map_err(|error| point.locate(error))?;
+                self.empty_list = self.empty_list.take().or(items.is_empty().then_some(span));
                 let choices = Choices::List(items.len() as u64);
                 let chosen =
                     self.guide.as_mut().and_then(|guide| choices.index(guide(query(axis, (stream(&items), choices)))?));

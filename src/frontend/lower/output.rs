@@ -1,7 +1,7 @@
 //! Checks that a model's output has the shape that its target needs.
 
-use crate::diagnostic::{Code, Diagnostic, plural};
-use crate::ir::model::TensorType;
+use crate::diagnostic::{Code, Diagnostic, Origin, plural};
+use crate::ir::model::{Graph, TensorType};
 use crate::spec::{Shape, Task};
 
 /// Returns a diagnostic without a span. An output with logits to spare gets only a warning.
@@ -78,4 +78,16 @@ pub fn target_image(input: Shape, channels: usize, scale: usize, output: Shape) 
 pub fn without_a_name(output: &TensorType) -> Diagnostic {
     let error = Diagnostic::error(Code::Output, format!("the model gives {output}, which no built-in loss takes"));
     error.help("`x[none]` makes a vector of one number, and `flatten` one of many")
+}
+
+/// Points at the layer that gives the node `output` its `shape`, if the user has written that layer.
+pub fn at_its_layer(error: Diagnostic, graph: &Graph, output: usize, shape: Shape) -> Diagnostic {
+    let mut way_back =
+        std::iter::successors(Some(&graph.nodes[output]), |node| node.inputs.first().map(|&input| &graph.nodes[input]));
+    let last = way_back.find(|node| !node.parameters.is_empty()).filter(|node| node.shape == shape);
+    let span = last.and_then(|node| graph.layers[node.layer].span.as_ref());
+    match span.filter(|span| span.source.origin != Origin::Library) {
+        Some(span) => error.label(span, format!("this gives {shape}")),
+        None => error,
+    }
 }

@@ -74,9 +74,8 @@ impl Updater {
 
     /// A parameter is updated as soon as it can be, so that all gradients can share a few buffers.
     pub fn receive(&mut self, builder: &mut ProgramBuilder, parameter: usize, mut gradient: ValueId) {
-        if let Some(shards) = builder.parallelism.shards() {
-            let slice =
-                builder.value(ValueSize::Fixed(builder.graph.parameters[parameter].elements().div_ceil(shards)));
+        if builder.parallelism.shards().is_some() {
+            let slice = own_share(builder, parameter);
             builder.exchange_for(parameter, Exchange::ScatterGradient, &[gradient], &[slice]);
             gradient = slice;
         }
@@ -128,8 +127,9 @@ impl Updater {
         }
         builder.emit(Op::ClipFactor(most), &gradients, &[factor]);
         for (parameter, gradient) in std::mem::take(&mut self.waiting) {
-            let gradient = builder.compute(Op::ScaleBy, &[gradient, factor], gradient);
-            self.update(builder, parameter, gradient);
+            let scaled = own_share(builder, parameter);
+            builder.emit(Op::ScaleBy, &[gradient, factor], &[scaled]);
+            self.update(builder, parameter, scaled);
         }
     }
 
@@ -200,4 +200,10 @@ impl Updater {
         builder.overwrite(&Vec::from_iter(kept.into_iter().zip(new)));
         builder.layer = layer;
     }
+}
+
+/// Makes a value as long as the slice that a worker has of a `parameter`, which is all of it unless it is sharded.
+fn own_share(builder: &mut ProgramBuilder, parameter: usize) -> ValueId {
+    let (elements, shards) = (builder.graph.parameters[parameter].elements(), builder.parallelism.shards());
+    builder.value(ValueSize::Fixed(elements.div_ceil(shards.unwrap_or(1))))
 }

@@ -5,6 +5,7 @@ use super::drawing::{
 };
 use super::markup::{Tag, tag};
 use super::scale::AxisScale;
+use super::wording::Wording;
 
 /// The width and the height of the area within the axes.
 const SIZE: [f64; 2] = [400.0, 240.0];
@@ -30,7 +31,7 @@ pub struct Chart {
     y: AxisScale,
     size: [f64; 2],
     shapes: Vec<Tag>,
-    legend: Vec<(LegendKey, Vec<String>)>,
+    legend: Vec<(LegendKey, String)>,
 }
 
 fn dashed(points: impl IntoIterator<Item = [f64; 2]>) -> Tag {
@@ -108,10 +109,17 @@ impl Chart {
     }
 
     pub fn add_legend(&mut self, key: LegendKey, text: &str) {
-        self.legend.push((key, wrapped(text, LEGEND_LETTERS)));
+        self.legend.push((key, text.into()));
     }
 
-    pub fn finish(self) -> Tag {
+    pub fn finish(mut self, wording: &Wording) -> Tag {
+        for axis in [&mut self.x, &mut self.y] {
+            axis.label = wording.label(&axis.label);
+            let names = axis.ticks.iter_mut().flat_map(|(_, lines)| lines).filter(|_| axis.is_named);
+            names.for_each(|line| *line = wording.label(line));
+        }
+        let legend = std::mem::take(&mut self.legend).into_iter();
+        let legend = Vec::from_iter(legend.map(|(key, text)| (key, wrapped(&wording.label(&text), LEGEND_LETTERS))));
         let [wide, high] = self.size;
         let left =
             width(self.y.ticks.iter().flat_map(|(_, lines)| lines)) + if self.y.label.is_empty() { 14.0 } else { 36.0 };
@@ -137,9 +145,9 @@ impl Chart {
             turned(label(side, "middle", &self.y.label), side, -90),
         ]);
 
-        let each = KEY + 14.0 + width(self.legend.iter().flat_map(|(_, lines)| lines));
+        let each = KEY + 14.0 + width(legend.iter().flat_map(|(_, lines)| lines));
         let mut top = TOP + high + BELOW;
-        for row in self.legend.chunks((((wide + RIGHT) / each) as usize).max(1)) {
+        for row in legend.chunks((((wide + RIGHT) / each) as usize).max(1)) {
             let height = 2.0 + LINE * row.iter().map(|(_, lines)| lines.len()).max().unwrap_or(1) as f64;
             for ((key, lines), column) in row.iter().zip(0..) {
                 let [x, y] = [left + each * f64::from(column), top + height / 2.0];

@@ -6,11 +6,15 @@ use super::chart::{Chart, LegendKey};
 use super::drawing::{Figure, Style, shortened};
 use super::markup::{Tag, tag};
 use super::scale::AxisScale;
+use super::wording::Wording;
 use crate::record::{Comparison, Comparisons, Shown};
 
 const SAMPLE_LETTERS: usize = 120;
 
-pub fn forecasts(Comparisons { head, split, samples }: &Comparisons) -> impl Iterator<Item = Figure> {
+pub fn forecasts(
+    wording: &Wording,
+    Comparisons { head, split, samples }: &Comparisons,
+) -> impl Iterator<Item = Figure> {
     samples.iter().zip(1..).filter_map(move |(Comparison { sample, score, shown }, rank)| {
         let Shown::Forecast([past, happened, forecast]) = shown else { return None };
         let steps = [1.0 - past.len() as f64, happened.len() as f64];
@@ -29,7 +33,12 @@ pub fn forecasts(Comparisons { head, split, samples }: &Comparisons) -> impl Ite
         let name = head.iter().fold(format!("forecast-{rank}"), |name, head| format!("{name}-{head}"));
         let (count, sample) = (samples.len(), shortened(sample, SAMPLE_LETTERS));
         let title = format!("forecast {rank} of {count}, from the worst to the best");
-        Some(Figure { name, title, caption: format!("Of {split}, from {sample}; {score}."), svg: chart.finish() })
+        Some(Figure {
+            name,
+            title,
+            caption: format!("Of {split}, from {sample}; {score}."),
+            svg: chart.finish(wording),
+        })
     })
 }
 

@@ -33,6 +33,15 @@ pub fn svg([width, height]: [f64; 2], shapes: impl IntoIterator<Item = Tag>) -> 
         .children(shapes)
 }
 
+/// Puts a `title` above a drawing that [`svg`] has made.
+pub fn with_title(drawing: Tag, title: &str) -> Tag {
+    const ABOVE: f64 = 24.0;
+    let [wide, high] = ["width", "height"].map(|name| drawing.length(name).unwrap_or_default());
+    let wide = wide.max(1.2 * width([&title.to_string()]) + LINE);
+    let heading = label([wide / 2.0, 14.0], "middle", title).with("font-size", 14).with("font-weight", "bold");
+    svg([wide, high + ABOVE], [heading, drawing.with("y", ABOVE)])
+}
+
 pub fn rectangle(place: [f64; 4]) -> Tag {
     tag("rect").at(["x", "y", "width", "height"], place)
 }

@@ -6,6 +6,7 @@ use super::chart::{Chart, LegendKey};
 use super::drawing::{Figure, Style, number};
 use super::matrix::{MatrixCell, Side, VIRIDIS, matrix};
 use super::scale::{AxisScale, is_wide};
+use super::wording::Wording;
 use crate::record::{REPEATS, Row};
 use crate::report::summary::{Spread, Summary, metric};
 use crate::spec::{describe_axes, describe_value};
@@ -64,18 +65,33 @@ impl<'a> EffectAxis<'a> {
         self.levels.iter().enumerate().flat_map(|(level, (_, own))| own.iter().map(move |&index| (index, level)))
     }
 
-    fn side(&self) -> Side {
-        Side { title: self.name.into(), names: self.levels.iter().map(|(name, _)| name.clone()).collect() }
+    fn side(&self, wording: &Wording) -> Side {
+        Side {
+            title: wording.label(self.name),
+            names: self.levels.iter().map(|(name, _)| wording.label(name)).collect(),
+        }
+    }
+
+    /// The share of the scores' variance that its levels explain, less what so many levels would by chance (ε²).
+    fn explained(&self, trials: &[ScoredTrial]) -> Option<f64> {
+        let variance = Spread::of(self.members().map(|(index, _)| trials[index].1))?.std?.powi(2);
+        let squares = |(spread, (_, own)): (Spread, &(String, Vec<usize>))| {
+            spread.std.unwrap_or(0.0).powi(2) * (own.len() - 1) as f64
+        };
+        let within: f64 = self.spreads(trials).into_iter().zip(&self.levels).map(squares).sum();
+        let freedom = self.members().count() - self.levels.len();
+        (freedom > 0 && variance > 0.0).then(|| (1.0 - within / freedom as f64 / variance).max(0.0))
     }
 }
 
-pub fn all(summary: &Summary) -> Vec<Figure> {
+pub fn all(summary: &Summary, wording: &Wording) -> Vec<Figure> {
     let (key, finished) =
         (&summary.headline.metric, summary.listing.rows.iter().filter(|row| row.result.has_weights()));
     let trials = Vec::from_iter(finished.filter_map(|row| Some((row, metric(row, key)?))));
     let names = summary.varying.iter().filter(|name| !REPEATS.contains(name));
     let mut axes = Vec::from_iter(names.map(|name| EffectAxis::of(name, &trials)).filter(|axis| axis.levels.len() > 1));
-    let mut figures = Vec::from_iter(axes.iter().map(|axis| effect(summary, axis, &trials)));
+    let mut figures = Vec::from_iter(axes.iter().map(|axis| effect(summary, axis, &trials, wording)));
+    figures.extend(importance(summary, &axes, &trials, wording));
 
     let reach = |axis: &EffectAxis| {
         Spread::of(axis.spreads(&trials).iter().map(|spread| spread.mean)).and_then(|means| means.std).unwrap_or(0.0)
@@ -83,11 +99,26 @@ pub fn all(summary: &Summary) -> Vec<Figure> {
     axes.retain(|axis| axis.levels.len() <= MOST_NAMES);
     axes.sort_by(|a, b| reach(b).total_cmp(&reach(a)));
     let pairs = [(0, 1), (0, 2), (1, 2)].into_iter().filter_map(|(a, b)| Some([axes.get(a)?, axes.get(b)?]));
-    figures.extend(pairs.filter_map(|pair| heat_map(summary, pair, &trials)));
+    figures.extend(pairs.filter_map(|pair| heat_map(summary, pair, &trials, wording)));
     figures
 }
 
-fn effect(Summary { headline, .. }: &Summary, axis: &EffectAxis, trials: &[ScoredTrial]) -> Figure {
+/// Ranks the axes of a run that has several by how much each alone decides the score.
+fn importance(summary: &Summary, axes: &[EffectAxis], trials: &[ScoredTrial], wording: &Wording) -> Option<Figure> {
+    let mut shares = Vec::from_iter(axes.iter().filter_map(|axis| Some((axis.name, axis.explained(trials)?))));
+    if shares.len() < 2 {
+        return None;
+    }
+    shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let names = AxisScale::named("", shares.iter().map(|&(name, _)| name.into()));
+    let mut chart = Chart::new(AxisScale::linear("share of the variance", &[0.0, 1.0]), names);
+    shares.iter().enumerate().for_each(|(row, &(_, share))| chart.bar(row, [0.0, share], Style(0)));
+    let title = format!("what decides {}", summary.headline.metric);
+    let caption = "Each axis is taken alone, so what two do only together is not counted.".into();
+    Some(Figure { name: "importance".into(), title, caption, svg: chart.finish(wording) })
+}
+
+fn effect(Summary { headline, .. }: &Summary, axis: &EffectAxis, trials: &[ScoredTrial], wording: &Wording) -> Figure {
     let (key, mut levels) = (&headline.metric, Vec::from_iter(axis.levels.iter().zip(axis.spreads(trials))));
     let mut caption = String::from("Each dot is a trial, whatever its other axes.");
     if levels.len() > MOST_NAMES {
@@ -99,7 +130,8 @@ fn effect(Summary { headline, .. }: &Summary, axis: &EffectAxis, trials: &[Score
     for (level, ((_, own), _)) in levels.iter().enumerate() {
         members.extend(own.iter().map(|&index| (level as f64, index)));
     }
-    let scores = Vec::from_iter(members.iter().map(|&(_, index)| trials[index].1));
+    let ends = levels.iter().flat_map(|(_, spread)| spread.ends());
+    let scores = Vec::from_iter(members.iter().map(|&(_, index)| trials[index].1).chain(ends));
     let of_scores = AxisScale::for_metric(key, &scores, headline.highest);
     let value = |index: usize| trials[index].0.axes[axis.name].as_f64().unwrap_or(0.0);
     let names = levels.iter().map(|((name, _), _)| name.clone());
@@ -135,11 +167,16 @@ fn effect(Summary { headline, .. }: &Summary, axis: &EffectAxis, trials: &[Score
         chart.add_legend(LegendKey::Marker(style), &format!("mean ± standard deviation{of_what}"));
     }
     let title = format!("{key} by {}", axis.name);
-    Figure { name: format!("effect-{}", axis.name), title, caption, svg: chart.finish() }
+    Figure { name: format!("effect-{}", axis.name), title, caption, svg: chart.finish(wording) }
 }
 
 /// Draws the mean score for each pair of values, unless the two axes are zipped and so fill only a diagonal.
-fn heat_map(Summary { headline, .. }: &Summary, mut pair: [&EffectAxis; 2], trials: &[ScoredTrial]) -> Option<Figure> {
+fn heat_map(
+    Summary { headline, .. }: &Summary,
+    mut pair: [&EffectAxis; 2],
+    trials: &[ScoredTrial],
+    wording: &Wording,
+) -> Option<Figure> {
     pair.sort_by_key(|axis| axis.levels.iter().map(|(name, _)| name.len()).max());
     let [columns, rows] = pair;
     let mut cells = IndexMap::<_, Vec<ScoredTrial>>::new();
@@ -162,8 +199,12 @@ fn heat_map(Summary { headline, .. }: &Summary, mut pair: [&EffectAxis; 2], tria
         let share = if most > least { (along(mean(own)) - along(least)) / (along(most) - along(least)) } else { 0.5 };
         Some(MatrixCell { share, text: text(mean(own)), is_marked: own.iter().any(|(row, _)| row.best) })
     };
-    let svg =
-        matrix([&columns.side(), &rows.side()], VIRIDIS, [text(least), headline.metric.clone(), text(most)], cell);
+    let svg = matrix(
+        [&columns.side(wording), &rows.side(wording)],
+        VIRIDIS,
+        [text(least), wording.label(&headline.metric), text(most)],
+        cell,
+    );
     let caption = "Each cell is the mean of its trials. The framed one has the best trial.".into();
     let title = format!("{} by {} and {}", headline.metric, columns.name, rows.name);
     Some(Figure { name: format!("map-{}-{}", columns.name, rows.name), title, caption, svg })

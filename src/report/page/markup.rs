@@ -42,6 +42,11 @@ impl Tag {
         names.into_iter().zip(values).fold(self, |tag, (name, value)| tag.with(name, (value * 10.0).round() / 10.0))
     }
 
+    /// Reads a length that [`Self::at`] has set.
+    pub fn length(&self, name: &str) -> Option<f64> {
+        self.attributes.split_once(&format!(" {name}=\""))?.1.split('"').next()?.parse().ok()
+    }
+
     pub fn class(self, class: &str) -> Self {
         self.with("class", class)
     }

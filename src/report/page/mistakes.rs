@@ -10,16 +10,17 @@ use super::drawing::{Figure, Style, number, shortened};
 use super::markup::{Tag, tag};
 use super::matrix::{BLUES, MatrixCell, Side, matrix};
 use super::scale::AxisScale;
+use super::wording::Wording;
 use crate::record::{Mistake, Mistakes};
 
 const MOST_CLASSES: usize = 20;
 const MOST_DOTS: usize = 1500;
 const SAMPLE_LETTERS: usize = 300;
 
-pub fn figure(all @ Mistakes { head, split, pairs, has_classes, .. }: &Mistakes) -> Figure {
+pub fn figure(wording: &Wording, all @ Mistakes { head, split, pairs, has_classes, .. }: &Mistakes) -> Figure {
     let (name, title) =
         if *has_classes { ("confusion", "confusion matrix") } else { ("fit", "prediction against target") };
-    let (svg, remark) = if *has_classes { confusion(all) } else { fit(all) };
+    let (svg, remark) = if *has_classes { confusion(all) } else { fit(all, wording) };
     Figure {
         name: head.name.iter().fold(name.into(), |name, head| format!("{name}-{head}")),
         title: head.name.iter().fold(title.into(), |title, head| format!("{title} of {head}")),
@@ -56,7 +57,7 @@ fn confusion(Mistakes { head, pairs, .. }: &Mistakes) -> (Tag, String) {
     (matrix([&side("predicted"), &side("true")], BLUES, key, cell), remark)
 }
 
-fn fit(Mistakes { head, pairs, .. }: &Mistakes) -> (Tag, String) {
+fn fit(Mistakes { head, pairs, .. }: &Mistakes, wording: &Wording) -> (Tag, String) {
     let (all, every) = (pairs.as_flattened(), pairs.len().div_ceil(MOST_DOTS));
     let mut chart = Chart::new(AxisScale::linear("target", all), AxisScale::linear("prediction", all));
     chart.dots(pairs.iter().step_by(every).map(|&pair| (pair, None)).collect(), Style(0));
@@ -66,7 +67,7 @@ fn fit(Mistakes { head, pairs, .. }: &Mistakes) -> (Tag, String) {
         (every > 1).then(|| format!(" One in {every} is drawn.")),
         (head.labels.len() > 1).then(|| format!(" This is the first of its targets, {}.", head.labels[0])),
     ];
-    (chart.finish(), remarks.into_iter().flatten().collect())
+    (chart.finish(wording), remarks.into_iter().flatten().collect())
 }
 
 pub fn worst(Mistakes { head, pairs, has_classes, worst, .. }: &Mistakes) -> Tag {

@@ -12,6 +12,7 @@ mod mistakes;
 mod places;
 mod scale;
 mod structure;
+mod wording;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use serde_json::json;
 
 pub use drawing::Figure;
 pub use structure::plan;
+pub use wording::Wording;
 
 use super::document::Document;
 use super::summary::Summary;
@@ -36,6 +38,7 @@ use markup::{Tag, tag};
 const POLICY: &str = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 /// A table with more rows than this gets a field to filter them.
 const FEW_LINES: usize = 12;
+const RELOAD_SECONDS: u32 = 5;
 
 /// What is known of a listing besides its results.
 #[derive(Default)]
@@ -97,7 +100,10 @@ fn machine(Listing { run, rows }: &Listing) -> Tag {
     let facts = [
         ("file", vec![run.file.clone()]),
         ("flags", run.flags.clone()),
-        ("devices", distinct(|result| Some(&result.device))),
+        ("tag", Vec::from_iter(run.stamp.tag.clone())),
+        ("date", Vec::from_iter(run.stamp.date())),
+        ("commit", Vec::from_iter(run.stamp.commit.clone())),
+        ("devices", distinct(|result| Some(&result.device).filter(|device| !device.is_empty()))),
         ("exp", distinct(|result| Some(&result.version))),
         ("data hash", distinct(|result| Some(&result.provenance.as_ref()?.data_hash))),
     ];
@@ -129,13 +135,16 @@ struct Chapter<'a> {
     /// The id of its element, which is unique on the page.
     id: String,
     plots: &'a mut Vec<(String, String)>,
+    wording: &'a Wording,
 }
 
 impl Chapter<'_> {
     fn figure(&mut self, Figure { name, title, caption, svg }: &Figure) -> Tag {
         let plain = |c: char| if c.is_alphanumeric() || c == '-' { c } else { '_' };
-        let file = String::from_iter(format!("{}-{name}", self.id).chars().map(plain)) + ".svg";
-        let svg = svg.clone().with("role", "img").with("aria-label", title);
+        let stem = String::from_iter(format!("{}-{name}", self.id).chars().map(plain));
+        let (given, file) = (self.wording.title([&stem, name]), format!("{stem}.svg"));
+        let svg =
+            given.into_iter().fold(svg.clone(), drawing::with_title).with("role", "img").with("aria-label", title);
         self.plots.push((file.clone(), format!("{svg}\n")));
         let head =
             tag("header").child(tag("h4").text(title)).child(tag("button").with("data-file", file).text("save SVG"));
@@ -155,7 +164,7 @@ impl Chapter<'_> {
         listing: &Listing,
         Findings { model, mistakes, comparisons, source, gaps }: &Findings,
     ) -> Tag {
-        let (summary, leader) = (&Summary::of(listing), leader(listing));
+        let (summary, leader, wording) = (&Summary::of(listing), leader(listing), self.wording);
         let count = match [listing.rows.len(), listing.run.trials.len()] {
             [some, all] if some < all => format!("{some} of {}.", plural(all, "trial")),
             [_, all] => format!("{}.", plural(all, "trial")),
@@ -172,10 +181,11 @@ impl Chapter<'_> {
         let file = source.as_ref().map(|source| collapsible("The file", tag("pre").text(&source.0)));
         let own_spec =
             own_spec.map(|spec| collapsible(&format!("{which} as a spec of its own"), tag("pre").text(spec)));
-        let learning =
-            Vec::from_iter(learning::curves(summary).into_iter().chain(learning::score_against_time(summary)));
-        let forecasts = comparisons.iter().flat_map(comparisons::forecasts);
-        let confusions = Vec::from_iter(mistakes.iter().map(mistakes::figure).chain(forecasts));
+        let learning = Vec::from_iter(
+            learning::curves(summary, wording).into_iter().chain(learning::score_against_time(summary, wording)),
+        );
+        let forecasts = comparisons.iter().flat_map(|all| comparisons::forecasts(wording, all));
+        let confusions = Vec::from_iter(mistakes.iter().map(|all| mistakes::figure(wording, all)).chain(forecasts));
         let cards = mistakes.iter().map(mistakes::worst).chain(comparisons.iter().filter_map(comparisons::pictures));
         let plan = source.as_ref().map(|source| source.1.clone());
         let diagrams = Vec::from_iter(model.as_deref().map(structure::model).into_iter().chain(plan));
@@ -186,8 +196,8 @@ impl Chapter<'_> {
             .children(warnings)
             .children(each)
             .children(self.part("Learning", &learning, Vec::new()))
-            .children(self.part("Axes", &effects::all(summary), Vec::new()))
-            .children(self.part("Placement", &places::all(summary), Vec::new()))
+            .children(self.part("Axes", &effects::all(summary, wording), Vec::new()))
+            .children(self.part("Placement", &places::all(summary, wording), Vec::new()))
             .children(self.part(which, &confusions, cards.collect()))
             .children(self.part("Model and plan", &diagrams, Vec::new()))
             .children([tag("h3").text("Spec and machine"), machine(listing)])
@@ -196,8 +206,8 @@ impl Chapter<'_> {
     }
 }
 
-/// Builds the report, with a section for each of the `listings` and its `findings`.
-pub fn page(listings: &[Listing], findings: &[Findings]) -> Page {
+/// Builds the report, with a section for each of the `listings` and its `findings`. One that `reloads` itself is watched.
+pub fn page(listings: &[Listing], findings: &[Findings], wording: &Wording, reloads: bool) -> Page {
     let (mut plots, mut links, mut chapters) = (Vec::new(), Vec::new(), Vec::new());
     for (index, (listing, findings)) in listings.iter().zip(findings).enumerate() {
         let (name, title) = (&listing.run.experiment, results::title(&listing.run, listings));
@@ -206,7 +216,7 @@ pub fn page(listings: &[Listing], findings: &[Findings]) -> Page {
             earlier => format!("{name}-{}", earlier + 1),
         };
         links.push(tag("a").with("href", format!("#{id}")).text(&title));
-        chapters.push(Chapter { id, plots: &mut plots }.write(&title, listing, findings));
+        chapters.push(Chapter { id, plots: &mut plots, wording }.write(&title, listing, findings));
     }
     let names = listings.iter().filter_map(|listing| Path::new(&listing.run.file).file_name());
     let title = Vec::from_iter(IndexSet::<_>::from_iter(names.map(|name| name.to_string_lossy()))).join(", ");
@@ -218,6 +228,8 @@ pub fn page(listings: &[Listing], findings: &[Findings]) -> Page {
         tag("title").text(&title),
         tag("style").code(include_str!("page.css")),
     ]);
+    let head =
+        head.children(reloads.then(|| tag("meta").with("http-equiv", "refresh").with("content", RELOAD_SECONDS)));
     let body = tag("body").child(tag("h1").text(title)).children((links.len() > 1).then(|| tag("nav").children(links)));
     let body = body.children(chapters).child(tag("script").code(include_str!("page.js")));
     Page { html: format!("<!doctype html>\n{}\n", tag("html").with("lang", "en").child(head).child(body)), plots }

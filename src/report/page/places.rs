@@ -5,6 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::chart::{Chart, LegendKey};
 use super::drawing::{COLOURS, Figure, Style};
 use super::scale::AxisScale;
+use super::wording::Wording;
 use crate::record::{Row, TimeBreakdown};
 use crate::report::summary::{Summary, SummaryRow};
 use crate::spec::describe_axes;
@@ -90,7 +91,7 @@ fn breakdown(groups: &[&SummaryRow]) -> Chart {
     chart
 }
 
-pub fn all(summary: &Summary) -> Vec<Figure> {
+pub fn all(summary: &Summary, wording: &Wording) -> Vec<Figure> {
     let all = Vec::from_iter(summary.groups.iter().filter(|group| group.rows.iter().any(|row| row.gain.is_some())));
     let Some(first) = all.first() else { return Vec::new() };
     let some = &all[..all.len().min(MOST_BARS)];
@@ -103,14 +104,19 @@ pub fn all(summary: &Summary) -> Vec<Figure> {
             Some(series) => (lines(name, series, unit, measure, ideal), ""),
             None => (bars(name, some, measure)?, &*cut),
         };
-        Some(Figure { name: name.into(), title: name.into(), caption: format!("{caption}{cut}"), svg: chart.finish() })
+        Some(Figure {
+            name: name.into(),
+            title: name.into(),
+            caption: format!("{caption}{cut}"),
+            svg: chart.finish(wording),
+        })
     };
     let caption = "Samples a second, over those of the smallest place that did the same work.";
     let speed_up = of_one("speed-up", caption, |row| Some(row.gain?.speed_up), |x| x);
     let caption = "The speed-up, over how many times the threads or GPUs it took.";
     let efficiency = of_one("efficiency", caption, |row| row.gain?.efficiency, |_| 1.0);
     let (caption, svg) =
-        (format!("The mean over the workers, in the order of the legend.{cut}"), breakdown(some).finish());
+        (format!("The mean over the workers, in the order of the legend.{cut}"), breakdown(some).finish(wording));
     let time = Figure { name: "breakdown".into(), title: "where the time went".into(), caption, svg };
     speed_up.into_iter().chain(efficiency).chain([time]).collect()
 }

@@ -16,7 +16,7 @@ use crate::plan::{MemoryEstimator, Plan, Segment, SegmentStatus, Study};
 use crate::record::{CheckpointIndex, Submission, TaskKind, TrialId, TrialResult};
 use crate::schedule::prediction::Predictor;
 use crate::store::Store;
-use crate::workspace::study_inputs::{StudyInputs, record_runs};
+use crate::workspace::study_inputs::{StudyInputs, record_runs, stamp};
 use crate::workspace::{Workspace, absolute};
 
 /// A full queue is tried again after this time, because the limit may be a group's, whose other jobs we do not see.
@@ -155,7 +155,7 @@ fn submit_round(context: &SubmitContext) -> Result<(Submission, Option<Diagnosti
     let start_errors = Vec::from_iter(lost.iter().filter_map(|segment| segment.start_error()));
     start_errors.chunk_by(|a, b| a.message == b.message).for_each(|same| workspace.tell(&same[0]));
     if !is_dry {
-        record_runs(store, request, &study, &mut HashSet::new())?;
+        record_runs(store, (request, &stamp(request, None)), &study, &mut HashSet::new())?;
     }
     study.forecast(&workspace.machine, &mut inputs);
     let checkpoints = CheckpointIndex::from_iter(store.checkpoint_ids());

@@ -9,6 +9,7 @@ mod gemm;
 mod graph;
 mod handles;
 mod launch;
+mod libraries;
 mod nccl;
 mod nvrtc;
 mod queue;

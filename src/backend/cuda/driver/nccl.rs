@@ -2,6 +2,7 @@
 //! follow. The two collectives of sharding are on the GPU's stream, because the next kernel needs their result.
 
 use std::ffi::{c_int, c_void};
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
@@ -12,6 +13,7 @@ use libloading::Library;
 
 use super::device::OpenGpu;
 use super::handles::{CudaEvent, Memory, Stream};
+use super::libraries;
 use crate::backend::error::{RunError, RunResult};
 
 /// pip's wheel has only the first name.
@@ -37,13 +39,14 @@ struct Nccl {
     _library: Library,
 }
 
-static NCCL: LazyLock<Option<Nccl>> = LazyLock::new(|| NAMES.into_iter().find_map(Nccl::load));
+static NCCL: LazyLock<Option<Nccl>> =
+    LazyLock::new(|| NAMES.map(PathBuf::from).into_iter().chain(libraries::installed("nccl")).find_map(Nccl::load));
 
 impl Nccl {
-    fn load(name: &str) -> Option<Self> {
+    fn load(name: PathBuf) -> Option<Self> {
         // SAFETY: the library is NVIDIA's, and each function has the type that `nccl.h` gives it.
         unsafe {
-            let (library, mut version) = (Library::new(name).ok()?, 0);
+            let (library, mut version) = (Library::new(&name).ok()?, 0);
             library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("ncclGetVersion").ok()?(&mut version);
             Some(Self {
                 version,
@@ -64,7 +67,7 @@ pub fn nccl_version() -> Option<String> {
 }
 
 fn check(status: c_int) -> RunResult<()> {
-    let remedy = "without libnccl on the library path, gradients go through main memory";
+    let remedy = "without libnccl, gradients go through main memory";
     match status {
         0 => Ok(()),
         _ => Err(RunError::Device(format!("NCCL has the status {status}; `NCCL_DEBUG=WARN` tells more, and {remedy}"))),

@@ -2,9 +2,12 @@
 //! old driver loads nothing from a new NVRTC.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use libloading::Library;
+
+use super::libraries;
 
 type NvrtcProgram = *mut c_void;
 /// These two get the size of a program's code or log, and then its bytes.
@@ -28,7 +31,8 @@ pub struct Nvrtc {
 
 static INSTALLED: LazyLock<Vec<Nvrtc>> = LazyLock::new(|| {
     let mut all = Vec::<Nvrtc>::new();
-    for found in cudarc::get_lib_name_candidates("nvrtc").iter().filter_map(|name| Nvrtc::load(name)) {
+    let on_the_path = cudarc::get_lib_name_candidates("nvrtc").into_iter().map(PathBuf::from);
+    for found in on_the_path.chain(libraries::installed("nvrtc")).filter_map(|name| Nvrtc::load(&name)) {
         if all.iter().all(|known| known.version != found.version) {
             all.push(found);
         }
@@ -37,7 +41,7 @@ static INSTALLED: LazyLock<Vec<Nvrtc>> = LazyLock::new(|| {
 });
 
 impl Nvrtc {
-    fn load(name: &str) -> Option<Self> {
+    fn load(name: &Path) -> Option<Self> {
         // SAFETY: the library is NVIDIA's, and each function has the type that `nvrtc.h` gives it. The list of
         // capabilities has the length that it has asked for.
         unsafe {
@@ -75,7 +79,10 @@ impl Nvrtc {
             });
         }
         Err(match reasons.is_empty() {
-            true => "libnvrtc, which compiles the kernels, is not on the library path".into(),
+            true => {
+                "libnvrtc, which compiles the kernels, is neither on the library path nor in the Python environment"
+                    .into()
+            }
             false => reasons.join(", and "),
         })
     }

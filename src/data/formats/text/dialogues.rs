@@ -18,32 +18,48 @@ pub const DIALOGUE_PADDING: u32 = 0;
 
 const PROMPTS: [&str; 5] = ["prompt", "instruction", "question", "input", "context"];
 const ANSWERS: [&str; 4] = ["answer", "completion", "response", "output"];
+const SYSTEM_PROMPTS: [&str; 2] = ["system", "system_prompt"];
 
-/// Reads a record's turns: a list of messages, or a prompt and an answer.
-fn turns(record: &Value) -> Option<Vec<Turn>> {
-    let turn = |role: &str, content: &str| Turn { role: role.into(), content: content.into() };
-    let message = |own: &Value| {
-        let role = match own["role"].as_str().or(own["from"].as_str())? {
-            "human" => "user",
-            "gpt" | "model" => "assistant",
-            other => other,
-        };
-        match own["content"].as_array() {
-            Some(parts) => {
-                Some(turn(role, &parts.iter().map(|part| part["text"].as_str()).collect::<Option<String>>()?))
-            }
-            None => Some(turn(role, own["content"].as_str().or(own["value"].as_str())?)),
-        }
+fn message(own: &Value) -> Option<Turn> {
+    let role = own["role"].as_str().or(own["from"].as_str())?.to_lowercase();
+    let role = match &*role {
+        "human" => "user",
+        "gpt" | "model" => "assistant",
+        other => other,
     };
-    let lists = ["messages", "conversations", "prompt", "completion"].iter().filter_map(|key| record[key].as_array());
-    if lists.clone().next().is_some() {
-        return lists.flatten().map(message).collect();
-    }
+    let content = match &own["content"] {
+        Value::Array(parts) => parts.iter().map(|part| part["text"].as_str()).collect::<Option<String>>()?,
+        Value::Null if own["tool_calls"].is_array() => String::new(),
+        content => content.as_str().or(own["value"].as_str())?.into(),
+    };
+    let mut more = own.as_object()?.clone();
+    more.retain(|key, value| !value.is_null() && !["role", "from", "content", "value"].contains(&&**key));
+    Some(Turn { more, ..Turn::new(role, &content) })
+}
+
+/// Reads a prompt and its answer, after the pairs of them in `history`.
+fn exchange(record: &Value) -> Option<Vec<Turn>> {
     // Alpaca has an `input`, and Dolly a `context`, besides its `instruction`.
     let parts = Vec::from_iter(PROMPTS.iter().filter_map(|key| record[key].as_str()).filter(|part| !part.is_empty()));
     let answer = ANSWERS.iter().find_map(|key| record[key].as_str()).filter(|_| !parts.is_empty())?;
-    let system = record["system"].as_str().map(|content| turn("system", content));
-    Some(system.into_iter().chain([turn("user", &parts.join("\n\n")), turn("assistant", answer)]).collect())
+    let mut turns = Vec::new();
+    for pair in record["history"].as_array().into_iter().flatten() {
+        turns.extend([Turn::new("user", pair[0].as_str()?), Turn::new("assistant", pair[1].as_str()?)]);
+    }
+    turns.extend([Turn::new("user", &parts.join("\n\n")), Turn::new("assistant", answer)]);
+    Some(turns)
+}
+
+/// Reads a record's turns: a list of messages, or a prompt and an answer. A system prompt beside them comes first.
+fn turns(record: &Value) -> Option<Vec<Turn>> {
+    let lists = ["messages", "conversations", "prompt", "completion"].iter().filter_map(|key| record[key].as_array());
+    let mut turns: Vec<_> =
+        if lists.clone().next().is_some() { lists.flatten().map(message).collect() } else { exchange(record) }?;
+    let system = SYSTEM_PROMPTS.iter().find_map(|key| record[key].as_str().filter(|text| !text.is_empty()));
+    if let Some(system) = system.filter(|_| turns.first().is_none_or(|first| first.role != "system")) {
+        turns.insert(0, Turn::new("system", system));
+    }
+    Some(turns)
 }
 
 /// Returns each token of a dialogue, with whether it is part of an answer. An error follows the record's place.
@@ -55,7 +71,14 @@ fn tokens(
 ) -> Result<Vec<(u32, bool)>, String> {
     let turns = turns(record)
         .ok_or("has neither `messages` with a `role` and a `content` of text, nor a `prompt` and an `answer`")?;
-    let (text, answers) = chat.with_answers(&turns)?;
+    if turns
+        .iter()
+        .filter_map(|turn| turn.more.get("weight"))
+        .any(|weight| ![Some(0.0), Some(1.0)].contains(&weight.as_f64()))
+    {
+        return Err("has a `weight` that is neither 0 nor 1".into());
+    }
+    let (text, answers) = chat.with_answers(&turns, &record["tools"])?;
     let tokens =
         tokenizer.ids_with_offsets(&text, false).map_err(|error| format!("fails, because {}", error.message))?;
     let is_answered =

@@ -26,6 +26,8 @@ pub struct TextEncoder {
     tokens: Tokens,
     context: usize,
     pub padding: u32,
+    /// A text that is truncated keeps so many tokens of its end, as in `transformers`.
+    pub closing: usize,
     pool: Arc<ThreadPool>,
 }
 
@@ -64,6 +66,7 @@ pub struct Padded {
     /// Each word of the texts has this id in the vocabulary. Under a tokenizer there are none.
     ids: Vec<u32>,
     padding: u32,
+    closing: usize,
     context: usize,
 }
 
@@ -71,7 +74,10 @@ impl Padded {
     pub fn write(&self, index: usize, to: &mut [f32]) {
         let to = &mut to[..self.context];
         to.fill(self.padding as f32);
-        for (to, &token) in to.iter_mut().zip(self.texts.text(index)) {
+        let text = self.texts.text(index);
+        let closing = if text.len() > self.context { self.closing.min(self.context - 1) } else { 0 };
+        let kept = text.iter().take(self.context - closing).chain(&text[text.len() - closing..]);
+        for (to, &token) in to.iter_mut().zip(kept) {
             *to = self.ids.get(token as usize).copied().unwrap_or(token) as f32;
         }
     }
@@ -150,7 +156,14 @@ impl TextEncoder {
             *words = vocabulary(&texts, rows, if splitting == WordSplitting::Given { 2 } else { 1 });
         }
         let longest = rows.iter().map(|&row| texts.text(row as usize).len()).max().unwrap_or(1);
-        Ok(Self { tokens, context: options.context.unwrap_or(longest.clamp(1, LONGEST_CONTEXT)), padding, pool })
+        let closing = if let Tokens::Of(tokenizer) = &tokens { tokenizer.closing_tokens() } else { 0 };
+        Ok(Self {
+            tokens,
+            context: options.context.unwrap_or(longest.clamp(1, LONGEST_CONTEXT)),
+            padding,
+            closing,
+            pool,
+        })
     }
 
     /// Restores the encoder of a model that takes this `input`. Without `words`, it had the tokenizer of the `options`.
@@ -158,14 +171,14 @@ impl TextEncoder {
         reader: &ReadContext,
         options: &TableOptions,
         (words, splitting): (Option<IndexSet<String>>, WordSplitting),
-        padding: u32,
+        (padding, closing): (u32, usize),
         input: Shape,
     ) -> Result<Self> {
         let tokens = match &options.tokenizer {
             Some(file) => Tokens::Of(Tokenizer::read(reader, file)?.within(input)?.into()),
             None => Tokens::Words(words.unwrap_or_default(), splitting),
         };
-        Ok(Self { tokens, context: input.elements(), padding, pool: (reader.pool)() })
+        Ok(Self { tokens, context: input.elements(), padding, closing, pool: (reader.pool)() })
     }
 
     pub fn shape(&self) -> Shape {
@@ -200,10 +213,14 @@ impl TextEncoder {
         let words = text.split_whitespace();
         let Tokens::Of(tokenizer) = &self.tokens else { return Ok((0..words.count()).map(Some).collect()) };
         let (tokens, mut next) = (tokenizer.ids_with_offsets(text, true)?, 0);
+        let kept = if tokens.len() > self.context { self.context.saturating_sub(self.closing) } else { self.context };
         let start = |word: &str| {
             let first = word.as_ptr().addr() - text.as_ptr().addr();
             next += tokens[next..].iter().take_while(|(_, bytes)| bytes.end <= first).count();
-            tokens.get(next).filter(|(_, bytes)| bytes.start < first + word.len()).map(|_| next)
+            tokens
+                .get(next)
+                .filter(|(_, bytes)| bytes.start < first + word.len())
+                .map(|_| if next < kept { next } else { next.max(self.context) })
         };
         Ok(words.map(start).collect())
     }
@@ -224,6 +241,12 @@ impl TextEncoder {
     pub fn padded(&self, texts: &Strings, token_cache: &TokenCache) -> Result<Padded> {
         let texts = self.tokens.tokenize(texts, token_cache, &self.pool)?;
         let id = |word: &String| self.words().and_then(|(known, _)| known.get_index_of(word)).unwrap_or(UNKNOWN) as u32;
-        Ok(Padded { ids: texts.words.iter().map(id).collect(), texts, padding: self.padding, context: self.context })
+        Ok(Padded {
+            ids: texts.words.iter().map(id).collect(),
+            texts,
+            padding: self.padding,
+            closing: self.closing,
+            context: self.context,
+        })
     }
 }

@@ -83,6 +83,12 @@ impl Tokenizer {
         ["<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"].iter().find_map(|token| self.inner.token_to_id(token))
     }
 
+    /// Counts the special tokens that it puts at the end of a text, such as `[SEP]`.
+    pub fn closing_tokens(&self) -> usize {
+        let tokens = guarded(|| self.inner.encode("a", true).map_err(|error| error.to_string()));
+        tokens.map_or(0, |all| all.get_sequence_ids().iter().rev().position(Option::is_some).unwrap_or(0))
+    }
+
     /// Like [`Self::ids`], with the bytes of the text that each token stands for. An added token has none.
     pub fn ids_with_offsets(&self, text: &str, whole: bool) -> Result<Vec<(u32, Range<usize>)>> {
         let tokens = guarded(|| self.inner.encode(text, whole).map_err(|error| error.to_string()));

@@ -14,7 +14,7 @@ use crate::data::formats::tables::column_format::COLUMN_FORMATS;
 use crate::data::formats::text::{TextEncoder, WordSplitting};
 use crate::data::formats::{Imputer, ReadContext};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::spec::legend::{INPUTS, SPLITTING};
+use crate::spec::legend::{CLOSING, INPUTS, SPLITTING};
 use crate::spec::{Legend, NamedInput, Shape, TableOptions};
 
 #[derive(Default, Deserialize)]
@@ -42,6 +42,7 @@ impl TableEncoder {
         let splitting =
             legend.get(SPLITTING).map_or(Ok(WordSplitting::Runs), WordSplitting::deserialize).map_err(|_| damaged())?;
         let named = legend.get(INPUTS).map_or(Ok(Vec::new()), Vec::<NamedInput>::deserialize).map_err(|_| damaged())?;
+        let closing = legend.get(CLOSING).map_or(Ok(0), usize::deserialize).map_err(|_| damaged())?;
         let range_of = |own: &NamedInput| {
             let is_own = |column: &StoredColumn| column.input.as_ref() == Some(&own.name);
             Some((
@@ -63,7 +64,7 @@ impl TableEncoder {
                     "id" => FeatureEncoding::Id(Ids { values }),
                     "picture" => FeatureEncoding::Picture(input),
                     _ => FeatureEncoding::Text(
-                        TextEncoder::restore(reader, options, (words, splitting), padding, input)?.into(),
+                        TextEncoder::restore(reader, options, (words, splitting), (padding, closing), input)?.into(),
                     ),
                 };
                 Ok((name, encoding))
@@ -109,10 +110,13 @@ impl TableEncoder {
         }
         let mut legend = Legend::from_iter([("columns".into(), columns.into())]);
         legend.extend((!self.column_formats.is_empty()).then(|| (COLUMN_FORMATS.into(), json!(self.column_formats))));
-        let words = self
-            .features
-            .iter()
-            .find_map(|(_, own)| if let FeatureEncoding::Text(text) = own { text.words() } else { None });
+        let texts = || {
+            self.features
+                .iter()
+                .filter_map(|(_, own)| if let FeatureEncoding::Text(text) = own { Some(text) } else { None })
+        };
+        legend.extend(texts().find(|text| text.closing > 0).map(|text| (CLOSING.into(), json!(text.closing))));
+        let words = texts().find_map(|text| text.words());
         legend.extend(words.map(|(_, splitting)| (SPLITTING.into(), json!(splitting))));
         legend
     }
