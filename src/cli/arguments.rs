@@ -304,11 +304,11 @@ pub enum Command {
         #[arg(long, value_parser = SPLITS)]
         split: Option<String>,
     },
-    /// Exports a trial's weights as safetensors in PyTorch's layouts, its model as ONNX, or a spec that reproduces it
+    /// Exports a trial's weights as safetensors in PyTorch's layouts, its model as ONNX or PyTorch, or a spec that reproduces it
     Export {
         /// A trial's id or a prefix of it; or EXPERIMENT, FILE or FILE:EXPERIMENT for its best trial
         trial: String,
-        /// FILE.safetensors for the weights, FILE.onnx for the model, FILE.exp for the spec, or FOLDER/ for a PEFT
+        /// FILE.safetensors for the weights, FILE.onnx for the model, FILE.py for PyTorch, FILE.exp for the spec, or FOLDER/ for a PEFT
         /// adapter or a model that transformers loads
         #[arg(long, value_name = "FILE")]
         to: PathBuf,
@@ -491,8 +491,8 @@ impl CommandLine {
                 "`exp eval` takes a spec, and in it a dataset such as `dataset new { train = csv(\"new.csv\", label = \"kind\") }`"
             }
             Report { to, .. } if !ends_in(to, &["html", "htm"]) => "`--to` must end in .html",
-            Export { to, .. } if !ends_in(to, &["safetensors", "onnx", "exp"]) && !names_a_folder(to) => {
-                "`--to` must end in .safetensors, .onnx or .exp, or in / for a folder"
+            Export { to, .. } if !ends_in(to, &["safetensors", "onnx", "py", "exp"]) && !names_a_folder(to) => {
+                "`--to` must end in .safetensors, .onnx, .py or .exp, or in / for a folder"
             }
             Export { to, merge: true, .. } if !names_a_folder(to) => "`--merge` is for a folder, as in `--to merged/`",
             _ => return None,

@@ -1,4 +1,4 @@
-//! `exp export`: writes a stored trial as a spec, an ONNX model or safetensors, for use elsewhere.
+//! `exp export`: writes a stored trial as a spec, an ONNX model, PyTorch code or safetensors, for use elsewhere.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::export::files::{self, Occupant, Seal, for_the_shell};
-use crate::export::onnx;
+use crate::export::{onnx, pytorch};
 use crate::frontend::syntax;
 use crate::record::{Listing, TrialId};
 use crate::spec::{DeviceKind, Digest, Legend, Published, Transform};
@@ -16,14 +16,25 @@ use crate::workspace::stored_model::StoredModel;
 use crate::workspace::{Workspace, absolute};
 use crate::{store, weights};
 
+const VOUCHER: &str = "# The weights have the BLAKE3 hash ";
+
 /// Writes the trial's spec, model or weights, by the extension of `to`, and returns its result. Without `force`, it
 /// only replaces a file that is still as an export left it.
 pub fn export(workspace: &Workspace, name: &str, to: &Path, force: bool) -> Result<Listing> {
     let catalog = Catalog::open(workspace)?;
     let listing = catalog.listing(name)?;
     let id = &listing.rows[0].result.trial;
+    let mut beside = None;
     let (bytes, seal) = match to.extension().map(|end| end.to_string_lossy().to_lowercase()).as_deref() {
         Some("exp") => (with_relative_paths(&spec(&catalog, id)?, to).into_bytes(), Some(Seal::Spec)),
+        Some("py") => {
+            let model = StoredModel::load(workspace, &catalog, id, Some(DeviceKind::Cpu))?;
+            let (code, weights) = pytorch::export(id, &model.trial.network, &model.trial.training, &model.weights);
+            // The Python file vouches for the weights beside it.
+            let vouched = format!("{code}\n\n{VOUCHER}{}\n", Digest::of_bytes(&weights));
+            beside = Some((to.with_extension("safetensors"), weights));
+            (vouched.into_bytes(), Some(Seal::Spec))
+        }
         Some("onnx") => {
             let model = StoredModel::load(workspace, &catalog, id, Some(DeviceKind::Cpu))?;
             let dataset = &model.trial.data.dataset;
@@ -53,7 +64,19 @@ pub fn export(workspace: &Workspace, name: &str, to: &Path, force: bool) -> Resu
         return Err(error.help("choose a name outside the store"));
     }
     let occupant = Occupant::at(to)?;
-    if let Some(message) = (!force).then(|| objection(&catalog, to, occupant, &bytes, seal)).flatten() {
+    let mut objections = Vec::new();
+    if let Some((file, weights)) = &beside {
+        let is_vouched_for = |old: &[u8]| {
+            let voucher = format!("{VOUCHER}{}", Digest::of_bytes(old));
+            matches!(&occupant, Occupant::File(code) if String::from_utf8_lossy(code).contains(&voucher))
+        };
+        match Occupant::at(file)? {
+            Occupant::File(old) if is_vouched_for(&old) && reader_of(&catalog, file).is_none() => {}
+            other => objections.extend(objection(&catalog, file, other, weights, None)),
+        }
+    }
+    objections.extend(objection(&catalog, to, occupant, &bytes, seal));
+    if let Some(message) = objections.pop().filter(|_| !force) {
         let [name, file, store] = [name, &to.to_string_lossy(), &workspace.store.to_string_lossy()].map(for_the_shell);
         let store = if store == ".exp" { String::new() } else { format!(" --store {store}") };
         return Err(Diagnostic::error(Code::Write, message)
@@ -63,6 +86,7 @@ pub fn export(workspace: &Workspace, name: &str, to: &Path, force: bool) -> Resu
         Some(seal) => seal.put_on(&bytes),
         None => bytes,
     };
+    beside.iter().try_for_each(|(file, weights)| files::replace(file, weights))?;
     files::replace(to, &bytes).map(|()| listing)
 }
 

@@ -32,7 +32,7 @@ pub fn export(workspace: &Workspace, name: &str, to: &Path, merged: bool, force:
     let [part] = &Vec::from_iter(graph.published.iter().filter(|part| !part.parameters.is_empty()))[..] else {
         let message =
             format!("a folder is for a trial with one `pretrained` model, and the trial {id} has none or several");
-        return refuse(message, "`--to` may also end in .safetensors, .onnx or .exp");
+        return refuse(message, "`--to` may also end in .safetensors, .onnx, .py or .exp");
     };
     let normalizer =
         weights.normalizer.clone().filter(|own| part.model.image_normalizer().is_some_and(|usual| usual != *own));

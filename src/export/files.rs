@@ -12,6 +12,7 @@ use crate::store;
 /// The kind of file to seal, which decides how the checksum is embedded as a comment that readers ignore.
 #[derive(Clone, Copy)]
 pub enum Seal {
+    /// A spec, or Python.
     Spec,
     /// HTML and SVG.
     Markup,

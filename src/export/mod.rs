@@ -3,5 +3,6 @@
 pub mod event_log;
 pub mod files;
 pub mod onnx;
+pub mod pytorch;
 pub mod tensorboard;
 pub mod transformers;

@@ -16,9 +16,10 @@ pub const OTHER_LAYERS: &str = "other_layers.safetensors";
 
 /// The contents of some files, by their names.
 pub type FolderFiles = Vec<(String, Vec<u8>)>;
-type NamedTensors = BTreeMap<String, (Vec<usize>, Vec<f32>)>;
+/// The shape and the values of some tensors, by their names.
+pub type NamedTensors = BTreeMap<String, (Vec<usize>, Vec<f32>)>;
 
-fn safetensors_file(tensors: &NamedTensors) -> Vec<u8> {
+pub fn safetensors_file(tensors: &NamedTensors) -> Vec<u8> {
     let views = tensors.iter().map(|(name, (dims, values))| {
         let view = TensorView::new(Dtype::F32, dims.clone(), bytemuck::cast_slice(values));
         (name, view.expect("a tensor has as many values as its axes call for"))

@@ -15,6 +15,16 @@ pub struct Window {
 }
 
 impl Window {
+    /// Returns how far the last window reaches beyond the input, which is negative if it ends within it.
+    pub fn overhang(&self, axis: usize) -> isize {
+        let end = (self.output[axis] - 1) * self.stride[axis] + (self.kernel[axis] - 1) * self.dilation[axis] + 1;
+        end as isize - (self.pad[axis] + self.input[axis]) as isize
+    }
+
+    pub fn padding_after(&self, axis: usize) -> usize {
+        self.overhang(axis).max(self.pad[axis] as isize) as usize
+    }
+
     pub fn input_pixels(&self) -> usize {
         self.input[0] * self.input[1]
     }

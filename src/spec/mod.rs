@@ -51,7 +51,7 @@ pub use per_head::PerHead;
 pub use place::{Device, DeviceKind, Place, ServerOptions};
 pub use pretrained::{Family, Pretrained, PretrainedTensor};
 pub use published::{Lora, LoraSize, Published, PublishedFiles, PublishedTensor, plain_name, without_wrappers};
-pub use schedule::{Curve, Period, Schedule};
+pub use schedule::{CYCLE_END, CYCLE_START, Curve, Period, Schedule};
 pub use search::{AxisQuery, Choices, Chooser, Patience, Search, Select, Stop};
 pub use shape::{MAX_CUDA_ELEMENTS, MAX_ELEMENTS, Shape};
 pub use source::{

@@ -1,8 +1,8 @@
 //! Learning-rate schedules, which give a factor on the learning rate for each update.
 
 /// OneCycleLR's defaults: where the factor starts, and where it ends.
-const CYCLE_START: f64 = 1.0 / 25.0;
-const CYCLE_END: f64 = CYCLE_START / 1e4;
+pub const CYCLE_START: f64 = 1.0 / 25.0;
+pub const CYCLE_END: f64 = CYCLE_START / 1e4;
 
 /// A learning-rate schedule with a linear warm-up.
 #[derive(Clone, Debug, PartialEq)]

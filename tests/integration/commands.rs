@@ -20,7 +20,7 @@ fn run_prints_one_object_for_each_trial_in_grid_order() {
     assert_eq!(
         keys(&rows[0]),
         "experiment trial axes status cached best epochs kept_step parameters device exclusive seconds samples_per_s weights_hash metrics \
-         version isa data_hash started_from cause time staleness warnings baselines speed_up efficiency vs_base"
+         version isa data_hash started_from cause time staleness warnings baselines intervals date commit tag speed_up efficiency vs_base vs_base_95"
     );
     assert_eq!(keys(&rows[0]["metrics"]), "train_loss train_accuracy val_loss val_accuracy test_loss test_accuracy");
     assert_eq!(rows[1]["axes"], json!({ "model": "net(width = 4)", "lr": 0.1, "shuffle": true }));
@@ -69,7 +69,7 @@ fn results_can_be_sorted_and_narrowed_to_a_file() {
     assert_eq!(rates("results"), [0.01, 0.1, 0.3, 0.02]);
     assert_eq!(rates("results --sort lr"), [0.01, 0.1, 0.02, 0.3]);
     assert_eq!(rates("results a.exp --set lr=[0.3,0.1,0.02,0.01] --where lr<0.2 --sort lr"), [0.01, 0.02, 0.1]);
-    assert!(project.exp("results").stdout.contains("\nsmall --set lr=[0.3,0.02]\n"));
+    assert!(project.exp("results").stdout.contains("\nsmall --set lr=[0.3,0.02], run on 2"));
     for (metric, sign) in [("train_loss", 1.0), ("train_accuracy", -1.0)] {
         let values = column(
             &project.json(&format!("results a.exp --grid lr=[0.3,0.1,0.02,0.01] --sort {metric}")),
@@ -104,7 +104,7 @@ fn check_goes_through_all_of_its_files() {
         "b.exp: 1 error\na.exp: no errors in 2 trials of 1 experiment\n"
     );
     let report = project.exp("check b.exp a.exp --format json").json();
-    assert_eq!(keys(&report["diagnostics"][0]), "severity code message file line column help notes");
+    assert_eq!(keys(&report["diagnostics"][0]), "severity code message file line column help notes labels");
 }
 
 #[test]

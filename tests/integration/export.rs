@@ -13,8 +13,8 @@ fn each_is_reproduced(project: &Project, flags: &str) -> Vec<String> {
     for row in rows.as_array().unwrap() {
         project.exp(&format!("export {} --to x.exp", row["trial"].as_str().unwrap())).succeeded();
         let spec = specs.push_mut(fs::read_to_string(project.path("x.exp")).unwrap());
-        elsewhere.write("x.exp", &spec);
-        let again = elsewhere.exp("run x.exp --format json --deny-warnings --threads 2");
+        let again =
+            output(elsewhere.command("run --format json --deny-warnings --threads 2").arg(project.path("x.exp")));
         assert_eq!(again.status, Some(0), "{spec}{}", again.stderr);
         let again = again.json().as_array().unwrap().last().unwrap().clone();
         for key in ["trial", "status", "weights_hash", "metrics", "data_hash", "isa", "version"] {
@@ -138,4 +138,19 @@ fn a_place_whose_devices_were_replaced_keeps_its_layout() {
                   parameter_server(cuda,1,max_staleness=0)]";
     let project = Project::with(crate::support::SMALL);
     assert_eq!(each_is_reproduced(&project, &format!("--set lr=0.1 --device cpu --grid place={places}")).len(), 3);
+}
+
+/// `tests/peer/pytorch_files.py` runs such files.
+#[test]
+fn a_pytorch_file_replaces_only_its_own_weights() {
+    let project = Project::with(crate::support::SMALL);
+    let ids = crate::support::column(&project.json("run a.exp"), "/trial");
+    let export = |trial: usize| project.exp(&format!("export {} --to net.py", ids[trial].as_str().unwrap()));
+    export(0).succeeded();
+    export(1).succeeded();
+    let code = fs::read_to_string(project.path("net.py")).unwrap();
+    assert!(code.contains("nn.Linear(64, 8)") && code.contains("\"lr\": 0.1,"), "{code}");
+    project.write("net.safetensors", "mine");
+    export(0).exited(1, "net.safetensors");
+    assert_eq!(fs::read_to_string(project.path("net.py")).unwrap(), code);
 }

@@ -64,7 +64,7 @@ pub fn write(writer: &mut OnnxWriter, graph: &Graph, weights: &StoredWeights, va
         }
         NodeOp::TransposedConv(conv) => {
             let extra =
-                [0, 1].map(|axis| (padding_after(&conv.window, axis) as isize - overhang(&conv.window, axis)) as usize);
+                [0, 1].map(|axis| (conv.window.padding_after(axis) as isize - conv.window.overhang(axis)) as usize);
             let attributes = convolution(&conv, 0).into_iter().chain([Attribute::ints("output_padding", &extra)]);
             apply(writer, "ConvTranspose", x, attributes.collect())
         }
@@ -162,19 +162,9 @@ fn shift(writer: &mut OnnxWriter, x: &str, shape: Shape, by: &Initializer) -> St
     writer.op("Add", &[x, &by])
 }
 
-/// Returns how far the last window reaches beyond the input, which is negative if it ends within it.
-fn overhang(Window { input, output, kernel, stride, dilation, pad }: &Window, axis: usize) -> isize {
-    let end = (output[axis] - 1) * stride[axis] + (kernel[axis] - 1) * dilation[axis] + 1;
-    end as isize - (pad[axis] + input[axis]) as isize
-}
-
-fn padding_after(window: &Window, axis: usize) -> usize {
-    overhang(window, axis).max(window.pad[axis] as isize) as usize
-}
-
 /// Returns a convolution's attributes for the spatial axes from `first` on, which is 1 for a sequence.
 fn convolution(Convolution { window, groups, .. }: &Convolution, first: usize) -> Vec<Attribute> {
-    let after = [0, 1].map(|axis| padding_after(window, axis));
+    let after = [0, 1].map(|axis| window.padding_after(axis));
     vec![
         Attribute::ints("kernel_shape", &window.kernel[first..]),
         Attribute::ints("strides", &window.stride[first..]),
@@ -185,7 +175,7 @@ fn convolution(Convolution { window, groups, .. }: &Convolution, first: usize) -
 }
 
 fn pool(writer: &mut OnnxWriter, x: &str, kind: PoolKind, window: &Window) -> String {
-    let ([top, left], [bottom, right]) = (window.pad, [0, 1].map(|axis| padding_after(window, axis)));
+    let ([top, left], [bottom, right]) = (window.pad, [0, 1].map(|axis| window.padding_after(axis)));
     let (kind, x, pads) = match kind {
         PoolKind::Max => ("MaxPool", x.into(), [top, left, bottom, right]),
         // The padding counts in an average, and what hangs over it under `ceil` does not.

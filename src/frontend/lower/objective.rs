@@ -158,7 +158,8 @@ impl ObjectiveFields {
         // A published language model may have more logits than its tokenizer has tokens.
         let is_published = task == Task::NextToken && !model.network.published.is_empty();
         let fit = fit.filter(|found| found.is_error() || !is_published);
-        let fit = fit.map(|found| output::at_its_layer(found, &model.network, output.node, output.shape));
+        let place = if head.is_some() { &output.span } else { &model.span };
+        let fit = fit.map(|found| output::at_its_layer(found, &model.network, output.node, output.shape, place));
         let has_a_name = output.shape.dims() == model.network.nodes[output.node].tensor.dims;
         let fits = has_a_name && fit.as_ref().is_none_or(|error| !error.is_error());
         // Declared losses alone are not held to the task's shape.
@@ -189,7 +190,6 @@ impl ObjectiveFields {
             is_a_mask,
         };
 
-        let place = if head.is_some() { &output.span } else { &model.span };
         let fit = if has_a_name { fit } else { Some(output::without_a_name(&model.network.nodes[output.node].tensor)) };
         diagnostics.extend(fit.filter(|_| !is_free).map(|error| error.at(place).blame(&model.span)));
         for loss in [&objective.loss]

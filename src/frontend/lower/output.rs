@@ -1,6 +1,8 @@
 //! Checks that a model's output has the shape that its target needs.
 
-use crate::diagnostic::{Code, Diagnostic, Origin, plural};
+use std::sync::Arc;
+
+use crate::diagnostic::{Code, Diagnostic, Origin, Span, plural};
 use crate::ir::model::{Graph, TensorType};
 use crate::spec::{Shape, Task};
 
@@ -80,13 +82,16 @@ pub fn without_a_name(output: &TensorType) -> Diagnostic {
     error.help("`x[none]` makes a vector of one number, and `flatten` one of many")
 }
 
-/// Points at the layer that gives the node `output` its `shape`, if the user has written that layer.
-pub fn at_its_layer(error: Diagnostic, graph: &Graph, output: usize, shape: Shape) -> Diagnostic {
+/// Points at the layer that gives the node `output` its `shape`, if the user has written that layer
+/// outside the place that is `marked` anyway.
+pub fn at_its_layer(error: Diagnostic, graph: &Graph, output: usize, shape: Shape, marked: &Span) -> Diagnostic {
     let mut way_back =
         std::iter::successors(Some(&graph.nodes[output]), |node| node.inputs.first().map(|&input| &graph.nodes[input]));
     let last = way_back.find(|node| !node.parameters.is_empty()).filter(|node| node.shape == shape);
     let span = last.and_then(|node| graph.layers[node.layer].span.as_ref());
-    match span.filter(|span| span.source.origin != Origin::Library) {
+    let is_elsewhere =
+        |span: &&Span| !Arc::ptr_eq(&span.source, &marked.source) || !marked.range.contains(&span.range.start);
+    match span.filter(|span| span.source.origin != Origin::Library).filter(is_elsewhere) {
         Some(span) => error.label(span, format!("this gives {shape}")),
         None => error,
     }
