@@ -43,7 +43,9 @@ def lora(args: argparse.Namespace, folder: Path) -> None:
 def sentiment(args: argparse.Namespace, folder: Path) -> None:
     ours = run(args.exp, "run", ROOT / "benchmarks/sentiment.exp", "--store", folder)
     theirs = beside_transformers(ours, "sentiment")
-    print(f"  test accuracy {ours.output[0]['metrics']['test_accuracy']:.3f} against {theirs.output['test_accuracy']:.3f}")
+    print(
+        f"  test accuracy {ours.output[0]['metrics']['test_accuracy']:.3f} against {theirs.output['test_accuracy']:.3f}"
+    )
 
 
 def train_gpt(args: argparse.Namespace, folder: Path, label: str, **fields: object) -> tuple[Run, int]:
@@ -54,7 +56,10 @@ def train_gpt(args: argparse.Namespace, folder: Path, label: str, **fields: obje
     done = run(args.exp, "run", spec, "--store", folder / label)
     estimates = ", ".join(f"{device} {size / 1e6:.0f}" for device, size in checked.items())
     result = done.output[0]
-    print(f"{label:10} {result['seconds']:6.1f} s  peak {done.peak_bytes / 1e6:5.0f} MB  estimate {estimates} MB", end="  ")
+    print(
+        f"{label:10} {result['seconds']:6.1f} s  peak {done.peak_bytes / 1e6:5.0f} MB  estimate {estimates} MB",
+        end="  ",
+    )
     print(f"loss {result['metrics']['train_loss']:.6f}  weights {result['weights_hash'][:12]}")
     return done, max(checked.values())
 
@@ -99,7 +104,8 @@ def check(args: argparse.Namespace, folder: Path) -> None:
     for adapters in ("none", "lora"):
         for place in ("cuda", "data_parallel(cuda, 8)", "data_parallel(cuda, 8, shard = true)"):
             (folder / "llama.exp").write_text(f"""dataset d {{ train = tokens("ids.bin", 2048, 32000), val = none }}
-experiment e {{ data = d, model = pretrained("llama"), adapters = {adapters}, optimizer = adamw, batch = 8, place = {place} }}
+experiment e {{ data = d, model = pretrained("llama"), adapters = {adapters}
+  optimizer = adamw, batch = 8, place = {place} }}
 """)
             command, times = [args.exp, "check", folder / "llama.exp", "--machine", "h100"], []
             for _ in range(5):
@@ -111,4 +117,6 @@ experiment e {{ data = d, model = pretrained("llama"), adapters = {adapters}, op
 
 
 if __name__ == "__main__":
-    run_parts(argparse.ArgumentParser(description=__doc__), lora, sentiment, context, sampling, recompute, shards, check)
+    run_parts(
+        argparse.ArgumentParser(description=__doc__), lora, sentiment, context, sampling, recompute, shards, check
+    )

@@ -98,7 +98,9 @@ def tables(args: argparse.Namespace, scratch: Path) -> None:
             file.write("".join(f"{draw.random():.5f}," for _ in range(60)) + f"{row % 3}\n")
     for cache in ("memory", "disk"):
         data = f'train = csv("t.csv", "y"), cache = {cache}, val = 0.01'
-        own = usage(scratch, args.exp, "run", write_spec(scratch / "a.exp", SPEC.format(data=data, model="dense(classes)")))
+        own = usage(
+            scratch, args.exp, "run", write_spec(scratch / "a.exp", SPEC.format(data=data, model="dense(classes)"))
+        )
         size = (scratch / "t.csv").stat().st_size
         print(f"{size / 1e6:.0f} MB of CSV, cache = {cache:6} {own.seconds:6.2f} s {own.private_bytes / 1e6:5.0f} MB")
 

@@ -29,13 +29,15 @@ def frame(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
         rest = {key: value for key, value in row.items() if key not in ("axes", "metrics")}
         first = {key: rest.pop(key) for key in ("experiment", "trial") if key in rest}
         axes = {f"axes.{name}" if name in row else name: value for name, value in row.get("axes", {}).items()}
-        return first | axes | row.get("metrics", {}) | rest
+        return {**first, **axes, **row.get("metrics", {}), **rest}
 
     return pd.json_normalize([flat(row) for row in rows])
 
 
 def flags(**values: object) -> list[str]:
-    given = {name.replace("_", "-"): value for name, value in values.items() if value is not None and value is not False}
+    given = {
+        name.replace("_", "-"): value for name, value in values.items() if value is not None and value is not False
+    }
     return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
 
 
@@ -118,14 +120,16 @@ def predict(
     words = [*flags(output=output, top=top, text=text, device=device, store=store), *sampling, "--", trial_id(trial)]
     if not isinstance(inputs, pd.DataFrame | np.ndarray):
         each = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-        return frame(call("predict", [*words, *map(os.fspath, each)]))
+        return frame(call("predict", [*words, *(os.fspath(one) for one in each)]))
     with tempfile.TemporaryDirectory() as folder:
         contents, ending = file_of(inputs)
         file = Path(folder, f"inputs{ending}")
         file.write_bytes(contents)
         answers = frame(call("predict", [*words, str(file)])).drop(columns="input")
     # A series gets one forecast, however many rows it has.
-    return answers.set_axis(inputs.index) if isinstance(inputs, pd.DataFrame) and len(answers) == len(inputs) else answers
+    return (
+        answers.set_axis(inputs.index) if isinstance(inputs, pd.DataFrame) and len(answers) == len(inputs) else answers
+    )
 
 
 @dataclass(repr=False)
@@ -136,7 +140,8 @@ class Report:
 
     def _repr_html_(self) -> str:
         style = "width: 100%; height: 44rem; border: 0"
-        return f'<iframe sandbox="allow-scripts allow-downloads" style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
+        sandbox = "allow-scripts allow-downloads"
+        return f'<iframe sandbox="{sandbox}" style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
 
 
 def report(

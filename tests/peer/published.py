@@ -24,7 +24,11 @@ ALLOWED = 1e-3
 GPT2, SMOL = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 DISTILBERT, MINILM = "distilbert/distilbert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"
 DINO = "facebook/dinov2-small"
-TEXTS = ["A short one.", "The second text is a good deal longer than the first and so it has no padding", "Three more words"]
+TEXTS = [
+    "A short one.",
+    "The second text is a good deal longer than the first and so it has no padding",
+    "Three more words",
+]
 PROSE = "It was the best of times, it was the worst of times, it was the age of wisdom, it was the age of folly. "
 
 OF_TEXTS = """let base = {base}
@@ -64,7 +68,9 @@ def on_images(project: Project, name: str, base: str, model: Any, size: tuple[in
     x = torch.nn.functional.interpolate(torch.rand(2, 3, 8, 8), size=size, mode="bilinear")
     np.save(project.folder / "x.npy", x.numpy())
     project.run(OF_IMAGES.format(base=base, height=size[0], width=size[1]))
-    usual = ([0.5] * 3, [0.5] * 3) if model.config.model_type == "vit" else ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    usual = (
+        ([0.5] * 3, [0.5] * 3) if model.config.model_type == "vit" else ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    )
     mean, std = (torch.tensor(each).view(3, 1, 1) for each in usual)
     with torch.no_grad():
         theirs = model((x - mean) / std, **options).last_hidden_state.flatten(1).numpy()
@@ -135,8 +141,18 @@ def on_random_weights(project: Project) -> Iterator[Finding]:
         ("vit", t.ViTForImageClassification(t.ViTConfig(**sizes, intermediate_size=40)), (32, 32), {}),
         ("resized", t.ViTModel(t.ViTConfig(**sizes, qkv_bias=False)), (48, 24), {"interpolate_pos_encoding": True}),
         ("dinov2", t.Dinov2Model(t.Dinov2Config(**sizes, mlp_ratio=2)), (16, 40), {}),
-        ("basic", t.ResNetModel(t.ResNetConfig(**stages, layer_type="basic", downsample_in_first_stage=True)), (40, 32), {}),
-        ("bottleneck", t.ResNetForImageClassification(t.ResNetConfig(**stages, downsample_in_bottleneck=True)), (32, 32), {}),
+        (
+            "basic",
+            t.ResNetModel(t.ResNetConfig(**stages, layer_type="basic", downsample_in_first_stage=True)),
+            (40, 32),
+            {},
+        ),
+        (
+            "bottleneck",
+            t.ResNetForImageClassification(t.ResNetConfig(**stages, downsample_in_bottleneck=True)),
+            (32, 32),
+            {},
+        ),
     ]:
         scrambled(model).save_pretrained(project.folder / name)
         yield on_images(project, f"{name}, random", f'"{name}"', model.base_model, size, **options)
@@ -152,7 +168,8 @@ def on_random_weights(project: Project) -> Iterator[Finding]:
 
 ADAPTED = """let base = {base}
 dataset d {{ train = tokens("ids.bin", 32, 49152), val = none }}
-experiment start {{ data = d, model = pretrained(base), adapters = {lora}, optimizer = {optimizer}, batch = 2, shuffle = false, epochs = 0 }}
+experiment start {{ data = d, model = pretrained(base), adapters = {lora}
+  optimizer = {optimizer}, batch = 2, shuffle = false, epochs = 0 }}
 experiment end extends start {{ epochs = 1 }}
 """
 
@@ -173,7 +190,7 @@ def five_steps(project: Project, name: str, base: str, source: str | Path, lora:
     x, y = ids[:-1].view(5, 2, 32), ids[1:].view(5, 2, 32)
     for inputs, targets in zip(x, y, strict=True):
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(model(inputs).logits.transpose(1, 2), targets).backward()  # type: ignore[no-untyped-call]
+        torch.nn.functional.cross_entropy(model(inputs).logits.transpose(1, 2), targets).backward()
         optimizer.step()
     theirs = peft.get_peft_model_state_dict(model)
     start, ours = (load_file(project.folder / f"{name}-{when}/adapter_model.safetensors") for when in ("start", "end"))
@@ -235,23 +252,28 @@ def fine_tuning(project: Project) -> Iterator[Finding]:
             start, end = (load(t.AutoModel, folder, add_pooling_layer=False) for folder in folders)
         else:
             bases = [load(t.AutoModel, project.folder / "tiny") for _ in folders]
-            start, end = (peft.PeftModel.from_pretrained(*each, is_trainable=True) for each in zip(bases, folders, strict=True))
+            start, end = (
+                peft.PeftModel.from_pretrained(*each, is_trainable=True) for each in zip(bases, folders, strict=True)
+            )
         head = torch.nn.Linear(32, 2)
         head.load_state_dict({key[5:]: own for key, own in load_file(folders[0] / "other_layers.safetensors").items()})
         optimizer = torch.optim.SGD([*start.parameters(), *head.parameters()], 0.5)
         for _ in range(3):
             optimizer.zero_grad()
             logits = head((start(**batch)[0] * real).sum(1) / real.sum(1))
-            torch.nn.functional.cross_entropy(logits, torch.tensor([0, 1, 0])).backward()  # type: ignore[no-untyped-call]
+            torch.nn.functional.cross_entropy(logits, torch.tensor([0, 1, 0])).backward()
             optimizer.step()
         with torch.no_grad():
             ours, theirs = ((model(**batch)[0] * real).numpy() for model in (end, start))
         yield agreement(f"three steps of BERT on {place}, with adapters = {lora}", ours, theirs, 1e-4)
-    yield "an encoder's adapter has no task", json.loads((folders[0] / "adapter_config.json").read_text())["task_type"] is None
+    yield (
+        "an encoder's adapter has no task",
+        json.loads((folders[0] / "adapter_config.json").read_text())["task_type"] is None,
+    )
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     sys.exit(examine(__doc__, [on_random_weights, fine_tuning, adapters, from_the_hub]))

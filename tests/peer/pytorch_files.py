@@ -3,7 +3,8 @@
 
     $EXP_PEER/mkl/readers/bin/python pytorch_files.py [--exp target/release/exp]
 
-The steps' error is the distance between the two ends, relative to the way from the start.
+The steps' error is the distance between the two ends, relative to the way from the start. A deep net is chaotic, so
+that error may also be a few times as large as that between two runs of PyTorch whose starts differ by rounding.
 """
 
 import contextlib
@@ -21,7 +22,9 @@ from harness import Finding, Project, agreement, examine
 from safetensors import safe_open
 
 ALLOWED, OF_THE_WAY = 1e-4, 2e-3
-USES = """use std.models.{mlp, lenet5, cifarnet, alexnet, vgg, resnet, mobilenet, vit, gpt, convnext, efficientnet_b0, unet}
+USES = """use std.models.{mlp, lenet5, cifarnet, alexnet, vgg, resnet, mobilenet, vit, gpt}
+use std.models.{convnext, efficientnet_b0, unet}
+use std.losses.info_nce
 use std.optimizers.{lion, muon, adadelta, nadam, lamb}
 """
 random = np.random.default_rng(0)
@@ -45,14 +48,31 @@ def trained(project: Project, data: str, fields: str, items: Sequence[Any], more
     )
     project.run(f"{USES}{CODE_USES}{more}\ndataset d {{ {data}, val = none, duplicates = independent }}\n{both}")
     end, first = imported(project, "end"), imported(project, "start").load().state_dict()
-    ours, theirs = end.load(), end.Model()
-    theirs.load_state_dict(first)
-    with contextlib.redirect_stdout(io.StringIO()):
-        end.train(theirs, items)
-    keys = [key for key in first if first[key].is_floating_point()]
-    start, a, b = (torch.cat([own[key].flatten() for key in keys]) for own in (first, ours.state_dict(), theirs.state_dict()))
-    error = float((a - b).norm() / (a - start).norm())
-    return ours, (f"error {error:.1e} of the way, allowed {OF_THE_WAY:.0e}: {fields}", error <= OF_THE_WAY)
+    ours = end.load()
+
+    def in_pytorch(noise: float) -> Any:
+        model = end.Model()
+        model.load_state_dict({key: own * (1 + noise * torch.randn(own.shape)) for key, own in first.items()})
+        with contextlib.redirect_stdout(io.StringIO()):
+            return end.train(model, items)
+
+    def distance(a: Any, b: Any) -> float:
+        """Weights and running statistics move by different amounts, so each are taken alone."""
+        errors = [0.0]
+        for kind in ("named_parameters", "named_buffers"):
+            one, other = (
+                {key: own.detach() for key, own in getattr(model, kind)() if own.is_floating_point()}
+                for model in (a, b)
+            )
+            way = sum(float((one[key] - first[key]).square().sum()) for key in one)
+            apart = sum(float((one[key] - other[key]).square().sum()) for key in one)
+            errors.append((apart / max(way, 1e-10)) ** 0.5)
+        return float(np.max(errors))
+
+    theirs = in_pytorch(0)
+    error = distance(ours, theirs)
+    allowed = OF_THE_WAY if error <= OF_THE_WAY else min(5 * distance(theirs, in_pytorch(1e-7)), 0.5)
+    return ours, (f"error {error:.1e} of the way, allowed {allowed:.0e}: {fields}", error <= allowed)
 
 
 def of_arrays(project: Project, x: Any, y: Any) -> list[Any]:
@@ -72,7 +92,11 @@ def regression(project: Project, model: str, shape: list[int], more: str = "", r
     data = f'train = npy("x.npy", "y.npy"), shape = {shape}, task = regress'
     ours, steps = trained(project, data, f"model = {model}, optimizer = sgd({rate})", items, more)
     yield from [] if is_random(project) else [steps]
-    if "torch.rand" not in (project.folder / "end.py").read_text() and "whole_batch" not in more and "info_nce" not in more:
+    if (
+        "torch.rand" not in (project.folder / "end.py").read_text()
+        and "whole_batch" not in more
+        and "info_nce" not in more
+    ):
         expected = [answer["value"] for answer in project.call("predict", "end", "x.npy")]
         yield agreement(model + more, ours(torch.tensor(x)).detach().numpy(), expected, ALLOWED)
 
@@ -99,11 +123,14 @@ def layers_and_tensor_code(project: Project) -> Iterator[Finding]:
 
 
 def models(project: Project) -> Iterator[Finding]:
-    """A deep net with batch-norm is chaotic, so that only small steps can be compared."""
     others = {"convnext((1, 1, 2, 1), 16, 2, 0)": [3, 32, 32], "efficientnet_b0(0, 0)": [3, 64, 64]}
-    others |= {"unet(4) -> global_avg_pool": [3, 32, 32], "alexnet(0)": [3, 64, 64], "vgg(11, true, 64, 0)": [3, 32, 32]}
+    others |= {
+        "unet(4) -> global_avg_pool": [3, 32, 32],
+        "alexnet(0)": [3, 64, 64],
+        "vgg(11, true, 64, 0)": [3, 32, 32],
+    }
     for model, shape in (MODELS | others).items():
-        yield from regression(project, model, shape, rate=1e-5 if "net" in model else 1e-3)
+        yield from regression(project, model, shape, rate=1e-4 if "net" in model else 1e-3)
     yield on_text(project, "model = gpt(32, 2, 4)")
 
 
@@ -131,14 +158,25 @@ def trainings(project: Project) -> Iterator[Finding]:
     x, source = random.random((20, 1, 6, 6), dtype=np.float32), 'train = npy("x.npy", "y.npy")'
     items = of_arrays(project, x, np.arange(20) % 3)
     net = "model = (conv(4, 3) -> tanh -> flatten -> dense(8)) as body -> dense(classes)"
-    optimizers = ["sgd(0.1, momentum = 0.9, nesterov = true, weight_decay = 0.1)", "adam(0.01, eps = 1e-4, weight_decay = 0.1)"]
+    optimizers = [
+        "sgd(0.1, momentum = 0.9, nesterov = true, weight_decay = 0.1)",
+        "adam(0.01, eps = 1e-4, weight_decay = 0.1)",
+    ]
     optimizers += ["adamw(0.01, eps = 1e-4)", "rmsprop(0.01, eps = 1e-3)", "adagrad(0.1, eps = 1e-3)", "adadelta"]
     optimizers += ["lion(0.01, weight_decay = 0.1)", "nadam(eps = 1e-4)", "lamb(eps = 1e-3)"]
     schedules = ["cosine(end = 0.1, warmup = 2steps)", "linear", "polynomial(2)", "one_cycle(0.5)", "step(1, 0.5)"]
     schedules += ["milestones([1], 0.1)", "piecewise([(1steps, 1), (4steps, 0.2)])"]
     settings = [f"optimizer = {each}" for each in optimizers] + [f"schedule = {each}" for each in schedules]
-    settings += ["groups = [params(matrices, optimizer = muon)]", "groups = [params(body, lr_scale = 0.1, frozen_until = 1)]"]
-    settings += ["clip = 0.1", "loss = cross_entropy(smoothing = 0.1, weights = [1, 2, 3])", "loss = bce", "loss = focal"]
+    settings += [
+        "groups = [params(matrices, optimizer = muon)]",
+        "groups = [params(body, lr_scale = 0.1, frozen_until = 1)]",
+    ]
+    settings += [
+        "clip = 0.1",
+        "loss = cross_entropy(smoothing = 0.1, weights = [1, 2, 3])",
+        "loss = bce",
+        "loss = focal",
+    ]
     for setting in settings:
         yield trained(project, source, f"{net}, {setting}", items)[1]
     yield trained(project, source, "model = frozen(conv(2, 3) -> batch_norm) -> flatten -> dense(classes)", items)[1]
@@ -147,13 +185,17 @@ def trainings(project: Project) -> Iterator[Finding]:
     yield trained(project, itself, "model = flatten -> dense(36), loss = huber", items)[1]
     yield trained(project, f"{itself}, normalize = none", "model = coder, loss = elbo", items, AUTOENCODER)[1]
     with_views = [(x, y, x) for x, y in items]
-    yield trained(project, itself, "model = twins, loss = contrast, augment = views(2, flip(0))", with_views, CONTRASTIVE)[1]
+    yield trained(
+        project, itself, "model = twins, loss = contrast, augment = views(2, flip(0))", with_views, CONTRASTIVE
+    )[1]
 
 
 def tables(project: Project) -> Iterator[Finding]:
     """Several inputs, a padded text, a missing number and two heads."""
     rows = [(row % 3, 1 + row % 4, np.nan if row % 7 == 0 else row / 3, row % 2, row * row / 9) for row in range(20)]
-    lines = "".join(f"u{user},{' '.join('abcd'[:words])},{age},{kind},{mass}\n" for user, words, age, kind, mass in rows)
+    lines = "".join(
+        f"u{user},{' '.join('abcd'[:words])},{age},{kind},{mass}\n" for user, words, age, kind, mass in rows
+    )
     (project.folder / "t.csv").write_text("user,note,age,kind,mass\n" + lines.replace("nan", ""))
     data = 'train = csv("t.csv", targets(kind = "kind", mass = "mass"))'
     data += ', features = inputs(user = ids("user"), note = words("note", context = 4), facts = columns(["age"]))'
@@ -163,7 +205,11 @@ def tables(project: Project) -> Iterator[Finding]:
     }"""
     items = [
         (
-            {"user": torch.tensor(1 + user), "note": torch.tensor([2, 3, 4, 5][:words] + [0] * (4 - words)), "facts": torch.tensor([age])},
+            {
+                "user": torch.tensor(1 + user),
+                "note": torch.tensor([2, 3, 4, 5][:words] + [0] * (4 - words)),
+                "facts": torch.tensor([age]),
+            },
             {"kind": kind, "mass": mass},
         )
         for user, words, age, kind, mass in rows
@@ -176,4 +222,5 @@ def tables(project: Project) -> Iterator[Finding]:
 
 
 if __name__ == "__main__":
+    torch.manual_seed(0)
     sys.exit(examine(__doc__, [tables, trainings, layers_and_tensor_code, models]))

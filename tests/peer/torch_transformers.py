@@ -31,7 +31,7 @@ def lora() -> dict[str, float]:
     steps, started = int(sys.argv[2]), time.perf_counter()
     for x, y in zip(ids[:-1].view(-1, 4, 128)[:steps], ids[1:].view(-1, 4, 128), strict=False):
         optimizer.zero_grad()
-        cross_entropy(model(x, use_cache=False).logits.flatten(0, 1), y.flatten()).backward()  # type: ignore[no-untyped-call]
+        cross_entropy(model(x, use_cache=False).logits.flatten(0, 1), y.flatten()).backward()
         optimizer.step()
     return {"seconds": time.perf_counter() - started}
 
@@ -44,7 +44,7 @@ def sentiment() -> dict[str, float]:
 
     def batches(split: str) -> list[tuple[Any, torch.Tensor]]:
         rows = [line.rsplit("\t", 1) for line in (DATA / f"sst2/{split}.tsv").read_text().splitlines()]
-        chosen = [[rows[at] for at in some.tolist()] for some in torch.randperm(len(rows)).split(32)]  # type: ignore[no-untyped-call]
+        chosen = [[rows[at] for at in some.tolist()] for some in torch.randperm(len(rows)).split(32)]
         texts = [tokenizer([text for text, _ in some], padding=True, return_tensors="pt") for some in chosen]
         return list(zip(texts, [torch.tensor([int(label) for _, label in some]) for some in chosen], strict=True))
 
@@ -54,12 +54,12 @@ def sentiment() -> dict[str, float]:
 
     train = batches("train")
     optimizer = torch.optim.AdamW([*body.parameters(), *head.parameters()], 1e-4, fused=True)
-    schedule = transformers.get_linear_schedule_with_warmup(optimizer, 20, len(train))  # type: ignore[no-untyped-call]
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, 20, len(train))
     body.train()
     started = time.perf_counter()
     for batch, labels in train:
         optimizer.zero_grad()
-        cross_entropy(logits(batch), labels).backward()  # type: ignore[no-untyped-call]
+        cross_entropy(logits(batch), labels).backward()
         optimizer.step()
         schedule.step()
     seconds = time.perf_counter() - started

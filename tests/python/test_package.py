@@ -60,7 +60,9 @@ def test_diagnostics_are_exceptions_and_warnings():
 
 
 def test_intervals_are_those_of_scipy():
-    spec = OF_ARRAYS.replace("epochs = 3", "epochs = 3, grid { seed = range(5) }, vary { slow { optimizer = sgd(0.01) } }")
+    spec = OF_ARRAYS.replace(
+        "epochs = 3", "epochs = 3, grid { seed = range(5) }, vary { slow { optimizer = sgd(0.01) } }"
+    )
     trials = exp_lang.run(spec, data=ARRAYS)
     base, slow = (trials[trials["variant"] == name] for name in ("base", "slow"))
     expected = stats.ttest_rel(slow["val_loss"], base["val_loss"]).confidence_interval()

@@ -86,7 +86,7 @@ class ByRule(torch.optim.Optimizer):
         super().__init__(groups, {})
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
+    def step(self) -> None:
         for group in self.param_groups:
             for weight in [weight for weight in group["params"] if weight.grad is not None]:
                 state = self.state[weight]

@@ -39,8 +39,8 @@ pub fn expression(operands: &Operands, index: usize, module: &mut TorchModule) -
         NodeOp::TransposedConv(Convolution { window, channels, filters, groups }) => {
             let extra = [0, 1].map(|axis| window.padding_after(axis) as isize - window.overhang(axis));
             let sizes = [window.kernel, window.stride, window.pad].map(list).join(", ");
-            let constructor =
-                format!("nn.ConvTranspose2d({filters}, {channels}, {sizes}, {}, {groups}{no_bias})", list(extra));
+            let rest = format!("{}, {groups}{no_bias}, dilation={}", list(extra), list(window.dilation));
+            let constructor = format!("nn.ConvTranspose2d({filters}, {channels}, {sizes}, {rest})");
             format!("{}({x})", module.layer("deconv", constructor, own, &WEIGHT_AND_BIAS))
         }
         NodeOp::Embed => {
@@ -96,6 +96,7 @@ pub fn expression(operands: &Operands, index: usize, module: &mut TorchModule) -
         }
         NodeOp::Softmax => format!("{x}.softmax({axis})"),
         // A `Transpose` only converts between our layout and PyTorch's.
+        NodeOp::Transpose { .. } | NodeOp::View if before.tensor.dims == shape.dims() => x.into(),
         NodeOp::Transpose { .. } | NodeOp::View => format!("{x}.reshape({})", axes(true, &shape.dims())),
         NodeOp::Add => inputs.join(" + "),
         NodeOp::Multiply => inputs.join(" * "),

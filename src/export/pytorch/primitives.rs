@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use super::module::TorchModule;
-use super::syntax::{BATCH, grouped, list, number, shape, single};
+use super::syntax::{BATCH, grouped, list, shape, single};
 use crate::ir::model::{Draw, Fed, Graph, Node, NodeOp, Primitive, Slice, StepVariable, Varies};
 use crate::ir::scalar::{Binary, Reduction, Unary};
 use crate::spec::Activation;
@@ -69,7 +69,7 @@ pub fn expression(operands: &Operands, node: &Node, primitive: &Primitive, modul
     let source = |at: usize| &operands.graph.nodes[node.inputs[at]];
     let axes = |all: &[usize]| Vec::from_iter(all.iter().map(|axis| axis + first_axis));
     match primitive {
-        &Primitive::Number(value) => number(value),
+        &Primitive::Number(value) => single(value as f32),
         Primitive::Literal(all) if all.len() > MOST_NUMBERS => {
             module.buffer("constant", &operands.graph.layers[node.layer].path, dims.into(), all.to_vec())
         }
