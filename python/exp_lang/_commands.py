@@ -1,10 +1,12 @@
 """The commands, each of which gives the JSON of the command line as a DataFrame."""
 
 import html
+import json
 import os
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +22,9 @@ if TYPE_CHECKING or sys.version_info >= (3, 11):
     from typing import Unpack
 else:
     from typing_extensions import Unpack
+
+# A command line holds only so much.
+INPUTS_A_CALL = 500
 
 
 def frame(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
@@ -99,9 +104,20 @@ def trial_id(trial: "str | pd.Series[Any] | pd.DataFrame") -> str:
     return str(chosen["trial"].iloc[0])
 
 
+def typed(labels: "pd.Series[str]", classes: Iterable[str]) -> "pd.Series[Any]":
+    """The command prints labels as texts. They become numbers or booleans if all classes are written as such."""
+    values = {}
+    for name in classes:
+        with suppress(ValueError):
+            values[name] = json.loads(name)
+        if not isinstance(values.get(name), int | float) or json.dumps(values[name]) != name:
+            return labels
+    return labels.map(values) if values else labels
+
+
 def predict(
     trial: "str | pd.Series[Any] | pd.DataFrame",
-    inputs: pd.DataFrame | np.ndarray | str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    inputs: "pd.DataFrame | pd.Series[str] | np.ndarray | Spec | Sequence[Spec]",
     *,
     output: str | None = None,
     top: int | None = None,
@@ -112,24 +128,34 @@ def predict(
     device: str | None = None,
     store: str | os.PathLike[str] | None = None,
 ) -> pd.DataFrame:
-    """Returns a row for each input. The rows of a DataFrame keep its index.
+    """Returns a row for each input. The rows of a DataFrame, or of a Series of texts, keep its index.
 
     `trial` is an id, an experiment's name, a row of results, or a table of results, which stands for its best trial.
     """
+    text = text or isinstance(inputs, pd.Series)
     sampling = flags(tokens=tokens, temperature=temperature, seed=seed)
     words = [*flags(output=output, top=top, text=text, device=device, store=store), *sampling, "--", trial_id(trial)]
-    if not isinstance(inputs, pd.DataFrame | np.ndarray):
-        each = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-        return frame(call("predict", [*words, *(os.fspath(one) for one in each)]))
-    with tempfile.TemporaryDirectory() as folder:
-        contents, ending = file_of(inputs)
-        file = Path(folder, f"inputs{ending}")
-        file.write_bytes(contents)
-        answers = frame(call("predict", [*words, str(file)])).drop(columns="input")
-    # A series gets one forecast, however many rows it has.
-    return (
-        answers.set_axis(inputs.index) if isinstance(inputs, pd.DataFrame) and len(answers) == len(inputs) else answers
-    )
+    if isinstance(inputs, pd.DataFrame | np.ndarray):
+        with tempfile.TemporaryDirectory() as folder:
+            contents, ending = file_of(inputs)
+            file = Path(folder, f"inputs{ending}")
+            file.write_bytes(contents)
+            answers = frame(call("predict", [*words, str(file)])).drop(columns="input")
+    else:
+        each = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+        if isinstance(inputs, dict) or not all(isinstance(one, str | os.PathLike) for one in each):
+            raise TypeError("give texts or files, or else a DataFrame, as in `frame.iloc[[0]]`, or an array")
+        names = [os.fspath(one) for one in each]
+        runs = (names[start : start + INPUTS_A_CALL] for start in range(0, len(names), INPUTS_A_CALL))
+        answers = frame([row for some in runs for row in call("predict", [*words, *some])])
+    for column in [name for name in answers.columns if name == "label" or name.endswith(".label")]:
+        start = f"{column.removesuffix('label')}probabilities."
+        classes = [name.removeprefix(start) for name in answers.columns if name.startswith(start)]
+        answers[column] = typed(answers[column], classes)
+    # A series in time gets one forecast, however many rows it has.
+    if isinstance(inputs, pd.DataFrame | pd.Series) and len(answers) == len(inputs):
+        return answers.set_axis(inputs.index)
+    return answers
 
 
 @dataclass(repr=False)

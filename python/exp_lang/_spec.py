@@ -58,10 +58,15 @@ def file_of(data: Data) -> tuple[bytes, str]:
     """Returns the contents and the ending of a file. An index becomes a column if it has a name."""
     file = io.BytesIO()
     if isinstance(data, pd.DataFrame):
-        table = data.reset_index() if any(name is not None for name in data.index.names) else data
-        table.rename(columns=str).to_parquet(file, index=False)
+        named = [name for name in data.index.names if name is not None and name not in data.columns]
+        table = (data.reset_index(named) if named else data).rename(columns=str)
+        # Parquet has no intervals, which `pd.cut` makes.
+        for name in table.select_dtypes("category"):
+            if isinstance(table[name].cat.categories, pd.IntervalIndex):
+                table[name] = table[name].cat.rename_categories(str)
+        table.to_parquet(file, index=False)
         return file.getvalue(), ".parquet"
-    array: Any = np.asarray(data)
+    array: Any = data.astype(float).filled(np.nan) if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
     if array.dtype == object and all(isinstance(item, str) for item in array.flat):
         array = array.astype(str)
     np.save(file, array, allow_pickle=False)

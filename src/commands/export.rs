@@ -29,7 +29,7 @@ pub fn export(workspace: &Workspace, name: &str, to: &Path, force: bool) -> Resu
         Some("exp") => (with_relative_paths(&spec(&catalog, id)?, to).into_bytes(), Some(Seal::Spec)),
         Some("py") => {
             let model = StoredModel::load(workspace, &catalog, id, Some(DeviceKind::Cpu))?;
-            let (code, weights) = pytorch::export(id, &model.trial.network, &model.trial.training, &model.weights);
+            let (code, weights) = pytorch::export(id, &model.trial, &model.weights);
             // The Python file vouches for the weights beside it.
             let vouched = format!("{code}\n\n{VOUCHER}{}\n", Digest::of_bytes(&weights));
             beside = Some((to.with_extension("safetensors"), weights));

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::ir::model::{Graph, PublishedPart};
 use crate::record::StoredWeights;
-use crate::spec::{LoraSize, Published};
+use crate::spec::{Legend, LoraSize, Published};
 use crate::weights::published::transposed;
 
 /// This file has the layers that stand beside the published model, such as a new head, under their names in the trial.
@@ -19,12 +19,13 @@ pub type FolderFiles = Vec<(String, Vec<u8>)>;
 /// The shape and the values of some tensors, by their names.
 pub type NamedTensors = BTreeMap<String, (Vec<usize>, Vec<f32>)>;
 
-pub fn safetensors_file(tensors: &NamedTensors) -> Vec<u8> {
+pub fn safetensors_file(tensors: &NamedTensors, legend: &Legend) -> Vec<u8> {
     let views = tensors.iter().map(|(name, (dims, values))| {
         let view = TensorView::new(Dtype::F32, dims.clone(), bytemuck::cast_slice(values));
         (name, view.expect("a tensor has as many values as its axes call for"))
     });
-    let metadata = HashMap::from([("format".into(), "pt".into())]);
+    let described = legend.iter().map(|(key, value)| (key.clone(), value.to_string()));
+    let metadata = HashMap::from_iter(described.chain([("format".into(), "pt".into())]));
     safetensors::serialize(views, Some(metadata)).expect("the header is far below the format's limit")
 }
 
@@ -37,7 +38,10 @@ fn split(graph: &Graph, part: &PublishedPart, mut weights: StoredWeights) -> (Na
     let names = graph.parameters[part.parameters.clone()].iter().map(|own| &own.name);
     let own = names.filter_map(|name| Some((name[part.prefix.len()..].to_string(), weights.tensors.remove(name)?)));
     let (own, others) = (own.collect(), NamedTensors::from_iter(weights.tensors));
-    (own, Vec::from_iter((!others.is_empty()).then(|| (OTHER_LAYERS.into(), safetensors_file(&others)))))
+    (
+        own,
+        Vec::from_iter((!others.is_empty()).then(|| (OTHER_LAYERS.into(), safetensors_file(&others, &Legend::new())))),
+    )
 }
 
 fn has_its_head(graph: &Graph, part: &PublishedPart) -> bool {
@@ -56,7 +60,7 @@ pub fn model(graph: &Graph, part: &PublishedPart, weights: StoredWeights) -> Fol
     config.retain(|key, _| key != "torch_dtype" && (key != "architectures" || has_its_head(graph, part)));
     config.insert("dtype".into(), "float32".into());
     files.push(("config.json".into(), json_file(&config.into())));
-    files.push(("model.safetensors".into(), safetensors_file(&tensors)));
+    files.push(("model.safetensors".into(), safetensors_file(&tensors, &Legend::new())));
     files
 }
 
@@ -89,6 +93,6 @@ pub fn adapter(graph: &Graph, part: &PublishedPart, size: LoraSize, weights: Sto
     });
     files.push(("adapter_config.json".into(), json_file(&config)));
     let tensors = tensors.into_iter().map(|(name, tensor)| (format!("base_model.model.{name}"), tensor)).collect();
-    files.push(("adapter_model.safetensors".into(), safetensors_file(&tensors)));
+    files.push(("adapter_model.safetensors".into(), safetensors_file(&tensors, &Legend::new())));
     files
 }

@@ -179,7 +179,9 @@ impl TrialResult {
             }
         }
         let blank = Self { status: Status::Running, ..Self::failed(trial) };
-        let Some(Epoch { epoch, step, seconds, metrics }) = history.last().cloned() else { return blank };
+        let Some(&Epoch { epoch, step, seconds, .. }) = history.last() else { return blank };
+        // Not every entry has an evaluation, so each metric has its latest value.
+        let metrics = history.iter().flat_map(|entry| entry.metrics.clone()).collect();
         Self { epochs: epoch, kept_step: step, seconds, metrics, history, ..blank }
     }
 

@@ -46,7 +46,7 @@ class Project:
                 reinit="create_new",
                 settings=self.wandb.Settings(silent=True, console="off", disable_git=True, x_disable_meta=True),
             )
-            self.steps[run_id] = max([run.starting_step - 1, *(each["step"] for each in earlier)])
+            self.steps[run_id] = max([run.step - 1, *(each["step"] for each in earlier)])
         run = self.open_runs[run_id]
         for entry in trial["history"]:
             if entry["step"] > self.steps[run_id]:

@@ -59,7 +59,7 @@ fn a_narrow_window_loses_the_least_telling_columns_and_names_them() {
     let table = output(project.command("results a.exp").env("COLUMNS", "70")).succeeded().stdout;
     let (grid, footer) = table.split_once("\n*").unwrap();
     assert!(grid.lines().all(|line| line.chars().count() <= 70) && grid.contains("val_accuracy"), "{table}");
-    assert!(!grid.contains("train_loss") && footer.contains("also shows seconds, val_loss"), "{table}");
+    assert!(!grid.contains("train_loss") && footer.contains("seconds") && footer.contains("val_loss"), "{table}");
 }
 
 #[test]

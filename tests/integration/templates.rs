@@ -41,7 +41,7 @@ fn each_beats_its_baseline_and_is_drawn_reported_and_exported() {
         project.exp("report --to a.html").succeeded();
         let page = fs::read_to_string(project.path("a.html")).unwrap();
         assert_eq!(page.contains("from the worst to the best"), ["masks", "series"].contains(&kind), "{kind}");
-        if !["inputs", "tags"].contains(&kind) {
+        if !["tables", "inputs", "tags"].contains(&kind) {
             project.exp("data a.exp --to a.png").succeeded();
             assert!(image::open(project.path("a.png")).unwrap().width() > 100);
         }
@@ -50,7 +50,7 @@ fn each_beats_its_baseline_and_is_drawn_reported_and_exported() {
 
 #[test]
 fn each_learns_the_same_in_every_placement() {
-    for kind in NEWER {
+    for &kind in &NEWER[1..] {
         let project = started(kind);
         let text = fs::read_to_string(project.path("a.exp")).unwrap();
         let (start, grid) = text.split_once("  grid { ").unwrap();

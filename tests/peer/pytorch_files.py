@@ -179,6 +179,9 @@ def trainings(project: Project) -> Iterator[Finding]:
     ]
     for setting in settings:
         yield trained(project, source, f"{net}, {setting}", items)[1]
+    trained(project, source, f"{net}, schedule = linear", items)
+    factors = [imported(project, "end").lr_factor(step, 40) for step in (0, 20, 40)]
+    yield "a schedule stretches to a longer training", factors == [1, 0.5, 0]
     yield trained(project, source, "model = frozen(conv(2, 3) -> batch_norm) -> flatten -> dense(classes)", items)[1]
     yield trained(project, source, "model = pair, loss = soft", items, DISTIL)[1]
     itself = f"{source}, task = reconstruct"

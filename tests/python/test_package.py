@@ -97,3 +97,15 @@ def test_an_interrupted_cell_leaves_a_checkpoint():
     job = exp_lang.plan(spec).query("kind == 'train'").iloc[0]
     assert job["epochs_planned"] < job["epochs"]
     assert '"status":"interrupted"' in next(Path(".exp/logs").iterdir()).read_text()
+
+
+def test_labels_have_their_type_and_texts_keep_their_index():
+    words = ["good fun", "bad mess", "good", "bad"] * 20
+    frame = pd.DataFrame(
+        {"text": [f"{own} n{row}" for row, own in enumerate(words)], "y": ["good" in own for own in words]}
+    )
+    spec = """dataset d { train = parquet(frame, label = "y", text = "text") }
+    experiment e { data = d, model = embedding(4) -> mean_tokens -> dense(classes), optimizer = adam(0.1) }"""
+    trials, some = exp_lang.run(spec, data={"frame": frame}), frame.iloc[[3, 0, 1]]
+    for inputs in (some, some["text"]):
+        pd.testing.assert_series_equal(exp_lang.predict(trials, inputs)["label"], some["y"], check_names=False)

@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 use super::transformers::safetensors_file;
 use crate::ir::model::Graph;
 use crate::record::{StoredWeights, TrialId};
-use crate::spec::{Curve, Precision, Training};
+use crate::spec::{Curve, Precision, Trial};
 use module::TorchModule;
 use statements::Statements;
 use syntax::{indented, tuple};
@@ -23,7 +23,8 @@ use syntax::{indented, tuple};
 const HELPERS: &str = include_str!("helpers.py");
 
 /// Returns the text of the Python file, and the file of weights that goes beside it.
-pub fn export(id: &TrialId, graph: &Graph, training: &Training, weights: &StoredWeights) -> (String, Vec<u8>) {
+pub fn export(id: &TrialId, trial: &Trial<Graph>, weights: &StoredWeights) -> (String, Vec<u8>) {
+    let (graph, training) = (&*trial.network.value, &trial.training);
     let (mut module, outputs) = (TorchModule::new(graph), Vec::from_iter(graph.outputs.iter().map(|own| own.node)));
     let is_in_a_loss = graph.needed_for(graph.code.losses.iter().flatten().map(|loss| loss.node), true);
     let of_losses = graph.nodes.iter().zip(&is_in_a_loss).skip(graph.model_nodes).filter(|&(_, &is_needed)| is_needed);
@@ -48,7 +49,7 @@ pub fn export(id: &TrialId, graph: &Graph, training: &Training, weights: &Stored
         loss,
     ];
     let class = format!("class Model(nn.Module):\n{}", methods.map(|method| indented(&[method])).join("\n"));
-    let code = format!("{class}\n\n{}", training::functions(graph, training, &module));
+    let code = format!("{class}\n\n{}", training::functions(trial, &module));
     let is_called =
         |helper: &&str| helper.split([' ', '(']).nth(1).is_some_and(|name| code.contains(&format!("{name}(")));
     let (imports, helpers) = HELPERS.split_once("\n\n\n").expect("the imports come first");
@@ -60,10 +61,15 @@ pub fn export(id: &TrialId, graph: &Graph, training: &Training, weights: &Stored
     for (key, parameter) in module.keys {
         tensors.insert(key, weights.tensors[&graph.parameters[parameter].name].clone());
     }
-    (format!("{}\n{imports}\n\n\n{helpers}{code}", docstring(id, graph, training)), safetensors_file(&tensors))
+    (format!("{}\n{imports}\n\n\n{helpers}{code}", docstring(id, trial)), safetensors_file(&tensors, &weights.legend))
 }
 
-fn docstring(id: &TrialId, graph: &Graph, training: &Training) -> String {
+fn docstring(id: &TrialId, Trial { network: graph, training, data, .. }: &Trial<Graph>) -> String {
+    let padding = data.description.padding.map_or(String::new(), |id| format!(", and is filled up with the id {id}"));
+    let shape = match data.description.inputs.is_empty() {
+        true => format!("The first layer takes the shape {}{padding}.", graph.input()),
+        false => "An input is a dict with a tensor for each name.".into(),
+    };
     let settings = [
         ("augment", !training.augment.0.is_empty()),
         ("accumulate", training.micro_batch < training.batch),
@@ -88,6 +94,7 @@ fn docstring(id: &TrialId, graph: &Graph, training: &Training) -> String {
     train(model, dataset)
 
 An item of the dataset is an input, which is not normalised, and {targets}. A label of -100 is ignored.
+{shape} The metadata of the weights has the classes, columns or vocabulary.
 {left_out}\"\"\"
 "
     )

@@ -1,7 +1,7 @@
 //! Translates each tuned operation of a model's graph into a layer or a function of PyTorch.
 
 use super::module::TorchModule;
-use super::primitives::{Operands, activate};
+use super::primitives::{Expressions, activate};
 use super::syntax::{BATCH, boolean, list, number, shape as axes, single};
 use crate::ir::model::{Dropout, Graph, Node, NodeOp};
 use crate::spec::{Convolution, PoolKind, Power, RnnCell, Shape};
@@ -18,7 +18,7 @@ fn channels_first(layer: impl Fn(&str) -> String, x: &str, shape: Shape) -> Stri
 }
 
 /// Returns the expression for the node `index`.
-pub fn expression(operands: &Operands, index: usize, module: &mut TorchModule) -> String {
+pub fn expression(operands: &Expressions, index: usize, module: &mut TorchModule) -> String {
     let (graph, node) = (operands.graph, &operands.graph.nodes[index]);
     let (inputs, before) =
         (Vec::from_iter(node.inputs.iter().map(|&own| operands.tensor(own))), &graph.nodes[node.inputs[0]]);

@@ -14,7 +14,7 @@ use crate::spec::Activation;
 const MOST_NUMBERS: usize = 64;
 
 /// The expressions for the nodes so far.
-pub struct Operands<'g> {
+pub struct Expressions<'g> {
     pub graph: &'g Graph,
     pub values: HashMap<usize, String>,
 }
@@ -36,7 +36,7 @@ pub fn is_as_short_as_a_name(op: &NodeOp) -> bool {
     is_a_number(op) || is_an_argument || matches!(op, NodeOp::Primitive(Primitive::Weight))
 }
 
-impl Operands<'_> {
+impl Expressions<'_> {
     /// Returns a node's value as a tensor, which a method may follow.
     pub fn tensor(&self, node: usize) -> String {
         match is_a_number(&self.graph.nodes[node].op) && !self.values[&node].starts_with("given") {
@@ -63,7 +63,7 @@ impl Operands<'_> {
     }
 }
 
-pub fn expression(operands: &Operands, node: &Node, primitive: &Primitive, module: &mut TorchModule) -> String {
+pub fn expression(operands: &Expressions, node: &Node, primitive: &Primitive, module: &mut TorchModule) -> String {
     let (dims, first_axis) = (&node.tensor.dims[..], usize::from(has_a_batch(node)));
     let (input, full) = (|at: usize| operands.tensor(node.inputs[at]), shape(has_a_batch(node), dims));
     let source = |at: usize| &operands.graph.nodes[node.inputs[at]];

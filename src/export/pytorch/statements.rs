@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::module::TorchModule;
 use super::operations;
-use super::primitives::{self, Operands};
+use super::primitives::{self, Expressions};
 use super::syntax::{BATCH, identifier};
 use crate::ir::model::{Graph, NodeOp, Primitive};
 
@@ -21,7 +21,7 @@ pub struct Statements<'g> {
     is_inlined: Vec<bool>,
     /// For each node, that whose statement is the last to read it.
     last_reader: Vec<usize>,
-    operands: Operands<'g>,
+    operands: Expressions<'g>,
     lines: Vec<String>,
 }
 
@@ -56,7 +56,7 @@ impl<'g> Statements<'g> {
             let statement = if is_inlined[at] { last_reader[at] } else { at };
             graph.nodes[at].inputs.iter().for_each(|&input| last_reader[input] = last_reader[input].max(statement));
         }
-        Self { graph, nodes, is_inlined, last_reader, operands: Operands { graph, values }, lines: Vec::new() }
+        Self { graph, nodes, is_inlined, last_reader, operands: Expressions { graph, values }, lines: Vec::new() }
     }
 
     pub fn write(&mut self, module: &mut TorchModule) {

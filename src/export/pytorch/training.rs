@@ -6,7 +6,7 @@ use super::module::TorchModule;
 use super::statements::Statements;
 use super::syntax::{boolean, indented, list, number, single, tuple};
 use crate::ir::model::{Graph, UpdateRule};
-use crate::spec::{CYCLE_END, CYCLE_START, Curve, Optimizer, Rule, Training};
+use crate::spec::{CYCLE_END, CYCLE_START, Curve, Optimizer, Period, Rule, Training, Trial};
 
 const LOAD: &str = "def load():
     model = Model()
@@ -85,24 +85,23 @@ fn optimizers(graph: &Graph, training: &Training, module: &TorchModule) -> Strin
 fn schedule(training: &Training) -> String {
     let (per_epoch, mut lines) = (training.updates_per_epoch(), Vec::new());
     let warmup = training.schedule.warmup.updates(per_epoch);
-    let span = training.updates.saturating_sub(warmup).max(1);
     if training.schedule.depends_on_length() {
-        lines.push(if warmup > 0 { format!("since = max(step - {warmup}, 0)") } else { "since = step".into() });
+        lines.push(format!("since, span = max(step - {warmup}, 0), max(steps - {warmup}, 1)"));
     }
     let curve = match &training.schedule.curve {
         Curve::Constant | Curve::Plateau { .. } => "1.0".into(),
-        Curve::Cosine { end } => format!("ease(1.0, {end:?}, since / {span})"),
-        Curve::Linear { end } => format!("1 + ({end:?} - 1) * since / {span}"),
+        Curve::Cosine { end } => format!("ease(1.0, {end:?}, since / span)"),
+        Curve::Linear { end } => format!("1 + ({end:?} - 1) * since / span"),
         Curve::Polynomial { power, end } => {
-            format!("{end:?} + (1 - {end:?}) * max(1 - since / {span}, 0) ** {power:?}")
+            format!("{end:?} + (1 - {end:?}) * max(1 - since / span, 0) ** {power:?}")
         }
         Curve::OneCycle { peak } => {
-            lines.push(format!("top = {peak:?} * {span} - 1"));
-            let down = format!("ease(1.0, {CYCLE_END:?}, (since - top) / max({span} - 1 - top, 1e-9))");
+            lines.push(format!("top = {peak:?} * span - 1"));
+            let down = format!("ease(1.0, {CYCLE_END:?}, (since - top) / max(span - 1 - top, 1e-9))");
             format!("ease({CYCLE_START:?}, 1.0, since / top) if since < top else {down}")
         }
         Curve::Piecewise(points) => {
-            let point = |&(at, factor): &(crate::spec::Period, f64)| format!("({}, {factor:?})", at.updates(per_epoch));
+            let point = |&(at, factor): &(Period, f64)| format!("({}, {factor:?})", at.updates(per_epoch));
             format!("interpolate_points(step, {})", list(points.iter().map(point)))
         }
         Curve::Step { every, gamma } => format!("{gamma:?} ** (step // {})", per_epoch * every),
@@ -115,11 +114,11 @@ fn schedule(training: &Training) -> String {
     } else {
         format!("return {curve}")
     });
-    format!("def lr_factor(step):\n{}", indented(&lines))
+    format!("def lr_factor(step, steps):\n{}", indented(&lines))
 }
 
-fn the_loop(training: &Training) -> String {
-    let Training { batch, updates, samples, shuffle, .. } = *training;
+fn the_loop(training: &Training, drops_last: bool) -> String {
+    let Training { batch, updates, shuffle, .. } = *training;
     let clip = training.clip.map(|most| format!("nn.utils.clip_grad_norm_(model.parameters(), {most:?})"));
     let thaws = training.groups.iter().any(|group| group.frozen_until.is_some()).then(|| {
         "for group in [group for optimizer in optimizers for group in optimizer.param_groups]:
@@ -128,12 +127,12 @@ fn the_loop(training: &Training) -> String {
             .into()
     });
     let before_the_update = indented(&[indented(&[indented(&Vec::from_iter(thaws.into_iter().chain(clip)))])]);
-    let (shuffle, drop_last) = (boolean(shuffle), boolean(samples.is_multiple_of(batch)));
+    let (shuffle, drop_last) = (boolean(shuffle), boolean(drops_last));
     format!(
         "def train(model, dataset, steps={updates}):
     loader = torch.utils.data.DataLoader(dataset, min({batch}, len(dataset)), shuffle={shuffle}, drop_last={drop_last})
     optimizers = make_optimizers(model)
-    schedulers = [torch.optim.lr_scheduler.LambdaLR(optimizer, lr_factor) for optimizer in optimizers]
+    schedulers = [torch.optim.lr_scheduler.LambdaLR(one, lambda step: lr_factor(step, steps)) for one in optimizers]
     device, step = next(model.parameters()).device, 0
     model.train()
     while step < steps:
@@ -153,6 +152,7 @@ fn the_loop(training: &Training) -> String {
     )
 }
 
-pub fn functions(graph: &Graph, training: &Training, module: &TorchModule) -> String {
-    [LOAD.into(), optimizers(graph, training, module), schedule(training), the_loop(training)].join("\n\n")
+pub fn functions(Trial { network: graph, training, data, .. }: &Trial<Graph>, module: &TorchModule) -> String {
+    let drops_last = training.samples < data.description.train;
+    [LOAD.into(), optimizers(graph, training, module), schedule(training), the_loop(training, drops_last)].join("\n\n")
 }
