@@ -66,7 +66,7 @@ def file_of(data: Data) -> tuple[bytes, str]:
                 table[name] = table[name].cat.rename_categories(str)
         table.to_parquet(file, index=False)
         return file.getvalue(), ".parquet"
-    array: Any = data.astype(float).filled(np.nan) if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
+    array: Any = np.ma.filled(data.astype(float), np.nan) if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
     if array.dtype == object and all(isinstance(item, str) for item in array.flat):
         array = array.astype(str)
     np.save(file, array, allow_pickle=False)

@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 SPEC = """dataset d { train = shapes(count = 120, size = 8), val = 0.25, test = 0.25 }
 experiment tune {
   data = d, model = flatten -> dense(8) -> act -> dense(classes), optimizer = sgd(lr), epochs = 4, keep = best
-  grid { lr = [0.1, 1e30], act = [tanh] }
+  grid { lr = [0.1, 1e30], act = [relu] }
 }
 """
 
@@ -53,7 +53,7 @@ def test_mlflow_has_each_value_once(server, monkeypatch):
     assert [runs[trial].info.status for trial in trials["trial"]] == ["FINISHED", "FAILED"]
     done = trials.iloc[0]
     run = runs[done["trial"]]
-    assert run.data.params == {"lr": "0.1", "act": "tanh"} and run.data.tags["exp.tag"] == "first"
+    assert run.data.params == {"lr": "0.1", "act": "relu"} and run.data.tags["exp.tag"] == "first"
     for key in ("val_loss", "test_accuracy"):
         assert [point.value for point in client.get_metric_history(run.info.run_id, key)] == [done[key]]
     curve = [(point.step, point.value) for point in client.get_metric_history(run.info.run_id, "curve/val_loss")]
@@ -67,14 +67,17 @@ def test_mlflow_has_each_value_once(server, monkeypatch):
 
 
 def records(folder):
-    """Reads an offline run with the client's own reader."""
+    """Reads an offline run, which is a log in LevelDB's format: blocks of 32 KiB, with 7 bytes before each fragment."""
     from wandb.proto.wandb_internal_pb2 import Record
-    from wandb.sdk.internal.datastore import DataStore
 
-    store = DataStore()
-    store.open_for_scan(str(next(folder.glob("*.wandb"))))
-    while (data := store.scan_data()) is not None:
-        yield Record.FromString(data)
+    log, at, data = next(folder.glob("*.wandb")).read_bytes(), 7, b""
+    while at + 7 <= len(log):
+        length, kind = int.from_bytes(log[at + 4 : at + 6], "little"), log[at + 6]
+        data, at = data + log[at + 7 : at + 7 + length], at + 7 + length
+        at += -at % 32768 if -at % 32768 < 7 else 0
+        if kind in (1, 4):
+            yield Record.FromString(data)
+            data = b""
 
 
 def items(updates):
