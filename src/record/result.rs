@@ -172,7 +172,7 @@ impl TrialResult {
                 Some("started") if entry["from_epoch"] == 0 && entry["from_update"] == 0 => history.clear(),
                 // A training that was resumed repeats what came after its checkpoint.
                 Some("epoch") if let Ok(epoch) = Epoch::deserialize(entry) => {
-                    history.retain(|earlier| earlier.step < epoch.step);
+                    history.truncate(history.partition_point(|earlier| earlier.step < epoch.step));
                     history.push(epoch);
                 }
                 _ => {}
