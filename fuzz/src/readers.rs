@@ -4,6 +4,8 @@
 #![no_main]
 #![allow(dead_code, unused_imports, reason = "the modules also serve stages that are not here")]
 
+#[path = "../../src/allocator/mod.rs"]
+mod allocator;
 #[path = "../../src/data/mod.rs"]
 mod data;
 #[path = "../../src/diagnostic/mod.rs"]
