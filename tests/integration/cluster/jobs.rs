@@ -161,8 +161,13 @@ fn waiting_tells_of_a_failure_in_an_earlier_submission_that_was_still_queued() {
     assert_eq!(column(&ended.exited(3, "").json(), "/state"), ["failed", "done"]);
 }
 
-/// One trial of some seconds.
-const ONE: &str = "a.exp first --set lr=0.01 --set epochs=3";
+/// Names one trial that takes about six seconds on this machine, so that Slurm has the time to preempt it.
+fn one_long_trial() -> String {
+    let one = "a.exp first --set lr=0.01";
+    let epoch = project(GRID).json(&format!("run {one}"))[0]["seconds"].as_f64().unwrap();
+    format!("{one} --set epochs={}", (6.0 / epoch).ceil())
+}
+
 const QUICK: &str = "dataset d { train = shapes(count = 50, size = 8), val = 0.2 }
 experiment e { data = d, model = flatten -> dense(classes), epochs = 1, grid { seed = range(6) } }
 experiment next { data = d, model = flatten -> dense(classes), epochs = 1, start_from = best(e) }";
@@ -179,15 +184,16 @@ fn preempt_all(project: &Project) {
 #[test]
 #[ignore = "needs Slurm"]
 fn a_job_survives_preemption_under_each_mode() {
+    let one = one_long_trial();
     let projects = ["requeueing", "cancelling", "sudden"].map(|partition| {
         let project = project(GRID);
         project.write("m.yaml", CLUSTER.replace("main", partition));
-        project.json(&format!("submit {ONE} --machine m.yaml --checkpoint-every 500steps"));
+        project.json(&format!("submit {one} --machine m.yaml --checkpoint-every 500steps"));
         project
     });
     projects.iter().for_each(|project| await_checkpoints(project, 1));
     preempt_all(&projects[0]);
-    let expected = hashes(&projects[0].json(&format!("run {ONE} --store local")));
+    let expected = hashes(&projects[0].json(&format!("run {one} --store local")));
     for project in &projects {
         await_log(project, 0, ", from ", 1);
         let ended = project.json("status --wait");
