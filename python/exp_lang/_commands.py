@@ -175,10 +175,14 @@ def report(
     *,
     to: str | os.PathLike[str] | None = None,
     plots: str | os.PathLike[str] | None = None,
+    pdf: bool = False,
     **options: Unpack[Options],
 ) -> Report:
-    """Makes the report of a spec or of the whole store. `to` also saves the page, and `plots` each plot."""
+    """Makes the report of a spec or of the whole store.
+
+    `to` also saves the page. `plots` saves each plot as SVG, and with `pdf` as PDF too.
+    """
     with arguments(spec, options) as words, tempfile.TemporaryDirectory() as folder:
         page = Path(to or Path(folder, "report.html"))
-        call("report", [*flags(to=page, plots=plots), *words])
+        call("report", [*flags(to=page, plots=plots, pdf=pdf), *words])
         return Report(page.read_text(encoding="utf-8"))

@@ -7,6 +7,7 @@ pub mod cuda;
 pub mod error;
 pub mod gpus;
 mod operand;
+mod operations;
 pub mod step;
 
 use std::cell::RefCell;

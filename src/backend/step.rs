@@ -34,13 +34,10 @@ impl Step {
         instruction.pass != Pass::Update || self.update.is_some()
     }
 
-    /// The number of rows of a value that has so many `positions` for each sample, or that is packed.
-    pub fn rows(&self, positions: usize) -> usize {
-        if self.packed.is_empty() { self.samples * positions } else { self.packed.iter().sum() }
-    }
-
+    /// What the loops of an instruction go over. On packed values, each real token counts as a sample.
     pub fn sizes(&self) -> BatchSizes {
-        BatchSizes { own: self.samples, whole: self.others[0] + self.samples + self.others[1] }
+        let own = if self.packed.is_empty() { self.samples } else { self.packed.iter().sum() };
+        BatchSizes { own, whole: self.others[0] + self.samples + self.others[1] }
     }
 
     pub fn uniform(&self, uniform: &Uniform) -> f64 {

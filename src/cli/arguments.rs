@@ -233,6 +233,9 @@ pub enum Command {
         /// Also writes each plot into this folder as SVG
         #[arg(long, value_name = "DIR")]
         plots: Option<PathBuf>,
+        /// Writes each plot as PDF too
+        #[arg(long, requires = "plots")]
+        pdf: bool,
         /// Writes TEXT in the plots in place of a metric, an axis, a value or a whole label
         #[arg(long, value_name = "NAME=TEXT", value_parser = replacement)]
         label: Vec<(String, String)>,

@@ -130,10 +130,13 @@ impl Invocation<'_> {
                 }
                 return results();
             }
-            Command::Report { file, to, plots, label, title, watch: is_watched } => {
+            Command::Report { file, to, plots, pdf, label, title, watch: is_watched } => {
                 let report = |is_watched| {
                     let wording = Wording::new(label, title);
-                    self.report(file.as_deref(), &ReportRequest { to, plots: plots.as_deref(), wording, is_watched })
+                    self.report(
+                        file.as_deref(),
+                        &ReportRequest { to, plots: plots.as_deref(), with_pdf: *pdf, wording, is_watched },
+                    )
                 };
                 if *is_watched {
                     watch(workspace, self.signals, || Ok(report(true)?.0))?;

@@ -9,6 +9,7 @@ use super::examination::{Examination, mistakes};
 use super::results::ResultsSource;
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::export::files::{self, write};
+use crate::export::pdf::PdfConverter;
 use crate::frontend::{Request, World};
 use crate::plan::Plan;
 use crate::record::{CheckpointIndex, Listing, TrialId};
@@ -25,6 +26,7 @@ type SpecSource = (Arc<(String, Figure)>, HashSet<TrialId>);
 pub struct ReportRequest<'a> {
     pub to: &'a Path,
     pub plots: Option<&'a Path>,
+    pub with_pdf: bool,
     pub wording: Wording,
     /// A watched page reloads itself. It is written often, so it does without running the best trial on its data.
     pub is_watched: bool,
@@ -35,7 +37,7 @@ pub fn report(
     workspace: &Workspace,
     listings: &[Listing],
     read_from: ResultsSource,
-    &ReportRequest { to, plots, ref wording, is_watched }: &ReportRequest,
+    &ReportRequest { to, plots, with_pdf, ref wording, is_watched }: &ReportRequest,
 ) -> Result<Vec<PathBuf>> {
     if listings.is_empty() {
         return Err(Diagnostic::error(Code::NoMatch, "there are no results to report").help("`exp run` makes some"));
@@ -70,13 +72,28 @@ pub fn report(
     if !is_watched {
         wording.check_used()?;
     }
-    for (name, svg) in &page.plots {
-        plots.map_or(Ok(()), |folder| files::check(&folder.join(name), svg.as_bytes()))?;
-    }
+    let plot_files = plots.map_or(Ok(Vec::new()), |folder| plot_files(folder, page.plots, with_pdf))?;
+    plot_files.iter().try_for_each(|(path, contents)| files::check(path, contents))?;
     write(to, page.html.as_bytes())?;
-    let Some(folder) = plots else { return Ok(Vec::new()) };
-    std::fs::create_dir_all(folder).map_err(|error| Diagnostic::io(Code::Write, "create", folder, error))?;
-    page.plots.iter().map(|(name, svg)| write(&folder.join(name), svg.as_bytes()).map(|()| folder.join(name))).collect()
+    if let Some(folder) = plots {
+        std::fs::create_dir_all(folder).map_err(|error| Diagnostic::io(Code::Write, "create", folder, error))?;
+    }
+    plot_files.into_iter().map(|(path, contents)| write(&path, &contents).map(|()| path)).collect()
+}
+
+/// Returns the path and the contents of each file for the `plots`, which come as names with their SVG.
+fn plot_files(folder: &Path, plots: Vec<(String, String)>, with_pdf: bool) -> Result<Vec<(PathBuf, Vec<u8>)>> {
+    let (converter, mut all) = (with_pdf.then(PdfConverter::new), Vec::new());
+    for (name, svg) in plots {
+        let (path, pdf) = (folder.join(name), converter.as_ref().map(|converter| converter.convert(&svg)));
+        all.push((path.clone(), svg.into_bytes()));
+        if let (Some(pdf), path) = (pdf, path.with_extension("pdf")) {
+            let help = "install a font that has it, or replace the word with `--label`";
+            let pdf = pdf.map_err(|cause| Diagnostic::io(Code::Write, "write", &path, cause).help(help))?;
+            all.push((path, pdf));
+        }
+    }
+    Ok(all)
 }
 
 /// Reads and plans a file without any diagnostics, because it may have become anything since it was run.

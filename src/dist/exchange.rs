@@ -11,7 +11,7 @@ use super::nccl::Buckets;
 use super::reducer::Reducer;
 use super::shards;
 use crate::backend::Fetched;
-use crate::backend::cpu::kernels::{Cpu, layout, norm};
+use crate::backend::cpu::kernels::{Cpu, norm};
 use crate::backend::error::RunResult;
 use crate::backend::step::Step;
 #[cfg(feature = "cuda")]
@@ -184,7 +184,7 @@ impl<'a> Exchanger<'a> {
                 let all = self.gather_shards(reads[0], executor, frame)?;
                 unpack(writes, executor, frame, |cpu, _, to| {
                     let parts = to.chunks_mut(all[0].values().len()).zip(&all);
-                    parts.for_each(|(to, part)| layout::copy(cpu, &part.values()[..to.len()], to));
+                    parts.for_each(|(to, part)| cpu.copy(&part.values()[..to.len()], to));
                 })?;
             }
             Exchange::ScatterGradient => {
@@ -224,7 +224,7 @@ impl<'a> Exchanger<'a> {
             copied = values.iter().try_for_each(|&value| {
                 executor.read(frame, value, samples, |from| {
                     let own = to.split_off_mut(..from.len()).expect("the lengths were added up");
-                    backend.on_host(|cpu| layout::copy(cpu, from, own));
+                    backend.on_host(|cpu| cpu.copy(from, own));
                 })
             });
         });
@@ -367,7 +367,7 @@ impl<'a> Exchanger<'a> {
                 let Range { start, end } = self.groups[0].slice(total, at);
                 let (first, len) = (start.max(range.start), end.min(range.end).saturating_sub(start.max(range.start)));
                 if len > 0 {
-                    layout::copy(cpu, &parcel.values()[first - start..][..len], &mut to[first - range.start..][..len]);
+                    cpu.copy(&parcel.values()[first - start..][..len], &mut to[first - range.start..][..len]);
                 }
             }
         })

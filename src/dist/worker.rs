@@ -11,7 +11,6 @@ use super::exchange::{Exchanger, WorkerLinks, WorkerStep};
 use super::report::{Statistic, StepReport};
 use super::{first_weights, shards};
 use crate::affinity::Pinned;
-use crate::backend::cpu::kernels::layout;
 use crate::backend::error::RunResult;
 use crate::backend::step::Step;
 use crate::backend::{Backend, Fetched};
@@ -420,7 +419,7 @@ impl<'a> Worker<'a> {
     /// Overwrites a tensor that outlives a step. It does nothing if another part keeps it.
     pub fn write_state(&mut self, state: ValueId, values: &[f32]) -> RunResult<()> {
         let backend = Rc::clone(&self.executor.backend);
-        let copy = |to: &mut [f32]| backend.on_host(|cpu| layout::copy(cpu, values, to));
+        let copy = |to: &mut [f32]| backend.on_host(|cpu| cpu.copy(values, to));
         if self.keeps(state) { self.executor.write_state(&mut self.frames[0], state, copy) } else { Ok(()) }
     }
 

@@ -17,6 +17,7 @@ pub enum Seal {
     /// HTML and SVG.
     Markup,
     Onnx,
+    Pdf,
     Png,
 }
 
@@ -31,6 +32,7 @@ impl Seal {
         match self {
             Self::Spec => format!("\n# {text}\n").into(),
             Self::Markup => format!("<!-- {text} -->\n").into(),
+            Self::Pdf => format!("\n% {text}\n").into(),
             // The model's `doc_string`, which is field 6. Fields may come in any order.
             Self::Onnx => [&[(6 << 3) | 2, text.len() as u8], text.as_bytes()].concat(),
             Self::Png => {
@@ -92,7 +94,11 @@ pub fn replace(to: &Path, bytes: &[u8]) -> Result<()> {
 
 /// Chooses the seal for a report, a plot or a sheet of images.
 fn seal_for(contents: &[u8]) -> Seal {
-    if contents.starts_with(b"\x89PNG") { Seal::Png } else { Seal::Markup }
+    match contents.first_chunk() {
+        Some(b"\x89PNG") => Seal::Png,
+        Some(b"%PDF") => Seal::Pdf,
+        _ => Seal::Markup,
+    }
 }
 
 /// Recognizes a report of the first release, which has no seal but begins like a current one, up to the title.

@@ -3,6 +3,7 @@
 pub mod event_log;
 pub mod files;
 pub mod onnx;
+pub mod pdf;
 pub mod pytorch;
 pub mod tensorboard;
 pub mod transformers;

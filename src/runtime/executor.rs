@@ -5,7 +5,6 @@ use std::ops::{Deref, Range};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::backend::cpu::kernels::layout;
 #[cfg(feature = "cuda")]
 use crate::backend::cuda::{CudaBackend, Recorder, Recording};
 use crate::backend::error::{RunError, RunResult};
@@ -137,7 +136,7 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
             let program = Rc::clone(&frame.program);
             let in_use = |value: ValueId, operand: Operand<Buffer>| match (packed, program.values[value.0].size) {
                 (Some((rows, _)), ValueSize::PerSample(size)) if value.0 != rows.lengths => {
-                    Operand { len: size / rows.tokens * step.rows(rows.tokens), ..operand }
+                    Operand { len: size / rows.tokens * step.sizes().own, ..operand }
                 }
                 _ => operand,
             };
@@ -226,7 +225,7 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
 
     pub fn copy_in(&mut self, frame: &mut Frame, value: ValueId, samples: usize, values: &[f32]) -> RunResult<()> {
         let backend = self.backend.clone();
-        self.write(frame, value, samples, |to| backend.on_host(|cpu| layout::copy(cpu, values, to)))
+        self.write(frame, value, samples, |to| backend.on_host(|cpu| cpu.copy(values, to)))
     }
 
     /// Fills the program's first input.

@@ -9,14 +9,17 @@ use std::rc::Rc;
 use super::executor::{Executor, Frame};
 use crate::backend::error::RunResult;
 use crate::backend::step::Step;
-use crate::ir::program::ValueId;
+use crate::diagnostic::Span;
+use crate::ir::program::{Instruction, ValueId};
 use crate::record::Pass;
 
 /// The place that has first given a value that is not finite.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct NonFinite {
     /// It is `None` for a built-in loss, and for what is done to all gradients together.
     pub layer: Option<usize>,
+    /// The expression, if the place is in tensor code.
+    pub span: Option<Span>,
     pub pass: Pass,
     /// The update's number. An evaluation has none.
     pub update: Option<usize>,
@@ -34,11 +37,11 @@ pub fn trace(
     let mut harmful = None;
     for at in part.filter(|&at| step.runs(&program.instructions[at])) {
         executor.run_part(frame, at..at + 1, step)?;
-        let instruction = &program.instructions[at];
+        let Instruction { reads, writes, layer, span, pass, .. } = &program.instructions[at];
         let update = step.update.map(|(number, _)| number);
-        let inherited = instruction.reads.iter().find_map(|value| origins.get(&value.0)).copied();
-        let origin = inherited.unwrap_or(NonFinite { layer: instruction.layer, pass: instruction.pass, update });
-        for &value @ ValueId(index) in &instruction.writes {
+        let inherited = reads.iter().find_map(|value| origins.get(&value.0)).cloned();
+        let origin = inherited.unwrap_or(NonFinite { layer: *layer, span: span.clone(), pass: *pass, update });
+        for &value @ ValueId(index) in writes {
             let [is_finite, is_a_mask] = executor.read(frame, value, step.samples, |values| {
                 let mut others = values.iter().filter(|value| !value.is_finite());
                 [others.clone().next().is_none(), others.all(|&value| value == f32::NEG_INFINITY)]
@@ -47,9 +50,9 @@ pub fn trace(
                 origins.remove(&index);
                 continue;
             }
-            origins.insert(index, origin);
+            origins.insert(index, origin.clone());
             if index < parameters || (program.outputs.contains(&value) && !is_a_mask) {
-                harmful = harmful.or(Some(origin));
+                harmful.get_or_insert_with(|| origin.clone());
             }
         }
     }

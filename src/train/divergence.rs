@@ -6,15 +6,17 @@ use std::sync::atomic::AtomicUsize;
 use super::checkpointer::{CheckpointContext, Checkpointer};
 use super::training_loop::{self, Begin};
 use crate::ir::model::Graph;
-use crate::plan::Job;
+use crate::ir::program::RECOMPUTE_LEVELS;
+use crate::plan::{Job, MemoryEstimator};
 use crate::record::{Pass, StoredWeights};
 use crate::runtime::non_finite::NonFinite;
 use crate::runtime::setup::TrainingSetup;
+use crate::spec::{Device, Place};
 
 /// A gradient spoils the loss one step later, and a GPU reports that a few steps later again.
 const TRACED_STEPS: usize = 8;
 
-/// Explains the divergence that the `job` has noticed after `steps` updates. Only a training on one device is repeated.
+/// Explains the divergence that the `job` has noticed after `steps` updates. It is repeated on the first device alone.
 pub fn explain(
     setup: TrainingSetup,
     (context, job): (CheckpointContext, &Job),
@@ -22,22 +24,26 @@ pub fn explain(
     steps: usize,
     threads: &AtomicUsize,
 ) -> Option<String> {
-    if !setup.place.is_one_device() {
+    // Fusion would blur the layers. Without it the rounding may differ, and so may the step that diverges.
+    let place = &Place::from(Device { is_unfused: true, ..setup.place.first().clone() });
+    let fits =
+        || MemoryEstimator::new(setup.machine).would_fit(&job.segment.key.trial, place, setup.training.micro_batch);
+    if setup.place.server.is_some() || !fits() {
         return None;
     }
     let begin = Begin::new(Checkpointer::new(context, job, &[], &|_| ()).resume(), first);
     let mut writes_none = Checkpointer::new(CheckpointContext { store: None, ..context }, job, &[], &|_| ());
-    // Fusion would blur the layers. Without it the rounding may differ, and so may the step that diverges.
-    let mut unfused = setup.place.clone();
-    unfused.devices[0].is_unfused = true;
+    let (cut, cores) = (&vec![0; setup.cut.len()].into(), &setup.cores[..setup.cores.len().min(1)]);
     writes_none.end = writes_none.end.min(steps + TRACED_STEPS);
-    let (setup, traces_from) = (TrainingSetup { place: &unfused, ..setup }, Some(steps.saturating_sub(TRACED_STEPS)));
+    let recomputed = if setup.place.is_one_device() { setup.recomputed } else { RECOMPUTE_LEVELS };
+    let setup = TrainingSetup { place, cut, cores, recomputed, session: None, ..setup };
+    let traces_from = Some(steps.saturating_sub(TRACED_STEPS));
     // The trial has its result even if this fails, as it may for lack of memory.
     let repeated = training_loop::train(setup, begin, &mut writes_none, threads, traces_from, &|_| ()).ok()?;
     repeated.non_finite.map(|found| describe(found, setup.graph))
 }
 
-fn describe(NonFinite { layer, pass, update }: NonFinite, graph: &Graph) -> String {
+fn describe(NonFinite { layer, span, pass, update }: NonFinite, graph: &Graph) -> String {
     let layer = layer.map(|index| &graph.layers[index]).map(|layer| {
         let path = if layer.path.is_empty() { String::new() } else { format!(" ({})", layer.path) };
         let place = layer.span.as_ref().map_or(String::new(), |span| format!(" at {span}"));
@@ -51,6 +57,9 @@ fn describe(NonFinite { layer, pass, update }: NonFinite, graph: &Graph) -> Stri
         (None, Pass::Backward) => "the gradient of the loss".into(),
         (None, Pass::Update) => "the optimizer".into(),
     };
+    let expression = span.map_or(String::new(), |span| {
+        format!(", in `{}` at {span}", Vec::from_iter(span.text().split_whitespace()).join(" "))
+    });
     let when = update.map_or(String::new(), |number| format!(", in update {number}"));
-    format!("the first value that is not finite came from {what}{when}")
+    format!("the first value that is not finite came from {what}{expression}{when}")
 }

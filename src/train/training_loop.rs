@@ -231,7 +231,7 @@ impl<'a> TrainingLoop<'a> {
         let (kept_step, metrics) =
             self.progress.history.last().map(|last| (last.step, last.metrics.clone())).unwrap_or_default();
         let usual_threads = self.updates_by_threads.iter().max_by_key(|&(_, updates)| updates).map(|(&count, _)| count);
-        let non_finite = self.trainer.workers.first.non_finite;
+        let non_finite = self.trainer.workers.first.non_finite.clone();
         Trained { usual_threads, progress: self.progress, metrics, kept_step, end, non_finite }
     }
 

@@ -142,6 +142,13 @@ fn plots_take_titles_and_labels_and_list_no_hidden_curve() {
         assert!(plot.contains(text), "{text}");
     }
     assert!(!plot.contains("epochs = 1") && project.path("plots/small-importance.svg").exists());
+    for _ in 0..2 {
+        project.exp(&format!("report --plots plots --pdf {words}")).succeeded();
+    }
+    assert_eq!(files(project.path("plots"), "pdf").len(), files(project.path("plots"), "svg").len());
+    assert!(fs::read(project.path("plots/small-curve-val_loss.pdf")).unwrap().starts_with(b"%PDF"));
+    // No font has this noncharacter.
+    project.exp("report --plots plots --pdf --label lr=\u{fdd0}").exited(1, "no font of this machine has");
     project.exp("report --label val_los=x").exited(1, "did you mean `val_loss`?");
     project.exp("report --title curve=x").exited(1, "no plot is called `curve`");
 }

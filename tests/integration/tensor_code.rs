@@ -1,8 +1,10 @@
 //! Layers, losses, metrics and optimizers that a spec declares work wherever built-in ones do.
 
+use std::process::Stdio;
+
 use serde_json::json;
 
-use crate::support::{Project, column, npy};
+use crate::support::{Project, column, eventually, files, npy};
 use crate::workers::{agree, are_close, learned};
 
 /// It has weights, draws, states, constants and the whole batch. An epoch has five updates, of which the last is short.
@@ -46,11 +48,28 @@ fn the_weights_depend_neither_on_the_threads_nor_on_a_checkpoint() {
 }
 
 #[test]
+fn a_kill_changes_no_weight() {
+    for place in ["cpu", "data_parallel(cpu,3)"] {
+        let (project, flags) =
+            (Project::with(SPEC), format!("--set epochs=100 --set optimizer=nadam --set place={place}"));
+        let mut run = project.command(&format!("run a.exp --checkpoint-every 1steps {flags}"));
+        let mut child = run.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let folder = project.path(".exp/checkpoints");
+        eventually(|| folder.exists().then(|| files(&folder, "safetensors").pop()).flatten());
+        child.kill().unwrap();
+        assert!(!child.wait().unwrap().success());
+        project.exp(&format!("run a.exp {flags}")).exited(0, ", from ");
+        assert_eq!(hash(&project, &flags), hash(&Project::with(SPEC), &flags));
+    }
+}
+
+#[test]
 fn several_workers_and_the_reference_learn_what_one_cpu_does() {
     let project = Project::with(SPEC);
     for place in ["data_parallel(cpu,2)", "data_parallel(cpu,3)", "model_parallel(cpu,2)", "reference"] {
         agree(&project, &format!("--set place={place}"), "");
     }
+    agree(&project, "--set place=parameter_server(cpu,1,max_staleness=0)", "");
     project.exp("check a.exp --set accumulate=2").exited(1, "whole_batch");
 }
 
@@ -155,19 +174,24 @@ fn an_index_out_of_range_fails_the_trial_with_its_place() {
 
 #[test]
 fn a_trial_that_diverges_says_where() {
-    let cause = |old: &str, new: &str| {
-        let row = Project::with(&SPEC.replace(old, new)).json("run a.exp")[0].take();
+    let cause = |old: &str, new: &str, flags: &str| {
+        let row = Project::with(&SPEC.replace(old, new)).json(&format!("run a.exp {flags}"))[0].take();
         assert_eq!(row["status"], "diverged");
         row["cause"].as_str().unwrap().to_string()
     };
     let cases = [
         ("x * sigmoid(beta * x)", "log(beta * x)", "from `swish` at a.exp:8:"),
+        ("x * sigmoid(beta * x)", "x + log(beta * x) / 2", "in `log(beta * x)` at a.exp:5:7"),
         ("x * sigmoid(beta * x)", "sqrt(x * x * (beta - 1))", "from the gradient of `swish`"),
         ("0.3 *", "log(out.code[0]) *", "from `spread`"),
-        ("sqrt(updates)", "(7 - updates)", "in update 7"),
+        ("sqrt(updates)", "(7 - updates)", "(7 - updates)` at a.exp:18:18, in update 7"),
     ];
     for (old, new, expected) in cases {
-        assert!(cause(old, new).contains(expected), "{new}: {}", cause(old, new));
+        assert!(cause(old, new, "").contains(expected), "{new}: {}", cause(old, new, ""));
+    }
+    let alone = cause("sqrt(updates)", "(7 - updates)", "");
+    for place in ["data_parallel(cpu,3)", "model_parallel(cpu,2)"] {
+        assert_eq!(cause("sqrt(updates)", "(7 - updates)", &format!("--set place={place}")), alone);
     }
 }
 

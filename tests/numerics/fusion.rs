@@ -6,7 +6,7 @@ use crate::backend::Backend;
 use crate::backend::cpu::kernels::{Cpu, best_isa};
 use crate::backend::step::Step;
 use crate::frontend::testing::trial;
-use crate::ir::program::{Fusion, Op, Parallelism, Program, ValueId};
+use crate::ir::program::{CpuOp, Fusion, Op, Parallelism, Program, ValueId};
 use crate::spec::Precision;
 
 /// These models reach every kernel that takes an epilogue, with each kind of epilogue.
@@ -56,6 +56,13 @@ fn epilogues_change_no_bit() {
 }
 
 #[test]
+fn tensor_code_becomes_an_epilogue_as_a_built_in_does() {
+    let graph = &super::tensor_code::graph("gelu(x + dense(x, 8))", &[5, 8]);
+    let program = Program::probe(graph, 3, false, Fusion::Epilogues);
+    assert!(matches!(&program.instructions[..], [one] if matches!(one.op, Op::WithEpilogue(..))), "{program:?}");
+}
+
+#[test]
 fn an_update_inside_the_weight_gradient_changes_no_bit() {
     // Each case has the model, its input, more fields, and how many updates can be fused.
     let cases: [(&str, &[usize], &str, usize); 7] = [
@@ -76,7 +83,7 @@ fn an_update_inside_the_weight_gradient_changes_no_bit() {
         let division = &Parallelism::new(&trial.place, &trial.training);
         let [fused, plain] = [Fusion::EpiloguesAndUpdates, Fusion::None]
             .map(|fusion| Program::training(&trial.network, &trial.training, 0, fusion, division).remove(0));
-        assert_eq!(count(&fused, |op| matches!(op, Op::DenseUpdate(..))), expected, "{text}");
+        assert_eq!(count(&fused, |op| matches!(op, Op::OnCpu(CpuOp::DenseUpdate(..)))), expected, "{text}");
         let numbers = Numbers::random(&trial.network, trial.training.micro_batch);
         for backend in &backends {
             assert!(

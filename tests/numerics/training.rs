@@ -3,11 +3,12 @@
 use burn::tensor::{Device, Tensor};
 
 use super::fixtures::cases;
+use super::probe::Numbers;
 use super::{assert_agree, backends};
 use crate::backend::Backend;
 use crate::backend::step::Step;
 use crate::frontend::testing::trial;
-use crate::ir::program::{Criterion, Instruction, Op, Program, ProgramValue, Storage, ValueId, ValueSize};
+use crate::ir::program::{Instruction, Op, Program, ProgramValue, Storage, ValueId, ValueSize};
 use crate::record::Pass;
 use crate::runtime::executor::Executor;
 use crate::spec::{Loss, Tuning};
@@ -25,6 +26,7 @@ pub fn run(backend: &Backend, op: Op, step: &Step, reads: &[&[f32]], writes: &mu
             .collect(),
         instructions: vec![Instruction {
             rows: None,
+            span: None,
             op,
             reads: read_ids.into(),
             writes: write_ids.into(),
@@ -83,22 +85,36 @@ fn cross_entropy_agrees_with_pytorch_and_with_burns_autodiff() {
     }
 }
 
+/// A loss that has a target for each element, by its name.
+pub fn element_loss(name: &str, delta: f64) -> Loss {
+    match name {
+        "bce" => Loss::Bce,
+        "mse" => Loss::Mse,
+        "mae" => Loss::Mae,
+        "huber" => Loss::Huber { delta },
+        _ => trial("identity", &[1], "loss = cross_entropy").training.objectives[0].loss.clone(),
+    }
+}
+
+/// Each element's loss, and the gradient of the mean, for samples of this `width`.
+pub fn compare(backend: &Backend, loss: &Loss, [outputs, targets]: [&[f32]; 2], width: usize) -> [Vec<f32>; 2] {
+    let numbers = Numbers { samples: outputs.len() / width, x: outputs.into(), dy: targets.into(), parameters: vec![] };
+    let graph = &trial("identity", &[width], "").network;
+    let program = Program::loss_probe(graph, loss, numbers.samples + 1, backend.fusion());
+    let (results, (mut executor, mut frame)) = (program.outputs.clone(), numbers.load(backend, program));
+    executor.run(&mut frame, &numbers.step()).unwrap();
+    [0, 1].map(|which| executor.read(&mut frame, results[which], numbers.samples, <[f32]>::to_vec).unwrap())
+}
+
 #[test]
 fn the_other_losses_agree_with_pytorch() {
     for case in cases("criterion") {
         let (outputs, targets, rows) = (case.tensor("outputs"), case.tensor("targets"), case.tensor("rows"));
         let width = outputs.len() / rows.len();
-        let criterion = match &*case.text {
-            "bce" => Criterion::Bce,
-            "mse" => Criterion::Mse,
-            "mae" => Criterion::Mae,
-            "huber" => Criterion::Huber(3.0),
-            _ => Criterion::CrossEntropy { width },
-        };
+        let loss = element_loss(&case.text, 3.0);
         for backend in backends() {
-            let (mut results, about) =
-                ([vec![0.0; outputs.len()], vec![0.0; outputs.len()]], format!("{criterion:?}, {backend:?}"));
-            run(&backend, Op::Compare(criterion), &Step::default(), &[&outputs, &targets], &mut results);
+            let (results, about) =
+                (compare(&backend, &loss, [&outputs, &targets], width), format!("{loss:?}, {backend:?}"));
             assert_agree(&results[0].chunks(width).map(|row| row.iter().sum()).collect::<Vec<_>>(), &rows, &about);
             assert_agree(&results[1], &case.tensor("gradient"), &about);
         }

@@ -1,10 +1,9 @@
-//! The losses and the optimizers, in the words of PyTorch's documentation.
+//! Cross-entropy and the optimizers, in the words of PyTorch's documentation.
 
-use burn::tensor::activation::{log_sigmoid, log_softmax, sigmoid};
+use burn::tensor::activation::log_softmax;
 use burn::tensor::{Int, Tensor};
 
 use super::flat_tensor::{Flat, flat, rows};
-use crate::ir::program::Criterion;
 use crate::spec::{Optimizer, Rule, Update};
 
 pub fn cross_entropy(smoothing: f32, logits: &Flat, labels: &Flat) -> Vec<Flat> {
@@ -20,27 +19,10 @@ pub fn cross_entropy(smoothing: f32, logits: &Flat, labels: &Flat) -> Vec<Flat> 
     vec![flat(Tensor::cat(vec![losses, right], 1)), flat((log_probabilities.exp() - targets) / samples as f32)]
 }
 
-pub fn compare(criterion: Criterion, outputs: &Flat, targets: &Flat) -> Vec<Flat> {
-    let (x, y) = (outputs.clone(), targets.clone());
-    let (error, mut terms) = (x.clone() - y.clone(), x.dims()[0]);
-    let (losses, slopes) = match criterion {
-        Criterion::CrossEntropy { width } => {
-            terms /= width;
-            let (log_probabilities, y) = (log_softmax(rows(&x, width), 1), rows(&y, width));
-            (flat(-y.clone() * log_probabilities.clone()), flat(log_probabilities.exp() * y.clone().sum_dim(1) - y))
-        }
-        Criterion::Bce => {
-            ((y.clone() - 1.0) * log_sigmoid(-x.clone()) - y.clone() * log_sigmoid(x.clone()), sigmoid(x) - y)
-        }
-        Criterion::Mse => (error.clone().square(), error * 2.0),
-        Criterion::Mae => (error.clone().abs(), error.sign()),
-        Criterion::Huber(delta) => {
-            let (size, squared) = (error.clone().abs(), error.clone().square() * 0.5);
-            let linear = (size.clone() - 0.5 * delta) * delta;
-            (squared.mask_where(size.greater_elem(delta), linear), error.clamp(-delta, delta))
-        }
-    };
-    vec![losses, slopes / terms as f32]
+pub fn soft_cross_entropy([logits, targets]: [Tensor<2>; 2]) -> [Flat; 2] {
+    let (log_probabilities, count) = (log_softmax(logits, 1), targets.dims()[0]);
+    let losses = -targets.clone() * log_probabilities.clone();
+    [flat(losses), flat(log_probabilities.exp() * targets.clone().sum_dim(1) - targets) / count as f32]
 }
 
 pub fn blend([old, new]: [f32; 2], term: &Flat, sum: &Flat) -> Flat {

@@ -31,8 +31,8 @@ pub trait Kernels: Backend {
 
 impl Kernels for Flex {
     fn instruction(Operands { reads, mut writes }: Operands<Self>, cpu: &Cpu, op: &Op, step: &Step) -> Operands<Self> {
-        let mut outputs: Vec<_> = writes.iter_mut().map(floats_mut).collect();
-        dispatch::run(cpu, op, step, &reads.iter().map(floats).collect::<Vec<_>>(), &mut outputs);
+        let outputs = writes.iter_mut().map(floats_mut).collect();
+        dispatch::run(cpu, op, step, &reads.iter().map(floats).collect::<Vec<_>>(), outputs);
         Operands { reads: Vec::new(), writes }
     }
 }

@@ -1,9 +1,9 @@
 //! Convolutions: as matmuls whose operands are read in place, or directly where each filter reads one channel.
 
-use super::dispatch::{Recorder, axes};
 use super::driver::Arg::{self, In, Out};
 use super::driver::KernelFile::Images;
 use super::driver::{DeviceSlice, Gemm};
+use super::recorder::{Recorder, axes};
 use crate::spec::Convolution;
 
 fn is_depthwise(conv: &Convolution) -> bool {

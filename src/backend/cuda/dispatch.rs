@@ -1,41 +1,17 @@
-//! Dispatches each instruction to the CUDA kernels that carry it out, by recording their launches.
+//! Hands each operation to the CUDA kernels that carry it out, by recording their launches.
 
 use super::driver::Arg::{self, Absent, Float, In, Int, Out};
 use super::driver::KernelFile::{Images, Layout, Norm, Pointwise, Softmax, Training};
-use super::driver::{DeviceMatrix, DeviceSlice, Gemm, GpuTarget, LaunchQueue};
+use super::driver::{DeviceMatrix, DeviceSlice, Gemm, LaunchQueue};
+use super::norm::NormGroup;
+use super::recorder::{Recorder, activation_kind, axes};
 use super::variable::Variable;
+use crate::backend::operations::{Operations, dispatch};
 use crate::backend::step::CLIP_EPS;
-use crate::ir::model::Draw;
-use crate::ir::program::loops::BatchSizes;
-use crate::ir::program::{Criterion, Epilogue, EpilogueEnd, Op};
-use crate::spec::{Activation, Rule, Tuning, Window};
-
-/// Collects the launches of instructions.
-pub struct Recorder {
-    pub queue: LaunchQueue,
-    /// The values that change between replays, in the order in which the queue asked for them.
-    pub variables: Vec<Variable>,
-    pub sizes: BatchSizes,
-}
-
-/// Writes a window as the template arguments `Y, X`.
-pub fn axes(window: &Window) -> String {
-    let Window { input, output, kernel, stride, dilation, pad } = window;
-    let lengths = |axis: usize| [input, output, kernel, stride, dilation, pad].map(|pair| pair[axis].to_string());
-    format!("Axis<{}>, Axis<{}>", lengths(0).join(", "), lengths(1).join(", "))
-}
-
-/// An `Activation` of `prelude.cu`, and the slope of a leaky one.
-pub fn activation_kind(activation: Activation) -> (&'static str, Option<f32>) {
-    match activation {
-        Activation::Relu => ("RELU", None),
-        Activation::LeakyRelu(leak) => ("LEAKY_RELU", Some(leak)),
-        Activation::Gelu => ("GELU", None),
-        Activation::Silu => ("SILU", None),
-        Activation::Tanh => ("TANH", None),
-        Activation::Sigmoid => ("SIGMOID", None),
-    }
-}
+use crate::ir::model::{Draw, Dropout};
+use crate::ir::program::loops::{Loops, MatMul};
+use crate::ir::program::{Dense, Draws, Epilogue, EpilogueEnd, Op};
+use crate::spec::{Activation, Attention, Convolution, Power, Recurrence, Rule, Tuning, Window};
 
 /// An `Epilogue` of `prelude.cu`.
 fn epilogue(
@@ -55,266 +31,272 @@ fn epilogue(
 }
 
 impl Recorder {
-    pub fn new(target: GpuTarget, sizes: BatchSizes) -> Self {
-        Self { queue: LaunchQueue::new(target), variables: Vec::new(), sizes }
-    }
-
-    pub fn variable(&mut self, variable: Variable) -> Arg {
-        let span = self.queue.variable(variable.pairs(self.sizes.own));
-        self.variables.push(variable);
-        In(span)
-    }
-
     pub fn add(&mut self, op: &Op, mut reads: &[DeviceSlice], mut writes: &[DeviceSlice]) {
-        let (op, then) = op.without_epilogue();
-        let beside = then.writes_beside().then(|| writes.split_off_last()).flatten();
-        let epilogue = epilogue(then, then.take_reads(&mut reads), beside.copied());
-        // Most kernels take what the instruction reads, what it writes, and then `more`.
-        let all = |more: &[Arg]| {
-            let operands = reads.iter().copied().map(In).chain(writes.iter().copied().map(Out));
-            operands.chain(more.iter().cloned()).collect::<Vec<_>>()
-        };
-        let (queue, samples, len) = (&mut self.queue, self.sizes.own, writes[0].len);
-        let mut each = |file, function: &str, more: &[Arg]| queue.each(file, function, all(more), len);
-        match (op, reads, writes) {
-            (Op::Loops(loops), ..) => self.loops(loops, &[reads, writes].concat()),
-            (Op::MatMul(product), &[a, b], &[c]) => self.matmul(product, [a, b, c]),
-            (Op::Draw(draws), _, &[y]) => {
-                let width = if draws.seed.is_some() { len } else { len / samples };
-                let args = vec![self.variable(Variable::DrawKeys(draws.clone())), Out(y)];
-                self.queue.each(Pointwise, &format!("draw<{width}, {}>", draws.draw == Draw::Normal), args, len);
-            }
+        let (op, fused) = op.without_epilogue();
+        let beside = fused.writes_beside().then(|| writes.split_off_last()).flatten();
+        let epilogue = epilogue(fused, fused.take_reads(&mut reads), beside.copied());
+        dispatch(&mut CudaCall { recorder: self, epilogue }, op, reads, writes.into());
+    }
+}
 
-            (&Op::Dense { dense, relu }, &[x, weight, ref bias @ ..], &[y]) => {
-                let [weight, y] = [weight, y].map(|span| DeviceMatrix::new(span, dense.outputs));
-                let gemm = Gemm::of(DeviceMatrix::new(x, dense.inputs), weight, y);
-                queue.gemm(Gemm { bias: bias.first().copied(), relu, epilogue, ..gemm });
-            }
-            (Op::DenseInputGradient(dense), &[dy, weight], &[dx]) => {
-                let [dy, weight] = [dy, weight].map(|span| DeviceMatrix::new(span, dense.outputs));
-                queue.gemm(Gemm { epilogue, ..Gemm::of(dy, weight.transpose(), DeviceMatrix::new(dx, dense.inputs)) });
-            }
-            (Op::DenseWeightGradient(dense), &[x, dy], &[dw]) => {
-                let [dy, dw] = [dy, dw].map(|span| DeviceMatrix::new(span, dense.outputs));
-                queue.gemm(Gemm::of(DeviceMatrix::new(x, dense.inputs).transpose(), dy, dw));
-            }
-            (&Op::Conv { ref conv, relu }, &[x, weight, ref bias @ ..], &[y]) => {
-                self.conv(conv, [x, weight, y], bias.first().copied(), relu, epilogue)
-            }
-            (Op::ConvInputGradient(conv), &[dy, weight], &[dx]) => {
-                self.conv_input_gradient(conv, [dy, weight, dx], epilogue)
-            }
-            (Op::ConvWeightGradient(conv), &[x, dy], &[dw]) => self.conv_weight_gradient(conv, [x, dy, dw]),
-            (Op::Attend(call), &[qkv, ref rest @ ..], &[y, probabilities]) => {
-                self.attend(&call.attention, [qkv, y, probabilities], call.optional(rest))
-            }
-            (Op::AttendGradient(call), &[qkv, probabilities, dy, ref rest @ ..], &[d_qkv]) => {
-                self.attend_gradient(&call.attention, [qkv, probabilities, dy, d_qkv], call.optional(rest)[2])
-            }
-            (Op::Recur(shape), &[gates, weight, bias], &[y, kept]) => self.recur(shape, [gates, weight, bias, y, kept]),
-            (Op::RecurGradient(shape), &[y, kept, dy, weight], &[d_gates, before, d_hidden]) => {
-                self.recur_gradient(shape, [y, kept, dy, weight], [d_gates, before, d_hidden])
-            }
+/// Records the launches of one instruction.
+struct CudaCall<'a> {
+    recorder: &'a mut Recorder,
+    epilogue: Arg,
+}
 
-            (Op::Embed, &[ids, _], _) => each(Layout, &format!("embed<{}>", len / ids.len), &[]),
-            (Op::EmbedGradient, &[ids, dy], _) => {
-                let width = dy.len / ids.len;
-                let per_lane = width.div_ceil(32).min(8);
-                let (template, strips) = (format!("{width}, {per_lane}"), len / width * width.div_ceil(32 * per_lane));
-                queue.rows(Layout, "embed_gradient", &template, all(&[Int(ids.len)]), [strips, 32]);
-            }
+/// The arguments of most kernels: what the instruction reads, what it writes, and then `more`.
+fn args(reads: &[DeviceSlice], writes: &[DeviceSlice], more: &[Arg]) -> Vec<Arg> {
+    let operands = reads.iter().copied().map(In).chain(writes.iter().copied().map(Out));
+    operands.chain(more.iter().cloned()).collect()
+}
 
-            (Op::MaxPool { window, channels }, ..) => {
-                queue.each_of(1, Images, &format!("max_pool<{}, {channels}>", axes(window)), all(&[]), len)
-            }
-            (Op::AveragePool { window, channels }, ..) => {
-                queue.each_of(1, Images, &format!("average_pool<{}, {channels}>", axes(window)), all(&[]), len)
-            }
-            (Op::MaxPoolGradient { window, channels }, ..) => {
-                each(Images, &format!("max_pool_gradient<{}, {channels}>", axes(window)), &[epilogue])
-            }
-            (Op::AveragePoolGradient { window, channels }, ..) => {
-                each(Images, &format!("average_pool_gradient<{}, {channels}>", axes(window)), &[epilogue])
-            }
-
-            (&Op::BatchNorm { eps, momentum, relu }, &[x, weight, bias], &[y, stats, mean, variance]) => {
-                let (width, numbers) = (weight.len, [eps, momentum].map(|number| Float(number as f32)));
-                let args = [&[In(x), Out(stats), Out(mean), Out(variance)][..], &numbers].concat();
-                queue.columns(Norm, "batch_statistics", &width.to_string(), args, [1, len / width, width], 2);
-                let args = vec![In(x), In(weight), In(bias), In(stats), Out(y), epilogue];
-                queue.each(Norm, &format!("batch_norm<{width}, {relu}>"), args, len);
-            }
-            (&Op::FixedBatchNorm { eps, relu }, &[_, weight, ..], _) => {
-                each(Norm, &format!("fixed_batch_norm<{}, {relu}>", weight.len), &[Float(eps as f32), epilogue])
-            }
-            (&Op::FixedBatchNormGradient { eps }, &[dy, weight, variance], &[dx]) => {
-                let args = vec![In(dy), In(weight), Absent, Absent, In(variance), Out(dx), Float(eps as f32), epilogue];
-                queue.each(Norm, &format!("fixed_batch_norm<{}, false>", weight.len), args, len);
-            }
-            (Op::BatchNormGradient, &[x, dy, weight, stats], &[dx, d_weight, d_bias]) => {
-                self.affine_gradient("COLUMN", [x, dy, stats, d_weight, d_bias], weight.len);
-                self.norm_input_gradient([x, dy, weight, stats, d_weight, d_bias], dx);
-            }
-            (Op::Moments, &[x], _) => {
-                queue.columns(Norm, "batch_moments", &len.to_string(), all(&[]), [1, x.len / len, len], 2)
-            }
-            (&Op::AffineGradient { eps }, &[x, dy, mean, variance], &[d_weight, d_bias]) => {
-                let stats = self.stats([mean, variance], eps);
-                self.affine_gradient("COLUMN", [x, dy, stats, d_weight, d_bias], len);
-            }
-            (&Op::NormInputGradient { eps }, &[x, dy, mean, variance, weight, d_weight, d_bias], &[dx]) => {
-                let stats = self.stats([mean, variance], eps);
-                self.norm_input_gradient([x, dy, weight, stats, d_weight, d_bias], dx);
-            }
-            (Op::LayerNorm { eps, .. } | Op::GroupNorm { eps, .. }, &[x, weight, ref bias @ ..], &[y, stats]) => {
-                let args = vec![In(x), In(weight), Arg::optional(bias.first()), Out(y), Out(stats), Float(*eps as f32)];
-                self.over_groups(op, "group_norm", args, [len, weight.len]);
-            }
-            (
-                Op::LayerNormGradient { .. } | Op::GroupNormGradient { .. },
-                &[x, dy, weight, stats],
-                &[dx, d_weight, d_bias],
-            ) => {
-                let args = vec![In(x), In(dy), In(weight), In(stats), Out(dx), epilogue];
-                self.over_groups(op, "group_norm_gradient", args, [len, weight.len]);
-                let over = match op {
-                    Op::GroupNormGradient { groups } => format!("GROUP, {}", weight.len / groups),
-                    _ => "ROW".into(),
-                };
-                self.affine_gradient(&over, [x, dy, stats, d_weight, d_bias], weight.len);
-            }
-
-            (&Op::Activate(activation), &[x], &[y]) => {
-                self.epilogue_alone(EpilogueEnd::Activate { activation, keeps_input: false }, None, [x, y])
-            }
-            (&Op::ActivationGradient(activation), &[kept, dy], &[dx]) => {
-                self.epilogue_alone(EpilogueEnd::Gradient(activation), Some(kept), [dy, dx])
-            }
-            (Op::Power(power), ..) => {
-                each(Pointwise, "power", &[power.factor, power.offset, power.scale, power.exponent].map(Float))
-            }
-            (Op::SumNeighbours { width, before, after }, ..) => {
-                let [before, after] = [before, after].map(|reach| reach.min(width));
-                each(Layout, &format!("sum_neighbours<{width}, {before}, {after}>"), &[]);
-            }
-            (&Op::Softmax { width }, ..) | (&Op::SoftmaxGradient { width }, ..) => {
-                let name = if let Op::Softmax { .. } = op { "softmax" } else { "softmax_gradient" };
-                queue.rows(Softmax, name, &width.to_string(), all(&[]), [len / width, width]);
-            }
-            (Op::Mask(dropout), _, &[mask]) => {
-                let args = vec![self.variable(Variable::Keys(dropout.clone())), Out(mask), Float(dropout.p)];
-                self.queue.each(Pointwise, &format!("dropout_masks<{}>", len / samples), args, len);
-            }
-            (Op::Add, ..) => each(Pointwise, "add", &[]),
-            (Op::Multiply, ..) => each(Pointwise, "multiply", &[]),
-            (&Op::Scale(factor), ..) => each(Pointwise, "scale", &[Float(factor)]),
-            (Op::ScaleBy, ..) => each(Pointwise, "scale_by", &[]),
-            (Op::AddRow, &[_, row], _) => each(Layout, &format!("add_row<{}>", row.len), &[]),
-            (Op::SumRows, &[x], _) => {
-                queue.columns(Layout, "sum_rows", "", all(&[Int(len), Float(1.0)]), [1, x.len / len, len], 1)
-            }
-            (&Op::SumPositions { positions, width, factor }, ..) => {
-                let shape = [len / width, positions, width];
-                queue.columns(Layout, "sum_rows", "", all(&[Int(width), Float(factor)]), shape, 1);
-            }
-            (&Op::Spread { positions, width, factor }, ..) => {
-                each(Layout, &format!("spread<{width}>"), &[Int(positions), Float(factor)])
-            }
-            (Op::Tile, &[row], _) => each(Layout, &format!("spread<{}>", row.len), &[Int(samples), Float(1.0)]),
-            (Op::Transpose { rows, columns }, ..) => each(Layout, &format!("transpose<{rows}, {columns}>"), &[]),
-            (Op::PadWithZeros, &[x], &[y]) => self.copy_columns(samples, [x, y], [0, 0], len / samples),
-            (&Op::Columns { positions, first }, &[x], &[y]) => {
-                self.copy_columns(samples * positions, [x, y], [first, 0], len / (samples * positions))
-            }
-            (&Op::Concat { positions }, parts, &[y]) => {
-                let (rows, mut first) = (samples * positions, 0);
-                for &part in parts {
-                    self.copy_columns(rows, [part, y], [0, first], part.len / rows);
-                    first += part.len / rows;
-                }
-            }
-
-            (&Op::CrossEntropy { smoothing }, &[logits, labels], _) => {
-                let (width, args) = (logits.len / labels.len, all(&[Float(smoothing)]));
-                queue.rows(Softmax, "cross_entropy", &width.to_string(), args, [labels.len, width]);
-            }
-            (&Op::Compare(Criterion::CrossEntropy { width }), ..) => {
-                queue.rows(Softmax, "soft_cross_entropy", &width.to_string(), all(&[]), [len / width, width])
-            }
-            (Op::Compare(Criterion::Bce), ..) => each(Training, "compare<BCE>", &[Float(0.0)]),
-            (Op::Compare(Criterion::Mse), ..) => each(Training, "compare<MSE>", &[Float(0.0)]),
-            (Op::Compare(Criterion::Mae), ..) => each(Training, "compare<MAE>", &[Float(0.0)]),
-            (&Op::Compare(Criterion::Huber(delta)), ..) => each(Training, "compare<HUBER>", &[Float(delta)]),
-            (&Op::Update(tuning), &[gradient], state) => self.update(tuning, gradient, state),
-            (Op::Accumulate | Op::Average(_), &[term], &[sum]) => {
-                let weights =
-                    if let Op::Average(decay) = *op { Variable::Averaging(decay) } else { Variable::Accumulation };
-                let args = vec![self.variable(weights), In(term), Out(sum)];
-                self.queue.each(Training, "blend", args, len);
-            }
-            (&Op::ClipFactor(most), gradients, &[factor]) => {
-                self.sum_squares(gradients, factor);
-                let args = vec![Out(factor), Float(most as f32), Float(CLIP_EPS as f32)];
-                self.queue.each(Training, "clip_factor", args, 1);
-            }
-            (Op::Norm, x, &[norm]) => {
-                self.sum_squares(x, norm);
-                self.queue.each(Training, "root", vec![Out(norm)], 1);
-            }
-            (op, reads, writes) => unreachable!("{op:?} with {} reads and {} writes", reads.len(), writes.len()),
-        }
+impl CudaCall<'_> {
+    fn queue(&mut self) -> &mut LaunchQueue {
+        &mut self.recorder.queue
     }
 
-    fn epilogue_alone(&mut self, last: EpilogueEnd, kept: Option<DeviceSlice>, [x, y]: [DeviceSlice; 2]) {
-        let epilogue = epilogue(Epilogue { adds: false, last: Some(last) }, [None, kept], None);
-        self.queue.each(Pointwise, "epilogue_alone", vec![In(x), Out(y), epilogue], y.len);
+    fn epilogue(&self) -> Arg {
+        self.epilogue.clone()
     }
 
-    /// `x` and `y` both have `rows`.
-    fn copy_columns(&mut self, rows: usize, [x, y]: [DeviceSlice; 2], [from, to]: [usize; 2], width: usize) {
-        let function = format!("copy_columns<{width}, {}, {}>", x.len / rows, y.len / rows);
-        self.queue.each(Layout, &function, vec![In(x.skip(from)), Out(y.skip(to))], rows * width);
+    fn over_rows(&mut self, kernel: &str, width: usize, args: Vec<Arg>, len: usize) {
+        self.queue().rows(Softmax, kernel, &width.to_string(), args, [len / width, width]);
     }
 
-    /// Launches a kernel for a layer-norm or a group-norm of `len` elements in rows of `width`.
-    fn over_groups(&mut self, op: &Op, name: &str, args: Vec<Arg>, [len, width]: [usize; 2]) {
-        let (positions, channels, centered) = match *op {
-            Op::LayerNorm { centered, .. } | Op::LayerNormGradient { centered } => (1, width, centered),
-            Op::GroupNorm { groups, .. } | Op::GroupNormGradient { groups } => {
-                (len / self.sizes.own / width, width / groups, true)
-            }
-            _ => unreachable!("{op:?} has no groups"),
-        };
-        let (template, size) = (format!("Group<{width}, {positions}, {channels}>, {centered}"), positions * channels);
-        self.queue.rows(Norm, name, &template, args, [len / size, size]);
-    }
-
-    /// Lays out the statistics as the kernels of batch-norm read them.
-    fn stats(&mut self, [mean, variance]: [DeviceSlice; 2], eps: f64) -> DeviceSlice {
-        let stats = self.queue.scratch(2 * mean.len);
-        self.queue.each(Norm, "pair_up", vec![In(mean), In(variance), Out(stats), Float(eps as f32)], mean.len);
-        stats
-    }
-
-    fn norm_input_gradient(&mut self, reads @ [_, _, weight, ..]: [DeviceSlice; 6], dx: DeviceSlice) {
-        let args = reads.map(In).into_iter().chain([Out(dx)]).collect();
-        self.queue.each(Norm, &format!("batch_norm_gradient<{}>", weight.len), args, dx.len);
+    fn blend(&mut self, weights: Variable, term: DeviceSlice, sum: DeviceSlice) {
+        let args = vec![self.recorder.variable(weights), In(term), Out(sum)];
+        self.queue().each(Training, "blend", args, sum.len);
     }
 
     fn sum_squares(&mut self, tensors: &[DeviceSlice], sum: DeviceSlice) {
         for (index, &tensor) in tensors.iter().enumerate() {
             let args = vec![In(tensor), Out(sum), Int((index == 0).into())];
-            self.queue.columns(Training, "add_squares", "", args, [1, tensor.len, 1], 1);
+            self.queue().columns(Training, "add_squares", "", args, [1, tensor.len, 1], 1);
         }
     }
+}
 
-    fn affine_gradient(&mut self, over: &str, [x, dy, stats, d_weight, d_bias]: [DeviceSlice; 5], width: usize) {
-        let args = vec![In(x), In(dy), In(stats), Out(d_weight), Out(d_bias)];
-        let shape = [d_weight.len / width, x.len / d_weight.len, width];
-        self.queue.columns(Norm, "affine_gradient", &format!("{width}, {over}"), args, shape, 2);
+impl Operations for CudaCall<'_> {
+    type In = DeviceSlice;
+    type Out = DeviceSlice;
+
+    fn loops(&mut self, loops: &Loops, reads: &[Self::In], writes: Vec<Self::Out>) {
+        self.recorder.loops(loops, &[reads, &writes].concat());
     }
 
-    fn update(&mut self, tuning: Tuning, gradient: DeviceSlice, state: &[DeviceSlice]) {
+    fn matmul(&mut self, matmul: &MatMul, [a, b]: [Self::In; 2], c: Self::Out) {
+        self.recorder.matmul(matmul, [a, b, c]);
+    }
+
+    fn gather(&mut self, reads @ [ids, _]: [Self::In; 2], y: Self::Out) {
+        self.queue().each(Layout, &format!("embed<{}>", y.len / ids.len), args(&reads, &[y], &[]), y.len);
+    }
+
+    fn scatter_add(&mut self, reads @ [ids, dy]: [Self::In; 2], d_table: Self::Out) {
+        let width = dy.len / ids.len;
+        let per_lane = width.div_ceil(32).min(8);
+        let (template, strips) = (format!("{width}, {per_lane}"), d_table.len / width * width.div_ceil(32 * per_lane));
+        self.queue().rows(Layout, "embed_gradient", &template, args(&reads, &[d_table], &[Int(ids.len)]), [strips, 32]);
+    }
+
+    fn draw(&mut self, draws: &Draws, y: Self::Out) {
+        let width = if draws.seed.is_some() { y.len } else { y.len / self.recorder.sizes.own };
+        let args = vec![self.recorder.variable(Variable::DrawKeys(draws.clone())), Out(y)];
+        self.queue().each(Pointwise, &format!("draw<{width}, {}>", draws.draw == Draw::Normal), args, y.len);
+    }
+
+    fn dropout_mask(&mut self, dropout: &Dropout, mask: Self::Out) {
+        let function = format!("dropout_masks<{}>", mask.len / self.recorder.sizes.own);
+        let args = vec![self.recorder.variable(Variable::Keys(dropout.clone())), Out(mask), Float(dropout.p)];
+        self.queue().each(Pointwise, &function, args, mask.len);
+    }
+
+    fn dense(&mut self, dense: Dense, relu: bool, [x, weight]: [Self::In; 2], bias: Option<Self::In>, y: Self::Out) {
+        let ([weight, y], epilogue) = ([weight, y].map(|span| DeviceMatrix::new(span, dense.outputs)), self.epilogue());
+        self.queue().gemm(Gemm { bias, relu, epilogue, ..Gemm::of(DeviceMatrix::new(x, dense.inputs), weight, y) });
+    }
+
+    fn dense_input_gradient(&mut self, dense: Dense, reads: [Self::In; 2], dx: Self::Out) {
+        let ([dy, weight], epilogue) = (reads.map(|span| DeviceMatrix::new(span, dense.outputs)), self.epilogue());
+        self.queue().gemm(Gemm { epilogue, ..Gemm::of(dy, weight.transpose(), DeviceMatrix::new(dx, dense.inputs)) });
+    }
+
+    fn dense_weight_gradient(&mut self, dense: Dense, [x, dy]: [Self::In; 2], dw: Self::Out) {
+        let [dy, dw] = [dy, dw].map(|span| DeviceMatrix::new(span, dense.outputs));
+        self.queue().gemm(Gemm::of(DeviceMatrix::new(x, dense.inputs).transpose(), dy, dw));
+    }
+
+    fn conv(
+        &mut self,
+        conv: &Convolution,
+        relu: bool,
+        [x, weight]: [Self::In; 2],
+        bias: Option<Self::In>,
+        y: Self::Out,
+    ) {
+        self.recorder.conv(conv, [x, weight, y], bias, relu, self.epilogue());
+    }
+
+    fn conv_input_gradient(&mut self, conv: &Convolution, [dy, weight]: [Self::In; 2], dx: Self::Out) {
+        self.recorder.conv_input_gradient(conv, [dy, weight, dx], self.epilogue());
+    }
+
+    fn conv_weight_gradient(&mut self, conv: &Convolution, [x, dy]: [Self::In; 2], dw: Self::Out) {
+        self.recorder.conv_weight_gradient(conv, [x, dy, dw]);
+    }
+
+    fn bias_gradient(&mut self, dy: Self::In, d_bias: Self::Out) {
+        self.global_pool(dy.len / d_bias.len, d_bias.len, 1.0, dy, d_bias);
+    }
+
+    fn recur(&mut self, shape: &Recurrence, [gates, weight, bias]: [Self::In; 3], [y, kept]: [Self::Out; 2]) {
+        self.recorder.recur(shape, [gates, weight, bias, y, kept]);
+    }
+
+    fn recur_gradient(&mut self, shape: &Recurrence, reads: [Self::In; 4], writes: [Self::Out; 3]) {
+        self.recorder.recur_gradient(shape, reads, writes);
+    }
+
+    fn max_pool(&mut self, window: &Window, channels: usize, x: Self::In, writes: [Self::Out; 2]) {
+        let function = format!("max_pool<{}, {channels}>", axes(window));
+        self.queue().each_of(1, Images, &function, args(&[x], &writes, &[]), writes[0].len);
+    }
+
+    fn max_pool_gradient(&mut self, window: &Window, channels: usize, reads: [Self::In; 2], dx: Self::Out) {
+        let args = args(&reads, &[dx], &[self.epilogue()]);
+        self.queue().each(Images, &format!("max_pool_gradient<{}, {channels}>", axes(window)), args, dx.len);
+    }
+
+    fn average_pool(&mut self, window: &Window, channels: usize, x: Self::In, y: Self::Out) {
+        let function = format!("average_pool<{}, {channels}>", axes(window));
+        self.queue().each_of(1, Images, &function, vec![In(x), Out(y)], y.len);
+    }
+
+    fn average_pool_gradient(&mut self, window: &Window, channels: usize, dy: Self::In, dx: Self::Out) {
+        let args = vec![In(dy), Out(dx), self.epilogue()];
+        self.queue().each(Images, &format!("average_pool_gradient<{}, {channels}>", axes(window)), args, dx.len);
+    }
+
+    fn global_pool(&mut self, positions: usize, width: usize, factor: f32, x: Self::In, y: Self::Out) {
+        let args = vec![In(x), Out(y), Int(width), Float(factor)];
+        self.queue().columns(Layout, "sum_rows", "", args, [y.len / width, positions, width], 1);
+    }
+
+    fn batch_norm(&mut self, eps: f64, momentum: f64, relu: bool, reads: [Self::In; 3], writes: [Self::Out; 4]) {
+        let ([x, weight, bias], [y, stats, ..]) = (reads, writes);
+        let (width, args) = (weight.len, args(&[x], &writes[1..], &[eps, momentum].map(|number| Float(number as f32))));
+        self.queue().columns(Norm, "batch_statistics", &width.to_string(), args, [1, y.len / width, width], 2);
+        let args = vec![In(x), In(weight), In(bias), In(stats), Out(y), self.epilogue()];
+        self.queue().each(Norm, &format!("batch_norm<{width}, {relu}>"), args, y.len);
+    }
+
+    fn batch_norm_gradient(&mut self, [x, dy, weight, stats]: [Self::In; 4], [dx, d_weight, d_bias]: [Self::Out; 3]) {
+        self.recorder.affine_gradient("COLUMN", [x, dy, stats, d_weight, d_bias], weight.len);
+        self.recorder.norm_input_gradient([x, dy, weight, stats, d_weight, d_bias], dx);
+    }
+
+    fn fixed_batch_norm(&mut self, eps: f64, relu: bool, reads @ [_, weight, ..]: [Self::In; 5], y: Self::Out) {
+        let args = args(&reads, &[y], &[Float(eps as f32), self.epilogue()]);
+        self.queue().each(Norm, &format!("fixed_batch_norm<{}, {relu}>", weight.len), args, y.len);
+    }
+
+    fn fixed_batch_norm_gradient(&mut self, eps: f64, [dy, weight, variance]: [Self::In; 3], dx: Self::Out) {
+        let args = vec![In(dy), In(weight), Absent, Absent, In(variance), Out(dx), Float(eps as f32), self.epilogue()];
+        self.queue().each(Norm, &format!("fixed_batch_norm<{}, false>", weight.len), args, dx.len);
+    }
+
+    fn moments(&mut self, x: Self::In, writes: [Self::Out; 2]) {
+        let (width, args) = (writes[0].len, args(&[x], &writes, &[]));
+        self.queue().columns(Norm, "batch_moments", &width.to_string(), args, [1, x.len / width, width], 2);
+    }
+
+    fn affine_gradient(
+        &mut self,
+        eps: f64,
+        [x, dy, mean, variance]: [Self::In; 4],
+        [d_weight, d_bias]: [Self::Out; 2],
+    ) {
+        let stats = self.recorder.stats([mean, variance], eps);
+        self.recorder.affine_gradient("COLUMN", [x, dy, stats, d_weight, d_bias], mean.len);
+    }
+
+    fn norm_input_gradient(&mut self, eps: f64, reads: [Self::In; 7], dx: Self::Out) {
+        let [x, dy, mean, variance, weight, d_weight, d_bias] = reads;
+        let stats = self.recorder.stats([mean, variance], eps);
+        self.recorder.norm_input_gradient([x, dy, weight, stats, d_weight, d_bias], dx);
+    }
+
+    fn layer_norm(&mut self, eps: f64, [x, weight]: [Self::In; 2], bias: Option<Self::In>, writes: [Self::Out; 2]) {
+        self.recorder.group_norm(NormGroup::row(weight.len, bias.is_some()), eps, [x, weight], bias, writes);
+    }
+
+    fn layer_norm_gradient(
+        &mut self,
+        centered: bool,
+        reads @ [_, _, weight, _]: [Self::In; 4],
+        writes: [Self::Out; 3],
+    ) {
+        self.recorder.group_norm_gradient(NormGroup::row(weight.len, centered), "ROW", reads, writes, self.epilogue());
+    }
+
+    fn group_norm(&mut self, groups: usize, eps: f64, [x, weight, bias]: [Self::In; 3], writes: [Self::Out; 2]) {
+        let group = NormGroup::of_sample(x.len / self.recorder.sizes.own, weight.len, groups);
+        self.recorder.group_norm(group, eps, [x, weight], Some(bias), writes);
+    }
+
+    fn group_norm_gradient(&mut self, groups: usize, reads @ [x, _, weight, _]: [Self::In; 4], writes: [Self::Out; 3]) {
+        let group = NormGroup::of_sample(x.len / self.recorder.sizes.own, weight.len, groups);
+        let over = format!("GROUP, {}", weight.len / groups);
+        self.recorder.group_norm_gradient(group, &over, reads, writes, self.epilogue());
+    }
+
+    fn sum_neighbours(&mut self, width: usize, reach: [usize; 2], x: Self::In, y: Self::Out) {
+        let [before, after] = reach.map(|reach| reach.min(width));
+        self.queue().each(Layout, &format!("sum_neighbours<{width}, {before}, {after}>"), vec![In(x), Out(y)], y.len);
+    }
+
+    fn power(&mut self, Power { factor, offset, scale, exponent }: Power, x: Self::In, y: Self::Out) {
+        self.queue().each(Pointwise, "power", args(&[x], &[y], &[factor, offset, scale, exponent].map(Float)), y.len);
+    }
+
+    fn attend(&mut self, shape: &Attention, qkv: Self::In, masks: [Option<Self::In>; 3], [y, kept]: [Self::Out; 2]) {
+        self.recorder.attend(shape, [qkv, y, kept], masks.each_ref().map(Option::as_ref));
+    }
+
+    fn attend_gradient(
+        &mut self,
+        shape: &Attention,
+        reads: [Self::In; 3],
+        [.., dropped]: [Option<Self::In>; 3],
+        d_qkv: Self::Out,
+    ) {
+        let [qkv, probabilities, dy] = reads;
+        self.recorder.attend_gradient(shape, [qkv, probabilities, dy, d_qkv], dropped.as_ref());
+    }
+
+    fn softmax(&mut self, width: usize, x: Self::In, y: Self::Out) {
+        self.over_rows("softmax", width, vec![In(x), Out(y)], y.len);
+    }
+
+    fn softmax_gradient(&mut self, width: usize, reads: [Self::In; 2], dx: Self::Out) {
+        self.over_rows("softmax_gradient", width, args(&reads, &[dx], &[]), dx.len);
+    }
+
+    fn cross_entropy(&mut self, smoothing: f32, reads @ [logits, labels]: [Self::In; 2], writes: [Self::Out; 2]) {
+        self.over_rows(
+            "cross_entropy",
+            logits.len / labels.len,
+            args(&reads, &writes, &[Float(smoothing)]),
+            logits.len,
+        );
+    }
+
+    fn soft_cross_entropy(&mut self, width: usize, reads: [Self::In; 2], writes: [Self::Out; 2]) {
+        self.over_rows("soft_cross_entropy", width, args(&reads, &writes, &[]), reads[0].len);
+    }
+
+    fn update(&mut self, tuning: Tuning, gradient: Self::In, state: Vec<Self::Out>) {
         let (function, tensors, numbers) = match tuning.optimizer.rule {
             Rule::Sgd { momentum, nesterov } => (format!("sgd<{nesterov}>"), 2, vec![momentum]),
             Rule::RmsProp { alpha, eps, momentum } => ("rms_prop".into(), 3, vec![alpha, 1.0 - alpha, eps, momentum]),
@@ -324,10 +306,28 @@ impl Recorder {
                 (format!("adam<{decoupled}>"), 3, vec![1.0 - first, 1.0 - second, eps])
             }
         };
-        let args = [self.variable(Variable::Update(tuning)), In(gradient)]
+        let args = [self.recorder.variable(Variable::Update(tuning)), In(gradient)]
             .into_iter()
             .chain((0..tensors).map(|index| state.get(index).map_or(Absent, |&span| Out(span))))
             .chain([tuning.optimizer.weight_decay].into_iter().chain(numbers).map(|number| Float(number as f32)));
-        self.queue.each(Training, &function, args.collect(), gradient.len);
+        self.queue().each(Training, &function, args.collect(), gradient.len);
+    }
+
+    fn accumulate(&mut self, gradient: Self::In, sum: Self::Out) {
+        self.blend(Variable::Accumulation, gradient, sum);
+    }
+
+    fn average(&mut self, decay: f64, parameter: Self::In, average: Self::Out) {
+        self.blend(Variable::Averaging(decay), parameter, average);
+    }
+
+    fn norm(&mut self, x: Self::In, norm: Self::Out) {
+        self.sum_squares(&[x], norm);
+        self.queue().each(Training, "root", vec![Out(norm)], 1);
+    }
+
+    fn clip_factor(&mut self, most: f64, gradients: &[Self::In], factor: Self::Out) {
+        self.sum_squares(gradients, factor);
+        self.queue().each(Training, "clip_factor", vec![Out(factor), Float(most as f32), Float(CLIP_EPS as f32)], 1);
     }
 }

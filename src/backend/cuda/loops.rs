@@ -4,9 +4,9 @@
 
 use std::fmt::Write;
 
-use super::dispatch::{Recorder, activation_kind};
 use super::driver::Arg::{self, Float, In, Int, Out};
 use super::driver::{DeviceMatrix, DeviceSlice, Gemm, KernelFile};
+use super::recorder::{Recorder, activation_kind};
 use super::variable::Variable;
 use crate::ir::program::loops::{Access, LoopNest, LoopStore, Loops, MatMul, Scalar, ScalarFunction, Uniform};
 use crate::ir::scalar::{Binary, Reduction, Unary};

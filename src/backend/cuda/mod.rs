@@ -6,6 +6,8 @@ mod dispatch;
 #[allow(unsafe_code)]
 pub mod driver;
 mod loops;
+mod norm;
+mod recorder;
 mod sequences;
 mod variable;
 
@@ -18,7 +20,7 @@ use cubecl::client::Client;
 use cubecl::cuda::{CudaDevice, CudaRuntime};
 
 use device_cache::DeviceCache;
-pub use dispatch::Recorder;
+pub use recorder::Recorder;
 
 use super::error::{RunError, RunResult};
 use super::step::Step;

@@ -1,8 +1,8 @@
 //! Attention and recurrences, as matmuls with kernels between them.
 
-use super::dispatch::Recorder;
 use super::driver::Arg::{self, Absent, Float, In, Int, Out};
 use super::driver::{DeviceMatrix, DeviceSlice, Gemm, KernelFile};
+use super::recorder::Recorder;
 use crate::spec::{Attention, Recurrence, RnnCell};
 
 /// Each head's columns in each of `PARTS` tensors that lie side by side.

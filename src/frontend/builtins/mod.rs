@@ -87,7 +87,7 @@ pub fn of_tensors(name: &str) -> Option<&'static Builtin> {
 pub fn make_tensor(args: &Arguments, state: &mut Elaboration) -> Result<Wire> {
     let (_, entry) = &TENSOR_TABLE[args.builtin.name];
     let result = (entry.make)(&mut TensorCall { args, state })?;
-    state.graph.check_sizes(args.span).map(|()| result)
+    state.graph.end_expression(args.span).map(|()| result)
 }
 
 /// Runs the built-in that the arguments are for.

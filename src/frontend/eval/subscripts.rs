@@ -82,7 +82,7 @@ impl Elaboration {
                 }
             }
         }
-        self.graph.check_sizes(base).map(|()| x)
+        self.graph.end_expression(base).map(|()| x)
     }
 
     fn slice(&mut self, x: Wire, axis: usize, bounds: [Option<i64>; 3]) -> Result<Wire, &'static str> {

@@ -62,7 +62,7 @@ impl Evaluator<'_> {
                 return Err(state.mismatch(message, &[(a, &left.span), (b, &right.span)]));
             }
             let product = state.graph.matmul(a, b);
-            return state.graph.check_sizes(span).map(|()| Value::Tensor(product));
+            return state.graph.end_expression(span).map(|()| Value::Tensor(product));
         }
         let [a, b] = state.broadcast([left, right])?;
         if let Operator::And | Operator::Or = operator {
@@ -95,7 +95,7 @@ impl Evaluator<'_> {
             (Operator::Remainder, _) => graph.remainder(a, b),
             (Operator::Power, _) => graph.power(a, b),
         };
-        graph.check_sizes(span).map(|()| Value::Tensor(result))
+        graph.end_expression(span).map(|()| Value::Tensor(result))
     }
 
     pub fn negate_tensor(&mut self, x: Wire, span: &Span) -> Result<Value> {

@@ -338,7 +338,7 @@ fn finish(state: &mut Elaboration, first: usize, score: Wire, name: &str, span: 
     let score = state.graph.for_each_sample(score);
     state.graph.code = Some(Located::new(name.into(), span));
     state.graph.close_code();
-    state.graph.check_sizes(span)?;
+    state.graph.end_expression(span)?;
     Ok(ScoreNode { node: score.0, digest: state.graph.digest_from(first, score) })
 }
 

@@ -14,7 +14,7 @@ impl GraphBuilder {
         at.frozen |= self.is_frozen_for_adapters(&at);
         let output = LayerSite { shape: self.shape(input), builder: self, at: &at, input }.apply(layer)?;
         self.close(at.name, at.path, output).span = Some(at.span.clone());
-        self.check_sizes(at.span).map(|()| output)
+        self.end_expression(at.span).map(|()| output)
     }
 
     pub fn join(&mut self, join: Join, branches: &[(Wire, Span)]) -> Result<Wire> {
@@ -26,7 +26,7 @@ impl GraphBuilder {
             Join::Concat => ("concat", self.concat(branches)?),
         };
         self.close(name, String::new(), output);
-        self.check_sizes(&branches[0].1).map(|()| output)
+        self.end_expression(&branches[0].1).map(|()| output)
     }
 
     pub fn scale(&mut self, factor: f64, input: Wire, span: &Span) -> Result<Wire> {

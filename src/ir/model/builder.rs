@@ -150,7 +150,7 @@ impl GraphBuilder {
 
     fn push_typed(&mut self, op: NodeOp, inputs: &[Wire], shape: Shape, tensor: TensorType) -> Wire {
         let (inputs, layer) = (inputs.iter().map(|wire| wire.0).collect(), self.layers.len());
-        self.nodes.push(Node { op, inputs, parameters: Vec::new(), frozen: false, shape, tensor, layer });
+        self.nodes.push(Node { op, inputs, parameters: Vec::new(), frozen: false, shape, tensor, layer, span: None });
         Wire(self.nodes.len() - 1)
     }
 
@@ -193,9 +193,10 @@ impl GraphBuilder {
         }
     }
 
-    /// Refuses what has been added since the last call, if it is too large.
-    pub fn check_sizes(&mut self, span: &Span) -> Result<()> {
+    /// Attributes what has been added since the last call to the expression at `span`, and refuses it if it is too large.
+    pub fn end_expression(&mut self, span: &Span) -> Result<()> {
         let (nodes, parameters) = std::mem::replace(&mut self.checked, (self.nodes.len(), self.parameters.len()));
+        self.nodes[nodes..].iter_mut().for_each(|node| _ = node.span.get_or_insert_with(|| span.clone()));
         let limit = |message: String| Err(Diagnostic::error(Code::Limit, message).at(span));
         if self.nodes.len() > MAX_NODES {
             return limit(format!("the model has more than {MAX_NODES} operations"));

@@ -23,7 +23,7 @@ encode_words! {
 
 impl Encode for Node {
     fn encode(&self, out: &mut Encoded) {
-        let Self { op, inputs, parameters, frozen, shape, tensor, layer: _ } = self;
+        let Self { op, inputs, parameters, frozen, shape, tensor, layer: _, span: _ } = self;
         if let NodeOp::Primitive(_) = op {
             return (op, inputs, parameters, frozen, &tensor.dims, tensor.element, tensor.varies).encode(out);
         }

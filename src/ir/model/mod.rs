@@ -153,6 +153,8 @@ pub struct Node {
     pub shape: Shape,
     pub tensor: TensorType,
     pub layer: usize,
+    /// The innermost expression that has made it.
+    pub span: Option<Span>,
 }
 
 impl Node {

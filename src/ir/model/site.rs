@@ -32,7 +32,7 @@ impl GraphBuilder {
         let index = LayerSite { builder: self, at: &at, input: Wire(0), shape }.declare(parameter)?;
         let weight = self.weight(index, at.frozen);
         self.close(at.name, at.path, weight).span = Some(at.span.clone());
-        self.check_sizes(at.span).map(|()| weight)
+        self.end_expression(at.span).map(|()| weight)
     }
 }
 

@@ -54,12 +54,13 @@ impl GraphBuilder {
                 shape: node.shape,
                 tensor,
                 layer: self.layers.len(),
+                span: node.span.clone(),
             });
             places[index] = self.nodes.len() - 1;
         }
         let output = Wire(places[output]);
         self.close("trained", path, output).span = Some(experiment.span.clone());
-        self.check_sizes(&experiment.span)?;
+        self.end_expression(&experiment.span)?;
         Ok(output)
     }
 

@@ -2,8 +2,9 @@
 
 use super::builder::ProgramBuilder;
 use super::primitives::{PartialGradient, View, channels_last, parameter_order};
-use super::{Dense, Exchange, Op, ValueId, ValueSize};
+use super::{CpuOp, Dense, Exchange, Op, ValueId, ValueSize};
 use crate::ir::model::{Node, NodeOp, Primitive};
+use crate::ir::scalar::Binary;
 use crate::record::Pass;
 use crate::spec::{Activation, PoolKind};
 
@@ -71,7 +72,7 @@ impl<'g> ProgramBuilder<'g> {
                 if let (NodeOp::Pool(PoolKind::Max, _), NodeOp::Activate(Activation::Relu), 1) =
                     (&node.op, &graph.nodes[before].op, readers[before])
                 {
-                    dy = self.compute(Op::ActivationGradient(Activation::Relu), &[self.output(index), dy], dy);
+                    dy = self.combine(Binary::ActivationGradient(Activation::Relu), self.output(index), dy);
                     is_gated[before] = true;
                 }
                 let mut side_outputs = Vec::new();
@@ -88,7 +89,7 @@ impl<'g> ProgramBuilder<'g> {
                     }
                 }
             }
-            self.rows = None;
+            self.leave();
             for &parameter in &node.parameters {
                 let is_complete = active[parameter] && first_use[parameter] == index;
                 if is_complete && let Some(gradient) = parameter_gradients[parameter] {
@@ -145,7 +146,7 @@ impl<'g> ProgramBuilder<'g> {
     }
 
     fn accumulate(&mut self, sum: &mut Option<ValueId>, term: ValueId) {
-        *sum = Some(sum.map_or(term, |sum| self.compute(Op::Add, &[sum, term], term)));
+        *sum = Some(sum.map_or(term, |sum| self.combine(Binary::Add, sum, term)));
     }
 
     /// Emits the gradient of one input. What that also yields for the parameters' gradients goes to `side_outputs`.
@@ -156,8 +157,36 @@ impl<'g> ProgramBuilder<'g> {
         dy: ValueId,
         side_outputs: &mut Vec<ValueId>,
     ) -> ValueId {
+        let (nodes, node) = (&self.graph.nodes, &self.graph.nodes[index]);
+        let (x, from, to) = (self.output(node.inputs[position]), nodes[node.inputs[position]].shape, node.shape);
+        match node.op {
+            NodeOp::View | NodeOp::Add | NodeOp::Shift => dy,
+            NodeOp::Activate(activation) => {
+                let kept = if activation.gradient_reads_output() { self.output(index) } else { x };
+                self.combine(Binary::ActivationGradient(activation), kept, dy)
+            }
+            NodeOp::Multiply => self.combine(Binary::Multiply, dy, self.output(node.inputs[1 - position])),
+            NodeOp::Dropout(_) => self.combine(Binary::Multiply, dy, self.saved[index].extras[0]),
+            NodeOp::Scale(factor) => self.scale(dy, factor),
+            NodeOp::Power(power) => {
+                let slope = self.compute(Op::Power(power.derivative()), &[x], x);
+                self.combine(Binary::Multiply, dy, slope)
+            }
+            NodeOp::Mean => self.spread(dy, from.positions(), to.channels(), 1.0 / from.positions() as f32),
+            NodeOp::Transpose { rows, columns } => self.transpose(dy, columns, rows),
+            NodeOp::First => self.pad_with_zeros(dy, from.elements()),
+            NodeOp::Prepend => self.columns(dy, 1, to.channels()..to.elements()),
+            NodeOp::Concat => {
+                let first: usize = node.inputs[..position].iter().map(|&before| nodes[before].shape.channels()).sum();
+                self.columns(dy, to.positions(), first..first + from.channels())
+            }
+            _ => self.tuned_input_gradient(index, dy, side_outputs),
+        }
+    }
+
+    fn tuned_input_gradient(&mut self, index: usize, dy: ValueId, side_outputs: &mut Vec<ValueId>) -> ValueId {
         let node = &self.graph.nodes[index];
-        let input = node.inputs[position];
+        let input = node.inputs[0];
         let (from, to) = (self.graph.nodes[input].shape, node.shape);
         let (x, y, extras) = (self.output(input), self.output(index), self.saved[index].extras.clone());
         let (parameters, channels) = (Self::parameters(node), to.channels());
@@ -177,10 +206,6 @@ impl<'g> ProgramBuilder<'g> {
         };
 
         let (op, reads) = match node.op {
-            NodeOp::AttendToCache(_) => unreachable!("only sampling has a cache"),
-            NodeOp::Input | NodeOp::Embed => unreachable!("nothing that is trained comes before these"),
-            NodeOp::Primitive(_) => unreachable!("it has its own rule"),
-            NodeOp::View | NodeOp::Add | NodeOp::Shift => return dy,
             NodeOp::BatchNorm { eps, .. } if node.frozen => {
                 (Op::FixedBatchNormGradient { eps }, vec![dy, parameters[0], parameters[3]])
             }
@@ -199,13 +224,7 @@ impl<'g> ProgramBuilder<'g> {
             NodeOp::TransposedConv(conv) => (Op::Conv { conv, relu: false }, vec![dy, parameters[0]]),
             NodeOp::Pool(PoolKind::Max, window) => (Op::MaxPoolGradient { window, channels }, vec![dy, extras[0]]),
             NodeOp::Pool(PoolKind::Average, window) => (Op::AveragePoolGradient { window, channels }, vec![dy]),
-            NodeOp::Mean => (
-                Op::Spread { positions: from.positions(), width: channels, factor: 1.0 / from.positions() as f32 },
-                vec![dy],
-            ),
-            NodeOp::Repeat { times, width } => (Op::SumPositions { positions: times, width, factor: 1.0 }, vec![dy]),
-            NodeOp::First => (Op::PadWithZeros, vec![dy]),
-            NodeOp::Prepend => (Op::Columns { positions: 1, first: channels }, vec![dy]),
+            NodeOp::Repeat { times, width } => (Op::GlobalPool { positions: times, width, factor: 1.0 }, vec![dy]),
             NodeOp::Attend(attention, ref dropout) => {
                 let further = Vec::from_iter(node.inputs[1..].iter().map(|&own| self.output(own)));
                 let call = self.attention_call(node, attention);
@@ -213,26 +232,17 @@ impl<'g> ProgramBuilder<'g> {
                     Some((&kept, dropped)) => {
                         (Op::AttendGradient(call), [&[x, kept, dy], &further[..], dropped].concat())
                     }
-                    None => (Op::AttendInBlocksGradient(call, dropout.clone()), [&[x, dy], &further[..]].concat()),
+                    None => (
+                        Op::OnCpu(CpuOp::AttendInBlocksGradient(call, dropout.clone())),
+                        [&[x, dy], &further[..]].concat(),
+                    ),
                 }
             }
-            NodeOp::Dropout(_) => (Op::Multiply, vec![dy, extras[0]]),
-            NodeOp::Activate(activation) => {
-                (Op::ActivationGradient(activation), vec![if activation.gradient_reads_output() { y } else { x }, dy])
-            }
-            NodeOp::Power(power) => (Op::Multiply, vec![dy, self.compute(Op::Power(power.derivative()), &[x], x)]),
             NodeOp::SumNeighbours { before, after } => {
                 (Op::SumNeighbours { width: channels, before: after, after: before }, vec![dy])
             }
             NodeOp::Softmax => (Op::SoftmaxGradient { width: channels }, vec![y, dy]),
-            NodeOp::Transpose { rows, columns } => (Op::Transpose { rows: columns, columns: rows }, vec![dy]),
-            NodeOp::Multiply => (Op::Multiply, vec![dy, self.output(node.inputs[1 - position])]),
-            NodeOp::Scale(factor) => (Op::Scale(factor), vec![dy]),
-            NodeOp::Concat => {
-                let first =
-                    node.inputs[..position].iter().map(|&before| self.graph.nodes[before].shape.channels()).sum();
-                (Op::Columns { positions: to.positions(), first }, vec![dy])
-            }
+            ref other => unreachable!("no tuned operation gives the input's gradient of {other:?}"),
         };
         let dx = self.like(x);
         self.emit(op, &reads, &[&[dx], &side_outputs[..]].concat());
@@ -250,26 +260,25 @@ impl<'g> ProgramBuilder<'g> {
         let (op, reads) = match node.op {
             NodeOp::BatchNorm { .. } | NodeOp::LayerNorm { .. } => return side_outputs,
             NodeOp::GroupNorm { .. } => {
-                let sum = |per_sample| self.compute(Op::SumRows, &[per_sample], parameters[0]);
+                let sum = |per_sample| self.compute(Op::BiasGradient, &[per_sample], parameters[0]);
                 return side_outputs.into_iter().map(sum).collect();
             }
-            NodeOp::Shift => return vec![self.compute(Op::SumRows, &[dy], parameters[0])],
+            NodeOp::Shift => return vec![self.compute(Op::BiasGradient, &[dy], parameters[0])],
             NodeOp::Prepend => {
-                let of_samples = self.value(ValueSize::PerSample(to.channels()));
-                self.emit(Op::Columns { positions: 1, first: 0 }, &[dy], &[of_samples]);
-                return vec![self.compute(Op::SumRows, &[of_samples], parameters[0])];
+                let of_samples = self.columns(dy, 1, 0..to.channels());
+                return vec![self.compute(Op::BiasGradient, &[of_samples], parameters[0])];
             }
             NodeOp::Dense => (Op::DenseWeightGradient(Dense::between(from, to)), [x, dy]),
             NodeOp::TransposedDense => (Op::DenseWeightGradient(Dense::between(to, from)), [dy, x]),
             NodeOp::Conv(conv) => (Op::ConvWeightGradient(conv), [x, dy]),
             NodeOp::TransposedConv(conv) => (Op::ConvWeightGradient(conv), [dy, x]),
             NodeOp::Recur(_) => (Op::DenseWeightGradient(Dense::between(to, from)), [side_outputs[0], side_outputs[1]]),
-            NodeOp::Embed => (Op::EmbedGradient, [x, dy]),
+            NodeOp::Embed => (Op::ScatterAdd, [x, dy]),
             _ => unreachable!("{:?} has no parameters", node.op),
         };
         let weight = self.compute(op, &reads, parameters[0]);
         self.count_flops(index, 1);
-        let bias = parameters.get(1).map(|&bias| self.compute(Op::SumRows, &[reads[1]], bias));
+        let bias = parameters.get(1).map(|&bias| self.compute(Op::BiasGradient, &[reads[1]], bias));
         [weight].into_iter().chain(bias).collect()
     }
 }

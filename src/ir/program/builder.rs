@@ -7,7 +7,8 @@ use super::{
     Exchange, Fusion, Instruction, Op, PaddedRows, Parallelism, Program, ProgramValue, StateRole, Storage, ValueId,
     ValueSize, buffers, epilogue_fusion, loop_fusion, packing, partition, recompute, sharding,
 };
-use crate::ir::model::{Fed, Graph, LayerInfo, Node, saturating_product};
+use crate::diagnostic::Span;
+use crate::ir::model::{Fed, Graph, LayerInfo, Node, NodeOp, saturating_product};
 use crate::record::Pass;
 
 /// The values that a node's forward pass saved for its backward pass.
@@ -44,7 +45,8 @@ pub struct ProgramBuilder<'g> {
     pub saved: Vec<SavedValues>,
     /// The values that depend on no sample, weight or step.
     pub constants: HashSet<usize>,
-    /// The layer and the pass to which new instructions are attributed.
+    /// The expression, the layer and the pass to which new instructions are attributed.
+    pub span: Option<Span>,
     pub layer: Option<usize>,
     pub pass: Pass,
     /// The rows of the node that new instructions belong to, if they can leave out its padding.
@@ -71,6 +73,7 @@ impl<'g> ProgramBuilder<'g> {
             owners,
             saved: Vec::new(),
             constants: HashSet::new(),
+            span: None,
             layer: None,
             pass: Pass::Forward,
             rows: None,
@@ -93,8 +96,14 @@ impl<'g> ProgramBuilder<'g> {
     /// Attributes the next instructions to a node.
     pub fn enter(&mut self, node: &Node) {
         self.layer = Some(node.layer);
+        self.span = node.span.clone().filter(|_| matches!(node.op, NodeOp::Primitive(_)));
         let lengths = node.padded_rows().filter(|&own| self.packs && self.saved[own].is_computed());
         self.rows = lengths.map(|own| PaddedRows { lengths: self.realized(own).0, tokens: node.shape.positions() });
+    }
+
+    /// Ends what [`Self::enter`] has begun, but for the layer.
+    pub fn leave(&mut self) {
+        (self.span, self.rows) = (None, None);
     }
 
     /// Adds a tensor that outlives a step.
@@ -205,6 +214,7 @@ impl<'g> ProgramBuilder<'g> {
                 loop_fusion::fuse_loops(program);
             }
             loop_fusion::coalesce(program);
+            packing::count_rows(program);
             if self.training {
                 recompute::recompute(program, parallelism.recomputed);
             }

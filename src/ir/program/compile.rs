@@ -91,4 +91,15 @@ impl Program {
         }
         builder.finish(&[seed], outputs).remove(0)
     }
+
+    /// Compiles a program that takes outputs and targets, and gives each element's loss and the gradient of the mean.
+    #[cfg(test)]
+    pub fn loss_probe(graph: &Graph, loss: &crate::spec::Loss, batch: usize, fusion: Fusion) -> Self {
+        let parallelism = &Parallelism::none(batch);
+        let mut builder = ProgramBuilder::new(graph, true, parallelism, fusion);
+        builder.forward(&[0], &[]);
+        let pair = [builder.output(0), builder.like(builder.output(0))];
+        let results = builder.compare(loss, pair, graph.input().channels());
+        builder.finish(&pair[1..], results.into()).remove(0)
+    }
 }

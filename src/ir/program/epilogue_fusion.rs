@@ -1,7 +1,9 @@
-//! Epilogue fusion (operator fusion): merges a matmul, convolution, norm or pooling gradient with the element-wise
-//! instructions that follow it, so that its result need not go to memory and back. On the CPU this changes no bit.
+//! Epilogue fusion (operator fusion): merges a matmul, convolution, norm or pooling gradient with the maps
+//! that follow it, so that its result need not go to memory and back. On the CPU this changes no bit.
 
-use super::{Epilogue, EpilogueEnd, Instruction, Op, Program, ValueId};
+use super::loops::{LoopNest, LoopStore, Scalar, ScalarFunction};
+use super::{CpuOp, Epilogue, EpilogueEnd, Instruction, Op, Program, ProgramValue, Storage, ValueId};
+use crate::ir::scalar::{Binary, Unary};
 use crate::spec::{Device, DeviceKind};
 
 /// How much fusion a device's kernels support.
@@ -11,7 +13,7 @@ pub enum Fusion {
     None,
     /// Residual additions, activations and their gradients become an [`Op::WithEpilogue`], and loops are merged.
     Epilogues,
-    /// A dense weight's gradient and its optimizer update also become one [`Op::DenseUpdate`].
+    /// A dense weight's gradient and its optimizer update also become one [`CpuOp::DenseUpdate`].
     EpiloguesAndUpdates,
 }
 
@@ -49,6 +51,9 @@ pub fn fuse_epilogues(program: &mut Program, fusion: Fusion) {
     let (instructions, values) = (std::mem::take(&mut program.instructions), program.values.len());
     let mut readers = vec![0; values];
     instructions.iter().flat_map(|one| &one.reads).chain(&program.outputs).for_each(|value| readers[value.0] += 1);
+    let mut must_be_stored = vec![false; values];
+    let others = instructions.iter().filter(|one| !matches!(one.op, Op::Loops(_))).flat_map(|one| &one.reads);
+    others.chain(&program.outputs).for_each(|value| must_be_stored[value.0] = true);
     // These hold, for each value, the last instruction so far that writes it and the last that reads it.
     let (mut writer, mut reader) = (vec![None::<usize>; values], vec![None; values]);
     let mut fused: Vec<Instruction> = Vec::with_capacity(instructions.len());
@@ -64,9 +69,14 @@ pub fn fuse_epilogues(program: &mut Program, fusion: Fusion) {
             if let (&Op::DenseWeightGradient(dense), &Op::Update(tuning)) = (&first.op, &next.op) {
                 let fuses_updates = fusion == Fusion::EpiloguesAndUpdates;
                 if can_move && fuses_updates && is_only_reader && next.writes.iter().all(is_done_with) {
-                    (first.op, first.writes, at) = (Op::DenseUpdate(dense, tuning), next.writes.clone(), producer);
+                    (first.op, first.writes, at) =
+                        (Op::OnCpu(CpuOp::DenseUpdate(dense, tuning)), next.writes.clone(), producer);
                 }
-            } else if can_move && extend_epilogue(first, &next, is_only_reader) {
+            } else if let Some(map) = plain_map(&next, &program.values).filter(|_| can_move)
+                // A second result is not worth its memory if the loops that read it can compute it for themselves.
+                && (is_only_reader || must_be_stored[next.writes[0].0])
+                && extend_epilogue(first, map, next.writes[0], is_only_reader)
+            {
                 at = producer;
             }
         }
@@ -79,29 +89,55 @@ pub fn fuse_epilogues(program: &mut Program, fusion: Fusion) {
     program.instructions = fused;
 }
 
-/// Appends `next` to the epilogue of `first` if it can, and returns whether it did.
-fn extend_epilogue(first: &mut Instruction, next: &Instruction, is_only_reader: bool) -> bool {
+/// The function and the operands of an instruction that applies one function to whole values of the same layout.
+fn plain_map(instruction: &Instruction, values: &[ProgramValue]) -> Option<(ScalarFunction, Vec<ValueId>)> {
+    let Op::Loops(all) = &instruction.op else { return None };
+    let [LoopNest { scalars, stores, .. }] = &all.loops[..] else { return None };
+    let [LoopStore { scalar, to, reduction: None }] = &stores[..] else { return None };
+    let (Scalar::Apply(function, operands), Storage::Slot(_)) = (&scalars[*scalar], values[to.value.0].storage) else {
+        return None;
+    };
+    let whole = |&operand: &usize| match &scalars[operand] {
+        Scalar::Load(from) if (from.offset, &from.strides) == (0, &to.strides) => {
+            Some(from.value).filter(|from| values[from.0].size == values[to.value.0].size)
+        }
+        _ => None,
+    };
+    Some((*function, operands.iter().map(whole).collect::<Option<_>>()?))
+}
+
+/// Appends a map that writes `y` to the epilogue of `first` if it can, and returns whether it did.
+fn extend_epilogue(
+    first: &mut Instruction,
+    (function, operands): (ScalarFunction, Vec<ValueId>),
+    y: ValueId,
+    is_only_reader: bool,
+) -> bool {
     let (op, epilogue) = match &first.op {
         Op::WithEpilogue(op, epilogue) if epilogue.last.is_none() => (&**op, *epilogue),
         op if supports_epilogue(op) => (op, Epilogue::default()),
         _ => return false,
     };
     let result = first.writes[0];
-    let epilogue = match (&next.op, &next.reads[..]) {
-        (Op::Add, _) if is_only_reader && !epilogue.adds => Epilogue { adds: true, ..epilogue },
-        (&Op::Activate(activation), _) => {
+    let epilogue = match (function, &operands[..]) {
+        (ScalarFunction::Binary(Binary::Add), [a, b]) if is_only_reader && a != b && !epilogue.adds => {
+            Epilogue { adds: true, ..epilogue }
+        }
+        (ScalarFunction::Unary(Unary::Activate(activation)), _) => {
             Epilogue { last: Some(EpilogueEnd::Activate { activation, keeps_input: !is_only_reader }), ..epilogue }
         }
-        (&Op::ActivationGradient(activation), &[_, dy]) if is_only_reader && dy == result => {
+        (ScalarFunction::Binary(Binary::ActivationGradient(activation)), &[kept, _])
+            if is_only_reader && kept != result =>
+        {
             Epilogue { last: Some(EpilogueEnd::Gradient(activation)), ..epilogue }
         }
         _ => return false,
     };
     first.op = Op::WithEpilogue(Box::new(op.clone()), epilogue);
-    first.reads.extend(next.reads.iter().filter(|&&value| value != result));
+    first.reads.extend(operands.into_iter().filter(|&value| value != result));
     match is_only_reader {
-        true => first.writes[0] = next.writes[0],
-        false => first.writes.push(next.writes[0]),
+        true => first.writes[0] = y,
+        false => first.writes.push(y),
     }
     true
 }

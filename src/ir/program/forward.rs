@@ -1,8 +1,9 @@
 //! Lowers each operation of the graph to the instructions of its forward pass.
 
 use super::builder::{ProgramBuilder, SavedValues};
-use super::{AttentionCall, Dense, Exchange, Fusion, Op, StateRole, ValueId, ValueSize};
+use super::{AttentionCall, CpuOp, Dense, Exchange, Fusion, Op, StateRole, ValueId, ValueSize};
 use crate::ir::model::{Fed, Graph, Node, NodeOp, Primitive};
+use crate::ir::scalar::Binary;
 use crate::spec::{Activation, Attention, PoolKind};
 
 /// For each node, whether it applies the ReLU that is its only reader. That ReLU then has nothing left to do.
@@ -44,14 +45,11 @@ impl ProgramBuilder<'_> {
                 NodeOp::View => saved.output = Some(self.realized(node.inputs[0])),
                 NodeOp::Dropout(_) if !self.training => saved.output = Some(self.realized(node.inputs[0])),
                 NodeOp::Activate(_) if fused[node.inputs[0]] => saved.output = Some(self.output(node.inputs[0])),
-                _ => {
-                    let y = self.value(ValueSize::PerSample(node.shape.elements()));
-                    (saved.output, saved.extras) = (Some(y), self.node(index, fused[index], y));
-                }
+                _ => saved.output = Some(self.node(index, fused[index], &mut saved.extras)),
             }
             self.saved.push(saved);
         }
-        self.rows = None;
+        self.leave();
     }
 
     /// The inputs of a node that this program computes.
@@ -67,25 +65,51 @@ impl ProgramBuilder<'_> {
         AttentionCall { attention, has_lengths, has_mask }
     }
 
-    /// Emits what writes `y`, and returns what else the gradient needs.
-    fn node(&mut self, index: usize, relu: bool, y: ValueId) -> Vec<ValueId> {
+    /// Emits a node of a built-in layer, and returns its result. What else the gradient needs goes to `extras`.
+    fn node(&mut self, index: usize, relu: bool, extras: &mut Vec<ValueId>) -> ValueId {
         let node = &self.graph.nodes[index];
-        let Some(&input) = node.inputs.first() else { return Vec::new() };
-        let (from, to) = (self.graph.nodes[input].shape, node.shape);
-        let mut reads: Vec<_> =
+        let reads: Vec<_> =
             node.inputs.iter().map(|&input| self.realized(input)).chain(Self::parameters(node)).collect();
-        let (mut writes, mut extras) = (vec![y], Vec::new());
-        let mut extra = |this: &mut Self, size: ValueSize| {
-            extras.push(this.value(size));
-            extras[extras.len() - 1]
-        };
+        match node.op {
+            NodeOp::Input => self.value(ValueSize::PerSample(node.shape.elements())),
+            NodeOp::Activate(activation) => self.activate(activation, reads[0]),
+            NodeOp::Add => self.combine(Binary::Add, reads[0], reads[1]),
+            NodeOp::Multiply => self.combine(Binary::Multiply, reads[0], reads[1]),
+            NodeOp::Scale(factor) => self.scale(reads[0], factor),
+            NodeOp::Shift => self.add_row(reads[0], reads[1]),
+            NodeOp::Repeat { times, width } => self.spread(reads[0], times, width, 1.0),
+            NodeOp::Transpose { rows, columns } => self.transpose(reads[0], rows, columns),
+            NodeOp::Concat => self.join_columns(&reads, node.shape.positions()),
+            NodeOp::Prepend => self.join_columns(&[reads[1], reads[0]], 1),
+            NodeOp::First => self.columns(reads[0], 1, 0..node.shape.elements()),
+            NodeOp::Dropout(ref dropout) => {
+                let elements = node.shape.elements();
+                let drawn = self.value(ValueSize::PerSample(if dropout.whole_samples { 1 } else { elements }));
+                self.emit(Op::Mask(dropout.clone()), &reads, &[drawn]);
+                extras.push(if dropout.whole_samples { self.spread(drawn, elements, 1, 1.0) } else { drawn });
+                self.combine(Binary::Multiply, reads[0], extras[0])
+            }
+            _ => self.tuned_operation(index, relu, reads, extras),
+        }
+    }
+
+    fn tuned_operation(
+        &mut self,
+        index: usize,
+        relu: bool,
+        mut reads: Vec<ValueId>,
+        extras: &mut Vec<ValueId>,
+    ) -> ValueId {
+        let node = &self.graph.nodes[index];
+        let (from, to) = (self.graph.nodes[node.inputs[0]].shape, node.shape);
+        let mut writes = vec![self.value(ValueSize::PerSample(to.elements()))];
+        let mut extra = |this: &mut Self, size: ValueSize| *extras.push_mut(this.value(size));
 
         let op = match &node.op {
-            NodeOp::Input | NodeOp::View | NodeOp::Primitive(_) => unreachable!("these have no tuned instruction"),
             NodeOp::Dense => Op::Dense { dense: Dense::between(from, to), relu },
             NodeOp::TransposedDense => Op::DenseInputGradient(Dense::between(to, from)),
             &NodeOp::TransposedConv(conv) => Op::ConvInputGradient(conv),
-            NodeOp::Embed => Op::Embed,
+            NodeOp::Embed => Op::Gather,
             &NodeOp::Recur(recurrence) => {
                 writes.push(extra(self, ValueSize::PerSample(recurrence.tokens * recurrence.kept_width())));
                 Op::Recur(recurrence)
@@ -98,15 +122,7 @@ impl ProgramBuilder<'_> {
             &NodeOp::Pool(PoolKind::Average, window) => Op::AveragePool { window, channels: to.channels() },
             NodeOp::Mean => {
                 let positions = from.positions();
-                Op::SumPositions { positions, width: to.channels(), factor: 1.0 / positions as f32 }
-            }
-            &NodeOp::Repeat { times, width } => Op::Spread { positions: times, width, factor: 1.0 },
-            NodeOp::First => Op::Columns { positions: 1, first: 0 },
-            NodeOp::Prepend => {
-                let tokens = self.value(ValueSize::PerSample(to.channels()));
-                self.emit(Op::Tile, &reads[1..], &[tokens]);
-                reads = vec![tokens, reads[0]];
-                Op::Concat { positions: 1 }
+                Op::GlobalPool { positions, width: to.channels(), factor: 1.0 / positions as f32 }
             }
             &NodeOp::SumNeighbours { before, after } => Op::SumNeighbours { width: to.channels(), before, after },
             &NodeOp::Power(power) => Op::Power(power),
@@ -129,17 +145,18 @@ impl ProgramBuilder<'_> {
                 writes.push(extra(self, ValueSize::PerSample(2 * to.channels())));
                 Op::GroupNorm { groups, eps }
             }
-            &NodeOp::LayerNorm { eps, centered } => {
+            &NodeOp::LayerNorm { eps, .. } => {
                 writes.push(extra(self, ValueSize::PerSample(2 * to.positions())));
-                Op::LayerNorm { eps, centered }
+                Op::LayerNorm { eps }
             }
             NodeOp::Attend(attention, dropout) if self.fusion == Fusion::EpiloguesAndUpdates => {
-                Op::AttendInBlocks(self.attention_call(node, *attention), dropout.clone().filter(|_| self.training))
+                let call = self.attention_call(node, *attention);
+                Op::OnCpu(CpuOp::AttendInBlocks(call, dropout.clone().filter(|_| self.training)))
             }
             &NodeOp::AttendToCache(attention) => {
                 let dims = Some(vec![attention.tokens, 2 * attention.width]);
                 writes.push(self.persistent(StateRole { dims, ..StateRole::new(0, ":cache") }));
-                Op::AttendToCache(attention)
+                Op::OnCpu(CpuOp::AttendToCache(attention))
             }
             NodeOp::Attend(attention, dropout) => {
                 writes.push(extra(self, ValueSize::PerSample(attention.scores())));
@@ -150,27 +167,11 @@ impl ProgramBuilder<'_> {
                 }
                 Op::Attend(self.attention_call(node, *attention))
             }
-            NodeOp::Dropout(dropout) => {
-                let mask = extra(self, ValueSize::PerSample(to.elements()));
-                let drawn = if dropout.whole_samples { self.value(ValueSize::PerSample(1)) } else { mask };
-                self.emit(Op::Mask(dropout.clone()), &reads, &[drawn]);
-                if dropout.whole_samples {
-                    self.emit(Op::Spread { positions: to.elements(), width: 1, factor: 1.0 }, &[drawn], &[mask]);
-                }
-                reads.push(mask);
-                Op::Multiply
-            }
-            NodeOp::Shift => Op::AddRow,
-            &NodeOp::Activate(activation) => Op::Activate(activation),
             NodeOp::Softmax => Op::Softmax { width: to.channels() },
-            &NodeOp::Transpose { rows, columns } => Op::Transpose { rows, columns },
-            NodeOp::Add => Op::Add,
-            NodeOp::Multiply => Op::Multiply,
-            &NodeOp::Scale(factor) => Op::Scale(factor),
-            NodeOp::Concat => Op::Concat { positions: to.positions() },
+            other => unreachable!("{other:?} is lowered to loops"),
         };
         self.emit(op, &reads, &writes);
         self.count_flops(index, 1);
-        extras
+        writes[0]
     }
 }

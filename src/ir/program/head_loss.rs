@@ -2,7 +2,7 @@
 
 use super::autodiff::Seed;
 use super::builder::ProgramBuilder;
-use super::{Dense, HeadLoss, HeadValues, Op, ValueId, ValueSize};
+use super::{CpuOp, Dense, HeadLoss, HeadValues, Op, ValueId, ValueSize};
 use crate::ir::model::{Fed, NodeOp, TargetPart};
 use crate::spec::{Loss, Objective};
 
@@ -51,9 +51,9 @@ impl ProgramBuilder<'_> {
             smoothing: *smoothing as f32,
             factor: objective.weight as f32,
         };
-        self.emit(Op::HeadLoss(head), &reads, &writes);
+        self.emit(Op::OnCpu(CpuOp::HeadLoss(head)), &reads, &writes);
         self.count_flops(index, writes.len().min(4) as u64 - 1);
-        self.rows = None;
+        self.leave();
         let values = HeadValues { targets: Some([labels; 2]), scores, output: None, metrics: Vec::new() };
         (values, labels, dx.map(|dx| (node.inputs[0], Seed::Value(dx))))
     }

@@ -1,4 +1,4 @@
-//! Loop fusion: merges the loops of tensor code, so that what one computes for the next does not go through memory.
+//! Loop fusion: merges loops, so that what one computes for the next does not go through memory.
 //!
 //! A map is first inlined into the loops that read it. If it is cheap, that is done even for several readers, so the
 //! backward pass computes it anew in place of keeping it. Loops over the same points are then joined into one.
@@ -25,7 +25,7 @@ fn is_state(program: &Program, value: ValueId) -> bool {
     matches!(program.values[value.0].storage, Storage::State(_))
 }
 
-/// Removes the tensor code whose results nothing reads.
+/// Removes the primitives whose results nothing reads.
 pub fn remove_dead_code(program: &mut Program) {
     let mut is_read = Vec::from_iter((0..program.values.len()).map(|value| is_state(program, ValueId(value))));
     program.outputs.iter().for_each(|value| is_read[value.0] = true);

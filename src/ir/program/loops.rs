@@ -1,4 +1,5 @@
-//! Loops and matmuls over strided views: the two instructions that all tensor code is lowered to.
+//! Loops and matmuls over strided views: the instructions that tensor code, and all layers without a tuned
+//! operation, are lowered to.
 //!
 //! A loop computes scalar expressions at each point of a box of indices. It loads and stores through strides, so that
 //! broadcasting, slicing, transposing and reducing are all one thing. A buffer is laid out for the largest batch.
@@ -165,6 +166,16 @@ impl LoopNest {
         self.extents.insert(axis + 1, Extent::fixed(inner));
         for access in self.accesses_mut() {
             access.strides.insert(axis, access.strides[axis] * inner as isize);
+        }
+    }
+
+    /// Leaves out the axes after the first that have one entry.
+    pub fn drop_single_axes(&mut self) {
+        for axis in (1..self.extents.len()).rev() {
+            if self.extents[axis] == Extent::ONE {
+                self.extents.remove(axis);
+                self.accesses_mut().for_each(|access| _ = access.strides.remove(axis));
+            }
         }
     }
 

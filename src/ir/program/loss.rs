@@ -2,12 +2,12 @@
 
 use super::autodiff::Seed;
 use super::builder::ProgramBuilder;
-use super::loops::{Extent, Uniform};
+use super::loops::{Extent, Multiple, Uniform};
 use super::primitives::View;
-use super::{Criterion, HeadValues, Op, ValueId, ValueSize};
+use super::{HeadValues, Op, ValueId, ValueSize};
 use crate::ir::model::{Fed, TargetPart};
-use crate::ir::scalar::Binary;
-use crate::spec::{Loss, Objective};
+use crate::ir::scalar::{Binary, Unary};
+use crate::spec::{Activation, Loss, Objective};
 
 /// The targets to feed, the values to read, which become [`Program::outputs`](super::Program), and the gradients.
 #[derive(Default)]
@@ -62,31 +62,69 @@ impl ProgramBuilder<'_> {
         self.layer = Some(self.graph.nodes[node].layer);
         let output = self.realized(node);
         self.layer = None;
-        let op = match objective.loss {
+        let targets = if objective.reads_labels() { shape.positions() } else { shape.elements() };
+        let targets = self.value(ValueSize::PerSample(targets));
+        let [scores, mut gradient] = match objective.loss {
             Loss::CrossEntropy { smoothing, .. } if objective.reads_labels() => {
-                Op::CrossEntropy { smoothing: smoothing as f32 }
+                let results = [self.value(ValueSize::PerSample(2 * shape.positions())), self.like(output)];
+                self.emit(Op::CrossEntropy { smoothing: smoothing as f32 }, &[output, targets], &results);
+                results
             }
-            Loss::CrossEntropy { .. } => Op::Compare(Criterion::CrossEntropy { width: shape.channels() }),
-            Loss::Bce | Loss::WeightedBce(_) => Op::Compare(Criterion::Bce),
-            Loss::Mse => Op::Compare(Criterion::Mse),
-            Loss::Mae => Op::Compare(Criterion::Mae),
-            Loss::Huber { delta } => Op::Compare(Criterion::Huber(delta as f32)),
-            Loss::Code(_) => unreachable!("the graph has its code"),
+            ref loss => self.compare(loss, [output, targets], shape.channels()),
         };
-        let lengths =
-            if objective.reads_labels() { [shape.positions(), 2 * shape.positions()] } else { [shape.elements(); 2] };
-        let ([targets, scores], mut gradient) =
-            (lengths.map(|len| self.value(ValueSize::PerSample(len))), self.like(output));
-        self.emit(op, &[output, targets], &[scores, gradient]);
         if self.training && objective.weighs_its_gradient() {
             gradient = self.weighed(gradient, index, objective);
         }
         if self.training && objective.weight != 1.0 {
-            gradient = self.compute(Op::Scale(objective.weight as f32), &[gradient], gradient);
+            gradient = self.scale(gradient, objective.weight as f32);
         }
         losses.targets.push(targets);
         losses.gradients.push((node, Seed::Value(gradient)));
         HeadValues { targets: Some([targets; 2]), scores, output: Some(output), metrics: Vec::new() }
+    }
+
+    /// Emits a loss that has a target for each element of an output with rows of `width`. It returns each element's
+    /// loss, and the gradient of the mean loss.
+    pub fn compare(&mut self, loss: &Loss, pair: [ValueId; 2], width: usize) -> [ValueId; 2] {
+        if let Loss::CrossEntropy { .. } = loss {
+            let results = pair.map(|value| self.like(value));
+            self.emit(Op::SoftCrossEntropy { width }, &pair, &results);
+            return results;
+        }
+        let elements = self.program.values[pair[0].0].size.of(1);
+        let extents = vec![Extent::SAMPLES, Extent::fixed(elements)];
+        let [x, y] = pair.map(|value| View::dense(value, extents.clone(), &[0, 1], self.program.sizes()));
+        let [losses, slopes] = self.losses_and_slopes(loss, &x, &y);
+        let count = View::uniform(Uniform::Size(Extent { factor: elements, of: Multiple::Samples }));
+        let share = self.binary(Binary::Divide, &View::number(1.0), &count);
+        let gradient = self.binary(Binary::Multiply, &slopes, &share);
+        [losses, gradient].map(|result| self.realize_in_rows(&result))
+    }
+
+    fn losses_and_slopes(&mut self, loss: &Loss, x: &View, y: &View) -> [View; 2] {
+        if let Loss::Bce | Loss::WeightedBce(_) = loss {
+            // This is `relu(x) - x * y + log1p(exp(-abs(x)))`, which cannot overflow.
+            let (hinge, product) =
+                (self.unary(Unary::Activate(Activation::Relu), x), self.binary(Binary::Multiply, x, y));
+            let linear = self.binary(Binary::Subtract, &hinge, &product);
+            let steps = [Unary::Abs, Unary::Negate, Unary::Exp, Unary::Log1p];
+            let tail = steps.into_iter().fold(x.clone(), |x, function| self.unary(function, &x));
+            let probability = self.unary(Unary::Activate(Activation::Sigmoid), x);
+            return [self.binary(Binary::Add, &linear, &tail), self.binary(Binary::Subtract, &probability, y)];
+        }
+        let error = &self.binary(Binary::Subtract, x, y);
+        match *loss {
+            Loss::Mse => [self.binary(Binary::Multiply, error, error), self.binary(Binary::Add, error, error)],
+            Loss::Mae => [self.unary(Unary::Abs, error), self.unary(Unary::Sign, error)],
+            Loss::Huber { delta } => {
+                let floored = self.binary(Binary::Maximum, error, &View::number(-delta));
+                let slope = self.binary(Binary::Minimum, &floored, &View::number(delta));
+                let half = self.binary(Binary::Multiply, &slope, &View::number(0.5));
+                let rest = self.binary(Binary::Subtract, error, &half);
+                [self.binary(Binary::Multiply, &slope, &rest), slope]
+            }
+            _ => unreachable!("{loss:?} is not taken for each element"),
+        }
     }
 
     /// Multiplies the `gradient` of an output by the weights that are fed for it.
@@ -120,10 +158,10 @@ impl ProgramBuilder<'_> {
         // What built-in metrics read is copied to the part of the model that has the scores.
         if objective.predicts && (objective.has_accuracy() || !self.training) {
             let output = self.realized(self.graph.outputs[index].node);
-            head.output = Some(self.compute(Op::Scale(1.0), &[output], output));
+            head.output = Some(self.duplicate(output));
             if !objective.task.has_classes() {
                 let targets = self.like(output);
-                head.targets = Some([targets, self.compute(Op::Scale(1.0), &[targets], output)]);
+                head.targets = Some([targets, self.duplicate(targets)]);
                 losses.targets.push(targets);
             }
         }

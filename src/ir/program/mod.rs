@@ -28,12 +28,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use epilogue_fusion::Fusion;
-pub use op::{AttentionCall, Criterion, Dense, Draws, Epilogue, EpilogueEnd, Exchange, HeadLoss, Op};
+pub use op::{AttentionCall, CpuOp, Dense, Draws, Epilogue, EpilogueEnd, Exchange, HeadLoss, Op};
 pub use parallelism::{Parallelism, Updates, all_reduce_stages};
 pub use recompute::RECOMPUTE_LEVELS;
 pub use value::ValueId;
 
 use super::model::{Fed, Parameter};
+use crate::diagnostic::Span;
 use crate::record::Pass;
 use crate::spec::{DeviceKind, Precision};
 use loops::{BatchSizes, LoopNest, Loops, Scalar};
@@ -150,6 +151,8 @@ pub struct Instruction {
     /// The graph's layer that this belongs to. It is `None` for the loss, and for updates that wait for clipping.
     pub layer: Option<usize>,
     pub pass: Pass,
+    /// The expression of tensor code that this belongs to.
+    pub span: Option<Span>,
     /// The FLOPs for one sample, counted as in [`Graph::flops`](super::model::Graph::flops).
     pub flops: u64,
     /// If this is set, its operands are [packed](packing).
@@ -165,7 +168,7 @@ pub struct PaddedRows {
 
 impl Instruction {
     pub fn new(op: Op, reads: Vec<ValueId>, writes: Vec<ValueId>, layer: Option<usize>, pass: Pass) -> Self {
-        Self { op, reads, writes, layer, pass, flops: 0, rows: None }
+        Self { op, reads, writes, layer, pass, span: None, flops: 0, rows: None }
     }
 
     /// Makes it read other values, in loops that may still be fused as well.
@@ -192,7 +195,7 @@ impl Instruction {
     }
 
     pub fn with_loops(&self, loops: Vec<LoopNest>) -> Self {
-        Self::of_loops(loops, self.layer, self.pass)
+        Self { rows: self.rows, span: self.span.clone(), ..Self::of_loops(loops, self.layer, self.pass) }
     }
 
     pub fn is_exchange(&self) -> bool {

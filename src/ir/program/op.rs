@@ -30,8 +30,8 @@ pub struct AttentionCall {
 
 impl AttentionCall {
     /// Finds the lengths, the mask and dropout's mask among the optional operands.
-    pub fn optional<T>(self, operands: &[T]) -> [Option<&T>; 3] {
-        let mut operands = operands.iter();
+    pub fn optional<T: Copy>(self, operands: &[T]) -> [Option<T>; 3] {
+        let mut operands = operands.iter().copied();
         [self.has_lengths, self.has_mask, true].map(|is_there| if is_there { operands.next() } else { None })
     }
 }
@@ -57,19 +57,6 @@ pub struct Draws {
     pub seed: Option<u64>,
 }
 
-/// A loss that has a target for each element of the output.
-#[derive(Clone, Copy, Debug)]
-pub enum Criterion {
-    /// It is taken over rows of `width` logits, whose targets need not add up to 1. Its mean is over those rows.
-    CrossEntropy {
-        width: usize,
-    },
-    Bce,
-    Mse,
-    Mae,
-    Huber(f32),
-}
-
 /// The element-wise work that is fused into a kernel and applied to its first result: an addition, and then `last`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Epilogue {
@@ -83,7 +70,7 @@ pub struct Epilogue {
 pub enum EpilogueEnd {
     /// Applies an activation. With `keeps_input`, the first result stays as it is, and one more value is written.
     Activate { activation: Activation, keeps_input: bool },
-    /// Applies an activation's gradient. It reads one more value, as [`Op::ActivationGradient`] does.
+    /// Applies an activation's gradient. It reads one more value, the activation's output or its input.
     Gradient(Activation),
 }
 
@@ -116,15 +103,21 @@ pub enum Exchange {
     AcceptGradient(usize),
 }
 
-/// What an instruction computes. Every backend has a kernel for each operation that its programs can contain.
+/// What an instruction computes: a primitive, or else a tuned operation. Every backend has all of them.
 #[derive(Clone, Debug)]
 pub enum Op {
     /// Element-wise work, reductions and copies. The loops name their own operands.
     Loops(Arc<Loops>),
     /// `a, b → c`
     MatMul(Box<MatMul>),
+    /// `ids, table → y`
+    Gather,
+    /// `ids, dy → d_table`
+    ScatterAdd,
     /// `→ y`
     Draw(Draws),
+    /// `x → mask`: draws a dropout mask. `x` only says what device it is for.
+    Mask(Dropout),
 
     /// `x, weight, [bias] → y`
     Dense { dense: Dense, relu: bool },
@@ -132,18 +125,14 @@ pub enum Op {
     DenseInputGradient(Dense),
     /// `x, dy → dw`
     DenseWeightGradient(Dense),
-    /// `x, dy → weight, [moments]`: the weight's gradient, fused with its optimizer update.
-    DenseUpdate(Dense, Tuning),
     /// `x, weight, [bias] → y`
     Conv { conv: Convolution, relu: bool },
     /// `dy, weight → dx`
     ConvInputGradient(Convolution),
     /// `x, dy → dw`
     ConvWeightGradient(Convolution),
-    /// `ids, table → y`
-    Embed,
-    /// `ids, dy → d_table`
-    EmbedGradient,
+    /// `dy → d_bias`: adds up all rows.
+    BiasGradient,
     /// `gates, weight, bias → y, kept`: an LSTM or a GRU over all tokens. `kept` is saved for the gradient.
     Recur(Recurrence),
     /// `y, kept, dy, weight → d_gates, the state before each token, the gradient of that state's share of the gates`
@@ -157,6 +146,8 @@ pub enum Op {
     AveragePool { window: Window, channels: usize },
     /// `dy → dx`
     AveragePoolGradient { window: Window, channels: usize },
+    /// `x → y`: adds up every `positions` rows, and multiplies by `factor`.
+    GlobalPool { positions: usize, width: usize, factor: f32 },
 
     /// `x, weight, bias → y, stats, running mean, running variance`
     BatchNorm { eps: f64, momentum: f64, relu: bool },
@@ -173,19 +164,56 @@ pub enum Op {
     /// `x, dy, mean, variance, weight, d_weight, d_bias → dx`
     NormInputGradient { eps: f64 },
     /// `x, weight, [bias] → y, stats`. Only a centered norm has a bias.
-    LayerNorm { eps: f64, centered: bool },
+    LayerNorm { eps: f64 },
     /// `x, dy, weight, stats → dx, d_weight, d_bias`
     LayerNormGradient { centered: bool },
     /// `x, weight, bias → y, stats`
     GroupNorm { groups: usize, eps: f64 },
     /// `x, dy, weight, stats → dx, each sample's d_weight, each sample's d_bias`
     GroupNormGradient { groups: usize },
+    /// `x → y`: adds to each channel those around it. With the next it makes the local response norm.
+    SumNeighbours { width: usize, before: usize, after: usize },
+    /// `x → y`
+    Power(Power),
 
     /// `qkv, [lengths], [mask], [dropout's mask] → y, probabilities`
     Attend(AttentionCall),
     /// `qkv, probabilities, dy, [lengths], [mask], [dropout's mask] → d_qkv`
     AttendGradient(AttentionCall),
-    /// `qkv, [lengths], [mask] → y`: it keeps no probabilities, and draws its dropout. Like the next four, it is for a CPU.
+    /// `x → y`
+    Softmax { width: usize },
+    /// `y, dy → dx`
+    SoftmaxGradient { width: usize },
+    /// `logits, labels → scores, gradient of the mean loss`
+    CrossEntropy { smoothing: f32 },
+    /// `logits, targets → each element's loss, gradient of the mean over rows`. The targets need not add up to 1.
+    SoftCrossEntropy { width: usize },
+
+    /// `gradient → parameter, [moments]`: the optimizer's update.
+    Update(Tuning),
+    /// `gradient → sum`: gradient accumulation. It adds this step's share to the sum, or starts the sum with it.
+    Accumulate,
+    /// `gradients… → factor`: gradient clipping's factor, which brings their norm down to this number, or else is 1.
+    ClipFactor(f64),
+    /// `x → norm`
+    Norm,
+    /// `parameter → average`: the exponential moving average with this decay. The first update copies.
+    Average(f64),
+
+    /// Communication with other workers, whose operands the [`Exchange`] lists.
+    Exchange(Exchange),
+    /// An operation with a fused epilogue, whose operands follow the operation's own.
+    WithEpilogue(Box<Op>, Epilogue),
+    /// What takes the place of other operations in a program that is compiled for the CPU's kernels.
+    OnCpu(CpuOp),
+}
+
+/// The operations that save time or memory on a CPU. A program for another device does the same work without them.
+#[derive(Clone, Debug)]
+pub enum CpuOp {
+    /// `x, dy → weight, [moments]`: the weight's gradient, fused with its optimizer update.
+    DenseUpdate(Dense, Tuning),
+    /// `qkv, [lengths], [mask] → y`: it keeps no probabilities, and draws its dropout.
     AttendInBlocks(AttentionCall, Option<Dropout>),
     /// `qkv, dy, [lengths], [mask] → d_qkv`
     AttendInBlocksGradient(AttentionCall, Option<Dropout>),
@@ -195,69 +223,8 @@ pub enum Op {
     PackRows { tokens: usize },
     /// `x, lengths → y`: undoes that, with zeros as padding.
     UnpackRows { tokens: usize },
-
-    /// `x → y`
-    Activate(Activation),
-    /// `y or x, dy → dx`
-    ActivationGradient(Activation),
-    /// `x → y`
-    Power(Power),
-    /// `x → y`: adds to each channel those around it.
-    SumNeighbours { width: usize, before: usize, after: usize },
-    /// `x → y`
-    Softmax { width: usize },
-    /// `y, dy → dx`
-    SoftmaxGradient { width: usize },
-    /// `x → mask`: draws a dropout mask. `x` only says what device it is for.
-    Mask(Dropout),
-    /// `a, b → y`
-    Add,
-    /// `a, b → y`
-    Multiply,
-    /// `x → y`
-    Scale(f32),
-    /// `x, row → y`
-    AddRow,
-    /// `x → row`
-    SumRows,
-    /// `x → y`: adds up every `positions` rows, and multiplies by `factor`.
-    SumPositions { positions: usize, width: usize, factor: f32 },
-    /// `x → y`: repeats each row `positions` times, and multiplies by `factor`.
-    Spread { positions: usize, width: usize, factor: f32 },
-    /// `x → y`: transposes each sample.
-    Transpose { rows: usize, columns: usize },
-    /// `a, b, … → y`: joins the inputs along their channels.
-    Concat { positions: usize },
-    /// `x → y`: takes as many columns as `y` has, from `first` on.
-    Columns { positions: usize, first: usize },
-    /// `x → y`: copies each sample, with zeros after it.
-    PadWithZeros,
-    /// `row → y`: repeats the row once for each sample.
-    Tile,
-
-    /// `logits, labels → scores, gradient of the mean loss`
-    CrossEntropy { smoothing: f32 },
-    /// `x, labels, weight, [bias], [weights of the rows] → scores, scratch, [dx, [d_weight, [d_bias]]]`, on a CPU.
+    /// `x, labels, weight, [bias], [weights of the rows] → scores, scratch, [dx, [d_weight, [d_bias]]]`
     HeadLoss(HeadLoss),
-    /// `outputs, targets → each element's loss, gradient of the mean loss`
-    Compare(Criterion),
-    /// `gradient → parameter, [moments]`: the optimizer's update.
-    Update(Tuning),
-    /// `gradient → sum`: gradient accumulation. It adds this step's share to the sum, or starts the sum with it.
-    Accumulate,
-    /// `gradients… → factor`: gradient clipping's factor, which brings their norm down to this number, or else is 1.
-    ClipFactor(f64),
-    /// `x → norm`
-    Norm,
-    /// `x, factor → y`
-    ScaleBy,
-    /// `parameter → average`: the exponential moving average with this decay. The first update copies.
-    Average(f64),
-
-    /// Communication with other workers, whose operands the [`Exchange`] lists.
-    Exchange(Exchange),
-    /// An operation with a fused epilogue, whose operands follow the operation's own.
-    WithEpilogue(Box<Op>, Epilogue),
 }
 
 impl Op {

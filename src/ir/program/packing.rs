@@ -6,31 +6,22 @@
 
 use std::collections::HashMap;
 
-use super::{Instruction, Op, PaddedRows, Program, ProgramValue, Storage, ValueId, ValueSize};
+use super::{CpuOp, Instruction, Op, PaddedRows, Program, ProgramValue, Storage, ValueId, ValueSize};
 
-/// Whether the operation can take any number of rows, if its layer treats each token on its own.
+/// Whether a tuned operation can take any number of rows, if its layer treats each token on its own.
 pub fn takes_any_rows(op: &Op) -> bool {
     matches!(
         op,
         Op::Dense { .. }
             | Op::DenseInputGradient(_)
             | Op::DenseWeightGradient(_)
-            | Op::Embed
-            | Op::EmbedGradient
+            | Op::Gather
+            | Op::ScatterAdd
             | Op::LayerNorm { .. }
             | Op::LayerNormGradient { .. }
-            | Op::AttendInBlocks(..)
-            | Op::AttendInBlocksGradient(..)
-            | Op::Activate(_)
-            | Op::ActivationGradient(_)
             | Op::Mask(_)
-            | Op::Add
-            | Op::Multiply
-            | Op::Scale(_)
-            | Op::SumRows
-            | Op::HeadLoss(_)
-            | Op::Concat { .. }
-            | Op::Columns { .. }
+            | Op::BiasGradient
+            | Op::OnCpu(CpuOp::AttendInBlocks(..) | CpuOp::AttendInBlocksGradient(..) | CpuOp::HeadLoss(_))
     )
 }
 
@@ -57,14 +48,14 @@ impl ValueForms {
             return copy;
         }
         let (op, from, rows) = match (wanted, own) {
-            (Some(rows), _) => (Op::PackRows { tokens: rows.tokens }, self.get(program, value, None, reader), rows),
-            (None, Some(rows)) => (Op::UnpackRows { tokens: rows.tokens }, value, rows),
+            (Some(rows), _) => (CpuOp::PackRows { tokens: rows.tokens }, self.get(program, value, None, reader), rows),
+            (None, Some(rows)) => (CpuOp::UnpackRows { tokens: rows.tokens }, value, rows),
             (None, None) => unreachable!("the two differ"),
         };
         let copy = ValueId(program.values.len());
         program.values.push(ProgramValue { storage: Storage::Slot(usize::MAX), ..program.values[value.0] });
         let (reads, writes) = (vec![from, ValueId(rows.lengths)], vec![copy]);
-        program.instructions.push(Instruction::new(op, reads, writes, reader.layer, reader.pass));
+        program.instructions.push(Instruction::new(Op::OnCpu(op), reads, writes, reader.layer, reader.pass));
         self.copies.insert((value.0, wanted), copy);
         copy
     }
@@ -100,6 +91,17 @@ pub fn convert_operands(program: &mut Program) {
         for head in &mut program.heads {
             let values = head.output.iter_mut().chain([&mut head.scores]);
             values.filter(|value| **value == output).for_each(|value| *value = unpacked);
+        }
+    }
+}
+
+/// Makes each loop on packed values count rows where it has counted samples. It cannot be fused afterwards.
+pub fn count_rows(program: &mut Program) {
+    for instruction in &mut program.instructions {
+        if let (Op::Loops(all), Some(rows)) = (&instruction.op, instruction.rows) {
+            let mut loops = all.loops.clone();
+            loops.iter_mut().for_each(|one| one.extents[0].factor /= rows.tokens);
+            *instruction = instruction.with_loops(loops);
         }
     }
 }

@@ -75,7 +75,7 @@ impl Updater {
     /// A parameter is updated as soon as it can be, so that all gradients can share a few buffers.
     pub fn receive(&mut self, builder: &mut ProgramBuilder, parameter: usize, mut gradient: ValueId) {
         if builder.parallelism.shards().is_some() {
-            let slice = own_share(builder, parameter);
+            let slice = builder.value(own_share(builder, parameter));
             builder.exchange_for(parameter, Exchange::ScatterGradient, &[gradient], &[slice]);
             gradient = slice;
         }
@@ -127,8 +127,7 @@ impl Updater {
         }
         builder.emit(Op::ClipFactor(most), &gradients, &[factor]);
         for (parameter, gradient) in std::mem::take(&mut self.waiting) {
-            let scaled = own_share(builder, parameter);
-            builder.emit(Op::ScaleBy, &[gradient, factor], &[scaled]);
+            let scaled = builder.scale_by(gradient, factor, own_share(builder, parameter));
             self.update(builder, parameter, scaled);
         }
     }
@@ -175,6 +174,7 @@ impl Updater {
         let mut views: Vec<View> = Vec::new();
         for node in &rule.graph.nodes {
             let NodeOp::Primitive(primitive) = &node.op else { unreachable!("an optimizer has no layers") };
+            builder.span = node.span.clone();
             views.push(match primitive {
                 Primitive::Fed(Fed::Parameter) => kept[0].clone(),
                 Primitive::Fed(Fed::State(index)) => kept[1 + index].clone(),
@@ -196,14 +196,15 @@ impl Updater {
                 ),
             });
         }
+        builder.leave();
         let new = rule.graph.outputs.iter().map(|output| views[output.node].clone());
         builder.overwrite(&Vec::from_iter(kept.into_iter().zip(new)));
         builder.layer = layer;
     }
 }
 
-/// Makes a value as long as the slice that a worker has of a `parameter`, which is all of it unless it is sharded.
-fn own_share(builder: &mut ProgramBuilder, parameter: usize) -> ValueId {
+/// The size of the slice that a worker has of a `parameter`, which is all of it unless it is sharded.
+fn own_share(builder: &ProgramBuilder, parameter: usize) -> ValueSize {
     let (elements, shards) = (builder.graph.parameters[parameter].elements(), builder.parallelism.shards());
-    builder.value(ValueSize::Fixed(elements.div_ceil(shards.unwrap_or(1))))
+    ValueSize::Fixed(elements.div_ceil(shards.unwrap_or(1)))
 }

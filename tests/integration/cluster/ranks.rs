@@ -64,6 +64,18 @@ fn two_and_four_ranks_agree_with_one_device_under_both_mpis() {
 
 #[test]
 #[ignore = "needs MPI"]
+fn tensor_code_on_several_ranks_agrees_with_one_device_and_says_where_it_diverges() {
+    let spec = crate::tensor_code::SPEC;
+    let project = under("", spec);
+    for place in ["data_parallel(cpu,1,nodes=3)", "data_parallel(model_parallel(cpu,2),1,nodes=2)"] {
+        agree(&project, &format!("--set place={place}"), "");
+    }
+    let diverging = under("", &spec.replace("sqrt(updates)", "(7 - updates)"));
+    assert!(diverging.json(&format!("run a.exp {TWO}"))[0]["cause"].as_str().unwrap().contains("in update 7"));
+}
+
+#[test]
+#[ignore = "needs MPI"]
 fn a_server_trains_over_both_mpis() {
     let still =
         "--set optimizer=sgd(0) --set model=flatten->dense(classes) --set augment=none --set batch=4 --set epochs=3";

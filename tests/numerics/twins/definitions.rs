@@ -3,6 +3,8 @@
 use super::tape::{Scalar, number, sum};
 use crate::backend::step::Step;
 use crate::ir::program::Op;
+use crate::ir::program::loops::{self, Access, Loops, ScalarFunction};
+use crate::ir::scalar::{Binary, Unary};
 use crate::spec::{Activation, Attention, Recurrence, RnnCell, Window};
 
 fn activate(activation: Activation, x: Scalar) -> Scalar {
@@ -97,6 +99,36 @@ fn recur(recurrence: &Recurrence, gates: &[Scalar], weight: &[Scalar], bias: &[S
     y
 }
 
+/// Runs the loops of a built-in layer, one point at a time.
+fn loops(all: &Loops, step: &Step, reads: &[Vec<Scalar>], len: usize) -> Vec<Scalar> {
+    let mut y = vec![number(f64::NAN); len];
+    for (one, point) in all.loops.iter().flat_map(|one| (0..one.points(step.sizes())).map(move |point| (one, point))) {
+        let place = |access: &Access| {
+            let (mut at, mut rest) = (access.offset, point);
+            for (extent, stride) in one.extents.iter().zip(&access.strides).rev() {
+                at += rest % extent.at(step.sizes()) * stride.unsigned_abs();
+                rest /= extent.at(step.sizes());
+            }
+            at
+        };
+        let mut values: Vec<Scalar> = Vec::new();
+        for scalar in &one.scalars {
+            values.push(match scalar {
+                loops::Scalar::Load(access) => reads[all.position(access)][place(access)],
+                loops::Scalar::Uniform(uniform) => number(step.uniform(uniform)),
+                loops::Scalar::Apply(function, operands) => match (*function, &operands[..]) {
+                    (ScalarFunction::Unary(Unary::Activate(activation)), &[x]) => activate(activation, values[x]),
+                    (ScalarFunction::Binary(Binary::Add), &[a, b]) => values[a] + values[b],
+                    (ScalarFunction::Binary(Binary::Multiply), &[a, b]) => values[a] * values[b],
+                    _ => unreachable!("{function:?} is in none of the cases"),
+                },
+            });
+        }
+        y[place(&one.stores[0].to)] = values[one.stores[0].scalar];
+    }
+    y
+}
+
 /// The instruction's first result, which has `len` elements.
 pub fn result(op: &Op, step: &Step, reads: &[Vec<Scalar>], len: usize) -> Vec<Scalar> {
     let (x, samples) = (&reads[0], step.samples);
@@ -107,7 +139,7 @@ pub fn result(op: &Op, step: &Step, reads: &[Vec<Scalar>], len: usize) -> Vec<Sc
             reads[2][column]
                 + sum(row.iter().enumerate().map(|(input, &x)| x * reads[1][input * dense.outputs + column]))
         }),
-        Op::Embed => {
+        Op::Gather => {
             each(&|at| reads[1][x[at / (len / x.len())].value as usize * (len / x.len()) + at % (len / x.len())])
         }
         Op::Recur(ref recurrence) => recur(recurrence, x, &reads[1], &reads[2]),
@@ -131,14 +163,14 @@ pub fn result(op: &Op, step: &Step, reads: &[Vec<Scalar>], len: usize) -> Vec<Sc
                 |at: usize| (x[at] - reads[3][at % reads[1].len()]) / (reads[4][at % reads[1].len()] + eps).power(0.5);
             affine(each(&fixed), &reads[1], reads.get(2))
         }
-        Op::LayerNorm { eps, centered } => {
-            affine(normalize(x, |at| at / reads[1].len(), centered, eps), &reads[1], reads.get(2))
+        Op::LayerNorm { eps } => {
+            affine(normalize(x, |at| at / reads[1].len(), reads.len() > 2, eps), &reads[1], reads.get(2))
         }
         Op::GroupNorm { groups, eps } => {
             let set = |at: usize| at / (len / samples) * groups + at % reads[1].len() / (reads[1].len() / groups);
             affine(normalize(x, set, true, eps), &reads[1], reads.get(2))
         }
-        Op::Activate(activation) => each(&|at| activate(activation, x[at])),
+        Op::Loops(ref all) => loops(all, step, reads, len),
         Op::Power(power) => each(&|at| {
             (x[at] * f64::from(power.scale) + f64::from(power.offset)).power(power.exponent.into())
                 * f64::from(power.factor)
@@ -151,32 +183,10 @@ pub fn result(op: &Op, step: &Step, reads: &[Vec<Scalar>], len: usize) -> Vec<Sc
             let drawn = step.keys[at / (len / samples)].with_text(&dropout.path).uniform((at % (len / samples)) as u64);
             number(if drawn < dropout.p { 0.0 } else { 1.0 / (1.0 - dropout.p) })
         }),
-        Op::Add => each(&|at| x[at] + reads[1][at]),
-        Op::Multiply => each(&|at| x[at] * reads[1][at]),
-        Op::Scale(factor) => each(&|at| x[at] * f64::from(factor)),
-        Op::AddRow => each(&|at| x[at] + reads[1][at % reads[1].len()]),
-        Op::SumPositions { positions, width, factor } => each(&|at| {
+        Op::GlobalPool { positions, width, factor } => each(&|at| {
             sum((0..positions).map(|position| x[(at / width * positions + position) * width + at % width]))
                 * f64::from(factor)
         }),
-        Op::Spread { positions, width, factor } => {
-            each(&|at| x[at / width / positions * width + at % width] * f64::from(factor))
-        }
-        Op::Tile => x.repeat(samples),
-        Op::Transpose { rows, columns } => {
-            each(&|at| x[(at / (rows * columns) * rows + at % rows) * columns + at / rows % columns])
-        }
-        Op::Concat { positions } => {
-            let rows = samples * positions;
-            let row =
-                |row: usize| reads.iter().flat_map(move |part| &part[row * (part.len() / rows)..][..part.len() / rows]);
-            (0..rows).flat_map(row).copied().collect()
-        }
-        Op::Columns { positions, first } => x
-            .chunks(x.len() / (samples * positions))
-            .flat_map(|row| &row[first..][..len / (samples * positions)])
-            .copied()
-            .collect(),
         _ => unreachable!("{op:?} is in none of the cases"),
     }
 }

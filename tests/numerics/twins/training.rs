@@ -5,12 +5,12 @@ use super::definitions::softmax;
 use super::tape::{Scalar, differentiate, number, sum};
 use crate::backend::step::Step;
 use crate::frontend::testing::trial;
-use crate::ir::program::{Criterion, Op};
+use crate::ir::program::Op;
 use crate::numerics::fixtures::cases;
-use crate::numerics::training::run;
+use crate::numerics::training::{compare, element_loss, run};
 use crate::numerics::{assert_agree, tested};
 use crate::random::Key;
-use crate::spec::{Optimizer, Precision, Rule, Tuning};
+use crate::spec::{Loss, Optimizer, Precision, Rule, Tuning};
 
 /// This length is enough for several tasks.
 const LONG: usize = 20_011;
@@ -19,17 +19,18 @@ fn normal(name: &str, len: usize) -> Vec<f32> {
     (0..len as u64).map(|index| Key::new(len as u64, name).normal(index)).collect()
 }
 
-fn loss(criterion: Criterion, x: &[Scalar], y: &[f32]) -> Vec<Scalar> {
+fn loss(criterion: &Loss, x: &[Scalar], y: &[f32]) -> Vec<Scalar> {
     let each = |(at, (&x, &y)): (usize, (&Scalar, &f32)), probabilities: &[Scalar]| {
         let (y, error) = (f64::from(y), x - f64::from(y));
         let size = error * error.value.signum();
-        match criterion {
-            Criterion::CrossEntropy { .. } => probabilities[at].ln() * -y,
-            Criterion::Bce => x.sigmoid().ln() * -y - (x * -1.0).sigmoid().ln() * (1.0 - y),
-            Criterion::Mse => error * error,
-            Criterion::Mae => size,
-            Criterion::Huber(delta) if size.value > delta.into() => (size - f64::from(delta) / 2.0) * f64::from(delta),
-            Criterion::Huber(_) => error * error * 0.5,
+        match *criterion {
+            Loss::CrossEntropy { .. } => probabilities[at].ln() * -y,
+            Loss::Bce => x.sigmoid().ln() * -y - (x * -1.0).sigmoid().ln() * (1.0 - y),
+            Loss::Mse => error * error,
+            Loss::Mae => size,
+            Loss::Huber { delta } if size.value > delta => (size - delta / 2.0) * delta,
+            Loss::Huber { .. } => error * error * 0.5,
+            _ => unreachable!("{criterion:?} is in none of the cases"),
         }
     };
     let probabilities = softmax(x);
@@ -44,20 +45,18 @@ fn losses_agree_with_their_definitions() {
         let labels: Vec<_> = (0..rows as u64).map(|row| Key::new(0, "labels").below(row, width) as f32).collect();
         let smoothed = |at: usize| 0.9 * f32::from(labels[at / width] == (at % width) as f32) + 0.1 / width as f32;
         let targets: Vec<_> = (0..rows * width).map(smoothed).collect();
-        let soft = Criterion::CrossEntropy { width };
-        for criterion in [soft, Criterion::Bce, Criterion::Mse, Criterion::Mae, Criterion::Huber(0.7)] {
+        for criterion in &["cross_entropy", "bce", "mse", "mae", "huber"].map(|name| element_loss(name, 0.7)) {
             let x: Vec<_> = logits.iter().copied().map(number).collect();
             let losses: Vec<_> =
                 x.chunks(width).zip(targets.chunks(width)).flat_map(|(x, y)| loss(criterion, x, y)).collect();
-            let is_soft = matches!(criterion, Criterion::CrossEntropy { .. });
+            let is_soft = matches!(criterion, Loss::CrossEntropy { .. });
             let derivative = differentiate(sum(losses.iter().copied()) / if is_soft { rows } else { x.len() } as f64);
             let gradient: Vec<_> = x.iter().map(derivative).collect();
             let losses: Vec<_> = losses.iter().map(|loss| loss.value as f32).collect();
             for backend in &backends {
                 let (about, step) =
                     (format!("{criterion:?} of {width}, {backend:?}"), Step { samples: rows, ..Step::default() });
-                let mut found = [losses.len(); 2].map(|len| vec![0.0; len]);
-                run(backend, Op::Compare(criterion), &step, &[&logits, &targets], &mut found);
+                let found = compare(backend, criterion, [&logits, &targets], width);
                 assert_agree(&found[0], &losses, &about);
                 assert_agree(&found[1], &gradient, &about);
                 if is_soft {
@@ -138,7 +137,6 @@ fn updates_agree_with_their_definitions() {
         }
         check(Op::Accumulate, &[&gradient], 1, &|gradient, [sum, ..]| [sum + 0.25 * gradient; 3]);
         check(Op::Average(0.8), &[&gradient], 1, &|weight, [average, ..]| [0.8 * average + 0.2 * weight; 3]);
-        check(Op::ScaleBy, &[&gradient, &[0.3]], 1, &|gradient, _| [0.3 * gradient; 3]);
 
         let (mut factor, norm) =
             ([vec![0.0]], gradient.iter().chain(&before[0]).map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt());

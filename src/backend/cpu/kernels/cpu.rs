@@ -131,6 +131,11 @@ impl Cpu {
         self.threads.run(count, &task);
     }
 
+    /// Copies with all threads.
+    pub fn copy(&self, from: &[f32], to: &mut [f32]) {
+        self.split(from.len(), 1, [to], |range, [to]| to.copy_from_slice(&from[range]));
+    }
+
     /// A parallel for: cuts `items` into ranges, and gives `body` each range with its equal share of every output.
     /// `cost` is about the number of elements touched for one item. The cut depends on the number of threads, so `body`
     /// must treat each item on its own. Mark it `#[inline(always)]` to have it vectorised.

@@ -1,72 +1,22 @@
-//! Element-wise and row-wise kernels: arithmetic, activations, softmax and dropout masks.
+//! Element-wise and row-wise kernels: the local response norm, softmax, draws and dropout masks.
 
 use super::reduce::accumulate;
-use super::{Cpu, EpilogueArgs, math};
+use super::{Cpu, math};
 use crate::ir::model::Draw;
 use crate::random::Key;
 use crate::spec::Power;
 
-#[inline(always)]
-fn unary(cpu: &Cpu, x: &[f32], y: &mut [f32], f: impl Fn(f32) -> f32 + Sync + Copy) {
-    binary(
-        cpu,
-        x,
-        x,
-        y,
-        #[inline(always)]
-        move |x, _| f(x),
-    );
-}
-
-#[inline(always)]
-fn binary(cpu: &Cpu, a: &[f32], b: &[f32], y: &mut [f32], f: impl Fn(f32, f32) -> f32 + Sync + Copy) {
-    assert!(a.len() == y.len() && b.len() == y.len());
+pub fn power(cpu: &Cpu, Power { factor, offset, scale, exponent }: Power, x: &[f32], y: &mut [f32]) {
     cpu.split(
         y.len(),
         1,
         [y],
         #[inline(always)]
         move |range, [y]| {
-            for ((y, &a), &b) in y.iter_mut().zip(&a[range.clone()]).zip(&b[range]) {
-                *y = f(a, b);
+            for (y, &x) in y.iter_mut().zip(&x[range]) {
+                *y = factor * math::exp(exponent * math::ln(offset + scale * x));
             }
         },
-    );
-}
-
-pub fn add(cpu: &Cpu, a: &[f32], b: &[f32], y: &mut [f32]) {
-    binary(cpu, a, b, y, |a, b| a + b);
-}
-
-pub fn multiply(cpu: &Cpu, a: &[f32], b: &[f32], y: &mut [f32]) {
-    binary(cpu, a, b, y, |a, b| a * b);
-}
-
-pub fn scale(cpu: &Cpu, factor: f32, x: &[f32], y: &mut [f32]) {
-    unary(cpu, x, y, move |x| factor * x);
-}
-
-/// Runs an epilogue that was not fused into any kernel.
-pub fn epilogue(cpu: &Cpu, epilogue: EpilogueArgs, x: &[f32], y: &mut [f32]) {
-    /// This many floats stay in the first-level cache.
-    const RUN: usize = 1024;
-    assert_eq!(x.len(), y.len());
-    cpu.split(y.len(), 1, [y], |range, [y]| {
-        for (first, y) in range.step_by(RUN).zip(y.chunks_mut(RUN)) {
-            y.copy_from_slice(&x[first..][..y.len()]);
-            // SAFETY: each task has a range of its own.
-            unsafe { epilogue.on(cpu.simd, first, y) };
-        }
-    });
-}
-
-pub fn power(cpu: &Cpu, Power { factor, offset, scale, exponent }: Power, x: &[f32], y: &mut [f32]) {
-    unary(
-        cpu,
-        x,
-        y,
-        #[inline(always)]
-        move |x| factor * math::exp(exponent * math::ln(offset + scale * x)),
     );
 }
 
@@ -86,23 +36,6 @@ pub fn sum_neighbours(cpu: &Cpu, width: usize, [before, after]: [usize; 2], x: &
                 }
                 for distance in 1..=after {
                     accumulate(y, &x[distance..]);
-                }
-            }
-        },
-    );
-}
-
-pub fn add_row(cpu: &Cpu, x: &[f32], row: &[f32], y: &mut [f32]) {
-    let width = row.len();
-    cpu.split(
-        x.len() / width,
-        width,
-        [y],
-        #[inline(always)]
-        |rows, [y]| {
-            for (y, x) in y.chunks_exact_mut(width).zip(x[rows.start * width..].chunks_exact(width)) {
-                for ((y, x), row) in y.iter_mut().zip(x).zip(row) {
-                    *y = x + row;
                 }
             }
         },

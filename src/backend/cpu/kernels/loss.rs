@@ -1,4 +1,4 @@
-//! Losses, each with its gradient in the same pass.
+//! Cross-entropy, with its gradient in the same pass.
 
 use super::{Cpu, math};
 
@@ -73,50 +73,4 @@ pub fn soft_cross_entropy(cpu: &Cpu, width: usize, [logits, targets]: [&[f32]; 2
             }
         },
     );
-}
-
-/// `term` gives the loss of one output against its target, and that loss's slope.
-pub fn elementwise(
-    cpu: &Cpu,
-    [outputs, targets]: [&[f32]; 2],
-    results: [&mut [f32]; 2],
-    term: impl Fn(f32, f32) -> (f32, f32) + Sync,
-) {
-    let share = 1.0 / outputs.len() as f32;
-    cpu.split(
-        outputs.len(),
-        4,
-        results,
-        #[inline(always)]
-        |range, [losses, gradient]| {
-            let pairs = outputs[range.clone()].iter().zip(&targets[range]);
-            for ((loss, gradient), (&output, &target)) in losses.iter_mut().zip(gradient).zip(pairs) {
-                let (value, slope) = term(output, target);
-                (*loss, *gradient) = (value, slope * share);
-            }
-        },
-    );
-}
-
-#[inline(always)]
-pub fn bce(logit: f32, target: f32) -> (f32, f32) {
-    (math::relu(logit) - logit * target + math::ln(1.0 + math::exp(-logit.abs())), math::sigmoid(logit) - target)
-}
-
-#[inline(always)]
-pub fn mse(output: f32, target: f32) -> (f32, f32) {
-    let error = output - target;
-    (error * error, 2.0 * error)
-}
-
-#[inline(always)]
-pub fn mae(output: f32, target: f32) -> (f32, f32) {
-    ((output - target).abs(), f32::from(output > target) - f32::from(output < target))
-}
-
-#[inline(always)]
-pub fn huber(delta: f32, output: f32, target: f32) -> (f32, f32) {
-    let error = output - target;
-    let slope = error.max(-delta).min(delta);
-    (slope * (error - 0.5 * slope), slope)
 }

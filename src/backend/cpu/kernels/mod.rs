@@ -18,7 +18,6 @@ mod epilogue;
 pub mod head_loss;
 mod head_masks;
 pub mod huge_pages;
-pub mod layout;
 pub mod loops;
 pub mod loss;
 mod math;

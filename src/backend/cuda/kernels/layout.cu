@@ -1,16 +1,8 @@
-// Operations that move, repeat or add up rows and columns. `count` is the number of elements that are written.
-
-template <int WIDTH> void add_row(In x, In row, Out y, int count) {
-    each(count, [&](int index) { y[index] = x[index] + row[index % WIDTH]; });
-}
+// Operations that gather or add up rows and columns. `count` is the number of elements that are written.
 
 template <int STRIP> void sum_rows(ColumnSplit cut, In x, Out y, int width, float factor) {
     auto add = [&](int set, int row, int column, float* sum) { *sum += x[(set * cut.rows + row) * width + column]; };
     down_columns<STRIP, 1>(width, cut, add, [&](int set, int column, float* sum) { y[set * width + column] = *sum * factor; });
-}
-
-template <int WIDTH> void spread(In x, Out y, int times, float factor, int count) {
-    each(count, [&](int index) { y[index] = x[unsigned(index) / WIDTH / times * WIDTH + index % WIDTH] * factor; });
 }
 
 template <int WIDTH, int BEFORE, int AFTER> void sum_neighbours(In x, Out y, int count) {
@@ -18,21 +10,6 @@ template <int WIDTH, int BEFORE, int AFTER> void sum_neighbours(In x, Out y, int
         float sum = 0;
         for (int by = -BEFORE; by <= AFTER; by++) sum += within(index % WIDTH + by, WIDTH) ? x[index + by] : 0;
         y[index] = sum;
-    });
-}
-
-template <int ROWS, int COLUMNS> void transpose(In x, Out y, int count) {
-    each(count, [&](int index) {
-        const Pixel<COLUMNS, ROWS> to(index);
-        y[index] = x[Pixel<ROWS, COLUMNS>::at(to.sample, to.x, to.y)];
-    });
-}
-
-// Takes `WIDTH` columns from rows of `FROM` to rows of `TO`. Those that the source lacks are zero.
-template <int WIDTH, int FROM, int TO> void copy_columns(In x, Out y, int count) {
-    each(count, [&](int index) {
-        const int row = index / WIDTH, column = index % WIDTH;
-        y[row * TO + column] = column < FROM ? x[row * FROM + column] : 0;
     });
 }
 

@@ -1,26 +1,12 @@
 // Element-wise operations. `count` is the number of elements that are written.
 
-template <class Epilogue> void epilogue_alone(In x, Out y, Epilogue epilogue, int count) {
-    each(count, [&](int index) { epilogue.store(y, index, x[index]); });
-}
-
 void power(In x, Out y, float factor, float offset, float scale, float exponent, int count) {
     each(count, [&](int index) { y[index] = factor * expf(exponent * logf(offset + scale * x[index])); });
-}
-
-void add(In a, In b, Out y, int count) {
-    each(count, [&](int index) { y[index] = a[index] + b[index]; });
 }
 
 void multiply(In a, In b, Out y, int count) {
     each(count, [&](int index) { y[index] = a[index] * b[index]; });
 }
-
-void scale(In x, Out y, float factor, int count) {
-    each(count, [&](int index) { y[index] = x[index] * factor; });
-}
-
-void scale_by(In x, In factor, Out y, int count) { scale(x, y, *factor, count); }
 
 // The same as `Key::bits`, with one key for each `WIDTH` elements.
 template <int WIDTH> unsigned long long random_bits(In keys, int index) {

@@ -1,17 +1,4 @@
-// Losses on each element, and the optimizers, in the words of PyTorch's documentation.
-
-enum Criterion { BCE, MSE, MAE, HUBER };
-
-template <Criterion KIND> void compare(In outputs, In targets, Out losses, Out gradient, float delta, int count) {
-    each(count, [&](int index) {
-        const float x = outputs[index], y = targets[index], error = x - y, size = fabsf(error);
-        auto set = [&](float loss, float slope) { losses[index] = loss, gradient[index] = slope / count; };
-        if (KIND == BCE) set(relu(x) - x * y + log1pf(expf(-fabsf(x))), sigmoid(x) - y);
-        if (KIND == MSE) set(error * error, 2 * error);
-        if (KIND == MAE) set(size, (error > 0) - (error < 0));
-        if (KIND == HUBER) size > delta ? set(delta * (size - 0.5f * delta), copysignf(delta, error)) : set(0.5f * error * error, error);
-    });
-}
+// The optimizers, in the words of PyTorch's documentation.
 
 // `now` is what changes from update to update: the learning rate, then Adam's two bias corrections.
 template <bool NESTEROV> void sgd(In now, In gradient, Out parameter, Out velocity, float decay, float momentum, int count) {

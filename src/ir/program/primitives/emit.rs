@@ -53,6 +53,7 @@ impl ProgramBuilder<'_> {
 
     /// Emits an instruction into the prologue if it `is_timeless` and reads only constants, and else into the step.
     pub fn emit_or_hoist(&mut self, instruction: Instruction, is_timeless: bool) {
+        let instruction = Instruction { span: self.span.clone(), ..instruction };
         if is_timeless && instruction.reads.iter().all(|value| self.constants.contains(&value.0)) {
             self.constants.extend(instruction.writes.iter().map(|value| value.0));
             self.program.prologue.push(instruction);

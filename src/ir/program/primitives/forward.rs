@@ -76,7 +76,7 @@ impl ProgramBuilder<'_> {
             (&Primitive::Concat(axis), parts) => self.concat(parts, axis, extents.clone()),
             (Primitive::Gather, [table, ids]) => {
                 let reads = [self.rows_to_gather(table, ids), self.realize_in_rows(table)];
-                self.call(Op::Embed, &reads, extents.clone())
+                self.call(Op::Gather, &reads, extents.clone())
             }
 
             (Primitive::WholeBatch, [x]) if self.shares_the_batch() => {

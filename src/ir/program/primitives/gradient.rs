@@ -88,7 +88,7 @@ impl ProgramBuilder<'_> {
             }
             Primitive::Gather => {
                 let reads = [self.rows_to_gather(x, inputs[1]), self.realize_in_rows(dy)];
-                self.call(Op::EmbedGradient, &reads, x.extents.clone())
+                self.call(Op::ScatterAdd, &reads, x.extents.clone())
             }
             Primitive::WholeBatch if self.shares_the_batch() => {
                 let all = self.realize_in_rows(dy);

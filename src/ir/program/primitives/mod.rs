@@ -5,6 +5,7 @@ mod emit;
 mod forward;
 mod gradient;
 mod view;
+mod whole_values;
 
 pub use gradient::PartialGradient;
 pub use view::{View, channels_last, parameter_order};
