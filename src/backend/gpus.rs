@@ -20,6 +20,15 @@ pub fn find(kind: DeviceKind) -> Result<&'static [Gpu], &'static GpuUnavailable>
     if kind == DeviceKind::Wgpu { WGPU.as_deref() } else { CUDA.as_deref() }
 }
 
+/// The version of NVRTC that compiles for a GPU, if it is one of CUDA.
+#[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+pub fn compiler_version(kind: DeviceKind, index: usize) -> Option<[i32; 2]> {
+    std::cfg_select! {
+        feature = "cuda" => (kind == DeviceKind::Cuda).then(|| super::cuda::driver::nvrtc_version(index)).flatten(),
+        _ => None,
+    }
+}
+
 #[cfg(feature = "wgpu")]
 pub mod wgpu {
     use burn::tensor::{Device, DeviceType};

@@ -332,7 +332,11 @@ pub enum Command {
         all: bool,
     },
     /// Lists the devices that a trial can be placed on, and says why others cannot be used
-    Devices,
+    Devices {
+        /// Runs every kind of kernel on each GPU, and compares the results with those of the CPU
+        #[arg(long)]
+        test: bool,
+    },
     /// Formats specs: normalises spaces, indentation and blank lines, and keeps comments and line breaks
     Fmt {
         #[arg(required = true)]
@@ -507,7 +511,7 @@ impl CommandLine {
         use Command::*;
         let command = &self.command;
         let runs_a_model = matches!(command, Run { .. } | Bench { .. } | Job { .. } | Predict { .. } | Eval { .. });
-        runs_a_model || matches!(command, Plan { .. } | Submit { .. } | Results { .. } | Report { .. } | Devices)
+        runs_a_model || matches!(command, Plan { .. } | Submit { .. } | Results { .. } | Report { .. } | Devices { .. })
     }
 
     /// Returns the output format. A table is fitted to `COLUMNS`, or else to the width of the terminal.

@@ -178,7 +178,12 @@ impl Invocation<'_> {
                 }
             }
             Command::Gc { dry_run, all } => report::garbage(&gc::collect_garbage(workspace, *all, !dry_run)?, !dry_run),
-            Command::Devices => report::devices(&workspace.machine),
+            Command::Devices { test } => {
+                if *test {
+                    commands::devices::test_gpus(workspace)?;
+                }
+                report::devices(&workspace.machine)
+            }
             Command::Fmt { files, check } => return Ok(self.reformat(files, *check)),
             Command::Doc { name } => report::topics(&doc::doc(name.as_deref())?),
             Command::Explain { code } => match &commands::explain::explain(code.as_deref())?[..] {

@@ -25,6 +25,7 @@ pub fn bench(workspace: &Workspace, request: &Request, profile: bool) -> Result<
         return follow(workspace, request, Mode::Missing);
     }
     let checked = workspace.load_to_run(request)?;
+    workspace.test_new_gpus(&checked.experiments)?;
     let (handshake, experiments) =
         (Handshake::of(&checked.experiments, &workspace.machine), checked.asked().experiments);
     let mut trials = experiments.iter().flat_map(|experiment| &experiment.trials);

@@ -67,6 +67,7 @@ fn train(
     begin: &dyn Fn(),
 ) -> Result<Ran<bool>, Vec<Diagnostic>> {
     let (checked, store) = (workspace.load_to_run(&job.snapshot.request())?, Store::create(&workspace.store)?);
+    workspace.test_new_gpus(&checked.experiments)?;
     let handshake = Handshake::of(&checked.experiments, &workspace.machine);
     let (mut inputs, mut study) = StudyInputs::new(workspace, checked, true)?;
     inputs.store = Some(&store);

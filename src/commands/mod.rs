@@ -5,6 +5,7 @@ pub mod cancel;
 pub mod check;
 mod comparisons;
 pub mod data;
+pub mod devices;
 pub mod diff;
 pub mod doc;
 pub mod eval;

@@ -82,6 +82,8 @@ codes! {
     LinearPair = "model::linear_pair",
     /// A model that predicts each next token can see it.
     SeesTheFuture = "model::sees_the_future",
+    /// A model takes the first token, which has seen none of the others.
+    FirstTokenOnly = "model::first_token_only",
     /// What a layer gives never reaches the model's output.
     UnusedLayer = "model::unused_layer",
     /// Batch-norm would see a single value for each channel, which it turns into zero.

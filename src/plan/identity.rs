@@ -9,7 +9,7 @@ use crate::spec::{
 };
 
 /// The version of a device's arithmetic. It goes up when a change to its kernels, to the random numbers or to the data
-/// pipeline changes the bits of what a trial learns. The trial then gets a new id, and is trained again.
+/// pipeline changes what a trial learns by more than rounding. The trial then gets a new id, and is trained again.
 fn numerics(kind: DeviceKind) -> u32 {
     match kind {
         DeviceKind::Auto | DeviceKind::Cpu => 2,

@@ -105,7 +105,7 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
         }
         #[cfg(feature = "cuda")]
         if let (Backend::Cuda(cuda), false) = (&*self.backend.clone(), program.prologue.is_empty()) {
-            let recording = self.record(cuda, frame, program.prologue.iter(), step)?;
+            let recording = cuda.record(self.launches(cuda, frame, program.prologue.iter(), step))?;
             return cuda.replay(&recording, step).and_then(|()| self.backend.finish());
         }
         self.run_each(frame, program.prologue.iter(), step);
@@ -174,20 +174,21 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
         }
         let key = (part.clone(), step.sizes(), step.update.is_some());
         if !frame.recordings.contains_key(&key) {
-            let recording = self.record(cuda, frame, due(&Rc::clone(&frame.program), part, step), step)?;
+            let recording =
+                cuda.record(self.launches(cuda, frame, due(&Rc::clone(&frame.program), part, step), step))?;
             frame.recordings.insert(key.clone(), recording);
         }
         Ok(frame.recordings.get(&key))
     }
 
     #[cfg(feature = "cuda")]
-    fn record<'p>(
+    fn launches<'p>(
         &mut self,
         cuda: &CudaBackend,
         frame: &mut Frame,
         instructions: impl Iterator<Item = &'p Instruction>,
         step: &Step,
-    ) -> RunResult<Recording> {
+    ) -> Recorder {
         let mut recorder = Recorder::new(cuda.gpu.target, step.sizes());
         for Instruction { op, reads, writes, .. } in instructions {
             let [reads, writes] = [reads, writes].map(|values| {
@@ -196,7 +197,19 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
             });
             recorder.add(op, &reads, &writes);
         }
-        cuda.record(recorder)
+        recorder
+    }
+
+    /// Says in words what carries out an `instruction`.
+    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+    pub fn kernel_names(&mut self, frame: &mut Frame, instruction: &Instruction, step: &Step) -> String {
+        #[cfg(feature = "cuda")]
+        if let Backend::Cuda(cuda) = &*self.backend.clone() {
+            let kernels = self.launches(cuda, frame, [instruction].into_iter(), step).queue.kernels();
+            let names = indexmap::IndexSet::<_>::from_iter(kernels.iter().map(|kernel| format!("`{}`", kernel.name)));
+            return format!("the kernel {} for `{}`", Vec::from_iter(names).join(" or "), instruction.op.name());
+        }
+        format!("the operation `{}`", instruction.op.name())
     }
 
     pub fn write(

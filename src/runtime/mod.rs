@@ -1,6 +1,7 @@
 //! Runs compiled programs on one device. It reads no files and writes none.
 
 pub mod alarm;
+pub mod comparison;
 pub mod continuation;
 pub mod executor;
 pub mod feed;

@@ -3,6 +3,7 @@
 pub mod catalog;
 pub mod datasets;
 mod file_digest;
+mod gpu_test;
 mod leakage;
 pub mod lineage;
 mod load;

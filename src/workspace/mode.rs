@@ -42,6 +42,7 @@ impl Mode {
 /// Loads a file to run it, with its trials shortened as the `mode` says.
 pub fn load_for(workspace: &Workspace, request: &Request, mode: Mode) -> Result<CheckedFile, Vec<Diagnostic>> {
     let mut checked = workspace.load_to_run(request)?;
+    workspace.test_new_gpus(&checked.experiments)?;
     checked.experiments.iter_mut().filter(|_| mode == Mode::Smoke).for_each(keep_distinct);
     let trials = checked.experiments.iter_mut().flat_map(|experiment| &mut experiment.trials);
     trials.for_each(|trial| mode.shorten(&mut trial.training));

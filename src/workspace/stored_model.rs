@@ -162,6 +162,7 @@ impl StoredModel {
     /// Opens the model on its device, and gives `work` its forward pass, which takes up to `batch` samples at once.
     pub fn infer<T>(&self, workspace: &Workspace, batch: usize, work: impl FnOnce(Forward) -> Result<T>) -> Result<T> {
         let (Trial { place, training, network, .. }, machine) = (&self.trial, &workspace.here);
+        workspace.test_new_gpus_of(&place.first().clone().into(), *training.precision)?;
         let failed = |error| explain(self.id.as_str(), &machine.describe(place.first()), error);
         let nodes = Vec::from_iter(network.outputs.iter().map(|output| output.node));
         let outcome = catch_panic(|| {
@@ -176,6 +177,7 @@ impl StoredModel {
     /// Opens a language model on its device, and gives `work` the function from a text's ids to the next token's logits.
     pub fn continue_texts<T>(&self, workspace: &Workspace, work: impl FnOnce(NextLogits) -> Result<T>) -> Result<T> {
         let (Trial { place, training, network, .. }, machine) = (&self.trial, &workspace.here);
+        workspace.test_new_gpus_of(&place.first().clone().into(), *training.precision)?;
         let failed = |error| explain(self.id.as_str(), &machine.describe(place.first()), error);
         let outcome = catch_panic(|| {
             let opened = Continuation::new(machine, place.first(), *training.precision, network, &self.weights);

@@ -91,7 +91,7 @@ int cuGetErrorName(int, const char** name) { return *name = "CUDA_ERROR", SUCCES
 int cuGetErrorString(int, const char** words) { return *words = "the emulator refuses", SUCCESS; }
 int cuDeviceGetCount(int* count) { return *count = GPUS, SUCCESS; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, ordinal < GPUS ? SUCCESS : INVALID_VALUE; }
-int cuDeviceGetName(char* name) { return std::strcpy(name, "Emulator"), SUCCESS; }
+int cuDeviceGetName(char* name) { return std::strcpy(name, std::getenv("EMULATOR_SKIPS") ? "Faulty emulator" : "Emulator"), SUCCESS; }
 int cuDeviceGetPCIBusId() { return INVALID_VALUE; }
 int cuDeviceTotalMem_v2(size_t* bytes) { return *bytes = MEMORY, SUCCESS; }
 int cuMemGetInfo_v2(size_t* free, size_t* total) { return *free = MEMORY - allocated, *total = MEMORY, SUCCESS; }
@@ -132,7 +132,13 @@ int cuMemcpyDtoH_v2(void* to, const void* from, size_t bytes) { return copy(to, 
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes) { return copy(to, from, bytes, from); }
 
 int cuModuleLoadData(void** module, const char* path) { return (*module = dlopen(path, RTLD_NOW)) ? SUCCESS : NOT_FOUND; }
-int cuModuleGetFunction(void** function, void* module) { return (*function = dlsym(module, "entry")) ? SUCCESS : NOT_FOUND; }
+// The kernel that `EMULATOR_SKIPS` names does nothing, as a planted fault.
+int cuModuleGetFunction(void** function, void* module, const char* name) {
+    const char* skipped = std::getenv("EMULATOR_SKIPS");
+    int (*nothing)(const unsigned long*) = [](const unsigned long*) { return 0; };
+    *function = skipped && std::strcmp(name, skipped) == 0 ? (void*)nothing : dlsym(module, "entry");
+    return *function ? SUCCESS : NOT_FOUND;
+}
 int cuModuleUnload(void* module) { return dlclose(module), SUCCESS; }
 
 int cuGraphCreate(std::vector<Node>** graph) { return *graph = new std::vector<Node>, SUCCESS; }

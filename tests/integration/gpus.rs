@@ -128,6 +128,23 @@ mod cuda {
         }
     }
 
+    #[test]
+    #[ignore = "needs the emulator of a GPU"]
+    fn the_self_test_passes_and_refuses_a_gpu_with_a_faulty_kernel() {
+        let project = Project::with(VARIED);
+        output(command(&project, "devices --test").env("VK_DRIVER_FILES", "none")).exited(0, "agrees with the CPU");
+        assert!(
+            !on_a_gpu(&project, "run a.exp --smoke --where variant==\"base\"").succeeded().stderr.contains("testing")
+        );
+        for (arguments, kernel) in [("devices --test", "exp_max_pool_gradient"), ("run a.exp", "exp_batch_statistics")]
+        {
+            let mut faulty = command(&project, arguments);
+            let refusal = output(faulty.env("EMULATOR_SKIPS", kernel).env("VK_DRIVER_FILES", "none"));
+            refusal.exited(1, "fails its self-test").exited(1, kernel);
+        }
+        assert!(!project.path(".exp/trials").exists());
+    }
+
     fn on_three(project: &Project, flags: &str) -> Output {
         output(command(project, &format!("run a.exp {flags}")).env("EMULATOR_GPUS", "3"))
     }

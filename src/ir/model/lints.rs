@@ -51,6 +51,17 @@ impl Graph {
         Some(self.warn(Code::FinalSoftmax, message, last.layer).help(help))
     }
 
+    /// Finds a `first_token` in a model that only looks back. Another reader of the same tokens may make up for it.
+    fn takes_a_lone_first_token(&self) -> Option<usize> {
+        let has = |is_one: fn(&NodeOp) -> bool| self.nodes.iter().any(|node| is_one(&node.op));
+        let looks_back = has(|op| matches!(op, NodeOp::Recur(_) | NodeOp::Attend(..)))
+            && !has(|op| matches!(op, NodeOp::Attend(attention, _) if !attention.causal));
+        let node = self.nodes.iter().position(|node| matches!(node.op, NodeOp::First))?;
+        let (tokens, has_tokens) = (self.nodes[node].inputs[0], !matches!(self.input(), Shape::Image { .. }));
+        (looks_back && has_tokens && self.readers()[tokens] == 1 && self.reads_the_future(tokens).is_none())
+            .then_some(node)
+    }
+
     /// A model that `tags` its tokens may read those after each.
     pub fn lints(&self, tags: bool) -> Vec<Diagnostic> {
         let layer_of = |node: usize| &self.layers[self.nodes[node].layer];
@@ -88,6 +99,11 @@ impl Graph {
                 let message = "these arguments read like those of PyTorch's `Conv2d(in, out, kernel)`";
                 lints.push(warn(Code::ArgumentOrder, message, node).help(help));
             }
+        }
+
+        if let Some(node) = self.takes_a_lone_first_token() {
+            let message = "no layer before this lets the first token see the others, so they are lost here";
+            lints.push(warn(Code::FirstTokenOnly, message, node).help("use `last_token` or `mean_tokens`"));
         }
 
         // Under a loss of the user's own, a sequence may be anything, unless it has a score for each word.

@@ -228,6 +228,11 @@ pub enum CpuOp {
 }
 
 impl Op {
+    /// The name of its variant, or of that which has the epilogue.
+    pub fn name(&self) -> String {
+        format!("{:?}", self.without_epilogue().0).chars().take_while(char::is_ascii_alphabetic).collect()
+    }
+
     pub fn without_epilogue(&self) -> (&Op, Epilogue) {
         if let Op::WithEpilogue(op, epilogue) = self { (op, *epilogue) } else { (self, Epilogue::default()) }
     }

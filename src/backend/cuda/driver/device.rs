@@ -44,6 +44,12 @@ pub fn list_gpus() -> Result<Vec<spec::Gpu>, GpuUnavailable> {
     }
 }
 
+/// The version of NVRTC that serves a GPU, which need not be open.
+pub fn nvrtc_version(ordinal: usize) -> Option<[i32; 2]> {
+    let device = result::device::get(ordinal as i32).ok()?;
+    Some(Nvrtc::find(capability(device).ok()?, driver_version().ok()?).ok()?.version)
+}
+
 fn attribute(device: sys::CUdevice, what: sys::CUdevice_attribute) -> Result<usize, DriverError> {
     // SAFETY: the driver has named the device.
     unsafe { result::device::get_attribute(device, what) }.map(|value| value as usize)

@@ -17,7 +17,7 @@ mod transfer;
 
 #[cfg(test)]
 pub use compile::KernelCompiler;
-pub use device::{OpenGpu, list_gpus};
+pub use device::{OpenGpu, list_gpus, nvrtc_version};
 pub use gemm::{DeviceMatrix, Gemm};
 pub use graph::CudaGraph;
 pub use handles::Memory;

@@ -1,0 +1,125 @@
+//! Runs a training step on two backends, one instruction at a time, and finds the first whose results differ.
+//!
+//! After each instruction the tested backend gets the results of the trusted one. Rounding therefore cannot build up, and
+//! cannot tip a ReLU or a maximum.
+
+use std::rc::Rc;
+
+use super::executor::{Executor, Frame};
+use crate::backend::Backend;
+use crate::backend::error::RunResult;
+use crate::backend::step::Step;
+use crate::ir::model::Graph;
+use crate::ir::program::{Op, Program, ValueId};
+use crate::random::Key;
+use crate::spec::Shape;
+
+/// An instruction whose result is not that of the trusted backend.
+pub struct Discrepancy {
+    pub kernels: String,
+    pub found: f32,
+    pub expected: f32,
+}
+
+/// Whether a result is kept for the gradient, in a format that each backend chooses for itself.
+fn is_private(op: &Op, result: usize) -> bool {
+    let keeps = matches!(
+        op.without_epilogue().0,
+        Op::MaxPool { .. }
+            | Op::BatchNorm { .. }
+            | Op::LayerNorm { .. }
+            | Op::GroupNorm { .. }
+            | Op::Attend(_)
+            | Op::Recur(_)
+    );
+    keeps && result == 1
+}
+
+/// Both backends, the trusted one first.
+struct BackendPair<'b> {
+    sides: [(Executor<&'b Backend>, Frame); 2],
+    samples: usize,
+}
+
+impl BackendPair<'_> {
+    fn fill(&mut self, value: ValueId, element: impl Fn(Key, u64) -> f32) -> RunResult<()> {
+        let key = Key::new(value.0 as u64, "comparison");
+        let fill = |to: &mut [f32]| to.iter_mut().zip(0..).for_each(|(to, index)| *to = element(key, index));
+        self.sides.iter_mut().try_for_each(|(executor, frame)| executor.write(frame, value, self.samples, fill))
+    }
+
+    /// Gives the state and the inputs random numbers that suit them.
+    fn start(&mut self, program: &Program, graph: &Graph) -> RunResult<()> {
+        for value in (0..program.state.len()).map(ValueId).filter(|value| program.state[value.0] > 0) {
+            match graph.parameters.get(value.0).filter(|parameter| parameter.trainable) {
+                Some(own) => {
+                    self.fill(value, |key, at| key.normal(at) / ((own.elements() / own.dims[0]) as f32).sqrt())?
+                }
+                None => self.fill(value, |key, at| 0.01 + key.uniform(at) / 10.0)?,
+            }
+        }
+        for (position, &value) in program.inputs.iter().enumerate().filter(|(_, value)| program.has(**value)) {
+            match (position, graph.input()) {
+                (0, Shape::Tokens { vocabulary, .. }) => {
+                    self.fill(value, |key, at| key.below(at, vocabulary) as f32)?
+                }
+                (0, _) => self.fill(value, |key, at| key.normal(at))?,
+                _ => self.fill(value, |key, at| key.below(at, 2) as f32)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the first pair of elements that are not within `tolerance` of the largest, and makes the two values equal.
+    fn reconcile(&mut self, value: ValueId, tolerance: f32) -> RunResult<Option<(f32, f32)>> {
+        let [(trusted, trusted_frame), (tested, frame)] = &mut self.sides;
+        let expected = trusted.read(trusted_frame, value, self.samples, <[f32]>::to_vec)?;
+        let found = tested.read(frame, value, self.samples, <[f32]>::to_vec)?;
+        tested.copy_in(frame, value, self.samples, &expected)?;
+        let allowed = tolerance * expected.iter().fold(0.0, |largest: f32, own| largest.max(own.abs())) + 1e-7;
+        let agrees = |&(found, expected): &(f32, f32)| (found - expected).abs() <= allowed;
+        Ok(found.into_iter().zip(expected).find(|pair| !agrees(pair)))
+    }
+}
+
+/// Compares a `program` of the `graph` on a trusted and a tested backend.
+pub fn compare(
+    graph: &Graph,
+    program: Program,
+    [trusted, tested]: [&Backend; 2],
+    tolerance: f32,
+) -> RunResult<Option<Discrepancy>> {
+    let (samples, program) = (program.batch, Rc::new(program));
+    let open = |backend| -> RunResult<_> {
+        let executor = Executor::new(backend, &program)?;
+        executor.frame(Rc::clone(&program)).map(|frame| (executor, frame))
+    };
+    let mut pair = BackendPair { sides: [open(trusted)?, open(tested)?], samples };
+    pair.start(&program, graph)?;
+    let keys = (0..samples as u64).map(|sample| Key::new(sample, "comparison")).collect();
+    let step = &Step { samples, keys, share: 0.5, update: Some((3, 1.0)), ..Step::default() };
+    // This compiles all kernels side by side.
+    let (executor, frame) = &mut pair.sides[1];
+    executor.prepare(frame, 0..program.instructions.len(), step)?;
+
+    for (at, instruction) in program.instructions.iter().enumerate() {
+        if instruction.is_exchange() {
+            instruction.writes.iter().try_for_each(|&value| pair.fill(value, |key, at| 0.5 + key.uniform(at)))?;
+            continue;
+        }
+        pair.sides.iter_mut().try_for_each(|(executor, frame)| executor.run_part(frame, at..at + 1, step))?;
+        for (_, &value) in
+            instruction.writes.iter().enumerate().filter(|&(result, _)| !is_private(&instruction.op, result))
+        {
+            if let Some((found, expected)) = pair.reconcile(value, tolerance)? {
+                let (executor, frame) = &mut pair.sides[1];
+                return Ok(Some(Discrepancy {
+                    kernels: executor.kernel_names(frame, instruction, step),
+                    found,
+                    expected,
+                }));
+            }
+        }
+    }
+    Ok(None)
+}
