@@ -4,8 +4,8 @@
 
 use crate::ir::model::Dropout;
 use crate::ir::program::loops::{Loops, MatMul};
-use crate::ir::program::{Dense, Draws, Op};
-use crate::spec::{Attention, Convolution, Power, Recurrence, Tuning, Window};
+use crate::ir::program::{AttentionCall, Dense, Draws, Op};
+use crate::spec::{Convolution, Power, Recurrence, Tuning, Window};
 
 /// A backend while it carries out one instruction. It has taken the epilogue from that, and applies it itself.
 #[rustfmt::skip]
@@ -53,9 +53,9 @@ pub trait Operations {
     fn sum_neighbours(&mut self, width: usize, reach: [usize; 2], x: Self::In, y: Self::Out);
     fn power(&mut self, power: Power, x: Self::In, y: Self::Out);
 
-    /// The `masks` are the lengths, the mask of the keys, and dropout's mask.
-    fn attend(&mut self, shape: &Attention, qkv: Self::In, masks: [Option<Self::In>; 3], writes: [Self::Out; 2]);
-    fn attend_gradient(&mut self, shape: &Attention, reads: [Self::In; 3], masks: [Option<Self::In>; 3], d_qkv: Self::Out);
+    /// The `masks` are the lengths and the mask of the keys.
+    fn attend(&mut self, call: &AttentionCall, qkv: Self::In, masks: [Option<Self::In>; 2], writes: [Self::Out; 2]);
+    fn attend_gradient(&mut self, call: &AttentionCall, reads: [Self::In; 4], masks: [Option<Self::In>; 2], d_qkv: Self::Out);
     fn softmax(&mut self, width: usize, x: Self::In, y: Self::Out);
     fn softmax_gradient(&mut self, width: usize, reads: [Self::In; 2], dx: Self::Out);
     fn cross_entropy(&mut self, smoothing: f32, reads: [Self::In; 2], writes: [Self::Out; 2]);
@@ -132,9 +132,9 @@ pub fn dispatch<B: Operations>(backend: &mut B, op: &Op, reads: &[B::In], writes
         }
         Op::Power(power) => backend.power(power, reads[0], one(writes)),
 
-        Op::Attend(call) => backend.attend(&call.attention, reads[0], call.optional(&reads[1..]), all(writes)),
-        Op::AttendGradient(call) => {
-            backend.attend_gradient(&call.attention, first(reads), call.optional(&reads[3..]), one(writes))
+        Op::Attend(ref call) => backend.attend(call, reads[0], call.optional(&reads[1..]), all(writes)),
+        Op::AttendGradient(ref call) => {
+            backend.attend_gradient(call, first(reads), call.optional(&reads[4..]), one(writes))
         }
         Op::Softmax { width } => backend.softmax(width, reads[0], one(writes)),
         Op::SoftmaxGradient { width } => backend.softmax_gradient(width, first(reads), one(writes)),
@@ -147,7 +147,7 @@ pub fn dispatch<B: Operations>(backend: &mut B, op: &Op, reads: &[B::In], writes
         Op::Norm => backend.norm(reads[0], one(writes)),
         Op::ClipFactor(most) => backend.clip_factor(most, reads, one(writes)),
 
-        Op::OnCpu(_) | Op::WithEpilogue(..) => unreachable!("only a backend that has asked for {op:?} gets it"),
+        Op::WithEpilogue(..) | Op::HeadLoss(_) | Op::OnCpu(_) => unreachable!("{op:?} is for a backend that fuses"),
         Op::Exchange(_) => unreachable!("the worker carries it out"),
     }
 }

@@ -124,8 +124,14 @@ fn nodes(place: &Place, machine: &Machine) -> Option<Diagnostic> {
 
 fn tensor_sizes(Trial { place, training, network, .. }: &Trial<Graph>) -> Option<Diagnostic> {
     place.devices.iter().find(|device| device.kind == DeviceKind::Cuda)?;
-    let sizes = network.nodes.iter().map(|node| match &node.op {
-        NodeOp::Attend(attention, _) => attention.scores().max(node.shape.elements()),
+    let is_fused = place.parts == 1 && place.devices.iter().all(|device| !device.is_unfused);
+    let is_in_chunks = |index: usize| {
+        let output = network.outputs.iter().position(|output| output.node == index);
+        is_fused && output.is_some_and(|output| network.can_fuse_head(output, &training.objectives, false))
+    };
+    let sizes = network.nodes.iter().enumerate().map(|(index, node)| match &node.op {
+        _ if is_in_chunks(index) => 2 * node.shape.positions(),
+        NodeOp::Attend(attention, _) if !attention.suits_flash() => attention.scores().saturating_mul(2),
         NodeOp::Recur(recurrence) => recurrence.tokens.saturating_mul(recurrence.kept_width()),
         _ if node.tensor.spans_the_batch() => node.shape.elements().saturating_mul(training.micro_batch),
         _ if node.tensor.varies != Varies::BySample => 1,

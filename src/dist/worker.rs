@@ -22,7 +22,7 @@ use crate::record::{BusyTime, Pass};
 use crate::runtime::executor::{Executor, Frame};
 use crate::runtime::feed::Feed;
 use crate::runtime::initialize;
-use crate::runtime::non_finite::{NonFinite, trace};
+use crate::runtime::non_finite::{TraceFinding, trace};
 use crate::runtime::setup::TrainingSetup;
 use crate::spec::{Device, DeviceKind, ParamGroup};
 use crate::transport::Parcel;
@@ -60,7 +60,7 @@ pub struct Worker<'a> {
     pub profile: Vec<f64>,
     /// Whether it looks for the first value that is not finite, and what it has found. Only a lone worker does.
     pub traces: bool,
-    pub non_finite: Option<NonFinite>,
+    pub non_finite: Option<TraceFinding>,
     /// It comes after all that is in the device's memory, and so is dropped later.
     executor: Executor,
     _pinned: Pinned,

@@ -1,5 +1,6 @@
 //! Losses and metrics as sums over predictions, so that a short batch weighs no more than its share.
 
+use super::code_mean::CodeMean;
 use super::entities::EntityCounts;
 use super::formulas::{Errors, Rankings, largest, mean};
 use super::supervision::Supervision;
@@ -61,8 +62,9 @@ struct HeadAccumulator<'g> {
     errors: Errors,
     /// The errors of a reconstruction, before its input was normalised.
     errors_of_pixels: Errors,
-    /// For each metric of tensor code, its sum and the number of samples in that.
-    of_code: Vec<[f64; 2]>,
+    /// The loss, if it is tensor code, and each metric that is.
+    code_loss: Option<CodeMean>,
+    code_metrics: Vec<CodeMean>,
 }
 
 impl<'g> Accumulator<'g> {
@@ -81,7 +83,8 @@ impl<'g> Accumulator<'g> {
             entities: EntityCounts::default(),
             errors: Errors::default(),
             errors_of_pixels: Errors::default(),
-            of_code: vec![[0.0; 2]; supervision.objective.code_metrics.len()],
+            code_loss: supervision.objective.loss.is_code().then(CodeMean::default),
+            code_metrics: vec![CodeMean::default(); supervision.objective.code_metrics.len()],
         };
         Self { split, heads: supervisions.iter().map(head).collect() }
     }
@@ -97,26 +100,28 @@ impl<'g> Accumulator<'g> {
                 self.heads[head.index].add(micro_batch, head);
             }
             for MetricScores { head, metric, scores } in &micro_batch.metrics {
-                let [sum, count] = &mut self.heads[*head].of_code[*metric];
-                scores.iter().for_each(|&score| *sum += f64::from(score));
-                *count += scores.len() as f64;
+                self.heads[*head].code_metrics[*metric].add(scores, micro_batch.samples);
             }
         }
     }
 
     /// The whole state of an accumulator for the training split, which takes no other metrics. Checkpoints hold it.
     pub fn sums(&self) -> Vec<[f64; 5]> {
-        self.heads
+        let plain = self
+            .heads
             .iter()
-            .map(|head| [head.minimised, head.reported, head.terms, head.predictions as f64, head.right])
-            .collect()
+            .map(|head| [head.minimised, head.reported, head.terms, head.predictions as f64, head.right]);
+        plain.chain(self.heads.iter().filter_map(|head| head.code_loss).map(CodeMean::sums)).collect()
     }
 
     pub fn set_sums(&mut self, sums: &[[f64; 5]]) {
-        for (head, &[minimised, reported, terms, predictions, right]) in self.heads.iter_mut().zip(sums) {
+        let mut sums = sums.iter().copied();
+        for (head, [minimised, reported, terms, predictions, right]) in self.heads.iter_mut().zip(&mut sums) {
             (head.minimised, head.reported, head.terms, head.predictions, head.right) =
                 (minimised, reported, terms, predictions as usize, right);
         }
+        let of_code = self.heads.iter_mut().filter_map(|head| head.code_loss.as_mut());
+        of_code.zip(sums).for_each(|(mean, sums)| *mean = CodeMean::from_sums(sums));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -144,10 +149,9 @@ impl<'g> Accumulator<'g> {
                 put(objective.key(self.split, "accuracy"), head.right / head.predictions as f64);
             }
             head.metrics.iter().for_each(|&metric| put(objective.key(self.split, &metric.key()), head.value(metric)));
-            for (name, [sum, count]) in
-                objective.code_metrics.iter().zip(&head.of_code).filter(|_| self.split != "train")
+            for (name, mean) in objective.code_metrics.iter().zip(&head.code_metrics).filter(|_| self.split != "train")
             {
-                put(objective.key(self.split, name), sum / count);
+                put(objective.key(self.split, name), mean.value());
             }
         }
         self.loss().is_finite()
@@ -171,7 +175,10 @@ impl HeadAccumulator<'_> {
         let ignored = head.labels.iter().filter(|label| label.is_none()).count();
         let predictions = micro_batch.samples * self.supervision.shape.positions() - ignored;
         self.predictions += predictions;
-        self.add_losses(head, predictions, micro_batch.is_mixed);
+        match &mut self.code_loss {
+            Some(mean) => mean.add(&head.scores, micro_batch.samples),
+            None => self.add_losses(head, predictions, micro_batch.is_mixed),
+        }
         let Some(outputs) = &head.outputs else { return };
         match (self.supervision.objective.task, &head.targets) {
             (task, _) if task.has_classes() => self.add_classes(outputs, &head.labels),
@@ -191,10 +198,6 @@ impl HeadAccumulator<'_> {
                 self.right += f64::from(right);
             }
             (self.reported, self.terms) = (self.minimised, self.predictions as f64);
-            return;
-        } else if loss.is_code() {
-            head.scores.iter().for_each(|&score| self.minimised += f64::from(score));
-            (self.reported, self.terms) = (self.minimised, self.terms + head.scores.len() as f64);
             return;
         }
         for (at, &score) in head.scores.iter().enumerate().filter(|&(at, _)| counts(at / width)) {
@@ -265,9 +268,9 @@ impl HeadAccumulator<'_> {
         }
     }
 
-    /// Labels that all weigh nothing have no loss.
+    /// The mean loss, from one of the sums of a built-in one. Labels that all weigh nothing have no loss.
     fn mean(&self, sum: f64) -> f64 {
-        if self.terms == 0.0 { sum } else { sum / self.terms }
+        self.code_loss.map_or(if self.terms == 0.0 { sum } else { sum / self.terms }, CodeMean::value)
     }
 
     /// Takes a score, which for `multilabel` is the mean over the classes that have one.

@@ -2,6 +2,7 @@
 
 pub mod accumulator;
 pub mod baselines;
+mod code_mean;
 mod entities;
 mod formulas;
 pub mod supervision;

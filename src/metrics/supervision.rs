@@ -17,6 +17,8 @@ pub struct Supervision<'a> {
     pub scaling: Option<TargetScaling>,
     /// How the classes mark entities, if they do.
     pub tag_scheme: Option<TagScheme>,
+    /// Whether its loss is tensor code that is averaged over all labels of a batch.
+    has_mean_over_labels: bool,
     /// For the `psnr` of a reconstruction: what each column of the output has been divided by.
     pub deviations_of_pixels: Option<Vec<f32>>,
 }
@@ -34,6 +36,7 @@ impl<'a> Supervision<'a> {
                 objective,
                 shape,
                 scaling: graph.standardizes(index, objective).then(|| data.target_scaling(head)),
+                has_mean_over_labels: graph.code.loss(index).is_some_and(|loss| graph.is_mean_over_labels(loss)),
                 tag_scheme: names.and_then(|names| TagScheme::of(names)),
                 deviations_of_pixels: has_psnr.then(deviations),
             }
@@ -50,12 +53,15 @@ impl<'a> Supervision<'a> {
     /// The mean weight of a batch's labels, by which PyTorch divides its loss. One that is ignored weighs nothing.
     pub fn mean_weight(&self, batch: &Batch) -> f64 {
         let weights = self.objective.loss.class_weights().filter(|_| !self.objective.loss.is_bce());
-        if self.objective.loss.is_code() || (weights.is_none() && !self.objective.may_ignore()) {
-            return 1.0;
-        }
+        let places = match self.objective.loss.is_code() {
+            true if self.has_mean_over_labels => batch.preprocessing.shape.positions(),
+            false if weights.is_some() || self.objective.may_ignore() => self.shape.positions(),
+            _ => return 1.0,
+        };
         let weight = |label: u32| weights.map_or(1.0, |weights| weights[label as usize]);
-        let labels = (0..batch.len()).flat_map(|index| self.labels(batch, index..index + 1));
-        let mean = labels.flatten().map(weight).sum::<f64>() / (batch.len() * self.shape.positions()) as f64;
+        let labels = (0..batch.len())
+            .flat_map(|index| batch.labels(self.objective.head.as_deref(), batch.leading(index), places));
+        let mean = labels.flatten().map(weight).sum::<f64>() / (batch.len() * places) as f64;
         // A batch of classes that weigh nothing teaches nothing, where PyTorch would divide 0 by 0.
         if mean > 0.0 { mean } else { 1.0 }
     }
@@ -167,6 +173,10 @@ impl<'a> Supervision<'a> {
             (&micro_batch.batch, to.len() / micro_batch.range.len(), self.objective.head.as_deref());
         match part {
             TargetPart::Values if self.objective.task == Task::Reconstruct => return write_originals(micro_batch, to),
+            TargetPart::Weights if self.has_mean_over_labels => {
+                to.as_chunks_mut().0.fill([1.0 / mean_weight as f32, 0.0, 1.0]);
+                return Ok(());
+            }
             TargetPart::Weights => return self.write_weights(micro_batch, mean_weight, to),
             _ => {}
         }

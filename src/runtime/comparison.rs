@@ -21,7 +21,7 @@ pub struct Discrepancy {
     pub expected: f32,
 }
 
-/// Whether a result is kept for the gradient, in a format that each backend chooses for itself.
+/// Whether a result is scratch memory, or is kept for the gradient in a format that each backend chooses for itself.
 fn is_private(op: &Op, result: usize) -> bool {
     let keeps = matches!(
         op.without_epilogue().0,
@@ -31,6 +31,7 @@ fn is_private(op: &Op, result: usize) -> bool {
             | Op::GroupNorm { .. }
             | Op::Attend(_)
             | Op::Recur(_)
+            | Op::HeadLoss(_)
     );
     keeps && result == 1
 }

@@ -25,6 +25,14 @@ pub struct NonFinite {
     pub update: Option<usize>,
 }
 
+/// What tracing has found.
+#[derive(Clone)]
+pub enum TraceFinding {
+    Origin(NonFinite),
+    /// A parameter was spoilt before the tracing began.
+    Earlier,
+}
+
 /// Runs the `part` of a program whose first `parameters` values are the model's.
 pub fn trace(
     executor: &mut Executor,
@@ -32,8 +40,13 @@ pub fn trace(
     part: Range<usize>,
     step: &Step,
     parameters: usize,
-) -> RunResult<Option<NonFinite>> {
+) -> RunResult<Option<TraceFinding>> {
     let (program, mut origins) = (Rc::clone(&frame.program), HashMap::<usize, NonFinite>::new());
+    for parameter in (0..parameters).map(ValueId) {
+        if !executor.read(frame, parameter, 0, |values| values.iter().all(|value| value.is_finite()))? {
+            return Ok(Some(TraceFinding::Earlier));
+        }
+    }
     let mut harmful = None;
     for at in part.filter(|&at| step.runs(&program.instructions[at])) {
         executor.run_part(frame, at..at + 1, step)?;
@@ -56,5 +69,5 @@ pub fn trace(
             }
         }
     }
-    Ok(harmful)
+    Ok(harmful.map(TraceFinding::Origin))
 }

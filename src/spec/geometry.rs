@@ -100,6 +100,11 @@ impl Attention {
         1.0 / (self.head_width() as f32).sqrt()
     }
 
+    /// Whether the heads are narrow enough for CUDA's flash attention, which keeps one in registers.
+    pub fn suits_flash(&self) -> bool {
+        self.head_width() <= 128
+    }
+
     /// Returns the number of attention scores for one sample.
     pub fn scores(&self) -> usize {
         self.heads.saturating_mul(self.tokens).saturating_mul(self.tokens)

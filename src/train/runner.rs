@@ -168,7 +168,7 @@ impl TrialRunner<'_> {
                 let trained = training_loop::train(setup, begin, &mut checkpointer, &threads, None, observer)?;
                 let cause = match trained.end {
                     End::Diverged => {
-                        divergence::explain(setup, (context, job), first.as_ref(), trained.progress.step, &threads)
+                        divergence::explain(setup, (context, job), first.as_ref(), &trained.progress, &threads)
                     }
                     _ => None,
                 };

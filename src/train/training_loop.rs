@@ -18,7 +18,7 @@ use crate::metrics::accumulator::Accumulator;
 use crate::record::{
     Epoch, Metrics, PatienceState, Plateau, Progress, Resumed, StoredWeights, TrainingEvent as Event, Weights,
 };
-use crate::runtime::non_finite::NonFinite;
+use crate::runtime::non_finite::TraceFinding;
 use crate::runtime::setup::TrainingSetup;
 use crate::spec::{Curve, MetricChoices};
 
@@ -62,7 +62,7 @@ pub struct Trained {
     pub usual_threads: Option<usize>,
     pub end: End,
     /// What tracing has found.
-    pub non_finite: Option<NonFinite>,
+    pub non_finite: Option<TraceFinding>,
 }
 
 struct TrainingLoop<'a> {
@@ -156,6 +156,9 @@ impl<'a> TrainingLoop<'a> {
                 (Instant::now(), training.factor(self.progress.step) * self.progress.plateau.factor);
             let Updated { batch, samples, staleness } =
                 self.trainer.update(micro_batches, factor, &mut self.accumulator)?;
+            if self.trainer.workers.first.non_finite.is_some() {
+                return Ok(Some(End::Diverged));
+            }
             let step = self.progress.step + 1;
             let evaluates = step.is_multiple_of(training.eval_every);
             let ends_an_entry = evaluates || step.is_multiple_of(training.updates_per_epoch());

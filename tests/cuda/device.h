@@ -15,7 +15,7 @@ void end_group_of_copies();
 void finish_copies(int groups_left);
 
 float erff(float), expf(float), fabsf(float), log1pf(float), logf(float), sqrtf(float), tanhf(float);
-float cosf(float), expm1f(float), floorf(float), sinf(float);
+float cosf(float), exp2f(float), expm1f(float), floorf(float), log2f(float), sinf(float);
 float powf(float, float), copysignf(float, float), fmaxf(float, float);
 }
 

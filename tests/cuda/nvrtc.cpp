@@ -38,7 +38,7 @@ int nvrtcGetProgramLog(Program* program, char* to) { return copy(program->log, t
 int nvrtcCompileProgram(Program* program) {
     std::string source = program->source, path = FOLDER "/kernel-XXXXXX";
     const std::string dynamic = "extern __shared__";
-    if (const size_t at = source.find(dynamic); at != source.npos) source.replace(at, dynamic.size(), "extern");
+    for (size_t at; (at = source.find(dynamic)) != source.npos;) source.replace(at, dynamic.size(), "extern");
     const size_t name = source.rfind(" exp_");
     close(mkstemp(path.data()));
     std::ofstream(path) << source << "extern \"C\" int entry(const unsigned long* values) { return enter("

@@ -106,6 +106,16 @@ mod cuda {
 
     #[test]
     #[ignore = "needs a GPU, or the emulator of one"]
+    fn a_wide_head_trains_in_chunks_as_on_the_cpu() {
+        let project = Project::with(
+            "dataset d { train = noise([3], 4100, 6, tokens = true), val = 0.2 }
+            experiment e { data = d, model = embedding(4) as words -> tanh -> dense(classes, tie = words), optimizer = sgd(5), batch = 3, epochs = 1 }",
+        );
+        agree(&on_a_gpu(&project, "run a.exp --device cuda").succeeded().json()[0], &project.json("run a.exp")[0]);
+    }
+
+    #[test]
+    #[ignore = "needs a GPU, or the emulator of one"]
     fn one_that_is_not_there_is_refused_before_anything_trains() {
         let project = Project::with(VARIED);
         on_a_gpu(&project, "run a.exp --set place=cuda(99)")
@@ -132,14 +142,14 @@ mod cuda {
     #[ignore = "needs the emulator of a GPU"]
     fn the_self_test_passes_and_refuses_a_gpu_with_a_faulty_kernel() {
         let project = Project::with(VARIED);
-        output(command(&project, "devices --test").env("VK_DRIVER_FILES", "none")).exited(0, "agrees with the CPU");
+        output(command(&project, "devices --test").env("VK_ICD_FILENAMES", "none")).exited(0, "agrees with the CPU");
         assert!(
             !on_a_gpu(&project, "run a.exp --smoke --where variant==\"base\"").succeeded().stderr.contains("testing")
         );
         for (arguments, kernel) in [("devices --test", "exp_max_pool_gradient"), ("run a.exp", "exp_batch_statistics")]
         {
             let mut faulty = command(&project, arguments);
-            let refusal = output(faulty.env("EMULATOR_SKIPS", kernel).env("VK_DRIVER_FILES", "none"));
+            let refusal = output(faulty.env("EMULATOR_SKIPS", kernel).env("VK_ICD_FILENAMES", "none"));
             refusal.exited(1, "fails its self-test").exited(1, kernel);
         }
         assert!(!project.path(".exp/trials").exists());

@@ -145,6 +145,18 @@ fn bf16_is_a_trial_of_its_own_that_learns_nearly_the_same() {
 }
 
 #[test]
+fn gpt2_on_cuda_keeps_neither_its_scores_nor_all_its_logits() {
+    let project = Project::with(
+        "use std.models.gpt
+         dataset d { train = noise([1024], classes = 50257, count = 640, tokens = true) }
+         experiment e { data = d, model = gpt(dim = 768, depth = 12, heads = 12), optimizer = adamw, grid { batch = [16, 64] } }",
+    );
+    let checked = project.json("check a.exp --machine h100");
+    assert!(checked["trials"][0]["memory_bytes"]["cuda:0"].as_f64().unwrap() < 16e9, "{checked}");
+    project.exp("check a.exp --machine h100 --set place=cuda(fusion=false)").exited(1, "which is 41 samples");
+}
+
+#[test]
 fn a_batch_with_too_many_elements_for_cuda_is_refused() {
     let project = Project::with(
         "dataset d { train = noise([1, 8, 8], classes = 2, count = 1000) }

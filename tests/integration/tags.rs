@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::cases::{noise, table};
 use crate::support::Project;
+use crate::workers::{are_close, learned};
 
 const SENTENCES: [&str; 4] = ["in/O New/B-LOC York/I-LOC", "#tag/O we/O", "Oslo/B-LOC", "we/O in/O Oslo/B-LOC now/O"];
 const MODEL: &str = "embedding(6) -> dense(classes)";
@@ -156,4 +157,23 @@ fn a_dialogue_s_prompt_is_no_target() {
     assert_ne!(ids[0], ids[1]);
     project.write("t.jsonl", "{\"prompt\": \"a\"}");
     project.refuses("line 1");
+}
+
+#[test]
+fn declared_losses_and_metrics_are_means_over_all_tokens() {
+    let project = Project::with(&format!(
+        "dataset d {{ train = conll(\"t\"), val = 0.3, duplicates = independent }}
+        loss own(logits, label) {{ cross_entropy(logits, label) }}
+        loss one(logits, label) {{ 1 + 0 * sum(logits) * mean(float(ignored(label))) }}
+        metric right(logits, label) {{ argmax(logits, axis = -1) == label }}
+        experiment e {{ data = d, model = {MODEL}, metrics = [right], optimizer = sgd(0.5), batch = 5, epochs = 2 }}"
+    ));
+    project.write("t", vec![conll(|_, word, tag| format!("{word} {tag}\n"), "\n"); 6].join("\n"));
+    let built_in = learned(&project, "");
+    assert!((built_in["val_right"][0] - built_in["val_accuracy"][0]).abs() < 1e-6);
+    for flags in ["own", "0.5*own+0.5*cross_entropy", "own --set place=data_parallel(cpu,2) --set accumulate=2"] {
+        are_close(learned(&project, &format!("--set loss={flags}")), built_in.clone(), flags);
+    }
+    let with_one = learned(&project, "--set loss=own+one");
+    assert!((with_one["val_loss"][0] - built_in["val_loss"][0] - 1.0).abs() < 1e-5);
 }

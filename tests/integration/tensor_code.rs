@@ -183,6 +183,7 @@ fn a_trial_that_diverges_says_where() {
         ("x * sigmoid(beta * x)", "log(beta * x)", "from `swish` at a.exp:8:"),
         ("x * sigmoid(beta * x)", "x + log(beta * x) / 2", "in `log(beta * x)` at a.exp:5:7"),
         ("x * sigmoid(beta * x)", "sqrt(x * x * (beta - 1))", "from the gradient of `swish`"),
+        ("tanh(noisy)", "where(noisy > 0, sqrt(noisy), 0)", "in `sqrt(noisy)` at a.exp:10:"),
         ("0.3 *", "log(out.code[0]) *", "from `spread`"),
         ("sqrt(updates)", "(7 - updates)", "(7 - updates)` at a.exp:18:18, in update 7"),
     ];
@@ -260,10 +261,13 @@ fn padding_changes_nothing_that_a_model_learns() {
         "class_token -> attention(2) -> first_token",
         "lstm(3, bidirectional = true) -> gru(3) -> last_token",
         "pooled",
+        "unit -> group_norm(2) -> dense(4) -> mean_tokens",
+        "attention(2) -> unit -> mean_tokens",
     ];
     for model in models {
         let project = Project::with(&format!(
             "layer pooled(x) {{ concat(max(x, axis = 0), softmax(x @ x[0]) @ x, sum(x * padding(x)[:, none], axis = 0)) }}
+            layer unit(x) {{ x / norm(x, axis = -1, keep = true) * param([channels], 0.7) + log(x * x) / 100 }}
             dataset d {{ train = csv(\"t.csv\", label = \"y\", text = \"t\", context = length), val = 0.2 }}
             let length = 8
             experiment e {{ data = d, model = embedding(4) -> {model} -> dense(classes), optimizer = sgd(0.1), batch = 16, epochs = 2 }}"

@@ -4,12 +4,12 @@ use super::fixtures::cases;
 use super::fusion::FUSED;
 use super::layers::LARGER;
 use super::probe::Numbers;
-use super::{disagreement, open};
+use super::{disagreement_beyond, open};
 use crate::backend::Backend;
 use crate::backend::cpu::kernels::{Cpu, best_isa};
 use crate::backend::cuda::Recorder;
 use crate::backend::cuda::driver::{DeviceSlice, GpuTarget, KernelCompiler, Nvrtc};
-use crate::frontend::testing::trial;
+use crate::frontend::testing::{TestWorld, trial};
 use crate::ir::program::loops::BatchSizes;
 use crate::ir::program::{Fusion, Parallelism, Program, ValueId};
 use crate::spec::{DeviceKind, Precision};
@@ -61,8 +61,29 @@ fn smaller_layers_agree_with_the_cpu_and_with_themselves() {
     compare(&[&LARGER[..], &FUSED].concat());
 }
 
+/// These reach each tile of flash attention on one of the two GPUs, and the heads that are too wide for it.
+const ATTENTIONS: [(&str, &[usize], usize); 6] = [
+    ("attention(2, causal = true, dropout = 0.25)", &[150, 14], 2),
+    ("attention(1)", &[65, 64], 1),
+    ("attention(1, causal = true)", &[70, 128], 1),
+    ("attention(1, dropout = 0.25)", &[33, 66], 2),
+    ("attention(3)", &[1, 12], 2),
+    ("attention(1, causal = true, dropout = 0.25)", &[9, 131], 2),
+];
+
+#[test]
+#[ignore = "needs a GPU, or the emulator"]
+fn attention_agrees_with_the_cpu_in_both_precisions() {
+    compare(&ATTENTIONS);
+    compare_in(Precision::Bf16, 0.02, &ATTENTIONS);
+}
+
 fn compare(cases: &[(&str, &[usize], usize)]) {
-    let (backends, mut errors) = (backends(Precision::F32), Vec::new());
+    compare_in(Precision::F32, 1e-4, cases);
+}
+
+fn compare_in(precision: Precision, tolerance: f32, cases: &[(&str, &[usize], usize)]) {
+    let (backends, mut errors) = (backends(precision), Vec::new());
     for &(text, shape, samples) in cases {
         let graph = &trial(text, shape, "").network;
         let numbers = Numbers::random(graph, samples);
@@ -70,7 +91,11 @@ fn compare(cases: &[(&str, &[usize], usize)]) {
         let expected = run(&cpu_backend());
         for backend in &backends {
             let found = run(backend);
-            let wrong = found.iter().zip(&expected).map(|(found, expected)| disagreement(found, expected)).enumerate();
+            let wrong = found
+                .iter()
+                .zip(&expected)
+                .map(|(found, expected)| disagreement_beyond(tolerance, found, expected))
+                .enumerate();
             let wrong = wrong.filter_map(|(index, error)| Some(format!("tensor {index}: {}", error?)));
             let wrong = wrong.chain((found != run(backend)).then(|| "it differs from run to run".into()));
             errors.extend(wrong.map(|error| format!("{text}, {backend:?}: {error}")));
@@ -78,6 +103,9 @@ fn compare(cases: &[(&str, &[usize], usize)]) {
     }
     assert!(errors.is_empty(), "{errors:#?}");
 }
+
+const WIDE_HEAD: &str = "dataset d { train = noise([5], 4100, 8, tokens = true) }
+experiment e { data = d, model = embedding(130) -> attention(1, dropout = 0.1) -> dense(classes), batch = 4 }";
 
 /// Compiles the kernels of every optimizer, loss and layer, without running them.
 #[test]
@@ -108,13 +136,19 @@ fn every_kernel_compiles() {
             &Parallelism::new(&trial.place, &trial.training),
         )
     });
-    let programs: Vec<_> = layers.chain(declared).chain(larger).chain(trainings).collect();
+    let words = TestWorld(&[("test.exp", WIDE_HEAD)]).trials(&[]).remove(0);
+    let head = Program::training(&words.network, &words.training, 0, Fusion::Epilogues, &Parallelism::none(4));
+    let attentions = [ATTENTIONS[0], ATTENTIONS[1]].map(|(text, shape, samples)| {
+        Program::probe(&trial(text, shape, "").network, samples, true, Fusion::Epilogues)
+    });
+    let programs: Vec<_> =
+        layers.chain(declared).chain(larger).chain(trainings).chain(head).chain(attentions).collect();
 
-    for (capability, bf16) in [(90, false), (80, true), (75, true)] {
+    for (capability, bf16) in [(90, false), (80, true), (75, true), (120, true)] {
         let target = GpuTarget { multiprocessors: 100, shared_bytes: 96 << 10, ampere: capability >= 80, bf16 };
         let mut kernels = std::collections::HashSet::new();
-        // Only GEMMs differ between targets, and the last programs have some.
-        for program in &programs[if bf16 { programs.len() - 3 } else { 0 }..] {
+        // Only GEMMs and attention differ between targets, and the last programs have both.
+        for program in &programs[if bf16 { programs.len() - 2 } else { 0 }..] {
             let mut recorder = Recorder::new(target, BatchSizes { own: program.batch, whole: program.batch });
             let spans = |values: &[ValueId]| {
                 let span =

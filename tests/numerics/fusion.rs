@@ -20,7 +20,7 @@ pub const FUSED: [(&str, &[usize], usize); 10] = [
     ("tanh -> (identity + conv(6, 1, groups = 2)) -> silu", &[6, 5, 5], 3),
     ("tanh -> max_pool(2) -> silu -> avg_pool(2)", &[5, 9, 8], 3),
     ("(identity + batch_norm) -> tanh -> batch_norm -> silu", &[6, 9, 9], 7),
-    ("dense(9) as first -> tanh -> (identity + first) -> (identity + identity)", &[4], 3),
+    ("dense(9) as first -> tanh -> (dense(9) + first) -> (identity + identity)", &[4], 3),
 ];
 
 fn count(program: &Program, is_one: impl Fn(&Op) -> bool) -> usize {

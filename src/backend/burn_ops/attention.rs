@@ -27,8 +27,8 @@ fn masked(scores: Tensor<4>, mask: Option<&Flat>) -> Tensor<4> {
     mask.map_or(scores.clone(), |mask| scores * mask.clone().reshape(dims))
 }
 
-pub fn forward(attention: &Attention, qkv: &Flat, [lengths, seen, mask]: [Option<&Flat>; 3]) -> Vec<Flat> {
-    let [queries, keys, values] = queries_keys_values(attention, qkv);
+fn probabilities(attention: &Attention, qkv: &Flat, [lengths, seen]: [Option<&Flat>; 2]) -> Tensor<4> {
+    let [queries, keys, _] = queries_keys_values(attention, qkv);
     let mut scores = queries.matmul(keys.transpose()) * attention.scale();
     if attention.causal {
         let future = Tensor::<2, Bool>::tril_mask([attention.tokens; 2], 0, &qkv.device()).expand(scores.dims());
@@ -40,7 +40,7 @@ pub fn forward(attention: &Attention, qkv: &Flat, [lengths, seen, mask]: [Option
         let is_padding = keys.expand(dims).greater_equal(lengths.clone().reshape([dims[0], 1, 1, 1]).expand(dims));
         scores = scores.mask_fill(is_padding, f32::NEG_INFINITY);
     }
-    let probabilities = match seen {
+    match seen {
         Some(seen) => {
             let (dims, tokens) = (scores.dims(), attention.tokens);
             let seen = seen.clone().reshape([seen.dims()[0] / (tokens * tokens), 1, tokens, tokens]);
@@ -50,15 +50,23 @@ pub fn forward(attention: &Attention, qkv: &Flat, [lengths, seen, mask]: [Option
             softmax(scores.mask_fill(is_blind.clone(), 0.0), 3).mask_fill(is_blind, 0.0)
         }
         None => softmax(scores, 3),
-    };
-    vec![join_heads(masked(probabilities.clone(), mask).matmul(values)), flat(probabilities)]
+    }
 }
 
-pub fn gradient(attention: &Attention, qkv: &Flat, probabilities: &Flat, dy: &Flat, mask: Option<&Flat>) -> Flat {
+/// `mask` is that of dropout.
+pub fn forward(attention: &Attention, qkv: &Flat, keys_seen: [Option<&Flat>; 2], mask: Option<&Flat>) -> Flat {
+    let [.., values] = queries_keys_values(attention, qkv);
+    join_heads(masked(probabilities(attention, qkv, keys_seen), mask).matmul(values))
+}
+
+pub fn gradient(
+    attention: &Attention,
+    [qkv, dy]: [&Flat; 2],
+    keys_seen: [Option<&Flat>; 2],
+    mask: Option<&Flat>,
+) -> Flat {
     let [queries, keys, values] = queries_keys_values(attention, qkv);
-    let dy = split_heads(attention, dy, 1);
-    let probabilities =
-        probabilities.clone().reshape([dy.dims()[0], attention.heads, attention.tokens, attention.tokens]);
+    let (dy, probabilities) = (split_heads(attention, dy, 1), probabilities(attention, qkv, keys_seen));
     let d_values = masked(probabilities.clone(), mask).transpose().matmul(dy.clone());
     let d_scores = softmax_gradient(probabilities, masked(dy.matmul(values.transpose()), mask)) * attention.scale();
     join_heads(Tensor::cat(vec![d_scores.clone().matmul(keys), d_scores.transpose().matmul(queries), d_values], 1))

@@ -19,9 +19,9 @@ use super::operations::{Operations, dispatch};
 use super::step::{CLIP_EPS, Step};
 use crate::ir::model::Dropout;
 use crate::ir::program::loops::{Loops, MatMul};
-use crate::ir::program::{Dense, Draws, Op};
+use crate::ir::program::{AttentionCall, Dense, Draws, Op};
 use crate::random::Key;
-use crate::spec::{Attention, Convolution, Power, Recurrence, Tuning, Window};
+use crate::spec::{Convolution, Power, Recurrence, Tuning, Window};
 use flat_tensor::{Flat, add_row, flat, rows};
 use norm::Over;
 
@@ -53,6 +53,16 @@ fn draw_on_host(keys: Vec<Key>, y: &mut Operand<Flat>, fill: impl Fn(Key, &mut [
     let mut values = vec![0.0; y.len];
     values.chunks_exact_mut(y.len / keys.len()).zip(keys).for_each(|(own, key)| fill(key, own));
     y.tensor = Tensor::from_data(TensorData::new(values, [y.len]), &y.tensor.device());
+}
+
+impl BurnCall<'_> {
+    /// The mask of the probabilities, if there is dropout.
+    fn attention_dropout(&self, call: &AttentionCall, qkv: &Flat) -> Option<Flat> {
+        let mut mask = Operand { tensor: qkv.clone(), len: self.step.samples * call.attention.scores() };
+        let dropout = call.dropout.as_ref()?;
+        draw_on_host(self.step.mask_keys(dropout), &mut mask, |key, own| key.dropout_mask(dropout.p, own));
+        Some(mask.tensor)
+    }
 }
 
 impl<'a> Operations for BurnCall<'a> {
@@ -218,19 +228,26 @@ impl<'a> Operations for BurnCall<'a> {
         y.tensor = ((x.clone() * power.scale + power.offset).log() * power.exponent).exp() * power.factor;
     }
 
-    fn attend(&mut self, shape: &Attention, qkv: Self::In, masks: [Option<Self::In>; 3], writes: [Self::Out; 2]) {
-        replace(writes, attention::forward(shape, qkv, masks));
+    fn attend(
+        &mut self,
+        call: &AttentionCall,
+        qkv: Self::In,
+        masks: [Option<Self::In>; 2],
+        [y, stats]: [Self::Out; 2],
+    ) {
+        y.tensor = attention::forward(&call.attention, qkv, masks, self.attention_dropout(call, qkv).as_ref());
+        stats.tensor = Flat::zeros([stats.len], &qkv.device());
     }
 
     fn attend_gradient(
         &mut self,
-        shape: &Attention,
-        reads: [Self::In; 3],
-        [.., dropped]: [Option<Self::In>; 3],
+        call: &AttentionCall,
+        [qkv, .., dy]: [Self::In; 4],
+        masks: [Option<Self::In>; 2],
         d_qkv: Self::Out,
     ) {
-        let [qkv, probabilities, dy] = reads;
-        d_qkv.tensor = attention::gradient(shape, qkv, probabilities, dy, dropped);
+        d_qkv.tensor =
+            attention::gradient(&call.attention, [qkv, dy], masks, self.attention_dropout(call, qkv).as_ref());
     }
 
     fn softmax(&mut self, width: usize, x: Self::In, y: Self::Out) {

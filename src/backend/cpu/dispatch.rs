@@ -1,6 +1,6 @@
 //! Hands each operation to the CPU kernel that carries it out.
 
-use super::kernels::attention::{AttendedSample, DropoutFactors};
+use super::kernels::attention::AttendedSample;
 use super::kernels::head_loss::{self, HeadOperands};
 use super::kernels::matmul::{self, matmul};
 use super::kernels::norm::{self, ScaleShift};
@@ -13,8 +13,8 @@ use crate::backend::operations::{Operations, all, dispatch, first, one};
 use crate::backend::step::{CLIP_EPS, Step};
 use crate::ir::model::Dropout;
 use crate::ir::program::loops::{Loops, MatMul};
-use crate::ir::program::{CpuOp, Dense, Draws, EpilogueEnd, Op};
-use crate::spec::{Attention, Convolution, Power, Recurrence, Tuning, Window};
+use crate::ir::program::{AttentionCall, CpuOp, Dense, Draws, EpilogueEnd, HeadLoss, Op};
+use crate::spec::{Convolution, Power, Recurrence, Tuning, Window};
 
 /// What the kernels need for one instruction, besides its operands.
 struct CpuCall<'a> {
@@ -34,6 +34,7 @@ pub fn run<'a>(cpu: &'a Cpu, op: &Op, step: &'a Step, mut reads: &[&'a [f32]], m
     };
     let mut call = CpuCall { cpu, step, epilogue };
     match op {
+        Op::HeadLoss(head) => call.head_loss(head, reads, writes),
         Op::OnCpu(op) => call.own_operation(op, reads, writes),
         _ => dispatch(&mut call, op, reads, writes),
     }
@@ -205,19 +206,19 @@ impl<'a> Operations for CpuCall<'a> {
         elementwise::power(self.cpu, power, x, y)
     }
 
-    /// The gradient computes the probabilities again, so they are not written.
-    fn attend(&mut self, shape: &Attention, qkv: Self::In, masks: [Option<Self::In>; 3], [y, _]: [Self::Out; 2]) {
-        attention::forward(self.cpu, shape, &self.attended(shape, masks, None), qkv, y)
+    /// The gradient needs neither `y` nor statistics, so there are none.
+    fn attend(&mut self, call: &AttentionCall, qkv: Self::In, masks: [Option<Self::In>; 2], [y, _]: [Self::Out; 2]) {
+        attention::forward(self.cpu, &call.attention, &self.attended(call, masks), qkv, y)
     }
 
     fn attend_gradient(
         &mut self,
-        shape: &Attention,
-        [qkv, _, dy]: [Self::In; 3],
-        masks: [Option<Self::In>; 3],
+        call: &AttentionCall,
+        [qkv, .., dy]: [Self::In; 4],
+        masks: [Option<Self::In>; 2],
         d_qkv: Self::Out,
     ) {
-        attention::gradient(self.cpu, shape, &self.attended(shape, masks, None), [qkv, dy], d_qkv)
+        attention::gradient(self.cpu, &call.attention, &self.attended(call, masks), [qkv, dy], d_qkv)
     }
 
     fn softmax(&mut self, width: usize, x: Self::In, y: Self::Out) {
@@ -266,52 +267,34 @@ impl<'a> CpuCall<'a> {
                 let [x, dy] = first(reads);
                 matmul::update_weight(cpu, Matrix::new(x, dense.inputs), Matrix::new(dy, dense.outputs), stepper);
             }
-            CpuOp::AttendInBlocks(call, ref dropout) => {
-                let samples = self.attended(&call.attention, call.optional(&reads[1..]), dropout.as_ref());
-                attention::forward(cpu, &call.attention, &samples, reads[0], one(writes));
-            }
-            CpuOp::AttendInBlocksGradient(call, ref dropout) => {
-                let samples = self.attended(&call.attention, call.optional(&reads[2..]), dropout.as_ref());
-                attention::gradient(cpu, &call.attention, &samples, first(reads), one(writes));
-            }
             CpuOp::AttendToCache(ref shape) => {
                 let ([qkv, positions], [y, cache]) = (first(reads), all(writes));
                 attention::continued(cpu, shape, positions[0] as usize, qkv, cache, y);
             }
             CpuOp::PackRows { tokens } => packed_rows::pack(cpu, tokens, reads[1], reads[0], one(writes)),
             CpuOp::UnpackRows { tokens } => packed_rows::unpack(cpu, tokens, reads[1], reads[0], one(writes)),
-            CpuOp::HeadLoss(ref head) => {
-                let ([x, labels, weight], (bias, row_weights)) =
-                    (first(reads), reads[3..].split_at(head.has_bias.into()));
-                let (bias, row_weights) = (bias.first().copied(), row_weights.first().copied());
-                let (operands, mut gradients) =
-                    (HeadOperands { x, labels, weight, bias, row_weights }, writes.split_off(2));
-                head_loss::run(cpu, (head, step.samples), operands, all(writes), &mut gradients);
-            }
         }
     }
 
-    /// Finds each sample's rows, mask and dropout. Dropout is either `drawn`, or given by its `factors`.
-    fn attended(
-        &self,
-        shape: &Attention,
-        [lengths, masks, factors]: [Option<&'a [f32]>; 3],
-        drawn: Option<&Dropout>,
-    ) -> Vec<AttendedSample<'a>> {
-        let (step, tokens) = (self.step, shape.tokens);
-        let (drawn, mut samples) = (drawn.map(|own| (own.p, step.mask_keys(own))), Vec::<AttendedSample>::new());
+    fn head_loss(&self, head: &HeadLoss, reads: &[&'a [f32]], mut writes: Vec<&'a mut [f32]>) {
+        let ([x, labels, weight], (bias, row_weights)) = (first(reads), reads[3..].split_at(head.has_bias.into()));
+        let (bias, row_weights) = (bias.first().copied(), row_weights.first().copied());
+        let (operands, mut gradients) = (HeadOperands { x, labels, weight, bias, row_weights }, writes.split_off(2));
+        head_loss::run(self.cpu, (head, self.step.samples), operands, all(writes), &mut gradients);
+    }
+
+    /// Finds each sample's rows, mask and dropout.
+    fn attended(&self, call: &AttentionCall, [lengths, masks]: [Option<&'a [f32]>; 2]) -> Vec<AttendedSample<'a>> {
+        let (step, tokens, mut samples) = (self.step, call.attention.tokens, Vec::<AttendedSample>::new());
+        let dropout = call.dropout.as_ref().map(|own| (own.p, step.mask_keys(own)));
         for sample in 0..step.samples {
             let length = lengths.map_or(tokens, |lengths| lengths[sample] as usize);
             let first = samples.last().map_or(0, |before| before.end);
-            let dropout = match (&drawn, factors) {
-                (Some((p, keys)), _) => Some(DropoutFactors::Drawn(*p, keys[sample])),
-                (None, factors) => factors.map(|all| DropoutFactors::Mask(&all[sample * shape.scores()..])),
-            };
             samples.push(AttendedSample {
                 rows: first..first + length,
                 end: first + if step.packed.is_empty() { tokens } else { length },
                 mask: masks.map(|all| &all[sample * tokens * tokens % all.len()..]),
-                dropout,
+                dropout: dropout.as_ref().map(|(p, keys)| (*p, keys[sample])),
             });
         }
         samples

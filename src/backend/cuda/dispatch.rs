@@ -10,8 +10,8 @@ use crate::backend::operations::{Operations, dispatch};
 use crate::backend::step::CLIP_EPS;
 use crate::ir::model::{Draw, Dropout};
 use crate::ir::program::loops::{Loops, MatMul};
-use crate::ir::program::{Dense, Draws, Epilogue, EpilogueEnd, Op};
-use crate::spec::{Activation, Attention, Convolution, Power, Recurrence, Rule, Tuning, Window};
+use crate::ir::program::{AttentionCall, Dense, Draws, Epilogue, EpilogueEnd, Op};
+use crate::spec::{Activation, Convolution, Power, Recurrence, Rule, Tuning, Window};
 
 /// An `Epilogue` of `prelude.cu`.
 fn epilogue(
@@ -35,7 +35,10 @@ impl Recorder {
         let (op, fused) = op.without_epilogue();
         let beside = fused.writes_beside().then(|| writes.split_off_last()).flatten();
         let epilogue = epilogue(fused, fused.take_reads(&mut reads), beside.copied());
-        dispatch(&mut CudaCall { recorder: self, epilogue }, op, reads, writes.into());
+        match op {
+            Op::HeadLoss(head) => self.head_loss(head, reads, writes),
+            _ => dispatch(&mut CudaCall { recorder: self, epilogue }, op, reads, writes.into()),
+        }
     }
 }
 
@@ -260,19 +263,18 @@ impl Operations for CudaCall<'_> {
         self.queue().each(Pointwise, "power", args(&[x], &[y], &[factor, offset, scale, exponent].map(Float)), y.len);
     }
 
-    fn attend(&mut self, shape: &Attention, qkv: Self::In, masks: [Option<Self::In>; 3], [y, kept]: [Self::Out; 2]) {
-        self.recorder.attend(shape, [qkv, y, kept], masks.each_ref().map(Option::as_ref));
+    fn attend(&mut self, call: &AttentionCall, qkv: Self::In, masks: [Option<Self::In>; 2], writes: [Self::Out; 2]) {
+        self.recorder.attend(call, qkv, masks, writes);
     }
 
     fn attend_gradient(
         &mut self,
-        shape: &Attention,
-        reads: [Self::In; 3],
-        [.., dropped]: [Option<Self::In>; 3],
+        call: &AttentionCall,
+        reads: [Self::In; 4],
+        masks: [Option<Self::In>; 2],
         d_qkv: Self::Out,
     ) {
-        let [qkv, probabilities, dy] = reads;
-        self.recorder.attend_gradient(shape, [qkv, probabilities, dy, d_qkv], dropped.as_ref());
+        self.recorder.attend_gradient(call, reads, masks, d_qkv);
     }
 
     fn softmax(&mut self, width: usize, x: Self::In, y: Self::Out) {

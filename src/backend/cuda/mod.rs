@@ -1,14 +1,16 @@
 //! The CUDA backend: our kernels on burn-cuda's device. burn owns the memory, and the kernels borrow it.
 
+mod attention;
 mod conv;
 mod device_cache;
 mod dispatch;
 #[allow(unsafe_code)]
 pub mod driver;
+mod head_loss;
 mod loops;
 mod norm;
 mod recorder;
-mod sequences;
+mod recurrence;
 mod variable;
 
 use std::cell::{Cell, RefCell};

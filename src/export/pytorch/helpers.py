@@ -64,6 +64,11 @@ def bce_of_labels(logits: torch.Tensor, labels: torch.Tensor, axis: int, pos_wei
     return F.binary_cross_entropy_with_logits(logits, targets.float(), pos_weight=logits.new_tensor(pos_weight))
 
 
+def mean_over_labels(scores: torch.Tensor) -> torch.Tensor:
+    """Each row has a sample's sum over its labels, the number of those, and what is averaged over the samples."""
+    return scores[:, 0].sum() / scores[:, 1].sum().clamp(min=1e-12) + scores[:, 2].mean()
+
+
 def ease(start: float, end: float, progress: float) -> float:
     return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
 

@@ -118,10 +118,11 @@ pub fn methods(
     let mut code = Statements::new(graph, graph.model_nodes..graph.nodes.len(), &losses, given.chain(targets));
     code.write(module);
     let term = |(index, head): (usize, &TorchHead)| {
-        let loss = graph
-            .code
-            .loss(index)
-            .map_or_else(|| head.built_in_loss(), |own| format!("{}.mean()", code.tensor(own.node)));
+        let loss = match graph.code.loss(index) {
+            Some(own) if graph.is_mean_over_labels(own) => format!("mean_over_labels({})", code.tensor(own.node)),
+            Some(own) => format!("{}.mean()", code.tensor(own.node)),
+            None => head.built_in_loss(),
+        };
         if head.objective.weight == 1.0 { loss } else { format!("{} * {loss}", number(head.objective.weight)) }
     };
     let total = Vec::from_iter(heads.iter().enumerate().map(term)).join(" + ");

@@ -203,11 +203,11 @@ impl Judged<'_> {
         state.reads_ignored = false;
     }
 
-    /// Takes the mean of `scores` over what has a label.
-    fn mean(&self, state: &mut Elaboration, scores: Wire, span: &Span) -> Result<Wire> {
+    /// Takes the mean of one sample's `scores`, and says whether they were those of its labels.
+    fn mean(&self, state: &mut Elaboration, scores: Wire, span: &Span) -> Result<(Wire, bool)> {
         let (graph, mut places) = (&mut state.graph, self.places());
         let dims = graph.dims(scores).to_vec();
-        let Some(ignored) = state.ignored else { return Ok(graph.mean_of_all(scores)) };
+        let Some(ignored) = state.ignored else { return Ok((graph.mean_of_all(scores), false)) };
         if dims.starts_with(&places) && !graph.tensor(scores).is_image {
             places.resize(dims.len(), 1);
         } else if !dims.ends_with(&places) {
@@ -217,7 +217,7 @@ impl Judged<'_> {
                 let help = "give a value for each of them, or leave out those where `ignored(label)` is true";
                 return Err(Diagnostic::error(Code::Loss, message).at(span).help(help));
             }
-            return Ok(graph.mean_of_all(scores));
+            return Ok((graph.mean_of_all(scores), false));
         }
         let (ignored, zero) = (graph.reshape(ignored, places), graph.float(0.0));
         let (kept, counts) = (graph.select(ignored, zero, scores), graph.not(ignored));
@@ -225,7 +225,21 @@ impl Judged<'_> {
         let [sum, count] = [kept, counts].map(|x| graph.reduce(Reduction::Sum, x, &Vec::from_iter(0..dims.len())));
         let count = graph.with_int(Binary::Maximum, count, 1);
         let mean = graph.binary(Binary::Divide, sum, count);
-        Ok(graph.reshape(mean, Vec::new()))
+        Ok((graph.reshape(mean, Vec::new()), true))
+    }
+
+    /// Makes a [`ScoreNode`]'s value from the means that are not over labels, and those that are.
+    fn score(&self, graph: &mut GraphBuilder, [plain, over_labels]: [Option<Wire>; 2]) -> Wire {
+        let plain = plain.unwrap_or_else(|| graph.float(0.0));
+        let Some(mean) = over_labels else { return plain };
+        let (ignored, places) = (self.fed(graph, TargetPart::Ignored), self.places());
+        let has_label = graph.not(ignored);
+        let labels = graph.reduce(Reduction::Sum, has_label, &Vec::from_iter(0..places.len()));
+        let labels = graph.reshape(labels, Vec::new());
+        let share = graph.with_float(Binary::Divide, labels, places.iter().product::<usize>() as f64);
+        let parts = [graph.binary(Binary::Multiply, mean, share), share, plain];
+        let parts = parts.map(|part| graph.reshape(part, vec![1]));
+        graph.concat_along(&parts, 0)
     }
 
     /// The target, which under mixing is that of one of the samples.
@@ -236,7 +250,7 @@ impl Judged<'_> {
     fn loss(&self, evaluator: &mut Evaluator, sum: &LossSum, mixes: usize) -> Result<ScoreNode> {
         let span = &sum[0].span;
         let first = evaluator.graph(span)?.graph.len();
-        let (parts, mut total) = (if self.objective.task.has_classes() { 1 + mixes } else { 1 }, None);
+        let (parts, mut totals) = (if self.objective.task.has_classes() { 1 + mixes } else { 1 }, [None; 2]);
         for (part, term) in (0..parts).flat_map(|part| sum.iter().enumerate().map(move |term| (part, term))) {
             let (number, LossTerm { loss, code, weight, span }) = term;
             let state = evaluator.graph(span)?;
@@ -253,7 +267,7 @@ impl Judged<'_> {
                 None => self.built_in(state, loss, target, span)?,
             };
             let state = evaluator.graph(span)?;
-            let (mut mean, graph) = (self.mean(state, losses, span)?, &mut state.graph);
+            let ((mut mean, is_over_labels), graph) = (self.mean(state, losses, span)?, &mut state.graph);
             // The weight of a lone loss is the objective's own.
             if sum.len() > 1 {
                 mean = graph.with_float(Binary::Multiply, mean, *weight);
@@ -262,10 +276,12 @@ impl Judged<'_> {
                 let share = self.fed(graph, TargetPart::Share(part));
                 mean = graph.binary(Binary::Multiply, mean, share);
             }
-            total = Some(total.map_or(mean, |total| graph.binary(Binary::Add, total, mean)));
+            let total = &mut totals[usize::from(is_over_labels)];
+            *total = Some(total.map_or(mean, |total| graph.binary(Binary::Add, total, mean)));
         }
         let state = evaluator.graph(span)?;
-        let score = finish(state, first, total.expect("a sum has a term"), "loss", span)?;
+        let total = self.score(&mut state.graph, totals);
+        let score = finish(state, first, total, "loss", span)?;
         if !state.graph.can_learn_from(Wire(score.node)) {
             let error = Diagnostic::error(
                 Code::Loss,
@@ -323,8 +339,9 @@ impl Judged<'_> {
         let state = evaluator.graph(&code.span)?;
         state.prediction = None;
         let scores = result_of(state, scores, code)?;
-        let mean = self.mean(state, scores, &code.span)?;
-        finish(state, first, mean, name, &code.span)
+        let (mean, is_over_labels) = self.mean(state, scores, &code.span)?;
+        let score = self.score(&mut state.graph, if is_over_labels { [None, Some(mean)] } else { [Some(mean), None] });
+        finish(state, first, score, name, &code.span)
     }
 }
 
@@ -333,7 +350,7 @@ fn result_of(state: &mut Elaboration, value: Value, code: &CodeUse) -> Result<Wi
     state.operand(&value.clone().at(&code.span)).map_err(|_| Diagnostic::error(Code::Type, message()).at(&code.span))
 }
 
-/// Closes the nodes from `first` on, which give one number for each sample.
+/// Closes the nodes from `first` on, which give each sample its score.
 fn finish(state: &mut Elaboration, first: usize, score: Wire, name: &str, span: &Span) -> Result<ScoreNode> {
     let score = state.graph.for_each_sample(score);
     state.graph.code = Some(Located::new(name.into(), span));

@@ -79,6 +79,9 @@ pub struct TrialCode {
 }
 
 /// A node that gives one number for each sample, with a hash of how that follows from the model's outputs.
+///
+/// Where the samples have different numbers of labels, it may give three: the mean over a sample's labels times the share
+/// of its pixels or tokens that have one, that share, and the part that is not taken for each label.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ScoreNode {
     pub node: usize,
@@ -377,6 +380,16 @@ impl Graph {
         matches!(node.op, NodeOp::Dense | NodeOp::TransposedDense)
             && matches!(node.shape, Shape::Sequence { width: LEAST_CLASSES.., .. })
             && self.readers()[index] == 1
+    }
+
+    /// Whether a wide head can take its loss in chunks, in `training` or else in an evaluation, since nothing needs its logits.
+    pub fn can_fuse_head(&self, output: usize, objectives: &[Objective], training: bool) -> bool {
+        objectives.iter().all(|own| own.reads_labels() && (training || own.scores_are_enough()))
+            && self.has_wide_head(output)
+    }
+
+    pub fn is_mean_over_labels(&self, score: ScoreNode) -> bool {
+        !self.nodes[score.node].tensor.dims.is_empty()
     }
 
     /// The length and the mask among the inputs of an attention `node`.

@@ -111,6 +111,6 @@ pub enum TargetPart {
     Std,
     /// Whether each pixel or token lacks a label.
     Ignored,
-    /// The factor on the gradient of a built-in loss, for each prediction or each of its elements.
+    /// The factor on the gradient of a loss, for each prediction, each of its elements, or each of a sample's scores.
     Weights,
 }

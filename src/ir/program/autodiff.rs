@@ -2,7 +2,7 @@
 
 use super::builder::ProgramBuilder;
 use super::primitives::{PartialGradient, View, channels_last, parameter_order};
-use super::{CpuOp, Dense, Exchange, Op, ValueId, ValueSize};
+use super::{Dense, Exchange, Op, ValueId, ValueSize};
 use crate::ir::model::{Node, NodeOp, Primitive};
 use crate::ir::scalar::Binary;
 use crate::record::Pass;
@@ -227,16 +227,8 @@ impl<'g> ProgramBuilder<'g> {
             NodeOp::Repeat { times, width } => (Op::GlobalPool { positions: times, width, factor: 1.0 }, vec![dy]),
             NodeOp::Attend(attention, ref dropout) => {
                 let further = Vec::from_iter(node.inputs[1..].iter().map(|&own| self.output(own)));
-                let call = self.attention_call(node, attention);
-                match extras.split_first() {
-                    Some((&kept, dropped)) => {
-                        (Op::AttendGradient(call), [&[x, kept, dy], &further[..], dropped].concat())
-                    }
-                    None => (
-                        Op::OnCpu(CpuOp::AttendInBlocksGradient(call, dropout.clone())),
-                        [&[x, dy], &further[..]].concat(),
-                    ),
-                }
+                let call = self.attention_call(node, attention, dropout);
+                (Op::AttendGradient(call), [&[x, y, extras[0], dy], &further[..]].concat())
             }
             NodeOp::SumNeighbours { before, after } => {
                 (Op::SumNeighbours { width: channels, before: after, after: before }, vec![dy])

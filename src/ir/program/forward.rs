@@ -1,8 +1,8 @@
 //! Lowers each operation of the graph to the instructions of its forward pass.
 
 use super::builder::{ProgramBuilder, SavedValues};
-use super::{AttentionCall, CpuOp, Dense, Exchange, Fusion, Op, StateRole, ValueId, ValueSize};
-use crate::ir::model::{Fed, Graph, Node, NodeOp, Primitive};
+use super::{AttentionCall, CpuOp, Dense, Exchange, Op, StateRole, ValueId, ValueSize};
+use crate::ir::model::{Dropout, Fed, Graph, Node, NodeOp, Primitive};
 use crate::ir::scalar::Binary;
 use crate::spec::{Activation, Attention, PoolKind};
 
@@ -60,9 +60,9 @@ impl ProgramBuilder<'_> {
         }
     }
 
-    pub fn attention_call(&self, node: &Node, attention: Attention) -> AttentionCall {
+    pub fn attention_call(&self, node: &Node, attention: Attention, dropout: &Option<Dropout>) -> AttentionCall {
         let [has_lengths, has_mask] = self.graph.length_and_mask(node).map(|input| input.is_some());
-        AttentionCall { attention, has_lengths, has_mask }
+        AttentionCall { attention, dropout: dropout.clone().filter(|_| self.training), has_lengths, has_mask }
     }
 
     /// Emits a node of a built-in layer, and returns its result. What else the gradient needs goes to `extras`.
@@ -149,23 +149,14 @@ impl ProgramBuilder<'_> {
                 writes.push(extra(self, ValueSize::PerSample(2 * to.positions())));
                 Op::LayerNorm { eps }
             }
-            NodeOp::Attend(attention, dropout) if self.fusion == Fusion::EpiloguesAndUpdates => {
-                let call = self.attention_call(node, *attention);
-                Op::OnCpu(CpuOp::AttendInBlocks(call, dropout.clone().filter(|_| self.training)))
-            }
             &NodeOp::AttendToCache(attention) => {
                 let dims = Some(vec![attention.tokens, 2 * attention.width]);
                 writes.push(self.persistent(StateRole { dims, ..StateRole::new(0, ":cache") }));
                 Op::OnCpu(CpuOp::AttendToCache(attention))
             }
             NodeOp::Attend(attention, dropout) => {
-                writes.push(extra(self, ValueSize::PerSample(attention.scores())));
-                if let Some(dropout) = dropout.as_ref().filter(|_| self.training) {
-                    let mask = extra(self, ValueSize::PerSample(attention.scores()));
-                    self.emit(Op::Mask(dropout.clone()), &reads[..1], &[mask]);
-                    reads.push(mask);
-                }
-                Op::Attend(self.attention_call(node, *attention))
+                writes.push(extra(self, ValueSize::PerSample(attention.heads * attention.tokens)));
+                Op::Attend(self.attention_call(node, *attention, dropout))
             }
             NodeOp::Softmax => Op::Softmax { width: to.channels() },
             other => unreachable!("{other:?} is lowered to loops"),

@@ -1,20 +1,22 @@
-//! Emits a wide last layer together with its cross-entropy, so that a CPU need not keep all logits and their gradients.
+//! Emits a wide last layer together with its cross-entropy, so that not all logits and their gradients are kept.
 
 use super::autodiff::Seed;
 use super::builder::ProgramBuilder;
-use super::{CpuOp, Dense, HeadLoss, HeadValues, Op, ValueId, ValueSize};
+use super::{Dense, Fusion, HeadLoss, HeadValues, Op, ValueId, ValueSize};
 use crate::ir::model::{Fed, NodeOp, TargetPart};
 use crate::spec::{Loss, Objective};
 
 /// The weight is read three times for each chunk, which costs little beside the products of this many rows.
 const CHUNK_ROWS: usize = 512;
+/// A GPU multiplies so much faster than it reads that it needs more rows. Its chunks are limited by their logits instead.
+const CHUNK_LOGITS_ON_A_GPU: usize = 1 << 28;
 
 impl ProgramBuilder<'_> {
     /// Whether the last layer of an output is left to [`Self::head_loss`].
     pub fn fuses_head(&self, output: usize, objectives: &[Objective]) -> bool {
-        let needs_outputs =
-            !objectives.iter().all(|own| own.reads_labels() && (self.training || own.scores_are_enough()));
-        self.has_cpu_kernels() && !needs_outputs && self.graph.has_wide_head(output)
+        self.fusion != Fusion::None
+            && self.parallelism.parts == 1
+            && self.graph.can_fuse_head(output, objectives, self.training)
     }
 
     /// Returns the head's values, its targets, and the seed of the layer's input if this is a training.
@@ -31,7 +33,11 @@ impl ProgramBuilder<'_> {
         if self.training && objective.weighs_its_gradient() {
             reads.push(self.fed(Fed::Target(output, TargetPart::Weights), rows));
         }
-        let chunk_rows = rows.saturating_mul(self.program.batch).min(CHUNK_ROWS);
+        let all_rows = rows.saturating_mul(self.program.batch);
+        let chunk_rows = match self.has_cpu_kernels() {
+            true => all_rows.min(CHUNK_ROWS),
+            false => all_rows.div_ceil(2).min(CHUNK_LOGITS_ON_A_GPU.div_ceil(dense.outputs)),
+        };
         let mut writes = vec![scores, self.value(ValueSize::Fixed(chunk_rows * dense.outputs))];
         let dx = self.training.then(|| self.like(x));
         writes.extend(dx);
@@ -51,7 +57,7 @@ impl ProgramBuilder<'_> {
             smoothing: *smoothing as f32,
             factor: objective.weight as f32,
         };
-        self.emit(Op::OnCpu(CpuOp::HeadLoss(head)), &reads, &writes);
+        self.emit(Op::HeadLoss(head), &reads, &writes);
         self.count_flops(index, writes.len().min(4) as u64 - 1);
         self.leave();
         let values = HeadValues { targets: Some([labels; 2]), scores, output: None, metrics: Vec::new() };

@@ -5,7 +5,7 @@ use super::builder::ProgramBuilder;
 use super::loops::{Extent, Multiple, Uniform};
 use super::primitives::View;
 use super::{HeadValues, Op, ValueId, ValueSize};
-use crate::ir::model::{Fed, TargetPart};
+use crate::ir::model::{Fed, ScoreNode, TargetPart};
 use crate::ir::scalar::{Binary, Unary};
 use crate::spec::{Activation, Loss, Objective};
 
@@ -29,7 +29,7 @@ impl ProgramBuilder<'_> {
         let reads_outputs = !self.training || objectives.iter().any(|objective| !objective.reads_labels());
         for (index, objective) in objectives.iter().enumerate() {
             let mut head = match graph.code.loss(index) {
-                Some(loss) => self.loss_of_code(index, loss.node, objective, &mut losses),
+                Some(loss) => self.loss_of_code(index, loss, objective, &mut losses),
                 None if fused.contains(&graph.outputs[index].node) => {
                     let (head, labels, seed) = self.head_loss(index, objective);
                     losses.targets.push(labels);
@@ -52,9 +52,10 @@ impl ProgramBuilder<'_> {
         losses
     }
 
-    /// Copies a node's one number for each sample, so that just one part of the model has the value.
+    /// Copies the scores of a node, so that just one part of the model has the value.
     fn own_copy(&mut self, node: usize) -> ValueId {
-        self.copy(&self.view(node).expanded(&[Extent::SAMPLES]), &[0]).value()
+        let scores = self.view(node).expanded(&View::extents_of(&self.graph.nodes[node].tensor));
+        self.copy(&scores, &Vec::from_iter(0..scores.rank())).value()
     }
 
     fn built_in_loss(&mut self, index: usize, objective: &Objective, losses: &mut LossValues) -> HeadValues {
@@ -143,10 +144,11 @@ impl ProgramBuilder<'_> {
     fn loss_of_code(
         &mut self,
         index: usize,
-        loss: usize,
+        score: ScoreNode,
         objective: &Objective,
         losses: &mut LossValues,
     ) -> HeadValues {
+        let loss = score.node;
         self.layer = Some(self.graph.nodes[loss].layer);
         let mut head = HeadValues { targets: None, scores: self.own_copy(loss), output: None, metrics: Vec::new() };
         let share = self.binary(
@@ -154,7 +156,12 @@ impl ProgramBuilder<'_> {
             &View::number(objective.weight),
             &View::uniform(Uniform::Size(Extent::SAMPLES)),
         );
-        losses.gradients.push((loss, Seed::View(share.expanded(&[Extent::SAMPLES]))));
+        let mut seed = share.expanded(&[Extent::SAMPLES]);
+        if self.training && self.graph.is_mean_over_labels(score) {
+            let weights = self.fed(Fed::Target(index, TargetPart::Weights), 3);
+            seed = self.binary(Binary::Multiply, &self.like_node(weights, loss), &seed);
+        }
+        losses.gradients.push((loss, Seed::View(seed)));
         // What built-in metrics read is copied to the part of the model that has the scores.
         if objective.predicts && (objective.has_accuracy() || !self.training) {
             let output = self.realized(self.graph.outputs[index].node);

@@ -81,7 +81,7 @@ pub struct HeadValues {
     pub scores: ValueId,
     /// A training step leaves the output out where the scores are enough.
     pub output: Option<ValueId>,
-    /// Each metric of tensor code has one number for each sample.
+    /// Each metric of tensor code has the scores of each sample.
     pub metrics: Vec<ValueId>,
 }
 
@@ -249,7 +249,15 @@ impl Program {
     /// The most scratch memory that one kernel needs, counting only the kernels that can need much.
     pub fn workspace_bytes(&self, kind: DeviceKind, precision: Precision) -> u64 {
         let of_one = |instruction: &Instruction| match (kind.is_gpu(), instruction.op.without_epilogue().0) {
-            (true, Op::Attend(call) | Op::AttendGradient(call)) => call.attention.scores().saturating_mul(self.batch),
+            (_, Op::Attend(call) | Op::AttendGradient(call)) => {
+                let copies = match kind {
+                    DeviceKind::Auto | DeviceKind::Cpu => 0,
+                    DeviceKind::Cuda if call.attention.suits_flash() => 0,
+                    DeviceKind::Cuda => 2,
+                    DeviceKind::Wgpu | DeviceKind::Reference => 4,
+                };
+                call.attention.scores().saturating_mul(copies * self.batch)
+            }
             (false, Op::Conv { conv, .. } | Op::ConvInputGradient(conv) | Op::ConvWeightGradient(conv)) => {
                 // It makes a packed copy of the weight, and in bf16 a rounded copy of each operand.
                 let points = conv.winograd_points().filter(|_| conv.pays_for_winograd(self.batch));

@@ -20,19 +20,20 @@ impl Dense {
 }
 
 /// Attention, and which of its optional operands it has.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct AttentionCall {
     pub attention: Attention,
+    pub dropout: Option<Dropout>,
     pub has_lengths: bool,
     /// The mask is `[T, T]`, for each sample or for all. It is 0 where a query does not see a key.
     pub has_mask: bool,
 }
 
 impl AttentionCall {
-    /// Finds the lengths, the mask and dropout's mask among the optional operands.
-    pub fn optional<T: Copy>(self, operands: &[T]) -> [Option<T>; 3] {
+    /// Finds the lengths and the mask among the optional operands.
+    pub fn optional<T: Copy>(&self, operands: &[T]) -> [Option<T>; 2] {
         let mut operands = operands.iter().copied();
-        [self.has_lengths, self.has_mask, true].map(|is_there| if is_there { operands.next() } else { None })
+        [self.has_lengths, self.has_mask].map(|is_there| if is_there { operands.next() } else { None })
     }
 }
 
@@ -176,9 +177,9 @@ pub enum Op {
     /// `x → y`
     Power(Power),
 
-    /// `qkv, [lengths], [mask], [dropout's mask] → y, probabilities`
+    /// `qkv, [lengths], [mask] → y, stats`. `stats` has room for a number for each head of each token.
     Attend(AttentionCall),
-    /// `qkv, probabilities, dy, [lengths], [mask], [dropout's mask] → d_qkv`
+    /// `qkv, y, stats, dy, [lengths], [mask] → d_qkv`: it computes the probabilities again.
     AttendGradient(AttentionCall),
     /// `x → y`
     Softmax { width: usize },
@@ -204,6 +205,9 @@ pub enum Op {
     Exchange(Exchange),
     /// An operation with a fused epilogue, whose operands follow the operation's own.
     WithEpilogue(Box<Op>, Epilogue),
+    /// A wide last layer that is fused with its loss:
+    /// `x, labels, weight, [bias], [weights of the rows] → scores, scratch, [dx, [d_weight, [d_bias]]]`
+    HeadLoss(HeadLoss),
     /// What takes the place of other operations in a program that is compiled for the CPU's kernels.
     OnCpu(CpuOp),
 }
@@ -213,18 +217,12 @@ pub enum Op {
 pub enum CpuOp {
     /// `x, dy → weight, [moments]`: the weight's gradient, fused with its optimizer update.
     DenseUpdate(Dense, Tuning),
-    /// `qkv, [lengths], [mask] → y`: it keeps no probabilities, and draws its dropout.
-    AttendInBlocks(AttentionCall, Option<Dropout>),
-    /// `qkv, dy, [lengths], [mask] → d_qkv`
-    AttendInBlocksGradient(AttentionCall, Option<Dropout>),
     /// `qkv, positions → y, cache`: each sample is the next token of one text.
     AttendToCache(Attention),
     /// `x, lengths → y`: puts the rows of all real tokens one after the other.
     PackRows { tokens: usize },
     /// `x, lengths → y`: undoes that, with zeros as padding.
     UnpackRows { tokens: usize },
-    /// `x, labels, weight, [bias], [weights of the rows] → scores, scratch, [dx, [d_weight, [d_bias]]]`
-    HeadLoss(HeadLoss),
 }
 
 impl Op {

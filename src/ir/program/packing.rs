@@ -21,7 +21,9 @@ pub fn takes_any_rows(op: &Op) -> bool {
             | Op::LayerNormGradient { .. }
             | Op::Mask(_)
             | Op::BiasGradient
-            | Op::OnCpu(CpuOp::AttendInBlocks(..) | CpuOp::AttendInBlocksGradient(..) | CpuOp::HeadLoss(_))
+            | Op::Attend(_)
+            | Op::AttendGradient(_)
+            | Op::HeadLoss(_)
     )
 }
 

@@ -2,8 +2,9 @@
 
 use super::tape::{Scalar, number, sum};
 use crate::backend::step::Step;
-use crate::ir::program::Op;
+use crate::ir::model::Dropout;
 use crate::ir::program::loops::{self, Access, Loops, ScalarFunction};
+use crate::ir::program::{AttentionCall, Op};
 use crate::ir::scalar::{Binary, Unary};
 use crate::spec::{Activation, Attention, Recurrence, RnnCell, Window};
 
@@ -57,7 +58,12 @@ fn under(window: &Window, channels: usize, x: &[Scalar], at: usize) -> (Vec<Scal
     (values.collect(), rows.len() * columns.len())
 }
 
-fn attend(attention: &Attention, qkv: &[Scalar], mask: Option<&Vec<Scalar>>) -> Vec<Scalar> {
+fn dropout_factor(dropout: &Dropout, step: &Step, sample: usize, at: usize) -> f64 {
+    let drawn = step.keys[sample].with_text(&dropout.path).uniform(at as u64);
+    if drawn < dropout.p { 0.0 } else { 1.0 / f64::from(1.0 - dropout.p) }
+}
+
+fn attend(AttentionCall { attention, dropout, .. }: &AttentionCall, step: &Step, qkv: &[Scalar]) -> Vec<Scalar> {
     let (&Attention { tokens, width, heads, causal }, size) = (attention, attention.head_width());
     let of_a_head = |(row, head): (usize, usize)| {
         let (sample, query) = (row / tokens, row % tokens);
@@ -67,7 +73,9 @@ fn attend(attention: &Attention, qkv: &[Scalar], mask: Option<&Vec<Scalar>>) -> 
         let score = |key| sum((0..size).map(|at| part(0, query, at) * part(1, key, at))) / (size as f64).sqrt();
         let weights = softmax(&(0..if causal { query + 1 } else { tokens }).map(score).collect::<Vec<_>>());
         let kept = move |key: usize| {
-            mask.map_or(1.0, |mask| mask[((sample * heads + head) * tokens + query) * tokens + key].value)
+            dropout
+                .as_ref()
+                .map_or(1.0, |dropout| dropout_factor(dropout, step, sample, (head * tokens + query) * tokens + key))
         };
         (0..size)
             .map(move |at| sum(weights.iter().enumerate().map(|(key, &weight)| weight * kept(key) * part(2, key, at))))
@@ -143,7 +151,7 @@ pub fn result(op: &Op, step: &Step, reads: &[Vec<Scalar>], len: usize) -> Vec<Sc
             each(&|at| reads[1][x[at / (len / x.len())].value as usize * (len / x.len()) + at % (len / x.len())])
         }
         Op::Recur(ref recurrence) => recur(recurrence, x, &reads[1], &reads[2]),
-        Op::Attend(ref call) => attend(&call.attention, x, reads.get(1)),
+        Op::Attend(ref call) => attend(call, step, x),
         Op::MaxPool { ref window, channels } => each(&|at| {
             under(window, channels, x, at)
                 .0
@@ -179,10 +187,9 @@ pub fn result(op: &Op, step: &Step, reads: &[Vec<Scalar>], len: usize) -> Vec<Sc
             each(&|at| sum(x[at - before.min(at % width)..=at + after.min(width - 1 - at % width)].iter().copied()))
         }
         Op::Softmax { width } => x.chunks(width).flat_map(softmax).collect(),
-        Op::Mask(ref dropout) => each(&|at| {
-            let drawn = step.keys[at / (len / samples)].with_text(&dropout.path).uniform((at % (len / samples)) as u64);
-            number(if drawn < dropout.p { 0.0 } else { 1.0 / (1.0 - dropout.p) })
-        }),
+        Op::Mask(ref dropout) => {
+            each(&|at| number(dropout_factor(dropout, step, at / (len / samples), at % (len / samples))))
+        }
         Op::GlobalPool { positions, width, factor } => each(&|at| {
             sum((0..positions).map(|position| x[(at / width * positions + position) * width + at % width]))
                 * f64::from(factor)

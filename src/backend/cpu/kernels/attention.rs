@@ -6,10 +6,10 @@
 use std::ops::Range;
 
 use super::block::Block;
-pub use super::head_masks::DropoutFactors;
 use super::head_masks::{HeadDropout, KeyMask, masked_softmax};
 use super::tiled::attention::{self as tiled, HeadRows};
 use super::{Cpu, Disjoint, LINE, Matrix, Scratch, math};
+use crate::random::Key;
 use crate::spec::Attention;
 
 /// A sequence of up to this many tokens is one band, unless it is causal.
@@ -23,7 +23,8 @@ pub struct AttendedSample<'a> {
     pub end: usize,
     /// It is `[T, T]`, and 0 where a query does not see a key.
     pub mask: Option<&'a [f32]>,
-    pub dropout: Option<DropoutFactors<'a>>,
+    /// The rate and the key of its dropout.
+    pub dropout: Option<(f32, Key)>,
 }
 
 /// One head of one sample.
@@ -33,13 +34,13 @@ struct AttentionHead<'a> {
     sample: &'a AttendedSample<'a>,
     index: usize,
     mask: Option<KeyMask<'a>>,
-    dropout: Option<HeadDropout<'a>>,
+    dropout: Option<HeadDropout>,
 }
 
 impl<'a> AttentionHead<'a> {
     fn of_task(attention: &Attention, samples: &'a [AttendedSample<'a>], task: usize) -> Self {
         let (sample, index, tokens) = (&samples[task / attention.heads], task % attention.heads, attention.tokens);
-        let dropout = sample.dropout.map(|factors| HeadDropout { factors, first: index * tokens * tokens, tokens });
+        let dropout = sample.dropout.map(|(p, key)| HeadDropout { p, key, first: index * tokens * tokens, tokens });
         let mask = sample.mask.map(|values| KeyMask { values, tokens });
         Self { attention: Attention { tokens: sample.rows.len(), ..*attention }, sample, index, mask, dropout }
     }

@@ -3,34 +3,23 @@
 use super::math;
 use crate::random::Key;
 
-/// The factors of one sample's `[heads, T, T]` probabilities.
+/// The dropout of one head. Its factors are those of a mask for the sample's `[heads, T, T]` probabilities, from `first`
+/// on, and are drawn where they are used.
 #[derive(Clone, Copy)]
-pub enum DropoutFactors<'a> {
-    Mask(&'a [f32]),
-    /// They are drawn where they are used, at this rate. They are those that a mask would have.
-    Drawn(f32, Key),
-}
-
-/// The dropout of one head, whose factors start at `first` and have `tokens` in each row.
-#[derive(Clone, Copy)]
-pub struct HeadDropout<'a> {
-    pub factors: DropoutFactors<'a>,
+pub struct HeadDropout {
+    pub p: f32,
+    pub key: Key,
     pub first: usize,
     pub tokens: usize,
 }
 
-impl HeadDropout<'_> {
+impl HeadDropout {
     /// Multiplies the first numbers of a query by their factors.
     #[inline(always)]
     pub fn apply(self, query: usize, row: &mut [f32]) {
         let first = self.first + query * self.tokens;
-        match self.factors {
-            DropoutFactors::Mask(mask) => row.iter_mut().zip(&mask[first..]).for_each(|(own, factor)| *own *= factor),
-            DropoutFactors::Drawn(p, key) => {
-                for (index, own) in row.iter_mut().enumerate() {
-                    *own *= key.dropout_factor(p, (first + index) as u64);
-                }
-            }
+        for (index, own) in row.iter_mut().enumerate() {
+            *own *= self.key.dropout_factor(self.p, (first + index) as u64);
         }
     }
 }

@@ -33,6 +33,10 @@ impl DeviceSlice {
         Self { base: Base::Address(address), offset: 0, len }
     }
 
+    pub fn first(self, len: usize) -> Self {
+        Self { len, ..self }
+    }
+
     pub fn skip(self, count: usize) -> Self {
         Self { offset: self.offset + count, len: self.len - count, ..self }
     }
@@ -57,6 +61,11 @@ impl Arg {
         Arg::Struct("Epilogue<>".into(), Vec::new())
     }
 
+    /// The epilogue that only adds the `addend`, which may be the result's own memory.
+    pub fn adding(addend: DeviceSlice) -> Self {
+        Arg::Struct("Epilogue<true>".into(), vec![Arg::In(addend)])
+    }
+
     /// A struct whose type follows from the kernel's signature.
     pub fn fields(fields: Vec<Arg>) -> Self {
         Arg::Struct(String::new(), fields)
@@ -70,6 +79,7 @@ impl Arg {
 /// One of the CUDA source files in `kernels`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum KernelFile {
+    Attention,
     Images,
     Layout,
     Loops,
@@ -84,6 +94,11 @@ pub enum KernelFile {
 impl KernelFile {
     fn text(self) -> &'static str {
         match self {
+            KernelFile::Attention => concat!(
+                include_str!("../kernels/instructions.cu"),
+                include_str!("../kernels/gemm.cu"),
+                include_str!("../kernels/attention.cu")
+            ),
             KernelFile::Images => include_str!("../kernels/images.cu"),
             KernelFile::Layout => include_str!("../kernels/layout.cu"),
             KernelFile::Loops => include_str!("../kernels/loops.cu"),
@@ -148,7 +163,7 @@ impl Launch {
         let entry_point = format!(
             "{definition}\nextern \"C\" __global__ void __launch_bounds__({threads}, {resident}) {name}({parameters}) {{ {function}({call}); }}"
         );
-        let bf16 = bf16 && matches!(self.file, KernelFile::Gemm | KernelFile::Images);
+        let bf16 = bf16 && matches!(self.file, KernelFile::Attention | KernelFile::Gemm | KernelFile::Images);
         Kernel { file: self.file, name, entry_point, shared_bytes: self.shared_bytes, ampere, bf16 }
     }
 }

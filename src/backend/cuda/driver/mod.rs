@@ -5,6 +5,7 @@
 
 mod compile;
 mod device;
+mod flash;
 mod gemm;
 mod graph;
 mod handles;
@@ -18,6 +19,7 @@ mod transfer;
 #[cfg(test)]
 pub use compile::KernelCompiler;
 pub use device::{OpenGpu, list_gpus, nvrtc_version};
+pub use flash::FlashPass;
 pub use gemm::{DeviceMatrix, Gemm};
 pub use graph::CudaGraph;
 pub use handles::Memory;

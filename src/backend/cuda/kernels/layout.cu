@@ -5,6 +5,11 @@ template <int STRIP> void sum_rows(ColumnSplit cut, In x, Out y, int width, floa
     down_columns<STRIP, 1>(width, cut, add, [&](int set, int column, float* sum) { y[set * width + column] = *sum * factor; });
 }
 
+template <int STRIP> void add_rows(ColumnSplit cut, In x, Out total, int width, int is_first) {
+    auto add = [&](int, int row, int column, float* sum) { *sum += x[row * width + column]; };
+    down_columns<STRIP, 1>(width, cut, add, [&](int, int column, float* sum) { total[column] = *sum + (is_first ? 0 : total[column]); });
+}
+
 template <int WIDTH, int BEFORE, int AFTER> void sum_neighbours(In x, Out y, int count) {
     each(count, [&](int index) {
         float sum = 0;

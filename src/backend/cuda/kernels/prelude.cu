@@ -132,6 +132,19 @@ float relu(float x) { return x < 0 ? 0 : x; }
 
 float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
+// The same as `Key::bits`, for the key with this number.
+unsigned long long random_bits(In keys, int key, size_t index) {
+    unsigned long long z = ((const unsigned long long*)keys)[key] + 0x9e3779b97f4a7c15ull * (index + 1);
+    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9ull;
+    z = (z ^ z >> 27) * 0x94d049bb133111ebull;
+    return z ^ z >> 31;
+}
+
+float uniform(unsigned long long bits) { return unsigned(bits >> 40) / 16777216.0f; }
+
+// The same as `Key::dropout_factor`.
+float dropout_factor(In keys, int key, size_t index, float rate) { return uniform(random_bits(keys, key, index)) < rate ? 0 : 1 / (1 - rate); }
+
 // Rounds an operand of a matmul to bf16, if that is the precision.
 float rounded(float x) {
     const unsigned bits = __float_as_uint(x);

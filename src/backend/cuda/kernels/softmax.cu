@@ -42,20 +42,18 @@ template <int LANES, int TOKENS, int HEADS, bool CAUSAL> void attend(In lengths,
     team.each(TOKENS, [&](int column) { scores[column] = sees(column) ? row.probability(scores[column] * scale) : 0; });
 }
 
-// Turns the gradient of the masked probabilities into that of the scores, in place.
-template <int LANES, int TOKENS> void attend_gradient(In probabilities, In mask, Out gradient, float scale, int rows) {
+// Turns the gradient of the probabilities into that of the scores, in place.
+template <int LANES, int TOKENS> void attend_gradient(In probabilities, Out gradient, float scale, int rows) {
     const RowTeam<LANES> team;
     if (team.row >= rows) return;
-    const int first = team.row * TOKENS;
-    auto slope = [&](int column) { return gradient[first + column] * (mask ? mask[first + column] : 1); };
-    const float common = team.sum(TOKENS, [&](int column) { return probabilities[first + column] * slope(column); });
-    team.each(TOKENS, [&](int column) { gradient[first + column] = scale * probabilities[first + column] * (slope(column) - common); });
+    probabilities += team.row * TOKENS, gradient += team.row * TOKENS;
+    const float common = team.sum(TOKENS, [&](int column) { return probabilities[column] * gradient[column]; });
+    team.each(TOKENS, [&](int column) { gradient[column] = scale * probabilities[column] * (gradient[column] - common); });
 }
 
-// A row's scores are its loss, and whether the first of its largest logits is the label's.
-template <int LANES, int WIDTH> void cross_entropy(In logits, In labels, Out scores, Out gradient, float smoothing, int rows) {
-    const RowTeam<LANES> team;
-    if (team.row >= rows) return;
+// A row's scores are its loss, and whether the first of its largest logits is the label's. Its gradient, times `share`,
+// may take the place of its logits.
+template <int WIDTH, class Team> void score_row(const Team& team, In logits, In labels, Out scores, Out gradient, float smoothing, float share) {
     logits += team.row * WIDTH, gradient += team.row * WIDTH;
     const int label = labels[team.row];
     const Normaliser row(team, WIDTH, [&](int column) { return logits[column]; });
@@ -63,9 +61,20 @@ template <int LANES, int WIDTH> void cross_entropy(In logits, In labels, Out sco
     if (smoothing > 0) loss += smoothing / WIDTH * team.sum(WIDTH, [&](int column) { return row.surprise(logits[column]); });
     const float first = -team.most(WIDTH, [&](int column) { return float(logits[column] == row.largest ? -column : -WIDTH); });
     team.each(WIDTH, [&](int column) {
-        gradient[column] = (row.probability(logits[column]) - (column == label ? 1 - smoothing : 0) - smoothing / WIDTH) / rows;
+        gradient[column] = (row.probability(logits[column]) - (column == label ? 1 - smoothing : 0) - smoothing / WIDTH) * share;
     });
     if (team.lane == 0) scores[2 * team.row] = loss, scores[2 * team.row + 1] = first == label;
+}
+
+template <int LANES, int WIDTH> void cross_entropy(In logits, In labels, Out scores, Out gradient, float smoothing, int rows) {
+    const RowTeam<LANES> team;
+    if (team.row < rows) score_row<WIDTH>(team, logits, labels, scores, gradient, smoothing, 1.0f / rows);
+}
+
+// With `weights`, each row's gradient has a factor of its own.
+template <int LANES, int WIDTH> void cross_entropy_in_place(Out logits, In labels, In weights, Out scores, float smoothing, float share, int rows) {
+    const RowTeam<LANES> team;
+    if (team.row < rows) score_row<WIDTH>(team, logits, labels, scores, logits, smoothing, weights ? share * weights[team.row] : share);
 }
 
 template <int LANES, int WIDTH> void soft_cross_entropy(In logits, In targets, Out losses, Out gradient, int rows) {

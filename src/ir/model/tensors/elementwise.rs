@@ -39,7 +39,15 @@ impl GraphBuilder {
         TensorType { range, ..result }
     }
 
+    /// Puts ones into the padding of an operand that must be positive, or not 0. The padding counts nowhere, but a NaN
+    /// there would reach the gradients of the weights, since not even a factor of 0 removes it.
+    fn with_harmless_padding(&mut self, x: Wire) -> Wire {
+        let TensorType { element: Element::Float, range: [..=0.0, _], .. } = self.tensor(x) else { return x };
+        (0..self.dims(x).len()).fold(x, |x, axis| self.fill_padding(x, axis, 1.0))
+    }
+
     pub fn unary(&mut self, function: Unary, x: Wire) -> Wire {
+        let x = if let Unary::Log | Unary::Log1p | Unary::Sqrt = function { self.with_harmless_padding(x) } else { x };
         let TensorType { element, range, .. } = *self.tensor(x);
         let element = match function {
             Unary::Negate => element.max(Element::Int),
@@ -51,6 +59,11 @@ impl GraphBuilder {
     }
 
     pub fn binary(&mut self, function: Binary, a: Wire, b: Wire) -> Wire {
+        let (a, b) = match function {
+            Binary::Divide => (a, self.with_harmless_padding(b)),
+            Binary::Power => (self.with_harmless_padding(a), b),
+            _ => (a, b),
+        };
         let promoted = self.tensor(a).element.max(self.tensor(b).element);
         let element = match function {
             Binary::Equal | Binary::Less | Binary::LessOrEqual => Element::Bool,
