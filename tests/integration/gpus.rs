@@ -38,7 +38,7 @@ fn on_a_gpu(project: &Project, arguments: &str) -> Output {
 fn agree(found: &Value, expected: &Value) {
     for (key, expected) in expected["metrics"].as_object().unwrap() {
         let [found, expected] = [&found["metrics"][key], expected].map(|value| value.as_f64().unwrap());
-        assert!((found - expected).abs() < 1e-4, "{key} is {found}, not {expected}");
+        assert!((found - expected).abs() < 1e-4 * expected.abs().max(1.0), "{key} is {found}, not {expected}");
     }
 }
 

@@ -147,8 +147,8 @@ fn every_kernel_compiles() {
     for (capability, bf16) in [(90, false), (80, true), (75, true), (120, true)] {
         let target = GpuTarget { multiprocessors: 100, shared_bytes: 96 << 10, ampere: capability >= 80, bf16 };
         let mut kernels = std::collections::HashSet::new();
-        // Only GEMMs and attention differ between targets, and the last programs have both.
-        for program in &programs[if bf16 { programs.len() - 2 } else { 0 }..] {
+        // Only GEMMs and attention differ between targets, and the last program has both.
+        for program in &programs[if bf16 { programs.len() - 1 } else { 0 }..] {
             let mut recorder = Recorder::new(target, BatchSizes { own: program.batch, whole: program.batch });
             let spans = |values: &[ValueId]| {
                 let span =

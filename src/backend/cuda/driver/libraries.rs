@@ -12,6 +12,13 @@ pub fn installed(name: &str) -> Vec<PathBuf> {
         .collect()
 }
 
+/// Lists the files of a library in the folder of one that [`installed`] has found.
+pub fn beside(found: &Path, name: &str) -> Vec<PathBuf> {
+    let Some(folder) = found.parent().filter(|folder| folder.is_absolute()) else { return Vec::new() };
+    let files = glob::glob(&format!("{}/lib{name}.so.*", glob::Pattern::escape(&folder.to_string_lossy())));
+    files.into_iter().flatten().flatten().collect()
+}
+
 /// Looks in NVIDIA's wheels, on which PyTorch's depend too, among PyTorch's own copies, and in conda's folder.
 fn within(prefix: &Path, name: &str) -> Vec<PathBuf> {
     let (prefix, packages) = (glob::Pattern::escape(&prefix.to_string_lossy()), "lib*/python3*/*-packages");
@@ -34,5 +41,6 @@ mod tests {
             std::fs::create_dir_all(file.parent().unwrap()).and_then(|()| std::fs::write(file, "")).unwrap();
         }
         assert_eq!(within(prefix.path(), "nvrtc"), files[..2]);
+        assert_eq!(beside(&files[0], "nvrtc-builtins"), files[2..]);
     }
 }

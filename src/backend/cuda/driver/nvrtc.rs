@@ -27,6 +27,8 @@ pub struct Nvrtc {
     log: Getters,
     /// The functions live as long as this does.
     _library: Library,
+    /// NVRTC opens these by their names alone. Off the library path, it finds them only because they are loaded already.
+    _builtins: Vec<Library>,
 }
 
 static INSTALLED: LazyLock<Vec<Nvrtc>> = LazyLock::new(|| {
@@ -62,6 +64,10 @@ impl Nvrtc {
                 code: (*library.get("nvrtcGetCUBINSize").ok()?, *library.get("nvrtcGetCUBIN").ok()?),
                 log: (*library.get("nvrtcGetProgramLogSize").ok()?, *library.get("nvrtcGetProgramLog").ok()?),
                 _library: library,
+                _builtins: libraries::beside(name, "nvrtc-builtins")
+                    .iter()
+                    .filter_map(|file| Library::new(file).ok())
+                    .collect(),
             })
         }
     }
