@@ -64,6 +64,7 @@ pub(super) fn is_mapped(block: *mut u8, size: usize) -> bool {
 
 /// # Safety
 /// The `block` must be [mapped](is_mapped) with this `size`, and nothing may use it any more.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub(super) unsafe fn unmap(block: *mut u8, size: usize) {
     let mut blocks = BLOCKS.lock().unwrap_or_else(PoisonError::into_inner);
     let last = COUNT.fetch_sub(1, Release) - 1;

@@ -45,6 +45,7 @@ impl Signals {
         let was_interrupted = Arc::default();
         _ = flag::register_conditional_shutdown(SIGINT, 128 + SIGINT, Arc::clone(&was_interrupted));
         _ = flag::register(SIGINT, was_interrupted);
+        #[cfg_attr(not(unix), allow(unused_mut))]
         let mut signals = vec![SIGINT, SIGTERM];
         #[cfg(unix)]
         signals.extend([WARNING, SIGHUP].into_iter().filter(|&signal| signal != SIGHUP || !is_ignored(signal)));

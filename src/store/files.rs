@@ -50,6 +50,7 @@ pub fn is_temporary(name: &str) -> bool {
 
 /// Writes a file atomically: it writes and syncs a temporary file, renames it, and syncs the folder.
 pub fn write_with(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    #[cfg_attr(not(unix), allow(unused_mut))]
     let mut builder = tempfile::Builder::new();
     // A temporary file is private by default; this one gets what the umask allows, like any other.
     #[cfg(unix)]

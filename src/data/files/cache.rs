@@ -30,6 +30,7 @@ pub fn subfolder(kind: &str) -> Result<PathBuf, String> {
 
 /// Makes temporary files to be renamed once whole. They are as open as the umask allows, as a lab may share a cache.
 pub fn drafts<'a>() -> tempfile::Builder<'a, 'a> {
+    #[cfg_attr(not(unix), allow(unused_mut))]
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));

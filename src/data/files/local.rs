@@ -45,6 +45,7 @@ pub fn read_all(mut from: impl Read) -> io::Result<Vec<u8>> {
 /// Hashes a file's size, times and inode, so the stamp changes when the file does.
 pub fn stamp(metadata: &Metadata) -> u64 {
     let modified = metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    #[cfg_attr(not(unix), allow(unused_mut))]
     let mut key = crate::random::Key::new(metadata.len(), "").with(modified.unwrap_or_default().as_nanos() as u64);
     #[cfg(unix)]
     {
