@@ -45,13 +45,13 @@ pub fn explain(
         training_loop::train(setup, begin, &mut writes_none, threads, Some(traces_from), &|_| ()).ok()?.non_finite
     };
     let last_checkpoint = Begin::new(Checkpointer::new(context, job, &[], &|_| ()).resume(), first);
-    let mut found = repeat(last_checkpoint, progress.step.saturating_sub(TRACED_STEPS), context.is_stopping)?;
-    if let TraceFinding::Earlier = found {
+    let mut found = repeat(last_checkpoint, progress.step.saturating_sub(TRACED_STEPS), context.is_stopping);
+    if !matches!(found, Some(TraceFinding::Origin(_))) {
         // The losses can stay finite long after a weight has not. Tracing is slow, so its time is limited.
         let end = Instant::now() + Duration::from_secs_f64(progress.seconds.max(LEAST_SECONDS));
-        found = repeat(Begin::new(None, first), 0, &|| (context.is_stopping)() || Instant::now() > end)?;
+        found = repeat(Begin::new(None, first), 0, &|| (context.is_stopping)() || Instant::now() > end);
     }
-    if let TraceFinding::Origin(origin) = found { Some(describe(origin, setup.graph)) } else { None }
+    if let Some(TraceFinding::Origin(origin)) = found { Some(describe(origin, setup.graph)) } else { None }
 }
 
 fn describe(NonFinite { layer, span, pass, update }: NonFinite, graph: &Graph) -> String {

@@ -190,6 +190,11 @@ fn a_trial_that_diverges_says_where() {
     for (old, new, expected) in cases {
         assert!(cause(old, new, "").contains(expected), "{new}: {}", cause(old, new, ""));
     }
+    // Its losses stay finite, and without a test split nothing runs after its last checkpoint.
+    let hidden = "dataset d { train = shapes(count = 50, size = 8), val = 0.2 }
+        layer root(x) { where(x > 0, sqrt(x), 0) }
+        experiment e { data = d, model = flatten -> dense(6) -> root -> dense(classes), batch = 16, epochs = 5 }";
+    Project::with(hidden).exp("run a.exp").exited(0, "in `sqrt(x)` at a.exp:2:38, in update 1");
     let alone = cause("sqrt(updates)", "(7 - updates)", "");
     for place in ["data_parallel(cpu,3)", "model_parallel(cpu,2)"] {
         assert_eq!(cause("sqrt(updates)", "(7 - updates)", &format!("--set place={place}")), alone);
