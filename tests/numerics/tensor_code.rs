@@ -152,6 +152,23 @@ fn random_expressions_agree_with_burns_autodiff() {
     }
 }
 
+/// The shapes give whole and cut blocks of 8 by 8, and tiles with part of a matrix, one matrix and several.
+#[test]
+fn transpositions_agree_with_burns_autodiff() {
+    let body = "let w = param(x.shape, 0)\nreshape(transpose(sin(x * w)), x.shape) * x";
+    let shapes: [&[usize]; 7] = [&[8, 8], &[9, 13], &[70, 11], &[11, 70], &[33, 150], &[16, 5, 5], &[10, 9, 12]];
+    for shape in shapes {
+        let graph = &graph(body, shape);
+        let numbers = Numbers::random(graph, 5);
+        let expected = by_the_tape(graph, &numbers);
+        for backend in &backends() {
+            for (found, expected) in numbers.run(backend, graph, true).0[1..].iter().zip(&expected) {
+                super::assert_agree(found, expected, &format!("{shape:?}, {backend:?}"));
+            }
+        }
+    }
+}
+
 #[test]
 fn random_expressions_ignore_the_threads_and_agree_with_and_without_fusion() {
     let [one, three] = [1, 3].map(|threads| cpus(Precision::F32, threads).pop().unwrap());

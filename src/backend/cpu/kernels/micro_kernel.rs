@@ -19,6 +19,8 @@ pub const PANEL_BLOCK: usize = 48 * 1024;
 
 /// A tile pauses to prefetch after this many pairs of steps.
 const PAUSE_PAIRS: usize = 16;
+/// More lines than this in one pause would hold up the tile's own loads.
+const LINES_IN_A_PAUSE: usize = 8;
 
 /// Offsets in ascending order, so that the last one bounds them all.
 pub struct Offsets(Vec<usize>);
@@ -127,9 +129,17 @@ impl MicroKernel<'_> {
     pub unsafe fn run_and_prefetch(&self, simd: Simd, queue: &mut PrefetchQueue) {
         self.check(simd);
         let Packing { depth, columns, width, .. } = self.packing;
-        queue.spread_over(self.a_rows.len().div_ceil(8) * columns.div_ceil(width) * depth.div_ceil(2 * PAUSE_PAIRS));
+        let pauses = self.a_rows.len().div_ceil(8) * columns.div_ceil(width) * depth.div_ceil(2 * PAUSE_PAIRS);
+        queue.spread_over(pauses);
+        queue.limit_to(LINES_IN_A_PAUSE);
         // SAFETY: the `Simd` token proves the instructions, and every offset was just bounded.
-        unsafe { with_vector!(simd, blocks(self, queue)) }
+        unsafe {
+            if queue.is_empty() {
+                with_vector!(simd, blocks::<false>(self, queue))
+            } else {
+                with_vector!(simd, blocks::<true>(self, queue))
+            }
+        }
     }
 
     fn check(&self, simd: Simd) {
@@ -150,7 +160,7 @@ pub fn even_part(len: usize, most: usize, multiple: usize) -> usize {
 }
 
 #[inline(always)]
-unsafe fn blocks<V: Vector>(gemm: &MicroKernel, queue: &mut PrefetchQueue) {
+unsafe fn blocks<V: Vector, const PAUSES: bool>(gemm: &MicroKernel, queue: &mut PrefetchQueue) {
     let Packing { depth, columns, width, .. } = gemm.packing;
     let depth_block = even_part(depth, DEPTH_BLOCK, 1);
     let column_block = (PANEL_BLOCK / depth_block).next_multiple_of(width);
@@ -168,19 +178,19 @@ unsafe fn blocks<V: Vector>(gemm: &MicroKernel, queue: &mut PrefetchQueue) {
             // SAFETY: `run` checked the operands, and the ranges lie within it.
             unsafe {
                 if V::PANEL == 2 {
-                    tiles::<V, 6, 2>(gemm, queue, 0..tall, steps.clone(), first_column..wide_end);
-                    tiles::<V, 4, 2>(gemm, queue, tall..rows, steps.clone(), first_column..wide_end);
+                    tiles::<V, PAUSES, 6, 2>(gemm, queue, 0..tall, steps.clone(), first_column..wide_end);
+                    tiles::<V, PAUSES, 4, 2>(gemm, queue, tall..rows, steps.clone(), first_column..wide_end);
                 } else {
-                    tiles::<V, 6, 4>(gemm, queue, 0..tall, steps.clone(), first_column..wide_end);
-                    tiles::<V, 4, 4>(gemm, queue, tall..rows, steps.clone(), first_column..wide_end);
+                    tiles::<V, PAUSES, 6, 4>(gemm, queue, 0..tall, steps.clone(), first_column..wide_end);
+                    tiles::<V, PAUSES, 4, 4>(gemm, queue, tall..rows, steps.clone(), first_column..wide_end);
                 }
                 match last_vectors {
                     1 if rows.div_ceil(9) * 9 < rows.div_ceil(8) * 8 => {
-                        tiles::<V, 9, 1>(gemm, queue, 0..rows, steps, wide_end..end)
+                        tiles::<V, PAUSES, 9, 1>(gemm, queue, 0..rows, steps, wide_end..end)
                     }
-                    1 => tiles::<V, 8, 1>(gemm, queue, 0..rows, steps, wide_end..end),
-                    2 if V::PANEL > 2 => tiles::<V, 8, 2>(gemm, queue, 0..rows, steps, wide_end..end),
-                    3 if V::PANEL > 3 => tiles::<V, 8, 3>(gemm, queue, 0..rows, steps, wide_end..end),
+                    1 => tiles::<V, PAUSES, 8, 1>(gemm, queue, 0..rows, steps, wide_end..end),
+                    2 if V::PANEL > 2 => tiles::<V, PAUSES, 8, 2>(gemm, queue, 0..rows, steps, wide_end..end),
+                    3 if V::PANEL > 3 => tiles::<V, PAUSES, 8, 3>(gemm, queue, 0..rows, steps, wide_end..end),
                     _ => {}
                 }
             }
@@ -190,7 +200,7 @@ unsafe fn blocks<V: Vector>(gemm: &MicroKernel, queue: &mut PrefetchQueue) {
 
 /// Computes all tiles of `ROWS` by `VECTORS` over `rows` and `columns`, for the `steps` of the depth.
 #[inline(always)]
-unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
+unsafe fn tiles<V: Vector, const PAUSES: bool, const ROWS: usize, const VECTORS: usize>(
     gemm: &MicroKernel,
     queue: &mut PrefetchQueue,
     rows: Range<usize>,
@@ -237,13 +247,13 @@ unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
 
                 let mut b = gemm.b.as_ptr().add(column * depth + steps.start * width);
                 let (pairs, rest) = offsets.as_chunks::<2>();
-                for pairs in pairs.chunks(if queue.is_empty() { DEPTH_BLOCK } else { PAUSE_PAIRS }) {
-                    queue.fetch_some();
-                    for &[first, second] in pairs {
-                        step::<V, ROWS, VECTORS>(&mut sums, &a, first, b);
-                        step::<V, ROWS, VECTORS>(&mut sums, &a, second, b.add(width));
-                        b = b.add(2 * width);
+                if PAUSES {
+                    for pairs in pairs.chunks(PAUSE_PAIRS) {
+                        queue.fetch_some();
+                        b = step_pairs::<V, ROWS, VECTORS>(&mut sums, &a, pairs, b);
                     }
+                } else {
+                    b = step_pairs::<V, ROWS, VECTORS>(&mut sums, &a, pairs, b);
                 }
                 if let &[last] = rest {
                     step::<V, ROWS, VECTORS>(&mut sums, &a, last, b);
@@ -266,6 +276,26 @@ unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
             }
         }
     }
+}
+
+/// Returns the row of the panel that follows these steps.
+#[inline(always)]
+unsafe fn step_pairs<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[V; VECTORS]; ROWS],
+    a: &[*const f32; ROWS],
+    pairs: &[[usize; 2]],
+    mut b: *const f32,
+) -> *const f32 {
+    let width = VECTORS * V::LANES;
+    for &[first, second] in pairs {
+        // SAFETY: the panel has a row for each step.
+        unsafe {
+            step::<V, ROWS, VECTORS>(sums, a, first, b);
+            step::<V, ROWS, VECTORS>(sums, a, second, b.add(width));
+            b = b.add(2 * width);
+        }
+    }
+    b
 }
 
 #[inline(always)]

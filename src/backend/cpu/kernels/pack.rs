@@ -101,8 +101,10 @@ unsafe fn pack_rows<V: Vector>(from: Matrix, to: *mut f32, depth: usize, first: 
     unsafe {
         for row in 0..from.rows {
             let source = from.data.as_ptr().add(row * from.stride);
-            let ahead = source.wrapping_add(ROWS_AHEAD * from.stride);
-            (0..from.columns + LINE - 1).step_by(LINE).for_each(|column| prefetch(ahead.wrapping_add(column)));
+            if from.stride > from.columns {
+                let ahead = source.wrapping_add(ROWS_AHEAD * from.stride);
+                (0..from.columns + LINE - 1).step_by(LINE).for_each(|column| prefetch(ahead.wrapping_add(column)));
+            }
             for panel in 0..whole {
                 let target = to.add((panel * depth + first + row) * width);
                 for lane in (0..width).step_by(V::LANES) {
@@ -134,8 +136,22 @@ unsafe fn pack_columns<V: Vector>(from: Matrix, to: *mut f32, depth: usize, firs
     }
 }
 
-/// Writes the block of `rows` and `columns` at `from` to `to`, transposed.
+/// Writes the block at `from`, whose `size` is in rows and columns, to `to`, transposed.
 ///
+/// # Safety
+/// Both blocks must be valid.
+pub unsafe fn transpose(
+    simd: Simd,
+    from: *const f32,
+    size: [usize; 2],
+    from_stride: usize,
+    to: *mut f32,
+    to_stride: usize,
+) {
+    // SAFETY: the `Simd` token proves the instructions.
+    unsafe { with_vector!(simd, transpose_block(from, size, from_stride, to, to_stride)) }
+}
+
 /// # Safety
 /// Both blocks must be valid, and the CPU must have the instructions of `V`.
 #[inline(always)]

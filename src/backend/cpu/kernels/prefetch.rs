@@ -1,11 +1,18 @@
 //! Fetches what a task needs next into the second-level cache, a little at a time, while it multiplies.
 
-use super::Matrix;
 use super::vector::prefetch_far;
+use super::{Cpu, Matrix};
 
 const CACHE_LINE: usize = 64;
 /// More lines than this at a time would only wait for each other.
 const MOST_AT_ONCE: usize = 32;
+/// About this many floats stay in a core's second-level cache from one kernel to the next.
+const CACHED_FLOATS: usize = 256 * 1024;
+
+/// Whether tensors of this many floats in all are too large to be in the threads' caches already.
+pub fn prefetch_pays(cpu: &Cpu, floats: usize) -> bool {
+    floats > cpu.threads() * CACHED_FLOATS
+}
 
 /// Ranges of memory that are yet to be fetched. Their addresses need not be valid.
 #[derive(Default)]
@@ -54,6 +61,11 @@ impl PrefetchQueue {
     /// Shares the lines out among this many calls of [`Self::fetch_some`].
     pub fn spread_over(&mut self, calls: usize) {
         self.at_once = self.lines.div_ceil(calls.max(1)).min(MOST_AT_ONCE);
+    }
+
+    /// Lets each of those calls fetch at most this many lines, so that the last ones may never be fetched.
+    pub fn limit_to(&mut self, lines: usize) {
+        self.at_once = self.at_once.min(lines);
     }
 
     #[inline(always)]

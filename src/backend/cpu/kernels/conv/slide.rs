@@ -5,7 +5,7 @@ use super::sweep::Sweep;
 use super::{depthwise, scatter, tiled, winograd};
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Prefetch, SumStart};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
-use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
+use crate::backend::cpu::kernels::prefetch::{PrefetchQueue, prefetch_pays};
 use crate::backend::cpu::kernels::{Cpu, Disjoint, EpilogueArgs, GemmEpilogue, Matrix, Scratch, bf16};
 use crate::spec::Convolution;
 
@@ -76,6 +76,7 @@ fn slide<'a>(
 
     let (windows, taps, targets) =
         (sweep.window_offsets(), sweep.tap_offsets(from), sweep.target_offsets(conv.groups * to));
+    let prefetches = prefetch_pays(cpu, source.len() + target.len());
     let target = Disjoint::new(target);
     let packed = &*packed;
     cpu.tasks(sweep.bands(), |index| {
@@ -87,8 +88,10 @@ fn slide<'a>(
         }
         let c_rows = targets.part(0..sweep.windows_in(&band));
         let mut queue = PrefetchQueue::default();
-        sweep.queue_source(source, index + 1, &mut queue);
-        if index + 1 < sweep.bands() && sweep.horizontal.target_step == 1 {
+        if prefetches {
+            sweep.queue_source(source, index + 1, &mut queue);
+        }
+        if prefetches && index + 1 < sweep.bands() && sweep.horizontal.target_step == 1 {
             let next = sweep.band(index + 1);
             queue.push_floats(
                 target.as_ptr().wrapping_add(sweep.target_pixel(&next) * conv.groups * to),

@@ -5,7 +5,7 @@ use super::sweep::Sweep;
 use super::{depthwise, pointwise, tiled, winograd};
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart, even_part};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
-use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
+use crate::backend::cpu::kernels::prefetch::{PrefetchQueue, prefetch_pays};
 use crate::backend::cpu::kernels::reduce::add_parts;
 use crate::backend::cpu::kernels::{Cpu, Disjoint, Matrix, Scratch, bf16};
 use crate::spec::Convolution;
@@ -54,6 +54,7 @@ fn sum_chunks(cpu: &Cpu, conv: &Convolution, sweep: &Sweep, x: &[f32], dy: &[f32
 
     let (windows, taps, rows) =
         (sweep.window_offsets(), sweep.tap_offsets(channels), Offsets::strided(depth, conv.filters));
+    let prefetches = prefetch_pays(cpu, x.len() + dy.len());
     let (dy, parts) = (Matrix::new(dy, conv.filters), Disjoint::new(parts));
     cpu.tasks(chunks * row_blocks * column_blocks, |task| {
         let (chunk, block) = (task / (row_blocks * column_blocks), task % (row_blocks * column_blocks));
@@ -69,7 +70,7 @@ fn sum_chunks(cpu: &Cpu, conv: &Convolution, sweep: &Sweep, x: &[f32], dy: &[f32
             let mut packed = Scratch::new(packing.len());
             sweep.stage(x, &band, &mut staged);
             let mut queue = PrefetchQueue::default();
-            if index + 1 < bands.end {
+            if prefetches && index + 1 < bands.end {
                 sweep.queue_source(x, index + 1, &mut queue);
                 let next = first + count..first + count + sweep.windows_in(&sweep.band(index + 1));
                 queue.push_matrix(if conv.groups == 1 {

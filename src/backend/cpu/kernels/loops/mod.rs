@@ -6,7 +6,8 @@ mod tiling;
 
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-use super::{Cpu, Disjoint, Scratch, math};
+use super::pack::transpose;
+use super::{Cpu, Disjoint, Scratch, Simd, math};
 use crate::ir::program::loops::{BatchSizes, LoopNest, LoopStore, Loops, Scalar, ScalarFunction, Uniform};
 use crate::ir::scalar::Reduction;
 use functions::{TileInput, maximum};
@@ -94,7 +95,7 @@ fn run_one(cpu: &Cpu, one: &LoopNest, mut body: Body, reads: &[&[f32]], writes: 
             #[inline(always)]
             // SAFETY: each walk was checked against its value. Two tasks store to different elements, or else to
             // their own parts, and a value that is written is loaded only at the point that stores it.
-            |fused| unsafe { body.run(fused, cut.tiles(task), &sources, &targets) },
+            |fused| unsafe { body.run(cpu.simd, fused, cut.tiles(task), &sources, &targets) },
         );
     });
     for store in &body.stores {
@@ -183,7 +184,14 @@ impl<'a> Body<'a> {
     /// touch what these tiles store.
     #[inline(always)]
     #[allow(unsafe_op_in_unsafe_fn, reason = "all of it is under the one contract")]
-    unsafe fn run(&self, fused: bool, tiles: std::ops::Range<usize>, sources: &[*const f32], targets: &[*mut f32]) {
+    unsafe fn run(
+        &self,
+        simd: Simd,
+        fused: bool,
+        tiles: std::ops::Range<usize>,
+        sources: &[*const f32],
+        targets: &[*mut f32],
+    ) {
         let mut registers = Scratch::new(self.registers * TILE);
         let first_register = registers.as_mut_ptr();
         let (mut tile, mut results) = (self.tiling.tile(), vec![TileInput::All(0.0); self.steps.len()]);
@@ -204,7 +212,7 @@ impl<'a> Body<'a> {
                             None => TileInput::Each(from_raw_parts(from, len)),
                             Some(own) => {
                                 if std::mem::replace(&mut held[index], (start, len)) != (start, len) {
-                                    gather(walk, &tile, from, register(own));
+                                    gather(simd, walk, &tile, from, register(own));
                                 }
                                 TileInput::Each(register(own))
                             }
@@ -234,7 +242,7 @@ impl<'a> Body<'a> {
                         register(0)
                     }
                 };
-                scatter(store, &tile, values, target.add(store.walk.start(&tile)));
+                scatter(simd, store, &tile, values, target.add(store.walk.start(&tile)));
             }
         }
     }
@@ -244,7 +252,14 @@ impl<'a> Body<'a> {
 /// The walk from `from` must be readable.
 #[inline(always)]
 #[allow(unsafe_op_in_unsafe_fn, reason = "all of it is under the one contract")]
-unsafe fn gather(walk: &StridedWalk, tile: &LoopTile, from: *const f32, to: &mut [f32]) {
+unsafe fn gather(simd: Simd, walk: &StridedWalk, tile: &LoopTile, from: *const f32, to: &mut [f32]) {
+    if walk.transposes(tile) {
+        for (to, rows) in to.chunks_mut(walk.adjacent_rows * tile.row_len).zip(walk.rows.chunks(walk.adjacent_rows)) {
+            let size = [tile.row_len, to.len() / tile.row_len];
+            transpose(simd, from.offset(rows[0]), size, walk.step as usize, to.as_mut_ptr(), tile.row_len);
+        }
+        return;
+    }
     for (to, &row) in to.chunks_exact_mut(tile.row_len).zip(&walk.rows) {
         let from = from.offset(row);
         match walk.step {
@@ -259,7 +274,15 @@ unsafe fn gather(walk: &StridedWalk, tile: &LoopTile, from: *const f32, to: &mut
 /// The walk from `to` must be writable.
 #[inline(always)]
 #[allow(unsafe_op_in_unsafe_fn, reason = "all of it is under the one contract")]
-unsafe fn scatter(TileStore { walk, reduction, .. }: &TileStore, tile: &LoopTile, values: &[f32], to: *mut f32) {
+unsafe fn scatter(simd: Simd, store: &TileStore, tile: &LoopTile, values: &[f32], to: *mut f32) {
+    let TileStore { walk, reduction, .. } = store;
+    if reduction.is_none() && walk.transposes(tile) {
+        for (from, rows) in values.chunks(walk.adjacent_rows * tile.row_len).zip(walk.rows.chunks(walk.adjacent_rows)) {
+            let size = [from.len() / tile.row_len, tile.row_len];
+            transpose(simd, from.as_ptr(), size, tile.row_len, to.offset(rows[0]), walk.step as usize);
+        }
+        return;
+    }
     let row_len = if walk.is_contiguous || walk.is_constant { values.len() } else { tile.row_len };
     for (values, &row) in values.chunks_exact(row_len).zip(&walk.rows) {
         let to = to.offset(row);

@@ -32,12 +32,19 @@ pub struct StridedWalk<'a> {
     /// The offset of each row from the first, and of each point from the one before it.
     pub rows: Vec<isize>,
     pub step: isize,
+    /// The rows come in runs of this many, in which each starts one element after the one before it.
+    pub adjacent_rows: usize,
     pub is_contiguous: bool,
     /// Whether all points of a tile have the same element.
     pub is_constant: bool,
 }
 
 impl StridedWalk<'_> {
+    /// Whether it goes down the columns of matrices that are large enough for the vector instructions to transpose.
+    pub fn transposes(&self, tile: &LoopTile) -> bool {
+        self.adjacent_rows >= 8 && tile.row_len >= 8 && self.step >= self.adjacent_rows as isize
+    }
+
     pub fn start(&self, tile: &LoopTile) -> usize {
         let shift = tile.corner.iter().zip(&self.access.strides).map(|(&at, stride)| at as isize * stride);
         self.access.offset.wrapping_add_signed(shift.sum())
@@ -67,7 +74,12 @@ impl LoopTiling {
         }
         let step = access.strides[last];
         let is_contiguous = step == 1 && rows.iter().zip(0..).all(|(&row, at)| row == at * self.dims[last] as isize);
-        StridedWalk { access, step, is_contiguous, is_constant: step == 0 && rows.iter().all(|&row| row == 0), rows }
+        let is_constant = step == 0 && rows.iter().all(|&row| row == 0);
+        let adjacent_rows = match self.axis < last && access.strides[last - 1] == 1 {
+            true => self.dims[last - 1].min(rows.len()),
+            false => 1,
+        };
+        StridedWalk { access, rows, step, adjacent_rows, is_contiguous, is_constant }
     }
 
     pub fn tile(&self) -> LoopTile {
