@@ -5,11 +5,11 @@ use std::ops::Range;
 use super::block::{BAND, Block};
 use super::micro_kernel::{DEPTH_BLOCK, PANEL_BLOCK, even_part};
 use super::optimizer::OptimizerStep;
-use super::pack::{Packing, transpose_block};
+use super::pack::{Packing, transpose};
 use super::reduce::add_parts;
 use super::tiled::gemm::{self as tiled, Destination};
 use super::tiled::{Factor, Lines};
-use super::vector::{LINE, with_vector};
+use super::vector::LINE;
 use super::{Cpu, Disjoint, GemmEpilogue, Matrix, Scratch};
 
 /// A block with fewer multiply-adds than this is not worth a task of its own.
@@ -44,12 +44,9 @@ pub fn matmul(cpu: &Cpu, a: Matrix, b: Matrix, finish: GemmEpilogue, c: &mut [f3
         matmul(cpu, b.transpose(), a.transpose(), GemmEpilogue::default(), &mut turned);
         return cpu.split(a.rows / 8, 8 * b.columns, [c], |eights, [c]| {
             let from = &turned[8 * eights.start..];
-            // SAFETY: these columns of `turned` are this task's rows of `c`, and the `Simd` token proves the instructions.
+            // SAFETY: these columns of `turned` are this task's rows of `c`.
             unsafe {
-                with_vector!(
-                    cpu.simd,
-                    transpose_block(from.as_ptr(), [b.columns, 8 * eights.len()], a.rows, c.as_mut_ptr(), b.columns)
-                );
+                transpose(cpu.simd, from.as_ptr(), [b.columns, 8 * eights.len()], a.rows, c.as_mut_ptr(), b.columns);
                 finish.epilogue.on(cpu.simd, 8 * eights.start * b.columns, c);
             }
         });

@@ -130,8 +130,7 @@ impl MicroKernel<'_> {
         self.check(simd);
         let Packing { depth, columns, width, .. } = self.packing;
         let pauses = self.a_rows.len().div_ceil(8) * columns.div_ceil(width) * depth.div_ceil(2 * PAUSE_PAIRS);
-        queue.spread_over(pauses);
-        queue.limit_to(LINES_IN_A_PAUSE);
+        queue.spread_over(pauses, LINES_IN_A_PAUSE);
         // SAFETY: the `Simd` token proves the instructions, and every offset was just bounded.
         unsafe {
             if queue.is_empty() {

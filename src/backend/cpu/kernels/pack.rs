@@ -155,7 +155,7 @@ pub unsafe fn transpose(
 /// # Safety
 /// Both blocks must be valid, and the CPU must have the instructions of `V`.
 #[inline(always)]
-pub unsafe fn transpose_block<V: Vector>(
+unsafe fn transpose_block<V: Vector>(
     from: *const f32,
     [rows, columns]: [usize; 2],
     from_stride: usize,

@@ -4,8 +4,6 @@ use super::vector::prefetch_far;
 use super::{Cpu, Matrix};
 
 const CACHE_LINE: usize = 64;
-/// More lines than this at a time would only wait for each other.
-const MOST_AT_ONCE: usize = 32;
 /// About this many floats stay in a core's second-level cache from one kernel to the next.
 const CACHED_FLOATS: usize = 256 * 1024;
 
@@ -58,14 +56,10 @@ impl PrefetchQueue {
         self.lines == 0
     }
 
-    /// Shares the lines out among this many calls of [`Self::fetch_some`].
-    pub fn spread_over(&mut self, calls: usize) {
-        self.at_once = self.lines.div_ceil(calls.max(1)).min(MOST_AT_ONCE);
-    }
-
-    /// Lets each of those calls fetch at most this many lines, so that the last ones may never be fetched.
-    pub fn limit_to(&mut self, lines: usize) {
-        self.at_once = self.at_once.min(lines);
+    /// Shares the lines out among this many calls of [`Self::fetch_some`]. No call fetches more than `most_at_once`,
+    /// so the last lines may never be fetched.
+    pub fn spread_over(&mut self, calls: usize, most_at_once: usize) {
+        self.at_once = self.lines.div_ceil(calls.max(1)).min(most_at_once);
     }
 
     #[inline(always)]

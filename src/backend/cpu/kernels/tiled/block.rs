@@ -10,6 +10,9 @@ use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
 use crate::backend::cpu::kernels::vector::Vector;
 use crate::backend::cpu::kernels::{Disjoint, Scratch, Simd};
 
+/// More lines than this in one pause for prefetching would only wait for each other.
+const LINES_IN_A_PAUSE: usize = 32;
+
 /// The most of the depth that is summed in one go.
 const DEPTH_BLOCK: usize = 1024;
 /// This many rows of the left operand are packed together.
@@ -193,13 +196,13 @@ unsafe fn multiply_block<U: TileUnit>(block: &TileBlock, simd: Simd) {
                 block.left.part(top..rows.min(top + BAND), first..end).tiles(simd, FactorSide::Left, &mut left_buffer);
             let pauses = columns.div_ceil(STRIP) * (end - first).div_ceil(STRIP) * U::PAUSES;
             block.queue_operands_after(top + BAND, first..end, &mut operands);
-            operands.spread_over(left.outer.div_ceil(STRIP) * pauses);
+            operands.spread_over(left.outer.div_ceil(STRIP) * pauses, LINES_IN_A_PAUSE);
 
             for row in (0..left.outer).step_by(STRIP) {
                 let strip = top + row..rows.min(top + row + STRIP);
                 let addresses = block.row_addresses(strip.clone());
                 block.queue_results(strip.clone(), epilogue.is_some(), &mut results);
-                results.spread_over(pauses);
+                results.spread_over(pauses, LINES_IN_A_PAUSE);
                 for column in (0..columns).step_by(STRIP) {
                     let width = STRIP.min(columns - column);
                     let sizes = [strip.len(), end - first, width];
