@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Measure what a second worker gains, on two cores.
 
-    workers.py [--exp target/release/exp] [steps] [slow]
+    workers.py [--exp target/release/exp] [steps] [dense] [slow]
 
 steps: a step on two workers of one thread each, against one such worker.
+dense: the same for the model of specs/async_sgd.exp at a batch of 64, with each placement of that study.
 slow:  a parameter server with `dispatch` and without, while another process takes half of one worker's core.
 """
 
@@ -41,6 +42,13 @@ def steps(args: argparse.Namespace, folder: Path) -> None:
         print(f"{name:9} {kind:15} {one:8.1f} ms on one, {two:8.1f} ms on two: {one / two:.2f} times")
 
 
+def dense(args: argparse.Namespace, folder: Path) -> None:
+    rounds = [run(args.exp, "bench", ROOT / "specs/async_sgd.exp", "--set", "batch=64").output for _ in range(ROUNDS)]
+    times = [min(row["step_ms"] for row in rows) for rows in zip(*rounds)]
+    for row, time in zip(rounds[0], times):
+        print(f"{time:6.2f} ms, {times[0] / time:.2f} times one worker: {row['axes']['place']}")
+
+
 def slow(args: argparse.Namespace, folder: Path) -> None:
     cores = sorted(os.sched_getaffinity(0))[:2]
     (folder / "slow.exp").write_text(SLOWED)
@@ -58,4 +66,4 @@ def slow(args: argparse.Namespace, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(argparse.ArgumentParser(description=__doc__), steps, slow)
+    run_parts(argparse.ArgumentParser(description=__doc__), steps, dense, slow)

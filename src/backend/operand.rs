@@ -39,7 +39,7 @@ impl Buffer {
 }
 
 impl Operand<Buffer> {
-    pub(super) fn on_burn(self) -> Operand {
+    pub fn on_burn(self) -> Operand {
         Operand { tensor: self.tensor.tensor(), len: self.len }
     }
 }

@@ -71,6 +71,62 @@ pub fn mean(cpu: &Cpu, parcels: &[Parcel], range: Range<usize>, to: &mut [f32]) 
     }
 }
 
+/// Gradients that have come from other workers, and are still in their parcels.
+#[derive(Default)]
+pub struct ReceivedGradients {
+    /// The runs of elements follow each other. Each is the [`mean`] of its parcels, or else is its only parcel.
+    runs: Vec<Vec<Parcel>>,
+}
+
+impl ReceivedGradients {
+    /// Takes the parcels of all replicas, for each run.
+    pub fn means_of(runs: Vec<Vec<Parcel>>) -> Self {
+        Self { runs }
+    }
+
+    /// Takes parcels whose values are final.
+    pub fn joining(parcels: Vec<Parcel>) -> Self {
+        Self { runs: parcels.into_iter().map(|parcel| vec![parcel]).collect() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.runs.iter().map(|run| run[0].values().len()).sum()
+    }
+
+    /// Removes the first `len` elements, and returns them.
+    pub fn split_off_first(&mut self, mut len: usize) -> Self {
+        let mut runs = Vec::new();
+        while len > 0 {
+            let all = self.runs[0][0].values().len();
+            if all <= len {
+                runs.push(self.runs.remove(0));
+            } else {
+                runs.push(self.runs[0].iter().map(|parcel| parcel.slice(0..len)).collect());
+                self.runs[0].iter_mut().for_each(|parcel| *parcel = parcel.slice(len..all));
+            }
+            len -= len.min(all);
+        }
+        Self { runs }
+    }
+
+    /// Writes the elements in a `range`.
+    pub fn write(&self, cpu: &Cpu, range: Range<usize>, to: &mut [f32]) {
+        let mut start = 0;
+        for run in &self.runs {
+            let end = start + run[0].values().len();
+            let (first, last) = (start.max(range.start), end.min(range.end));
+            if first < last {
+                let (own, to) = (first - start..last - start, &mut to[first - range.start..last - range.start]);
+                match &run[..] {
+                    [only] => cpu.copy(&only.values()[own], to),
+                    all => mean(cpu, all, own, to),
+                }
+            }
+            start = end;
+        }
+    }
+}
+
 /// Pools batch-norm's moments over all replicas, column by column. Each parcel holds means and then variances.
 pub fn pool_moments(parcels: &[Parcel]) -> Vec<[f64; 2]> {
     let width = parcels[0].values().len() / 2;

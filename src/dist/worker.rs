@@ -147,6 +147,7 @@ impl<'a> Worker<'a> {
             .for_each(|frame| *frame = Frame::empty(Rc::clone(&frame.program)));
         #[cfg(feature = "cuda")]
         self.exchanger.buckets.iter_mut().for_each(|buckets| buckets.forget());
+        self.executor.release_spares();
         self.backend().release_memory();
     }
 
@@ -412,7 +413,7 @@ impl<'a> Worker<'a> {
 
     pub fn pack(&mut self, state: ValueId) -> RunResult<Option<Parcel>> {
         self.keeps(state)
-            .then(|| self.exchanger.pack(&[state], [0; 2], &mut self.executor, &mut self.frames[0]))
+            .then(|| self.exchanger.lend_or_pack(&[state], 0, &mut self.executor, &mut self.frames[0]))
             .transpose()
     }
 
@@ -427,7 +428,10 @@ impl<'a> Worker<'a> {
     pub fn pull(&mut self, parameters: &[Parcel]) -> RunResult<()> {
         let started = Instant::now();
         for (index, parcel) in parameters.iter().enumerate() {
-            self.write_state(ValueId(index), parcel.values())?;
+            match parcel.whole_buffer().filter(|_| self.keeps(ValueId(index))) {
+                Some(lent) => self.executor.borrow(&mut self.frames[0], ValueId(index), lent)?,
+                None => self.write_state(ValueId(index), parcel.values())?,
+            }
         }
         self.spent.communication += started.elapsed().as_secs_f64();
         Ok(())

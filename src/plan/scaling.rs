@@ -67,6 +67,9 @@ impl ScalingModel {
             let phase = match one.op {
                 Op::Exchange(Exchange::AllReduceStart) => StepPhase::AllReduceStart(bytes),
                 Op::Exchange(Exchange::AllReduceFinish) => StepPhase::AllReduceFinish,
+                Op::Exchange(Exchange::AcceptGradient(_) | Exchange::ApplyGradient(..)) => {
+                    StepPhase::Compute { each: 0.0, fixed: FLOPS_OF_A_WRITE * fixed }
+                }
                 Op::Exchange(_) => StepPhase::Blocking(bytes),
                 _ => StepPhase::Compute {
                     each: one.flops as f64 + FLOPS_OF_A_WRITE * (elements(&one.writes, 1) - fixed),

@@ -5,6 +5,8 @@ use std::ops::{Deref, Range};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::loans::{Ownership, SpareTensors};
+use crate::backend::cpu::{self, HostTensor};
 #[cfg(feature = "cuda")]
 use crate::backend::cuda::{CudaBackend, Recorder, Recording};
 use crate::backend::error::{RunError, RunResult};
@@ -16,13 +18,14 @@ use crate::ir::program::loops::BatchSizes;
 use crate::ir::program::{Instruction, PaddedRows, Program, Storage, ValueId, ValueSize};
 
 /// A tensor is taken out of its place while it is written, so that the writer is its only owner.
-type TensorTable = Vec<Option<Buffer>>;
+type TensorTable = Vec<(Option<Buffer>, Ownership)>;
 
 const IN_USE: &str = "no instruction both reads and writes a buffer";
 
 /// Runs programs on one backend, and holds what outlives a step: parameters, running statistics and optimizer state.
 pub struct Executor<E = Rc<Backend>> {
     state: TensorTable,
+    spares: SpareTensors,
     /// The tensors of the state that other executors have too, for as long as one of them holds on to these.
     pub shared: Vec<Arc<DispatchTensor>>,
     /// The number of its slice of each state tensor that is sharded.
@@ -69,14 +72,24 @@ fn due<'p>(program: &'p Program, part: Range<usize>, step: &Step) -> impl Iterat
 impl<E: Deref<Target = Backend> + Clone> Executor<E> {
     /// Allocates the state that `program` needs, all zero.
     pub fn new(backend: E, program: &Program) -> RunResult<Self> {
-        let state = program.state.iter().map(|&len| (len > 0).then(|| backend.zeros(len)).transpose());
-        Ok(Self { state: state.collect::<RunResult<_>>()?, shared: Vec::new(), shard: 0, backend })
+        let mut state = TensorTable::new();
+        for &len in &program.state {
+            state.push(((len > 0).then(|| backend.zeros(len)).transpose()?, Ownership::Own));
+        }
+        Ok(Self { state, spares: SpareTensors::default(), shared: Vec::new(), shard: 0, backend })
     }
 
     pub fn frame(&self, program: impl Into<Rc<Program>>) -> RunResult<Frame> {
-        let program = program.into();
-        let slots = program.slots.iter().map(|&len| self.backend.zeros(len).map(Some)).collect::<RunResult<_>>()?;
+        let (program, mut slots) = (program.into(), TensorTable::new());
+        for &len in &program.slots {
+            slots.push((Some(self.backend.zeros(len)?), Ownership::Own));
+        }
         Ok(Frame { slots, ..Frame::empty(program) })
+    }
+
+    /// Gives up the tensors that were kept to replace those that it lends.
+    pub fn release_spares(&mut self) {
+        self.spares = SpareTensors::default();
     }
 
     pub fn run(&mut self, frame: &mut Frame, step: &Step) -> RunResult<()> {
@@ -265,7 +278,37 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
         self.backend.fetch(operand)
     }
 
-    pub fn place<'a>(&'a mut self, frame: &'a mut Frame, value: ValueId) -> &'a mut Option<Buffer> {
+    /// Changes some state tensors of a CPU in place.
+    pub fn modify(&mut self, frame: &mut Frame, states: &[ValueId], change: impl FnOnce(&mut [&mut [f32]])) {
+        let operands = states.iter().map(|&state| self.take(frame, state, 0).on_burn()).collect();
+        for (&state, tensor) in states.iter().zip(cpu::modify(operands, change)) {
+            *self.place(frame, state) = Some(Buffer::Tensor(tensor));
+        }
+    }
+
+    /// Returns a value of a fixed size as it is now, without a copy. Only a CPU can do that, and it does not if the loan
+    /// would tie up more than twice the value's memory.
+    pub fn lend(&mut self, frame: &mut Frame, value: ValueId) -> Option<HostTensor> {
+        let Backend::Cpu(_) = *self.backend else { return None };
+        let tensor = HostTensor::new(self.share(frame, value, 0).on_burn());
+        if tensor.capacity() > 2 * tensor.as_ref().len() {
+            return None;
+        }
+        let (_, ownership) = self.entry(frame, value);
+        if *ownership == Ownership::Own {
+            *ownership = Ownership::Lent;
+        }
+        Some(tensor)
+    }
+
+    /// Gives a state tensor the values of one that another executor has lent. A CPU does not copy them.
+    pub fn borrow(&mut self, frame: &mut Frame, state: ValueId, lent: &HostTensor) -> RunResult<()> {
+        let Backend::Cpu(_) = *self.backend else { return self.copy_in(frame, state, 0, lent.as_ref()) };
+        *self.entry(frame, state) = (Some(Buffer::Tensor(lent.tensor())), Ownership::Borrowed);
+        Ok(())
+    }
+
+    fn entry<'a>(&'a mut self, frame: &'a mut Frame, value: ValueId) -> &'a mut (Option<Buffer>, Ownership) {
         match frame.program.values[value.0].storage {
             Storage::State(index) => &mut self.state[index],
             Storage::Slot(index) => &mut frame.slots[index],
@@ -273,11 +316,18 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
         }
     }
 
+    pub fn place<'a>(&'a mut self, frame: &'a mut Frame, value: ValueId) -> &'a mut Option<Buffer> {
+        &mut self.entry(frame, value).0
+    }
+
     pub fn share(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> Operand<Buffer> {
         Operand { len: frame.len_of(value, samples), tensor: self.place(frame, value).clone().expect(IN_USE) }
     }
 
     fn take(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> Operand<Buffer> {
-        Operand { len: frame.len_of(value, samples), tensor: self.place(frame, value).take().expect(IN_USE) }
+        let (tensor, ownership) = std::mem::take(self.entry(frame, value));
+        let operand = Operand { len: frame.len_of(value, samples), tensor: tensor.expect(IN_USE) };
+        let is_state = matches!(frame.program.values[value.0].storage, Storage::State(_));
+        self.spares.make_writable(&self.backend, (operand, ownership), is_state)
     }
 }

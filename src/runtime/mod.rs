@@ -7,5 +7,6 @@ pub mod executor;
 pub mod feed;
 pub mod inference;
 pub mod initialize;
+mod loans;
 pub mod non_finite;
 pub mod setup;

@@ -1,27 +1,39 @@
 //! The messages between workers and ranks: floats that nobody changes any more, so that passing them on copies nothing.
 
+use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// Memory that a parcel can be made of.
+pub trait ParcelBuffer: Any + AsRef<[f32]> + Send + Sync {}
+
+impl<T: Any + AsRef<[f32]> + Send + Sync> ParcelBuffer for T {}
+
 /// A message: a shared, immutable slice of floats, or any value that is encoded in one.
 #[derive(Clone)]
 pub struct Parcel {
-    buffer: Arc<Vec<f32>>,
+    buffer: Arc<dyn ParcelBuffer>,
     range: Range<usize>,
     /// How many samples the values are a mean of. For an encoded value, it is the number of bytes.
     pub samples: usize,
 }
 
 impl Parcel {
-    pub fn new(values: Vec<f32>, samples: usize) -> Self {
-        Self { range: 0..values.len(), buffer: values.into(), samples }
+    pub fn new(buffer: impl ParcelBuffer, samples: usize) -> Self {
+        Self { range: 0..buffer.as_ref().len(), buffer: Arc::new(buffer), samples }
     }
 
     pub fn values(&self) -> &[f32] {
-        &self.buffer[self.range.clone()]
+        &(*self.buffer).as_ref()[self.range.clone()]
+    }
+
+    /// Returns what it was made of, if that is a `T` and the parcel has all of it.
+    pub fn whole_buffer<T: ParcelBuffer>(&self) -> Option<&T> {
+        let buffer: &dyn Any = &*self.buffer;
+        buffer.downcast_ref::<T>().filter(|buffer| buffer.as_ref().len() == self.range.len())
     }
 
     /// `range` counts within its values.
@@ -34,7 +46,7 @@ impl Parcel {
     pub fn encode(value: &impl Serialize) -> Self {
         let mut bytes = Vec::new();
         ciborium::into_writer(value, &mut bytes).expect("memory takes all");
-        Self::new(bytemuck::pod_collect_to_vec(&bytes), bytes.len())
+        Self::new(bytemuck::pod_collect_to_vec::<u8, f32>(&bytes), bytes.len())
     }
 
     /// Decodes a value, or gives `None` unless the parcel encodes one of this type.
@@ -57,7 +69,7 @@ impl ParcelPool {
         let free = self.0.iter_mut().filter(fits).filter(|buffer| Arc::strong_count(buffer) == 1);
         let buffer = free.min_by_key(|buffer| buffer.len()).expect("one was found or added");
         fill(&mut Arc::make_mut(buffer)[..len]);
-        Parcel { buffer: Arc::clone(buffer), range: 0..len, samples }
+        Parcel { buffer: Arc::<Vec<f32>>::clone(buffer), range: 0..len, samples }
     }
 }
 

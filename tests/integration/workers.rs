@@ -80,6 +80,27 @@ fn replicas_and_parts_agree_with_one_device() {
     }
 }
 
+/// Workers in one process lend each other large gradients and weights, and must never see one change meanwhile.
+#[test]
+fn large_tensors_pass_between_workers_unchanged() {
+    let project = Project::with(SPEC);
+    let places = [
+        "data_parallel(cpu,2)",
+        "data_parallel(cpu,3)",
+        "data_parallel([cpu,reference])",
+        "parameter_server(cpu,2,max_staleness=0)",
+        "parameter_server([reference,cpu],max_staleness=0,replica=false)",
+    ];
+    for more in ["", BUSY, "--set accumulate=3 --set ema=0.5"] {
+        let flags = format!("--set model=plain(300) {more}");
+        let expected = learned(&project, &flags);
+        for place in places {
+            let flags = format!("--set place={place} {flags}");
+            are_close(learned(&project, &flags), expected.clone(), &flags);
+        }
+    }
+}
+
 #[test]
 fn micro_batches_learn_what_accumulation_does() {
     let (project, pipeline) = (Project::with(SPEC), "model_parallel(cpu,2,micro_batches=4)");

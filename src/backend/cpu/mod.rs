@@ -53,6 +53,42 @@ pub fn write(operand: Operand, fill: impl FnOnce(&mut [f32])) -> DispatchTensor 
     Tensor::<1>::from_primitive::<Flex>(operand.tensor).into_dispatch()
 }
 
+/// Changes several tensors in place.
+pub fn modify(operands: Vec<Operand>, change: impl FnOnce(&mut [&mut [f32]])) -> Vec<DispatchTensor> {
+    let mut operands = Vec::from_iter(operands.into_iter().map(on_flex));
+    change(&mut Vec::from_iter(operands.iter_mut().map(floats_mut)));
+    operands.into_iter().map(|operand| Tensor::<1>::from_primitive::<Flex>(operand.tensor).into_dispatch()).collect()
+}
+
+/// A tensor of this backend that any thread can read. While two of these have the same memory, neither can be written.
+pub struct HostTensor(Operand<FloatTensor<Flex>>);
+
+impl HostTensor {
+    pub fn new(operand: Operand) -> Self {
+        Self(on_flex(operand))
+    }
+
+    /// The length that [`zeros`] was given for it.
+    pub fn capacity(&self) -> usize {
+        self.0.tensor.storage::<f32>().len() - LINE
+    }
+
+    pub fn is_shared(&self) -> bool {
+        !self.0.tensor.is_unique()
+    }
+
+    /// Returns another handle on the same memory.
+    pub fn tensor(&self) -> DispatchTensor {
+        Tensor::<1>::from_primitive::<Flex>(self.0.tensor.clone()).into_dispatch()
+    }
+}
+
+impl AsRef<[f32]> for HostTensor {
+    fn as_ref(&self) -> &[f32] {
+        floats(&self.0)
+    }
+}
+
 pub fn read<T>(operand: Operand, read: impl FnOnce(&[f32]) -> T) -> T {
     read(floats(&on_flex(operand)))
 }

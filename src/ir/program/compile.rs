@@ -4,7 +4,7 @@
 use super::autodiff::Seed;
 use super::builder::ProgramBuilder;
 use super::update::Updater;
-use super::{Exchange, Fusion, Parallelism, Program, ValueId};
+use super::{Fusion, GradientSource, Parallelism, Program};
 use crate::ir::model::Graph;
 use crate::record::Pass;
 use crate::spec::Training;
@@ -63,9 +63,7 @@ impl Program {
         builder.pass = Pass::Update;
         // The gradients come in the backward pass's order, so that the norm for clipping is summed as on one device.
         worker.backward(&losses.gradients, false, &updater.active(done), &mut |_, parameter, _| {
-            let gradient = builder.like(ValueId(parameter));
-            builder.exchange_for(parameter, Exchange::AcceptGradient(parameter), &[], &[gradient]);
-            updater.receive(&mut builder, parameter, gradient);
+            updater.accept(&mut builder, parameter, GradientSource::Push(parameter));
         });
         updater.flush(&mut builder);
         builder.finish(&[], Vec::new()).remove(0)

@@ -28,7 +28,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use epilogue_fusion::Fusion;
-pub use op::{AttentionCall, CpuOp, Dense, Draws, Epilogue, EpilogueEnd, Exchange, HeadLoss, Op};
+pub use op::{AttentionCall, CpuOp, Dense, Draws, Epilogue, EpilogueEnd, Exchange, GradientSource, HeadLoss, Op};
 pub use parallelism::{Parallelism, Updates, all_reduce_stages};
 pub use recompute::RECOMPUTE_LEVELS;
 pub use value::ValueId;

@@ -84,7 +84,8 @@ pub enum Exchange {
     Receive { from: usize },
     /// `gradients… →`: starts the all-reduce of a bucket of gradients, and does not wait for it.
     AllReduceStart,
-    /// `→ gradients…`: waits for the oldest all-reduce that was started, and gives its mean over all replicas.
+    /// `→ [gradients…]`: waits for the oldest all-reduce that was started, and gives its mean over all replicas. If it
+    /// writes nothing, the next instructions take the gradients one by one.
     AllReduceFinish,
     /// `values… → means…`: a blocking all-reduce, which averages over all replicas.
     AllReduceMean,
@@ -100,8 +101,19 @@ pub enum Exchange {
     ScatterGradient,
     /// `gradient →`: sends this parameter's gradient to the parameter server.
     PushGradient(usize),
-    /// `→ gradient`: the server takes this parameter's gradient, which a worker has pushed.
-    AcceptGradient(usize),
+    /// `→ gradient`: takes a gradient that has come from other workers.
+    AcceptGradient(GradientSource),
+    /// `→ parameter, [moments]`: on a CPU, does that and the optimizer's update in one pass.
+    ApplyGradient(GradientSource, Tuning),
+}
+
+/// Where a gradient has come from.
+#[derive(Clone, Copy, Debug)]
+pub enum GradientSource {
+    /// It is the next one of the all-reduce that was finished last.
+    AllReduce,
+    /// A worker has pushed it to the server, for the parameter with this number.
+    Push(usize),
 }
 
 /// What an instruction computes: a primitive, or else a tuned operation. Every backend has all of them.

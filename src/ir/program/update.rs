@@ -3,7 +3,7 @@
 use super::builder::ProgramBuilder;
 use super::loops::Uniform;
 use super::primitives::View;
-use super::{Draws, Exchange, Op, StateRole, Updates, ValueId, ValueSize};
+use super::{Draws, Exchange, Fusion, GradientSource, Op, StateRole, Updates, ValueId, ValueSize};
 use crate::ir::model::{Fed, NodeOp, Primitive, StepVariable, UpdateRule};
 use crate::record::Pass;
 use crate::spec::{Training, Tuning};
@@ -140,11 +140,29 @@ impl Updater {
         if let Some(&(parameter, _)) = in_flight.first() {
             builder.exchange_for(parameter, Exchange::AllReduceStart, &values(in_flight), &[]);
         }
-        if let Some(&(parameter, _)) = arrived.first() {
+        let Some(&(first, _)) = arrived.first() else { return };
+        if builder.fusion == Fusion::EpiloguesAndUpdates {
+            builder.exchange_for(first, Exchange::AllReduceFinish, &[], &[]);
+            for (parameter, _) in arrived {
+                self.accept(builder, parameter, GradientSource::AllReduce);
+            }
+        } else {
             arrived.iter_mut().for_each(|(_, gradient)| *gradient = builder.like(*gradient));
-            builder.exchange_for(parameter, Exchange::AllReduceFinish, &[], &values(&arrived));
+            builder.exchange_for(first, Exchange::AllReduceFinish, &[], &values(&arrived));
             self.update_or_hold(builder, arrived);
         }
+    }
+
+    /// Has a CPU update by a gradient from other workers. A built-in optimizer reads it where they have left it.
+    pub fn accept(&mut self, builder: &mut ProgramBuilder, parameter: usize, source: GradientSource) {
+        let ParameterState { tuning, optimized, .. } = self.trained[parameter].as_ref().expect("it got a gradient");
+        if self.clip.is_none() && builder.graph.code.update(parameter).is_none() {
+            builder.exchange_for(parameter, Exchange::ApplyGradient(source, *tuning), &[], optimized);
+            return self.average(builder, parameter);
+        }
+        let gradient = builder.like(ValueId(parameter));
+        builder.exchange_for(parameter, Exchange::AcceptGradient(source), &[], &[gradient]);
+        self.update_or_hold(builder, vec![(parameter, gradient)]);
     }
 
     /// Updates by `gradients`, which are of the whole batch, or holds them back for clipping.
@@ -156,14 +174,19 @@ impl Updater {
     }
 
     fn update(&self, builder: &mut ProgramBuilder, parameter: usize, gradient: ValueId) {
-        let ParameterState { tuning, optimized, average, .. } =
-            self.trained[parameter].as_ref().expect("it got a gradient");
+        let ParameterState { tuning, optimized, .. } = self.trained[parameter].as_ref().expect("it got a gradient");
         match builder.graph.code.update(parameter) {
             Some(rule) => self.update_by_code(builder, rule, parameter, gradient),
             None => builder.emit(Op::Update(*tuning), &[gradient], optimized),
         }
+        self.average(builder, parameter);
+    }
+
+    /// Moves a parameter's average towards it, if it has one.
+    fn average(&self, builder: &mut ProgramBuilder, parameter: usize) {
+        let average = self.trained[parameter].as_ref().and_then(|state| state.average);
         if let (Some(decay), Some(average)) = (self.ema, average) {
-            builder.emit(Op::Average(decay), &optimized[..1], &[*average]);
+            builder.emit(Op::Average(decay), &[ValueId(parameter)], &[average]);
         }
     }
 

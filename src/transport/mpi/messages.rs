@@ -103,7 +103,7 @@ impl<H: MpiHandle> Mpi<H> {
                 bytemuck::pod_read_unaligned(bytemuck::cast_slice(&slot[..HEADER]));
             let ([from, len, samples], mut body) = ([from, len, samples].map(|number| number as usize), Slices::new());
             let parcel = match len <= MOST_ENCLOSED {
-                true => Parcel::new(slot[HEADER..][..len].into(), samples),
+                true => Parcel::new(slot[HEADER..][..len].to_vec(), samples),
                 // SAFETY: the parcel keeps its buffer from reuse, and nobody gets it before the request is done.
                 false => self.parcels.pack(len, samples, |to| {
                     body.extend(to.chunks_mut(SLICE).map(|slice| unsafe { calls.receive(slice, Some(from), BODIES) }))

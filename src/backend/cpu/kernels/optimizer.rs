@@ -1,6 +1,8 @@
 //! The optimizers (SGD, Adam, RMSProp, Adagrad) in one pass over memory, and the sums and norms of gradients.
 
-use super::{Cpu, Disjoint, Simd, math};
+use std::ops::Range;
+
+use super::{Cpu, Disjoint, Scratch, Simd, math};
 use crate::spec::{Optimizer, Rule, Update};
 
 /// One update of one parameter, which can be done part by part.
@@ -29,6 +31,21 @@ impl<'a> OptimizerStep<'a> {
         // SAFETY: each task has a range of its own.
         cpu.split(gradient.len(), self.state.len(), [], |range, []| unsafe {
             self.on(cpu.simd, range.start, &gradient[range])
+        });
+    }
+
+    /// Updates by a gradient that never goes to memory: `fill` writes one range of it at a time.
+    pub fn update_in_parts(self, cpu: &Cpu, fill: impl Fn(Range<usize>, &mut [f32]) + Sync) {
+        /// This many floats stay in the first-level cache.
+        const PART: usize = 4096;
+        cpu.split(self.state[0].len(), self.state.len(), [], |range, []| {
+            let mut gradient = Scratch::new(PART);
+            for first in range.clone().step_by(PART) {
+                let gradient = &mut gradient[..PART.min(range.end - first)];
+                fill(first..first + gradient.len(), gradient);
+                // SAFETY: each task has a range of its own.
+                unsafe { self.on(cpu.simd, first, gradient) };
+            }
         });
     }
 

@@ -1,22 +1,26 @@
 //! Carries out the instructions that need other workers: gradient all-reduce, synchronised batch-norm, the sends and
 //! receives of a pipeline, and the gradients for a parameter server.
 
+mod gradients;
+
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Instant;
 
 use super::actor::Actor;
-use super::all_reduce::{self, ReplicaGroup, mean, pool_moments};
+use super::all_reduce::{self, ReceivedGradients, ReplicaGroup, mean, pool_moments};
 #[cfg(feature = "cuda")]
 use super::nccl::Buckets;
 use super::reducer::Reducer;
 use super::shards;
 use crate::backend::Fetched;
+use crate::backend::cpu::kernels::optimizer::OptimizerStep;
 use crate::backend::cpu::kernels::{Cpu, norm};
 use crate::backend::error::RunResult;
 use crate::backend::step::Step;
 #[cfg(feature = "cuda")]
 use crate::backend::{Backend, Buffer, Operand};
-use crate::ir::program::{Exchange, Instruction, ValueId};
+use crate::ir::program::{Exchange, GradientSource, Instruction, ValueId};
 use crate::record::BusyTime;
 use crate::runtime::executor::{Executor, Frame};
 use crate::transport::{Parcel, ParcelPool, Topic, WorkerLink};
@@ -60,10 +64,12 @@ pub struct Exchanger<'a> {
     /// The rank of the worker that has part 0 of this replica.
     first_rank: usize,
     parcels: ParcelPool,
-    /// A bucket that is on its way from a GPU while the backward pass goes on, and its samples.
-    fetching: Option<(Vec<Fetched>, usize)>,
-    /// The number of buckets whose all-reduce has been started and not yet finished.
-    unfinished: usize,
+    /// The pieces of a bucket that is on its way from a GPU while the backward pass goes on, and its samples.
+    fetching: Option<(Vec<Vec<Fetched>>, usize)>,
+    /// The number of pieces of each bucket whose all-reduce has been started and not yet finished.
+    unfinished: VecDeque<usize>,
+    /// The gradients of the latest all-reduce that have not been taken yet.
+    reduced: ReceivedGradients,
     /// The gradients on their way to a parameter server or into one, each with the number of its parameter.
     pub gradients: Vec<(usize, Parcel)>,
     waited: f64,
@@ -80,7 +86,8 @@ impl<'a> Exchanger<'a> {
             link: links.link,
             parcels: ParcelPool::default(),
             fetching: None,
-            unfinished: 0,
+            unfinished: VecDeque::new(),
+            reduced: ReceivedGradients::default(),
             gradients: Vec::new(),
             waited: 0.0,
         }
@@ -93,8 +100,9 @@ impl<'a> Exchanger<'a> {
         Instruction { reads, writes, .. }: &Instruction,
         executor: &mut Executor,
         frame: &mut Frame,
-        &WorkerStep { step: Step { samples, others: [before, _], .. }, counted, of_batch }: &WorkerStep,
+        &WorkerStep { ref step, counted, of_batch }: &WorkerStep,
     ) -> RunResult<BusyTime> {
+        let Step { samples, others: [before, _], .. } = *step;
         let asked = Instant::now();
         let is_queued = match exchange {
             #[cfg(feature = "cuda")]
@@ -126,14 +134,22 @@ impl<'a> Exchanger<'a> {
             }
             Exchange::AllReduceStart if executor.backend.steps_ahead() > 0 => {
                 self.start_fetched_all_reduce()?;
-                let fetched = reads.iter().map(|&value| executor.fetch(frame, value, 0));
-                self.fetching = Some((fetched.collect::<RunResult<_>>()?, of_batch));
+                let mut fetched = Vec::new();
+                for piece in self.pieces(reads, frame) {
+                    fetched.push(piece.iter().map(|&value| executor.fetch(frame, value, 0)).collect::<RunResult<_>>()?);
+                }
+                self.fetching = Some((fetched, of_batch));
             }
             Exchange::AllReduceStart => {
-                let parcel = self.pack(reads, [0, of_batch], executor, frame)?;
-                self.start_all_reduce(parcel);
+                let pieces = self.pieces(reads, frame).into_iter();
+                let parcels = pieces.map(|piece| self.lend_or_pack(piece, of_batch, executor, frame));
+                let parcels = parcels.collect::<RunResult<_>>()?;
+                self.start_all_reduce(parcels);
             }
-            Exchange::AllReduceFinish => self.finish_all_reduce(writes, executor, frame)?,
+            Exchange::AllReduceFinish => {
+                self.reduced = self.finish_all_reduce(executor)?;
+                self.accept(GradientSource::AllReduce, writes, executor, frame)?;
+            }
             Exchange::AllReduceMean => {
                 let own = self.pack(reads, [0, counted], executor, frame)?;
                 let all = self.swap_in_stages(own, |all| {
@@ -197,13 +213,16 @@ impl<'a> Exchanger<'a> {
                 executor.copy_in(frame, writes[0], 0, own.values())?;
             }
             Exchange::PushGradient(parameter) => {
-                let parcel = self.pack(reads, [0, of_batch], executor, frame)?;
+                let parcel = self.lend_or_pack(reads, of_batch, executor, frame)?;
                 self.gradients.push((parameter, parcel));
             }
-            Exchange::AcceptGradient(parameter) => {
-                let at = self.gradients.iter().position(|&(own, _)| own == parameter);
-                let (_, parcel) = self.gradients.swap_remove(at.expect("a worker pushes all that is trained"));
-                executor.copy_in(frame, writes[0], 0, parcel.values())?;
+            Exchange::AcceptGradient(source) => self.accept(source, writes, executor, frame)?,
+            Exchange::ApplyGradient(source, tuning) => {
+                let (gradient, backend) = (self.take(source, frame.len_of(writes[0], 0)), executor.backend.clone());
+                executor.modify(frame, writes, |state| {
+                    let optimizer = OptimizerStep::new(tuning.optimizer, step.update_of(tuning), state);
+                    backend.on_host(|cpu| optimizer.update_in_parts(cpu, |range, to| gradient.write(cpu, range, to)));
+                });
             }
         }
         let communication = started.elapsed().as_secs_f64() - std::mem::take(&mut self.waited);
@@ -275,15 +294,6 @@ impl<'a> Exchanger<'a> {
         Ok(sum(&self.swap_in_stages(Parcel::new(own, 1), sum)?))
     }
 
-    /// Sends a `bucket` of gradients on its way, and does not wait for the other replicas.
-    fn start_all_reduce(&mut self, bucket: Parcel) {
-        match &self.reducer {
-            Some(reducer) => drop(reducer.ask(move |reducer| reducer.reduce(&bucket))),
-            None => self.groups[0].send(&self.link, Topic::Gradients, |_| bucket.clone()),
-        }
-        self.unfinished += 1;
-    }
-
     /// Starts the all-reduce of what the instruction reads, or else finishes that of what it writes.
     #[cfg(feature = "cuda")]
     fn all_reduce_with_nccl(
@@ -328,49 +338,6 @@ impl<'a> Exchanger<'a> {
             self.buckets.as_ref().expect(THERE).scatter_gradient(cuda, &to)?;
         }
         self.swap(0, count).map(drop)
-    }
-
-    /// Starts the all-reduce of the bucket that is on its way from the GPU, if there is one.
-    fn start_fetched_all_reduce(&mut self) -> RunResult<()> {
-        if let Some((fetched, samples)) = self.fetching.take() {
-            let mut values = Vec::new();
-            for gradient in fetched {
-                values.extend(gradient()?);
-            }
-            let bucket = self.parcels.pack(values.len(), samples, |to| to.copy_from_slice(&values));
-            self.start_all_reduce(bucket);
-        }
-        Ok(())
-    }
-
-    /// Waits for the oldest all-reduce, and writes the mean gradients into `values`.
-    fn finish_all_reduce(&mut self, values: &[ValueId], executor: &mut Executor, frame: &mut Frame) -> RunResult<()> {
-        if self.unfinished == 0 {
-            self.start_fetched_all_reduce()?;
-        }
-        self.unfinished -= 1;
-        let slices = if self.reducer.is_some() {
-            self.gather(0, Topic::Reduced)?
-        } else {
-            let (all, group) = (self.gather(0, Topic::Gradients)?, &self.groups[0]);
-            if all.len() == 2 {
-                return unpack(values, executor, frame, |cpu, range, to| mean(cpu, &all, range, to));
-            }
-            // Each takes the mean of one slice, so that its work does not grow with the number of replicas.
-            let own = group.slice(all[0].values().len(), group.own);
-            let own = self.parcels.pack(own.len(), 0, |to| executor.backend.on_host(|cpu| mean(cpu, &all, own, to)));
-            self.swap(0, own)?
-        };
-        let total = slices.iter().map(|slice| slice.values().len()).sum();
-        unpack(values, executor, frame, |cpu, range, to| {
-            for (at, parcel) in slices.iter().enumerate() {
-                let Range { start, end } = self.groups[0].slice(total, at);
-                let (first, len) = (start.max(range.start), end.min(range.end).saturating_sub(start.max(range.start)));
-                if len > 0 {
-                    cpu.copy(&parcel.values()[first - start..][..len], &mut to[first - range.start..][..len]);
-                }
-            }
-        })
     }
 }
 
