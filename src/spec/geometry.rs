@@ -25,6 +25,11 @@ impl Window {
         self.overhang(axis).max(self.pad[axis] as isize) as usize
     }
 
+    /// Whether there is one window, which has each pixel of the input and nothing else.
+    pub fn covers_input(&self) -> bool {
+        self.output == [1; 2] && self.kernel == self.input && self.pad == [0; 2] && self.dilation == [1; 2]
+    }
+
     pub fn input_pixels(&self) -> usize {
         self.input[0] * self.input[1]
     }
@@ -56,12 +61,31 @@ impl Convolution {
         self.window.taps() * (self.channels / self.groups)
     }
 
-    /// Returns the number of points in an input tile, if the CPU's Winograd kernels can take this convolution.
+    /// The number of phases of its stride, each of which is the pixels at one offset from the stride's multiples.
+    pub fn phases(&self) -> usize {
+        self.window.stride[0] * self.window.stride[1]
+    }
+
+    /// The convolution at stride 1 that gives the same output, from a padded input that has its phases as channels.
+    pub fn unstrided(&self) -> Self {
+        let Window { output, kernel, stride, .. } = self.window;
+        let kernel = [0, 1].map(|axis| kernel[axis].div_ceil(stride[axis]));
+        let input = [0, 1].map(|axis| output[axis] + kernel[axis] - 1);
+        let window = Window { input, kernel, stride: [1; 2], pad: [0; 2], ..self.window };
+        Self { window, channels: self.channels * self.phases(), ..*self }
+    }
+
+    /// Returns the outputs of a tile, down and across. A kernel of one row has tiles of one row.
+    pub fn winograd_tile(&self) -> [usize; 2] {
+        [if self.unstrided().window.kernel[0] == 1 { 1 } else { Self::WINOGRAD_STEP }, Self::WINOGRAD_STEP]
+    }
+
+    /// Returns the number of points in an input tile of all phases, if the CPU's Winograd kernels can take this convolution.
     pub fn winograd_points(&self) -> Option<usize> {
-        let Window { kernel, stride, dilation, .. } = self.window;
-        let is_plain =
-            [stride, dilation] == [[1; 2]; 2] && self.groups == 1 && (self.channels | self.filters).is_multiple_of(16);
-        (is_plain && matches!(kernel, [3, 3] | [5, 5])).then(|| (Self::WINOGRAD_STEP + kernel[0] - 1).pow(2))
+        let (kernel, tile) = (self.unstrided().window.kernel, self.winograd_tile());
+        let is_plain = self.window.dilation == [1; 2] && self.groups == 1;
+        let has_transforms = matches!(kernel, [2, 2] | [3, 3] | [5, 5] | [1, 2 | 3 | 5]);
+        (is_plain && has_transforms).then(|| (tile[0] + kernel[0] - 1) * (tile[1] + kernel[1] - 1) * self.phases())
     }
 
     /// Whether Winograd's method is faster for a batch of `samples`. If it is, it is for any larger batch too.
@@ -71,13 +95,28 @@ impl Convolution {
 
     /// How many times less arithmetic Winograd's method takes than the direct one, or zero if it does not apply.
     pub fn winograd_gain(&self, samples: usize) -> f64 {
+        self.winograd_gain_with(self.channels * self.phases(), samples)
+    }
+
+    /// The same for the input's gradient, which takes one phase at a time.
+    pub fn winograd_gain_of_input_gradient(&self, samples: usize) -> f64 {
+        self.winograd_gain_with(self.channels, samples)
+    }
+
+    fn winograd_gain_with(&self, channels: usize, samples: usize) -> f64 {
         /// The cost of transforming, at each point: a weight, counted in tiles, and a tile's channel, in multiplies.
         const TRANSFORMS: [f64; 2] = [48.0, 12.0];
-        let tiles = self.window.output.map(|len| len.div_ceil(Self::WINOGRAD_STEP) as f64);
-        let per_tile = 1.0 + TRANSFORMS[1] / self.channels as f64 + TRANSFORMS[1] / self.filters as f64;
+        /// A tile's channels are transformed this many at a time.
+        const LANES: usize = 16;
+        /// Sorting the pixels by their phases leaves this share of the gain.
+        const STRIDED_YIELD: f64 = 0.75;
+        let Some(points) = self.winograd_points() else { return 0.0 };
+        let tiles = [0, 1].map(|axis| self.window.output[axis].div_ceil(self.winograd_tile()[axis]) as f64);
+        let transformed = (channels.next_multiple_of(LANES) + self.filters.next_multiple_of(LANES)) as f64;
+        let per_tile = 1.0 + TRANSFORMS[1] * transformed / (channels as f64 * self.filters as f64);
         let per_point = tiles[0] * tiles[1] * per_tile + TRANSFORMS[0] / samples as f64;
         let direct = self.window.output_pixels() as f64 * self.window.taps() as f64;
-        self.winograd_points().map_or(0.0, |points| direct / (points as f64 * per_point))
+        direct / (points as f64 * per_point) * if self.phases() > 1 { STRIDED_YIELD } else { 1.0 }
     }
 }
 

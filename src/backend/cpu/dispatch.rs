@@ -121,8 +121,8 @@ impl<'a> Operations for CpuCall<'a> {
         pooling::max(self.cpu, window, channels, x, y, winners)
     }
 
-    fn max_pool_gradient(&mut self, _: &Window, _: usize, [dy, winners]: [Self::In; 2], dx: Self::Out) {
-        pooling::max_gradient(self.cpu, self.step.samples, dy, winners, self.epilogue, dx)
+    fn max_pool_gradient(&mut self, window: &Window, channels: usize, reads: [Self::In; 2], dx: Self::Out) {
+        pooling::max_gradient(self.cpu, window, channels, reads, self.epilogue, dx)
     }
 
     fn average_pool(&mut self, window: &Window, channels: usize, x: Self::In, y: Self::Out) {
@@ -206,19 +206,18 @@ impl<'a> Operations for CpuCall<'a> {
         elementwise::power(self.cpu, power, x, y)
     }
 
-    /// The gradient needs neither `y` nor statistics, so there are none.
-    fn attend(&mut self, call: &AttentionCall, qkv: Self::In, masks: [Option<Self::In>; 2], [y, _]: [Self::Out; 2]) {
-        attention::forward(self.cpu, &call.attention, &self.attended(call, masks), qkv, y)
+    fn attend(&mut self, call: &AttentionCall, qkv: Self::In, masks: [Option<Self::In>; 2], writes: [Self::Out; 2]) {
+        attention::forward(self.cpu, &call.attention, &self.attended(call, masks), qkv, writes)
     }
 
     fn attend_gradient(
         &mut self,
         call: &AttentionCall,
-        [qkv, .., dy]: [Self::In; 4],
+        reads: [Self::In; 4],
         masks: [Option<Self::In>; 2],
         d_qkv: Self::Out,
     ) {
-        attention::gradient(self.cpu, &call.attention, &self.attended(call, masks), [qkv, dy], d_qkv)
+        attention::gradient(self.cpu, &call.attention, &self.attended(call, masks), reads, d_qkv)
     }
 
     fn softmax(&mut self, width: usize, x: Self::In, y: Self::Out) {

@@ -262,6 +262,11 @@ impl Program {
                 // It makes a packed copy of the weight, and in bf16 a rounded copy of each operand.
                 let points = conv.winograd_points().filter(|_| conv.pays_for_winograd(self.batch));
                 let packed = points.unwrap_or(conv.window.taps()) * (conv.channels / conv.groups) * conv.filters;
+                // Winograd's method sorts the pixels of a strided convolution by their phases.
+                let sorted = points.filter(|_| conv.phases() > 1).map(|_| conv.unstrided());
+                let sorted =
+                    sorted.map_or(0, |own| own.window.input_pixels().saturating_mul(own.channels * self.batch));
+                let packed = packed.saturating_add(sorted);
                 let rounded = instruction.reads[..2].iter().filter(|_| precision == Precision::Bf16);
                 rounded.map(|value| self.values[value.0].size.of(self.batch)).fold(packed, usize::saturating_add)
             }

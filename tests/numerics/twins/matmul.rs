@@ -1,18 +1,18 @@
 //! The matmul and convolution kernels against scalar twins, on seeded shapes that cross every tile and block edge.
 
 use crate::backend::cpu::kernels::matmul::{matmul, weight_gradient};
-use crate::backend::cpu::kernels::{Cpu, GemmEpilogue, Matrix, conv, reduce};
+use crate::backend::cpu::kernels::{Cpu, EpilogueArgs, GemmEpilogue, Matrix, conv, reduce};
 use crate::numerics::assert_agree;
 use crate::random::Key;
 use crate::spec::{Convolution, Precision, Window};
 
 /// bf16 holds these exactly, so both precisions have the same result.
-fn values(key: Key, len: usize) -> Vec<f32> {
+pub fn values(key: Key, len: usize) -> Vec<f32> {
     (0..len as u64).map(|index| burn::tensor::bf16::from_f32(key.uniform(index) - 0.5).to_f32()).collect()
 }
 
 /// Runs `kernel` on every instruction set. The result must agree with `expected`, and be the same on 1 and 3 threads.
-struct Rig(Vec<(Cpu, Cpu)>);
+pub struct Rig(Vec<(Cpu, Cpu)>);
 
 impl Rig {
     fn new() -> Self {
@@ -23,7 +23,12 @@ impl Rig {
         Self(kinds(1).zip(kinds(3)).collect())
     }
 
-    fn check(&self, case: &str, expected: &[f64], kernel: impl Fn(&Cpu, &mut [f32])) {
+    /// Leaves out the tiles of bf16, for a kernel that rounds what it computes on the way.
+    pub fn in_f32() -> Self {
+        Self(Self::new().0.into_iter().filter(|(cpu, _)| !cpu.simd.bf16).collect())
+    }
+
+    pub fn check(&self, case: &str, expected: &[f64], kernel: impl Fn(&Cpu, &mut [f32])) {
         let expected: Vec<f32> = expected.iter().map(|&value| value as f32).collect();
         for (one, three) in &self.0 {
             let (mut alone, mut together) = (vec![f32::NAN; expected.len()], vec![f32::NAN; expected.len()]);
@@ -50,6 +55,7 @@ fn matmuls_agree_with_the_definition() {
         [1, 1, 1],
         [32, 131, 150],
         [16, 70, 65],
+        [515, 5, 513],
     ];
     for (case, [rows, depth, columns]) in small.chain(large.into_iter().flat_map(|sizes| [sizes; 12])).enumerate() {
         let key = Key::new(case as u64, "product");
@@ -152,6 +158,8 @@ fn convolutions_agree_with_the_definition() {
         (11, square(5, 1, 1, 0, [1, 360, 365])),
         (5, square(7, 1, 2, 0, [1, 520, 255])),
         (40, square(15, 3, 2, 1, [2, 17, 33])),
+        (3, square(4, 4, 1, 0, [1, 19, 21])),
+        (2, convolution([7, 9], [[3, 2], [2, 1], [1, 3], [2, 1]], [1, 130, 129]).unwrap()),
     ];
     // Every way in which tiles hang over the edges, and sums in chunks, in blocks of tiles and in blocks of channels.
     let tiled = (0..40).filter_map(|case| {
@@ -161,6 +169,9 @@ fn convolutions_agree_with_the_definition() {
         Some((5, convolution(pair(0, 8).map(|len| len + 5), [kernel, [1; 2], [1; 2], pair(1, 5)], sizes)?))
     });
     let many = [
+        (3, convolution([1, 1100], [[1, 3], [1; 2], [1; 2], [0, 1]], [1, 32, 32]).unwrap()),
+        (13, square(32, 3, 1, 1, [1, 13, 19])),
+        (8, square(32, 6, 2, 2, [1, 24, 40])),
         (13, square(32, 3, 1, 1, [1, 16, 16])),
         (19, square(15, 5, 1, 2, [1, 48, 32])),
         (8, square(7, 3, 1, 1, [1, 208, 80])),
@@ -168,28 +179,74 @@ fn convolutions_agree_with_the_definition() {
     let tiled: Vec<_> = tiled.chain(many).filter(|(samples, conv)| conv.pays_for_winograd(*samples)).collect();
     assert!(tiled.len() > 25 && tiled.ends_with(&many), "{}", tiled.len());
     for (case, (samples, conv)) in small.chain(large).chain(tiled).enumerate() {
-        let key = Key::new(case as u64, "convolution");
-        let x = values(key.with(0), samples * conv.window.input_pixels() * conv.channels);
-        let dy = values(key.with(1), samples * conv.window.output_pixels() * conv.filters);
-        let (weight, bias) = (values(key.with(2), conv.depth() * conv.filters), values(key, conv.filters));
-        let mut y: Vec<_> = bias.iter().cycle().take(dy.len()).map(|&bias| f64::from(bias)).collect();
-        let (mut dx, mut dw) = (vec![0.0; x.len()], vec![0.0; weight.len()]);
-        for_each_term(&conv, samples, |input, tap, output| {
-            y[output] += f64::from(x[input]) * f64::from(weight[tap]);
-            dx[input] += f64::from(dy[output]) * f64::from(weight[tap]);
-            dw[tap] += f64::from(dy[output]) * f64::from(x[input]);
-        });
-        let finish = GemmEpilogue { bias: Some(&bias), relu: case % 2 == 0, ..GemmEpilogue::default() };
-        if finish.relu {
-            y.iter_mut().for_each(|y| *y = y.max(0.0));
-        }
-        let name = format!("{samples} samples of {conv:?}");
-        rig.check(&format!("forward, {name}"), &y, |cpu, y| conv::forward(cpu, &conv, &x, &weight, finish, y));
-        rig.check(&format!("input gradient, {name}"), &dx, |cpu, dx| {
-            conv::input_gradient(cpu, &conv, &dy, &weight, Default::default(), dx)
-        });
-        rig.check(&format!("weight gradient, {name}"), &dw, |cpu, dw| conv::weight_gradient(cpu, &conv, &x, &dy, dw));
+        check_convolution(&rig, case, (samples, &conv), &BY_RULE);
     }
+}
+
+/// It is called whether or not it pays, so that the sizes can be small: along tokens, with channels that end within a
+/// vector, and with strides whose phases have taps that are zeros or have no pixel.
+#[test]
+fn winograds_method_agrees_with_the_definition() {
+    let (rig, mut checked) = (Rig::in_f32(), 0);
+    let kernels = [(2, 1), (3, 1), (5, 1), (3, 2), (4, 2), (5, 2), (6, 2), (9, 2), (4, 3), (8, 3), (11, 4)];
+    for case in 0..264 {
+        let (key, (side, stride)) = (Key::new(case as u64, "winograd"), kernels[case / 2 % kernels.len()]);
+        let [kernel, stride] = [side, stride].map(|size| if case % 2 == 0 { [size; 2] } else { [1, size] });
+        let input = [0, 1].map(|axis| 1 + key.with(0).below(axis as u64, 7 * stride[axis] + side));
+        let pad = [0, 1].map(|axis| key.with(1).below(axis as u64, kernel[axis] + 1));
+        let sizes = [1, 1 + key.below(0, 20), 1 + key.below(1, 20)];
+        if let Some(conv) = convolution(input, [kernel, stride, [1; 2], pad], sizes) {
+            check_convolution(&rig, case, (1 + key.below(2, 2), &conv), &WINOGRAD);
+            checked += 1;
+        }
+    }
+    assert!(checked > 200, "{checked}");
+}
+
+/// The three passes of a convolution.
+#[allow(clippy::type_complexity, reason = "these are the kernels' own signatures")]
+struct ConvPasses {
+    forward: fn(&Cpu, &Convolution, &[f32], &[f32], GemmEpilogue, &mut [f32]),
+    input_gradient: fn(&Cpu, &Convolution, &[f32], &[f32], EpilogueArgs, &mut [f32]),
+    weight_gradient: fn(&Cpu, &Convolution, &[f32], &[f32], &mut [f32]),
+}
+
+const BY_RULE: ConvPasses =
+    ConvPasses { forward: conv::forward, input_gradient: conv::input_gradient, weight_gradient: conv::weight_gradient };
+
+const WINOGRAD: ConvPasses = ConvPasses {
+    forward: conv::winograd::forward,
+    input_gradient: conv::winograd::input_gradient,
+    weight_gradient: |cpu, conv, x, dy, dw| {
+        let samples = x.len() / (conv.window.input_pixels() * conv.channels);
+        conv::winograd::weight_gradient(cpu, conv, samples, [x, dy], dw)
+    },
+};
+
+fn check_convolution(rig: &Rig, case: usize, (samples, conv): (usize, &Convolution), passes: &ConvPasses) {
+    let key = Key::new(case as u64, "convolution");
+    let [x, addend] = [0, 3].map(|index| values(key.with(index), samples * conv.window.input_pixels() * conv.channels));
+    let dy = values(key.with(1), samples * conv.window.output_pixels() * conv.filters);
+    let (weight, bias) = (values(key.with(2), conv.depth() * conv.filters), values(key, conv.filters));
+    let mut y: Vec<_> = bias.iter().cycle().take(dy.len()).map(|&bias| f64::from(bias)).collect();
+    let addend = case.is_multiple_of(3).then_some(&addend[..]);
+    let mut dx = Vec::from_iter((0..x.len()).map(|index| addend.map_or(0.0, |addend| f64::from(addend[index]))));
+    let mut dw = vec![0.0; weight.len()];
+    for_each_term(conv, samples, |input, tap, output| {
+        y[output] += f64::from(x[input]) * f64::from(weight[tap]);
+        dx[input] += f64::from(dy[output]) * f64::from(weight[tap]);
+        dw[tap] += f64::from(dy[output]) * f64::from(x[input]);
+    });
+    let finish = GemmEpilogue { bias: Some(&bias), relu: case % 4 < 2, ..GemmEpilogue::default() };
+    if finish.relu {
+        y.iter_mut().for_each(|y| *y = y.max(0.0));
+    }
+    let name = format!("{samples} samples of {conv:?}");
+    rig.check(&format!("forward, {name}"), &y, |cpu, y| (passes.forward)(cpu, conv, &x, &weight, finish, y));
+    rig.check(&format!("input gradient, {name}"), &dx, |cpu, dx| {
+        (passes.input_gradient)(cpu, conv, &dy, &weight, EpilogueArgs::adding(addend), dx)
+    });
+    rig.check(&format!("weight gradient, {name}"), &dw, |cpu, dw| (passes.weight_gradient)(cpu, conv, &x, &dy, dw));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Each kernel against its scalar twin in f64, on every instruction set, with seeded sizes that cross the edges of vectors,
 //! tiles, strips and tasks.
 
+mod attention;
 mod definitions;
 mod matmul;
 mod tape;

@@ -28,6 +28,7 @@ pub struct Block<'a> {
     pub relu: bool,
     /// The tensors to [`Prefetch`]: the address of the block's corner in each, and the stride of their rows.
     pub upcoming: ([Option<*const f32>; 3], usize),
+    pub upcoming_are_written: bool,
 }
 
 impl<'a> Block<'a> {
@@ -42,6 +43,7 @@ impl<'a> Block<'a> {
             accumulates: false,
             relu: false,
             upcoming: ([None; 3], 0),
+            upcoming_are_written: false,
         }
     }
 
@@ -102,7 +104,7 @@ impl<'a> Block<'a> {
                         SumStart::Output
                     },
                     relu: self.relu && is_last,
-                    upcoming: Prefetch::new(tensors, upcoming_rows.all()),
+                    upcoming: Prefetch::new(tensors, upcoming_rows.all()).written(self.upcoming_are_written),
                 };
                 self.queue_after(row + BAND, steps.clone(), &mut queue);
                 // SAFETY: it writes within the block.

@@ -14,6 +14,11 @@ pub struct HeadDropout {
 }
 
 impl HeadDropout {
+    /// The dropout of the keys from `first` on.
+    pub fn skip_keys(self, first: usize) -> Self {
+        Self { first: self.first + first, ..self }
+    }
+
     /// Multiplies the first numbers of a query by their factors.
     #[inline(always)]
     pub fn apply(self, query: usize, row: &mut [f32]) {
@@ -31,13 +36,21 @@ pub struct KeyMask<'a> {
     pub tokens: usize,
 }
 
+impl KeyMask<'_> {
+    /// Takes a query's scores for the keys from `first` on, and makes those of the keys that it does not see −∞.
+    #[inline(always)]
+    pub fn hide(self, query: usize, first: usize, scores: &mut [f32]) {
+        for (score, &is_seen) in scores.iter_mut().zip(&self.values[query * self.tokens..][first..self.tokens]) {
+            *score = if is_seen == 0.0 { f32::NEG_INFINITY } else { *score };
+        }
+    }
+}
+
 /// Replaces a query's scores by their softmax over the keys that it sees. As in PyTorch, one that sees none gets zeros.
 #[inline(always)]
 pub fn masked_softmax(fused: bool, mask: Option<KeyMask>, query: usize, row: &mut [f32], scale: f32) {
-    if let Some(KeyMask { values, tokens }) = mask {
-        for (score, &is_seen) in row.iter_mut().zip(&values[query * tokens..][..tokens]) {
-            *score = if is_seen == 0.0 { f32::NEG_INFINITY } else { *score };
-        }
+    if let Some(mask) = mask {
+        mask.hide(query, 0, row);
         if row.iter().fold(true, |all, &score| all & (score == f32::NEG_INFINITY)) {
             return row.fill(0.0);
         }

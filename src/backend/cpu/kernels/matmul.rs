@@ -10,12 +10,14 @@ use super::reduce::add_parts;
 use super::tiled::gemm::{self as tiled, Destination};
 use super::tiled::{Factor, Lines};
 use super::vector::LINE;
-use super::{Cpu, Disjoint, GemmEpilogue, Matrix, Scratch};
+use super::{Cpu, Disjoint, GemmEpilogue, Matrix, Scratch, streaming};
 
 /// A block with fewer multiply-adds than this is not worth a task of its own.
 const SMALLEST_TASK: usize = 128 * 1024;
 /// The partial sums of a matmul that is split along its depth may take this many floats.
 const PARTIAL_SUMS: usize = 1 << 20;
+/// A gradient of this many floats does not stay in a core's second-level cache.
+const LEAST_STREAMED: usize = 256 * 1024;
 
 /// Computes `c = a · b`, and applies `finish` to it.
 pub fn matmul(cpu: &Cpu, a: Matrix, b: Matrix, finish: GemmEpilogue, c: &mut [f32]) {
@@ -132,6 +134,13 @@ pub fn weight_gradient(cpu: &Cpu, x: Matrix, dy: Matrix, dw: &mut [f32]) {
             tiled::weight_gradient(cpu, 1, |_| [Factor::left(x.transpose()), Factor::right(dy)], rows, dw)
         };
     }
+    // A short sum would mostly wait for its result's cache lines, above all if another worker has just read them.
+    if chunks == 1 && x.rows <= BAND && len >= LEAST_STREAMED {
+        let dw = Disjoint::new(dw);
+        // SAFETY: each run belongs to one task.
+        let write = |first: usize, run: &[f32]| streaming::copy(run, unsafe { dw.slice(first..first + run.len()) });
+        return for_each_run_of_gradient(cpu, [x, dy], |_| [None; 3], write, streaming::finish);
+    }
     if chunks == 1 {
         return matmul(cpu, x.transpose(), dy, GemmEpilogue::default(), dw);
     }
@@ -141,7 +150,7 @@ pub fn weight_gradient(cpu: &Cpu, x: Matrix, dy: Matrix, dw: &mut [f32]) {
 }
 
 /// Fills each part of `parts` with `xᵀ · dy` for the rows from one of the `bounds` to the next.
-pub(super) fn sum_chunks(cpu: &Cpu, x: Matrix, dy: Matrix, bounds: &[usize], parts: &mut [f32]) {
+fn sum_chunks(cpu: &Cpu, x: Matrix, dy: Matrix, bounds: &[usize], parts: &mut [f32]) {
     let (len, to) = (x.columns * dy.columns, Disjoint::new(parts));
     for_each_block(cpu, x.transpose(), dy, bounds, |chunk, [rows, columns], operands| {
         let to = to.skip(chunk * len + rows.start * dy.columns + columns.start);
@@ -160,6 +169,20 @@ pub fn update_weight(cpu: &Cpu, x: Matrix, dy: Matrix, optimizer: OptimizerStep)
         weight_gradient(cpu, x, dy, &mut dw);
         return optimizer.update(cpu, &dw);
     }
+    // SAFETY: each run belongs to one task.
+    let update = |first: usize, run: &[f32]| unsafe { optimizer.on(cpu.simd, first, run) };
+    for_each_run_of_gradient(cpu, [x, dy], |first| optimizer.addresses(first), update, || {});
+}
+
+/// Hands `xᵀ · dy` to `consume` in runs that are still in the cache, each with the index of its first element. For such an
+/// index, `written` gives the addresses that `consume` writes. Each task ends with a call of `finish`.
+fn for_each_run_of_gradient(
+    cpu: &Cpu,
+    [x, dy]: [Matrix; 2],
+    written: impl Fn(usize) -> [Option<*const f32>; 3] + Sync,
+    consume: impl Fn(usize, &[f32]) + Sync,
+    finish: fn(),
+) {
     assert_eq!(x.rows, dy.rows);
     for_each_block(cpu, x.transpose(), dy, &[0, x.rows], |_, [rows, columns], operands| {
         let (corner, width) = (rows.start * dy.columns + columns.start, columns.len());
@@ -168,15 +191,17 @@ pub fn update_weight(cpu: &Cpu, x: Matrix, dy: Matrix, optimizer: OptimizerStep)
         let mut dw = Scratch::new((step * rows.len()).max(width * BAND));
         let dw = Disjoint::new(&mut dw);
         let mut block = Block::new(operands, dw, width);
-        (block.band_stride, block.upcoming) = (BAND * step, (optimizer.addresses(corner), dy.columns));
-        // SAFETY: the gradient's buffer is this task's own, and so is its block of the state.
+        (block.band_stride, block.upcoming) = (BAND * step, (written(corner), dy.columns));
+        block.upcoming_are_written = true;
+        // SAFETY: the gradient's buffer is this task's own.
         unsafe {
             block.run_and(cpu.simd, |first, offsets| {
                 for (row, offset) in (first..).zip(offsets.iter().map(|offset| first * step + offset)) {
-                    optimizer.on(cpu.simd, corner + row * dy.columns, dw.slice(offset..offset + width));
+                    consume(corner + row * dy.columns, dw.slice(offset..offset + width));
                 }
             });
         }
+        finish();
     });
 }
 

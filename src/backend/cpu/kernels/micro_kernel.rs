@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use super::pack::Packing;
 use super::prefetch::PrefetchQueue;
-use super::vector::{LINE, Vector, prefetch, with_vector};
+use super::vector::{LINE, Vector, prefetch, prefetch_to_write, with_vector};
 use super::{Disjoint, Simd};
 
 /// The most of the depth that a tile covers at once, so that its rows of `a` stay in the first-level cache.
@@ -90,12 +90,28 @@ impl<'a> SumStart<'a> {
 pub struct Prefetch<'a> {
     tensors: [Option<*const f32>; 3],
     rows: &'a [usize],
+    are_written: bool,
 }
 
 impl<'a> Prefetch<'a> {
     /// `rows` has the offset of each row in the tensors.
     pub fn new(tensors: [Option<*const f32>; 3], rows: OffsetTable<'a>) -> Self {
-        Self { tensors, rows: if tensors == [None; 3] { &[] } else { rows.0 } }
+        Self { tensors, rows: if tensors == [None; 3] { &[] } else { rows.0 }, are_written: false }
+    }
+
+    /// Says whether the tensors are about to be written.
+    pub fn written(self, are_written: bool) -> Self {
+        Self { are_written, ..self }
+    }
+
+    #[inline(always)]
+    fn fetch(&self, rows: &[usize], columns: Range<usize>) {
+        for tensor in self.tensors.iter().flatten() {
+            for column in columns.clone().step_by(LINE) {
+                let places = rows.iter().map(|row| tensor.wrapping_add(row + column));
+                if self.are_written { places.for_each(prefetch_to_write) } else { places.for_each(prefetch) }
+            }
+        }
     }
 }
 
@@ -238,10 +254,8 @@ unsafe fn tiles<V: Vector, const PAUSES: bool, const ROWS: usize, const VECTORS:
                     }
                 }
 
-                for offset in upcoming {
-                    for tensor in gemm.upcoming.tensors.iter().flatten() {
-                        (0..width).step_by(LINE).for_each(|line| prefetch(tensor.wrapping_add(offset + column + line)));
-                    }
+                if !upcoming.is_empty() {
+                    gemm.upcoming.fetch(upcoming, column..column + width);
                 }
 
                 let mut b = gemm.b.as_ptr().add(column * depth + steps.start * width);

@@ -37,6 +37,7 @@ mod race;
 pub mod recurrence;
 pub mod reduce;
 mod scratch;
+mod streaming;
 mod thread_pool;
 mod tiled;
 mod vector;

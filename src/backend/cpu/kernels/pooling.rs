@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use super::micro_kernel::store_row;
+use super::vector::{Vector, with_vector};
 use super::{Cpu, EpilogueArgs};
 use crate::spec::Window;
 
-/// This many channels, one AVX2 vector, are pooled together.
+/// This many channels, one AVX2 vector, are averaged together.
 const GROUP: usize = 8;
 
 /// The input pixels under each window along one axis, and the window's length with its padding.
@@ -37,70 +39,94 @@ fn store(values: &mut [f32], start: usize, group: [f32; GROUP]) {
     }
 }
 
-/// Returns each channel's maximum in a window of `size`, and where the group that has it starts.
+/// Returns the maximum of the channels from `channel` on in a window of `size`, and where each one's pixel starts in `x`.
+/// Like [`load`], it may reach into the next pixel.
+///
+/// # Safety
+/// The CPU must have the instructions of `V`.
 #[inline(always)]
-fn highest(x: &[f32], first: usize, size: [usize; 2], steps: [usize; 2]) -> ([f32; GROUP], [u32; GROUP]) {
-    let (mut highest, mut from) = ([f32::NEG_INFINITY; GROUP], [first as u32; GROUP]);
-    for row in 0..size[0] {
-        for column in 0..size[1] {
-            let at = first + row * steps[0] + column * steps[1];
-            let values = load(x, at);
-            for lane in 0..GROUP {
-                let wins = (values[lane] > highest[lane]) | values[lane].is_nan();
-                highest[lane] = if wins { values[lane] } else { highest[lane] };
-                from[lane] = if wins { at as u32 } else { from[lane] };
+unsafe fn highest<V: Vector>(x: &[f32], [first, channel]: [usize; 2], size: [usize; 2], steps: [usize; 2]) -> [V; 2] {
+    // SAFETY: each load stays within the slice that it is given.
+    unsafe {
+        let (mut highest, mut from) = (V::splat(f32::NEG_INFINITY), V::splat(f32::from_bits(first as u32)));
+        for row in 0..size[0] {
+            for column in 0..size[1] {
+                let pixel = first + row * steps[0] + column * steps[1];
+                let rest = &x[pixel + channel..];
+                let values = if rest.len() >= V::LANES {
+                    V::load(rest.as_ptr())
+                } else {
+                    V::load_first(rest.as_ptr(), rest.len())
+                };
+                from = values.if_higher(highest, V::splat(f32::from_bits(pixel as u32)), from);
+                highest = values.if_higher(highest, values, highest);
+            }
+        }
+        [highest, from]
+    }
+}
+
+/// `winners` gets, as the bits of a float, the index within its sample at which each output's pixel starts.
+pub fn max(cpu: &Cpu, window: &Window, channels: usize, x: &[f32], y: &mut [f32], winners: &mut [f32]) {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(
+        [rows, columns]: [&[(Range<usize>, usize)]; 2],
+        steps @ [_, channels]: [usize; 2],
+        x: &[f32],
+        [y, winners]: [&mut [f32]; 2],
+    ) {
+        let mut output = 0;
+        for (rows, _) in rows {
+            for (columns, _) in columns {
+                for channel in (0..channels).step_by(V::LANES) {
+                    let first = [rows.start * steps[0] + columns.start * channels, channel];
+                    let (y, winners) = (&mut y[output + channel..], &mut winners[output + channel..]);
+                    // SAFETY: each store stays within its slice. Lanes in the next pixel are overwritten in its turn.
+                    unsafe {
+                        // The usual windows are unrolled.
+                        let [highest, from] = match [rows.len(), columns.len()] {
+                            [2, 2] => highest::<V>(x, first, [2, 2], steps),
+                            [3, 3] => highest::<V>(x, first, [3, 3], steps),
+                            size => highest::<V>(x, first, size, steps),
+                        };
+                        store_row(&[highest], y.as_mut_ptr(), y.len().min(V::LANES));
+                        store_row(&[from], winners.as_mut_ptr(), winners.len().min(V::LANES));
+                    }
+                }
+                output += channels;
             }
         }
     }
-    (highest, from)
-}
-
-/// `winners` gets, as the bits of a float, the index within its sample of the element that each output came from.
-pub fn max(cpu: &Cpu, window: &Window, channels: usize, x: &[f32], y: &mut [f32], winners: &mut [f32]) {
     let (rows, columns) = (extents(window, 0), extents(window, 1));
-    let (size, width) = (window.input_pixels() * channels, window.input[1]);
-    cpu.split(
-        x.len() / size,
-        size,
-        [y, winners],
-        #[inline(always)]
-        |samples, [y, winners]| {
-            let mut output = 0;
-            for sample in samples {
-                let x = &x[sample * size..];
-                for (rows, _) in &rows {
-                    for (columns, _) in &columns {
-                        for channel in (0..channels).step_by(GROUP) {
-                            let first = (rows.start * width + columns.start) * channels + channel;
-                            let steps = [width * channels, channels];
-                            // The usual windows are unrolled.
-                            let (highest, from) = match [rows.len(), columns.len()] {
-                                [2, 2] => highest(x, first, [2, 2], steps),
-                                [3, 3] => highest(x, first, [3, 3], steps),
-                                size => highest(x, first, size, steps),
-                            };
-                            store(y, output + channel, highest);
-                            store(
-                                winners,
-                                output + channel,
-                                std::array::from_fn(|lane| f32::from_bits(from[lane] + lane as u32)),
-                            );
-                        }
-                        output += channels;
-                    }
-                }
-            }
-        },
-    );
+    let (size, outputs) = (window.input_pixels() * channels, window.output_pixels() * channels);
+    let steps = [window.input[1] * channels, channels];
+    cpu.split(x.len() / size, size, [y, winners], |samples, [y, winners]| {
+        for ((sample, y), winners) in samples.zip(y.chunks_exact_mut(outputs)).zip(winners.chunks_exact_mut(outputs)) {
+            // SAFETY: the `Simd` token proves the instructions.
+            unsafe { with_vector!(cpu.simd, run([&rows, &columns], steps, &x[sample * size..], [y, winners])) }
+        }
+    });
 }
 
-pub fn max_gradient(cpu: &Cpu, samples: usize, dy: &[f32], winners: &[f32], epilogue: EpilogueArgs, dx: &mut [f32]) {
-    let (size, outputs) = (dx.len() / samples, dy.len() / samples);
-    cpu.split(samples, size, [dx], |samples, [dx]| {
+pub fn max_gradient(
+    cpu: &Cpu,
+    window: &Window,
+    channels: usize,
+    [dy, winners]: [&[f32]; 2],
+    epilogue: EpilogueArgs,
+    dx: &mut [f32],
+) {
+    let (size, outputs) = (window.input_pixels() * channels, window.output_pixels() * channels);
+    // The inner loop takes several pixels, so that it is long even with few channels.
+    let channel_of = Vec::from_iter(0..channels as u32).repeat(256_usize.div_ceil(channels));
+    cpu.split(dx.len() / size, size, [dx], |samples, [dx]| {
         for (sample, dx) in samples.zip(dx.chunks_exact_mut(size)) {
             dx.fill(0.0);
-            for (dy, winner) in dy[sample * outputs..][..outputs].iter().zip(&winners[sample * outputs..]) {
-                dx[winner.to_bits() as usize] += dy;
+            let [dy, winners] = [dy, winners].map(|all| all[sample * outputs..][..outputs].chunks(channel_of.len()));
+            for (dy, winners) in dy.zip(winners) {
+                for ((dy, winner), channel) in dy.iter().zip(winners).zip(&channel_of) {
+                    dx[(winner.to_bits() + channel) as usize] += dy;
+                }
             }
             // SAFETY: each task has samples of its own.
             unsafe { epilogue.on(cpu.simd, sample * size, dx) };

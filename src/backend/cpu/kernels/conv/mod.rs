@@ -5,13 +5,13 @@
 
 mod depthwise;
 mod operands;
-mod pointwise;
 mod scatter;
 mod slide;
 mod sweep;
+mod tap_by_tap;
 mod tiled;
 mod weight_gradient;
-mod winograd;
+pub mod winograd;
 
 pub use slide::{forward, input_gradient};
 pub use weight_gradient::weight_gradient;

@@ -3,6 +3,7 @@
 use super::operands::{samples, tap_weights};
 use super::sweep::Sweep;
 use super::{depthwise, scatter, tiled, winograd};
+use crate::backend::cpu::kernels::matmul::matmul;
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Prefetch, SumStart};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::prefetch::{PrefetchQueue, prefetch_pays};
@@ -35,6 +36,11 @@ pub fn input_gradient(
     dx: &mut [f32],
 ) {
     let samples = samples(conv, dx, weight, dy);
+    // A kernel that covers the whole input is a dense layer. A sweep would mostly multiply its padding.
+    if conv.groups == 1 && conv.window.covers_input() {
+        let [dy, weight] = [dy, weight].map(|operand| Matrix::new(operand, conv.filters));
+        return matmul(cpu, dy, weight.transpose(), epilogue.into(), dx);
+    }
     if tiled::applies_to_input_gradient(cpu, conv, samples) && !scatter::applies(conv) {
         for sweep in Sweep::backward(conv, samples) {
             tiled::input_gradient(cpu, conv, &sweep, [dy, weight], epilogue, dx);
@@ -42,7 +48,7 @@ pub fn input_gradient(
         return;
     }
     bf16::with_operands(cpu, [dy, weight], |[dy, weight]| {
-        if conv.pays_for_winograd(samples) {
+        if conv.winograd_gain_of_input_gradient(samples) > 1.0 {
             return winograd::input_gradient(cpu, conv, dy, weight, epilogue, dx);
         }
         if scatter::applies(conv) {

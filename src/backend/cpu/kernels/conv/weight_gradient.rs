@@ -2,7 +2,7 @@
 
 use super::operands::samples;
 use super::sweep::Sweep;
-use super::{depthwise, pointwise, tiled, winograd};
+use super::{depthwise, tap_by_tap, tiled, winograd};
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart, even_part};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::prefetch::{PrefetchQueue, prefetch_pays};
@@ -25,16 +25,13 @@ pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, x: &[f32], dy: &[f32], dw:
         if conv.pays_for_winograd(samples) {
             return winograd::weight_gradient(cpu, conv, samples, [x, dy], dw);
         }
+        if tap_by_tap::applies(conv) {
+            return tap_by_tap::weight_gradient(cpu, conv, [x, dy], dw);
+        }
         let sweep = Sweep::forward(conv, samples);
         // A power of two is shared out evenly among the usual numbers of threads.
         let chunks = 1 << (PARTIAL_SUMS / dw.len()).clamp(1, MOST_CHUNKS.min(sweep.bands())).ilog2();
-        let sum_chunks = if depthwise::applies(conv) {
-            depthwise::sum_chunks
-        } else if pointwise::applies(conv) {
-            pointwise::sum_chunks
-        } else {
-            sum_chunks
-        };
+        let sum_chunks = if depthwise::applies(conv) { depthwise::sum_chunks } else { sum_chunks };
         if chunks == 1 {
             return sum_chunks(cpu, conv, &sweep, x, dy, dw);
         }

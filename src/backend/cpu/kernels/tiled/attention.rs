@@ -21,6 +21,20 @@ pub struct HeadRows<'a> {
     pub stride: usize,
 }
 
+impl<'a> HeadRows<'a> {
+    pub fn skip(self, rows: usize) -> Self {
+        Self { values: self.values.skip(rows * self.stride), ..self }
+    }
+
+    /// # Safety
+    /// Nothing else may touch the row while the slice lives.
+    #[inline(always)]
+    pub unsafe fn row(self, row: usize, width: usize) -> &'a mut [f32] {
+        // SAFETY: the contract is the same.
+        unsafe { self.values.slice(row * self.stride..row * self.stride + width) }
+    }
+}
+
 /// Some queries, with a number for each key that any of them sees.
 struct QueryBand {
     queries: Range<usize>,

@@ -77,6 +77,13 @@ impl Vector for Neon {
     }
 
     #[inline(always)]
+    unsafe fn if_higher(self, other: Self, then: Self, otherwise: Self) -> Self {
+        // Only NaN is not equal to itself.
+        let is_higher = vornq_u32(vcgtq_f32(self.0, other.0), vceqq_f32(self.0, self.0));
+        Self(vbslq_f32(is_higher, then.0, otherwise.0))
+    }
+
+    #[inline(always)]
     unsafe fn relu(self) -> Self {
         Self(vbslq_f32(vcltzq_f32(self.0), vdupq_n_f32(0.0), self.0))
     }

@@ -35,6 +35,23 @@ pub fn prefetch_far(address: *const u8) {
     let _ = address;
 }
 
+/// Like [`prefetch`], for a line that is about to be written. Other cores give up their copies now, and not while a
+/// store waits for them.
+#[inline(always)]
+pub fn prefetch_to_write(address: *const f32) {
+    // SAFETY: a prefetch never faults, and a CPU without this one takes it for no operation.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    // SAFETY: a prefetch never faults.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
 /// A SIMD register of `LANES` floats.
 ///
 /// # Safety
@@ -57,6 +74,8 @@ pub trait Vector: Copy {
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
     /// Keeps NaN, as PyTorch does.
     unsafe fn relu(self) -> Self;
+    /// Takes `then` in each lane that is above that of `other` or is NaN, and `otherwise` in the rest.
+    unsafe fn if_higher(self, other: Self, then: Self, otherwise: Self) -> Self;
 
     /// Writes the 8 by 8 block at `from` to `to`, transposed. The strides are those between rows.
     #[inline(always)]
@@ -158,6 +177,15 @@ impl<const LANES: usize, const PANEL: usize> Vector for ArrayVector<LANES, PANEL
             self.0[lane] += a.0[lane] * b.0[lane];
         }
         self
+    }
+
+    #[inline(always)]
+    unsafe fn if_higher(self, other: Self, then: Self, mut otherwise: Self) -> Self {
+        for lane in 0..LANES {
+            let is_higher = (self.0[lane] > other.0[lane]) | self.0[lane].is_nan();
+            otherwise.0[lane] = if is_higher { then.0[lane] } else { otherwise.0[lane] };
+        }
+        otherwise
     }
 
     #[inline(always)]

@@ -100,6 +100,13 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn if_higher(self, other: Self, then: Self, otherwise: Self) -> Self {
+        let (above, nan) =
+            (_mm256_cmp_ps::<_CMP_GT_OQ>(self.0, other.0), _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0));
+        Self(_mm256_blendv_ps(otherwise.0, then.0, _mm256_or_ps(above, nan)))
+    }
+
+    #[inline(always)]
     unsafe fn transpose_8x8(from: *const f32, from_stride: usize, to: *mut f32, to_stride: usize) {
         // Rows r and r + 4 share a register, which leaves two 4 by 4 transposes in each half.
         for column in [0, 4] {
@@ -183,6 +190,13 @@ impl Vector for Avx512 {
     #[inline(always)]
     unsafe fn relu(self) -> Self {
         Self(_mm512_max_ps(_mm512_setzero_ps(), self.0))
+    }
+
+    #[inline(always)]
+    unsafe fn if_higher(self, other: Self, then: Self, otherwise: Self) -> Self {
+        let above = _mm512_cmp_ps_mask::<_CMP_GT_OQ>(self.0, other.0);
+        let nan = _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0);
+        Self(_mm512_mask_blend_ps(above | nan, otherwise.0, then.0))
     }
 
     #[inline(always)]

@@ -1,9 +1,12 @@
 //! Winograd convolution (Lavin and Gray, 2016), for all three passes. A tile of 4 × 4 outputs takes 36 multiplications
 //! for each pair of channels instead of 144 with a 3 × 3 kernel, and 64 instead of 400 with a 5 × 5 one.
+//! Along tokens, 4 outputs take 6 instead of 12, or 8 instead of 20. A strided convolution is first cut into [`phases`].
 //!
-//! `SIDE` is the side of the kernel, and `N` is the side of a tile of the input.
+//! `SIDE` is the width of the kernel, and `N` is that of a tile of the input. Both are square, unless `IS_FLAT` says that
+//! they have one row.
 
 mod kernel;
+mod phases;
 mod points;
 mod tiles;
 
@@ -16,31 +19,65 @@ use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
 use crate::backend::cpu::kernels::reduce::add_parts;
 use crate::backend::cpu::kernels::{Cpu, Disjoint, EpilogueArgs, GemmEpilogue, LINE, Matrix, Scratch};
 use crate::spec::Convolution;
-use points::{InputTransform, KernelTransform};
+use points::{InputTransform, KernelTransform, area};
 use tiles::{Planes, STEP, Tiling, plane_stride};
 
 /// A task aims to keep this many floats of transformed tiles in the second-level cache.
 const CACHED: usize = 64 * 1024;
 
-/// Returns the tilings of the source and the target of a convolution with this padding.
-fn tilings(source: ([usize; 2], usize), pad: [isize; 2], (size, channels): ([usize; 2], usize)) -> [Tiling; 2] {
-    let tiles = size.map(|len| len.div_ceil(STEP));
-    let from = Tiling { size: source.0, channels: source.1, tiles, origin: pad.map(|pad| -pad) };
-    [from, Tiling { size, channels, tiles, origin: [0; 2] }]
+/// Evaluates to the instance of a `$function` that is for the kernel of a convolution.
+macro_rules! for_kernel {
+    ($function:ident, $conv:expr) => {
+        match $conv.window.kernel {
+            [1, 2] => $function::<2, 5, true>,
+            [1, 3] => $function::<3, 6, true>,
+            [1, 5] => $function::<5, 8, true>,
+            [2, 2] => $function::<2, 5, false>,
+            [3, 3] => $function::<3, 6, false>,
+            [5, 5] => $function::<5, 8, false>,
+            other => unreachable!("a kernel of {other:?} has no transforms"),
+        }
+    };
 }
 
-fn forward_tilings(Convolution { window, channels, filters, .. }: &Convolution) -> [Tiling; 2] {
-    tilings((window.input, *channels), window.pad.map(|pad| pad as isize), (window.output, *filters))
+/// A convolution at stride 1. The sizes of an image and the channels are those of its source, and then of its target.
+#[derive(Clone, Copy)]
+struct ConvGeometry {
+    sizes: [[usize; 2]; 2],
+    channels: [usize; 2],
+    pad: [isize; 2],
+}
+
+impl ConvGeometry {
+    fn forward(&Convolution { window, channels, filters, .. }: &Convolution) -> Self {
+        let pad = window.pad.map(|pad| pad as isize);
+        Self { sizes: [window.input, window.output], channels: [channels, filters], pad }
+    }
+
+    /// The input's gradient is a convolution of the output's gradient with the flipped kernel.
+    fn backward(&Convolution { window, channels, filters, .. }: &Convolution) -> Self {
+        let pad = [0, 1].map(|axis| window.kernel[axis] as isize - 1 - window.pad[axis] as isize);
+        Self { sizes: [window.output, window.input], channels: [filters, channels], pad }
+    }
+
+    /// Returns the tilings of the source and of the target.
+    fn tilings<const IS_FLAT: bool>(self) -> [Tiling<IS_FLAT>; 2] {
+        let Self { sizes, channels, pad } = self;
+        let tiles = [sizes[1][0].div_ceil(Tiling::<IS_FLAT>::height(STEP)), sizes[1][1].div_ceil(STEP)];
+        let from = Tiling { size: sizes[0], channels: channels[0], tiles, origin: pad.map(|pad| -pad) };
+        [from, Tiling { size: sizes[1], channels: channels[1], tiles, origin: [0; 2] }]
+    }
 }
 
 pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish: GemmEpilogue, y: &mut [f32]) {
-    let side = conv.window.kernel[0];
-    let of_tap = |row, column| tap_weights(conv, weight, 0, row * side + column);
-    let slide = if side == 3 { slide::<3, 6> } else { slide::<5, 8> };
-    slide(cpu, forward_tilings(conv), x, &of_tap, finish, y);
+    if conv.phases() > 1 {
+        let (x, weight) = (phases::of_input(cpu, conv, x), phases::of_weight(cpu, conv, weight));
+        return forward(cpu, &conv.unstrided(), &x, &weight, finish, y);
+    }
+    let of_tap = |tap| tap_weights(conv, weight, 0, tap);
+    for_kernel!(slide, conv)(cpu, ConvGeometry::forward(conv), x, &of_tap, finish, y);
 }
 
-/// The input's gradient is a convolution of the output's gradient with the flipped kernel.
 pub fn input_gradient(
     cpu: &Cpu,
     conv: &Convolution,
@@ -49,32 +86,40 @@ pub fn input_gradient(
     epilogue: EpilogueArgs,
     dx: &mut [f32],
 ) {
-    let (window, side) = (&conv.window, conv.window.kernel[0]);
-    let pad = window.pad.map(|pad| side as isize - 1 - pad as isize);
-    let of_tap = |row, column| tap_weights(conv, weight, 0, side * side - 1 - (row * side + column)).transpose();
-    let slide = if side == 3 { slide::<3, 6> } else { slide::<5, 8> };
-    let tilings = tilings((window.output, conv.filters), pad, (window.input, conv.channels));
-    slide(cpu, tilings, dy, &of_tap, epilogue.into(), dx);
+    let (unstrided, last_tap) = (conv.unstrided(), conv.unstrided().window.taps() - 1);
+    if conv.phases() == 1 {
+        let of_tap = |tap| tap_weights(conv, weight, 0, last_tap - tap).transpose();
+        return for_kernel!(slide, conv)(cpu, ConvGeometry::backward(conv), dy, &of_tap, epilogue.into(), dx);
+    }
+    let weight = phases::of_weight(cpu, conv, weight);
+    let weight = &*weight;
+    phases::interleave(cpu, conv, epilogue, dx, |phase, own, dx| {
+        let channels = phase * conv.channels..(phase + 1) * conv.channels;
+        let of_tap = |tap| tap_weights(&unstrided, weight, 0, last_tap - tap).rows_in(channels.clone()).transpose();
+        for_kernel!(slide, own)(cpu, ConvGeometry::backward(own), dy, &of_tap, GemmEpilogue::default(), dx);
+    });
 }
 
 /// Each task transforms, multiplies and restores some tiles. No sum runs across tiles, so their number changes no bit.
-fn slide<'a, const SIDE: usize, const N: usize>(
+fn slide<'a, const SIDE: usize, const N: usize, const IS_FLAT: bool>(
     cpu: &Cpu,
-    [from, to]: [Tiling; 2],
+    geometry: ConvGeometry,
     source: &[f32],
-    of_tap: &(dyn Fn(usize, usize) -> Matrix<'a> + Sync),
+    of_tap: &(dyn Fn(usize) -> Matrix<'a> + Sync),
     finish: GemmEpilogue,
     target: &mut [f32],
 ) {
+    let ([from, to], points) = (geometry.tilings::<IS_FLAT>(), area(N, IS_FLAT));
     let packing = Packing::new(cpu.simd, from.channels, to.channels);
-    let weights = kernel::to_points::<SIDE, N>(cpu, of_tap, packing);
+    let weights = kernel::to_points::<SIDE, N, IS_FLAT>(cpu, of_tap, packing);
     let weights = &*weights;
 
     let count = target.len() / (to.size[0] * to.size[1] * to.channels) * to.tiles[0] * to.tiles[1];
     // Weights that do not stay in the cache are read for more tiles at a time.
-    let most = if weights.len() > 2 * CACHED { 72 } else { (CACHED / (N * N * (from.channels + to.channels))).max(24) };
+    let most =
+        if weights.len() > 2 * CACHED { 72 } else { (CACHED / (points * (from.channels + to.channels))).max(24) };
     let block = count.div_ceil(count.div_ceil(most).next_multiple_of(cpu.threads())).next_multiple_of(6);
-    let pitches = [from, to].map(|tiling| pixel_pitch(tiling.channels));
+    let pitches = [from, to].map(|tiling| pixel_pitch(tiling.channels.next_multiple_of(LINE)));
     let ([a_rows, c_rows], depth) =
         (pitches.map(|pitch| Offsets::strided(block, pitch)), Offsets::strided(from.channels, 1));
     let target = Disjoint::new(target);
@@ -84,19 +129,19 @@ fn slide<'a, const SIDE: usize, const N: usize>(
             stride: plane_stride(block * pitch),
             place: move |tile: usize, channel: usize| (tile - first) * pitch + channel,
         });
-        let (mut inputs, mut sums) = (Scratch::new(N * N * of_inputs.stride), Scratch::new(N * N * of_sums.stride));
+        let (mut inputs, mut sums) = (Scratch::new(points * of_inputs.stride), Scratch::new(points * of_sums.stride));
         let to_inputs = (Disjoint::new(&mut inputs), of_inputs);
         // The matmuls fetch the next task's source, and this one's target.
         let next = tiles.end..count.min(tiles.end + block);
         let upcoming = [
-            (source.as_ptr(), from.rows_under(next, N)),
-            (target.as_ptr().cast_const(), to.rows_under(tiles.clone(), STEP)),
+            (source.as_ptr(), from.elements_under(next, N)),
+            (target.as_ptr().cast_const(), to.elements_under(tiles.clone(), STEP)),
         ];
         let mut queue = PrefetchQueue::default();
         // SAFETY: both buffers are this task's own, and so are the pixels of its tiles.
         unsafe {
             from.write_at_points::<InputTransform, N, N>(cpu.simd, source, tiles.clone(), to_inputs);
-            for point in 0..N * N {
+            for point in 0..points {
                 let gemm = MicroKernel {
                     a: &inputs[point * of_inputs.stride..],
                     a_rows: a_rows.part(0..tiles.len()),
@@ -109,7 +154,7 @@ fn slide<'a, const SIDE: usize, const N: usize>(
                     relu: false,
                     upcoming: Prefetch::default(),
                 };
-                queue_share(&mut queue, &upcoming, point, N * N);
+                queue_share(&mut queue, &upcoming, point, points);
                 gemm.run_and_prefetch(cpu.simd, &mut queue);
             }
             to.write_from_points::<N>(cpu.simd, (&sums, of_sums), finish, tiles, target);
@@ -128,8 +173,14 @@ fn queue_share(queue: &mut PrefetchQueue, ranges: &[(*const f32, Range<usize>)],
 
 /// Small weights get their parallelism from chunks of the batch, large ones from the points.
 pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, samples: usize, [x, dy]: [&[f32]; 2], dw: &mut [f32]) {
-    let sum = if conv.window.kernel[0] == 3 { sum_tiles::<3, 6> } else { sum_tiles::<5, 8> };
-    let count = samples * conv.window.output[0].div_ceil(STEP) * conv.window.output[1].div_ceil(STEP);
+    if conv.phases() > 1 {
+        let (unstrided, x) = (conv.unstrided(), phases::of_input(cpu, conv, x));
+        let mut sorted = Scratch::new(unstrided.depth() * conv.filters);
+        weight_gradient(cpu, &unstrided, samples, [&x, dy], &mut sorted);
+        return phases::to_weight(cpu, conv, &sorted, dw);
+    }
+    let (sum, tile) = (for_kernel!(sum_tiles, conv), conv.winograd_tile());
+    let count = samples * conv.window.output[0].div_ceil(tile[0]) * conv.window.output[1].div_ceil(tile[1]);
     let chunks = 1 << (count / 96).clamp(1, 32).ilog2();
     if chunks < 8 || conv.channels * conv.filters > 32 * 32 {
         return sum(cpu, conv, [x, dy], 0..count, 256, dw);
@@ -144,7 +195,7 @@ pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, samples: usize, [x, dy]: [
 }
 
 /// Sums the gradient over `tiles`, `most` at a time. Inside a task, it all runs on that task's thread.
-fn sum_tiles<const SIDE: usize, const N: usize>(
+fn sum_tiles<const SIDE: usize, const N: usize, const IS_FLAT: bool>(
     cpu: &Cpu,
     conv: &Convolution,
     [x, dy]: [&[f32]; 2],
@@ -154,13 +205,15 @@ fn sum_tiles<const SIDE: usize, const N: usize>(
 ) {
     /// One task transforms this many tiles.
     const FEW: usize = 8;
-    let ([inputs, outputs], &Convolution { channels, filters, .. }) = (forward_tilings(conv), conv);
+    let ([inputs, outputs], points) = (ConvGeometry::forward(conv).tilings::<IS_FLAT>(), area(N, IS_FLAT));
+    let Convolution { channels, filters, .. } = *conv;
     let (block, stride) = (even_part(tiles.len(), most, 1), plane_stride(channels * filters));
-    let [left_stride, right_stride] = [channels, filters].map(|width| plane_stride(block * width));
+    let [left_stride, right_stride] =
+        [channels, filters].map(|width| plane_stride(block * width.next_multiple_of(LINE)));
     let [mut sums, mut left, mut right] =
-        [stride, left_stride, right_stride].map(|stride| Scratch::new(N * N * stride));
+        [stride, left_stride, right_stride].map(|stride| Scratch::new(points * stride));
     // A cache line of channels runs through all tiles, so that a tile of the GEMM reads one stream.
-    let a_rows = Offsets::strided(channels / LINE, block * LINE).nest(&Offsets::strided(LINE, 1));
+    let a_rows = Offsets::strided(channels.div_ceil(LINE), block * LINE).nest(&Offsets::strided(LINE, 1));
     let (depth, c_rows) = (Offsets::strided(block, LINE), Offsets::strided(channels, filters));
     let row_block = even_part(channels, 192, 6);
 
@@ -179,8 +232,8 @@ fn sum_tiles<const SIDE: usize, const N: usize>(
             }
         });
         let (left, right, sums) = (&*left, &*right, Disjoint::new(&mut sums));
-        let (tasks, next) = (N * N * channels.div_ceil(row_block), first + block..tiles.end.min(first + 2 * block));
-        let upcoming = [(x, inputs.rows_under(next.clone(), N)), (dy, outputs.rows_under(next, STEP))];
+        let (tasks, next) = (points * channels.div_ceil(row_block), first + block..tiles.end.min(first + 2 * block));
+        let upcoming = [(x, inputs.elements_under(next.clone(), N)), (dy, outputs.elements_under(next, STEP))];
         cpu.tasks(tasks, |task| {
             let upcoming = upcoming.clone().map(|(images, rows)| (images.as_ptr(), rows));
             let (point, row) = (task / channels.div_ceil(row_block), task % channels.div_ceil(row_block) * row_block);
@@ -203,5 +256,5 @@ fn sum_tiles<const SIDE: usize, const N: usize>(
             unsafe { gemm.run_and_prefetch(cpu.simd, &mut queue) };
         });
     }
-    kernel::write_from_points::<N, SIDE>(cpu, &sums, dw);
+    kernel::write_from_points::<N, SIDE, IS_FLAT>(cpu, &sums, dw);
 }

@@ -1,7 +1,7 @@
 //! Winograd's transforms of one tile, with a channel in each lane.
 //!
 //! A row of values is a polynomial, and a convolution is a product of polynomials, which their values at `N` points
-//! decide. The points are 0, infinity and some pairs of opposites. Everything here unrolls to straight code.
+//! decide. The points are 0, some pairs of opposites, one more if `N` is odd, and infinity. Everything here unrolls to straight code.
 
 #![allow(unsafe_op_in_unsafe_fn, reason = "each body is arithmetic under the contract of `Vector`")]
 
@@ -9,8 +9,15 @@ use crate::backend::cpu::kernels::vector::Vector;
 
 /// The positive points. Near 1, and few in bits, they keep rounding errors small.
 const fn pairs(side: usize) -> &'static [f32] {
-    if side == 6 { &[0.625, 1.5] } else { &[0.5, 1.0, 2.0] }
+    match side {
+        5 => &[0.75],
+        6 => &[0.625, 1.5],
+        _ => &[0.5, 1.0, 2.0],
+    }
 }
+
+/// The point without an opposite, which comes last but for infinity.
+const LONE: f32 = 1.5;
 
 /// The coefficients of the product of `x² - p²` over all pairs but `without`, by the power of `x²`.
 const fn product(side: usize, without: usize) -> [f32; 4] {
@@ -26,16 +33,28 @@ const fn product(side: usize, without: usize) -> [f32; 4] {
 }
 
 /// The factor that [`InputTransform`] leaves out at each place of a tile. The weights take it, because they are fewest.
-pub fn scales<const N: usize>() -> [[f32; N]; N] {
+pub fn scales<const N: usize, const IS_FLAT: bool>() -> [[f32; N]; N] {
+    let product_at =
+        |square: f64, without: usize| product(N, without).iter().rfold(0.0, |sum, &one| sum * square + f64::from(one));
+    let lone = f64::from(LONE);
+    let from_lone = |value: f64| if N % 2 == 1 { value - lone } else { 1.0 };
     let of_a_point = |point: usize| match point {
-        0 => f64::from(product(N, usize::MAX)[0]),
+        0 => product_at(0.0, usize::MAX) * from_lone(0.0),
         _ if point == N - 1 => 1.0,
+        _ if point == N - 2 && N % 2 == 1 => lone * product_at(lone * lone, usize::MAX),
         _ => {
-            let square = f64::from(pairs(N)[(point - 1) / 2]).powi(2);
-            2.0 * square * product(N, (point - 1) / 2).iter().rfold(0.0, |sum, &one| sum * square + f64::from(one))
+            let (pair, sign) = ((point - 1) / 2, if point % 2 == 1 { 1.0 } else { -1.0 });
+            let value = sign * f64::from(pairs(N)[pair]);
+            2.0 * value * value * product_at(value * value, pair) * from_lone(value)
         }
     };
-    std::array::from_fn(|row| std::array::from_fn(|column| (1.0 / (of_a_point(row) * of_a_point(column))) as f32))
+    let of_a_row = |row: usize| if IS_FLAT { 1.0 } else { of_a_point(row) };
+    std::array::from_fn(|row| std::array::from_fn(|column| (1.0 / (of_a_row(row) * of_a_point(column))) as f32))
+}
+
+/// The number of places in a tile or a kernel that is `side` wide.
+pub const fn area(side: usize, is_flat: bool) -> usize {
+    if is_flat { side } else { side * side }
 }
 
 /// Computes `sum + factor · x`, for a `factor` that the compiler knows.
@@ -60,7 +79,7 @@ pub struct InputTransform;
 
 impl<const N: usize> AxisTransform<N, N> for InputTransform {
     #[inline(always)]
-    unsafe fn apply<V: Vector>(x: [V; N]) -> [V; N] {
+    unsafe fn apply<V: Vector>(mut x: [V; N]) -> [V; N] {
         let all = const { [product(N, 0), product(N, 1), product(N, 2), product(N, usize::MAX)] };
         // Sums every other value from `first` on, each times its coefficient. The highest coefficient is 1.
         #[inline(always)]
@@ -72,6 +91,13 @@ impl<const N: usize> AxisTransform<N, N> for InputTransform {
             sum
         }
         let (count, mut y) = (N / 2 - 1, x);
+        if N % 2 == 1 {
+            y[N - 2] = weighted(&x, 1, &all[3][..count]);
+            // The polynomials of all other points have the factor `x - LONE`.
+            for at in 0..N - 1 {
+                x[at] = plus(x[at + 1], -LONE, x[at]);
+            }
+        }
         [y[0], y[N - 1]] = [weighted(&x, 0, &all[3][..count]), weighted(&x, 1, &all[3][..count])];
         for (pair, &point) in pairs(N).iter().enumerate() {
             let (even, odd) = (weighted(&x, 2, &all[pair][..count - 1]), weighted(&x, 1, &all[pair][..count - 1]));
@@ -89,6 +115,12 @@ impl<const LEN: usize, const N: usize> AxisTransform<LEN, N> for KernelTransform
     unsafe fn apply<V: Vector>(x: [V; LEN]) -> [V; N] {
         let mut y = [x[0]; N];
         y[N - 1] = x[LEN - 1];
+        if N % 2 == 1 {
+            y[N - 2] = x[LEN - 1];
+            for power in (0..LEN - 1).rev() {
+                y[N - 2] = plus(x[power], LONE, y[N - 2]);
+            }
+        }
         for (pair, &point) in pairs(N).iter().enumerate() {
             let (mut sums, mut factor) = ([x[0], x[1]], 1.0);
             for power in 2..LEN {
@@ -109,6 +141,13 @@ impl<const N: usize, const LEN: usize> AxisTransform<N, LEN> for OutputTransform
     unsafe fn apply<V: Vector>(x: [V; N]) -> [V; LEN] {
         let mut y = [V::splat(0.0); LEN];
         [y[0], y[LEN - 1]] = [x[0], x[N - 1]];
+        if N % 2 == 1 {
+            let mut factor = 1.0;
+            for y in &mut y {
+                *y = plus(*y, factor, x[N - 2]);
+                factor *= LONE;
+            }
+        }
         for (pair, &point) in pairs(N).iter().enumerate() {
             let (above, below) = (x[1 + 2 * pair], x[2 + 2 * pair]);
             let (parts, mut factor) = ([above.add(below), above.subtract(below)], 1.0);
@@ -121,15 +160,32 @@ impl<const N: usize, const LEN: usize> AxisTransform<N, LEN> for OutputTransform
     }
 }
 
-/// Applies `L` down the columns and then along the rows. `load` and `store` take a row and a column.
+/// Applies `L` down the columns, unless the tile `IS_FLAT`, and then along the rows. `load` and `store` take a row and a
+/// column.
 ///
 /// # Safety
 /// The CPU must have the instructions of `V`.
 #[inline(always)]
-pub unsafe fn transform<L: AxisTransform<FROM, TO>, V: Vector, const FROM: usize, const TO: usize>(
+pub unsafe fn transform<
+    L: AxisTransform<FROM, TO>,
+    V: Vector,
+    const FROM: usize,
+    const TO: usize,
+    const IS_FLAT: bool,
+>(
     load: impl Fn(usize, usize) -> V,
     store: impl Fn(usize, usize, V),
 ) {
+    if IS_FLAT {
+        let mut x = [V::splat(0.0); FROM];
+        for (column, x) in x.iter_mut().enumerate() {
+            *x = load(0, column);
+        }
+        for (column, &y) in L::apply(x).iter().enumerate() {
+            store(0, column, y);
+        }
+        return;
+    }
     let mut half = [[std::mem::MaybeUninit::<V>::uninit(); FROM]; TO];
     for column in 0..FROM {
         let mut x = [V::splat(0.0); FROM];

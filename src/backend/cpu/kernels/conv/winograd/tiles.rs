@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::points::{AxisTransform, OutputTransform, transform};
+use super::points::{AxisTransform, OutputTransform, area, transform};
+use crate::backend::cpu::kernels::micro_kernel::load_row;
 use crate::backend::cpu::kernels::vector::{LINE, Vector, with_vector};
 use crate::backend::cpu::kernels::{Disjoint, GemmEpilogue, Simd};
 use crate::spec::Convolution;
@@ -10,9 +11,9 @@ use crate::spec::Convolution;
 /// The pixels from the corner of one tile to the next.
 pub const STEP: usize = Convolution::WINOGRAD_STEP;
 
-/// A grid of tiles over a batch of images, whose channels come in whole cache lines.
+/// A grid of tiles over a batch of images. If it `IS_FLAT`, each tile has one row.
 #[derive(Clone, Copy)]
-pub struct Tiling {
+pub struct Tiling<const IS_FLAT: bool> {
     pub size: [usize; 2],
     pub channels: usize,
     /// The number of tiles in one image, down and across.
@@ -21,7 +22,7 @@ pub struct Tiling {
     pub origin: [isize; 2],
 }
 
-/// One matrix for each point, with a row for each tile and a column for each channel.
+/// One matrix for each point, with a row for each tile and a column for each channel, padded to whole vectors.
 #[derive(Clone, Copy)]
 pub struct Planes<Place> {
     /// The floats from one matrix to the next.
@@ -39,6 +40,7 @@ pub fn plane_stride(len: usize) -> usize {
 struct Tile {
     corner: isize,
     inside: [Range<usize>; 2],
+    is_inside: bool,
 }
 
 impl Tile {
@@ -48,26 +50,78 @@ impl Tile {
     }
 }
 
-impl Tiling {
+/// Where the pixels of a tile lie, for one vector of its channels.
+#[derive(Clone, Copy)]
+struct TilePixels {
+    corner: *mut f32,
+    across: usize,
+    down: usize,
+}
+
+impl TilePixels {
+    /// Lays the pixels out in a `buffer`. Channels that do not fill a vector pass through it.
+    #[inline(always)]
+    fn in_buffer(buffer: &mut Vec<f32>, side: usize) -> Self {
+        buffer.resize(side * side * LINE, 0.0);
+        Self { corner: buffer.as_mut_ptr(), across: LINE, down: side * LINE }
+    }
+
+    #[inline(always)]
+    fn at(self, row: usize, column: usize) -> *mut f32 {
+        self.corner.wrapping_add(row * self.down + column * self.across)
+    }
+
+    /// Copies the first `lanes` of the pixels that lie inside the image.
+    ///
+    /// # Safety
+    /// Those must be valid on both sides, and the CPU must have the instructions of `V`.
+    #[inline(always)]
+    unsafe fn copy_to<V: Vector>(self, to: Self, tile: &Tile, lanes: usize) {
+        for row in tile.inside[0].clone() {
+            for column in tile.inside[1].clone() {
+                // SAFETY: the caller vouches for it.
+                unsafe { V::load_first(self.at(row, column), lanes).store_first(to.at(row, column), lanes) };
+            }
+        }
+    }
+}
+
+impl<const IS_FLAT: bool> Tiling<IS_FLAT> {
+    /// The height of a tile that is `side` wide.
+    pub const fn height(side: usize) -> usize {
+        if IS_FLAT { 1 } else { side }
+    }
+
+    #[inline(always)]
+    fn pixels(&self, images: *const f32, tile: &Tile, channel: usize) -> TilePixels {
+        let corner = images.wrapping_offset(tile.corner + channel as isize).cast_mut();
+        TilePixels { corner, across: self.channels, down: self.channels * self.size[1] }
+    }
+
     #[inline(always)]
     fn tile(&self, index: usize, side: usize) -> Tile {
         let (line, column) = (index / self.tiles[1], index % self.tiles[1]);
         let (sample, row) = (line / self.tiles[0], line % self.tiles[0]);
-        let start = [self.origin[0] + (row * STEP) as isize, self.origin[1] + (column * STEP) as isize];
-        let cut = |edge: isize| edge.clamp(0, side as isize) as usize;
-        let inside = |axis: usize| cut(-start[axis])..cut(self.size[axis] as isize - start[axis]);
+        let start = [self.origin[0] + (row * Self::height(STEP)) as isize, self.origin[1] + (column * STEP) as isize];
+        let cut = |axis: usize, edge: isize| edge.clamp(0, [Self::height(side), side][axis] as isize) as usize;
+        let inside = |axis: usize| cut(axis, -start[axis])..cut(axis, self.size[axis] as isize - start[axis]);
         let pixel = ((sample * self.size[0]) as isize + start[0]) * self.size[1] as isize + start[1];
-        Tile { corner: pixel * self.channels as isize, inside: [inside(0), inside(1)] }
+        let inside = [inside(0), inside(1)];
+        let is_inside = inside[0].len() * inside[1].len() == area(side, IS_FLAT);
+        Tile { corner: pixel * self.channels as isize, inside, is_inside }
     }
 
-    /// The elements of all rows of pixels that lie under some `tiles` of this `side`.
-    pub fn rows_under(&self, tiles: Range<usize>, side: usize) -> Range<usize> {
+    /// The elements from the first that lies under some `tiles` of this `side` to the last, for prefetching.
+    pub fn elements_under(&self, tiles: Range<usize>, side: usize) -> Range<usize> {
         let row_start = |line: usize, down: usize| {
             let row = (self.origin[0] + (line % self.tiles[0] * STEP + down) as isize).clamp(0, self.size[0] as isize);
             (line / self.tiles[0] * self.size[0] + row as usize) * self.size[1] * self.channels
         };
         if tiles.is_empty() {
             0..0
+        } else if IS_FLAT {
+            let corner = |index: usize| self.tile(index, side).corner.max(0) as usize;
+            corner(tiles.start)..corner(tiles.end - 1) + side * self.channels
         } else {
             row_start(tiles.start / self.tiles[1], 0)..row_start((tiles.end - 1) / self.tiles[1], side)
         }
@@ -75,7 +129,7 @@ impl Tiling {
 
     fn check(&self, tiles: &Range<usize>, images: usize) {
         let samples = tiles.end.div_ceil(self.tiles[0] * self.tiles[1]);
-        assert!(self.channels.is_multiple_of(LINE) && samples * self.size[0] * self.size[1] * self.channels <= images);
+        assert!(samples * self.size[0] * self.size[1] * self.channels <= images);
     }
 
     /// Writes the transform by `L` of each of `tiles`, which are `SIDE` long. `planes` must hold them.
@@ -90,31 +144,44 @@ impl Tiling {
         (to, planes): (Disjoint, Planes<impl Fn(usize, usize) -> usize + Copy>),
     ) {
         #[inline(always)]
-        unsafe fn run<V: Vector, L: AxisTransform<SIDE, N>, const SIDE: usize, const N: usize>(
-            tiling: &Tiling,
+        unsafe fn run<V: Vector, L: AxisTransform<SIDE, N>, const SIDE: usize, const N: usize, const IS_FLAT: bool>(
+            tiling: &Tiling<IS_FLAT>,
             images: *const f32,
             tiles: Range<usize>,
             (to, planes): (Disjoint, Planes<impl Fn(usize, usize) -> usize>),
         ) {
-            let (across, down) = (tiling.channels, tiling.channels * tiling.size[1]);
+            let mut buffer = Vec::new();
             for index in tiles {
                 let tile = tiling.tile(index, SIDE);
-                for channel in (0..across).step_by(V::LANES) {
-                    let (from, place) =
-                        (images.wrapping_offset(tile.corner + channel as isize), (planes.place)(index, channel));
-                    assert!((N * N - 1) * planes.stride + place + V::LANES <= to.len());
-                    // SAFETY: only pixels inside an image are read, and the last place was just checked.
+                for channel in (0..tiling.channels).step_by(V::LANES) {
+                    let (mut from, place) = (tiling.pixels(images, &tile, channel), (planes.place)(index, channel));
+                    assert!((area(N, IS_FLAT) - 1) * planes.stride + place + V::LANES <= to.len());
+                    // SAFETY: only the channels of pixels inside an image are read, and the last place was just checked.
                     unsafe {
-                        transform::<L, V, SIDE, N>(
+                        if channel + V::LANES > tiling.channels {
+                            let buffered = TilePixels::in_buffer(&mut buffer, SIDE);
+                            from.copy_to::<V>(buffered, &tile, tiling.channels - channel);
+                            from = buffered;
+                        }
+                        let to = to.as_ptr().add(place);
+                        // Most tiles need no test for each pixel.
+                        if tile.is_inside {
+                            transform::<L, V, SIDE, N, IS_FLAT>(
+                                #[inline(always)]
+                                |row, column| V::load(from.at(row, column)),
+                                #[inline(always)]
+                                |row, column, value| value.store(to.add((row * N + column) * planes.stride)),
+                            );
+                            continue;
+                        }
+                        transform::<L, V, SIDE, N, IS_FLAT>(
                             #[inline(always)]
                             |row, column| match tile.has(row, column) {
-                                true => V::load(from.wrapping_add(row * down + column * across)),
+                                true => V::load(from.at(row, column)),
                                 false => V::splat(0.0),
                             },
                             #[inline(always)]
-                            |row, column, value| {
-                                value.store(to.as_ptr().add((row * N + column) * planes.stride + place))
-                            },
+                            |row, column, value| value.store(to.add((row * N + column) * planes.stride)),
                         );
                     }
                 }
@@ -122,7 +189,7 @@ impl Tiling {
         }
         self.check(&tiles, images.len());
         // SAFETY: the `Simd` token proves the instructions, and the images hold the tiles.
-        unsafe { with_vector!(simd, run::<L, SIDE, N>(self, images.as_ptr(), tiles, (to, planes))) }
+        unsafe { with_vector!(simd, run::<L, SIDE, N, IS_FLAT>(self, images.as_ptr(), tiles, (to, planes))) }
     }
 
     /// Writes `tiles`, which do not overlap, from their values at the points.
@@ -138,44 +205,48 @@ impl Tiling {
         images: Disjoint,
     ) {
         #[inline(always)]
-        unsafe fn run<V: Vector, const N: usize>(
-            tiling: &Tiling,
+        unsafe fn run<V: Vector, const N: usize, const IS_FLAT: bool>(
+            tiling: &Tiling<IS_FLAT>,
             (from, planes): (&[f32], Planes<impl Fn(usize, usize) -> usize>),
             finish: GemmEpilogue,
             tiles: Range<usize>,
             images: *mut f32,
         ) {
-            let (across, down) = (tiling.channels, tiling.channels * tiling.size[1]);
+            let (mut buffer, span) = (Vec::new(), (area(N, IS_FLAT) - 1) * planes.stride + V::LANES);
             for index in tiles {
                 let tile = tiling.tile(index, STEP);
-                for channel in (0..across).step_by(V::LANES) {
-                    let from =
-                        from[(planes.place)(index, channel)..][..(N * N - 1) * planes.stride + V::LANES].as_ptr();
-                    let to = images.wrapping_offset(tile.corner + channel as isize);
-                    // SAFETY: the slices were just bounded, and only pixels inside an image are written.
+                for channel in (0..tiling.channels).step_by(V::LANES) {
+                    let from = from[(planes.place)(index, channel)..][..span].as_ptr();
+                    let (pixels, lanes) =
+                        (tiling.pixels(images, &tile, channel), V::LANES.min(tiling.channels - channel));
+                    let to = if lanes < V::LANES { TilePixels::in_buffer(&mut buffer, STEP) } else { pixels };
+                    // SAFETY: the slices were just bounded, and only the channels of pixels inside an image are written.
                     unsafe {
-                        let bias = match finish.bias {
-                            Some(bias) => V::load(bias[channel..][..V::LANES].as_ptr()),
-                            None => V::splat(0.0),
+                        let [bias]: [V; 1] = match finish.bias {
+                            Some(bias) => load_row(bias[channel..][..lanes].as_ptr(), lanes),
+                            None => [V::splat(0.0)],
                         };
-                        transform::<OutputTransform, V, N, STEP>(
+                        transform::<OutputTransform, V, N, STEP, IS_FLAT>(
                             #[inline(always)]
                             |row, column| V::load(from.add((row * N + column) * planes.stride)),
                             #[inline(always)]
                             |row, column, sum| {
                                 let sum = if finish.relu { sum.add(bias).relu() } else { sum.add(bias) };
                                 if tile.has(row, column) {
-                                    sum.store(to.wrapping_add(row * down + column * across));
+                                    sum.store(to.at(row, column));
                                 }
                             },
                         );
+                        if lanes < V::LANES {
+                            to.copy_to::<V>(pixels, &tile, lanes);
+                        }
                     }
                 }
             }
         }
         self.check(&tiles, images.len());
         // SAFETY: the `Simd` token proves the instructions, and the images hold the tiles.
-        unsafe { with_vector!(simd, run::<N>(self, (from, planes), finish, tiles.clone(), images.as_ptr())) }
+        unsafe { with_vector!(simd, run::<N, IS_FLAT>(self, (from, planes), finish, tiles.clone(), images.as_ptr())) }
 
         // The tiles in one line cover a run in each of their rows of pixels.
         let (mut index, down) = (tiles.start, self.channels * self.size[1]);
