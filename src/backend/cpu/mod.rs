@@ -50,14 +50,14 @@ pub fn zeros(len: usize) -> DispatchTensor {
 pub fn write(operand: Operand, fill: impl FnOnce(&mut [f32])) -> DispatchTensor {
     let mut operand = on_flex(operand);
     fill(floats_mut(&mut operand));
-    Tensor::<1>::from_primitive::<Flex>(operand.tensor).into_dispatch()
+    off_flex(operand.tensor)
 }
 
 /// Changes several tensors in place.
 pub fn modify(operands: Vec<Operand>, change: impl FnOnce(&mut [&mut [f32]])) -> Vec<DispatchTensor> {
     let mut operands = Vec::from_iter(operands.into_iter().map(on_flex));
     change(&mut Vec::from_iter(operands.iter_mut().map(floats_mut)));
-    operands.into_iter().map(|operand| Tensor::<1>::from_primitive::<Flex>(operand.tensor).into_dispatch()).collect()
+    operands.into_iter().map(|operand| off_flex(operand.tensor)).collect()
 }
 
 /// A tensor of this backend that any thread can read. While two of these have the same memory, neither can be written.
@@ -79,7 +79,7 @@ impl HostTensor {
 
     /// Returns another handle on the same memory.
     pub fn tensor(&self) -> DispatchTensor {
-        Tensor::<1>::from_primitive::<Flex>(self.0.tensor.clone()).into_dispatch()
+        off_flex(self.0.tensor.clone())
     }
 }
 
@@ -95,6 +95,10 @@ pub fn read<T>(operand: Operand, read: impl FnOnce(&[f32]) -> T) -> T {
 
 fn on_flex(Operand { tensor, len }: Operand) -> Operand<FloatTensor<Flex>> {
     Operand { tensor: Tensor::<1>::from_dispatch(tensor).try_into_primitive::<Flex>().expect("`zeros` made it"), len }
+}
+
+fn off_flex(tensor: FloatTensor<Flex>) -> DispatchTensor {
+    Tensor::<1>::from_primitive::<Flex>(tensor).into_dispatch()
 }
 
 fn start(storage: &[f32]) -> usize {

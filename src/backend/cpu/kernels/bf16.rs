@@ -17,7 +17,11 @@ pub fn bits(x: f32) -> u16 {
     (round(x) >> 16) as u16
 }
 
+/// Rounds to the precision of `simd`, which in f32 changes nothing.
 pub fn round_all(simd: Simd, values: &mut [f32]) {
+    if !simd.bf16 {
+        return;
+    }
     simd.vectorize(
         #[inline(always)]
         || {

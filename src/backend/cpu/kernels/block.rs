@@ -77,15 +77,11 @@ impl<'a> Block<'a> {
             let steps = first..depth.min(first + depth_block);
             let (packing, is_last) = (Packing::new(simd, steps.len(), b.columns), steps.end == depth);
             pack(simd, b.rows_in(steps.clone()), &mut packed, packing, 0);
-            if simd.bf16 {
-                bf16::round_all(simd, &mut packed[..packing.len()]);
-            }
+            bf16::round_all(simd, &mut packed[..packing.len()]);
             for row in (0..a.rows).step_by(BAND) {
                 let (rows, count) = (row..a.rows.min(row + BAND), BAND.min(a.rows - row));
                 if is_staged {
                     stage(simd, a.block(rows.clone(), steps.clone()), &mut staged, pitch);
-                }
-                if simd.bf16 {
                     bf16::round_all(simd, &mut staged[..count.next_multiple_of(GROUP) * pitch]);
                 }
                 let tensors =
@@ -145,10 +141,7 @@ fn stage(simd: Simd, block: Matrix, staged: &mut [f32], pitch: usize) {
     /// The prefetch runs this many steps ahead.
     const AHEAD: usize = 8;
     if !block.transposed {
-        let rows = staged.chunks_exact_mut(pitch).zip(block.data.chunks(block.stride));
-        return rows
-            .take(block.rows)
-            .for_each(|(to, from)| to[..block.columns].copy_from_slice(&from[..block.columns]));
+        return block.copy_rows(staged, pitch);
     }
     assert!(block.columns < pitch && block.rows.next_multiple_of(GROUP) * pitch <= staged.len());
     let whole = (block.rows + GROUP).saturating_sub(MOVED) / GROUP;

@@ -54,7 +54,7 @@ pub fn matmul(cpu: &Cpu, a: Matrix, b: Matrix, finish: GemmEpilogue, c: &mut [f3
         });
     }
     let c = Disjoint::new(c);
-    for_each_block(cpu, a, b, &[0, a.columns], |_, [rows, columns], operands| {
+    for_each_block(cpu, a, b, 1, |_, [rows, columns], operands| {
         let (corner, GemmEpilogue { bias, relu, epilogue }) = (rows.start * b.columns + columns.start, finish);
         let mut block = Block::new(operands, c.skip(corner), b.columns);
         (block.bias, block.relu) = (bias.map(|bias| &bias[columns.start..]), relu);
@@ -109,7 +109,7 @@ pub fn add_product(cpu: &Cpu, a: Matrix, b: Matrix, c: &mut [f32]) {
         return tiled::add_product(cpu, Factor::left(a), Factor::right(b), c);
     }
     let c = Disjoint::new(c);
-    for_each_block(cpu, a, b, &[0, a.columns], |_, [rows, columns], operands| {
+    for_each_block(cpu, a, b, 1, |_, [rows, columns], operands| {
         let mut block = Block::new(operands, c.skip(rows.start * b.columns + columns.start), b.columns);
         block.accumulates = true;
         // SAFETY: each task has a block of its own.
@@ -145,14 +145,14 @@ pub fn weight_gradient(cpu: &Cpu, x: Matrix, dy: Matrix, dw: &mut [f32]) {
         return matmul(cpu, x.transpose(), dy, GemmEpilogue::default(), dw);
     }
     let mut parts = Scratch::new(chunks * len);
-    sum_chunks(cpu, x, dy, &Vec::from_iter((0..=chunks).map(|chunk| x.rows * chunk / chunks)), &mut parts);
+    sum_chunks(cpu, x, dy, chunks, &mut parts);
     add_parts(cpu, &parts, dw);
 }
 
-/// Fills each part of `parts` with `xᵀ · dy` for the rows from one of the `bounds` to the next.
-fn sum_chunks(cpu: &Cpu, x: Matrix, dy: Matrix, bounds: &[usize], parts: &mut [f32]) {
+/// Fills each part of `parts` with `xᵀ · dy` for one of `chunks` equal shares of the rows.
+fn sum_chunks(cpu: &Cpu, x: Matrix, dy: Matrix, chunks: usize, parts: &mut [f32]) {
     let (len, to) = (x.columns * dy.columns, Disjoint::new(parts));
-    for_each_block(cpu, x.transpose(), dy, bounds, |chunk, [rows, columns], operands| {
+    for_each_block(cpu, x.transpose(), dy, chunks, |chunk, [rows, columns], operands| {
         let to = to.skip(chunk * len + rows.start * dy.columns + columns.start);
         // SAFETY: each task writes a block of its own.
         unsafe { Block::new(operands, to, dy.columns).run(cpu.simd) };
@@ -184,7 +184,7 @@ fn for_each_run_of_gradient(
     finish: fn(),
 ) {
     assert_eq!(x.rows, dy.rows);
-    for_each_block(cpu, x.transpose(), dy, &[0, x.rows], |_, [rows, columns], operands| {
+    for_each_block(cpu, x.transpose(), dy, 1, |_, [rows, columns], operands| {
         let (corner, width) = (rows.start * dy.columns + columns.start, columns.len());
         // A short sum finishes each band in one go, so one place serves them all in turn.
         let step = if x.rows <= DEPTH_BLOCK { 0 } else { width };
@@ -205,16 +205,16 @@ fn for_each_run_of_gradient(
     });
 }
 
-/// Calls `task` for each block of the result and each chunk of the depth between two `bounds`. It gets the chunk's
+/// Calls `task` for each block of the result and each of `chunks` equal shares of the depth. It gets the chunk's
 /// number, the block's rows and columns, and the block's two operands.
 fn for_each_block(
     cpu: &Cpu,
     a: Matrix,
     b: Matrix,
-    bounds: &[usize],
+    chunks: usize,
     task: impl Fn(usize, [Range<usize>; 2], [Matrix; 2]) + Sync,
 ) {
-    let (rows, depth, columns, chunks) = (a.rows, a.columns, b.columns, bounds.len() - 1);
+    let (rows, depth, columns) = (a.rows, a.columns, b.columns);
     let [row_block, column_block] = block_size(cpu, [rows, depth / chunks, columns], chunks, a.transposed);
     let (row_blocks, column_blocks) = (rows.div_ceil(row_block), columns.div_ceil(column_block));
     let (blocks, threads, mut tasks) = (chunks * row_blocks * column_blocks, cpu.threads(), Vec::new());
@@ -231,7 +231,7 @@ fn for_each_block(
     }
     cpu.tasks(tasks.len(), |index| {
         let (chunk, block) = tasks[index].clone();
-        let steps = bounds[chunk]..bounds[chunk + 1];
+        let steps = depth * chunk / chunks..depth * (chunk + 1) / chunks;
         task(chunk, block.clone(), [a.block(block[0].clone(), steps.clone()), b.block(steps, block[1].clone())]);
     });
 }

@@ -34,6 +34,13 @@ impl<'a> Matrix<'a> {
         Self { rows: self.columns, columns: self.rows, transposed: !self.transposed, ..self }
     }
 
+    /// Copies a matrix that is not transposed into rows that are `pitch` apart.
+    pub fn copy_rows(self, to: &mut [f32], pitch: usize) {
+        for (to, from) in to.chunks_exact_mut(pitch).zip(self.data.chunks(self.stride)).take(self.rows) {
+            to[..self.columns].copy_from_slice(&from[..self.columns]);
+        }
+    }
+
     pub fn rows_in(self, rows: Range<usize>) -> Self {
         self.block(rows, 0..self.columns)
     }

@@ -10,6 +10,7 @@ use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Offsets, Prefetch,
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
 use crate::backend::cpu::kernels::tiled::attention::HeadRows;
+use crate::backend::cpu::kernels::vector::odd_lines;
 use crate::backend::cpu::kernels::{Disjoint, LINE, Matrix, Scratch, Simd, bf16, math};
 
 /// The most keys in a block. With these, all that a block needs stays in the second-level cache.
@@ -63,7 +64,7 @@ impl PackedMatrix {
         let packing = Packing::new(simd, matrix.rows, matrix.columns);
         let mut floats = Scratch::new(packing.len());
         pack(simd, matrix, &mut floats, packing, 0);
-        round(simd, &mut floats);
+        bf16::round_all(simd, &mut floats);
         Self { simd, floats, packing }
     }
 
@@ -93,12 +94,6 @@ impl PackedMatrix {
     }
 }
 
-fn round(simd: Simd, values: &mut [f32]) {
-    if simd.bf16 {
-        bf16::round_all(simd, values);
-    }
-}
-
 /// The left operand of a matmul. In bf16 it is a rounded copy.
 struct RoundedMatrix<'a> {
     original: Matrix<'a>,
@@ -107,13 +102,10 @@ struct RoundedMatrix<'a> {
 
 impl<'a> RoundedMatrix<'a> {
     fn new(simd: Simd, original: Matrix<'a>) -> Self {
-        let Matrix { data, rows, columns, stride, .. } = original;
-        let mut copy = simd.bf16.then(|| Scratch::new(rows * columns));
+        let mut copy = simd.bf16.then(|| Scratch::new(original.rows * original.columns));
         if let Some(copy) = &mut copy {
-            for (to, from) in copy.chunks_exact_mut(columns).zip(data.chunks(stride)) {
-                to.copy_from_slice(&from[..columns]);
-            }
-            round(simd, copy);
+            original.copy_rows(copy, original.columns);
+            bf16::round_all(simd, copy);
         }
         Self { original, copy }
     }
@@ -128,7 +120,7 @@ struct ScoreBlock {
     queries: Range<usize>,
     keys: Range<usize>,
     numbers: Scratch,
-    /// An odd number of cache lines from one query's numbers to the next spreads them over the cache's sets.
+    /// The floats from one query's numbers to the next.
     pitch: usize,
 }
 
@@ -140,7 +132,7 @@ impl ScoreBlock {
         right: &PackedMatrix,
         queue: &mut PrefetchQueue,
     ) -> Self {
-        let pitch = (keys.len().div_ceil(LINE) | 1) * LINE;
+        let pitch = odd_lines(keys.len());
         let mut numbers = Scratch::new(queries.len() * pitch);
         let to = HeadRows { values: Disjoint::new(&mut numbers), stride: pitch };
         // SAFETY: the result is borrowed exclusively.
@@ -150,7 +142,7 @@ impl ScoreBlock {
 
     /// Views the numbers as the left operand of a matmul, for which it rounds them.
     fn rounded(&mut self, simd: Simd) -> Matrix<'_> {
-        round(simd, &mut self.numbers);
+        bf16::round_all(simd, &mut self.numbers);
         Matrix::strided(&self.numbers, self.queries.len(), self.keys.len(), self.pitch)
     }
 
@@ -192,9 +184,9 @@ impl AttentionOperands<'_> {
         (first..queries.end).step_by(height).map(band).collect()
     }
 
-    /// The rows of some `queries` in a matrix that has one for each.
-    fn of_queries<'m>(&self, matrix: Matrix<'m>, queries: &Range<usize>) -> Matrix<'m> {
-        matrix.rows_in(queries.start - self.first_query..queries.end - self.first_query)
+    /// The rows of the queries at these positions.
+    fn queries_at(&self, queries: &Range<usize>) -> Matrix<'_> {
+        self.queries.rows_in(queries.start - self.first_query..queries.end - self.first_query)
     }
 
     #[inline(always)]
@@ -296,14 +288,14 @@ pub unsafe fn forward(head: &AttentionOperands, queries: Range<usize>, y: HeadRo
             let [keys, values] = [head.keys, head.values].map(|all| all.rows_in(alike[0][1].clone()));
             let [keys, values] = [keys.transpose(), values].map(|matrix| PackedMatrix::new(simd, matrix));
             for (index, band) in alike.iter().enumerate() {
-                let own = RoundedMatrix::new(simd, head.of_queries(head.queries, &band[0]));
+                let own = RoundedMatrix::new(simd, head.queries_at(&band[0]));
                 let to = y.skip(band[0].start - head.first_query);
                 (0..band[0].len()).for_each(|row| queue.push_floats(to.skip(row).values.as_ptr(), width));
                 let mut block = ScoreBlock::dot_products(band.clone(), own.matrix(), &keys, &mut queue);
                 // SAFETY: these are rows of the queries.
                 unsafe { extend_softmaxes(head, &mut block, &mut softmaxes[band[0].start - queries.start..], to) };
                 if let Some([next, _]) = alike.get(index + 1) {
-                    queue.push_matrix(head.of_queries(head.queries, next));
+                    queue.push_matrix(head.queries_at(next));
                 }
                 let start = if first == 0 { SumStart::Zero } else { SumStart::Output };
                 // SAFETY: these are rows of the queries.

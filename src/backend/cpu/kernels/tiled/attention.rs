@@ -8,6 +8,7 @@ use super::packing::{FactorSide, Tiles, packed_len};
 use super::unit::LANES;
 use crate::backend::cpu::kernels::head_masks::{HeadDropout, KeyMask, masked_softmax};
 use crate::backend::cpu::kernels::micro_kernel::SumStart;
+use crate::backend::cpu::kernels::vector::odd_lines;
 use crate::backend::cpu::kernels::{Disjoint, Matrix, Scratch, Simd, math};
 use crate::spec::Attention;
 
@@ -48,15 +49,11 @@ pub fn applies(simd: Simd, attention: &Attention) -> bool {
     simd.has_tiles() && attention.tokens * attention.head_width() >= 512
 }
 
-fn pitch(tokens: usize) -> usize {
-    (tokens.div_ceil(LANES) | 1) * LANES
-}
-
 fn bands(&Attention { tokens, causal, .. }: &Attention) -> impl DoubleEndedIterator<Item = QueryBand> {
     (0..tokens).step_by(BAND).map(move |first| {
         let queries = first..tokens.min(first + BAND);
         let seen = if causal { queries.end } else { tokens };
-        QueryBand { queries, seen, pitch: pitch(seen) }
+        QueryBand { queries, seen, pitch: odd_lines(seen) }
     })
 }
 
@@ -132,7 +129,7 @@ pub unsafe fn forward(
 ) {
     let tokens = attention.tokens;
     let [mut key_buffer, mut value_buffer] = [(); 2].map(|()| Scratch::new(packed_len(tokens, keys.columns)));
-    let mut probabilities = Scratch::new(BAND * pitch(tokens));
+    let mut probabilities = Scratch::new(BAND * odd_lines(tokens));
     let keys = right_tiles(simd, keys.transpose(), &mut key_buffer);
     let values = right_tiles(simd, values, &mut value_buffer);
     for band in bands(attention) {
@@ -160,7 +157,7 @@ pub unsafe fn gradient(
 ) {
     let (tokens, width) = (attention.tokens, attention.head_width());
     let [mut first, mut second, mut third] = [(); 3].map(|()| Scratch::new(packed_len(tokens, width)));
-    let [mut probabilities, mut d_scores] = [(); 2].map(|()| Scratch::new(BAND * pitch(tokens)));
+    let [mut probabilities, mut d_scores] = [(); 2].map(|()| Scratch::new(BAND * odd_lines(tokens)));
     // The sums over the bands stay together in the cache, which the rows of a wide result would not.
     let [mut key_sums, mut value_sums] = [(); 2].map(|()| Scratch::new(tokens * width));
     let key_columns = right_tiles(simd, keys.transpose(), &mut first);

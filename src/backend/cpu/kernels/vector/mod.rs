@@ -3,6 +3,12 @@
 /// The number of floats in a cache line.
 pub const LINE: usize = 16;
 
+/// Pads `len` floats to an odd number of cache lines, so that rows this far apart start in different sets of the caches.
+#[inline(always)]
+pub fn odd_lines(len: usize) -> usize {
+    (len.div_ceil(LINE) | 1) * LINE
+}
+
 /// Asks for the cache line at any address, valid or not.
 #[inline(always)]
 pub fn prefetch(address: *const f32) {

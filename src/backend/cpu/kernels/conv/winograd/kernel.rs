@@ -1,16 +1,15 @@
 //! Transforms the weights to Winograd's interpolation points, and their gradient back.
 
 use super::points::{KernelTransform, OutputTransform, area, scales, transform};
-use super::tiles::plane_stride;
 use crate::backend::cpu::kernels::micro_kernel::store_row;
 use crate::backend::cpu::kernels::pack::{Packing, pack};
-use crate::backend::cpu::kernels::vector::{Vector, with_vector};
+use crate::backend::cpu::kernels::vector::{Vector, odd_lines, with_vector};
 use crate::backend::cpu::kernels::{Cpu, Disjoint, Matrix, Scratch};
 
 /// One task takes this many rows of a panel.
 const ROWS: usize = 32;
 
-/// Returns a packed matrix for each point, `plane_stride` apart. `of_tap` gives the weights at a tap.
+/// Returns a packed matrix for each point, [`odd_lines`] apart. `of_tap` gives the weights at a tap.
 pub fn to_points<'a, const SIDE: usize, const N: usize, const IS_FLAT: bool>(
     cpu: &Cpu,
     of_tap: impl Fn(usize) -> Matrix<'a> + Sync,
@@ -38,7 +37,7 @@ pub fn to_points<'a, const SIDE: usize, const N: usize, const IS_FLAT: bool>(
             }
         }
     }
-    let (stride, scales, blocks) = (plane_stride(packing.len()), scales::<N, IS_FLAT>(), packing.depth.div_ceil(ROWS));
+    let (stride, scales, blocks) = (odd_lines(packing.len()), scales::<N, IS_FLAT>(), packing.depth.div_ceil(ROWS));
     let mut planes = Scratch::new(area(N, IS_FLAT) * stride);
     let to = Disjoint::new(&mut planes);
     cpu.tasks(packing.columns.div_ceil(packing.width) * blocks, |task| {
@@ -56,7 +55,7 @@ pub fn to_points<'a, const SIDE: usize, const N: usize, const IS_FLAT: bool>(
     planes
 }
 
-/// `planes` are `plane_stride` apart, and each is laid out like one tap of `gradient`.
+/// `planes` are [`odd_lines`] apart, and each is laid out like one tap of `gradient`.
 pub fn write_from_points<const N: usize, const SIDE: usize, const IS_FLAT: bool>(
     cpu: &Cpu,
     planes: &[f32],
@@ -89,7 +88,7 @@ pub fn write_from_points<const N: usize, const SIDE: usize, const IS_FLAT: bool>
         }
     }
     let (len, scales, to) = (gradient.len() / area(SIDE, IS_FLAT), scales::<N, IS_FLAT>(), Disjoint::new(gradient));
-    assert!(planes.len() == area(N, IS_FLAT) * plane_stride(len));
+    assert!(planes.len() == area(N, IS_FLAT) * odd_lines(len));
     // SAFETY: the `Simd` token proves the instructions, and each task has its own run of each tap.
     cpu.tasks(len.div_ceil(RUN), |task| unsafe {
         with_vector!(cpu.simd, run::<N, SIDE, IS_FLAT>(planes, &scales, task * RUN, to))

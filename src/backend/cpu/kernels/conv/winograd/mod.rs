@@ -17,10 +17,11 @@ use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Offsets, Prefetch,
 use crate::backend::cpu::kernels::pack::Packing;
 use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
 use crate::backend::cpu::kernels::reduce::add_parts;
+use crate::backend::cpu::kernels::vector::odd_lines;
 use crate::backend::cpu::kernels::{Cpu, Disjoint, EpilogueArgs, GemmEpilogue, LINE, Matrix, Scratch};
 use crate::spec::Convolution;
 use points::{InputTransform, KernelTransform, area};
-use tiles::{Planes, STEP, Tiling, plane_stride};
+use tiles::{Planes, STEP, Tiling};
 
 /// A task aims to keep this many floats of transformed tiles in the second-level cache.
 const CACHED: usize = 64 * 1024;
@@ -86,7 +87,8 @@ pub fn input_gradient(
     epilogue: EpilogueArgs,
     dx: &mut [f32],
 ) {
-    let (unstrided, last_tap) = (conv.unstrided(), conv.unstrided().window.taps() - 1);
+    let unstrided = conv.unstrided();
+    let last_tap = unstrided.window.taps() - 1;
     if conv.phases() == 1 {
         let of_tap = |tap| tap_weights(conv, weight, 0, last_tap - tap).transpose();
         return for_kernel!(slide, conv)(cpu, ConvGeometry::backward(conv), dy, &of_tap, epilogue.into(), dx);
@@ -126,7 +128,7 @@ fn slide<'a, const SIDE: usize, const N: usize, const IS_FLAT: bool>(
     cpu.tasks(count.div_ceil(block), |task| {
         let (first, tiles) = (task * block, task * block..count.min((task + 1) * block));
         let [of_inputs, of_sums] = pitches.map(|pitch| Planes {
-            stride: plane_stride(block * pitch),
+            stride: odd_lines(block * pitch),
             place: move |tile: usize, channel: usize| (tile - first) * pitch + channel,
         });
         let (mut inputs, mut sums) = (Scratch::new(points * of_inputs.stride), Scratch::new(points * of_sums.stride));
@@ -146,7 +148,7 @@ fn slide<'a, const SIDE: usize, const N: usize, const IS_FLAT: bool>(
                     a: &inputs[point * of_inputs.stride..],
                     a_rows: a_rows.part(0..tiles.len()),
                     a_depth: depth.all(),
-                    b: &weights[point * plane_stride(packing.len())..],
+                    b: &weights[point * odd_lines(packing.len())..],
                     packing,
                     c: Disjoint::new(&mut sums[point * of_sums.stride..]),
                     c_rows: c_rows.part(0..tiles.len()),
@@ -207,9 +209,8 @@ fn sum_tiles<const SIDE: usize, const N: usize, const IS_FLAT: bool>(
     const FEW: usize = 8;
     let ([inputs, outputs], points) = (ConvGeometry::forward(conv).tilings::<IS_FLAT>(), area(N, IS_FLAT));
     let Convolution { channels, filters, .. } = *conv;
-    let (block, stride) = (even_part(tiles.len(), most, 1), plane_stride(channels * filters));
-    let [left_stride, right_stride] =
-        [channels, filters].map(|width| plane_stride(block * width.next_multiple_of(LINE)));
+    let (block, stride) = (even_part(tiles.len(), most, 1), odd_lines(channels * filters));
+    let [left_stride, right_stride] = [channels, filters].map(|width| odd_lines(block * width.next_multiple_of(LINE)));
     let [mut sums, mut left, mut right] =
         [stride, left_stride, right_stride].map(|stride| Scratch::new(points * stride));
     // A cache line of channels runs through all tiles, so that a tile of the GEMM reads one stream.

@@ -31,11 +31,6 @@ pub struct Planes<Place> {
     pub place: Place,
 }
 
-/// Pads planes of `len` so that they start in different sets of the caches.
-pub fn plane_stride(len: usize) -> usize {
-    (len.div_ceil(LINE) | 1) * LINE
-}
-
 /// A tile's first element, which may lie outside the image, and its rows and columns that lie inside.
 struct Tile {
     corner: isize,
