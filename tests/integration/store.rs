@@ -19,6 +19,9 @@ fn id(rows: &Value, row: usize) -> &str {
 #[test]
 fn a_second_run_trains_nothing() {
     let project = Project::with(SMALL);
+    // A row's `date` is the second in which its run last started, so both runs must start within one.
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap();
+    std::thread::sleep(std::time::Duration::from_secs(now.as_secs() + 1) - now);
     let first = project.json("run a.exp");
     let second = project.exp("run a.exp --format json --threads 1").exited(0, "2 stored, 0 to train");
     assert!(!second.stderr.contains("epoch"));
