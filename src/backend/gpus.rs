@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::spec::{DeviceKind, Gpu, GpuUnavailable};
+use crate::spec::{DeviceKind, Gpu, GpuUnavailable, Precision};
 
 type FoundGpus = LazyLock<Result<Vec<Gpu>, GpuUnavailable>>;
 
@@ -25,6 +25,18 @@ pub fn find(kind: DeviceKind) -> Result<&'static [Gpu], &'static GpuUnavailable>
 pub fn compiler_version(kind: DeviceKind, index: usize) -> Option<[i32; 2]> {
     std::cfg_select! {
         feature = "cuda" => (kind == DeviceKind::Cuda).then(|| super::cuda::driver::nvrtc_version(index)).flatten(),
+        _ => None,
+    }
+}
+
+/// The name and the version of the library that makes a GPU's large matmuls in this `precision`, if one does.
+#[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+pub fn matmul_library(kind: DeviceKind, index: usize, precision: Precision) -> Option<String> {
+    std::cfg_select! {
+        feature = "cuda" => {
+            let version = (kind == DeviceKind::Cuda).then(|| super::cuda::driver::cublas_version(index, precision))??;
+            Some(format!("cuBLASLt {version}"))
+        }
         _ => None,
     }
 }

@@ -57,7 +57,7 @@ impl Backend {
             (DeviceKind::Reference, _) => Ok(Backend::Burn(Device::ndarray())),
             #[cfg(feature = "cuda")]
             (DeviceKind::Cuda, Some((index, _))) => {
-                let cuda = CudaBackend::open(index, precision == Precision::Bf16, device.memory, threads)?;
+                let cuda = CudaBackend::open(index, precision, device.memory, threads)?;
                 Ok(Backend::Cuda(Box::new(cuda)))
             }
             #[cfg(feature = "wgpu")]
@@ -75,13 +75,13 @@ impl Backend {
 
     #[cfg(test)]
     pub fn fusion(&self) -> crate::ir::program::Fusion {
-        let kind = match self {
-            Backend::Cpu(_) => DeviceKind::Cpu,
-            Backend::Burn(_) => DeviceKind::Reference,
+        let (kind, precision) = match self {
+            Backend::Cpu(_) => (DeviceKind::Cpu, Precision::F32),
+            Backend::Burn(_) => (DeviceKind::Reference, Precision::F32),
             #[cfg(feature = "cuda")]
-            Backend::Cuda(_) => DeviceKind::Cuda,
+            Backend::Cuda(cuda) => (DeviceKind::Cuda, cuda.gpu.target.precision),
         };
-        crate::ir::program::Fusion::on(&spec::Device { kind, ..Default::default() })
+        crate::ir::program::Fusion::on(&spec::Device { kind, ..Default::default() }, precision)
     }
 
     /// Does some `work` on main memory: with the CPU backend's threads, or on this thread under any other backend.

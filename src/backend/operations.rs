@@ -147,7 +147,9 @@ pub fn dispatch<B: Operations>(backend: &mut B, op: &Op, reads: &[B::In], writes
         Op::Norm => backend.norm(reads[0], one(writes)),
         Op::ClipFactor(most) => backend.clip_factor(most, reads, one(writes)),
 
-        Op::WithEpilogue(..) | Op::HeadLoss(_) | Op::OnCpu(_) => unreachable!("{op:?} is for a backend that fuses"),
+        Op::WithEpilogue(..) | Op::HeadLoss(_) | Op::Round | Op::OnCpu(_) => {
+            unreachable!("it is for a backend that fuses")
+        }
         Op::Exchange(_) => unreachable!("the worker carries it out"),
     }
 }

@@ -15,9 +15,8 @@ pub fn test_gpus(workspace: &Workspace) -> Result<(), Vec<Diagnostic>> {
     }
     let mut failures = Vec::new();
     for device in &devices {
-        let precisions =
-            [Precision::F32].into_iter().chain((device.kind == DeviceKind::Cuda).then_some(Precision::Bf16));
-        match precisions.into_iter().try_for_each(|precision| workspace.test_device(device, precision)) {
+        let precisions = if device.kind == DeviceKind::Cuda { &Precision::ALL[..] } else { &[Precision::F32] };
+        match precisions.iter().try_for_each(|&precision| workspace.test_device(device, precision)) {
             Ok(()) => {
                 let message =
                     format!("{} agrees with the CPU in every kind of kernel", workspace.here.describe(device));

@@ -84,7 +84,7 @@ impl<'a> Worker<'a> {
         };
         // The backend's threads inherit the cores.
         let (_pinned, backend) = (Pinned::to(cores), Rc::new(Backend::new(machine, &device, *training.precision)?));
-        let (parallelism, fusion) = (setup.parallelism(), Fusion::on(&device));
+        let (parallelism, fusion) = (setup.parallelism(), Fusion::on(&device, *training.precision));
         let (replica, part) = (links.link.rank / place.parts, links.link.rank % place.parts);
         let program = compile(setup, role, done, fusion, part);
         let mut executor = Executor::new(backend, &program)?;

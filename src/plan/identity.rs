@@ -83,7 +83,7 @@ fn state_key(TrialKey { trial, data, origin, .. }: &TrialKey, training: &Trainin
     let start = Digest::of(&(numerics(*kind), trial.network.digest, seed, kind.name(), isa));
     // These leave the key as it is at their defaults.
     let start = model.iter().fold(start, |key, model| key.then(Digest::of(&Machine::normalized_name(model))));
-    let start = if **precision == Precision::Bf16 { start.then(Digest::of(&"bf16")) } else { start };
+    let start = if **precision == Precision::F32 { start } else { start.then(Digest::of(&precision.name())) };
     let start = trial.network.code.digest().into_iter().chain(layout(trial)).fold(start, Digest::then);
     let start = origin
         .iter()

@@ -155,10 +155,11 @@ impl<'a> MemoryEstimator<'a> {
         let of_groups = training.groups.iter().filter_map(|group| {
             Some((group.selectors.iter().map(|own| own.value.clone()).collect(), group.optimizer?.rule.moments()))
         });
+        let fusions = place.devices.iter().map(|device| Fusion::on(device, *training.precision));
         let key = ReplicaKey {
             graph: Arc::as_ptr(graph),
             parallelism: Parallelism::new(place, training).recomputing(level),
-            fusion: place.devices.iter().map(Fusion::on).min().unwrap_or(Fusion::None),
+            fusion: fusions.reduce(Fusion::common).unwrap_or(Fusion::None),
             moments: [(Vec::new(), training.optimizer.rule.moments())].into_iter().chain(of_groups).collect(),
             kinds: place.devices.chunk_by(|a, b| a.kind == b.kind).map(|same| same[0].kind).collect(),
             precision: *training.precision,

@@ -57,8 +57,14 @@ pub struct ScalingModel {
 impl ScalingModel {
     pub fn new(Trial { place, training, network, .. }: &Trial<Graph>) -> Self {
         let parallelism = Parallelism::new(&Place { nodes: 2, ..place.first().clone().into() }, training);
-        let program =
-            Program::training(network, training, usize::MAX, Fusion::on(place.first()), &parallelism).remove(0);
+        let program = Program::training(
+            network,
+            training,
+            usize::MAX,
+            Fusion::on(place.first(), *training.precision),
+            &parallelism,
+        )
+        .remove(0);
         let elements = |values: &[ValueId], samples| {
             values.iter().map(|value| program.values[value.0].size.of(samples) as f64).sum::<f64>()
         };

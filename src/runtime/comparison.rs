@@ -10,7 +10,7 @@ use crate::backend::Backend;
 use crate::backend::error::RunResult;
 use crate::backend::step::Step;
 use crate::ir::model::Graph;
-use crate::ir::program::{Op, Program, ValueId};
+use crate::ir::program::{Format, Op, Program, ValueId};
 use crate::random::Key;
 use crate::spec::Shape;
 
@@ -77,6 +77,17 @@ impl BackendPair<'_> {
         let expected = trusted.read(trusted_frame, value, self.samples, <[f32]>::to_vec)?;
         let found = tested.read(frame, value, self.samples, <[f32]>::to_vec)?;
         tested.copy_in(frame, value, self.samples, &expected)?;
+        let format = frame.program.values[value.0].format;
+        if format == Format::Bf16 {
+            let rounded = tested.read(frame, value, self.samples, <[f32]>::to_vec)?;
+            trusted.copy_in(trusted_frame, value, self.samples, &rounded)?;
+        }
+        if format == Format::Signs {
+            // Rounding may tip the sign of the few elements that are nearly zero.
+            let signs = expected.iter().map(|&own| f32::from(own > 0.0));
+            let mut wrong = found.into_iter().zip(signs).filter(|(found, expected)| found != expected);
+            return Ok(wrong.nth(expected.len() / 200));
+        }
         let allowed = tolerance * expected.iter().fold(0.0, |largest: f32, own| largest.max(own.abs())) + 1e-7;
         let agrees = |&(found, expected): &(f32, f32)| (found - expected).abs() <= allowed;
         Ok(found.into_iter().zip(expected).find(|pair| !agrees(pair)))
@@ -90,12 +101,13 @@ pub fn compare(
     [trusted, tested]: [&Backend; 2],
     tolerance: f32,
 ) -> RunResult<Option<Discrepancy>> {
+    let (wide, ranges) = program.widened();
     let (samples, program) = (program.batch, Rc::new(program));
-    let open = |backend| -> RunResult<_> {
+    let open = |backend, program: Rc<Program>| -> RunResult<_> {
         let executor = Executor::new(backend, &program)?;
-        executor.frame(Rc::clone(&program)).map(|frame| (executor, frame))
+        executor.frame(program).map(|frame| (executor, frame))
     };
-    let mut pair = BackendPair { sides: [open(trusted)?, open(tested)?], samples };
+    let mut pair = BackendPair { sides: [open(trusted, wide.into())?, open(tested, Rc::clone(&program))?], samples };
     pair.start(&program, graph)?;
     let keys = (0..samples as u64).map(|sample| Key::new(sample, "comparison")).collect();
     let step = &Step { samples, keys, share: 0.5, update: Some((3, 1.0)), ..Step::default() };
@@ -108,7 +120,9 @@ pub fn compare(
             instruction.writes.iter().try_for_each(|&value| pair.fill(value, |key, at| 0.5 + key.uniform(at)))?;
             continue;
         }
-        pair.sides.iter_mut().try_for_each(|(executor, frame)| executor.run_part(frame, at..at + 1, step))?;
+        for ((executor, frame), part) in pair.sides.iter_mut().zip([ranges[at].clone(), at..at + 1]) {
+            executor.run_part(frame, part, step)?;
+        }
         for (_, &value) in
             instruction.writes.iter().enumerate().filter(|&(result, _)| !is_private(&instruction.op, result))
         {

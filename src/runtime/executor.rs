@@ -15,7 +15,7 @@ use crate::backend::{Backend, Buffer, DispatchTensor, Fetched, Operand};
 use crate::data::MicroBatch;
 #[cfg(feature = "cuda")]
 use crate::ir::program::loops::BatchSizes;
-use crate::ir::program::{Instruction, PaddedRows, Program, Storage, ValueId, ValueSize};
+use crate::ir::program::{Format, Instruction, PaddedRows, Program, Storage, ValueId, ValueSize};
 
 /// A tensor is taken out of its place while it is written, so that the writer is its only owner.
 type TensorTable = Vec<(Option<Buffer>, Ownership)>;
@@ -61,6 +61,14 @@ impl Frame {
 
     pub fn len_of(&self, value: ValueId, samples: usize) -> usize {
         self.program.values[value.0].size.of(samples)
+    }
+
+    fn format_of(&self, value: ValueId) -> Format {
+        self.program.values[value.0].format
+    }
+
+    fn words_of(&self, value: ValueId, samples: usize) -> usize {
+        self.program.values[value.0].words(samples)
     }
 }
 
@@ -205,8 +213,11 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
         let mut recorder = Recorder::new(cuda.gpu.target, step.sizes());
         for Instruction { op, reads, writes, .. } in instructions {
             let [reads, writes] = [reads, writes].map(|values| {
-                let operands = values.iter().map(|&value| self.share(frame, value, step.samples));
-                operands.map(|Operand { tensor, len }| tensor.memory().span(len)).collect::<Vec<_>>()
+                let slice = |&value: &ValueId| {
+                    let Operand { tensor, len } = self.share(frame, value, step.samples);
+                    tensor.memory().span(len).holding(frame.len_of(value, step.samples), frame.format_of(value))
+                };
+                Vec::from_iter(values.iter().map(slice))
             });
             recorder.add(op, &reads, &writes);
         }
@@ -218,9 +229,12 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
     pub fn kernel_names(&mut self, frame: &mut Frame, instruction: &Instruction, step: &Step) -> String {
         #[cfg(feature = "cuda")]
         if let Backend::Cuda(cuda) = &*self.backend.clone() {
-            let kernels = self.launches(cuda, frame, [instruction].into_iter(), step).queue.kernels();
+            let queue = self.launches(cuda, frame, [instruction].into_iter(), step).queue;
+            let kernels = queue.kernels();
             let names = indexmap::IndexSet::<_>::from_iter(kernels.iter().map(|kernel| format!("`{}`", kernel.name)));
-            return format!("the kernel {} for `{}`", Vec::from_iter(names).join(" or "), instruction.op.name());
+            let library = queue.calls_the_library().then(|| "of cuBLASLt".to_owned());
+            let names = Vec::from_iter(library.into_iter().chain(names)).join(" or ");
+            return format!("the kernel {names} for `{}`", instruction.op.name());
         }
         format!("the operation `{}`", instruction.op.name())
     }
@@ -232,6 +246,15 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
         samples: usize,
         fill: impl FnOnce(&mut [f32]),
     ) -> RunResult<()> {
+        let (format, len) = (frame.format_of(value), frame.len_of(value, samples));
+        let fill = |words: &mut [f32]| match format {
+            Format::F32 => fill(words),
+            _ => {
+                let mut elements = vec![0.0; len];
+                fill(&mut elements);
+                format.encode(&elements, words)
+            }
+        };
         let operand = self.take(frame, value, samples);
         *self.place(frame, value) = Some(match frame.program.values[value.0].storage {
             Storage::State(_) => self.backend.write(operand, fill)?,
@@ -270,7 +293,10 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
         read: impl FnOnce(&[f32]) -> T,
     ) -> RunResult<T> {
         let operand = self.share(frame, value, samples);
-        self.backend.read(operand, read)
+        match frame.format_of(value) {
+            Format::F32 => self.backend.read(operand, read),
+            format => self.backend.read(operand, |words| read(&format.decode(words, frame.len_of(value, samples)))),
+        }
     }
 
     pub fn fetch(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> RunResult<Fetched> {
@@ -321,12 +347,12 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
     }
 
     pub fn share(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> Operand<Buffer> {
-        Operand { len: frame.len_of(value, samples), tensor: self.place(frame, value).clone().expect(IN_USE) }
+        Operand { len: frame.words_of(value, samples), tensor: self.place(frame, value).clone().expect(IN_USE) }
     }
 
     fn take(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> Operand<Buffer> {
         let (tensor, ownership) = std::mem::take(self.entry(frame, value));
-        let operand = Operand { len: frame.len_of(value, samples), tensor: tensor.expect(IN_USE) };
+        let operand = Operand { len: frame.words_of(value, samples), tensor: tensor.expect(IN_USE) };
         let is_state = matches!(frame.program.values[value.0].storage, Storage::State(_));
         self.spares.make_writable(&self.backend, (operand, ownership), is_state)
     }

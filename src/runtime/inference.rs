@@ -31,7 +31,7 @@ impl Inference {
         weights: &StoredWeights,
         batch: usize,
     ) -> RunResult<Self> {
-        let program = Program::inference(graph, nodes, batch, Fusion::on(device));
+        let program = Program::inference(graph, nodes, batch, Fusion::on(device, precision));
         let mut executor = Executor::new(Rc::new(Backend::new(machine, device, precision)?), &program)?;
         let mut frame = executor.frame(program)?;
         for (index, parameter) in graph.parameters.iter().enumerate() {

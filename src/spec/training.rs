@@ -43,7 +43,21 @@ pub struct Training {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Precision {
     F32,
+    /// The operands of matmuls are rounded to 11 bits. Only CUDA has it.
+    Tf32,
     Bf16,
+}
+
+impl Precision {
+    pub const ALL: [Self; 3] = [Precision::F32, Precision::Tf32, Precision::Bf16];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Precision::F32 => "f32",
+            Precision::Tf32 => "tf32",
+            Precision::Bf16 => "bf16",
+        }
+    }
 }
 
 /// Where the initial weights come from.

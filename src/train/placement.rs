@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::affinity::Pinned;
 use crate::backend::error::{RunError, RunResult};
+use crate::backend::gpus;
 use crate::data::PreparedData;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::dist::ranks::{HostShare, RankAssignment, Team};
@@ -90,7 +91,10 @@ impl Placer<'_> {
             _ => None,
         };
         let route = route.map(|route| format!(", with gradients through {route}"));
-        self.machine.used_in(precision).describe_all(place) + &route.unwrap_or_default()
+        let library = place.devices.iter().zip(self.machine.gpus_of(place)).find_map(|(device, gpu)| {
+            Some(format!(", with {}", gpus::matmul_library(device.kind, gpu?.0, precision)?))
+        });
+        self.machine.used_in(precision).describe_all(place) + &library.unwrap_or_default() + &route.unwrap_or_default()
     }
 
     /// Gives each device of `place` the threads or the GPU that this node has for it.

@@ -26,10 +26,14 @@ impl Workspace<'_> {
         let cpu = Backend::new(&self.here, &Device { kind: DeviceKind::Cpu, ..Device::default() }, precision)?;
         let tested = Backend::new(&self.here, device, precision)?;
         // In bf16, attention rounds its probabilities, and each backend does so at another point.
-        let tolerance = if precision == Precision::Bf16 { 3e-2 } else { 1e-3 };
+        let tolerance = match precision {
+            Precision::F32 => 1e-3,
+            Precision::Tf32 => 5e-3,
+            Precision::Bf16 => 3e-2,
+        };
         for Trial { network, training, place, .. } in &self.trials_of_the_test() {
             let parallelism = &Parallelism::new(place, training);
-            let program = Program::training(network, training, 0, Fusion::on(device), parallelism).remove(0);
+            let program = Program::training(network, training, 0, Fusion::on(device, precision), parallelism).remove(0);
             if let Some(discrepancy) = compare(network, program, [&cpu, &tested], tolerance)? {
                 return Ok(Some(discrepancy));
             }
@@ -37,11 +41,12 @@ impl Workspace<'_> {
         Ok(None)
     }
 
-    /// The file that says that this binary has passed on this model of CUDA GPU, with the NVRTC that it has now.
+    /// The file that says that this binary has passed on this model of CUDA GPU, with the libraries that it has now.
     fn record_of_a_pass(&self, device: &Device, precision: Precision) -> Option<PathBuf> {
         let (binary, (index, gpu)) = (fs::metadata(std::env::current_exe().ok()?).ok()?, self.here.gpu_of(device)?);
         let compiler = gpus::compiler_version(device.kind, index)?;
-        let key = (binary.len(), binary.modified().ok()?, &gpu.model, compiler, precision == Precision::Bf16);
+        let library = gpus::matmul_library(device.kind, index, precision);
+        let key = (binary.len(), binary.modified().ok()?, &gpu.model, compiler, library, precision.name());
         Some(crate::data::cache()?.join("kernels").join(format!("passed-{}", Digest::of_json(&key))))
     }
 
@@ -62,7 +67,7 @@ impl Workspace<'_> {
             Err(_) => "the test met a bug in exp itself".into(),
         };
         record.inspect(|file| _ = fs::remove_file(file));
-        let precision = if precision == Precision::Bf16 { "bf16" } else { "f32" };
+        let precision = precision.name();
         let message = format!("{} fails its self-test in {precision}: {cause}", self.here.describe(device));
         Err(Diagnostic::error(Code::Device, message).help("use `--device cpu`, and please report this as a bug"))
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 constexpr int SHARED_BYTES = 227 << 10;
@@ -10,6 +11,9 @@ struct Launch {
     std::vector<unsigned long> values;
     unsigned blocks, threads, shared_bytes;
 };
+
+// What a stream that is being captured has been given. The driver makes a graph of it.
+using Captured = std::vector<std::function<void()>>;
 
 // Only one block may run at a time.
 void run_block(const Launch& launch, unsigned block);

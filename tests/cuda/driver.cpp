@@ -27,6 +27,8 @@ const int GPUS = setting("EMULATOR_GPUS", 1);
 struct Node {
     Launch launch;
     std::vector<size_t> after;
+    // A node that is a whole graph has this in place of a launch.
+    Captured child;
 };
 
 struct KernelNodeParameters {
@@ -57,6 +59,7 @@ void run(const std::vector<Node>& nodes, size_t index, std::vector<bool>& done) 
     if (done[index]) return;
     done[index] = true;
     std::for_each(nodes[index].after.rbegin(), nodes[index].after.rend(), [&](size_t other) { run(nodes, other, done); });
+    for (const auto& work : nodes[index].child) work();
     for (unsigned block = nodes[index].launch.blocks; block-- > 0;) run_block(nodes[index].launch, block);
 }
 
@@ -82,6 +85,7 @@ DOES_NOTHING(cuEventSynchronize)
 DOES_NOTHING(cuFuncSetAttribute)
 DOES_NOTHING(cuGraphExecDestroy)
 GIVES_A_HANDLE(cuDevicePrimaryCtxRetain)
+GIVES_A_HANDLE(cuCtxGetCurrent)
 GIVES_A_HANDLE(cuStreamCreate)
 GIVES_A_HANDLE(cuStreamCreateWithPriority)
 GIVES_A_HANDLE(cuEventCreate)
@@ -151,6 +155,19 @@ int cuGraphAddKernelNode_v2(size_t* node, std::vector<Node>* graph, const size_t
     *node = graph->size();
     graph->push_back({launch, {after, after + count}});
     return launch.blocks > 0 && launch.shared_bytes <= SHARED_BYTES ? SUCCESS : INVALID_VALUE;
+}
+
+// Only the emulator of cuBLASLt puts anything on a stream that is being captured.
+Captured* captured() {
+    thread_local Captured all;
+    return &all;
+}
+int cuStreamBeginCapture_v2() { return captured()->clear(), SUCCESS; }
+int cuStreamEndCapture(void*, std::vector<Node>** graph) { return *graph = new std::vector<Node>{{{}, {}, *captured()}}, SUCCESS; }
+
+int cuGraphAddChildGraphNode(size_t* node, std::vector<Node>* graph, const size_t* after, size_t count, const std::vector<Node>* child) {
+    *node = graph->size();
+    return graph->push_back({{}, {after, after + count}, child->front().child}), SUCCESS;
 }
 
 int cuGraphLaunch(const std::vector<Node>* graph) {

@@ -28,7 +28,7 @@ fn count_masks(shape: &Attention, mask: Option<DeviceSlice>) -> Arg {
 }
 
 impl Recorder {
-    /// The `AttentionMasks` of `attention.cu`, and the scale.
+    /// The `AttentionMasks` of `heads.cu`, and the scale.
     fn masks_and_scale(&mut self, call: &AttentionCall, [lengths, mask]: KeyMasks) -> [Arg; 2] {
         let keys = call.dropout.clone().map_or(Absent, |dropout| self.variable(Variable::Keys(dropout)));
         let (rate, count) = (Float(call.dropout.as_ref().map_or(0.0, |own| own.p)), count_masks(&call.attention, mask));
@@ -60,11 +60,8 @@ impl Recorder {
         if !shape.suits_flash() {
             return self.gradient_by_matmuls(call, [qkv, dy], masks, d_qkv);
         }
-        let (common, width) = (self.queue.scratch(stats.len), shape.head_width());
-        let args = vec![In(y), In(dy), Out(common)];
-        self.queue.rows(KernelFile::Attention, "flash_attention_common", &width.to_string(), args, [stats.len, width]);
-        let args =
-            [&[In(qkv), In(dy), In(stats), In(common), Out(d_qkv)][..], &self.masks_and_scale(call, masks)].concat();
+        let operands = [In(qkv), In(y), In(dy), In(stats), Out(self.queue.scratch(stats.len)), Out(d_qkv)];
+        let args = [&operands[..], &self.masks_and_scale(call, masks)].concat();
         for pass in [FlashPass::QueryGradient, FlashPass::KeyGradient] {
             self.queue.flash_attention(pass, shape, self.sizes.own, args.clone());
         }
@@ -73,7 +70,7 @@ impl Recorder {
     /// Scratch memory that was taken before stays whole.
     fn for_heads(&mut self, attention: &Attention, a: DeviceMatrix, b: DeviceMatrix, c: DeviceMatrix) {
         let gemm = Gemm::of_heads([self.sizes.own, attention.heads], a, b, c);
-        self.queue.with_temporary_scratch(|queue| queue.gemm(gemm));
+        self.queue.with_temporary_scratch(|queue| _ = queue.gemm(gemm));
     }
 
     fn probabilities(&mut self, shape: &Attention, qkv: DeviceSlice, [lengths, mask]: KeyMasks, to: DeviceSlice) {

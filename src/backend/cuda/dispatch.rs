@@ -1,43 +1,45 @@
 //! Hands each operation to the CUDA kernels that carry it out, by recording their launches.
 
+use super::conv;
 use super::driver::Arg::{self, Absent, Float, In, Int, Out};
-use super::driver::KernelFile::{Images, Layout, Norm, Pointwise, Softmax, Training};
-use super::driver::{DeviceMatrix, DeviceSlice, Gemm, LaunchQueue};
+use super::driver::KernelFile::{Layout, Pointwise, Softmax, Training};
+use super::driver::{DeviceEpilogue, DeviceMatrix, DeviceSlice, Gemm, LaunchQueue, NormSums, Statistics, pack_len};
 use super::norm::NormGroup;
-use super::recorder::{Recorder, activation_kind, axes};
+use super::pooling::Pooling;
+use super::recorder::Recorder;
 use super::variable::Variable;
-use crate::backend::operations::{Operations, dispatch};
+use crate::backend::operations::{Operations, dispatch, first};
 use crate::backend::step::CLIP_EPS;
 use crate::ir::model::{Draw, Dropout};
 use crate::ir::program::loops::{Loops, MatMul};
-use crate::ir::program::{AttentionCall, Dense, Draws, Epilogue, EpilogueEnd, Op};
-use crate::spec::{Activation, Convolution, Power, Recurrence, Rule, Tuning, Window};
-
-/// An `Epilogue` of `prelude.cu`.
-fn epilogue(
-    Epilogue { adds, last }: Epilogue,
-    [addend, kept]: [Option<DeviceSlice>; 2],
-    beside: Option<DeviceSlice>,
-) -> Arg {
-    let (last, activation) = match last {
-        None => ("NOTHING", Activation::Relu),
-        Some(EpilogueEnd::Activate { activation, keeps_input: false }) => ("ACTIVATE", activation),
-        Some(EpilogueEnd::Activate { activation, keeps_input: true }) => ("ACTIVATE_BESIDE", activation),
-        Some(EpilogueEnd::Gradient(activation)) => ("GRADIENT", activation),
-    };
-    let (kind, leak) = activation_kind(activation);
-    let tensors = [addend.map_or(Absent, In), kept.map_or(Absent, In), beside.map_or(Absent, Out)];
-    Arg::Struct(format!("Epilogue<{adds}, {last}, {kind}>"), tensors.into_iter().chain(leak.map(Float)).collect())
-}
+use crate::ir::program::{AttentionCall, ColumnSums, Dense, Draws, Op};
+use crate::spec::{Convolution, Power, Recurrence, Rule, Tuning, Window};
 
 impl Recorder {
     pub fn add(&mut self, op: &Op, mut reads: &[DeviceSlice], mut writes: &[DeviceSlice]) {
         let (op, fused) = op.without_epilogue();
-        let beside = fused.writes_beside().then(|| writes.split_off_last()).flatten();
-        let epilogue = epilogue(fused, fused.take_reads(&mut reads), beside.copied());
+        let mut take = |is_there: bool| is_there.then(|| writes.split_off_last().copied()).flatten();
+        let [copy, second, first_sum, beside] =
+            [fused.copies, fused.sums.is_some(), fused.sums.is_some(), fused.writes_beside()].map(&mut take);
+        let sums = fused.sums.zip(first_sum.zip(second)).map(|(sums, results)| match sums {
+            ColumnSums::Moments => NormSums::Moments(results.into()),
+            ColumnSums::AffineGradient { eps } => {
+                let [x, mean, variance] = first(&reads[reads.len() - sums.reads()..]);
+                NormSums::AffineGradient { x, moments: [mean, variance], eps, gradients: results.into() }
+            }
+        });
+        let [addend, kept] = fused.take_reads(&mut reads);
+        let epilogue = DeviceEpilogue { addend, last: fused.last, kept, beside, copy };
         match op {
             Op::HeadLoss(head) => self.head_loss(head, reads, writes),
-            _ => dispatch(&mut CudaCall { recorder: self, epilogue }, op, reads, writes.into()),
+            Op::Round => self.queue.round_all(reads, writes),
+            _ => {
+                let mut call = CudaCall { recorder: self, epilogue, sums };
+                dispatch(&mut call, op, reads, writes.into());
+                if let Some(left_over) = call.sums {
+                    self.norm_sums(left_over, writes[0]);
+                }
+            }
         }
     }
 }
@@ -45,7 +47,9 @@ impl Recorder {
 /// Records the launches of one instruction.
 struct CudaCall<'a> {
     recorder: &'a mut Recorder,
-    epilogue: Arg,
+    epilogue: DeviceEpilogue,
+    /// The sums of the result that no kernel has taken yet.
+    sums: Option<NormSums>,
 }
 
 /// The arguments of most kernels: what the instruction reads, what it writes, and then `more`.
@@ -59,8 +63,10 @@ impl CudaCall<'_> {
         &mut self.recorder.queue
     }
 
-    fn epilogue(&self) -> Arg {
-        self.epilogue.clone()
+    /// Launches a GEMM with the instruction's epilogue. Its batches differ in their columns if there are several `groups`.
+    fn product(&mut self, gemm: Gemm, groups: usize) {
+        let (epilogue, sums) = (self.epilogue, self.sums.take_if(|_| groups == 1));
+        self.sums = self.queue().gemm(Gemm { epilogue, sums, ..gemm }).or(self.sums);
     }
 
     fn over_rows(&mut self, kernel: &str, width: usize, args: Vec<Arg>, len: usize) {
@@ -93,12 +99,13 @@ impl Operations for CudaCall<'_> {
     }
 
     fn gather(&mut self, reads @ [ids, _]: [Self::In; 2], y: Self::Out) {
-        self.queue().each(Layout, &format!("embed<{}>", y.len / ids.len), args(&reads, &[y], &[]), y.len);
+        let (width, pack) = (y.len / ids.len, pack_len(y.len / ids.len, [reads[1], y]));
+        self.queue().each_of(2, Layout, &format!("embed<{pack}, {width}>"), args(&reads, &[y], &[]), y.len / pack);
     }
 
     fn scatter_add(&mut self, reads @ [ids, dy]: [Self::In; 2], d_table: Self::Out) {
         let width = dy.len / ids.len;
-        let per_lane = width.div_ceil(32).min(8);
+        let per_lane = width.div_ceil(32).min(32);
         let (template, strips) = (format!("{width}, {per_lane}"), d_table.len / width * width.div_ceil(32 * per_lane));
         self.queue().rows(Layout, "embed_gradient", &template, args(&reads, &[d_table], &[Int(ids.len)]), [strips, 32]);
     }
@@ -116,18 +123,18 @@ impl Operations for CudaCall<'_> {
     }
 
     fn dense(&mut self, dense: Dense, relu: bool, [x, weight]: [Self::In; 2], bias: Option<Self::In>, y: Self::Out) {
-        let ([weight, y], epilogue) = ([weight, y].map(|span| DeviceMatrix::new(span, dense.outputs)), self.epilogue());
-        self.queue().gemm(Gemm { bias, relu, epilogue, ..Gemm::of(DeviceMatrix::new(x, dense.inputs), weight, y) });
+        let [weight, y] = [weight, y].map(|span| DeviceMatrix::new(span, dense.outputs));
+        self.product(Gemm { bias, relu, ..Gemm::of(DeviceMatrix::new(x, dense.inputs), weight, y) }, 1);
     }
 
     fn dense_input_gradient(&mut self, dense: Dense, reads: [Self::In; 2], dx: Self::Out) {
-        let ([dy, weight], epilogue) = (reads.map(|span| DeviceMatrix::new(span, dense.outputs)), self.epilogue());
-        self.queue().gemm(Gemm { epilogue, ..Gemm::of(dy, weight.transpose(), DeviceMatrix::new(dx, dense.inputs)) });
+        let [dy, weight] = reads.map(|span| DeviceMatrix::new(span, dense.outputs));
+        self.product(Gemm::of(dy, weight.transpose(), DeviceMatrix::new(dx, dense.inputs)), 1);
     }
 
     fn dense_weight_gradient(&mut self, dense: Dense, [x, dy]: [Self::In; 2], dw: Self::Out) {
         let [dy, dw] = [dy, dw].map(|span| DeviceMatrix::new(span, dense.outputs));
-        self.queue().gemm(Gemm::of(DeviceMatrix::new(x, dense.inputs).transpose(), dy, dw));
+        self.product(Gemm::of(DeviceMatrix::new(x, dense.inputs).transpose(), dy, dw), 1);
     }
 
     fn conv(
@@ -138,15 +145,24 @@ impl Operations for CudaCall<'_> {
         bias: Option<Self::In>,
         y: Self::Out,
     ) {
-        self.recorder.conv(conv, [x, weight, y], bias, relu, self.epilogue());
+        match conv::is_depthwise(conv) {
+            true => self.recorder.depthwise(conv, [x, weight, y], bias, relu, self.epilogue),
+            false => self.product(Gemm { bias, relu, ..conv::forward(conv, [x, weight, y]) }, conv.groups),
+        }
     }
 
     fn conv_input_gradient(&mut self, conv: &Convolution, [dy, weight]: [Self::In; 2], dx: Self::Out) {
-        self.recorder.conv_input_gradient(conv, [dy, weight, dx], self.epilogue());
+        match conv::is_depthwise(conv) {
+            true => self.recorder.depthwise_input_gradient(conv, [dy, weight, dx], self.epilogue),
+            false => self.product(conv::input_gradient(conv, [dy, weight, dx]), conv.groups),
+        }
     }
 
     fn conv_weight_gradient(&mut self, conv: &Convolution, [x, dy]: [Self::In; 2], dw: Self::Out) {
-        self.recorder.conv_weight_gradient(conv, [x, dy, dw]);
+        match conv::is_depthwise(conv) {
+            true => self.recorder.depthwise_weight_gradient(conv, [x, dy, dw]),
+            false => self.product(conv::weight_gradient(conv, [x, dy, dw]), conv.groups),
+        }
     }
 
     fn bias_gradient(&mut self, dy: Self::In, d_bias: Self::Out) {
@@ -162,72 +178,71 @@ impl Operations for CudaCall<'_> {
     }
 
     fn max_pool(&mut self, window: &Window, channels: usize, x: Self::In, writes: [Self::Out; 2]) {
-        let function = format!("max_pool<{}, {channels}>", axes(window));
-        self.queue().each_of(1, Images, &function, args(&[x], &writes, &[]), writes[0].len);
+        self.recorder.pool(Pooling { kernel: "max_pool", window, channels }, &[x], &writes, None);
     }
 
     fn max_pool_gradient(&mut self, window: &Window, channels: usize, reads: [Self::In; 2], dx: Self::Out) {
-        let args = args(&reads, &[dx], &[self.epilogue()]);
-        self.queue().each(Images, &format!("max_pool_gradient<{}, {channels}>", axes(window)), args, dx.len);
+        self.recorder.pool(
+            Pooling { kernel: "max_pool_gradient", window, channels },
+            &reads,
+            &[dx],
+            Some(self.epilogue),
+        );
     }
 
     fn average_pool(&mut self, window: &Window, channels: usize, x: Self::In, y: Self::Out) {
-        let function = format!("average_pool<{}, {channels}>", axes(window));
-        self.queue().each_of(1, Images, &function, vec![In(x), Out(y)], y.len);
+        self.recorder.pool(Pooling { kernel: "average_pool", window, channels }, &[x], &[y], None);
     }
 
     fn average_pool_gradient(&mut self, window: &Window, channels: usize, dy: Self::In, dx: Self::Out) {
-        let args = vec![In(dy), Out(dx), self.epilogue()];
-        self.queue().each(Images, &format!("average_pool_gradient<{}, {channels}>", axes(window)), args, dx.len);
+        let pooling = Pooling { kernel: "average_pool_gradient", window, channels };
+        self.recorder.pool(pooling, &[dy], &[dx], Some(self.epilogue));
     }
 
-    fn global_pool(&mut self, positions: usize, width: usize, factor: f32, x: Self::In, y: Self::Out) {
-        let args = vec![In(x), Out(y), Int(width), Float(factor)];
-        self.queue().columns(Layout, "sum_rows", "", args, [y.len / width, positions, width], 1);
+    fn global_pool(&mut self, _: usize, width: usize, factor: f32, x: Self::In, y: Self::Out) {
+        self.queue().sum_rows(x, width, (y, width), None, factor);
     }
 
     fn batch_norm(&mut self, eps: f64, momentum: f64, relu: bool, reads: [Self::In; 3], writes: [Self::Out; 4]) {
         let ([x, weight, bias], [y, stats, ..]) = (reads, writes);
-        let (width, args) = (weight.len, args(&[x], &writes[1..], &[eps, momentum].map(|number| Float(number as f32))));
-        self.queue().columns(Norm, "batch_statistics", &width.to_string(), args, [1, y.len / width, width], 2);
-        let args = vec![In(x), In(weight), In(bias), In(stats), Out(y), self.epilogue()];
-        self.queue().each(Norm, &format!("batch_norm<{width}, {relu}>"), args, y.len);
+        let others = args(&[], &writes[1..], &[eps, momentum].map(|number| Float(number as f32)));
+        self.recorder.down_columns("batch_statistics", x, weight.len, others);
+        self.recorder.normalize([x, weight, y], Some(bias), Statistics::Kept(stats), relu, self.epilogue);
     }
 
     fn batch_norm_gradient(&mut self, [x, dy, weight, stats]: [Self::In; 4], [dx, d_weight, d_bias]: [Self::Out; 3]) {
-        self.recorder.affine_gradient("COLUMN", [x, dy, stats, d_weight, d_bias], weight.len);
-        self.recorder.norm_input_gradient([x, dy, weight, stats, d_weight, d_bias], dx);
+        self.recorder.affine_gradient([x, dy], Statistics::Kept(stats), [d_weight, d_bias]);
+        self.recorder.norm_input_gradient([x, dy, weight, d_weight, d_bias], Statistics::Kept(stats), dx);
     }
 
-    fn fixed_batch_norm(&mut self, eps: f64, relu: bool, reads @ [_, weight, ..]: [Self::In; 5], y: Self::Out) {
-        let args = args(&reads, &[y], &[Float(eps as f32), self.epilogue()]);
-        self.queue().each(Norm, &format!("fixed_batch_norm<{}, {relu}>", weight.len), args, y.len);
+    fn fixed_batch_norm(
+        &mut self,
+        eps: f64,
+        relu: bool,
+        [x, weight, bias, mean, variance]: [Self::In; 5],
+        y: Self::Out,
+    ) {
+        let stats = Statistics::Moments { mean: Some(mean), variance, eps };
+        self.recorder.normalize([x, weight, y], Some(bias), stats, relu, self.epilogue);
     }
 
     fn fixed_batch_norm_gradient(&mut self, eps: f64, [dy, weight, variance]: [Self::In; 3], dx: Self::Out) {
-        let args = vec![In(dy), In(weight), Absent, Absent, In(variance), Out(dx), Float(eps as f32), self.epilogue()];
-        self.queue().each(Norm, &format!("fixed_batch_norm<{}, false>", weight.len), args, dx.len);
+        let stats = Statistics::Moments { mean: None, variance, eps };
+        self.recorder.normalize([dy, weight, dx], None, stats, false, self.epilogue);
     }
 
     fn moments(&mut self, x: Self::In, writes: [Self::Out; 2]) {
-        let (width, args) = (writes[0].len, args(&[x], &writes, &[]));
-        self.queue().columns(Norm, "batch_moments", &width.to_string(), args, [1, x.len / width, width], 2);
+        self.recorder.norm_sums(NormSums::Moments(writes), x);
     }
 
-    fn affine_gradient(
-        &mut self,
-        eps: f64,
-        [x, dy, mean, variance]: [Self::In; 4],
-        [d_weight, d_bias]: [Self::Out; 2],
-    ) {
-        let stats = self.recorder.stats([mean, variance], eps);
-        self.recorder.affine_gradient("COLUMN", [x, dy, stats, d_weight, d_bias], mean.len);
+    fn affine_gradient(&mut self, eps: f64, [x, dy, mean, variance]: [Self::In; 4], gradients: [Self::Out; 2]) {
+        self.recorder.norm_sums(NormSums::AffineGradient { x, moments: [mean, variance], eps, gradients }, dy);
     }
 
     fn norm_input_gradient(&mut self, eps: f64, reads: [Self::In; 7], dx: Self::Out) {
         let [x, dy, mean, variance, weight, d_weight, d_bias] = reads;
-        let stats = self.recorder.stats([mean, variance], eps);
-        self.recorder.norm_input_gradient([x, dy, weight, stats, d_weight, d_bias], dx);
+        let stats = Statistics::Moments { mean: Some(mean), variance, eps };
+        self.recorder.norm_input_gradient([x, dy, weight, d_weight, d_bias], stats, dx);
     }
 
     fn layer_norm(&mut self, eps: f64, [x, weight]: [Self::In; 2], bias: Option<Self::In>, writes: [Self::Out; 2]) {
@@ -240,7 +255,7 @@ impl Operations for CudaCall<'_> {
         reads @ [_, _, weight, _]: [Self::In; 4],
         writes: [Self::Out; 3],
     ) {
-        self.recorder.group_norm_gradient(NormGroup::row(weight.len, centered), "ROW", reads, writes, self.epilogue());
+        self.recorder.group_norm_gradient(NormGroup::row(weight.len, centered), true, reads, writes, self.epilogue);
     }
 
     fn group_norm(&mut self, groups: usize, eps: f64, [x, weight, bias]: [Self::In; 3], writes: [Self::Out; 2]) {
@@ -250,8 +265,7 @@ impl Operations for CudaCall<'_> {
 
     fn group_norm_gradient(&mut self, groups: usize, reads @ [x, _, weight, _]: [Self::In; 4], writes: [Self::Out; 3]) {
         let group = NormGroup::of_sample(x.len / self.recorder.sizes.own, weight.len, groups);
-        let over = format!("GROUP, {}", weight.len / groups);
-        self.recorder.group_norm_gradient(group, &over, reads, writes, self.epilogue());
+        self.recorder.group_norm_gradient(group, false, reads, writes, self.epilogue);
     }
 
     fn sum_neighbours(&mut self, width: usize, reach: [usize; 2], x: Self::In, y: Self::Out) {
@@ -286,12 +300,10 @@ impl Operations for CudaCall<'_> {
     }
 
     fn cross_entropy(&mut self, smoothing: f32, reads @ [logits, labels]: [Self::In; 2], writes: [Self::Out; 2]) {
-        self.over_rows(
-            "cross_entropy",
-            logits.len / labels.len,
-            args(&reads, &writes, &[Float(smoothing)]),
-            logits.len,
-        );
+        let width = logits.len / labels.len;
+        let (template, args) =
+            (format!("{}, {width}", pack_len(width, [logits])), args(&reads, &writes, &[Float(smoothing)]));
+        self.queue().rows(Softmax, "cross_entropy", &template, args, [labels.len, width]);
     }
 
     fn soft_cross_entropy(&mut self, width: usize, reads: [Self::In; 2], writes: [Self::Out; 2]) {

@@ -1,9 +1,22 @@
 //! A last dense layer with its cross-entropy and both of their gradients, a chunk of rows at a time.
+//!
+//! The rows of logits are padded, so that matmuls move 16 bytes at a time whatever the number of classes. The weight, the
+//! bias and the weight's gradient have padded copies to match.
 
-use super::driver::Arg::{self, Absent, Float, In, Int, Out};
-use super::driver::{DeviceMatrix, DeviceSlice, Gemm, KernelFile};
+use super::driver::Arg::{Absent, Float, In, Out};
+use super::driver::{DeviceEpilogue, DeviceMatrix, DeviceSlice, Gemm, KernelFile, LaunchQueue, pack_len};
 use super::recorder::Recorder;
-use crate::ir::program::HeadLoss;
+use crate::ir::program::{Format, HeadLoss};
+
+/// Rows of more logits than this are scored by few blocks at a time, so that they are still in the cache for the second pass.
+const LONG_ROW: usize = 1 << 14;
+
+/// The parameters as the matmuls see them.
+struct PaddedHead {
+    weight: DeviceSlice,
+    bias: Option<DeviceSlice>,
+    d_weight: Option<DeviceSlice>,
+}
 
 impl Recorder {
     /// The operands are those of [`Op::HeadLoss`](crate::ir::program::Op).
@@ -12,32 +25,68 @@ impl Recorder {
             unreachable!("an instruction has the operands that its operation lists")
         };
         let (bias, row_weights) = rest.split_at(head.has_bias.into());
-        let (inputs, classes, total, queue) = (head.dense.inputs, head.dense.outputs, labels.len, &mut self.queue);
-        let stored = |span| DeviceMatrix::new(span, if head.is_tied { inputs } else { classes });
-        let weight = if head.is_tied { stored(weight).transpose() } else { stored(weight) };
-        let height = total.div_ceil(total.div_ceil(chunk.len / classes));
+        let (inputs, classes, pitch, total) = (head.dense.inputs, head.dense.outputs, head.pitch, labels.len);
+        let [own_width, padded_width] = if head.is_tied { [inputs; 2] } else { [classes, pitch] };
+        let own = PaddedHead { weight, bias: bias.first().copied(), d_weight: gradients.get(1).copied() };
+        let padded = self.pad(head, &own, chunk.format, [own_width, padded_width]);
+        let stored = |span| DeviceMatrix::new(span, padded_width);
+        let weight = if head.is_tied { stored(padded.weight).transpose() } else { stored(padded.weight) };
+
+        let height = total.div_ceil(total.div_ceil(chunk.len / pitch));
         for first in (0..total).step_by(height) {
             let rows = height.min(total - first);
             let part = |span: DeviceSlice| DeviceMatrix::new(span.skip(first * inputs).first(rows * inputs), inputs);
-            let logits = DeviceMatrix::new(chunk.first(rows * classes), classes);
-            queue.gemm(Gemm { bias: bias.first().copied(), ..Gemm::of(part(x), weight, logits) });
+            let logits = DeviceMatrix::new(chunk.first(rows * pitch), pitch);
+            let multiply = |queue: &mut LaunchQueue, gemm| queue.with_temporary_scratch(|queue| _ = queue.gemm(gemm));
+            multiply(&mut self.queue, Gemm { bias: padded.bias, ..Gemm::of(part(x), weight, logits) });
+
             let weights = row_weights.first().map_or(Absent, |weights| In(weights.skip(first)));
             let (smoothing, share) = (Float(head.smoothing), Float(head.factor / total as f32));
-            let args = vec![Out(chunk), In(labels.skip(first)), weights, Out(scores.skip(2 * first)), smoothing, share];
-            queue.rows(KernelFile::Softmax, "cross_entropy_in_place", &classes.to_string(), args, [rows, classes]);
+            let args =
+                vec![Out(logits.span), In(labels.skip(first)), weights, Out(scores.skip(2 * first)), smoothing, share];
+            let (template, most) =
+                (format!("{}, {classes}, {pitch}", pack_len(pitch, [chunk])), self.queue.target.multiprocessors);
+            let scoring =
+                self.queue.rows(KernelFile::Softmax, "cross_entropy_in_place", &template, args, [rows, pitch]);
+            if pitch > LONG_ROW {
+                scoring.blocks = scoring.blocks.min(3 * most);
+            }
 
             if let [dx, ..] = *gradients {
-                queue.gemm(Gemm::of(logits, weight.transpose(), part(dx)));
+                multiply(&mut self.queue, Gemm::of(logits, weight.transpose(), part(dx)));
             }
-            if let [_, d_weight, ..] = *gradients {
+            if let Some(d_weight) = padded.d_weight {
                 let [left, right] = if head.is_tied { [logits, part(x)] } else { [part(x), logits] };
-                let epilogue = if first == 0 { Arg::no_epilogue() } else { Arg::adding(d_weight) };
-                queue.gemm(Gemm { epilogue, ..Gemm::of(left.transpose(), right, stored(d_weight)) });
+                let epilogue = DeviceEpilogue { addend: (first > 0).then_some(d_weight), ..DeviceEpilogue::default() };
+                multiply(&mut self.queue, Gemm { epilogue, ..Gemm::of(left.transpose(), right, stored(d_weight)) });
             }
             if let [_, _, d_bias] = *gradients {
-                let args = vec![In(chunk), Out(d_bias), Int(classes), Int((first == 0).into())];
-                queue.columns(KernelFile::Layout, "add_rows", "", args, [1, rows, classes], 1);
+                let before = (first > 0).then_some(d_bias);
+                self.queue
+                    .with_temporary_scratch(|queue| queue.sum_rows(logits.span, pitch, (d_bias, classes), before, 1.0));
             }
         }
+        if let Some((padded, own)) = padded.d_weight.zip(own.d_weight).filter(|_| pitch > classes) {
+            self.queue.resize((padded, padded_width), (own, own_width));
+        }
+    }
+
+    /// Makes the copies that are needed, in scratch memory. The weight's is in the `format` of the logits.
+    fn pad(&mut self, head: &HeadLoss, own: &PaddedHead, format: Format, widths: [usize; 2]) -> PaddedHead {
+        let (is_padded, len) = (head.pitch > head.dense.outputs, head.dense.inputs * head.pitch);
+        if !is_padded && format == Format::F32 {
+            return PaddedHead { ..*own };
+        }
+        let scratch = self.queue.scratch(2 * len + head.pitch);
+        let weight = scratch.holding(len, format);
+        self.queue.resize((own.weight, widths[0]), (weight, widths[1]));
+        if !is_padded {
+            return PaddedHead { weight, ..*own };
+        }
+        let bias = own.bias.map(|bias| {
+            self.queue.resize((bias, bias.len), (scratch.skip(2 * len), head.pitch));
+            scratch.skip(2 * len)
+        });
+        PaddedHead { weight, bias, d_weight: own.d_weight.map(|_| scratch.skip(len).first(len)) }
     }
 }

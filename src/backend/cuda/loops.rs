@@ -5,8 +5,8 @@
 use std::fmt::Write;
 
 use super::driver::Arg::{self, Float, In, Int, Out};
-use super::driver::{DeviceMatrix, DeviceSlice, Gemm, KernelFile};
-use super::recorder::{Recorder, activation_kind};
+use super::driver::{DeviceMatrix, DeviceSlice, Gemm, KernelFile, activation_kind, pack_len};
+use super::recorder::Recorder;
 use super::variable::Variable;
 use crate::ir::program::loops::{Access, LoopNest, LoopStore, Loops, MatMul, Scalar, ScalarFunction, Uniform};
 use crate::ir::scalar::{Binary, Reduction, Unary};
@@ -60,10 +60,24 @@ fn reduced_axes(store: &LoopStore) -> Vec<usize> {
     (0..store.to.strides.len()).filter(|&axis| store.reduction.is_some() && store.to.strides[axis] == 0).collect()
 }
 
+/// How many neighbours along its last axis a thread of a plain map can load and store as one.
+fn pack_of_map(loops: &Loops, one: &LoopNest, operands: &[DeviceSlice]) -> usize {
+    let (mut run, mut packed) = (one.extents.last().map_or(1, |extent| extent.factor), Vec::new());
+    let loads = one.loads().filter(|load| load.strides.last() == Some(&1));
+    for access in loads.chain(one.stores.iter().map(|store| &store.to)) {
+        let Some((1, outer)) = access.strides.split_last() else { return 1 };
+        run = outer.iter().fold(run | access.offset, |bits, stride| bits | stride.unsigned_abs());
+        packed.push(operands[loops.position(access)]);
+    }
+    pack_len(run, packed)
+}
+
 /// A kernel's parameters as they are declared, and the arguments for them.
 #[derive(Default)]
 struct Signature {
     parameters: String,
+    /// The statements that load whole packs, before the body runs for each of their elements.
+    packed_loads: String,
     args: Vec<Arg>,
 }
 
@@ -118,20 +132,42 @@ impl Recorder {
     }
 
     /// Declares what the loop needs, and returns the statements that compute each `v` at one point.
-    fn body(&mut self, loops: &Loops, one: &LoopNest, operands: &[DeviceSlice], signature: &mut Signature) -> String {
+    /// With a `pack`, that point is so many along the last axis as the variable `at` says.
+    fn body(
+        &mut self,
+        loops: &Loops,
+        one: &LoopNest,
+        operands: &[DeviceSlice],
+        pack: Option<usize>,
+        signature: &mut Signature,
+    ) -> String {
         // The operands are numbered anew, so that equal loops of different instructions share their kernel.
         let stored = Vec::from_iter(one.stores.iter().map(|store| loops.position(&store.to)));
-        stored.iter().zip(0..).for_each(|(&position, at)| signature.add(format!("Out p{at}"), Out(operands[position])));
+        stored
+            .iter()
+            .zip(0..)
+            .for_each(|(&position, at)| signature.add(format!("Writer p{at}"), Out(operands[position])));
         let (mut known, mut uniforms, mut text) = (stored, Vec::new(), String::new());
         for (step, scalar) in one.scalars.iter().enumerate() {
             let value = match scalar {
                 Scalar::Load(access) => {
                     let position = loops.position(access);
                     if !known.contains(&position) {
-                        signature.add(format!("In p{}", known.len()), In(operands[position]));
+                        signature.add(format!("Reader p{}", known.len()), In(operands[position]));
                         known.push(position);
                     }
-                    format!("p{}[{}]", known.iter().take_while(|&&own| own != position).count(), index(access))
+                    let (number, index) = (known.iter().take_while(|&&own| own != position).count(), index(access));
+                    match (pack, access.strides.last()) {
+                        (Some(pack), Some(1)) => {
+                            _ = writeln!(
+                                signature.packed_loads,
+                                "const auto pack{step} = p{number}.load<{pack}>({index});"
+                            );
+                            format!("pack{step}[at]")
+                        }
+                        (Some(_), Some(stride)) => format!("p{number}[{index} + at * {stride}]"),
+                        _ => format!("p{number}[{index}]"),
+                    }
                 }
                 &Scalar::Uniform(Uniform::Number(value)) => {
                     signature.add(format!("float c{step}"), Float(value as f32));
@@ -161,31 +197,36 @@ impl Recorder {
         let [results, terms] =
             [&kept, &reduced].map(|axes| axes.iter().map(|&axis| one.extents[axis].at(self.sizes)).product());
         let mut signature = Signature::default();
-        let body = self.body(loops, one, operands, &mut signature);
+        let pack = reduced.is_empty().then(|| if reduction.is_none() { pack_of_map(loops, one, operands) } else { 1 });
+        let body = self.body(loops, one, operands, pack, &mut signature);
         let (at_result, at_term) = (positions(one, &kept, "result"), positions(one, &reduced, "term"));
         let combine = if reduction == Some(Reduction::Max) { "maximum" } else { "sum_of" };
         let for_stores = |line: &dyn Fn(usize, &LoopStore) -> String| {
             String::from_iter(one.stores.iter().enumerate().map(|(at, store)| line(at, store) + "\n"))
         };
-        let stores = |value: &dyn Fn(usize, &LoopStore) -> String| {
-            for_stores(&|at, store| {
-                let (place, value) = (format!("p{at}[{}]", index(&store.to)), value(at, store));
-                match is_filled[loops.position(&store.to)] {
-                    true => format!("{place} = {combine}({place}, {value});"),
-                    false => format!("{place} = {value};"),
-                }
-            })
+        // What a store leaves in memory, given its `value`.
+        let stored = |at: usize, store: &LoopStore, value: String| match is_filled[loops.position(&store.to)] {
+            true => format!("{combine}(p{at}[{}], {value})", index(&store.to)),
+            false => value,
         };
         let adding = for_stores(&|at, store| format!("sums[{at}] = {combine}(sums[{at}], v{});", store.scalar));
-        let (storing, count) = (stores(&|at, _| format!("sums[{at}]")), one.stores.len().to_string());
-        let Signature { parameters, mut args } = signature;
+        let storing = for_stores(&|at, store| {
+            format!("p{at}.store({}, {});", index(&store.to), stored(at, store, format!("sums[{at}]")))
+        });
+        let (Signature { parameters, packed_loads, mut args }, count) = (signature, one.stores.len().to_string());
 
         let is_along_rows = reduced.last() == Some(&(one.extents.len() - 1)) && (results >= FEW_ROWS || terms <= 1024);
-        let definition = if reduced.is_empty() {
-            let storing = stores(&|_, store| format!("v{}", store.scalar));
-            self.queue.each(KernelFile::Loops, "map", args, results);
+        let definition = if let Some(pack) = pack {
+            let keeping = for_stores(&|at, store| {
+                format!("results[{at}][at] = {};", stored(at, store, format!("v{}", store.scalar)))
+            });
+            let storing = for_stores(&|at, store| format!("p{at}.store({}, results[{at}]);", index(&store.to)));
+            let per_thread = if pack == 1 { 4 } else { 1 };
+            self.queue.each_of(per_thread, KernelFile::Loops, "map", args, results / pack);
             format!(
-                "void map({parameters}int count) {{ each(count, [&](int result) {{\n{at_result}{body}{storing}}}); }}"
+                "void map({parameters}int packs) {{ each_pack<{pack}, {per_thread}>(packs, [&](unsigned result) {{
+                {at_result}{packed_loads}Pack<{pack}> results[{count}];
+                unrolled<{pack}>([&](int at) {{\n{body}{keeping}}});\n{storing}}}); }}"
             )
         } else if is_along_rows || reduction == Some(Reduction::Max) {
             args.extend([Float(reduction.map_or(0.0, Reduction::identity)), Int(terms)]);

@@ -9,6 +9,7 @@ pub mod driver;
 mod head_loss;
 mod loops;
 mod norm;
+mod pooling;
 mod recorder;
 mod recurrence;
 mod variable;
@@ -27,7 +28,7 @@ pub use recorder::Recorder;
 use super::error::{RunError, RunResult};
 use super::step::Step;
 use crate::data::{Normalizer, Split};
-use crate::spec::Digest;
+use crate::spec::{Digest, Precision};
 use driver::{CudaGraph, Memory, OpenGpu};
 use variable::Variable;
 
@@ -68,10 +69,10 @@ pub struct Recording {
 
 impl CudaBackend {
     /// Opens the GPU with this `index`. The `threads` compile its kernels.
-    pub fn open(index: usize, bf16: bool, memory: Option<u64>, threads: usize) -> RunResult<Self> {
+    pub fn open(index: usize, precision: Precision, memory: Option<u64>, threads: usize) -> RunResult<Self> {
         let cache = crate::data::cache().map(|cache| cache.join("kernels"));
         Ok(Self {
-            gpu: OpenGpu::open(index, bf16, cache, threads)?,
+            gpu: OpenGpu::open(index, precision, cache, threads)?,
             device: Device::cuda(index),
             client: cubecl::Device::Cuda(CudaDevice::new(index)).client(),
             caches: Default::default(),

@@ -1,9 +1,12 @@
-//! The launches that the norms share.
+//! Launches the kernels of batch-norm, layer-norm and group-norm.
 
 use super::driver::Arg::{self, Float, In, Out};
-use super::driver::DeviceSlice;
-use super::driver::KernelFile::Norm;
+use super::driver::KernelFile::{BatchNorm, GroupNorm};
+use super::driver::{DeviceEpilogue, DeviceSlice, LaunchQueue, NormSums, Statistics, THREADS, pack_len};
 use super::recorder::Recorder;
+
+/// Up to this width, a thread of layer-norm's gradient has the registers for its columns' sums.
+const WIDEST_FUSED: usize = 4096;
 
 /// The elements that share their statistics: some `channels` of each of so many rows of `width`.
 #[derive(Clone, Copy)]
@@ -23,14 +26,72 @@ impl NormGroup {
     pub fn of_sample(elements: usize, width: usize, groups: usize) -> Self {
         Self { width, positions: elements / width, channels: width / groups, centered: true }
     }
+
+    /// The `Group` of `group_norm.cu`.
+    fn name(self, pack: usize) -> String {
+        let Self { width, positions, channels, centered } = self;
+        format!("Group<{pack}, {width}, {positions}, {channels}, {centered}>")
+    }
+
+    /// The number of groups among `len` elements, and the size of each.
+    fn shape(self, len: usize) -> [usize; 2] {
+        [len / (self.positions * self.channels), self.positions * self.channels]
+    }
 }
 
 impl Recorder {
-    /// Launches a kernel on each group among `len` elements.
-    fn over_groups(&mut self, group: NormGroup, name: &str, args: Vec<Arg>, len: usize) {
-        let NormGroup { width, positions, channels, centered } = group;
-        let (template, size) = (format!("Group<{width}, {positions}, {channels}>, {centered}"), positions * channels);
-        self.queue.rows(Norm, name, &template, args, [len / size, size]);
+    /// Launches a kernel that takes two sums down each column of `x`. Its other arguments follow `x`.
+    pub fn down_columns(&mut self, name: &str, x: DeviceSlice, width: usize, others: Vec<Arg>) {
+        let (pack, args) = (pack_len(width, [x]), [vec![In(x)], others].concat());
+        self.queue.columns(
+            BatchNorm,
+            name,
+            &format!("{pack}, {width}"),
+            args,
+            [1, x.len / width, width / pack],
+            2 * pack,
+        );
+    }
+
+    /// Takes the sums of a `result` in a pass of their own.
+    pub fn norm_sums(&mut self, sums: NormSums, result: DeviceSlice) {
+        match sums {
+            NormSums::Moments(moments) => {
+                self.down_columns("batch_moments", result, moments[0].len, moments.map(Out).into())
+            }
+            NormSums::AffineGradient { x, moments: [mean, variance], eps, gradients } => {
+                self.affine_gradient([x, result], Statistics::Moments { mean: Some(mean), variance, eps }, gradients)
+            }
+        }
+    }
+
+    pub fn affine_gradient(
+        &mut self,
+        [x, dy]: [DeviceSlice; 2],
+        stats: Statistics,
+        [d_weight, d_bias]: [DeviceSlice; 2],
+    ) {
+        self.down_columns("affine_gradient", x, d_weight.len, vec![In(dy), stats.arg(), Out(d_weight), Out(d_bias)]);
+    }
+
+    pub fn normalize(
+        &mut self,
+        [x, weight, y]: [DeviceSlice; 3],
+        bias: Option<DeviceSlice>,
+        stats: Statistics,
+        relu: bool,
+        epilogue: DeviceEpilogue,
+    ) {
+        let (width, pack) = (weight.len, pack_len(weight.len, epilogue.tensors().chain([x, y])));
+        let args = vec![In(x), In(weight), Arg::optional(bias.as_ref()), stats.arg(), Out(y), epilogue.arg()];
+        self.queue.walk("batch_norm", &format!(", {relu}"), args, pack, [y.len / width, width]);
+    }
+
+    pub fn norm_input_gradient(&mut self, reads: [DeviceSlice; 5], stats: Statistics, dx: DeviceSlice) {
+        let [x, dy, weight, d_weight, d_bias] = reads;
+        let args = vec![In(x), In(dy), In(weight), stats.arg(), In(d_weight), In(d_bias), Out(dx)];
+        let pack = pack_len(weight.len, [x, dy, dx]);
+        self.queue.walk("batch_norm_gradient", "", args, pack, [dx.len / weight.len, weight.len]);
     }
 
     pub fn group_norm(
@@ -42,37 +103,41 @@ impl Recorder {
         [y, stats]: [DeviceSlice; 2],
     ) {
         let args = vec![In(x), In(weight), Arg::optional(bias.as_ref()), Out(y), Out(stats), Float(eps as f32)];
-        self.over_groups(group, "group_norm", args, y.len);
+        self.queue.rows(
+            GroupNorm,
+            "group_norm",
+            &group.name(pack_len(group.channels, [x, y])),
+            args,
+            group.shape(y.len),
+        );
     }
 
+    /// The parameters' gradients are summed over all groups `of_rows`, and else over each sample's.
     pub fn group_norm_gradient(
         &mut self,
         group: NormGroup,
-        over: &str,
+        of_rows: bool,
         [x, dy, weight, stats]: [DeviceSlice; 4],
         [dx, d_weight, d_bias]: [DeviceSlice; 3],
-        epilogue: Arg,
+        epilogue: DeviceEpilogue,
     ) {
-        let args = vec![In(x), In(dy), In(weight), In(stats), Out(dx), epilogue];
-        self.over_groups(group, "group_norm_gradient", args, dx.len);
-        self.affine_gradient(over, [x, dy, stats, d_weight, d_bias], weight.len);
-    }
-
-    /// Lays out the statistics as the kernels of batch-norm read them.
-    pub fn stats(&mut self, [mean, variance]: [DeviceSlice; 2], eps: f64) -> DeviceSlice {
-        let stats = self.queue.scratch(2 * mean.len);
-        self.queue.each(Norm, "pair_up", vec![In(mean), In(variance), Out(stats), Float(eps as f32)], mean.len);
-        stats
-    }
-
-    pub fn norm_input_gradient(&mut self, reads @ [_, _, weight, ..]: [DeviceSlice; 6], dx: DeviceSlice) {
-        let args = reads.map(In).into_iter().chain([Out(dx)]).collect();
-        self.queue.each(Norm, &format!("batch_norm_gradient<{}>", weight.len), args, dx.len);
-    }
-
-    pub fn affine_gradient(&mut self, over: &str, [x, dy, stats, d_weight, d_bias]: [DeviceSlice; 5], width: usize) {
+        let (pack, width) = (pack_len(group.channels, [x, dy, dx]), group.width);
+        let (mut args, shape @ [rows, _]) = (vec![In(x), In(dy), In(weight), In(stats), Out(dx)], group.shape(dx.len));
+        if of_rows && width <= WIDEST_FUSED {
+            let resident = 2;
+            let blocks = rows.div_ceil(THREADS / LaunchQueue::team_size(rows, width));
+            let blocks = blocks.min(resident * self.queue.target.multiprocessors);
+            let partial = self.queue.scratch(2 * blocks * width);
+            args.extend([Out(partial), epilogue.arg()]);
+            let launch = self.queue.rows(GroupNorm, "layer_norm_gradient", &group.name(pack), args, shape);
+            (launch.blocks, launch.resident) = (blocks, resident);
+            return self.queue.pool_affine_gradient(partial, None, [d_weight, d_bias]);
+        }
+        args.push(epilogue.arg());
+        self.queue.rows(GroupNorm, "group_norm_gradient", &group.name(pack), args, shape);
         let args = vec![In(x), In(dy), In(stats), Out(d_weight), Out(d_bias)];
-        let shape = [d_weight.len / width, x.len / d_weight.len, width];
-        self.queue.columns(Norm, "affine_gradient", &format!("{width}, {over}"), args, shape, 2);
+        let (template, shape) =
+            (format!("{}, {of_rows}", group.name(pack)), [d_weight.len / width, x.len / d_weight.len, width / pack]);
+        self.queue.columns(GroupNorm, "group_affine_gradient", &template, args, shape, 2 * pack);
     }
 }

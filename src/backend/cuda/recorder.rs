@@ -4,7 +4,7 @@ use super::driver::Arg::{self, In};
 use super::driver::{GpuTarget, LaunchQueue};
 use super::variable::Variable;
 use crate::ir::program::loops::BatchSizes;
-use crate::spec::{Activation, Window};
+use crate::spec::Window;
 
 /// Collects the launches of instructions.
 pub struct Recorder {
@@ -31,16 +31,4 @@ pub fn axes(window: &Window) -> String {
     let Window { input, output, kernel, stride, dilation, pad } = window;
     let lengths = |axis: usize| [input, output, kernel, stride, dilation, pad].map(|pair| pair[axis].to_string());
     format!("Axis<{}>, Axis<{}>", lengths(0).join(", "), lengths(1).join(", "))
-}
-
-/// An `Activation` of `prelude.cu`, and the slope of a leaky one.
-pub fn activation_kind(activation: Activation) -> (&'static str, Option<f32>) {
-    match activation {
-        Activation::Relu => ("RELU", None),
-        Activation::LeakyRelu(leak) => ("LEAKY_RELU", Some(leak)),
-        Activation::Gelu => ("GELU", None),
-        Activation::Silu => ("SILU", None),
-        Activation::Tanh => ("TANH", None),
-        Activation::Sigmoid => ("SIGMOID", None),
-    }
 }

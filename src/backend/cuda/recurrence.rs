@@ -22,7 +22,7 @@ impl Recorder {
             let recalled = token.checked_sub(1).map_or(Absent, |before| {
                 let [weight, result] = [weight, hidden].map(|span| DeviceMatrix::new(span, gate_width));
                 let gemm = Gemm::of(self.at_token(shape, y, shape.width, before), weight, result);
-                self.queue.with_temporary_scratch(|queue| queue.gemm(gemm));
+                self.queue.with_temporary_scratch(|queue| _ = queue.gemm(gemm));
                 In(hidden)
             });
             let args = vec![In(gates), recalled, In(bias), Out(y), Out(kept), Int(token)];
@@ -43,7 +43,7 @@ impl Recorder {
             let handed_back = Some(token + 1).filter(|&next| next < shape.tokens).map_or(Absent, |next| {
                 let result = DeviceMatrix::within(d_state, [self.sizes.own, shape.width], [shape.width, 0, 0]);
                 let gemm = Gemm::of(self.at_token(shape, results[2], shape.gate_width(), next), weight, result);
-                self.queue.with_temporary_scratch(|queue| queue.gemm(gemm));
+                self.queue.with_temporary_scratch(|queue| _ = queue.gemm(gemm));
                 In(d_state)
             });
             let args = [In(y), In(kept), In(dy), handed_back, Out(d_state.skip(count))].into_iter();

@@ -35,8 +35,7 @@ impl TrainingFields {
         let ema = fields.read("ema", |setting| setting.optional(Setting::decay));
         let shuffle = fields.read("shuffle", |setting| setting.boolean());
         let seed = fields.read("seed", |setting| setting.seed());
-        let precision =
-            fields.read("precision", |setting| setting.one_of([("f32", Precision::F32), ("bf16", Precision::Bf16)]));
+        let precision = fields.read("precision", |setting| setting.one_of(Precision::ALL.map(|own| (own.name(), own))));
         let start_from = fields.read("start_from", |setting| {
             setting.optional(kind!(Start, "`best(experiment)`, `weights(file)` or `hub(name)`"))
         });

@@ -190,12 +190,16 @@ impl<'g> ProgramBuilder<'g> {
         let (from, to) = (self.graph.nodes[input].shape, node.shape);
         let (x, y, extras) = (self.output(input), self.output(index), self.saved[index].extras.clone());
         let (parameters, channels) = (Self::parameters(node), to.channels());
-        if let (&NodeOp::BatchNorm { eps, .. }, false, true) = (&node.op, node.frozen, self.shares_the_batch()) {
-            let [own, pooled] = [(); 2].map(|()| [(); 2].map(|()| self.like(parameters[0])));
+        if let (&NodeOp::BatchNorm { eps, .. }, false, true) = (&node.op, node.frozen, self.splits_batch_norm()) {
+            let own = [(); 2].map(|()| self.like(parameters[0]));
+            self.emit(Op::AffineGradient { eps }, &[x, dy, extras[0], extras[1]], &own);
+            let mut pooled = own;
+            if self.shares_the_batch() {
+                // `dy` is of this worker's mean loss, so the sums are averaged, and then divided by its own rows.
+                pooled = own.map(|sum| self.like(sum));
+                self.emit(Op::Exchange(Exchange::AllReduceMean), &own, &pooled);
+            }
             let reads = [x, dy, extras[0], extras[1], parameters[0], pooled[0], pooled[1]];
-            self.emit(Op::AffineGradient { eps }, &reads[..4], &own);
-            // `dy` is of this worker's mean loss, so the sums are averaged, and then divided by its own rows.
-            self.emit(Op::Exchange(Exchange::AllReduceMean), &own, &pooled);
             side_outputs.extend(pooled);
             return self.compute(Op::NormInputGradient { eps }, &reads, x);
         }

@@ -24,7 +24,7 @@ pub fn assign(program: &mut Program) {
     for (writes, instruction) in [(&given, None)].into_iter().chain(steps) {
         for &ValueId(value) in writes {
             if let Storage::Slot(_) = values[value].storage {
-                values[value].storage = Storage::Slot(take(slots, &mut free, values[value].size.of(*batch)));
+                values[value].storage = Storage::Slot(take(slots, &mut free, values[value].words(*batch)));
             }
         }
         let Some((index, instruction)) = instruction else { continue };

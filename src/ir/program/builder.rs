@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use super::primitives::{View, channels_last};
 use super::{
-    Exchange, Fusion, Instruction, Op, PaddedRows, Parallelism, Program, ProgramValue, StateRole, Storage, ValueId,
-    ValueSize, buffers, epilogue_fusion, loop_fusion, packing, partition, recompute, sharding,
+    Exchange, Format, Fusion, Instruction, Op, PaddedRows, Parallelism, Program, ProgramValue, StateRole, Storage,
+    ValueId, ValueSize, buffers, epilogue_fusion, loop_fusion, narrow_copies, narrowing, norm_sums, packing, partition,
+    recompute, sharding,
 };
 use crate::diagnostic::Span;
 use crate::ir::model::{Fed, Graph, LayerInfo, Node, NodeOp, saturating_product};
@@ -111,14 +112,15 @@ impl<'g> ProgramBuilder<'g> {
         let elements = saturating_product(role.dims.as_ref().unwrap_or(&self.graph.parameters[role.parameter].dims));
         let Program { values, state, roles, .. } = &mut self.program;
         roles.push(role);
-        values.push(ProgramValue { size: ValueSize::Fixed(elements), storage: Storage::State(state.len()) });
+        let (size, storage) = (ValueSize::Fixed(elements), Storage::State(state.len()));
+        values.push(ProgramValue { size, storage, format: Format::F32 });
         state.push(elements);
         ValueId(values.len() - 1)
     }
 
     /// Adds a temporary value, whose slot is chosen when the program is finished.
     pub fn value(&mut self, size: ValueSize) -> ValueId {
-        self.program.values.push(ProgramValue { size, storage: Storage::Slot(usize::MAX) });
+        self.program.values.push(ProgramValue { size, storage: Storage::Slot(usize::MAX), format: Format::F32 });
         ValueId(self.program.values.len() - 1)
     }
 
@@ -181,6 +183,11 @@ impl<'g> ProgramBuilder<'g> {
         self.parallelism.replicas() > 1
     }
 
+    /// Whether batch-norm's sums are instructions of their own, to be pooled with other workers' or fused into a product.
+    pub fn splits_batch_norm(&self) -> bool {
+        self.shares_the_batch() || self.fusion == Fusion::EpiloguesAndRounding
+    }
+
     /// Emits an instruction with one result, of the size of `like`.
     pub fn compute(&mut self, op: Op, reads: &[ValueId], like: ValueId) -> ValueId {
         let result = self.like(like);
@@ -202,6 +209,8 @@ impl<'g> ProgramBuilder<'g> {
         let inputs =
             samples.into_iter().chain(targets.iter().copied()).chain(fed.iter().map(|&(_, value)| value)).collect();
         let outputs = outputs.into_iter().chain(checks.iter().map(|&(flag, _)| flag)).collect();
+        let results = self.graph.outputs.iter().filter_map(|output| self.saved.get(output.node)?.output);
+        let results = Vec::from_iter(results);
         let mut whole = Program { inputs, outputs, ..self.program };
         if self.packs {
             packing::convert_operands(&mut whole);
@@ -215,11 +224,18 @@ impl<'g> ProgramBuilder<'g> {
             }
             loop_fusion::coalesce(program);
             packing::count_rows(program);
+            if fusion == Fusion::EpiloguesAndRounding {
+                narrowing::choose_formats(program, &results);
+                norm_sums::fuse_column_sums(program);
+            }
             if self.training {
                 recompute::recompute(program, parallelism.recomputed);
             }
             if let Some(shards) = parallelism.shards() {
                 sharding::shard_state(program, &self.graph.parameters, shards);
+            }
+            if fusion == Fusion::EpiloguesAndRounding {
+                narrow_copies::add_narrow_copies(program);
             }
             buffers::assign(program);
         }

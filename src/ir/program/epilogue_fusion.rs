@@ -4,7 +4,7 @@
 use super::loops::{LoopNest, LoopStore, Scalar, ScalarFunction};
 use super::{CpuOp, Epilogue, EpilogueEnd, Instruction, Op, Program, ProgramValue, Storage, ValueId};
 use crate::ir::scalar::{Binary, Unary};
-use crate::spec::{Device, DeviceKind};
+use crate::spec::{Device, DeviceKind, Precision};
 
 /// How much fusion a device's kernels support.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,18 +13,26 @@ pub enum Fusion {
     None,
     /// Residual additions, activations and their gradients become an [`Op::WithEpilogue`], and loops are merged.
     Epilogues,
-    /// A dense weight's gradient and its optimizer update also become one [`CpuOp::DenseUpdate`].
+    /// Epilogues also round to bf16, so that values are stored so, and take the sums of batch-norm.
+    EpiloguesAndRounding,
+    /// Besides plain epilogues, a dense weight's gradient and its optimizer update become one [`CpuOp::DenseUpdate`].
     EpiloguesAndUpdates,
 }
 
 impl Fusion {
-    pub fn on(device: &Device) -> Self {
+    pub fn on(device: &Device, precision: Precision) -> Self {
         match device.kind {
             _ if device.is_unfused => Fusion::None,
             DeviceKind::Auto | DeviceKind::Cpu => Fusion::EpiloguesAndUpdates,
+            DeviceKind::Cuda if precision == Precision::Bf16 => Fusion::EpiloguesAndRounding,
             DeviceKind::Cuda => Fusion::Epilogues,
             DeviceKind::Wgpu | DeviceKind::Reference => Fusion::None,
         }
+    }
+
+    /// What both kinds of kernels support.
+    pub fn common(self, other: Self) -> Self {
+        if self == other { self } else { self.min(other).min(Fusion::Epilogues) }
     }
 }
 

@@ -1,7 +1,8 @@
 //! Lowers each operation of the graph to the instructions of its forward pass.
 
 use super::builder::{ProgramBuilder, SavedValues};
-use super::{AttentionCall, CpuOp, Dense, Exchange, Op, StateRole, ValueId, ValueSize};
+use super::running_statistics::running_statistics;
+use super::{AttentionCall, CpuOp, Dense, Exchange, Instruction, Op, StateRole, ValueId, ValueSize};
 use crate::ir::model::{Dropout, Fed, Graph, Node, NodeOp, Primitive};
 use crate::ir::scalar::Binary;
 use crate::spec::{Activation, Attention, PoolKind};
@@ -127,12 +128,19 @@ impl ProgramBuilder<'_> {
             &NodeOp::SumNeighbours { before, after } => Op::SumNeighbours { width: to.channels(), before, after },
             &NodeOp::Power(power) => Op::Power(power),
             &NodeOp::BatchNorm { eps, .. } if !self.training || node.frozen => Op::FixedBatchNorm { eps, relu },
-            &NodeOp::BatchNorm { eps, momentum } if self.shares_the_batch() => {
+            &NodeOp::BatchNorm { eps, momentum } if self.splits_batch_norm() => {
                 let (size, running) = (ValueSize::Fixed(to.channels()), reads.split_off(3));
-                let (own, pooled) = ([(); 2].map(|()| self.value(size)), [(); 2].map(|()| extra(self, size)));
-                self.emit(Op::Moments, &reads[..1], &own);
-                let exchange = Exchange::Moments { momentum, positions: to.positions() };
-                self.emit(Op::Exchange(exchange), &own, &[&pooled[..], &running].concat());
+                let pooled = [(); 2].map(|()| extra(self, size));
+                if self.shares_the_batch() {
+                    let own = [(); 2].map(|()| self.value(size));
+                    self.emit(Op::Moments, &reads[..1], &own);
+                    let exchange = Exchange::Moments { momentum, positions: to.positions() };
+                    self.emit(Op::Exchange(exchange), &own, &[&pooled[..], &running].concat());
+                } else {
+                    self.emit(Op::Moments, &reads[..1], &pooled);
+                    let update = running_statistics(pooled, &running, to, momentum);
+                    self.program.instructions.push(Instruction::of_loops(vec![update], self.layer, self.pass));
+                }
                 reads.extend(pooled);
                 Op::FixedBatchNorm { eps, relu }
             }

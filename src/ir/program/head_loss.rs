@@ -2,14 +2,14 @@
 
 use super::autodiff::Seed;
 use super::builder::ProgramBuilder;
-use super::{Dense, Fusion, HeadLoss, HeadValues, Op, ValueId, ValueSize};
+use super::{Dense, Format, Fusion, HeadLoss, HeadValues, Op, ValueId, ValueSize};
 use crate::ir::model::{Fed, NodeOp, TargetPart};
 use crate::spec::{Loss, Objective};
 
 /// The weight is read three times for each chunk, which costs little beside the products of this many rows.
 const CHUNK_ROWS: usize = 512;
-/// A GPU multiplies so much faster than it reads that it needs more rows. Its chunks are limited by their logits instead.
-const CHUNK_LOGITS_ON_A_GPU: usize = 1 << 28;
+/// A GPU multiplies so much faster than it reads that it needs more rows. Its chunks are limited by their bits instead.
+const CHUNK_BITS_ON_A_GPU: usize = 8 << 30;
 
 impl ProgramBuilder<'_> {
     /// Whether the last layer of an output is left to [`Self::head_loss`].
@@ -34,11 +34,17 @@ impl ProgramBuilder<'_> {
             reads.push(self.fed(Fed::Target(output, TargetPart::Weights), rows));
         }
         let all_rows = rows.saturating_mul(self.program.batch);
-        let chunk_rows = match self.has_cpu_kernels() {
-            true => all_rows.min(CHUNK_ROWS),
-            false => all_rows.div_ceil(2).min(CHUNK_LOGITS_ON_A_GPU.div_ceil(dense.outputs)),
+        let format = if self.fusion == Fusion::EpiloguesAndRounding { Format::Bf16 } else { Format::F32 };
+        let (pitch, chunk_rows) = match self.has_cpu_kernels() {
+            true => (dense.outputs, all_rows.min(CHUNK_ROWS)),
+            false => {
+                let pitch = dense.outputs.next_multiple_of(64);
+                (pitch, all_rows.div_ceil(2).min(CHUNK_BITS_ON_A_GPU.div_ceil(pitch * format.bits())))
+            }
         };
-        let mut writes = vec![scores, self.value(ValueSize::Fixed(chunk_rows * dense.outputs))];
+        let chunk = self.value(ValueSize::Fixed(chunk_rows * pitch));
+        self.program.values[chunk.0].format = format;
+        let mut writes = vec![scores, chunk];
         let dx = self.training.then(|| self.like(x));
         writes.extend(dx);
         if self.training && !node.frozen && node.parameters.iter().any(|&parameter| self.active[parameter]) {
@@ -52,6 +58,7 @@ impl ProgramBuilder<'_> {
         let head = HeadLoss {
             dense,
             tokens: rows,
+            pitch,
             is_tied,
             has_bias,
             smoothing: *smoothing as f32,

@@ -7,28 +7,38 @@ mod buffers;
 mod builder;
 mod compile;
 mod epilogue_fusion;
+mod format;
 mod forward;
 mod head_loss;
 pub mod layout;
 mod loop_fusion;
 pub mod loops;
 mod loss;
+mod narrow_copies;
+mod narrowing;
+mod norm_sums;
 mod op;
 mod packing;
 mod parallelism;
 mod partition;
 mod primitives;
 mod recompute;
+mod running_statistics;
 mod sharding;
+mod traffic;
 mod update;
 mod value;
+mod widening;
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use epilogue_fusion::Fusion;
-pub use op::{AttentionCall, CpuOp, Dense, Draws, Epilogue, EpilogueEnd, Exchange, GradientSource, HeadLoss, Op};
+pub use format::Format;
+pub use op::{
+    AttentionCall, ColumnSums, CpuOp, Dense, Draws, Epilogue, EpilogueEnd, Exchange, GradientSource, HeadLoss, Op,
+};
 pub use parallelism::{Parallelism, Updates, all_reduce_stages};
 pub use recompute::RECOMPUTE_LEVELS;
 pub use value::ValueId;
@@ -50,7 +60,7 @@ pub struct Program {
     /// Before the first step, the literals are written and the prologue computes the other constants from them.
     pub literals: Vec<(ValueId, Arc<[f32]>)>,
     pub prologue: Vec<Instruction>,
-    /// The length of each buffer. Values share one if they are never needed at the same time.
+    /// The words of each buffer. Values share one if they are never needed at the same time.
     pub slots: Vec<usize>,
     /// The length of each tensor that outlives a step: the graph's parameters, then their optimizer state. These
     /// tensors are also the first values. One that another part of the model keeps has the length 0.
@@ -114,9 +124,17 @@ impl StateRole {
 pub struct ProgramValue {
     pub size: ValueSize,
     pub storage: Storage,
+    pub format: Format,
 }
 
-/// The number of floats in a value, which may grow with the number of samples.
+impl ProgramValue {
+    /// The words of memory that it takes for so many samples.
+    pub fn words(self, samples: usize) -> usize {
+        self.format.words(self.size.of(samples))
+    }
+}
+
+/// The number of elements in a value, which may grow with the number of samples.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ValueSize {
     PerSample(usize),
@@ -270,6 +288,8 @@ impl Program {
                 let rounded = instruction.reads[..2].iter().filter(|_| precision == Precision::Bf16);
                 rounded.map(|value| self.values[value.0].size.of(self.batch)).fold(packed, usize::saturating_add)
             }
+            // It has a padded copy of the weight, and one of its gradient.
+            (true, Op::HeadLoss(head)) => 2 * head.dense.inputs * head.pitch,
             // A whole gradient is copied to be sent, and the slices of the others come in.
             (_, Op::Exchange(Exchange::ScatterGradient)) => self.values[instruction.reads[0].0].size.of(0) * 5 / 4,
             _ => 0,

@@ -43,6 +43,8 @@ pub struct HeadLoss {
     pub dense: Dense,
     /// The rows of a sample. The mean is over all of them, even if their padding is left out.
     pub tokens: usize,
+    /// The elements from one row of logits to the next. On a GPU, rows are padded so that they are aligned.
+    pub pitch: usize,
     /// Whether the weight is an embedding's table, and so `[outputs, inputs]`.
     pub is_tied: bool,
     pub has_bias: bool,
@@ -64,6 +66,24 @@ pub struct Epilogue {
     /// Whether it reads one more value, such as a residual, and adds it.
     pub adds: bool,
     pub last: Option<EpilogueEnd>,
+    /// On CUDA, it may also take sums down the result's columns. Their operands follow those of the other stages.
+    pub sums: Option<ColumnSums>,
+    /// On CUDA, it may write the result once more, to a last value that has a narrower format.
+    pub copies: bool,
+}
+
+/// An operation of batch-norm that an epilogue carries out. Its operands are that operation's, without the result itself.
+#[derive(Clone, Copy, Debug)]
+pub enum ColumnSums {
+    Moments,
+    AffineGradient { eps: f64 },
+}
+
+impl ColumnSums {
+    /// The number of values that it reads. It writes two.
+    pub fn reads(self) -> usize {
+        if let ColumnSums::Moments = self { 0 } else { 3 }
+    }
 }
 
 /// The last stage of an epilogue.
@@ -170,7 +190,7 @@ pub enum Op {
     BatchNormGradient,
     /// `dy, weight, running variance → dx`
     FixedBatchNormGradient { eps: f64 },
-    /// `x → mean, variance`. With the next two it makes synchronized batch-norm, where replicas share the batch.
+    /// `x → mean, variance`. With the next two it makes a batch-norm whose sums are pooled with other replicas', or fused.
     Moments,
     /// `x, dy, mean, variance → d_weight, d_bias`
     AffineGradient { eps: f64 },
@@ -220,6 +240,8 @@ pub enum Op {
     /// A wide last layer that is fused with its loss:
     /// `x, labels, weight, [bias], [weights of the rows] → scores, scratch, [dx, [d_weight, [d_bias]]]`
     HeadLoss(HeadLoss),
+    /// `values… → copies…`: on CUDA, rounds each to bf16.
+    Round,
     /// What takes the place of other operations in a program that is compiled for the CPU's kernels.
     OnCpu(CpuOp),
 }
@@ -243,6 +265,19 @@ impl Op {
         format!("{:?}", self.without_epilogue().0).chars().take_while(char::is_ascii_alphabetic).collect()
     }
 
+    /// Whether it is a dense layer's or a convolution's product of its first two operands.
+    pub fn is_product(&self) -> bool {
+        matches!(
+            self,
+            Op::Dense { .. }
+                | Op::DenseInputGradient(_)
+                | Op::DenseWeightGradient(_)
+                | Op::Conv { .. }
+                | Op::ConvInputGradient(_)
+                | Op::ConvWeightGradient(_)
+        )
+    }
+
     pub fn without_epilogue(&self) -> (&Op, Epilogue) {
         if let Op::WithEpilogue(op, epilogue) = self { (op, *epilogue) } else { (self, Epilogue::default()) }
     }
@@ -251,6 +286,7 @@ impl Op {
 impl Epilogue {
     /// Takes the epilogue's operands off the end of `reads`: its addend, and what its activation's gradient reads.
     pub fn take_reads<T: Copy>(self, reads: &mut &[T]) -> [Option<T>; 2] {
+        *reads = &reads[..reads.len() - self.sums.map_or(0, ColumnSums::reads)];
         let mut take =
             |is_there: bool| is_there.then(|| *reads.split_off_last().expect("epilogue fusion put it there"));
         let kept = take(matches!(self.last, Some(EpilogueEnd::Gradient(_))));

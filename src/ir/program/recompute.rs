@@ -44,7 +44,7 @@ impl ValueUses {
     }
 }
 
-/// Cuts the forward pass into segments that keep about equally much, and returns each with the floats that it keeps.
+/// Cuts the forward pass into segments that keep about equally much, and returns each with the share that it keeps.
 fn segments(program: &Program, uses: &ValueUses) -> Vec<(Range<usize>, f64)> {
     // `kept[at]` is what the instructions before `at` save, and `crossing[at]` what those from `at` on read of theirs.
     let (mut kept, mut crossing) = (vec![0.0], vec![0.0; uses.forward + 1]);
@@ -53,7 +53,7 @@ fn segments(program: &Program, uses: &ValueUses) -> Vec<(Range<usize>, f64)> {
         for value in
             instruction.writes.iter().filter(|value| matches!(program.values[value.0].storage, Storage::Slot(_)))
         {
-            let size = program.values[value.0].size.of(program.batch) as f64;
+            let size = program.values[value.0].words(program.batch) as f64;
             total += uses.first_backward[value.0].map_or(0.0, |_| size);
             crossing[at + 1] += size;
             if let Some(end) = crossing.get_mut(uses.last_forward[value.0].max(at) + 1) {

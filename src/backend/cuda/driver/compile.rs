@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fs, thread};
 
-use super::launch::Kernel;
+use super::launch::{Kernel, TensorCores};
 use super::nvrtc::Nvrtc;
 use crate::backend::error::{RunError, RunResult};
 use crate::spec::Digest;
@@ -37,7 +37,9 @@ impl KernelCompiler {
 
     /// A cache that cannot be read or written costs time, and nothing else.
     fn cached(&self, kernel: &Kernel) -> RunResult<Vec<u8>> {
-        let architecture = format!("--gpu-architecture=sm_{}", self.capability);
+        // Code for `sm_90a` may have the instructions that later GPUs have dropped.
+        let suffix = if TensorCores::of(self.capability) == TensorCores::Hopper { "a" } else { "" };
+        let architecture = format!("--gpu-architecture=sm_{}{suffix}", self.capability);
         let options = [&*architecture, "--std=c++17", "--device-as-default-execution-space", "--ftz=true"];
         let (source, version) = (kernel.source(), self.nvrtc.version);
         let path =

@@ -10,12 +10,13 @@ use cudarc::driver::sys::{self, CUdevice_attribute::*, CUfunction_attribute};
 use cudarc::driver::{DriverError, result};
 
 use super::compile::KernelCompiler;
+use super::cublas::CublasLt;
 use super::handles::{self, Memory, Staging, Stream};
-use super::launch::{GpuTarget, Kernel};
+use super::launch::{GpuTarget, Kernel, TensorCores};
 use super::nvrtc::Nvrtc;
 use super::queue::LANES;
 use crate::backend::error::{RunError, RunResult};
-use crate::spec::{self, GpuUnavailable};
+use crate::spec::{self, GpuUnavailable, Precision};
 
 /// Lists the GPUs in the driver's order, or says why none can be used.
 pub fn list_gpus() -> Result<Vec<spec::Gpu>, GpuUnavailable> {
@@ -50,6 +51,17 @@ pub fn nvrtc_version(ordinal: usize) -> Option<[i32; 2]> {
     Some(Nvrtc::find(capability(device).ok()?, driver_version().ok()?).ok()?.version)
 }
 
+/// In f32, our own matmuls use the tensor cores and those of cuBLASLt do not.
+fn gains_from_the_library(capability: usize, precision: Precision) -> bool {
+    precision != Precision::F32 && TensorCores::of(capability) != TensorCores::None
+}
+
+/// The version of cuBLASLt that makes a GPU's large matmuls in this `precision`, if any does.
+pub fn cublas_version(ordinal: usize, precision: Precision) -> Option<String> {
+    let capability = capability(result::device::get(ordinal as i32).ok()?).ok()?;
+    Some(gains_from_the_library(capability, precision).then(CublasLt::installed)??.version())
+}
+
 fn attribute(device: sys::CUdevice, what: sys::CUdevice_attribute) -> Result<usize, DriverError> {
     // SAFETY: the driver has named the device.
     unsafe { result::device::get_attribute(device, what) }.map(|value| value as usize)
@@ -62,7 +74,7 @@ fn capability(device: sys::CUdevice) -> Result<usize, DriverError> {
 }
 
 /// The major version of the newest CUDA that the driver serves.
-fn driver_version() -> Result<i32, DriverError> {
+pub(super) fn driver_version() -> Result<i32, DriverError> {
     let mut version = 0;
     // SAFETY: the pointer is to a live integer.
     unsafe { sys::cuDriverGetVersion(&mut version) }.result().map(|()| version / 1000)
@@ -83,7 +95,7 @@ pub struct OpenGpu {
 
 impl OpenGpu {
     /// Opens a GPU, whose kernels are compiled on `threads` threads and kept in the folder `cache`.
-    pub fn open(ordinal: usize, bf16: bool, cache: Option<PathBuf>, threads: usize) -> RunResult<Self> {
+    pub fn open(ordinal: usize, precision: Precision, cache: Option<PathBuf>, threads: usize) -> RunResult<Self> {
         result::init()?;
         let device = result::device::get(ordinal as i32)?;
         // SAFETY: the driver has just named the device. burn uses this primary context too, and it is never released.
@@ -94,8 +106,9 @@ impl OpenGpu {
             target: GpuTarget {
                 multiprocessors: ask(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
                 shared_bytes: ask(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
-                ampere: capability >= 80,
-                bf16,
+                tensor_cores: TensorCores::of(capability),
+                precision,
+                uses_library: gains_from_the_library(capability, precision),
             },
             compiler: KernelCompiler { nvrtc, capability, cache, threads },
             functions: Default::default(),

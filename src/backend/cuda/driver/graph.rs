@@ -7,7 +7,11 @@ use std::rc::Rc;
 use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUgraphNode};
 
-use super::launch::{Arg, Base, Launch};
+use super::cublas::LibraryCall;
+use super::handles;
+use super::launch::{Arg, Launch, parameters};
+use super::queue::GraphNode;
+use super::slice::Base;
 use super::{LaunchQueue, Memory, OpenGpu};
 use crate::backend::error::{RunError, RunResult};
 use crate::spec::MAX_CUDA_ELEMENTS;
@@ -21,12 +25,12 @@ pub struct CudaGraph {
 }
 
 /// For each launch, those before it that it must wait for.
-fn dependencies(launches: &[Launch]) -> Vec<BTreeSet<usize>> {
+fn dependencies(launches: &[GraphNode]) -> Vec<BTreeSet<usize>> {
     // This holds the last writer of each allocation, and its readers since.
     let mut uses: HashMap<Base, (Option<usize>, Vec<usize>)> = HashMap::new();
-    let of_one = |(index, launch): (usize, &Launch)| {
+    let of_one = |(index, launch): (usize, &GraphNode)| {
         let mut earlier = BTreeSet::new();
-        for parameter in launch.parameters() {
+        for parameter in parameters(launch.args()) {
             let (Arg::In(span) | Arg::Out(span)) = parameter else { continue };
             let (writer, readers) = uses.entry(span.base).or_default();
             earlier.extend(*writer);
@@ -62,7 +66,7 @@ fn dependencies(launches: &[Launch]) -> Vec<BTreeSet<usize>> {
 impl OpenGpu {
     /// Makes a graph of the queue. The memory that the queue names must outlive the graph's replays.
     pub fn record(&self, queue: &LaunchQueue) -> RunResult<CudaGraph> {
-        let functions = self.load(&queue.kernels())?;
+        let mut functions = self.load(&queue.kernels())?.into_iter();
         let mut scratch = self.scratch.borrow_mut();
         for (lane, &len) in scratch.iter_mut().zip(&queue.scratch) {
             if len > lane.as_ref().map_or(0, |lane| lane.len) {
@@ -75,9 +79,12 @@ impl OpenGpu {
         unsafe { sys::cuGraphCreate(&mut graph.handle, 0).result()? };
 
         let mut nodes = Vec::new();
-        for ((launch, function), earlier) in queue.launches.iter().zip(functions).zip(dependencies(&queue.launches)) {
+        for (node, earlier) in queue.nodes.iter().zip(dependencies(&queue.nodes)) {
             let earlier: Vec<_> = earlier.into_iter().map(|index| nodes[index]).collect();
-            nodes.push(graph.add(launch, function, &earlier)?);
+            nodes.push(match node {
+                GraphNode::Kernel(launch) => graph.add(launch, functions.next().expect("it was loaded"), &earlier)?,
+                GraphNode::Library(call) => graph.add_library_call(call, &earlier)?,
+            });
         }
         // SAFETY: the graph is alive, and the pointer is to a live handle.
         unsafe { sys::cuGraphInstantiateWithFlags(&mut graph.executable, graph.handle, 0).result()? };
@@ -106,7 +113,7 @@ impl CudaGraph {
                     Base::Scratch(lane) => self.scratch[lane].as_ref().map(|lane| lane.address),
                     Base::Variables => self.variables.as_ref().map(|variables| variables.address),
                 };
-                Ok(start.expect("the queue asked for it") + (span.offset * size_of::<f32>()) as u64)
+                Ok(start.expect("the queue asked for it") + span.byte_offset as u64)
             }
             Arg::Int(count) if count > MAX_CUDA_ELEMENTS => Err(too_many(count)),
             Arg::Int(count) => Ok(count as u64),
@@ -116,7 +123,8 @@ impl CudaGraph {
     }
 
     fn add(&self, launch: &Launch, function: sys::CUfunction, after: &[CUgraphNode]) -> RunResult<CUgraphNode> {
-        let mut values = launch.parameters().into_iter().map(|one| self.bits(one)).collect::<RunResult<Vec<_>>>()?;
+        let mut values =
+            parameters(&launch.args).into_iter().map(|one| self.bits(one)).collect::<RunResult<Vec<_>>>()?;
         let mut pointers: Vec<_> = values.iter_mut().map(|value| std::ptr::from_mut(value).cast()).collect();
         let description = sys::CUDA_KERNEL_NODE_PARAMS {
             func: function,
@@ -132,11 +140,29 @@ impl CudaGraph {
             kern: null_mut(),
             ctx: null_mut(),
         };
-        let (mut node, first) = (null_mut(), if after.is_empty() { std::ptr::null() } else { after.as_ptr() });
+        let (mut node, first) = (null_mut(), first_of(after));
         // SAFETY: the entry point was written from these very parameters, and the driver copies them during the call.
         unsafe { sys::cuGraphAddKernelNode_v2(&mut node, self.handle, first, after.len(), &description).result()? };
         Ok(node)
     }
+
+    /// Adds the kernels that cuBLASLt launches for a `call`, as a graph within this one.
+    fn add_library_call(&self, call: &LibraryCall, after: &[CUgraphNode]) -> RunResult<CUgraphNode> {
+        let address = |arg: &Arg| if let Arg::Absent = arg { Ok(0) } else { self.bits(arg) };
+        let addresses = call.args.iter().map(address).collect::<RunResult<Vec<_>>>()?;
+        let (child, mut node) = (handles::capture(|stream| call.launch(&addresses, stream))?, null_mut());
+        // SAFETY: both graphs are alive, and the driver copies the child during the call.
+        unsafe {
+            let added = sys::cuGraphAddChildGraphNode(&mut node, self.handle, first_of(after), after.len(), child);
+            _ = result::graph::destroy(child);
+            added.result()?;
+        }
+        Ok(node)
+    }
+}
+
+fn first_of(nodes: &[CUgraphNode]) -> *const CUgraphNode {
+    if nodes.is_empty() { std::ptr::null() } else { nodes.as_ptr() }
 }
 
 impl Drop for CudaGraph {
@@ -152,18 +178,21 @@ impl Drop for CudaGraph {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::cuda::driver::{DeviceSlice, GpuTarget, KernelFile};
+    use crate::backend::cuda::driver::{DeviceSlice, GpuTarget, KernelFile, TensorCores};
+    use crate::spec::Precision;
 
     #[test]
     fn a_launch_waits_for_those_that_it_conflicts_with_and_for_no_others() {
-        let mut queue = LaunchQueue::new(GpuTarget { multiprocessors: 1, shared_bytes: 0, ampere: true, bf16: false });
+        let (tensor_cores, precision) = (TensorCores::None, Precision::F32);
+        let target = GpuTarget { multiprocessors: 1, shared_bytes: 0, tensor_cores, precision, uses_library: false };
+        let mut queue = LaunchQueue::new(target);
         let [a, b, c, d] = [0, 1, 2, 3].map(|address| DeviceSlice::at(address, 1));
         // The launches are two readers of `a`, a writer of it, one that joins all three, and an unrelated one.
         for (reads, write) in [(&[a][..], b), (&[a], c), (&[], a), (&[a, b, c], d), (&[], DeviceSlice::at(4, 1))] {
             let args = reads.iter().copied().map(Arg::In).chain([Arg::Out(write)]).collect();
             queue.each(KernelFile::Pointwise, "any", args, 1);
         }
-        let found: Vec<Vec<_>> = dependencies(&queue.launches).into_iter().map(Vec::from_iter).collect();
+        let found: Vec<Vec<_>> = dependencies(&queue.nodes).into_iter().map(Vec::from_iter).collect();
         assert_eq!(found, [vec![], vec![], vec![0, 1], vec![2], vec![]]);
     }
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use cudarc::driver::{result, sys};
 
-use super::launch::DeviceSlice;
+use super::slice::DeviceSlice;
 use crate::backend::error::{RunError, RunResult};
 
 /// Synchronizes the device: waits for all the work that it was given.
@@ -93,6 +93,17 @@ impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: it is not used again, and the driver lets its work finish.
         _ = unsafe { result::stream::destroy(self.0) };
+    }
+}
+
+/// Returns a graph of what `work` puts on a stream. None of it runs, and the caller must destroy the graph.
+pub fn capture(work: impl FnOnce(&Stream) -> RunResult<()>) -> RunResult<sys::CUgraph> {
+    let stream = Stream::new()?;
+    // SAFETY: the stream is alive, and no other thread knows it.
+    unsafe {
+        result::stream::begin_capture(stream.0, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
+        let (worked, graph) = (work(&stream), result::stream::end_capture(stream.0)?);
+        worked.map(|()| graph).inspect_err(|_| _ = result::graph::destroy(graph))
     }
 }
 

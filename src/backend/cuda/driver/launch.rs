@@ -1,44 +1,46 @@
 //! Describes a kernel launch, and generates the CUDA source of its entry point.
 
+use super::slice::DeviceSlice;
+use super::sources::KernelFile;
+use crate::ir::program::Format;
+use crate::spec::Precision;
+
+/// The instructions for matmuls that the kernels use. Each kind of GPU has those of the ones before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum TensorCores {
+    None,
+    /// `mma` and asynchronous copies, from compute capability 8 on.
+    Ampere,
+    /// `wgmma`, which only compute capability 9 has.
+    Hopper,
+}
+
+impl TensorCores {
+    pub fn of(capability: usize) -> Self {
+        match capability {
+            ..80 => TensorCores::None,
+            90 => TensorCores::Hopper,
+            _ => TensorCores::Ampere,
+        }
+    }
+}
+
 /// The properties of a GPU, and the precision, on which the choice of kernels depends.
 #[derive(Clone, Copy, Debug)]
 pub struct GpuTarget {
     pub multiprocessors: usize,
     /// The most shared memory that a block can have.
     pub shared_bytes: usize,
-    /// Whether to use tensor cores and asynchronous copies.
-    pub ampere: bool,
-    pub bf16: bool,
+    pub tensor_cores: TensorCores,
+    pub precision: Precision,
+    /// Whether large matmuls may go to cuBLASLt.
+    pub uses_library: bool,
 }
 
-/// The allocation that a slice lies in. Launches that share one keep their order, unless they only read it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Base {
-    Address(u64),
-    Scratch(usize),
-    /// The values that are uploaded anew for each replay.
-    Variables,
-}
-
-/// A run of floats on the device.
-#[derive(Clone, Copy, Debug)]
-pub struct DeviceSlice {
-    pub(super) base: Base,
-    pub(super) offset: usize,
-    pub len: usize,
-}
-
-impl DeviceSlice {
-    pub fn at(address: u64, len: usize) -> Self {
-        Self { base: Base::Address(address), offset: 0, len }
-    }
-
-    pub fn first(self, len: usize) -> Self {
-        Self { len, ..self }
-    }
-
-    pub fn skip(self, count: usize) -> Self {
-        Self { offset: self.offset + count, len: self.len - count, ..self }
+impl GpuTarget {
+    /// Whether matmuls and attention keep their operands in shared memory as bf16.
+    pub fn has_bf16_tiles(self) -> bool {
+        self.precision == Precision::Bf16 && self.tensor_cores != TensorCores::None
     }
 }
 
@@ -57,15 +59,6 @@ pub enum Arg {
 }
 
 impl Arg {
-    pub fn no_epilogue() -> Self {
-        Arg::Struct("Epilogue<>".into(), Vec::new())
-    }
-
-    /// The epilogue that only adds the `addend`, which may be the result's own memory.
-    pub fn adding(addend: DeviceSlice) -> Self {
-        Arg::Struct("Epilogue<true>".into(), vec![Arg::In(addend)])
-    }
-
     /// A struct whose type follows from the kernel's signature.
     pub fn fields(fields: Vec<Arg>) -> Self {
         Arg::Struct(String::new(), fields)
@@ -73,44 +66,6 @@ impl Arg {
 
     pub fn optional(span: Option<&DeviceSlice>) -> Self {
         span.map_or(Arg::Absent, |&span| Arg::In(span))
-    }
-}
-
-/// One of the CUDA source files in `kernels`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum KernelFile {
-    Attention,
-    Images,
-    Layout,
-    Loops,
-    Norm,
-    Pointwise,
-    Gemm,
-    Recurrence,
-    Softmax,
-    Training,
-}
-
-impl KernelFile {
-    fn text(self) -> &'static str {
-        match self {
-            KernelFile::Attention => concat!(
-                include_str!("../kernels/instructions.cu"),
-                include_str!("../kernels/gemm.cu"),
-                include_str!("../kernels/attention.cu")
-            ),
-            KernelFile::Images => include_str!("../kernels/images.cu"),
-            KernelFile::Layout => include_str!("../kernels/layout.cu"),
-            KernelFile::Loops => include_str!("../kernels/loops.cu"),
-            KernelFile::Norm => include_str!("../kernels/norm.cu"),
-            KernelFile::Pointwise => include_str!("../kernels/pointwise.cu"),
-            KernelFile::Gemm => {
-                concat!(include_str!("../kernels/instructions.cu"), include_str!("../kernels/gemm.cu"))
-            }
-            KernelFile::Recurrence => include_str!("../kernels/recurrence.cu"),
-            KernelFile::Softmax => include_str!("../kernels/softmax.cu"),
-            KernelFile::Training => include_str!("../kernels/training.cu"),
-        }
     }
 }
 
@@ -137,24 +92,17 @@ pub struct Kernel {
     pub name: String,
     entry_point: String,
     pub shared_bytes: usize,
-    ampere: bool,
-    bf16: bool,
+    tensor_cores: TensorCores,
+    precision: Precision,
 }
 
 impl Launch {
-    /// The arguments that become parameters of the entry point, in order.
-    pub fn parameters(&self) -> Vec<&Arg> {
-        let mut parameters = Vec::new();
-        argument_list(&self.args, &mut parameters);
-        parameters
-    }
-
-    pub fn kernel(&self, GpuTarget { ampere, bf16, .. }: GpuTarget) -> Kernel {
+    pub fn kernel(&self, GpuTarget { tensor_cores, precision, .. }: GpuTarget) -> Kernel {
         let (Self { function, definition, threads, resident, .. }, mut parameters) = (self, Vec::new());
         let call = argument_list(&self.args, &mut parameters);
         let declare = |(index, arg): (usize, &Arg)| match arg {
-            Arg::In(_) => format!("In __restrict__ p{index}"),
-            Arg::Out(_) => format!("Out __restrict__ p{index}"),
+            Arg::In(span) => format!("const {}* __restrict__ p{index}", element_type(span.format)),
+            Arg::Out(span) => format!("{}* __restrict__ p{index}", element_type(span.format)),
             Arg::Int(_) => format!("int p{index}"),
             _ => format!("float p{index}"),
         };
@@ -163,9 +111,23 @@ impl Launch {
         let entry_point = format!(
             "{definition}\nextern \"C\" __global__ void __launch_bounds__({threads}, {resident}) {name}({parameters}) {{ {function}({call}); }}"
         );
-        let bf16 = bf16 && matches!(self.file, KernelFile::Attention | KernelFile::Gemm | KernelFile::Images);
-        Kernel { file: self.file, name, entry_point, shared_bytes: self.shared_bytes, ampere, bf16 }
+        Kernel { file: self.file, name, entry_point, shared_bytes: self.shared_bytes, tensor_cores, precision }
     }
+}
+
+fn element_type(format: Format) -> &'static str {
+    match format {
+        Format::F32 => "float",
+        Format::Bf16 => "bf16",
+        Format::Signs => "Signs",
+    }
+}
+
+/// The arguments that become parameters of an entry point, in order.
+pub fn parameters(args: &[Arg]) -> Vec<&Arg> {
+    let mut parameters = Vec::new();
+    argument_list(args, &mut parameters);
+    parameters
 }
 
 /// Writes the arguments as they stand in a call. Those that are only known at a launch are added to `parameters`.
@@ -183,7 +145,13 @@ fn argument_list<'a>(args: &'a [Arg], parameters: &mut Vec<&'a Arg>) -> String {
 
 impl Kernel {
     pub fn source(&self) -> String {
-        let (prelude, [ampere, bf16]) = (include_str!("../kernels/prelude.cu"), [self.ampere, self.bf16].map(u8::from));
-        format!("#define AMPERE {ampere}\n#define BF16 {bf16}\n{prelude}\n{}\n{}\n", self.file.text(), self.entry_point)
+        let switches = [
+            ("AMPERE", self.tensor_cores >= TensorCores::Ampere),
+            ("HOPPER", self.tensor_cores == TensorCores::Hopper),
+            ("TF32", self.precision == Precision::Tf32),
+            ("BF16", self.precision == Precision::Bf16),
+        ];
+        let defines = switches.map(|(name, is_on)| format!("#define {name} {}\n", u8::from(is_on)));
+        format!("{}{}\n{}\n", defines.concat(), self.file.text(), self.entry_point)
     }
 }

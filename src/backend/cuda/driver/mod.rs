@@ -4,30 +4,43 @@
 //! replays them as one CUDA graph. No kernel adds floats atomically, so one model of GPU always gives the same bits.
 
 mod compile;
+mod cublas;
 mod device;
+mod epilogue;
 mod flash;
 mod gemm;
+mod gemm_bf16;
+mod gemm_f32;
 mod graph;
 mod handles;
 mod launch;
+mod layout;
 mod libraries;
+mod library_gemm;
 mod nccl;
 mod nvrtc;
 mod queue;
+mod slice;
+mod sources;
 mod transfer;
 
 #[cfg(test)]
 pub use compile::KernelCompiler;
-pub use device::{OpenGpu, list_gpus, nvrtc_version};
+pub use device::{OpenGpu, cublas_version, list_gpus, nvrtc_version};
+pub use epilogue::{DeviceEpilogue, NormSums, Statistics, activation_kind};
 pub use flash::FlashPass;
-pub use gemm::{DeviceMatrix, Gemm};
+pub use gemm::{Gemm, GemmProblem};
 pub use graph::CudaGraph;
 pub use handles::Memory;
-pub use launch::{Arg, DeviceSlice, GpuTarget, KernelFile};
+#[cfg(test)]
+pub use launch::TensorCores;
+pub use launch::{Arg, GpuTarget};
 pub use nccl::{AllReduce, Communicator, nccl_version};
 #[cfg(test)]
 pub use nvrtc::Nvrtc;
-pub use queue::LaunchQueue;
+pub use queue::{LaunchQueue, THREADS};
+pub use slice::{DeviceMatrix, DeviceSlice, pack_len};
+pub use sources::KernelFile;
 
 use crate::backend::error::RunError;
 

@@ -1,9 +1,12 @@
 //! Queues kernel launches, and derives their grids and scratch memory from the shapes, never from timings.
 
-use super::launch::{Arg, Base, DeviceSlice, GpuTarget, Kernel, KernelFile, Launch};
+use super::cublas::LibraryCall;
+use super::launch::{Arg, GpuTarget, Kernel, Launch};
+use super::slice::{Base, DeviceSlice};
+use super::sources::KernelFile;
 
 /// The threads of a block and of a warp, as in `prelude.cu`.
-const THREADS: usize = 256;
+pub const THREADS: usize = 256;
 pub(super) const WARP: usize = 32;
 
 /// Scratch memory is taken from several lanes in turn, so that sharing it does not keep launches from running together.
@@ -13,10 +16,25 @@ pub(super) const LANE_LEN: usize = 4 << 20;
 /// Each lane starts with this many words for `ColumnSplit::counters`.
 const COUNTERS: usize = 4096;
 
+/// One node of a CUDA graph.
+pub enum GraphNode {
+    Kernel(Launch),
+    Library(LibraryCall),
+}
+
+impl GraphNode {
+    pub fn args(&self) -> &[Arg] {
+        match self {
+            GraphNode::Kernel(launch) => &launch.args,
+            GraphNode::Library(call) => &call.args,
+        }
+    }
+}
+
 /// The launches of one CUDA graph, in order.
 pub struct LaunchQueue {
-    pub(super) target: GpuTarget,
-    pub(super) launches: Vec<Launch>,
+    pub target: GpuTarget,
+    pub(super) nodes: Vec<GraphNode>,
     /// The length of each lane.
     pub(super) scratch: [usize; LANES + 1],
     pub(super) variables: usize,
@@ -25,11 +43,19 @@ pub struct LaunchQueue {
 
 impl LaunchQueue {
     pub fn new(target: GpuTarget) -> Self {
-        Self { target, launches: Vec::new(), scratch: [0; LANES + 1], variables: 0, turn: 0 }
+        Self { target, nodes: Vec::new(), scratch: [0; LANES + 1], variables: 0, turn: 0 }
     }
 
     pub fn kernels(&self) -> Vec<Kernel> {
-        self.launches.iter().map(|launch| launch.kernel(self.target)).collect()
+        let kernel = |node: &GraphNode| match node {
+            GraphNode::Kernel(launch) => Some(launch.kernel(self.target)),
+            GraphNode::Library(_) => None,
+        };
+        self.nodes.iter().filter_map(kernel).collect()
+    }
+
+    pub fn calls_the_library(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node, GraphNode::Library(_)))
     }
 
     /// Takes scratch memory, which holds what is written to it until [`LANES`] more have been taken.
@@ -37,7 +63,7 @@ impl LaunchQueue {
         self.turn += 1;
         let lane = if len > LANE_LEN { LANES } else { self.turn % LANES };
         self.scratch[lane] = self.scratch[lane].max(COUNTERS + len);
-        DeviceSlice { base: Base::Scratch(lane), offset: COUNTERS, len }
+        DeviceSlice::new(Base::Scratch(lane), COUNTERS + len).skip(COUNTERS)
     }
 
     /// Runs `work` and releases the scratch memory that it took, so that what was taken before stays valid.
@@ -50,31 +76,30 @@ impl LaunchQueue {
     /// Reserves the next `pairs` pairs of words among those that are uploaded for each replay.
     pub fn variable(&mut self, pairs: usize) -> DeviceSlice {
         self.variables += 2 * pairs;
-        DeviceSlice { base: Base::Variables, offset: self.variables - 2 * pairs, len: 2 * pairs }
+        DeviceSlice::new(Base::Variables, self.variables).skip(self.variables - 2 * pairs)
     }
 
-    fn push(&mut self, file: KernelFile, function: String, args: Vec<Arg>, blocks: usize) {
-        self.launches.push(Launch {
-            file,
-            function,
-            definition: String::new(),
-            args,
-            blocks,
-            threads: THREADS,
-            resident: 2,
-            shared_bytes: 0,
-        });
+    /// Launches so many `blocks` of [`THREADS`].
+    pub fn launch(&mut self, file: KernelFile, function: String, args: Vec<Arg>, blocks: usize) -> &mut Launch {
+        let definition = String::new();
+        self.push(Launch { file, function, definition, args, blocks, threads: THREADS, resident: 2, shared_bytes: 0 })
+    }
+
+    pub(super) fn push(&mut self, launch: Launch) -> &mut Launch {
+        let GraphNode::Kernel(launch) = self.nodes.push_mut(GraphNode::Kernel(launch)) else { unreachable!() };
+        launch
     }
 
     /// Gives the last launch the source of its function.
     pub fn define_last(&mut self, definition: String) {
-        self.launches.last_mut().expect("a kernel was just launched").definition = definition;
+        let Some(GraphNode::Kernel(launch)) = self.nodes.last_mut() else { unreachable!("a kernel was just launched") };
+        launch.definition = definition;
     }
 
     /// Launches a kernel that calls `each<per_thread>`. `count` is its last argument.
     pub fn each_of(&mut self, per_thread: usize, file: KernelFile, function: &str, mut args: Vec<Arg>, count: usize) {
         args.push(Arg::Int(count));
-        self.push(file, function.into(), args, count.div_ceil(per_thread * THREADS));
+        self.launch(file, function.into(), args, count.div_ceil(per_thread * THREADS));
     }
 
     pub fn each(&mut self, file: KernelFile, function: &str, args: Vec<Arg>, count: usize) {
@@ -89,10 +114,24 @@ impl LaunchQueue {
         template: &str,
         mut args: Vec<Arg>,
         [rows, width]: [usize; 2],
-    ) {
-        let lanes = if width > 1024 || (width > THREADS && rows < 1024) { THREADS } else { WARP };
+    ) -> &mut Launch {
+        let lanes = Self::team_size(rows, width);
         args.push(Arg::Int(rows));
-        self.push(file, format!("{name}<{lanes}, {template}>"), args, rows.div_ceil(THREADS / lanes));
+        self.launch(file, format!("{name}<{lanes}, {template}>"), args, rows.div_ceil(THREADS / lanes))
+    }
+
+    /// The threads that share each of so many `rows`.
+    pub fn team_size(rows: usize, width: usize) -> usize {
+        if width > 1024 || (width > THREADS && rows < 1024) { THREADS } else { WARP }
+    }
+
+    /// Launches a kernel with a `ColumnWalk`, whose first three template arguments are that's. `rows` goes last.
+    pub fn walk(&mut self, name: &str, more: &str, mut args: Vec<Arg>, pack: usize, [rows, width]: [usize; 2]) {
+        let packs = width / pack;
+        let turns = if rows * packs >= 16 * THREADS * self.target.multiprocessors { 4 } else { 1 };
+        args.push(Arg::Int(rows));
+        let blocks = (rows.div_ceil(turns) * packs).div_ceil(THREADS);
+        self.launch(KernelFile::BatchNorm, format!("{name}<{pack}, {turns}, {width}{more}>"), args, blocks);
     }
 
     /// Launches a kernel that calls `down_columns` with `terms` sums. The strip's width is its first template argument,
@@ -117,10 +156,10 @@ impl LaunchQueue {
             .max(1);
         let scratch = (chunks > 1).then(|| self.scratch(sets * chunks * terms * width));
         let scratch = scratch.map_or([Arg::Absent, Arg::Absent], |partial| {
-            [DeviceSlice { offset: 0, len: COUNTERS, ..partial }, partial].map(Arg::Out)
+            [DeviceSlice::new(partial.base, COUNTERS), partial].map(Arg::Out)
         });
         let cut = Arg::fields([[Arg::Int(rows), Arg::Int(chunks)], scratch].concat());
         let comma = if template.is_empty() { "" } else { ", " };
-        self.push(file, format!("{name}<{strip}{comma}{template}>"), [vec![cut], args].concat(), strips * chunks);
+        self.launch(file, format!("{name}<{strip}{comma}{template}>"), [vec![cut], args].concat(), strips * chunks);
     }
 }

@@ -1,27 +1,18 @@
-// Flash attention (Dao, 2023): the scores never leave the registers, and the gradient computes them again.
-//
-// A block has `OWN` tokens of one head, 16 for each warp, and walks along the other tokens in steps of `STEP`. Each
-// result is summed by one warp from start to end, so the gradient has a kernel for the queries and one for the keys.
+// Flash attention on the panels of `gemm.cu`, which are f32.
 
-constexpr float LOG2_E = 1.44269504f;
-
-// One head of `ROWS` tokens in shared memory. Its width is filled up with zeros to `PANELS` times `DEPTH`.
-template <int ROWS, int PANELS, int VECTOR> struct HeadRows {
-    using Part = Panel<ROWS, true, VECTOR>;
-    static constexpr int SIZE = PANELS * Part::SIZE;
+// `ROWS` tokens of a head in shared memory. Their width is filled up with zeros to `PANELS` times `DEPTH`.
+template <class Head, int ROWS> struct HeadRows {
+    using Part = Panel<ROWS, true, Head::WIDTH % 4 == 0 ? 4 : 1>;
+    static constexpr int PANELS = (Head::WIDTH + DEPTH - 1) / DEPTH, SIZE = PANELS * Part::SIZE;
+    using Result = Sums<1, PANELS * DEPTH / 8>;
     Out shared;
 
     Part part(int index) const { return {shared + index * Part::SIZE}; }
 
-    // Takes the first `count` rows from `source`, and zeros for the others.
-    template <int BLOCK> void fetch(In source, int stride, int count, int width) const {
-#pragma unroll
-        for (int index = 0; index < PANELS; index++) {
-            part(index).template fetch<BLOCK>(source, [&](int line, int k) {
-                const int column = index * DEPTH + k;
-                return Location{line * stride + column, bool((line < count) & (column < width))};
-            });
-        }
+    void fetch(const Head& head, Reader tensor, int first, int which, int parts) const {
+        unrolled<PANELS>([&](int index) {
+            part(index).template fetch<Head::BLOCK>(tensor, [&](int line, int k) { return head.locate(first + line, index * DEPTH + k, which, parts); });
+        });
     }
 
     // Adds the product of each row with each of `others` to `sums`.
@@ -84,91 +75,27 @@ template <int ACROSS, class Visit> void in_row(Sums<1, ACROSS>& sums, int half, 
     for (int one = 0; one < 2 * ACROSS; one++) visit(sums.values[0][one / 2][2 * half + one % 2], sums.column(one / 2) + one % 2);
 }
 
-// Joins the values of the four threads that share a row.
-template <class Join> float across_row(float value, Join both) {
-    value = both(value, __shfl_xor_sync(~0u, value, 1));
-    return both(value, __shfl_xor_sync(~0u, value, 2));
+// Stores one of a thread's two rows, times a factor.
+template <class Head, class Sums> void store_row(const Head& head, Sums& sums, int half, float factor, Writer tensor, int part, int parts) {
+    const int token = head.top + head.warp_top + sums.row(0, half);
+    in_row(sums, half, [&](float value, int column) {
+        if (token < Head::TOKENS && column < Head::WIDTH) tensor.store(head.place(token, part, parts) + column, factor * value);
+    });
 }
-
-// Calls `use(first, stage)` for each step from `begin` to `end`, after `fetch(first, stage)` has brought its tokens.
-template <int STEP, int STAGES, class Fetch, class Use> void walk(int begin, int end, Fetch fetch, Use use) {
-    if (begin < end) fetch(begin, 0);
-    end_of_fetch();
-#pragma unroll 1
-    for (int first = begin, stage = 0; first < end; first += STEP, stage = (stage + 1) % STAGES) {
-        await_fetches<0>();
-        if (STAGES == 1) use(first, stage), __syncthreads();
-        if (first + STEP < end) fetch(first + STEP, (stage + 1) % STAGES);
-        end_of_fetch();
-        if (STAGES > 1) use(first, stage);
-    }
-    await_fetches<0>();
-}
-
-// With `lengths`, a sample ends in padding. `mask` has so many `masks`, one or one for each sample, which are 0 where a
-// query does not see a key. With `keys`, probabilities are dropped at this `rate`.
-struct AttentionMasks {
-    In lengths, mask, keys;
-    int masks;
-    float rate;
-};
-
-// The head that a block works on, and the first of the block's tokens.
-template <int TOKENS, int HEADS, int WIDTH, bool CAUSAL, int OWN_> struct Head {
-    static constexpr int OWN = OWN_, BLOCK = 2 * OWN, STRIDE = HEADS * WIDTH, BLOCKS = (TOKENS + OWN - 1) / OWN;
-    static constexpr int PANELS = (WIDTH + DEPTH - 1) / DEPTH, VECTOR = WIDTH % 4 == 0 ? 4 : 1;
-    static constexpr bool IS_CAUSAL = CAUSAL;
-    template <int ROWS> using Rows = HeadRows<ROWS, PANELS, VECTOR>;
-    using Result = Sums<1, PANELS * DEPTH / 8>;
-
-    AttentionMasks masks;
-    const int top = blockIdx.x % BLOCKS * OWN, index = blockIdx.x / BLOCKS % HEADS, sample = blockIdx.x / BLOCKS / HEADS;
-    const int real = masks.lengths ? int(masks.lengths[sample]) : TOKENS, warp_top = threadIdx.x / WARP * 16;
-
-    // The place of a token in a tensor that has one number for each head of each token.
-    int row(int token) const { return (sample * TOKENS + token) * HEADS + index; }
-
-    // The place of a token in one `part` of a tensor that has so many `parts` side by side.
-    int place(int token, int part, int parts) const { return ((sample * TOKENS + token) * parts + part) * STRIDE + index * WIDTH; }
-
-    template <class Rows> void fetch(Rows rows, In tensor, int first, int part, int parts) const {
-        rows.template fetch<BLOCK>(tensor + place(first, part, parts), parts * STRIDE, real - first, WIDTH);
-    }
-
-    // The end of the keys that any of the block's queries sees.
-    int end_of_keys() const { return top >= real ? 0 : CAUSAL ? min(real, top + OWN) : real; }
-
-    bool sees(int query, int key) const {
-        const bool is_there = (query < real) & (CAUSAL ? key <= query : key < real);
-        return is_there && (!masks.mask || masks.mask[(sample % masks.masks * TOKENS + query) * TOKENS + key] != 0);
-    }
-
-    float dropout(int query, int key) const {
-        return masks.keys ? dropout_factor(masks.keys, sample, (index * (size_t)TOKENS + query) * TOKENS + key, masks.rate) : 1;
-    }
-
-    // Stores one of a thread's two rows, times a factor.
-    void store(Result& sums, int half, float factor, Out tensor, int part, int parts) const {
-        const int token = top + warp_top + sums.row(0, half);
-        in_row(sums, half, [&](float value, int column) {
-            if (token < TOKENS && column < WIDTH) tensor[place(token, part, parts) + column] = factor * value;
-        });
-    }
-};
 
 // `stats` gets the logarithm to base 2 of each query's sum of exponentials. A query that sees no key gets zeros.
-template <class Head, int STEP, int STAGES> void flash_attention(In qkv, Out y, Out stats, AttentionMasks masks, float scale) {
-    using Own = typename Head::template Rows<Head::OWN>;
-    using Other = typename Head::template Rows<STEP>;
+template <class Head, int STEP, int STAGES> void flash_attention(Reader qkv, Writer y, Out stats, AttentionMasks masks, float scale) {
+    using Own = HeadRows<Head, Head::OWN>;
+    using Other = HeadRows<Head, STEP>;
     extern __shared__ __align__(16) float stages[];
-    const Head head{masks};
+    const Head head{masks, block_from_the_end()};
     const Own queries{stages};
     auto other = [&](int stage, int which) { return Other{stages + Own::SIZE + (2 * stage + which) * Other::SIZE}; };
-    head.fetch(queries, qkv, head.top, 0, 3);
+    queries.fetch(head, qkv, head.top, 0, 3);
 
-    typename Head::Result mixed{0, 0};
+    typename Own::Result mixed{0, 0};
     float largest[2] = {-3e38f, -3e38f}, total[2] = {};
-    auto fetch = [&](int first, int stage) { head.fetch(other(stage, 0), qkv, first, 1, 3), head.fetch(other(stage, 1), qkv, first, 2, 3); };
+    auto fetch = [&](int first, int stage) { other(stage, 0).fetch(head, qkv, first, 1, 3), other(stage, 1).fetch(head, qkv, first, 2, 3); };
     walk<STEP, STAGES>(0, head.end_of_keys(), fetch, [&](int first, int stage) {
         Sums<1, STEP / 8> scores{head.warp_top, 0};
         queries.add_scores(scores, other(stage, 0));
@@ -195,36 +122,35 @@ template <class Head, int STEP, int STAGES> void flash_attention(In qkv, Out y, 
     for (int half = 0; half < 2; half++) {
         const float sum = across_row(total[half], [](float a, float b) { return a + b; });
         const int query = head.top + head.warp_top + mixed.row(0, half);
-        head.store(mixed, half, sum == 0 ? 0 : 1 / sum, y, 0, 1);
+        store_row(head, mixed, half, sum == 0 ? 0 : 1 / sum, y, 0, 1);
         if (mixed.member == 0 && query < head.real) stats[head.row(query)] = sum == 0 ? 0 : largest[half] + log2f(sum);
     }
 }
 
-// The term that the gradients of all of a query's scores have in common.
-template <int LANES, int WIDTH> void flash_attention_common(In y, In dy, Out common, int rows) {
-    const RowTeam<LANES> team;
-    if (team.row >= rows) return;
-    const float sum = team.sum(WIDTH, [&](int column) { return y[team.row * WIDTH + column] * dy[team.row * WIDTH + column]; });
-    if (team.lane == 0) common[team.row] = sum;
-}
-
 // Gives the gradients of the queries, or `OF_KEYS` those of the keys and the values. The scores are then transposed.
+// The first writes `common`, and the second reads it.
 template <class Head, int STEP, int STAGES, bool OF_KEYS>
-void flash_attention_gradient(In qkv, In dy, In stats, In common, Out d_qkv, AttentionMasks masks, float scale) {
-    using Own = typename Head::template Rows<Head::OWN>;
-    using Other = typename Head::template Rows<STEP>;
+void flash_attention_gradient(Reader qkv, Reader y, Reader dy, In stats, Out common, Writer d_qkv, AttentionMasks masks, float scale) {
+    using Own = HeadRows<Head, Head::OWN>;
+    using Other = HeadRows<Head, STEP>;
     extern __shared__ __align__(16) float stages[];
-    const Head head{masks};
+    const Head head{masks, OF_KEYS ? blockIdx.x : block_from_the_end()};
     const Own own[2] = {{stages}, {stages + Own::SIZE}};
     auto other = [&](int stage, int which) { return Other{stages + 2 * Own::SIZE + (2 * stage + which) * Other::SIZE}; };
     auto fetch_pair = [&](auto one, auto two, int first, bool are_keys) {
-        head.fetch(one, qkv, first, are_keys, 3);
-        are_keys ? head.fetch(two, qkv, first, 2, 3) : head.fetch(two, dy, first, 0, 1);
+        one.fetch(head, qkv, first, are_keys, 3);
+        are_keys ? two.fetch(head, qkv, first, 2, 3) : two.fetch(head, dy, first, 0, 1);
     };
     fetch_pair(own[0], own[1], head.top, OF_KEYS);
 
-    typename Head::Result d_own{0, 0}, d_values{0, 0};
-    const int begin = OF_KEYS && Head::IS_CAUSAL ? head.top : 0, end = OF_KEYS && head.top < head.real ? head.real : head.end_of_keys();
+    typename Own::Result d_own{0, 0}, d_values{0, 0};
+    float own_common[2];
+    unrolled<OF_KEYS ? 0 : 2>([&](int half) {
+        const int query = head.top + head.warp_top + d_own.row(0, half);
+        own_common[half] = head.template common_term<Head::WIDTH % 4 == 0 ? 4 : 1>(y, dy, query);
+        if (d_own.member == 0 && query < head.real) common[head.row(query)] = own_common[half];
+    });
+    const int begin = OF_KEYS ? head.start_of_queries() : 0, end = OF_KEYS ? head.end_of_queries() : head.end_of_keys();
     auto fetch = [&](int first, int stage) { fetch_pair(other(stage, 0), other(stage, 1), first, !OF_KEYS); };
     walk<STEP, STAGES>(begin, end, fetch, [&](int first, int stage) {
         Sums<1, STEP / 8> weights{head.warp_top, 0}, slopes{head.warp_top, 0};
@@ -236,7 +162,7 @@ void flash_attention_gradient(In qkv, In dy, In stats, In common, Out d_qkv, Att
             const int query = OF_KEYS ? column : row, key = OF_KEYS ? row : column;
             if (head.sees(query, key)) {
                 const float probability = exp2f(weight * (scale * LOG2_E) - stats[head.row(query)]), kept = head.dropout(query, key);
-                weight = probability * kept, slope = probability * (slope * kept - common[head.row(query)]);
+                weight = probability * kept, slope = probability * (slope * kept - (OF_KEYS ? common[head.row(query)] : own_common[one % 4 / 2]));
             } else {
                 weight = slope = 0;
             }
@@ -246,7 +172,7 @@ void flash_attention_gradient(In qkv, In dy, In stats, In common, Out d_qkv, Att
     });
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        head.store(d_own, half, scale, d_qkv, OF_KEYS, 3);
-        if (OF_KEYS) head.store(d_values, half, 1, d_qkv, 2, 3);
+        store_row(head, d_own, half, scale, d_qkv, OF_KEYS, 3);
+        if (OF_KEYS) store_row(head, d_values, half, 1, d_qkv, 2, 3);
     }
 }

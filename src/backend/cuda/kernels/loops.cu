@@ -7,7 +7,7 @@ float minimum(float a, float b) { return b < a || b != b ? b : a; }
 float sum_of(float a, float b) { return a + b; }
 float sign(float x) { return (x > 0) - (x < 0); }
 
-template <Activation KIND> Epilogue<false, NOTHING, KIND> activation(float leak) { return {nullptr, nullptr, nullptr, leak}; }
+template <Activation KIND> Epilogue<NOTHING, KIND> activation(float leak) { return {nullptr, nullptr, nullptr, nullptr, leak}; }
 
 void fill(Out y, float value, int count) {
     each(count, [&](int index) { y[index] = value; });

@@ -21,3 +21,8 @@ template <int WIDTH, bool NORMAL> void draw(In keys, Out y, int count) {
         y[index] = NORMAL ? sqrtf(-2 * logf(radius)) * cosf(6.2831855f * angle) : uniform(bits);
     });
 }
+
+// Applies an epilogue to what cuBLASLt has left in `x`. If it `REWRITES` nothing, it only writes what goes beside.
+template <int N, bool RELU, bool REWRITES, class Epilogue> void finish_product(Writer x, Epilogue epilogue, int packs) {
+    each_pack<N, 2>(packs, [&](unsigned index) { epilogue.store(REWRITES ? x : Writer(), index, relu_if<RELU>(x.load<N>(index))); });
+}

@@ -52,29 +52,51 @@ template <int LANES, int TOKENS> void attend_gradient(In probabilities, Out grad
 }
 
 // A row's scores are its loss, and whether the first of its largest logits is the label's. Its gradient, times `share`,
-// may take the place of its logits.
-template <int WIDTH, class Team> void score_row(const Team& team, In logits, In labels, Out scores, Out gradient, float smoothing, float share) {
-    logits += team.row * WIDTH, gradient += team.row * WIDTH;
-    const int label = labels[team.row];
-    const Normaliser row(team, WIDTH, [&](int column) { return logits[column]; });
-    float loss = (1 - smoothing) * row.surprise(logits[label]);
-    if (smoothing > 0) loss += smoothing / WIDTH * team.sum(WIDTH, [&](int column) { return row.surprise(logits[column]); });
-    const float first = -team.most(WIDTH, [&](int column) { return float(logits[column] == row.largest ? -column : -WIDTH); });
-    team.each(WIDTH, [&](int column) {
-        gradient[column] = (row.probability(logits[column]) - (column == label ? 1 - smoothing : 0) - smoothing / WIDTH) * share;
+// may take the place of its logits. Rows are `PITCH` apart, and the gradient is 0 in what pads them.
+template <int N, int WIDTH, int PITCH, class Team>
+void score_row(const Team& team, int row, Reader logits, In labels, Out scores, Writer gradient, float smoothing, float share) {
+    const int label = labels[row], start = row * PITCH;
+    const float own = logits[start + label];
+    auto load = [&](int column) { return logits.load<N>(start + column); };
+    auto is_real = [](int column) { return PITCH == WIDTH || column < WIDTH; };
+    float most = -3e38f, sum = 0;
+    team.template each_pack<N, PITCH / N>(load, [&](int column, Pack<N> x) {
+        const float before = most;
+        unrolled<N>([&](int at) { x[at] = is_real(column + at) ? x[at] : __int_as_float(0xff800000), most = fmaxf(most, x[at]); });
+        sum *= exp2f((before - most) * LOG2_E);
+        unrolled<N>([&](int at) { sum += exp2f((x[at] - most) * LOG2_E); });
     });
-    if (team.lane == 0) scores[2 * team.row] = loss, scores[2 * team.row + 1] = first == label;
+    const float largest = team.most(most), total = team.sum(sum * exp2f((most - largest) * LOG2_E));
+
+    const float factor = share / total, even = share * smoothing / WIDTH, of_label = share * (1 - smoothing);
+    float shortfall = 0;
+    bool is_beaten = own != largest;
+    team.template each_pack<N, PITCH / N>(load, [&](int column, Pack<N> x) {
+        gradient.store(start + column, pack_of<N>([&](int at) {
+            const float below = is_real(column + at) ? largest - x[at] : 0;
+            shortfall += below, is_beaten |= (below == 0) & (column + at < label);
+            const float slope = exp2f(-below * LOG2_E) * factor - even - (column + at == label ? of_label : 0);
+            return is_real(column + at) ? slope : 0;
+        }));
+    });
+    float loss = logf(total) + (1 - smoothing) * (largest - own);
+    if (smoothing > 0) loss += smoothing / WIDTH * team.sum(shortfall);
+    const bool is_right = team.most(float(is_beaten)) == 0;
+    if (team.lane == 0) scores[2 * row] = loss, scores[2 * row + 1] = is_right;
 }
 
-template <int LANES, int WIDTH> void cross_entropy(In logits, In labels, Out scores, Out gradient, float smoothing, int rows) {
+template <int LANES, int N, int WIDTH> void cross_entropy(In logits, In labels, Out scores, Out gradient, float smoothing, int rows) {
     const RowTeam<LANES> team;
-    if (team.row < rows) score_row<WIDTH>(team, logits, labels, scores, gradient, smoothing, 1.0f / rows);
+    if (team.row < rows) score_row<N, WIDTH, WIDTH>(team, team.row, logits, labels, scores, gradient, smoothing, 1.0f / rows);
 }
 
-// With `weights`, each row's gradient has a factor of its own.
-template <int LANES, int WIDTH> void cross_entropy_in_place(Out logits, In labels, In weights, Out scores, float smoothing, float share, int rows) {
+// With `weights`, each row's gradient has a factor of its own. There may be fewer teams than rows.
+template <int LANES, int N, int WIDTH, int PITCH>
+void cross_entropy_in_place(Writer logits, In labels, Reader weights, Out scores, float smoothing, float share, int rows) {
     const RowTeam<LANES> team;
-    if (team.row < rows) score_row<WIDTH>(team, logits, labels, scores, logits, smoothing, weights ? share * weights[team.row] : share);
+    for (int row = team.row; row < rows; row += gridDim.x * (THREADS / LANES)) {
+        score_row<N, WIDTH, PITCH>(team, row, logits, labels, scores, logits, smoothing, weights ? share * weights[row] : share);
+    }
 }
 
 template <int LANES, int WIDTH> void soft_cross_entropy(In logits, In targets, Out losses, Out gradient, int rows) {

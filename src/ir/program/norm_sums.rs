@@ -1,0 +1,50 @@
+//! Moves the sums that batch-norm takes down its columns into the epilogue of the matmul or convolution before it, which
+//! saves a pass over memory in each direction.
+
+use super::{ColumnSums, Epilogue, Instruction, Op, Program};
+
+/// The width of the result of an operation whose epilogue can take such sums.
+fn columns(op: &Op) -> Option<usize> {
+    match op {
+        Op::Dense { dense, .. } => Some(dense.outputs),
+        Op::DenseInputGradient(dense) => Some(dense.inputs),
+        Op::Conv { conv, .. } => Some(conv.filters),
+        Op::ConvInputGradient(conv) => Some(conv.channels),
+        _ => None,
+    }
+}
+
+pub fn fuse_column_sums(program: &mut Program) {
+    let mut writer = vec![None::<usize>; program.values.len()];
+    let mut fused: Vec<Instruction> = Vec::new();
+    for next in std::mem::take(&mut program.instructions) {
+        // The operand that is summed comes from the product, and the others are needed beside it.
+        let wanted = match (&next.op, &next.reads[..]) {
+            (Op::Moments, &[x]) => Some((ColumnSums::Moments, x, Vec::new())),
+            (&Op::AffineGradient { eps }, &[x, dy, mean, variance]) => {
+                Some((ColumnSums::AffineGradient { eps }, dy, vec![x, mean, variance]))
+            }
+            _ => None,
+        };
+        let mut at = fused.len();
+        if let Some((sums, summed, others)) = wanted
+            && let Some(producer) = writer[summed.0]
+            && let (op, epilogue @ Epilogue { sums: None, .. }) = fused[producer].op.without_epilogue()
+            && columns(op) == Some(program.values[next.writes[0].0].size.of(0))
+            && fused[producer].writes[0] == summed
+            && others.iter().all(|other| writer[other.0] < Some(producer))
+        {
+            let op = Op::WithEpilogue(Box::new(op.clone()), Epilogue { sums: Some(sums), ..epilogue });
+            let product = &mut fused[producer];
+            product.op = op;
+            product.reads.extend(others);
+            product.writes.extend(&next.writes);
+            at = producer;
+        }
+        next.writes.iter().for_each(|value| writer[value.0] = Some(at));
+        if at == fused.len() {
+            fused.push(next);
+        }
+    }
+    program.instructions = fused;
+}

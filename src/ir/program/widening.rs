@@ -1,0 +1,63 @@
+//! Turns a program for CUDA into one that a CPU can run beside it: all is f32, and what only CUDA fuses is taken apart.
+
+use std::ops::Range;
+
+use super::loops::{Access, Extent, LoopNest, LoopStore, Multiple, Scalar};
+use super::{ColumnSums, Epilogue, Format, Instruction, Op, Program, Storage, ValueId, ValueSize};
+
+impl Program {
+    fn copy(&self, from: ValueId, to: ValueId, like: &Instruction) -> Instruction {
+        let extent = match self.values[from.0].size {
+            ValueSize::PerSample(factor) => Extent { factor, of: Multiple::Samples },
+            ValueSize::Fixed(elements) => Extent::fixed(elements),
+        };
+        let whole = |value| Access { value, offset: 0, strides: vec![1] };
+        let store = LoopStore { scalar: 0, to: whole(to), reduction: None };
+        like.with_loops(vec![LoopNest {
+            extents: vec![extent],
+            scalars: vec![Scalar::Load(whole(from))],
+            stores: vec![store],
+        }])
+    }
+
+    fn taken_apart(&self, instruction: &Instruction) -> Vec<Instruction> {
+        let (op, epilogue) = instruction.op.without_epilogue();
+        if let Op::Round = op {
+            let pairs = instruction.reads.iter().zip(&instruction.writes);
+            return pairs.map(|(&from, &to)| self.copy(from, to, instruction)).collect();
+        }
+        if epilogue.sums.is_none() && !epilogue.copies {
+            return vec![instruction.clone()];
+        }
+        let plain = Op::WithEpilogue(Box::new(op.clone()), Epilogue { sums: None, copies: false, ..epilogue });
+        let (mut first, result) = (Instruction { op: plain, ..instruction.clone() }, instruction.writes[0]);
+        let copy = epilogue.copies.then(|| first.writes.pop()).flatten().map(|to| self.copy(result, to, instruction));
+        let sums = epilogue.sums.map(|sums| {
+            let mut reads = first.reads.split_off(first.reads.len() - sums.reads());
+            let op = match sums {
+                ColumnSums::Moments => Op::Moments,
+                ColumnSums::AffineGradient { eps } => Op::AffineGradient { eps },
+            };
+            reads.insert(reads.len().min(1), result);
+            Instruction::new(op, reads, first.writes.split_off(first.writes.len() - 2), first.layer, first.pass)
+        });
+        [first].into_iter().chain(sums).chain(copy).collect()
+    }
+
+    /// Returns the wide program, which has the same values, and the instructions in it that stand for each of these.
+    pub fn widened(&self) -> (Self, Vec<Range<usize>>) {
+        let (mut wide, mut ranges) = (Self { instructions: Vec::new(), ..self.clone() }, Vec::new());
+        for instruction in &self.instructions {
+            let start = wide.instructions.len();
+            wide.instructions.extend(self.taken_apart(instruction));
+            ranges.push(start..wide.instructions.len());
+        }
+        for value in wide.values.iter_mut().filter(|value| value.format != Format::F32) {
+            value.format = Format::F32;
+            if let Storage::Slot(slot) = value.storage {
+                wide.slots[slot] = wide.slots[slot].max(value.size.of(self.batch));
+            }
+        }
+        (wide, ranges)
+    }
+}
