@@ -56,6 +56,8 @@ impl Backend {
             #[allow(deprecated, reason = "a reference that shares no code with burn-flex is worth more")]
             (DeviceKind::Reference, _) => Ok(Backend::Burn(Device::ndarray())),
             #[cfg(feature = "cuda")]
+            (DeviceKind::Cuda, Some((index, _))) if device.is_reference => Ok(Backend::Burn(Device::cuda(index))),
+            #[cfg(feature = "cuda")]
             (DeviceKind::Cuda, Some((index, _))) => {
                 let cuda = CudaBackend::open(index, precision, device.memory, threads)?;
                 Ok(Backend::Cuda(Box::new(cuda)))
@@ -165,10 +167,10 @@ impl Backend {
     pub fn feed_samples(&self, operand: Operand<Buffer>, micro_batch: &MicroBatch) -> RunResult<Buffer> {
         #[cfg(feature = "cuda")]
         if let (Backend::Cuda(cuda), recipe) = (self, &micro_batch.batch.preprocessing)
-            && recipe.is_plain()
+            && let Some(steps) = recipe.gpu_steps()
             && let Some(cache) = cuda.device_cache(recipe.split, recipe.normalizer)?
         {
-            cache.gather(&cuda.gpu, recipe.split, micro_batch.positions(), operand.tensor.memory())?;
+            cache.gather(&cuda.gpu, micro_batch, &steps, operand.tensor.memory())?;
             return Ok(operand.tensor);
         }
         let first_error = OnceLock::new();

@@ -124,7 +124,7 @@ fn nodes(place: &Place, machine: &Machine) -> Option<Diagnostic> {
 
 fn tensor_sizes(Trial { place, training, network, .. }: &Trial<Graph>) -> Option<Diagnostic> {
     place.devices.iter().find(|device| device.kind == DeviceKind::Cuda)?;
-    let is_fused = place.parts == 1 && place.devices.iter().all(|device| !device.is_unfused);
+    let is_fused = place.parts == 1 && place.devices.iter().all(|device| !device.is_unfused && !device.is_reference);
     let is_in_chunks = |index: usize| {
         let output = network.outputs.iter().position(|output| output.node == index);
         is_fused && output.is_some_and(|output| network.can_fuse_head(output, &training.objectives, false))

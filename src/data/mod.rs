@@ -32,3 +32,5 @@ pub use formats::text::vocabulary_digest;
 pub use loader::batch::{Batch, Preprocessing};
 pub use loader::{MicroBatch, with_data_loader};
 pub use split::Split;
+#[cfg(feature = "cuda")]
+pub use transform::{GpuStep, GpuStepKind};

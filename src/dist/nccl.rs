@@ -12,12 +12,12 @@ use crate::backend::{Buffer, Operand};
 use crate::ir::program::loops::BatchSizes;
 use crate::ir::program::{Op, Updates, ValueId};
 use crate::runtime::setup::TrainingSetup;
-use crate::spec::{DeviceKind, Place};
+use crate::spec::Place;
 
 /// The GPUs of the replicas of a `part`, if all of them are on CUDA in one node and average their gradients.
 fn group(place: &Place, part: usize) -> Option<Vec<usize>> {
     let replicas = place.devices[part..].iter().step_by(place.parts);
-    let gpus = replicas.map(|own| own.index.filter(|_| own.kind == DeviceKind::Cuda)).collect::<Option<Vec<_>>>()?;
+    let gpus = replicas.map(|own| own.index.filter(|_| own.has_our_cuda_kernels())).collect::<Option<Vec<_>>>()?;
     (place.nodes == 1 && place.server.is_none() && gpus.len() > 1).then_some(gpus)
 }
 

@@ -2,6 +2,7 @@
 
 use super::TrialKey;
 use crate::ir::model::Graph;
+use crate::ir::program::Fusion;
 use crate::record::{PrefixKey, TrialId};
 use crate::spec::{
     Curve, Device, DeviceKind, Digest, Encoded, Located, Machine, Objective, Period, Place, Precision, Schedule,
@@ -82,8 +83,13 @@ fn state_key(TrialKey { trial, data, origin, .. }: &TrialKey, training: &Trainin
     let Device { kind, isa, model, .. } = trial.place.first();
     let start = Digest::of(&(numerics(*kind), trial.network.digest, seed, kind.name(), isa));
     // These leave the key as it is at their defaults.
+    let references = Vec::from_iter(trial.place.devices.iter().map(|device| device.is_reference));
+    let start = if references.contains(&true) { start.then(Digest::of(&references)) } else { start };
     let start = model.iter().fold(start, |key, model| key.then(Digest::of(&Machine::normalized_name(model))));
     let start = if **precision == Precision::F32 { start } else { start.then(Digest::of(&precision.name())) };
+    let stores_bf16 = |device: &Device| Fusion::on(device, **precision) == Fusion::EpiloguesAndRounding;
+    let start =
+        if trial.place.devices.iter().any(stores_bf16) { start.then(Digest::of(&"stored in bf16")) } else { start };
     let start = trial.network.code.digest().into_iter().chain(layout(trial)).fold(start, Digest::then);
     let start = origin
         .iter()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::cuts;
 use crate::ir::model::Graph;
 use crate::ir::program::{Fusion, Parallelism, Program, RECOMPUTE_LEVELS, Updates};
-use crate::spec::{DeviceKind, Machine, Place, Precision, Selector, Training, Trial};
+use crate::spec::{Device, DeviceKind, Machine, Place, Precision, Selector, Training, Trial};
 
 /// The bytes that a trial needs on one device, and the device's limit where that is known.
 pub struct MemoryNeed {
@@ -156,12 +156,15 @@ impl<'a> MemoryEstimator<'a> {
             Some((group.selectors.iter().map(|own| own.value.clone()).collect(), group.optimizer?.rule.moments()))
         });
         let fusions = place.devices.iter().map(|device| Fusion::on(device, *training.precision));
+        let kind_of = |device: &Device| if device.is_reference { DeviceKind::Wgpu } else { device.kind };
+        let mut kinds = Vec::from_iter(place.devices.iter().map(kind_of));
+        kinds.dedup();
         let key = ReplicaKey {
             graph: Arc::as_ptr(graph),
             parallelism: Parallelism::new(place, training).recomputing(level),
             fusion: fusions.reduce(Fusion::common).unwrap_or(Fusion::None),
             moments: [(Vec::new(), training.optimizer.rule.moments())].into_iter().chain(of_groups).collect(),
-            kinds: place.devices.chunk_by(|a, b| a.kind == b.kind).map(|same| same[0].kind).collect(),
+            kinds,
             precision: *training.precision,
             switches: switches
                 .into_iter()
@@ -195,14 +198,20 @@ impl<'a> MemoryEstimator<'a> {
         let bytes = sum(cpus.chain([shared]));
         let host = MemoryNeed { device: "host".into(), bytes, limit: machine.memory, has_the_data: true };
         let is_host = place.devices.len() == 1 && !place.first().kind.is_gpu();
-        let need = |((device, limit), own)| MemoryNeed {
-            device,
-            bytes: if is_host { host.bytes } else { own },
+        // The workers of a parameter server may share a GPU.
+        let (names, mut on_device) = (place.device_names(), HashMap::<&String, u64>::new());
+        for (name, own) in names.iter().zip(own()) {
+            let total = on_device.entry(name).or_default();
+            *total = total.saturating_add(own);
+        }
+        let need = |(device, limit): (&String, _)| MemoryNeed {
+            device: device.clone(),
+            bytes: if is_host { host.bytes } else { on_device[device] },
             limit,
             has_the_data: is_host,
         };
         Footprint {
-            devices: place.device_names().into_iter().zip(limits).zip(own()).map(need).collect(),
+            devices: names.iter().zip(limits).map(need).collect(),
             host,
             parts: Arc::clone(&replica.parts),
             sent: replica.sent.iter().map(|sent| sent.saturating_mul(steps)).collect(),

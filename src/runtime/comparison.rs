@@ -4,11 +4,13 @@
 //! cannot tip a ReLU or a maximum.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::executor::{Executor, Frame};
-use crate::backend::Backend;
 use crate::backend::error::RunResult;
 use crate::backend::step::Step;
+use crate::backend::{Backend, Operand};
+use crate::data::{Batch, MicroBatch, Preprocessing};
 use crate::ir::model::Graph;
 use crate::ir::program::{Format, Op, Program, ValueId};
 use crate::random::Key;
@@ -92,6 +94,21 @@ impl BackendPair<'_> {
         let agrees = |&(found, expected): &(f32, f32)| (found - expected).abs() <= allowed;
         Ok(found.into_iter().zip(expected).find(|pair| !agrees(pair)))
     }
+}
+
+/// Compares the samples that a trusted and a tested backend make of the end of a batch. They must be equal.
+pub fn compare_samples(recipe: &Arc<Preprocessing>, backends: [&Backend; 2]) -> RunResult<Option<Discrepancy>> {
+    let batch = Batch::new(recipe, vec![3, 14, 15, 9, 2, 6, 5, 35], 1);
+    let micro_batch = MicroBatch::all(batch, 8).next().expect("the batch is not empty").part(1..8);
+    let len = micro_batch.range.len() * recipe.shape.elements();
+    let [expected, found] = backends.map(|backend| {
+        let tensor = backend.feed_samples(Operand { tensor: backend.zeros(len)?, len }, &micro_batch)?;
+        let samples = backend.read(Operand { tensor, len }, <[f32]>::to_vec);
+        backend.release_memory();
+        samples
+    });
+    let wrong = found?.into_iter().zip(expected?).find(|(found, expected)| found != expected);
+    Ok(wrong.map(|(found, expected)| Discrepancy { kernels: "a kernel that makes samples".into(), found, expected }))
 }
 
 /// Compares a `program` of the `graph` on a trusted and a tested backend.

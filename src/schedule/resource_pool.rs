@@ -2,12 +2,21 @@
 
 use crate::ir::model::Graph;
 use crate::plan::Footprint;
-use crate::spec::{DeviceKind, Machine, Trial};
+use crate::spec::{Machine, Trial};
 
 /// A step gets one thread for this many FLOPs. More threads than that would spend their time waiting.
 const FLOPS_FOR_A_THREAD: f64 = 1e9;
 /// Trials side by side may fill this share of the machine's memory. One alone may have all.
 const MEMORY_SHARE: f64 = 0.8;
+
+/// A step of at most this many FLOPs leaves most of a GPU idle, so such trials share one.
+const FLOPS_THAT_SHARE_A_GPU: f64 = 2e10;
+/// With more trials than this on a GPU, they would only wait for its driver.
+const MOST_ON_A_GPU: usize = 8;
+/// Those trials may fill this share of the GPU's memory, which leaves room for their data.
+const GPU_MEMORY_SHARE: f64 = 0.25;
+/// The scratch memory that a trial has on its GPU beyond its estimate.
+const GPU_SCRATCH_BYTES: u64 = 80 << 20;
 
 /// What a trial asks of the machine.
 #[derive(Clone, Debug)]
@@ -21,6 +30,8 @@ pub struct Demand {
     bytes: u64,
     /// The GPUs of which it needs any one. A trial on the CPU has none.
     gpus: Vec<usize>,
+    /// If it can share its GPU, this is its part of the memory that such trials may fill.
+    part_of_a_gpu: Option<f64>,
 }
 
 /// What a trial has of the machine while it runs.
@@ -40,14 +51,18 @@ impl Demand {
         let gpus = machine.gpus(device.kind).ok().filter(|_| own.is_some()).unwrap_or_default().iter().enumerate();
         let serves =
             |&(at, gpu): &(usize, _)| own.is_some_and(|own| own.0 == at || (device.index.is_none() && own.1 == gpu));
+        let can_share = device.has_our_cuda_kernels() && flops <= FLOPS_THAT_SHARE_A_GPU;
+        let gpu_bytes = footprint.largest().saturating_add(GPU_SCRATCH_BYTES) as f64;
+        let memory = own.and_then(|(_, gpu)| gpu.memory).filter(|_| can_share);
         Self {
+            part_of_a_gpu: memory.map(|memory| gpu_bytes / (GPU_MEMORY_SHARE * memory as f64)),
             threads: match device.kind.is_gpu() {
                 true => 0,
                 false => device.threads.unwrap_or(((flops / FLOPS_FOR_A_THREAD) as usize).clamp(1, machine.threads)),
             },
             is_elastic: is_single && !device.kind.is_gpu() && device.threads.is_none(),
             // Several workers share out the machine themselves, and burn's operators choose their own threads.
-            is_alone: trial.exclusive || !is_single || matches!(device.kind, DeviceKind::Reference | DeviceKind::Wgpu),
+            is_alone: trial.exclusive || !is_single || device.is_on_burn(),
             bytes: footprint.beside_the_data(trial),
             gpus: gpus.filter(serves).map(|(at, _)| at).collect(),
         }
@@ -73,7 +88,15 @@ impl ResourcePool {
         let fits = all().all(|one| !one.is_alone)
             && (demand.threads == 0 || all().map(|one| one.threads).sum::<usize>() <= self.threads)
             && all().map(|one| one.bytes).fold(0, u64::saturating_add) <= self.bytes;
-        let gpu = demand.gpus.iter().copied().find(|&gpu| taken.iter().all(|allocation| allocation.gpu != Some(gpu)));
+        let on = |gpu: usize| taken.iter().filter(move |allocation| allocation.gpu == Some(gpu)).map(|one| &one.demand);
+        // Each trial on a GPU keeps one thread busy with feeding it.
+        let can_feed = taken.iter().filter(|allocation| allocation.gpu.is_some()).count() < self.threads;
+        let has_room = |&gpu: &usize| {
+            let filled = on(gpu).chain([demand]).map(|one| one.part_of_a_gpu).sum::<Option<f64>>();
+            let others = on(gpu).count();
+            others == 0 || (can_feed && others < MOST_ON_A_GPU && filled.is_some_and(|filled| filled <= 1.0))
+        };
+        let gpu = demand.gpus.iter().copied().filter(has_room).min_by_key(|&gpu| on(gpu).count());
         (taken.is_empty() || (fits && gpu.is_some() != demand.gpus.is_empty()))
             .then(|| Allocation { demand: demand.clone(), gpu })
     }
@@ -91,8 +114,9 @@ impl ResourcePool {
         taken.iter().map(share).collect()
     }
 
-    /// Allocates for as many trials with this `demand` as fit, up to `most`.
+    /// Allocates for as many trials with this `demand` as fit without slowing each other, up to `most`.
     pub fn fill(&self, demand: &Demand, most: usize) -> Vec<Allocation> {
+        let demand = &Demand { part_of_a_gpu: None, ..demand.clone() };
         let mut allocations = Vec::new();
         while let Some(allocation) =
             self.admit(demand, &Vec::from_iter(&allocations)).filter(|_| allocations.len() < most)
@@ -138,6 +162,25 @@ mod tests {
         // It has 3.8 GFLOPs a step, and four copies of 64 MB of weights.
         assert_eq!(threads(large, "place = cpu", plenty, 99), [Some(4); 2]);
         assert_eq!(threads(large, "place = cpu", 500_000_000, 99), [Some(8)]);
+    }
+
+    #[test]
+    fn small_trials_share_a_gpu_within_its_memory_and_large_ones_do_not() {
+        let admitted = |layers: &str, fields: &str, memory: u64| {
+            let gpus = Gpus::Described(vec![Gpu { model: "A100".into(), memory: Some(memory) }; 2]);
+            let machine = Machine { gpus, ..Machine::new(String::new(), 32, Isa::Avx2) };
+            let trial = trial(layers, &[1000], fields);
+            let demand = Demand::new(&trial, &MemoryEstimator::new(&machine).footprint(&trial), &machine);
+            let (pool, mut taken) = (ResourcePool::new(&machine, 0), Vec::new());
+            while let Some(allocation) = pool.admit(&demand, &Vec::from_iter(&taken)) {
+                taken.push(allocation);
+            }
+            Vec::from_iter(taken.iter().filter_map(|allocation| allocation.gpu))
+        };
+        assert_eq!(admitted("dense(1)", "place = cuda", 40 << 30), [0, 1].repeat(MOST_ON_A_GPU));
+        assert_eq!(admitted("dense(1)", "place = cuda(1)", 1 << 30), [1; 3]);
+        assert_eq!(admitted("dense(1)", "place = cuda, exclusive = true", 40 << 30), [0]);
+        assert_eq!(admitted("dense(16000) -> dense(16000) -> dense(1)", "place = cuda", 80 << 30), [0, 1]);
     }
 
     #[test]

@@ -128,8 +128,9 @@ impl Machine {
             let fits = |&(at, gpu): &(usize, &Gpu)| {
                 index.is_none_or(|index| index == at) && model.as_ref().is_none_or(|model| gpu.is_a(model))
             };
+            let may_share = index.is_some() && place.server.is_some();
             let all = self.gpus(*kind).unwrap_or_default().iter().enumerate();
-            found[position] = all.filter(fits).find(|(at, _)| !taken.contains(at));
+            found[position] = all.filter(fits).find(|(at, _)| may_share || !taken.contains(at));
             taken.extend(found[position].map(|(at, _)| at));
         }
         found
@@ -161,7 +162,11 @@ impl Machine {
             }
             other => format!("{}, {}", self.gpu_of(device).map_or(cpu, |(_, gpu)| &gpu.model), other.name()),
         };
-        if device.is_unfused { described + ", without fusion" } else { described }
+        match device {
+            Device { is_reference: true, .. } => described + ", with burn's operators",
+            Device { is_unfused: true, .. } => described + ", without fusion",
+            _ => described,
+        }
     }
 
     pub fn describe_all(&self, place: &Place) -> String {

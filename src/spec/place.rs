@@ -43,6 +43,19 @@ pub struct Device {
     pub memory: Option<u64>,
     /// Whether kernel fusion is off, so that each operation has a kernel of its own.
     pub is_unfused: bool,
+    /// Whether a CUDA GPU runs burn's own operators, and none of our kernels.
+    pub is_reference: bool,
+}
+
+impl Device {
+    pub fn has_our_cuda_kernels(&self) -> bool {
+        self.kind == DeviceKind::Cuda && !self.is_reference
+    }
+
+    /// Whether it runs burn's own operators.
+    pub fn is_on_burn(&self) -> bool {
+        self.is_reference || matches!(self.kind, DeviceKind::Wgpu | DeviceKind::Reference)
+    }
 }
 
 /// The devices that one trial trains on, and how the work is divided between them.

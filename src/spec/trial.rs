@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::{
-    Dataset, Description, Device, DeviceKind, Digest, Legend, Located, MetricChoices, Place, Precision, Search, Select,
-    Start, Training, legend,
+    Dataset, Description, Device, Digest, Legend, Located, MetricChoices, Place, Precision, Search, Select, Start,
+    Training, legend,
 };
 use crate::diagnostic::{Diagnostic, Span};
 
@@ -143,10 +143,13 @@ impl<N> Trial<N> {
     /// Lists the settings that this release can check but cannot run, in the words that messages use.
     pub fn unsupported(&self) -> Vec<Located<String>> {
         let precision = &self.training.precision;
-        let is_on_burn =
-            self.place.devices.iter().any(|device| matches!(device.kind, DeviceKind::Wgpu | DeviceKind::Reference));
-        let what = || Located::new("`precision = bf16` except on `cpu` and `cuda`".into(), &precision.span);
-        Vec::from_iter((**precision == Precision::Bf16 && is_on_burn).then(what))
+        let mut devices = self.place.devices.iter();
+        let what = match **precision {
+            Precision::Bf16 if devices.any(Device::is_on_burn) => "`precision = bf16` except on `cpu` and `cuda`",
+            Precision::Tf32 if !devices.all(Device::has_our_cuda_kernels) => "`precision = tf32` except on `cuda`",
+            _ => return Vec::new(),
+        };
+        vec![Located::new(what.into(), &precision.span)]
     }
 
     pub fn metric_choices(&self) -> MetricChoices {

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use super::Workspace;
 use crate::backend::error::{RunError, RunResult, catch_panic};
 use crate::backend::{Backend, gpus};
+use crate::data::{DatasetRegistry, Preprocessing};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::frontend::{self, Request};
 use crate::ir::model::Graph;
 use crate::ir::program::{Fusion, Parallelism, Program};
-use crate::runtime::comparison::{Discrepancy, compare};
+use crate::runtime::comparison::{Discrepancy, compare, compare_samples};
 use crate::spec::{Device, DeviceKind, Digest, Experiment, Place, Precision, Trial};
 
 impl Workspace<'_> {
@@ -31,7 +32,12 @@ impl Workspace<'_> {
             Precision::Tf32 => 5e-3,
             Precision::Bf16 => 3e-2,
         };
-        for Trial { network, training, place, .. } in &self.trials_of_the_test() {
+        for Trial { network, training, place, data, .. } in &self.trials_of_the_test() {
+            let data = DatasetRegistry::new(&|_| {}, 1).prepare(&data.dataset).expect("the test's data is random");
+            let recipe = Preprocessing::training(&data, network.input(), &training.augment, training.seed);
+            if let Some(discrepancy) = compare_samples(&recipe, [&cpu, &tested])? {
+                return Ok(Some(discrepancy));
+            }
             let parallelism = &Parallelism::new(place, training);
             let program = Program::training(network, training, 0, Fusion::on(device, precision), parallelism).remove(0);
             if let Some(discrepancy) = compare(network, program, [&cpu, &tested], tolerance)? {
@@ -69,12 +75,18 @@ impl Workspace<'_> {
         record.inspect(|file| _ = fs::remove_file(file));
         let precision = precision.name();
         let message = format!("{} fails its self-test in {precision}: {cause}", self.here.describe(device));
-        Err(Diagnostic::error(Code::Device, message).help("use `--device cpu`, and please report this as a bug"))
+        let help = match device.kind {
+            DeviceKind::Cuda => {
+                "use `--set 'place=reference(cuda)'` or `--device cpu`, and please report this as a bug"
+            }
+            _ => "use `--device cpu`, and please report this as a bug",
+        };
+        Err(Diagnostic::error(Code::Device, message).help(help))
     }
 
     /// Tests each CUDA GPU of a `place` on which this binary has not passed yet.
     pub fn test_new_gpus_of(&self, place: &Place, precision: Precision) -> Result<()> {
-        let gpus = place.devices.iter().zip(self.here.gpus_of(place)).filter(|(own, _)| own.kind == DeviceKind::Cuda);
+        let gpus = place.devices.iter().zip(self.here.gpus_of(place)).filter(|(own, _)| own.has_our_cuda_kernels());
         for (index, gpu) in gpus.filter_map(|(_, gpu)| gpu) {
             let device = &Device { kind: DeviceKind::Cuda, index: Some(index), ..Device::default() };
             if !self.record_of_a_pass(device, precision).is_some_and(|file| file.exists()) {
@@ -91,7 +103,7 @@ impl Workspace<'_> {
         let mut seen = Vec::new();
         for Trial { place, training, .. } in experiments.iter().flat_map(|experiment| &experiment.trials) {
             let own = (&place.value, *training.precision);
-            if place.devices.iter().any(|device| device.kind == DeviceKind::Cuda) && !seen.contains(&own) {
+            if place.devices.iter().any(Device::has_our_cuda_kernels) && !seen.contains(&own) {
                 self.test_new_gpus_of(own.0, own.1)?;
                 seen.push(own);
             }

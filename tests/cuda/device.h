@@ -33,6 +33,8 @@ template <class A, class B> auto min(A a, B b) { return decltype(a + b)(a) < dec
 template <class A, class B> auto max(A a, B b) { return decltype(a + b)(a) < decltype(a + b)(b) ? +b : +a; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float __fdividef(float a, float b) { return a / b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }

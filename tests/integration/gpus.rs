@@ -155,6 +155,78 @@ mod cuda {
         assert!(!project.path(".exp/trials").exists());
     }
 
+    /// It has values in bf16, sums in epilogues, signs, a shortcut's batch-norm, and samples that the GPU augments.
+    const RESIDUAL: &str = "dataset figures { train = shapes(count = 60, size = 8), val = 0.2 }
+    model normed(kernel) { conv(8, kernel, pad = kernel // 2, bias = false) -> batch_norm }
+    experiment e {
+      data = figures, batch = 16, epochs = 2, optimizer = sgd(0.05), precision = bf16
+      augment = crop(1) -> flip -> cutout(2)
+      model = normed(3) -> relu -> (normed(1) + normed(3)) -> relu -> normed(1) -> tanh -> global_avg_pool -> dense(classes)
+    }";
+
+    fn loss(row: &Value) -> f64 {
+        row["metrics"]["val_loss"].as_f64().unwrap()
+    }
+
+    #[test]
+    #[ignore = "needs a GPU, or the emulator of one"]
+    fn lower_precisions_come_near_f32_and_recomputing_changes_no_bit() {
+        let project = Project::with(RESIDUAL);
+        let run = |flags: &str| on_a_gpu(&project, &format!("run a.exp {flags}")).succeeded().json()[0].take();
+        let [expected, in_bf16] = ["--set precision=f32 --device cpu", ""].map(run);
+        let in_a_pipeline = run("--set place=model_parallel([cuda,cpu])");
+        for found in [&in_bf16, &run("--set precision=tf32"), &in_a_pipeline] {
+            assert!(loss(found) != loss(&expected) && (loss(found) - loss(&expected)).abs() < 0.01, "{found}");
+        }
+        assert!(in_bf16["device"].as_str().unwrap().contains("with cuBLASLt"), "{in_bf16}");
+        on_a_gpu(&project, "run a.exp --set precision=tf32 --device cpu")
+            .exited(1, "`precision = tf32` except on `cuda`");
+
+        // There is then no room for the data either, so the CPU augments it.
+        let needed = project.json("check a.exp --device cuda")["trials"][0]["memory_bytes"]["cuda:0"].as_u64().unwrap();
+        let tight = on_a_gpu(&project, &format!("run a.exp --fresh --set place=cuda(memory={}B)", needed * 9 / 10));
+        assert_eq!(tight.exited(0, "again").json()[0]["weights_hash"], in_bf16["weights_hash"]);
+    }
+
+    #[test]
+    #[ignore = "needs a GPU, or the emulator of one"]
+    fn trials_that_share_one_have_the_hashes_of_lone_ones() {
+        let project = Project::with(VARIED);
+        let hashes = |flags: &str| {
+            column(&on_a_gpu(&project, &format!("run a.exp {flags}")).succeeded().json(), "/weights_hash")
+        };
+        assert_eq!(hashes("--threads 3"), hashes("--set exclusive=true"));
+    }
+
+    #[test]
+    #[ignore = "needs a GPU, or the emulator of one"]
+    fn the_workers_of_a_server_may_share_one() {
+        let (project, trial) = (Project::with(VARIED), "a.exp --where variant==\"base\"");
+        let shared = format!("{trial} --set place=parameter_server(cuda(0),3)");
+        let row = on_a_gpu(&project, &format!("run {shared}")).succeeded().json()[0].take();
+        assert!(row["device"].as_str().unwrap().starts_with("3 × ") && loss(&row).is_finite(), "{row}");
+        let bytes = |flags: &str| {
+            project.json(&format!("check {flags}"))["trials"][0]["memory_bytes"]["cuda:0"].as_u64().unwrap()
+        };
+        assert_eq!(bytes(&shared), 3 * bytes(&format!("{trial} --set place=parameter_server(cuda,3)")));
+    }
+
+    #[test]
+    #[ignore = "needs the emulator of a GPU"]
+    fn a_missing_wait_between_streams_would_change_the_weights() {
+        // Its batches are long enough to be uploaded on a stream of their own.
+        let project = Project::with(
+            "dataset d { train = noise([4096], classes = 2, count = 64) }
+             experiment e { data = d, model = dense(classes), optimizer = sgd(0.01), batch = 16, epochs = 2 }",
+        );
+        let hash = |command: &mut Command| output(command).succeeded().json()[0]["weights_hash"].take();
+        let cached = hash(&mut command(&project, "run a.exp"));
+        let needed = &project.json("check a.exp --device cuda")["trials"][0]["memory_bytes"]["cuda:0"];
+        let mut fed = command(&project, &format!("run a.exp --fresh --set place=cuda(memory={needed}B)"));
+        assert_eq!(hash(&mut fed), cached);
+        assert_ne!(hash(fed.env("EMULATOR_DROPS_WAITS", "1")), cached);
+    }
+
     fn on_three(project: &Project, flags: &str) -> Output {
         output(command(project, &format!("run a.exp {flags}")).env("EMULATOR_GPUS", "3"))
     }

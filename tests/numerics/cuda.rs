@@ -1,25 +1,41 @@
-//! What only CUDA has. These tests are ignored by default: one needs NVRTC, and the others a GPU as well.
+//! CUDA's kernels against the CPU's. These tests are ignored by default, because they need a GPU or the emulator.
 
-use super::fixtures::cases;
 use super::fusion::FUSED;
 use super::layers::LARGER;
 use super::probe::Numbers;
 use super::{disagreement_beyond, open};
 use crate::backend::Backend;
 use crate::backend::cpu::kernels::{Cpu, best_isa};
-use crate::backend::cuda::Recorder;
-use crate::backend::cuda::driver::{DeviceSlice, GpuTarget, KernelCompiler, Nvrtc};
-use crate::frontend::testing::{TestWorld, trial};
-use crate::ir::program::loops::BatchSizes;
-use crate::ir::program::{Fusion, Parallelism, Program, ValueId};
+use crate::backend::cuda::driver::{GpuTarget, TensorCores};
+use crate::frontend::testing::trial;
+use crate::ir::program::{Parallelism, Program};
+use crate::runtime::comparison::{Discrepancy, compare as compare_instructions};
 use crate::spec::{DeviceKind, Precision};
 
-/// The first GPU as it is, and as if it had no tensor cores and little shared memory.
+/// The first GPU, as if it were the one that `change` makes of it.
+fn pretending(precision: Precision, change: impl FnOnce(GpuTarget) -> GpuTarget) -> Backend {
+    let mut backend = open(DeviceKind::Cuda, precision);
+    let Backend::Cuda(cuda) = &mut backend else { unreachable!() };
+    cuda.gpu.target = change(cuda.gpu.target);
+    backend
+}
+
+fn as_ampere(target: GpuTarget) -> GpuTarget {
+    let tensor_cores = target.tensor_cores.min(TensorCores::Ampere);
+    GpuTarget { shared_bytes: target.shared_bytes.min(99 << 10), tensor_cores, uses_library: false, ..target }
+}
+
+/// The first GPU as it is, and as if it had no tensor cores and little shared memory. In bf16, there is one between.
 pub fn backends(precision: Precision) -> Vec<Backend> {
-    let mut older = open(DeviceKind::Cuda, precision);
-    let Backend::Cuda(cuda) = &mut older else { unreachable!() };
-    cuda.gpu.target = GpuTarget { multiprocessors: 8, shared_bytes: 64 << 10, ampere: false, ..cuda.gpu.target };
-    vec![open(DeviceKind::Cuda, precision), older]
+    let oldest = |target| GpuTarget {
+        multiprocessors: 8,
+        shared_bytes: 64 << 10,
+        tensor_cores: TensorCores::None,
+        ..as_ampere(target)
+    };
+    let mut all = vec![open(DeviceKind::Cuda, precision), pretending(precision, oldest)];
+    all.extend((precision == Precision::Bf16).then(|| pretending(precision, as_ampere)));
+    all
 }
 
 /// These are long enough for split-K sums, and for each size of tile. Few sizes are multiples of anything.
@@ -62,7 +78,7 @@ fn smaller_layers_agree_with_the_cpu_and_with_themselves() {
 }
 
 /// These reach each tile of flash attention on one of the two GPUs, and the heads that are too wide for it.
-const ATTENTIONS: [(&str, &[usize], usize); 6] = [
+pub const ATTENTIONS: [(&str, &[usize], usize); 6] = [
     ("attention(2, causal = true, dropout = 0.25)", &[150, 14], 2),
     ("attention(1)", &[65, 64], 1),
     ("attention(1, causal = true)", &[70, 128], 1),
@@ -104,69 +120,117 @@ fn compare_in(precision: Precision, tolerance: f32, cases: &[(&str, &[usize], us
     assert!(errors.is_empty(), "{errors:#?}");
 }
 
-const WIDE_HEAD: &str = "dataset d { train = noise([5], 4100, 8, tokens = true) }
-experiment e { data = d, model = embedding(130) -> attention(1, dropout = 0.1) -> dense(classes), batch = 4 }";
+/// Compares each instruction of a training step. The `text` must end in one number for each of a few classes.
+fn compare_steps(backends: &[Backend], tolerance: f32, cases: &[(&str, &[usize], usize)]) {
+    let mut errors = Vec::new();
+    for (&(text, shape, samples), backend) in cases.iter().flat_map(|case| backends.iter().map(move |own| (case, own)))
+    {
+        let Backend::Cuda(cuda) = backend else { unreachable!() };
+        let cpu = Backend::from(Cpu::new(best_isa(), 4).with_precision(cuda.gpu.target.precision));
+        let trial = trial(&format!("{text} -> flatten -> dense(2)"), shape, &format!("batch = {samples}"));
+        let program =
+            Program::training(&trial.network, &trial.training, 0, backend.fusion(), &Parallelism::none(samples));
+        let found = compare_instructions(&trial.network, program[0].clone(), [&cpu, backend], tolerance).unwrap();
+        errors.extend(found.map(|Discrepancy { kernels, found, expected }| {
+            format!("{text}, {backend:?}: {kernels} gives {found}, not {expected}")
+        }));
+    }
+    assert!(errors.is_empty(), "{errors:#?}");
+}
 
-/// Compiles the kernels of every optimizer, loss and layer, without running them.
+/// One bf16 is within 0.4% of the f32 that it was rounded from. Attention also rounds its probabilities.
+const BF16_TOLERANCE: f32 = 0.012;
+const TF32_TOLERANCE: f32 = 0.003;
+
+/// These have each pass of a dense layer and of a convolution, with sums, signs and ragged edges.
+const PRODUCTS: [(&str, &[usize], usize); 2] = [
+    ("conv(24, 1) -> batch_norm -> relu -> conv(72, 3, 2, pad = 1) -> max_pool(5)", &[8, 11, 9], 3),
+    ("dense(264) -> gelu -> dense(7)", &[35, 70], 4),
+];
+
 #[test]
-#[ignore = "needs NVRTC"]
-fn every_kernel_compiles() {
-    let layers = cases("layer").into_iter().flat_map(|case| {
-        let graph = trial(&case.text, &case.shape, "").network.value;
-        [true, false].map(|training| Program::probe(&graph, 3, training, Fusion::Epilogues))
-    });
-    let declared = cases("code")
-        .into_iter()
-        .map(|case| Program::probe(&super::tensor_code::graph(&case.text, &case.shape), 3, true, Fusion::Epilogues));
-    let larger = LARGER.into_iter().chain(FUSED).map(|(text, shape, samples)| {
-        Program::probe(&trial(text, shape, "").network, samples, true, Fusion::Epilogues)
-    });
-    let optimizers = cases("optimizer").into_iter().map(|case| format!("optimizer = {}", case.text));
-    let others = ["clip = 1, ema = 0.9, accumulate = 2", "loss = bce", "loss = cross_entropy(weights = [2])"];
-    let trainings = optimizers.chain(others.map(String::from)).map(|fields| ("dense(1)", fields));
-    let divided =
-        ("batch_norm -> dense(4) -> dense(1)", "clip = 1, place = data_parallel(model_parallel(cpu, 2), 2)".into());
-    let trainings = [divided].into_iter().chain(trainings).flat_map(|(text, fields)| {
-        let trial = trial(text, &[9000], &format!("batch = 8, {fields}"));
-        Program::training(
-            &trial.network,
-            &trial.training,
-            0,
-            Fusion::Epilogues,
-            &Parallelism::new(&trial.place, &trial.training),
-        )
-    });
-    let words = TestWorld(&[("test.exp", WIDE_HEAD)]).trials(&[]).remove(0);
-    let head = Program::training(&words.network, &words.training, 0, Fusion::Epilogues, &Parallelism::none(4));
-    let attentions = [ATTENTIONS[0], ATTENTIONS[1]].map(|(text, shape, samples)| {
-        Program::probe(&trial(text, shape, "").network, samples, true, Fusion::Epilogues)
-    });
-    let programs: Vec<_> =
-        layers.chain(declared).chain(larger).chain(trainings).chain(head).chain(attentions).collect();
-
-    for (capability, bf16) in [(90, false), (80, true), (75, true), (120, true)] {
-        let target = GpuTarget { multiprocessors: 100, shared_bytes: 96 << 10, ampere: capability >= 80, bf16 };
-        let mut kernels = std::collections::HashSet::new();
-        // Only GEMMs and attention differ between targets, and the last program has both.
-        for program in &programs[if bf16 { programs.len() - 1 } else { 0 }..] {
-            let mut recorder = Recorder::new(target, BatchSizes { own: program.batch, whole: program.batch });
-            let spans = |values: &[ValueId]| {
-                let span =
-                    |value: &ValueId| DeviceSlice::at(value.0 as u64, program.values[value.0].size.of(program.batch));
-                values.iter().map(span).collect::<Vec<_>>()
-            };
-            program
-                .instructions
-                .iter()
-                .filter(|one| !one.is_exchange())
-                .for_each(|one| recorder.add(&one.op, &spans(&one.reads), &spans(&one.writes)));
-            kernels.extend(recorder.queue.kernels());
+#[ignore = "needs a GPU, or the emulator"]
+fn each_tile_agrees_with_the_cpu_in_each_precision() {
+    for (precision, tolerance) in
+        [(Precision::F32, 1e-4), (Precision::Tf32, TF32_TOLERANCE), (Precision::Bf16, BF16_TOLERANCE)]
+    {
+        // With one multiprocessor, few products are split.
+        let with = |number| move |target| GpuTarget { forced_tile: Some(number), multiprocessors: 1, ..target };
+        let mut backends = Vec::from_iter((0..10).map(|number| pretending(precision, with(number))));
+        if precision == Precision::Bf16 {
+            backends.extend((0..4).map(|number| pretending(precision, |target| with(number)(as_ampere(target)))));
         }
-        let cache = crate::data::cache().map(|cache| cache.join("kernels"));
-        let nvrtc = Nvrtc::find(capability, 13).unwrap();
-        let compiler =
-            KernelCompiler { nvrtc, capability, cache, threads: crate::host::probe::probe(None, None).threads };
-        let codes = compiler.compile(&Vec::from_iter(kernels)).unwrap();
-        assert!(!codes.is_empty() && codes.iter().all(|code| code.starts_with(b"\x7fELF")));
+        compare_steps(&backends, tolerance, &PRODUCTS);
+    }
+}
+
+/// Each has values in bf16 that other kernels than matmuls read and write, at widths with and without whole packs.
+const STORED_IN_BF16: [(&str, &[usize], usize); 7] = [
+    (
+        "conv(16, 3) -> conv(16, 3, groups = 16) -> batch_norm -> silu -> avg_pool(2) -> conv(6, 1) -> max_pool(2)",
+        &[3, 13, 12],
+        3,
+    ),
+    (
+        "conv(12, 2, 2) -> conv(24, 3, groups = 12) -> group_norm(3) -> conv(16, 2, groups = 2) -> batch_norm -> relu",
+        &[4, 12, 12],
+        2,
+    ),
+    (
+        "conv(8, 1) -> conv_transpose(16, 3, 2) -> batch_norm -> relu -> conv(5, 3, 3, dilation = 2) -> batch_norm",
+        &[3, 5, 4],
+        3,
+    ),
+    ("dense(7) -> (identity + (layer_norm -> dense(7) -> tanh)) -> dropout(0.3) -> rms_norm -> dense(9)", &[5, 6], 3),
+    ("dense(16) -> concat(identity, dense(8)) -> class_token -> layer_norm -> attention(3) -> mean_tokens", &[9, 6], 3),
+    ("dense(4104) -> layer_norm -> dense(8) -> gru(8)", &[2, 8], 2),
+    ("dense(256) -> relu -> (identity + dense(256)) -> dense(264) -> gelu", &[130, 256], 2),
+];
+
+#[test]
+#[ignore = "needs a GPU, or the emulator"]
+fn values_in_bf16_agree_with_the_cpu() {
+    compare_steps(&backends(Precision::Bf16), BF16_TOLERANCE, &STORED_IN_BF16);
+}
+
+/// These are pieces of ResNet-50, ViT-B and GPT-2, in batches that fill a GPU.
+const FULL_SIZE: [(&str, &[usize], usize); 5] = [
+    ("conv(64, 7, 2, pad = 3) -> batch_norm -> relu -> max_pool(3, 2, pad = 1) -> conv(256, 1) -> global_avg_pool", &[3, 224, 224], 16),
+    (
+        "conv(256, 1) -> batch_norm -> relu -> (conv(512, 1, 2) + (conv(128, 3, 2, pad = 1) -> batch_norm -> relu -> conv(512, 1) -> batch_norm))
+            -> relu -> conv(256, 3, pad = 1) -> global_avg_pool",
+        &[64, 28, 28],
+        100,
+    ),
+    ("patches(16, 768) -> class_token -> (identity + (layer_norm -> attention(12))) -> mean_tokens", &[3, 224, 224], 32),
+    ("(identity + (layer_norm -> attention(12, causal = true))) -> mean_tokens", &[1024, 768], 4),
+    ("(identity + (layer_norm -> dense(3072) -> gelu -> dense(768))) -> mean_tokens", &[1024, 768], 4),
+];
+
+#[test]
+#[ignore = "needs a GPU"]
+fn large_layers_agree_with_the_cpu_in_bf16_and_tf32() {
+    let changes: [fn(GpuTarget) -> GpuTarget; 3] =
+        [|target| target, |target| GpuTarget { uses_library: false, ..target }, as_ampere];
+    let in_bf16 = changes.map(|change| pretending(Precision::Bf16, change));
+    compare_steps(&in_bf16, BF16_TOLERANCE, &FULL_SIZE);
+    compare_steps(&in_bf16[..1], BF16_TOLERANCE, &LARGE);
+    compare_steps(&[open(DeviceKind::Cuda, Precision::Tf32)], TF32_TOLERANCE, &FULL_SIZE);
+}
+
+#[test]
+#[ignore = "needs a GPU, or the emulator"]
+fn a_nan_goes_through_a_matmul_in_each_precision() {
+    let graph = &trial("dense(3)", &[4], "").network;
+    let mut numbers = Numbers::random(graph, 2);
+    // This is the NaN that a GPU's arithmetic gives.
+    numbers.x[1] = f32::from_bits(0x7fff_ffff);
+    for backend in Precision::ALL.into_iter().flat_map(backends) {
+        let y = numbers.run(&backend, graph, false).0.remove(0);
+        assert_eq!(
+            Vec::from_iter(y.iter().map(|own| own.is_nan())),
+            [true, true, true, false, false, false],
+            "{backend:?}"
+        );
     }
 }

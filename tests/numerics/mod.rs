@@ -10,6 +10,8 @@ mod fixtures;
 mod fusion;
 mod generated;
 mod layers;
+#[cfg(feature = "cuda")]
+mod nvrtc;
 mod probe;
 mod tensor_code;
 mod training;

@@ -22,7 +22,11 @@ pub fn run(backend: &Backend, op: Op, step: &Step, reads: &[&[f32]], writes: &mu
         batch: step.samples,
         values: ids
             .iter()
-            .map(|id| ProgramValue { size: ValueSize::Fixed(all[id.0].len()), storage: Storage::State(id.0) })
+            .map(|id| ProgramValue {
+                size: ValueSize::Fixed(all[id.0].len()),
+                storage: Storage::State(id.0),
+                format: Default::default(),
+            })
             .collect(),
         instructions: vec![Instruction {
             rows: None,

@@ -1,21 +1,21 @@
 #!/usr/bin/env python3
 """Time one PyTorch training step of benchmark models on a CUDA GPU, in the fastest ways that PyTorch has.
 
-    torch_gpu.py [--wait] MODEL:PRECISION ...
+    torch_gpu.py MODEL:PRECISION ...
 
 A step is that of torch_step.py, and is replayed as one CUDA graph. The precision is f32, tf32, or bf16 under autocast.
-Each case has a process of its own. All of them compile side by side, and are then timed one after another: with
-`--wait`, only once standard input has ended. Prints one JSON line for each case and mode.
+Each case has a process of its own. All of them compile side by side, and are then timed one after another. Prints
+a JSON list with the fastest mode of each case.
 """
 
 import argparse
 import json
 import multiprocessing
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from typing import cast
 
 import torch
 import torch_step
@@ -55,8 +55,8 @@ def make_step(name: str, precision: str, mode: str) -> tuple[Step, int]:
     return step, sum(parameter.numel() for parameter in model.parameters())
 
 
-def replay_ms(step: Step) -> float:
-    """The median time to replay the step's graph and wait for it."""
+def record(step: Step) -> torch.cuda.CUDAGraph:
+    """Takes the step a few times, and then makes a graph of it."""
     stream = torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
@@ -65,6 +65,11 @@ def replay_ms(step: Step) -> float:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=stream):
         step()
+    return graph
+
+
+def replay_ms(graph: torch.cuda.CUDAGraph) -> float:
+    """The median time to replay a graph and wait for it."""
     times: list[float] = []
     while len(times) < 5 or sum(times) < SECONDS:
         start = time.perf_counter()
@@ -84,38 +89,35 @@ def run_case(name: str, precision: str, parent: Connection) -> None:
     parent.send("compiled")
     parent.recv()
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = False, True
+    rows = []
     for mode, (step, parameters) in steps.items():
-        row = {"model": name, "precision": precision, "mode": mode, "parameters": parameters}
-        print(json.dumps(row | {"step_ms": round(replay_ms(step), 4)}), flush=True)
+        rows.append({"mode": mode, "parameters": parameters, "step_ms": replay_ms(record(step))})
         torch.cuda.empty_cache()
+    parent.send({"model": name, "precision": precision} | min(rows, key=lambda row: cast(float, row["step_ms"])))
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="+", metavar="MODEL:PRECISION")
-    parser.add_argument("--wait", action="store_true")
-    args = parser.parse_args()
-    context, cases = multiprocessing.get_context("spawn"), []
-    for case in args.cases:
+    context, cases, rows = multiprocessing.get_context("spawn"), [], []
+    for case in parser.parse_args().cases:
         own_end, their_end = context.Pipe()
         process = context.Process(target=run_case, args=(*case.split(":"), their_end))
         process.start()
         their_end.close()
         cases.append((process, own_end))
-    compiled = []
-    for process, pipe in cases:
-        try:
+    try:
+        for _, pipe in cases:
             pipe.recv()
-            compiled.append((process, pipe))
-        except EOFError:
+        for process, pipe in cases:
+            pipe.send("go")
+            rows.append(pipe.recv())
             process.join()
-    if args.wait:
-        sys.stdin.read()
-    for process, pipe in compiled:
-        pipe.send("go")
-        process.join()
-    return int(any(process.exitcode for process, _ in cases))
+    finally:
+        for process, _ in cases:
+            process.kill()
+    print(json.dumps(rows))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

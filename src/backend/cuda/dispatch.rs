@@ -4,7 +4,7 @@ use super::conv;
 use super::driver::Arg::{self, Absent, Float, In, Int, Out};
 use super::driver::KernelFile::{Layout, Pointwise, Softmax, Training};
 use super::driver::{DeviceEpilogue, DeviceMatrix, DeviceSlice, Gemm, LaunchQueue, NormSums, Statistics, pack_len};
-use super::norm::NormGroup;
+use super::norm::{NormGroup, Normalization};
 use super::pooling::Pooling;
 use super::recorder::Recorder;
 use super::variable::Variable;
@@ -28,13 +28,14 @@ impl Recorder {
                 NormSums::AffineGradient { x, moments: [mean, variance], eps, gradients: results.into() }
             }
         });
+        let of_addend = fused.addend_norm.map(|eps| Normalization::fixed(first(&reads[reads.len() - 4..]), eps));
         let [addend, kept] = fused.take_reads(&mut reads);
         let epilogue = DeviceEpilogue { addend, last: fused.last, kept, beside, copy };
         match op {
             Op::HeadLoss(head) => self.head_loss(head, reads, writes),
             Op::Round => self.queue.round_all(reads, writes),
             _ => {
-                let mut call = CudaCall { recorder: self, epilogue, sums };
+                let mut call = CudaCall { recorder: self, epilogue, of_addend, sums };
                 dispatch(&mut call, op, reads, writes.into());
                 if let Some(left_over) = call.sums {
                     self.norm_sums(left_over, writes[0]);
@@ -48,6 +49,7 @@ impl Recorder {
 struct CudaCall<'a> {
     recorder: &'a mut Recorder,
     epilogue: DeviceEpilogue,
+    of_addend: Option<Normalization>,
     /// The sums of the result that no kernel has taken yet.
     sums: Option<NormSums>,
 }
@@ -107,7 +109,12 @@ impl Operations for CudaCall<'_> {
         let width = dy.len / ids.len;
         let per_lane = width.div_ceil(32).min(32);
         let (template, strips) = (format!("{width}, {per_lane}"), d_table.len / width * width.div_ceil(32 * per_lane));
-        self.queue().rows(Layout, "embed_gradient", &template, args(&reads, &[d_table], &[Int(ids.len)]), [strips, 32]);
+        self.queue().launch(
+            Layout,
+            format!("embed_gradient<{template}>"),
+            args(&reads, &[d_table], &[Int(ids.len)]),
+            strips,
+        );
     }
 
     fn draw(&mut self, draws: &Draws, y: Self::Out) {
@@ -207,7 +214,8 @@ impl Operations for CudaCall<'_> {
         let ([x, weight, bias], [y, stats, ..]) = (reads, writes);
         let others = args(&[], &writes[1..], &[eps, momentum].map(|number| Float(number as f32)));
         self.recorder.down_columns("batch_statistics", x, weight.len, others);
-        self.recorder.normalize([x, weight, y], Some(bias), Statistics::Kept(stats), relu, self.epilogue);
+        let own = Normalization { weight, bias: Some(bias), stats: Statistics::Kept(stats) };
+        self.recorder.normalize([x, y], (own, None), relu, self.epilogue);
     }
 
     fn batch_norm_gradient(&mut self, [x, dy, weight, stats]: [Self::In; 4], [dx, d_weight, d_bias]: [Self::Out; 3]) {
@@ -215,20 +223,13 @@ impl Operations for CudaCall<'_> {
         self.recorder.norm_input_gradient([x, dy, weight, d_weight, d_bias], Statistics::Kept(stats), dx);
     }
 
-    fn fixed_batch_norm(
-        &mut self,
-        eps: f64,
-        relu: bool,
-        [x, weight, bias, mean, variance]: [Self::In; 5],
-        y: Self::Out,
-    ) {
-        let stats = Statistics::Moments { mean: Some(mean), variance, eps };
-        self.recorder.normalize([x, weight, y], Some(bias), stats, relu, self.epilogue);
+    fn fixed_batch_norm(&mut self, eps: f64, relu: bool, [x, others @ ..]: [Self::In; 5], y: Self::Out) {
+        self.recorder.normalize([x, y], (Normalization::fixed(others, eps), self.of_addend), relu, self.epilogue);
     }
 
     fn fixed_batch_norm_gradient(&mut self, eps: f64, [dy, weight, variance]: [Self::In; 3], dx: Self::Out) {
-        let stats = Statistics::Moments { mean: None, variance, eps };
-        self.recorder.normalize([dy, weight, dx], None, stats, false, self.epilogue);
+        let own = Normalization { weight, bias: None, stats: Statistics::Moments { mean: None, variance, eps } };
+        self.recorder.normalize([dy, dx], (own, None), false, self.epilogue);
     }
 
     fn moments(&mut self, x: Self::In, writes: [Self::Out; 2]) {

@@ -74,19 +74,20 @@ impl Recorder {
     /// Makes the copies that are needed, in scratch memory. The weight's is in the `format` of the logits.
     fn pad(&mut self, head: &HeadLoss, own: &PaddedHead, format: Format, widths: [usize; 2]) -> PaddedHead {
         let (is_padded, len) = (head.pitch > head.dense.outputs, head.dense.inputs * head.pitch);
-        if !is_padded && format == Format::F32 {
+        let [of_weight, of_gradient] = head.copied_words(format, own.d_weight.is_some());
+        if of_weight == 0 {
             return PaddedHead { ..*own };
         }
-        let scratch = self.queue.scratch(2 * len + head.pitch);
-        let weight = scratch.holding(len, format);
+        let scratch = self.queue.scratch(of_weight + of_gradient + head.pitch);
+        let (weight, rest) = (scratch.holding(len, format), scratch.skip(of_weight));
         self.queue.resize((own.weight, widths[0]), (weight, widths[1]));
         if !is_padded {
             return PaddedHead { weight, ..*own };
         }
         let bias = own.bias.map(|bias| {
-            self.queue.resize((bias, bias.len), (scratch.skip(2 * len), head.pitch));
-            scratch.skip(2 * len)
+            self.queue.resize((bias, bias.len), (rest.skip(of_gradient), head.pitch));
+            rest.skip(of_gradient)
         });
-        PaddedHead { weight, bias, d_weight: own.d_weight.map(|_| scratch.skip(len).first(len)) }
+        PaddedHead { weight, bias, d_weight: own.d_weight.map(|_| rest.first(len)) }
     }
 }

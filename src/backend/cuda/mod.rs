@@ -1,6 +1,7 @@
 //! The CUDA backend: our kernels on burn-cuda's device. burn owns the memory, and the kernels borrow it.
 
 mod attention;
+mod augment;
 mod conv;
 mod device_cache;
 mod dispatch;
@@ -81,15 +82,23 @@ impl CudaBackend {
         })
     }
 
+    fn reserve(&self, bytes: u64) -> Reservation {
+        self.taken.update(|taken| taken + bytes);
+        Reservation(Rc::clone(&self.taken), bytes)
+    }
+
     pub fn zeros(&self, len: usize) -> RunResult<Memory> {
         let bytes = (len * size_of::<f32>()) as u64;
-        self.taken.update(|taken| taken + bytes);
-        let reservation = Reservation(Rc::clone(&self.taken), bytes);
+        let reservation = self.reserve(bytes);
         let client = &self.client;
         // Outside burn's pools it takes no more than its size, which is what the memory estimate counts.
         let handle = client.memory_dedicated_allocation((), |()| client.empty(bytes.max(1) as usize));
         match client.get_resource::<CubeServer>(handle.clone()) {
-            Ok(lease) => Memory::borrow(lease.resource().ptr, len, (lease, handle, reservation)),
+            Ok(lease) => {
+                // burn allocates on a stream of its own.
+                self.device.sync().map_err(|error| RunError::Device(error.to_string()))?;
+                Memory::borrow(lease.resource().ptr, len, (lease, handle, reservation))
+            }
             Err(_) if self.gpu.free_bytes()? < bytes + (64 << 20) => Err(RunError::OutOfMemory),
             Err(error) => Err(RunError::Device(format!("burn-cuda cannot allocate {bytes} bytes: {error}"))),
         }
@@ -109,7 +118,7 @@ impl CudaBackend {
             return Ok(known.clone());
         }
         let left = self.gpu.free_bytes()?.min(self.limit.saturating_sub(self.taken.get()));
-        let cache = DeviceCache::new(split, normalizer, left / 2, |len| self.zeros(len))?.map(Rc::new);
+        let cache = DeviceCache::new(self, split, normalizer, left / 2)?.map(Rc::new);
         self.caches.borrow_mut().insert(digest, cache.clone());
         Ok(cache)
     }

@@ -8,6 +8,24 @@ use super::recorder::Recorder;
 /// Up to this width, a thread of layer-norm's gradient has the registers for its columns' sums.
 const WIDEST_FUSED: usize = 4096;
 
+/// The `Normalization` of `batch_norm.cu`.
+#[derive(Clone, Copy)]
+pub struct Normalization {
+    pub weight: DeviceSlice,
+    pub bias: Option<DeviceSlice>,
+    pub stats: Statistics,
+}
+
+impl Normalization {
+    pub fn fixed([weight, bias, mean, variance]: [DeviceSlice; 4], eps: f64) -> Self {
+        Self { weight, bias: Some(bias), stats: Statistics::Moments { mean: Some(mean), variance, eps } }
+    }
+
+    fn arg(self) -> Arg {
+        Arg::fields(vec![In(self.weight), Arg::optional(self.bias.as_ref()), self.stats.arg()])
+    }
+}
+
 /// The elements that share their statistics: some `channels` of each of so many rows of `width`.
 #[derive(Clone, Copy)]
 pub struct NormGroup {
@@ -74,16 +92,17 @@ impl Recorder {
         self.down_columns("affine_gradient", x, d_weight.len, vec![In(dy), stats.arg(), Out(d_weight), Out(d_bias)]);
     }
 
+    /// Applies a batch-norm, and any `of_addend` to the epilogue's addend.
     pub fn normalize(
         &mut self,
-        [x, weight, y]: [DeviceSlice; 3],
-        bias: Option<DeviceSlice>,
-        stats: Statistics,
+        [x, y]: [DeviceSlice; 2],
+        (own, of_addend): (Normalization, Option<Normalization>),
         relu: bool,
         epilogue: DeviceEpilogue,
     ) {
-        let (width, pack) = (weight.len, pack_len(weight.len, epilogue.tensors().chain([x, y])));
-        let args = vec![In(x), In(weight), Arg::optional(bias.as_ref()), stats.arg(), Out(y), epilogue.arg()];
+        let (width, pack) = (own.weight.len, pack_len(own.weight.len, epilogue.tensors().chain([x, y])));
+        let of_addend = of_addend.map_or(Arg::fields(Vec::new()), Normalization::arg);
+        let args = vec![In(x), own.arg(), of_addend, Out(y), epilogue.arg()];
         self.queue.walk("batch_norm", &format!(", {relu}"), args, pack, [y.len / width, width]);
     }
 

@@ -10,7 +10,7 @@ use crate::data::dataset::normalize::Normalizer;
 use crate::data::dataset::prepared::PreparedData;
 use crate::data::formats::scale;
 use crate::data::split::Split;
-use crate::data::transform::{self, Follower, Image, Mix, Picture};
+use crate::data::transform::{self, Follower, GpuStep, Image, Mix, Picture};
 use crate::random::Key;
 use crate::spec::{NamedInput, Pipeline, Shape, Transform};
 
@@ -85,6 +85,20 @@ impl<'a> Preprocessing<'a> {
         self.steps.is_empty() && !self.shifts && self.split.source().is_plain()
     }
 
+    /// The steps by which a GPU that holds the source can make the samples, if it can. Augmenting there pays only if the
+    /// source is so small that the GPU will have room for it, since the data loader then makes nothing ahead.
+    pub fn gpu_steps(&self) -> Option<Vec<GpuStep>> {
+        const MOST_ELEMENTS: usize = 1 << 30;
+        if self.is_plain() {
+            return Some(Vec::new());
+        }
+        let source = self.split.source();
+        let Shape::Image { height, width, .. } = self.shape else { return None };
+        let is_held = source.array_len().is_some_and(|len| len <= MOST_ELEMENTS) && source.inputs.is_empty();
+        let steps = self.steps.iter().map(|&step| GpuStep::new(step, [height, width]));
+        (is_held && source.shape == self.shape && !self.shifts).then(|| steps.collect()).flatten()
+    }
+
     pub fn moves(&self) -> bool {
         self.steps.iter().any(|step| step.moves())
     }
@@ -123,6 +137,21 @@ impl<'a> Batch<'a> {
     /// Returns the index that is `back` places before another, going round the batch.
     fn before(&self, index: usize, back: usize) -> usize {
         (index + self.len() - back % self.len()) % self.len()
+    }
+
+    /// The indices of a range of samples, after those of the samples that its first ones are mixed with.
+    #[cfg(feature = "cuda")]
+    pub fn with_those_mixed_in(&self, range: Range<usize>) -> impl Iterator<Item = usize> {
+        (1..=self.preprocessing.mixes()).rev().map(move |back| self.before(range.start, back)).chain(range.clone())
+    }
+
+    /// Writes the draws of each of the `steps` in turn, for the samples with these `indices`.
+    #[cfg(feature = "cuda")]
+    pub fn write_draws(&self, steps: &[GpuStep], indices: &[usize], mut to: &mut [u32]) {
+        for (number, step) in steps.iter().enumerate() {
+            let own = to.split_off_mut(..step.words(indices.len())).expect("there is room for all steps");
+            step.write_draws(indices.iter().map(|&index| self.key(index, number)), own);
+        }
     }
 
     fn draw_shares(&self) -> Vec<Vec<f32>> {

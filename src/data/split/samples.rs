@@ -78,6 +78,15 @@ impl Samples {
         !self.is_in_files() && self.steps().is_empty()
     }
 
+    /// The number of elements of all samples, if they are one array that needs no transform.
+    pub fn array_len(&self) -> Option<usize> {
+        if let (SampleStorage::Array(loaded, _), true) = (&self.store, self.is_plain()) {
+            Some(loaded.values.len())
+        } else {
+            None
+        }
+    }
+
     /// Returns the dataset's `transform`, which a target for each pixel must follow.
     pub fn steps(&self) -> &[Transform] {
         match &self.store {

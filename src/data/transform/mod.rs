@@ -2,6 +2,7 @@
 
 mod color;
 mod draw;
+mod gpu_step;
 mod mix;
 mod op;
 mod picture;
@@ -11,6 +12,9 @@ mod resize;
 mod tests;
 mod warp;
 
+pub use gpu_step::GpuStep;
+#[cfg(feature = "cuda")]
+pub use gpu_step::GpuStepKind;
 pub use mix::Mix;
 pub use picture::{Image, Picture};
 pub use warp::reflect;

@@ -15,19 +15,37 @@ pub struct Affine {
     pub bilinear: bool,
 }
 
+/// The map from a pixel of the result to where it comes from. `a` to `d` are the matrix of the rotation and the shear.
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::NoUninit)]
+pub struct InverseAffine {
+    a: f64,
+    b: f64,
+    c: f64,
+    d: f64,
+    scale: f64,
+    fixed: [f64; 2],
+    translate: [f64; 2],
+}
+
 impl Affine {
     pub const NONE: Self =
         Self { angle: 0.0, translate: [0.0; 2], scale: 1.0, shear: [0.0; 2], about_corner: false, bilinear: false };
 
-    pub fn apply(self, picture: Picture) -> Picture {
+    pub fn inverse(self, size: [usize; 2]) -> InverseAffine {
         let (angle, [shear_x, shear_y]) = (self.angle.to_radians(), self.shear.map(f64::to_radians));
         let (a, c) = (libm::cos(angle - shear_y) / libm::cos(shear_y), libm::sin(angle - shear_y) / libm::cos(shear_y));
         let (b, d) = (-a * libm::tan(shear_x) - libm::sin(angle), libm::cos(angle) - c * libm::tan(shear_x));
-        let [height, width] = picture.size().map(|side| side as f64);
+        let [height, width] = size.map(|side| side as f64);
         let fixed = if self.about_corner { [-0.5; 2] } else { [(width - 1.0) / 2.0, (height - 1.0) / 2.0] };
+        InverseAffine { a, b, c, d, scale: self.scale, fixed, translate: self.translate }
+    }
+
+    pub fn apply(self, picture: Picture) -> Picture {
+        let InverseAffine { a, b, c, d, scale, fixed, translate } = self.inverse(picture.size());
         let source = |row: usize, column: usize| {
-            let (x, y) = (column as f64 - fixed[0] - self.translate[0], row as f64 - fixed[1] - self.translate[1]);
-            [(a * y - c * x) / self.scale + fixed[1], (d * x - b * y) / self.scale + fixed[0]]
+            let (x, y) = (column as f64 - fixed[0] - translate[0], row as f64 - fixed[1] - translate[1]);
+            [(a * y - c * x) / scale + fixed[1], (d * x - b * y) / scale + fixed[0]]
         };
         if self.bilinear {
             let source = |row, column| source(row, column).map(|at| at as f32);
@@ -53,13 +71,26 @@ pub fn elastic_source(
     alpha: f64,
     sigma: f64,
 ) -> impl Fn(usize, usize) -> [f32; 2] {
-    let reach = size.map(|side| ((8.0 * sigma + 1.0) as usize / 2).min(4 * side));
+    let reach = elastic_reach(size, sigma);
     let smooth =
         |noise: &Vec<f32>| blur_and_turn(&blur_and_turn(noise, height, reach[0], sigma), width, reach[1], sigma);
     let [along_x, along_y] = noise.each_ref().map(smooth);
     // torchvision measures `alpha` in half pixels.
     let at = move |start: usize, shift: f32| start as f32 + shift * (alpha / 2.0) as f32;
     move |row, column| [at(row, along_y[row * width + column]), at(column, along_x[row * width + column])]
+}
+
+/// How many pixels an elastic deformation's Gaussian reaches to each side, down and across.
+pub fn elastic_reach(size: [usize; 2], sigma: f64) -> [usize; 2] {
+    size.map(|side| ((8.0 * sigma + 1.0) as usize / 2).min(4 * side))
+}
+
+/// The weights of a Gaussian that reaches so many pixels to each side. They add up to 1.
+pub fn gaussian(reach: usize, sigma: f64) -> Vec<f32> {
+    let offsets = -reach.cast_signed()..=reach.cast_signed();
+    let weights: Vec<_> = offsets.map(|offset| libm::exp(-0.5 * (offset as f64 / sigma).powi(2))).collect();
+    let total: f64 = weights.iter().sum();
+    weights.into_iter().map(|weight| (weight / total) as f32).collect()
 }
 
 /// Smooths each channel with a Gaussian that reaches so many pixels to each side.
@@ -99,10 +130,7 @@ fn neighbours(at: f32, len: usize) -> impl Iterator<Item = (usize, f32)> {
 
 /// Smooths each column with a Gaussian, reflecting at the ends, and returns the columns as rows.
 fn blur_and_turn(values: &[f32], height: usize, reach: usize, sigma: f64) -> Vec<f32> {
-    let (width, reach) = (values.len() / height, reach.cast_signed());
-    let weights: Vec<_> = (-reach..=reach).map(|offset| libm::exp(-0.5 * (offset as f64 / sigma).powi(2))).collect();
-    let total: f64 = weights.iter().sum();
-    let weights: Vec<_> = weights.into_iter().map(|weight| (weight / total) as f32).collect();
+    let (width, weights, reach) = (values.len() / height, gaussian(reach, sigma), reach.cast_signed());
     let rows: Vec<_> =
         (-reach..height.cast_signed() + reach).map(|row| &values[reflect(row, height) * width..][..width]).collect();
     let (mut turned, mut sums) = (vec![0.0; values.len()], vec![0.0; width]);

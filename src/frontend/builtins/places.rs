@@ -20,14 +20,15 @@ pub const PLACES: &[BuiltinEntry] = builtins! {
     },
     /// Any GPU, through Vulkan, Metal or DirectX.
     "wgpu(index = none, memory = none, model = none)" => |args| place(gpu(args, DeviceKind::Wgpu)?.into()),
-    /// burn's own operators on burn-ndarray, with none of the CPU backend's kernels. It is slow.
-    "reference" => |_| place(Device { kind: DeviceKind::Reference, ..Device::default() }.into()),
+    /// burn's own operators, with none of our kernels: on the CPU, or on the `gpu` in `reference(cuda)`. It is slow.
+    "reference(gpu = none)" => reference,
     /// Splits each batch over the workers and all-reduces their gradients, as `DistributedDataParallel` does. `devices`
     /// is a kind of device, of which each node has `workers`, or a list, or a `model_parallel(…)` for each worker.
     /// With `shard`, each keeps only a slice of the weights, their gradients and the optimizer's state, as in FSDP.
     "data_parallel(devices, workers = none, nodes = 1, shard = false)" => |args| {
         let (all, is_sharded) = (replicas(args)?, args.get("shard").boolean()?);
-        let differs = |device: &Device| (device.kind, device.is_unfused) != (all.first().kind, all.first().is_unfused);
+        let kernels = |device: &Device| (device.kind, device.is_unfused, device.is_reference);
+        let differs = |device: &Device| kernels(device) != kernels(all.first());
         if is_sharded && all.devices.iter().any(differs) {
             return Err(args.get("devices").must_be(Code::Range, "all of one kind for `shard`"));
         }
@@ -38,7 +39,7 @@ pub const PLACES: &[BuiltinEntry] = builtins! {
     "model_parallel(devices, workers = none, micro_batches = 1)" => model_parallel,
     /// Asynchronous SGD, in which each worker takes whole batches. `replica` keeps a second copy of the weights for
     /// pulls, `dispatch` hands batches to whichever worker is free, and `courier` moves gradients while a worker
-    /// computes.
+    /// computes. `parameter_server(cuda(0), 4)` puts all four workers on one GPU.
     "parameter_server(devices, workers = none, nodes = 1, replica = true, dispatch = true, courier = true, max_staleness = none)" =>
         |args| {
             let [replica, dispatch, courier] = ["replica", "dispatch", "courier"].map(|name| args.get(name).boolean());
@@ -66,6 +67,21 @@ fn cpu(args: &Arguments) -> Result<Value> {
     let (isa, memory) = (args.get("isa").optional(isa)?, memory(args)?);
     let is_unfused = !args.get("fusion").boolean()?;
     place(Device { kind: DeviceKind::Cpu, threads, isa, memory, is_unfused, ..Device::default() }.into())
+}
+
+fn reference(args: &Arguments) -> Result<Value> {
+    let on_cuda = |setting: Setting| {
+        setting.take("a CUDA GPU, such as `cuda` or `cuda(1)`", |value| match value {
+            Value::Place(place) if place.is_one_device() && place.first().has_our_cuda_kernels() => {
+                Some(place.first().clone())
+            }
+            _ => None,
+        })
+    };
+    place(match args.get("gpu").optional(on_cuda)? {
+        Some(gpu) => Device { is_reference: true, is_unfused: false, ..gpu }.into(),
+        None => Device { kind: DeviceKind::Reference, ..Device::default() }.into(),
+    })
 }
 
 fn gpu(args: &Arguments, kind: DeviceKind) -> Result<Device> {
@@ -108,9 +124,10 @@ fn workers(args: &Arguments, may_have_parts: bool) -> Result<Vec<Rc<Place>>> {
     if workers.is_empty() || all().nth(Place::MAX_DEVICES).is_some() {
         return Err(devices.must_be(Code::Range, &format!("from 1 to {} devices", Place::MAX_DEVICES)));
     }
-    let mut seen = std::collections::HashSet::new();
+    // The workers of a parameter server never wait for each other, so they can share a GPU.
+    let (mut seen, may_share) = (std::collections::HashSet::new(), args.builtin.name == "parameter_server");
     for (kind, index) in all().filter_map(|device| Some((device.kind.name(), device.index?))) {
-        if !seen.insert((kind, index)) {
+        if !seen.insert((kind, index)) && !(may_share && kind == "cuda") {
             let error = Diagnostic::error(Code::Device, format!("this gives `{kind}({index})` to several workers"));
             let rule = format!("`{kind}` without a number takes the first that are free");
             let help = format!("{rule}; others are listed, as in `[{kind}(2), {kind}(3)]`");

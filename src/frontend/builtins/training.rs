@@ -95,6 +95,8 @@ pub const WORDS: &[BuiltinEntry] = builtins! {
     /// For `precision`.
     "f32" => word,
     /// For `precision`.
+    "tf32" => word,
+    /// For `precision`.
     "bf16" => word,
     /// For `keep`.
     "last" => word,

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use super::primitives::{View, channels_last};
 use super::{
     Exchange, Format, Fusion, Instruction, Op, PaddedRows, Parallelism, Program, ProgramValue, StateRole, Storage,
-    ValueId, ValueSize, buffers, epilogue_fusion, loop_fusion, narrow_copies, narrowing, norm_sums, packing, partition,
-    recompute, sharding,
+    ValueId, ValueSize, buffers, epilogue_fusion, loop_fusion, narrow_copies, narrowing, norm_fusion, packing,
+    partition, recompute, sharding,
 };
 use crate::diagnostic::Span;
 use crate::ir::model::{Fed, Graph, LayerInfo, Node, NodeOp, saturating_product};
@@ -184,8 +184,9 @@ impl<'g> ProgramBuilder<'g> {
     }
 
     /// Whether batch-norm's sums are instructions of their own, to be pooled with other workers' or fused into a product.
+    /// The parts of a pipeline must number their values alike, whatever their devices.
     pub fn splits_batch_norm(&self) -> bool {
-        self.shares_the_batch() || self.fusion == Fusion::EpiloguesAndRounding
+        self.shares_the_batch() || (self.fusion == Fusion::EpiloguesAndRounding && self.parallelism.parts == 1)
     }
 
     /// Emits an instruction with one result, of the size of `like`.
@@ -226,7 +227,8 @@ impl<'g> ProgramBuilder<'g> {
             packing::count_rows(program);
             if fusion == Fusion::EpiloguesAndRounding {
                 narrowing::choose_formats(program, &results);
-                norm_sums::fuse_column_sums(program);
+                norm_fusion::fuse_column_sums(program);
+                norm_fusion::fuse_shortcut_norms(program);
             }
             if self.training {
                 recompute::recompute(program, parallelism.recomputed);

@@ -22,7 +22,7 @@ pub enum Fusion {
 impl Fusion {
     pub fn on(device: &Device, precision: Precision) -> Self {
         match device.kind {
-            _ if device.is_unfused => Fusion::None,
+            _ if device.is_unfused || device.is_reference => Fusion::None,
             DeviceKind::Auto | DeviceKind::Cpu => Fusion::EpiloguesAndUpdates,
             DeviceKind::Cuda if precision == Precision::Bf16 => Fusion::EpiloguesAndRounding,
             DeviceKind::Cuda => Fusion::Epilogues,

@@ -16,7 +16,7 @@ pub mod loops;
 mod loss;
 mod narrow_copies;
 mod narrowing;
-mod norm_sums;
+mod norm_fusion;
 mod op;
 mod packing;
 mod parallelism;
@@ -25,6 +25,7 @@ mod primitives;
 mod recompute;
 mod running_statistics;
 mod sharding;
+#[cfg(test)]
 mod traffic;
 mod update;
 mod value;
@@ -288,8 +289,10 @@ impl Program {
                 let rounded = instruction.reads[..2].iter().filter(|_| precision == Precision::Bf16);
                 rounded.map(|value| self.values[value.0].size.of(self.batch)).fold(packed, usize::saturating_add)
             }
-            // It has a padded copy of the weight, and one of its gradient.
-            (true, Op::HeadLoss(head)) => 2 * head.dense.inputs * head.pitch,
+            (true, Op::HeadLoss(head)) => {
+                let format = self.values[instruction.writes[1].0].format;
+                head.copied_words(format, instruction.writes.len() > 3).into_iter().fold(0, usize::saturating_add)
+            }
             // A whole gradient is copied to be sent, and the slices of the others come in.
             (_, Op::Exchange(Exchange::ScatterGradient)) => self.values[instruction.reads[0].0].size.of(0) * 5 / 4,
             _ => 0,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::format::Format;
 use super::loops::{Loops, MatMul};
 use crate::ir::model::{Draw, Dropout};
 use crate::spec::{Activation, Attention, Convolution, Power, Recurrence, Shape, Tuning, Window};
@@ -52,6 +53,18 @@ pub struct HeadLoss {
     pub factor: f32,
 }
 
+impl HeadLoss {
+    /// The words of a GPU's copies of the weight, which has the `format` of the logits, and of its gradient. Rows that need no
+    /// padding need no copy in f32.
+    pub fn copied_words(&self, format: Format, trains: bool) -> [usize; 2] {
+        let (is_padded, len) = (self.pitch > self.dense.outputs, self.dense.inputs.saturating_mul(self.pitch));
+        [
+            if is_padded || format != Format::F32 { format.words(len) } else { 0 },
+            if is_padded && trains { len } else { 0 },
+        ]
+    }
+}
+
 /// Random numbers, keyed by the sample and the path. With a `seed`, they are keyed by that and the update instead.
 #[derive(Clone, Debug)]
 pub struct Draws {
@@ -66,6 +79,8 @@ pub struct Epilogue {
     /// Whether it reads one more value, such as a residual, and adds it.
     pub adds: bool,
     pub last: Option<EpilogueEnd>,
+    /// On CUDA, a batch-norm with this `eps` may be applied to the addend. It reads its weight, bias, mean and variance.
+    pub addend_norm: Option<f64>,
     /// On CUDA, it may also take sums down the result's columns. Their operands follow those of the other stages.
     pub sums: Option<ColumnSums>,
     /// On CUDA, it may write the result once more, to a last value that has a narrower format.
@@ -286,7 +301,7 @@ impl Op {
 impl Epilogue {
     /// Takes the epilogue's operands off the end of `reads`: its addend, and what its activation's gradient reads.
     pub fn take_reads<T: Copy>(self, reads: &mut &[T]) -> [Option<T>; 2] {
-        *reads = &reads[..reads.len() - self.sums.map_or(0, ColumnSums::reads)];
+        *reads = &reads[..reads.len() - self.sums.map_or(0, ColumnSums::reads) - self.addend_norm.map_or(0, |_| 4)];
         let mut take =
             |is_there: bool| is_there.then(|| *reads.split_off_last().expect("epilogue fusion put it there"));
         let kept = take(matches!(self.last, Some(EpilogueEnd::Gradient(_))));

@@ -10,12 +10,17 @@ impl Program {
         self.values[value.0].words(self.batch) as f64 * 4.0
     }
 
-    /// What an instruction of several kernels moves besides each operand once.
+    /// How much more an instruction moves than each of its operands once.
     fn further_traffic(&self, Instruction { op, reads, writes, .. }: &Instruction) -> f64 {
         let read = |position: usize| self.bytes_of(reads[position]);
         match op.without_epilogue().0 {
             Op::BatchNorm { .. } => read(0),
             Op::BatchNormGradient | Op::GroupNormGradient { .. } => read(0) + read(1),
+            // A kernel that is shorter than its stride leaves whole pixels unread.
+            Op::Conv { conv, .. } | Op::ConvWeightGradient(conv) => {
+                let seen = conv.window.output_pixels() * conv.window.taps();
+                read(0) * (seen as f64 / conv.window.input_pixels() as f64 - 1.0).min(0.0)
+            }
             Op::AttendGradient(_) => read(0) + read(3),
             Op::HeadLoss(head) => {
                 let (chunk, rows) = (self.values[writes[1].0], head.tokens * self.batch);
@@ -38,5 +43,24 @@ impl Program {
             operands.map(|&value| self.bytes_of(value)).sum::<f64>() + self.further_traffic(instruction)
         };
         self.instructions.iter().map(of_one).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::frontend::testing::TestWorld;
+    use crate::ir::program::{Fusion, Parallelism, Program};
+
+    #[test]
+    fn a_step_in_bf16_moves_little() {
+        let trials = TestWorld(&[("test.exp", include_str!("../../../benchmarks/large_gpu.exp"))]).trials(&[]);
+        let gigabytes = |number: usize, fusion| {
+            let (network, training) = (&trials[number].network, &trials[number].training);
+            Program::training(network, training, 0, fusion, &Parallelism::none(training.batch))[0].traffic_bytes() / 1e9
+        };
+        let [resnet, gpt] = [0, 2].map(|number| gigabytes(number, Fusion::EpiloguesAndRounding));
+        assert!(resnet <= 75.0 && gpt <= 55.0, "{resnet} and {gpt}");
+        // ResNet-50's convolutions give 11.1 million numbers for an image, and each is written and read in both passes.
+        assert!(resnet > 11.1e6 * 256.0 * 2.0 * 4.0 / 1e9 && gigabytes(0, Fusion::Epilogues) > 1.9 * resnet);
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::loops::{Access, Extent, LoopNest, LoopStore, Multiple, Scalar};
-use super::{ColumnSums, Epilogue, Format, Instruction, Op, Program, Storage, ValueId, ValueSize};
+use super::{ColumnSums, Epilogue, Format, Instruction, Op, Program, ProgramValue, Storage, ValueId, ValueSize};
 
 impl Program {
     fn copy(&self, from: ValueId, to: ValueId, like: &Instruction) -> Instruction {
@@ -20,16 +20,19 @@ impl Program {
         }])
     }
 
-    fn taken_apart(&self, instruction: &Instruction) -> Vec<Instruction> {
+    fn taken_apart(&mut self, instruction: &Instruction) -> Vec<Instruction> {
         let (op, epilogue) = instruction.op.without_epilogue();
         if let Op::Round = op {
             let pairs = instruction.reads.iter().zip(&instruction.writes);
             return pairs.map(|(&from, &to)| self.copy(from, to, instruction)).collect();
         }
-        if epilogue.sums.is_none() && !epilogue.copies {
+        if epilogue.sums.is_none() && epilogue.addend_norm.is_none() && !epilogue.copies {
             return vec![instruction.clone()];
         }
-        let plain = Op::WithEpilogue(Box::new(op.clone()), Epilogue { sums: None, copies: false, ..epilogue });
+        let plain = Op::WithEpilogue(
+            Box::new(op.clone()),
+            Epilogue { addend_norm: None, sums: None, copies: false, ..epilogue },
+        );
         let (mut first, result) = (Instruction { op: plain, ..instruction.clone() }, instruction.writes[0]);
         let copy = epilogue.copies.then(|| first.writes.pop()).flatten().map(|to| self.copy(result, to, instruction));
         let sums = epilogue.sums.map(|sums| {
@@ -41,15 +44,30 @@ impl Program {
             reads.insert(reads.len().min(1), result);
             Instruction::new(op, reads, first.writes.split_off(first.writes.len() - 2), first.layer, first.pass)
         });
-        [first].into_iter().chain(sums).chain(copy).collect()
+        let addend = epilogue.addend_norm.map(|eps| {
+            let reads = [vec![first.reads[5]], first.reads.split_off(first.reads.len() - 4)].concat();
+            let size = self.values[reads[0].0].size;
+            first.reads[5] = ValueId(self.values.len());
+            self.values.push(ProgramValue { size, storage: Storage::Slot(self.slots.len()), format: Format::F32 });
+            self.slots.push(size.of(self.batch));
+            Instruction::new(
+                Op::FixedBatchNorm { eps, relu: false },
+                reads,
+                vec![first.reads[5]],
+                first.layer,
+                first.pass,
+            )
+        });
+        addend.into_iter().chain([first]).chain(sums).chain(copy).collect()
     }
 
-    /// Returns the wide program, which has the same values, and the instructions in it that stand for each of these.
+    /// Returns the wide program, which has all the values of this one, and the instructions in it that stand for each of these.
     pub fn widened(&self) -> (Self, Vec<Range<usize>>) {
         let (mut wide, mut ranges) = (Self { instructions: Vec::new(), ..self.clone() }, Vec::new());
         for instruction in &self.instructions {
             let start = wide.instructions.len();
-            wide.instructions.extend(self.taken_apart(instruction));
+            let parts = wide.taken_apart(instruction);
+            wide.instructions.extend(parts);
             ranges.push(start..wide.instructions.len());
         }
         for value in wide.values.iter_mut().filter(|value| value.format != Format::F32) {

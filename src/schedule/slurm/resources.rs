@@ -34,9 +34,10 @@ pub struct Needs {
 impl Needs {
     pub fn new(trial: &Trial<Graph>, footprint: &Footprint, machine: &Machine) -> Self {
         let place = &trial.place;
-        let mut gpus = IndexMap::<_, usize>::new();
+        let (mut gpus, mut seen) = (IndexMap::<_, usize>::new(), std::collections::HashSet::new());
         for (device, gpu) in place.devices.iter().zip(machine.gpus_of(place)) {
-            if let Some((at, _)) = gpu {
+            // The workers of a parameter server may share a GPU.
+            if let Some((at, _)) = gpu.filter(|&(at, _)| seen.insert(at)) {
                 let count = gpus.entry(&machine.slurm.gres[at]).or_default();
                 // A job numbers its own GPUs from 0.
                 *count = (*count + 1).max(device.index.map_or(0, |index| index + 1));

@@ -35,12 +35,17 @@ impl KernelCompiler {
         all.into_iter().map(|(_, code)| code).collect()
     }
 
+    pub fn options(capability: usize) -> [String; 4] {
+        // Code for `sm_90a` may have the instructions that later GPUs have dropped.
+        let suffix = if TensorCores::of(capability) == TensorCores::Hopper { "a" } else { "" };
+        let architecture = format!("--gpu-architecture=sm_{capability}{suffix}");
+        [&*architecture, "--std=c++17", "--device-as-default-execution-space", "--ftz=true"].map(String::from)
+    }
+
     /// A cache that cannot be read or written costs time, and nothing else.
     fn cached(&self, kernel: &Kernel) -> RunResult<Vec<u8>> {
-        // Code for `sm_90a` may have the instructions that later GPUs have dropped.
-        let suffix = if TensorCores::of(self.capability) == TensorCores::Hopper { "a" } else { "" };
-        let architecture = format!("--gpu-architecture=sm_{}{suffix}", self.capability);
-        let options = [&*architecture, "--std=c++17", "--device-as-default-execution-space", "--ftz=true"];
+        let options = Self::options(self.capability);
+        let options @ [architecture, ..] = options.each_ref().map(String::as_str);
         let (source, version) = (kernel.source(), self.nvrtc.version);
         let path =
             self.cache.as_ref().map(|cache| cache.join(Digest::of_json(&(version, options, &source)).to_string()));

@@ -1,18 +1,19 @@
 //! Lists the CUDA devices, opens one, and loads kernels into it.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
-use std::ffi::CString;
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUdevice_attribute::*, CUfunction_attribute};
+use cudarc::driver::sys::{self, CUdevice_attribute::*};
 use cudarc::driver::{DriverError, result};
 
 use super::compile::KernelCompiler;
 use super::cublas::CublasLt;
 use super::handles::{self, Memory, Staging, Stream};
 use super::launch::{GpuTarget, Kernel, TensorCores};
+use super::modules::{self, LoadedKernel};
 use super::nvrtc::Nvrtc;
 use super::queue::LANES;
 use crate::backend::error::{RunError, RunResult};
@@ -84,7 +85,9 @@ pub(super) fn driver_version() -> Result<i32, DriverError> {
 pub struct OpenGpu {
     pub target: GpuTarget,
     compiler: KernelCompiler,
-    functions: RefCell<HashMap<Kernel, (sys::CUmodule, sys::CUfunction)>>,
+    pub ordinal: usize,
+    /// The kernels that its graphs may use, by the addresses of their functions.
+    kernels: RefCell<HashMap<sys::CUfunction, Arc<LoadedKernel>>>,
     /// All work is on this stream, except for long uploads.
     pub(super) stream: Stream,
     pub(super) uploads: Stream,
@@ -109,9 +112,11 @@ impl OpenGpu {
                 tensor_cores: TensorCores::of(capability),
                 precision,
                 uses_library: gains_from_the_library(capability, precision),
+                forced_tile: None,
             },
             compiler: KernelCompiler { nvrtc, capability, cache, threads },
-            functions: Default::default(),
+            ordinal,
+            kernels: Default::default(),
             stream: Stream::new()?,
             uploads: Stream::new()?,
             stagings: Default::default(),
@@ -127,32 +132,16 @@ impl OpenGpu {
         handles::finish()
     }
 
-    /// Returns the function of each kernel. Those that are new are compiled in parallel.
+    /// Returns the function of each kernel.
     pub fn load(&self, kernels: &[Kernel]) -> RunResult<Vec<sys::CUfunction>> {
-        let (mut functions, mut seen) = (self.functions.borrow_mut(), HashSet::new());
-        let new: Vec<_> =
-            kernels.iter().filter(|&kernel| !functions.contains_key(kernel) && seen.insert(kernel)).cloned().collect();
-        for (code, kernel) in self.compiler.compile(&new)?.into_iter().zip(new) {
-            let name = CString::new(&*kernel.name).expect("a kernel's name has no zero byte");
-            let most_shared = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            // SAFETY: the code is whole, and NVRTC made it for this device.
-            unsafe {
-                let module = result::module::load_data(code.as_ptr().cast())?;
-                let function = result::module::get_function(module, name)?;
-                result::function::set_function_attribute(function, most_shared, kernel.shared_bytes as i32)?;
-                functions.insert(kernel, (module, function));
-            }
-        }
-        Ok(kernels.iter().map(|kernel| functions[kernel].1).collect())
+        let loaded = modules::load(self.ordinal, &self.compiler, kernels)?;
+        self.kernels.borrow_mut().extend(loaded.iter().map(|kernel| (kernel.function, Arc::clone(kernel))));
+        Ok(loaded.iter().map(|kernel| kernel.function).collect())
     }
 }
 
 impl Drop for OpenGpu {
     fn drop(&mut self) {
         _ = self.finish();
-        for (module, _) in self.functions.get_mut().values() {
-            // SAFETY: none of its work is left, and a graph is only replayed through the `OpenGpu` that made it.
-            _ = unsafe { result::module::unload(*module) };
-        }
     }
 }

@@ -83,9 +83,21 @@ impl Gemm {
         self.operands().map(|(span, run)| span.vector(run))
     }
 
-    /// The most parts that a walk along k in steps of `depth` can be cut into.
-    pub(super) fn most_splits(&self, depth: usize, target: GpuTarget) -> usize {
-        self.k.div_ceil(depth).min(LANE_LEN / (self.batches * self.m * self.n)).clamp(1, 4 * target.multiprocessors)
+    /// Chooses one of the `tiles`, and the parts that the walk along k in steps of `depth` is cut into.
+    pub(super) fn cheapest<T: Copy>(
+        &self,
+        mut tiles: Vec<T>,
+        depth: usize,
+        target: GpuTarget,
+        cost: impl Fn(T, usize) -> f64,
+    ) -> (T, usize) {
+        if let Some(number) = target.forced_tile {
+            tiles = vec![tiles[number % tiles.len()]];
+        }
+        let most = self.k.div_ceil(depth).min(LANE_LEN / (self.batches * self.m * self.n));
+        let splits = 1..=most.clamp(1, 4 * target.multiprocessors);
+        let choices = tiles.into_iter().flat_map(|tile| splits.clone().map(move |splits| (tile, splits)));
+        choices.min_by_key(|&(tile, splits)| cost(tile, splits) as u64).expect("the smallest tiles fit on any GPU")
     }
 }
 

@@ -10,22 +10,23 @@ use super::sources::KernelFile;
 use crate::ir::program::Format;
 
 /// The step along k, as in `gemm_bf16.cu`.
-pub(super) const DEPTH: usize = 64;
+const DEPTH: usize = 64;
 
 /// The rows and columns of C that a block computes, and the steps that it has in shared memory at once.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Bf16Tile {
-    pub rows: usize,
-    pub columns: usize,
-    pub stages: usize,
-    pub lag: usize,
+struct Bf16Tile {
+    rows: usize,
+    columns: usize,
+    stages: usize,
+    /// The steps whose products may still be under way when the next start.
+    lag: usize,
 }
 
 const fn tile(rows: usize, columns: usize, stages: usize, lag: usize) -> Bf16Tile {
     Bf16Tile { rows, columns, stages, lag }
 }
 
-pub(super) const TILES: [Bf16Tile; 9] = [
+const TILES: [Bf16Tile; 9] = [
     tile(128, 256, 4, 1),
     tile(128, 128, 3, 0),
     tile(128, 64, 3, 0),
@@ -43,13 +44,13 @@ impl Bf16Tile {
     }
 
     /// The stages, or the `StagedSums` that take their place.
-    pub fn shared_bytes(self, gemm: &Gemm) -> usize {
+    fn shared_bytes(self, gemm: &Gemm) -> usize {
         let lines_of_b = if gemm.along_k()[1] { self.columns } else { self.columns.max(64) };
         (self.stages * (self.rows + lines_of_b) * DEPTH * 2).max(self.rows * (self.columns + 20) * size_of::<f32>())
     }
 
     /// How many blocks fit on a multiprocessor together, by their shared memory and their registers.
-    pub fn resident(self, gemm: &Gemm, target: GpuTarget) -> usize {
+    fn resident(self, gemm: &Gemm, target: GpuTarget) -> usize {
         let [a, b] = [0, 1].map(|side| if gemm.is_copied(side) { 0 } else { [self.rows, self.columns][side] });
         let registers =
             (self.columns / 2 + (a + b) * DEPTH / self.threads() + 48).max(if gemm.sums.is_some() { 128 } else { 80 });
@@ -57,31 +58,46 @@ impl Bf16Tile {
         by_memory.min((1 << 16) / (registers * self.threads())).max(1)
     }
 
-    pub fn blocks(self, gemm: &Gemm) -> usize {
+    fn blocks(self, gemm: &Gemm) -> usize {
         gemm.batches * gemm.m.div_ceil(self.rows) * gemm.n.div_ceil(self.columns)
     }
 
-    /// Estimates the cycles.
-    pub fn cost(self, gemm: &Gemm, splits: usize, target: GpuTarget) -> f64 {
+    /// Estimates the cycles. The constants were fitted to the times of all tiles on an H100, for the matmuls of ResNet-50,
+    /// AlexNet and a small ViT.
+    fn cost(self, gemm: &Gemm, splits: usize, target: GpuTarget) -> f64 {
         let (area, steps) = ((self.rows * self.columns) as f64, gemm.k.div_ceil(DEPTH).div_ceil(splits) as f64);
         let by_warpgroup = target.tensor_cores == TensorCores::Hopper && self.columns >= 64;
         let multiplying = area * DEPTH as f64 / if by_warpgroup { 2048.0 } else { 900.0 };
         let fetching = |side: usize, lines: usize| {
-            (lines * DEPTH) as f64 * if gemm.is_copied(side) { 0.3 } else { 0.6 } / gemm.vectors()[side].min(6) as f64
+            let for_a_vector = if gemm.is_copied(side) { 0.13 } else { 0.73 };
+            (lines * DEPTH) as f64 * for_a_vector / gemm.vectors()[side].min(4) as f64
         };
         let step = multiplying.max(fetching(0, self.rows) + fetching(1, self.columns));
+        let storing = 0.0037 * area * if splits > 1 { 32 } else { gemm.epilogue_bits() } as f64;
+
+        // Blocks that are resident together take turns at the work, but wait for memory at the same time.
         let in_turn = (self.blocks(gemm) * splits).div_ceil(target.multiprocessors);
-        let waves = in_turn.div_ceil(self.resident(gemm, target)) as f64;
-        let waiting = if gemm.is_copied(0) && gemm.is_copied(1) { 200.0 } else { 700.0 };
-        let joining = (splits * gemm.batches * gemm.m * gemm.n) as f64 / (2.0 * target.multiprocessors as f64);
-        let apart = if gemm.sums.is_some() { 7000.0 } else { 5000.0 };
-        in_turn as f64 * (steps * step + 0.1 * area)
-            + waves * (2500.0 + waiting * steps)
-            + if splits > 1 { apart + joining } else { 0.0 }
+        let waves = in_turn.div_ceil(self.resident(gemm, target));
+        let latency = if gemm.is_copied(0) && gemm.is_copied(1) { 520.0 } else { 1120.0 };
+        let waiting = 2700.0 + latency * steps + 1.5 * storing;
+        let joining = match splits {
+            1 => 0.0,
+            _ => {
+                let partial = (splits * gemm.batches * gemm.m * gemm.n) as f64 / target.multiprocessors as f64;
+                3550.0 + 0.35 * partial + if gemm.sums.is_some() { 5000.0 } else { 0.0 }
+            }
+        };
+        in_turn as f64 * (steps * step + storing) + waves as f64 * waiting + joining
     }
 }
 
 impl Gemm {
+    /// The bits that its epilogue reads and writes for each result.
+    fn epilogue_bits(&self) -> usize {
+        let normalized = if let Some(NormSums::AffineGradient { x, .. }) = self.sums { Some(x) } else { None };
+        self.epilogue.tensors().chain([self.operands()[2].0]).chain(normalized).map(|own| own.format.bits()).sum()
+    }
+
     /// Whether A or B goes to shared memory asynchronously, and not through registers.
     fn is_copied(&self, side: usize) -> bool {
         self.operands()[side].0.format == Format::Bf16 && self.vectors()[side] > 1
@@ -90,18 +106,9 @@ impl Gemm {
 
 impl LaunchQueue {
     pub(super) fn gemm_bf16(&mut self, gemm: &Gemm) -> Option<NormSums> {
-        let (tile, splits) = self.best_bf16_tile(gemm, &TILES);
-        self.gemm_on_tiles(gemm, tile, splits)
-    }
-
-    pub(super) fn best_bf16_tile(&self, gemm: &Gemm, tiles: &[Bf16Tile]) -> (Bf16Tile, usize) {
-        let (target, most) = (self.target, gemm.most_splits(DEPTH, self.target));
-        let tiles = tiles.iter().filter(|tile| tile.shared_bytes(gemm) <= target.shared_bytes);
-        let choices = tiles.flat_map(|&tile| (1..=most).map(move |splits| (tile, splits)));
-        choices.min_by_key(|&(tile, splits)| tile.cost(gemm, splits, target) as u64).expect("the smallest tiles fit")
-    }
-
-    pub(super) fn gemm_on_tiles(&mut self, gemm: &Gemm, tile: Bf16Tile, splits: usize) -> Option<NormSums> {
+        let target = self.target;
+        let fitting = TILES.into_iter().filter(|tile| tile.shared_bytes(gemm) <= target.shared_bytes).collect();
+        let (tile, splits) = gemm.cheapest(fitting, DEPTH, target, |tile, splits| tile.cost(gemm, splits, target));
         let (Bf16Tile { rows, columns, stages, lag }, [of_a, of_b, of_c]) = (tile, gemm.vectors());
         let can_sum = |sums: &NormSums| {
             splits == 1 && of_c == 8 && (gemm.batches == 1 || matches!(sums, NormSums::AffineGradient { .. }))

@@ -83,11 +83,9 @@ impl GemmTile {
 
 impl LaunchQueue {
     pub(super) fn gemm_f32(&mut self, gemm: &Gemm) {
-        let (target, most) = (self.target, gemm.most_splits(DEPTH, self.target));
-        let tiles = TILES.into_iter().filter(|tile| tile.stages(gemm, target) >= 2);
-        let choices = tiles.flat_map(|tile| (1..=most).map(move |splits| (tile, splits)));
-        let cost = |&(tile, splits): &(GemmTile, usize)| tile.cost(gemm, splits, target) as u64;
-        let (tile, splits) = choices.min_by_key(cost).expect("the smallest tiles fit on any GPU");
+        let target = self.target;
+        let fitting = TILES.into_iter().filter(|tile| tile.stages(gemm, target) >= 2).collect();
+        let (tile, splits) = gemm.cheapest(fitting, DEPTH, target, |tile, splits| tile.cost(gemm, splits, target));
 
         let GemmTile { block: [rows, columns], warp: [warp_rows, warp_columns] } = tile;
         let ([of_a, of_b, of_c], stages) = (gemm.vectors().map(|vector| vector.min(4)), tile.stages(gemm, target));

@@ -184,7 +184,14 @@ mod tests {
     #[test]
     fn a_launch_waits_for_those_that_it_conflicts_with_and_for_no_others() {
         let (tensor_cores, precision) = (TensorCores::None, Precision::F32);
-        let target = GpuTarget { multiprocessors: 1, shared_bytes: 0, tensor_cores, precision, uses_library: false };
+        let target = GpuTarget {
+            multiprocessors: 1,
+            shared_bytes: 0,
+            tensor_cores,
+            precision,
+            uses_library: false,
+            forced_tile: None,
+        };
         let mut queue = LaunchQueue::new(target);
         let [a, b, c, d] = [0, 1, 2, 3].map(|address| DeviceSlice::at(address, 1));
         // The launches are two readers of `a`, a writer of it, one that joins all three, and an unrelated one.

@@ -1,15 +1,24 @@
 //! RAII handles for the driver's memory, streams and events. They belong to the GPU that is current on this thread.
 
 use std::any::Any;
+use std::cell::RefCell;
 
 use cudarc::driver::{result, sys};
 
 use super::slice::DeviceSlice;
 use crate::backend::error::{RunError, RunResult};
 
-/// Synchronizes the device: waits for all the work that it was given.
+thread_local! {
+    /// The streams that this thread has made. None of them leaves it.
+    static STREAMS: RefCell<Vec<sys::CUstream>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Waits for all the work that this thread has given the device, but not for that of trials beside it.
 pub fn finish() -> RunResult<()> {
-    Ok(result::ctx::synchronize()?)
+    // The null stream has the copies and the clearing that name no stream.
+    let streams = STREAMS.with_borrow(|own| [&own[..], &[result::stream::null()]].concat());
+    // SAFETY: a stream is listed only while it is alive.
+    Ok(streams.into_iter().try_for_each(|stream| unsafe { result::stream::synchronize(stream) })?)
 }
 
 /// An allocation of `len` floats on the device.
@@ -27,10 +36,8 @@ impl Memory {
         Self { address, len, owner: None }.cleared()
     }
 
-    /// Clears memory that `owner` keeps allocated. The driver refuses an address that is not the device's.
+    /// Clears memory that `owner` has finished allocating. The driver refuses an address that is not the device's.
     pub fn borrow(address: u64, len: usize, owner: impl Any) -> RunResult<Self> {
-        // It may have been allocated on another stream.
-        finish()?;
         Self { address, len, owner: Some(Box::new(owner)) }.cleared()
     }
 
@@ -74,12 +81,34 @@ impl Drop for Memory {
     }
 }
 
+/// Memory that is written once, and that the trials on several threads then read.
+pub struct ReadOnlyMemory(Memory);
+
+// SAFETY: it has no owner that is tied to a thread, and only its address is ever read.
+unsafe impl Send for ReadOnlyMemory {}
+// SAFETY: as above.
+unsafe impl Sync for ReadOnlyMemory {}
+
+impl ReadOnlyMemory {
+    pub fn new(bytes: &[u8]) -> RunResult<Self> {
+        let memory = Memory::zeros(bytes.len().div_ceil(size_of::<f32>()))?;
+        memory.write(bytes).map(|()| Self(memory))
+    }
+
+    /// It may be longer than any tensor, so its length is left unsaid.
+    pub fn start(&self) -> DeviceSlice {
+        self.0.span(0)
+    }
+}
+
 /// A non-blocking CUDA stream.
 pub struct Stream(pub sys::CUstream);
 
 impl Stream {
     pub fn new() -> RunResult<Self> {
-        Ok(Self(result::stream::create(result::stream::StreamKind::NonBlocking)?))
+        let stream = result::stream::create(result::stream::StreamKind::NonBlocking)?;
+        STREAMS.with_borrow_mut(|own| own.push(stream));
+        Ok(Self(stream))
     }
 
     /// What is put on this stream from now on comes after `event`.
@@ -91,8 +120,12 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // SAFETY: it is not used again, and the driver lets its work finish.
-        _ = unsafe { result::stream::destroy(self.0) };
+        STREAMS.with_borrow_mut(|own| own.retain(|&other| other != self.0));
+        // SAFETY: it is not used again. No later `finish` knows it, so its work must end here.
+        unsafe {
+            _ = result::stream::synchronize(self.0);
+            _ = result::stream::destroy(self.0);
+        }
     }
 }
 

@@ -35,6 +35,8 @@ pub struct GpuTarget {
     pub precision: Precision,
     /// Whether large matmuls may go to cuBLASLt.
     pub uses_library: bool,
+    /// A test sets this to give each matmul the same tile, whatever it costs.
+    pub forced_tile: Option<usize>,
 }
 
 impl GpuTarget {

@@ -17,6 +17,7 @@ mod launch;
 mod layout;
 mod libraries;
 mod library_gemm;
+mod modules;
 mod nccl;
 mod nvrtc;
 mod queue;
@@ -31,10 +32,10 @@ pub use epilogue::{DeviceEpilogue, NormSums, Statistics, activation_kind};
 pub use flash::FlashPass;
 pub use gemm::{Gemm, GemmProblem};
 pub use graph::CudaGraph;
-pub use handles::Memory;
-#[cfg(test)]
-pub use launch::TensorCores;
+pub use handles::{Memory, ReadOnlyMemory};
 pub use launch::{Arg, GpuTarget};
+#[cfg(test)]
+pub use launch::{Kernel, TensorCores};
 pub use nccl::{AllReduce, Communicator, nccl_version};
 #[cfg(test)]
 pub use nvrtc::Nvrtc;

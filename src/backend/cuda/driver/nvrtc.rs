@@ -80,6 +80,7 @@ impl Nvrtc {
             let [major, minor] = nvrtc.version;
             reasons.push(match nvrtc.capabilities.contains(&(capability as c_int)) {
                 false => format!("NVRTC {major}.{minor} does not compile for its compute capability, sm_{capability}"),
+                true if major < 12 => format!("NVRTC {major}.{minor} is older than CUDA 12"),
                 true if major > cuda => format!("NVRTC {major}.{minor} is too new for its driver, of CUDA {cuda}"),
                 true => return Ok(nvrtc),
             });

@@ -14,6 +14,7 @@ pub enum KernelFile {
     Loops,
     Pointwise,
     Recurrence,
+    Samples,
     Softmax,
     Training,
 }
@@ -39,6 +40,7 @@ impl KernelFile {
             KernelFile::Loops => files!("loops"),
             KernelFile::Pointwise => files!("pointwise"),
             KernelFile::Recurrence => files!("recurrence"),
+            KernelFile::Samples => files!("samples"),
             KernelFile::Softmax => files!("softmax"),
             KernelFile::Training => files!("training"),
         };

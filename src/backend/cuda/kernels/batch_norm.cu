@@ -71,15 +71,27 @@ template <int STRIP> void pool_affine_gradient(ColumnSplit cut, In partial, Stat
     });
 }
 
-// With no bias and no mean, this is the gradient of a batch-norm whose statistics are fixed.
+// A batch-norm whose statistics are known. With no bias and no mean, it is its own gradient.
+struct Normalization {
+    Reader weight, bias;
+    Statistics stats;
+
+    // Returns the function that applies it to a pack of these columns.
+    template <int N> auto of_columns(int column) const {
+        const Pack<N> means = stats.mean.load<N>(column), scales = stats.scales<N>(column), weights = weight.load<N>(column), biases = bias.load<N>(column);
+        return [=](Pack<N> x) { return pack_of<N>([&](int at) { return (x[at] - means[at]) * (scales[at] * weights[at]) + biases[at]; }); };
+    }
+};
+
+// The epilogue's addend may go through a batch-norm of its own first.
 template <int N, int TURNS, int WIDTH, bool RELU, class Epilogue>
-void batch_norm(Reader x, Reader weight, Reader bias, Statistics stats, Writer y, Epilogue epilogue, int rows) {
+void batch_norm(Reader x, Normalization own, Normalization of_addend, Writer y, Epilogue epilogue, int rows) {
     const ColumnWalk<N, TURNS, WIDTH> walk;
-    const Pack<N> means = stats.mean.load<N>(walk.column), scales = stats.scales<N>(walk.column);
-    const Pack<N> weights = weight.load<N>(walk.column), biases = bias.load<N>(walk.column);
+    const auto normalize = own.of_columns<N>(walk.column), normalize_addend = of_addend.of_columns<N>(walk.column);
     walk.each(rows, [&](unsigned index) {
-        const Pack<N> values = x.load<N>(index);
-        epilogue.store(y, index, relu_if<RELU>(pack_of<N>([&](int at) { return (values[at] - means[at]) * (scales[at] * weights[at]) + biases[at]; })));
+        auto read = epilogue.template operands<N>(index);
+        if (of_addend.weight) read.addend = normalize_addend(read.addend);
+        epilogue.store_result(y, index, epilogue.result(read, relu_if<RELU>(normalize(x.load<N>(index)))));
     });
 }
 

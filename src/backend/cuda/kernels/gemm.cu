@@ -85,7 +85,8 @@ template <int DOWN, int ACROSS> struct Sums {
             panel.read(line + 16 * fragment, k, x);
 #pragma unroll
             for (int index = 0; index < 4; index++) {
-                leading[fragment][index] = (__float_as_uint(x[index]) + 0x1000) & 0xffffe000;
+                // Rounding would turn a NaN into zero, which in f32 the rest makes up for.
+                leading[fragment][index] = (__float_as_uint(x[index]) + (TF32 && x[index] != x[index] ? 0 : 0x1000)) & 0xffffe000;
                 const float rest = x[index] - __uint_as_float(leading[fragment][index]);
                 pairs[fragment][index] = IS_A ? bf16_pair(rest, x[index]) : bf16_pair(x[index], rest);
             }

@@ -72,11 +72,12 @@ __forceinline__ void store_tile(const GemmArgs& args, const Problem& problem, co
         });
         unrolled<TOGETHER>([&](int turn) {
             const Pack<N> result = epilogue.result(read[turn], args.finish<RELU>(biases, Staged::template read<N>(first + turn * AT_ONCE, column)));
-            const bool inside = locations[turn].inside;
-            if (inside) epilogue.store_result(to, locations[turn].offset, result);
+            const Pack<N> stored = to.as_stored(result);
+            if (!locations[turn].inside) return;
+            epilogue.store_result(to, locations[turn].offset, result);
             unrolled<N>([&](int at) {
-                const float stored = to.as_stored(result[at]), offset = (wanted.x ? inputs[turn][at] : stored) - centers[at];
-                if (inside) sums[0][at] += wanted.x ? stored * offset : offset, sums[1][at] += wanted.x ? stored : offset * offset;
+                const float offset = (wanted.x ? inputs[turn][at] : stored[at]) - centers[at];
+                sums[0][at] += wanted.x ? stored[at] * offset : offset, sums[1][at] += wanted.x ? stored[at] : offset * offset;
             });
         });
     }

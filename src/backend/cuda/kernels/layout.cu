@@ -50,36 +50,30 @@ template <int N, int WIDTH> void embed(In ids, Reader table, Writer y, int packs
     each_pack<N, 2>(packs, [&](unsigned index) { y.store(index, table.load<N>(int(ids[index / WIDTH]) * WIDTH + index % WIDTH)); });
 }
 
-// A warp has `PER_LANE * WARP` columns of one row of the table, and looks through the tokens for those of its row.
-template <int LANES, int WIDTH, int PER_LANE> void embed_gradient(In ids, Reader dy, Out d_table, int tokens, int strips) {
-    constexpr int STRIPS = (WIDTH + PER_LANE * WARP - 1) / (PER_LANE * WARP), TOGETHER = 16;
-    const RowTeam<LANES> team;
-    if (team.row >= strips) return;
-    const int id = team.row / STRIPS, left = team.row % STRIPS * PER_LANE * WARP + team.lane;
+// A block has `PER_LANE * WARP` columns of one row of the table. Each warp looks through its share of the tokens for those
+// of that row.
+template <int WIDTH, int PER_LANE> void embed_gradient(In ids, Reader dy, Out d_table, int tokens) {
+    constexpr int STRIP = PER_LANE * WARP, STRIPS = (WIDTH + STRIP - 1) / STRIP, WARPS = THREADS / WARP, TOGETHER = 8;
+    __shared__ float of_warps[WARPS][STRIP];
+    const int id = blockIdx.x / STRIPS, left = blockIdx.x % STRIPS * STRIP, warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     float sums[PER_LANE] = {};
-    for (int start = 0; start < tokens; start += TOGETHER * WARP) {
+    for (int start = warp * TOGETHER * WARP; start < tokens; start += TOGETHER * THREADS) {
         // In a large table, most rows have none of these tokens.
         bool has_any = start + TOGETHER * WARP > tokens;
-        if (!has_any) unrolled<TOGETHER>([&](int turn) { has_any |= ids[start + turn * WARP + team.lane] == id; });
+        if (!has_any) unrolled<TOGETHER>([&](int turn) { has_any |= ids[start + turn * WARP + lane] == id; });
         const int end = __ballot_sync(~0u, has_any) ? min(tokens, start + TOGETHER * WARP) : 0;
         for (int first = start; first < end; first += WARP) {
-            for (unsigned found = __ballot_sync(~0u, first + team.lane < tokens && ids[first + team.lane] == id); found; found &= found - 1) {
+            for (unsigned found = __ballot_sync(~0u, first + lane < tokens && ids[first + lane] == id); found; found &= found - 1) {
                 const int row = (first + __ffs(found) - 1) * WIDTH;
-                unrolled<PER_LANE>([&](int turn) { sums[turn] += dy[row + min(left + turn * WARP, WIDTH - 1)]; });
+                unrolled<PER_LANE>([&](int turn) { sums[turn] += dy[row + min(left + turn * WARP + lane, WIDTH - 1)]; });
             }
         }
     }
-#pragma unroll
-    for (int turn = 0; turn < PER_LANE; turn++) {
-        if (left + turn * WARP < WIDTH) d_table[id * WIDTH + left + turn * WARP] = sums[turn];
+    unrolled<PER_LANE>([&](int turn) { of_warps[warp][turn * WARP + lane] = sums[turn]; });
+    __syncthreads();
+    for (int column = threadIdx.x; column < STRIP && left + column < WIDTH; column += THREADS) {
+        float total = 0;
+        unrolled<WARPS>([&](int other) { total += of_warps[other][column]; });
+        d_table[id * WIDTH + left + column] = total;
     }
-}
-
-// Gathers a batch from a dataset on the device, as `Split::write_samples` makes it. Bytes stand for 0 to 1.
-template <int WIDTH, bool BYTES> void take_samples(In members, In dataset, In mean, In scale, Out x, int count) {
-    each(count, [&](int index) {
-        const int element = index % WIDTH;
-        const size_t at = size_t(__float_as_uint(members[index / WIDTH])) * WIDTH + element;
-        x[index] = ((BYTES ? ((const unsigned char*)dataset)[at] / 255.0f : dataset[at]) - mean[element]) * scale[element];
-    });
 }

@@ -47,6 +47,10 @@ template <int N> __forceinline__ Words<N / 2> bf16_pairs(Pack<N> pack) {
     return pairs;
 }
 
+template <int N> __forceinline__ Pack<N> widened(Words<N / 2> pairs) {
+    return pack_of<N>([&](int at) { return __uint_as_float(at % 2 ? pairs.words[at / 2] & 0xffff0000 : pairs.words[at / 2] << 16); });
+}
+
 float to_bf16(float x) { return __uint_as_float(bf16_pair(0, x)); }
 
 // Rounds an operand of a matmul to bf16, if that is the precision.
@@ -76,8 +80,7 @@ struct Reader {
         if constexpr (N == 1) {
             return {__uint_as_float(unsigned(((const bf16*)start)[index].bits) << 16)};
         } else {
-            const Words<N / 2> read = *(const Words<N / 2>*)((const bf16*)start + index);
-            return pack_of<N>([&](int at) { return __uint_as_float(at % 2 ? read.words[at / 2] & 0xffff0000 : read.words[at / 2] << 16); });
+            return widened<N>(*(const Words<N / 2>*)((const bf16*)start + index));
         }
     }
 
@@ -91,8 +94,14 @@ struct Writer : Reader {
     Writer(bf16* start) : Reader(start) {}
     Writer(Signs* start) : Reader(start) {}
 
-    // What a later load will make of a number that is stored here.
-    float as_stored(float x) const { return format == BF16S ? to_bf16(x) : x; }
+    // What a later load will make of a pack that is stored here.
+    template <int N> __forceinline__ Pack<N> as_stored(Pack<N> pack) const {
+        if constexpr (N == 1) {
+            return {format == BF16S ? to_bf16(pack[0]) : pack[0]};
+        } else {
+            return format == BF16S ? widened<N>(bf16_pairs(pack)) : pack;
+        }
+    }
 
     template <int N> __forceinline__ void store(unsigned index, Pack<N> pack) const {
         if (format == SIGNS) {

@@ -1,5 +1,4 @@
-//! Moves the sums that batch-norm takes down its columns into the epilogue of the matmul or convolution before it, which
-//! saves a pass over memory in each direction.
+//! Fuses parts of batch-norm into other instructions on CUDA, which each time saves a pass over memory.
 
 use super::{ColumnSums, Epilogue, Instruction, Op, Program};
 
@@ -14,6 +13,7 @@ fn columns(op: &Op) -> Option<usize> {
     }
 }
 
+/// Moves the sums that batch-norm takes down its columns into the epilogue of the matmul or convolution before it.
 pub fn fuse_column_sums(program: &mut Program) {
     let mut writer = vec![None::<usize>; program.values.len()];
     let mut fused: Vec<Instruction> = Vec::new();
@@ -47,4 +47,33 @@ pub fn fuse_column_sums(program: &mut Program) {
         }
     }
     program.instructions = fused;
+}
+
+/// Where a residual block adds two batch-norms, applies the first to the addend as the second reads it.
+pub fn fuse_shortcut_norms(program: &mut Program) {
+    let mut readers = vec![0; program.values.len()];
+    program
+        .instructions
+        .iter()
+        .flat_map(|one| &one.reads)
+        .chain(&program.outputs)
+        .for_each(|value| readers[value.0] += 1);
+    let (mut writer, mut kept) = (vec![None::<usize>; program.values.len()], Vec::<Option<Instruction>>::new());
+    for mut next in std::mem::take(&mut program.instructions) {
+        let width = |norm: &Instruction| program.values[norm.reads[1].0].size;
+        if let (op @ Op::FixedBatchNorm { .. }, epilogue @ Epilogue { adds: true, .. }) = next.op.without_epilogue()
+            && let addend = next.reads[5]
+            && let Some(at) = writer[addend.0].filter(|_| readers[addend.0] == 1)
+            && let Some(first @ Instruction { op: Op::FixedBatchNorm { eps, relu: false }, .. }) = &kept[at]
+            && (width(first), first.pass) == (width(&next), next.pass)
+        {
+            next.op = Op::WithEpilogue(Box::new(op.clone()), Epilogue { addend_norm: Some(*eps), ..epilogue });
+            next.reads[5] = first.reads[0];
+            next.reads.extend(&first.reads[1..]);
+            kept[at] = None;
+        }
+        next.writes.iter().for_each(|value| writer[value.0] = Some(kept.len()));
+        kept.push(Some(next));
+    }
+    program.instructions = kept.into_iter().flatten().collect();
 }
