@@ -155,13 +155,13 @@ mod cuda {
         assert!(!project.path(".exp/trials").exists());
     }
 
-    /// It has values in bf16, sums in epilogues, signs, a shortcut's batch-norm, and samples that the GPU augments.
+    /// It has values in bf16, sums in epilogues, signs, a shortcut's batch-norm, dropout, and samples that the GPU augments.
     const RESIDUAL: &str = "dataset figures { train = shapes(count = 60, size = 8), val = 0.2 }
     model normed(kernel) { conv(8, kernel, pad = kernel // 2, bias = false) -> batch_norm }
     experiment e {
       data = figures, batch = 16, epochs = 2, optimizer = sgd(0.05), precision = bf16
       augment = crop(1) -> flip -> cutout(2)
-      model = normed(3) -> relu -> (normed(1) + normed(3)) -> relu -> normed(1) -> tanh -> global_avg_pool -> dense(classes)
+      model = normed(3) -> relu -> (normed(1) + normed(3)) -> relu -> dropout(0.1) -> normed(1) -> tanh -> global_avg_pool -> dense(classes)
     }";
 
     fn loss(row: &Value) -> f64 {
@@ -185,7 +185,7 @@ mod cuda {
         // There is then no room for the data either, so the CPU augments it.
         let needed = project.json("check a.exp --device cuda")["trials"][0]["memory_bytes"]["cuda:0"].as_u64().unwrap();
         let tight = on_a_gpu(&project, &format!("run a.exp --fresh --set place=cuda(memory={}B)", needed * 9 / 10));
-        assert_eq!(tight.exited(0, "again").json()[0]["weights_hash"], in_bf16["weights_hash"]);
+        assert_eq!(tight.exited(0, "activations twice").json()[0]["weights_hash"], in_bf16["weights_hash"]);
     }
 
     #[test]

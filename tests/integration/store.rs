@@ -19,9 +19,6 @@ fn id(rows: &Value, row: usize) -> &str {
 #[test]
 fn a_second_run_trains_nothing() {
     let project = Project::with(SMALL);
-    // A row's `date` is the second in which its run last started, so both runs must start within one.
-    let now = std::time::UNIX_EPOCH.elapsed().unwrap();
-    std::thread::sleep(std::time::Duration::from_secs(now.as_secs() + 1) - now);
     let first = project.json("run a.exp");
     let second = project.exp("run a.exp --format json --threads 1").exited(0, "2 stored, 0 to train");
     assert!(!second.stderr.contains("epoch"));
@@ -29,7 +26,13 @@ fn a_second_run_trains_nothing() {
         (column(&first, "/cached"), column(&second.json(), "/cached")),
         (vec![json!(false); 2], vec![json!(true); 2])
     );
-    assert_eq!(without_cached(first), without_cached(second.json()));
+    // A row's `date` is the second in which its run last started.
+    let mut redated = first.clone();
+    for (row, later) in redated.as_array_mut().unwrap().iter_mut().zip(column(&second.json(), "/date")) {
+        assert!(row["date"].as_str().unwrap() <= later.as_str().unwrap());
+        row["date"] = later;
+    }
+    assert_eq!(without_cached(redated), without_cached(second.json()));
     assert!(project.json("results") == second.json() && project.json("results a.exp") == second.json());
 }
 

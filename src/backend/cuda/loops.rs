@@ -8,7 +8,9 @@ use super::driver::Arg::{self, Float, In, Int, Out};
 use super::driver::{DeviceMatrix, DeviceSlice, Gemm, KernelFile, activation_kind, pack_len};
 use super::recorder::Recorder;
 use super::variable::Variable;
-use crate::ir::program::loops::{Access, LoopNest, LoopStore, Loops, MatMul, Scalar, ScalarFunction, Uniform};
+use crate::ir::program::loops::{
+    Access, DrawnMask, LoopNest, LoopStore, Loops, MatMul, Scalar, ScalarFunction, Uniform,
+};
 use crate::ir::scalar::{Binary, Reduction, Unary};
 use crate::spec::Activation;
 
@@ -67,7 +69,7 @@ fn pack_of_map(loops: &Loops, one: &LoopNest, operands: &[DeviceSlice]) -> usize
     for access in loads.chain(one.stores.iter().map(|store| &store.to)) {
         let Some((1, outer)) = access.strides.split_last() else { return 1 };
         run = outer.iter().fold(run | access.offset, |bits, stride| bits | stride.unsigned_abs());
-        packed.push(operands[loops.position(access)]);
+        packed.extend(operands.get(loops.position(access)).copied());
     }
     pack_len(run, packed)
 }
@@ -150,6 +152,14 @@ impl Recorder {
         let (mut known, mut uniforms, mut text) = (stored, Vec::new(), String::new());
         for (step, scalar) in one.scalars.iter().enumerate() {
             let value = match scalar {
+                Scalar::Load(access) if loops.position(access) >= operands.len() => {
+                    let DrawnMask { dropout, width } = &loops.masks[loops.position(access) - operands.len()];
+                    signature.add(format!("In keys{step}"), self.variable(Variable::Keys(dropout.clone())));
+                    signature.add(format!("float c{step}"), Float(dropout.p));
+                    let further = pack.and(access.strides.last()).map(|stride| format!(" + at * {stride}"));
+                    let index = format!("unsigned({}{})", index(access), further.unwrap_or_default());
+                    format!("dropout_factor(keys{step}, {index} / {width}, {index} % {width}, c{step})")
+                }
                 Scalar::Load(access) => {
                     let position = loops.position(access);
                     if !known.contains(&position) {

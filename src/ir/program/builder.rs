@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use super::primitives::{View, channels_last};
 use super::{
     Exchange, Format, Fusion, Instruction, Op, PaddedRows, Parallelism, Program, ProgramValue, StateRole, Storage,
-    ValueId, ValueSize, buffers, epilogue_fusion, loop_fusion, narrow_copies, narrowing, norm_fusion, packing,
-    partition, recompute, sharding,
+    ValueId, ValueSize, buffers, drawn_masks, epilogue_fusion, loop_fusion, narrow_copies, narrowing, norm_fusion,
+    packing, partition, recompute, sharding,
 };
 use crate::diagnostic::Span;
 use crate::ir::model::{Fed, Graph, LayerInfo, Node, NodeOp, saturating_product};
@@ -238,6 +238,7 @@ impl<'g> ProgramBuilder<'g> {
             }
             if fusion == Fusion::EpiloguesAndRounding {
                 narrow_copies::add_narrow_copies(program);
+                drawn_masks::draw_masks_in_place(program);
             }
             buffers::assign(program);
         }

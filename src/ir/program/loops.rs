@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use super::value::ValueId;
+use crate::ir::model::Dropout;
 use crate::ir::scalar::{Binary, Reduction, Unary};
 use crate::spec::Tuning;
 
@@ -121,8 +122,17 @@ pub struct LoopNest {
 #[derive(Debug)]
 pub struct Loops {
     pub loops: Vec<LoopNest>,
-    /// What the instruction reads, and then what it writes.
+    /// What the instruction reads, then what it writes, and then the `masks`.
     pub operands: Vec<ValueId>,
+    /// On CUDA, these are in no memory. They are drawn where they are loaded.
+    pub masks: Vec<DrawnMask>,
+}
+
+/// A dropout mask, with so many elements for each sample.
+#[derive(Clone, Debug)]
+pub struct DrawnMask {
+    pub dropout: Dropout,
+    pub width: usize,
 }
 
 impl Loops {

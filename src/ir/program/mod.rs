@@ -6,6 +6,7 @@ mod autodiff;
 mod buffers;
 mod builder;
 mod compile;
+mod drawn_masks;
 mod epilogue_fusion;
 mod format;
 mod forward;
@@ -209,7 +210,7 @@ impl Instruction {
         let loaded = loops.iter().flat_map(LoopNest::loads).map(|access| access.value.0);
         let reads = indexmap::IndexSet::from_iter(loaded.filter(|value| !writes.contains(value)));
         let [reads, writes] = [reads, writes].map(|values| Vec::from_iter(values.into_iter().map(ValueId)));
-        let op = Op::Loops(Arc::new(Loops { loops, operands: [&reads[..], &writes].concat() }));
+        let op = Op::Loops(Arc::new(Loops { loops, operands: [&reads[..], &writes].concat(), masks: Vec::new() }));
         Self::new(op, reads, writes, layer, pass)
     }
 

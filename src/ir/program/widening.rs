@@ -20,11 +20,31 @@ impl Program {
         }])
     }
 
+    fn give_a_slot(&mut self, value: ValueId) {
+        self.values[value.0].storage = Storage::Slot(self.slots.len());
+        self.slots.push(1);
+    }
+
     fn taken_apart(&mut self, instruction: &Instruction) -> Vec<Instruction> {
         let (op, epilogue) = instruction.op.without_epilogue();
         if let Op::Round = op {
             let pairs = instruction.reads.iter().zip(&instruction.writes);
             return pairs.map(|(&from, &to)| self.copy(from, to, instruction)).collect();
+        }
+        if let Op::Loops(all) = op {
+            let mut parts = Vec::new();
+            for (mask, &value) in all.masks.iter().zip(&all.operands[all.operands.len() - all.masks.len()..]) {
+                self.give_a_slot(value);
+                parts.push(Instruction::new(
+                    Op::Mask(mask.dropout.clone()),
+                    Vec::new(),
+                    vec![value],
+                    instruction.layer,
+                    instruction.pass,
+                ));
+            }
+            parts.push(instruction.with_masks_in_memory(all));
+            return parts;
         }
         if epilogue.sums.is_none() && epilogue.addend_norm.is_none() && !epilogue.copies {
             return vec![instruction.clone()];
@@ -46,10 +66,9 @@ impl Program {
         });
         let addend = epilogue.addend_norm.map(|eps| {
             let reads = [vec![first.reads[5]], first.reads.split_off(first.reads.len() - 4)].concat();
-            let size = self.values[reads[0].0].size;
             first.reads[5] = ValueId(self.values.len());
-            self.values.push(ProgramValue { size, storage: Storage::Slot(self.slots.len()), format: Format::F32 });
-            self.slots.push(size.of(self.batch));
+            self.values.push(self.values[reads[0].0]);
+            self.give_a_slot(first.reads[5]);
             Instruction::new(
                 Op::FixedBatchNorm { eps, relu: false },
                 reads,
@@ -70,10 +89,10 @@ impl Program {
             wide.instructions.extend(parts);
             ranges.push(start..wide.instructions.len());
         }
-        for value in wide.values.iter_mut().filter(|value| value.format != Format::F32) {
-            value.format = Format::F32;
-            if let Storage::Slot(slot) = value.storage {
-                wide.slots[slot] = wide.slots[slot].max(value.size.of(self.batch));
+        wide.values.iter_mut().for_each(|value| value.format = Format::F32);
+        for written in wide.instructions.iter().flat_map(|instruction| &instruction.writes) {
+            if let ProgramValue { size, storage: Storage::Slot(slot), .. } = wide.values[written.0] {
+                wide.slots[slot] = wide.slots[slot].max(size.of(self.batch));
             }
         }
         (wide, ranges)
