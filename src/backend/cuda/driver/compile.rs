@@ -3,12 +3,16 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::{fs, thread};
 
 use super::launch::{Kernel, TensorCores};
 use super::nvrtc::Nvrtc;
 use crate::backend::error::{RunError, RunResult};
 use crate::spec::Digest;
+
+/// Trials side by side mostly want the same kernels. A kernel's source chooses the lock under which one of them compiles it.
+static TURNS: [Mutex<()>; 256] = [const { Mutex::new(()) }; 256];
 
 /// Compiles kernels for one model of GPU, on several threads.
 pub struct KernelCompiler {
@@ -49,6 +53,8 @@ impl KernelCompiler {
         let (source, version) = (kernel.source(), self.nvrtc.version);
         let path =
             self.cache.as_ref().map(|cache| cache.join(Digest::of_json(&(version, options, &source)).to_string()));
+        let turn = &TURNS[usize::from(blake3::hash(source.as_bytes()).as_bytes()[0])];
+        let _turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(code) = path.as_deref().and_then(read) {
             return Ok(code);
         }

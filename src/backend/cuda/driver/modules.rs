@@ -1,11 +1,12 @@
 //! The kernels that are loaded into each GPU. All trials of a process share them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUfunction_attribute};
+use indexmap::IndexSet;
 
 use super::compile::KernelCompiler;
 use super::launch::Kernel;
@@ -46,23 +47,33 @@ impl Drop for LoadedKernel {
     }
 }
 
-type OfOneGpu = Arc<Mutex<HashMap<Kernel, Arc<LoadedKernel>>>>;
+type OfOneGpu = HashMap<Kernel, Arc<LoadedKernel>>;
 
 static LOADED: LazyLock<Mutex<HashMap<usize, OfOneGpu>>> = LazyLock::new(Mutex::default);
 
-/// Returns each kernel on the current GPU, which has this `ordinal`. Those that are new are compiled in parallel, while
-/// other trials wait, since they mostly want the same.
+fn with_loaded<T>(ordinal: usize, work: impl FnOnce(&mut OfOneGpu) -> T) -> T {
+    work(LOADED.lock().unwrap_or_else(PoisonError::into_inner).entry(ordinal).or_default())
+}
+
+/// Returns each kernel on the current GPU, which has this `ordinal`. Those that are new are compiled in parallel.
 pub fn load(ordinal: usize, compiler: &KernelCompiler, kernels: &[Kernel]) -> RunResult<Vec<Arc<LoadedKernel>>> {
-    let own = Arc::clone(LOADED.lock().unwrap_or_else(PoisonError::into_inner).entry(ordinal).or_default());
-    let (mut loaded, mut seen) = (own.lock().unwrap_or_else(PoisonError::into_inner), HashSet::new());
-    if loaded.len() > MOST_KEPT {
-        loaded.retain(|_, kernel| Arc::strong_count(kernel) > 1);
+    let (mut own, mut unused) = (HashMap::new(), Vec::new());
+    with_loaded(ordinal, |loaded| {
+        own.extend(kernels.iter().filter_map(|kernel| Some((kernel, Arc::clone(loaded.get(kernel)?)))));
+        if loaded.len() > MOST_KEPT {
+            unused.extend(loaded.extract_if(|_, kernel| Arc::strong_count(kernel) == 1));
+        }
+    });
+    // Unloading and loading may wait for the GPU, so neither holds the lock.
+    drop(unused);
+    let new = IndexSet::<_>::from_iter(kernels.iter().filter(|kernel| !own.contains_key(kernel)));
+    let codes = compiler.compile(&Vec::from_iter(new.iter().copied().cloned()))?;
+    for (kernel, code) in new.into_iter().zip(codes) {
+        // A trial beside this one may have loaded it meanwhile.
+        let known = with_loaded(ordinal, |loaded| loaded.get(kernel).cloned());
+        let function = known.map_or_else(|| LoadedKernel::new(kernel, &code).map(Arc::new), Ok)?;
+        with_loaded(ordinal, |loaded| _ = loaded.entry(kernel.clone()).or_insert_with(|| Arc::clone(&function)));
+        own.insert(kernel, function);
     }
-    let new = kernels.iter().filter(|&kernel| !loaded.contains_key(kernel) && seen.insert(kernel));
-    let new = Vec::from_iter(new.cloned());
-    for (code, kernel) in compiler.compile(&new)?.into_iter().zip(new) {
-        let function = LoadedKernel::new(&kernel, &code)?;
-        loaded.insert(kernel, Arc::new(function));
-    }
-    Ok(kernels.iter().map(|kernel| Arc::clone(&loaded[kernel])).collect())
+    Ok(kernels.iter().map(|kernel| Arc::clone(&own[kernel])).collect())
 }
