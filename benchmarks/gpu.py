@@ -4,7 +4,7 @@
     gpu.py [--exp target/release/exp] [steps] [steps_f32] [grid] [speedrun]
 
 steps:     a step of the six small models and the four large ones in bf16, against PyTorch's fastest mode.
-steps_f32: the six small ones in f32 and in TF32.
+steps_f32: the six small ones in f32.
 grid:      64 LeNets on MNIST against a PyTorch loop, from the start of each process to its end.
 speedrun:  specs/cifar_speedrun.exp against the same recipe in PyTorch.
 
@@ -23,30 +23,26 @@ SMALL = ["mlp", "lenet", "cifarnet", "resnet20", "vit", "alexnet"]
 LARGE = ["resnet50", "vit_b16", "gpt2", "lstm"]
 
 
-def compare_steps(exp: Path, precisions: list[str], models: list[str], specs: list[str]) -> None:
-    cases = [f"{model}:{precision}" for precision in precisions for model in models]
-    peers = run_process(sys.executable, PEER / "torch_gpu.py", *cases).output
-    for precision in precisions:
-        flags = ["--device", "cuda", "--set", f"precision={precision}"]
-        # Rows are matched by their parameters, which also shows that both sides ran the same model.
-        ours = {
-            row["parameters"]: row["step_ms"] for spec in specs for row in run(exp, "bench", ROOT / spec, *flags).output
-        }
-        print(f"{precision:10} {'exp ms':>9} {'PyTorch ms':>11} {'ratio':>6}")
-        ratios = {}
-        for peer in (peer for peer in peers if peer["precision"] == precision):
-            own, model = ours[peer["parameters"]], peer["model"]
-            ratios[model] = peer["step_ms"] / own
-            print(f"{model:10} {own:9.3f} {peer['step_ms']:11.3f} {ratios[model]:6.2f}  {peer['mode']}")
-        print(f"geometric mean of the small ones: {statistics.geometric_mean(ratios[one] for one in SMALL):.2f}")
+def compare_steps(exp: Path, precision: str, models: list[str], specs: list[str]) -> None:
+    peers = run_process(sys.executable, PEER / "torch_gpu.py", *(f"{model}:{precision}" for model in models)).output
+    flags = ["--device", "cuda", "--set", f"precision={precision}"]
+    rows = [row for spec in specs for row in run(exp, "bench", ROOT / spec, *flags).output]
+    # Rows are matched by their parameters, which also shows that both sides ran the same model.
+    ours, ratios = {row["parameters"]: row["step_ms"] for row in rows}, {}
+    print(f"{precision:10} {'exp ms':>9} {'PyTorch ms':>11} {'ratio':>6}  PyTorch's best")
+    for peer in peers:
+        own, model = ours[peer["parameters"]], peer["model"]
+        ratios[model] = peer["step_ms"] / own
+        print(f"{model:10} {own:9.3f} {peer['step_ms']:11.3f} {ratios[model]:6.2f}  {peer['mode']}")
+    print(f"geometric mean of the small ones: {statistics.geometric_mean(ratios[one] for one in SMALL):.2f}")
 
 
 def steps(args: argparse.Namespace, _: Path) -> None:
-    compare_steps(args.exp, ["bf16"], SMALL + LARGE, ["specs/bench.exp", "benchmarks/large_gpu.exp"])
+    compare_steps(args.exp, "bf16", SMALL + LARGE, ["specs/bench.exp", "benchmarks/large_gpu.exp"])
 
 
 def steps_f32(args: argparse.Namespace, _: Path) -> None:
-    compare_steps(args.exp, ["f32", "tf32"], SMALL, ["specs/bench.exp"])
+    compare_steps(args.exp, "f32", SMALL, ["specs/bench.exp"])
 
 
 def grid(args: argparse.Namespace, folder: Path) -> None:

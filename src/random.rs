@@ -29,7 +29,6 @@ impl Key {
     }
 
     /// Returns the raw state, for a GPU kernel that computes the stream itself.
-    #[cfg(feature = "cuda")]
     pub fn start(self) -> u64 {
         self.0
     }

@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::{
-    Dataset, Description, Device, Digest, Legend, Located, MetricChoices, Place, Precision, Search, Select, Start,
-    Training, legend,
+    Dataset, Description, Device, DeviceKind, Digest, Legend, Located, MetricChoices, Place, Precision, Search, Select,
+    Start, Training, legend,
 };
 use crate::diagnostic::{Diagnostic, Span};
 
@@ -146,7 +146,13 @@ impl<N> Trial<N> {
         let mut devices = self.place.devices.iter();
         let what = match **precision {
             Precision::Bf16 if devices.any(Device::is_on_burn) => "`precision = bf16` except on `cpu` and `cuda`",
-            Precision::Tf32 if !devices.all(Device::has_our_cuda_kernels) => "`precision = tf32` except on `cuda`",
+            // burn's matmuls round their operands to TF32 wherever the GPU has it.
+            Precision::F32 if devices.any(|device| device.is_reference) => {
+                "`reference(cuda)` without `precision = tf32`"
+            }
+            Precision::Tf32 if devices.any(|device| device.kind != DeviceKind::Cuda) => {
+                "`precision = tf32` except on `cuda`"
+            }
             _ => return Vec::new(),
         };
         vec![Located::new(what.into(), &precision.span)]

@@ -92,7 +92,8 @@ impl Placer<'_> {
         };
         let route = route.map(|route| format!(", with gradients through {route}"));
         let library = place.devices.iter().zip(self.machine.gpus_of(place)).find_map(|(device, gpu)| {
-            Some(format!(", with {}", gpus::matmul_library(device.kind, gpu?.0, precision)?))
+            let (index, _) = gpu.filter(|_| device.has_our_cuda_kernels())?;
+            Some(format!(", with {}", gpus::matmul_library(device.kind, index, precision)?))
         });
         self.machine.used_in(precision).describe_all(place) + &library.unwrap_or_default() + &route.unwrap_or_default()
     }

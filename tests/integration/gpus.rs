@@ -182,6 +182,9 @@ mod cuda {
         on_a_gpu(&project, "run a.exp --set precision=tf32 --device cpu")
             .exited(1, "`precision = tf32` except on `cuda`");
 
+        on_a_gpu(&project, "run a.exp --set precision=f32 --set place=reference(cuda)")
+            .exited(1, "without `precision = tf32`");
+
         // There is then no room for the data either, so the CPU augments it.
         let needed = project.json("check a.exp --device cuda")["trials"][0]["memory_bytes"]["cuda:0"].as_u64().unwrap();
         let tight = on_a_gpu(&project, &format!("run a.exp --fresh --set place=cuda(memory={}B)", needed * 9 / 10));

@@ -120,14 +120,14 @@ fn compare_in(precision: Precision, tolerance: f32, cases: &[(&str, &[usize], us
     assert!(errors.is_empty(), "{errors:#?}");
 }
 
-/// Compares each instruction of a training step. The `text` must end in one number for each of a few classes.
+/// Compares each instruction of a training step. Each case's layers get a head with two classes.
 fn compare_steps(backends: &[Backend], tolerance: f32, cases: &[(&str, &[usize], usize)]) {
     let mut errors = Vec::new();
     for (&(text, shape, samples), backend) in cases.iter().flat_map(|case| backends.iter().map(move |own| (case, own)))
     {
         let Backend::Cuda(cuda) = backend else { unreachable!() };
         let cpu = Backend::from(Cpu::new(best_isa(), 4).with_precision(cuda.gpu.target.precision));
-        let trial = trial(&format!("{text} -> flatten -> dense(2)"), shape, &format!("batch = {samples}"));
+        let trial = trial(&format!("{text}\nflatten -> dense(2)"), shape, &format!("batch = {samples}"));
         let program =
             Program::training(&trial.network, &trial.training, 0, backend.fusion(), &Parallelism::none(samples));
         let found = compare_instructions(&trial.network, program[0].clone(), [&cpu, backend], tolerance).unwrap();
@@ -209,13 +209,23 @@ const FULL_SIZE: [(&str, &[usize], usize); 5] = [
 
 #[test]
 #[ignore = "needs a GPU"]
-fn large_layers_agree_with_the_cpu_in_bf16_and_tf32() {
+fn full_size_layers_agree_with_the_cpu_in_bf16() {
     let changes: [fn(GpuTarget) -> GpuTarget; 3] =
         [|target| target, |target| GpuTarget { uses_library: false, ..target }, as_ampere];
     let in_bf16 = changes.map(|change| pretending(Precision::Bf16, change));
     compare_steps(&in_bf16, BF16_TOLERANCE, &FULL_SIZE);
-    compare_steps(&in_bf16[..1], BF16_TOLERANCE, &LARGE);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn full_size_layers_agree_with_the_cpu_in_tf32() {
     compare_steps(&[open(DeviceKind::Cuda, Precision::Tf32)], TF32_TOLERANCE, &FULL_SIZE);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn large_layers_agree_with_the_cpu_in_bf16() {
+    compare_steps(&[open(DeviceKind::Cuda, Precision::Bf16)], BF16_TOLERANCE, &LARGE);
 }
 
 #[test]

@@ -20,7 +20,8 @@ pub const PLACES: &[BuiltinEntry] = builtins! {
     },
     /// Any GPU, through Vulkan, Metal or DirectX.
     "wgpu(index = none, memory = none, model = none)" => |args| place(gpu(args, DeviceKind::Wgpu)?.into()),
-    /// burn's own operators, with none of our kernels: on the CPU, or on the `gpu` in `reference(cuda)`. It is slow.
+    /// burn's own operators, with none of our kernels: on the CPU, or on the `gpu` in `reference(cuda)`. It is slow, and
+    /// on a GPU it needs `precision = tf32`.
     "reference(gpu = none)" => reference,
     /// Splits each batch over the workers and all-reduces their gradients, as `DistributedDataParallel` does. `devices`
     /// is a kind of device, of which each node has `workers`, or a list, or a `model_parallel(…)` for each worker.
@@ -127,7 +128,8 @@ fn workers(args: &Arguments, may_have_parts: bool) -> Result<Vec<Rc<Place>>> {
     // The workers of a parameter server never wait for each other, so they can share a GPU.
     let (mut seen, may_share) = (std::collections::HashSet::new(), args.builtin.name == "parameter_server");
     for (kind, index) in all().filter_map(|device| Some((device.kind.name(), device.index?))) {
-        if !seen.insert((kind, index)) && !(may_share && kind == "cuda") {
+        let is_allowed = seen.insert((kind, index)) || (may_share && kind == "cuda");
+        if !is_allowed {
             let error = Diagnostic::error(Code::Device, format!("this gives `{kind}({index})` to several workers"));
             let rule = format!("`{kind}` without a number takes the first that are free");
             let help = format!("{rule}; others are listed, as in `[{kind}(2), {kind}(3)]`");

@@ -130,6 +130,7 @@ pub struct Loops {
 
 /// A dropout mask, with so many elements for each sample.
 #[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
 pub struct DrawnMask {
     pub dropout: Dropout,
     pub width: usize,

@@ -42,7 +42,7 @@ impl LaunchQueue {
         let workspace = workspace.map_or(Absent, |words| Out(self.scratch(words)));
         let [bias, addend] = [bias, addend].map(|operand| Arg::optional(operand.as_ref()));
         let args = [In(a.span), In(b.span), Out(c.span), bias, addend, workspace];
-        self.nodes.push(GraphNode::Library(LibraryCall { library, matrices, algorithm, args }));
+        self.nodes.push(GraphNode::Library(LibraryCall { library, matrices, algorithm, args }.into()));
         self.finish_product(c.span.first(gemm.m * gemm.n), gemm.relu, rest);
         true
     }

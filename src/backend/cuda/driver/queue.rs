@@ -19,7 +19,7 @@ const COUNTERS: usize = 4096;
 /// One node of a CUDA graph.
 pub enum GraphNode {
     Kernel(Launch),
-    Library(LibraryCall),
+    Library(Box<LibraryCall>),
 }
 
 impl GraphNode {
