@@ -147,9 +147,7 @@ pub fn dispatch<B: Operations>(backend: &mut B, op: &Op, reads: &[B::In], writes
         Op::Norm => backend.norm(reads[0], one(writes)),
         Op::ClipFactor(most) => backend.clip_factor(most, reads, one(writes)),
 
-        Op::WithEpilogue(..) | Op::HeadLoss(_) | Op::Round | Op::OnCpu(_) => {
-            unreachable!("it is for a backend that fuses")
-        }
+        Op::WithEpilogue(..) | Op::HeadLoss(_) | Op::Round | Op::OnCpu(_) => unreachable!("{op:?} needs fusion"),
         Op::Exchange(_) => unreachable!("the worker carries it out"),
     }
 }

@@ -1,7 +1,7 @@
 //! Runs a training step on two backends, one instruction at a time, and finds the first whose results differ.
 //!
 //! After each instruction the tested backend gets the results of the trusted one. Rounding therefore cannot build up, and
-//! cannot tip a ReLU or a maximum.
+//! cannot tip a ReLU or a maximum. A CPU has no TF32, so in that precision both get only numbers that TF32 holds exactly.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,9 +12,9 @@ use crate::backend::step::Step;
 use crate::backend::{Backend, Operand};
 use crate::data::{Batch, MicroBatch, Preprocessing};
 use crate::ir::model::Graph;
-use crate::ir::program::{Format, Op, Program, ValueId};
+use crate::ir::program::{ElementFormat, Op, Program, ValueId};
 use crate::random::Key;
-use crate::spec::Shape;
+use crate::spec::{Precision, Shape};
 
 /// An instruction whose result is not that of the trusted backend.
 pub struct Discrepancy {
@@ -42,12 +42,19 @@ fn is_private(op: &Op, result: usize) -> bool {
 struct BackendPair<'b> {
     sides: [(Executor<&'b Backend>, Frame); 2],
     samples: usize,
+    /// The bits of an f32 that the operands keep.
+    kept_bits: u32,
+}
+
+fn cut(value: f32, kept_bits: u32) -> f32 {
+    f32::from_bits(value.to_bits() & kept_bits)
 }
 
 impl BackendPair<'_> {
     fn fill(&mut self, value: ValueId, element: impl Fn(Key, u64) -> f32) -> RunResult<()> {
-        let key = Key::new(value.0 as u64, "comparison");
-        let fill = |to: &mut [f32]| to.iter_mut().zip(0..).for_each(|(to, index)| *to = element(key, index));
+        let (key, kept_bits) = (Key::new(value.0 as u64, "comparison"), self.kept_bits);
+        let fill =
+            |to: &mut [f32]| to.iter_mut().zip(0..).for_each(|(to, index)| *to = cut(element(key, index), kept_bits));
         self.sides.iter_mut().try_for_each(|(executor, frame)| executor.write(frame, value, self.samples, fill))
     }
 
@@ -78,13 +85,14 @@ impl BackendPair<'_> {
         let [(trusted, trusted_frame), (tested, frame)] = &mut self.sides;
         let expected = trusted.read(trusted_frame, value, self.samples, <[f32]>::to_vec)?;
         let found = tested.read(frame, value, self.samples, <[f32]>::to_vec)?;
-        tested.copy_in(frame, value, self.samples, &expected)?;
+        let next = Vec::from_iter(expected.iter().map(|&own| cut(own, self.kept_bits)));
+        tested.copy_in(frame, value, self.samples, &next)?;
         let format = frame.program.values[value.0].format;
-        if format == Format::Bf16 {
+        if format != ElementFormat::Signs {
             let rounded = tested.read(frame, value, self.samples, <[f32]>::to_vec)?;
             trusted.copy_in(trusted_frame, value, self.samples, &rounded)?;
         }
-        if format == Format::Signs {
+        if format == ElementFormat::Signs {
             // Rounding may tip the sign of the few elements that are nearly zero.
             let signs = expected.iter().map(|&own| f32::from(own > 0.0));
             let mut wrong = found.into_iter().zip(signs).filter(|(found, expected)| found != expected);
@@ -116,6 +124,7 @@ pub fn compare(
     graph: &Graph,
     program: Program,
     [trusted, tested]: [&Backend; 2],
+    precision: Precision,
     tolerance: f32,
 ) -> RunResult<Option<Discrepancy>> {
     let (wide, ranges) = program.widened();
@@ -124,7 +133,9 @@ pub fn compare(
         let executor = Executor::new(backend, &program)?;
         executor.frame(program).map(|frame| (executor, frame))
     };
-    let mut pair = BackendPair { sides: [open(trusted, wide.into())?, open(tested, Rc::clone(&program))?], samples };
+    let kept_bits = if precision == Precision::Tf32 { !0 << 13 } else { !0 };
+    let mut pair =
+        BackendPair { sides: [open(trusted, wide.into())?, open(tested, Rc::clone(&program))?], samples, kept_bits };
     pair.start(&program, graph)?;
     let keys = (0..samples as u64).map(|sample| Key::new(sample, "comparison")).collect();
     let step = &Step { samples, keys, share: 0.5, update: Some((3, 1.0)), ..Step::default() };

@@ -15,7 +15,7 @@ use crate::backend::{Backend, Buffer, DispatchTensor, Fetched, Operand};
 use crate::data::MicroBatch;
 #[cfg(feature = "cuda")]
 use crate::ir::program::loops::BatchSizes;
-use crate::ir::program::{Format, Instruction, PaddedRows, Program, Storage, ValueId, ValueSize};
+use crate::ir::program::{ElementFormat, Instruction, PaddedRows, Program, Storage, ValueId, ValueSize};
 
 /// A tensor is taken out of its place while it is written, so that the writer is its only owner.
 type TensorTable = Vec<(Option<Buffer>, Ownership)>;
@@ -63,7 +63,7 @@ impl Frame {
         self.program.values[value.0].size.of(samples)
     }
 
-    fn format_of(&self, value: ValueId) -> Format {
+    fn format_of(&self, value: ValueId) -> ElementFormat {
         self.program.values[value.0].format
     }
 
@@ -248,7 +248,7 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
     ) -> RunResult<()> {
         let (format, len) = (frame.format_of(value), frame.len_of(value, samples));
         let fill = |words: &mut [f32]| match format {
-            Format::F32 => fill(words),
+            ElementFormat::F32 => fill(words),
             _ => {
                 let mut elements = vec![0.0; len];
                 fill(&mut elements);
@@ -294,7 +294,7 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
     ) -> RunResult<T> {
         let operand = self.share(frame, value, samples);
         match frame.format_of(value) {
-            Format::F32 => self.backend.read(operand, read),
+            ElementFormat::F32 => self.backend.read(operand, read),
             format => self.backend.read(operand, |words| read(&format.decode(words, frame.len_of(value, samples)))),
         }
     }

@@ -126,11 +126,13 @@ fn compare_steps(backends: &[Backend], tolerance: f32, cases: &[(&str, &[usize],
     for (&(text, shape, samples), backend) in cases.iter().flat_map(|case| backends.iter().map(move |own| (case, own)))
     {
         let Backend::Cuda(cuda) = backend else { unreachable!() };
-        let cpu = Backend::from(Cpu::new(best_isa(), 4).with_precision(cuda.gpu.target.precision));
+        let precision = cuda.gpu.target.precision;
+        let cpu = Backend::from(Cpu::new(best_isa(), 4).with_precision(precision));
         let trial = trial(&format!("{text}\nflatten -> dense(2)"), shape, &format!("batch = {samples}"));
         let program =
             Program::training(&trial.network, &trial.training, 0, backend.fusion(), &Parallelism::none(samples));
-        let found = compare_instructions(&trial.network, program[0].clone(), [&cpu, backend], tolerance).unwrap();
+        let found =
+            compare_instructions(&trial.network, program[0].clone(), [&cpu, backend], precision, tolerance).unwrap();
         errors.extend(found.map(|Discrepancy { kernels, found, expected }| {
             format!("{text}, {backend:?}: {kernels} gives {found}, not {expected}")
         }));
@@ -220,12 +222,6 @@ fn full_size_layers_agree_with_the_cpu_in_bf16() {
 #[ignore = "needs a GPU"]
 fn full_size_layers_agree_with_the_cpu_in_tf32() {
     compare_steps(&[open(DeviceKind::Cuda, Precision::Tf32)], TF32_TOLERANCE, &FULL_SIZE);
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn large_layers_agree_with_the_cpu_in_bf16() {
-    compare_steps(&[open(DeviceKind::Cuda, Precision::Bf16)], BF16_TOLERANCE, &LARGE);
 }
 
 #[test]

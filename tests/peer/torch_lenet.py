@@ -16,7 +16,7 @@ from torch_step import lenet
 BATCH = 64
 
 
-def read(folder: Path, split: str, device: str) -> tuple[Tensor, Tensor]:
+def read(folder: Path, split: str, device: str = "cpu") -> tuple[Tensor, Tensor]:
     def values(name: str, header: int) -> Tensor:
         data = bytearray(gzip.decompress((folder / f"{split}-{name}-ubyte.gz").read_bytes()))
         return torch.frombuffer(data, dtype=torch.uint8, offset=header).to(device)

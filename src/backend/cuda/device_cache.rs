@@ -5,9 +5,9 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
 use super::augment;
+use super::budget::{MemoryBudget, Reservation};
 use super::driver::Arg::{Absent, In, Out};
 use super::driver::{CudaGraph, KernelFile, LaunchQueue, Memory, OpenGpu, ReadOnlyMemory};
-use super::{CudaBackend, Reservation};
 use crate::backend::error::RunResult;
 use crate::data::{GpuStep, MicroBatch, Normalizer, Split};
 use crate::spec::Digest;
@@ -35,12 +35,18 @@ pub struct DeviceCache {
 
 impl DeviceCache {
     /// Puts the whole source of `split` on the GPU, unless it has more than `most_bytes`.
-    pub fn new(cuda: &CudaBackend, split: &Split, normalizer: &Normalizer, most_bytes: u64) -> RunResult<Option<Self>> {
+    pub fn new(
+        gpu: &OpenGpu,
+        budget: &MemoryBudget,
+        split: &Split,
+        normalizer: &Normalizer,
+        most_bytes: u64,
+    ) -> RunResult<Option<Self>> {
         let Some(held) = split.source().dense(most_bytes) else { return Ok(None) };
         let (width, has_bytes) = (split.source().shape.elements(), held.values.has_bytes());
         let samples = {
             let mut uploaded = UPLOADED.lock().unwrap_or_else(PoisonError::into_inner);
-            let known = uploaded.entry((cuda.gpu.ordinal, split.source().digest)).or_default();
+            let known = uploaded.entry((gpu.ordinal, split.source().digest)).or_default();
             let samples = match known.upgrade() {
                 Some(samples) => samples,
                 None => Arc::new(ReadOnlyMemory::new(&held.values.raw(0..held.values.len()))?),
@@ -49,14 +55,14 @@ impl DeviceCache {
             samples
         };
         let upload = |values: Vec<f32>| -> RunResult<Memory> {
-            let memory = cuda.zeros(values.len())?;
+            let memory = Memory::zeros(values.len())?;
             memory.write(bytemuck::cast_slice(&values)).map(|()| memory)
         };
         let [mean, scale] = normalizer.per_element(width);
         Ok(Some(Self {
             normalizer: [upload(mean)?, upload(scale)?],
             samples,
-            _reservation: cuda.reserve((held.values.len() * if has_bytes { 1 } else { size_of::<f32>() }) as u64),
+            _reservation: budget.reserve((held.values.len() * if has_bytes { 1 } else { size_of::<f32>() }) as u64),
             has_bytes,
             width,
             graphs: Default::default(),

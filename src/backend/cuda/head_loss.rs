@@ -6,7 +6,7 @@
 use super::driver::Arg::{Absent, Float, In, Out};
 use super::driver::{DeviceEpilogue, DeviceMatrix, DeviceSlice, Gemm, KernelFile, LaunchQueue, pack_len};
 use super::recorder::Recorder;
-use crate::ir::program::{Format, HeadLoss};
+use crate::ir::program::{ElementFormat, HeadLoss};
 
 /// Rows of more logits than this are scored by few blocks at a time, so that they are still in the cache for the second pass.
 const LONG_ROW: usize = 1 << 14;
@@ -72,7 +72,7 @@ impl Recorder {
     }
 
     /// Makes the copies that are needed, in scratch memory. The weight's is in the `format` of the logits.
-    fn pad(&mut self, head: &HeadLoss, own: &PaddedHead, format: Format, widths: [usize; 2]) -> PaddedHead {
+    fn pad(&mut self, head: &HeadLoss, own: &PaddedHead, format: ElementFormat, widths: [usize; 2]) -> PaddedHead {
         let (is_padded, len) = (head.pitch > head.dense.outputs, head.dense.inputs * head.pitch);
         let [of_weight, of_gradient] = head.copied_words(format, own.d_weight.is_some());
         if of_weight == 0 {

@@ -2,6 +2,7 @@
 
 mod attention;
 mod augment;
+mod budget;
 mod conv;
 mod device_cache;
 mod dispatch;
@@ -15,7 +16,7 @@ mod recorder;
 mod recurrence;
 mod variable;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -23,6 +24,7 @@ use burn::tensor::Device;
 use cubecl::client::Client;
 use cubecl::cuda::{CudaDevice, CudaRuntime};
 
+use budget::MemoryBudget;
 use device_cache::DeviceCache;
 pub use recorder::Recorder;
 
@@ -42,18 +44,7 @@ pub struct CudaBackend {
     client: Client,
     /// The cache of each source of samples that was asked for, or `None` if it does not fit.
     caches: RefCell<HashMap<Digest, Option<Rc<DeviceCache>>>>,
-    /// The bytes that the spec allows, and those that are taken.
-    limit: u64,
-    taken: Rc<Cell<u64>>,
-}
-
-/// Counts some bytes as taken until it is dropped.
-struct Reservation(Rc<Cell<u64>>, u64);
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        self.0.update(|taken| taken - self.1);
-    }
+    budget: MemoryBudget,
 }
 
 impl std::fmt::Debug for CudaBackend {
@@ -77,19 +68,13 @@ impl CudaBackend {
             device: Device::cuda(index),
             client: cubecl::Device::Cuda(CudaDevice::new(index)).client(),
             caches: Default::default(),
-            limit: memory.unwrap_or(u64::MAX),
-            taken: Default::default(),
+            budget: MemoryBudget::new(memory),
         })
-    }
-
-    fn reserve(&self, bytes: u64) -> Reservation {
-        self.taken.update(|taken| taken + bytes);
-        Reservation(Rc::clone(&self.taken), bytes)
     }
 
     pub fn zeros(&self, len: usize) -> RunResult<Memory> {
         let bytes = (len * size_of::<f32>()) as u64;
-        let reservation = self.reserve(bytes);
+        let reservation = self.budget.reserve(bytes);
         let client = &self.client;
         // Outside burn's pools it takes no more than its size, which is what the memory estimate counts.
         let handle = client.memory_dedicated_allocation((), |()| client.empty(bytes.max(1) as usize));
@@ -117,8 +102,8 @@ impl CudaBackend {
         if let Some(known) = self.caches.borrow().get(&digest) {
             return Ok(known.clone());
         }
-        let left = self.gpu.free_bytes()?.min(self.limit.saturating_sub(self.taken.get()));
-        let cache = DeviceCache::new(self, split, normalizer, left / 2)?.map(Rc::new);
+        let left = self.gpu.free_bytes()?.min(self.budget.left());
+        let cache = DeviceCache::new(&self.gpu, &self.budget, split, normalizer, left / 2)?.map(Rc::new);
         self.caches.borrow_mut().insert(digest, cache.clone());
         Ok(cache)
     }

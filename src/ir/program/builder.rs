@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use super::primitives::{View, channels_last};
 use super::{
-    Exchange, Format, Fusion, Instruction, Op, PaddedRows, Parallelism, Program, ProgramValue, StateRole, Storage,
-    ValueId, ValueSize, buffers, drawn_masks, epilogue_fusion, loop_fusion, narrow_copies, narrowing, norm_fusion,
-    packing, partition, recompute, sharding,
+    ElementFormat, Exchange, Fusion, Instruction, Op, PaddedRows, Parallelism, Program, ProgramValue, StateRole,
+    Storage, ValueId, ValueSize, buffers, drawn_masks, epilogue_fusion, loop_fusion, narrow_copies, narrowing,
+    norm_fusion, packing, partition, recompute, sharding,
 };
 use crate::diagnostic::Span;
 use crate::ir::model::{Fed, Graph, LayerInfo, Node, NodeOp, saturating_product};
@@ -113,14 +113,14 @@ impl<'g> ProgramBuilder<'g> {
         let Program { values, state, roles, .. } = &mut self.program;
         roles.push(role);
         let (size, storage) = (ValueSize::Fixed(elements), Storage::State(state.len()));
-        values.push(ProgramValue { size, storage, format: Format::F32 });
+        values.push(ProgramValue { size, storage, format: ElementFormat::F32 });
         state.push(elements);
         ValueId(values.len() - 1)
     }
 
     /// Adds a temporary value, whose slot is chosen when the program is finished.
     pub fn value(&mut self, size: ValueSize) -> ValueId {
-        self.program.values.push(ProgramValue { size, storage: Storage::Slot(usize::MAX), format: Format::F32 });
+        self.program.values.push(ProgramValue { size, storage: Storage::Slot(usize::MAX), format: ElementFormat::F32 });
         ValueId(self.program.values.len() - 1)
     }
 

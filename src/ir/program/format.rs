@@ -4,7 +4,7 @@ use half::bf16;
 
 /// How the elements of a value are stored. Only programs for CUDA in bf16 have another format than f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Format {
+pub enum ElementFormat {
     #[default]
     F32,
     Bf16,
@@ -12,12 +12,12 @@ pub enum Format {
     Signs,
 }
 
-impl Format {
+impl ElementFormat {
     pub fn bits(self) -> usize {
         match self {
-            Format::F32 => 32,
-            Format::Bf16 => 16,
-            Format::Signs => 1,
+            ElementFormat::F32 => 32,
+            ElementFormat::Bf16 => 16,
+            ElementFormat::Signs => 1,
         }
     }
 
@@ -29,9 +29,9 @@ impl Format {
     /// Packs elements into words. The first element of a word has its lowest bits.
     pub fn encode(self, elements: &[f32], words: &mut [f32]) {
         let bits_of = |element: f32| match self {
-            Format::F32 => element.to_bits(),
-            Format::Bf16 => bf16::from_f32(element).to_bits().into(),
-            Format::Signs => (element > 0.0).into(),
+            ElementFormat::F32 => element.to_bits(),
+            ElementFormat::Bf16 => bf16::from_f32(element).to_bits().into(),
+            ElementFormat::Signs => (element > 0.0).into(),
         };
         for (word, own) in words.iter_mut().zip(elements.chunks(32 / self.bits())) {
             let shifted = own.iter().enumerate().map(|(at, &element)| bits_of(element) << (at * self.bits()));
@@ -44,9 +44,9 @@ impl Format {
         let element = |index: usize| {
             let bits = words[index * self.bits() / 32].to_bits() >> (index * self.bits() % 32);
             match self {
-                Format::F32 => f32::from_bits(bits),
-                Format::Bf16 => bf16::from_bits(bits as u16).to_f32(),
-                Format::Signs => (bits & 1) as f32,
+                ElementFormat::F32 => f32::from_bits(bits),
+                ElementFormat::Bf16 => bf16::from_bits(bits as u16).to_f32(),
+                ElementFormat::Signs => (bits & 1) as f32,
             }
         };
         (0..count).map(element).collect()

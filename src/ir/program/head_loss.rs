@@ -2,7 +2,7 @@
 
 use super::autodiff::Seed;
 use super::builder::ProgramBuilder;
-use super::{Dense, Format, Fusion, HeadLoss, HeadValues, Op, ValueId, ValueSize};
+use super::{Dense, ElementFormat, Fusion, HeadLoss, HeadValues, Op, ValueId, ValueSize};
 use crate::ir::model::{Fed, NodeOp, TargetPart};
 use crate::spec::{Loss, Objective};
 
@@ -34,7 +34,7 @@ impl ProgramBuilder<'_> {
             reads.push(self.fed(Fed::Target(output, TargetPart::Weights), rows));
         }
         let all_rows = rows.saturating_mul(self.program.batch);
-        let format = if self.fusion == Fusion::EpiloguesAndRounding { Format::Bf16 } else { Format::F32 };
+        let format = if self.fusion == Fusion::EpiloguesAndRounding { ElementFormat::Bf16 } else { ElementFormat::F32 };
         let (pitch, chunk_rows) = match self.has_cpu_kernels() {
             true => (dense.outputs, all_rows.min(CHUNK_ROWS)),
             false => {

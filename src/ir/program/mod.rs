@@ -37,7 +37,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use epilogue_fusion::Fusion;
-pub use format::Format;
+pub use format::ElementFormat;
 pub use op::{
     AttentionCall, ColumnSums, CpuOp, Dense, Draws, Epilogue, EpilogueEnd, Exchange, GradientSource, HeadLoss, Op,
 };
@@ -126,7 +126,7 @@ impl StateRole {
 pub struct ProgramValue {
     pub size: ValueSize,
     pub storage: Storage,
-    pub format: Format,
+    pub format: ElementFormat,
 }
 
 impl ProgramValue {

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use super::{Epilogue, EpilogueEnd, Format, Instruction, Op, Program, ProgramValue, Storage, ValueId};
+use super::{ElementFormat, Epilogue, EpilogueEnd, Instruction, Op, Program, ProgramValue, Storage, ValueId};
 use crate::record::Pass;
 use crate::spec::Activation;
 
@@ -37,29 +37,36 @@ fn factors(instruction: &Instruction, program: &Program) -> Option<[(usize, usiz
 }
 
 /// The positions of the operands that an instruction should read in another format.
-fn wanted(instruction: &Instruction, program: &Program) -> Vec<(usize, Format)> {
+fn wanted(instruction: &Instruction, program: &Program) -> Vec<(usize, ElementFormat)> {
     let mut all = Vec::new();
     for (position, (uses, width)) in factors(instruction, program).into_iter().flatten().enumerate() {
-        let is_wide = program.values[instruction.reads[position].0].format == Format::F32;
+        let is_wide = program.values[instruction.reads[position].0].format == ElementFormat::F32;
         if is_wide && uses >= LEAST_USES && width.is_multiple_of(8) {
-            all.push((position, Format::Bf16));
+            all.push((position, ElementFormat::Bf16));
         }
     }
     let (epilogue, positions) = (instruction.op.without_epilogue().1, Vec::from_iter(0..instruction.reads.len()));
     if let (Some(EpilogueEnd::Gradient(Activation::Relu)), [_, Some(kept)]) =
         (epilogue.last, epilogue.take_reads(&mut &positions[..]))
     {
-        all.push((kept, Format::Signs));
+        all.push((kept, ElementFormat::Signs));
     }
     all
 }
 
 /// Makes an instruction write its first result a second time, in this `format`, if it can.
-fn write_twice(writer: &mut Instruction, value: ValueId, format: Format, program: &mut Program) -> Option<ValueId> {
+fn write_twice(
+    writer: &mut Instruction,
+    value: ValueId,
+    format: ElementFormat,
+    program: &mut Program,
+) -> Option<ValueId> {
     let (op, epilogue) = writer.op.without_epilogue();
     let can = match (op, format) {
-        (Op::LayerNormGradient { .. }, Format::Bf16) => true,
-        (Op::FixedBatchNorm { .. }, Format::Signs) => program.values[writer.reads[1].0].size.of(0).is_multiple_of(8),
+        (Op::LayerNormGradient { .. }, ElementFormat::Bf16) => true,
+        (Op::FixedBatchNorm { .. }, ElementFormat::Signs) => {
+            program.values[writer.reads[1].0].size.of(0).is_multiple_of(8)
+        }
         _ => false,
     };
     if !can || epilogue.copies || writer.writes[0] != value {
@@ -69,7 +76,7 @@ fn write_twice(writer: &mut Instruction, value: ValueId, format: Format, program
     Some(*writer.writes.push_mut(new_copy(value, format, program)))
 }
 
-fn new_copy(value: ValueId, format: Format, program: &mut Program) -> ValueId {
+fn new_copy(value: ValueId, format: ElementFormat, program: &mut Program) -> ValueId {
     program.values.push(ProgramValue { storage: Storage::Slot(usize::MAX), format, ..program.values[value.0] });
     ValueId(program.values.len() - 1)
 }
@@ -94,9 +101,9 @@ pub fn add_narrow_copies(program: &mut Program) {
     let mut done: Vec<Instruction> = Vec::new();
     if !weights.is_empty() && elements <= MOST_ROUNDED_AT_ONCE {
         let reads = Vec::from_iter(weights.into_iter().map(ValueId));
-        let writes = Vec::from_iter(reads.iter().map(|&weight| new_copy(weight, Format::Bf16, program)));
+        let writes = Vec::from_iter(reads.iter().map(|&weight| new_copy(weight, ElementFormat::Bf16, program)));
         for (weight, &value) in reads.iter().zip(&writes) {
-            copies.insert((weight.0, Format::Bf16.bits()), KnownCopy { value, until: usize::MAX });
+            copies.insert((weight.0, ElementFormat::Bf16.bits()), KnownCopy { value, until: usize::MAX });
         }
         done.push(Instruction::new(Op::Round, reads, writes, instructions[0].layer, Pass::Forward));
     }
@@ -110,7 +117,7 @@ pub fn add_narrow_copies(program: &mut Program) {
                 let writer = writers.get(&original.0).map(|&writer| &mut done[writer]);
                 let value = match writer.and_then(|writer| write_twice(writer, original, format, program)) {
                     Some(value) => value,
-                    None if format == Format::Signs => continue,
+                    None if format == ElementFormat::Signs => continue,
                     None => {
                         let (value, Instruction { layer, pass, .. }) =
                             (new_copy(original, format, program), &instruction);

@@ -4,7 +4,7 @@
 //! are, so a residual stream that starts in f32 stays so. Anything else gives f32, unless all its readers round it anyway.
 
 use super::loops::{Loops, Scalar, ScalarFunction};
-use super::{Format, Instruction, Op, Program, Storage, ValueId, ValueSize};
+use super::{ElementFormat, Instruction, Op, Program, Storage, ValueId, ValueSize};
 use crate::ir::scalar::{Binary, Reduction, Unary};
 
 /// What an instruction makes of a value that it reads. The most demanding comes last.
@@ -139,7 +139,7 @@ pub fn choose_formats(program: &mut Program, results: &[ValueId]) {
     for instruction in instructions.iter() {
         let [addend, _] = instruction.op.without_epilogue().1.take_reads(&mut &instruction.reads[..]);
         for (result, &ValueId(value)) in instruction.writes.iter().enumerate() {
-            let is_narrow = |value: ValueId| values[value.0].format == Format::Bf16;
+            let is_narrow = |value: ValueId| values[value.0].format == ElementFormat::Bf16;
             let is_activation =
                 matches!((values[value].size, values[value].storage), (ValueSize::PerSample(_), Storage::Slot(_)));
             let becomes_narrow = match (narrows(instruction, result, &is_a_mask), readings[value]) {
@@ -152,7 +152,7 @@ pub fn choose_formats(program: &mut Program, results: &[ValueId]) {
                 (Some(Narrows::Never), _) => false,
             };
             if is_activation && becomes_narrow {
-                values[value].format = Format::Bf16;
+                values[value].format = ElementFormat::Bf16;
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::format::Format;
+use super::format::ElementFormat;
 use super::loops::{Loops, MatMul};
 use crate::ir::model::{Draw, Dropout};
 use crate::spec::{Activation, Attention, Convolution, Power, Recurrence, Shape, Tuning, Window};
@@ -56,10 +56,10 @@ pub struct HeadLoss {
 impl HeadLoss {
     /// The words of a GPU's copies of the weight, which has the `format` of the logits, and of its gradient. Rows that need no
     /// padding need no copy in f32.
-    pub fn copied_words(&self, format: Format, trains: bool) -> [usize; 2] {
+    pub fn copied_words(&self, format: ElementFormat, trains: bool) -> [usize; 2] {
         let (is_padded, len) = (self.pitch > self.dense.outputs, self.dense.inputs.saturating_mul(self.pitch));
         [
-            if is_padded || format != Format::F32 { format.words(len) } else { 0 },
+            if is_padded || format != ElementFormat::F32 { format.words(len) } else { 0 },
             if is_padded && trains { len } else { 0 },
         ]
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::loops::{Access, Extent, LoopNest, LoopStore, Multiple, Scalar};
-use super::{ColumnSums, Epilogue, Format, Instruction, Op, Program, ProgramValue, Storage, ValueId, ValueSize};
+use super::{ColumnSums, ElementFormat, Epilogue, Instruction, Op, Program, ProgramValue, Storage, ValueId, ValueSize};
 
 impl Program {
     fn copy(&self, from: ValueId, to: ValueId, like: &Instruction) -> Instruction {
@@ -89,7 +89,7 @@ impl Program {
             wide.instructions.extend(parts);
             ranges.push(start..wide.instructions.len());
         }
-        wide.values.iter_mut().for_each(|value| value.format = Format::F32);
+        wide.values.iter_mut().for_each(|value| value.format = ElementFormat::F32);
         for written in wide.instructions.iter().flat_map(|instruction| &instruction.writes) {
             if let ProgramValue { size, storage: Storage::Slot(slot), .. } = wide.values[written.0] {
                 wide.slots[slot] = wide.slots[slot].max(size.of(self.batch));

@@ -14,11 +14,10 @@ use libloading::Library;
 
 use super::handles::Stream;
 use super::launch::Arg;
-use super::queue::LANE_LEN;
+use super::libraries;
 use super::slice::DeviceMatrix;
-use super::{device, libraries};
 use crate::backend::error::{RunError, RunResult};
-use crate::ir::program::Format;
+use crate::ir::program::ElementFormat;
 
 // These are the constants of `cublasLt.h` and of the headers that it includes.
 const CUDA_R_32F: c_int = 0;
@@ -86,7 +85,7 @@ pub struct CublasLt {
 }
 
 static INSTALLED: LazyLock<Option<CublasLt>> = LazyLock::new(|| {
-    let (driver, on_the_path) = (device::driver_version().ok()?, cudarc::get_lib_name_candidates("cublasLt"));
+    let (driver, on_the_path) = (libraries::driver_version().ok()?, cudarc::get_lib_name_candidates("cublasLt"));
     let mut names = on_the_path.into_iter().map(PathBuf::from).chain(libraries::installed("cublasLt"));
     names.find_map(|name| CublasLt::load(&name, driver as usize))
 });
@@ -174,7 +173,7 @@ impl CublasLt {
 
     /// Describes `c = a · b`, with any `bias`. The library counts in columns, so to it that is `cᵀ = bᵀ · aᵀ`.
     fn describe(&self, [a, b, c]: [DeviceMatrix; 3], bias: Option<u64>) -> RunResult<[Descriptor; 4]> {
-        let compute = if a.span.format == Format::Bf16 { COMPUTE_32F } else { COMPUTE_32F_FAST_TF32 };
+        let compute = if a.span.format == ElementFormat::Bf16 { COMPUTE_32F } else { COMPUTE_32F_FAST_TF32 };
         // SAFETY: the pointer is to a live variable.
         let matmul =
             Descriptor::new(|to| unsafe { (self.create_matmul)(to, compute, CUDA_R_32F) }, self.destroy_matmul)?;
@@ -185,7 +184,7 @@ impl CublasLt {
             matmul.set(self.set_on_matmul, DESC_BIAS_POINTER, address)?;
         }
         let layout = |DeviceMatrix { span, size: [rows, columns], strides, .. }| {
-            let kind = if span.format == Format::Bf16 { CUDA_R_16BF } else { CUDA_R_32F };
+            let kind = if span.format == ElementFormat::Bf16 { CUDA_R_16BF } else { CUDA_R_32F };
             // SAFETY: as above.
             let create = |to| unsafe { (self.create_layout)(to, kind, columns as u64, rows as u64, strides[0] as i64) };
             Descriptor::new(create, self.destroy_layout)
@@ -194,12 +193,12 @@ impl CublasLt {
     }
 
     /// Chooses the algorithm for matrices whose rows are aligned to 16 bytes. It is an error if there is none.
-    pub fn choose(&self, matrices: [DeviceMatrix; 3], has_bias: bool) -> RunResult<Algorithm> {
+    pub fn choose(&self, matrices: [DeviceMatrix; 3], has_bias: bool, workspace_bytes: usize) -> RunResult<Algorithm> {
         // Only the alignment of the bias's address counts here.
         let [matmul, first, second, c] = self.describe(matrices, has_bias.then_some(256))?;
         // SAFETY: the pointer is to a live variable.
         let wish = Descriptor::new(|to| unsafe { (self.create_preference)(to) }, self.destroy_preference)?;
-        wish.set(self.set_on_preference, PREF_MAX_WORKSPACE_BYTES, (LANE_LEN * size_of::<f32>()) as u64)?;
+        wish.set(self.set_on_preference, PREF_MAX_WORKSPACE_BYTES, workspace_bytes as u64)?;
         wish.set(self.set_on_preference, PREF_REDUCTION_SCHEME_MASK, REDUCTION_SCHEME_COMPUTE_TYPE)?;
         PREF_MIN_ALIGNMENTS.into_iter().try_for_each(|which| wish.set(self.set_on_preference, which, 16u32))?;
         let (handle, mut algorithm, mut count) = (self.handle()?, Algorithm::default(), 0);

@@ -13,6 +13,7 @@ use super::compile::KernelCompiler;
 use super::cublas::CublasLt;
 use super::handles::{self, Memory, Staging, Stream};
 use super::launch::{GpuTarget, Kernel, TensorCores};
+use super::libraries::driver_version;
 use super::modules::{self, LoadedKernel};
 use super::nvrtc::Nvrtc;
 use super::queue::LANES;
@@ -72,13 +73,6 @@ fn attribute(device: sys::CUdevice, what: sys::CUdevice_attribute) -> Result<usi
 fn capability(device: sys::CUdevice) -> Result<usize, DriverError> {
     Ok(10 * attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
         + attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
-}
-
-/// The major version of the newest CUDA that the driver serves.
-pub(super) fn driver_version() -> Result<i32, DriverError> {
-    let mut version = 0;
-    // SAFETY: the pointer is to a live integer.
-    unsafe { sys::cuDriverGetVersion(&mut version) }.result().map(|()| version / 1000)
 }
 
 /// A GPU in use. It is the current CUDA device of the thread that opened it, until that thread opens another.

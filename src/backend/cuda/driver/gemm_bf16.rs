@@ -7,7 +7,7 @@ use super::launch::{GpuTarget, Launch, TensorCores};
 use super::queue::LaunchQueue;
 use super::slice::DeviceSlice;
 use super::sources::KernelFile;
-use crate::ir::program::Format;
+use crate::ir::program::ElementFormat;
 
 /// The step along k, as in `gemm_bf16.cu`.
 const DEPTH: usize = 64;
@@ -100,7 +100,7 @@ impl Gemm {
 
     /// Whether A or B goes to shared memory asynchronously, and not through registers.
     fn is_copied(&self, side: usize) -> bool {
-        self.operands()[side].0.format == Format::Bf16 && self.vectors()[side] > 1
+        self.operands()[side].0.format == ElementFormat::Bf16 && self.vectors()[side] > 1
     }
 }
 
@@ -115,7 +115,7 @@ impl LaunchQueue {
         };
         let (sums, tiles) = (gemm.sums.filter(can_sum), gemm.batches * gemm.m.div_ceil(rows));
         let partial = sums.map(|_| self.scratch(2 * tiles * gemm.n));
-        let is_wide = splits > 1 || gemm.operands()[2].0.format == Format::F32;
+        let is_wide = splits > 1 || gemm.operands()[2].0.format == ElementFormat::F32;
         let pack = if is_wide && sums.is_none() { of_c.min(4) } else { of_c };
         let mut wanted = vec![partial.map_or(Absent, Out)];
         if let Some(NormSums::AffineGradient { x, moments: [mean, _], .. }) = sums {

@@ -2,7 +2,7 @@
 
 use super::slice::DeviceSlice;
 use super::sources::KernelFile;
-use crate::ir::program::Format;
+use crate::ir::program::ElementFormat;
 use crate::spec::Precision;
 
 /// The instructions for matmuls that the kernels use. Each kind of GPU has those of the ones before it.
@@ -117,11 +117,11 @@ impl Launch {
     }
 }
 
-fn element_type(format: Format) -> &'static str {
+fn element_type(format: ElementFormat) -> &'static str {
     match format {
-        Format::F32 => "float",
-        Format::Bf16 => "bf16",
-        Format::Signs => "Signs",
+        ElementFormat::F32 => "float",
+        ElementFormat::Bf16 => "bf16",
+        ElementFormat::Signs => "Signs",
     }
 }
 

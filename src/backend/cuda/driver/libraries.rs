@@ -1,6 +1,15 @@
-//! Finds NVIDIA's libraries where pip and conda put them, which is not on the library path.
+//! Finds NVIDIA's libraries where pip and conda put them, which is not on the library path, and says how new they may be.
 
 use std::path::{Path, PathBuf};
+
+use cudarc::driver::{DriverError, sys};
+
+/// The major version of the newest CUDA that the driver serves.
+pub fn driver_version() -> Result<i32, DriverError> {
+    let mut version = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { sys::cuDriverGetVersion(&mut version) }.result().map(|()| version / 1000)
+}
 
 /// Lists the files of a library, such as `nvrtc`, in the environment that has this binary and in the active one.
 pub fn installed(name: &str) -> Vec<PathBuf> {

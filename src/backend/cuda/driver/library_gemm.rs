@@ -4,10 +4,10 @@ use super::cublas::{CublasLt, LibraryCall};
 use super::epilogue::DeviceEpilogue;
 use super::gemm::{Gemm, GemmProblem};
 use super::launch::Arg::{self, Absent, In, Out};
-use super::queue::{GraphNode, LaunchQueue};
+use super::queue::{GraphNode, LANE_LEN, LaunchQueue};
 use super::slice::{DeviceMatrix, DeviceSlice, pack_len};
 use super::sources::KernelFile;
-use crate::ir::program::Format;
+use crate::ir::program::ElementFormat;
 use crate::spec::Precision;
 
 /// With a side below this, memory or latency limits a matmul, and our fused epilogues count for more.
@@ -17,7 +17,7 @@ impl LaunchQueue {
     /// Returns whether the library has taken the matmul.
     pub(super) fn try_library(&mut self, gemm: &Gemm) -> bool {
         let GemmProblem::Strided { matrices: matrices @ [a, b, c], .. } = gemm.problem else { return false };
-        let factors = if self.target.precision == Precision::Bf16 { Format::Bf16 } else { Format::F32 };
+        let factors = if self.target.precision == Precision::Bf16 { ElementFormat::Bf16 } else { ElementFormat::F32 };
         let is_aligned = |matrix: DeviceMatrix| matrix.span.vector(matrix.run()) * matrix.span.format.bits() >= 128;
         let suits = self.target.uses_library
             && (gemm.batches, gemm.sums.is_none(), c.strides[0]) == (1, true, gemm.n)
@@ -25,11 +25,13 @@ impl LaunchQueue {
             && [a.span.format, b.span.format] == [factors; 2]
             && matrices.into_iter().all(is_aligned);
         let Some(library) = suits.then(CublasLt::installed).flatten() else { return false };
-        let Ok(algorithm) = library.choose(matrices, gemm.bias.is_some()) else { return false };
+        let Ok(algorithm) = library.choose(matrices, gemm.bias.is_some(), LANE_LEN * size_of::<f32>()) else {
+            return false;
+        };
 
         // The library wants the bias and the addend in the format of the result.
         let bias = gemm.bias.map(|bias| match c.span.format {
-            Format::F32 => bias,
+            ElementFormat::F32 => bias,
             format => {
                 let rounded = self.scratch(format.words(bias.len)).holding(bias.len, format);
                 self.resize((bias, bias.len), (rounded, bias.len));

@@ -1,6 +1,6 @@
 //! Runs of elements in a GPU's memory, and strided matrices within them.
 
-use crate::ir::program::Format;
+use crate::ir::program::ElementFormat;
 
 /// The allocation that a slice lies in. Launches that share one keep their order, unless they only read it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,12 +17,12 @@ pub struct DeviceSlice {
     pub(super) base: Base,
     pub(super) byte_offset: usize,
     pub len: usize,
-    pub format: Format,
+    pub format: ElementFormat,
 }
 
 impl DeviceSlice {
     pub(super) fn new(base: Base, len: usize) -> Self {
-        Self { base, byte_offset: 0, len, format: Format::F32 }
+        Self { base, byte_offset: 0, len, format: ElementFormat::F32 }
     }
 
     pub fn at(address: u64, len: usize) -> Self {
@@ -30,7 +30,7 @@ impl DeviceSlice {
     }
 
     /// Takes the same memory for `len` elements of another format.
-    pub fn holding(self, len: usize, format: Format) -> Self {
+    pub fn holding(self, len: usize, format: ElementFormat) -> Self {
         Self { len, format, ..self }
     }
 
@@ -55,7 +55,7 @@ pub fn pack_len(width: usize, tensors: impl IntoIterator<Item = DeviceSlice>) ->
     let (mut possible, mut wanted) = (8, 4);
     for tensor in tensors {
         possible = tensor.vector(width).min(possible);
-        wanted = if tensor.format == Format::F32 { wanted } else { 8 };
+        wanted = if tensor.format == ElementFormat::F32 { wanted } else { 8 };
     }
     possible.min(wanted)
 }

@@ -1,4 +1,4 @@
-// Tensors in memory, in any of the formats of `program::Format`. They are channels-last, and none has 2^31 elements.
+// Tensors in memory, in any of the formats of `program::ElementFormat`. They are channels-last, and none has 2^31 elements.
 //
 // An entry point makes each `Reader` and `Writer` from a typed pointer, so the compiler knows its format and drops the rest.
 
