@@ -111,13 +111,18 @@ fn the_self_test_compiles_for_each_kind_of_gpu() {
 fn no_kernel_of_a_benchmark_spills_in_bf16() {
     let specs = [include_str!("../../specs/bench.exp"), include_str!("../../benchmarks/large_gpu.exp")];
     let programs = specs.map(|spec| steps(spec, Fusion::EpiloguesAndRounding)).concat();
-    let options = KernelCompiler::options(90);
-    let options =
-        Vec::from_iter(options.iter().map(String::as_str).chain(["--ptxas-options=--warn-on-spills,-Werror"]));
-    let spills = |kernel: Kernel| {
-        let log = Nvrtc::find(90, 13).unwrap().compile(kernel.source(), &options).err()?;
-        Some(format!("{}: {log}", kernel.source().lines().last()?.split_once(") { ")?.1))
+    let (usual, all) = (KernelCompiler::options(90), kernels(&programs, 90, Precision::Bf16));
+    let spill_of = |source: String| {
+        let strict = ["--ptxas-options=--warn-on-spills", "--ptxas-options=--warning-as-error"];
+        let options = Vec::from_iter(usual.iter().map(String::as_str).chain(strict));
+        let call = source.lines().last()?.split_once(") { ")?.1.split('(').next()?.to_owned();
+        let log = Nvrtc::find(90, 13).unwrap().compile(source, &options).err()?;
+        Some(format!("{call}: {}", log.lines().find(|line| line.starts_with("ptxas"))?))
     };
-    let spilling: Vec<_> = kernels(&programs, 90, Precision::Bf16).into_par_iter().filter_map(spills).collect();
+    // With 32 registers for each thread, a large tile must spill.
+    let large = all.iter().map(Kernel::source).find(|source| source.contains("__launch_bounds__(256, 1)")).unwrap();
+    let cramped = large.replace("__launch_bounds__(256, 1)", "__launch_bounds__(256, 8)");
+    assert!(spill_of(cramped.replace("#define HOPPER 1", "#define HOPPER 0")).unwrap().contains("spill"));
+    let spilling: Vec<_> = all.par_iter().map(Kernel::source).filter_map(spill_of).collect();
     assert!(spilling.is_empty(), "{spilling:#?}");
 }
