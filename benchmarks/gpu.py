@@ -45,11 +45,15 @@ def steps_f32(args: argparse.Namespace, _: Path) -> None:
     compare_steps(args.exp, "f32", SMALL, ["specs/bench.exp"])
 
 
+def data_folder() -> Path:
+    return Path(os.environ.get("EXP_DATA") or sys.exit("set EXP_DATA to the folder that has MNIST and CIFAR-10"))
+
+
 def grid(args: argparse.Namespace, folder: Path) -> None:
+    data = data_folder() / "mnist"
     spec = ROOT / "benchmarks/grid_gpu.exp"
     first, ours = (run(args.exp, "run", spec, "--store", folder / store) for store in ("first", "second"))
     trials = [f"{row['axes']['lr']}:1" for row in ours.output]
-    data = Path(os.environ["EXP_DATA"]) / "mnist"
     theirs = run_process(sys.executable, PEER / "torch_lenet.py", data, "cuda", *trials)
     best = max(row["metrics"]["test_accuracy"] for row in ours.output)
     print(f"{ours.seconds:6.1f} s, best test accuracy {best:.4f}: exp, {len(trials)} trials")
@@ -59,8 +63,8 @@ def grid(args: argparse.Namespace, folder: Path) -> None:
 
 
 def speedrun(args: argparse.Namespace, folder: Path) -> None:
+    data = data_folder() / "cifar10/cifar-10-batches-bin"
     ours = run(args.exp, "run", ROOT / "specs/cifar_speedrun.exp", "--store", folder)
-    data = Path(os.environ["EXP_DATA"]) / "cifar10/cifar-10-batches-bin"
     theirs = run_process(sys.executable, PEER / "torch_speedrun.py", data)
     own = ours.output[0] | ours.output[0]["metrics"]
     for name, process, row in [("exp", ours, own), ("PyTorch", theirs, theirs.output)]:

@@ -143,16 +143,14 @@ impl<N> Trial<N> {
     /// Lists the settings that this release can check but cannot run, in the words that messages use.
     pub fn unsupported(&self) -> Vec<Located<String>> {
         let precision = &self.training.precision;
-        let mut devices = self.place.devices.iter();
+        let any = |is_such: fn(&Device) -> bool| self.place.devices.iter().any(is_such);
         let what = match **precision {
-            Precision::Bf16 if devices.any(Device::is_on_burn) => "`precision = bf16` except on `cpu` and `cuda`",
             // burn's matmuls round their operands to TF32 wherever the GPU has it.
-            Precision::F32 if devices.any(|device| device.is_reference) => {
+            Precision::F32 | Precision::Bf16 if any(|device| device.is_reference) => {
                 "`reference(cuda)` without `precision = tf32`"
             }
-            Precision::Tf32 if devices.any(|device| device.kind != DeviceKind::Cuda) => {
-                "`precision = tf32` except on `cuda`"
-            }
+            Precision::Bf16 if any(Device::is_on_burn) => "`precision = bf16` except on `cpu` and `cuda`",
+            Precision::Tf32 if any(|device| device.kind != DeviceKind::Cuda) => "`precision = tf32` without a CUDA GPU",
             _ => return Vec::new(),
         };
         vec![Located::new(what.into(), &precision.span)]

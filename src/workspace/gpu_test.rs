@@ -77,7 +77,7 @@ impl Workspace<'_> {
         let message = format!("{} fails its self-test in {precision}: {cause}", self.here.describe(device));
         let help = match device.kind {
             DeviceKind::Cuda => {
-                "use `--set 'place=reference(cuda)' --set precision=tf32` or `--device cpu`, and please report this as a bug"
+                "use `--set 'place=reference(cuda)' --set precision=tf32` or the CPU, and please report this as a bug"
             }
             _ => "use `--device cpu`, and please report this as a bug",
         };

@@ -180,7 +180,7 @@ mod cuda {
         }
         assert!(in_bf16["device"].as_str().unwrap().contains("with cuBLASLt"), "{in_bf16}");
         on_a_gpu(&project, "run a.exp --set precision=tf32 --device cpu")
-            .exited(1, "`precision = tf32` except on `cuda`");
+            .exited(1, "`precision = tf32` without a CUDA GPU");
 
         on_a_gpu(&project, "run a.exp --set precision=f32 --set place=reference(cuda)")
             .exited(1, "without `precision = tf32`");
