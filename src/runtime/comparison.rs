@@ -1,7 +1,7 @@
 //! Runs a training step on two backends, one instruction at a time, and finds the first whose results differ.
 //!
 //! After each instruction the tested backend gets the results of the trusted one. Rounding therefore cannot build up, and
-//! cannot tip a ReLU or a maximum. A CPU has no TF32, so in that precision both get only numbers that TF32 holds exactly.
+//! cannot tip a ReLU or a maximum.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::data::{Batch, MicroBatch, Preprocessing};
 use crate::ir::model::Graph;
 use crate::ir::program::{ElementFormat, Op, Program, ValueId};
 use crate::random::Key;
-use crate::spec::{Precision, Shape};
+use crate::spec::Shape;
 
 /// An instruction whose result is not that of the trusted backend.
 pub struct Discrepancy {
@@ -42,19 +42,12 @@ fn is_private(op: &Op, result: usize) -> bool {
 struct BackendPair<'b> {
     sides: [(Executor<&'b Backend>, Frame); 2],
     samples: usize,
-    /// The bits of an f32 that the operands keep.
-    kept_bits: u32,
-}
-
-fn cut(value: f32, kept_bits: u32) -> f32 {
-    f32::from_bits(value.to_bits() & kept_bits)
 }
 
 impl BackendPair<'_> {
     fn fill(&mut self, value: ValueId, element: impl Fn(Key, u64) -> f32) -> RunResult<()> {
-        let (key, kept_bits) = (Key::new(value.0 as u64, "comparison"), self.kept_bits);
-        let fill =
-            |to: &mut [f32]| to.iter_mut().zip(0..).for_each(|(to, index)| *to = cut(element(key, index), kept_bits));
+        let key = Key::new(value.0 as u64, "comparison");
+        let fill = |to: &mut [f32]| to.iter_mut().zip(0..).for_each(|(to, index)| *to = element(key, index));
         self.sides.iter_mut().try_for_each(|(executor, frame)| executor.write(frame, value, self.samples, fill))
     }
 
@@ -85,10 +78,9 @@ impl BackendPair<'_> {
         let [(trusted, trusted_frame), (tested, frame)] = &mut self.sides;
         let expected = trusted.read(trusted_frame, value, self.samples, <[f32]>::to_vec)?;
         let found = tested.read(frame, value, self.samples, <[f32]>::to_vec)?;
-        let next = Vec::from_iter(expected.iter().map(|&own| cut(own, self.kept_bits)));
-        tested.copy_in(frame, value, self.samples, &next)?;
+        tested.copy_in(frame, value, self.samples, &expected)?;
         let format = frame.program.values[value.0].format;
-        if format != ElementFormat::Signs {
+        if format == ElementFormat::Bf16 {
             let rounded = tested.read(frame, value, self.samples, <[f32]>::to_vec)?;
             trusted.copy_in(trusted_frame, value, self.samples, &rounded)?;
         }
@@ -124,7 +116,6 @@ pub fn compare(
     graph: &Graph,
     program: Program,
     [trusted, tested]: [&Backend; 2],
-    precision: Precision,
     tolerance: f32,
 ) -> RunResult<Option<Discrepancy>> {
     let (wide, ranges) = program.widened();
@@ -133,9 +124,7 @@ pub fn compare(
         let executor = Executor::new(backend, &program)?;
         executor.frame(program).map(|frame| (executor, frame))
     };
-    let kept_bits = if precision == Precision::Tf32 { !0 << 13 } else { !0 };
-    let mut pair =
-        BackendPair { sides: [open(trusted, wide.into())?, open(tested, Rc::clone(&program))?], samples, kept_bits };
+    let mut pair = BackendPair { sides: [open(trusted, wide.into())?, open(tested, Rc::clone(&program))?], samples };
     pair.start(&program, graph)?;
     let keys = (0..samples as u64).map(|sample| Key::new(sample, "comparison")).collect();
     let step = &Step { samples, keys, share: 0.5, update: Some((3, 1.0)), ..Step::default() };

@@ -40,7 +40,7 @@ impl Workspace<'_> {
             }
             let parallelism = &Parallelism::new(place, training);
             let program = Program::training(network, training, 0, Fusion::on(device, precision), parallelism).remove(0);
-            if let Some(discrepancy) = compare(network, program, [&cpu, &tested], precision, tolerance)? {
+            if let Some(discrepancy) = compare(network, program, [&cpu, &tested], tolerance)? {
                 return Ok(Some(discrepancy));
             }
         }

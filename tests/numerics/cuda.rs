@@ -131,8 +131,7 @@ fn compare_steps(backends: &[Backend], tolerance: f32, cases: &[(&str, &[usize],
         let trial = trial(&format!("{text}\nflatten -> dense(2)"), shape, &format!("batch = {samples}"));
         let program =
             Program::training(&trial.network, &trial.training, 0, backend.fusion(), &Parallelism::none(samples));
-        let found =
-            compare_instructions(&trial.network, program[0].clone(), [&cpu, backend], precision, tolerance).unwrap();
+        let found = compare_instructions(&trial.network, program[0].clone(), [&cpu, backend], tolerance).unwrap();
         errors.extend(found.map(|Discrepancy { kernels, found, expected }| {
             format!("{text}, {backend:?}: {kernels} gives {found}, not {expected}")
         }));
