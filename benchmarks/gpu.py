@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Time exp beside PyTorch on a CUDA GPU. Run it with the Python that has PyTorch.
 
-    gpu.py [--exp target/release/exp] [steps] [steps_f32] [grid] [speedrun]
+    gpu.py [--exp target/release/exp] [steps] [steps_f32] [steps_tf32] [grid] [speedrun]
 
 steps:     a step of the six small models and the four large ones in bf16, against PyTorch's fastest mode.
-steps_f32: the six small ones in f32.
+steps_f32, steps_tf32: the six small ones in f32 and in TF32.
 grid:      64 LeNets on MNIST against a PyTorch loop, from the start of each process to its end.
 speedrun:  specs/cifar_speedrun.exp against the same recipe in PyTorch.
 
@@ -45,6 +45,10 @@ def steps_f32(args: argparse.Namespace, _: Path) -> None:
     compare_steps(args.exp, "f32", SMALL, ["specs/bench.exp"])
 
 
+def steps_tf32(args: argparse.Namespace, _: Path) -> None:
+    compare_steps(args.exp, "tf32", SMALL, ["specs/bench.exp"])
+
+
 def data_folder() -> Path:
     return Path(os.environ.get("EXP_DATA") or sys.exit("set EXP_DATA to the folder that has MNIST and CIFAR-10"))
 
@@ -74,4 +78,4 @@ def speedrun(args: argparse.Namespace, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(argparse.ArgumentParser(description=__doc__), steps, steps_f32, grid, speedrun)
+    run_parts(argparse.ArgumentParser(description=__doc__), steps, steps_f32, steps_tf32, grid, speedrun)

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Why a job could not go on. None can be recovered from, so whatever returned one may only be dropped.
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum RunError {
     OutOfMemory,
     /// The device has failed for the given cause.

@@ -1,5 +1,6 @@
 //! The GPUs that this process can use. Looking for them takes time, so each kind is found once, on first use.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use crate::spec::{DeviceKind, Gpu, GpuUnavailable, Precision};
@@ -38,6 +39,15 @@ pub fn matmul_library(kind: DeviceKind, index: usize, precision: Precision) -> O
             Some(format!("cuBLASLt {version}"))
         }
         _ => None,
+    }
+}
+
+/// Lets the files in a `folder` stand in for the CUDA kernels of this binary. An error says why they cannot.
+#[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+pub fn replace_kernels(folder: &Path) -> Result<(), String> {
+    std::cfg_select! {
+        feature = "cuda" => super::cuda::driver::replace_kernels(folder),
+        _ => Err("this build has no CUDA kernels".into()),
     }
 }
 

@@ -113,6 +113,24 @@ impl Backend {
         }
     }
 
+    /// Lets the steps on a CUDA GPU share their launches with those of other trials. It comes before the first.
+    pub fn allow_packs(&mut self) -> RunResult<()> {
+        #[cfg(feature = "cuda")]
+        if let Backend::Cuda(cuda) = self {
+            cuda.gpu.allow_packs()?;
+        }
+        Ok(())
+    }
+
+    /// Starts a step that was held back to be packed with those of other trials.
+    pub fn end_step(&self) -> RunResult<()> {
+        #[cfg(feature = "cuda")]
+        if let Backend::Cuda(cuda) = self {
+            cuda.gpu.end_step()?;
+        }
+        Ok(())
+    }
+
     /// Waits for all that the device was told to do.
     pub fn finish(&self) -> RunResult<()> {
         match self {
@@ -170,7 +188,7 @@ impl Backend {
             && let Some(steps) = recipe.gpu_steps()
             && let Some(cache) = cuda.device_cache(recipe.split, recipe.normalizer)?
         {
-            cache.gather(&cuda.gpu, micro_batch, &steps, operand.tensor.memory())?;
+            cache.gather(&cuda.gpu, micro_batch, steps, operand.tensor.memory())?;
             return Ok(operand.tensor);
         }
         let first_error = OnceLock::new();

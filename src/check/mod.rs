@@ -16,7 +16,7 @@ use crate::diagnostic::{Diagnostic, Severity};
 use crate::frontend::{self, Evaluated, Request, SearchSpaces, TrialErrors, World};
 use crate::ir::model::Graph;
 use crate::plan::{Footprint, MemoryEstimator};
-use crate::spec::{DeviceKind, Experiment, Machine, Trial};
+use crate::spec::{DeviceKind, Experiment, Gpus, Machine, Precision, Trial};
 
 /// The experiments of a spec, with their memory estimates and diagnostics.
 #[derive(Default)]
@@ -136,9 +136,10 @@ impl<'a> Checker<'a> {
     }
 }
 
-/// Turns each `auto` device into CUDA if the machine has it.
+/// Turns each `auto` device into CUDA if the machine has it, or may have it and nothing else has the precision.
 pub fn resolve_auto_devices(trial: &mut Trial<Graph>, machine: &Machine) {
-    let has_cuda = || machine.gpus(DeviceKind::Cuda).is_ok_and(|gpus| !gpus.is_empty());
+    let is_presumed = matches!(machine.gpus, Gpus::Unknown) && *trial.training.precision == Precision::Tf32;
+    let has_cuda = || is_presumed || machine.gpus(DeviceKind::Cuda).is_ok_and(|gpus| !gpus.is_empty());
     for device in trial.place.value.devices.iter_mut().filter(|device| device.kind == DeviceKind::Auto && has_cuda()) {
         device.kind = DeviceKind::Cuda;
     }

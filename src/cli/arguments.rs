@@ -188,6 +188,9 @@ pub enum Command {
         /// Also breaks the time down by layer and by pass
         #[arg(long)]
         profile: bool,
+        /// For work on exp itself: times the CUDA kernels in this folder in place of the built-in ones
+        #[arg(long, value_name = "FOLDER", hide = true)]
+        kernels: Option<PathBuf>,
     },
     /// Describes a dataset: sample counts, shapes, classes, columns and statistics
     Data {

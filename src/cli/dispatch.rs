@@ -82,8 +82,10 @@ impl Invocation<'_> {
                     (report::results(&listings, format.is_for_people() && !each).render(format), exit)
                 })
             }
-            Command::Bench { spec, profile } => commands::bench::bench(workspace, &self.request_of(spec)?, *profile)?
-                .map(|(experiments, timings)| (report::bench(&experiments, &timings).render(format), Exit::Done)),
+            Command::Bench { spec, profile, kernels } => {
+                commands::bench::bench(workspace, &self.request_of(spec)?, *profile, kernels.as_deref())?
+                    .map(|(experiments, timings)| (report::bench(&experiments, &timings).render(format), Exit::Done))
+            }
             // A task that gets the time limit's signal just as it finishes has nothing to be requeued for.
             Command::Job { name, task } => {
                 let exit = |is_done| if is_done { Exit::Done } else { self.signalled("").unwrap_or(Exit::SomeFailed) };

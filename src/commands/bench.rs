@@ -1,5 +1,8 @@
 //! `exp bench`: times one training step of each trial.
 
+use std::path::Path;
+
+use crate::backend::gpus;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::dist::ranks::Ran;
 use crate::frontend::Request;
@@ -19,8 +22,24 @@ const SECONDS: f64 = 1.5;
 
 type Timed = (Vec<Experiment<Graph>>, Vec<Timing>);
 
+/// It comes after the self-test, whose pass is remembered for the built-in kernels.
+fn replace_kernels(experiments: &[Experiment<Graph>], folder: &Path) -> Result<()> {
+    let mut places = experiments.iter().flat_map(|experiment| &experiment.trials).map(|trial| &trial.place);
+    if let Some(place) = places.find(|place| place.nodes > 1 || !place.first().has_our_cuda_kernels()) {
+        return Err(
+            Diagnostic::error(Code::Unsupported, "`--kernels` is for trials on CUDA in one node").at(&place.span)
+        );
+    }
+    gpus::replace_kernels(folder).map_err(|cause| Diagnostic::error(Code::Device, cause))
+}
+
 /// Returns the experiments that were asked for, and one timing for each of their trials.
-pub fn bench(workspace: &Workspace, request: &Request, profile: bool) -> Result<Ran<Timed>, Vec<Diagnostic>> {
+pub fn bench(
+    workspace: &Workspace,
+    request: &Request,
+    profile: bool,
+    kernels: Option<&Path>,
+) -> Result<Ran<Timed>, Vec<Diagnostic>> {
     if workspace.ranks.is_follower() {
         return follow(workspace, request, Mode::Missing);
     }
@@ -33,6 +52,9 @@ pub fn bench(workspace: &Workspace, request: &Request, profile: bool) -> Result<
         let error = Diagnostic::error(Code::Unsupported, "a parameter server has no one step to profile");
         let help = "`exp run` gives its time in compute, data, communication and waiting";
         return Err(error.at(&trial.place.span).help(help).into());
+    }
+    if let Some(folder) = kernels {
+        replace_kernels(&experiments, folder)?;
     }
     let (mut datasets, placer) = (Datasets::new(workspace, &experiments, true)?, workspace.placer());
     shake_hands(workspace, &handshake, &mut datasets)?;

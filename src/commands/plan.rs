@@ -1,6 +1,8 @@
 //! `exp plan`: what a run would do, and how long that would take, judged by a few measured steps.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::data::DatasetRegistry;
@@ -10,6 +12,7 @@ use crate::ir::model::Graph;
 use crate::plan::{Job, MemoryEstimator, Plan, PlanEstimates};
 use crate::record::{CheckpointIndex, Pace, Prediction, Rival};
 use crate::runtime::setup::TrainingSetup;
+use crate::schedule::local::STACK_BYTES;
 use crate::schedule::prediction::{most_samples, predictions};
 use crate::schedule::resource_pool::{Demand, ResourcePool};
 use crate::spec::{Place, Training, Trial};
@@ -58,10 +61,17 @@ fn estimate(workspace: &Workspace, plan: &Plan, inputs: &mut StudyInputs) -> Pla
     // Jobs that wait for no other can run side by side.
     let parallel =
         plan.pending().filter(|&(node, _)| plan.needs(node).all(|before| plan.job(before).is_none())).count().max(1);
+    let shape =
+        |trial: &Trial<Graph>| (trial.network.digest, trial.training.micro_batch, trial.training.precision.name());
+    let mut of_one_shape = HashMap::<_, usize>::new();
+    for (_, job) in plan.pending() {
+        *of_one_shape.entry(shape(&job.segment.key.trial)).or_default() += 1;
+    }
     let mut paces: indexmap::IndexMap<_, (f64, Option<Pace>)> = Default::default();
     for (node, job) in plan.pending() {
         let trial = &*job.segment.key.trial;
-        let allocations = pool.fill(&Demand::new(trial, &estimator.footprint(trial), machine), parallel);
+        let demand = Demand::new(trial, &estimator.footprint(trial), machine);
+        let allocations = pool.fill(&demand, parallel);
         let threads = pool.threads(&Vec::from_iter(&allocations)).pop().flatten();
         let (mut place, training) = (trial.place.value.clone(), &trial.training);
         place.devices[0].threads = threads.or(place.first().threads);
@@ -81,7 +91,8 @@ fn estimate(workspace: &Workspace, plan: &Plan, inputs: &mut StudyInputs) -> Pla
                 .min_by(|a, b| a.0.ln().abs().total_cmp(&b.0.ln().abs()));
             let scaled = alike
                 .map(|(ratio, pace)| Pace { training: ratio * pace.training, evaluation: ratio * pace.evaluation });
-            paces.insert(key.clone(), (flops, scaled.or_else(|| pace(workspace, trial, &place, inputs))));
+            let copies = pool.on_one_gpu(&demand, of_one_shape[&shape(trial)].min(parallel));
+            paces.insert(key.clone(), (flops, scaled.or_else(|| pace(workspace, trial, (&place, copies), inputs))));
         }
         let seconds = paces.get(&key).filter(|_| is_here).and_then(|&(_, pace)| Some(seconds(job, pace?, inputs)));
         estimates.seconds.extend(seconds.map(|seconds| (node, seconds)));
@@ -91,14 +102,39 @@ fn estimate(workspace: &Workspace, plan: &Plan, inputs: &mut StudyInputs) -> Pla
     estimates
 }
 
-/// Measures the seconds for each sample. Returns `None` if the trial cannot run here, which `exp run` would explain.
-fn pace(workspace: &Workspace, trial: &Trial<Graph>, place: &Place, inputs: &mut StudyInputs) -> Option<Pace> {
+/// Measures the seconds that each sample takes when so many `copies` of a trial share its device. Returns `None` if the
+/// trial cannot run here, which `exp run` would explain.
+fn pace(
+    workspace: &Workspace,
+    trial: &Trial<Graph>,
+    (place, copies): (&Place, usize),
+    inputs: &mut StudyInputs,
+) -> Option<Pace> {
     let most = most_samples(trial, place, MOST_FLOPS);
     let (batch, micro_batch) = (trial.training.batch.min(most), trial.training.micro_batch.min(most));
     let (data, training) =
-        (inputs.datasets.get(trial).ok()?, &Training { batch, micro_batch, ..trial.training.clone() });
-    let measure = |setup: TrainingSetup| bench::pace(TrainingSetup { training, ..setup }, SECONDS);
-    workspace.placer().on_devices(("", trial), place, "", &data, measure).ok()
+        (&inputs.datasets.get(trial).ok()?, &Training { batch, micro_batch, ..trial.training.clone() });
+    // Each copy holds the gate shut until it is ready, or has failed.
+    let (placer, gate) = (workspace.placer(), Arc::new(()));
+    let measure = |hold: Arc<()>| {
+        let when_ready = move || {
+            let others = Arc::downgrade(&hold);
+            drop(hold);
+            while others.strong_count() > 0 {
+                thread::sleep(Duration::from_millis(1));
+            }
+        };
+        let work = |setup: TrainingSetup| bench::pace(TrainingSetup { training, ..setup }, SECONDS, when_ready);
+        placer.on_devices(("", trial), place, "", data, work).ok()
+    };
+    let paces = thread::scope(|scope| {
+        let start = |hold| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || measure(hold)).ok();
+        let others = Vec::from_iter((1..copies).filter_map(|_| start(Arc::clone(&gate))));
+        let first = measure(gate);
+        others.into_iter().map(|other| other.join().ok()?).chain([first]).collect::<Option<Vec<_>>>()
+    })?;
+    let together = |own: fn(&Pace) -> f64| 1.0 / paces.iter().map(|pace| 1.0 / own(pace)).sum::<f64>();
+    Some(Pace { training: together(|pace| pace.training), evaluation: together(|pace| pace.evaluation) })
 }
 
 fn seconds(job: &Job, pace: Pace, inputs: &mut StudyInputs) -> f64 {

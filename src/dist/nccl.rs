@@ -1,16 +1,16 @@
-//! Exchanges through NCCL: gradients and sharded weights go from GPU to GPU, and never reach main memory.
+//! Exchanges through NCCL: gradients, statistics and sharded weights go from GPU to GPU, and never reach main memory.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use crate::backend::cuda::driver::{AllReduce, Communicator, DeviceSlice, Memory, nccl_version};
-use crate::backend::cuda::{CudaBackend, Recorder, Recording};
+use crate::backend::cuda::{CudaBackend, Recorder, Recording, StatisticsPool};
 use crate::backend::error::RunResult;
 use crate::backend::step::Step;
 use crate::backend::{Buffer, Operand};
 use crate::ir::program::loops::BatchSizes;
-use crate::ir::program::{Op, Updates, ValueId};
+use crate::ir::program::{Exchange, Op, Updates, ValueId};
 use crate::runtime::setup::TrainingSetup;
 use crate::spec::Place;
 
@@ -71,6 +71,8 @@ pub struct Buckets {
     /// What copies a sharded gradient into the staging buffer, by the gradient's address and length.
     fillings: HashMap<(u64, usize), Recording>,
     staging: Option<ShardBuffer>,
+    /// The pools of batch-norm, by the addresses and lengths of what they write.
+    pools: HashMap<Vec<(u64, usize)>, Rc<StatisticsPool>>,
 }
 
 fn memory(operand: &Operand<Buffer>) -> (&Memory, usize) {
@@ -87,6 +89,7 @@ impl Buckets {
             under_way: VecDeque::new(),
             fillings: HashMap::new(),
             staging: None,
+            pools: HashMap::new(),
         }
     }
 
@@ -102,6 +105,7 @@ impl Buckets {
     pub fn forget(&mut self) {
         self.known.clear();
         self.fillings.clear();
+        self.pools.clear();
     }
 
     /// Finds or makes a bucket. It may allocate and compile, so no GPU may be waiting for another yet.
@@ -136,6 +140,34 @@ impl Buckets {
     pub fn finish_all_reduce(&mut self, cuda: &CudaBackend, gradients: &[Operand<Buffer>]) -> RunResult<()> {
         let oldest = self.under_way.pop_front().expect("an all-reduce is started before it is finished");
         oldest.sum.copy_out(&cuda.gpu, &Vec::from_iter(gradients.iter().map(memory)))
+    }
+
+    /// Finds or makes the pool for an `exchange` of statistics. It may allocate and compile.
+    pub fn statistics_pool(
+        &mut self,
+        cuda: &CudaBackend,
+        exchange: Exchange,
+        reads: &[Operand<Buffer>],
+        writes: &[Operand<Buffer>],
+    ) -> RunResult<Rc<StatisticsPool>> {
+        let key = writes.iter().map(memory).map(|(memory, len)| (memory.address, len)).collect();
+        Ok(Rc::clone(match self.pools.entry(key) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let size = [self.communicator.gpus(), reads.iter().map(|own| own.len).sum()];
+                let writes = Vec::from_iter(writes.iter().map(memory).map(|(memory, len)| memory.span(len)));
+                new.insert(Rc::new(StatisticsPool::new(&cuda.gpu, exchange, size, &writes)?))
+            }
+        }))
+    }
+
+    pub fn gather_statistics(
+        &self,
+        cuda: &CudaBackend,
+        pool: &StatisticsPool,
+        own: &[Operand<Buffer>],
+    ) -> RunResult<()> {
+        pool.gather(&cuda.gpu, &self.communicator, &Vec::from_iter(own.iter().map(memory)))
     }
 
     pub fn gather_shards(&self, cuda: &CudaBackend, slice: &Operand<Buffer>, whole: &Operand<Buffer>) -> RunResult<()> {

@@ -83,11 +83,14 @@ impl<'a> Worker<'a> {
             }
         };
         // The backend's threads inherit the cores.
-        let (_pinned, backend) = (Pinned::to(cores), Rc::new(Backend::new(machine, &device, *training.precision)?));
+        let (_pinned, mut backend) = (Pinned::to(cores), Backend::new(machine, &device, *training.precision)?);
+        if place.can_share_a_gpu(graph.training_flops(training.micro_batch)) {
+            backend.allow_packs()?;
+        }
         let (parallelism, fusion) = (setup.parallelism(), Fusion::on(&device, *training.precision));
         let (replica, part) = (links.link.rank / place.parts, links.link.rank % place.parts);
         let program = compile(setup, role, done, fusion, part);
-        let mut executor = Executor::new(backend, &program)?;
+        let mut executor = Executor::new(Rc::new(backend), &program)?;
         executor.shard = shards::own_slice(&links.groups);
         let evaluation = (role == WorkerRole::Model)
             .then(|| Frame::empty(Program::evaluation(graph, training, fusion, &parallelism).swap_remove(part).into()));
@@ -380,6 +383,7 @@ impl<'a> Worker<'a> {
 
     /// Waits for all steps but the last `steps_ahead`, and reports them.
     pub fn report(&mut self, steps_ahead: usize) -> RunResult<StepReport> {
+        self.backend().end_step()?;
         let (started, count) = (Instant::now(), self.under_way.len().saturating_sub(steps_ahead));
         let scores = self.under_way.drain(..count).map(Scores::wait).collect::<RunResult<_>>()?;
         self.spent.compute += started.elapsed().as_secs_f64();

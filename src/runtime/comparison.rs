@@ -12,9 +12,9 @@ use crate::backend::step::Step;
 use crate::backend::{Backend, Operand};
 use crate::data::{Batch, MicroBatch, Preprocessing};
 use crate::ir::model::Graph;
-use crate::ir::program::{ElementFormat, Op, Program, ValueId};
+use crate::ir::program::{ElementFormat, Instruction, Op, Program, ValueId};
 use crate::random::Key;
-use crate::spec::Shape;
+use crate::spec::{Precision, Shape};
 
 /// An instruction whose result is not that of the trusted backend.
 pub struct Discrepancy {
@@ -36,6 +36,15 @@ fn is_private(op: &Op, result: usize) -> bool {
             | Op::HeadLoss(_)
     );
     keeps && result == 1
+}
+
+/// How many of the first operands are the factors of a product on the tensor cores.
+fn factors(op: &Op) -> usize {
+    match op.without_epilogue().0 {
+        Op::Dense { .. } | Op::DenseInputGradient(_) | Op::DenseWeightGradient(_) => 2,
+        Op::Conv { conv, .. } | Op::ConvInputGradient(conv) | Op::ConvWeightGradient(conv) if conv.groups == 1 => 2,
+        _ => 0,
+    }
 }
 
 /// Both backends, the trusted one first.
@@ -71,6 +80,19 @@ impl BackendPair<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Gives the trusted backend the factors of a product as TF32 rounds them. Returns those values as they were.
+    fn round_factors(&mut self, instruction: &Instruction) -> RunResult<Vec<(ValueId, Vec<f32>)>> {
+        let (executor, frame) = &mut self.sides[0];
+        let mut originals = Vec::new();
+        for &value in instruction.reads.iter().take(factors(&instruction.op)) {
+            let original = executor.read(frame, value, self.samples, <[f32]>::to_vec)?;
+            let rounded = original.iter().map(|own| f32::from_bits((own.to_bits() + 0x1000) & 0xffff_e000));
+            executor.copy_in(frame, value, self.samples, &Vec::from_iter(rounded))?;
+            originals.push((value, original));
+        }
+        Ok(originals)
     }
 
     /// Returns the first pair of elements that are not within `tolerance` of the largest, and makes the two values equal.
@@ -111,12 +133,13 @@ pub fn compare_samples(recipe: &Arc<Preprocessing>, backends: [&Backend; 2]) -> 
     Ok(wrong.map(|(found, expected)| Discrepancy { kernels: "a kernel that makes samples".into(), found, expected }))
 }
 
-/// Compares a `program` of the `graph` on a trusted and a tested backend.
+/// Compares a `program` of the `graph` on a trusted and a tested backend. The CPU has no TF32, so in that `precision` it
+/// is given rounded factors. Otherwise a sum whose terms cancel would differ by far more than its size suggests.
 pub fn compare(
     graph: &Graph,
     program: Program,
     [trusted, tested]: [&Backend; 2],
-    tolerance: f32,
+    (precision, tolerance): (Precision, f32),
 ) -> RunResult<Option<Discrepancy>> {
     let (wide, ranges) = program.widened();
     let (samples, program) = (program.batch, Rc::new(program));
@@ -137,8 +160,13 @@ pub fn compare(
             instruction.writes.iter().try_for_each(|&value| pair.fill(value, |key, at| 0.5 + key.uniform(at)))?;
             continue;
         }
+        let originals = if precision == Precision::Tf32 { pair.round_factors(instruction)? } else { Vec::new() };
         for ((executor, frame), part) in pair.sides.iter_mut().zip([ranges[at].clone(), at..at + 1]) {
             executor.run_part(frame, part, step)?;
+        }
+        for (value, original) in originals.into_iter().rev() {
+            let (executor, frame) = &mut pair.sides[0];
+            executor.copy_in(frame, value, samples, &original)?;
         }
         for (_, &value) in
             instruction.writes.iter().enumerate().filter(|&(result, _)| !is_private(&instruction.op, result))

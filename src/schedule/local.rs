@@ -24,7 +24,8 @@ use crate::workspace::study_inputs::StudyInputs;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Once this many jobs have found no room, the later ones are not tried.
 const LOOK_AHEAD: usize = 64;
-const STACK_BYTES: usize = 16 << 20;
+/// The stack of a thread that trains.
+pub const STACK_BYTES: usize = 16 << 20;
 
 struct WaitingJob<'p> {
     node: NodeIndex,

@@ -2,17 +2,17 @@
 
 use crate::ir::model::Graph;
 use crate::plan::Footprint;
-use crate::spec::{Machine, Trial};
+use crate::spec::{FLOPS_THAT_SHARE_A_GPU, MOST_TRIALS_ON_A_GPU, Machine, Trial};
 
 /// A step gets one thread for this many FLOPs. More threads than that would spend their time waiting.
 const FLOPS_FOR_A_THREAD: f64 = 1e9;
 /// Trials side by side may fill this share of the machine's memory. One alone may have all.
 const MEMORY_SHARE: f64 = 0.8;
 
-/// A step of at most this many FLOPs leaves most of a GPU idle, so such trials share one.
-const FLOPS_THAT_SHARE_A_GPU: f64 = 2e10;
-/// With more trials than this on a GPU, they would only wait for its driver.
-const MOST_ON_A_GPU: usize = 8;
+/// The steps of the trials that share a GPU have at most this many FLOPs together, which keeps it busy.
+const FLOPS_THAT_FILL_A_GPU: f64 = 8.0 * FLOPS_THAT_SHARE_A_GPU;
+/// One thread of the CPU can feed this many trials on GPUs.
+const FED_BY_A_THREAD: usize = 4;
 /// Those trials may fill this share of the GPU's memory, which leaves room for their data.
 const GPU_MEMORY_SHARE: f64 = 0.25;
 /// The scratch memory that a trial has on its GPU beyond its estimate.
@@ -30,7 +30,7 @@ pub struct Demand {
     bytes: u64,
     /// The GPUs of which it needs any one. A trial on the CPU has none.
     gpus: Vec<usize>,
-    /// If it can share its GPU, this is its part of the memory that such trials may fill.
+    /// If it can share its GPU, this is its part of the memory or of the FLOPs that such trials may fill.
     part_of_a_gpu: Option<f64>,
 }
 
@@ -44,18 +44,17 @@ pub struct Allocation {
 impl Demand {
     pub fn new(trial: &Trial<Graph>, footprint: &Footprint, machine: &Machine) -> Self {
         let (device, is_single) = (trial.place.first(), trial.place.is_one_device());
-        // The backward pass costs twice as much as the forward pass.
-        let flops = 3.0 * trial.network.flops() as f64 * trial.training.micro_batch as f64;
+        let flops = trial.network.training_flops(trial.training.micro_batch);
         // Another GPU of the same model gives the same numbers, and has the memory that was checked.
         let own = machine.gpu_of(device).filter(|_| is_single);
         let gpus = machine.gpus(device.kind).ok().filter(|_| own.is_some()).unwrap_or_default().iter().enumerate();
         let serves =
             |&(at, gpu): &(usize, _)| own.is_some_and(|own| own.0 == at || (device.index.is_none() && own.1 == gpu));
-        let can_share = device.has_our_cuda_kernels() && flops <= FLOPS_THAT_SHARE_A_GPU;
         let gpu_bytes = footprint.largest().saturating_add(GPU_SCRATCH_BYTES) as f64;
-        let memory = own.and_then(|(_, gpu)| gpu.memory).filter(|_| can_share);
+        let memory = own.and_then(|(_, gpu)| gpu.memory).filter(|_| trial.place.can_share_a_gpu(flops));
         Self {
-            part_of_a_gpu: memory.map(|memory| gpu_bytes / (GPU_MEMORY_SHARE * memory as f64)),
+            part_of_a_gpu: memory
+                .map(|memory| (gpu_bytes / (GPU_MEMORY_SHARE * memory as f64)).max(flops / FLOPS_THAT_FILL_A_GPU)),
             threads: match device.kind.is_gpu() {
                 true => 0,
                 false => device.threads.unwrap_or(((flops / FLOPS_FOR_A_THREAD) as usize).clamp(1, machine.threads)),
@@ -89,12 +88,12 @@ impl ResourcePool {
             && (demand.threads == 0 || all().map(|one| one.threads).sum::<usize>() <= self.threads)
             && all().map(|one| one.bytes).fold(0, u64::saturating_add) <= self.bytes;
         let on = |gpu: usize| taken.iter().filter(move |allocation| allocation.gpu == Some(gpu)).map(|one| &one.demand);
-        // Each trial on a GPU keeps one thread busy with feeding it.
-        let can_feed = taken.iter().filter(|allocation| allocation.gpu.is_some()).count() < self.threads;
+        let can_feed =
+            taken.iter().filter(|allocation| allocation.gpu.is_some()).count() < FED_BY_A_THREAD * self.threads;
         let has_room = |&gpu: &usize| {
             let filled = on(gpu).chain([demand]).map(|one| one.part_of_a_gpu).sum::<Option<f64>>();
             let others = on(gpu).count();
-            others == 0 || (can_feed && others < MOST_ON_A_GPU && filled.is_some_and(|filled| filled <= 1.0))
+            others == 0 || (can_feed && others < MOST_TRIALS_ON_A_GPU && filled.is_some_and(|filled| filled <= 1.0))
         };
         let gpu = demand.gpus.iter().copied().filter(has_room).min_by_key(|&gpu| on(gpu).count());
         (taken.is_empty() || (fits && gpu.is_some() != demand.gpus.is_empty()))
@@ -116,7 +115,16 @@ impl ResourcePool {
 
     /// Allocates for as many trials with this `demand` as fit without slowing each other, up to `most`.
     pub fn fill(&self, demand: &Demand, most: usize) -> Vec<Allocation> {
-        let demand = &Demand { part_of_a_gpu: None, ..demand.clone() };
+        self.fill_sharing(&Demand { part_of_a_gpu: None, ..demand.clone() }, most)
+    }
+
+    /// How many out of so many `trials` with this `demand` would share a GPU.
+    pub fn on_one_gpu(&self, demand: &Demand, trials: usize) -> usize {
+        let all = self.fill_sharing(demand, if demand.part_of_a_gpu.is_some() { trials } else { 0 });
+        all.iter().filter(|allocation| allocation.gpu == all[0].gpu).count().max(1)
+    }
+
+    fn fill_sharing(&self, demand: &Demand, most: usize) -> Vec<Allocation> {
         let mut allocations = Vec::new();
         while let Some(allocation) =
             self.admit(demand, &Vec::from_iter(&allocations)).filter(|_| allocations.len() < most)
@@ -177,7 +185,9 @@ mod tests {
             }
             Vec::from_iter(taken.iter().filter_map(|allocation| allocation.gpu))
         };
-        assert_eq!(admitted("dense(1)", "place = cuda", 40 << 30), [0, 1].repeat(MOST_ON_A_GPU));
+        assert_eq!(admitted("dense(1)", "place = cuda", 40 << 30), [0, 1].repeat(MOST_TRIALS_ON_A_GPU));
+        // A step has 15.7 GFLOPs.
+        assert_eq!(admitted("dense(2560) -> dense(1)", "place = cuda(1), batch = 1024", 80 << 30), [1; 10]);
         assert_eq!(admitted("dense(1)", "place = cuda(1)", 1 << 30), [1; 3]);
         assert_eq!(admitted("dense(1)", "place = cuda, exclusive = true", 40 << 30), [0]);
         assert_eq!(admitted("dense(16000) -> dense(16000) -> dense(1)", "place = cuda", 80 << 30), [0, 1]);

@@ -48,7 +48,7 @@ pub use metric::{ClassScore, Metric, Positive};
 pub use objective::{Loss, MetricChoices, Objective, VERSION};
 pub use optimizer::{Optimizer, ParamGroup, Rule, Selector, Tuning, Update};
 pub use per_head::PerHead;
-pub use place::{Device, DeviceKind, Place, ServerOptions};
+pub use place::{Device, DeviceKind, FLOPS_THAT_SHARE_A_GPU, MOST_TRIALS_ON_A_GPU, Place, ServerOptions};
 pub use pretrained::{Family, Pretrained, PretrainedTensor};
 pub use published::{Lora, LoraSize, Published, PublishedFiles, PublishedTensor, plain_name, without_wrappers};
 pub use schedule::{CYCLE_END, CYCLE_START, Curve, Period, Schedule};

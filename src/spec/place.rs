@@ -2,6 +2,11 @@
 
 use super::{Isa, Training};
 
+/// A step of at most this many FLOPs leaves most of a GPU idle, so such trials share one.
+pub const FLOPS_THAT_SHARE_A_GPU: f64 = 2e10;
+/// No more trials than this share a GPU, or one launch on it.
+pub const MOST_TRIALS_ON_A_GPU: usize = 64;
+
 /// The backend that a device uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -107,6 +112,11 @@ impl Place {
     /// Whether the placement is equivalent to its first device alone.
     pub fn is_one_device(&self) -> bool {
         self.devices.len() == 1 && self.nodes == 1 && self.micro_batches == 1 && self.server.is_none()
+    }
+
+    /// Whether a trial whose micro-batch takes so many `flops` to train on may share its GPU and its launches.
+    pub fn can_share_a_gpu(&self, flops: f64) -> bool {
+        self.is_one_device() && self.first().has_our_cuda_kernels() && flops <= FLOPS_THAT_SHARE_A_GPU
     }
 
     /// Returns the sum of the threads that the CPU devices ask for explicitly.

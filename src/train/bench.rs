@@ -25,7 +25,7 @@ pub fn bench(setup: TrainingSetup, seconds: f64, profile: bool) -> RunResult<Tim
     let parts = Program::training(setup.graph, setup.training, 0, Fusion::None, &setup.parallelism());
     let flops = parts.iter().map(|part| part.flops() as f64).sum::<f64>() * batch as f64;
     if setup.place.server.is_some() {
-        let seconds = pace(setup, seconds)?.training * batch as f64;
+        let seconds = pace(setup, seconds, || {})?.training * batch as f64;
         return Ok(Timing { batch, seconds, flops, limit: None, parts: IndexMap::new() });
     }
     let nodes = Nodes::of(setup);
@@ -76,8 +76,9 @@ pub fn bench(setup: TrainingSetup, seconds: f64, profile: bool) -> RunResult<Tim
     })
 }
 
-/// Trains for about `seconds` as a run would, making the samples too, and then evaluates a few batches.
-pub fn pace(setup: TrainingSetup, seconds: f64) -> RunResult<Pace> {
+/// Trains for about `seconds` as a run would, making the samples too, and then evaluates a few batches. The
+/// clock starts once `when_ready` has returned.
+pub fn pace(setup: TrainingSetup, seconds: f64, when_ready: impl FnOnce()) -> RunResult<Pace> {
     let mut few = setup.data.val.as_ref().or(setup.data.test.as_ref()).cloned();
     few.iter_mut().for_each(|split| split.truncate(LEAST_STEPS * setup.training.micro_batch));
     // The workers of a server finish together, so only a time over all of them means anything.
@@ -92,6 +93,7 @@ pub fn pace(setup: TrainingSetup, seconds: f64) -> RunResult<Pace> {
                 (0..abreast).map(|_| Ok(trainer.update(micro_batches, 0.0, &mut accumulator)?.samples)).sum()
             };
             update()?;
+            when_ready();
             let (started, mut samples) = (Instant::now(), 0);
             while samples < (LEAST_STEPS - 1) * setup.training.batch || started.elapsed().as_secs_f64() < seconds {
                 samples += update()?;

@@ -40,9 +40,16 @@ impl Workspace<'_> {
             }
             let parallelism = &Parallelism::new(place, training);
             let program = Program::training(network, training, 0, Fusion::on(device, precision), parallelism).remove(0);
-            if let Some(discrepancy) = compare(network, program, [&cpu, &tested], tolerance)? {
+            if let Some(discrepancy) = compare(network, program, [&cpu, &tested], (precision, tolerance))? {
                 return Ok(Some(discrepancy));
             }
+        }
+        #[cfg(feature = "cuda")]
+        if let Backend::Cuda(cuda) = &tested
+            && let Some((found, expected)) = cuda.compare_pack()?
+        {
+            let cause = format!("a launch for several trials gives {found} where one for each gives {expected}");
+            return Err(RunError::Device(cause));
         }
         Ok(None)
     }

@@ -18,7 +18,7 @@
 
 extern "C" {
 struct {
-    unsigned x;
+    unsigned x, y;
 } threadIdx, blockIdx, gridDim;
 // A kernel's dynamic shared memory.
 alignas(1024) float stages[SHARED_BYTES / sizeof(float)];
@@ -103,7 +103,7 @@ float element(unsigned long descriptor, bool along_k, unsigned line, unsigned k)
 
 void run_block(const Launch& launch, unsigned block) {
     if (launch.threads > MOST_THREADS || launch.threads % WARP != 0) fail("a block has a wrong size");
-    current = &launch, blockIdx.x = block, gridDim.x = launch.blocks;
+    current = &launch, blockIdx = {block % launch.blocks, block / launch.blocks}, gridDim = {launch.blocks, launch.rows};
     float* const end = stages + launch.shared_bytes / sizeof(float);
     std::fill(stages, std::min(end + 1024, std::end(stages)), NAN);
     for (unsigned index = 0; index < launch.threads; index++) {

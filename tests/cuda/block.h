@@ -9,7 +9,8 @@ struct Launch {
     // It returns the number of its parameters, and does nothing else if given none.
     int (*entry)(const unsigned long* values);
     std::vector<unsigned long> values;
-    unsigned blocks, threads, shared_bytes;
+    // The grid has so many rows of blocks.
+    unsigned blocks, rows, threads, shared_bytes;
 };
 
 // What a stream that is being captured has been given. The driver makes a graph of it.

@@ -4,7 +4,7 @@ using size_t = decltype(sizeof 0);
 
 extern "C" {
 struct Index {
-    unsigned x;
+    unsigned x, y;
 };
 extern Index threadIdx, blockIdx, gridDim;
 extern float stages[];

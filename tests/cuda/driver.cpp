@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -83,7 +84,7 @@ void run(const std::vector<Node>& nodes, size_t index, std::vector<bool>& done) 
     done[index] = true;
     std::for_each(nodes[index].after.rbegin(), nodes[index].after.rend(), [&](size_t other) { run(nodes, other, done); });
     for (const auto& work : nodes[index].child) work();
-    for (unsigned block = nodes[index].launch.blocks; block-- > 0;) run_block(nodes[index].launch, block);
+    for (unsigned block = nodes[index].launch.blocks * nodes[index].launch.rows; block-- > 0;) run_block(nodes[index].launch, block);
 }
 
 }  // namespace
@@ -183,8 +184,9 @@ int cuGraphInstantiateWithFlags(Executable** executable, const std::vector<Node>
 }
 
 int cuGraphAddKernelNode_v2(size_t* node, std::vector<Node>* graph, const size_t* after, size_t count, const KernelNodeParameters* kernel) {
-    Launch launch{(decltype(launch.entry))kernel->function, {}, kernel->grid[0], kernel->block[0], kernel->shared_bytes};
+    Launch launch{(decltype(launch.entry))kernel->function, {}, kernel->grid[0], kernel->grid[1], kernel->block[0], kernel->shared_bytes};
     for (int index = 0; index < launch.entry(nullptr); index++) launch.values.push_back(*(unsigned long*)kernel->values[index]);
+    if (launch.rows > 1 && setting("EMULATOR_TELLS_OF_PACKS", 0)) std::fprintf(stderr, "a kernel for a pack of %u\n", launch.rows);
     *node = graph->size();
     graph->push_back({launch, {after, after + count}});
     return launch.blocks > 0 && launch.shared_bytes <= SHARED_BYTES ? SUCCESS : INVALID_VALUE;

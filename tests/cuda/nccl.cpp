@@ -37,7 +37,7 @@ struct Communicator {
     std::shared_ptr<Group> group;
     int rank, gpu;
     size_t calls = 0;
-    int sums = 0;
+    int sums = 0, gathers = 0;
     bool is_aborted = false;
 };
 
@@ -50,7 +50,7 @@ bool write_output(Kind kind, const Collective& collective, float* to, size_t cou
     }
     if (kind == ALL_GATHER) {
         for (const auto& input : collective.inputs) to = std::copy(input.begin(), input.end(), to);
-        return true;
+        return own->gathers++, true;
     }
     const size_t first = kind == REDUCE_SCATTER ? count * own->rank : 0;
     std::fill_n(to, count, 0);
@@ -116,7 +116,7 @@ int ncclAllGather(const float* from, float* to, size_t count, int type, Communic
 // The message tells a test that NCCL was used.
 int ncclCommAbort(Communicator* own) {
     streams::locked([&] {
-        std::fprintf(stderr, "NCCL made %d sums on GPU %d\n", own->sums, own->gpu);
+        std::fprintf(stderr, "NCCL made %d sums and %d gathers on GPU %d\n", own->sums, own->gathers, own->gpu);
         own->is_aborted = true;
     });
     return SUCCESS;

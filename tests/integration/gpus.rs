@@ -152,6 +152,9 @@ mod cuda {
             let refusal = output(faulty.env("EMULATOR_SKIPS", kernel).env("VK_ICD_FILENAMES", "none"));
             refusal.exited(1, "fails its self-test").exited(1, kernel);
         }
+        let mut faulty = command(&project, "devices --test");
+        output(faulty.env("EMULATOR_SKIPS", "exp_deliver_upload").env("VK_ICD_FILENAMES", "none"))
+            .exited(1, "a launch for several trials");
         assert!(!project.path(".exp/trials").exists());
     }
 
@@ -179,6 +182,7 @@ mod cuda {
             assert!(loss(found) != loss(&expected) && (loss(found) - loss(&expected)).abs() < 0.01, "{found}");
         }
         assert!(in_bf16["device"].as_str().unwrap().contains("with cuBLASLt"), "{in_bf16}");
+        assert!(!on_a_gpu(&project, "check a.exp --set precision=tf32").succeeded().stderr.contains("cannot run"));
         on_a_gpu(&project, "run a.exp --set precision=tf32 --device cpu")
             .exited(1, "`precision = tf32` without a CUDA GPU");
 
@@ -199,6 +203,29 @@ mod cuda {
             column(&on_a_gpu(&project, &format!("run a.exp {flags}")).succeeded().json(), "/weights_hash")
         };
         assert_eq!(hashes("--threads 3"), hashes("--set exclusive=true"));
+    }
+
+    #[test]
+    #[ignore = "needs the emulator of a GPU"]
+    fn trials_of_one_shape_share_launches_and_keep_their_hashes() {
+        let project = Project::with(
+            "dataset figures { train = shapes(count = 150, size = 8), val = 0.2 }
+            experiment e {
+              data = figures, batch = 16, epochs = 3, augment = crop(1), optimizer = adamw(lr, weight_decay = 10 * lr)
+              model = conv(4, 3, stride = 2) -> batch_norm -> tanh -> flatten -> dropout(0.2) -> dense(classes)
+              grid { lr = [0.01, 0.02], seed = range(3) }
+            }",
+        );
+        let run = |flags: &str| {
+            output(command(&project, &format!("run a.exp {flags}")).env("EMULATOR_TELLS_OF_PACKS", "1")).succeeded()
+        };
+        let [packed, alone] = ["--threads 2", "--set exclusive=true"].map(run);
+        assert!(packed.stderr.contains("a pack of") && !alone.stderr.contains("a pack of"), "{}", packed.stderr);
+        for field in ["/weights_hash", "/metrics"] {
+            assert_eq!(column(&packed.json(), field), column(&alone.json(), field));
+        }
+        let mut plan = command(&project, "plan a.exp --fresh --threads 2");
+        output(plan.env("EMULATOR_TELLS_OF_PACKS", "1")).exited(0, "a pack of");
     }
 
     #[test]
@@ -230,6 +257,18 @@ mod cuda {
         assert_ne!(hash(fed.env("EMULATOR_DROPS_WAITS", "1")), cached);
     }
 
+    #[test]
+    #[ignore = "needs a GPU, or the emulator of one"]
+    fn a_benchmark_can_take_its_kernels_from_a_folder() {
+        let (project, bench) = (Project::with(VARIED), "bench a.exp --where variant==\"base\" --kernels tried");
+        on_a_gpu(&project, bench).exited(1, "cannot read tried");
+        project.write("tried/softmax.cu", "#error this is the file that was tried");
+        on_a_gpu(&project, bench).exited(1, "this is the file that was tried");
+        on_a_gpu(&project, &format!("{bench} --device cpu")).exited(1, "is for trials on CUDA");
+        project.write("tried/softmin.cu", "");
+        on_a_gpu(&project, bench).exited(1, "softmin.cu is neither");
+    }
+
     fn on_three(project: &Project, flags: &str) -> Output {
         output(command(project, &format!("run a.exp {flags}")).env("EMULATOR_GPUS", "3"))
     }
@@ -251,7 +290,8 @@ mod cuda {
         let mut run = command(&project, &format!("{thawed} --set place=data_parallel([cuda(2),cuda])"));
         let emulator = std::env::var("XDG_CACHE_HOME").unwrap();
         run.env("EMULATOR_GPUS", "3").env("LD_LIBRARY_PATH", format!("{emulator}:{emulator}/nccl"));
-        let row = output(&mut run).exited(0, "NCCL made 6 sums on GPU 2").json()[0].take();
+        // Once it has thawed, the batch-norm gathers its statistics in both passes of three steps.
+        let row = output(&mut run).exited(0, "NCCL made 6 sums and 6 gathers on GPU 2").json()[0].take();
         agree(&row, &project.json(thawed)[0]);
         assert!(row["device"].as_str().unwrap().ends_with("with gradients through NCCL 2.27.5"), "{row}");
         // The rank that fails must free the one that waits for it.

@@ -1,7 +1,8 @@
 //! CUDA's kernels against the CPU's. These tests are ignored by default, because they need a GPU or the emulator.
 
+use super::fixtures::cases;
 use super::fusion::FUSED;
-use super::layers::LARGER;
+use super::layers::{LARGER, assert_as_in_pytorch};
 use super::probe::Numbers;
 use super::{disagreement_beyond, open};
 use crate::backend::Backend;
@@ -131,7 +132,8 @@ fn compare_steps(backends: &[Backend], tolerance: f32, cases: &[(&str, &[usize],
         let trial = trial(&format!("{text}\nflatten -> dense(2)"), shape, &format!("batch = {samples}"));
         let program =
             Program::training(&trial.network, &trial.training, 0, backend.fusion(), &Parallelism::none(samples));
-        let found = compare_instructions(&trial.network, program[0].clone(), [&cpu, backend], tolerance).unwrap();
+        let found =
+            compare_instructions(&trial.network, program[0].clone(), [&cpu, backend], (precision, tolerance)).unwrap();
         errors.extend(found.map(|Discrepancy { kernels, found, expected }| {
             format!("{text}, {backend:?}: {kernels} gives {found}, not {expected}")
         }));
@@ -149,19 +151,38 @@ const PRODUCTS: [(&str, &[usize], usize); 2] = [
     ("dense(264) -> gelu -> dense(7)", &[35, 70], 4),
 ];
 
+const TOLERANCES: [(Precision, f32); 3] =
+    [(Precision::F32, 1e-4), (Precision::Tf32, TF32_TOLERANCE), (Precision::Bf16, BF16_TOLERANCE)];
+
+/// The first GPU once for each tile of its matmuls. In bf16, some are there without `wgmma` too.
+fn with_each_tile(precision: Precision) -> Vec<Backend> {
+    // With one multiprocessor, few products are split.
+    let with = |number| move |target| GpuTarget { forced_tile: Some(number), multiprocessors: 1, ..target };
+    let mut backends = Vec::from_iter((0..10).map(|number| pretending(precision, with(number))));
+    if precision == Precision::Bf16 {
+        backends.extend((0..4).map(|number| pretending(precision, |target| with(number)(as_ampere(target)))));
+    }
+    backends
+}
+
 #[test]
 #[ignore = "needs a GPU, or the emulator"]
 fn each_tile_agrees_with_the_cpu_in_each_precision() {
-    for (precision, tolerance) in
-        [(Precision::F32, 1e-4), (Precision::Tf32, TF32_TOLERANCE), (Precision::Bf16, BF16_TOLERANCE)]
-    {
-        // With one multiprocessor, few products are split.
-        let with = |number| move |target| GpuTarget { forced_tile: Some(number), multiprocessors: 1, ..target };
-        let mut backends = Vec::from_iter((0..10).map(|number| pretending(precision, with(number))));
-        if precision == Precision::Bf16 {
-            backends.extend((0..4).map(|number| pretending(precision, |target| with(number)(as_ampere(target)))));
+    for (precision, tolerance) in TOLERANCES {
+        compare_steps(&with_each_tile(precision), tolerance, &PRODUCTS);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU, or the emulator"]
+fn each_tile_agrees_with_pytorch_in_each_precision() {
+    for (precision, tolerance) in TOLERANCES {
+        for (number, backend) in with_each_tile(precision).iter().enumerate() {
+            // The first two cases are single products. The kernels of the others have tiles of their own.
+            for case in cases("tiled").iter().take(if number == 0 { usize::MAX } else { 2 }) {
+                assert_as_in_pytorch(case, backend, tolerance);
+            }
         }
-        compare_steps(&backends, tolerance, &PRODUCTS);
     }
 }
 
@@ -221,6 +242,18 @@ fn full_size_layers_agree_with_the_cpu_in_bf16() {
 #[ignore = "needs a GPU"]
 fn full_size_layers_agree_with_the_cpu_in_tf32() {
     compare_steps(&[open(DeviceKind::Cuda, Precision::Tf32)], TF32_TOLERANCE, &FULL_SIZE);
+}
+
+/// A token takes one kernel here, except with 24 units. The batches end within a tile, and some depths within a step.
+const RECURRENCES: [(&str, &[usize], usize); 3] =
+    [("lstm(48) -> gru(16)", &[3, 5], 35), ("gru(272) -> lstm(24)", &[2, 4], 3), ("lstm(272)", &[2, 4], 17)];
+
+#[test]
+#[ignore = "needs a GPU, or the emulator"]
+fn recurrences_agree_with_the_cpu_in_each_precision() {
+    compare(&RECURRENCES);
+    compare_in(Precision::Tf32, TF32_TOLERANCE, &RECURRENCES);
+    compare_in(Precision::Bf16, 0.02, &RECURRENCES);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::fixtures::{Case, cases};
 use super::probe::{Numbers, differentiated};
-use super::{assert_agree, backends, cpus, reference};
+use super::{assert_agree, backends, cpus, disagreement_beyond, reference};
 use crate::backend::Backend;
 use crate::frontend::testing::trial;
 use crate::ir::model::Graph;
@@ -33,33 +33,36 @@ pub fn numbers(case: &Case, graph: &Graph) -> Numbers {
     Numbers { samples: case.dims("x")[0], x, dy: case.tensor("dy"), parameters: parameters.collect() }
 }
 
+/// Holds a layer's outputs, gradients and statistics to PyTorch's, within a `share` of each tensor's largest value.
+pub fn assert_as_in_pytorch(case: &Case, backend: &Backend, share: f32) {
+    let graph = &trial(&case.text, &case.shape, "").network;
+    let numbers = numbers(case, graph);
+    let about = |what: &str| format!("{what} of {} on {:?}, {backend:?}", case.text, case.shape);
+    let compare = |found: &[f32], expected: &[f32], what: &str| {
+        assert_eq!(disagreement_beyond(share, found, expected), None, "{}", about(what));
+    };
+    let check = |found: &[f32], what: &str| compare(found, &case.tensor(what), what);
+    check(&numbers.run(backend, graph, false).0[0], "evaluated");
+
+    let (outputs, after) = numbers.run(backend, graph, true);
+    check(&outputs[0], "y");
+    assert_eq!(outputs.len() - 1, case.count("gradient/"), "{}", about("the gradients"));
+    for (index, gradient) in differentiated(graph).into_iter().zip(&outputs[1..]) {
+        match index.map(|index| &graph.parameters[index]) {
+            Some(parameter) => check(&layout::to_pytorch(parameter, gradient), &format!("gradient/{}", parameter.name)),
+            None => compare(gradient, &channels_last(&case.tensor("gradient/x"), graph.input()), "dx"),
+        }
+    }
+    for (parameter, values) in graph.parameters.iter().zip(&after).filter(|(parameter, _)| !parameter.trainable) {
+        check(values, &format!("after/{}", parameter.name));
+    }
+}
+
 #[test]
 fn outputs_and_gradients_agree_with_pytorch() {
     for backend in backends() {
-        for case in cases("layer") {
-            let graph = &trial(&case.text, &case.shape, "").network;
-            let numbers = numbers(&case, graph);
-            let about = |what: &str| format!("{what} of {} on {:?}, {backend:?}", case.text, case.shape);
-            let check = |found: &[f32], what: &str| assert_agree(found, &case.tensor(what), &about(what));
-            check(&numbers.run(&backend, graph, false).0[0], "evaluated");
-
-            let (outputs, after) = numbers.run(&backend, graph, true);
-            check(&outputs[0], "y");
-            assert_eq!(outputs.len() - 1, case.count("gradient/"), "{}", about("the gradients"));
-            for (index, gradient) in differentiated(graph).into_iter().zip(&outputs[1..]) {
-                match index.map(|index| &graph.parameters[index]) {
-                    Some(parameter) => {
-                        check(&layout::to_pytorch(parameter, gradient), &format!("gradient/{}", parameter.name))
-                    }
-                    None => {
-                        assert_agree(gradient, &channels_last(&case.tensor("gradient/x"), graph.input()), &about("dx"))
-                    }
-                }
-            }
-            for (parameter, values) in graph.parameters.iter().zip(&after).filter(|(parameter, _)| !parameter.trainable)
-            {
-                check(values, &format!("after/{}", parameter.name));
-            }
+        for case in cases("layer").into_iter().chain(cases("tiled")) {
+            assert_as_in_pytorch(&case, &backend, 1e-4);
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::backend::cuda::Recorder;
 use crate::backend::cuda::driver::{DeviceSlice, GpuTarget, Kernel, KernelCompiler, Nvrtc, TensorCores};
 use crate::frontend::testing::{TestWorld, trial};
 use crate::ir::program::{Fusion, Parallelism, Program, ValueId};
-use crate::spec::Precision;
+use crate::spec::{FLOPS_THAT_SHARE_A_GPU, Precision};
 
 fn kernels(programs: &[Program], capability: usize, precision: Precision) -> Vec<Kernel> {
     let target = GpuTarget {
@@ -21,6 +21,7 @@ fn kernels(programs: &[Program], capability: usize, precision: Precision) -> Vec
         tensor_cores: TensorCores::of(capability),
         precision,
         uses_library: false,
+        is_packable: false,
         forced_tile: None,
     };
     let mut kernels = HashSet::new();
@@ -29,7 +30,8 @@ fn kernels(programs: &[Program], capability: usize, precision: Precision) -> Vec
             let own = program.values[value];
             DeviceSlice::at(256 * value as u64, 0).holding(own.size.of(program.batch), own.format)
         };
-        let mut recorder = Recorder::new(target, program.sizes());
+        let is_packable = program.flops() as f64 * program.batch as f64 <= FLOPS_THAT_SHARE_A_GPU;
+        let mut recorder = Recorder::new(GpuTarget { is_packable, ..target }, program.sizes());
         for one in program.instructions.iter().filter(|one| !one.is_exchange()) {
             let [reads, writes] = [&one.reads, &one.writes].map(|values| Vec::from_iter(values.iter().map(span)));
             recorder.add(&one.op, &reads, &writes);
@@ -115,7 +117,7 @@ fn no_kernel_of_a_benchmark_spills_in_bf16() {
     let spill_of = |source: String| {
         let strict = ["--ptxas-options=--warn-on-spills", "--ptxas-options=--warning-as-error"];
         let options = Vec::from_iter(usual.iter().map(String::as_str).chain(strict));
-        let call = source.lines().last()?.split_once(") { ")?.1.split('(').next()?.to_owned();
+        let call = source.lines().last()?.split('(').next()?.to_owned();
         let log = Nvrtc::find(90, 13).unwrap().compile(source, &options).err()?;
         Some(format!("{call}: {}", log.lines().find(|line| line.starts_with("ptxas"))?))
     };

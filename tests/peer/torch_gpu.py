@@ -81,7 +81,9 @@ def replay_ms(graph: torch.cuda.CUDAGraph) -> float:
 
 def run_case(name: str, precision: str, parent: Connection) -> None:
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "f32"
-    steps = {mode: make_step(name, precision, mode) for mode in ("eager", "channels_last", "compile")}
+    has_images = len((torch_step.MODELS | torch_step.MORE | torch_step.LARGE)[name][1]) == 4
+    modes = ["eager", "channels_last", "compile"] if has_images else ["eager", "compile"]
+    steps = {mode: make_step(name, precision, mode) for mode in modes}
     # cuDNN keeps the algorithms of this first step apart, so it chooses anew once the GPU is quiet.
     torch.backends.cudnn.deterministic = True
     steps["compile"][0]()

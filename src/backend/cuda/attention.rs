@@ -70,7 +70,7 @@ impl Recorder {
     /// Scratch memory that was taken before stays whole.
     fn for_heads(&mut self, attention: &Attention, a: DeviceMatrix, b: DeviceMatrix, c: DeviceMatrix) {
         let gemm = Gemm::of_heads([self.sizes.own, attention.heads], a, b, c);
-        self.queue.with_temporary_scratch(|queue| _ = queue.gemm(gemm));
+        self.queue.gemm_in_temporary_scratch(gemm);
     }
 
     fn probabilities(&mut self, shape: &Attention, qkv: DeviceSlice, [lengths, mask]: KeyMasks, to: DeviceSlice) {

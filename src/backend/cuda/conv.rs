@@ -2,7 +2,7 @@
 
 use super::driver::Arg::{self, In, Out};
 use super::driver::KernelFile::Images;
-use super::driver::{DeviceEpilogue, DeviceMatrix, DeviceSlice, Gemm, GemmProblem, pack_len};
+use super::driver::{DeviceEpilogue, DeviceSlice, Gemm, GemmProblem, pack_len};
 use super::recorder::{Recorder, axes};
 use crate::spec::Convolution;
 
@@ -44,8 +44,7 @@ fn run_of_patches(conv: &Convolution) -> usize {
 
 pub fn forward(conv: &Convolution, [x, weight, y]: [DeviceSlice; 3]) -> Gemm {
     if is_pointwise(conv) {
-        let [weight, y] = [weight, y].map(|span| DeviceMatrix::new(span, conv.filters));
-        return Gemm::of(DeviceMatrix::new(x, conv.channels), weight, y);
+        return Gemm::dense([conv.channels, conv.filters], [x, weight, y]);
     }
     let filters = conv.filters / conv.groups;
     let problem = problem(conv, "Forward", [true, false], [(x, run_of_patches(conv)), (weight, filters), (y, filters)]);
@@ -55,8 +54,7 @@ pub fn forward(conv: &Convolution, [x, weight, y]: [DeviceSlice; 3]) -> Gemm {
 /// With a stride, the input's pixels fall into phases that are each read by only some of the taps.
 pub fn input_gradient(conv: &Convolution, [dy, weight, dx]: [DeviceSlice; 3]) -> Gemm {
     if is_pointwise(conv) {
-        let [dy, weight] = [dy, weight].map(|span| DeviceMatrix::new(span, conv.filters));
-        return Gemm::of(dy, weight.transpose(), DeviceMatrix::new(dx, conv.channels));
+        return Gemm::dense_input_gradient([conv.channels, conv.filters], [dy, weight, dx]);
     }
     let (window, [channels, filters]) = (conv.window, channels_and_filters(conv));
     let phases = [0, 1].map(|axis| if window.dilation[axis] == 1 { window.stride[axis] } else { 1 });
@@ -69,8 +67,7 @@ pub fn input_gradient(conv: &Convolution, [dy, weight, dx]: [DeviceSlice; 3]) ->
 
 pub fn weight_gradient(conv: &Convolution, [x, dy, dw]: [DeviceSlice; 3]) -> Gemm {
     if is_pointwise(conv) {
-        let [dy, dw] = [dy, dw].map(|span| DeviceMatrix::new(span, conv.filters));
-        return Gemm::of(DeviceMatrix::new(x, conv.channels).transpose(), dy, dw);
+        return Gemm::dense_weight_gradient([conv.channels, conv.filters], [x, dy, dw]);
     }
     let filters = conv.filters / conv.groups;
     let operands = [(x, run_of_patches(conv)), (dy, filters), (dw, filters)];

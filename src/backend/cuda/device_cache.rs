@@ -46,7 +46,7 @@ impl DeviceCache {
         let (width, has_bytes) = (split.source().shape.elements(), held.values.has_bytes());
         let samples = {
             let mut uploaded = UPLOADED.lock().unwrap_or_else(PoisonError::into_inner);
-            let known = uploaded.entry((gpu.ordinal, split.source().digest)).or_default();
+            let known = uploaded.entry((gpu.ordinal(), split.source().digest)).or_default();
             let samples = match known.upgrade() {
                 Some(samples) => samples,
                 None => Arc::new(ReadOnlyMemory::new(&held.values.raw(0..held.values.len()))?),

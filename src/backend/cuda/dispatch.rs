@@ -3,7 +3,7 @@
 use super::conv;
 use super::driver::Arg::{self, Absent, Float, In, Int, Out};
 use super::driver::KernelFile::{Layout, Pointwise, Softmax, Training};
-use super::driver::{DeviceEpilogue, DeviceMatrix, DeviceSlice, Gemm, LaunchQueue, NormSums, Statistics, pack_len};
+use super::driver::{DeviceEpilogue, DeviceSlice, Gemm, LaunchQueue, NormSums, Statistics, pack_len};
 use super::norm::{NormGroup, Normalization};
 use super::pooling::Pooling;
 use super::recorder::Recorder;
@@ -130,18 +130,15 @@ impl Operations for CudaCall<'_> {
     }
 
     fn dense(&mut self, dense: Dense, relu: bool, [x, weight]: [Self::In; 2], bias: Option<Self::In>, y: Self::Out) {
-        let [weight, y] = [weight, y].map(|span| DeviceMatrix::new(span, dense.outputs));
-        self.product(Gemm { bias, relu, ..Gemm::of(DeviceMatrix::new(x, dense.inputs), weight, y) }, 1);
+        self.product(Gemm { bias, relu, ..Gemm::dense([dense.inputs, dense.outputs], [x, weight, y]) }, 1);
     }
 
-    fn dense_input_gradient(&mut self, dense: Dense, reads: [Self::In; 2], dx: Self::Out) {
-        let [dy, weight] = reads.map(|span| DeviceMatrix::new(span, dense.outputs));
-        self.product(Gemm::of(dy, weight.transpose(), DeviceMatrix::new(dx, dense.inputs)), 1);
+    fn dense_input_gradient(&mut self, dense: Dense, [dy, weight]: [Self::In; 2], dx: Self::Out) {
+        self.product(Gemm::dense_input_gradient([dense.inputs, dense.outputs], [dy, weight, dx]), 1);
     }
 
     fn dense_weight_gradient(&mut self, dense: Dense, [x, dy]: [Self::In; 2], dw: Self::Out) {
-        let [dy, dw] = [dy, dw].map(|span| DeviceMatrix::new(span, dense.outputs));
-        self.product(Gemm::of(DeviceMatrix::new(x, dense.inputs).transpose(), dy, dw), 1);
+        self.product(Gemm::dense_weight_gradient([dense.inputs, dense.outputs], [x, dy, dw]), 1);
     }
 
     fn conv(

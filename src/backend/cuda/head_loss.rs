@@ -4,7 +4,7 @@
 //! bias and the weight's gradient have padded copies to match.
 
 use super::driver::Arg::{Absent, Float, In, Out};
-use super::driver::{DeviceEpilogue, DeviceMatrix, DeviceSlice, Gemm, KernelFile, LaunchQueue, pack_len};
+use super::driver::{DeviceEpilogue, DeviceMatrix, DeviceSlice, Gemm, KernelFile, pack_len};
 use super::recorder::Recorder;
 use crate::ir::program::{ElementFormat, HeadLoss};
 
@@ -12,6 +12,7 @@ use crate::ir::program::{ElementFormat, HeadLoss};
 const LONG_ROW: usize = 1 << 14;
 
 /// The parameters as the matmuls see them.
+#[derive(Clone, Copy)]
 struct PaddedHead {
     weight: DeviceSlice,
     bias: Option<DeviceSlice>,
@@ -28,7 +29,7 @@ impl Recorder {
         let (inputs, classes, pitch, total) = (head.dense.inputs, head.dense.outputs, head.pitch, labels.len);
         let [own_width, padded_width] = if head.is_tied { [inputs; 2] } else { [classes, pitch] };
         let own = PaddedHead { weight, bias: bias.first().copied(), d_weight: gradients.get(1).copied() };
-        let padded = self.pad(head, &own, chunk.format, [own_width, padded_width]);
+        let padded = self.pad(head, own, chunk.format, [own_width, padded_width]);
         let stored = |span| DeviceMatrix::new(span, padded_width);
         let weight = if head.is_tied { stored(padded.weight).transpose() } else { stored(padded.weight) };
 
@@ -37,8 +38,7 @@ impl Recorder {
             let rows = height.min(total - first);
             let part = |span: DeviceSlice| DeviceMatrix::new(span.skip(first * inputs).first(rows * inputs), inputs);
             let logits = DeviceMatrix::new(chunk.first(rows * pitch), pitch);
-            let multiply = |queue: &mut LaunchQueue, gemm| queue.with_temporary_scratch(|queue| _ = queue.gemm(gemm));
-            multiply(&mut self.queue, Gemm { bias: padded.bias, ..Gemm::of(part(x), weight, logits) });
+            self.queue.gemm_in_temporary_scratch(Gemm { bias: padded.bias, ..Gemm::of(part(x), weight, logits) });
 
             let weights = row_weights.first().map_or(Absent, |weights| In(weights.skip(first)));
             let (smoothing, share) = (Float(head.smoothing), Float(head.factor / total as f32));
@@ -53,12 +53,15 @@ impl Recorder {
             }
 
             if let [dx, ..] = *gradients {
-                multiply(&mut self.queue, Gemm::of(logits, weight.transpose(), part(dx)));
+                self.queue.gemm_in_temporary_scratch(Gemm::of(logits, weight.transpose(), part(dx)));
             }
             if let Some(d_weight) = padded.d_weight {
                 let [left, right] = if head.is_tied { [logits, part(x)] } else { [part(x), logits] };
                 let epilogue = DeviceEpilogue { addend: (first > 0).then_some(d_weight), ..DeviceEpilogue::default() };
-                multiply(&mut self.queue, Gemm { epilogue, ..Gemm::of(left.transpose(), right, stored(d_weight)) });
+                self.queue.gemm_in_temporary_scratch(Gemm {
+                    epilogue,
+                    ..Gemm::of(left.transpose(), right, stored(d_weight))
+                });
             }
             if let [_, _, d_bias] = *gradients {
                 let before = (first > 0).then_some(d_bias);
@@ -72,17 +75,17 @@ impl Recorder {
     }
 
     /// Makes the copies that are needed, in scratch memory. The weight's is in the `format` of the logits.
-    fn pad(&mut self, head: &HeadLoss, own: &PaddedHead, format: ElementFormat, widths: [usize; 2]) -> PaddedHead {
+    fn pad(&mut self, head: &HeadLoss, own: PaddedHead, format: ElementFormat, widths: [usize; 2]) -> PaddedHead {
         let (is_padded, len) = (head.pitch > head.dense.outputs, head.dense.inputs * head.pitch);
         let [of_weight, of_gradient] = head.copied_words(format, own.d_weight.is_some());
         if of_weight == 0 {
-            return PaddedHead { ..*own };
+            return own;
         }
         let scratch = self.queue.scratch(of_weight + of_gradient + head.pitch);
         let (weight, rest) = (scratch.holding(len, format), scratch.skip(of_weight));
         self.queue.resize((own.weight, widths[0]), (weight, widths[1]));
         if !is_padded {
-            return PaddedHead { weight, ..*own };
+            return PaddedHead { weight, ..own };
         }
         let bias = own.bias.map(|bias| {
             self.queue.resize((bias, bias.len), (rest.skip(of_gradient), head.pitch));

@@ -14,10 +14,12 @@ mod norm;
 mod pooling;
 mod recorder;
 mod recurrence;
+mod replicas;
 mod variable;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use burn::tensor::Device;
@@ -27,6 +29,7 @@ use cubecl::cuda::{CudaDevice, CudaRuntime};
 use budget::MemoryBudget;
 use device_cache::DeviceCache;
 pub use recorder::Recorder;
+pub use replicas::StatisticsPool;
 
 use super::error::{RunError, RunResult};
 use super::step::Step;
@@ -59,17 +62,25 @@ pub struct Recording {
     variables: Vec<Variable>,
 }
 
+fn kernel_cache() -> Option<PathBuf> {
+    crate::data::cache().map(|cache| cache.join("kernels"))
+}
+
 impl CudaBackend {
     /// Opens the GPU with this `index`. The `threads` compile its kernels.
     pub fn open(index: usize, precision: Precision, memory: Option<u64>, threads: usize) -> RunResult<Self> {
-        let cache = crate::data::cache().map(|cache| cache.join("kernels"));
         Ok(Self {
-            gpu: OpenGpu::open(index, precision, cache, threads)?,
+            gpu: OpenGpu::open(index, precision, kernel_cache(), threads)?,
             device: Device::cuda(index),
             client: cubecl::Device::Cuda(CudaDevice::new(index)).client(),
             caches: Default::default(),
             budget: MemoryBudget::new(memory),
         })
+    }
+
+    /// Returns the first result that a pack of trials gives, with the one that a lone trial gives, if any differ.
+    pub fn compare_pack(&self) -> RunResult<Option<(f32, f32)>> {
+        driver::compare_pack(|| OpenGpu::open(self.gpu.ordinal(), self.gpu.target.precision, kernel_cache(), 1))
     }
 
     pub fn zeros(&self, len: usize) -> RunResult<Memory> {

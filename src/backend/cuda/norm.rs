@@ -2,7 +2,7 @@
 
 use super::driver::Arg::{self, Float, In, Out};
 use super::driver::KernelFile::{BatchNorm, GroupNorm};
-use super::driver::{DeviceEpilogue, DeviceSlice, LaunchQueue, NormSums, Statistics, THREADS, pack_len};
+use super::driver::{DeviceEpilogue, DeviceSlice, LaunchQueue, NormSums, RESIDENT, Statistics, THREADS, pack_len};
 use super::recorder::Recorder;
 
 /// Up to this width, a thread of layer-norm's gradient has the registers for its columns' sums.
@@ -101,6 +101,8 @@ impl Recorder {
         epilogue: DeviceEpilogue,
     ) {
         let (width, pack) = (own.weight.len, pack_len(own.weight.len, epilogue.tensors().chain([x, y])));
+        // A `ColumnWalk` may visit a row twice, which would add to it twice.
+        assert!(epilogue.addend.is_none_or(|addend| !addend.starts_with(y)), "batch-norm cannot add in place");
         let of_addend = of_addend.map_or(Arg::fields(Vec::new()), Normalization::arg);
         let args = vec![In(x), own.arg(), of_addend, Out(y), epilogue.arg()];
         self.queue.walk("batch_norm", &format!(", {relu}"), args, pack, [y.len / width, width]);
@@ -143,13 +145,11 @@ impl Recorder {
         let (pack, width) = (pack_len(group.channels, [x, dy, dx]), group.width);
         let (mut args, shape @ [rows, _]) = (vec![In(x), In(dy), In(weight), In(stats), Out(dx)], group.shape(dx.len));
         if of_rows && width <= WIDEST_FUSED {
-            let resident = 2;
             let blocks = rows.div_ceil(THREADS / LaunchQueue::team_size(rows, width));
-            let blocks = blocks.min(resident * self.queue.target.multiprocessors);
+            let blocks = blocks.min(RESIDENT * self.queue.target.multiprocessors);
             let partial = self.queue.scratch(2 * blocks * width);
             args.extend([Out(partial), epilogue.arg()]);
-            let launch = self.queue.rows(GroupNorm, "layer_norm_gradient", &group.name(pack), args, shape);
-            (launch.blocks, launch.resident) = (blocks, resident);
+            self.queue.rows(GroupNorm, "layer_norm_gradient", &group.name(pack), args, shape).blocks = blocks;
             return self.queue.pool_affine_gradient(partial, None, [d_weight, d_bias]);
         }
         args.push(epilogue.arg());

@@ -4,7 +4,7 @@
 //! the thread that makes it nor on the batch, except that a sample is mixed with the one before it.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::data::dataset::normalize::Normalizer;
 use crate::data::dataset::prepared::PreparedData;
@@ -33,6 +33,7 @@ pub struct Preprocessing<'a> {
     /// Whether each run of a text starts at a random token.
     shifts: bool,
     key: Key,
+    gpu_steps: OnceLock<Option<Vec<GpuStep>>>,
 }
 
 /// A batch names its samples by their positions in a split. Their values are made when they are written.
@@ -58,13 +59,23 @@ impl<'a> Preprocessing<'a> {
             has_views,
             shifts: data.has_random_offsets,
             key,
+            gpu_steps: OnceLock::new(),
         })
     }
 
     /// Views are drawn in evaluation too, and are the same each time.
     pub fn views(data: &'a PreparedData, shape: Shape, split: &'a Split, augment: &Pipeline) -> Arc<Self> {
         let (steps, key) = (augment.steps(), Key::new(0, "views"));
-        Arc::new(Self { split, normalizer: &data.normalizer, shape, steps, has_views: true, shifts: false, key })
+        Arc::new(Self {
+            split,
+            normalizer: &data.normalizer,
+            shape,
+            steps,
+            has_views: true,
+            shifts: false,
+            key,
+            gpu_steps: OnceLock::new(),
+        })
     }
 
     pub fn evaluation(data: &'a PreparedData, shape: Shape, split: &'a Split) -> Arc<Self> {
@@ -77,6 +88,7 @@ impl<'a> Preprocessing<'a> {
             has_views: false,
             shifts: false,
             key: Key::new(0, ""),
+            gpu_steps: OnceLock::new(),
         })
     }
 
@@ -87,7 +99,11 @@ impl<'a> Preprocessing<'a> {
 
     /// The steps by which a GPU that holds the source can make the samples, if it can. Augmenting there pays only if the
     /// source is so small that the GPU will have room for it, since the data loader then makes nothing ahead.
-    pub fn gpu_steps(&self) -> Option<Vec<GpuStep>> {
+    pub fn gpu_steps(&self) -> Option<&[GpuStep]> {
+        self.gpu_steps.get_or_init(|| self.translate_for_a_gpu()).as_deref()
+    }
+
+    fn translate_for_a_gpu(&self) -> Option<Vec<GpuStep>> {
         const MOST_ELEMENTS: usize = 1 << 30;
         if self.is_plain() {
             return Some(Vec::new());

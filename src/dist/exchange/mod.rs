@@ -2,6 +2,8 @@
 //! receives of a pipeline, and the gradients for a parameter server.
 
 mod gradients;
+#[cfg(feature = "cuda")]
+mod nccl;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -18,15 +20,10 @@ use crate::backend::cpu::kernels::optimizer::OptimizerStep;
 use crate::backend::cpu::kernels::{Cpu, norm};
 use crate::backend::error::RunResult;
 use crate::backend::step::Step;
-#[cfg(feature = "cuda")]
-use crate::backend::{Backend, Buffer, Operand};
 use crate::ir::program::{Exchange, GradientSource, Instruction, ValueId};
 use crate::record::BusyTime;
 use crate::runtime::executor::{Executor, Frame};
 use crate::transport::{Parcel, ParcelPool, Topic, WorkerLink};
-
-#[cfg(feature = "cuda")]
-const THERE: &str = "only a CUDA GPU is given a communicator";
 
 /// A step, with what one of several workers must know to weigh its part in it.
 pub struct WorkerStep {
@@ -97,19 +94,21 @@ impl<'a> Exchanger<'a> {
     pub fn run(
         &mut self,
         exchange: Exchange,
-        Instruction { reads, writes, .. }: &Instruction,
+        instruction: &Instruction,
         executor: &mut Executor,
         frame: &mut Frame,
         &WorkerStep { ref step, counted, of_batch }: &WorkerStep,
     ) -> RunResult<BusyTime> {
         let Step { samples, others: [before, _], .. } = *step;
         let asked = Instant::now();
-        let is_queued = match exchange {
-            #[cfg(feature = "cuda")]
-            Exchange::GatherShards | Exchange::ScatterGradient => self.buckets.is_some(),
-            other => matches!(other, Exchange::AllReduceStart),
-        };
-        if !reads.is_empty() && !is_queued {
+        #[cfg(feature = "cuda")]
+        if self.has_nccl_for(exchange) {
+            self.run_with_nccl(exchange, instruction, [counted, of_batch], executor, frame)?;
+            let communication = asked.elapsed().as_secs_f64() - std::mem::take(&mut self.waited);
+            return Ok(BusyTime { communication, ..BusyTime::default() });
+        }
+        let Instruction { reads, writes, .. } = instruction;
+        if !reads.is_empty() && !matches!(exchange, Exchange::AllReduceStart) {
             executor.backend.finish()?;
         }
         let started = Instant::now();
@@ -122,15 +121,6 @@ impl<'a> Exchanger<'a> {
                 let parcel = self.link.receive(self.first_rank + from, Topic::Value(writes[0].0))?;
                 self.waited += started.elapsed().as_secs_f64();
                 executor.copy_in(frame, writes[0], samples, parcel.values())?;
-            }
-            #[cfg(feature = "cuda")]
-            Exchange::AllReduceStart | Exchange::AllReduceFinish if self.buckets.is_some() => {
-                self.all_reduce_with_nccl(reads, writes, of_batch, executor, frame)?
-            }
-            #[cfg(feature = "cuda")]
-            Exchange::GatherShards | Exchange::ScatterGradient if self.buckets.is_some() => {
-                let operands = [reads[0], writes[0]].map(|value| executor.share(frame, value, 0));
-                self.shard_with_nccl(exchange, operands, counted, &executor.backend)?
             }
             Exchange::AllReduceStart if executor.backend.steps_ahead() > 0 => {
                 self.start_fetched_all_reduce()?;
@@ -292,52 +282,6 @@ impl<'a> Exchanger<'a> {
             sums
         };
         Ok(sum(&self.swap_in_stages(Parcel::new(own, 1), sum)?))
-    }
-
-    /// Starts the all-reduce of what the instruction reads, or else finishes that of what it writes.
-    #[cfg(feature = "cuda")]
-    fn all_reduce_with_nccl(
-        &mut self,
-        reads: &[ValueId],
-        writes: &[ValueId],
-        samples: usize,
-        executor: &mut Executor,
-        frame: &mut Frame,
-    ) -> RunResult<()> {
-        let operands = Vec::from_iter(reads.iter().chain(writes).map(|&value| executor.share(frame, value, 0)));
-        let (Backend::Cuda(cuda), Some(buckets)) = (&*executor.backend, &mut self.buckets) else {
-            unreachable!("{THERE}")
-        };
-        let Some(&first) = reads.first() else { return buckets.finish_all_reduce(cuda, &operands) };
-        let (bucket, count) = (buckets.bucket(cuda, first, &operands)?, self.parcels.pack(0, samples, |_| {}));
-        let total = all_reduce::samples(&self.swap(0, count.clone())?);
-        bucket.fill(cuda, samples as f32 / total as f32)?;
-        // The threads meet before and after, so that no GPU that they wait for awaits a sum which was never started.
-        self.swap(0, count.clone())?;
-        self.buckets.as_mut().expect(THERE).start_all_reduce(cuda, bucket)?;
-        self.swap(0, count)?;
-        Ok(())
-    }
-
-    /// Gathers a weight or scatters a gradient. The threads meet as for an all-reduce.
-    #[cfg(feature = "cuda")]
-    fn shard_with_nccl(
-        &mut self,
-        exchange: Exchange,
-        [from, to]: [Operand<Buffer>; 2],
-        samples: usize,
-        backend: &Backend,
-    ) -> RunResult<()> {
-        let (Backend::Cuda(cuda), count) = (backend, Parcel::new(Vec::new(), samples)) else { unreachable!("{THERE}") };
-        let total = all_reduce::samples(&self.swap(0, count.clone())?);
-        if let Exchange::GatherShards = exchange {
-            self.buckets.as_ref().expect(THERE).gather_shards(cuda, &from, &to)?;
-        } else {
-            self.buckets.as_mut().expect(THERE).stage(cuda, &from, samples as f32 / total.max(1) as f32)?;
-            self.swap(0, count.clone())?;
-            self.buckets.as_ref().expect(THERE).scatter_gradient(cuda, &to)?;
-        }
-        self.swap(0, count).map(drop)
     }
 }
 

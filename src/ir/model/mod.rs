@@ -372,6 +372,11 @@ impl Graph {
         self.flops_in(0..self.model_nodes)
     }
 
+    /// The FLOPs of training on so many `samples`. The backward pass costs twice as much as the forward pass.
+    pub fn training_flops(&self, samples: usize) -> f64 {
+        3.0 * self.flops() as f64 * samples as f64
+    }
+
     /// Whether an output is a dense layer with so many classes for each token that its logits are best not kept.
     pub fn has_wide_head(&self, output: usize) -> bool {
         const LEAST_CLASSES: usize = 4096;

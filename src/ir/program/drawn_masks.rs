@@ -43,6 +43,9 @@ pub fn draw_masks_in_place(program: &mut Program) {
         let Op::Loops(all) = &instruction.op else { continue };
         let (masks, kept): (Vec<_>, Vec<_>) =
             (0..instruction.reads.len()).partition(|&at| drawn[instruction.reads[at].0].is_some());
+        if masks.is_empty() {
+            continue;
+        }
         let order = [&kept[..], &Vec::from_iter(instruction.reads.len()..all.operands.len()), &masks].concat();
         let masks = masks.into_iter().filter_map(|at| drawn[instruction.reads[at].0].clone()).collect();
         *instruction =

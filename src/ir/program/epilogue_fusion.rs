@@ -56,9 +56,8 @@ pub fn fuse_epilogues(program: &mut Program, fusion: Fusion) {
     if fusion == Fusion::None {
         return;
     }
+    let readers = program.reader_counts();
     let (instructions, values) = (std::mem::take(&mut program.instructions), program.values.len());
-    let mut readers = vec![0; values];
-    instructions.iter().flat_map(|one| &one.reads).chain(&program.outputs).for_each(|value| readers[value.0] += 1);
     let mut must_be_stored = vec![false; values];
     let others = instructions.iter().filter(|one| !matches!(one.op, Op::Loops(_))).flat_map(|one| &one.reads);
     others.chain(&program.outputs).for_each(|value| must_be_stored[value.0] = true);

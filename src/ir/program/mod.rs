@@ -257,6 +257,15 @@ impl Program {
         bytes(&Vec::from_iter(sends.map(|send| self.values[send.reads[0].0].size.of(self.batch))))
     }
 
+    /// For each value, how often it is read by an instruction or as an output.
+    fn reader_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.values.len()];
+        for value in self.instructions.iter().flat_map(|one| &one.reads).chain(&self.outputs) {
+            counts[value.0] += 1;
+        }
+        counts
+    }
+
     /// The FLOPs of all instructions, for one sample.
     pub fn flops(&self) -> u64 {
         self.instructions.iter().map(|instruction| instruction.flops).fold(0, u64::saturating_add)

@@ -51,13 +51,7 @@ pub fn fuse_column_sums(program: &mut Program) {
 
 /// Where a residual block adds two batch-norms, applies the first to the addend as the second reads it.
 pub fn fuse_shortcut_norms(program: &mut Program) {
-    let mut readers = vec![0; program.values.len()];
-    program
-        .instructions
-        .iter()
-        .flat_map(|one| &one.reads)
-        .chain(&program.outputs)
-        .for_each(|value| readers[value.0] += 1);
+    let readers = program.reader_counts();
     let (mut writer, mut kept) = (vec![None::<usize>; program.values.len()], Vec::<Option<Instruction>>::new());
     for mut next in std::mem::take(&mut program.instructions) {
         let width = |norm: &Instruction| program.values[norm.reads[1].0].size;

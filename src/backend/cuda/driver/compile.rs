@@ -9,12 +9,12 @@ use std::{fs, thread};
 use super::launch::{Kernel, TensorCores};
 use super::nvrtc::Nvrtc;
 use crate::backend::error::{RunError, RunResult};
-use crate::spec::Digest;
 
 /// Trials side by side mostly want the same kernels. A kernel's source chooses the lock under which one of them compiles it.
 static TURNS: [Mutex<()>; 256] = [const { Mutex::new(()) }; 256];
 
 /// Compiles kernels for one model of GPU, on several threads.
+#[derive(Clone)]
 pub struct KernelCompiler {
     pub nvrtc: &'static Nvrtc,
     /// The compute capability, such as 90.
@@ -51,9 +51,9 @@ impl KernelCompiler {
         let options = Self::options(self.capability);
         let options @ [architecture, ..] = options.each_ref().map(String::as_str);
         let (source, version) = (kernel.source(), self.nvrtc.version);
-        let path =
-            self.cache.as_ref().map(|cache| cache.join(Digest::of_json(&(version, options, &source)).to_string()));
-        let turn = &TURNS[usize::from(blake3::hash(source.as_bytes()).as_bytes()[0])];
+        let digest = blake3::hash(format!("{version:?} {options:?} {source}").as_bytes());
+        let path = self.cache.as_ref().map(|cache| cache.join(digest.to_hex().as_str()));
+        let turn = &TURNS[usize::from(digest.as_bytes()[0])];
         let _turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(code) = path.as_deref().and_then(read) {
             return Ok(code);

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::ptr::{from_mut, from_ref, null_mut};
 use std::sync::{LazyLock, Mutex};
 
@@ -85,9 +85,8 @@ pub struct CublasLt {
 }
 
 static INSTALLED: LazyLock<Option<CublasLt>> = LazyLock::new(|| {
-    let (driver, on_the_path) = (libraries::driver_version().ok()?, cudarc::get_lib_name_candidates("cublasLt"));
-    let mut names = on_the_path.into_iter().map(PathBuf::from).chain(libraries::installed("cublasLt"));
-    names.find_map(|name| CublasLt::load(&name, driver as usize))
+    let driver = libraries::driver_version().ok()?;
+    libraries::candidates("cublasLt").find_map(|name| CublasLt::load(&name, driver as usize))
 });
 
 /// One of the library's descriptors, which is destroyed when it is dropped.

@@ -1,10 +1,8 @@
 //! Lists the CUDA devices, opens one, and loads kernels into it.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice_attribute::*};
 use cudarc::driver::{DriverError, result};
@@ -12,10 +10,12 @@ use cudarc::driver::{DriverError, result};
 use super::compile::KernelCompiler;
 use super::cublas::CublasLt;
 use super::handles::{self, Memory, Staging, Stream};
-use super::launch::{GpuTarget, Kernel, TensorCores};
+use super::launch::{GpuTarget, TensorCores};
 use super::libraries::driver_version;
-use super::modules::{self, LoadedKernel};
+use super::modules::KernelLoader;
 use super::nvrtc::Nvrtc;
+use super::overrides::KernelOverrides;
+use super::packs::PackMember;
 use super::queue::LANES;
 use crate::backend::error::{RunError, RunResult};
 use crate::spec::{self, GpuUnavailable, Precision};
@@ -78,10 +78,9 @@ fn capability(device: sys::CUdevice) -> Result<usize, DriverError> {
 /// A GPU in use. It is the current CUDA device of the thread that opened it, until that thread opens another.
 pub struct OpenGpu {
     pub target: GpuTarget,
-    compiler: KernelCompiler,
-    pub ordinal: usize,
-    /// The kernels that its graphs may use, by the addresses of their functions.
-    kernels: RefCell<HashMap<sys::CUfunction, Arc<LoadedKernel>>>,
+    pub(super) loader: KernelLoader,
+    /// A small trial has this, and gives it its steps in place of `stream` while other such trials are on the GPU.
+    pub(super) member: Option<Rc<PackMember>>,
     /// All work is on this stream, except for long uploads.
     pub(super) stream: Stream,
     pub(super) uploads: Stream,
@@ -95,8 +94,7 @@ impl OpenGpu {
     pub fn open(ordinal: usize, precision: Precision, cache: Option<PathBuf>, threads: usize) -> RunResult<Self> {
         result::init()?;
         let device = result::device::get(ordinal as i32)?;
-        // SAFETY: the driver has just named the device. burn uses this primary context too, and it is never released.
-        unsafe { result::ctx::set_current(result::primary_ctx::retain(device)?)? };
+        handles::make_current(ordinal)?;
         let (capability, ask) = (capability(device)?, |what| attribute(device, what));
         let nvrtc = Nvrtc::find(capability, driver_version()?).map_err(RunError::Device)?;
         Ok(Self {
@@ -106,16 +104,20 @@ impl OpenGpu {
                 tensor_cores: TensorCores::of(capability),
                 precision,
                 uses_library: gains_from_the_library(capability, precision),
-                forced_tile: None,
+                is_packable: false,
+                forced_tile: KernelOverrides::installed().and_then(|overrides| overrides.tile),
             },
-            compiler: KernelCompiler { nvrtc, capability, cache, threads },
-            ordinal,
-            kernels: Default::default(),
+            loader: KernelLoader::new(KernelCompiler { nvrtc, capability, cache, threads }, ordinal),
+            member: None,
             stream: Stream::new()?,
             uploads: Stream::new()?,
             stagings: Default::default(),
             scratch: Default::default(),
         })
+    }
+
+    pub fn ordinal(&self) -> usize {
+        self.loader.ordinal
     }
 
     pub fn free_bytes(&self) -> RunResult<u64> {
@@ -126,11 +128,25 @@ impl OpenGpu {
         handles::finish()
     }
 
-    /// Returns the function of each kernel.
-    pub fn load(&self, kernels: &[Kernel]) -> RunResult<Vec<sys::CUfunction>> {
-        let loaded = modules::load(self.ordinal, &self.compiler, kernels)?;
-        self.kernels.borrow_mut().extend(loaded.iter().map(|kernel| (kernel.function, Arc::clone(kernel))));
-        Ok(loaded.iter().map(|kernel| kernel.function).collect())
+    /// Lets the graphs that it records from now on share their launches with those of other trials.
+    pub fn allow_packs(&mut self) -> RunResult<()> {
+        self.member = Some(PackMember::join(&self.loader, self.target)?);
+        self.target.is_packable = true;
+        Ok(())
+    }
+
+    /// Marks the end of a step. The commands before it may be held back until then, or until something waits for them.
+    pub fn end_step(&self) -> RunResult<()> {
+        self.member.as_ref().map_or(Ok(()), |member| member.end_step())
+    }
+
+    /// The member, if it `takes` the next command.
+    pub(super) fn member_if(
+        &self,
+        takes: impl FnOnce(&PackMember) -> RunResult<bool>,
+    ) -> RunResult<Option<&Rc<PackMember>>> {
+        let Some(member) = &self.member else { return Ok(None) };
+        Ok(takes(member)?.then_some(member))
     }
 }
 

@@ -46,6 +46,24 @@ impl Gemm {
         Self::of_heads([1, 1], a, b, c)
     }
 
+    /// A dense layer with so many `inputs` and `outputs`.
+    pub fn dense([inputs, outputs]: [usize; 2], [x, weight, y]: [DeviceSlice; 3]) -> Self {
+        Self::of(DeviceMatrix::new(x, inputs), DeviceMatrix::new(weight, outputs), DeviceMatrix::new(y, outputs))
+    }
+
+    pub fn dense_input_gradient([inputs, outputs]: [usize; 2], [dy, weight, dx]: [DeviceSlice; 3]) -> Self {
+        let weight = DeviceMatrix::new(weight, outputs).transpose();
+        Self::of(DeviceMatrix::new(dy, outputs), weight, DeviceMatrix::new(dx, inputs))
+    }
+
+    pub fn dense_weight_gradient([inputs, outputs]: [usize; 2], [x, dy, dw]: [DeviceSlice; 3]) -> Self {
+        Self::of(
+            DeviceMatrix::new(x, inputs).transpose(),
+            DeviceMatrix::new(dy, outputs),
+            DeviceMatrix::new(dw, outputs),
+        )
+    }
+
     pub fn of_heads([samples, heads]: [usize; 2], a: DeviceMatrix, b: DeviceMatrix, c: DeviceMatrix) -> Self {
         let size = [c.size[0], c.size[1], a.size[usize::from(!a.is_transposed)]];
         Self::new(GemmProblem::Strided { matrices: [a, b, c], heads }, samples * heads, size)
@@ -112,6 +130,11 @@ impl LaunchQueue {
             self.gemm_f32(&gemm);
             gemm.sums
         }
+    }
+
+    /// Launches a GEMM without sums, and leaves valid the scratch memory that was taken before.
+    pub fn gemm_in_temporary_scratch(&mut self, gemm: Gemm) {
+        self.with_temporary_scratch(|queue| _ = queue.gemm(gemm));
     }
 
     /// Launches what `kernel` makes of its arguments and its ReLU. If there are several `splits`, another joins their sums.

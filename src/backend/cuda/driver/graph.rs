@@ -1,27 +1,26 @@
 //! CUDA graphs: one call replays a queue of launches, and those that share no memory may run at the same time.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ptr::null_mut;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use cudarc::driver::result;
-use cudarc::driver::sys::{self, CUgraphNode};
-
-use super::cublas::LibraryCall;
-use super::handles;
-use super::launch::{Arg, Launch, parameters};
+use super::graph_handle::{ExecutableGraph, GraphBuilder, KernelGrid};
+use super::launch::{Arg, PACKED_ORIGIN, parameters};
+use super::packs::{GraphShape, ShapeNode};
 use super::queue::GraphNode;
 use super::slice::Base;
 use super::{LaunchQueue, Memory, OpenGpu};
-use crate::backend::error::{RunError, RunResult};
-use crate::spec::MAX_CUDA_ELEMENTS;
+use crate::backend::error::RunResult;
 
 /// An instantiated CUDA graph, with the memory for its scratch lanes and its per-replay variables.
 pub struct CudaGraph {
-    handle: sys::CUgraph,
-    executable: sys::CUgraphExec,
-    variables: Option<Memory>,
-    scratch: Vec<Option<Rc<Memory>>>,
+    executable: ExecutableGraph,
+    /// It has so many words of `variables`, and then the table of arguments if the graph has a `shape`.
+    memory: Option<Memory>,
+    variables: usize,
+    /// A graph that can be packed has this.
+    shape: Option<Arc<GraphShape>>,
+    _scratch: Vec<Option<Rc<Memory>>>,
 }
 
 /// For each launch, those before it that it must wait for.
@@ -63,114 +62,96 @@ fn dependencies(launches: &[GraphNode]) -> Vec<BTreeSet<usize>> {
     all
 }
 
+/// Splits a kernel's arguments into those of a packed launch, which it returns, and the entries of a trial's `table`.
+fn pack_arguments(args: &[&Arg], values: &[u64], table: &mut Vec<u64>) -> Vec<u64> {
+    let mut shared = Vec::new();
+    for (arg, &value) in args.iter().zip(values) {
+        let (for_all, own) = match arg {
+            Arg::Int(_) => (value, None),
+            Arg::Float(_) => (0, Some(value)),
+            _ => (PACKED_ORIGIN, Some(value.wrapping_sub(PACKED_ORIGIN))),
+        };
+        shared.push(for_all);
+        table.extend(own);
+    }
+    shared
+}
+
 impl OpenGpu {
-    /// Makes a graph of the queue. The memory that the queue names must outlive the graph's replays.
-    pub fn record(&self, queue: &LaunchQueue) -> RunResult<CudaGraph> {
-        let mut functions = self.load(&queue.kernels())?.into_iter();
+    /// Returns the memory of each scratch lane, after making it as long as the `queue` needs.
+    fn scratch_for(&self, queue: &LaunchQueue) -> RunResult<Vec<Option<Rc<Memory>>>> {
         let mut scratch = self.scratch.borrow_mut();
         for (lane, &len) in scratch.iter_mut().zip(&queue.scratch) {
             if len > lane.as_ref().map_or(0, |lane| lane.len) {
                 *lane = Some(Rc::new(Memory::zeros(len)?));
             }
         }
-        let variables = (queue.variables > 0).then(|| Memory::zeros(queue.variables)).transpose()?;
-        let mut graph = CudaGraph { handle: null_mut(), executable: null_mut(), variables, scratch: scratch.to_vec() };
-        // SAFETY: the pointer is to a live handle.
-        unsafe { sys::cuGraphCreate(&mut graph.handle, 0).result()? };
+        Ok(scratch.to_vec())
+    }
 
-        let mut nodes = Vec::new();
-        for (node, earlier) in queue.nodes.iter().zip(dependencies(&queue.nodes)) {
-            let earlier: Vec<_> = earlier.into_iter().map(|index| nodes[index]).collect();
-            nodes.push(match node {
-                GraphNode::Kernel(launch) => graph.add(launch, functions.next().expect("it was loaded"), &earlier)?,
-                GraphNode::Library(call) => graph.add_library_call(call, &earlier)?,
-            });
+    /// Makes a graph of the queue. The memory that the queue names must outlive the graph's replays.
+    pub fn record(&self, queue: &LaunchQueue) -> RunResult<CudaGraph> {
+        let (kernels, scratch) = (self.loader.load(&queue.kernels())?, self.scratch_for(queue)?);
+        let can_pack = queue.target.is_packable && !queue.calls_the_library();
+        let table_len = if can_pack { queue.nodes.iter().map(|node| parameters(node.args()).len()).sum() } else { 0 };
+        let len = queue.variables + 2 * table_len;
+        let memory = (len > 0).then(|| Memory::zeros(len)).transpose()?;
+        let bits = |arg: &Arg| {
+            arg.bits(|base| match base {
+                Base::Scratch(lane) => scratch[lane].as_ref().map(|lane| lane.address),
+                _ => memory.as_ref().map(|memory| memory.address),
+            })
+        };
+
+        let (mut builder, mut functions) = (GraphBuilder::new()?, kernels.iter().map(|kernel| kernel.function));
+        let (mut nodes, mut table) = (Vec::new(), Vec::new());
+        for (node, after) in queue.nodes.iter().zip(dependencies(&queue.nodes)) {
+            let after = Vec::from_iter(after);
+            match node {
+                GraphNode::Kernel(launch) => {
+                    let (grid, args) =
+                        (KernelGrid::new(functions.next().expect("it was loaded"), launch), parameters(&launch.args));
+                    let mut values = args.iter().copied().map(bits).collect::<RunResult<Vec<_>>>()?;
+                    if queue.target.is_packable {
+                        let (first_entry, shared) = (table.len(), pack_arguments(&args, &values, &mut table));
+                        nodes.push(ShapeNode { grid, values: shared, first_entry, after: after.clone() });
+                        // Without `tables`, the kernel keeps the arguments that it is given.
+                        values.extend([0; 3]);
+                    }
+                    builder.add_kernel(grid, 1, values, &after)?;
+                }
+                GraphNode::Library(call) => {
+                    let address = |arg: &Arg| if let Arg::Absent = arg { Ok(0) } else { bits(arg) };
+                    let addresses = call.args.iter().map(address).collect::<RunResult<Vec<_>>>()?;
+                    builder.add_captured(|stream| call.launch(&addresses, stream), &after)?;
+                }
+            }
         }
-        // SAFETY: the graph is alive, and the pointer is to a live handle.
-        unsafe { sys::cuGraphInstantiateWithFlags(&mut graph.executable, graph.handle, 0).result()? };
-        Ok(graph)
+        let mut shape = None;
+        if let Some(memory) = memory.as_ref().filter(|_| can_pack) {
+            memory.write(bytemuck::cast_slice(&[vec![0; queue.variables / 2], table].concat()))?;
+            shape = Some(Arc::new(GraphShape::new(nodes, kernels)));
+        }
+        Ok(CudaGraph {
+            executable: builder.instantiate()?,
+            memory,
+            variables: queue.variables,
+            shape,
+            _scratch: scratch,
+        })
     }
 
     /// Launches the graph. `variables` must write all that the queue asked for.
     pub fn replay(&self, graph: &CudaGraph, variables: impl FnOnce(&mut [f32])) -> RunResult<()> {
-        if let Some(memory) = &graph.variables {
-            self.upload(memory, memory.len, variables)?;
+        if let Some(memory) = graph.memory.as_ref().filter(|_| graph.variables > 0) {
+            self.upload(memory, graph.variables, variables)?;
         }
-        // SAFETY: both are alive, and kernels touch only device memory.
-        unsafe { result::graph::launch(graph.executable, self.stream.0) }.map_err(RunError::from)
-    }
-}
-
-impl CudaGraph {
-    /// Returns a parameter's bits, of which the driver reads as many low bytes as the parameter has.
-    fn bits(&self, parameter: &Arg) -> RunResult<u64> {
-        let too_many = |count| RunError::Device(format!("a tensor has {count} elements, and 2^31 is too many on CUDA"));
-        match *parameter {
-            Arg::In(span) | Arg::Out(span) if span.len > MAX_CUDA_ELEMENTS => Err(too_many(span.len)),
-            Arg::In(span) | Arg::Out(span) => {
-                let start = match span.base {
-                    Base::Address(address) => Some(address),
-                    Base::Scratch(lane) => self.scratch[lane].as_ref().map(|lane| lane.address),
-                    Base::Variables => self.variables.as_ref().map(|variables| variables.address),
-                };
-                Ok(start.expect("the queue asked for it") + span.byte_offset as u64)
+        match (self.member_if(|member| member.takes(graph.shape.is_some()))?, &graph.shape, &graph.memory) {
+            (Some(member), Some(shape), Some(memory)) => {
+                member.replay(shape, memory.address + (graph.variables * size_of::<f32>()) as u64);
+                Ok(())
             }
-            Arg::Int(count) if count > MAX_CUDA_ELEMENTS => Err(too_many(count)),
-            Arg::Int(count) => Ok(count as u64),
-            Arg::Float(value) => Ok(value.to_bits().into()),
-            Arg::Absent | Arg::Struct(..) => unreachable!("these are no parameters"),
-        }
-    }
-
-    fn add(&self, launch: &Launch, function: sys::CUfunction, after: &[CUgraphNode]) -> RunResult<CUgraphNode> {
-        let mut values =
-            parameters(&launch.args).into_iter().map(|one| self.bits(one)).collect::<RunResult<Vec<_>>>()?;
-        let mut pointers: Vec<_> = values.iter_mut().map(|value| std::ptr::from_mut(value).cast()).collect();
-        let description = sys::CUDA_KERNEL_NODE_PARAMS {
-            func: function,
-            gridDimX: launch.blocks as u32,
-            gridDimY: 1,
-            gridDimZ: 1,
-            blockDimX: launch.threads as u32,
-            blockDimY: 1,
-            blockDimZ: 1,
-            sharedMemBytes: launch.shared_bytes as u32,
-            kernelParams: pointers.as_mut_ptr(),
-            extra: null_mut(),
-            kern: null_mut(),
-            ctx: null_mut(),
-        };
-        let (mut node, first) = (null_mut(), first_of(after));
-        // SAFETY: the entry point was written from these very parameters, and the driver copies them during the call.
-        unsafe { sys::cuGraphAddKernelNode_v2(&mut node, self.handle, first, after.len(), &description).result()? };
-        Ok(node)
-    }
-
-    /// Adds the kernels that cuBLASLt launches for a `call`, as a graph within this one.
-    fn add_library_call(&self, call: &LibraryCall, after: &[CUgraphNode]) -> RunResult<CUgraphNode> {
-        let address = |arg: &Arg| if let Arg::Absent = arg { Ok(0) } else { self.bits(arg) };
-        let addresses = call.args.iter().map(address).collect::<RunResult<Vec<_>>>()?;
-        let (child, mut node) = (handles::capture(|stream| call.launch(&addresses, stream))?, null_mut());
-        // SAFETY: both graphs are alive, and the driver copies the child during the call.
-        unsafe {
-            let added = sys::cuGraphAddChildGraphNode(&mut node, self.handle, first_of(after), after.len(), child);
-            _ = result::graph::destroy(child);
-            added.result()?;
-        }
-        Ok(node)
-    }
-}
-
-fn first_of(nodes: &[CUgraphNode]) -> *const CUgraphNode {
-    if nodes.is_empty() { std::ptr::null() } else { nodes.as_ptr() }
-}
-
-impl Drop for CudaGraph {
-    fn drop(&mut self) {
-        // SAFETY: neither is used again. The driver lets a replay finish, and refuses a handle that is still null.
-        unsafe {
-            _ = result::graph::exec_destroy(self.executable);
-            _ = result::graph::destroy(self.handle);
+            _ => graph.executable.launch(&self.stream),
         }
     }
 }
@@ -190,6 +171,7 @@ mod tests {
             tensor_cores,
             precision,
             uses_library: false,
+            is_packable: false,
             forced_tile: None,
         };
         let mut queue = LaunchQueue::new(target);

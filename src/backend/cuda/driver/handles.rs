@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::rc::Weak;
 
 use cudarc::driver::{result, sys};
 
@@ -11,14 +12,39 @@ use crate::backend::error::{RunError, RunResult};
 thread_local! {
     /// The streams that this thread has made. None of them leaves it.
     static STREAMS: RefCell<Vec<sys::CUstream>> = const { RefCell::new(Vec::new()) };
+    static DELEGATES: RefCell<Vec<Weak<dyn Delegate>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Something that passes this thread's work on to the streams of another.
+pub trait Delegate {
+    /// Waits for all that it has been given.
+    fn finish(&self) -> RunResult<()>;
+}
+
+/// Makes [`finish`] on this thread wait for the `delegate` too, for as long as that lives.
+pub fn register(delegate: Weak<dyn Delegate>) {
+    DELEGATES.with_borrow_mut(|all| {
+        all.retain(|other| other.strong_count() > 0);
+        all.push(delegate);
+    });
+}
+
+/// Makes a GPU the current one of this thread.
+pub fn make_current(ordinal: usize) -> RunResult<()> {
+    let device = result::device::get(ordinal as i32)?;
+    // SAFETY: the driver has just named the device. burn uses this primary context too, and it is never released.
+    Ok(unsafe { result::ctx::set_current(result::primary_ctx::retain(device)?) }?)
 }
 
 /// Waits for all the work that this thread has given the device, but not for that of trials beside it.
 pub fn finish() -> RunResult<()> {
+    let delegates = DELEGATES.with_borrow(|all| Vec::from_iter(all.iter().filter_map(Weak::upgrade)));
+    let delegated = delegates.iter().map(|delegate| delegate.finish()).fold(Ok(()), Result::and);
     // The null stream has the copies and the clearing that name no stream.
     let streams = STREAMS.with_borrow(|own| [&own[..], &[result::stream::null()]].concat());
     // SAFETY: a stream is listed only while it is alive.
-    Ok(streams.into_iter().try_for_each(|stream| unsafe { result::stream::synchronize(stream) })?)
+    streams.into_iter().try_for_each(|stream| unsafe { result::stream::synchronize(stream) })?;
+    delegated
 }
 
 /// An allocation of `len` floats on the device.
@@ -153,9 +179,13 @@ impl CudaEvent {
         unsafe { result::event::record(self.0, stream.0) }.map_err(RunError::from)
     }
 
-    pub fn is_complete(&self) -> bool {
+    /// Whether it is complete.
+    pub fn query(&self) -> RunResult<bool> {
         // SAFETY: it is alive.
-        unsafe { result::event::query(self.0).is_ok() }
+        match unsafe { result::event::query(self.0) } {
+            Err(error) if error.0 == sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => Ok(status.map(|()| true)?),
+        }
     }
 
     pub fn wait(&self) -> RunResult<()> {

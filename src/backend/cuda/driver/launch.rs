@@ -1,9 +1,10 @@
 //! Describes a kernel launch, and generates the CUDA source of its entry point.
 
-use super::slice::DeviceSlice;
+use super::slice::{Base, DeviceSlice};
 use super::sources::KernelFile;
+use crate::backend::error::{RunError, RunResult};
 use crate::ir::program::ElementFormat;
-use crate::spec::Precision;
+use crate::spec::{MAX_CUDA_ELEMENTS, Precision};
 
 /// The instructions for matmuls that the kernels use. Each kind of GPU has those of the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,7 +36,9 @@ pub struct GpuTarget {
     pub precision: Precision,
     /// Whether large matmuls may go to cuBLASLt.
     pub uses_library: bool,
-    /// A test sets this to give each matmul the same tile, whatever it costs.
+    /// Whether the kernels can also be launched for a pack of trials.
+    pub is_packable: bool,
+    /// A test or `--kernels` sets this to give each matmul the same tile, whatever it costs.
     pub forced_tile: Option<usize>,
 }
 
@@ -69,6 +72,22 @@ impl Arg {
     pub fn optional(span: Option<&DeviceSlice>) -> Self {
         span.map_or(Arg::Absent, |&span| Arg::In(span))
     }
+
+    /// The bits of a parameter. `start_of` gives the address of a base that is no address itself.
+    pub(super) fn bits(&self, start_of: impl Fn(Base) -> Option<u64>) -> RunResult<u64> {
+        let too_many = |count| RunError::Device(format!("a tensor has {count} elements, and 2^31 is too many on CUDA"));
+        match *self {
+            Arg::In(span) | Arg::Out(span) if span.len > MAX_CUDA_ELEMENTS => Err(too_many(span.len)),
+            Arg::In(span) | Arg::Out(span) => {
+                let start = if let Base::Address(address) = span.base { Some(address) } else { start_of(span.base) };
+                Ok(start.expect("the queue asked for it") + span.byte_offset as u64)
+            }
+            Arg::Int(count) if count > MAX_CUDA_ELEMENTS => Err(too_many(count)),
+            Arg::Int(count) => Ok(count as u64),
+            Arg::Float(value) => Ok(value.to_bits().into()),
+            Arg::Absent | Arg::Struct(..) => unreachable!("these are no parameters"),
+        }
+    }
 }
 
 /// One call of a kernel, with its arguments and its grid.
@@ -99,7 +118,7 @@ pub struct Kernel {
 }
 
 impl Launch {
-    pub fn kernel(&self, GpuTarget { tensor_cores, precision, .. }: GpuTarget) -> Kernel {
+    pub fn kernel(&self, GpuTarget { tensor_cores, precision, is_packable, .. }: GpuTarget) -> Kernel {
         let (Self { function, definition, threads, resident, .. }, mut parameters) = (self, Vec::new());
         let call = argument_list(&self.args, &mut parameters);
         let declare = |(index, arg): (usize, &Arg)| match arg {
@@ -108,13 +127,35 @@ impl Launch {
             Arg::Int(_) => format!("int p{index}"),
             _ => format!("float p{index}"),
         };
-        let parameters = parameters.into_iter().enumerate().map(declare).collect::<Vec<_>>().join(", ");
-        let name = format!("exp_{}", function.split('<').next().unwrap_or_default());
+        let mut declared = Vec::from_iter(parameters.iter().copied().enumerate().map(declare));
+        let mut prologue = String::new();
+        if is_packable {
+            declared.push("const unsigned long long* __restrict__ tables, int stride, int first_entry".into());
+            prologue = packed_prologue(&parameters);
+        }
+        let (name, declared) = (format!("exp_{}", function.split('<').next().unwrap_or_default()), declared.join(", "));
         let entry_point = format!(
-            "{definition}\nextern \"C\" __global__ void __launch_bounds__({threads}, {resident}) {name}({parameters}) {{ {function}({call}); }}"
+            "{definition}\nextern \"C\" __global__ void __launch_bounds__({threads}, {resident}) {name}({declared}) {{\n{prologue}{function}({call}); }}"
         );
         Kernel { file: self.file, name, entry_point, shared_bytes: self.shared_bytes, tensor_cores, precision }
     }
+}
+
+/// What a packed launch passes for each pointer. A trial's table has the distance from here to its own memory, so the
+/// compiler still knows that each pointer is to global memory, and apart from the others.
+pub const PACKED_ORIGIN: u64 = 256;
+
+/// The code that takes the pointers and floats of the trial `blockIdx.y` from its table, if the launch is packed.
+fn packed_prologue(parameters: &[&Arg]) -> String {
+    let own = parameters.iter().enumerate().filter(|(_, arg)| !matches!(arg, Arg::Int(_)));
+    let take = |(entry, (index, arg)): (usize, (usize, &&Arg))| match arg {
+        Arg::In(span) | Arg::Out(span) => {
+            format!("p{index} = ({}*)((char*)p{index} + table[{entry}]);", element_type(span.format))
+        }
+        _ => format!("p{index} = __uint_as_float(table[{entry}]);"),
+    };
+    let table = "const auto table = (const unsigned long long*)tables[blockIdx.y * stride] + first_entry;";
+    format!("if (tables) {{ {table} {} }}\n", Vec::from_iter(own.enumerate().map(take)).join(" "))
 }
 
 fn element_type(format: ElementFormat) -> &'static str {

@@ -21,6 +21,11 @@ pub fn installed(name: &str) -> Vec<PathBuf> {
         .collect()
 }
 
+/// Lists the names to try for a library of the CUDA toolkit: those on the library path, and then those [`installed`].
+pub fn candidates(name: &str) -> impl Iterator<Item = PathBuf> {
+    cudarc::get_lib_name_candidates(name).into_iter().map(PathBuf::from).chain(installed(name))
+}
+
 /// Lists the files of a library in the folder of one that [`installed`] has found.
 pub fn beside(found: &Path, name: &str) -> Vec<PathBuf> {
     let Some(folder) = found.parent().filter(|folder| folder.is_absolute()) else { return Vec::new() };

@@ -12,6 +12,7 @@ mod gemm;
 mod gemm_bf16;
 mod gemm_f32;
 mod graph;
+mod graph_handle;
 mod handles;
 mod launch;
 mod layout;
@@ -20,6 +21,9 @@ mod library_gemm;
 mod modules;
 mod nccl;
 mod nvrtc;
+mod overrides;
+mod pack_check;
+mod packs;
 mod queue;
 mod slice;
 mod sources;
@@ -33,15 +37,16 @@ pub use flash::FlashPass;
 pub use gemm::{Gemm, GemmProblem};
 pub use graph::CudaGraph;
 pub use handles::{Memory, ReadOnlyMemory};
-pub use launch::{Arg, GpuTarget};
 #[cfg(test)]
-pub use launch::{Kernel, TensorCores};
+pub use launch::Kernel;
+pub use launch::{Arg, GpuTarget, TensorCores};
 pub use nccl::{AllReduce, Communicator, nccl_version};
 #[cfg(test)]
 pub use nvrtc::Nvrtc;
-pub use queue::{LaunchQueue, THREADS};
+pub use pack_check::compare_pack;
+pub use queue::{LaunchQueue, RESIDENT, THREADS, WARP};
 pub use slice::{DeviceMatrix, DeviceSlice, pack_len};
-pub use sources::KernelFile;
+pub use sources::{KernelFile, replace_kernels};
 
 use crate::backend::error::RunError;
 

@@ -1,5 +1,6 @@
 //! The kernels that are loaded into each GPU. All trials of a process share them.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
@@ -55,25 +56,47 @@ fn with_loaded<T>(ordinal: usize, work: impl FnOnce(&mut OfOneGpu) -> T) -> T {
     work(LOADED.lock().unwrap_or_else(PoisonError::into_inner).entry(ordinal).or_default())
 }
 
-/// Returns each kernel on the current GPU, which has this `ordinal`. Those that are new are compiled in parallel.
-pub fn load(ordinal: usize, compiler: &KernelCompiler, kernels: &[Kernel]) -> RunResult<Vec<Arc<LoadedKernel>>> {
-    let (mut own, mut unused) = (HashMap::new(), Vec::new());
-    with_loaded(ordinal, |loaded| {
-        own.extend(kernels.iter().filter_map(|kernel| Some((kernel, Arc::clone(loaded.get(kernel)?)))));
-        if loaded.len() > MOST_KEPT {
-            unused.extend(loaded.extract_if(|_, kernel| Arc::strong_count(kernel) == 1));
-        }
-    });
-    // Unloading and loading may wait for the GPU, so neither holds the lock.
-    drop(unused);
-    let new = IndexSet::<_>::from_iter(kernels.iter().filter(|kernel| !own.contains_key(kernel)));
-    let codes = compiler.compile(&Vec::from_iter(new.iter().copied().cloned()))?;
-    for (kernel, code) in new.into_iter().zip(codes) {
-        // A trial beside this one may have loaded it meanwhile.
-        let known = with_loaded(ordinal, |loaded| loaded.get(kernel).cloned());
-        let function = known.map_or_else(|| LoadedKernel::new(kernel, &code).map(Arc::new), Ok)?;
-        with_loaded(ordinal, |loaded| _ = loaded.entry(kernel.clone()).or_insert_with(|| Arc::clone(&function)));
-        own.insert(kernel, function);
+/// Loads kernels into one GPU, and keeps them there for as long as it lives.
+pub struct KernelLoader {
+    pub compiler: KernelCompiler,
+    /// The number of the GPU, which must be the current one.
+    pub ordinal: usize,
+    kept: RefCell<HashMap<sys::CUfunction, Arc<LoadedKernel>>>,
+}
+
+impl KernelLoader {
+    pub fn new(compiler: KernelCompiler, ordinal: usize) -> Self {
+        Self { compiler, ordinal, kept: RefCell::default() }
     }
-    Ok(kernels.iter().map(|kernel| Arc::clone(&own[kernel])).collect())
+
+    /// Returns each of the `kernels`. Those that are new are compiled in parallel.
+    pub fn load(&self, kernels: &[Kernel]) -> RunResult<Vec<Arc<LoadedKernel>>> {
+        let (mut own, mut unused) = (HashMap::new(), Vec::new());
+        with_loaded(self.ordinal, |loaded| {
+            own.extend(kernels.iter().filter_map(|kernel| Some((kernel, Arc::clone(loaded.get(kernel)?)))));
+            if loaded.len() > MOST_KEPT {
+                unused.extend(loaded.extract_if(|_, kernel| Arc::strong_count(kernel) == 1));
+            }
+        });
+        // Unloading and loading may wait for the GPU, so neither holds the lock of the table.
+        drop(unused);
+        let new = IndexSet::<_>::from_iter(kernels.iter().filter(|kernel| !own.contains_key(kernel)));
+        let codes = self.compiler.compile(&Vec::from_iter(new.iter().copied().cloned()))?;
+        for (kernel, code) in new.into_iter().zip(codes) {
+            own.insert(kernel, self.load_once(kernel, &code)?);
+        }
+        self.kept.borrow_mut().extend(own.values().map(|kernel| (kernel.function, Arc::clone(kernel))));
+        Ok(kernels.iter().map(|kernel| Arc::clone(&own[kernel])).collect())
+    }
+
+    /// A trial beside this one may have loaded it meanwhile. They can only share a launch if both have the same.
+    fn load_once(&self, kernel: &Kernel, code: &[u8]) -> RunResult<Arc<LoadedKernel>> {
+        if let Some(known) = with_loaded(self.ordinal, |loaded| loaded.get(kernel).cloned()) {
+            return Ok(known);
+        }
+        let new = Arc::new(LoadedKernel::new(kernel, code)?);
+        Ok(with_loaded(self.ordinal, |loaded| {
+            Arc::clone(loaded.entry(kernel.clone()).or_insert_with(|| Arc::clone(&new)))
+        }))
+    }
 }

@@ -1,5 +1,5 @@
 //! Collectives between GPUs through NCCL. An all-reduce has a stream of its own, so that it overlaps the kernels that
-//! follow. The two collectives of sharding are on the GPU's stream, because the next kernel needs their result.
+//! follow. The other collectives are on the GPU's stream, because the next kernel needs their result.
 
 use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
@@ -143,6 +143,22 @@ impl Communicator {
             self.call(|nccl, comm| (nccl.all_gather)(from, to, len, FLOAT_32, comm, stream.cast()))?;
             Ok(driver::memcpy_dtod_async(whole.address, all.address, whole_len * size_of::<f32>(), stream)?)
         }
+    }
+
+    /// Fills `all` with the `parts` of the first GPU, then with those of the second, and so on.
+    pub fn all_gather_parts(&self, gpu: &OpenGpu, parts: &[(&Memory, usize)], all: &Memory) -> RunResult<()> {
+        let (len, stream) = (parts.iter().map(|&(memory, len)| memory.span(len).len).sum::<usize>(), gpu.stream.0);
+        assert_eq!(len * self.gpus(), all.len);
+        let own = all.address + (self.rank * len * size_of::<f32>()) as u64;
+        let mut next = own;
+        for &(part, len) in parts {
+            // SAFETY: both sides are long enough, as has just been checked.
+            unsafe { driver::memcpy_dtod_async(next, part.address, len * size_of::<f32>(), stream)? };
+            next += (len * size_of::<f32>()) as u64;
+        }
+        let (from, to) = (own as *const c_void, all.address as *mut c_void);
+        // SAFETY: as in `all_gather`. NCCL gathers in place if a GPU's values are where they belong.
+        self.call(|nccl, comm| unsafe { (nccl.all_gather)(from, to, len, FLOAT_32, comm, stream.cast()) })
     }
 
     /// Sums `all` over the GPUs, of which each gets its own `slice` of `len` values.

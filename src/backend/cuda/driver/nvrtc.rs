@@ -2,7 +2,7 @@
 //! old driver loads nothing from a new NVRTC.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::LazyLock;
 
 use libloading::Library;
@@ -33,8 +33,7 @@ pub struct Nvrtc {
 
 static INSTALLED: LazyLock<Vec<Nvrtc>> = LazyLock::new(|| {
     let mut all = Vec::<Nvrtc>::new();
-    let on_the_path = cudarc::get_lib_name_candidates("nvrtc").into_iter().map(PathBuf::from);
-    for found in on_the_path.chain(libraries::installed("nvrtc")).filter_map(|name| Nvrtc::load(&name)) {
+    for found in libraries::candidates("nvrtc").filter_map(|name| Nvrtc::load(&name)) {
         if all.iter().all(|known| known.version != found.version) {
             all.push(found);
         }

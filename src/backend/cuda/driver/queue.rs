@@ -7,7 +7,9 @@ use super::sources::KernelFile;
 
 /// The threads of a block and of a warp, as in `prelude.cu`.
 pub const THREADS: usize = 256;
-pub(super) const WARP: usize = 32;
+pub const WARP: usize = 32;
+/// Unless a launch says otherwise, this many of its blocks fit on a multiprocessor together.
+pub const RESIDENT: usize = 2;
 
 /// Scratch memory is taken from several lanes in turn, so that sharing it does not keep launches from running together.
 /// What is too long for them has one more lane to itself.
@@ -82,7 +84,16 @@ impl LaunchQueue {
     /// Launches so many `blocks` of [`THREADS`].
     pub fn launch(&mut self, file: KernelFile, function: String, args: Vec<Arg>, blocks: usize) -> &mut Launch {
         let definition = String::new();
-        self.push(Launch { file, function, definition, args, blocks, threads: THREADS, resident: 2, shared_bytes: 0 })
+        self.push(Launch {
+            file,
+            function,
+            definition,
+            args,
+            blocks,
+            threads: THREADS,
+            resident: RESIDENT,
+            shared_bytes: 0,
+        })
     }
 
     pub(super) fn push(&mut self, launch: Launch) -> &mut Launch {

@@ -34,6 +34,11 @@ impl DeviceSlice {
         Self { len, format, ..self }
     }
 
+    /// Whether both begin at the same place.
+    pub fn starts_with(self, other: Self) -> bool {
+        (self.base, self.byte_offset) == (other.base, other.byte_offset)
+    }
+
     pub fn first(self, len: usize) -> Self {
         Self { len, ..self }
     }

@@ -6,19 +6,28 @@ use cudarc::driver::result;
 
 use super::device::OpenGpu;
 use super::handles::{Memory, Staging};
+use super::packs::PackedRead;
 use crate::backend::error::RunResult;
 
 /// From this many floats on, an upload overlaps the work before it.
 const LONG_UPLOAD: usize = 1 << 16;
 
 /// An asynchronous read from the device, which may still be under way.
-pub struct PendingRead(Rc<Staging>, usize);
+pub enum PendingRead {
+    Staged(Rc<Staging>, usize),
+    Packed(PackedRead),
+}
 
 impl PendingRead {
     pub fn wait(self) -> RunResult<Vec<f32>> {
-        self.0.free.wait()?;
-        // SAFETY: the copy is over, and no other is started while this holds the buffer.
-        Ok(unsafe { std::slice::from_raw_parts(self.0.host, self.1) }.to_vec())
+        match self {
+            PendingRead::Staged(staging, len) => {
+                staging.free.wait()?;
+                // SAFETY: the copy is over, and no other is started while this holds the buffer.
+                Ok(unsafe { std::slice::from_raw_parts(staging.host, len) }.to_vec())
+            }
+            PendingRead::Packed(read) => read.wait(),
+        }
     }
 }
 
@@ -27,7 +36,8 @@ impl OpenGpu {
     fn staging(&self, len: usize) -> RunResult<Rc<Staging>> {
         let len = if len < LONG_UPLOAD { len.next_power_of_two().max(1024) } else { len.next_multiple_of(LONG_UPLOAD) };
         let mut all = self.stagings.borrow_mut();
-        let is_free = |one: &Rc<Staging>| one.len == len && Rc::strong_count(one) == 1 && one.free.is_complete();
+        let is_free =
+            |one: &Rc<Staging>| one.len == len && Rc::strong_count(one) == 1 && matches!(one.free.query(), Ok(true));
         let staging = match all.iter().position(is_free) {
             Some(index) => all.remove(index),
             None => Rc::new(Staging::new(len)?),
@@ -37,7 +47,12 @@ impl OpenGpu {
 
     /// Writes the first `len` floats of `to`, after the work so far and before what follows.
     pub fn upload(&self, to: &Memory, len: usize, fill: impl FnOnce(&mut [f32])) -> RunResult<()> {
-        let staging = self.staging(to.span(len).len)?;
+        let len = to.span(len).len;
+        if let Some(member) = self.member_if(|member| member.takes_copy(len))? {
+            member.upload(to.address, len, fill);
+            return Ok(());
+        }
+        let staging = self.staging(len)?;
         // SAFETY: the buffer is long enough, and nothing else uses it.
         let values = unsafe { std::slice::from_raw_parts_mut(staging.host, len) };
         fill(values);
@@ -60,12 +75,16 @@ impl OpenGpu {
 
     /// Starts to read the first `len` floats of `from`, as the work so far leaves them.
     pub fn download(&self, from: &Memory, len: usize) -> RunResult<PendingRead> {
-        let staging = self.staging(from.span(len).len)?;
+        let len = from.span(len).len;
+        if let Some(member) = self.member_if(|member| member.takes_copy(len))? {
+            return Ok(PendingRead::Packed(member.download(from.address, len)));
+        }
+        let staging = self.staging(len)?;
         // SAFETY: both sides are long enough, and nothing reads the buffer until `free` is reached.
         unsafe {
             result::memcpy_dtoh_async(std::slice::from_raw_parts_mut(staging.host, len), from.address, self.stream.0)?
         };
         staging.free.record(&self.stream)?;
-        Ok(PendingRead(staging, len))
+        Ok(PendingRead::Staged(staging, len))
     }
 }

@@ -104,7 +104,7 @@ template <class Head, int STEP, int STAGES> void flash_attention(Reader qkv, Wri
             const int query = head.top + scores.row(0, half);
             float most = largest[half];
             in_row(scores, half, [&](float& score, int column) {
-                score = head.sees(query, first + column) ? score * (scale * LOG2_E) : __int_as_float(0xff800000);
+                score = head.sees(query, first + column) ? score * (scale * LOG2_E) : minus_infinity();
                 most = fmaxf(most, score);
             });
             most = across_row(most, [](float a, float b) { return fmaxf(a, b); });

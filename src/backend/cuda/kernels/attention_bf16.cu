@@ -61,11 +61,11 @@ template <class Head, int STEP, int STAGES> void flash_attention_bf16(Reader qkv
         scores.await();
         if (!head.all_see(top, top + 63, first + STEP - 1)) {
             unrolled<STEP / 2>([&](int index) {
-                if (!head.sees(head.top + scores.row(index), first + scores.column(index))) scores.values[index] = __int_as_float(0xff800000);
+                if (!head.sees(head.top + scores.row(index), first + scores.column(index))) scores.values[index] = minus_infinity();
             });
         }
         unrolled<2>([&](int half) {
-            float most = __int_as_float(0xff800000);
+            float most = minus_infinity();
             scores.in_row(half, [&](int index) { most = fmaxf(most, scores.values[index]); });
             most = fmaxf(largest[half], sharpness * across_row(most, [](float a, float b) { return fmaxf(a, b); }));
             const float fading = exp2f(largest[half] - most);

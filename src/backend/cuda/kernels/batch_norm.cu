@@ -120,3 +120,40 @@ void batch_norm_gradient(Reader x, Reader dy, Reader weight, Statistics stats, R
         }));
     });
 }
+
+// What NCCL has gathered from the replicas of a model: `stride` values of each. `samples` says how many each stands for.
+struct Replicas {
+    In samples, values;
+    int count, stride;
+
+    double total() const {
+        double sum = 0;
+        for (int replica = 0; replica < count; replica++) sum += samples[replica];
+        return sum;
+    }
+
+    // The mean of `term(a replica's values)`, by their samples. Every GPU adds the same terms in the same order.
+    template <class Term> double mean(Term term) const {
+        const double all = total();
+        double sum = 0;
+        for (int replica = 0; replica < count; replica++) {
+            if (samples[replica] > 0) sum += samples[replica] / all * term(values + replica * stride);
+        }
+        return sum;
+    }
+};
+
+void average_replicas(Replicas replicas, Out mean, int count) {
+    each<1>(count, [&](int index) { mean[index] = replicas.mean([&](In own) { return own[index]; }); });
+}
+
+// Each replica has its means, and then its variances. Each of its samples has so many `positions`.
+void pool_replicas(Replicas replicas, Out mean, Out variance, Out running_mean, Out running_variance, float momentum, int positions, int width) {
+    each<1>(width, [&](int column) {
+        const double center = replicas.mean([&](In own) { return own[column]; }), rows = replicas.total() * positions;
+        const double spread = replicas.mean([&](In own) { return own[width + column] + (own[column] - center) * (own[column] - center); });
+        mean[column] = center, variance[column] = spread;
+        running_mean[column] += momentum * (center - running_mean[column]);
+        running_variance[column] += momentum * (spread * rows / max(rows - 1, 1.0) - running_variance[column]);
+    });
+}

@@ -100,7 +100,7 @@ template <int DOWN, int ACROSS> struct Sums {
         for (int k = 0; k < DEPTH; k += 8) {
             Operands leading, pairs;
             read<true>(of_a, top, k, leading.a, pairs.a), read<false>(of_b, left, k, leading.b, pairs.b);
-            if (!TF32) add_to<true>(step, pairs);
+            if (!TF32 && !BF16) add_to<true>(step, pairs);
             add_to<false>(step, leading);
         }
         fragments([&](int down, int across) {

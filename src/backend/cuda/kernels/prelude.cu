@@ -7,6 +7,8 @@ constexpr int WARP = 32;
 
 constexpr float LOG2_E = 1.44269504f;
 
+float minus_infinity() { return __int_as_float(0xff800000); }
+
 // A GEMM goes through its tensors from their start, and the kernels between GEMMs from their end. Each then begins with what
 // the one before it has left in the L2 cache.
 unsigned block_from_the_end() { return gridDim.x - 1 - blockIdx.x; }
@@ -93,7 +95,7 @@ template <int LANES> struct RowTeam {
     }
 
     template <class Term> float most(int width, Term term) const {
-        float largest = __int_as_float(0xff800000);
+        float largest = minus_infinity();
         each(width, [&](int column) { largest = fmaxf(largest, term(column)); });
         return most(largest);
     }

@@ -62,7 +62,7 @@ void score_row(const Team& team, int row, Reader logits, In labels, Out scores, 
     float most = -3e38f, sum = 0;
     team.template each_pack<N, PITCH / N>(load, [&](int column, Pack<N> x) {
         const float before = most;
-        unrolled<N>([&](int at) { x[at] = is_real(column + at) ? x[at] : __int_as_float(0xff800000), most = fmaxf(most, x[at]); });
+        unrolled<N>([&](int at) { x[at] = is_real(column + at) ? x[at] : minus_infinity(), most = fmaxf(most, x[at]); });
         sum *= exp2f((before - most) * LOG2_E);
         unrolled<N>([&](int at) { sum += exp2f((x[at] - most) * LOG2_E); });
     });
