@@ -290,8 +290,8 @@ mod cuda {
         let mut run = command(&project, &format!("{thawed} --set place=data_parallel([cuda(2),cuda])"));
         let emulator = std::env::var("XDG_CACHE_HOME").unwrap();
         run.env("EMULATOR_GPUS", "3").env("LD_LIBRARY_PATH", format!("{emulator}:{emulator}/nccl"));
-        // Once it has thawed, the batch-norm gathers its statistics in both passes of three steps.
-        let row = output(&mut run).exited(0, "NCCL made 6 sums and 6 gathers on GPU 2").json()[0].take();
+        // The batch-norm gathers in each of six forward passes, and in three backward ones once it has thawed.
+        let row = output(&mut run).exited(0, "NCCL made 6 sums and 9 gathers on GPU 2").json()[0].take();
         agree(&row, &project.json(thawed)[0]);
         assert!(row["device"].as_str().unwrap().ends_with("with gradients through NCCL 2.27.5"), "{row}");
         // The rank that fails must free the one that waits for it.

@@ -7,9 +7,10 @@ use super::probe::Numbers;
 use super::{disagreement_beyond, open};
 use crate::backend::Backend;
 use crate::backend::cpu::kernels::{Cpu, best_isa};
-use crate::backend::cuda::driver::{GpuTarget, TensorCores};
+use crate::backend::cuda::StatisticsPool;
+use crate::backend::cuda::driver::{AllReduce, Communicator, GpuTarget, Memory, TensorCores};
 use crate::frontend::testing::trial;
-use crate::ir::program::{Parallelism, Program};
+use crate::ir::program::{Exchange, Parallelism, Program};
 use crate::runtime::comparison::{Discrepancy, compare as compare_instructions};
 use crate::spec::{DeviceKind, Precision};
 
@@ -271,4 +272,30 @@ fn a_nan_goes_through_a_matmul_in_each_precision() {
             "{backend:?}"
         );
     }
+}
+
+/// One GPU is no group to train in, but it lets the real library run.
+#[test]
+#[ignore = "needs a GPU and NCCL"]
+fn nccl_serves_a_group_of_one() {
+    let Backend::Cuda(cuda) = &open(DeviceKind::Cuda, Precision::F32) else { unreachable!() };
+    let (gpu, communicator) = (&cuda.gpu, Communicator::all(&[0]).unwrap().pop().expect("NCCL is installed"));
+    let holding = |values: [f32; 2]| {
+        let memory = Memory::zeros(2).unwrap();
+        memory.write(bytemuck::cast_slice(&values)).map(|()| memory).unwrap()
+    };
+    let [mean, variance] = [[1.0, -2.0], [3.0, 6.0]].map(holding);
+    let results = [[0.0; 2], [0.0; 2], [0.0; 2], [1.0; 2]].map(holding);
+    let exchange = Exchange::Moments { momentum: 0.5, positions: 2 };
+    let pool = StatisticsPool::new(gpu, exchange, [1, 4], &results.each_ref().map(|own| own.span(2))).unwrap();
+    pool.gather(gpu, &communicator, &[(&mean, 2), (&variance, 2)]).unwrap();
+    pool.join(gpu, &[2]).unwrap();
+    // The running variance moves half of the way to the unbiased one of four rows.
+    assert_eq!(results.each_ref().map(|own| own.read(2).unwrap()), [[1.0, -2.0], [3.0, 6.0], [0.5, -1.0], [2.5, 4.5]]);
+
+    let sum = AllReduce::new(2).unwrap();
+    sum.memory.write(bytemuck::cast_slice(&[7.0f32, 8.0])).unwrap();
+    sum.start(gpu, &communicator).unwrap();
+    sum.copy_out(gpu, &[(&mean, 2)]).unwrap();
+    assert_eq!(mean.read(2).unwrap(), [7.0, 8.0]);
 }

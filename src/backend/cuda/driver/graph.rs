@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::graph_handle::{ExecutableGraph, GraphBuilder, KernelGrid};
+use super::graph_handle::{ExecutableGraph, CudaGraphBuilder, KernelGrid};
 use super::launch::{Arg, PACKED_ORIGIN, parameters};
 use super::packs::{GraphShape, ShapeNode};
 use super::queue::GraphNode;
@@ -103,7 +103,7 @@ impl OpenGpu {
             })
         };
 
-        let (mut builder, mut functions) = (GraphBuilder::new()?, kernels.iter().map(|kernel| kernel.function));
+        let (mut builder, mut functions) = (CudaGraphBuilder::new()?, kernels.iter().map(|kernel| kernel.function));
         let (mut nodes, mut table) = (Vec::new(), Vec::new());
         for (node, after) in queue.nodes.iter().zip(dependencies(&queue.nodes)) {
             let after = Vec::from_iter(after);

@@ -26,12 +26,12 @@ impl KernelGrid {
 }
 
 /// A graph that is being built. Its nodes are numbered in the order in which they are added.
-pub struct GraphBuilder {
+pub struct CudaGraphBuilder {
     handle: sys::CUgraph,
     nodes: Vec<CUgraphNode>,
 }
 
-impl GraphBuilder {
+impl CudaGraphBuilder {
     pub fn new() -> RunResult<Self> {
         let mut handle = null_mut();
         // SAFETY: the pointer is to a live handle.
@@ -106,7 +106,7 @@ fn first_of(nodes: &[CUgraphNode]) -> *const CUgraphNode {
     if nodes.is_empty() { std::ptr::null() } else { nodes.as_ptr() }
 }
 
-impl Drop for GraphBuilder {
+impl Drop for CudaGraphBuilder {
     fn drop(&mut self) {
         // SAFETY: it is not used again, and an executable does not need the graph that it was made from.
         _ = unsafe { result::graph::destroy(self.handle) };

@@ -8,7 +8,7 @@ use cudarc::driver::result;
 
 use super::step::{GraphShape, PackCommand, PackOutcome, PackableStep, downloaded};
 use crate::backend::cuda::driver::Arg::{In, Int, Out};
-use crate::backend::cuda::driver::graph_handle::{ExecutableGraph, GraphBuilder, KernelGrid};
+use crate::backend::cuda::driver::graph_handle::{ExecutableGraph, CudaGraphBuilder, KernelGrid};
 use crate::backend::cuda::driver::handles::{Staging, Stream};
 use crate::backend::cuda::driver::launch::parameters;
 use crate::backend::cuda::driver::modules::KernelLoader;
@@ -137,7 +137,7 @@ impl PackLane {
 
     /// Builds the graph for so many `trials`, in which each command waits for the one before it.
     fn build(&self, (loader, target): (&KernelLoader, GpuTarget), trials: usize) -> RunResult<ExecutableGraph> {
-        let (mut builder, mut before) = (GraphBuilder::new()?, Vec::new());
+        let (mut builder, mut before) = (CudaGraphBuilder::new()?, Vec::new());
         let (mut uploaded, mut downloaded) = (2 * self.commands.len(), 0);
         for (number, command) in self.commands.iter().enumerate() {
             let mut args = vec![In(self.inbox.span(0)), Int(self.record_len), Int(number)];
@@ -171,7 +171,7 @@ impl PackLane {
     /// Adds the kernels of a graph after the nodes `before`, and returns those that none of the others waits for.
     fn add_replay(
         &self,
-        builder: &mut GraphBuilder,
+        builder: &mut CudaGraphBuilder,
         shape: &GraphShape,
         [command, trials]: [usize; 2],
         before: &[usize],
