@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::graph_handle::{ExecutableGraph, CudaGraphBuilder, KernelGrid};
+use super::graph_handle::{CudaGraphBuilder, ExecutableGraph, KernelGrid};
 use super::launch::{Arg, PACKED_ORIGIN, parameters};
 use super::packs::{GraphShape, ShapeNode};
 use super::queue::GraphNode;

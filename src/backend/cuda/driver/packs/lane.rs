@@ -8,7 +8,7 @@ use cudarc::driver::result;
 
 use super::step::{GraphShape, PackCommand, PackOutcome, PackableStep, downloaded};
 use crate::backend::cuda::driver::Arg::{In, Int, Out};
-use crate::backend::cuda::driver::graph_handle::{ExecutableGraph, CudaGraphBuilder, KernelGrid};
+use crate::backend::cuda::driver::graph_handle::{CudaGraphBuilder, ExecutableGraph, KernelGrid};
 use crate::backend::cuda::driver::handles::{Staging, Stream};
 use crate::backend::cuda::driver::launch::parameters;
 use crate::backend::cuda::driver::modules::KernelLoader;
