@@ -125,7 +125,7 @@ pub struct Progress {
     pub plateau: Plateau,
     /// The best score so far and its entry in the history, under `keep = best`.
     pub best: Option<(f64, usize)>,
-    /// The instruction set of the CPU that trained it.
+    /// The instruction set of the CPU that trained it, or else the model of its GPU with the libraries.
     pub isa: Option<String>,
     #[serde(default)]
     pub spent: BusyTime,

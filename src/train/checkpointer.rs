@@ -40,6 +40,8 @@ pub struct CheckpointContext<'k> {
     pub index: &'k Mutex<CheckpointIndex>,
     pub every: CheckpointInterval,
     pub machine: &'k Machine,
+    /// What the trial's GPUs and their libraries are, as far as that changes how it rounds.
+    pub gpu_arithmetic: Option<&'k str>,
     /// Says whether the trainings are to save what they can and leave.
     pub is_stopping: &'k dyn Fn() -> bool,
 }
@@ -58,7 +60,7 @@ pub struct Checkpointer<'k> {
     last: (usize, Instant, Duration),
     /// The step that the trial resumed from.
     start: usize,
-    /// The instruction sets of the updates before `start`, if they are not just this one.
+    /// The instruction sets or the GPUs of the updates before `start`, if they are not just this one.
     pub begun_with: Option<String>,
     /// Whether the training is to be interrupted, once the checkpoint that is due has been written.
     pub is_leaving: bool,
@@ -93,6 +95,11 @@ impl<'k> Checkpointer<'k> {
         (!trial.place.first().kind.is_gpu()).then(|| isa.used_in(*trial.training.precision).name().into())
     }
 
+    /// What this trial's rounding depends on: the instruction set of a CPU, or else its GPUs.
+    fn arithmetic(&self) -> Option<String> {
+        self.isa().or(self.context.gpu_arithmetic.map(String::from))
+    }
+
     /// Opens the furthest sound checkpoint within the trial's patience. A damaged one is named and removed.
     pub fn resume(&mut self) -> Option<Resumed> {
         let store = self.context.store?;
@@ -120,9 +127,11 @@ impl<'k> Checkpointer<'k> {
             }
             checkpoint_ids.remove(&id);
         };
-        (self.start, self.begun_with) =
-            (resumed.progress.step, resumed.progress.isa.clone().filter(|then| Some(then) != self.isa().as_ref()));
-        if let Some((then, now)) = self.begun_with.as_ref().zip(self.isa()) {
+        (self.start, self.begun_with) = (
+            resumed.progress.step,
+            resumed.progress.isa.clone().filter(|then| Some(then) != self.arithmetic().as_ref()),
+        );
+        if let Some((then, now)) = self.begun_with.as_ref().zip(self.arithmetic()) {
             let message = format!(
                 "the trial {} was begun with {then} and goes on with {now}, so it may differ by rounding from a run on one of them",
                 self.job.segment.id
@@ -195,7 +204,7 @@ impl<'k> Checkpointer<'k> {
     ) -> RunResult<()> {
         let (step, Some(store)) = (progress.step, self.context.store) else { return Ok(()) };
         let id = self.id(step);
-        progress.isa = match (self.begun_with.clone(), self.isa()) {
+        progress.isa = match (self.begun_with.clone(), self.arithmetic()) {
             (Some(then), Some(now)) if step > self.start && !then.contains(&now) => Some(format!("{then} and {now}")),
             (then, now) => then.or(now),
         };

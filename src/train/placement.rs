@@ -86,6 +86,18 @@ impl Placer<'_> {
     /// Describes a `place` as the field `device` of a result does.
     pub fn device(&self, place: &Place, precision: Precision) -> String {
         let place = &self.settle(place);
+        self.machine.used_in(precision).describe_all(place) + &self.libraries(place, precision)
+    }
+
+    /// Names the model of the first GPU of a `place` with its libraries, on which the rounding depends.
+    pub fn gpu_arithmetic(&self, place: &Place, precision: Precision) -> Option<String> {
+        let place = &self.settle(place);
+        let (_, gpu) = self.machine.gpus_of(place).into_iter().flatten().next()?;
+        Some(format!("{}{}", gpu.model, self.libraries(place, precision)))
+    }
+
+    /// The words that follow a device's name if its GPUs use cuBLASLt, or exchange gradients.
+    fn libraries(&self, place: &Place, precision: Precision) -> String {
         let route: Option<String> = std::cfg_select! {
             feature = "cuda" => crate::dist::nccl::route(place),
             _ => None,
@@ -95,7 +107,7 @@ impl Placer<'_> {
             let (index, _) = gpu.filter(|_| device.has_our_cuda_kernels())?;
             Some(format!(", with {}", gpus::matmul_library(device.kind, index, precision)?))
         });
-        self.machine.used_in(precision).describe_all(place) + &library.unwrap_or_default() + &route.unwrap_or_default()
+        library.unwrap_or_default() + &route.unwrap_or_default()
     }
 
     /// Gives each device of `place` the threads or the GPU that this node has for it.

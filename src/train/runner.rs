@@ -118,17 +118,19 @@ impl TrialRunner<'_> {
         observer: &dyn Fn(TrainingEvent),
     ) -> Result<TrialResult> {
         let (segment @ Segment { id, key, .. }, trial) = (&**job.segment, &job.segment.key.trial);
+        let (training, mut place) = (&trial.training, trial.place.value.clone());
+        let Device { index, threads: own, .. } = &mut place.devices[0];
+        (*index, *own) = (gpu.or(*index), own.or(Some(threads.load(Relaxed)).filter(|&count| count > 0)));
+        let gpu_arithmetic = self.placer.gpu_arithmetic(&place, *training.precision);
         let context = CheckpointContext {
             store: self.store,
             index: &self.checkpoint_ids,
             every: self.every,
             machine: self.placer.machine,
+            gpu_arithmetic: gpu_arithmetic.as_deref(),
             is_stopping: &|| self.is_stopping(),
         };
         let mut checkpointer = Checkpointer::new(context, job, &forks, observer);
-        let (training, mut place) = (&trial.training, trial.place.value.clone());
-        let Device { index, threads: own, .. } = &mut place.devices[0];
-        (*index, *own) = (gpu.or(*index), own.or(Some(threads.load(Relaxed)).filter(|&count| count > 0)));
         let from = checkpointer.resume();
         let (step, samples) = from.as_ref().map_or((0, 0), |from| (from.progress.step, from.progress.samples));
         let label = segment.source.iter().fold(self.placer.with_device(&segment.label, &place), |label, source| {
@@ -182,6 +184,8 @@ impl TrialRunner<'_> {
         let (status, weights) = match end {
             End::Done(weights) if progress.step < training.updates => (Status::Stopped, Some(weights)),
             End::Done(weights) => (Status::Done, Some(weights)),
+            // The next run looks for the cause again, which a stored result would prevent.
+            End::Diverged if cause.is_none() && self.signals.received().is_some() => (Status::Interrupted, None),
             End::Diverged => (Status::Diverged, None),
             End::Interrupted => (Status::Interrupted, None),
         };

@@ -18,7 +18,7 @@ use crate::record::{Answer, Head, StoredWeights, TargetScaling, TrialId, likelie
 use crate::runtime::continuation::Continuation;
 use crate::runtime::inference::Inference;
 use crate::spec::{
-    DataSource, Dataset, Description, Device, DeviceKind, Digest, Duplicates, Objective, Published, Shape,
+    DataSource, Dataset, Description, Device, DeviceKind, Digest, Duplicates, Objective, Precision, Published, Shape,
     SimilarLabels, Start, Task, Trial,
 };
 use crate::train::placement::explain;
@@ -120,6 +120,10 @@ impl StoredModel {
             let error =
                 Diagnostic::error(Code::Device, format!("this machine has no `{kind}` device that exp can use"));
             return Err(error.help("`exp devices` says why; `--device cpu` does without"));
+        }
+        // TF32 only allows a GPU to round, as in PyTorch.
+        if *trial.training.precision == Precision::Tf32 && trial.place.first().kind != DeviceKind::Cuda {
+            trial.training.precision.value = Precision::F32;
         }
         check_supported(&trial)?;
         let tokenizer = provenance.tokenizer.map(|digest| catalog.store.attachment(digest)).transpose()?;

@@ -182,6 +182,8 @@ mod cuda {
             assert!(loss(found) != loss(&expected) && (loss(found) - loss(&expected)).abs() < 0.01, "{found}");
         }
         assert!(in_bf16["device"].as_str().unwrap().contains("with cuBLASLt"), "{in_bf16}");
+        let in_tf32 = run("--set precision=tf32")["trial"].take();
+        project.exp(&format!("export {} --to model.onnx", in_tf32.as_str().unwrap())).succeeded();
         assert!(!on_a_gpu(&project, "check a.exp --set precision=tf32").succeeded().stderr.contains("cannot run"));
         on_a_gpu(&project, "run a.exp --set precision=tf32 --device cpu")
             .exited(1, "`precision = tf32` without a CUDA GPU");
@@ -294,6 +296,15 @@ mod cuda {
         let row = output(&mut run).exited(0, "NCCL made 6 sums and 9 gathers on GPU 2").json()[0].take();
         agree(&row, &project.json(thawed)[0]);
         assert!(row["device"].as_str().unwrap().ends_with("with gradients through NCCL 2.27.5"), "{row}");
+        let longer = |flags: &str| {
+            command(&project, &format!("{thawed} --set place=data_parallel(cuda,2) --set schedule=constant {flags}"))
+        };
+        let with_nccl = format!("{emulator}:{emulator}/nccl");
+        output(longer("").env("EMULATOR_GPUS", "3").env("LD_LIBRARY_PATH", with_nccl)).succeeded();
+        let resumed =
+            output(longer("--set epochs=3").env("EMULATOR_GPUS", "3")).exited(0, "may differ by rounding").json();
+        let device = resumed[0]["device"].as_str().unwrap();
+        assert!(device.ends_with("main memory, begun with Emulator, with gradients through NCCL 2.27.5"), "{device}");
         // The rank that fails must free the one that waits for it.
         output(run.arg("--fresh").env("EMULATOR_NCCL_FAILS", "1")).exited(3, "NCCL");
         let without = on_three(&project, &format!("{trials} --set place=data_parallel(cuda,3)")).succeeded().json();

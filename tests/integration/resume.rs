@@ -328,3 +328,16 @@ fn gc_keeps_what_an_unfinished_run_needs_and_leaves_other_folders_alone() {
     project.exp("gc").exited(0, "the claim of a run that has died");
     assert_eq!((planned(&project, flags), planned(&project, "--set epochs=1")), (before, [1, 0]));
 }
+
+#[test]
+fn an_interruption_does_not_cost_a_diverged_trial_its_cause() {
+    let (project, run) = (Project::with(SPEC), "run a.exp --set optimizer=sgd(1e30) --format json");
+    let mut child = project.command(run).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.contains("not finite")));
+    signal(&child, "INT");
+    lines.for_each(drop);
+    child.wait().unwrap();
+    let row = project.exp(run).json()[0].take();
+    assert!(row["status"] == "diverged" && row["cause"].is_string(), "{row}");
+}

@@ -9,22 +9,27 @@ use crate::spec::Convolution;
 /// Whether tiles are faster than vectors of f32, for the forward pass and for the weight's gradient.
 pub fn applies(cpu: &Cpu, conv: &Convolution, samples: usize) -> bool {
     let joined = if conv.groups == 1 && conv.window.dilation[1] == 1 { conv.window.kernel[1] } else { 1 };
-    is_faster(cpu, conv, samples, joined * conv.channels / conv.groups, conv.filters / conv.groups)
+    is_faster(cpu, conv.winograd_gain(samples), joined * conv.channels / conv.groups, conv.filters / conv.groups)
 }
 
 pub fn applies_to_input_gradient(cpu: &Cpu, conv: &Convolution, samples: usize) -> bool {
-    is_faster(cpu, conv, samples, conv.filters / conv.groups, conv.channels / conv.groups)
+    is_faster(
+        cpu,
+        conv.winograd_gain_of_input_gradient(samples),
+        conv.filters / conv.groups,
+        conv.channels / conv.groups,
+    )
 }
 
 /// Compares the costs of one element of a patch, in multiply-adds of f32. Tiles multiply faster, but they pack each
 /// element first, and fill each run of `run_len` up with zeros. That does not pay for a result of few `columns`.
-fn is_faster(cpu: &Cpu, conv: &Convolution, samples: usize, run_len: usize, columns: usize) -> bool {
+fn is_faster(cpu: &Cpu, winograd_gain: f64, run_len: usize, columns: usize) -> bool {
     const PACKING: f64 = 9.0;
     /// Winograd's method waits for memory, and so gains only this share of what it saves in arithmetic.
     const WINOGRAD_YIELD: f64 = 0.8;
     let (columns, speed) = (columns.next_multiple_of(LANES) as f64, if cpu.simd.has_amx() { 8.0 } else { 2.0 });
     let on_tiles = (columns / speed + PACKING) * run_len.next_multiple_of(LANES) as f64 / run_len as f64;
-    cpu.simd.has_tiles() && on_tiles < columns / (WINOGRAD_YIELD * conv.winograd_gain(samples)).max(1.0)
+    cpu.simd.has_tiles() && on_tiles < columns / (WINOGRAD_YIELD * winograd_gain).max(1.0)
 }
 
 /// The windows of a sweep, as the lines of a factor.
