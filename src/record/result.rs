@@ -108,8 +108,8 @@ pub struct TrialResult {
     /// For each held-out accuracy, the number of samples that it is of, if they are independent of each other.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub sample_sizes: IndexMap<String, usize>,
-    /// Why it has failed. Such a result is never stored.
-    #[serde(skip)]
+    /// Where it has diverged, or why it has failed. A failed result is never stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
 }
 
