@@ -38,11 +38,11 @@ fn is_private(op: &Op, result: usize) -> bool {
     keeps && result == 1
 }
 
-/// How many of the first operands are the factors of a product on the tensor cores.
+/// How many of the first operands are the factors of a product.
 fn factors(op: &Op) -> usize {
     match op.without_epilogue().0 {
         Op::Dense { .. } | Op::DenseInputGradient(_) | Op::DenseWeightGradient(_) => 2,
-        Op::Conv { conv, .. } | Op::ConvInputGradient(conv) | Op::ConvWeightGradient(conv) if conv.groups == 1 => 2,
+        Op::Conv { .. } | Op::ConvInputGradient(_) | Op::ConvWeightGradient(_) => 2,
         _ => 0,
     }
 }
@@ -82,14 +82,19 @@ impl BackendPair<'_> {
         Ok(())
     }
 
-    /// Gives the trusted backend the factors of a product as TF32 rounds them. Returns those values as they were.
+    /// Gives both backends these `values`.
+    fn set(&mut self, value: ValueId, values: &[f32]) -> RunResult<()> {
+        self.sides.iter_mut().try_for_each(|(executor, frame)| executor.copy_in(frame, value, self.samples, values))
+    }
+
+    /// Rounds the factors of a product to TF32, and returns them as they were.
     fn round_factors(&mut self, instruction: &Instruction) -> RunResult<Vec<(ValueId, Vec<f32>)>> {
-        let (executor, frame) = &mut self.sides[0];
         let mut originals = Vec::new();
         for &value in instruction.reads.iter().take(factors(&instruction.op)) {
+            let (executor, frame) = &mut self.sides[0];
             let original = executor.read(frame, value, self.samples, <[f32]>::to_vec)?;
-            let rounded = original.iter().map(|own| f32::from_bits((own.to_bits() + 0x1000) & 0xffff_e000));
-            executor.copy_in(frame, value, self.samples, &Vec::from_iter(rounded))?;
+            let rounded = original.iter().map(|own| f32::from_bits(own.to_bits().wrapping_add(0x1000) & 0xffff_e000));
+            self.set(value, &Vec::from_iter(rounded))?;
             originals.push((value, original));
         }
         Ok(originals)
@@ -133,8 +138,8 @@ pub fn compare_samples(recipe: &Arc<Preprocessing>, backends: [&Backend; 2]) -> 
     Ok(wrong.map(|(found, expected)| Discrepancy { kernels: "a kernel that makes samples".into(), found, expected }))
 }
 
-/// Compares a `program` of the `graph` on a trusted and a tested backend. The CPU has no TF32, so in that `precision` it
-/// is given rounded factors. Otherwise a sum whose terms cancel would differ by far more than its size suggests.
+/// Compares a `program` of the `graph` on a trusted and a tested backend. The CPU has no TF32, so in that `precision` both
+/// are given rounded factors. Otherwise a sum whose terms cancel would differ by far more than its size suggests.
 pub fn compare(
     graph: &Graph,
     program: Program,
@@ -165,8 +170,7 @@ pub fn compare(
             executor.run_part(frame, part, step)?;
         }
         for (value, original) in originals.into_iter().rev() {
-            let (executor, frame) = &mut pair.sides[0];
-            executor.copy_in(frame, value, samples, &original)?;
+            pair.set(value, &original)?;
         }
         for (_, &value) in
             instruction.writes.iter().enumerate().filter(|&(result, _)| !is_private(&instruction.op, result))
