@@ -21,6 +21,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::{Mutex, PoisonError};
 
 use burn::tensor::Device;
 use cubecl::client::Client;
@@ -62,6 +63,13 @@ pub struct Recording {
     variables: Vec<Variable>,
 }
 
+/// Threads spin while they wait for burn's server. With more trials than cores, it would hardly get to run.
+fn in_turn<T>(call_burn: impl FnOnce() -> T) -> T {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    call_burn()
+}
+
 fn kernel_cache() -> Option<PathBuf> {
     crate::data::cache().map(|cache| cache.join("kernels"))
 }
@@ -69,13 +77,9 @@ fn kernel_cache() -> Option<PathBuf> {
 impl CudaBackend {
     /// Opens the GPU with this `index`. The `threads` compile its kernels.
     pub fn open(index: usize, precision: Precision, memory: Option<u64>, threads: usize) -> RunResult<Self> {
-        Ok(Self {
-            gpu: OpenGpu::open(index, precision, kernel_cache(), threads)?,
-            device: Device::cuda(index),
-            client: cubecl::Device::Cuda(CudaDevice::new(index)).client(),
-            caches: Default::default(),
-            budget: MemoryBudget::new(memory),
-        })
+        let gpu = OpenGpu::open(index, precision, kernel_cache(), threads)?;
+        let (device, client) = in_turn(|| (Device::cuda(index), cubecl::Device::Cuda(CudaDevice::new(index)).client()));
+        Ok(Self { gpu, device, client, caches: Default::default(), budget: MemoryBudget::new(memory) })
     }
 
     /// Returns the first result that a pack of trials gives, with the one that a lone trial gives, if any differ.
@@ -87,12 +91,17 @@ impl CudaBackend {
         let bytes = (len * size_of::<f32>()) as u64;
         let reservation = self.budget.reserve(bytes);
         let client = &self.client;
-        // Outside burn's pools it takes no more than its size, which is what the memory estimate counts.
-        let handle = client.memory_dedicated_allocation((), |()| client.empty(bytes.max(1) as usize));
-        match client.get_resource::<CubeServer>(handle.clone()) {
+        let (handle, lease, synced) = in_turn(|| {
+            // Outside burn's pools it takes no more than its size, which is what the memory estimate counts.
+            let handle = client.memory_dedicated_allocation((), |()| client.empty(bytes.max(1) as usize));
+            let lease = client.get_resource::<CubeServer>(handle.clone());
+            // burn allocates on a stream of its own.
+            let synced = lease.is_ok().then(|| self.device.sync());
+            (handle, lease, synced)
+        });
+        match lease {
             Ok(lease) => {
-                // burn allocates on a stream of its own.
-                self.device.sync().map_err(|error| RunError::Device(error.to_string()))?;
+                synced.transpose().map_err(|error| RunError::Device(error.to_string()))?;
                 Memory::borrow(lease.resource().ptr, len, (lease, handle, reservation))
             }
             Err(_) if self.gpu.free_bytes()? < bytes + (64 << 20) => Err(RunError::OutOfMemory),
@@ -103,8 +112,10 @@ impl CudaBackend {
     /// Frees the cached datasets and all that was dropped. A dataset returns when it is asked for, if it still fits.
     pub fn release_memory(&self) {
         self.caches.borrow_mut().clear();
-        self.device.memory_cleanup();
-        _ = self.device.sync();
+        in_turn(|| {
+            self.device.memory_cleanup();
+            _ = self.device.sync();
+        });
     }
 
     /// The source of `split` on the GPU, if it fits in half of the free memory. A job's splits share one `normalizer`.
