@@ -63,10 +63,10 @@ pub struct Recording {
     variables: Vec<Variable>,
 }
 
-/// Threads spin while they wait for burn's server. With more trials than cores, it would hardly get to run.
-fn in_turn<T>(call_burn: impl FnOnce() -> T) -> T {
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+/// Threads spin while they wait for burn's server of a `gpu`. With more trials than cores, it would hardly get to run.
+fn in_turn<T>(gpu: usize, call_burn: impl FnOnce() -> T) -> T {
+    static TURNS: [Mutex<()>; 16] = [const { Mutex::new(()) }; 16];
+    let _turn = TURNS[gpu % TURNS.len()].lock().unwrap_or_else(PoisonError::into_inner);
     call_burn()
 }
 
@@ -78,7 +78,8 @@ impl CudaBackend {
     /// Opens the GPU with this `index`. The `threads` compile its kernels.
     pub fn open(index: usize, precision: Precision, memory: Option<u64>, threads: usize) -> RunResult<Self> {
         let gpu = OpenGpu::open(index, precision, kernel_cache(), threads)?;
-        let (device, client) = in_turn(|| (Device::cuda(index), cubecl::Device::Cuda(CudaDevice::new(index)).client()));
+        let (device, client) =
+            in_turn(index, || (Device::cuda(index), cubecl::Device::Cuda(CudaDevice::new(index)).client()));
         Ok(Self { gpu, device, client, caches: Default::default(), budget: MemoryBudget::new(memory) })
     }
 
@@ -91,7 +92,7 @@ impl CudaBackend {
         let bytes = (len * size_of::<f32>()) as u64;
         let reservation = self.budget.reserve(bytes);
         let client = &self.client;
-        let (handle, lease, synced) = in_turn(|| {
+        let (handle, lease, synced) = in_turn(self.gpu.ordinal(), || {
             // Outside burn's pools it takes no more than its size, which is what the memory estimate counts.
             let handle = client.memory_dedicated_allocation((), |()| client.empty(bytes.max(1) as usize));
             let lease = client.get_resource::<CubeServer>(handle.clone());
@@ -112,7 +113,7 @@ impl CudaBackend {
     /// Frees the cached datasets and all that was dropped. A dataset returns when it is asked for, if it still fits.
     pub fn release_memory(&self) {
         self.caches.borrow_mut().clear();
-        in_turn(|| {
+        in_turn(self.gpu.ordinal(), || {
             self.device.memory_cleanup();
             _ = self.device.sync();
         });
