@@ -186,8 +186,8 @@ mod tests {
             Vec::from_iter(taken.iter().filter_map(|allocation| allocation.gpu))
         };
         assert_eq!(admitted("dense(1)", "place = cuda", 40 << 30), [0, 1].repeat(MOST_TRIALS_ON_A_GPU));
-        // A step has 15.7 GFLOPs.
-        assert_eq!(admitted("dense(2560) -> dense(1)", "place = cuda(1), batch = 1024", 80 << 30), [1; 10]);
+        // A step has 15.4 GFLOPs.
+        assert_eq!(admitted("dense(64000) -> dense(1)", "place = cuda(1)", 80 << 30), [1; 10]);
         assert_eq!(admitted("dense(1)", "place = cuda(1)", 1 << 30), [1; 3]);
         assert_eq!(admitted("dense(1)", "place = cuda, exclusive = true", 40 << 30), [0]);
         assert_eq!(admitted("dense(16000) -> dense(16000) -> dense(1)", "place = cuda", 80 << 30), [0, 1]);
