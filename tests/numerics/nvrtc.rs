@@ -51,7 +51,9 @@ fn compile(programs: &[Program], capability: usize, precision: Precision) {
 
 /// The training step of each trial of a spec.
 fn steps(spec: &str, fusion: Fusion) -> Vec<Program> {
-    let trials = TestWorld(&[("test.exp", spec)]).trials(&[]).into_iter();
+    let outcome = TestWorld(&[("test.exp", spec)]).evaluate(&[]);
+    assert!(!outcome.diagnostics.iter().any(|found| found.is_error()), "{:?}", outcome.diagnostics);
+    let trials = outcome.experiments.into_iter().flat_map(|experiment| experiment.trials);
     let compile = |own: crate::spec::Trial<_>| {
         Program::training(&own.network, &own.training, 0, fusion, &Parallelism::new(&own.place, &own.training))
     };
