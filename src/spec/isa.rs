@@ -12,6 +12,8 @@ use super::Precision;
 pub enum Isa {
     Portable,
     Avx2,
+    /// AVX2 on a CPU whose adders run beside its multipliers, which large matmuls make use of.
+    Avx2Fadd,
     Avx512,
     /// AVX-512, with its dot products for the matmuls of bf16.
     Avx512Bf16,
@@ -20,12 +22,13 @@ pub enum Isa {
 }
 
 impl Isa {
-    pub const ALL: [Isa; 5] = [Isa::Portable, Isa::Avx2, Isa::Avx512, Isa::Avx512Bf16, Isa::Amx];
+    pub const ALL: [Isa; 6] = [Isa::Portable, Isa::Avx2, Isa::Avx2Fadd, Isa::Avx512, Isa::Avx512Bf16, Isa::Amx];
 
     pub fn name(self) -> &'static str {
         match self {
             Isa::Portable => "portable",
             Isa::Avx2 => "avx2",
+            Isa::Avx2Fadd => "avx2_fadd",
             Isa::Avx512 => "avx512",
             Isa::Avx512Bf16 => "avx512_bf16",
             Isa::Amx => "amx",

@@ -2,11 +2,10 @@
 
 use super::kernels::attention::AttendedSample;
 use super::kernels::head_loss::{self, HeadOperands};
-use super::kernels::matmul::{self, matmul};
 use super::kernels::norm::{self, ScaleShift};
 use super::kernels::optimizer::{self, OptimizerStep};
 use super::kernels::{
-    Cpu, EpilogueArgs, GemmEpilogue, Matrix, attention, batched_matmul, conv, elementwise, embedding, loops, loss,
+    Cpu, EpilogueArgs, GemmEpilogue, Matrix, attention, batched_matmul, conv, dense, elementwise, embedding, loops, loss,
     packed_rows, pooling, recurrence, reduce,
 };
 use crate::backend::operations::{Operations, all, dispatch, first, one};
@@ -74,16 +73,16 @@ impl<'a> Operations for CpuCall<'a> {
 
     fn dense(&mut self, dense: Dense, relu: bool, [x, weight]: [Self::In; 2], bias: Option<Self::In>, y: Self::Out) {
         let finish = GemmEpilogue { bias, relu, epilogue: self.epilogue };
-        matmul(self.cpu, Matrix::new(x, dense.inputs), Matrix::new(weight, dense.outputs), finish, y)
+        dense::multiply(self.cpu, Matrix::new(x, dense.inputs), Matrix::new(weight, dense.outputs), finish, y)
     }
 
     fn dense_input_gradient(&mut self, dense: Dense, [dy, weight]: [Self::In; 2], dx: Self::Out) {
         let weight = Matrix::new(weight, dense.outputs).transpose();
-        matmul(self.cpu, Matrix::new(dy, dense.outputs), weight, self.epilogue.into(), dx)
+        dense::multiply(self.cpu, Matrix::new(dy, dense.outputs), weight, self.epilogue.into(), dx)
     }
 
     fn dense_weight_gradient(&mut self, dense: Dense, [x, dy]: [Self::In; 2], dw: Self::Out) {
-        matmul::weight_gradient(self.cpu, Matrix::new(x, dense.inputs), Matrix::new(dy, dense.outputs), dw)
+        dense::weight_gradient(self.cpu, Matrix::new(x, dense.inputs), Matrix::new(dy, dense.outputs), dw)
     }
 
     fn conv(
@@ -264,7 +263,7 @@ impl<'a> CpuCall<'a> {
             CpuOp::DenseUpdate(dense, tuning) => {
                 let stepper = OptimizerStep::new(tuning.optimizer, step.update_of(tuning), &mut writes);
                 let [x, dy] = first(reads);
-                matmul::update_weight(cpu, Matrix::new(x, dense.inputs), Matrix::new(dy, dense.outputs), stepper);
+                dense::update_weight(cpu, Matrix::new(x, dense.inputs), Matrix::new(dy, dense.outputs), stepper);
             }
             CpuOp::AttendToCache(ref shape) => {
                 let ([qkv, positions], [y, cache]) = (first(reads), all(writes));

@@ -88,6 +88,8 @@ pub const WORDS: &[BuiltinEntry] = builtins! {
     "avx512_bf16" => word,
     /// For `isa`.
     "avx512" => word,
+    /// For `isa`: AVX2, with large matmuls that also use the separate adders of AMD's Zen 3.
+    "avx2_fadd" => word,
     /// For `isa`.
     "avx2" => word,
     /// For `isa`: no instructions that a CPU may lack.

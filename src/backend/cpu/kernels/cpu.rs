@@ -42,6 +42,11 @@ impl Simd {
         self.bf16 && self.isa >= Isa::Avx512Bf16
     }
 
+    /// Whether large matmuls are [paired products](super::paired).
+    pub fn pairs_products(self) -> bool {
+        self.isa == Isa::Avx2Fadd
+    }
+
     pub fn has_amx(self) -> bool {
         self.isa == Isa::Amx
     }
@@ -94,7 +99,7 @@ impl Cpu {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 | Isa::Avx512Bf16 | Isa::Amx => IsaKind::Avx512,
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => IsaKind::Avx2,
+            Isa::Avx2 | Isa::Avx2Fadd => IsaKind::Avx2,
             _ => IsaKind::Portable,
         };
         Self { simd: Simd { kind, bf16: false, isa }, threads: ThreadPool::new(threads) }
@@ -129,6 +134,16 @@ impl Cpu {
 
     pub fn tasks(&self, count: usize, task: impl Fn(usize) + Sync) {
         self.threads.run(count, &task);
+    }
+
+    /// Runs equal tasks that can each use all threads. If they share out evenly, each gets one thread, whose data then
+    /// stays in its own caches. Otherwise they run one after the other.
+    pub fn nested_tasks(&self, count: usize, task: impl Fn(usize) + Sync) {
+        if 16 * count >= 15 * count.next_multiple_of(self.threads()) {
+            self.tasks(count, task);
+        } else {
+            (0..count).for_each(task);
+        }
     }
 
     /// Copies with all threads.

@@ -10,7 +10,7 @@ pub fn best_isa() -> Isa {
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl");
         if !avx512 {
-            return Isa::Avx2;
+            return if has_separate_adders() { Isa::Avx2Fadd } else { Isa::Avx2 };
         }
         if !is_x86_feature_detected!("avx512bf16") || !is_x86_feature_detected!("avx512bw") {
             return Isa::Avx512;
@@ -18,6 +18,22 @@ pub fn best_isa() -> Isa {
         return if has_amx() { Isa::Amx } else { Isa::Avx512Bf16 };
     }
     Isa::Portable
+}
+
+/// Whether the CPU can start two additions and two multiply-adds in one cycle, as AMD's have since Zen 3.
+#[cfg(target_arch = "x86_64")]
+fn has_separate_adders() -> bool {
+    use std::arch::x86_64::__cpuid;
+    use std::sync::LazyLock;
+
+    const ZEN_3: u32 = 0x19;
+    // A virtual machine takes microseconds for each question.
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
+        let (vendor, version) = (__cpuid(0), __cpuid(1).eax);
+        let family = (version >> 8 & 0xf) + (version >> 20 & 0xff);
+        [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() == b"AuthenticAMD" && family >= ZEN_3
+    });
+    *ANSWER
 }
 
 /// Whether the CPU has AMX for bf16, and the system lets this process use it. The first call asks for that.

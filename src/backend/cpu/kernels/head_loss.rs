@@ -1,7 +1,7 @@
 //! A last dense layer with its cross-entropy and both of their gradients, a chunk of rows at a time. The logits of a
 //! large vocabulary are then never all in memory.
 
-use super::matmul::{add_product, matmul};
+use super::dense::{add_product, multiply};
 use super::reduce::accumulate;
 use super::{Cpu, GemmEpilogue, Matrix, loss};
 use crate::ir::program::HeadLoss;
@@ -30,7 +30,7 @@ pub fn run(
     for first in (0..total).step_by(height) {
         let rows = first..total.min(first + height);
         let (x, logits) = (Matrix::new(x, inputs).rows_in(rows.clone()), &mut chunk[..rows.len() * classes]);
-        matmul(cpu, x, weight, GemmEpilogue { bias, ..GemmEpilogue::default() }, logits);
+        multiply(cpu, x, weight, GemmEpilogue { bias, ..GemmEpilogue::default() }, logits);
         cpu.split(
             rows.len(),
             4 * classes,
@@ -47,7 +47,7 @@ pub fn run(
         );
         let dy = Matrix::new(logits, classes);
         if let [dx, ..] = gradients {
-            matmul(
+            multiply(
                 cpu,
                 dy,
                 weight.transpose(),
@@ -58,7 +58,7 @@ pub fn run(
         if let [_, d_weight, ..] = gradients {
             let [left, right] = if head.is_tied { [dy.transpose(), x] } else { [x.transpose(), dy] };
             match first {
-                0 => matmul(cpu, left, right, GemmEpilogue::default(), d_weight),
+                0 => multiply(cpu, left, right, GemmEpilogue::default(), d_weight),
                 _ => add_product(cpu, left, right, d_weight),
             }
         }

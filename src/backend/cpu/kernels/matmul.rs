@@ -119,7 +119,7 @@ pub fn add_product(cpu: &Cpu, a: Matrix, b: Matrix, c: &mut [f32]) {
 
 /// Returns into how many parts a sum over samples is split. A small result cannot be shared out among threads without
 /// packing the operands again and again, but a long sum can.
-fn chunks(x: Matrix, dy: Matrix) -> usize {
+pub fn chunks(x: Matrix, dy: Matrix) -> usize {
     1 << (x.rows / 256).min(PARTIAL_SUMS / (x.columns * dy.columns)).clamp(1, 32).ilog2()
 }
 

@@ -10,6 +10,7 @@ mod block;
 pub mod conv;
 mod cpu;
 mod denormals;
+pub mod dense;
 mod detect;
 mod disjoint;
 pub mod elementwise;
@@ -28,6 +29,8 @@ pub mod optimizer;
 mod pack;
 pub mod packed_rows;
 mod packed_weight;
+#[cfg(target_arch = "x86_64")]
+mod paired;
 pub mod peak_flops;
 pub mod pooling;
 mod prefetch;

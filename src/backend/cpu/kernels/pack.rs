@@ -41,6 +41,10 @@ impl<'a> Matrix<'a> {
         }
     }
 
+    pub fn at(self, row: usize, column: usize) -> f32 {
+        self.data[if self.transposed { column * self.stride + row } else { row * self.stride + column }]
+    }
+
     pub fn rows_in(self, rows: Range<usize>) -> Self {
         self.block(rows, 0..self.columns)
     }

@@ -2,9 +2,11 @@
 //!
 //! Every tensor is `[N, T, …]`, and the weight `[width, gates]`.
 
+use std::ops::Range;
+
 use super::math::{sigmoid, tanh};
 use super::packed_weight::PackedWeight;
-use super::{Cpu, LINE, Matrix, Scratch};
+use super::{Cpu, Disjoint, LINE, Matrix, Scratch};
 use crate::spec::{Recurrence, RnnCell};
 
 /// Views one token of every sample as a matrix.
@@ -44,12 +46,57 @@ fn set<const N: usize>(to: &mut [f32], inputs: [&[f32]; N], value: impl Fn([f32;
     }
 }
 
+/// Gives `steps` groups of samples with their parts of the `outputs`. If each thread can have a group, none waits for
+/// another at each token, but each reads the whole weight. Otherwise there is one group, whose steps use all threads.
+fn for_each_group<const N: usize>(
+    cpu: &Cpu,
+    (recurrence, samples): (&Recurrence, usize),
+    outputs: [&mut [f32]; N],
+    steps: impl Fn(Range<usize>, [&mut [f32]; N]) + Sync,
+) {
+    // A weight from further away must serve more samples for each reading.
+    let least = match recurrence.width * recurrence.gate_width() {
+        ..65_536 => 1,
+        65_536..524_288 => 12,
+        _ => 48,
+    };
+    let groups = cpu.threads().min(samples);
+    if samples < least * groups {
+        return steps(0..samples, outputs);
+    }
+    let outputs = outputs.map(|output| (output.len() / samples, Disjoint::new(output)));
+    cpu.tasks(groups, |group| {
+        let own = samples * group / groups..samples * (group + 1) / groups;
+        // SAFETY: each task has samples of its own.
+        steps(own.clone(), outputs.map(|(each, output)| unsafe { output.slice(own.start * each..own.end * each) }));
+    });
+}
+
+/// The part of a tensor that some of its `samples` have.
+fn of_samples<'a>(tensor: &'a [f32], own: &Range<usize>, samples: usize) -> &'a [f32] {
+    &tensor[own.start * (tensor.len() / samples)..own.end * (tensor.len() / samples)]
+}
+
 pub fn forward(
     cpu: &Cpu,
     recurrence: &Recurrence,
     [gates, weight, bias]: [&[f32]; 3],
     y: &mut [f32],
     kept: &mut [f32],
+) {
+    let weight = PackedWeight::new(cpu, Matrix::new(weight, recurrence.gate_width()));
+    let samples = y.len() / (recurrence.tokens * recurrence.width);
+    for_each_group(cpu, (recurrence, samples), [y, kept], |own, outputs| {
+        forward_steps(cpu, recurrence, &weight, [of_samples(gates, &own, samples), bias], outputs)
+    });
+}
+
+fn forward_steps(
+    cpu: &Cpu,
+    recurrence: &Recurrence,
+    weight: &PackedWeight,
+    [gates, bias]: [&[f32]; 2],
+    [y, kept]: [&mut [f32]; 2],
 ) {
     let &Recurrence { cell, tokens, width } = recurrence;
     let (samples, gate_width, kept_width) =
@@ -58,7 +105,6 @@ pub fn forward(
     // This holds the previous token's LSTM cell or GRU output.
     let mut carried = Scratch::new(samples * width);
     carried.fill(0.0);
-    let weight = PackedWeight::new(cpu, Matrix::new(weight, gate_width));
     for token in 0..tokens {
         if token == 0 {
             hidden.chunks_exact_mut(gate_width).for_each(|hidden| hidden.copy_from_slice(bias));
@@ -108,7 +154,20 @@ pub fn forward(
 
 /// Gives the gradients of the input's and the state's shares of the gates, and the state before each token.
 pub fn gradient(cpu: &Cpu, recurrence: &Recurrence, [y, kept, dy, weight]: [&[f32]; 4], outputs: [&mut [f32]; 3]) {
-    let [d_gates, before, d_hidden] = outputs;
+    let weight = PackedWeight::new(cpu, Matrix::new(weight, recurrence.gate_width()).transpose());
+    let samples = y.len() / (recurrence.tokens * recurrence.width);
+    for_each_group(cpu, (recurrence, samples), outputs, |own, outputs| {
+        gradient_steps(cpu, recurrence, &weight, [y, kept, dy].map(|all| of_samples(all, &own, samples)), outputs)
+    });
+}
+
+fn gradient_steps(
+    cpu: &Cpu,
+    recurrence: &Recurrence,
+    weight: &PackedWeight,
+    [y, kept, dy]: [&[f32]; 3],
+    [d_gates, before, d_hidden]: [&mut [f32]; 3],
+) {
     let &Recurrence { cell, tokens, width } = recurrence;
     let (samples, gate_width, kept_width) =
         (y.len() / (tokens * width), recurrence.gate_width(), recurrence.kept_width());
@@ -123,7 +182,6 @@ pub fn gradient(cpu: &Cpu, recurrence: &Recurrence, [y, kept, dy, weight]: [&[f3
     let (mut through, mut carried) = (Scratch::new(samples * width), Scratch::new(samples * width));
     through.fill(0.0);
     carried.fill(0.0);
-    let weight = PackedWeight::new(cpu, Matrix::new(weight, gate_width).transpose());
     for token in (0..tokens).rev() {
         let sent = &*through;
         cpu.split(

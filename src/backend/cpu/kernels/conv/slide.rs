@@ -2,18 +2,21 @@
 
 use super::operands::{samples, tap_weights};
 use super::sweep::Sweep;
-use super::{depthwise, scatter, tiled, winograd};
-use crate::backend::cpu::kernels::matmul::matmul;
+use super::{depthwise, scatter, tap_by_tap, tiled, winograd};
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Prefetch, SumStart};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::prefetch::{PrefetchQueue, prefetch_pays};
-use crate::backend::cpu::kernels::{Cpu, Disjoint, EpilogueArgs, GemmEpilogue, Matrix, Scratch, bf16};
+use crate::backend::cpu::kernels::{Cpu, Disjoint, EpilogueArgs, GemmEpilogue, Matrix, Scratch, bf16, dense};
 use crate::spec::Convolution;
 
 pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish: GemmEpilogue, y: &mut [f32]) {
     let samples = samples(conv, x, weight, y);
     if tiled::applies(cpu, conv, samples) {
         return tiled::forward(cpu, conv, samples, [x, weight], finish, y);
+    }
+    let sizes = [y.len() / conv.filters, conv.channels, conv.filters];
+    if conv.groups == 1 && conv.window.taps() == 1 && dense::is_paired(cpu.simd, sizes) {
+        return tap_by_tap::forward(cpu, conv, [x, weight], finish, y);
     }
     bf16::with_operands(cpu, [x, weight], |[x, weight]| {
         if conv.pays_for_winograd(samples) {
@@ -37,9 +40,11 @@ pub fn input_gradient(
 ) {
     let samples = samples(conv, dx, weight, dy);
     // A kernel that covers the whole input is a dense layer. A sweep would mostly multiply its padding.
-    if conv.groups == 1 && conv.window.covers_input() {
+    let is_dense = conv.groups == 1 && conv.window.covers_input();
+    let sizes = [dy.len() / conv.filters, conv.filters, conv.channels];
+    if is_dense || tap_by_tap::is_pointwise(conv) && dense::is_paired(cpu.simd, sizes) {
         let [dy, weight] = [dy, weight].map(|operand| Matrix::new(operand, conv.filters));
-        return matmul(cpu, dy, weight.transpose(), epilogue.into(), dx);
+        return dense::multiply(cpu, dy, weight.transpose(), epilogue.into(), dx);
     }
     if tiled::applies_to_input_gradient(cpu, conv, samples) && !scatter::applies(conv) {
         for sweep in Sweep::backward(conv, samples) {

@@ -1,0 +1,191 @@
+//! Paired products (Winograd, 1968): matmuls that give a part of their work to the CPU's adders.
+//!
+//! `a₀b₀ + a₁b₁ = (a₀ + b₁)(a₁ + b₀) − a₀a₁ − b₀b₁`, and the last two terms are worked out once for each row and column. So
+//! two multiply-adds become one, and two additions that run beside it. Half of all terms are paired, which keeps both
+//! kinds of unit busy.
+//!
+//! The sum of `a` and `b` loses the digits of the smaller, so rows and columns are first scaled to the same size
+//! (Brent, 1970). A row of the result depends on no other row of `a`.
+
+mod band;
+mod panels;
+mod rows;
+mod scaling;
+mod tile;
+
+use std::ops::Range;
+
+use super::matmul::chunks;
+use super::micro_kernel::{SumStart, even_part};
+use super::optimizer::OptimizerStep;
+use super::reduce::add_parts;
+use super::vector::odd_lines;
+use super::{Cpu, Disjoint, GemmEpilogue, Matrix, Scratch};
+use band::PairedBand;
+use panels::ScaledPanels;
+use tile::{MOST_STEPS, PANEL, TILE_ROWS};
+
+/// The right operand is packed in parts of at most this many columns and steps, which stay in the last-level cache.
+const MOST_COLUMNS: usize = 1536;
+const MOST_DEPTH: usize = 4 * MOST_STEPS;
+/// From this many columns on, the number of parts is even, so that two threads can each have their own.
+const SHARED_COLUMNS: usize = 1024;
+/// A gradient whose sum is longer than [`MOST_DEPTH`] is kept for this many rows at a time.
+const MOST_KEPT_ROWS: usize = 768;
+/// The rows of a band stay in the second-level cache.
+const MOST_ROWS: usize = 120;
+/// A band is not cut into less than this, however many threads there are.
+const LEAST_ROWS: usize = 4 * TILE_ROWS;
+const LEAST_COLUMNS: usize = 4 * PANEL;
+
+/// Computes `c = a · b`, or `c += a · b` if it `accumulates`, and applies `finish` to it.
+pub fn multiply(cpu: &Cpu, [a, b]: [Matrix; 2], accumulates: bool, finish: GemmEpilogue, c: &mut [f32]) {
+    assert!(b.rows == a.columns && c.len() == a.rows * b.columns);
+    let c = Disjoint::new(c);
+    for_each_part(cpu, b.columns, |columns| multiply_part(cpu, [a, b], columns, accumulates, finish, c));
+}
+
+/// Does what [`multiply`] does for some `columns`, which nothing else touches meanwhile.
+fn multiply_part(
+    cpu: &Cpu,
+    [a, b]: [Matrix; 2],
+    columns: Range<usize>,
+    accumulates: bool,
+    finish: GemmEpilogue,
+    c: Disjoint,
+) {
+    for steps in parts(b.rows, MOST_DEPTH, MOST_STEPS) {
+        let start = match steps.start {
+            0 if !accumulates => SumStart::from_bias(finish.bias, columns.start),
+            _ => SumStart::Output,
+        };
+        let GemmEpilogue { relu, epilogue, .. } = if steps.end == b.rows { finish } else { GemmEpilogue::default() };
+        let right = ScaledPanels::new(cpu, b.block(steps.clone(), columns.clone()));
+        for_each_band(cpu, a.block(0..a.rows, steps), &right, |rows, band| {
+            let (corner, width) = (rows.start * b.columns + columns.start + band.columns.start, band.columns.len());
+            let (start, upcoming) = (start.skip(band.columns.start), (epilogue.addresses(corner), b.columns));
+            let band = PairedBand { c: c.skip(corner), stride: b.columns, start, relu, upcoming, ..band };
+            let offsets = Vec::from_iter((0..rows.len()).map(|row| row * b.columns));
+            // SAFETY: each task has a band of its own.
+            unsafe {
+                band.run(cpu.simd);
+                epilogue.on_runs(cpu.simd, c, corner, &offsets, width);
+            }
+        });
+    }
+}
+
+/// Computes `dw = xᵀ · dy`.
+pub fn weight_gradient(cpu: &Cpu, x: Matrix, dy: Matrix, dw: &mut [f32]) {
+    let (chunks, len) = (chunks(x, dy).min(1 << (x.rows / MOST_DEPTH).max(1).ilog2()), dw.len());
+    if chunks == 1 {
+        return multiply(cpu, [x.transpose(), dy], false, GemmEpilogue::default(), dw);
+    }
+    let mut sums = Scratch::new(chunks * len);
+    let to = Disjoint::new(&mut sums);
+    cpu.nested_tasks(chunks, |chunk| {
+        let [x, dy] = [x, dy].map(|all| all.rows_in(all.rows * chunk / chunks..all.rows * (chunk + 1) / chunks));
+        // SAFETY: each chunk has a sum of its own.
+        let sum = unsafe { to.slice(chunk * len..(chunk + 1) * len) };
+        multiply(cpu, [x.transpose(), dy], false, GemmEpilogue::default(), sum);
+    });
+    add_parts(cpu, &sums, dw);
+}
+
+/// Updates a weight by [`weight_gradient`], of which each part is used up while it is in the cache.
+pub fn update_weight(cpu: &Cpu, x: Matrix, dy: Matrix, optimizer: OptimizerStep) {
+    assert_eq!(x.rows, dy.rows);
+    if x.rows > MOST_DEPTH && chunks(x, dy) > 1 {
+        let mut dw = Scratch::new(x.columns * dy.columns);
+        weight_gradient(cpu, x, dy, &mut dw);
+        return optimizer.update(cpu, &dw);
+    }
+    let update = if x.rows > MOST_DEPTH { update_by_blocks } else { update_by_bands };
+    for_each_part(cpu, dy.columns, |columns| update(cpu, [x.transpose(), dy], columns, &optimizer));
+}
+
+/// Updates some `columns` of a weight by `a · b`, each band as soon as its task has it.
+fn update_by_bands(cpu: &Cpu, [a, b]: [Matrix; 2], columns: Range<usize>, optimizer: &OptimizerStep) {
+    let right = ScaledPanels::new(cpu, b.block(0..b.rows, columns.clone()));
+    for_each_band(cpu, a, &right, |rows, band| {
+        let (corner, width) = (rows.start * b.columns + columns.start + band.columns.start, band.columns.len());
+        let (stride, upcoming) = (odd_lines(width), (optimizer.addresses(corner), b.columns));
+        let mut gradient = Scratch::new(rows.len() * stride);
+        // SAFETY: the gradient's buffer is this task's own, and so is its band of the state.
+        unsafe {
+            PairedBand { c: Disjoint::new(&mut gradient), stride, upcoming, ..band }.run(cpu.simd);
+            for (row, gradient) in gradient.chunks_exact(stride).enumerate() {
+                optimizer.on(cpu.simd, corner + row * b.columns, &gradient[..width]);
+            }
+        }
+    });
+}
+
+/// Like [`update_by_bands`], for a `b` that is too deep to be packed at once.
+fn update_by_blocks(cpu: &Cpu, [a, b]: [Matrix; 2], columns: Range<usize>, optimizer: &OptimizerStep) {
+    let (right, width) = (b.block(0..b.rows, columns.clone()), columns.len());
+    for rows in parts(a.rows, MOST_KEPT_ROWS, TILE_ROWS) {
+        let mut gradient = Scratch::new(rows.len() * width);
+        multiply_part(cpu, [a.rows_in(rows.clone()), right], 0..width, false, GemmEpilogue::default(), Disjoint::new(&mut gradient));
+        let gradient = &*gradient;
+        cpu.split(rows.len(), 3 * width, [], |own, []| {
+            for row in own {
+                let first = (rows.start + row) * b.columns + columns.start;
+                // SAFETY: each task has rows of its own.
+                unsafe { optimizer.on(cpu.simd, first, &gradient[row * width..][..width]) };
+            }
+        });
+    }
+}
+
+/// Calls `product` for each part of this many `columns`.
+fn for_each_part(cpu: &Cpu, columns: usize, product: impl Fn(Range<usize>) + Sync) {
+    let count = if columns < SHARED_COLUMNS { 1 } else { columns.div_ceil(MOST_COLUMNS).next_multiple_of(2) };
+    let edge = |part: usize| columns.min(columns.div_ceil(PANEL) * part / count * PANEL);
+    cpu.nested_tasks(count, |part| product(edge(part)..edge(part + 1)));
+}
+
+/// Cuts `0..len` as [`even_part`] does.
+fn parts(len: usize, most: usize, multiple: usize) -> impl Iterator<Item = Range<usize>> {
+    let size = even_part(len, most, multiple);
+    (0..len).step_by(size).map(move |first| first..len.min(first + size))
+}
+
+/// Calls `task` with the rows of each band of `a · right`, and with that band, which has no result yet.
+fn for_each_band(cpu: &Cpu, a: Matrix, right: &ScaledPanels, task: impl Fn(Range<usize>, PairedBand) + Sync) {
+    assert!(cpu.simd.pairs_products());
+    let [tiles, panels] = [a.rows.div_ceil(TILE_ROWS), right.columns.div_ceil(PANEL)];
+    let [down, across] = band_counts(cpu.threads(), [a.rows, right.columns]);
+    let rows_of = |band: usize| tiles * band / down * TILE_ROWS..a.rows.min(tiles * (band + 1) / down * TILE_ROWS);
+    cpu.tasks(down * across, |index| {
+        let (row, column) = (index % down, index / down);
+        let band = PairedBand {
+            a: a.rows_in(rows_of(row)),
+            right,
+            columns: panels * column / across * PANEL..right.columns.min(panels * (column + 1) / across * PANEL),
+            c: Disjoint::new(&mut []),
+            stride: 0,
+            start: SumStart::Zero,
+            relu: false,
+            upcoming: ([None; 3], 0),
+            next: (row + 1 < down).then(|| a.rows_in(rows_of(row + 1))),
+        };
+        task(rows_of(row), band);
+    });
+}
+
+/// Into how many equal parts the rows and the columns are cut, so that all threads get about as many bands. Each part of
+/// the columns stages the rows again, so the rows are cut further.
+fn band_counts(threads: usize, [rows, columns]: [usize; 2]) -> [usize; 2] {
+    let (least, most) = (rows.div_ceil(MOST_ROWS), (rows / LEAST_ROWS).max(1));
+    let mut best = ([least, 1], f64::INFINITY);
+    for across in 1..=(columns / LEAST_COLUMNS).clamp(1, threads) {
+        let down = ((least * across).next_multiple_of(threads) / across).clamp(least, most.max(least));
+        // Staging a row takes about as long as multiplying it by a panel.
+        let time = ((down * across).div_ceil(threads) * (columns.div_ceil(across) + PANEL) * (rows.div_ceil(down) + 2)) as f64;
+        if time < best.1 {
+            best = ([down, across], time);
+        }
+    }
+    best.0
+}

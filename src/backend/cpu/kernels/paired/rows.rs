@@ -1,0 +1,120 @@
+//! The left operand of paired products: a band of rows for one block of the depth, scaled, and sorted into those that may be
+//! paired and those that must be multiplied plainly.
+
+use std::arch::x86_64::*;
+
+use super::scaling::{Scaling, lanes, larger, largest_lane, load, magnitude};
+use super::tile::{PITCH, RowTerms, TILE_ROWS};
+use crate::backend::cpu::kernels::pack::transpose;
+use crate::backend::cpu::kernels::{Matrix, Scratch, Simd, bf16};
+
+/// A row's rounding errors go with its largest value, but its sums go with the values that meet large steps of the right
+/// operand. If those are smaller by more than this factor, it is multiplied plainly.
+const MOST_IMBALANCE: f32 = 32.0;
+/// This many rows are transposed or rounded at a time, and then scaled while they are in the first-level cache.
+const FEW: usize = 16;
+
+/// Staged rows, [`PITCH`] apart. The last tile reads on into rows that have no terms, and drops their sums.
+pub struct StagedRows {
+    pub floats: Scratch,
+    pub terms: Vec<RowTerms>,
+}
+
+impl StagedRows {
+    fn new(rows: usize) -> Self {
+        Self { floats: Scratch::new(rows.next_multiple_of(TILE_ROWS) * PITCH), terms: Vec::with_capacity(rows) }
+    }
+
+    /// The place of the next row.
+    fn next(&mut self) -> &mut [f32] {
+        &mut self.floats[self.terms.len() * PITCH..][..PITCH]
+    }
+}
+
+/// A band of the left operand. Fields are dropped in order, and so give their scratch memory back as to a stack.
+pub struct ScaledRows {
+    copies: Scratch,
+    pub plain: StagedRows,
+    pub paired: StagedRows,
+}
+
+impl ScaledRows {
+    /// Makes room for this many rows.
+    pub fn new(rows: usize) -> Self {
+        Self { paired: StagedRows::new(rows), plain: StagedRows::new(rows), copies: Scratch::new(FEW * PITCH) }
+    }
+
+    /// Stages a `block` for panels of this many `steps`, which have these `weights`.
+    #[target_feature(enable = "avx2,fma")]
+    pub fn stage(&mut self, simd: Simd, block: Matrix, steps: usize, weights: &[f32]) {
+        let Self { copies, plain, paired } = self;
+        paired.terms.clear();
+        plain.terms.clear();
+        let len = steps.next_multiple_of(8);
+        for first in (0..block.rows).step_by(FEW) {
+            let mut few = block.rows_in(first..block.rows.min(first + FEW));
+            if few.transposed || simd.bf16 || few.columns < len {
+                copy_padded(simd, few, len, copies);
+                few = Matrix::strided(copies, few.rows, len, PITCH);
+            }
+            for index in 0..few.rows {
+                let (row, values) = (first + index, &few.data[index * few.stride..][..len]);
+                match scaling_of(values, weights) {
+                    Some(scaling) => {
+                        let corrections = scale(values, scaling.factor, paired.next());
+                        paired.terms.push(RowTerms { row, unit: lanes(scaling.unit)[0], corrections });
+                    }
+                    None => {
+                        plain.next()[..len].copy_from_slice(values);
+                        plain.terms.push(RowTerms { row, unit: 1.0, corrections: [0.0; 2] });
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Copies a few rows, rounded to the precision and with zeros up to `len`.
+fn copy_padded(simd: Simd, few: Matrix, len: usize, to: &mut [f32]) {
+    assert!(few.columns <= PITCH && few.rows * PITCH <= to.len());
+    if few.transposed {
+        // SAFETY: a `Matrix` lies within its data, and `to` was checked above.
+        unsafe { transpose(simd, few.data.as_ptr(), [few.columns, few.rows], few.stride, to.as_mut_ptr(), PITCH) };
+    } else {
+        few.copy_rows(to, PITCH);
+    }
+    for row in to.chunks_exact_mut(PITCH).take(few.rows) {
+        bf16::round_all(simd, &mut row[..few.columns]);
+        row[few.columns..len].fill(0.0);
+    }
+}
+
+/// Returns how to scale a row, or `None` if pairing would lose digits of its sums, or if either operand is not finite.
+#[inline]
+#[target_feature(enable = "avx2,fma")]
+fn scaling_of(values: &[f32], weights: &[f32]) -> Option<Scaling> {
+    let [mut largest, mut weighted] = [_mm256_setzero_ps(); 2];
+    for (values, weights) in values.as_chunks().0.iter().zip(weights.as_chunks().0) {
+        let sizes = magnitude(load(values));
+        largest = larger(largest, sizes);
+        weighted = larger(weighted, _mm256_mul_ps(sizes, load(weights)));
+    }
+    let (largest, weighted) = (largest_lane(largest), lanes(largest_lane(weighted))[0]);
+    let is_balanced = weighted.is_finite() && weighted * MOST_IMBALANCE >= lanes(largest)[0];
+    is_balanced.then_some(Scaling::for_largest(largest))
+}
+
+/// Writes the scaled `values`, and returns their corrections.
+#[inline]
+#[target_feature(enable = "avx2,fma")]
+fn scale(values: &[f32], factor: __m256, to: &mut [f32]) -> [f32; 2] {
+    let mut sums = _mm256_setzero_ps();
+    for (values, to) in values.as_chunks().0.iter().zip(to.as_chunks_mut().0) {
+        let scaled = _mm256_mul_ps(load(values), factor);
+        *to = lanes(scaled);
+        // Each even lane is multiplied by its neighbour. The odd lanes are not used.
+        sums = _mm256_fnmadd_ps(scaled, _mm256_movehdup_ps(scaled), sums);
+    }
+    let sums = lanes(sums);
+    [sums[0] + sums[4], sums[2] + sums[6]]
+}

@@ -1,0 +1,212 @@
+//! The micro-kernel of paired products: five rows by one panel, over one block of the depth.
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+
+use super::scaling::magnitude;
+use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
+use crate::backend::cpu::kernels::vector::prefetch_to_write;
+
+pub const TILE_ROWS: usize = 5;
+pub const PANEL: usize = 16;
+/// The kernel takes this many steps at a time. The left half of a panel pairs the first two, and the right half the last two.
+pub const STEPS: usize = 4;
+/// The most steps in a block, so that a panel stays in the first-level cache.
+pub const MOST_STEPS: usize = 256;
+/// The floats from one staged row to the next.
+pub const PITCH: usize = MOST_STEPS + 16;
+
+/// A paired sum of scaled operands that is smaller than this is rounding error, and is taken as zero.
+const NOISE: f32 = 1.0 / (1 << 21) as f32;
+
+/// What a staged row needs to give the true sums.
+#[derive(Clone, Copy, Default)]
+pub struct RowTerms {
+    /// Its number in the band.
+    pub row: usize,
+    /// The factor that undoes its scaling.
+    pub unit: f32,
+    /// For each half of a panel, the products of its own pairs, summed and negated.
+    pub corrections: [f32; 2],
+}
+
+/// The sums of a tile, as two vectors for each row.
+type Sums = [[__m256; 2]; TILE_ROWS];
+
+/// One panel with the place of its results.
+#[derive(Clone, Copy)]
+pub struct PanelCall {
+    /// It has `steps` rows, then a row of units and a row of corrections.
+    pub panel: *const f32,
+    pub steps: usize,
+    /// The band's first row in the result, and the floats from there to the next.
+    pub c: *mut f32,
+    pub stride: usize,
+    /// What the products are added to, and the floats from one row of that to the next.
+    pub start: *const f32,
+    pub start_stride: usize,
+    pub relu: bool,
+}
+
+/// Memory that a tile prefetches as it goes: one address for every [`STEPS`] steps, each `stride` bytes after the last.
+pub struct PrefetchStream {
+    pub next: *const f32,
+    pub stride: usize,
+}
+
+/// Runs a block for each row of a tile that has terms. It is written out five times, so that the sums stay in registers.
+macro_rules! for_each_row {
+    ($row:ident, $terms:expr, $own:ident, $body:block) => {
+        for_each_row!($row in [0, 1, 2, 3, 4], $terms, $own, $body)
+    };
+    ($row:ident in [$($index:literal),*], $terms:expr, $own:ident, $body:block) => {$(
+        if let Some($own) = $terms.get($index) {
+            let $row = $index;
+            $body
+        }
+    )*};
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn without_noise(sum: __m256) -> __m256 {
+    _mm256_andnot_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(magnitude(sum), _mm256_set1_ps(NOISE)), sum)
+}
+
+impl PanelCall {
+    /// Adds the products of all these staged `rows`, and works through the `queue` meanwhile.
+    ///
+    /// # Safety
+    /// All places of the call must be valid, and nothing else may touch its results meanwhile.
+    #[inline(never)]
+    #[target_feature(enable = "avx2,fma")]
+    pub unsafe fn run<const IS_PAIRED: bool>(
+        self,
+        (rows, terms): (&[f32], &[RowTerms]),
+        ahead: &mut PrefetchStream,
+        queue: &mut PrefetchQueue,
+    ) {
+        let floor = _mm256_set1_ps(if self.relu { 0.0 } else { f32::NEG_INFINITY });
+        // SAFETY: the contract is the same.
+        unsafe {
+            let footer = self.panel.add(self.steps * PANEL).cast::<[__m256; 2]>();
+            for (terms, a) in terms.chunks(TILE_ROWS).zip(rows.chunks_exact(TILE_ROWS * PITCH)) {
+                queue.fetch_some();
+                let mut sums = [[_mm256_setzero_ps(); 2]; TILE_ROWS];
+                for_each_row!(row, terms, own, {
+                    prefetch_to_write(self.c.add(own.row * self.stride));
+                    if IS_PAIRED {
+                        let of_columns = footer.add(1).read_unaligned();
+                        sums[row][0] = _mm256_add_ps(_mm256_set1_ps(own.corrections[0]), of_columns[0]);
+                        sums[row][1] = _mm256_add_ps(_mm256_set1_ps(own.corrections[1]), of_columns[1]);
+                    }
+                });
+                if IS_PAIRED {
+                    self.add_pairs(&mut sums, a.as_ptr(), ahead);
+                } else {
+                    self.add_plainly(&mut sums, a.as_ptr());
+                }
+                let units = footer.read_unaligned();
+                for_each_row!(row, terms, own, {
+                    let (start, c) = (self.start.add(own.row * self.start_stride), self.c.add(own.row * self.stride));
+                    for half in 0..2 {
+                        let sum = if IS_PAIRED { without_noise(sums[row][half]) } else { sums[row][half] };
+                        let unit = _mm256_mul_ps(units[half], _mm256_set1_ps(own.unit));
+                        let value = _mm256_fmadd_ps(sum, unit, _mm256_loadu_ps(start.add(8 * half)));
+                        // Of a pair with a NaN, this instruction gives the second.
+                        _mm256_storeu_ps(c.add(8 * half), _mm256_max_ps(floor, value));
+                    }
+                });
+            }
+        }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2,fma")]
+    unsafe fn add_plainly(&self, sums: &mut Sums, a: *const f32) {
+        for step in 0..self.steps {
+            // SAFETY: the rows and the panel have this step.
+            unsafe {
+                let b = self.panel.add(step * PANEL);
+                let right = [_mm256_loadu_ps(b), _mm256_loadu_ps(b.add(8))];
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    let left = _mm256_set1_ps(*a.add(row * PITCH + step));
+                    *sums = [_mm256_fmadd_ps(left, right[0], sums[0]), _mm256_fmadd_ps(left, right[1], sums[1])];
+                }
+            }
+        }
+    }
+
+    /// This is assembly because the order of the instructions decides a tenth of the speed, and the compiler changes it.
+    #[inline]
+    #[target_feature(enable = "avx2,fma")]
+    unsafe fn add_pairs(&self, sums: &mut Sums, a: *const f32, ahead: &mut PrefetchStream) {
+        // Two steps of one row. One half of the panel is multiplied plainly, and then the other takes the pair.
+        macro_rules! row {
+            ($row:literal, $step:literal, $plain:literal, $paired:literal) => {
+                concat!(
+                    concat!("vbroadcastss {a0}, dword ptr [{a} + ", $row, " * {PITCH} + 4 * ", $step, "]\n"),
+                    concat!("vbroadcastss {a1}, dword ptr [{a} + ", $row, " * {PITCH} + 4 * ", $step, " + 4]\n"),
+                    concat!("vfmadd231ps {sum", $row, $plain, "}, {a0}, {plain0}\n"),
+                    concat!("vfmadd231ps {sum", $row, $plain, "}, {a1}, {plain1}\n"),
+                    "vaddps {a0}, {a0}, {b1}\n",
+                    "vaddps {a1}, {a1}, {b0}\n",
+                    concat!("vfmadd231ps {sum", $row, $paired, "}, {a0}, {a1}\n"),
+                )
+            };
+        }
+        macro_rules! pair {
+            ($step:literal, $plain:literal, $paired:literal) => {
+                concat!(
+                    concat!("vmovups {plain0}, [{b} + 64 * ", $step, " + 32 * ", $plain, "]\n"),
+                    concat!("vmovups {plain1}, [{b} + 64 * ", $step, " + 32 * ", $plain, " + 64]\n"),
+                    concat!("vmovups {b1}, [{b} + 64 * ", $step, " + 32 * ", $paired, " + 64]\n"),
+                    concat!("vmovups {b0}, [{b} + 64 * ", $step, " + 32 * ", $paired, "]\n"),
+                    row!(0, $step, $plain, $paired),
+                    row!(1, $step, $plain, $paired),
+                    row!(2, $step, $plain, $paired),
+                    row!(3, $step, $plain, $paired),
+                    row!(4, $step, $plain, $paired),
+                )
+            };
+        }
+        // SAFETY: it reads `steps`, a positive multiple of `STEPS`, of the rows and of the panel. A prefetch never faults.
+        unsafe {
+            asm!(
+                ".p2align 6",
+                "2:",
+                pair!(0, 1, 0),
+                "prefetcht1 [{ahead}]",
+                "add {ahead}, {stride}",
+                pair!(2, 0, 1),
+                "add {a}, 16",
+                "add {b}, 256",
+                "cmp {b}, {end}",
+                "jne 2b",
+                PITCH = const PITCH * size_of::<f32>(),
+                a = inout(reg) a => _,
+                b = inout(reg) self.panel => _,
+                end = in(reg) self.panel.add(self.steps * PANEL),
+                ahead = inout(reg) ahead.next,
+                stride = in(reg) ahead.stride,
+                sum00 = inout(ymm_reg) sums[0][0],
+                sum01 = inout(ymm_reg) sums[0][1],
+                sum10 = inout(ymm_reg) sums[1][0],
+                sum11 = inout(ymm_reg) sums[1][1],
+                sum20 = inout(ymm_reg) sums[2][0],
+                sum21 = inout(ymm_reg) sums[2][1],
+                sum30 = inout(ymm_reg) sums[3][0],
+                sum31 = inout(ymm_reg) sums[3][1],
+                sum40 = inout(ymm_reg) sums[4][0],
+                sum41 = inout(ymm_reg) sums[4][1],
+                plain0 = out(ymm_reg) _,
+                plain1 = out(ymm_reg) _,
+                b0 = out(ymm_reg) _,
+                b1 = out(ymm_reg) _,
+                a0 = out(ymm_reg) _,
+                a1 = out(ymm_reg) _,
+                options(nostack, readonly),
+            );
+        }
+    }
+}
