@@ -4,7 +4,7 @@
 use std::arch::x86_64::*;
 
 use super::scaling::{Scaling, lanes, larger, largest_lane, load, magnitude};
-use super::tile::{PITCH, RowTerms, TILE_ROWS};
+use super::tile::{MOST_STEPS, RowTerms, STEPS, TILE_LEN, TILE_ROWS};
 use crate::backend::cpu::kernels::pack::transpose;
 use crate::backend::cpu::kernels::{Matrix, Scratch, Simd, bf16};
 
@@ -13,8 +13,10 @@ use crate::backend::cpu::kernels::{Matrix, Scratch, Simd, bf16};
 const MOST_IMBALANCE: f32 = 32.0;
 /// This many rows are transposed or rounded at a time, and then scaled while they are in the first-level cache.
 const FEW: usize = 16;
+/// The floats from one of those rows to the next, which is an odd number of cache lines.
+const PITCH: usize = MOST_STEPS;
 
-/// Staged rows, [`PITCH`] apart. The last tile reads on into rows that have no terms, and drops their sums.
+/// Rows that are staged in tiles. The last tile reads on into rows that have no terms, and drops their sums.
 pub struct StagedRows {
     pub floats: Scratch,
     pub terms: Vec<RowTerms>,
@@ -22,12 +24,25 @@ pub struct StagedRows {
 
 impl StagedRows {
     fn new(rows: usize) -> Self {
-        Self { floats: Scratch::new(rows.next_multiple_of(TILE_ROWS) * PITCH), terms: Vec::with_capacity(rows) }
+        Self { floats: Scratch::new(rows.div_ceil(TILE_ROWS) * TILE_LEN), terms: Vec::with_capacity(rows) }
     }
 
-    /// The place of the next row.
-    fn next(&mut self) -> &mut [f32] {
-        &mut self.floats[self.terms.len() * PITCH..][..PITCH]
+    /// Adds the `values` of a `row` of the band.
+    #[inline]
+    #[target_feature(enable = "avx2,fma")]
+    fn push(&mut self, row: usize, values: &[f32], scaling: Scaling) {
+        let (tile, place) = (self.terms.len() / TILE_ROWS, self.terms.len() % TILE_ROWS);
+        let to = self.floats[tile * TILE_LEN..][..TILE_LEN].as_chunks_mut::<STEPS>().0;
+        let mut sums = _mm256_setzero_ps();
+        for (values, to) in values.as_chunks().0.iter().zip(to.as_chunks_mut::<{ 2 * TILE_ROWS }>().0) {
+            let scaled = _mm256_mul_ps(load(values), scaling.factor);
+            [to[place], to[TILE_ROWS + place]] = bytemuck::cast(scaled);
+            // Each even lane is multiplied by its neighbour. The odd lanes are not used.
+            sums = _mm256_fnmadd_ps(scaled, _mm256_movehdup_ps(scaled), sums);
+        }
+        let sums = lanes(sums);
+        let corrections = [sums[0] + sums[4], sums[2] + sums[6]];
+        self.terms.push(RowTerms { row, unit: lanes(scaling.unit)[0], corrections });
     }
 }
 
@@ -60,14 +75,8 @@ impl ScaledRows {
             for index in 0..few.rows {
                 let (row, values) = (first + index, &few.data[index * few.stride..][..len]);
                 match scaling_of(values, weights) {
-                    Some(scaling) => {
-                        let corrections = scale(values, scaling.factor, paired.next());
-                        paired.terms.push(RowTerms { row, unit: lanes(scaling.unit)[0], corrections });
-                    }
-                    None => {
-                        plain.next()[..len].copy_from_slice(values);
-                        plain.terms.push(RowTerms { row, unit: 1.0, corrections: [0.0; 2] });
-                    }
+                    Some(scaling) => paired.push(row, values, scaling),
+                    None => plain.push(row, values, Scaling::for_largest(_mm256_set1_ps(1.0))),
                 }
             }
         }
@@ -102,19 +111,4 @@ fn scaling_of(values: &[f32], weights: &[f32]) -> Option<Scaling> {
     let (largest, weighted) = (largest_lane(largest), lanes(largest_lane(weighted))[0]);
     let is_balanced = weighted.is_finite() && weighted * MOST_IMBALANCE >= lanes(largest)[0];
     is_balanced.then_some(Scaling::for_largest(largest))
-}
-
-/// Writes the scaled `values`, and returns their corrections.
-#[inline]
-#[target_feature(enable = "avx2,fma")]
-fn scale(values: &[f32], factor: __m256, to: &mut [f32]) -> [f32; 2] {
-    let mut sums = _mm256_setzero_ps();
-    for (values, to) in values.as_chunks().0.iter().zip(to.as_chunks_mut().0) {
-        let scaled = _mm256_mul_ps(load(values), factor);
-        *to = lanes(scaled);
-        // Each even lane is multiplied by its neighbour. The odd lanes are not used.
-        sums = _mm256_fnmadd_ps(scaled, _mm256_movehdup_ps(scaled), sums);
-    }
-    let sums = lanes(sums);
-    [sums[0] + sums[4], sums[2] + sums[6]]
 }

@@ -12,9 +12,9 @@ pub const PANEL: usize = 16;
 /// The kernel takes this many steps at a time. The left half of a panel pairs the first two, and the right half the last two.
 pub const STEPS: usize = 4;
 /// The most steps in a block, so that a panel stays in the first-level cache.
-pub const MOST_STEPS: usize = 256;
-/// The floats from one staged row to the next.
-pub const PITCH: usize = MOST_STEPS + 16;
+pub const MOST_STEPS: usize = 272;
+/// The floats of a staged tile. For every [`STEPS`] steps, it has those of each row in turn.
+pub const TILE_LEN: usize = TILE_ROWS * MOST_STEPS;
 
 /// A paired sum of scaled operands that is smaller than this is rounding error, and is taken as zero.
 const NOISE: f32 = 1.0 / (1 << 21) as f32;
@@ -90,7 +90,7 @@ impl PanelCall {
         // SAFETY: the contract is the same.
         unsafe {
             let footer = self.panel.add(self.steps * PANEL).cast::<[__m256; 2]>();
-            for (terms, a) in terms.chunks(TILE_ROWS).zip(rows.chunks_exact(TILE_ROWS * PITCH)) {
+            for (terms, a) in terms.chunks(TILE_ROWS).zip(rows.chunks_exact(TILE_LEN)) {
                 queue.fetch_some();
                 let mut sums = [[_mm256_setzero_ps(); 2]; TILE_ROWS];
                 for_each_row!(row, terms, own, {
@@ -130,7 +130,7 @@ impl PanelCall {
                 let b = self.panel.add(step * PANEL);
                 let right = [_mm256_loadu_ps(b), _mm256_loadu_ps(b.add(8))];
                 for (row, sums) in sums.iter_mut().enumerate() {
-                    let left = _mm256_set1_ps(*a.add(row * PITCH + step));
+                    let left = _mm256_set1_ps(*a.add((step / STEPS * TILE_ROWS + row) * STEPS + step % STEPS));
                     *sums = [_mm256_fmadd_ps(left, right[0], sums[0]), _mm256_fmadd_ps(left, right[1], sums[1])];
                 }
             }
@@ -145,8 +145,8 @@ impl PanelCall {
         macro_rules! row {
             ($row:literal, $step:literal, $plain:literal, $paired:literal) => {
                 concat!(
-                    concat!("vbroadcastss {a0}, dword ptr [{a} + ", $row, " * {PITCH} + 4 * ", $step, "]\n"),
-                    concat!("vbroadcastss {a1}, dword ptr [{a} + ", $row, " * {PITCH} + 4 * ", $step, " + 4]\n"),
+                    concat!("vbroadcastss {a0}, dword ptr [{a} + ", $row, " * 16 + 4 * ", $step, "]\n"),
+                    concat!("vbroadcastss {a1}, dword ptr [{a} + ", $row, " * 16 + 4 * ", $step, " + 4]\n"),
                     concat!("vfmadd231ps {sum", $row, $plain, "}, {a0}, {plain0}\n"),
                     concat!("vfmadd231ps {sum", $row, $plain, "}, {a1}, {plain1}\n"),
                     "vaddps {a0}, {a0}, {b1}\n",
@@ -179,11 +179,10 @@ impl PanelCall {
                 "prefetcht1 [{ahead}]",
                 "add {ahead}, {stride}",
                 pair!(2, 0, 1),
-                "add {a}, 16",
+                "add {a}, 80",
                 "add {b}, 256",
                 "cmp {b}, {end}",
                 "jne 2b",
-                PITCH = const PITCH * size_of::<f32>(),
                 a = inout(reg) a => _,
                 b = inout(reg) self.panel => _,
                 end = in(reg) self.panel.add(self.steps * PANEL),
