@@ -1,5 +1,8 @@
 //! CPU affinity: which cores a thread may run on. The threads that it starts inherit them.
 
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
 /// Pins this thread to some cores until it is dropped. If the system refuses, that only costs speed.
 pub struct Pinned(Vec<usize>);
 
@@ -23,6 +26,23 @@ use system::allow;
 /// The cores that this thread may run on. The list is empty where they are unknown.
 pub fn allowed() -> Vec<usize> {
     system::allowed_for(0)
+}
+
+/// The NUMA domain of a core, where the system tells it.
+pub fn domain_of(core: usize) -> Option<usize> {
+    let mut entries = std::fs::read_dir(format!("/sys/devices/system/cpu/cpu{core}")).ok()?.flatten();
+    entries.find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok())
+}
+
+/// The cores that this thread may run on, in one list for each NUMA domain.
+pub fn domains() -> Vec<Vec<usize>> {
+    // Asking takes a system call or three for each core, and pools are made often.
+    static KNOWN: Mutex<BTreeMap<usize, Option<usize>>> = Mutex::new(BTreeMap::new());
+    let (mut known, mut domains) = (KNOWN.lock().unwrap_or_else(PoisonError::into_inner), BTreeMap::<_, Vec<_>>::new());
+    for core in allowed() {
+        domains.entry(*known.entry(core).or_insert_with(|| domain_of(core))).or_default().push(core);
+    }
+    domains.into_values().collect()
 }
 
 /// Gives this thread the cores of the parent process, permanently.

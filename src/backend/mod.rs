@@ -75,6 +75,18 @@ impl Backend {
         }
     }
 
+    /// Makes a CPU cut its work for this many `threads`, and time it as they would run it.
+    pub fn rehearse(&self, threads: usize) {
+        if let Backend::Cpu(cpu) = self {
+            cpu.borrow_mut().rehearse(threads);
+        }
+    }
+
+    /// By how many seconds the threads of a rehearsal would have been ahead of the clock by now.
+    pub fn seconds_saved(&self) -> f64 {
+        if let Backend::Cpu(cpu) = self { cpu.borrow().seconds_saved() } else { 0.0 }
+    }
+
     #[cfg(test)]
     pub fn fusion(&self) -> crate::ir::program::Fusion {
         let (kind, precision) = match self {

@@ -188,6 +188,9 @@ pub enum Command {
         /// Also breaks the time down by layer and by pass
         #[arg(long)]
         profile: bool,
+        /// Estimates the step on this many CPU cores, by timing its tasks one after the other
+        #[arg(long, value_name = "N", value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=4096))]
+        cores: Option<usize>,
         /// For work on exp itself: times the CUDA kernels in this folder in place of the built-in ones
         #[arg(long, value_name = "FOLDER", hide = true)]
         kernels: Option<PathBuf>,
@@ -560,7 +563,8 @@ impl CommandLine {
 
     pub fn isa() -> Option<Isa> {
         let name = variable("EXP_ISA")?.to_string_lossy().into_owned();
-        Isa::named(&name.to_lowercase())
-            .or_else(|| refuse(&format!("EXP_ISA is {name:?}, but must be amx, avx512_bf16, avx512, avx2_fadd, avx2 or portable")))
+        Isa::named(&name.to_lowercase()).or_else(|| {
+            refuse(&format!("EXP_ISA is {name:?}, but must be amx, avx512_bf16, avx512, avx2_fadd, avx2 or portable"))
+        })
     }
 }

@@ -82,9 +82,10 @@ impl Invocation<'_> {
                     (report::results(&listings, format.is_for_people() && !each).render(format), exit)
                 })
             }
-            Command::Bench { spec, profile, kernels } => {
-                commands::bench::bench(workspace, &self.request_of(spec)?, *profile, kernels.as_deref())?
-                    .map(|(experiments, timings)| (report::bench(&experiments, &timings).render(format), Exit::Done))
+            Command::Bench { spec, profile, cores, kernels } => {
+                commands::bench::bench(workspace, &self.request_of(spec)?, *profile, *cores, kernels.as_deref())?.map(
+                    |(experiments, timings)| (report::bench(&experiments, &timings, *cores).render(format), Exit::Done),
+                )
             }
             // A task that gets the time limit's signal just as it finishes has nothing to be requeued for.
             Command::Job { name, task } => {

@@ -11,8 +11,8 @@ use crate::record::{Event, Timing};
 use crate::runtime::setup::TrainingSetup;
 use crate::schedule::ranks::follower::follow;
 use crate::schedule::ranks::handshake::{Handshake, shake_hands};
-use crate::spec::Experiment;
-use crate::train;
+use crate::spec::{Experiment, Place};
+use crate::train::bench::{self, BenchMethod};
 use crate::workspace::Workspace;
 use crate::workspace::datasets::Datasets;
 use crate::workspace::mode::Mode;
@@ -33,11 +33,16 @@ fn replace_kernels(experiments: &[Experiment<Graph>], folder: &Path) -> Result<(
     gpus::replace_kernels(folder).map_err(|cause| Diagnostic::error(Code::Device, cause))
 }
 
+fn can_be_rehearsed(place: &Place) -> bool {
+    place.is_one_device() && place.first().has_our_cpu_kernels()
+}
+
 /// Returns the experiments that were asked for, and one timing for each of their trials.
 pub fn bench(
     workspace: &Workspace,
     request: &Request,
     profile: bool,
+    cores: Option<usize>,
     kernels: Option<&Path>,
 ) -> Result<Ran<Timed>, Vec<Diagnostic>> {
     if workspace.ranks.is_follower() {
@@ -53,6 +58,11 @@ pub fn bench(
         let help = "`exp run` gives its time in compute, data, communication and waiting";
         return Err(error.at(&trial.place.span).help(help).into());
     }
+    let mut places = experiments.iter().flat_map(|experiment| &experiment.trials).map(|trial| &trial.place);
+    if let Some(place) = places.find(|place| cores.is_some() && !can_be_rehearsed(place)) {
+        let error = Diagnostic::error(Code::Unsupported, "`--cores` is for trials with one worker on the CPU");
+        return Err(error.at(&place.span).help("add `--set place=cpu`").into());
+    }
     if let Some(folder) = kernels {
         replace_kernels(&experiments, folder)?;
     }
@@ -66,8 +76,13 @@ pub fn bench(
         for trial in &experiment.trials {
             let (label, data, place) = (&trial.label(&experiment.name), datasets.get(trial)?, &trial.place);
             (workspace.observer)(Event::Timing { label: &placer.with_device(label, place) });
-            let time = |job: TrainingSetup| train::bench::bench(job, SECONDS, profile);
-            timings.push(placer.on_devices((&experiment.name, trial), place, label, &data, time)?);
+            let time = |cores: Option<usize>| {
+                let work = |job: TrainingSetup| bench::bench(job, BenchMethod { seconds: SECONDS, profile, cores });
+                placer.on_devices((&experiment.name, trial), place, label, &data, work)
+            };
+            // Work that is cut finely is more work, so one core gets its own cut.
+            let on_one_core = cores.map(|_| time(Some(1))).transpose()?.map(|timing| timing.seconds);
+            timings.push(Timing { on_one_core, ..time(cores)? });
         }
     }
     Ok(Ran::Here((experiments, timings)))

@@ -362,6 +362,7 @@ impl<'a> Worker<'a> {
         };
         for run in runs {
             let (started, first) = (Instant::now(), &program.instructions[run.start]);
+            let saved = executor.backend.seconds_saved();
             match first.op {
                 Op::Exchange(_) if !worker_step.step.runs(first) => {}
                 Op::Exchange(exchange) => spent.add(exchanger.run(exchange, first, executor, frame, worker_step)?, 1.0),
@@ -375,7 +376,7 @@ impl<'a> Worker<'a> {
             }
             if let Some(seconds) = profile.get_mut(run.start) {
                 executor.backend.finish()?;
-                *seconds += started.elapsed().as_secs_f64();
+                *seconds += started.elapsed().as_secs_f64() - (executor.backend.seconds_saved() - saved);
             }
         }
         Ok(())

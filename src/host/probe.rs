@@ -30,10 +30,8 @@ pub fn cores_in_order() -> Vec<usize> {
     let mut all = crate::affinity::allowed();
     all.sort_by_cached_key(|core| {
         let folder = Path::new("/sys/devices/system/cpu").join(format!("cpu{core}"));
-        let mut entries = fs::read_dir(&folder).into_iter().flatten().flatten();
-        let domain = entries.find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok());
         let number = |name| fs::read_to_string(folder.join("topology").join(name)).ok()?.trim().parse::<usize>().ok();
-        [number("physical_package_id"), domain, number("core_id")]
+        [number("physical_package_id"), crate::affinity::domain_of(*core), number("core_id")]
     });
     all
 }

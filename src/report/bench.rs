@@ -8,8 +8,8 @@ use crate::ir::model::Graph;
 use crate::record::{Pass, Timing};
 use crate::spec::{Experiment, Trial, describe_axes};
 
-/// `timings` has one entry for each trial, experiment after experiment.
-pub fn bench(experiments: &[Experiment<Graph>], timings: &[Timing]) -> Document {
+/// `timings` has one entry for each trial, experiment after experiment. They may have been rehearsed for more `cores`.
+pub fn bench(experiments: &[Experiment<Graph>], timings: &[Timing], cores: Option<usize>) -> Document {
     let trials =
         experiments.iter().flat_map(|experiment| experiment.trials.iter().map(move |trial| (&experiment.name, trial)));
     let (mut objects, mut summary, mut tables) = (Vec::new(), TextTable::default(), Vec::new());
@@ -20,12 +20,19 @@ pub fn bench(experiments: &[Experiment<Graph>], timings: &[Timing]) -> Document 
             "experiment": experiment, "axes": trial.axes, "parameters": parameters,
             "step_ms": step_ms, "samples_per_s": samples_per_s, "gflop_per_s": gflop_per_s,
         });
-        let row = TableRow::default()
+        let mut row = TableRow::default()
             .with("experiment", Cell::new(&**experiment))
             .with("parameters", Cell::count(parameters as u64))
             .with("step_ms", Cell::rounded(step_ms, 2))
             .with("samples_per_s", Cell::rounded(samples_per_s, 0))
             .with("gflop_per_s", Cell::rounded(gflop_per_s, 1));
+        if let Some((cores, alone)) = cores.zip(timing.on_one_core) {
+            let efficiency = alone / timing.seconds / cores as f64;
+            (object["estimated_for_cores"], object["efficiency"]) = (cores.into(), efficiency.into());
+            row = row
+                .with("estimated_for_cores", Cell::count(cores as u64))
+                .with("efficiency", Cell::rounded(efficiency, 2));
+        }
         summary.rows.push(row.with_axes_at(1, &trial.axes));
 
         if !timing.parts.is_empty() {

@@ -13,7 +13,7 @@ use crate::runtime::setup::TrainingSetup;
 use crate::spec::{
     DataSource, Dataset, Device, Interconnect, Located, Normalize, Pipeline, Place, Task, Training, Trial,
 };
-use crate::train::bench;
+use crate::train::bench::{self, BenchMethod};
 use crate::workspace::Workspace;
 
 const MOST_NODES: usize = 1024;
@@ -22,6 +22,10 @@ const MOST_PREDICTIONS: usize = 8;
 const SECONDS: f64 = 0.2;
 /// A larger step is extrapolated. From one or two samples of a large model, that can be off by half.
 const MOST_FLOPS: f64 = 3e11;
+/// A rehearsal has only one core for its step.
+const MOST_REHEARSED_FLOPS: f64 = 1.5e11;
+/// A rehearsal is extrapolated to this many times its samples.
+const FAR: f64 = 1024.0;
 /// After measuring for this long, a step is taken to cost as much for each FLOP as the last measured one.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// The link of a machine whose file describes none.
@@ -39,15 +43,9 @@ pub struct Predictor<'d> {
 struct PredictedWorker {
     /// The place on this machine that is measured in its stead.
     proxy: Place,
-    /// How many proxies the worker is worth. Each is taken to compute its share of the samples.
-    worth: f64,
+    /// If the worker has more cores than this machine, the number for which the proxy's steps are rehearsed.
+    cores: Option<usize>,
     measured: Measured,
-}
-
-impl PredictedWorker {
-    fn seconds(&self, samples: usize) -> f64 {
-        self.measured.at(samples as f64 / self.worth)
-    }
 }
 
 impl<'d> Predictor<'d> {
@@ -60,8 +58,8 @@ impl<'d> Predictor<'d> {
         let (worker, link) = (self.worker(trial, place)?, self.workspace.machine.link.unwrap_or(FREE_LINK));
         let Training { batch, micro_batch, .. } = trial.training;
         match place.replicas() {
-            1 => Some(batch.div_ceil(micro_batch) as f64 * worker.seconds(micro_batch)),
-            _ => ScalingModel::new(trial).seconds(place.nodes, 1, link, &|samples| worker.seconds(samples)),
+            1 => Some(batch.div_ceil(micro_batch) as f64 * worker.measured.at(micro_batch as f64)),
+            _ => ScalingModel::new(trial).seconds(place.nodes, 1, link, &|samples| worker.measured.at(samples as f64)),
         }
     }
 
@@ -76,21 +74,23 @@ impl<'d> Predictor<'d> {
         };
         let replica =
             Place { devices: node.devices[..node.parts].iter().map(local).collect(), server: None, ..node.clone() };
-        let worth = (replica.threads() as f64 / here.threads as f64).max(1.0);
-        let whole_machine = || Device { threads: Some(here.threads), ..replica.first().clone() }.into();
-        let proxy = if worth > 1.0 { whole_machine() } else { replica };
+        let cores =
+            Some(replica.threads()).filter(|&cores| cores > here.threads && replica.first().has_our_cpu_kernels());
+        let one_core = || Device { threads: Some(1), ..replica.first().clone() }.into();
+        let proxy = if cores.is_some() { one_core() } else { replica };
         if !here.has_gpus_for(&proxy) || !trial.unsupported().is_empty() {
             return None;
         }
 
-        let most = ((node.share_of(training.micro_batch) as f64 / worth).ceil() as usize)
-            .min(most_samples(trial, &proxy, MOST_FLOPS));
+        let most_flops = if cores.is_some() { MOST_REHEARSED_FLOPS } else { MOST_FLOPS };
+        let most = node.share_of(training.micro_batch).min(most_samples(trial, &proxy, most_flops));
         let step = format!(
             "{} {most} {}",
             trial.network.code.digest().iter().fold(trial.network.digest, |model, &code| model.then(code)),
             training.optimizer.rule.moments()
         );
-        let (key, flops) = ([format!("{proxy:?} {:?}", training.precision), step], trial.network.flops().max(1) as f64);
+        let (key, flops) =
+            ([format!("{proxy:?} {cores:?} {:?}", training.precision), step], trial.network.flops().max(1) as f64);
         if !self.measured.contains_key(&key) {
             let mut alike =
                 self.measured.iter().rev().filter(|(own, _)| own[0] == key[0] && self.started.elapsed() > PATIENCE);
@@ -98,25 +98,31 @@ impl<'d> Predictor<'d> {
                 let points = measured.as_ref().filter(|measured| measured.0.len() > 1)?.0.iter();
                 Some(Measured(points.map(|(samples, seconds)| (*samples, seconds * flops / theirs)).collect()))
             });
-            let measured = scaled.or_else(|| self.measure(trial, &proxy, most).ok());
+            let measured = scaled.or_else(|| self.measure(trial, &proxy, cores, most).ok());
             self.measured.insert(key.clone(), (flops, measured));
         }
-        Some(PredictedWorker { measured: self.measured[&key].1.clone()?, proxy, worth })
+        Some(PredictedWorker { measured: self.measured[&key].1.clone()?, proxy, cores })
     }
 
-    fn measure(&self, trial: &Trial<Graph>, place: &Place, most: usize) -> Result<Measured> {
+    fn measure(&self, trial: &Trial<Graph>, place: &Place, cores: Option<usize>, most: usize) -> Result<Measured> {
         let (data, mut sizes) =
             (self.workspace.registry.prepare(&noise(trial, most))?, vec![1, most / 8, most / 2, most]);
         sizes.iter_mut().for_each(|size| *size = place.micro_batches.min(most).max(*size));
         sizes.dedup();
-        let point = |size: usize| {
+        let (method, mut points) = (BenchMethod { cores, ..BenchMethod::lasting(SECONDS) }, Vec::new());
+        for size in sizes {
             let augment = Pipeline::default();
             let training =
                 &Training { batch: size, micro_batch: size, samples: most, augment, ..trial.training.clone() };
-            let time = |job: TrainingSetup| bench::bench(TrainingSetup { training, ..job }, SECONDS, false);
-            Ok((size as f64, self.workspace.placer().on_devices(("", trial), place, "", &data, time)?.seconds))
-        };
-        sizes.into_iter().map(point).collect::<Result<_>>().map(Measured)
+            let time = |job: TrainingSetup| bench::bench(TrainingSetup { training, ..job }, method);
+            let timing = self.workspace.placer().on_devices(("", trial), place, "", &data, time)?;
+            points.push((size as f64, timing.seconds));
+            // More samples add their work in equal shares, and the cores wait as long as before (Brent, 1974).
+            if let Some((cores, alone)) = cores.zip(timing.on_one_core).filter(|_| size == most) {
+                points.push((FAR * size as f64, timing.seconds + (FAR - 1.0) * alone / cores as f64));
+            }
+        }
+        Ok(Measured(points))
     }
 
     /// Predicts a trial's speed on each power of two of nodes, and on the given `nodes`.
@@ -130,7 +136,7 @@ impl<'d> Predictor<'d> {
     ) -> Option<Prediction> {
         let (worker, scaling, Training { batch, samples, .. }) =
             (self.worker(trial, &trial.place)?, ScalingModel::new(trial), &trial.training);
-        let seconds = |nodes, times| scaling.seconds(nodes, times, link, &|samples| worker.seconds(samples));
+        let seconds = |nodes, times| scaling.seconds(nodes, times, link, &|samples| worker.measured.at(samples as f64));
         let alone = seconds(1, 1)?;
         let speeds = |nodes: usize| {
             [1, nodes].map(|times| {
@@ -147,8 +153,8 @@ impl<'d> Predictor<'d> {
             (rival.clone(), [0, 1].map(|which| fewest(which).map(|&(nodes, _)| nodes)))
         };
         let mut measured_on = self.workspace.here.describe_all(&worker.proxy);
-        if worker.worth > 1.0 {
-            measured_on += &format!(", of which a worker is taken to be worth {:.1}", worker.worth);
+        if let Some(cores) = worker.cores {
+            measured_on += &format!(", with its tasks shared out among {cores} cores");
         }
         Some(Prediction {
             label: label.into(),

@@ -53,6 +53,10 @@ pub struct Device {
 }
 
 impl Device {
+    pub fn has_our_cpu_kernels(&self) -> bool {
+        matches!(self.kind, DeviceKind::Auto | DeviceKind::Cpu)
+    }
+
     pub fn has_our_cuda_kernels(&self) -> bool {
         self.kind == DeviceKind::Cuda && !self.is_reference
     }

@@ -19,14 +19,30 @@ use crate::runtime::setup::TrainingSetup;
 const WARM_UP_STEPS: usize = 2;
 const LEAST_STEPS: usize = 3;
 
-/// Repeats the job's first step for about `seconds`. A parameter server gives its time per update instead.
-pub fn bench(setup: TrainingSetup, seconds: f64, profile: bool) -> RunResult<Timing> {
+/// How a step is timed.
+#[derive(Clone, Copy)]
+pub struct BenchMethod {
+    /// The step is repeated for about this long.
+    pub seconds: f64,
+    pub profile: bool,
+    /// For a lone CPU worker, the cores that the step is rehearsed for. The times are then those that they would take.
+    pub cores: Option<usize>,
+}
+
+impl BenchMethod {
+    pub const fn lasting(seconds: f64) -> Self {
+        Self { seconds, profile: false, cores: None }
+    }
+}
+
+/// Repeats the job's first step. A parameter server gives its time per update instead.
+pub fn bench(setup: TrainingSetup, BenchMethod { seconds, profile, cores }: BenchMethod) -> RunResult<Timing> {
     let batch = setup.training.batch;
     let parts = Program::training(setup.graph, setup.training, 0, Fusion::None, &setup.parallelism());
     let flops = parts.iter().map(|part| part.flops() as f64).sum::<f64>() * batch as f64;
     if setup.place.server.is_some() {
         let seconds = pace(setup, seconds, || {})?.training * batch as f64;
-        return Ok(Timing { batch, seconds, flops, limit: None, parts: IndexMap::new() });
+        return Ok(Timing { batch, seconds, flops, limit: None, parts: IndexMap::new(), on_one_core: None });
     }
     let nodes = Nodes::of(setup);
     nodes.order(&NodeOrder::Bench);
@@ -39,12 +55,16 @@ pub fn bench(setup: TrainingSetup, seconds: f64, profile: bool) -> RunResult<Tim
         let profiled =
             move |worker: &Worker| if profile && worker.replica == 0 { worker.program().instructions.len() } else { 0 };
         let described = workers.all(move |worker| {
+            if let Some(cores) = cores {
+                worker.backend().rehearse(cores);
+            }
             let own = worker.program().instructions.iter().take(profiled(worker));
             Ok(Vec::from_iter(own.map(|instruction| ((instruction.layer, instruction.pass), instruction.flops))))
         })?;
         let described = described.concat();
 
         let (mut steps, mut spent, mut instructions) = (Vec::new(), 0.0, vec![Vec::new(); described.len()]);
+        let mut on_the_clock = Vec::new();
         while steps.len() < WARM_UP_STEPS + LEAST_STEPS || spent < seconds {
             let (micro_batches, feed, update) =
                 (Arc::clone(&micro_batches), feed.clone(), (steps.len() + 1, setup.training.factor(0)));
@@ -52,16 +72,20 @@ pub fn bench(setup: TrainingSetup, seconds: f64, profile: bool) -> RunResult<Tim
             nodes.order(&NodeOrder::Bench);
             let started = Instant::now();
             let each = workers.all(move |worker| {
+                let saved = worker.backend().seconds_saved();
                 worker.profile = vec![0.0; profiled(worker)];
                 for micro_batch in micro_batches.iter() {
                     worker.steps(micro_batch, feed.as_deref(), update)?;
                 }
                 worker.backend().finish()?;
-                Ok(std::mem::take(&mut worker.profile))
+                Ok((std::mem::take(&mut worker.profile), worker.backend().seconds_saved() - saved))
             })?;
-            steps.push(started.elapsed().as_secs_f64());
+            let (elapsed, (each, saved)): (_, (Vec<_>, Vec<_>)) =
+                (started.elapsed().as_secs_f64(), each.into_iter().unzip());
+            steps.push(elapsed - saved[0]);
+            on_the_clock.push(elapsed);
             instructions.iter_mut().zip(each.concat()).for_each(|(times, time)| times.push(time));
-            spent += if steps.len() > WARM_UP_STEPS { steps[steps.len() - 1] } else { 0.0 };
+            spent += if steps.len() > WARM_UP_STEPS { elapsed } else { 0.0 };
         }
 
         let mut parts: IndexMap<_, (f64, f64)> = IndexMap::new();
@@ -69,10 +93,13 @@ pub fn bench(setup: TrainingSetup, seconds: f64, profile: bool) -> RunResult<Tim
             let part = parts.entry(key).or_default();
             *part = (part.0 + median(times), part.1 + flops as f64 * batch as f64);
         }
-        let limit: Option<f64> =
-            if profile { workers.all(|worker| Ok(worker.backend().peak_flops()))?.into_iter().sum() } else { None };
-        let limit = limit.map(|limit| limit * setup.place.nodes as f64);
-        Ok(Timing { batch, seconds: median(steps), flops, limit, parts })
+        let mut limit = None;
+        if profile && cores.is_none() {
+            let of_a_node: Option<f64> = workers.all(|worker| Ok(worker.backend().peak_flops()))?.into_iter().sum();
+            limit = of_a_node.map(|limit| limit * setup.place.nodes as f64);
+        }
+        let on_one_core = cores.map(|_| median(on_the_clock));
+        Ok(Timing { batch, seconds: median(steps), flops, limit, parts, on_one_core })
     })
 }
 

@@ -205,7 +205,9 @@ impl<'k> Checkpointer<'k> {
         let (step, Some(store)) = (progress.step, self.context.store) else { return Ok(()) };
         let id = self.id(step);
         progress.isa = match (self.begun_with.clone(), self.arithmetic()) {
-            (Some(then), Some(now)) if step > self.start && !then.contains(&now) => Some(format!("{then} and {now}")),
+            (Some(then), Some(now)) if step > self.start && !then.split(" and ").any(|one| one == now) => {
+                Some(format!("{then} and {now}"))
+            }
             (then, now) => then.or(now),
         };
         let mut was_read = Ok(());

@@ -13,7 +13,7 @@ use crate::runtime::setup::TrainingSetup;
 pub fn follow(setup: TrainingSetup) -> RunResult<()> {
     let nodes = Nodes::of(setup);
     let Some(NodeOrder::Begin(done)) = nodes.next_order()? else {
-        return bench::bench(setup, f64::INFINITY, false).map(drop);
+        return bench::bench(setup, bench::BenchMethod::lasting(f64::INFINITY)).map(drop);
     };
     setup.alarm.scope(|scope| {
         if setup.place.server.is_some() {

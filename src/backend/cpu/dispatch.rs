@@ -5,8 +5,8 @@ use super::kernels::head_loss::{self, HeadOperands};
 use super::kernels::norm::{self, ScaleShift};
 use super::kernels::optimizer::{self, OptimizerStep};
 use super::kernels::{
-    Cpu, EpilogueArgs, GemmEpilogue, Matrix, attention, batched_matmul, conv, dense, elementwise, embedding, loops, loss,
-    packed_rows, pooling, recurrence, reduce,
+    Cpu, EpilogueArgs, GemmEpilogue, Matrix, attention, batched_matmul, conv, dense, elementwise, embedding, loops,
+    loss, packed_rows, pooling, recurrence, reduce,
 };
 use crate::backend::operations::{Operations, all, dispatch, first, one};
 use crate::backend::step::{CLIP_EPS, Step};

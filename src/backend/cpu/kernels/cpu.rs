@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Disjoint;
 use super::detect::best_isa;
+use super::rehearsal::Rehearsal;
 use super::thread_pool::ThreadPool;
 use crate::spec::{Isa, Precision};
 
@@ -89,6 +90,8 @@ impl Simd {
 pub struct Cpu {
     pub simd: Simd,
     threads: ThreadPool,
+    /// If there is one, it takes the place of the threads.
+    rehearsal: Option<Rehearsal>,
 }
 
 impl Cpu {
@@ -102,7 +105,7 @@ impl Cpu {
             Isa::Avx2 | Isa::Avx2Fadd => IsaKind::Avx2,
             _ => IsaKind::Portable,
         };
-        Self { simd: Simd { kind, bf16: false, isa }, threads: ThreadPool::new(threads) }
+        Self { simd: Simd { kind, bf16: false, isa }, threads: ThreadPool::new(threads), rehearsal: None }
     }
 
     pub fn with_precision(mut self, precision: Precision) -> Self {
@@ -111,7 +114,7 @@ impl Cpu {
     }
 
     pub fn use_threads(&mut self, threads: usize) {
-        if threads != self.threads() {
+        if threads != self.threads.count() {
             self.threads = ThreadPool::new(threads);
         }
     }
@@ -121,19 +124,37 @@ impl Cpu {
     pub fn every_kind(precision: Precision, threads: usize) -> Vec<Self> {
         let used = Isa::ALL.into_iter().filter(|&isa| isa.used_in(precision) == isa);
         let native = used.clone().filter(|&isa| isa <= best_isa()).map(|isa| Self::new(isa, threads));
-        let emulated = used.filter(|&isa| isa >= Isa::Avx512).map(|isa| Self {
-            simd: Simd { kind: IsaKind::Emulated512, bf16: false, isa },
-            threads: ThreadPool::new(threads),
-        });
+        let emulated = used
+            .filter(|&isa| isa >= Isa::Avx512)
+            .map(|isa| Self { simd: Simd { kind: IsaKind::Emulated512, bf16: false, isa }, ..Self::new(isa, threads) });
         native.chain(emulated).map(|cpu| cpu.with_precision(precision)).collect()
     }
 
+    /// From now on, kernels cut their work for this many `threads`, and the calling thread does all of it.
+    pub fn rehearse(&mut self, threads: usize) {
+        self.rehearsal = Some(Rehearsal::new(threads));
+    }
+
+    /// By how many seconds the threads of a rehearsal would have been ahead of the clock by now.
+    pub fn seconds_saved(&self) -> f64 {
+        self.rehearsal.as_ref().map_or(0.0, Rehearsal::seconds_saved)
+    }
+
+    /// The threads that a job would get. Inside a task, that is one.
     pub fn threads(&self) -> usize {
-        self.threads.count()
+        match &self.rehearsal {
+            Some(rehearsal) if !rehearsal.is_busy() => rehearsal.threads,
+            None if !self.threads.is_busy() => self.threads.count(),
+            _ => 1,
+        }
     }
 
     pub fn tasks(&self, count: usize, task: impl Fn(usize) + Sync) {
-        self.threads.run(count, &task);
+        let task: &(dyn Fn(usize) + Sync) = &task;
+        match &self.rehearsal {
+            Some(rehearsal) => rehearsal.run(count, task),
+            None => self.threads.run(count, task),
+        }
     }
 
     /// Runs equal tasks that can each use all threads. If they share out evenly, each gets one thread, whose data then

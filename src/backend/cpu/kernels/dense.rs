@@ -2,9 +2,9 @@
 //!
 //! Tensor code calls [`matmul`] itself, because it may count on sums of small integers being exact.
 
+use super::optimizer::OptimizerStep;
 #[cfg(target_arch = "x86_64")]
 use super::paired;
-use super::optimizer::OptimizerStep;
 use super::{Cpu, GemmEpilogue, Matrix, Simd, matmul};
 
 /// Whether a product of this many rows, steps and columns is paired. It must be large enough to pay for scaling its operands.

@@ -39,6 +39,7 @@ mod prefetch;
 mod race;
 pub mod recurrence;
 pub mod reduce;
+mod rehearsal;
 mod scratch;
 mod streaming;
 mod thread_pool;

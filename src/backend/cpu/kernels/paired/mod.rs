@@ -126,7 +126,14 @@ fn update_by_blocks(cpu: &Cpu, [a, b]: [Matrix; 2], columns: Range<usize>, optim
     let (right, width) = (b.block(0..b.rows, columns.clone()), columns.len());
     for rows in parts(a.rows, MOST_KEPT_ROWS, TILE_ROWS) {
         let mut gradient = Scratch::new(rows.len() * width);
-        multiply_part(cpu, [a.rows_in(rows.clone()), right], 0..width, false, GemmEpilogue::default(), Disjoint::new(&mut gradient));
+        multiply_part(
+            cpu,
+            [a.rows_in(rows.clone()), right],
+            0..width,
+            false,
+            GemmEpilogue::default(),
+            Disjoint::new(&mut gradient),
+        );
         let gradient = &*gradient;
         cpu.split(rows.len(), 3 * width, [], |own, []| {
             for row in own {
@@ -182,7 +189,8 @@ fn band_counts(threads: usize, [rows, columns]: [usize; 2]) -> [usize; 2] {
     for across in 1..=(columns / LEAST_COLUMNS).clamp(1, threads) {
         let down = ((least * across).next_multiple_of(threads) / across).clamp(least, most.max(least));
         // Staging a row takes about as long as multiplying it by a panel.
-        let time = ((down * across).div_ceil(threads) * (columns.div_ceil(across) + PANEL) * (rows.div_ceil(down) + 2)) as f64;
+        let time =
+            ((down * across).div_ceil(threads) * (columns.div_ceil(across) + PANEL) * (rows.div_ceil(down) + 2)) as f64;
         if time < best.1 {
             best = ([down, across], time);
         }

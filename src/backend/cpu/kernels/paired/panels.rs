@@ -119,7 +119,8 @@ fn scale_group(simd: Simd, steps: usize, panels: &mut [f32], sizes: &mut [f32]) 
                 partial[step] = _mm256_add_ps(partial[step], both);
             }
             for half in 0..2 {
-                corrections[half] = _mm256_fnmadd_ps(scaled[2 * half][half], scaled[2 * half + 1][half], corrections[half]);
+                corrections[half] =
+                    _mm256_fnmadd_ps(scaled[2 * half][half], scaled[2 * half + 1][half], corrections[half]);
             }
         }
         let rows = [scalings[0].unit, scalings[1].unit, corrections[0], corrections[1]];
