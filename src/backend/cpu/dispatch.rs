@@ -5,14 +5,14 @@ use super::kernels::head_loss::{self, HeadOperands};
 use super::kernels::norm::{self, ScaleShift};
 use super::kernels::optimizer::{self, OptimizerStep};
 use super::kernels::{
-    Cpu, EpilogueArgs, GemmEpilogue, Matrix, attention, batched_matmul, conv, dense, elementwise, embedding, loops,
-    loss, packed_rows, pooling, recurrence, reduce,
+    Cpu, EpilogueArgs, FixedNorm, GemmEpilogue, Matrix, attention, batched_matmul, conv, dense, elementwise, embedding,
+    loops, loss, packed_rows, pooling, recurrence, reduce,
 };
 use crate::backend::operations::{Operations, all, dispatch, first, one};
 use crate::backend::step::{CLIP_EPS, Step};
 use crate::ir::model::Dropout;
 use crate::ir::program::loops::{Loops, MatMul};
-use crate::ir::program::{AttentionCall, CpuOp, Dense, Draws, EpilogueEnd, HeadLoss, Op};
+use crate::ir::program::{AttentionCall, CpuOp, Dense, Draws, EpilogueEnd, EpilogueNorm, HeadLoss, Op};
 use crate::spec::{Convolution, Power, Recurrence, Tuning, Window};
 
 /// What the kernels need for one instruction, besides its operands.
@@ -22,10 +22,16 @@ struct CpuCall<'a> {
     epilogue: EpilogueArgs<'a>,
 }
 
-pub fn run<'a>(cpu: &'a Cpu, op: &Op, step: &'a Step, mut reads: &[&'a [f32]], mut writes: Vec<&'a mut [f32]>) {
+pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: Vec<&mut [f32]>) {
     let (op, fused) = op.without_epilogue();
     let [addend, kept] = fused.take_reads(&mut reads);
-    let (beside, adding) = (writes.pop_if(|_| fused.writes_beside()), EpilogueArgs::adding(addend));
+    let norm = fused.norm.map(|EpilogueNorm { eps, relu }| {
+        let [weight, bias, mean, variance] =
+            first(reads.split_off(reads.len() - 4..).expect("the norm has put them there"));
+        FixedNorm::new([mean, &norm::batch::scales(variance, eps), weight, bias], relu)
+    });
+    let (beside, adding) =
+        (writes.pop_if(|_| fused.writes_beside()), EpilogueArgs::adding(addend).after(norm.as_ref()));
     let epilogue = match (fused.last, kept) {
         (Some(EpilogueEnd::Activate { activation, .. }), _) => adding.activate(activation, beside),
         (Some(EpilogueEnd::Gradient(activation)), Some(kept)) => adding.gradient(activation, kept),

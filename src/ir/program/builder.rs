@@ -232,6 +232,8 @@ impl<'g> ProgramBuilder<'g> {
             }
             if self.training {
                 recompute::recompute(program, parallelism.recomputed);
+            } else if fusion == Fusion::EpiloguesAndUpdates {
+                norm_fusion::fuse_fixed_norms(program);
             }
             if let Some(shards) = parallelism.shards() {
                 sharding::shard_state(program, &self.graph.parameters, shards);

@@ -39,7 +39,8 @@ use std::sync::Arc;
 pub use epilogue_fusion::Fusion;
 pub use format::ElementFormat;
 pub use op::{
-    AttentionCall, ColumnSums, CpuOp, Dense, Draws, Epilogue, EpilogueEnd, Exchange, GradientSource, HeadLoss, Op,
+    AttentionCall, ColumnSums, CpuOp, Dense, Draws, Epilogue, EpilogueEnd, EpilogueNorm, Exchange, GradientSource,
+    HeadLoss, Op,
 };
 pub use parallelism::{Parallelism, Updates, all_reduce_stages};
 pub use recompute::RECOMPUTE_LEVELS;

@@ -1,6 +1,6 @@
-//! Fuses parts of batch-norm into other instructions on CUDA, which each time saves a pass over memory.
+//! Fuses parts of batch-norm into other instructions, which each time saves a pass over memory.
 
-use super::{ColumnSums, Epilogue, Instruction, Op, Program};
+use super::{ColumnSums, Epilogue, EpilogueNorm, Instruction, Op, Program};
 
 /// The width of the result of an operation whose epilogue can take such sums.
 fn columns(op: &Op) -> Option<usize> {
@@ -13,7 +13,33 @@ fn columns(op: &Op) -> Option<usize> {
     }
 }
 
-/// Moves the sums that batch-norm takes down its columns into the epilogue of the matmul or convolution before it.
+/// On the CPU, moves a batch-norm with fixed statistics into the epilogue of the dense layer or convolution before it. That
+/// saves what folding it into the weights would, but needs no second copy of them, and changes no bit.
+pub fn fuse_fixed_norms(program: &mut Program) {
+    let readers = program.reader_counts();
+    let (mut writer, mut kept) = (vec![None::<usize>; program.values.len()], Vec::<Option<Instruction>>::new());
+    for mut next in std::mem::take(&mut program.instructions) {
+        if let (&Op::FixedBatchNorm { eps, relu }, epilogue) = next.op.without_epilogue()
+            && let Some(at) = writer[next.reads[0].0].filter(|_| readers[next.reads[0].0] == 1)
+            && let Some(product) = kept[at].take_if(|product| {
+                let is_forward = matches!(product.op, Op::Dense { .. } | Op::Conv { .. });
+                let width = program.values[next.reads[1].0].size.of(0);
+                is_forward && columns(&product.op) == Some(width) && product.rows == next.rows
+            })
+        {
+            // The product moves down to the norm, where the rest of the epilogue has its operands.
+            let epilogue = Epilogue { norm: Some(EpilogueNorm { eps, relu }), ..epilogue };
+            let (op, reads) =
+                (Op::WithEpilogue(Box::new(product.op), epilogue), [&product.reads, &next.reads[1..]].concat());
+            next = Instruction { op, reads, writes: next.writes, ..product };
+        }
+        next.writes.iter().for_each(|value| writer[value.0] = Some(kept.len()));
+        kept.push(Some(next));
+    }
+    program.instructions = kept.into_iter().flatten().collect();
+}
+
+/// On CUDA, moves the sums that batch-norm takes down its columns into the epilogue of the matmul or convolution before it.
 pub fn fuse_column_sums(program: &mut Program) {
     let mut writer = vec![None::<usize>; program.values.len()];
     let mut fused: Vec<Instruction> = Vec::new();
@@ -49,7 +75,7 @@ pub fn fuse_column_sums(program: &mut Program) {
     program.instructions = fused;
 }
 
-/// Where a residual block adds two batch-norms, applies the first to the addend as the second reads it.
+/// On CUDA, where a residual block adds two batch-norms, applies the first to the addend as the second reads it.
 pub fn fuse_shortcut_norms(program: &mut Program) {
     let readers = program.reader_counts();
     let (mut writer, mut kept) = (vec![None::<usize>; program.values.len()], Vec::<Option<Instruction>>::new());

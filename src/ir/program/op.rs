@@ -76,6 +76,8 @@ pub struct Draws {
 /// The element-wise work that is fused into a kernel and applied to its first result: an addition, and then `last`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Epilogue {
+    /// On the CPU, an [`Op::FixedBatchNorm`] may come before all else. Its four parameters follow the operation's own operands.
+    pub norm: Option<EpilogueNorm>,
     /// Whether it reads one more value, such as a residual, and adds it.
     pub adds: bool,
     pub last: Option<EpilogueEnd>,
@@ -85,6 +87,13 @@ pub struct Epilogue {
     pub sums: Option<ColumnSums>,
     /// On CUDA, it may write the result once more, to a last value that has a narrower format.
     pub copies: bool,
+}
+
+/// The settings of a batch-norm in an epilogue.
+#[derive(Clone, Copy, Debug)]
+pub struct EpilogueNorm {
+    pub eps: f64,
+    pub relu: bool,
 }
 
 /// An operation of batch-norm that an epilogue carries out. Its operands are that operation's, without the result itself.

@@ -4,38 +4,57 @@ use crate::backend::cpu::kernels::matmul::{matmul, weight_gradient};
 use crate::backend::cpu::kernels::{Cpu, EpilogueArgs, GemmEpilogue, Matrix, conv, reduce};
 use crate::numerics::assert_agree;
 use crate::random::Key;
-use crate::spec::{Convolution, Precision, Window};
+use crate::spec::{Convolution, Isa, Precision, Window};
 
 /// bf16 holds these exactly, so both precisions have the same result.
 pub fn values(key: Key, len: usize) -> Vec<f32> {
     (0..len as u64).map(|index| burn::tensor::bf16::from_f32(key.uniform(index) - 0.5).to_f32()).collect()
 }
 
-/// Runs `kernel` on every instruction set. The result must agree with `expected`, and be the same on 1 and 3 threads.
-pub struct Rig(Vec<(Cpu, Cpu)>);
+/// Runs `kernel` on every instruction set. The result must agree with `expected`, and be the same on one thread, on three,
+/// and when it is cut for a large node.
+pub struct Rig(Vec<[Cpu; 3]>);
 
 impl Rig {
-    fn new() -> Self {
-        let kinds = |threads: usize| {
-            let with_tiles = Cpu::every_kind(Precision::Bf16, threads).into_iter().filter(|cpu| cpu.simd.has_tiles());
-            Cpu::every_kind(Precision::F32, threads).into_iter().chain(with_tiles)
+    fn of(kinds: impl Fn(usize) -> Vec<Cpu>) -> Self {
+        let all = kinds(1).into_iter().zip(kinds(3)).zip(kinds(1)).zip([192, 21, 56].into_iter().cycle());
+        let together = |(((one, three), mut many), threads): (((Cpu, Cpu), Cpu), usize)| {
+            many.rehearse(threads);
+            [one, three, many]
         };
-        Self(kinds(1).zip(kinds(3)).collect())
+        Self(all.map(together).collect())
+    }
+
+    fn new() -> Self {
+        Self::of(|threads| {
+            let with_tiles = Cpu::every_kind(Precision::Bf16, threads).into_iter().filter(|cpu| cpu.simd.has_tiles());
+            Cpu::every_kind(Precision::F32, threads).into_iter().chain(with_tiles).collect()
+        })
     }
 
     /// Leaves out the tiles of bf16, for a kernel that rounds what it computes on the way.
     pub fn in_f32() -> Self {
-        Self(Self::new().0.into_iter().filter(|(cpu, _)| !cpu.simd.bf16).collect())
+        Self::of(|threads| Cpu::every_kind(Precision::F32, threads))
+    }
+
+    /// Has only the instruction set that pairs products, if the CPU has it.
+    pub fn for_pairs() -> Self {
+        Self::of(|threads| vec![Cpu::new(Isa::Avx2Fadd, threads), Cpu::new(Isa::Avx2Fadd, threads)])
     }
 
     pub fn check(&self, case: &str, expected: &[f64], kernel: impl Fn(&Cpu, &mut [f32])) {
         let expected: Vec<f32> = expected.iter().map(|&value| value as f32).collect();
-        for (one, three) in &self.0 {
-            let (mut alone, mut together) = (vec![f32::NAN; expected.len()], vec![f32::NAN; expected.len()]);
-            kernel(one, &mut alone);
-            kernel(three, &mut together);
+        let run = |cpu: &Cpu| {
+            let mut result = vec![f32::NAN; expected.len()];
+            kernel(cpu, &mut result);
+            result
+        };
+        for [one, others @ ..] in &self.0 {
+            let alone = run(one);
             assert_agree(&alone, &expected, &format!("{case}, {one:?}"));
-            assert!(alone == together, "{case} depends on the threads, {three:?}");
+            for cpu in others {
+                assert!(run(cpu) == alone, "{case} depends on the threads, {cpu:?}");
+            }
         }
     }
 }
@@ -157,6 +176,7 @@ fn convolutions_agree_with_the_definition() {
         (9, square(4, 5, 1, 2, [600, 1, 1])),
         (11, square(5, 1, 1, 0, [1, 360, 365])),
         (5, square(7, 1, 2, 0, [1, 520, 255])),
+        (16, square(7, 1, 2, 0, [1, 100, 250])),
         (40, square(15, 3, 2, 1, [2, 17, 33])),
         (3, square(4, 4, 1, 0, [1, 19, 21])),
         (2, convolution([7, 9], [[3, 2], [2, 1], [1, 3], [2, 1]], [1, 130, 129]).unwrap()),

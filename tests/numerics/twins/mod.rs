@@ -4,6 +4,7 @@
 mod attention;
 mod definitions;
 mod matmul;
+mod paired;
 mod tape;
 mod training;
 

@@ -157,10 +157,10 @@ impl Cpu {
         }
     }
 
-    /// Runs equal tasks that can each use all threads. If they share out evenly, each gets one thread, whose data then
-    /// stays in its own caches. Otherwise they run one after the other.
-    pub fn nested_tasks(&self, count: usize, task: impl Fn(usize) + Sync) {
-        if 16 * count >= 15 * count.next_multiple_of(self.threads()) {
+    /// Runs equal tasks, each of which could keep this `share` of all threads busy by itself. If giving each task one thread
+    /// keeps as many busy, it does that. Otherwise the tasks run one after the other.
+    pub fn nested_tasks(&self, count: usize, share: f64, task: impl Fn(usize) + Sync) {
+        if count as f64 >= share * count.next_multiple_of(self.threads()) as f64 {
             self.tasks(count, task);
         } else {
             (0..count).for_each(task);

@@ -2,14 +2,50 @@
 
 use std::ops::Range;
 
+use super::reduce::{Strips, accumulate};
 use super::{Disjoint, Simd, math};
 use crate::spec::Activation;
 
 /// An epilogue with its tensors, which are as long as the kernel's result. The default does nothing.
 #[derive(Clone, Copy, Default)]
 pub struct EpilogueArgs<'a> {
+    norm: Option<&'a FixedNorm>,
     addend: Option<&'a [f32]>,
     last: Option<(Activation, FinalPass<'a>)>,
+}
+
+/// A batch-norm with known statistics. Its values for each column are repeated, so that the loops over them are long.
+pub struct FixedNorm {
+    width: usize,
+    strip: usize,
+    mean: Vec<f32>,
+    gain: Vec<f32>,
+    bias: Vec<f32>,
+    relu: bool,
+}
+
+impl FixedNorm {
+    /// `scales` are the reciprocal standard deviations.
+    pub fn new([means, scales, weight, bias]: [&[f32]; 4], relu: bool) -> Self {
+        let (width, gains) =
+            (means.len(), Vec::from_iter(scales.iter().zip(weight).map(|(scale, weight)| scale * weight)));
+        let strip = Strips::new(0, width).strip;
+        let [mean, gain, bias] = [means, &gains, bias].map(|values| values.repeat(strip / width + 1));
+        Self { width, strip, mean, gain, bias, relu }
+    }
+
+    /// Normalises the `part` of a result that starts at `first`.
+    #[inline(always)]
+    fn apply(&self, first: usize, part: &mut [f32]) {
+        let column = first % self.width;
+        let (mean, gain, bias) = (&self.mean[column..], &self.gain[column..], &self.bias[column..]);
+        for strip in part.chunks_mut(self.strip) {
+            for (((x, mean), gain), bias) in strip.iter_mut().zip(mean).zip(gain).zip(bias) {
+                let value = (*x - mean) * gain + bias;
+                *x = if self.relu { math::relu(value) } else { value };
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -64,7 +100,12 @@ pub fn gradient(fused: bool, activation: Activation, kept: f32, dy: f32) -> f32 
 
 impl<'a> EpilogueArgs<'a> {
     pub fn adding(addend: Option<&'a [f32]>) -> Self {
-        Self { addend, last: None }
+        Self { addend, ..Self::default() }
+    }
+
+    /// Puts a `norm` before all else.
+    pub fn after(self, norm: Option<&'a FixedNorm>) -> Self {
+        Self { norm, ..self }
     }
 
     /// With a tensor `beside`, the activated values go there, and the result stays as it is.
@@ -91,7 +132,7 @@ impl<'a> EpilogueArgs<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.addend.is_none() && self.last.is_none()
+        self.norm.is_none() && self.addend.is_none() && self.last.is_none()
     }
 
     /// Applies it to the runs of `result` that start at `first` plus each of `offsets`. Runs that touch are merged.
@@ -118,8 +159,11 @@ impl<'a> EpilogueArgs<'a> {
         simd.vectorize_with(
             #[inline(always)]
             |fused| {
+                if let Some(norm) = self.norm {
+                    norm.apply(first, part);
+                }
                 if let Some(addend) = self.addend {
-                    super::reduce::accumulate(part, &addend[range.clone()]);
+                    accumulate(part, &addend[range.clone()]);
                 }
                 let Some((activation, last)) = self.last else { return };
                 // SAFETY: the contract is the same.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::block::{BAND, Block};
+use super::grid::{BlockGrid, GridAxis, chunk_count};
 use super::micro_kernel::{DEPTH_BLOCK, PANEL_BLOCK, even_part};
 use super::optimizer::OptimizerStep;
 use super::pack::{Packing, transpose};
@@ -14,8 +15,12 @@ use super::{Cpu, Disjoint, GemmEpilogue, Matrix, Scratch, streaming};
 
 /// A block with fewer multiply-adds than this is not worth a task of its own.
 const SMALLEST_TASK: usize = 128 * 1024;
-/// The partial sums of a matmul that is split along its depth may take this many floats.
+/// The partial sums of a matmul that is split along its depth may take this many floats, or a share of what its operands do.
 const PARTIAL_SUMS: usize = 1 << 20;
+const SHARE_OF_PARTIAL_SUMS: usize = 16;
+/// Up to this many threads each get several blocks, so that one that is held up can leave some to the others.
+const FEW_THREADS: usize = 4;
+const MOST_ROWS: usize = 768;
 /// A gradient of this many floats does not stay in a core's second-level cache.
 const LEAST_STREAMED: usize = 256 * 1024;
 
@@ -120,7 +125,8 @@ pub fn add_product(cpu: &Cpu, a: Matrix, b: Matrix, c: &mut [f32]) {
 /// Returns into how many parts a sum over samples is split. A small result cannot be shared out among threads without
 /// packing the operands again and again, but a long sum can.
 pub fn chunks(x: Matrix, dy: Matrix) -> usize {
-    1 << (x.rows / 256).min(PARTIAL_SUMS / (x.columns * dy.columns)).clamp(1, 32).ilog2()
+    let floats = PARTIAL_SUMS.max(x.rows * (x.columns + dy.columns) / SHARE_OF_PARTIAL_SUMS);
+    chunk_count((x.rows / 256).min(floats / (x.columns * dy.columns)))
 }
 
 /// Computes `dw = xᵀ · dy`.
@@ -214,8 +220,36 @@ fn for_each_block(
     chunks: usize,
     task: impl Fn(usize, [Range<usize>; 2], [Matrix; 2]) + Sync,
 ) {
-    let (rows, depth, columns) = (a.rows, a.columns, b.columns);
-    let [row_block, column_block] = block_size(cpu, [rows, depth / chunks, columns], chunks, a.transposed);
+    let (depth, sizes) = (a.columns, [a.rows, a.columns / chunks, b.columns]);
+    let run = |chunk: usize, block: [Range<usize>; 2]| {
+        let steps = depth * chunk / chunks..depth * (chunk + 1) / chunks;
+        task(chunk, block.clone(), [a.block(block[0].clone(), steps.clone()), b.block(steps, block[1].clone())]);
+    };
+    if cpu.threads() <= FEW_THREADS {
+        let tasks = several_blocks_each(cpu, sizes, chunks, a.transposed);
+        return cpu.tasks(tasks.len(), |index| run(tasks[index].0, tasks[index].1.clone()));
+    }
+    let rows = GridAxis { len: a.rows, unit: 6, most: MOST_ROWS, overhead: 24 };
+    let (unit, overhead) = (Packing::new(cpu.simd, 0, 0).width, if a.transposed { 16 } else { 4 });
+    let columns = GridAxis { len: b.columns, unit, most: most_columns(cpu, sizes[1], a.transposed), overhead };
+    let grid = BlockGrid::new(cpu.threads(), chunks, [rows, columns]);
+    cpu.tasks(chunks * grid.len(), |index| run(index / grid.len(), grid.block(index % grid.len())));
+}
+
+/// The widest block that suits the caches. If the left operand `is_staged`, every block of columns stages it again.
+fn most_columns(cpu: &Cpu, depth: usize, is_staged: bool) -> usize {
+    let width = Packing::new(cpu.simd, 0, 0).width;
+    if is_staged { 512 } else { (PANEL_BLOCK / even_part(depth, DEPTH_BLOCK, 1)).clamp(width, 512) }
+}
+
+/// Lists the tasks for a few threads, each with its chunk and its block.
+fn several_blocks_each(
+    cpu: &Cpu,
+    sizes @ [rows, _, columns]: [usize; 3],
+    chunks: usize,
+    is_staged: bool,
+) -> Vec<(usize, [Range<usize>; 2])> {
+    let [row_block, column_block] = block_size(cpu, sizes, chunks, is_staged);
     let (row_blocks, column_blocks) = (rows.div_ceil(row_block), columns.div_ceil(column_block));
     let (blocks, threads, mut tasks) = (chunks * row_blocks * column_blocks, cpu.threads(), Vec::new());
     for index in 0..blocks {
@@ -229,20 +263,14 @@ fn for_each_block(
             tasks.push((chunk, [row..bottom.min(row + height), left..columns.min(left + column_block)]));
         }
     }
-    cpu.tasks(tasks.len(), |index| {
-        let (chunk, block) = tasks[index].clone();
-        let steps = depth * chunk / chunks..depth * (chunk + 1) / chunks;
-        task(chunk, block.clone(), [a.block(block[0].clone(), steps.clone()), b.block(steps, block[1].clone())]);
-    });
+    tasks
 }
 
 /// Chooses blocks as large as the caches allow, and halves them until each thread has several. Tall blocks come first,
-/// because every block of rows packs the right operand again. If the left one `is_staged`, every block of columns
-/// stages it again.
+/// because every block of rows packs the right operand again.
 fn block_size(cpu: &Cpu, [rows, depth, columns]: [usize; 3], chunks: usize, is_staged: bool) -> [usize; 2] {
     let width = Packing::new(cpu.simd, 0, 0).width;
-    let most_columns = if is_staged { 512 } else { (PANEL_BLOCK / even_part(depth, DEPTH_BLOCK, 1)).clamp(width, 512) };
-    let mut block = [even_part(rows, 768, 24), even_part(columns, most_columns, width)];
+    let mut block = [even_part(rows, MOST_ROWS, 24), even_part(columns, most_columns(cpu, depth, is_staged), width)];
     let wanted = if cpu.threads() == 1 { 1 } else { 4 * cpu.threads() };
     while chunks * rows.div_ceil(block[0]) * columns.div_ceil(block[1]) < wanted
         && block[0].min(rows) * block[1].min(columns) * depth >= 2 * SMALLEST_TASK

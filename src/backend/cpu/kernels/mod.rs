@@ -16,6 +16,7 @@ mod disjoint;
 pub mod elementwise;
 pub mod embedding;
 mod epilogue;
+mod grid;
 pub mod head_loss;
 mod head_masks;
 pub mod huge_pages;
@@ -48,7 +49,7 @@ mod vector;
 
 pub use cpu::Cpu;
 pub use detect::best_isa;
-pub use epilogue::{EpilogueArgs, GemmEpilogue};
+pub use epilogue::{EpilogueArgs, FixedNorm, GemmEpilogue};
 pub use pack::Matrix;
 pub use vector::LINE;
 

@@ -1,14 +1,12 @@
 //! A weight that is packed once for many small matmuls, as a recurrent layer does one for each token.
 
+use super::grid::{BlockGrid, GridAxis};
 use super::matmul::matmul;
 use super::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart};
 use super::pack::{Packing, pack};
 use super::tiled::gemm::{self as tiled, Destination};
 use super::tiled::{Factor, FactorSide, PackedFactor};
 use super::{Cpu, Disjoint, GemmEpilogue, Matrix, Scratch};
-
-/// A task takes at least this many rows, so that it does not read the weight for next to nothing.
-const LEAST_ROWS: usize = 12;
 
 /// The right operand of repeated matmuls. They give the same bits as [`matmul`].
 pub enum PackedWeight<'a> {
@@ -60,21 +58,20 @@ impl<'a> PackedWeight<'a> {
 fn multiply_panels(cpu: &Cpu, a: Matrix, (panels, packing): (&[f32], Packing), bias: Option<&[f32]>, c: &mut [f32]) {
     let Packing { depth, columns, width, .. } = packing;
     assert!(!a.transposed && a.columns == depth && c.len() == a.rows * columns);
-    let column_block = columns.div_ceil(cpu.threads()).next_multiple_of(width);
-    let column_blocks = columns.div_ceil(column_block);
-    let row_block = a.rows.div_ceil(cpu.threads() / column_blocks).next_multiple_of(LEAST_ROWS);
-    let row_blocks = a.rows.div_ceil(row_block);
+    let rows = GridAxis { len: a.rows, unit: 4, most: usize::MAX, overhead: 6 };
+    let grid =
+        BlockGrid::new(cpu.threads(), 1, [rows, GridAxis { len: columns, unit: width, most: usize::MAX, overhead: 0 }]);
     let [a_rows, c_rows] = [a.stride, columns].map(|stride| Offsets::strided(a.rows, stride));
     let (steps, c) = (Offsets::strided(depth, 1), Disjoint::new(c));
-    cpu.tasks(row_blocks * column_blocks, |task| {
-        let (top, first) = (task % row_blocks * row_block, task / row_blocks * column_block);
-        let rows = top..a.rows.min(top + row_block);
+    cpu.tasks(grid.len(), |task| {
+        let [rows, columns] = grid.block(task);
+        let first = columns.start;
         let gemm = MicroKernel {
             a: a.data,
             a_rows: a_rows.part(rows.clone()),
             a_depth: steps.all(),
             b: &panels[first * depth..],
-            packing: Packing::new(cpu.simd, depth, column_block.min(columns - first)),
+            packing: Packing::new(cpu.simd, depth, columns.len()),
             c: c.skip(first),
             c_rows: c_rows.part(rows),
             start: SumStart::from_bias(bias, first),

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use super::grid::chunk_count;
 use super::{Cpu, Scratch};
 
 /// A narrow matrix is walked several rows at a time, so that the inner loop has at least this many elements.
 const STRIP: usize = 256;
 const SMALLEST_CHUNK: usize = 16 * 1024;
-const MOST_CHUNKS: usize = 64;
+/// Beyond this many chunks, each is at least twice as long.
+const MANY_CHUNKS: usize = 48;
 
 /// A matrix seen as strips of whole rows. The last strip may be shorter.
 #[derive(Clone, Copy)]
@@ -56,7 +58,8 @@ impl Strips {
     #[inline(always)]
     pub fn sums<const N: usize>(self, cpu: &Cpu, add: impl Fn(Range<usize>, [&mut [f32]; N]) + Sync) -> [Vec<f64>; N] {
         let strips = self.len.div_ceil(self.strip);
-        let chunks = (self.len / SMALLEST_CHUNK).min(strips / 16).clamp(1, MOST_CHUNKS);
+        let most = (self.len / SMALLEST_CHUNK).min(strips / 16);
+        let chunks = chunk_count(most.min(MANY_CHUNKS).max(most / 2));
         let mut parts = Scratch::new(chunks * N * self.strip);
         cpu.split(
             chunks,
@@ -75,19 +78,25 @@ impl Strips {
                 }
             },
         );
+        let (parts, mut totals) = (&*parts, vec![0.0f64; N * self.strip]);
+        let words = bytemuck::cast_slice_mut(&mut totals);
+        cpu.split(
+            N * self.strip,
+            chunks,
+            [words],
+            #[inline(always)]
+            |own, [words]| {
+                let totals: &mut [f64] = bytemuck::cast_slice_mut(words);
+                for part in parts.chunks_exact(N * self.strip) {
+                    totals.iter_mut().zip(&part[own.clone()]).for_each(|(total, &part)| *total += f64::from(part));
+                }
+            },
+        );
         std::array::from_fn(|sum| {
-            let mut totals = vec![0.0; self.strip];
-            cpu.simd.vectorize(
-                #[inline(always)]
-                || {
-                    for part in parts.chunks_exact(self.strip).skip(sum).step_by(N) {
-                        for (total, &part) in totals.iter_mut().zip(part) {
-                            *total += f64::from(part);
-                        }
-                    }
-                },
-            );
-            (0..self.width).map(|column| totals[column..].iter().step_by(self.width).sum()).collect()
+            let mut rows = totals[sum * self.strip..][..self.strip].chunks_exact(self.width);
+            let mut sums = rows.next().unwrap_or_default().to_vec();
+            rows.for_each(|row| sums.iter_mut().zip(row).for_each(|(sum, term)| *sum += term));
+            sums
         })
     }
 }

@@ -19,12 +19,12 @@ pub fn applies(conv: &Convolution) -> bool {
 pub fn slide(
     cpu: &Cpu,
     conv: &Convolution,
-    sweep: &Sweep,
+    sweep: Sweep,
     [source, weight]: [&[f32]; 2],
     finish: GemmEpilogue,
     target: &mut [f32],
 ) {
-    let channels = conv.channels;
+    let (channels, (sweep, _)) = (conv.channels, sweep.shared_out(cpu.threads(), 1));
     let mut ordered = Scratch::new(sweep.taps().max(1) * channels);
     for (to, tap) in ordered.chunks_exact_mut(channels).zip(sweep.tap_indices(conv.window.kernel[1])) {
         to.copy_from_slice(&weight[tap * channels..][..channels]);

@@ -9,6 +9,9 @@ use crate::backend::cpu::kernels::prefetch::{PrefetchQueue, prefetch_pays};
 use crate::backend::cpu::kernels::{Cpu, Disjoint, EpilogueArgs, GemmEpilogue, Matrix, Scratch, bf16, dense};
 use crate::spec::Convolution;
 
+/// A panel of weights with fewer rows than this is packed by one task.
+const LEAST_SHARED_DEPTH: usize = 512;
+
 pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish: GemmEpilogue, y: &mut [f32]) {
     let samples = samples(conv, x, weight, y);
     if tiled::applies(cpu, conv, samples) {
@@ -24,9 +27,9 @@ pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish:
         }
         let sweep = Sweep::forward(conv, samples);
         if depthwise::applies(conv) {
-            return depthwise::slide(cpu, conv, &sweep, [x, weight], finish, y);
+            return depthwise::slide(cpu, conv, sweep, [x, weight], finish, y);
         }
-        slide(cpu, conv, &sweep, x, |group, tap| tap_weights(conv, weight, group, tap), finish, y);
+        slide(cpu, conv, sweep, x, |group, tap| tap_weights(conv, weight, group, tap), finish, y);
     });
 }
 
@@ -62,9 +65,9 @@ pub fn input_gradient(
         for sweep in Sweep::backward(conv, samples) {
             let weights = |group, tap| tap_weights(conv, weight, group, tap).transpose();
             if depthwise::applies(conv) {
-                depthwise::slide(cpu, conv, &sweep, [dy, weight], epilogue.into(), dx);
+                depthwise::slide(cpu, conv, sweep, [dy, weight], epilogue.into(), dx);
             } else {
-                slide(cpu, conv, &sweep, dy, weights, epilogue.into(), dx);
+                slide(cpu, conv, sweep, dy, weights, epilogue.into(), dx);
             }
         }
     });
@@ -74,7 +77,7 @@ pub fn input_gradient(
 fn slide<'a>(
     cpu: &Cpu,
     conv: &Convolution,
-    sweep: &Sweep,
+    sweep: Sweep,
     source: &[f32],
     weights: impl Fn(usize, usize) -> Matrix<'a> + Sync,
     finish: GemmEpilogue,
@@ -82,17 +85,22 @@ fn slide<'a>(
 ) {
     let Matrix { rows: from, columns: to, .. } = weights(0, 0);
     let packing = Packing::new(cpu.simd, sweep.taps() * from, to);
+    // Several groups are not cut further, because each task stages the channels of all.
+    let panels = if conv.groups == 1 { to.div_ceil(packing.width) } else { 1 };
+    let (sweep, parts) = &sweep.shared_out(cpu.threads(), panels);
     let mut packed = Scratch::new(conv.groups * packing.len());
     pack_weights(cpu, conv, sweep, weights, packing, &mut packed);
 
     let (windows, taps, targets) =
         (sweep.window_offsets(), sweep.tap_offsets(from), sweep.target_offsets(conv.groups * to));
-    let prefetches = prefetch_pays(cpu, source.len() + target.len());
+    let prefetches = *parts == 1 && prefetch_pays(cpu, source.len() + target.len());
     let target = Disjoint::new(target);
     let packed = &*packed;
-    cpu.tasks(sweep.bands(), |index| {
+    let edge = |part: usize| if part == *parts { to } else { panels * part / parts * packing.width };
+    cpu.tasks(sweep.bands() * parts, |task| {
+        let (index, columns) = (task % sweep.bands(), edge(task / sweep.bands())..edge(task / sweep.bands() + 1));
         let band = sweep.band(index);
-        let first = sweep.target_pixel(&band) * conv.groups * to;
+        let first = sweep.target_pixel(&band) * conv.groups * to + columns.start;
         let mut staged = Scratch::new(sweep.staged_len());
         if packing.depth > 0 {
             sweep.stage(source, &band, &mut staged);
@@ -114,23 +122,23 @@ fn slide<'a>(
                 a: &staged[group * from..],
                 a_rows: windows.part(0..sweep.windows_in(&band)),
                 a_depth: taps.all(),
-                b: &packed[group * packing.len()..],
-                packing,
+                b: &packed[group * packing.len() + columns.start * packing.depth..],
+                packing: Packing { columns: columns.len(), ..packing },
                 c: target.skip(first + group * to),
                 c_rows,
-                start: SumStart::from_bias(finish.bias, group * to),
+                start: SumStart::from_bias(finish.bias, group * to + columns.start),
                 relu: finish.relu,
                 upcoming: Prefetch::new(finish.epilogue.addresses(first + group * to), targets.all()),
             };
-            // SAFETY: each window has a target pixel of its own, and belongs to one band.
+            // SAFETY: each window has a target pixel of its own, whose columns belong to one task.
             unsafe { gemm.run_and_prefetch(cpu.simd, &mut queue) };
         }
         // SAFETY: as above.
-        unsafe { finish.epilogue.on_runs(cpu.simd, target, first, &c_rows, conv.groups * to) };
+        unsafe { finish.epilogue.on_runs(cpu.simd, target, first, &c_rows, conv.groups * columns.len()) };
     });
 }
 
-/// Packs the weights, with one task for each panel of each group.
+/// Packs the weights, with one task for each panel of each group, or with many threads for each tap of one.
 fn pack_weights<'a>(
     cpu: &Cpu,
     conv: &Convolution,
@@ -141,18 +149,22 @@ fn pack_weights<'a>(
 ) {
     let panels = packing.columns.div_ceil(packing.width);
     let packed = Disjoint::new(packed);
-    cpu.tasks(conv.groups * panels, |task| {
-        let (group, column) = (task / panels, task % panels * packing.width);
+    let taps = Vec::from_iter(sweep.tap_indices(conv.window.kernel[1]));
+    let parts = if packing.depth >= LEAST_SHARED_DEPTH {
+        (cpu.threads() / (conv.groups * panels)).clamp(1, taps.len())
+    } else {
+        1
+    };
+    cpu.tasks(conv.groups * panels * parts, |task| {
+        let (group, column, part) = (task / parts / panels, task / parts % panels * packing.width, task % parts);
         let columns = column..packing.columns.min(column + packing.width);
-        let panel = Packing::new(cpu.simd, packing.depth, columns.len());
-        let start = group * packing.len() + column * packing.depth;
-        // SAFETY: panels follow each other without overlap.
-        let packed = unsafe { packed.slice(start..start + panel.len()) };
-        let mut first = 0;
-        for tap in sweep.tap_indices(conv.window.kernel[1]) {
-            let matrix = weights(group, tap);
-            pack(cpu.simd, matrix.block(0..matrix.rows, columns.clone()), packed, panel, first);
-            first += matrix.rows;
+        for index in taps.len() * part / parts..taps.len() * (part + 1) / parts {
+            let matrix = weights(group, taps[index]);
+            let own = Packing::new(cpu.simd, matrix.rows, columns.len());
+            let start = group * packing.len() + packing.offset(index * matrix.rows, column);
+            // SAFETY: a tap's rows of a panel are one run, and belong to one task.
+            let packed = unsafe { packed.slice(start..start + own.len()) };
+            pack(cpu.simd, matrix.block(0..matrix.rows, columns.clone()), packed, own, 0);
         }
     });
 }

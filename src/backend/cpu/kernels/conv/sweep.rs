@@ -121,6 +121,30 @@ impl Sweep {
         sweeps
     }
 
+    /// Makes the bands smaller where that lets these `threads` finish sooner. No sum may run across windows then.
+    /// Returns also into how many parts a band's `panels` of target channels should be cut.
+    pub fn shared_out(mut self, threads: usize, panels: usize) -> (Self, usize) {
+        /// What a task spends besides multiplying: reading the weights, in windows, and staging, in quarters of a panel.
+        const OVERHEADS: [usize; 2] = [12, 2];
+        let height = self.vertical.windows;
+        let fewer_samples = (1..=self.band_samples).rev().map(|samples| [samples, self.band_rows]);
+        let fewer_rows = (1..self.band_rows).rev().map(|rows| [1, rows]);
+        let (mut best, mut best_time) = (([self.band_samples, self.band_rows], 1), usize::MAX);
+        for [samples, rows] in fewer_samples.chain(fewer_rows) {
+            let bands = self.samples.div_ceil(samples) * height.div_ceil(rows);
+            for parts in [1, (threads / bands).clamp(1, panels)] {
+                let windows = samples * rows * self.horizontal.windows + OVERHEADS[0];
+                let time = (bands * parts).div_ceil(threads) * windows * (4 * panels.div_ceil(parts) + OVERHEADS[1]);
+                // A cut must gain more than this rough count can be off by.
+                if time + time / 32 < best_time {
+                    (best, best_time) = (([samples, rows], parts), time);
+                }
+            }
+        }
+        [self.band_samples, self.band_rows] = best.0;
+        (self, best.1)
+    }
+
     pub fn bands(&self) -> usize {
         self.samples.div_ceil(self.band_samples) * self.vertical.windows.div_ceil(self.band_rows)
     }

@@ -3,6 +3,7 @@
 use super::operands::samples;
 use super::sweep::Sweep;
 use super::{depthwise, tap_by_tap, tiled, winograd};
+use crate::backend::cpu::kernels::grid::{BlockGrid, GridAxis, chunk_count};
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart, even_part};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::prefetch::{PrefetchQueue, prefetch_pays};
@@ -12,7 +13,8 @@ use crate::spec::Convolution;
 
 /// The floats for partial sums. Small weights get their parallelism from chunks of the batch, large ones from blocks.
 const PARTIAL_SUMS: usize = 256 * 1024;
-const MOST_CHUNKS: usize = 32;
+/// With a large batch they may take as many as the operands, divided by this.
+const SHARE_OF_PARTIAL_SUMS: usize = 32;
 /// The floats in a task's block of the gradient, which it adds to once for each band.
 const BLOCK: usize = 48 * 1024;
 
@@ -29,8 +31,8 @@ pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, x: &[f32], dy: &[f32], dw:
             return tap_by_tap::weight_gradient(cpu, conv, [x, dy], dw);
         }
         let sweep = Sweep::forward(conv, samples);
-        // A power of two is shared out evenly among the usual numbers of threads.
-        let chunks = 1 << (PARTIAL_SUMS / dw.len()).clamp(1, MOST_CHUNKS.min(sweep.bands())).ilog2();
+        let floats = PARTIAL_SUMS.max((x.len() + dy.len()) / SHARE_OF_PARTIAL_SUMS);
+        let chunks = chunk_count((floats / dw.len()).min(sweep.bands()));
         let sum_chunks = if depthwise::applies(conv) { depthwise::sum_chunks } else { sum_chunks };
         if chunks == 1 {
             return sum_chunks(cpu, conv, &sweep, x, dy, dw);
@@ -45,18 +47,18 @@ pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, x: &[f32], dy: &[f32], dw:
 fn sum_chunks(cpu: &Cpu, conv: &Convolution, sweep: &Sweep, x: &[f32], dy: &[f32], parts: &mut [f32]) {
     let (depth, channels, filters) = (conv.depth(), conv.channels / conv.groups, conv.filters / conv.groups);
     let chunks = parts.len() / (depth * conv.filters);
-    let column_block = even_part(filters, 64, Packing::new(cpu.simd, 0, 0).width);
-    let row_block = even_part(depth, BLOCK / column_block, 24);
-    let (row_blocks, column_blocks) = (depth.div_ceil(row_block), filters.div_ceil(column_block));
+    let width = Packing::new(cpu.simd, 0, 0).width;
+    let columns = GridAxis { len: filters, unit: width, most: width.max(64), overhead: 8 };
+    let rows = GridAxis { len: depth, unit: 6, most: BLOCK / even_part(filters, 64, width), overhead: 24 };
+    let grid = BlockGrid::new(cpu.threads(), chunks, [rows, columns]);
 
     let (windows, taps, rows) =
         (sweep.window_offsets(), sweep.tap_offsets(channels), Offsets::strided(depth, conv.filters));
     let prefetches = prefetch_pays(cpu, x.len() + dy.len());
     let (dy, parts) = (Matrix::new(dy, conv.filters), Disjoint::new(parts));
-    cpu.tasks(chunks * row_blocks * column_blocks, |task| {
-        let (chunk, block) = (task / (row_blocks * column_blocks), task % (row_blocks * column_blocks));
-        let (row, column) = (block / column_blocks * row_block, block % column_blocks * column_block);
-        let (block_rows, columns) = (row..depth.min(row + row_block), column_block.min(filters - column));
+    cpu.tasks(chunks * grid.len(), |task| {
+        let (chunk, [block_rows, columns]) = (task / grid.len(), grid.block(task % grid.len()));
+        let (column, columns) = (columns.start, columns.len());
         let bands = sweep.bands_of_chunk(chunk, chunks);
 
         let mut staged = Scratch::new(sweep.staged_len());

@@ -1,7 +1,7 @@
 //! Batch-norm, which normalises each column (channel) over all rows.
 
 use super::{NormGradients, ScaleShift};
-use crate::backend::cpu::kernels::reduce::{Strips, narrow, sum_rows};
+use crate::backend::cpu::kernels::reduce::{Strips, accumulate, narrow};
 use crate::backend::cpu::kernels::{Cpu, EpilogueArgs, math};
 
 /// The sums are taken around the mean of this many rows.
@@ -13,9 +13,15 @@ pub fn moments(cpu: &Cpu, x: &[f32], width: usize) -> Vec<[f64; 2]> {
 
     // One pass gives both moments. Taken around an estimate of the mean, they do not cancel where the mean is large.
     let (mut pivot, pivot_rows) = (vec![0.0; width], rows.min(PIVOT_ROWS));
-    let spaced: Vec<f32> =
-        (0..pivot_rows).flat_map(|row| &x[row * rows / pivot_rows * width..][..width]).copied().collect();
-    sum_rows(cpu, &spaced, &mut pivot);
+    cpu.split(
+        width,
+        pivot_rows,
+        [&mut pivot],
+        #[inline(always)]
+        |columns, [pivot]| {
+            (0..pivot_rows).for_each(|row| accumulate(pivot, &x[row * rows / pivot_rows * width..][columns.clone()]));
+        },
+    );
     let pivot = strips.repeat(|column| pivot[column] / pivot_rows as f32);
     let [sums, squares] = strips.sums(
         cpu,

@@ -15,6 +15,7 @@ mod tile;
 
 use std::ops::Range;
 
+use super::grid::{BlockGrid, GridAxis, chunk_count};
 use super::matmul::chunks;
 use super::micro_kernel::{SumStart, even_part};
 use super::optimizer::OptimizerStep;
@@ -34,9 +35,6 @@ const SHARED_COLUMNS: usize = 1024;
 const MOST_KEPT_ROWS: usize = 768;
 /// The rows of a band stay in the second-level cache.
 const MOST_ROWS: usize = 120;
-/// A band is not cut into less than this, however many threads there are.
-const LEAST_ROWS: usize = 4 * TILE_ROWS;
-const LEAST_COLUMNS: usize = 4 * PANEL;
 
 /// Computes `c = a · b`, or `c += a · b` if it `accumulates`, and applies `finish` to it.
 pub fn multiply(cpu: &Cpu, [a, b]: [Matrix; 2], accumulates: bool, finish: GemmEpilogue, c: &mut [f32]) {
@@ -77,13 +75,13 @@ fn multiply_part(
 
 /// Computes `dw = xᵀ · dy`.
 pub fn weight_gradient(cpu: &Cpu, x: Matrix, dy: Matrix, dw: &mut [f32]) {
-    let (chunks, len) = (chunks(x, dy).min(1 << (x.rows / MOST_DEPTH).max(1).ilog2()), dw.len());
+    let (chunks, len) = (chunks(x, dy).min(chunk_count(x.rows / (3 * MOST_STEPS))), dw.len());
     if chunks == 1 {
         return multiply(cpu, [x.transpose(), dy], false, GemmEpilogue::default(), dw);
     }
     let mut sums = Scratch::new(chunks * len);
     let to = Disjoint::new(&mut sums);
-    cpu.nested_tasks(chunks, |chunk| {
+    cpu.nested_tasks(chunks, 0.8, |chunk| {
         let [x, dy] = [x, dy].map(|all| all.rows_in(all.rows * chunk / chunks..all.rows * (chunk + 1) / chunks));
         // SAFETY: each chunk has a sum of its own.
         let sum = unsafe { to.slice(chunk * len..(chunk + 1) * len) };
@@ -149,7 +147,7 @@ fn update_by_blocks(cpu: &Cpu, [a, b]: [Matrix; 2], columns: Range<usize>, optim
 fn for_each_part(cpu: &Cpu, columns: usize, product: impl Fn(Range<usize>) + Sync) {
     let count = if columns < SHARED_COLUMNS { 1 } else { columns.div_ceil(MOST_COLUMNS).next_multiple_of(2) };
     let edge = |part: usize| columns.min(columns.div_ceil(PANEL) * part / count * PANEL);
-    cpu.nested_tasks(count, |part| product(edge(part)..edge(part + 1)));
+    cpu.nested_tasks(count, 0.94, |part| product(edge(part)..edge(part + 1)));
 }
 
 /// Cuts `0..len` as [`even_part`] does.
@@ -161,39 +159,27 @@ fn parts(len: usize, most: usize, multiple: usize) -> impl Iterator<Item = Range
 /// Calls `task` with the rows of each band of `a · right`, and with that band, which has no result yet.
 fn for_each_band(cpu: &Cpu, a: Matrix, right: &ScaledPanels, task: impl Fn(Range<usize>, PairedBand) + Sync) {
     assert!(cpu.simd.pairs_products());
-    let [tiles, panels] = [a.rows.div_ceil(TILE_ROWS), right.columns.div_ceil(PANEL)];
-    let [down, across] = band_counts(cpu.threads(), [a.rows, right.columns]);
-    let rows_of = |band: usize| tiles * band / down * TILE_ROWS..a.rows.min(tiles * (band + 1) / down * TILE_ROWS);
-    cpu.tasks(down * across, |index| {
-        let (row, column) = (index % down, index / down);
+    // Staging a row takes about as long as multiplying it by a panel or two, and reading a panel as a few rows.
+    let rows = GridAxis { len: a.rows, unit: TILE_ROWS, most: MOST_ROWS, overhead: 3 };
+    let overhead = if a.transposed { 2 * PANEL } else { PANEL };
+    let grid = BlockGrid::new(
+        cpu.threads(),
+        1,
+        [rows, GridAxis { len: right.columns, unit: PANEL, most: usize::MAX, overhead }],
+    );
+    cpu.tasks(grid.len(), |index| {
+        let [rows, columns] = grid.block(index);
         let band = PairedBand {
-            a: a.rows_in(rows_of(row)),
+            a: a.rows_in(rows.clone()),
             right,
-            columns: panels * column / across * PANEL..right.columns.min(panels * (column + 1) / across * PANEL),
+            columns,
             c: Disjoint::new(&mut []),
             stride: 0,
             start: SumStart::Zero,
             relu: false,
             upcoming: ([None; 3], 0),
-            next: (row + 1 < down).then(|| a.rows_in(rows_of(row + 1))),
+            next: (rows.end < a.rows).then(|| a.rows_in(rows.end..a.rows.min(rows.end + rows.len()))),
         };
-        task(rows_of(row), band);
+        task(rows, band);
     });
-}
-
-/// Into how many equal parts the rows and the columns are cut, so that all threads get about as many bands. Each part of
-/// the columns stages the rows again, so the rows are cut further.
-fn band_counts(threads: usize, [rows, columns]: [usize; 2]) -> [usize; 2] {
-    let (least, most) = (rows.div_ceil(MOST_ROWS), (rows / LEAST_ROWS).max(1));
-    let mut best = ([least, 1], f64::INFINITY);
-    for across in 1..=(columns / LEAST_COLUMNS).clamp(1, threads) {
-        let down = ((least * across).next_multiple_of(threads) / across).clamp(least, most.max(least));
-        // Staging a row takes about as long as multiplying it by a panel.
-        let time =
-            ((down * across).div_ceil(threads) * (columns.div_ceil(across) + PANEL) * (rows.div_ceil(down) + 2)) as f64;
-        if time < best.1 {
-            best = ([down, across], time);
-        }
-    }
-    best.0
 }

@@ -6,6 +6,7 @@ use super::block::{TileBlock, TileSource, depth_block};
 use super::factor::{Factor, Lines};
 use super::packing::{FactorSide, PackedFactor, packed_len};
 use super::unit::STRIP;
+use crate::backend::cpu::kernels::grid::chunk_count;
 use crate::backend::cpu::kernels::micro_kernel::SumStart;
 use crate::backend::cpu::kernels::optimizer::OptimizerStep;
 use crate::backend::cpu::kernels::reduce::add_parts;
@@ -80,7 +81,7 @@ pub fn add_product(cpu: &Cpu, left: Factor, right: Factor, c: &mut [f32]) {
 /// Returns into how many parts a sum over samples is split. A small result cannot be shared out among threads without
 /// packing the operands again and again, but a long sum can.
 fn chunks(depth: usize, result: usize) -> usize {
-    1 << (depth / 768).min(PARTIAL_SUMS / result).clamp(1, 32).ilog2()
+    chunk_count((depth / 768).min(PARTIAL_SUMS / result))
 }
 
 /// Computes a weight's gradient `dw = x · dy` for each group of its columns, where the depth counts the samples.

@@ -13,6 +13,7 @@ mod tiles;
 use std::ops::Range;
 
 use super::operands::{pixel_pitch, tap_weights};
+use crate::backend::cpu::kernels::grid::{BlockGrid, GridAxis, chunk_count};
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart, even_part};
 use crate::backend::cpu::kernels::pack::Packing;
 use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
@@ -25,6 +26,9 @@ use tiles::{Planes, STEP, Tiling};
 
 /// A task aims to keep this many floats of transformed tiles in the second-level cache.
 const CACHED: usize = 64 * 1024;
+
+/// The threads together transform at most about this many floats of tiles at a time.
+const MOST_SHARED: usize = 8 << 20;
 
 /// Evaluates to the instance of a `$function` that is for the kernel of a convolution.
 macro_rules! for_kernel {
@@ -102,7 +106,8 @@ pub fn input_gradient(
     });
 }
 
-/// Each task transforms, multiplies and restores some tiles. No sum runs across tiles, so their number changes no bit.
+/// Each task transforms, multiplies and restores some tiles. If that left each thread too few for the weights that it
+/// reads, the threads share each of these three steps. No sum runs across tiles, so neither way changes a bit.
 fn slide<'a, const SIDE: usize, const N: usize, const IS_FLAT: bool>(
     cpu: &Cpu,
     geometry: ConvGeometry,
@@ -120,48 +125,76 @@ fn slide<'a, const SIDE: usize, const N: usize, const IS_FLAT: bool>(
     // Weights that do not stay in the cache are read for more tiles at a time.
     let most =
         if weights.len() > 2 * CACHED { 72 } else { (CACHED / (points * (from.channels + to.channels))).max(24) };
-    let block = count.div_ceil(count.div_ceil(most).next_multiple_of(cpu.threads())).next_multiple_of(6);
+    let least = if weights.len() > 2 * CACHED { 36 } else { 4 };
+    let is_shared = cpu.threads() > 1 && count < least * cpu.threads();
+    let block = match is_shared {
+        true => even_part(count, MOST_SHARED / (points * (from.channels + to.channels)) + 6, 6),
+        false => count.div_ceil(count.div_ceil(most).next_multiple_of(cpu.threads())).next_multiple_of(2),
+    };
     let pitches = [from, to].map(|tiling| pixel_pitch(tiling.channels.next_multiple_of(LINE)));
     let ([a_rows, c_rows], depth) =
         (pitches.map(|pitch| Offsets::strided(block, pitch)), Offsets::strided(from.channels, 1));
     let target = Disjoint::new(target);
-    cpu.tasks(count.div_ceil(block), |task| {
+    let one_block = |task: usize| {
         let (first, tiles) = (task * block, task * block..count.min((task + 1) * block));
         let [of_inputs, of_sums] = pitches.map(|pitch| Planes {
             stride: odd_lines(block * pitch),
             place: move |tile: usize, channel: usize| (tile - first) * pitch + channel,
         });
         let (mut inputs, mut sums) = (Scratch::new(points * of_inputs.stride), Scratch::new(points * of_sums.stride));
-        let to_inputs = (Disjoint::new(&mut inputs), of_inputs);
+        let (to_inputs, to_sums) = (Disjoint::new(&mut inputs), Disjoint::new(&mut sums));
+        // SAFETY: each task has tiles of its own.
+        share_tiles(cpu, &tiles, |own| unsafe {
+            from.write_at_points::<InputTransform, N, N>(cpu.simd, source, own, (to_inputs, of_inputs))
+        });
         // The matmuls fetch the next task's source, and this one's target.
         let next = tiles.end..count.min(tiles.end + block);
-        let upcoming = [
-            (source.as_ptr(), from.elements_under(next, N)),
-            (target.as_ptr().cast_const(), to.elements_under(tiles.clone(), STEP)),
-        ];
-        let mut queue = PrefetchQueue::default();
-        // SAFETY: both buffers are this task's own, and so are the pixels of its tiles.
-        unsafe {
-            from.write_at_points::<InputTransform, N, N>(cpu.simd, source, tiles.clone(), to_inputs);
-            for point in 0..points {
+        let ranges = [from.elements_under(next, N), to.elements_under(tiles.clone(), STEP)];
+        let rows = GridAxis { len: tiles.len(), unit: 6, most: usize::MAX, overhead: 12 };
+        let columns = GridAxis { len: to.channels, unit: packing.width, most: usize::MAX, overhead: 4 };
+        let (grid, inputs) = (BlockGrid::new(cpu.threads(), points, [rows, columns]), &*inputs);
+        cpu.split(points * grid.len(), usize::MAX, [], |matmuls, []| {
+            let upcoming = [(source.as_ptr(), ranges[0].clone()), (target.as_ptr().cast_const(), ranges[1].clone())];
+            let mut queue = PrefetchQueue::default();
+            for matmul in matmuls {
+                let (point, [rows, columns]) = (matmul / grid.len(), grid.block(matmul % grid.len()));
                 let gemm = MicroKernel {
                     a: &inputs[point * of_inputs.stride..],
-                    a_rows: a_rows.part(0..tiles.len()),
+                    a_rows: a_rows.part(rows.clone()),
                     a_depth: depth.all(),
-                    b: &weights[point * odd_lines(packing.len())..],
-                    packing,
-                    c: Disjoint::new(&mut sums[point * of_sums.stride..]),
-                    c_rows: c_rows.part(0..tiles.len()),
+                    b: &weights[point * odd_lines(packing.len()) + columns.start * packing.depth..],
+                    packing: Packing { columns: columns.len(), ..packing },
+                    c: to_sums.skip(point * of_sums.stride + columns.start),
+                    c_rows: c_rows.part(rows),
                     start: SumStart::Zero,
                     relu: false,
                     upcoming: Prefetch::default(),
                 };
-                queue_share(&mut queue, &upcoming, point, points);
-                gemm.run_and_prefetch(cpu.simd, &mut queue);
+                if !is_shared {
+                    queue_share(&mut queue, &upcoming, point, points);
+                }
+                // SAFETY: each matmul has a block of its own.
+                unsafe { gemm.run_and_prefetch(cpu.simd, &mut queue) };
             }
-            to.write_from_points::<N>(cpu.simd, (&sums, of_sums), finish, tiles, target);
-        }
-    });
+        });
+        let sums = &*sums;
+        // SAFETY: each task has tiles of its own, and so their pixels.
+        share_tiles(cpu, &tiles, |own| unsafe {
+            to.write_from_points::<N>(cpu.simd, (sums, of_sums), finish, own, target)
+        });
+    };
+    match is_shared {
+        true => (0..count.div_ceil(block)).for_each(one_block),
+        false => cpu.tasks(count.div_ceil(block), one_block),
+    }
+}
+
+/// Gives each thread a few equal parts of the `tiles` to `transform`.
+fn share_tiles(cpu: &Cpu, tiles: &Range<usize>, transform: impl Fn(Range<usize>) + Sync) {
+    let parts =
+        if cpu.threads() == 1 { 1 } else { tiles.len().min((tiles.len() / 8).max(1).next_multiple_of(cpu.threads())) };
+    let edge = |part: usize| tiles.start + tiles.len() * part / parts;
+    cpu.tasks(parts, |part| transform(edge(part)..edge(part + 1)));
 }
 
 /// Queues one of `shares` equal shares of each range of floats.
@@ -183,15 +216,19 @@ pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, samples: usize, [x, dy]: [
     }
     let (sum, tile) = (for_kernel!(sum_tiles, conv), conv.winograd_tile());
     let count = samples * conv.window.output[0].div_ceil(tile[0]) * conv.window.output[1].div_ceil(tile[1]);
-    let chunks = 1 << (count / 96).clamp(1, 32).ilog2();
+    let chunks = chunk_count((count / 96).min(32.max(count / 192)));
+    // Each sum goes on from block to block, so their size changes no bit.
+    let block = |alone: usize| if cpu.threads() == 1 { alone } else { (8 * cpu.threads()).clamp(256, 1536) };
     if chunks < 8 || conv.channels * conv.filters > 32 * 32 {
-        return sum(cpu, conv, [x, dy], 0..count, 256, dw);
+        return sum(cpu, conv, [x, dy], 0..count, block(256), dw);
     }
-    let mut parts = Scratch::new(chunks * dw.len());
-    cpu.split(chunks, usize::MAX, [&mut parts], |range, [parts]| {
-        for (chunk, part) in range.zip(parts.chunks_exact_mut(conv.depth() * conv.filters)) {
-            sum(cpu, conv, [x, dy], count * chunk / chunks..count * (chunk + 1) / chunks, 48, part);
-        }
+    let (len, mut parts) = (dw.len(), Scratch::new(chunks * dw.len()));
+    let to = Disjoint::new(&mut parts);
+    // Sharing one chunk makes tasks so short that it keeps only a few threads busy.
+    cpu.nested_tasks(chunks, (8.0 / cpu.threads() as f64).min(0.5), |chunk| {
+        // SAFETY: each chunk has a part of its own.
+        let part = unsafe { to.slice(chunk * len..(chunk + 1) * len) };
+        sum(cpu, conv, [x, dy], count * chunk / chunks..count * (chunk + 1) / chunks, block(48), part);
     });
     add_parts(cpu, &parts, dw);
 }
@@ -205,8 +242,6 @@ fn sum_tiles<const SIDE: usize, const N: usize, const IS_FLAT: bool>(
     most: usize,
     dw: &mut [f32],
 ) {
-    /// One task transforms this many tiles.
-    const FEW: usize = 8;
     let ([inputs, outputs], points) = (ConvGeometry::forward(conv).tilings::<IS_FLAT>(), area(N, IS_FLAT));
     let Convolution { channels, filters, .. } = *conv;
     let (block, stride) = (even_part(tiles.len(), most, 1), odd_lines(channels * filters));
@@ -216,13 +251,14 @@ fn sum_tiles<const SIDE: usize, const N: usize, const IS_FLAT: bool>(
     // A cache line of channels runs through all tiles, so that a tile of the GEMM reads one stream.
     let a_rows = Offsets::strided(channels.div_ceil(LINE), block * LINE).nest(&Offsets::strided(LINE, 1));
     let (depth, c_rows) = (Offsets::strided(block, LINE), Offsets::strided(channels, filters));
-    let row_block = even_part(channels, 192, 6);
+    let rows = GridAxis { len: channels, unit: 6, most: 192, overhead: 12 };
+    let columns = GridAxis { len: filters, unit: Packing::new(cpu.simd, 0, 0).width, most: usize::MAX, overhead: 8 };
+    let grid = BlockGrid::new(cpu.threads(), points, [rows, columns]);
 
     for first in tiles.clone().step_by(block) {
         let packing = Packing::new(cpu.simd, block.min(tiles.end - first), filters);
         let (to_left, to_right) = (Disjoint::new(&mut left), Disjoint::new(&mut right));
-        cpu.tasks(packing.depth.div_ceil(FEW), |task| {
-            let few = first + task * FEW..first + packing.depth.min((task + 1) * FEW);
+        share_tiles(cpu, &(first..first + packing.depth), |few| {
             let place = |tile: usize, channel: usize| (channel / LINE * block + tile - first) * LINE + channel % LINE;
             let of_left = Planes { stride: left_stride, place };
             let of_right = Planes { stride: right_stride, place: |tile, filter| packing.offset(tile - first, filter) };
@@ -233,19 +269,18 @@ fn sum_tiles<const SIDE: usize, const N: usize, const IS_FLAT: bool>(
             }
         });
         let (left, right, sums) = (&*left, &*right, Disjoint::new(&mut sums));
-        let (tasks, next) = (points * channels.div_ceil(row_block), first + block..tiles.end.min(first + 2 * block));
+        let (tasks, next) = (points * grid.len(), first + block..tiles.end.min(first + 2 * block));
         let upcoming = [(x, inputs.elements_under(next.clone(), N)), (dy, outputs.elements_under(next, STEP))];
         cpu.tasks(tasks, |task| {
             let upcoming = upcoming.clone().map(|(images, rows)| (images.as_ptr(), rows));
-            let (point, row) = (task / channels.div_ceil(row_block), task % channels.div_ceil(row_block) * row_block);
-            let rows = row..channels.min(row + row_block);
+            let (point, [rows, columns]) = (task / grid.len(), grid.block(task % grid.len()));
             let gemm = MicroKernel {
                 a: &left[point * left_stride..],
                 a_rows: a_rows.part(rows.clone()),
                 a_depth: depth.part(0..packing.depth),
-                b: &right[point * right_stride..],
-                packing,
-                c: sums.skip(point * stride),
+                b: &right[point * right_stride + columns.start * packing.depth..],
+                packing: Packing { columns: columns.len(), ..packing },
+                c: sums.skip(point * stride + columns.start),
                 c_rows: c_rows.part(rows),
                 start: if first == tiles.start { SumStart::Zero } else { SumStart::Output },
                 relu: false,
@@ -253,7 +288,7 @@ fn sum_tiles<const SIDE: usize, const N: usize, const IS_FLAT: bool>(
             };
             let mut queue = PrefetchQueue::default();
             queue_share(&mut queue, &upcoming, task, tasks);
-            // SAFETY: no other task has these rows of this point.
+            // SAFETY: no other task has this block of this point.
             unsafe { gemm.run_and_prefetch(cpu.simd, &mut queue) };
         });
     }
