@@ -9,7 +9,7 @@ use super::{Cpu, GemmEpilogue, Matrix, Simd, matmul};
 
 /// Whether a product of this many rows, steps and columns is paired. It must be large enough to pay for scaling its operands.
 pub fn is_paired(simd: Simd, [rows, depth, columns]: [usize; 3]) -> bool {
-    simd.pairs_products() && depth >= 96 && rows * columns >= 120 * (rows + columns)
+    simd.pairs_products() && depth >= 96 && rows * columns >= 104 * (rows + columns)
 }
 
 /// Computes `c = a · b`, and applies `finish` to it.
