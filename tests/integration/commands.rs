@@ -158,6 +158,21 @@ fn bench_times_a_step_and_stores_nothing() {
 }
 
 #[test]
+fn bench_estimates_a_step_on_more_cores_and_says_that_it_is_an_estimate() {
+    let project = Project::with(SMALL);
+    let row = &project.json("bench a.exp --set lr=0.1 --cores 192")[0];
+    assert_eq!(
+        keys(row),
+        "experiment axes parameters step_ms samples_per_s gflop_per_s estimated_for_cores efficiency"
+    );
+    assert_eq!(row["estimated_for_cores"], 192);
+    project.exp("bench a.exp --cores 0").exited(2, "--cores");
+    for place in ["reference", "data_parallel(cpu,2)"] {
+        project.exp(&format!("bench a.exp --cores 8 --set place={place}")).exited(1, "one worker on the CPU");
+    }
+}
+
+#[test]
 fn bench_times_a_whole_batch_in_uneven_pieces_on_every_place() {
     let project = Project::with(SMALL);
     for place in ["cpu", "reference"] {

@@ -61,7 +61,11 @@ fn a_batch_norm_in_an_epilogue_changes_no_bit_of_an_evaluation() {
     let cases: [(&str, &[usize], usize); 7] = [
         ("conv(5, 3) -> batch_norm -> relu", &[3, 9, 9], 0),
         ("conv(40, 3, pad = 1) -> batch_norm -> silu", &[40, 14, 14], 0),
-        ("((conv(6, 3, pad = 1, groups = 6) -> batch_norm) + (conv(6, 1, groups = 2) -> batch_norm)) -> relu", &[6, 7, 7], 0),
+        (
+            "((conv(6, 3, pad = 1, groups = 6) -> batch_norm) + (conv(6, 1, groups = 2) -> batch_norm)) -> relu",
+            &[6, 7, 7],
+            0,
+        ),
         ("conv(1100, 1) -> batch_norm -> relu", &[100, 8, 8], 0),
         ("dense(700) -> relu -> batch_norm -> tanh", &[300], 0),
         ("conv(4, 1) -> (identity + batch_norm)", &[3, 5, 5], 1),
@@ -72,7 +76,11 @@ fn a_batch_norm_in_an_epilogue_changes_no_bit_of_an_evaluation() {
             let graph = &trial(text, shape, "").network;
             let [fused, plain] =
                 [Fusion::EpiloguesAndUpdates, Fusion::None].map(|fusion| Program::probe(graph, 5, false, fusion));
-            assert_eq!(count(&fused, |op| matches!(op.without_epilogue().0, Op::FixedBatchNorm { .. })), left, "{text}");
+            assert_eq!(
+                count(&fused, |op| matches!(op.without_epilogue().0, Op::FixedBatchNorm { .. })),
+                left,
+                "{text}"
+            );
             let numbers = Numbers::random(graph, 5);
             assert!(run(&backend, &numbers, fused) == run(&backend, &numbers, plain), "{text}, {backend:?}");
         }
@@ -82,7 +90,11 @@ fn a_batch_norm_in_an_epilogue_changes_no_bit_of_an_evaluation() {
 #[test]
 fn a_step_that_is_cut_for_a_large_node_changes_no_bit() {
     let cases: [(&str, &[usize], usize); 5] = [
-        ("conv(24, 3, pad = 1) -> batch_norm -> relu -> max_pool(2) -> conv(80, 3, 2) -> batch_norm", &[24, 16, 16], 50),
+        (
+            "conv(24, 3, pad = 1) -> batch_norm -> relu -> max_pool(2) -> conv(80, 3, 2) -> batch_norm",
+            &[24, 16, 16],
+            50,
+        ),
         ("conv(96, 3, pad = 1) -> relu -> conv(96, 3, groups = 96) -> conv(300, 1) -> conv(250, 1)", &[96, 8, 8], 16),
         ("layer_norm -> attention(2, causal = true) -> dense(1100) -> gelu", &[130, 128], 2),
         ("lstm(140) -> gru(20)", &[6, 30], 27),
@@ -90,7 +102,8 @@ fn a_step_that_is_cut_for_a_large_node_changes_no_bit() {
     ];
     for (text, shape, samples) in cases {
         let graph = &trial(text, shape, "").network;
-        let (program, numbers) = (Program::probe(graph, samples, true, Fusion::EpiloguesAndUpdates), Numbers::random(graph, samples));
+        let (program, numbers) =
+            (Program::probe(graph, samples, true, Fusion::EpiloguesAndUpdates), Numbers::random(graph, samples));
         let [alone, others @ ..] = [1, 2, 7, 24, 192].map(|threads| {
             let backend = Backend::from(Cpu::new(best_isa(), 1));
             backend.rehearse(threads);

@@ -31,6 +31,11 @@ fn a_slow_link_sets_the_time_and_the_nodes_that_match_a_gpu() {
             .contains("a prediction, from the link and from steps measured on")
     );
     assert!(project.json("plan a.exp")["predictions"].is_null());
+    let large = project.json("plan a.exp --machine genoa --threads 2 --set place=cpu");
+    assert!(
+        large["predictions"][0]["measured_on"].as_str().unwrap().ends_with("shared out among 192 cores"),
+        "{large}"
+    );
 }
 
 #[test]

@@ -16,7 +16,8 @@ fn by_definition(a: Matrix, b: Matrix) -> [Vec<f64>; 2] {
     let (mut sums, mut sizes) = (vec![0.0; a.rows * b.columns], vec![0.0; a.rows * b.columns]);
     for step in 0..a.columns {
         let right = Vec::from_iter((0..b.columns).map(|column| f64::from(b.at(step, column))));
-        for (row, (sums, sizes)) in sums.chunks_exact_mut(b.columns).zip(sizes.chunks_exact_mut(b.columns)).enumerate() {
+        for (row, (sums, sizes)) in sums.chunks_exact_mut(b.columns).zip(sizes.chunks_exact_mut(b.columns)).enumerate()
+        {
             let left = f64::from(a.at(row, step));
             for ((sum, size), right) in sums.iter_mut().zip(sizes).zip(&right) {
                 *sum += left * right;
@@ -43,11 +44,19 @@ const SIZES: [usize; 3] = [243, 300, 250];
 #[test]
 fn large_products_agree_with_the_definition() {
     let rig = Rig::for_pairs();
-    let sizes = [[240, 96, 240], [241, 97, 241], [244, 272, 247], [243, 274, 249], [242, 1091, 255], [137, 99, 1030], [127, 101, 3090]];
+    let sizes = [
+        [240, 96, 240],
+        [241, 97, 241],
+        [244, 272, 247],
+        [243, 274, 249],
+        [242, 1091, 255],
+        [137, 99, 1030],
+        [127, 101, 3090],
+    ];
     for (case, [rows, depth, columns]) in sizes.into_iter().flat_map(|sizes| [sizes; 4]).enumerate() {
         let key = Key::new(case as u64, "paired");
-        let [a, b, bias, addend] =
-            [(0, rows * depth), (1, depth * columns), (2, columns), (3, rows * columns)].map(|(own, len)| values(key.with(own), len));
+        let [a, b, bias, addend] = [(0, rows * depth), (1, depth * columns), (2, columns), (3, rows * columns)]
+            .map(|(own, len)| values(key.with(own), len));
         let (a, b) = (view(&a, [rows, depth], case & 1 == 1), view(&b, [depth, columns], case & 2 == 2));
         let (name, [sums, _]) = (format!("case {case}: {rows}×{depth}×{columns}"), by_definition(a, b));
         let added = |sums: Vec<f64>| Vec::from_iter(sums.iter().zip(&addend).map(|(sum, &term)| sum + f64::from(term)));
@@ -70,16 +79,22 @@ fn large_products_agree_with_the_definition() {
 #[test]
 fn large_weight_gradients_and_their_updates_agree_with_the_definition() {
     let (rig, key) = (Rig::for_pairs(), Key::new(0, "update"));
-    let optimizer = Optimizer { rule: Rule::Sgd { momentum: 0.0, nesterov: false }, weight_decay: 0.0 };
+    let optimizer = Optimizer { lr: 0.5, rule: Rule::Sgd { momentum: 0.0, nesterov: false }, weight_decay: 0.0 };
     // A short sum, one that is cut into chunks, and a long one with a result too large for that.
     for [samples, inputs, outputs] in [[130, 141, 1100], [1700, 241, 243], [1090, 771, 701]] {
         let [x, dy] = [(0, inputs), (1, outputs)].map(|(own, width)| values(key.with(own), samples * width));
-        let (x, dy, name) = (Matrix::new(&x, inputs), Matrix::new(&dy, outputs), format!("{samples}×{inputs}×{outputs}"));
+        let (x, dy, name) =
+            (Matrix::new(&x, inputs), Matrix::new(&dy, outputs), format!("{samples}×{inputs}×{outputs}"));
         let [gradient, _] = by_definition(x.transpose(), dy);
         rig.check(&name, &gradient, |cpu, dw| dense::weight_gradient(cpu, x, dy, dw));
         rig.check(&name, &Vec::from_iter(gradient.iter().map(|gradient| 1.0 - 0.5 * gradient)), |cpu, weight| {
             weight.fill(1.0);
-            dense::update_weight(cpu, x, dy, OptimizerStep::new(optimizer, Update { number: 1, lr: 0.5 }, &mut [weight]))
+            dense::update_weight(
+                cpu,
+                x,
+                dy,
+                OptimizerStep::new(optimizer, Update { number: 1, lr: 0.5 }, &mut [weight]),
+            )
         });
     }
 }
@@ -89,13 +104,16 @@ fn every_element_keeps_its_digits_however_the_operands_are_scaled() {
     let ([rows, depth, columns], cpu, key) = (SIZES, Cpu::new(Isa::Avx2Fadd, 2), Key::new(0, "scales"));
     let spread = |axis: u64, index: usize| 10f32.powf(24.0 * key.with(axis).uniform(index as u64) - 12.0);
     let outlier = |step: usize| if step == 7 { 1e6 } else { 1.0 };
-    // Each gives the factors on an element of `a` and on one of `b`.
-    let cases: [(&str, &dyn Fn([usize; 2]) -> [f32; 2]); 5] = [
+    /// From a row or column and a step, it gives the factors on an element of `a` and on one of `b`.
+    type Factors<'a> = &'a dyn Fn([usize; 2]) -> [f32; 2];
+    let cases: [(&str, Factors); 5] = [
         ("rows and columns of any size", &|[outer, _]| [spread(0, outer), spread(1, outer)]),
         ("a feature in other units", &|[_, step]| [outlier(step), 1.0 / outlier(step)]),
         ("a large weight on a small feature", &|[_, step]| [1.0 / outlier(step), outlier(step)]),
         ("every feature in units of its own", &|[_, step]| [spread(2, step), 1.0 / spread(2, step)]),
-        ("some samples with an outlier", &|[outer, step]| [if outer % 3 == 0 { outlier(step) } else { 1.0 }, 1.0 / outlier(step)]),
+        ("some samples with an outlier", &|[outer, step]| {
+            [if outer % 3 == 0 { outlier(step) } else { 1.0 }, 1.0 / outlier(step)]
+        }),
     ];
     for (name, factors) in cases {
         let [a, b] = [0, 1].map(|side| {
@@ -114,7 +132,9 @@ fn every_element_keeps_its_digits_however_the_operands_are_scaled() {
 fn a_sum_of_zeros_is_zero() {
     let ([rows, depth, columns], key) = (SIZES, Key::new(0, "sparse"));
     let [a, b] = [(0, rows), (1, columns)].map(|(side, outer)| {
-        let kept = |(at, value): (usize, f32)| if key.with(side).below(at as u64, 16) == 0 && at >= depth { value.abs() } else { 0.0 };
+        let kept = |(at, value): (usize, f32)| {
+            if key.with(side).below(at as u64, 16) == 0 && at >= depth { value.abs() } else { 0.0 }
+        };
         Vec::from_iter(values(key.with(2 + side), outer * depth).into_iter().enumerate().map(kept))
     });
     let (a, b) = (Matrix::new(&a, depth), Matrix::new(&b, depth).transpose());
@@ -129,14 +149,18 @@ fn what_is_not_finite_reaches_only_its_own_row_or_column() {
     let ([rows, depth, columns], cpu, key) = (SIZES, Cpu::new(Isa::Avx2Fadd, 2), Key::new(0, "finite"));
     let clean = [(0, rows), (1, columns)].map(|(side, outer)| values(key.with(side), outer * depth));
     let before = product(&cpu, Matrix::new(&clean[0], depth), Matrix::new(&clean[1], columns));
-    for (side, planted) in [0, 1].into_iter().flat_map(|side| [f32::NAN, f32::NEG_INFINITY].map(|value| (side, value))) {
+    for (side, planted) in [0, 1].into_iter().flat_map(|side| [f32::NAN, f32::NEG_INFINITY].map(|value| (side, value)))
+    {
         let mut operands = clean.clone();
         operands[side][5] = planted;
         let (a, b) = (Matrix::new(&operands[0], depth), Matrix::new(&operands[1], columns));
         let (found, [expected, _]) = (product(&cpu, a, b), by_definition(a, b));
         for (&found, expected) in found.iter().zip(expected) {
             let found = f64::from(found);
-            assert!(found == expected || (found - expected).abs() < 1e-4 || found.is_nan() && expected.is_nan(), "{found}, {expected}");
+            assert!(
+                found == expected || (found - expected).abs() < 1e-4 || found.is_nan() && expected.is_nan(),
+                "{found}, {expected}"
+            );
         }
         assert!(side == 1 || found[columns..] == before[columns..], "one sample has changed another");
     }
@@ -147,7 +171,8 @@ fn in_bf16_the_operands_are_rounded_first() {
     let ([rows, depth, columns], key) = (SIZES, Key::new(0, "rounded"));
     let cpu = Cpu::new(Isa::Avx2Fadd, 2).with_precision(Precision::Bf16);
     let operands = [(0, rows), (1, columns)].map(|(side, outer)| values(key.with(side), outer * depth));
-    let rounded = operands.clone().map(|all| Vec::from_iter(all.into_iter().map(|value| half::bf16::from_f32(value).to_f32())));
+    let rounded =
+        operands.clone().map(|all| Vec::from_iter(all.into_iter().map(|value| half::bf16::from_f32(value).to_f32())));
     for is_transposed in [false, true] {
         let [found, expected] = [(&cpu, &operands), (&Cpu::new(Isa::Avx2Fadd, 2), &rounded)].map(|(cpu, [a, b])| {
             product(cpu, view(a, [rows, depth], is_transposed), view(b, [depth, columns], is_transposed))

@@ -76,9 +76,9 @@ pub fn value(fused: bool, activation: Activation, x: f32) -> f32 {
         Activation::LeakyRelu(_) if x > 0.0 => x,
         Activation::LeakyRelu(slope) => slope * x,
         Activation::Gelu => x * math::normal_cdf(fused, x),
-        Activation::Silu => x * math::sigmoid(x),
-        Activation::Tanh => math::tanh(x),
-        Activation::Sigmoid => math::sigmoid(x),
+        Activation::Silu => x * math::sigmoid(fused, x),
+        Activation::Tanh => math::tanh(fused, x),
+        Activation::Sigmoid => math::sigmoid(fused, x),
     }
 }
 
@@ -88,9 +88,9 @@ pub fn gradient(fused: bool, activation: Activation, kept: f32, dy: f32) -> f32 
         Activation::Relu | Activation::LeakyRelu(_) if kept > 0.0 => dy,
         Activation::Relu => 0.0,
         Activation::LeakyRelu(slope) => slope * dy,
-        Activation::Gelu => dy * (math::normal_cdf(fused, kept) + kept * math::normal_pdf(fused, kept)),
+        Activation::Gelu => dy * math::gelu_slope(fused, kept),
         Activation::Silu => {
-            let gate = math::sigmoid(kept);
+            let gate = math::sigmoid(fused, kept);
             dy * gate * (1.0 + kept * (1.0 - gate))
         }
         Activation::Tanh => dy * (1.0 - kept * kept),

@@ -62,16 +62,16 @@ pub fn ln(x: f32) -> f32 {
 }
 
 #[inline(always)]
-pub fn sigmoid(x: f32) -> f32 {
-    1.0 / (1.0 + exp(-x))
+pub fn sigmoid(fused: bool, x: f32) -> f32 {
+    1.0 / (1.0 + exp_with(fused, -x))
 }
 
 #[inline(always)]
-pub fn tanh(x: f32) -> f32 {
+pub fn tanh(fused: bool, x: f32) -> f32 {
     // Near zero the closed form cancels, so the Taylor series takes over.
     let s = x * x;
-    let near = x + x * s * (-1.0 / 3.0 + s * (2.0 / 15.0 + s * (-17.0 / 315.0 + s * (62.0 / 2835.0))));
-    let far = (1.0 - 2.0 / (exp(2.0 * x.abs()) + 1.0)).copysign(x);
+    let near = x + x * s * polynomial(fused, [-1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0], s);
+    let far = (1.0 - 2.0 / (exp_with(fused, 2.0 * x.abs()) + 1.0)).copysign(x);
     if s < 0.0625 { near } else { far }
 }
 
@@ -85,9 +85,14 @@ pub fn normal_cdf(fused: bool, x: f32) -> f32 {
     if x.abs() > EDGE { 0.5 + 0.5f32.copysign(x) } else { near }
 }
 
+/// The derivative of `x · normal_cdf(x)`, to 4e-7. The quotient is a minimax fit up to `EDGE`.
 #[inline(always)]
-pub fn normal_pdf(fused: bool, x: f32) -> f32 {
-    0.398_942_3 * exp_with(fused, -0.5 * x * x)
+pub fn gelu_slope(fused: bool, x: f32) -> f32 {
+    const EDGE: f32 = 5.75;
+    const ABOVE: [f32; 6] = [0.797_885_36, -0.030_995_268, 0.014_230_186, 1.923_567_1e-5, 3.595_435e-5, 1.929_078_2e-7];
+    const BELOW: [f32; 6] = [1.0, 0.294_494_78, 0.040_980_313, 3.523_024_3e-3, 1.920_369_1e-4, 8.951_735e-6];
+    let near = 0.5 + x * polynomial(fused, ABOVE, x * x) / polynomial(fused, BELOW, x * x);
+    if x.abs() > EDGE { 0.5 + 0.5f32.copysign(x) } else { near }
 }
 
 /// Folds `term` over the elements of equally long rows, in a fixed order that suits vectors.
@@ -161,8 +166,6 @@ mod tests {
     #[test]
     fn functions_are_as_close_as_they_say() {
         assert!(worst(-87.0, 88.0, |x| f64::from(exp(x)) / f64::from(x).exp() - 1.0) < 2e-7);
-        assert!(worst(1e-6, 12.0, |x| f64::from(tanh(-x)) / f64::from(-x).tanh() - 1.0) < 1e-6);
-        assert!(worst(-100.0, 100.0, |x| f64::from(sigmoid(x)) - 1.0 / (1.0 + f64::from(-x).exp())) < 2e-7);
         assert!(
             worst(-80.0, 80.0, |x| (f64::from(ln(x.exp())) - f64::from(x.exp()).ln()) / f64::from(x.abs().max(1.0)))
                 < 2e-7
@@ -170,13 +173,16 @@ mod tests {
         let cdf = |x: f32| 0.5 * libm::erfc(-f64::from(x) / 2f64.sqrt());
         let pdf = |x: f32| (-f64::from(x).powi(2) / 2.0).exp() / std::f64::consts::TAU.sqrt();
         for fused in [false, true] {
+            assert!(worst(1e-6, 12.0, |x| f64::from(tanh(fused, -x)) / f64::from(-x).tanh() - 1.0) < 1e-6);
+            assert!(worst(-100.0, 100.0, |x| f64::from(sigmoid(fused, x)) - 1.0 / (1.0 + f64::from(-x).exp())) < 2e-7);
             assert!(worst(-20.0, 20.0, |x| f64::from(normal_cdf(fused, x)) - cdf(x)) < 3e-7);
-            assert!(worst(-20.0, 20.0, |x| f64::from(normal_pdf(fused, x)) - pdf(x)) < 1e-7);
+            assert!(worst(-20.0, 20.0, |x| f64::from(gelu_slope(fused, x)) - cdf(x) - f64::from(x) * pdf(x)) < 4e-7);
         }
     }
 
     #[test]
     fn nan_goes_through() {
-        assert!([relu, exp, ln, sigmoid, tanh, |x| normal_cdf(false, x)].iter().all(|f| f(f32::NAN).is_nan()));
+        assert!([relu, exp, ln].iter().all(|f| f(f32::NAN).is_nan()));
+        assert!([sigmoid, tanh, normal_cdf, gelu_slope].iter().all(|f| f(false, f32::NAN).is_nan()));
     }
 }

@@ -118,35 +118,47 @@ fn forward_steps(
             [y, kept, &mut carried],
             #[inline(always)]
             |range, [y, kept, carried]| {
-                for (here, sample) in range.enumerate() {
-                    let (from_input, from_hidden) = ((sample * tokens + token) * gate_width, sample * gate_width);
-                    let (y, carried) =
-                        (&mut y[(here * tokens + token) * width..][..width], &mut carried[here * width..][..width]);
-                    let at = (here * tokens + token) * kept_width;
-                    match cell {
-                        RnnCell::Lstm => {
-                            let (x, h) = (parts::<4>(gates, from_input, width), parts::<4>(hidden, from_hidden, width));
-                            let [input, forget, candidate, output, cell] = parts_mut(kept, at, width);
-                            set(input, [x[0], h[0]], |[x, h]| sigmoid(x + h));
-                            set(forget, [x[1], h[1]], |[x, h]| sigmoid(x + h));
-                            set(candidate, [x[2], h[2]], |[x, h]| tanh(x + h));
-                            set(output, [x[3], h[3]], |[x, h]| sigmoid(x + h));
-                            set(cell, [forget, carried, input, candidate], |[f, earlier, i, g]| f * earlier + i * g);
-                            set(y, [output, cell], |[o, c]| o * tanh(c));
-                            carried.copy_from_slice(cell);
+                cpu.simd.vectorize_with(
+                    #[inline(always)]
+                    |fused| {
+                        for (here, sample) in range.enumerate() {
+                            let (from_input, from_hidden) =
+                                ((sample * tokens + token) * gate_width, sample * gate_width);
+                            let (y, carried) = (
+                                &mut y[(here * tokens + token) * width..][..width],
+                                &mut carried[here * width..][..width],
+                            );
+                            let at = (here * tokens + token) * kept_width;
+                            match cell {
+                                RnnCell::Lstm => {
+                                    let (x, h) =
+                                        (parts::<4>(gates, from_input, width), parts::<4>(hidden, from_hidden, width));
+                                    let [input, forget, candidate, output, cell] = parts_mut(kept, at, width);
+                                    set(input, [x[0], h[0]], |[x, h]| sigmoid(fused, x + h));
+                                    set(forget, [x[1], h[1]], |[x, h]| sigmoid(fused, x + h));
+                                    set(candidate, [x[2], h[2]], |[x, h]| tanh(fused, x + h));
+                                    set(output, [x[3], h[3]], |[x, h]| sigmoid(fused, x + h));
+                                    set(cell, [forget, carried, input, candidate], |[f, earlier, i, g]| {
+                                        f * earlier + i * g
+                                    });
+                                    set(y, [output, cell], |[o, c]| o * tanh(fused, c));
+                                    carried.copy_from_slice(cell);
+                                }
+                                RnnCell::Gru => {
+                                    let (x, h) =
+                                        (parts::<3>(gates, from_input, width), parts::<3>(hidden, from_hidden, width));
+                                    let [reset, update, candidate, recalled] = parts_mut(kept, at, width);
+                                    set(reset, [x[0], h[0]], |[x, h]| sigmoid(fused, x + h));
+                                    set(update, [x[1], h[1]], |[x, h]| sigmoid(fused, x + h));
+                                    set(candidate, [x[2], reset, h[2]], |[x, r, h]| tanh(fused, x + r * h));
+                                    set(y, [candidate, update, carried], |[n, z, earlier]| n + z * (earlier - n));
+                                    recalled.copy_from_slice(h[2]);
+                                    carried.copy_from_slice(y);
+                                }
+                            }
                         }
-                        RnnCell::Gru => {
-                            let (x, h) = (parts::<3>(gates, from_input, width), parts::<3>(hidden, from_hidden, width));
-                            let [reset, update, candidate, recalled] = parts_mut(kept, at, width);
-                            set(reset, [x[0], h[0]], |[x, h]| sigmoid(x + h));
-                            set(update, [x[1], h[1]], |[x, h]| sigmoid(x + h));
-                            set(candidate, [x[2], reset, h[2]], |[x, r, h]| tanh(x + r * h));
-                            set(y, [candidate, update, carried], |[n, z, earlier]| n + z * (earlier - n));
-                            recalled.copy_from_slice(h[2]);
-                            carried.copy_from_slice(y);
-                        }
-                    }
-                }
+                    },
+                )
             },
         );
     }
@@ -190,42 +202,51 @@ fn gradient_steps(
             [d_gates, d_hidden, &mut carried],
             #[inline(always)]
             |range, [d_gates, d_hidden, carried]| {
-                for (here, sample) in range.enumerate() {
-                    let (row, at) = (sample * tokens + token, (here * tokens + token) * gate_width);
-                    let (dy, sent) = (&dy[row * width..][..width], &sent[sample * width..][..width]);
-                    let carried = &mut carried[here * width..][..width];
-                    match cell {
-                        RnnCell::Lstm => {
-                            let [input, forget, candidate, output, cell] = parts(kept, row * kept_width, width);
-                            let earlier =
-                                if token == 0 { &zeros[..width] } else { &kept[row * kept_width - width..][..width] };
-                            let d = parts_mut::<4>(d_gates, at, width);
-                            for j in 0..width {
-                                let (dh, squashed) = (dy[j] + sent[j], tanh(cell[j]));
-                                let dc = carried[j] + dh * output[j] * (1.0 - squashed * squashed);
-                                d[0][j] = dc * candidate[j] * input[j] * (1.0 - input[j]);
-                                d[1][j] = dc * earlier[j] * forget[j] * (1.0 - forget[j]);
-                                d[2][j] = dc * input[j] * (1.0 - candidate[j] * candidate[j]);
-                                d[3][j] = dh * squashed * output[j] * (1.0 - output[j]);
-                                carried[j] = dc * forget[j];
+                cpu.simd.vectorize_with(
+                    #[inline(always)]
+                    |fused| {
+                        for (here, sample) in range.enumerate() {
+                            let (row, at) = (sample * tokens + token, (here * tokens + token) * gate_width);
+                            let (dy, sent) = (&dy[row * width..][..width], &sent[sample * width..][..width]);
+                            let carried = &mut carried[here * width..][..width];
+                            match cell {
+                                RnnCell::Lstm => {
+                                    let [input, forget, candidate, output, cell] = parts(kept, row * kept_width, width);
+                                    let earlier = if token == 0 {
+                                        &zeros[..width]
+                                    } else {
+                                        &kept[row * kept_width - width..][..width]
+                                    };
+                                    let d = parts_mut::<4>(d_gates, at, width);
+                                    for j in 0..width {
+                                        let (dh, squashed) = (dy[j] + sent[j], tanh(fused, cell[j]));
+                                        let dc = carried[j] + dh * output[j] * (1.0 - squashed * squashed);
+                                        d[0][j] = dc * candidate[j] * input[j] * (1.0 - input[j]);
+                                        d[1][j] = dc * earlier[j] * forget[j] * (1.0 - forget[j]);
+                                        d[2][j] = dc * input[j] * (1.0 - candidate[j] * candidate[j]);
+                                        d[3][j] = dh * squashed * output[j] * (1.0 - output[j]);
+                                        carried[j] = dc * forget[j];
+                                    }
+                                    d_hidden[at..][..gate_width].copy_from_slice(&d_gates[at..][..gate_width]);
+                                }
+                                RnnCell::Gru => {
+                                    let [reset, update, candidate, recalled] = parts(kept, row * kept_width, width);
+                                    let (earlier, d) =
+                                        (&before[row * width..][..width], parts_mut::<3>(d_gates, at, width));
+                                    let h = parts_mut::<3>(d_hidden, at, width);
+                                    for j in 0..width {
+                                        let dh = dy[j] + sent[j] + carried[j];
+                                        d[2][j] = dh * (1.0 - update[j]) * (1.0 - candidate[j] * candidate[j]);
+                                        d[1][j] = dh * (earlier[j] - candidate[j]) * update[j] * (1.0 - update[j]);
+                                        d[0][j] = d[2][j] * recalled[j] * reset[j] * (1.0 - reset[j]);
+                                        (h[0][j], h[1][j], h[2][j]) = (d[0][j], d[1][j], d[2][j] * reset[j]);
+                                        carried[j] = dh * update[j];
+                                    }
+                                }
                             }
-                            d_hidden[at..][..gate_width].copy_from_slice(&d_gates[at..][..gate_width]);
                         }
-                        RnnCell::Gru => {
-                            let [reset, update, candidate, recalled] = parts(kept, row * kept_width, width);
-                            let (earlier, d) = (&before[row * width..][..width], parts_mut::<3>(d_gates, at, width));
-                            let h = parts_mut::<3>(d_hidden, at, width);
-                            for j in 0..width {
-                                let dh = dy[j] + sent[j] + carried[j];
-                                d[2][j] = dh * (1.0 - update[j]) * (1.0 - candidate[j] * candidate[j]);
-                                d[1][j] = dh * (earlier[j] - candidate[j]) * update[j] * (1.0 - update[j]);
-                                d[0][j] = d[2][j] * recalled[j] * reset[j] * (1.0 - reset[j]);
-                                (h[0][j], h[1][j], h[2][j]) = (d[0][j], d[1][j], d[2][j] * reset[j]);
-                                carried[j] = dh * update[j];
-                            }
-                        }
-                    }
-                }
+                    },
+                )
             },
         );
         if token > 0 {

@@ -158,8 +158,9 @@ fn pack_weights<'a>(
     cpu.tasks(conv.groups * panels * parts, |task| {
         let (group, column, part) = (task / parts / panels, task / parts % panels * packing.width, task % parts);
         let columns = column..packing.columns.min(column + packing.width);
-        for index in taps.len() * part / parts..taps.len() * (part + 1) / parts {
-            let matrix = weights(group, taps[index]);
+        let own_taps = taps.len() * part / parts..taps.len() * (part + 1) / parts;
+        for (index, &tap) in own_taps.clone().zip(&taps[own_taps]) {
+            let matrix = weights(group, tap);
             let own = Packing::new(cpu.simd, matrix.rows, columns.len());
             let start = group * packing.len() + packing.offset(index * matrix.rows, column);
             // SAFETY: a tap's rows of a panel are one run, and belong to one task.
