@@ -161,7 +161,7 @@ impl<'a> MemoryEstimator<'a> {
         kinds.dedup();
         let key = ReplicaKey {
             graph: Arc::as_ptr(graph),
-            parallelism: Parallelism::new(place, training).recomputing(level),
+            parallelism: Parallelism::on(machine, place, training).recomputing(level),
             fusion: fusions.reduce(Fusion::common).unwrap_or(Fusion::None),
             moments: [(Vec::new(), training.optimizer.rule.moments())].into_iter().chain(of_groups).collect(),
             kinds,

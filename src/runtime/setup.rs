@@ -34,7 +34,9 @@ pub struct TrainingSetup<'a> {
 
 impl<'a> TrainingSetup<'a> {
     pub fn parallelism(self) -> Parallelism {
-        Parallelism::new(self.place, self.training).cut_at(Arc::clone(self.cut)).recomputing(self.recomputed)
+        Parallelism::on(self.machine, self.place, self.training)
+            .cut_at(Arc::clone(self.cut))
+            .recomputing(self.recomputed)
     }
 
     pub fn preprocessing(self) -> Arc<Preprocessing<'a>> {

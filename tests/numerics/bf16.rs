@@ -3,8 +3,11 @@
 use super::probe::Numbers;
 use super::{cpus, disagreement, disagreement_beyond, open, tested};
 use crate::backend::Backend;
+use crate::backend::cpu::kernels::Cpu;
+use crate::backend::step::Step;
 use crate::frontend::testing::trial;
-use crate::spec::{DeviceKind, Precision};
+use crate::ir::program::{Fusion, Parallelism, Program, ValueId};
+use crate::spec::{DeviceKind, Isa, Machine, Precision};
 
 /// Each case is one matmul in each pass. The depths are odd and even, and short and long.
 const MATMULS: [(&str, &[usize], usize); 8] = [
@@ -77,5 +80,48 @@ fn attention_and_recurrence_come_near_f32_and_ignore_the_threads() {
                 assert_eq!(disagreement_beyond(0.02, found, expected), None, "tensor {index} of {text}, {one:?}");
             }
         }
+    }
+}
+
+#[test]
+fn a_cpu_without_tiles_saves_activations_in_bf16() {
+    // Each case has the model, its input, the most that its buffers may shrink to, and by how much its gradients may differ.
+    let cases: [(&str, &[usize], f64, f32); 3] = [
+        // Its backward pass reads only what it would round anyway, and signs.
+        ("repeat(24, dense(2341, bias = false) -> relu -> dense(7)) -> mean_tokens -> dense(1)", &[33, 7], 0.6, 0.0),
+        (
+            "repeat(8, conv(16, 3, pad = 1) -> batch_norm -> relu) -> max_pool(2) -> flatten -> dense(1)",
+            &[3, 24, 24],
+            0.7,
+            0.03,
+        ),
+        (
+            "repeat(6, identity + (layer_norm -> attention(2) -> dense(256) -> gelu -> dense(64))) -> mean_tokens -> dense(1)",
+            &[48, 64],
+            0.75,
+            0.03,
+        ),
+    ];
+    let backend = Backend::from(Cpu::new(Isa::Avx2, 2).with_precision(Precision::Bf16));
+    for (text, shape, share, tolerance) in cases {
+        let trial = trial(text, shape, "batch = 8, loss = bce, optimizer = sgd(1, 0.9), precision = bf16, place = cpu");
+        let [narrow, wide] = [Isa::Avx2, Isa::Amx].map(|isa| {
+            let division = &Parallelism::on(&Machine::new(String::new(), 2, isa), &trial.place, &trial.training);
+            Program::training(&trial.network, &trial.training, 0, Fusion::EpiloguesAndUpdates, division).remove(0)
+        });
+        assert!(narrow.slot_bytes() as f64 <= share * wide.slot_bytes() as f64, "{text}: {:?}", narrow.slots);
+        // The batch is short of the program's, and has an odd number of elements.
+        let numbers = Numbers::random(&trial.network, 7);
+        let [found, expected] = [narrow, wide].map(|program| {
+            let (mut executor, mut frame) = numbers.load(&backend, program);
+            executor.run(&mut frame, &Step { update: Some((1, 1.0)), ..numbers.step() }).unwrap();
+            // After one step, each velocity is its parameter's gradient.
+            let velocities = numbers.parameters.len()..frame.program.state.len();
+            velocities
+                .flat_map(|state| executor.read(&mut frame, ValueId(state), 7, <[f32]>::to_vec).unwrap())
+                .collect::<Vec<_>>()
+        });
+        assert_eq!(found == expected, tolerance == 0.0, "{text}");
+        assert_eq!(disagreement_beyond(tolerance, &found, &expected), None, "{text}");
     }
 }

@@ -5,8 +5,8 @@ use super::kernels::head_loss::{self, HeadOperands};
 use super::kernels::norm::{self, ScaleShift};
 use super::kernels::optimizer::{self, OptimizerStep};
 use super::kernels::{
-    Cpu, EpilogueArgs, FixedNorm, GemmEpilogue, Matrix, attention, batched_matmul, conv, dense, elementwise, embedding,
-    loops, loss, packed_rows, pooling, recurrence, reduce,
+    Cpu, EpilogueArgs, FixedNorm, GemmEpilogue, Matrix, attention, batched_matmul, bf16, conv, dense, elementwise,
+    embedding, loops, loss, packed_rows, pooling, recurrence, reduce,
 };
 use crate::backend::operations::{Operations, all, dispatch, first, one};
 use crate::backend::step::{CLIP_EPS, Step};
@@ -276,6 +276,8 @@ impl<'a> CpuCall<'a> {
                 attention::continued(cpu, shape, positions[0] as usize, qkv, cache, y);
             }
             CpuOp::PackRows { tokens } => packed_rows::pack(cpu, tokens, reads[1], reads[0], one(writes)),
+            CpuOp::Narrow => bf16::narrow(cpu, reads[0], one(writes)),
+            CpuOp::Widen => bf16::widen(cpu, reads[0], one(writes)),
             CpuOp::UnpackRows { tokens } => packed_rows::unpack(cpu, tokens, reads[1], reads[0], one(writes)),
         }
     }

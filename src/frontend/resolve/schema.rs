@@ -75,7 +75,8 @@ pub const EXPERIMENT: &[Field] = fields! {
     /// Data augmentation: random transforms of the training samples, joined with `->`.
     augment => Some("none"),
     /// `bf16` is mixed precision: matmuls round their operands to bfloat16, and sums and the weights stay in `f32`.
-    /// On CUDA, activations are stored in bfloat16 too, and `tf32` rounds only the operands, to TensorFloat-32.
+    /// CUDA, and a CPU that cannot multiply bfloat16, also store activations in it.
+    /// On CUDA, `tf32` rounds only the operands, to TensorFloat-32.
     precision => Some("f32"),
     /// The initial weights, for fine-tuning: `best(experiment)`, `weights(file)` or `hub(name)`.
     start_from => Some("none"),

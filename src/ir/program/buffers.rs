@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Program, Storage, ValueId};
+use super::{CpuOp, Instruction, Op, Program, Storage, ValueId};
 
 /// The free slots by length. The most recently freed comes last, and is preferred because it may still be in the cache.
 type Free = BTreeMap<usize, Vec<usize>>;
@@ -22,9 +22,12 @@ pub fn assign(program: &mut Program) {
     let steps =
         instructions.iter().enumerate().map(|(index, instruction)| (&instruction.writes, Some((index, instruction))));
     for (writes, instruction) in [(&given, None)].into_iter().chain(steps) {
+        // A narrow copy would save nothing in the buffer that a wide value has just left.
+        let is_narrow = matches!(instruction, Some((_, Instruction { op: Op::OnCpu(CpuOp::Narrow), .. })));
         for &ValueId(value) in writes {
             if let Storage::Slot(_) = values[value].storage {
-                values[value].storage = Storage::Slot(take(slots, &mut free, values[value].words(*batch)));
+                values[value].storage =
+                    Storage::Slot(take(slots, &mut free, values[value].words(*batch), if is_narrow { 1 } else { 8 }));
             }
         }
         let Some((index, instruction)) = instruction else { continue };
@@ -37,9 +40,9 @@ pub fn assign(program: &mut Program) {
     }
 }
 
-/// Takes the free slot nearest in size, and grows it if need be. A small value does not tie up a much larger slot.
-fn take(slots: &mut Vec<usize>, free: &mut Free, length: usize) -> usize {
-    let large_enough = free.range(length..).next().filter(|&(&own, _)| own / 8 <= length);
+/// Takes the free slot nearest in size, and grows it if need be. A value ties up no slot that is over `most_times` as large.
+fn take(slots: &mut Vec<usize>, free: &mut Free, length: usize, most_times: usize) -> usize {
+    let large_enough = free.range(length..).next().filter(|&(&own, _)| own / most_times <= length);
     let Some((&own, _)) = large_enough.or_else(|| free.range(..length).next_back()) else {
         slots.push(length);
         return slots.len() - 1;

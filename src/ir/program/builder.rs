@@ -6,7 +6,7 @@ use super::primitives::{View, channels_last};
 use super::{
     ElementFormat, Exchange, Fusion, Instruction, Op, PaddedRows, Parallelism, Program, ProgramValue, StateRole,
     Storage, ValueId, ValueSize, buffers, drawn_masks, epilogue_fusion, loop_fusion, narrow_copies, narrowing,
-    norm_fusion, packing, partition, recompute, sharding,
+    norm_fusion, packing, partition, recompute, saved_activations, sharding,
 };
 use crate::diagnostic::Span;
 use crate::ir::model::{Fed, Graph, LayerInfo, Node, NodeOp, saturating_product};
@@ -229,6 +229,9 @@ impl<'g> ProgramBuilder<'g> {
                 narrowing::choose_formats(program, &results);
                 norm_fusion::fuse_column_sums(program);
                 norm_fusion::fuse_shortcut_norms(program);
+            }
+            if self.training && parallelism.narrows_saved {
+                saved_activations::narrow(program, &results);
             }
             if self.training {
                 recompute::recompute(program, parallelism.recomputed);

@@ -2,7 +2,7 @@
 
 use half::bf16;
 
-/// How the elements of a value are stored. Only programs for CUDA in bf16 have another format than f32.
+/// How the elements of a value are stored. Only programs in bf16 have another format than f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum ElementFormat {
     #[default]

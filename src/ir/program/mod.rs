@@ -25,6 +25,7 @@ mod partition;
 mod primitives;
 mod recompute;
 mod running_statistics;
+mod saved_activations;
 mod sharding;
 #[cfg(test)]
 mod traffic;

@@ -4,7 +4,7 @@
 //! are, so a residual stream that starts in f32 stays so. Anything else gives f32, unless all its readers round it anyway.
 
 use super::loops::{Loops, Scalar, ScalarFunction};
-use super::{ElementFormat, Instruction, Op, Program, Storage, ValueId, ValueSize};
+use super::{CpuOp, ElementFormat, Instruction, Op, Program, Storage, ValueId, ValueSize};
 use crate::ir::scalar::{Binary, Reduction, Unary};
 
 /// What an instruction makes of a value that it reads. The most demanding comes last.
@@ -39,6 +39,7 @@ fn reading(instruction: &Instruction, position: usize) -> Reading {
     match (op, position) {
         _ if position >= own.len() => Reading::AnyFormat,
         (_, 0 | 1) if op.is_product() => Reading::Rounded,
+        (Op::OnCpu(CpuOp::DenseUpdate(..)), _) => Reading::Rounded,
         (Op::MatMul(_), _) | (Op::Attend(_) | Op::HeadLoss(_), 0) | (Op::AttendGradient(_), 0 | 3) => Reading::Rounded,
         // Loops without a layer belong to the loss.
         (Op::Loops(all), _) if instruction.layer.is_some() && !compares(all) => Reading::AnyFormat,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::spec::{Place, Training};
+use crate::spec::{Device, Isa, Machine, Place, Precision, Training};
 
 /// The most nodes that exchange with each other directly, unless their number is prime.
 const MOST_PEERS: usize = 8;
@@ -47,6 +47,8 @@ pub struct Parallelism {
     is_sharded: bool,
     /// How many of the [levels](super::RECOMPUTE_LEVELS) of activations the backward pass computes again.
     pub recomputed: usize,
+    /// Whether a CPU keeps the activations for the backward pass in bf16.
+    pub narrows_saved: bool,
 }
 
 impl Parallelism {
@@ -67,6 +69,15 @@ impl Parallelism {
             is_sharded: place.is_sharded,
             ..Self::none(chunk_samples)
         }
+    }
+
+    /// Like [`Self::new`], on a `machine`. Where its CPU multiplies bf16, converting activations would undo too much of that gain.
+    pub fn on(machine: &Machine, place: &Place, training: &Training) -> Self {
+        let narrows = |device: &Device| {
+            device.has_our_cpu_kernels() && !device.is_unfused && machine.threads_and_isa(device).1 < Isa::Avx512Bf16
+        };
+        let narrows_saved = *training.precision == Precision::Bf16 && place.devices.iter().all(narrows);
+        Self { narrows_saved, ..Self::new(place, training) }
     }
 
     pub fn cut_at(&self, cut: Arc<[usize]>) -> Self {
@@ -94,6 +105,7 @@ impl Parallelism {
             pipeline_chunks: 1,
             is_sharded: false,
             recomputed: 0,
+            narrows_saved: false,
         }
     }
 

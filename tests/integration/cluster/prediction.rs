@@ -31,9 +31,10 @@ fn a_slow_link_sets_the_time_and_the_nodes_that_match_a_gpu() {
             .contains("a prediction, from the link and from steps measured on")
     );
     assert!(project.json("plan a.exp")["predictions"].is_null());
-    let large = project.json("plan a.exp --machine genoa --threads 2 --set place=cpu");
+    project.write("m.yaml", "cpu: { cores: 1000 }\nlink: { latency: 1ns, bandwidth: 1kbit/s }");
+    let large = project.json("plan a.exp --machine m.yaml");
     assert!(
-        large["predictions"][0]["measured_on"].as_str().unwrap().ends_with("shared out among 192 cores"),
+        large["predictions"][0]["measured_on"].as_str().unwrap().ends_with("shared out among 1000 cores"),
         "{large}"
     );
 }

@@ -1,4 +1,4 @@
-//! Rounds the operands of matmuls to bf16, which is the upper half of an f32.
+//! Rounds to bf16, which is the upper half of an f32.
 //!
 //! Two bf16 multiply exactly in f32, so a CPU without bf16 instructions only needs to round the operands.
 
@@ -28,6 +28,37 @@ pub fn round_all(simd: Simd, values: &mut [f32]) {
             for value in values {
                 *value = f32::from_bits(round(*value));
             }
+        },
+    );
+}
+
+/// Rounds `values` into `words`, each of which holds two.
+pub fn narrow(cpu: &Cpu, values: &[f32], words: &mut [f32]) {
+    cpu.split(
+        words.len(),
+        2,
+        [words],
+        #[inline(always)]
+        |own, [words]| {
+            let halves: &mut [u16] = bytemuck::cast_slice_mut(words);
+            halves.iter_mut().zip(&values[2 * own.start..]).for_each(|(half, &value)| *half = bits(value));
+        },
+    );
+}
+
+/// Undoes [`narrow`].
+pub fn widen(cpu: &Cpu, words: &[f32], values: &mut [f32]) {
+    let halves: &[u16] = bytemuck::cast_slice(words);
+    cpu.split(
+        values.len(),
+        1,
+        [values],
+        #[inline(always)]
+        |own, [values]| {
+            values
+                .iter_mut()
+                .zip(&halves[own])
+                .for_each(|(value, &half)| *value = f32::from_bits(u32::from(half) << 16));
         },
     );
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// The rows or the columns of a result, as far as cutting them goes.
 #[derive(Clone, Copy)]
-pub struct GridAxis {
+pub struct BlockAxis {
     pub len: usize,
     /// A block's length is a multiple of this.
     pub unit: usize,
@@ -14,7 +14,7 @@ pub struct GridAxis {
     pub overhead: usize,
 }
 
-impl GridAxis {
+impl BlockAxis {
     fn units(self) -> usize {
         self.len.div_ceil(self.unit)
     }
@@ -37,13 +37,13 @@ impl GridAxis {
 /// A result that is cut into blocks of about equal size.
 #[derive(Clone, Copy)]
 pub struct BlockGrid {
-    axes: [GridAxis; 2],
+    axes: [BlockAxis; 2],
     parts: [usize; 2],
 }
 
 impl BlockGrid {
     /// Chooses the cut with which the `threads` finish this many `copies` of the result first.
-    pub fn new(threads: usize, copies: usize, axes @ [rows, columns]: [GridAxis; 2]) -> Self {
+    pub fn new(threads: usize, copies: usize, axes @ [rows, columns]: [BlockAxis; 2]) -> Self {
         let (mut best, mut across) = ((usize::MAX, [1; 2]), columns.least_parts());
         while across <= columns.units().min(columns.least_parts() * threads) {
             let fewest_waves = (copies * across * rows.least_parts()).div_ceil(threads);
@@ -90,7 +90,7 @@ mod tests {
             let axes = [0, 1].map(|axis| {
                 let [len, unit, most] =
                     [(0, 200), (1, 16), (2, 100)].map(|(at, most)| 1 + key.with(axis).below(at, most));
-                GridAxis { len, unit, most: most.max(unit), overhead: 8 }
+                BlockAxis { len, unit, most: most.max(unit), overhead: 8 }
             });
             let grid = BlockGrid::new(1 + key.below(0, 200), 1 + key.below(1, 5), axes);
             let mut covered = vec![0; axes[0].len * axes[1].len];
@@ -108,7 +108,7 @@ mod tests {
 
     #[test]
     fn a_large_result_gives_every_thread_as_many_blocks() {
-        let axis = GridAxis { len: 3072, unit: 16, most: 512, overhead: 16 };
+        let axis = BlockAxis { len: 3072, unit: 16, most: 512, overhead: 16 };
         for threads in [2, 24, 64, 192] {
             assert_eq!(BlockGrid::new(threads, 1, [axis; 2]).len() % threads, 0);
         }

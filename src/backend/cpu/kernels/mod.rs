@@ -5,7 +5,7 @@
 
 pub mod attention;
 pub mod batched_matmul;
-mod bf16;
+pub mod bf16;
 mod block;
 pub mod conv;
 mod cpu;

@@ -1,6 +1,6 @@
 //! A weight that is packed once for many small matmuls, as a recurrent layer does one for each token.
 
-use super::grid::{BlockGrid, GridAxis};
+use super::grid::{BlockAxis, BlockGrid};
 use super::matmul::matmul;
 use super::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart};
 use super::pack::{Packing, pack};
@@ -58,9 +58,12 @@ impl<'a> PackedWeight<'a> {
 fn multiply_panels(cpu: &Cpu, a: Matrix, (panels, packing): (&[f32], Packing), bias: Option<&[f32]>, c: &mut [f32]) {
     let Packing { depth, columns, width, .. } = packing;
     assert!(!a.transposed && a.columns == depth && c.len() == a.rows * columns);
-    let rows = GridAxis { len: a.rows, unit: 4, most: usize::MAX, overhead: 6 };
-    let grid =
-        BlockGrid::new(cpu.threads(), 1, [rows, GridAxis { len: columns, unit: width, most: usize::MAX, overhead: 0 }]);
+    let rows = BlockAxis { len: a.rows, unit: 4, most: usize::MAX, overhead: 6 };
+    let grid = BlockGrid::new(
+        cpu.threads(),
+        1,
+        [rows, BlockAxis { len: columns, unit: width, most: usize::MAX, overhead: 0 }],
+    );
     let [a_rows, c_rows] = [a.stride, columns].map(|stride| Offsets::strided(a.rows, stride));
     let (steps, c) = (Offsets::strided(depth, 1), Disjoint::new(c));
     cpu.tasks(grid.len(), |task| {

@@ -59,7 +59,7 @@ impl Ticket {
 /// A value that is alone on its cache line, which avoids false sharing.
 #[derive(Default)]
 #[repr(align(128))]
-struct Padded<T>(T);
+struct OwnLine<T>(T);
 
 /// The newest job.
 #[derive(Default)]
@@ -73,12 +73,12 @@ struct Announcement {
 
 #[derive(Default)]
 struct PoolState {
-    newest: Padded<Announcement>,
+    newest: OwnLine<Announcement>,
     /// For each thread's share, a [`Ticket`] with the tasks that have been taken. One of an earlier job stands for none.
-    taken: Vec<Padded<AtomicU64>>,
+    taken: Vec<OwnLine<AtomicU64>>,
     /// For each team, the tasks of its shares that have finished.
-    finished: Vec<Padded<AtomicUsize>>,
-    sleepers: Padded<AtomicUsize>,
+    finished: Vec<OwnLine<AtomicUsize>>,
+    sleepers: OwnLine<AtomicUsize>,
 }
 
 /// Runs one parallel loop at a time. A loop that starts inside a task runs on that task's thread.
@@ -92,8 +92,8 @@ impl ThreadPool {
     /// The calling thread is one of `count`.
     pub fn new(count: usize) -> Self {
         let count = count.max(1);
-        let taken = (0..count).map(|_| Padded::default()).collect();
-        let finished = (0..count.div_ceil(TEAM)).map(|_| Padded::default()).collect();
+        let taken = (0..count).map(|_| OwnLine::default()).collect();
+        let finished = (0..count.div_ceil(TEAM)).map(|_| OwnLine::default()).collect();
         let shared = Arc::new(PoolState { taken, finished, ..PoolState::default() });
         let domains = if count > 1 { affinity::domains() } else { Vec::new() };
         // A thread that the system refuses costs only speed: the others take over its share.

@@ -3,7 +3,7 @@
 use super::operands::samples;
 use super::sweep::Sweep;
 use super::{depthwise, tap_by_tap, tiled, winograd};
-use crate::backend::cpu::kernels::grid::{BlockGrid, GridAxis, chunk_count};
+use crate::backend::cpu::kernels::grid::{BlockAxis, BlockGrid, chunk_count};
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart, even_part};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::prefetch::{PrefetchQueue, prefetch_pays};
@@ -48,8 +48,8 @@ fn sum_chunks(cpu: &Cpu, conv: &Convolution, sweep: &Sweep, x: &[f32], dy: &[f32
     let (depth, channels, filters) = (conv.depth(), conv.channels / conv.groups, conv.filters / conv.groups);
     let chunks = parts.len() / (depth * conv.filters);
     let width = Packing::new(cpu.simd, 0, 0).width;
-    let columns = GridAxis { len: filters, unit: width, most: width.max(64), overhead: 8 };
-    let rows = GridAxis { len: depth, unit: 6, most: BLOCK / even_part(filters, 64, width), overhead: 24 };
+    let columns = BlockAxis { len: filters, unit: width, most: width.max(64), overhead: 8 };
+    let rows = BlockAxis { len: depth, unit: 6, most: BLOCK / even_part(filters, 64, width), overhead: 24 };
     let grid = BlockGrid::new(cpu.threads(), chunks, [rows, columns]);
 
     let (windows, taps, rows) =

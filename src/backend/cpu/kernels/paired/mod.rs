@@ -15,7 +15,7 @@ mod tile;
 
 use std::ops::Range;
 
-use super::grid::{BlockGrid, GridAxis, chunk_count};
+use super::grid::{BlockAxis, BlockGrid, chunk_count};
 use super::matmul::chunks;
 use super::micro_kernel::{SumStart, even_part};
 use super::optimizer::OptimizerStep;
@@ -160,12 +160,12 @@ fn parts(len: usize, most: usize, multiple: usize) -> impl Iterator<Item = Range
 fn for_each_band(cpu: &Cpu, a: Matrix, right: &ScaledPanels, task: impl Fn(Range<usize>, PairedBand) + Sync) {
     assert!(cpu.simd.pairs_products());
     // Staging a row takes about as long as multiplying it by a panel or two, and reading a panel as a few rows.
-    let rows = GridAxis { len: a.rows, unit: TILE_ROWS, most: MOST_ROWS, overhead: 3 };
+    let rows = BlockAxis { len: a.rows, unit: TILE_ROWS, most: MOST_ROWS, overhead: 3 };
     let overhead = if a.transposed { 2 * PANEL } else { PANEL };
     let grid = BlockGrid::new(
         cpu.threads(),
         1,
-        [rows, GridAxis { len: right.columns, unit: PANEL, most: usize::MAX, overhead }],
+        [rows, BlockAxis { len: right.columns, unit: PANEL, most: usize::MAX, overhead }],
     );
     cpu.tasks(grid.len(), |index| {
         let [rows, columns] = grid.block(index);

@@ -13,7 +13,7 @@ mod tiles;
 use std::ops::Range;
 
 use super::operands::{pixel_pitch, tap_weights};
-use crate::backend::cpu::kernels::grid::{BlockGrid, GridAxis, chunk_count};
+use crate::backend::cpu::kernels::grid::{BlockAxis, BlockGrid, chunk_count};
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart, even_part};
 use crate::backend::cpu::kernels::pack::Packing;
 use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
@@ -150,8 +150,8 @@ fn slide<'a, const SIDE: usize, const N: usize, const IS_FLAT: bool>(
         // The matmuls fetch the next task's source, and this one's target.
         let next = tiles.end..count.min(tiles.end + block);
         let ranges = [from.elements_under(next, N), to.elements_under(tiles.clone(), STEP)];
-        let rows = GridAxis { len: tiles.len(), unit: 6, most: usize::MAX, overhead: 12 };
-        let columns = GridAxis { len: to.channels, unit: packing.width, most: usize::MAX, overhead: 4 };
+        let rows = BlockAxis { len: tiles.len(), unit: 6, most: usize::MAX, overhead: 12 };
+        let columns = BlockAxis { len: to.channels, unit: packing.width, most: usize::MAX, overhead: 4 };
         let (grid, inputs) = (BlockGrid::new(cpu.threads(), points, [rows, columns]), &*inputs);
         cpu.split(points * grid.len(), usize::MAX, [], |matmuls, []| {
             let upcoming = [(source.as_ptr(), ranges[0].clone()), (target.as_ptr().cast_const(), ranges[1].clone())];
@@ -251,8 +251,8 @@ fn sum_tiles<const SIDE: usize, const N: usize, const IS_FLAT: bool>(
     // A cache line of channels runs through all tiles, so that a tile of the GEMM reads one stream.
     let a_rows = Offsets::strided(channels.div_ceil(LINE), block * LINE).nest(&Offsets::strided(LINE, 1));
     let (depth, c_rows) = (Offsets::strided(block, LINE), Offsets::strided(channels, filters));
-    let rows = GridAxis { len: channels, unit: 6, most: 192, overhead: 12 };
-    let columns = GridAxis { len: filters, unit: Packing::new(cpu.simd, 0, 0).width, most: usize::MAX, overhead: 8 };
+    let rows = BlockAxis { len: channels, unit: 6, most: 192, overhead: 12 };
+    let columns = BlockAxis { len: filters, unit: Packing::new(cpu.simd, 0, 0).width, most: usize::MAX, overhead: 8 };
     let grid = BlockGrid::new(cpu.threads(), points, [rows, columns]);
 
     for first in tiles.clone().step_by(block) {
