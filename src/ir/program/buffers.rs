@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{CpuOp, Instruction, Op, Program, Storage, ValueId};
+use super::{CpuOp, Op, Program, Storage, ValueId};
+use crate::record::Pass;
 
 /// The free slots by length. The most recently freed comes last, and is preferred because it may still be in the cache.
 type Free = BTreeMap<usize, Vec<usize>>;
@@ -18,16 +19,19 @@ pub fn assign(program: &mut Program) {
     instructions.iter().flat_map(|one| one.rows).for_each(|rows| last_use[rows.lengths] = usize::MAX);
     given.iter().chain(outputs.iter()).for_each(|value| last_use[value.0] = usize::MAX);
 
+    // Narrowing frees wide buffers early, which saves nothing if what is kept for the backward pass moves into them.
+    let narrows = instructions.iter().any(|one| matches!(one.op, Op::OnCpu(CpuOp::Narrow)));
+    let forward = instructions.iter().take_while(|one| one.pass == Pass::Forward).count();
+
     let mut free = Free::new();
     let steps =
         instructions.iter().enumerate().map(|(index, instruction)| (&instruction.writes, Some((index, instruction))));
     for (writes, instruction) in [(&given, None)].into_iter().chain(steps) {
-        // A narrow copy would save nothing in the buffer that a wide value has just left.
-        let is_narrow = matches!(instruction, Some((_, Instruction { op: Op::OnCpu(CpuOp::Narrow), .. })));
         for &ValueId(value) in writes {
             if let Storage::Slot(_) = values[value].storage {
-                values[value].storage =
-                    Storage::Slot(take(slots, &mut free, values[value].words(*batch), if is_narrow { 1 } else { 8 }));
+                let is_saved = instruction.is_some_and(|(index, _)| index < forward && last_use[value] >= forward);
+                let most_times = if narrows && is_saved { 1 } else { 8 };
+                values[value].storage = Storage::Slot(take(slots, &mut free, values[value].words(*batch), most_times));
             }
         }
         let Some((index, instruction)) = instruction else { continue };

@@ -1,28 +1,22 @@
 //! A weight that is packed once for many small matmuls, as a recurrent layer does one for each token.
 
 use super::grid::{BlockAxis, BlockGrid};
-use super::matmul::matmul;
 use super::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart};
 use super::pack::{Packing, pack};
 use super::tiled::gemm::{self as tiled, Destination};
 use super::tiled::{Factor, FactorSide, PackedFactor};
-use super::{Cpu, Disjoint, GemmEpilogue, Matrix, Scratch};
+use super::{Cpu, Disjoint, GemmEpilogue, Matrix, Scratch, bf16};
 
-/// The right operand of repeated matmuls. They give the same bits as [`matmul`].
-pub enum PackedWeight<'a> {
+/// The right operand of repeated matmuls. They give the same bits as [`super::matmul::matmul`].
+pub enum PackedWeight {
     Panels(Scratch, Packing),
     Tiles(PackedFactor),
-    /// Without tiles, bf16 rounds both operands block by block.
-    Unpacked(Matrix<'a>),
 }
 
-impl<'a> PackedWeight<'a> {
-    pub fn new(cpu: &Cpu, weight: Matrix<'a>) -> Self {
+impl PackedWeight {
+    pub fn new(cpu: &Cpu, weight: Matrix) -> Self {
         if cpu.simd.has_tiles() {
             return PackedWeight::Tiles(PackedFactor::new(cpu, &Factor::right(weight), FactorSide::Right));
-        }
-        if cpu.simd.bf16 {
-            return PackedWeight::Unpacked(weight);
         }
         let packing = Packing::new(cpu.simd, weight.rows, weight.columns);
         let mut panels = Scratch::new(packing.len());
@@ -33,6 +27,7 @@ impl<'a> PackedWeight<'a> {
             // SAFETY: panels follow each other without overlap.
             let to = unsafe { to.slice(start..start + panel.len()) };
             pack(cpu.simd, weight.block(0..weight.rows, columns), to, panel, 0);
+            bf16::round_all(cpu.simd, to);
         });
         PackedWeight::Panels(panels, packing)
     }
@@ -41,6 +36,12 @@ impl<'a> PackedWeight<'a> {
     pub fn multiply(&self, cpu: &Cpu, a: Matrix, bias: Option<&[f32]>, c: &mut [f32]) {
         let finish = GemmEpilogue { bias, ..GemmEpilogue::default() };
         match self {
+            PackedWeight::Panels(panels, packing) if cpu.simd.bf16 => {
+                let mut rounded = Scratch::new(a.rows * a.columns);
+                a.copy_rows(&mut rounded, a.columns);
+                bf16::round_all(cpu.simd, &mut rounded);
+                multiply_panels(cpu, Matrix::new(&rounded, a.columns), (panels, *packing), bias, c)
+            }
             PackedWeight::Panels(panels, packing) => multiply_panels(cpu, a, (panels, *packing), bias, c),
             PackedWeight::Tiles(tiles) => {
                 let columns = c.len() / a.rows;
@@ -49,7 +50,6 @@ impl<'a> PackedWeight<'a> {
                     tiled::multiply(cpu, Factor::left(a).into(), tiles.into(), finish, Destination::matrix(c, columns))
                 }
             }
-            PackedWeight::Unpacked(weight) => matmul(cpu, a, *weight, finish, c),
         }
     }
 }

@@ -52,15 +52,6 @@ pub enum GradientPart {
     Keys(Range<usize>),
 }
 
-/// What the matmuls of a head prefetch.
-#[derive(Default)]
-pub struct HeadPrefetch {
-    /// What is needed right after the next matmul.
-    soon: PrefetchQueue,
-    /// The next head's rows, which go on from one matmul to the next whenever nothing is needed sooner.
-    pub next_head: PrefetchQueue,
-}
-
 /// The right operand of a matmul, packed and rounded to the precision.
 struct PackedMatrix {
     simd: Simd,
@@ -81,7 +72,7 @@ impl PackedMatrix {
     ///
     /// # Safety
     /// Nothing else may touch the rows of the result meanwhile.
-    unsafe fn multiply(&self, left: Matrix, (to, start): (HeadRows, SumStart), queue: &mut HeadPrefetch) {
+    unsafe fn multiply(&self, left: Matrix, (to, start): (HeadRows, SumStart), queue: &mut PrefetchQueue) {
         let [down, across] = if left.transposed { [1, left.stride] } else { [left.stride, 1] };
         let [a_rows, a_depth, c_rows] = [(left.rows, down), (left.columns, across), (left.rows, to.stride)]
             .map(|(len, step)| Offsets::strided(len, step));
@@ -97,10 +88,9 @@ impl PackedMatrix {
             relu: false,
             upcoming: Prefetch::default(),
         };
-        let HeadPrefetch { soon, next_head } = queue;
         // SAFETY: the contract is the same.
-        unsafe { gemm.run_and_prefetch(self.simd, if soon.is_empty() { next_head } else { &mut *soon }) };
-        soon.clear();
+        unsafe { gemm.run_and_prefetch(self.simd, queue) };
+        queue.clear();
     }
 }
 
@@ -140,7 +130,7 @@ impl ScoreBlock {
         [queries, keys]: [Range<usize>; 2],
         left: Matrix,
         right: &PackedMatrix,
-        queue: &mut HeadPrefetch,
+        queue: &mut PrefetchQueue,
     ) -> Self {
         let pitch = odd_lines(keys.len());
         let mut numbers = Scratch::new(queries.len() * pitch);
@@ -287,14 +277,8 @@ unsafe fn extend_softmaxes(
 ///
 /// # Safety
 /// Nothing else may touch those rows meanwhile.
-pub unsafe fn forward(
-    head: &AttentionOperands,
-    queries: Range<usize>,
-    y: HeadRows,
-    log_sums: Option<HeadRows>,
-    queue: &mut HeadPrefetch,
-) {
-    let (simd, width) = (head.simd, head.values.columns);
+pub unsafe fn forward(head: &AttentionOperands, queries: Range<usize>, y: HeadRows, log_sums: Option<HeadRows>) {
+    let (simd, width, mut queue) = (head.simd, head.values.columns, PrefetchQueue::default());
     let mut softmaxes = vec![RunningSoftmax { highest: f32::NEG_INFINITY, sum: 0.0 }; queries.len()];
     // SAFETY: the caller vouches for the rows of these queries.
     let y_of = |query: usize| unsafe { y.row(query - head.first_query, width) };
@@ -306,16 +290,16 @@ pub unsafe fn forward(
             for (index, band) in alike.iter().enumerate() {
                 let own = RoundedMatrix::new(simd, head.queries_at(&band[0]));
                 let to = y.skip(band[0].start - head.first_query);
-                (0..band[0].len()).for_each(|row| queue.soon.push_floats(to.skip(row).values.as_ptr(), width));
-                let mut block = ScoreBlock::dot_products(band.clone(), own.matrix(), &keys, queue);
+                (0..band[0].len()).for_each(|row| queue.push_floats(to.skip(row).values.as_ptr(), width));
+                let mut block = ScoreBlock::dot_products(band.clone(), own.matrix(), &keys, &mut queue);
                 // SAFETY: these are rows of the queries.
                 unsafe { extend_softmaxes(head, &mut block, &mut softmaxes[band[0].start - queries.start..], to) };
                 if let Some([next, _]) = alike.get(index + 1) {
-                    queue.soon.push_matrix(head.queries_at(next));
+                    queue.push_matrix(head.queries_at(next));
                 }
                 let start = if first == 0 { SumStart::Zero } else { SumStart::Output };
                 // SAFETY: these are rows of the queries.
-                unsafe { values.multiply(block.rounded(simd), (to, start), queue) };
+                unsafe { values.multiply(block.rounded(simd), (to, start), &mut queue) };
             }
         }
     }
@@ -346,7 +330,6 @@ pub unsafe fn gradient(
     results: AttentionResults,
     part: GradientPart,
     gradients: [HeadRows; 3],
-    queue: &mut HeadPrefetch,
 ) {
     let (simd, width, all) = (head.simd, head.values.columns, 0..head.keys.rows);
     let (queries, keys, [of_queries, of_keys]) = match part {
@@ -354,7 +337,7 @@ pub unsafe fn gradient(
         GradientPart::Queries(queries) => (queries, all, [true, false]),
         GradientPart::Keys(keys) => (all, keys, [false, true]),
     };
-    let means = mean_gradients(simd, results, &queries);
+    let (means, mut queue) = (mean_gradients(simd, results, &queries), PrefetchQueue::default());
     let most = even_part(keys.len(), GRADIENT_KEYS, LINE);
     for block in keys.clone().step_by(most).map(|first| first..keys.end.min(first + most)) {
         let mut sums = [(); 2].map(|()| Scratch::new(if of_keys { block.len() * width } else { 0 }));
@@ -368,11 +351,11 @@ pub unsafe fn gradient(
                 let rounded =
                     [head.queries, results.dy].map(|all| RoundedMatrix::new(simd, all.rows_in(band[0].clone())));
                 let ([own, dy], to) = (rounded.each_ref().map(RoundedMatrix::matrix), gradients[0].skip(band[0].start));
-                let mut scores = ScoreBlock::dot_products(band.clone(), own, &turned_keys, queue);
+                let mut scores = ScoreBlock::dot_products(band.clone(), own, &turned_keys, &mut queue);
                 for row in (0..band[0].len()).filter(|_| of_queries) {
-                    queue.soon.push_floats(to.skip(row).values.as_ptr(), width);
+                    queue.push_floats(to.skip(row).values.as_ptr(), width);
                 }
-                let mut d_scores = ScoreBlock::dot_products(band.clone(), dy, &turned_values, queue);
+                let mut d_scores = ScoreBlock::dot_products(band.clone(), dy, &turned_values, &mut queue);
                 through_softmax(
                     head,
                     (results.log_sums, &means[band[0].start - queries.start..]),
@@ -382,16 +365,18 @@ pub unsafe fn gradient(
                 if let Some(keys) = &keys {
                     let start = if block.start == 0 { SumStart::Zero } else { SumStart::Output };
                     // SAFETY: these are rows of the part's queries.
-                    unsafe { keys.multiply(d_scores, (to, start), queue) };
+                    unsafe { keys.multiply(d_scores, (to, start), &mut queue) };
                 }
                 let products = [(d_scores, own, head.queries), (probabilities, dy, results.dy)];
                 for ((left, right, all), sums) in products.into_iter().zip(&mut sums).filter(|_| of_keys) {
                     if let Some([next, _]) = alike.get(index + 1) {
-                        queue.soon.push_matrix(all.rows_in(next.clone()));
+                        queue.push_matrix(all.rows_in(next.clone()));
                     }
                     let to = HeadRows { values: Disjoint::new(sums), stride: width };
                     // SAFETY: the sums are borrowed exclusively.
-                    unsafe { PackedMatrix::new(simd, right).multiply(left.transpose(), (to, SumStart::Output), queue) };
+                    unsafe {
+                        PackedMatrix::new(simd, right).multiply(left.transpose(), (to, SumStart::Output), &mut queue)
+                    };
                 }
             }
         }

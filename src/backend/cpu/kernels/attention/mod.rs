@@ -12,13 +12,10 @@ use super::tiled::attention::{self as tiled, HeadRows};
 use super::{Cpu, Disjoint, Matrix, Simd};
 use crate::random::Key;
 use crate::spec::Attention;
-use blocks::{AttentionOperands, AttentionResults, GradientPart, HeadPrefetch};
+use blocks::{AttentionOperands, AttentionResults, GradientPart};
 
 /// A head is not cut into parts of fewer tokens than this.
 const LEAST_TOKENS: usize = 48;
-
-/// The tensors of a head with up to this many elements in each wait in the second-level cache while another is at work.
-const MOST_PREFETCHED: usize = 16 * 1024;
 
 /// One sample among the rows of a batch.
 pub struct AttendedSample<'a> {
@@ -104,27 +101,6 @@ impl<'a> AttentionHead<'a> {
     }
 }
 
-/// Queues the rows of the head with this `number`, if there is one and it is short. Each tensor comes with its parts.
-fn prefetch_of(
-    attention: &Attention,
-    samples: &[AttendedSample],
-    number: usize,
-    tensors: &[(*const f32, usize)],
-) -> HeadPrefetch {
-    let mut queue = HeadPrefetch::default();
-    if number < samples.len() * attention.heads && attention.tokens * attention.head_width() <= MOST_PREFETCHED {
-        let head = AttentionHead::of_task(attention, samples, number);
-        for &(tensor, parts) in tensors {
-            for (first, stride) in (0..parts).map(|part| head.place([part, parts])) {
-                for row in 0..head.attention.tokens {
-                    queue.next_head.push_floats(tensor.wrapping_add(first + row * stride), attention.head_width());
-                }
-            }
-        }
-    }
-    queue
-}
-
 fn cost_of_a_head(attention: &Attention) -> usize {
     attention.tokens.pow(2) * attention.head_width()
 }
@@ -150,9 +126,7 @@ pub fn forward(cpu: &Cpu, attention: &Attention, samples: &[AttendedSample], qkv
                     head.clear_padding(log_sums, 1);
                 }
                 if !tiled::applies(cpu.simd, own) {
-                    let next = if parts == 1 { task + 1 } else { heads };
-                    let queue = &mut prefetch_of(attention, samples, next, &[(qkv.as_ptr(), 3)]);
-                    blocks::forward(&operands, head.queries_of(part, parts), y, Some(log_sums), queue);
+                    blocks::forward(&operands, head.queries_of(part, parts), y, Some(log_sums));
                 } else if part == 0 {
                     let AttentionOperands { queries, keys, values, mask, dropout, .. } = operands;
                     tiled::forward(cpu.simd, own, [queries, keys, values], (mask, dropout), y);
@@ -175,7 +149,6 @@ pub fn gradient(
     let parts = if is_cut { parts_of_a_head(cpu, attention, 2 * heads) } else { 1 };
     let each = if is_cut { 2 * parts } else { 1 };
     cpu.split(heads * each, cost_of_a_head(attention) / each, [], |tasks, []| {
-        let tensors = [(y.as_ptr(), 1), (dy.as_ptr(), 1), (qkv.as_ptr(), 3), (d_qkv.as_ptr().cast_const(), 3)];
         for task in tasks {
             let (head, part) = (AttentionHead::of_task(attention, samples, task / each), task % each);
             let (own, operands) = (&head.attention, head.operands(cpu.simd, qkv));
@@ -196,8 +169,7 @@ pub fn gradient(
                     let AttentionOperands { queries, keys, values, mask, dropout, .. } = operands;
                     tiled::gradient(cpu.simd, own, [queries, keys, values, dy], (mask, dropout), gradients);
                 } else {
-                    let queue = &mut prefetch_of(attention, samples, if is_cut { heads } else { task + 1 }, &tensors);
-                    blocks::gradient(&operands, AttentionResults { y, log_sums, dy }, wanted, gradients, queue);
+                    blocks::gradient(&operands, AttentionResults { y, log_sums, dy }, wanted, gradients);
                 }
             }
         }
@@ -229,7 +201,7 @@ pub fn continued(cpu: &Cpu, attention: &Attention, first: usize, qkv: &[f32], ca
             };
             let y = HeadRows { values: y.skip(start), stride: width };
             // SAFETY: each task has heads of its own.
-            unsafe { blocks::forward(&operands, first..first + count, y, None, &mut HeadPrefetch::default()) };
+            unsafe { blocks::forward(&operands, first..first + count, y, None) };
         }
     });
 }
