@@ -52,8 +52,10 @@ pub fn bench(setup: TrainingSetup, BenchMethod { seconds, profile, cores }: Benc
         // What was loaded cannot stand in for a micro-batch of another size.
         let feed = (!batch.is_multiple_of(setup.training.micro_batch))
             .then(|| Feed::training(setup.supervisions, &micro_batches[0].batch));
-        let profiled =
-            move |worker: &Worker| if profile && worker.replica == 0 { worker.program().instructions.len() } else { 0 };
+        let times_each = profile || cores.is_some();
+        let profiled = move |worker: &Worker| {
+            if times_each && worker.replica == 0 { worker.program().instructions.len() } else { 0 }
+        };
         let described = workers.all(move |worker| {
             if let Some(cores) = cores {
                 worker.backend().rehearse(cores);
@@ -88,18 +90,27 @@ pub fn bench(setup: TrainingSetup, BenchMethod { seconds, profile, cores }: Benc
             spent += if steps.len() > WARM_UP_STEPS { elapsed } else { 0.0 };
         }
 
+        // A rehearsal counts in full each time that the system takes its core away, so only its best times mean anything.
+        let typical = if cores.is_some() { least } else { median };
+        let mut step_seconds = typical(&steps);
+        if cores.is_some() {
+            let outside =
+                |(step, whole): (usize, &f64)| whole - instructions.iter().map(|times| times[step]).sum::<f64>();
+            let outside = Vec::from_iter(steps.iter().enumerate().map(outside));
+            step_seconds = least(&outside) + instructions.iter().map(|times| least(times)).sum::<f64>();
+        }
         let mut parts: IndexMap<_, (f64, f64)> = IndexMap::new();
-        for ((key, flops), times) in described.into_iter().zip(instructions) {
+        for ((key, flops), times) in described.into_iter().zip(instructions).filter(|_| profile) {
             let part = parts.entry(key).or_default();
-            *part = (part.0 + median(times), part.1 + flops as f64 * batch as f64);
+            *part = (part.0 + typical(&times), part.1 + flops as f64 * batch as f64);
         }
         let mut limit = None;
         if profile && cores.is_none() {
             let of_a_node: Option<f64> = workers.all(|worker| Ok(worker.backend().peak_flops()))?.into_iter().sum();
             limit = of_a_node.map(|limit| limit * setup.place.nodes as f64);
         }
-        let on_one_core = cores.map(|_| median(on_the_clock));
-        Ok(Timing { batch, seconds: median(steps), flops, limit, parts, on_one_core })
+        let on_one_core = cores.map(|_| least(&on_the_clock));
+        Ok(Timing { batch, seconds: step_seconds, flops, limit, parts, on_one_core })
     })
 }
 
@@ -136,8 +147,12 @@ pub fn pace(setup: TrainingSetup, seconds: f64, when_ready: impl FnOnce()) -> Ru
     })
 }
 
-fn median(mut times: Vec<f64>) -> f64 {
-    let times = &mut times[WARM_UP_STEPS..];
+fn least(times: &[f64]) -> f64 {
+    times[WARM_UP_STEPS..].iter().copied().fold(f64::INFINITY, f64::min)
+}
+
+fn median(times: &[f64]) -> f64 {
+    let mut times = times[WARM_UP_STEPS..].to_vec();
     times.sort_by(f64::total_cmp);
     f64::midpoint(times[(times.len() - 1) / 2], times[times.len() / 2])
 }

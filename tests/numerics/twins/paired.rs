@@ -128,20 +128,33 @@ fn every_element_keeps_its_digits_however_the_operands_are_scaled() {
     }
 }
 
+/// Optimizers such as Adam scale each element of a gradient by itself, so the small ones and the zeros matter too.
 #[test]
-fn a_sum_of_zeros_is_zero() {
-    let ([rows, depth, columns], key) = (SIZES, Key::new(0, "sparse"));
-    let [a, b] = [(0, rows), (1, columns)].map(|(side, outer)| {
-        let kept = |(at, value): (usize, f32)| {
-            if key.with(side).below(at as u64, 16) == 0 && at >= depth { value.abs() } else { 0.0 }
-        };
-        Vec::from_iter(values(key.with(2 + side), outer * depth).into_iter().enumerate().map(kept))
-    });
-    let (a, b) = (Matrix::new(&a, depth), Matrix::new(&b, depth).transpose());
-    let [_, sizes] = by_definition(a, b);
-    let found = product(&Cpu::new(Isa::Avx2Fadd, 2), a, b);
-    let of_zeros = Vec::from_iter(found.iter().zip(sizes).filter(|&(_, size)| size == 0.0).map(|(found, _)| *found));
-    assert!(of_zeros.len() > rows * columns / 5 && of_zeros.iter().all(|&found| found == 0.0));
+fn sparse_operands_with_outliers_keep_their_small_sums_and_their_zeros() {
+    let ([rows, depth, columns], cpu, mut zeros) = (SIZES, Cpu::new(Isa::Avx2Fadd, 2), 0);
+    // One value in so many is not zero, and some steps are larger than the rest by a factor.
+    for (rarity, outliers, factor) in
+        [(2, 1, 1e9), (2, 1, 1e3), (2, 40, 1e7), (2, 40, 1e3), (4, 40, 30.0), (12, 0, 1.0), (24, 0, 1.0), (100, 0, 1.0)]
+    {
+        let key = Key::new(rarity as u64, "sparse");
+        let [a, b] = [(0, rows), (1, columns)].map(|(side, outer)| {
+            let element = |at: usize| {
+                let is_outlier = (at % depth).is_multiple_of(7) && at % depth / 7 < outliers;
+                let size = (0.75 + key.with(2 + side).uniform(at as u64) / 4.0) * if is_outlier { factor } else { 1.0 };
+                if key.with(side).below(at as u64, rarity) == 0 { size } else { 0.0 }
+            };
+            Vec::from_iter((0..outer * depth).map(element))
+        });
+        let (a, b) = (Matrix::new(&a, depth), Matrix::new(&b, depth).transpose());
+        for (found, expected) in product(&cpu, a, b).into_iter().zip(&by_definition(a, b)[0]) {
+            assert!(
+                (f64::from(found) - expected).abs() <= 1e-3 * expected,
+                "{rarity}, {factor}: {found}, not {expected}"
+            );
+            zeros += usize::from(*expected == 0.0);
+        }
+    }
+    assert!(zeros > rows * columns);
 }
 
 #[test]

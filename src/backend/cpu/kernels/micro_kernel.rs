@@ -82,11 +82,6 @@ impl<'a> SumStart<'a> {
     pub fn from_bias(bias: Option<&'a [f32]>, first_column: usize) -> Self {
         bias.map_or(SumStart::Zero, |bias| SumStart::Bias(&bias[first_column..]))
     }
-
-    /// The start for what follows the first `columns`.
-    pub fn skip(self, columns: usize) -> Self {
-        if let SumStart::Bias(bias) = self { SumStart::Bias(&bias[columns..]) } else { self }
-    }
 }
 
 /// The tensors that an epilogue or an update touches right after the GEMM, at the places of its result. Each tile

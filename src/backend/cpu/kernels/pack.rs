@@ -41,6 +41,7 @@ impl<'a> Matrix<'a> {
         }
     }
 
+    #[cfg(any(test, target_arch = "x86_64"))]
     pub fn at(self, row: usize, column: usize) -> f32 {
         self.data[if self.transposed { column * self.stride + row } else { row * self.stride + column }]
     }

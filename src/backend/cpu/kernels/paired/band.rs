@@ -41,11 +41,11 @@ impl PairedBand<'_> {
         let (mut rows, mut queue, zeros) = (ScaledRows::new(a.rows), PrefetchQueue::default(), [0.0; PANEL]);
         let tiles = a.rows.div_ceil(TILE_ROWS);
         for block in 0..right.blocks() {
-            rows.stage(simd, a.block(0..a.rows, right.depth_of(block)), right.steps, right.weights(block));
+            rows.stage(simd, a.block(0..a.rows, right.depth_of(block)), right.steps);
             self.queue_after(block, &mut queue);
             queue.spread_over(tiles * columns.len().div_ceil(PANEL), LINES_FOR_A_TILE);
             for column in columns.clone().step_by(PANEL) {
-                let (panel, offset) = (right.panel(block, column), column - columns.start);
+                let ((panel, is_paired), offset) = (right.panel(block, column), column - columns.start);
                 let c = self.c.skip(offset).as_ptr();
                 let (start, start_stride) = match self.start {
                     SumStart::Zero if block == 0 => (zeros.as_ptr(), 0),
@@ -66,7 +66,8 @@ impl PairedBand<'_> {
                 // SAFETY: the sizes were checked above, and the caller vouches for the rest.
                 unsafe {
                     let mut run = |call: PanelCall| {
-                        call.run::<true>((&rows.paired.floats, &rows.paired.terms), &mut next_panel, &mut queue);
+                        let run = if is_paired { PanelCall::run::<true> } else { PanelCall::run::<false> };
+                        run(call, (&rows.paired.floats, &rows.paired.terms), &mut next_panel, &mut queue);
                         call.run::<false>((&rows.plain.floats, &rows.plain.terms), &mut next_panel, &mut queue);
                     };
                     match columns.end - column {

@@ -5,7 +5,8 @@
 //! kinds of unit busy.
 //!
 //! The sum of `a` and `b` loses the digits of the smaller, so rows and columns are first scaled to the same size
-//! (Brent, 1970). A row of the result depends on no other row of `a`.
+//! (Brent, 1970). Those with a peak are multiplied plainly, and so is each sum that comes out too small to trust. A row of
+//! the result depends on no other row of `a`.
 
 mod band;
 mod panels;
@@ -40,11 +41,15 @@ const MOST_ROWS: usize = 120;
 pub fn multiply(cpu: &Cpu, [a, b]: [Matrix; 2], accumulates: bool, finish: GemmEpilogue, c: &mut [f32]) {
     assert!(b.rows == a.columns && c.len() == a.rows * b.columns);
     let c = Disjoint::new(c);
-    for_each_part(cpu, b.columns, |columns| multiply_part(cpu, [a, b], columns, accumulates, finish, c));
+    // SAFETY: each part has columns of its own.
+    for_each_part(cpu, b.columns, |columns| unsafe { multiply_part(cpu, [a, b], columns, accumulates, finish, c) });
 }
 
-/// Does what [`multiply`] does for some `columns`, which nothing else touches meanwhile.
-fn multiply_part(
+/// Does what [`multiply`] does for some `columns`.
+///
+/// # Safety
+/// Nothing else may touch those columns of `c` meanwhile.
+unsafe fn multiply_part(
     cpu: &Cpu,
     [a, b]: [Matrix; 2],
     columns: Range<usize>,
@@ -53,15 +58,15 @@ fn multiply_part(
     c: Disjoint,
 ) {
     for steps in parts(b.rows, MOST_DEPTH, MOST_STEPS) {
-        let start = match steps.start {
-            0 if !accumulates => SumStart::from_bias(finish.bias, columns.start),
-            _ => SumStart::Output,
-        };
         let GemmEpilogue { relu, epilogue, .. } = if steps.end == b.rows { finish } else { GemmEpilogue::default() };
         let right = ScaledPanels::new(cpu, b.block(steps.clone(), columns.clone()));
-        for_each_band(cpu, a.block(0..a.rows, steps), &right, |rows, band| {
+        for_each_band(cpu, a.block(0..a.rows, steps.clone()), &right, |rows, band| {
             let (corner, width) = (rows.start * b.columns + columns.start + band.columns.start, band.columns.len());
-            let (start, upcoming) = (start.skip(band.columns.start), (epilogue.addresses(corner), b.columns));
+            let start = match steps.start {
+                0 if !accumulates => SumStart::from_bias(finish.bias, columns.start + band.columns.start),
+                _ => SumStart::Output,
+            };
+            let upcoming = (epilogue.addresses(corner), b.columns);
             let band = PairedBand { c: c.skip(corner), stride: b.columns, start, relu, upcoming, ..band };
             let offsets = Vec::from_iter((0..rows.len()).map(|row| row * b.columns));
             // SAFETY: each task has a band of its own.
@@ -124,14 +129,9 @@ fn update_by_blocks(cpu: &Cpu, [a, b]: [Matrix; 2], columns: Range<usize>, optim
     let (right, width) = (b.block(0..b.rows, columns.clone()), columns.len());
     for rows in parts(a.rows, MOST_KEPT_ROWS, TILE_ROWS) {
         let mut gradient = Scratch::new(rows.len() * width);
-        multiply_part(
-            cpu,
-            [a.rows_in(rows.clone()), right],
-            0..width,
-            false,
-            GemmEpilogue::default(),
-            Disjoint::new(&mut gradient),
-        );
+        let (operands, to) = ([a.rows_in(rows.clone()), right], Disjoint::new(&mut gradient));
+        // SAFETY: the gradient's buffer is borrowed exclusively.
+        unsafe { multiply_part(cpu, operands, 0..width, false, GemmEpilogue::default(), to) };
         let gradient = &*gradient;
         cpu.split(rows.len(), 3 * width, [], |own, []| {
             for row in own {

@@ -3,14 +3,11 @@
 
 use std::arch::x86_64::*;
 
-use super::scaling::{Scaling, lanes, larger, largest_lane, load, magnitude};
+use super::scaling::{Extent, Scaling, lanes, load};
 use super::tile::{MOST_STEPS, RowTerms, STEPS, TILE_LEN, TILE_ROWS};
 use crate::backend::cpu::kernels::pack::transpose;
 use crate::backend::cpu::kernels::{Matrix, Scratch, Simd, bf16};
 
-/// A row's rounding errors go with its largest value, but its sums go with the values that meet large steps of the right
-/// operand. If those are smaller by more than this factor, it is multiplied plainly.
-const MOST_IMBALANCE: f32 = 32.0;
 /// This many rows are transposed or rounded at a time, and then scaled while they are in the first-level cache.
 const FEW: usize = 16;
 /// The floats from one of those rows to the next, which is an odd number of cache lines.
@@ -33,7 +30,7 @@ impl StagedRows {
     fn push(&mut self, row: usize, values: &[f32], scaling: Scaling) {
         let (tile, place) = (self.terms.len() / TILE_ROWS, self.terms.len() % TILE_ROWS);
         let to = self.floats[tile * TILE_LEN..][..TILE_LEN].as_chunks_mut::<STEPS>().0;
-        let mut sums = _mm256_setzero_ps();
+        let mut sums = scaling.offset;
         for (values, to) in values.as_chunks().0.iter().zip(to.as_chunks_mut::<{ 2 * TILE_ROWS }>().0) {
             let scaled = _mm256_mul_ps(load(values), scaling.factor);
             [to[place], to[TILE_ROWS + place]] = bytemuck::cast(scaled);
@@ -59,9 +56,9 @@ impl ScaledRows {
         Self { paired: StagedRows::new(rows), plain: StagedRows::new(rows), copies: Scratch::new(FEW * PITCH) }
     }
 
-    /// Stages a `block` for panels of this many `steps`, which have these `weights`.
+    /// Stages a `block` for panels of this many `steps`.
     #[target_feature(enable = "avx2,fma")]
-    pub fn stage(&mut self, simd: Simd, block: Matrix, steps: usize, weights: &[f32]) {
+    pub fn stage(&mut self, simd: Simd, block: Matrix, steps: usize) {
         let Self { copies, plain, paired } = self;
         paired.terms.clear();
         plain.terms.clear();
@@ -74,9 +71,9 @@ impl ScaledRows {
             }
             for index in 0..few.rows {
                 let (row, values) = (first + index, &few.data[index * few.stride..][..len]);
-                match scaling_of(values, weights) {
+                match scaling_of(values) {
                     Some(scaling) => paired.push(row, values, scaling),
-                    None => plain.push(row, values, Scaling::for_largest(_mm256_set1_ps(1.0))),
+                    None => plain.push(row, values, Scaling::none()),
                 }
             }
         }
@@ -98,17 +95,18 @@ fn copy_padded(simd: Simd, few: Matrix, len: usize, to: &mut [f32]) {
     }
 }
 
-/// Returns how to scale a row, or `None` if pairing would lose digits of its sums, or if either operand is not finite.
+/// Returns how to scale a row, or `None` if it must be multiplied plainly.
 #[inline]
 #[target_feature(enable = "avx2,fma")]
-fn scaling_of(values: &[f32], weights: &[f32]) -> Option<Scaling> {
-    let [mut largest, mut weighted] = [_mm256_setzero_ps(); 2];
-    for (values, weights) in values.as_chunks().0.iter().zip(weights.as_chunks().0) {
-        let sizes = magnitude(load(values));
-        largest = larger(largest, sizes);
-        weighted = larger(weighted, _mm256_mul_ps(sizes, load(weights)));
+fn scaling_of(values: &[f32]) -> Option<Scaling> {
+    let (fours, rest) = values.as_chunks::<8>().0.as_chunks::<4>();
+    let mut extent = Extent::new();
+    for four in fours {
+        extent.include([load(&four[0]), load(&four[1]), load(&four[2]), load(&four[3])]);
     }
-    let (largest, weighted) = (largest_lane(largest), lanes(largest_lane(weighted))[0]);
-    let is_balanced = weighted.is_finite() && weighted * MOST_IMBALANCE >= lanes(largest)[0];
-    is_balanced.then_some(Scaling::for_largest(largest))
+    for one in rest {
+        extent.include([load(one)]);
+    }
+    let extent = extent.across_lanes();
+    extent.is_flat(values.len()).then_some(extent.scaling())
 }

@@ -1,62 +1,108 @@
-//! Scales values by a power of two, which rounds nothing, so that the largest lies between 1 and 2.
+//! Decides whether a row or a column may be paired, and scales it by a power of two, which rounds nothing.
 
 use std::arch::x86_64::*;
 
-/// The size of each lane. As bits, sizes compare like integers, with NaN above all others.
+/// The errors of paired sums go with the largest value. If that is over this many times the mean size, as with an outlier or
+/// with mostly zeros, many sums are much smaller than it, and all are computed plainly.
+const MOST_PEAK: f32 = 48.0;
+
 #[inline]
 #[target_feature(enable = "avx2")]
 pub fn magnitude(values: __m256) -> __m256 {
     _mm256_andnot_ps(_mm256_set1_ps(-0.0), values)
 }
 
-/// The larger of two magnitudes, or NaN if either is.
-#[inline]
-#[target_feature(enable = "avx2")]
-pub fn larger(one: __m256, other: __m256) -> __m256 {
-    _mm256_castsi256_ps(_mm256_max_epu32(_mm256_castps_si256(one), _mm256_castps_si256(other)))
+/// For each lane, the largest size of some values and the sum of their sizes.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    largest: __m256,
+    sum: __m256,
 }
 
-/// Puts the largest magnitude of all lanes into each.
-#[inline]
-#[target_feature(enable = "avx2")]
-pub fn largest_lane(sizes: __m256) -> __m256 {
-    let sizes = larger(sizes, _mm256_permute2f128_ps::<1>(sizes, sizes));
-    let sizes = larger(sizes, _mm256_permute_ps::<0b01_00_11_10>(sizes));
-    larger(sizes, _mm256_permute_ps::<0b10_11_00_01>(sizes))
-}
-
-/// The factors that scale values, and those that undo it.
+/// The factors that bring the largest value between 1 and 2, and those that undo it.
 #[derive(Clone, Copy)]
 pub struct Scaling {
     pub factor: __m256,
     /// It is zero if all values are, so that their sums come out as zero.
     pub unit: __m256,
+    /// It is 1 if all values are zero, and otherwise 0. It is added to the scaled sums, so that they are not taken for too small.
+    pub offset: __m256,
 }
 
-impl Scaling {
+impl Extent {
     #[inline]
     #[target_feature(enable = "avx2")]
-    pub fn for_largest(largest: __m256) -> Self {
+    pub fn new() -> Self {
+        Self { largest: _mm256_setzero_ps(), sum: _mm256_setzero_ps() }
+    }
+
+    /// Takes several vectors at a time, so that each waits less for the one before.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn include<const N: usize>(&mut self, vectors: [__m256; N]) {
+        let mut own = Self { largest: magnitude(vectors[0]), sum: magnitude(vectors[0]) };
+        for &vector in &vectors[1..] {
+            own = own.merged(Self { largest: magnitude(vector), sum: magnitude(vector) });
+        }
+        *self = self.merged(own);
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn merged(self, other: Self) -> Self {
+        Self { largest: _mm256_max_ps(self.largest, other.largest), sum: _mm256_add_ps(self.sum, other.sum) }
+    }
+
+    /// Puts the extent of all lanes together into each.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn across_lanes(mut self) -> Self {
+        for distance in [4, 2, 1] {
+            let partners = _mm256_xor_si256(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), _mm256_set1_epi32(distance));
+            let largest = _mm256_permutevar8x32_ps(self.largest, partners);
+            self = self.merged(Self { largest, sum: _mm256_permutevar8x32_ps(self.sum, partners) });
+        }
+        self
+    }
+
+    /// Whether in each lane this `count` of values is finite, and without a peak.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn is_flat(self, count: usize) -> bool {
+        // A larger sum could have a value whose scaling is denormal. A NaN fails both tests.
+        let is_finite = _mm256_cmp_ps::<_CMP_LT_OQ>(self.sum, _mm256_set1_ps(1e37));
+        let most = _mm256_mul_ps(self.sum, _mm256_set1_ps(MOST_PEAK / count as f32));
+        _mm256_movemask_ps(_mm256_and_ps(is_finite, _mm256_cmp_ps::<_CMP_LE_OQ>(self.largest, most))) == 0xff
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn scaling(self) -> Scaling {
         const EXPONENT: i32 = 255 << 23;
         /// The exponents of a power of two and of its reciprocal add up to this.
         const RECIPROCAL: i32 = 254 << 23;
-        /// The reciprocal of a higher power would be denormal.
-        const HIGHEST: i32 = 253 << 23;
-        let power = _mm256_and_si256(_mm256_castps_si256(largest), _mm256_set1_epi32(EXPONENT));
-        let power = _mm256_min_epi32(power, _mm256_set1_epi32(HIGHEST));
-        let factor = _mm256_sub_epi32(_mm256_set1_epi32(RECIPROCAL), power);
-        Self { factor: _mm256_castsi256_ps(factor), unit: _mm256_castsi256_ps(power) }
+        let power = _mm256_and_si256(_mm256_castps_si256(self.largest), _mm256_set1_epi32(EXPONENT));
+        let (factor, unit) = (_mm256_sub_epi32(_mm256_set1_epi32(RECIPROCAL), power), _mm256_castsi256_ps(power));
+        let offset = _mm256_and_ps(_mm256_cmp_ps::<_CMP_EQ_OQ>(unit, _mm256_setzero_ps()), _mm256_set1_ps(1.0));
+        Scaling { factor: _mm256_castsi256_ps(factor), unit, offset }
+    }
+}
+
+impl Scaling {
+    /// Leaves values as they are.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn none() -> Self {
+        Self { factor: _mm256_set1_ps(1.0), unit: _mm256_set1_ps(1.0), offset: _mm256_setzero_ps() }
     }
 }
 
 #[inline]
-#[target_feature(enable = "avx2")]
 pub fn load(from: &[f32; 8]) -> __m256 {
     bytemuck::cast(*from)
 }
 
 #[inline]
-#[target_feature(enable = "avx2")]
 pub fn lanes(vector: __m256) -> [f32; 8] {
     bytemuck::cast(vector)
 }

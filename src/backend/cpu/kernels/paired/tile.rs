@@ -16,8 +16,8 @@ pub const MOST_STEPS: usize = 272;
 /// The floats of a staged tile. For every [`STEPS`] steps, it has those of each row in turn.
 pub const TILE_LEN: usize = TILE_ROWS * MOST_STEPS;
 
-/// A paired sum of scaled operands that is smaller than this is rounding error, and is taken as zero.
-const NOISE: f32 = 1.0 / (1 << 21) as f32;
+/// A paired sum of scaled operands has an error of about 10⁻⁶. One that is smaller than this is computed again, plainly.
+const LEAST_SUM: f32 = 1.0 / 1024.0;
 
 /// What a staged row needs to give the true sums.
 #[derive(Clone, Copy, Default)]
@@ -69,8 +69,8 @@ macro_rules! for_each_row {
 
 #[inline]
 #[target_feature(enable = "avx2")]
-fn without_noise(sum: __m256) -> __m256 {
-    _mm256_andnot_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(magnitude(sum), _mm256_set1_ps(NOISE)), sum)
+fn is_too_small(sums: __m256) -> __m256 {
+    _mm256_cmp_ps::<_CMP_LT_OQ>(magnitude(sums), _mm256_set1_ps(LEAST_SUM))
 }
 
 impl PanelCall {
@@ -103,6 +103,14 @@ impl PanelCall {
                 });
                 if IS_PAIRED {
                     self.add_pairs(&mut sums, a.as_ptr(), ahead);
+                    let mut smallest = _mm256_set1_ps(1.0);
+                    for_each_row!(row, terms, _own, {
+                        let own = _mm256_min_ps(magnitude(sums[row][0]), magnitude(sums[row][1]));
+                        smallest = _mm256_min_ps(smallest, own);
+                    });
+                    if _mm256_movemask_ps(is_too_small(smallest)) != 0 {
+                        sums = self.with_small_sums_redone(sums, a.as_ptr(), terms.len());
+                    }
                 } else {
                     self.add_plainly(&mut sums, a.as_ptr());
                 }
@@ -110,9 +118,8 @@ impl PanelCall {
                 for_each_row!(row, terms, own, {
                     let (start, c) = (self.start.add(own.row * self.start_stride), self.c.add(own.row * self.stride));
                     for half in 0..2 {
-                        let sum = if IS_PAIRED { without_noise(sums[row][half]) } else { sums[row][half] };
                         let unit = _mm256_mul_ps(units[half], _mm256_set1_ps(own.unit));
-                        let value = _mm256_fmadd_ps(sum, unit, _mm256_loadu_ps(start.add(8 * half)));
+                        let value = _mm256_fmadd_ps(sums[row][half], unit, _mm256_loadu_ps(start.add(8 * half)));
                         // Of a pair with a NaN, this instruction gives the second.
                         _mm256_storeu_ps(c.add(8 * half), _mm256_max_ps(floor, value));
                     }
@@ -121,17 +128,49 @@ impl PanelCall {
         }
     }
 
+    /// Replaces each sum of the first `rows` that is too small to trust by the plain one.
+    #[cold]
+    #[inline(never)]
+    #[target_feature(enable = "avx2,fma")]
+    unsafe fn with_small_sums_redone(&self, mut sums: Sums, a: *const f32, rows: usize) -> Sums {
+        for (index, sum) in sums[..rows].as_flattened_mut().iter_mut().enumerate() {
+            let (row, half, is_redone) = (index / 2, index % 2, is_too_small(*sum));
+            if _mm256_movemask_ps(is_redone) == 0 {
+                continue;
+            }
+            let mut parts = [_mm256_setzero_ps(); STEPS];
+            for first in (0..self.steps).step_by(STEPS) {
+                for (step, part) in parts.iter_mut().enumerate() {
+                    // SAFETY: the rows and the panel have this step.
+                    unsafe {
+                        let left = _mm256_set1_ps(*a.add(first * TILE_ROWS + row * STEPS + step));
+                        *part = _mm256_fmadd_ps(
+                            left,
+                            _mm256_loadu_ps(self.panel.add((first + step) * PANEL + 8 * half)),
+                            *part,
+                        );
+                    }
+                }
+            }
+            let plain = _mm256_add_ps(_mm256_add_ps(parts[0], parts[1]), _mm256_add_ps(parts[2], parts[3]));
+            *sum = _mm256_blendv_ps(*sum, plain, is_redone);
+        }
+        sums
+    }
+
     #[inline]
     #[target_feature(enable = "avx2,fma")]
     unsafe fn add_plainly(&self, sums: &mut Sums, a: *const f32) {
-        for step in 0..self.steps {
-            // SAFETY: the rows and the panel have this step.
-            unsafe {
-                let b = self.panel.add(step * PANEL);
-                let right = [_mm256_loadu_ps(b), _mm256_loadu_ps(b.add(8))];
-                for (row, sums) in sums.iter_mut().enumerate() {
-                    let left = _mm256_set1_ps(*a.add((step / STEPS * TILE_ROWS + row) * STEPS + step % STEPS));
-                    *sums = [_mm256_fmadd_ps(left, right[0], sums[0]), _mm256_fmadd_ps(left, right[1], sums[1])];
+        for first in (0..self.steps).step_by(STEPS) {
+            for step in 0..STEPS {
+                // SAFETY: the rows and the panel have this step.
+                unsafe {
+                    let b = self.panel.add((first + step) * PANEL);
+                    let right = [_mm256_loadu_ps(b), _mm256_loadu_ps(b.add(8))];
+                    for (row, sums) in sums.iter_mut().enumerate() {
+                        let left = _mm256_set1_ps(*a.add(first * TILE_ROWS + row * STEPS + step));
+                        *sums = [_mm256_fmadd_ps(left, right[0], sums[0]), _mm256_fmadd_ps(left, right[1], sums[1])];
+                    }
                 }
             }
         }
