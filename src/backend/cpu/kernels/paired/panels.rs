@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::ops::Range;
 
-use super::scaling::{Extent, lanes, load};
+use super::scaling::{Magnitudes, lanes, load};
 use super::tile::{MOST_STEPS, PANEL, STEPS};
 use crate::backend::cpu::kernels::micro_kernel::even_part;
 use crate::backend::cpu::kernels::pack::{Packing, pack};
@@ -84,18 +84,18 @@ fn scale(simd: Simd, steps: usize, panel: &mut [f32]) {
     let (body, footer) = panel.split_at_mut(steps * PANEL);
     bf16::round_all(simd, body);
     let body = body.as_chunks_mut::<8>().0.as_chunks_mut::<{ 2 * STEPS }>().0;
-    let mut extents = [Extent::new(); 2];
+    let mut sizes = [Magnitudes::new(); 2];
     for vectors in body.iter() {
         for half in 0..2 {
             let own = &vectors[half..];
-            extents[half].include([load(&own[0]), load(&own[2]), load(&own[4]), load(&own[6])]);
+            sizes[half].include([load(&own[0]), load(&own[2]), load(&own[4]), load(&own[6])]);
         }
     }
-    if !extents[0].is_flat(steps) || !extents[1].is_flat(steps) {
+    if !sizes[0].is_flat(steps) || !sizes[1].is_flat(steps) {
         footer[..PANEL].fill(1.0);
         return footer[PANEL..].fill(f32::NAN);
     }
-    let scalings = [extents[0].scaling(), extents[1].scaling()];
+    let scalings = [sizes[0].scaling(), sizes[1].scaling()];
     let mut corrections = [scalings[0].offset, scalings[1].offset];
     for vectors in body {
         for (index, vector) in vectors.iter_mut().enumerate() {

@@ -3,7 +3,7 @@
 
 use std::arch::x86_64::*;
 
-use super::scaling::{Extent, Scaling, lanes, load};
+use super::scaling::{Magnitudes, Scaling, lanes, load};
 use super::tile::{MOST_STEPS, RowTerms, STEPS, TILE_LEN, TILE_ROWS};
 use crate::backend::cpu::kernels::pack::transpose;
 use crate::backend::cpu::kernels::{Matrix, Scratch, Simd, bf16};
@@ -100,13 +100,13 @@ fn copy_padded(simd: Simd, few: Matrix, len: usize, to: &mut [f32]) {
 #[target_feature(enable = "avx2,fma")]
 fn scaling_of(values: &[f32]) -> Option<Scaling> {
     let (fours, rest) = values.as_chunks::<8>().0.as_chunks::<4>();
-    let mut extent = Extent::new();
+    let mut sizes = Magnitudes::new();
     for four in fours {
-        extent.include([load(&four[0]), load(&four[1]), load(&four[2]), load(&four[3])]);
+        sizes.include([load(&four[0]), load(&four[1]), load(&four[2]), load(&four[3])]);
     }
     for one in rest {
-        extent.include([load(one)]);
+        sizes.include([load(one)]);
     }
-    let extent = extent.across_lanes();
-    extent.is_flat(values.len()).then_some(extent.scaling())
+    let sizes = sizes.across_lanes();
+    sizes.is_flat(values.len()).then_some(sizes.scaling())
 }

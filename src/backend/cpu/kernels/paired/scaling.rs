@@ -14,7 +14,7 @@ pub fn magnitude(values: __m256) -> __m256 {
 
 /// For each lane, the largest size of some values and the sum of their sizes.
 #[derive(Clone, Copy)]
-pub struct Extent {
+pub struct Magnitudes {
     largest: __m256,
     sum: __m256,
 }
@@ -29,7 +29,7 @@ pub struct Scaling {
     pub offset: __m256,
 }
 
-impl Extent {
+impl Magnitudes {
     #[inline]
     #[target_feature(enable = "avx2")]
     pub fn new() -> Self {
@@ -53,7 +53,7 @@ impl Extent {
         Self { largest: _mm256_max_ps(self.largest, other.largest), sum: _mm256_add_ps(self.sum, other.sum) }
     }
 
-    /// Puts the extent of all lanes together into each.
+    /// Puts the sizes of all lanes together into each.
     #[inline]
     #[target_feature(enable = "avx2")]
     pub fn across_lanes(mut self) -> Self {
