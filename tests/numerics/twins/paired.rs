@@ -81,7 +81,7 @@ fn large_weight_gradients_and_their_updates_agree_with_the_definition() {
     let (rig, key) = (Rig::for_pairs(), Key::new(0, "update"));
     let optimizer = Optimizer { lr: 0.5, rule: Rule::Sgd { momentum: 0.0, nesterov: false }, weight_decay: 0.0 };
     // A short sum, one that is cut into chunks, and a long one with a result too large for that.
-    for [samples, inputs, outputs] in [[130, 141, 1100], [1700, 241, 243], [1090, 771, 701]] {
+    for [samples, inputs, outputs] in [[193, 141, 1100], [1700, 241, 243], [1090, 771, 701]] {
         let [x, dy] = [(0, inputs), (1, outputs)].map(|(own, width)| values(key.with(own), samples * width));
         let (x, dy, name) =
             (Matrix::new(&x, inputs), Matrix::new(&dy, outputs), format!("{samples}×{inputs}×{outputs}"));

@@ -12,6 +12,12 @@ pub fn is_paired(simd: Simd, [rows, depth, columns]: [usize; 3]) -> bool {
     simd.pairs_products() && depth >= 96 && rows * columns >= 104 * (rows + columns)
 }
 
+/// With fewer samples, an update mostly waits for memory, and the plain kernel hides that better.
+#[cfg(target_arch = "x86_64")]
+fn pairs_gradient(simd: Simd, x: Matrix, dy: Matrix) -> bool {
+    x.rows >= 192 && is_paired(simd, [x.columns, x.rows, dy.columns])
+}
+
 /// Computes `c = a · b`, and applies `finish` to it.
 pub fn multiply(cpu: &Cpu, a: Matrix, b: Matrix, finish: GemmEpilogue, c: &mut [f32]) {
     #[cfg(target_arch = "x86_64")]
@@ -33,7 +39,7 @@ pub fn add_product(cpu: &Cpu, a: Matrix, b: Matrix, c: &mut [f32]) {
 /// Computes `dw = xᵀ · dy`.
 pub fn weight_gradient(cpu: &Cpu, x: Matrix, dy: Matrix, dw: &mut [f32]) {
     #[cfg(target_arch = "x86_64")]
-    if is_paired(cpu.simd, [x.columns, x.rows, dy.columns]) {
+    if pairs_gradient(cpu.simd, x, dy) {
         return paired::weight_gradient(cpu, x, dy, dw);
     }
     matmul::weight_gradient(cpu, x, dy, dw)
@@ -42,7 +48,7 @@ pub fn weight_gradient(cpu: &Cpu, x: Matrix, dy: Matrix, dw: &mut [f32]) {
 /// Updates a weight by [`weight_gradient`], of which each part is used up while it is in the cache.
 pub fn update_weight(cpu: &Cpu, x: Matrix, dy: Matrix, optimizer: OptimizerStep) {
     #[cfg(target_arch = "x86_64")]
-    if is_paired(cpu.simd, [x.columns, x.rows, dy.columns]) {
+    if pairs_gradient(cpu.simd, x, dy) {
         return paired::update_weight(cpu, x, dy, optimizer);
     }
     matmul::update_weight(cpu, x, dy, optimizer)

@@ -61,6 +61,13 @@ impl BlockGrid {
         self.parts[0] * self.parts[1]
     }
 
+    /// The share of their time that the `threads` spend computing one copy of the result.
+    pub fn efficiency(self, threads: usize) -> f64 {
+        let ([rows, columns], [down, across]) = (self.axes, self.parts);
+        let time = self.len().next_multiple_of(threads) * rows.cost(down) * columns.cost(across);
+        (rows.len * columns.len) as f64 / time as f64
+    }
+
     /// The rows and the columns of a block. Consecutive blocks lie below each other.
     pub fn block(self, index: usize) -> [Range<usize>; 2] {
         let [down, across] = self.parts;

@@ -30,29 +30,31 @@ use tile::{MOST_STEPS, PANEL, TILE_ROWS};
 /// The right operand is packed in parts of at most this many columns and steps, which stay in the last-level cache.
 const MOST_COLUMNS: usize = 1536;
 const MOST_DEPTH: usize = 4 * MOST_STEPS;
-/// From this many columns on, the number of parts is even, so that two threads can each have their own.
-const SHARED_COLUMNS: usize = 1024;
 /// A gradient whose sum is longer than [`MOST_DEPTH`] is kept for this many rows at a time.
 const MOST_KEPT_ROWS: usize = 768;
 /// The rows of a band stay in the second-level cache.
 const MOST_ROWS: usize = 120;
+/// Packing a column takes about as long as multiplying this many rows by it.
+const PACKING_COST: usize = 24;
+/// With less than this, threads share what they pack.
+const LEAST_EFFICIENCY: f64 = 0.8;
 
 /// Computes `c = a · b`, or `c += a · b` if it `accumulates`, and applies `finish` to it.
 pub fn multiply(cpu: &Cpu, [a, b]: [Matrix; 2], accumulates: bool, finish: GemmEpilogue, c: &mut [f32]) {
     assert!(b.rows == a.columns && c.len() == a.rows * b.columns);
     let c = Disjoint::new(c);
-    // SAFETY: each part has columns of its own.
-    for_each_part(cpu, b.columns, |columns| unsafe { multiply_part(cpu, [a, b], columns, accumulates, finish, c) });
+    // SAFETY: each part has a block of its own.
+    for_each_part(cpu, [a, b], |block| unsafe { multiply_part(cpu, [a, b], block, accumulates, finish, c) });
 }
 
-/// Does what [`multiply`] does for some `columns`.
+/// Does what [`multiply`] does for one block of the result.
 ///
 /// # Safety
-/// Nothing else may touch those columns of `c` meanwhile.
+/// Nothing else may touch that block of `c` meanwhile.
 unsafe fn multiply_part(
     cpu: &Cpu,
     [a, b]: [Matrix; 2],
-    columns: Range<usize>,
+    [own_rows, columns]: [Range<usize>; 2],
     accumulates: bool,
     finish: GemmEpilogue,
     c: Disjoint,
@@ -60,8 +62,9 @@ unsafe fn multiply_part(
     for steps in parts(b.rows, MOST_DEPTH, MOST_STEPS) {
         let GemmEpilogue { relu, epilogue, .. } = if steps.end == b.rows { finish } else { GemmEpilogue::default() };
         let right = ScaledPanels::new(cpu, b.block(steps.clone(), columns.clone()));
-        for_each_band(cpu, a.block(0..a.rows, steps.clone()), &right, |rows, band| {
-            let (corner, width) = (rows.start * b.columns + columns.start + band.columns.start, band.columns.len());
+        for_each_band(cpu, a.block(own_rows.clone(), steps.clone()), &right, |rows, band| {
+            let (corner, width) =
+                ((own_rows.start + rows.start) * b.columns + columns.start + band.columns.start, band.columns.len());
             let start = match steps.start {
                 0 if !accumulates => SumStart::from_bias(finish.bias, columns.start + band.columns.start),
                 _ => SumStart::Output,
@@ -104,14 +107,15 @@ pub fn update_weight(cpu: &Cpu, x: Matrix, dy: Matrix, optimizer: OptimizerStep)
         return optimizer.update(cpu, &dw);
     }
     let update = if x.rows > MOST_DEPTH { update_by_blocks } else { update_by_bands };
-    for_each_part(cpu, dy.columns, |columns| update(cpu, [x.transpose(), dy], columns, &optimizer));
+    for_each_part(cpu, [x.transpose(), dy], |block| update(cpu, [x.transpose(), dy], block, &optimizer));
 }
 
-/// Updates some `columns` of a weight by `a · b`, each band as soon as its task has it.
-fn update_by_bands(cpu: &Cpu, [a, b]: [Matrix; 2], columns: Range<usize>, optimizer: &OptimizerStep) {
+/// Updates one block of a weight by `a · b`, each band as soon as its task has it.
+fn update_by_bands(cpu: &Cpu, [a, b]: [Matrix; 2], [own_rows, columns]: [Range<usize>; 2], optimizer: &OptimizerStep) {
     let right = ScaledPanels::new(cpu, b.block(0..b.rows, columns.clone()));
-    for_each_band(cpu, a, &right, |rows, band| {
-        let (corner, width) = (rows.start * b.columns + columns.start + band.columns.start, band.columns.len());
+    for_each_band(cpu, a.rows_in(own_rows.clone()), &right, |rows, band| {
+        let (corner, width) =
+            ((own_rows.start + rows.start) * b.columns + columns.start + band.columns.start, band.columns.len());
         let (stride, upcoming) = (odd_lines(width), (optimizer.addresses(corner), b.columns));
         let mut gradient = Scratch::new(rows.len() * stride);
         // SAFETY: the gradient's buffer is this task's own, and so is its band of the state.
@@ -125,13 +129,14 @@ fn update_by_bands(cpu: &Cpu, [a, b]: [Matrix; 2], columns: Range<usize>, optimi
 }
 
 /// Like [`update_by_bands`], for a `b` that is too deep to be packed at once.
-fn update_by_blocks(cpu: &Cpu, [a, b]: [Matrix; 2], columns: Range<usize>, optimizer: &OptimizerStep) {
+fn update_by_blocks(cpu: &Cpu, [a, b]: [Matrix; 2], [own_rows, columns]: [Range<usize>; 2], optimizer: &OptimizerStep) {
     let (right, width) = (b.block(0..b.rows, columns.clone()), columns.len());
-    for rows in parts(a.rows, MOST_KEPT_ROWS, TILE_ROWS) {
+    for rows in parts(own_rows.len(), MOST_KEPT_ROWS, TILE_ROWS) {
+        let rows = own_rows.start + rows.start..own_rows.start + rows.end;
         let mut gradient = Scratch::new(rows.len() * width);
         let (operands, to) = ([a.rows_in(rows.clone()), right], Disjoint::new(&mut gradient));
         // SAFETY: the gradient's buffer is borrowed exclusively.
-        unsafe { multiply_part(cpu, operands, 0..width, false, GemmEpilogue::default(), to) };
+        unsafe { multiply_part(cpu, operands, [0..rows.len(), 0..width], false, GemmEpilogue::default(), to) };
         let gradient = &*gradient;
         cpu.split(rows.len(), 3 * width, [], |own, []| {
             for row in own {
@@ -143,11 +148,21 @@ fn update_by_blocks(cpu: &Cpu, [a, b]: [Matrix; 2], columns: Range<usize>, optim
     }
 }
 
-/// Calls `product` for each part of this many `columns`.
-fn for_each_part(cpu: &Cpu, columns: usize, product: impl Fn(Range<usize>) + Sync) {
-    let count = if columns < SHARED_COLUMNS { 1 } else { columns.div_ceil(MOST_COLUMNS).next_multiple_of(2) };
-    let edge = |part: usize| columns.min(columns.div_ceil(PANEL) * part / count * PANEL);
-    cpu.nested_tasks(count, 0.94, |part| product(edge(part)..edge(part + 1)));
+/// Calls `product` for each block of `a · b` that packs its columns of `b`. Passing a packed operand between distant cores is
+/// slow, so each thread gets blocks of its own unless it would then mostly pack.
+fn for_each_part(cpu: &Cpu, [a, b]: [Matrix; 2], product: impl Fn([Range<usize>; 2]) + Sync) {
+    let rows = BlockAxis { len: a.rows, unit: TILE_ROWS, most: usize::MAX, overhead: PACKING_COST };
+    let columns = BlockAxis { len: b.columns, unit: PANEL, most: MOST_COLUMNS, overhead: staging_cost(a) };
+    let grid = BlockGrid::new(cpu.threads(), 1, [rows, columns]);
+    if cpu.threads() <= 2 || grid.efficiency(cpu.threads()) >= LEAST_EFFICIENCY {
+        return cpu.tasks(grid.len(), |part| product(grid.block(part)));
+    }
+    parts(b.columns, MOST_COLUMNS, PANEL).for_each(|columns| product([0..a.rows, columns]));
+}
+
+/// Staging a row of `a` takes about as long as multiplying it by this many columns.
+fn staging_cost(a: Matrix) -> usize {
+    if a.transposed { 2 * PANEL } else { PANEL }
 }
 
 /// Cuts `0..len` as [`even_part`] does.
@@ -159,9 +174,9 @@ fn parts(len: usize, most: usize, multiple: usize) -> impl Iterator<Item = Range
 /// Calls `task` with the rows of each band of `a · right`, and with that band, which has no result yet.
 fn for_each_band(cpu: &Cpu, a: Matrix, right: &ScaledPanels, task: impl Fn(Range<usize>, PairedBand) + Sync) {
     assert!(cpu.simd.pairs_products());
-    // Staging a row takes about as long as multiplying it by a panel or two, and reading a panel as a few rows.
+    // Reading a packed panel takes about as long as multiplying a few rows by it.
     let rows = BlockAxis { len: a.rows, unit: TILE_ROWS, most: MOST_ROWS, overhead: 3 };
-    let overhead = if a.transposed { 2 * PANEL } else { PANEL };
+    let overhead = staging_cost(a);
     let grid = BlockGrid::new(
         cpu.threads(),
         1,
