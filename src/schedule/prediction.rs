@@ -109,7 +109,8 @@ impl<'d> Predictor<'d> {
             (self.workspace.registry.prepare(&noise(trial, most))?, vec![1, most / 8, most / 2, most]);
         sizes.iter_mut().for_each(|size| *size = place.micro_batches.min(most).max(*size));
         sizes.dedup();
-        let (method, mut points) = (BenchMethod { cores, ..BenchMethod::lasting(SECONDS) }, Vec::new());
+        let (method, mut points, mut work) =
+            (BenchMethod { cores, ..BenchMethod::lasting(SECONDS) }, Vec::new(), Vec::new());
         for size in sizes {
             let augment = Pipeline::default();
             let training =
@@ -117,10 +118,15 @@ impl<'d> Predictor<'d> {
             let time = |job: TrainingSetup| bench::bench(TrainingSetup { training, ..job }, method);
             let timing = self.workspace.placer().on_devices(("", trial), place, "", &data, time)?;
             points.push((size as f64, timing.seconds));
-            // More samples add their work in equal shares, and the cores wait as long as before (Brent, 1974).
-            if let Some((cores, alone)) = cores.zip(timing.on_one_core).filter(|_| size == most) {
-                points.push((FAR * size as f64, timing.seconds + (FAR - 1.0) * alone / cores as f64));
+            work.extend(timing.on_one_core.map(|seconds| (size as f64, seconds)));
+        }
+        // More samples add their work in equal shares, and the cores wait as long as before (Brent, 1974).
+        if let (Some(cores), Some(&(samples, seconds))) = (cores, points.last()) {
+            if work.len() == 1 {
+                work.insert(0, (0.0, 0.0));
             }
+            let work = Measured(work);
+            points.push((FAR * samples, seconds + (work.at(FAR * samples) - work.at(samples)) / cores as f64));
         }
         Ok(Measured(points))
     }
