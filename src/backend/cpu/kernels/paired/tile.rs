@@ -31,7 +31,7 @@ pub struct RowTerms {
 }
 
 /// The sums of a tile, as two vectors for each row.
-type Sums = [[__m256; 2]; TILE_ROWS];
+type PairedSums = [[__m256; 2]; TILE_ROWS];
 
 /// One panel with the place of its results.
 #[derive(Clone, Copy)]
@@ -132,7 +132,7 @@ impl PanelCall {
     #[cold]
     #[inline(never)]
     #[target_feature(enable = "avx2,fma")]
-    unsafe fn with_small_sums_redone(&self, mut sums: Sums, a: *const f32, rows: usize) -> Sums {
+    unsafe fn with_small_sums_redone(&self, mut sums: PairedSums, a: *const f32, rows: usize) -> PairedSums {
         for (index, sum) in sums[..rows].as_flattened_mut().iter_mut().enumerate() {
             let (row, half, is_redone) = (index / 2, index % 2, is_too_small(*sum));
             if _mm256_movemask_ps(is_redone) == 0 {
@@ -160,7 +160,7 @@ impl PanelCall {
 
     #[inline]
     #[target_feature(enable = "avx2,fma")]
-    unsafe fn add_plainly(&self, sums: &mut Sums, a: *const f32) {
+    unsafe fn add_plainly(&self, sums: &mut PairedSums, a: *const f32) {
         for first in (0..self.steps).step_by(STEPS) {
             for step in 0..STEPS {
                 // SAFETY: the rows and the panel have this step.
@@ -179,7 +179,7 @@ impl PanelCall {
     /// This is assembly because the order of the instructions decides a tenth of the speed, and the compiler changes it.
     #[inline]
     #[target_feature(enable = "avx2,fma")]
-    unsafe fn add_pairs(&self, sums: &mut Sums, a: *const f32, ahead: &mut PrefetchStream) {
+    unsafe fn add_pairs(&self, sums: &mut PairedSums, a: *const f32, ahead: &mut PrefetchStream) {
         // Two steps of one row. One half of the panel is multiplied plainly, and then the other takes the pair.
         macro_rules! row {
             ($row:literal, $step:literal, $plain:literal, $paired:literal) => {
