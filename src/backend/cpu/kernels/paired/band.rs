@@ -1,4 +1,4 @@
-//! One task of a paired product: a band of rows passes by each panel, which stays in the first-level cache.
+//! One task of a paired product: a band of rows, which stays in the second-level cache, passes by each panel.
 
 use std::ops::Range;
 
@@ -9,14 +9,21 @@ use crate::backend::cpu::kernels::micro_kernel::SumStart;
 use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
 use crate::backend::cpu::kernels::{Disjoint, Matrix, Scratch, Simd};
 
-/// More lines than this before one tile would hold up its own loads.
-const LINES_FOR_A_TILE: usize = 12;
+/// Before a tile, at most one line is prefetched for so many of its steps. More would hold up its own loads.
+const STEPS_FOR_A_LINE: usize = 21;
 
-/// A product `c = start + a · right` for some `columns` of `right`, which begin at a panel.
+/// The product of `a` with some `columns` of `right`, which begin at a panel.
 pub struct PairedBand<'a> {
     pub a: Matrix<'a>,
     pub right: &'a ScaledPanels,
     pub columns: Range<usize>,
+    /// The rows that this thread will probably take next.
+    pub next: Option<Matrix<'a>>,
+}
+
+/// Where the product of a band goes: `c = start + product`.
+#[derive(Clone, Copy)]
+pub struct BandResult<'a> {
     /// The band's corner in the result, and the floats from one row of that to the next.
     pub c: Disjoint<'a>,
     pub stride: usize,
@@ -25,72 +32,60 @@ pub struct PairedBand<'a> {
     pub relu: bool,
     /// What to prefetch: the band's corner in the tensors that are touched next, with the stride of their rows.
     pub upcoming: ([Option<*const f32>; 3], usize),
-    /// The rows that this thread will probably take next.
-    pub next: Option<Matrix<'a>>,
 }
 
 impl PairedBand<'_> {
     /// # Safety
-    /// The CPU must have AVX2, and nothing else may touch the band of `c` meanwhile.
+    /// The CPU must have AVX2, and nothing else may touch the band of the result meanwhile.
     #[target_feature(enable = "avx2,fma")]
-    pub unsafe fn run(&self, simd: Simd) {
-        let Self { a, right, ref columns, .. } = *self;
+    pub unsafe fn run(&self, simd: Simd, result: BandResult) {
+        let (Self { a, right, columns, .. }, BandResult { stride, relu, .. }) = (self, result);
         assert!(a.columns == right.depth && columns.start.is_multiple_of(PANEL) && columns.end <= right.columns);
-        assert!((a.rows - 1) * self.stride + columns.len() <= self.c.len());
-        assert!(!matches!(self.start, SumStart::Bias(bias) if bias.len() < columns.len()));
-        let (mut rows, mut queue, zeros) = (ScaledRows::new(a.rows), PrefetchQueue::default(), [0.0; PANEL]);
-        let tiles = a.rows.div_ceil(TILE_ROWS);
-        for block in 0..right.blocks() {
-            rows.stage(simd, a.block(0..a.rows, right.depth_of(block)), right.steps);
-            self.queue_after(block, &mut queue);
-            queue.spread_over(tiles * columns.len().div_ceil(PANEL), LINES_FOR_A_TILE);
-            for column in columns.clone().step_by(PANEL) {
-                let ((panel, is_paired), offset) = (right.panel(block, column), column - columns.start);
-                let c = self.c.skip(offset).as_ptr();
-                let (start, start_stride) = match self.start {
-                    SumStart::Zero if block == 0 => (zeros.as_ptr(), 0),
-                    SumStart::Bias(bias) if block == 0 => (bias[offset..].as_ptr(), 0),
-                    _ => (c.cast_const(), self.stride),
+        assert!((a.rows - 1) * stride + columns.len() <= result.c.len());
+        assert!(!matches!(result.start, SumStart::Bias(bias) if bias.len() < columns.len()));
+        let (rows, mut queue, zeros) = (ScaledRows::new(simd, *a), self.queue(result.upcoming), [0.0; PANEL]);
+        let (tiles, steps) = (a.rows.div_ceil(TILE_ROWS), right.steps);
+        queue.spread_over(tiles * columns.len().div_ceil(PANEL), (steps / STEPS_FOR_A_LINE).max(12));
+        for column in columns.clone().step_by(PANEL) {
+            let ((panel, is_paired), offset) = (right.panel(column), column - columns.start);
+            let c = result.c.skip(offset).as_ptr();
+            let (start, start_stride) = match result.start {
+                SumStart::Zero => (zeros.as_ptr(), 0),
+                SumStart::Bias(bias) => (bias[offset..].as_ptr(), 0),
+                SumStart::Output => (c.cast_const(), stride),
+            };
+            let call = PanelCall { panel: panel.as_ptr(), steps, c, stride, start, start_stride, relu };
+            let mut next_panel = PrefetchStream {
+                next: panel.as_ptr_range().end,
+                stride: size_of_val(panel).div_ceil(tiles * steps / STEPS),
+            };
+            // SAFETY: the sizes were checked above, and the caller vouches for the rest.
+            unsafe {
+                let mut run = |call: PanelCall| {
+                    let run = if is_paired { PanelCall::run::<true> } else { PanelCall::run::<false> };
+                    run(call, (&rows.paired.floats, &rows.paired.terms), &mut next_panel, &mut queue);
+                    call.run::<false>((&rows.plain.floats, &rows.plain.terms), &mut next_panel, &mut queue);
                 };
-                let call = PanelCall {
-                    panel: panel.as_ptr(),
-                    steps: right.steps,
-                    c,
-                    stride: self.stride,
-                    start,
-                    start_stride,
-                    relu: self.relu && block + 1 == right.blocks(),
-                };
-                let stride = size_of_val(panel).div_ceil(tiles * right.steps / STEPS);
-                let mut next_panel = PrefetchStream { next: panel.as_ptr_range().end, stride };
-                // SAFETY: the sizes were checked above, and the caller vouches for the rest.
-                unsafe {
-                    let mut run = |call: PanelCall| {
-                        let run = if is_paired { PanelCall::run::<true> } else { PanelCall::run::<false> };
-                        run(call, (&rows.paired.floats, &rows.paired.terms), &mut next_panel, &mut queue);
-                        call.run::<false>((&rows.plain.floats, &rows.plain.terms), &mut next_panel, &mut queue);
-                    };
-                    match columns.end - column {
-                        PANEL.. => run(call),
-                        fewer => through_a_copy(call, [a.rows, fewer], run),
-                    }
+                match columns.end - column {
+                    PANEL.. => run(call),
+                    fewer => through_a_copy(call, [a.rows, fewer], run),
                 }
             }
         }
     }
 
-    /// Queues the rows for the block after this one, and this block's share of the upcoming tensors.
-    fn queue_after(&self, block: usize, queue: &mut PrefetchQueue) {
-        let (blocks, (tensors, stride)) = (self.right.blocks(), self.upcoming);
-        queue.clear();
-        if let Some(a) = if block + 1 < blocks { Some(self.a) } else { self.next } {
-            queue.push_matrix(a.block(0..a.rows, self.right.depth_of((block + 1) % blocks)));
-        }
-        for row in self.a.rows * block / blocks..self.a.rows * (block + 1) / blocks {
+    /// Queues the next band's rows, and this band's part of the upcoming `tensors`.
+    fn queue(&self, (tensors, stride): ([Option<*const f32>; 3], usize)) -> PrefetchQueue {
+        let mut queue = PrefetchQueue::default();
+        for row in 0..self.a.rows {
             for corner in tensors.into_iter().flatten() {
                 queue.push_floats(corner.wrapping_add(row * stride), self.columns.len());
             }
         }
+        if let Some(next) = self.next {
+            queue.push_matrix(next);
+        }
+        queue
     }
 }
 

@@ -18,22 +18,23 @@ use std::ops::Range;
 
 use super::grid::{BlockAxis, BlockGrid, chunk_count};
 use super::matmul::chunks;
-use super::micro_kernel::{SumStart, even_part};
+use super::micro_kernel::{Offsets, SumStart, even_part};
 use super::optimizer::OptimizerStep;
 use super::reduce::add_parts;
 use super::vector::odd_lines;
-use super::{Cpu, Disjoint, GemmEpilogue, Matrix, Scratch};
-use band::PairedBand;
+use super::{Cpu, Disjoint, GemmEpilogue, LINE, Matrix, Scratch};
+use band::{BandResult, PairedBand};
 use panels::ScaledPanels;
 use tile::{MOST_STEPS, PANEL, TILE_ROWS};
 
-/// The right operand is packed in parts of at most this many columns and steps, which stay in the last-level cache.
+/// The right operand is packed in parts of at most this many columns, which stay in the last-level cache.
 const MOST_COLUMNS: usize = 1536;
-const MOST_DEPTH: usize = 4 * MOST_STEPS;
-/// A gradient whose sum is longer than [`MOST_DEPTH`] is kept for this many rows at a time.
+/// A gradient whose sum is longer than [`MOST_STEPS`] is kept for this many rows at a time.
 const MOST_KEPT_ROWS: usize = 768;
-/// The rows of a band stay in the second-level cache.
+/// A band has at most this many rows. If it is deep it has half as many, and so stays in the second-level cache.
 const MOST_ROWS: usize = 120;
+/// A part of a sum with this many steps stays in the first-level cache while it is transposed.
+const FEW_STEPS: usize = 272;
 /// Packing a column takes about as long as multiplying this many rows by it.
 const PACKING_COST: usize = 24;
 /// With less than this, threads share what they pack.
@@ -59,7 +60,9 @@ unsafe fn multiply_part(
     finish: GemmEpilogue,
     c: Disjoint,
 ) {
-    for steps in parts(b.rows, MOST_DEPTH, MOST_STEPS) {
+    // With few columns, much of the time goes into transposing `a`, which is quicker in short parts.
+    let most_steps = if a.transposed && b.columns < 16 * PANEL { FEW_STEPS } else { MOST_STEPS };
+    for steps in parts(b.rows, most_steps, LINE) {
         let GemmEpilogue { relu, epilogue, .. } = if steps.end == b.rows { finish } else { GemmEpilogue::default() };
         let right = ScaledPanels::new(cpu, b.block(steps.clone(), columns.clone()));
         for_each_band(cpu, a.block(own_rows.clone(), steps.clone()), &right, |rows, band| {
@@ -70,12 +73,10 @@ unsafe fn multiply_part(
                 _ => SumStart::Output,
             };
             let upcoming = (epilogue.addresses(corner), b.columns);
-            let band = PairedBand { c: c.skip(corner), stride: b.columns, start, relu, upcoming, ..band };
-            let offsets = Vec::from_iter((0..rows.len()).map(|row| row * b.columns));
             // SAFETY: each task has a band of its own.
             unsafe {
-                band.run(cpu.simd);
-                epilogue.on_runs(cpu.simd, c, corner, &offsets, width);
+                band.run(cpu.simd, BandResult { c: c.skip(corner), stride: b.columns, start, relu, upcoming });
+                epilogue.on_runs(cpu.simd, c, corner, &Offsets::strided(rows.len(), b.columns).all(), width);
             }
         });
     }
@@ -83,7 +84,7 @@ unsafe fn multiply_part(
 
 /// Computes `dw = xᵀ · dy`.
 pub fn weight_gradient(cpu: &Cpu, x: Matrix, dy: Matrix, dw: &mut [f32]) {
-    let (chunks, len) = (chunks(x, dy).min(chunk_count(x.rows / (3 * MOST_STEPS))), dw.len());
+    let (chunks, len) = (chunks(x, dy).min(chunk_count(x.rows / (3 * FEW_STEPS))), dw.len());
     if chunks == 1 {
         return multiply(cpu, [x.transpose(), dy], false, GemmEpilogue::default(), dw);
     }
@@ -101,12 +102,12 @@ pub fn weight_gradient(cpu: &Cpu, x: Matrix, dy: Matrix, dw: &mut [f32]) {
 /// Updates a weight by [`weight_gradient`], of which each part is used up while it is in the cache.
 pub fn update_weight(cpu: &Cpu, x: Matrix, dy: Matrix, optimizer: OptimizerStep) {
     assert_eq!(x.rows, dy.rows);
-    if x.rows > MOST_DEPTH && chunks(x, dy) > 1 {
+    if x.rows > MOST_STEPS && chunks(x, dy) > 1 {
         let mut dw = Scratch::new(x.columns * dy.columns);
         weight_gradient(cpu, x, dy, &mut dw);
         return optimizer.update(cpu, &dw);
     }
-    let update = if x.rows > MOST_DEPTH { update_by_blocks } else { update_by_bands };
+    let update = if x.rows > MOST_STEPS { update_by_blocks } else { update_by_bands };
     for_each_part(cpu, [x.transpose(), dy], |block| update(cpu, [x.transpose(), dy], block, &optimizer));
 }
 
@@ -120,7 +121,8 @@ fn update_by_bands(cpu: &Cpu, [a, b]: [Matrix; 2], [own_rows, columns]: [Range<u
         let mut gradient = Scratch::new(rows.len() * stride);
         // SAFETY: the gradient's buffer is this task's own, and so is its band of the state.
         unsafe {
-            PairedBand { c: Disjoint::new(&mut gradient), stride, upcoming, ..band }.run(cpu.simd);
+            let c = Disjoint::new(&mut gradient);
+            band.run(cpu.simd, BandResult { c, stride, start: SumStart::Zero, relu: false, upcoming });
             for (row, gradient) in gradient.chunks_exact(stride).enumerate() {
                 optimizer.on(cpu.simd, corner + row * b.columns, &gradient[..width]);
             }
@@ -171,11 +173,12 @@ fn parts(len: usize, most: usize, multiple: usize) -> impl Iterator<Item = Range
     (0..len).step_by(size).map(move |first| first..len.min(first + size))
 }
 
-/// Calls `task` with the rows of each band of `a · right`, and with that band, which has no result yet.
+/// Calls `task` with the rows of each band of `a · right`, and with that band.
 fn for_each_band(cpu: &Cpu, a: Matrix, right: &ScaledPanels, task: impl Fn(Range<usize>, PairedBand) + Sync) {
     assert!(cpu.simd.pairs_products());
     // Reading a packed panel takes about as long as multiplying a few rows by it.
-    let rows = BlockAxis { len: a.rows, unit: TILE_ROWS, most: MOST_ROWS, overhead: 3 };
+    let most = if 2 * a.columns > MOST_STEPS { MOST_ROWS / 2 } else { MOST_ROWS };
+    let rows = BlockAxis { len: a.rows, unit: TILE_ROWS, most, overhead: 3 };
     let overhead = staging_cost(a);
     let grid = BlockGrid::new(
         cpu.threads(),
@@ -184,17 +187,7 @@ fn for_each_band(cpu: &Cpu, a: Matrix, right: &ScaledPanels, task: impl Fn(Range
     );
     cpu.tasks(grid.len(), |index| {
         let [rows, columns] = grid.block(index);
-        let band = PairedBand {
-            a: a.rows_in(rows.clone()),
-            right,
-            columns,
-            c: Disjoint::new(&mut []),
-            stride: 0,
-            start: SumStart::Zero,
-            relu: false,
-            upcoming: ([None; 3], 0),
-            next: (rows.end < a.rows).then(|| a.rows_in(rows.end..a.rows.min(rows.end + rows.len()))),
-        };
-        task(rows, band);
+        let next = (rows.end < a.rows).then(|| a.rows_in(rows.end..a.rows.min(rows.end + rows.len())));
+        task(rows.clone(), PairedBand { a: a.rows_in(rows), right, columns, next });
     });
 }

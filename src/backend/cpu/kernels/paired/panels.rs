@@ -1,20 +1,18 @@
-//! The right operand of paired products: packed once for all threads, with each column scaled in each block of the depth.
+//! The right operand of paired products: packed into panels, with each column scaled.
 
 use std::arch::x86_64::*;
-use std::ops::Range;
 
 use super::scaling::{Magnitudes, lanes, load};
 use super::tile::{MOST_STEPS, PANEL, STEPS};
-use crate::backend::cpu::kernels::micro_kernel::even_part;
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::{Cpu, Disjoint, Matrix, Scratch, Simd, bf16};
 
 /// After its steps, a panel has a row of units and a row of corrections. Those are NaN if it must be multiplied plainly.
 const FOOTER: usize = 2;
-/// One task packs at most this many panels of one block.
+/// One task packs at most this many panels.
 const MOST_PANELS: usize = 8;
 
-/// A packed matrix. Every block of its depth is zero-padded to the same number of steps.
+/// A packed matrix, whose depth is zero-padded to whole `steps`.
 pub struct ScaledPanels {
     floats: Scratch,
     pub depth: usize,
@@ -24,38 +22,28 @@ pub struct ScaledPanels {
 
 impl ScaledPanels {
     pub fn new(cpu: &Cpu, matrix: Matrix) -> Self {
-        let (depth, columns, steps) = (matrix.rows, matrix.columns, even_part(matrix.rows, MOST_STEPS, STEPS));
-        let (blocks, padded, height) = (depth.div_ceil(steps), columns.next_multiple_of(PANEL), steps + FOOTER);
-        let group = (blocks * padded / PANEL).div_ceil(cpu.threads()).min(MOST_PANELS) * PANEL;
-        let (groups, mut floats) = (columns.div_ceil(group), Scratch::new(blocks * padded * height));
+        let (depth, columns, steps) = (matrix.rows, matrix.columns, matrix.rows.next_multiple_of(STEPS));
+        assert!(depth <= MOST_STEPS);
+        let (padded, height) = (columns.next_multiple_of(PANEL), steps + FOOTER);
+        let group = (padded / PANEL).div_ceil(cpu.threads()).min(MOST_PANELS) * PANEL;
+        let mut floats = Scratch::new(padded * height);
         let to = Disjoint::new(&mut floats);
-        cpu.tasks(blocks * groups, |task| {
-            let (block, first) = (task / groups, task % groups * group);
-            let from = matrix.block(block * steps..depth.min((block + 1) * steps), first..columns.min(first + group));
-            let start = (block * padded + first) * height;
+        cpu.tasks(columns.div_ceil(group), |task| {
+            let (first, end) = (task * group, padded.min((task + 1) * group));
             // SAFETY: each task has a group of its own, and only a CPU with AVX2 pairs products.
             unsafe {
-                let panels = to.slice(start..start + from.columns.next_multiple_of(PANEL) * height);
-                pack_padded(cpu.simd, from, steps, panels);
+                let panels = to.slice(first * height..end * height);
+                pack_padded(cpu.simd, matrix.block(0..depth, first..columns.min(end)), steps, panels);
                 panels.chunks_exact_mut(PANEL * height).for_each(|panel| scale(cpu.simd, steps, panel));
             }
         });
         Self { floats, depth, columns, steps }
     }
 
-    pub fn blocks(&self) -> usize {
-        self.depth.div_ceil(self.steps)
-    }
-
-    /// The part of the depth that a block covers.
-    pub fn depth_of(&self, block: usize) -> Range<usize> {
-        block * self.steps..self.depth.min((block + 1) * self.steps)
-    }
-
     /// Returns the panel that starts at this `column`, and whether it may be paired.
-    pub fn panel(&self, block: usize, column: usize) -> (&[f32], bool) {
+    pub fn panel(&self, column: usize) -> (&[f32], bool) {
         let height = self.steps + FOOTER;
-        let panel = &self.floats[(block * self.columns.next_multiple_of(PANEL) + column) * height..][..PANEL * height];
+        let panel = &self.floats[column * height..][..PANEL * height];
         (panel, !panel[PANEL * height - 1].is_nan())
     }
 }

@@ -1,17 +1,16 @@
-//! The left operand of paired products: a band of rows for one block of the depth, scaled, and sorted into those that may be
-//! paired and those that must be multiplied plainly.
+//! The left operand of paired products: a band of rows, scaled, and sorted into those that may be paired and those that must
+//! be multiplied plainly.
 
 use std::arch::x86_64::*;
 
 use super::scaling::{Magnitudes, Scaling, lanes, load};
-use super::tile::{MOST_STEPS, RowTerms, STEPS, TILE_LEN, TILE_ROWS};
+use super::tile::{RowTerms, STEPS, TILE_ROWS, tile_len};
 use crate::backend::cpu::kernels::pack::transpose;
+use crate::backend::cpu::kernels::vector::odd_lines;
 use crate::backend::cpu::kernels::{Matrix, Scratch, Simd, bf16};
 
-/// This many rows are transposed or rounded at a time, and then scaled while they are in the first-level cache.
+/// This many rows are transposed or rounded at a time, which is one cache line of a transposed operand.
 const FEW: usize = 16;
-/// The floats from one of those rows to the next, which is an odd number of cache lines.
-const PITCH: usize = MOST_STEPS;
 
 /// Rows that are staged in tiles. The last tile reads on into rows that have no terms, and drops their sums.
 pub struct StagedRows {
@@ -20,8 +19,8 @@ pub struct StagedRows {
 }
 
 impl StagedRows {
-    fn new(rows: usize) -> Self {
-        Self { floats: Scratch::new(rows.div_ceil(TILE_ROWS) * TILE_LEN), terms: Vec::with_capacity(rows) }
+    fn new(rows: usize, steps: usize) -> Self {
+        Self { floats: Scratch::new(rows.div_ceil(TILE_ROWS) * tile_len(steps)), terms: Vec::with_capacity(rows) }
     }
 
     /// Adds the `values` of a `row` of the band.
@@ -29,7 +28,8 @@ impl StagedRows {
     #[target_feature(enable = "avx2,fma")]
     fn push(&mut self, row: usize, values: &[f32], scaling: Scaling) {
         let (tile, place) = (self.terms.len() / TILE_ROWS, self.terms.len() % TILE_ROWS);
-        let to = self.floats[tile * TILE_LEN..][..TILE_LEN].as_chunks_mut::<STEPS>().0;
+        let len = tile_len(values.len());
+        let to = self.floats[tile * len..][..len].as_chunks_mut::<STEPS>().0;
         let mut sums = scaling.offset;
         for (values, to) in values.as_chunks().0.iter().zip(to.as_chunks_mut::<{ 2 * TILE_ROWS }>().0) {
             let scaled = _mm256_mul_ps(load(values), scaling.factor);
@@ -45,29 +45,20 @@ impl StagedRows {
 
 /// A band of the left operand. Fields are dropped in order, and so give their scratch memory back as to a stack.
 pub struct ScaledRows {
-    copies: Scratch,
     pub plain: StagedRows,
     pub paired: StagedRows,
 }
 
 impl ScaledRows {
-    /// Makes room for this many rows.
-    pub fn new(rows: usize) -> Self {
-        Self { paired: StagedRows::new(rows), plain: StagedRows::new(rows), copies: Scratch::new(FEW * PITCH) }
-    }
-
-    /// Stages a `block` for panels of this many `steps`.
     #[target_feature(enable = "avx2,fma")]
-    pub fn stage(&mut self, simd: Simd, block: Matrix, steps: usize) {
-        let Self { copies, plain, paired } = self;
-        paired.terms.clear();
-        plain.terms.clear();
-        let len = steps.next_multiple_of(8);
-        for first in (0..block.rows).step_by(FEW) {
-            let mut few = block.rows_in(first..block.rows.min(first + FEW));
+    pub fn new(simd: Simd, band: Matrix) -> Self {
+        let [mut paired, mut plain] = [(); 2].map(|()| StagedRows::new(band.rows, band.columns));
+        let len = band.columns.next_multiple_of(2 * STEPS);
+        let mut copies = Scratch::new(FEW * odd_lines(len));
+        for first in (0..band.rows).step_by(FEW) {
+            let mut few = band.rows_in(first..band.rows.min(first + FEW));
             if few.transposed || simd.bf16 || few.columns < len {
-                copy_padded(simd, few, len, copies);
-                few = Matrix::strided(copies, few.rows, len, PITCH);
+                few = padded_copy(simd, few, len, &mut copies);
             }
             for index in 0..few.rows {
                 let (row, values) = (first + index, &few.data[index * few.stride..][..len]);
@@ -77,22 +68,25 @@ impl ScaledRows {
                 }
             }
         }
+        Self { plain, paired }
     }
 }
 
 /// Copies a few rows, rounded to the precision and with zeros up to `len`.
-fn copy_padded(simd: Simd, few: Matrix, len: usize, to: &mut [f32]) {
-    assert!(few.columns <= PITCH && few.rows * PITCH <= to.len());
+fn padded_copy<'a>(simd: Simd, few: Matrix, len: usize, to: &'a mut [f32]) -> Matrix<'a> {
+    let pitch = odd_lines(len);
+    assert!(few.columns <= len && few.rows * pitch <= to.len());
     if few.transposed {
         // SAFETY: a `Matrix` lies within its data, and `to` was checked above.
-        unsafe { transpose(simd, few.data.as_ptr(), [few.columns, few.rows], few.stride, to.as_mut_ptr(), PITCH) };
+        unsafe { transpose(simd, few.data.as_ptr(), [few.columns, few.rows], few.stride, to.as_mut_ptr(), pitch) };
     } else {
-        few.copy_rows(to, PITCH);
+        few.copy_rows(to, pitch);
     }
-    for row in to.chunks_exact_mut(PITCH).take(few.rows) {
+    for row in to.chunks_exact_mut(pitch).take(few.rows) {
         bf16::round_all(simd, &mut row[..few.columns]);
         row[few.columns..len].fill(0.0);
     }
+    Matrix::strided(to, few.rows, len, pitch)
 }
 
 /// Returns how to scale a row, or `None` if it must be multiplied plainly.

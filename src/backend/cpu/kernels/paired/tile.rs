@@ -1,4 +1,4 @@
-//! The micro-kernel of paired products: five rows by one panel, over one block of the depth.
+//! The micro-kernel of paired products: five rows by one panel.
 
 use std::arch::asm;
 use std::arch::x86_64::*;
@@ -11,10 +11,14 @@ pub const TILE_ROWS: usize = 5;
 pub const PANEL: usize = 16;
 /// The kernel takes this many steps at a time. The left half of a panel pairs the first two, and the right half the last two.
 pub const STEPS: usize = 4;
-/// The most steps in a block, so that a panel stays in the first-level cache.
-pub const MOST_STEPS: usize = 272;
-/// The floats of a staged tile. For every [`STEPS`] steps, it has those of each row in turn.
-pub const TILE_LEN: usize = TILE_ROWS * MOST_STEPS;
+/// The most steps of one sum. The start and the end of a tile cost as much as 15 steps, and the second-level cache delivers
+/// both operands fast enough, so a panel need not fit the first-level one.
+pub const MOST_STEPS: usize = 1040;
+
+/// The floats of a staged tile with this many `steps`. For every [`STEPS`] of them, it has those of each row in turn.
+pub fn tile_len(steps: usize) -> usize {
+    TILE_ROWS * steps.next_multiple_of(2 * STEPS)
+}
 
 /// A paired sum of scaled operands has an error of about 10⁻⁶. One that is smaller than this is computed again, plainly.
 const LEAST_SUM: f32 = 1.0 / 1024.0;
@@ -90,7 +94,7 @@ impl PanelCall {
         // SAFETY: the contract is the same.
         unsafe {
             let footer = self.panel.add(self.steps * PANEL).cast::<[__m256; 2]>();
-            for (terms, a) in terms.chunks(TILE_ROWS).zip(rows.chunks_exact(TILE_LEN)) {
+            for (terms, a) in terms.chunks(TILE_ROWS).zip(rows.chunks_exact(tile_len(self.steps))) {
                 queue.fetch_some();
                 let mut sums = [[_mm256_setzero_ps(); 2]; TILE_ROWS];
                 for_each_row!(row, terms, own, {
