@@ -30,17 +30,19 @@ pub fn allowed() -> Vec<usize> {
 
 /// The NUMA domain of a core, where the system tells it.
 pub fn domain_of(core: usize) -> Option<usize> {
-    let mut entries = std::fs::read_dir(format!("/sys/devices/system/cpu/cpu{core}")).ok()?.flatten();
-    entries.find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok())
+    // Asking takes a system call or three for each core, and pools are made often.
+    static KNOWN: Mutex<BTreeMap<usize, Option<usize>>> = Mutex::new(BTreeMap::new());
+    *KNOWN.lock().unwrap_or_else(PoisonError::into_inner).entry(core).or_insert_with(|| {
+        let mut entries = std::fs::read_dir(format!("/sys/devices/system/cpu/cpu{core}")).ok()?.flatten();
+        entries.find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok())
+    })
 }
 
 /// The cores that this thread may run on, in one list for each NUMA domain.
 pub fn domains() -> Vec<Vec<usize>> {
-    // Asking takes a system call or three for each core, and pools are made often.
-    static KNOWN: Mutex<BTreeMap<usize, Option<usize>>> = Mutex::new(BTreeMap::new());
-    let (mut known, mut domains) = (KNOWN.lock().unwrap_or_else(PoisonError::into_inner), BTreeMap::<_, Vec<_>>::new());
+    let mut domains = BTreeMap::<_, Vec<_>>::new();
     for core in allowed() {
-        domains.entry(*known.entry(core).or_insert_with(|| domain_of(core))).or_default().push(core);
+        domains.entry(domain_of(core)).or_default().push(core);
     }
     domains.into_values().collect()
 }

@@ -2,7 +2,7 @@
 
 use super::TrialKey;
 use crate::ir::model::Graph;
-use crate::ir::program::Fusion;
+use crate::ir::program::{Fusion, Parallelism};
 use crate::record::{PrefixKey, TrialId};
 use crate::spec::{
     Curve, Device, DeviceKind, Digest, Encoded, Located, Machine, Objective, Period, Place, Precision, Schedule,
@@ -30,13 +30,9 @@ fn losses(objectives: &[Objective]) -> Encoded {
 }
 
 /// Hashes how the work is spread over devices. A trial that is plainly on one device has no such hash.
-fn layout(Trial { place, network, .. }: &Trial<Graph>) -> Option<Digest> {
-    // On a CPU, fusion changes no bit but in the sums of tensor code, of packed tokens and of a loss in chunks.
-    let sums_otherwise = network.has_primitives()
-        || network.code.digest().is_some()
-        || network.multiplies_padding()
-        || (0..network.outputs.len()).any(|output| network.has_wide_head(output));
-    let rounds_otherwise = |device: &Device| device.is_unfused && (device.kind == DeviceKind::Cuda || sums_otherwise);
+fn layout(Trial { place, network, training, .. }: &Trial<Graph>) -> Option<Digest> {
+    let sums_otherwise = || network.cpu_fusion_rounds_otherwise(Parallelism::new(place, training).samples());
+    let rounds_otherwise = |device: &Device| device.is_unfused && (device.kind == DeviceKind::Cuda || sums_otherwise());
     // Memory may decide where a model is cut. The cut changes no bit only if all devices are CPUs of one kind.
     let is_alike =
         |device: &Device| !device.kind.is_gpu() && (device.kind, device.isa) == (place.first().kind, place.first().isa);

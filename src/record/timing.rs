@@ -31,6 +31,8 @@ pub struct Timing {
     /// The median seconds and the FLOPs of each layer's part in each pass, in the order that they start. The loss has
     /// no layer. Empty unless a profile was asked for.
     pub parts: IndexMap<(Option<usize>, Pass), (f64, f64)>,
-    /// If the step was rehearsed for more cores, the seconds that it takes on one.
+    /// If the step was rehearsed for more cores, the seconds of all its tasks together.
+    pub work: Option<f64>,
+    /// The seconds of the step as it is cut for one core, if that was timed for comparison.
     pub on_one_core: Option<f64>,
 }

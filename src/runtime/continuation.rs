@@ -4,7 +4,7 @@ use super::inference::Inference;
 use crate::backend::error::RunResult;
 use crate::ir::model::Graph;
 use crate::record::StoredWeights;
-use crate::spec::{Device, DeviceKind, Machine, Precision, Shape};
+use crate::spec::{Device, Machine, Precision, Shape};
 
 /// A prompt goes through the model in runs of this many tokens.
 const TOKENS_AT_ONCE: usize = 96;
@@ -30,8 +30,7 @@ impl Continuation {
     ) -> RunResult<Self> {
         let (context, output) = (graph.input().elements(), graph.output_shape(0));
         let filler = f32::from(graph.input_length().is_some() && output.channels() > 1);
-        let stepwise =
-            matches!(device.kind, DeviceKind::Auto | DeviceKind::Cpu).then(|| graph.token_by_token()).flatten();
+        let stepwise = device.has_our_cpu_kernels().then(|| graph.token_by_token()).flatten();
         let (graph, batch) = stepwise.as_ref().map_or((graph, 1), |own| (own, TOKENS_AT_ONCE.min(context)));
         let inference = Inference::new(machine, device, precision, (graph, &[graph.outputs[0].node]), weights, batch)?;
         Ok(Self { inference, context, output, filler, cached: stepwise.map(|_| Vec::new()) })

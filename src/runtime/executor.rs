@@ -157,7 +157,8 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
             let program = Rc::clone(&frame.program);
             let in_use = |value: ValueId, operand: Operand<Buffer>| match (packed, program.values[value.0].size) {
                 (Some((rows, _)), ValueSize::PerSample(size)) if value.0 != rows.lengths => {
-                    Operand { len: size / rows.tokens * step.sizes().own, ..operand }
+                    let elements = size / rows.tokens * step.sizes().own;
+                    Operand { len: program.values[value.0].format.words(elements), ..operand }
                 }
                 _ => operand,
             };

@@ -8,7 +8,7 @@ use crate::data::{self, Batch, MicroBatch, PreparedData, Preprocessing, Split};
 use crate::ir::model::Graph;
 use crate::ir::program::Parallelism;
 use crate::metrics::supervision::Supervision;
-use crate::spec::{Device, DeviceKind, Machine, Place, Training};
+use crate::spec::{Device, Machine, Place, Training};
 use crate::transport::Session;
 
 /// All that the threads of one job share: the model, its settings, its data and its devices.
@@ -83,8 +83,7 @@ impl<'a> TrainingSetup<'a> {
         consume: impl FnOnce(&mut dyn Iterator<Item = MicroBatch<'a>>) -> RunResult<T>,
     ) -> RunResult<T> {
         // Loader threads would only take turns with our CPU kernels, unless they wait for files.
-        let is_on_cpu =
-            self.place.devices.iter().all(|device| matches!(device.kind, DeviceKind::Auto | DeviceKind::Cpu));
+        let is_on_cpu = self.place.devices.iter().all(|device| device.has_our_cpu_kernels());
         let is_made_on_gpus =
             self.place.devices.iter().all(Device::has_our_cuda_kernels) && recipe.gpu_steps().is_some();
         let pays = if is_on_cpu { recipe.split.source().is_in_files() } else { !recipe.is_plain() && !is_made_on_gpus };

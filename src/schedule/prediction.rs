@@ -118,7 +118,7 @@ impl<'d> Predictor<'d> {
             let time = |job: TrainingSetup| bench::bench(TrainingSetup { training, ..job }, method);
             let timing = self.workspace.placer().on_devices(("", trial), place, "", &data, time)?;
             points.push((size as f64, timing.seconds));
-            work.extend(timing.on_one_core.map(|seconds| (size as f64, seconds)));
+            work.extend(timing.work.map(|seconds| (size as f64, seconds)));
         }
         // More samples add their work in equal shares, and the cores wait as long as before (Brent, 1974).
         if let (Some(cores), Some(&(samples, seconds))) = (cores, points.last()) {

@@ -53,9 +53,6 @@ pub struct Convolution {
 }
 
 impl Convolution {
-    /// The side of a tile of outputs in Winograd's method.
-    pub const WINOGRAD_STEP: usize = 4;
-
     /// Returns the number of inputs that one output element sums over.
     pub fn depth(&self) -> usize {
         self.window.taps() * (self.channels / self.groups)
@@ -77,7 +74,14 @@ impl Convolution {
 
     /// Returns the outputs of a tile, down and across. A kernel of one row has tiles of one row.
     pub fn winograd_tile(&self) -> [usize; 2] {
-        [if self.unstrided().window.kernel[0] == 1 { 1 } else { Self::WINOGRAD_STEP }, Self::WINOGRAD_STEP]
+        let Window { kernel, output, .. } = self.unstrided().window;
+        let points = |step: usize| output.map(|len| (len.div_ceil(step) * (step + 2)) as f64).iter().product::<f64>();
+        match kernel {
+            [1, _] => [1, 4],
+            // Larger tiles round more and have more weights, so they must overhang the image much less, as at 13 or 14 pixels.
+            [3, 3] if points(5) < 0.8 * points(4) => [5, 5],
+            _ => [4, 4],
+        }
     }
 
     /// Returns the number of points in an input tile of all phases, if the CPU's Winograd kernels can take this convolution.
@@ -86,6 +90,23 @@ impl Convolution {
         let is_plain = self.window.dilation == [1; 2] && self.groups == 1;
         let has_transforms = matches!(kernel, [2, 2] | [3, 3] | [5, 5] | [1, 2 | 3 | 5]);
         (is_plain && has_transforms).then(|| (tile[0] + kernel[0] - 1) * (tile[1] + kernel[1] - 1) * self.phases())
+    }
+
+    /// Whether a CPU gets the weight's gradient sooner from the winners of a max pooling after it, than from all pixels.
+    pub fn pays_to_follow_winners(&self, pool: &Window, samples: usize) -> bool {
+        /// The cycles for a multiply-add of the dense gradient, and for putting a winner's gradient among zeros.
+        const DENSE: [f64; 2] = [0.085, 5.0];
+        /// The cycles for adding 8 floats of a patch to a filter's sums, and for copying them.
+        const SPARSE: [f64; 2] = [1.1, 1.7];
+        /// A gradient of fewer cycles than this is not worth laying out.
+        const LEAST_CYCLES: f64 = 1e5;
+        let Window { kernel, dilation, .. } = self.window;
+        let (pixels, winners) = (self.window.output_pixels() as f64, pool.output_pixels() as f64 * self.filters as f64);
+        let vectors = (kernel[0] * (kernel[1] * self.channels).div_ceil(8)).max(5) as f64;
+        let sparse = vectors * (SPARSE[0] * winners + SPARSE[1] * pixels) + winners;
+        let terms = self.filters.next_multiple_of(8) as f64 * pixels * self.depth() as f64;
+        let dense = DENSE[0] * terms / self.winograd_gain(samples).max(1.0) + DENSE[1] * winners;
+        self.groups == 1 && dilation[1] == 1 && sparse < dense && dense * samples as f64 >= LEAST_CYCLES
     }
 
     /// Whether Winograd's method is faster for a batch of `samples`. If it is, it is for any larger batch too.

@@ -42,7 +42,15 @@ pub fn bench(setup: TrainingSetup, BenchMethod { seconds, profile, cores }: Benc
     let flops = parts.iter().map(|part| part.flops() as f64).sum::<f64>() * batch as f64;
     if setup.place.server.is_some() {
         let seconds = pace(setup, seconds, || {})?.training * batch as f64;
-        return Ok(Timing { batch, seconds, flops, limit: None, parts: IndexMap::new(), on_one_core: None });
+        return Ok(Timing {
+            batch,
+            seconds,
+            flops,
+            limit: None,
+            parts: IndexMap::new(),
+            work: None,
+            on_one_core: None,
+        });
     }
     let nodes = Nodes::of(setup);
     nodes.order(&NodeOrder::Bench);
@@ -109,8 +117,8 @@ pub fn bench(setup: TrainingSetup, BenchMethod { seconds, profile, cores }: Benc
             let of_a_node: Option<f64> = workers.all(|worker| Ok(worker.backend().peak_flops()))?.into_iter().sum();
             limit = of_a_node.map(|limit| limit * setup.place.nodes as f64);
         }
-        let on_one_core = cores.map(|_| least(&on_the_clock));
-        Ok(Timing { batch, seconds: step_seconds, flops, limit, parts, on_one_core })
+        let work = cores.map(|_| least(&on_the_clock));
+        Ok(Timing { batch, seconds: step_seconds, flops, limit, parts, work, on_one_core: None })
     })
 }
 

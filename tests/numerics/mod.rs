@@ -13,6 +13,7 @@ mod layers;
 #[cfg(feature = "cuda")]
 mod nvrtc;
 mod probe;
+mod shortcuts;
 mod tensor_code;
 mod training;
 mod twins;

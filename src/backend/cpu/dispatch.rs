@@ -24,24 +24,44 @@ struct CpuCall<'a> {
 
 pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: Vec<&mut [f32]>) {
     let (op, fused) = op.without_epilogue();
+    let every_read = reads;
     let [addend, kept] = fused.take_reads(&mut reads);
     let norm = fused.norm.map(|EpilogueNorm { eps, relu }| {
-        let [weight, bias, mean, variance] =
-            first(reads.split_off(reads.len() - 4..).expect("the norm has put them there"));
+        let [weight, bias, mean, variance] = first(&every_read[reads.len()..]);
         FixedNorm::new([mean, &norm::batch::scales(variance, eps), weight, bias], relu)
     });
-    let (beside, adding) =
-        (writes.pop_if(|_| fused.writes_beside()), EpilogueArgs::adding(addend).after(norm.as_ref()));
+    let moments = fused.sums.map(|_| all(writes.split_off(writes.len() - 2)));
+    let narrow_copy = writes.pop_if(|_| fused.copies);
+    let (beside, adding) = (
+        writes.pop_if(|_| fused.writes_beside()),
+        EpilogueArgs::adding(addend).after(norm.as_ref()).copying_to(narrow_copy),
+    );
     let epilogue = match (fused.last, kept) {
         (Some(EpilogueEnd::Activate { activation, .. }), _) => adding.activate(activation, beside),
         (Some(EpilogueEnd::Gradient(activation)), Some(kept)) => adding.gradient(activation, kept),
         _ => adding,
     };
+    if let Some(moments @ [_, _]) = moments {
+        let found = norm::batch::moments_of_product(cpu, one(writes), moments[0].len(), |groups, y| {
+            dispatch(&mut CpuCall { cpu, step, epilogue: epilogue.taking(groups) }, op, reads, vec![y])
+        });
+        return write_moments(found, moments);
+    }
     let mut call = CpuCall { cpu, step, epilogue };
     match op {
         Op::HeadLoss(head) => call.head_loss(head, reads, writes),
+        Op::RecurGradient(shape) if writes.len() == 2 => {
+            let [d_gates, before] = all(writes);
+            call.recur_gradient(shape, first(reads), [d_gates, before, &mut []])
+        }
         Op::OnCpu(op) => call.own_operation(op, reads, writes),
         _ => dispatch(&mut call, op, reads, writes),
+    }
+}
+
+fn write_moments(moments: Vec<[f64; 2]>, [means, variances]: [&mut [f32]; 2]) {
+    for (column, moments) in moments.into_iter().enumerate() {
+        [means[column], variances[column]] = moments.map(|moment| moment as f32);
     }
 }
 
@@ -167,10 +187,8 @@ impl<'a> Operations for CpuCall<'a> {
         norm::batch::normalize(self.cpu, [zeros, scales, weight, zeros], (false, self.epilogue), dy, dx)
     }
 
-    fn moments(&mut self, x: Self::In, [means, variances]: [Self::Out; 2]) {
-        for (column, moments) in norm::batch::moments(self.cpu, x, means.len()).into_iter().enumerate() {
-            [means[column], variances[column]] = moments.map(|moment| moment as f32);
-        }
+    fn moments(&mut self, x: Self::In, writes: [Self::Out; 2]) {
+        write_moments(norm::batch::moments(self.cpu, x, writes[0].len()), writes)
     }
 
     fn affine_gradient(&mut self, eps: f64, [x, dy, means, variances]: [Self::In; 4], writes: [Self::Out; 2]) {
@@ -270,6 +288,9 @@ impl<'a> CpuCall<'a> {
                 let stepper = OptimizerStep::new(tuning.optimizer, step.update_of(tuning), &mut writes);
                 let [x, dy] = first(reads);
                 dense::update_weight(cpu, Matrix::new(x, dense.inputs), Matrix::new(dy, dense.outputs), stepper);
+            }
+            CpuOp::PooledWeightGradient(ref conv, ref pool) => {
+                conv::pooled::weight_gradient(cpu, conv, pool, first(reads), one(writes))
             }
             CpuOp::AttendToCache(ref shape) => {
                 let ([qkv, positions], [y, cache]) = (first(reads), all(writes));

@@ -2,11 +2,11 @@
 
 use super::builder::ProgramBuilder;
 use super::primitives::{PartialGradient, View, channels_last, parameter_order};
-use super::{Dense, Exchange, Op, ValueId, ValueSize};
-use crate::ir::model::{Node, NodeOp, Primitive};
+use super::{CpuOp, Dense, Exchange, Op, ValueId, ValueSize};
+use crate::ir::model::{CpuShortcut, Node, NodeOp, Primitive};
 use crate::ir::scalar::Binary;
 use crate::record::Pass;
-use crate::spec::{Activation, PoolKind};
+use crate::spec::{Activation, PoolKind, Recurrence, RnnCell};
 
 /// A callback that gets a trained parameter's gradient, once no later instruction reads that parameter.
 pub type OnGradient<'a, 'g> = &'a mut dyn FnMut(&mut ProgramBuilder<'g>, usize, ValueId);
@@ -74,6 +74,13 @@ impl<'g> ProgramBuilder<'g> {
                 {
                     dy = self.combine(Binary::ActivationGradient(Activation::Relu), self.output(index), dy);
                     is_gated[before] = true;
+                }
+                if let NodeOp::Pool(PoolKind::Max, _) = node.op {
+                    self.saved[index].extras.push(dy);
+                }
+                if self.shortcuts[index] == Some(CpuShortcut::ProjectsTable) {
+                    let (ids, projected) = (self.saved[index].extras[0], self.saved[index].extras[1]);
+                    dy = self.compute(Op::ScatterAdd, &[ids, dy], projected);
                 }
                 let mut side_outputs = Vec::new();
                 let wanted = |&(_, &input): &(usize, &usize)| needed[input] || node.op.has_one_gradient_rule();
@@ -190,7 +197,7 @@ impl<'g> ProgramBuilder<'g> {
         let (from, to) = (self.graph.nodes[input].shape, node.shape);
         let (x, y, extras) = (self.output(input), self.output(index), self.saved[index].extras.clone());
         let (parameters, channels) = (Self::parameters(node), to.channels());
-        if let (&NodeOp::BatchNorm { eps, .. }, false, true) = (&node.op, node.frozen, self.splits_batch_norm()) {
+        if let (&NodeOp::BatchNorm { eps, .. }, false, true) = (&node.op, node.frozen, self.splits_batch_norm(index)) {
             let own = [(); 2].map(|()| self.like(parameters[0]));
             self.emit(Op::AffineGradient { eps }, &[x, dy, extras[0], extras[1]], &own);
             let mut pooled = own;
@@ -203,6 +210,8 @@ impl<'g> ProgramBuilder<'g> {
             side_outputs.extend(pooled);
             return self.compute(Op::NormInputGradient { eps }, &reads, x);
         }
+        let has_one_gate_gradient =
+            matches!(node.op, NodeOp::Recur(Recurrence { cell: RnnCell::Lstm, .. })) && self.has_cpu_kernels();
         let mut also = |sizes: &[ValueSize]| side_outputs.extend(sizes.iter().map(|&size| self.value(size)));
         let mut norm = |op: Op, size: ValueSize| {
             also(&[size; 2]);
@@ -217,7 +226,8 @@ impl<'g> ProgramBuilder<'g> {
             NodeOp::LayerNorm { centered, .. } => norm(Op::LayerNormGradient { centered }, ValueSize::Fixed(channels)),
             NodeOp::GroupNorm { groups, .. } => norm(Op::GroupNormGradient { groups }, ValueSize::PerSample(channels)),
             NodeOp::Recur(recurrence) => {
-                also(&[ValueSize::PerSample(to.elements()), ValueSize::PerSample(from.elements())]);
+                let sizes = [to, from].map(|shape| ValueSize::PerSample(shape.elements()));
+                also(if has_one_gate_gradient { &sizes[..1] } else { &sizes });
                 (Op::RecurGradient(recurrence), vec![y, extras[0], dy, parameters[0]])
             }
             NodeOp::Dense => (Op::DenseInputGradient(Dense::between(from, to)), vec![dy, parameters[0]]),
@@ -242,6 +252,7 @@ impl<'g> ProgramBuilder<'g> {
         };
         let dx = self.like(x);
         self.emit(op, &reads, &[&[dx], &side_outputs[..]].concat());
+        side_outputs.extend(has_one_gate_gradient.then_some(dx));
         // Attention has two operands to differentiate in each of its matmuls; a layer with weights has one here.
         self.count_flops(index, if parameters.is_empty() { 2 } else { 1 });
         dx
@@ -252,6 +263,11 @@ impl<'g> ProgramBuilder<'g> {
         let node = &self.graph.nodes[index];
         let (from, to) = (self.graph.nodes[node.inputs[0]].shape, node.shape);
         let (x, parameters) = (self.output(node.inputs[0]), Self::parameters(node));
+        match self.shortcuts[index] {
+            Some(CpuShortcut::GivesTable) => return vec![dy],
+            Some(CpuShortcut::FollowsWinners(pool)) => return self.gradients_from_winners(index, pool),
+            _ => {}
+        }
         // The weight's gradient comes from the two values, and the bias's from the second.
         let (op, reads) = match node.op {
             NodeOp::BatchNorm { .. } | NodeOp::LayerNorm { .. } => return side_outputs,
@@ -275,6 +291,22 @@ impl<'g> ProgramBuilder<'g> {
         let weight = self.compute(op, &reads, parameters[0]);
         self.count_flops(index, 1);
         let bias = parameters.get(1).map(|&bias| self.compute(Op::BiasGradient, &[reads[1]], bias));
+        [weight].into_iter().chain(bias).collect()
+    }
+
+    /// Like [`Self::parameter_gradients`], for a convolution and the max pooling after it, which has saved its gradient.
+    fn gradients_from_winners(&mut self, index: usize, pool: usize) -> Vec<ValueId> {
+        let node = &self.graph.nodes[index];
+        let (&NodeOp::Conv(conv), &NodeOp::Pool(_, window), &[winners, dy]) =
+            (&node.op, &self.graph.nodes[pool].op, &self.saved[pool].extras[..])
+        else {
+            unreachable!("only such a pair follows winners")
+        };
+        let (x, parameters) = (self.output(node.inputs[0]), Self::parameters(node));
+        let weight =
+            self.compute(Op::OnCpu(CpuOp::PooledWeightGradient(conv, window)), &[x, dy, winners], parameters[0]);
+        self.count_flops(index, 1);
+        let bias = parameters.get(1).map(|&bias| self.compute(Op::BiasGradient, &[dy], bias));
         [weight].into_iter().chain(bias).collect()
     }
 }

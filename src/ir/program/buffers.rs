@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::{CpuOp, Op, Program, Storage, ValueId};
-use crate::record::Pass;
 
 /// The free slots by length. The most recently freed comes last, and is preferred because it may still be in the cache.
 type Free = BTreeMap<usize, Vec<usize>>;
 
 pub fn assign(program: &mut Program) {
     let given = Vec::from_iter(program.inputs.iter().copied().chain(program.constants()));
+    let forward = program.forward_len();
     let Program { batch, values, instructions, slots, outputs, .. } = program;
     // Inputs are kept as well, so that a step can be repeated on the same batch.
     let mut last_use = vec![0; values.len()];
@@ -20,8 +20,7 @@ pub fn assign(program: &mut Program) {
     given.iter().chain(outputs.iter()).for_each(|value| last_use[value.0] = usize::MAX);
 
     // Narrowing frees wide buffers early, which saves nothing if what is kept for the backward pass moves into them.
-    let narrows = instructions.iter().any(|one| matches!(one.op, Op::OnCpu(CpuOp::Narrow)));
-    let forward = instructions.iter().take_while(|one| one.pass == Pass::Forward).count();
+    let narrows = instructions.iter().any(|one| matches!(one.op, Op::OnCpu(CpuOp::Narrow | CpuOp::Widen)));
 
     let mut free = Free::new();
     let steps =

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use super::primitives::{View, channels_last};
 use super::{
-    ElementFormat, Exchange, Fusion, Instruction, Op, PaddedRows, Parallelism, Program, ProgramValue, StateRole,
-    Storage, ValueId, ValueSize, buffers, drawn_masks, epilogue_fusion, loop_fusion, narrow_copies, narrowing,
-    norm_fusion, packing, partition, recompute, saved_activations, sharding,
+    ColumnSums, ElementFormat, Exchange, Fusion, Instruction, Op, PaddedRows, Parallelism, Program, ProgramValue,
+    StateRole, Storage, ValueId, ValueSize, buffers, drawn_masks, epilogue_fusion, loop_fusion, narrow_copies,
+    narrowing, norm_fusion, packing, partition, recompute, saved_activations, sharding,
 };
 use crate::diagnostic::Span;
-use crate::ir::model::{Fed, Graph, LayerInfo, Node, NodeOp, saturating_product};
+use crate::ir::model::{CpuShortcut, Fed, Graph, LayerInfo, Node, NodeOp, saturating_product};
 use crate::record::Pass;
 
 /// The values that a node's forward pass saved for its backward pass.
@@ -44,6 +44,8 @@ pub struct ProgramBuilder<'g> {
     pub owners: Vec<usize>,
     /// For each node so far, the values that its forward pass saved.
     pub saved: Vec<SavedValues>,
+    /// For each node, the shortcut that a CPU takes, if any.
+    pub shortcuts: Vec<Option<CpuShortcut>>,
     /// The values that depend on no sample, weight or step.
     pub constants: HashSet<usize>,
     /// The expression, the layer and the pass to which new instructions are attributed.
@@ -73,6 +75,7 @@ impl<'g> ProgramBuilder<'g> {
             early_gradients: Vec::new(),
             owners,
             saved: Vec::new(),
+            shortcuts: vec![None; graph.nodes.len()],
             constants: HashSet::new(),
             span: None,
             layer: None,
@@ -183,10 +186,12 @@ impl<'g> ProgramBuilder<'g> {
         self.parallelism.replicas() > 1
     }
 
-    /// Whether batch-norm's sums are instructions of their own, to be pooled with other workers' or fused into a product.
+    /// Whether a batch-norm's sums are instructions of their own, to be pooled with other workers' or fused into a product.
     /// The parts of a pipeline must number their values alike, whatever their devices.
-    pub fn splits_batch_norm(&self) -> bool {
-        self.shares_the_batch() || (self.fusion == Fusion::EpiloguesAndRounding && self.parallelism.parts == 1)
+    pub fn splits_batch_norm(&self, node: usize) -> bool {
+        self.shares_the_batch()
+            || self.shortcuts[node] == Some(CpuShortcut::MomentsInEpilogue)
+            || (self.fusion == Fusion::EpiloguesAndRounding && self.parallelism.parts == 1)
     }
 
     /// Emits an instruction with one result, of the size of `like`.
@@ -200,6 +205,11 @@ impl<'g> ProgramBuilder<'g> {
     pub fn count_flops(&mut self, node: usize, times: u64) {
         if let Some(last) = self.program.instructions.last_mut() {
             last.flops = self.graph.flops_in(node..node + 1).saturating_mul(times);
+            if self.shortcuts[node] == Some(CpuShortcut::ProjectsTable) {
+                let Node { inputs, shape, .. } = &self.graph.nodes[node];
+                let ids = self.graph.parameters[self.graph.nodes[inputs[0]].parameters[0]].dims[0];
+                last.flops = (last.flops as f64 * ids as f64 / (shape.positions() * self.program.batch) as f64) as u64;
+            }
         }
     }
 
@@ -226,12 +236,18 @@ impl<'g> ProgramBuilder<'g> {
             loop_fusion::coalesce(program);
             packing::count_rows(program);
             if fusion == Fusion::EpiloguesAndRounding {
-                narrowing::choose_formats(program, &results);
-                norm_fusion::fuse_column_sums(program);
+                program.values = narrowing::with_formats(program, &results);
+                norm_fusion::fuse_column_sums(program, |_, _| true);
                 norm_fusion::fuse_shortcut_norms(program);
             }
             if self.training && parallelism.narrows_saved {
                 saved_activations::narrow(program, &results);
+            }
+            if self.shortcuts.contains(&Some(CpuShortcut::MomentsInEpilogue)) {
+                norm_fusion::fuse_column_sums(
+                    program,
+                    |op, sums| matches!((op, sums), (Op::Conv { conv, .. }, ColumnSums::Moments) if CpuShortcut::takes_moments(conv)),
+                );
             }
             if self.training {
                 recompute::recompute(program, parallelism.recomputed);

@@ -1,5 +1,7 @@
 //! Compiles a model's graph into programs: for training, for evaluation, for inference and for a parameter server.
 
+use std::borrow::Cow;
+
 #[cfg(test)]
 use super::autodiff::Seed;
 use super::builder::ProgramBuilder;
@@ -8,6 +10,13 @@ use super::{Fusion, GradientSource, Parallelism, Program};
 use crate::ir::model::Graph;
 use crate::record::Pass;
 use crate::spec::Training;
+
+/// Returns the graph to compile in place of this one, and renumbers the `results` for it. Like fusion, it is left out of
+/// a pipeline, whose parts must number their values alike.
+fn simplified<'g>(graph: &'g Graph, results: &mut [usize], fusion: Fusion, parts: usize) -> Cow<'g, Graph> {
+    let rewritten = (fusion != Fusion::None && parts == 1).then(|| graph.without_unread_tokens(results));
+    rewritten.flatten().map_or(Cow::Borrowed(graph), Cow::Owned)
+}
 
 impl Program {
     /// Compiles each part's forward pass, loss, backward pass and update of what is trained after `done` updates.
@@ -18,6 +27,7 @@ impl Program {
         fusion: Fusion,
         parallelism: &Parallelism,
     ) -> Vec<Self> {
+        let graph = &*simplified(graph, &mut [], fusion, parallelism.parts);
         let mut builder = ProgramBuilder::new(graph, true, parallelism, fusion);
         let mut updater = Updater::new(&mut builder, training);
         let active = updater.active(done);
@@ -32,6 +42,7 @@ impl Program {
 
     /// Compiles each part's evaluation. It shares the training's state, and reads any averaged weights.
     pub fn evaluation(graph: &Graph, training: &Training, fusion: Fusion, parallelism: &Parallelism) -> Vec<Self> {
+        let graph = &*simplified(graph, &mut [], fusion, parallelism.parts);
         let mut builder = ProgramBuilder::new(graph, false, parallelism, fusion);
         Updater::new(&mut builder, training);
         let losses = builder.forward_and_losses(&training.objectives);
@@ -47,6 +58,8 @@ impl Program {
     /// Compiles the forward pass alone, whose outputs are the values of these `nodes`.
     pub fn inference(graph: &Graph, nodes: &[usize], batch: usize, fusion: Fusion) -> Self {
         let parallelism = &Parallelism::none(batch);
+        let nodes = &mut nodes.to_vec();
+        let graph = &*simplified(graph, nodes, fusion, 1);
         let mut builder = ProgramBuilder::new(graph, false, parallelism, fusion);
         builder.is_inference = true;
         builder.forward(nodes, &[]);
@@ -74,6 +87,7 @@ impl Program {
     #[cfg(test)]
     pub fn probe(graph: &Graph, batch: usize, training: bool, fusion: Fusion) -> Self {
         let parallelism = &Parallelism::none(batch);
+        let graph = &*simplified(graph, &mut [], fusion, parallelism.parts);
         let mut builder = ProgramBuilder::new(graph, training, parallelism, fusion);
         let node = graph.outputs[0].node;
         builder.forward(&[node], &[]);

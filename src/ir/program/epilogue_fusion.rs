@@ -36,7 +36,7 @@ impl Fusion {
     }
 }
 
-fn supports_epilogue(op: &Op) -> bool {
+pub fn supports_epilogue(op: &Op) -> bool {
     matches!(
         op,
         Op::Dense { .. }

@@ -3,14 +3,12 @@
 use super::builder::{ProgramBuilder, SavedValues};
 use super::running_statistics::running_statistics;
 use super::{AttentionCall, CpuOp, Dense, Exchange, Instruction, Op, StateRole, ValueId, ValueSize};
-use crate::ir::model::{Dropout, Fed, Graph, Node, NodeOp, Primitive};
+use crate::ir::model::{CpuShortcut, Dropout, Fed, Graph, Node, NodeOp, Primitive};
 use crate::ir::scalar::Binary;
 use crate::spec::{Activation, Attention, PoolKind};
 
 /// For each node, whether it applies the ReLU that is its only reader. That ReLU then has nothing left to do.
-fn fused_relus(graph: &Graph, results: &[usize]) -> Vec<bool> {
-    let mut readers = graph.readers();
-    results.iter().for_each(|&result| readers[result] += 1);
+fn fused_relus(graph: &Graph, readers: &[usize]) -> Vec<bool> {
     let mut fused = vec![false; graph.nodes.len()];
     for relu in graph.nodes.iter().filter(|node| matches!(node.op, NodeOp::Activate(Activation::Relu))) {
         let source = relu.inputs[0];
@@ -24,7 +22,14 @@ impl ProgramBuilder<'_> {
     /// Emits the forward pass, as far as the nodes that are the `results` need it. The nodes that are
     /// `left_out` are emitted elsewhere.
     pub fn forward(&mut self, results: &[usize], left_out: &[usize]) {
-        let (graph, fused) = (self.graph, fused_relus(self.graph, results));
+        let (graph, mut readers) = (self.graph, self.graph.readers());
+        results.iter().for_each(|&result| readers[result] += 1);
+        let fused = fused_relus(graph, &readers);
+        if self.has_cpu_kernels() {
+            // A head that is left out takes its input as it is written.
+            left_out.iter().for_each(|&head| readers[graph.nodes[head].inputs[0]] += 1);
+            self.shortcuts = graph.cpu_shortcuts(&readers, self.program.batch);
+        }
         let mut is_needed = graph.needed_for(results.iter().copied(), self.training);
         if self.packs {
             let needed = graph.nodes.iter().zip(&is_needed).filter(|(_, is_needed)| **is_needed);
@@ -73,6 +78,10 @@ impl ProgramBuilder<'_> {
             node.inputs.iter().map(|&input| self.realized(input)).chain(Self::parameters(node)).collect();
         match node.op {
             NodeOp::Input => self.value(ValueSize::PerSample(node.shape.elements())),
+            _ if self.shortcuts[index] == Some(CpuShortcut::GivesTable) => reads[1],
+            _ if self.shortcuts[index] == Some(CpuShortcut::ProjectsTable) => {
+                self.project_table(index, relu, &reads, extras)
+            }
             NodeOp::Activate(activation) => self.activate(activation, reads[0]),
             NodeOp::Add => self.combine(Binary::Add, reads[0], reads[1]),
             NodeOp::Multiply => self.combine(Binary::Multiply, reads[0], reads[1]),
@@ -92,6 +101,20 @@ impl ProgramBuilder<'_> {
             }
             _ => self.tuned_operation(index, relu, reads, extras),
         }
+    }
+
+    /// Emits a dense layer whose first operand is an embedding's whole table. The ids and the projected table are its `extras`.
+    fn project_table(&mut self, index: usize, relu: bool, reads: &[ValueId], extras: &mut Vec<ValueId>) -> ValueId {
+        let (node, embedding) = (&self.graph.nodes[index], &self.graph.nodes[self.graph.nodes[index].inputs[0]]);
+        let dense = Dense::between(embedding.shape, node.shape);
+        let rows = self.graph.parameters[embedding.parameters[0]].dims[0];
+        let projected = self.value(ValueSize::Fixed(rows.saturating_mul(dense.outputs)));
+        self.emit(Op::Dense { dense, relu }, reads, &[projected]);
+        self.count_flops(index, 1);
+        extras.extend([self.output(embedding.inputs[0]), projected]);
+        let y = self.value(ValueSize::PerSample(node.shape.elements()));
+        self.emit(Op::Gather, extras, &[y]);
+        y
     }
 
     fn tuned_operation(
@@ -128,7 +151,7 @@ impl ProgramBuilder<'_> {
             &NodeOp::SumNeighbours { before, after } => Op::SumNeighbours { width: to.channels(), before, after },
             &NodeOp::Power(power) => Op::Power(power),
             &NodeOp::BatchNorm { eps, .. } if !self.training || node.frozen => Op::FixedBatchNorm { eps, relu },
-            &NodeOp::BatchNorm { eps, momentum } if self.splits_batch_norm() => {
+            &NodeOp::BatchNorm { eps, momentum } if self.splits_batch_norm(index) => {
                 let (size, running) = (ValueSize::Fixed(to.channels()), reads.split_off(3));
                 let pooled = [(); 2].map(|()| extra(self, size));
                 if self.shares_the_batch() {

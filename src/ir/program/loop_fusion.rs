@@ -25,7 +25,7 @@ fn is_state(program: &Program, value: ValueId) -> bool {
     matches!(program.values[value.0].storage, Storage::State(_))
 }
 
-/// Removes the primitives whose results nothing reads.
+/// Removes the primitives whose results nothing reads, and the gradients of pooling that a shortcut has left so.
 pub fn remove_dead_code(program: &mut Program) {
     let mut is_read = Vec::from_iter((0..program.values.len()).map(|value| is_state(program, ValueId(value))));
     program.outputs.iter().for_each(|value| is_read[value.0] = true);
@@ -33,7 +33,7 @@ pub fn remove_dead_code(program: &mut Program) {
         for mut instruction in std::mem::take(list).into_iter().rev() {
             let read = instruction.writes.iter().filter(|value| is_read[value.0]).count();
             match &instruction.op {
-                Op::Loops(_) | Op::MatMul(_) | Op::Draw(_) if read == 0 => continue,
+                Op::Loops(_) | Op::MatMul(_) | Op::Draw(_) | Op::MaxPoolGradient { .. } if read == 0 => continue,
                 Op::Loops(all) if read < instruction.writes.len() => {
                     let kept = all.loops.iter().map(|one| one.only(|store| is_read[store.to.value.0]));
                     instruction = instruction.with_loops(kept.collect());

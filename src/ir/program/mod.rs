@@ -259,6 +259,11 @@ impl Program {
         bytes(&Vec::from_iter(sends.map(|send| self.values[send.reads[0].0].size.of(self.batch))))
     }
 
+    /// The number of instructions of the forward pass, which come first.
+    fn forward_len(&self) -> usize {
+        self.instructions.iter().take_while(|one| one.pass == Pass::Forward).count()
+    }
+
     /// For each value, how often it is read by an instruction or as an output.
     fn reader_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.values.len()];
@@ -290,7 +295,7 @@ impl Program {
                 call.attention.scores().saturating_mul(copies * self.batch)
             }
             (false, Op::Conv { conv, .. } | Op::ConvInputGradient(conv) | Op::ConvWeightGradient(conv)) => {
-                // It makes a packed copy of the weight, and in bf16 a rounded copy of each operand.
+                // It makes a packed copy of the weight, and in bf16 a rounded copy of what it does not stage.
                 let points = conv.winograd_points().filter(|_| conv.pays_for_winograd(self.batch));
                 let packed = points.unwrap_or(conv.window.taps()) * (conv.channels / conv.groups) * conv.filters;
                 // Winograd's method sorts the pixels of a strided convolution by their phases.
@@ -298,7 +303,8 @@ impl Program {
                 let sorted =
                     sorted.map_or(0, |own| own.window.input_pixels().saturating_mul(own.channels * self.batch));
                 let packed = packed.saturating_add(sorted);
-                let rounded = instruction.reads[..2].iter().filter(|_| precision == Precision::Bf16);
+                let rounded =
+                    instruction.reads[..2].iter().filter(|_| precision == Precision::Bf16 && conv.window.taps() > 1);
                 rounded.map(|value| self.values[value.0].size.of(self.batch)).fold(packed, usize::saturating_add)
             }
             (true, Op::HeadLoss(head)) => {

@@ -4,7 +4,7 @@
 //! are, so a residual stream that starts in f32 stays so. Anything else gives f32, unless all its readers round it anyway.
 
 use super::loops::{Loops, Scalar, ScalarFunction};
-use super::{CpuOp, ElementFormat, Instruction, Op, Program, Storage, ValueId, ValueSize};
+use super::{CpuOp, ElementFormat, Instruction, Op, Program, ProgramValue, Storage, ValueId, ValueSize};
 use crate::ir::scalar::{Binary, Reduction, Unary};
 
 /// What an instruction makes of a value that it reads. The most demanding comes last.
@@ -39,7 +39,7 @@ fn reading(instruction: &Instruction, position: usize) -> Reading {
     match (op, position) {
         _ if position >= own.len() => Reading::AnyFormat,
         (_, 0 | 1) if op.is_product() => Reading::Rounded,
-        (Op::OnCpu(CpuOp::DenseUpdate(..)), _) => Reading::Rounded,
+        (Op::OnCpu(CpuOp::DenseUpdate(..) | CpuOp::PooledWeightGradient(..)), 0 | 1) => Reading::Rounded,
         (Op::MatMul(_), _) | (Op::Attend(_) | Op::HeadLoss(_), 0) | (Op::AttendGradient(_), 0 | 3) => Reading::Rounded,
         // Loops without a layer belong to the loss.
         (Op::Loops(all), _) if instruction.layer.is_some() && !compares(all) => Reading::AnyFormat,
@@ -123,8 +123,8 @@ fn narrows(instruction: &Instruction, result: usize, is_a_mask: &[bool]) -> Opti
     })
 }
 
-/// Sets the formats. The model's `results` stay f32 for the loss, and so does all that is fed, read or exchanged.
-pub fn choose_formats(program: &mut Program, results: &[ValueId]) {
+/// Returns the values with their formats. The model's `results` stay f32 for the loss, and so does all that is fed, read or exchanged.
+pub fn with_formats(program: &Program, results: &[ValueId]) -> Vec<ProgramValue> {
     let (mut readings, mut is_a_mask) = (vec![None; program.values.len()], vec![false; program.values.len()]);
     for instruction in &program.instructions {
         for (position, value) in instruction.reads.iter().enumerate() {
@@ -136,8 +136,8 @@ pub fn choose_formats(program: &mut Program, results: &[ValueId]) {
     }
     results.iter().chain(&program.outputs).for_each(|value| readings[value.0] = Some(Reading::OnlyF32));
 
-    let Program { instructions, values, .. } = program;
-    for instruction in instructions.iter() {
+    let mut values = program.values.clone();
+    for instruction in &program.instructions {
         let [addend, _] = instruction.op.without_epilogue().1.take_reads(&mut &instruction.reads[..]);
         for (result, &ValueId(value)) in instruction.writes.iter().enumerate() {
             let is_narrow = |value: ValueId| values[value.0].format == ElementFormat::Bf16;
@@ -157,4 +157,5 @@ pub fn choose_formats(program: &mut Program, results: &[ValueId]) {
             }
         }
     }
+    values
 }

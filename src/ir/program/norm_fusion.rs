@@ -39,8 +39,9 @@ pub fn fuse_fixed_norms(program: &mut Program) {
     program.instructions = kept.into_iter().flatten().collect();
 }
 
-/// On CUDA, moves the sums that batch-norm takes down its columns into the epilogue of the matmul or convolution before it.
-pub fn fuse_column_sums(program: &mut Program) {
+/// Moves the sums that batch-norm takes down its columns into the epilogue of the matmul or convolution before it, if the
+/// device `can_take` them there.
+pub fn fuse_column_sums(program: &mut Program, can_take: fn(&Op, ColumnSums) -> bool) {
     let mut writer = vec![None::<usize>; program.values.len()];
     let mut fused: Vec<Instruction> = Vec::new();
     for next in std::mem::take(&mut program.instructions) {
@@ -56,6 +57,7 @@ pub fn fuse_column_sums(program: &mut Program) {
         if let Some((sums, summed, others)) = wanted
             && let Some(producer) = writer[summed.0]
             && let (op, epilogue @ Epilogue { sums: None, .. }) = fused[producer].op.without_epilogue()
+            && can_take(op, sums)
             && columns(op) == Some(program.values[next.writes[0].0].size.of(0))
             && fused[producer].writes[0] == summed
             && others.iter().all(|other| writer[other.0] < Some(producer))

@@ -83,9 +83,9 @@ pub struct Epilogue {
     pub last: Option<EpilogueEnd>,
     /// On CUDA, a batch-norm with this `eps` may be applied to the addend. It reads its weight, bias, mean and variance.
     pub addend_norm: Option<f64>,
-    /// On CUDA, it may also take sums down the result's columns. Their operands follow those of the other stages.
+    /// It may also take sums down the result's columns, on a CPU only moments. Their operands follow those of the other stages.
     pub sums: Option<ColumnSums>,
-    /// On CUDA, it may write the result once more, to a last value that has a narrower format.
+    /// It may write the result once more, to a last value that has a narrower format.
     pub copies: bool,
 }
 
@@ -192,7 +192,8 @@ pub enum Op {
     BiasGradient,
     /// `gates, weight, bias → y, kept`: an LSTM or a GRU over all tokens. `kept` is saved for the gradient.
     Recur(Recurrence),
-    /// `y, kept, dy, weight → d_gates, the state before each token, the gradient of that state's share of the gates`
+    /// `y, kept, dy, weight → d_gates, the state before each token, the gradient of that state's share of the gates`. An
+    /// LSTM's last equals its first, and is left out on a CPU.
     RecurGradient(Recurrence),
 
     /// `x → y, winners`: `winners` says where each maximum came from, in a format of the backend's choice.
@@ -275,6 +276,8 @@ pub enum Op {
 pub enum CpuOp {
     /// `x, dy → weight, [moments]`: the weight's gradient, fused with its optimizer update.
     DenseUpdate(Dense, Tuning),
+    /// `x, dy, winners → dw`: a convolution's, where the two are those of the max pooling after it, which has this window.
+    PooledWeightGradient(Convolution, Window),
     /// `qkv, positions → y, cache`: each sample is the next token of one text.
     AttendToCache(Attention),
     /// `x, lengths → y`: puts the rows of all real tokens one after the other.
@@ -318,7 +321,9 @@ impl Epilogue {
         let mut take =
             |is_there: bool| is_there.then(|| *reads.split_off_last().expect("epilogue fusion put it there"));
         let kept = take(matches!(self.last, Some(EpilogueEnd::Gradient(_))));
-        [take(self.adds), kept]
+        let addend = take(self.adds);
+        *reads = &reads[..reads.len() - self.norm.map_or(0, |_| 4)];
+        [addend, kept]
     }
 
     /// Whether the activation goes to one more output, beside the operation's first result.

@@ -71,7 +71,7 @@ impl Parallelism {
         }
     }
 
-    /// Like [`Self::new`], on a `machine`. Where its CPU multiplies bf16, converting activations would undo too much of that gain.
+    /// Like [`Self::new`], on a `machine`. Where its CPU multiplies bf16, activations stay in f32, since converting them has not been timed there.
     pub fn on(machine: &Machine, place: &Place, training: &Training) -> Self {
         let narrows = |device: &Device| {
             device.has_our_cpu_kernels() && !device.is_unfused && machine.threads_and_isa(device).1 < Isa::Avx512Bf16

@@ -24,8 +24,8 @@ struct ValueUses {
 }
 
 impl ValueUses {
-    fn of(Program { instructions, values, outputs, .. }: &Program) -> Self {
-        let forward = instructions.iter().take_while(|one| one.pass == Pass::Forward).count();
+    fn of(program @ Program { instructions, values, outputs, .. }: &Program) -> Self {
+        let forward = program.forward_len();
         let (mut last_forward, mut first_backward) = (vec![0; values.len()], vec![None; values.len()]);
         let mut first_write = vec![None; values.len()];
         for (at, instruction) in instructions.iter().enumerate() {

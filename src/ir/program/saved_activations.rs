@@ -1,7 +1,8 @@
-//! On a CPU, keeps the activations that the backward pass needs in bf16. The kernels still read and write f32, so each is
-//! narrowed as soon as it is made, and widened before its first use in the backward pass.
+//! On a CPU, keeps the activations that the backward pass needs in bf16. Each is narrowed as it is made, in an epilogue if
+//! it can be. Batch-norm's gradient reads it so; for any other reader it is widened again.
 
-use super::{CpuOp, ElementFormat, Instruction, Op, Program, ProgramValue, Storage, ValueId, narrowing};
+use super::epilogue_fusion::supports_epilogue;
+use super::{CpuOp, ElementFormat, Epilogue, Instruction, Op, Program, ProgramValue, Storage, ValueId, narrowing};
 use crate::record::Pass;
 
 /// A value of fewer elements than this in a whole step saves too little to be worth two instructions.
@@ -9,51 +10,58 @@ const LEAST_ELEMENTS: usize = 16 * 1024;
 
 /// Narrows the values that CUDA would store as bf16. The model's `results` stay f32.
 pub fn narrow(program: &mut Program, results: &[ValueId]) {
-    let mut on_cuda = program.clone();
-    narrowing::choose_formats(&mut on_cuda, results);
-    let forward = program.instructions.iter().take_while(|one| one.pass == Pass::Forward).count();
+    let (on_cuda, forward) = (narrowing::with_formats(program, results), program.forward_len());
     let mut is_saved = vec![false; program.values.len()];
     for value in program.instructions[forward..].iter().flat_map(|one| &one.reads) {
-        let ProgramValue { size, format, .. } = on_cuda.values[value.0];
+        let ProgramValue { size, format, .. } = on_cuda[value.0];
         is_saved[value.0] = format == ElementFormat::Bf16 && size.of(program.batch) >= LEAST_ELEMENTS;
     }
 
-    // For each saved value, its narrow copy and then the wide one.
-    let mut copies = vec![None::<ValueId>; program.values.len()];
+    let (mut narrow, mut wide) = (vec![None; program.values.len()], vec![None; program.values.len()]);
     for (at, mut instruction) in std::mem::take(&mut program.instructions).into_iter().enumerate() {
-        let (layer, pass) = (instruction.layer, instruction.pass);
+        let layer = instruction.layer;
         if at < forward {
             // On a CPU, the places of maxima are whole numbers in the bits of floats.
             let count = if let Op::MaxPool { .. } = instruction.op { 1 } else { instruction.writes.len() };
-            let saved = Vec::from_iter(instruction.writes[..count].iter().copied().filter(|value| is_saved[value.0]));
-            program.instructions.push(instruction);
-            for value in saved {
-                copies[value.0] = Some(convert(program, value, ElementFormat::Bf16, (layer, pass)));
+            let mut conversions = Vec::new();
+            for value in Vec::from(&instruction.writes[..count]).into_iter().filter(|value| is_saved[value.0]) {
+                let copy = *narrow[value.0].insert(add_copy(program, value, ElementFormat::Bf16));
+                let (op, epilogue) = instruction.op.without_epilogue();
+                if supports_epilogue(op) && value == instruction.writes[0] {
+                    instruction.op = Op::WithEpilogue(Box::new(op.clone()), Epilogue { copies: true, ..epilogue });
+                    instruction.writes.push(copy);
+                } else {
+                    let op = Op::OnCpu(CpuOp::Narrow);
+                    conversions.push(Instruction::new(op, vec![value], vec![copy], layer, Pass::Forward));
+                }
             }
+            program.instructions.push(instruction);
+            program.instructions.extend(conversions);
             continue;
         }
-        for value in &mut instruction.reads {
-            let Some(copy) = &mut copies[value.0] else { continue };
-            if program.values[copy.0].format == ElementFormat::Bf16 {
-                // A later reader may run in a step that skips the updates.
-                *copy = convert(program, *copy, ElementFormat::F32, (layer, Pass::Backward));
+        let is_of_batch_norm =
+            matches!(instruction.op, Op::BatchNormGradient | Op::AffineGradient { .. } | Op::NormInputGradient { .. });
+        for (position, value) in instruction.reads.iter_mut().enumerate() {
+            let Some(copy) = narrow[value.0] else { continue };
+            // The kernel tells the formats apart by their lengths, which are equal for one element.
+            if is_of_batch_norm && position == 0 && program.values[copy.0].size.of(1) > 1 {
+                *value = copy;
+                continue;
             }
-            *value = *copy;
+            *value = *wide[value.0].get_or_insert_with(|| {
+                let widened = add_copy(program, copy, ElementFormat::F32);
+                // A later reader may run in a step that skips the updates.
+                let op = Op::OnCpu(CpuOp::Widen);
+                program.instructions.push(Instruction::new(op, vec![copy], vec![widened], layer, Pass::Backward));
+                widened
+            });
         }
         program.instructions.push(instruction);
     }
 }
 
-/// Appends an instruction that copies a `value` into the other `format`, and returns the copy.
-fn convert(
-    program: &mut Program,
-    value: ValueId,
-    format: ElementFormat,
-    (layer, pass): (Option<usize>, Pass),
-) -> ValueId {
-    let copy = ValueId(program.values.len());
+/// Adds a value like this one, in another `format`.
+fn add_copy(program: &mut Program, value: ValueId, format: ElementFormat) -> ValueId {
     program.values.push(ProgramValue { storage: Storage::Slot(usize::MAX), format, ..program.values[value.0] });
-    let op = if format == ElementFormat::Bf16 { CpuOp::Narrow } else { CpuOp::Widen };
-    program.instructions.push(Instruction::new(Op::OnCpu(op), vec![value], vec![copy], layer, pass));
-    copy
+    ValueId(program.values.len() - 1)
 }

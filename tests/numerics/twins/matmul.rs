@@ -195,8 +195,11 @@ fn convolutions_agree_with_the_definition() {
         (13, square(32, 3, 1, 1, [1, 16, 16])),
         (19, square(15, 5, 1, 2, [1, 48, 32])),
         (8, square(7, 3, 1, 1, [1, 208, 80])),
+        (9, square(14, 3, 1, 1, [1, 40, 70])),
+        (9, convolution([13, 7], [[3; 2], [1; 2], [1; 2], [1, 2]], [1, 33, 48]).unwrap()),
     ];
     let tiled: Vec<_> = tiled.chain(many).filter(|(samples, conv)| conv.pays_for_winograd(*samples)).collect();
+    assert!(many[6..].iter().all(|(_, conv)| conv.winograd_tile() == [5, 5]));
     assert!(tiled.len() > 25 && tiled.ends_with(&many), "{}", tiled.len());
     for (case, (samples, conv)) in small.chain(large).chain(tiled).enumerate() {
         check_convolution(&rig, case, (samples, &conv), &BY_RULE);

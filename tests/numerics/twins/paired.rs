@@ -39,7 +39,7 @@ fn product(cpu: &Cpu, a: Matrix, b: Matrix) -> Vec<f32> {
 }
 
 /// Rows, steps and columns.
-const SIZES: [usize; 3] = [243, 300, 250];
+const SIZES: [usize; 3] = [243, 1040, 250];
 
 #[test]
 fn large_products_agree_with_the_definition() {
@@ -47,8 +47,8 @@ fn large_products_agree_with_the_definition() {
     let sizes = [
         [240, 96, 240],
         [241, 97, 241],
-        [244, 272, 247],
-        [243, 274, 249],
+        [244, 1040, 247],
+        [243, 522, 249],
         [242, 1091, 255],
         [137, 99, 1030],
         [127, 101, 3090],

@@ -32,6 +32,30 @@ pub fn round_all(simd: Simd, values: &mut [f32]) {
     );
 }
 
+/// An element of a saved activation: an f32, or the bits of a bf16.
+pub trait SavedElement: Copy + Sync {
+    fn widened(self) -> f32;
+}
+
+impl SavedElement for f32 {
+    #[inline(always)]
+    fn widened(self) -> f32 {
+        self
+    }
+}
+
+impl SavedElement for u16 {
+    #[inline(always)]
+    fn widened(self) -> f32 {
+        f32::from_bits(u32::from(self) << 16)
+    }
+}
+
+/// Returns the `len` elements of a value in bf16, or `None` if it has as many `words` and so is in f32.
+pub fn halves(words: &[f32], len: usize) -> Option<&[u16]> {
+    (words.len() < len).then(|| &bytemuck::cast_slice(words)[..len])
+}
+
 /// Rounds `values` into `words`, each of which holds two.
 pub fn narrow(cpu: &Cpu, values: &[f32], words: &mut [f32]) {
     cpu.split(
@@ -55,28 +79,30 @@ pub fn widen(cpu: &Cpu, words: &[f32], values: &mut [f32]) {
         [values],
         #[inline(always)]
         |own, [values]| {
-            values
-                .iter_mut()
-                .zip(&halves[own])
-                .for_each(|(value, &half)| *value = f32::from_bits(u32::from(half) << 16));
+            values.iter_mut().zip(&halves[own]).for_each(|(value, &half)| *value = half.widened());
         },
     );
 }
 
-/// Calls `work` with the two operands, rounded to the precision of `cpu`.
-pub fn with_operands(cpu: &Cpu, operands: [&[f32]; 2], work: impl FnOnce([&[f32]; 2])) {
+/// Calls `work` with the operands, rounded to the precision of `cpu`. This is for kernels that read them where they lie.
+pub fn with_operands<const N: usize>(cpu: &Cpu, operands: [&[f32]; N], work: impl FnOnce([&[f32]; N])) {
     if !cpu.simd.bf16 {
         return work(operands);
     }
-    let [first, second] = operands.map(|operand| {
+    let copies = operands.map(|operand| {
         let mut copy = Scratch::new(operand.len());
-        cpu.split(operand.len(), 1, [&mut copy], |range, [copy]| {
-            copy.copy_from_slice(&operand[range]);
-            round_all(cpu.simd, copy);
-        });
+        cpu.split(
+            operand.len(),
+            1,
+            [&mut copy],
+            #[inline(always)]
+            |range, [copy]| {
+                copy.iter_mut().zip(&operand[range]).for_each(|(copy, &value)| *copy = f32::from_bits(round(value)));
+            },
+        );
         copy
     });
-    work([&first, &second]);
+    work(copies.each_ref().map(|copy| &**copy));
 }
 
 #[cfg(test)]

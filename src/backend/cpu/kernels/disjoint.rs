@@ -41,4 +41,14 @@ impl<'a> Disjoint<'a> {
         // SAFETY: the range is in bounds, and the caller vouches that it is not shared.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
     }
+
+    /// Like [`Self::slice`], where each float holds two elements of 16 bits.
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn halves(self, range: Range<usize>) -> &'a mut [u16] {
+        assert!(range.start <= range.end && range.end <= 2 * self.len);
+        // SAFETY: the range is in bounds, and the caller vouches that it is not shared.
+        unsafe { std::slice::from_raw_parts_mut(self.start.cast::<u16>().add(range.start), range.len()) }
+    }
 }

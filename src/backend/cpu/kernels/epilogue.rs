@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use super::norm::group_moments::GroupMoments;
 use super::reduce::{Strips, accumulate};
-use super::{Disjoint, Simd, math};
+use super::{Disjoint, Simd, bf16, math};
 use crate::spec::Activation;
 
 /// An epilogue with its tensors, which are as long as the kernel's result. The default does nothing.
@@ -12,6 +13,9 @@ pub struct EpilogueArgs<'a> {
     norm: Option<&'a FixedNorm>,
     addend: Option<&'a [f32]>,
     last: Option<(Activation, FinalPass<'a>)>,
+    /// It gets the result once more, in bf16.
+    narrow_copy: Option<Disjoint<'a>>,
+    moments: Option<&'a GroupMoments<'a>>,
 }
 
 /// A batch-norm with known statistics. Its values for each column are repeated, so that the loops over them are long.
@@ -34,15 +38,32 @@ impl FixedNorm {
         Self { width, strip, mean, gain, bias, relu }
     }
 
+    /// The mean, the gain and the bias of each element of a strip that starts at this `column`.
+    #[inline(always)]
+    fn terms(&self, column: usize) -> impl Iterator<Item = ((&f32, &f32), &f32)> {
+        self.mean[column..].iter().zip(&self.gain[column..]).zip(&self.bias[column..])
+    }
+
+    #[inline(always)]
+    fn normalized(&self, x: f32, ((mean, gain), bias): ((&f32, &f32), &f32)) -> f32 {
+        let value = (x - mean) * gain + bias;
+        if self.relu { math::relu(value) } else { value }
+    }
+
+    /// Normalises a [strip](Strips) of `x` into `y`.
+    #[inline(always)]
+    pub fn write_strip(&self, x: &[f32], y: &mut [f32]) {
+        for ((y, &x), terms) in y.iter_mut().zip(x).zip(self.terms(0)) {
+            *y = self.normalized(x, terms);
+        }
+    }
+
     /// Normalises the `part` of a result that starts at `first`.
     #[inline(always)]
     fn apply(&self, first: usize, part: &mut [f32]) {
-        let column = first % self.width;
-        let (mean, gain, bias) = (&self.mean[column..], &self.gain[column..], &self.bias[column..]);
         for strip in part.chunks_mut(self.strip) {
-            for (((x, mean), gain), bias) in strip.iter_mut().zip(mean).zip(gain).zip(bias) {
-                let value = (*x - mean) * gain + bias;
-                *x = if self.relu { math::relu(value) } else { value };
+            for (x, terms) in strip.iter_mut().zip(self.terms(first % self.width)) {
+                *x = self.normalized(*x, terms);
             }
         }
     }
@@ -108,6 +129,19 @@ impl<'a> EpilogueArgs<'a> {
         Self { norm, ..self }
     }
 
+    pub fn copying_to(self, narrow_copy: Option<&'a mut [f32]>) -> Self {
+        Self { narrow_copy: narrow_copy.map(Disjoint::new), ..self }
+    }
+
+    /// Has it take those of the `moments` that it can, after all else.
+    pub fn taking(self, moments: &'a GroupMoments<'a>) -> Self {
+        Self { moments: Some(moments), ..self }
+    }
+
+    pub fn takes_moments(&self) -> bool {
+        self.moments.is_some()
+    }
+
     /// With a tensor `beside`, the activated values go there, and the result stays as it is.
     pub fn activate(self, activation: Activation, beside: Option<&'a mut [f32]>) -> Self {
         Self {
@@ -132,7 +166,7 @@ impl<'a> EpilogueArgs<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.norm.is_none() && self.addend.is_none() && self.last.is_none()
+        matches!(self, Self { norm: None, addend: None, last: None, narrow_copy: None, moments: None })
     }
 
     /// Applies it to the runs of `result` that start at `first` plus each of `offsets`. Runs that touch are merged.
@@ -148,13 +182,30 @@ impl<'a> EpilogueArgs<'a> {
             // SAFETY: the contract is the same.
             unsafe { self.on(simd, range.start, result.slice(range)) };
         }
+        if let Some(moments) = self.moments {
+            // SAFETY: as above.
+            unsafe { moments.on_runs(simd, result, first, offsets, len) };
+        }
     }
 
     /// Applies it to the part of the result that starts at `first`.
     ///
     /// # Safety
-    /// Nothing else may touch the same part of the tensor beside it meanwhile.
+    /// Nothing else may touch the same part of the tensors beside it meanwhile.
     pub unsafe fn on(&self, simd: Simd, first: usize, part: &mut [f32]) {
+        // SAFETY: the contract is the same.
+        unsafe { self.map(simd, first, part) };
+        if let Some(copy) = self.narrow_copy {
+            // SAFETY: as above.
+            let halves = unsafe { copy.halves(first..first + part.len()) };
+            simd.vectorize(
+                #[inline(always)]
+                || halves.iter_mut().zip(&*part).for_each(|(half, &value)| *half = bf16::bits(value)),
+            );
+        }
+    }
+
+    unsafe fn map(&self, simd: Simd, first: usize, part: &mut [f32]) {
         let range = first..first + part.len();
         simd.vectorize_with(
             #[inline(always)]

@@ -164,7 +164,8 @@ fn forward_steps(
     }
 }
 
-/// Gives the gradients of the input's and the state's shares of the gates, and the state before each token.
+/// Gives the gradients of the input's and the state's shares of the gates, and the state before each token. An LSTM's two
+/// are equal, so its second may be empty.
 pub fn gradient(cpu: &Cpu, recurrence: &Recurrence, [y, kept, dy, weight]: [&[f32]; 4], outputs: [&mut [f32]; 3]) {
     let weight = PackedWeight::new(cpu, Matrix::new(weight, recurrence.gate_width()).transpose());
     let samples = y.len() / (recurrence.tokens * recurrence.width);
@@ -227,7 +228,9 @@ fn gradient_steps(
                                         d[3][j] = dh * squashed * output[j] * (1.0 - output[j]);
                                         carried[j] = dc * forget[j];
                                     }
-                                    d_hidden[at..][..gate_width].copy_from_slice(&d_gates[at..][..gate_width]);
+                                    if !d_hidden.is_empty() {
+                                        d_hidden[at..][..gate_width].copy_from_slice(&d_gates[at..][..gate_width]);
+                                    }
                                 }
                                 RnnCell::Gru => {
                                     let [reset, update, candidate, recalled] = parts(kept, row * kept_width, width);
@@ -250,7 +253,8 @@ fn gradient_steps(
             },
         );
         if token > 0 {
-            weight.multiply(cpu, at_token(d_hidden, recurrence, gate_width, token), None, &mut through);
+            let of_state = if d_hidden.is_empty() { &*d_gates } else { &*d_hidden };
+            weight.multiply(cpu, at_token(of_state, recurrence, gate_width, token), None, &mut through);
         }
     }
 }

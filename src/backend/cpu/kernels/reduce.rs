@@ -114,13 +114,17 @@ pub fn accumulate(sums: &mut [f32], terms: &[f32]) {
     }
 }
 
-pub fn sum_rows(cpu: &Cpu, x: &[f32], y: &mut [f32]) {
-    let [sums] = Strips::new(x.len(), y.len()).sums(
+pub fn column_sums(cpu: &Cpu, x: &[f32], width: usize) -> Vec<f64> {
+    let [sums] = Strips::new(x.len(), width).sums(
         cpu,
         #[inline(always)]
         |range, [sums]| accumulate(sums, &x[range]),
     );
-    narrow(&sums, y);
+    sums
+}
+
+pub fn sum_rows(cpu: &Cpu, x: &[f32], y: &mut [f32]) {
+    narrow(&column_sums(cpu, x, y.len()), y);
 }
 
 /// Adds up the few long rows of `parts`, in their order.

@@ -34,7 +34,7 @@ pub fn slide(
     cpu.tasks(sweep.bands(), |index| {
         let band = sweep.band(index);
         let mut staged = Scratch::new(sweep.staged_len());
-        sweep.stage(source, &band, &mut staged);
+        sweep.stage(cpu.simd, source, &band, &mut staged);
         let work = DepthwiseKernel {
             a: &staged,
             a_rows: windows.part(0..sweep.windows_in(&band)),
@@ -68,7 +68,7 @@ pub fn sum_chunks(cpu: &Cpu, conv: &Convolution, sweep: &Sweep, x: &[f32], dy: &
         for band in sweep.bands_of_chunk(chunk, chunks).map(|index| sweep.band(index)) {
             let (first, count, run) =
                 (sweep.target_pixel(&band), sweep.windows_in(&band), (RUN / column_block).max(16));
-            sweep.stage(x, &band, &mut staged);
+            sweep.stage(cpu.simd, x, &band, &mut staged);
             for steps in (0..count).step_by(run).map(|step| step..count.min(step + run)) {
                 let work = DepthwiseKernel {
                     a: &staged[column..],

@@ -5,6 +5,8 @@
 
 mod depthwise;
 mod operands;
+mod padded;
+pub mod pooled;
 mod scatter;
 mod slide;
 mod sweep;

@@ -1,10 +1,11 @@
 //! The input's gradient by col2im, for inputs with too few channels to fill a vector. One wide matmul gives each output
 //! pixel's share for its whole patch, which is then added to the pixels under it.
 
+use super::padded::PaddedSample;
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::{Cpu, Disjoint, EpilogueArgs, Matrix, Scratch};
-use crate::spec::{Convolution, Window};
+use crate::spec::Convolution;
 
 /// This many floats of patches stay in the first-level cache.
 const PATCHES: usize = 4096;
@@ -22,9 +23,8 @@ pub fn input_gradient(
     epilogue: EpilogueArgs,
     dx: &mut [f32],
 ) {
-    let Convolution { window: Window { input, output, kernel, stride, dilation, pad }, channels, filters, .. } = *conv;
-    let run = (kernel[1] * channels).next_multiple_of(GROUP);
-    let (patch, mut filled) = (kernel[0] * run, vec![0.0; kernel[0] * run * filters]);
+    let (layout, kernel, filters) = (PaddedSample::new(conv, GROUP), conv.window.kernel, conv.filters);
+    let (run, patch, mut filled) = (layout.run, layout.patch_len(), vec![0.0; layout.patch_len() * filters]);
     for (to, row) in filled.chunks_exact_mut(run * filters).zip(weight.chunks_exact(weight.len() / kernel[0])) {
         to[..row.len()].copy_from_slice(row);
     }
@@ -32,15 +32,9 @@ pub fn input_gradient(
     let mut packed = Scratch::new(packing.len());
     pack(cpu.simd, Matrix::new(&filled, filters).transpose(), &mut packed, packing, 0);
 
-    let (pixels, band, packed) = (output[0] * output[1], (PATCHES / patch / 6).max(1) * 6, &*packed);
+    let (pixels, band, packed) = (layout.corners.len(), (PATCHES / patch / 6).max(1) * 6, &*packed);
     let [a_rows, c_rows, a_depth] =
         [(band, filters), (band, patch), (filters, 1)].map(|(count, step)| Offsets::strided(count, step));
-    // These are the sizes of one sample with its padding.
-    let height = ((output[0] - 1) * stride[0] + (kernel[0] - 1) * dilation[0] + 1).max(pad[0] + input[0]);
-    let line = ((output[1] - 1) * stride[1] * channels + run).max((pad[1] + input[1]) * channels);
-    let corners =
-        (0..pixels).map(|pixel| pixel / output[1] * stride[0] * line + pixel % output[1] * stride[1] * channels);
-    let corners: Vec<_> = corners.collect();
 
     cpu.split(
         dy.len() / (pixels * filters),
@@ -48,11 +42,11 @@ pub fn input_gradient(
         [dx],
         #[inline(always)]
         |samples, [dx]| {
-            let (mut patches, mut padded) = (Scratch::new(band * patch), Scratch::new(height * line));
+            let (mut patches, mut padded) = (Scratch::new(band * patch), Scratch::new(layout.len()));
             let (patches, padded) = (&mut *patches, &mut *padded);
-            for (sample, dx) in samples.zip(dx.chunks_exact_mut(input[0] * input[1] * channels)) {
+            for (sample, dx) in samples.zip(dx.chunks_exact_mut(layout.unpadded_len())) {
                 padded.fill(0.0);
-                for (first, corners) in (sample * pixels..).step_by(band).zip(corners.chunks(band)) {
+                for (first, corners) in (sample * pixels..).step_by(band).zip(layout.corners.chunks(band)) {
                     let gemm = MicroKernel {
                         a: &dy[first * filters..],
                         a_rows: a_rows.part(0..corners.len()),
@@ -70,16 +64,14 @@ pub fn input_gradient(
                     let mut groups = patches.as_chunks::<GROUP>().0.iter();
                     for corner in corners {
                         for tap in 0..kernel[0] {
-                            let sums = padded[corner + tap * dilation[0] * line..][..run].as_chunks_mut::<GROUP>().0;
+                            let sums = padded[corner + layout.row_of_patch(tap)..][..run].as_chunks_mut::<GROUP>().0;
                             for (sums, terms) in sums.iter_mut().zip(&mut groups) {
                                 *sums = std::array::from_fn(|lane| sums[lane] + terms[lane]);
                             }
                         }
                     }
                 }
-                for (dx, row) in dx.chunks_exact_mut(input[1] * channels).zip(padded.chunks_exact(line).skip(pad[0])) {
-                    dx.copy_from_slice(&row[pad[1] * channels..][..dx.len()]);
-                }
+                layout.crop(padded, dx);
                 // SAFETY: each task has samples of its own.
                 unsafe { epilogue.on(cpu.simd, sample * dx.len(), dx) };
             }

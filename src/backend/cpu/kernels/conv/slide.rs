@@ -12,19 +12,25 @@ use crate::spec::Convolution;
 /// A panel of weights with fewer rows than this is packed by one task.
 const LEAST_SHARED_DEPTH: usize = 512;
 
+/// Whether the convolution is a dense layer over the pixels. With tiles of bf16, their own rule decides how it runs.
+fn is_plain_matmul(cpu: &Cpu, conv: &Convolution) -> bool {
+    tap_by_tap::is_pointwise(conv) && !cpu.simd.has_tiles()
+}
+
 pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish: GemmEpilogue, y: &mut [f32]) {
     let samples = samples(conv, x, weight, y);
     if tiled::applies(cpu, conv, samples) {
         return tiled::forward(cpu, conv, samples, [x, weight], finish, y);
     }
     let sizes = [y.len() / conv.filters, conv.channels, conv.filters];
-    if conv.groups == 1 && conv.window.taps() == 1 && dense::is_paired(cpu.simd, sizes) {
+    let has_one_tap = conv.groups == 1 && conv.window.taps() == 1;
+    if is_plain_matmul(cpu, conv) || has_one_tap && dense::is_paired(cpu.simd, sizes) {
         return tap_by_tap::forward(cpu, conv, [x, weight], finish, y);
     }
-    bf16::with_operands(cpu, [x, weight], |[x, weight]| {
-        if conv.pays_for_winograd(samples) {
-            return winograd::forward(cpu, conv, x, weight, finish, y);
-        }
+    if conv.pays_for_winograd(samples) {
+        return bf16::with_operands(cpu, [x, weight], |[x, weight]| winograd::forward(cpu, conv, x, weight, finish, y));
+    }
+    bf16::with_operands(cpu, [weight], |[weight]| {
         let sweep = Sweep::forward(conv, samples);
         if depthwise::applies(conv) {
             return depthwise::slide(cpu, conv, sweep, [x, weight], finish, y);
@@ -44,8 +50,7 @@ pub fn input_gradient(
     let samples = samples(conv, dx, weight, dy);
     // A kernel that covers the whole input is a dense layer. A sweep would mostly multiply its padding.
     let is_dense = conv.groups == 1 && conv.window.covers_input();
-    let sizes = [dy.len() / conv.filters, conv.filters, conv.channels];
-    if is_dense || tap_by_tap::is_pointwise(conv) && dense::is_paired(cpu.simd, sizes) {
+    if is_dense || is_plain_matmul(cpu, conv) {
         let [dy, weight] = [dy, weight].map(|operand| Matrix::new(operand, conv.filters));
         return dense::multiply(cpu, dy, weight.transpose(), epilogue.into(), dx);
     }
@@ -55,13 +60,15 @@ pub fn input_gradient(
         }
         return;
     }
-    bf16::with_operands(cpu, [dy, weight], |[dy, weight]| {
-        if conv.winograd_gain_of_input_gradient(samples) > 1.0 {
-            return winograd::input_gradient(cpu, conv, dy, weight, epilogue, dx);
-        }
-        if scatter::applies(conv) {
-            return scatter::input_gradient(cpu, conv, [dy, weight], epilogue, dx);
-        }
+    if conv.winograd_gain_of_input_gradient(samples) > 1.0 {
+        return bf16::with_operands(cpu, [dy, weight], |[dy, weight]| {
+            winograd::input_gradient(cpu, conv, dy, weight, epilogue, dx)
+        });
+    }
+    if scatter::applies(conv) {
+        return bf16::with_operands(cpu, [dy, weight], |both| scatter::input_gradient(cpu, conv, both, epilogue, dx));
+    }
+    bf16::with_operands(cpu, [weight], |[weight]| {
         for sweep in Sweep::backward(conv, samples) {
             let weights = |group, tap| tap_weights(conv, weight, group, tap).transpose();
             if depthwise::applies(conv) {
@@ -103,7 +110,7 @@ fn slide<'a>(
         let first = sweep.target_pixel(&band) * conv.groups * to + columns.start;
         let mut staged = Scratch::new(sweep.staged_len());
         if packing.depth > 0 {
-            sweep.stage(source, &band, &mut staged);
+            sweep.stage(cpu.simd, source, &band, &mut staged);
         }
         let c_rows = targets.part(0..sweep.windows_in(&band));
         let mut queue = PrefetchQueue::default();

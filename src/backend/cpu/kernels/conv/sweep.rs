@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::operands::pixel_pitch;
 use crate::backend::cpu::kernels::micro_kernel::{Offsets, even_part};
 use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
+use crate::backend::cpu::kernels::{Simd, bf16};
 use crate::spec::{Convolution, Window};
 
 /// A band has enough windows to pay for reading the weights, and few enough for their pixels to stay in the cache.
@@ -126,6 +127,9 @@ impl Sweep {
     pub fn shared_out(mut self, threads: usize, panels: usize) -> (Self, usize) {
         /// What a task spends besides multiplying: reading the weights, in windows, and staging, in quarters of a panel.
         const OVERHEADS: [usize; 2] = [12, 2];
+        if threads == 1 {
+            return (self, 1);
+        }
         let height = self.vertical.windows;
         let fewer_samples = (1..=self.band_samples).rev().map(|samples| [samples, self.band_rows]);
         let fewer_rows = (1..self.band_rows).rev().map(|rows| [1, rows]);
@@ -238,8 +242,8 @@ impl Sweep {
         }
     }
 
-    /// Copies the pixels under a band's windows, with zeros for those outside the source.
-    pub fn stage(&self, source: &[f32], band: &WindowBand, staged: &mut [f32]) {
+    /// Copies the pixels under a band's windows, rounded to the precision, with zeros for those outside the source.
+    pub fn stage(&self, simd: Simd, source: &[f32], band: &WindowBand, staged: &mut [f32]) {
         let SweepAxis { source: width, origin, .. } = self.horizontal;
         let inside = self.horizontal.inside();
         let top = self.vertical.origin + (band.rows.start * self.vertical.step) as isize;
@@ -264,6 +268,7 @@ impl Sweep {
                         staged[..self.channels].copy_from_slice(pixel);
                     }
                 }
+                bf16::round_all(simd, staged);
             }
         }
     }

@@ -23,24 +23,25 @@ pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, x: &[f32], dy: &[f32], dw:
     if tiled::applies(cpu, conv, samples) {
         return tiled::weight_gradient(cpu, conv, samples, [x, dy], dw);
     }
-    bf16::with_operands(cpu, [x, dy], |[x, dy]| {
-        if conv.pays_for_winograd(samples) {
-            return winograd::weight_gradient(cpu, conv, samples, [x, dy], dw);
-        }
-        if tap_by_tap::applies(conv) {
-            return tap_by_tap::weight_gradient(cpu, conv, [x, dy], dw);
-        }
-        let sweep = Sweep::forward(conv, samples);
-        let floats = PARTIAL_SUMS.max((x.len() + dy.len()) / SHARE_OF_PARTIAL_SUMS);
-        let chunks = chunk_count((floats / dw.len()).min(sweep.bands()));
-        let sum_chunks = if depthwise::applies(conv) { depthwise::sum_chunks } else { sum_chunks };
-        if chunks == 1 {
-            return sum_chunks(cpu, conv, &sweep, x, dy, dw);
-        }
-        let mut parts = Scratch::new(chunks * dw.len());
-        sum_chunks(cpu, conv, &sweep, x, dy, &mut parts);
-        add_parts(cpu, &parts, dw);
-    });
+    if conv.pays_for_winograd(samples) {
+        return bf16::with_operands(cpu, [x, dy], |both| winograd::weight_gradient(cpu, conv, samples, both, dw));
+    }
+    if tap_by_tap::applies(conv) {
+        return tap_by_tap::weight_gradient(cpu, conv, [x, dy], dw);
+    }
+    let sweep = Sweep::forward(conv, samples);
+    let floats = PARTIAL_SUMS.max((x.len() + dy.len()) / SHARE_OF_PARTIAL_SUMS);
+    let chunks = chunk_count((floats / dw.len()).min(sweep.bands()));
+    let sum_into = |parts: &mut [f32]| match depthwise::applies(conv) {
+        true => bf16::with_operands(cpu, [dy], |[dy]| depthwise::sum_chunks(cpu, conv, &sweep, x, dy, parts)),
+        false => sum_chunks(cpu, conv, &sweep, x, dy, parts),
+    };
+    if chunks == 1 {
+        return sum_into(dw);
+    }
+    let mut parts = Scratch::new(chunks * dw.len());
+    sum_into(&mut parts);
+    add_parts(cpu, &parts, dw);
 }
 
 /// Fills each gradient-sized part of `parts` with the sum over an equal share of the bands.
@@ -67,7 +68,7 @@ fn sum_chunks(cpu: &Cpu, conv: &Convolution, sweep: &Sweep, x: &[f32], dy: &[f32
             let (first, count) = (sweep.target_pixel(&band), sweep.windows_in(&band));
             let packing = Packing::new(cpu.simd, count, columns);
             let mut packed = Scratch::new(packing.len());
-            sweep.stage(x, &band, &mut staged);
+            sweep.stage(cpu.simd, x, &band, &mut staged);
             let mut queue = PrefetchQueue::default();
             if prefetches && index + 1 < bands.end {
                 sweep.queue_source(x, index + 1, &mut queue);
@@ -81,6 +82,7 @@ fn sum_chunks(cpu: &Cpu, conv: &Convolution, sweep: &Sweep, x: &[f32], dy: &[f32
             for group in 0..conv.groups {
                 let column = group * filters + column;
                 pack(cpu.simd, dy.block(first..first + count, column..column + columns), &mut packed, packing, 0);
+                bf16::round_all(cpu.simd, &mut packed);
                 let gemm = MicroKernel {
                     a: &staged[group * channels..],
                     a_rows: taps.part(block_rows.clone()),

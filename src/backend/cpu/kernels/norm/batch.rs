@@ -1,8 +1,10 @@
 //! Batch-norm, which normalises each column (channel) over all rows.
 
+use super::group_moments::{GROUP_ROWS, GroupMoments};
 use super::{NormGradients, ScaleShift};
-use crate::backend::cpu::kernels::reduce::{Strips, accumulate, narrow};
-use crate::backend::cpu::kernels::{Cpu, EpilogueArgs, math};
+use crate::backend::cpu::kernels::bf16::{self, SavedElement};
+use crate::backend::cpu::kernels::reduce::{Strips, accumulate, column_sums, narrow};
+use crate::backend::cpu::kernels::{Cpu, EpilogueArgs, FixedNorm, Scratch};
 
 /// The sums are taken around the mean of this many rows.
 const PIVOT_ROWS: usize = 64;
@@ -40,6 +42,40 @@ pub fn moments(cpu: &Cpu, x: &[f32], width: usize) -> Vec<[f64; 2]> {
         [f64::from(pivot[column]) + offset, if variance < 0.0 { 0.0 } else { variance }]
     };
     (0..width).map(of_column).collect()
+}
+
+/// Returns the [`moments`] of the `x` that a `product` writes. That gets the groups for its epilogue.
+pub fn moments_of_product(
+    cpu: &Cpu,
+    x: &mut [f32],
+    width: usize,
+    product: impl FnOnce(&GroupMoments, &mut [f32]),
+) -> Vec<[f64; 2]> {
+    let len = x.len() / width / GROUP_ROWS * width;
+    let mut sums = Scratch::new(2 * len);
+    let (means, squares) = sums.split_at_mut(len);
+    let groups = GroupMoments::new(width, means, squares);
+    product(&groups, x);
+    groups.finish(cpu, x);
+
+    let (grouped, rest) = x.split_at(len * GROUP_ROWS);
+    if grouped.is_empty() {
+        return moments(cpu, x, width);
+    }
+    let mut all = moments(cpu, means, width);
+    for ([_, variance], square) in all.iter_mut().zip(column_sums(cpu, squares, width)) {
+        // Rounding may take a sum of equal values' squares below zero. NaN stays.
+        *variance += if square < 0.0 { 0.0 } else { square / (grouped.len() / width) as f64 };
+    }
+    if !rest.is_empty() {
+        let share = rest.len() as f64 / x.len() as f64;
+        for ([mean, variance], [own_mean, own_variance]) in all.iter_mut().zip(moments(cpu, rest, width)) {
+            let distance = own_mean - *mean;
+            *variance += share * (own_variance - *variance + (1.0 - share) * distance * distance);
+            *mean += share * distance;
+        }
+    }
+    all
 }
 
 /// The running mean and variance after a batch of `rows` with these `moments`.
@@ -83,19 +119,13 @@ pub fn normalize(
     x: &[f32],
     y: &mut [f32],
 ) {
-    let strips = Strips::new(x.len(), means.len());
-    let mean = strips.repeat(|column| means[column]);
-    let gain = strips.repeat(|column| scales[column] * weight[column]);
-    let bias = strips.repeat(|column| bias[column]);
-    strips.map(
+    let norm = FixedNorm::new([means, scales, weight, bias], relu);
+    Strips::new(x.len(), means.len()).map(
         cpu,
         y,
         #[inline(always)]
         |range, y| {
-            for ((((y, x), mean), gain), bias) in y.iter_mut().zip(&x[range.clone()]).zip(&mean).zip(&gain).zip(&bias) {
-                let value = (x - mean) * gain + bias;
-                *y = if relu { math::relu(value) } else { value };
-            }
+            norm.write_strip(&x[range.clone()], y);
             if !epilogue.is_empty() {
                 // SAFETY: each strip belongs to one task.
                 unsafe { epilogue.on(cpu.simd, range.start, y) };
@@ -113,8 +143,15 @@ pub fn gradient(cpu: &Cpu, [x, dy, weight, stats]: [&[f32]; 4], gradients: NormG
     input_gradient(cpu, [x, dy, means, scales, weight], [&products, &sums], dx);
 }
 
-/// Returns the gradients of the weight and of the bias.
-pub fn affine_gradient(cpu: &Cpu, [x, dy, means, scales]: [&[f32]; 4]) -> [Vec<f64>; 2] {
+/// Returns the gradients of the weight and of the bias. `x` may be in bf16.
+pub fn affine_gradient(cpu: &Cpu, [x, others @ ..]: [&[f32]; 4]) -> [Vec<f64>; 2] {
+    match bf16::halves(x, others[0].len()) {
+        Some(x) => sum_products(cpu, x, others),
+        None => sum_products(cpu, x, others),
+    }
+}
+
+fn sum_products(cpu: &Cpu, x: &[impl SavedElement], [dy, means, scales]: [&[f32]; 3]) -> [Vec<f64>; 2] {
     let strips = Strips::new(x.len(), means.len());
     let mean = strips.repeat(|column| means[column]);
     let [sums, mut products] = strips.sums(
@@ -125,7 +162,7 @@ pub fn affine_gradient(cpu: &Cpu, [x, dy, means, scales]: [&[f32]; 4]) -> [Vec<f
                 sums.iter_mut().zip(products).zip(&x[range.clone()]).zip(&dy[range]).zip(&mean)
             {
                 *sum += dy;
-                *product += dy * (x - mean);
+                *product += dy * (x.widened() - mean);
             }
         },
     );
@@ -133,10 +170,18 @@ pub fn affine_gradient(cpu: &Cpu, [x, dy, means, scales]: [&[f32]; 4]) -> [Vec<f
     [products, sums]
 }
 
-/// `products` and `sums` are what [`affine_gradient`] gives.
-pub fn input_gradient(
+/// The `sums` are what [`affine_gradient`] gives. `x` may be in bf16.
+pub fn input_gradient(cpu: &Cpu, [x, others @ ..]: [&[f32]; 5], sums: [&[f64]; 2], dx: &mut [f32]) {
+    match bf16::halves(x, dx.len()) {
+        Some(x) => write_input_gradient(cpu, x, others, sums, dx),
+        None => write_input_gradient(cpu, x, others, sums, dx),
+    }
+}
+
+fn write_input_gradient(
     cpu: &Cpu,
-    [x, dy, means, scales, weight]: [&[f32]; 5],
+    x: &[impl SavedElement],
+    [dy, means, scales, weight]: [&[f32]; 4],
     [products, sums]: [&[f64]; 2],
     dx: &mut [f32],
 ) {
@@ -154,7 +199,8 @@ pub fn input_gradient(
             let (x, dy) = (&x[range.start..][..len], &dy[range.start..][..len]);
             let (mean, gain, shift, slope) = (&mean[..len], &gain[..len], &shift[..len], &slope[..len]);
             for index in 0..len {
-                dx[index] = gain[index] * (dy[index] - shift[index] - (x[index] - mean[index]) * slope[index]);
+                dx[index] =
+                    gain[index] * (dy[index] - shift[index] - (x[index].widened() - mean[index]) * slope[index]);
             }
         },
     );

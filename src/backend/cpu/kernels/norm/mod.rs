@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod group;
+pub mod group_moments;
 pub mod layer;
 
 /// The learned scale and shift of each channel, and what is added to a variance.

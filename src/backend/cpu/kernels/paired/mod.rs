@@ -19,6 +19,7 @@ use std::ops::Range;
 use super::grid::{BlockAxis, BlockGrid, chunk_count};
 use super::matmul::chunks;
 use super::micro_kernel::{Offsets, SumStart, even_part};
+use super::norm::group_moments::GROUP_ROWS;
 use super::optimizer::OptimizerStep;
 use super::reduce::add_parts;
 use super::vector::odd_lines;
@@ -45,7 +46,14 @@ pub fn multiply(cpu: &Cpu, [a, b]: [Matrix; 2], accumulates: bool, finish: GemmE
     assert!(b.rows == a.columns && c.len() == a.rows * b.columns);
     let c = Disjoint::new(c);
     // SAFETY: each part has a block of its own.
-    for_each_part(cpu, [a, b], |block| unsafe { multiply_part(cpu, [a, b], block, accumulates, finish, c) });
+    for_each_part(cpu, [a, b], row_unit(finish), |block| unsafe {
+        multiply_part(cpu, [a, b], block, accumulates, finish, c)
+    });
+}
+
+/// The rows are cut at multiples of this, so that each group of an epilogue's moments lies in one band.
+fn row_unit(finish: GemmEpilogue) -> usize {
+    if finish.epilogue.takes_moments() { GROUP_ROWS } else { TILE_ROWS }
 }
 
 /// Does what [`multiply`] does for one block of the result.
@@ -65,7 +73,7 @@ unsafe fn multiply_part(
     for steps in parts(b.rows, most_steps, LINE) {
         let GemmEpilogue { relu, epilogue, .. } = if steps.end == b.rows { finish } else { GemmEpilogue::default() };
         let right = ScaledPanels::new(cpu, b.block(steps.clone(), columns.clone()));
-        for_each_band(cpu, a.block(own_rows.clone(), steps.clone()), &right, |rows, band| {
+        for_each_band(cpu, a.block(own_rows.clone(), steps.clone()), &right, row_unit(finish), |rows, band| {
             let (corner, width) =
                 ((own_rows.start + rows.start) * b.columns + columns.start + band.columns.start, band.columns.len());
             let start = match steps.start {
@@ -108,13 +116,13 @@ pub fn update_weight(cpu: &Cpu, x: Matrix, dy: Matrix, optimizer: OptimizerStep)
         return optimizer.update(cpu, &dw);
     }
     let update = if x.rows > MOST_STEPS { update_by_blocks } else { update_by_bands };
-    for_each_part(cpu, [x.transpose(), dy], |block| update(cpu, [x.transpose(), dy], block, &optimizer));
+    for_each_part(cpu, [x.transpose(), dy], TILE_ROWS, |block| update(cpu, [x.transpose(), dy], block, &optimizer));
 }
 
 /// Updates one block of a weight by `a · b`, each band as soon as its task has it.
 fn update_by_bands(cpu: &Cpu, [a, b]: [Matrix; 2], [own_rows, columns]: [Range<usize>; 2], optimizer: &OptimizerStep) {
     let right = ScaledPanels::new(cpu, b.block(0..b.rows, columns.clone()));
-    for_each_band(cpu, a.rows_in(own_rows.clone()), &right, |rows, band| {
+    for_each_band(cpu, a.rows_in(own_rows.clone()), &right, TILE_ROWS, |rows, band| {
         let (corner, width) =
             ((own_rows.start + rows.start) * b.columns + columns.start + band.columns.start, band.columns.len());
         let (stride, upcoming) = (odd_lines(width), (optimizer.addresses(corner), b.columns));
@@ -152,8 +160,8 @@ fn update_by_blocks(cpu: &Cpu, [a, b]: [Matrix; 2], [own_rows, columns]: [Range<
 
 /// Calls `product` for each block of `a · b` that packs its columns of `b`. Passing a packed operand between distant cores is
 /// slow, so each thread gets blocks of its own unless it would then mostly pack.
-fn for_each_part(cpu: &Cpu, [a, b]: [Matrix; 2], product: impl Fn([Range<usize>; 2]) + Sync) {
-    let rows = BlockAxis { len: a.rows, unit: TILE_ROWS, most: usize::MAX, overhead: PACKING_COST };
+fn for_each_part(cpu: &Cpu, [a, b]: [Matrix; 2], unit: usize, product: impl Fn([Range<usize>; 2]) + Sync) {
+    let rows = BlockAxis { len: a.rows, unit, most: usize::MAX, overhead: PACKING_COST };
     let columns = BlockAxis { len: b.columns, unit: PANEL, most: MOST_COLUMNS, overhead: staging_cost(a) };
     let grid = BlockGrid::new(cpu.threads(), 1, [rows, columns]);
     if cpu.threads() <= 2 || grid.efficiency(cpu.threads()) >= LEAST_EFFICIENCY {
@@ -174,11 +182,17 @@ fn parts(len: usize, most: usize, multiple: usize) -> impl Iterator<Item = Range
 }
 
 /// Calls `task` with the rows of each band of `a · right`, and with that band.
-fn for_each_band(cpu: &Cpu, a: Matrix, right: &ScaledPanels, task: impl Fn(Range<usize>, PairedBand) + Sync) {
+fn for_each_band(
+    cpu: &Cpu,
+    a: Matrix,
+    right: &ScaledPanels,
+    unit: usize,
+    task: impl Fn(Range<usize>, PairedBand) + Sync,
+) {
     assert!(cpu.simd.pairs_products());
     // Reading a packed panel takes about as long as multiplying a few rows by it.
     let most = if 2 * a.columns > MOST_STEPS { MOST_ROWS / 2 } else { MOST_ROWS };
-    let rows = BlockAxis { len: a.rows, unit: TILE_ROWS, most, overhead: 3 };
+    let rows = BlockAxis { len: a.rows, unit, most, overhead: 3 };
     let overhead = staging_cost(a);
     let grid = BlockGrid::new(
         cpu.threads(),

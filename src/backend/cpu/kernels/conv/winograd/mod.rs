@@ -1,9 +1,10 @@
 //! Winograd convolution (Lavin and Gray, 2016), for all three passes. A tile of 4 × 4 outputs takes 36 multiplications
 //! for each pair of channels instead of 144 with a 3 × 3 kernel, and 64 instead of 400 with a 5 × 5 one.
-//! Along tokens, 4 outputs take 6 instead of 12, or 8 instead of 20. A strided convolution is first cut into [`phases`].
+//! Where tiles of 5 × 5 fit an image better, they take 49 instead of 225 with a 3 × 3 kernel. Along tokens, 4 outputs take 6
+//! instead of 12, or 8 instead of 20. A strided convolution is first cut into [`phases`].
 //!
-//! `SIDE` is the width of the kernel, and `N` is that of a tile of the input. Both are square, unless `IS_FLAT` says that
-//! they have one row.
+//! `SIDE` is the width of the kernel, `N` that of a tile of the input, and `STEP` that of a tile of the output. All are
+//! square, unless `IS_FLAT` says that they have one row.
 
 mod kernel;
 mod phases;
@@ -22,7 +23,7 @@ use crate::backend::cpu::kernels::vector::odd_lines;
 use crate::backend::cpu::kernels::{Cpu, Disjoint, EpilogueArgs, GemmEpilogue, LINE, Matrix, Scratch};
 use crate::spec::Convolution;
 use points::{InputTransform, KernelTransform, area};
-use tiles::{Planes, STEP, Tiling};
+use tiles::{Planes, Tiling};
 
 /// A task aims to keep this many floats of transformed tiles in the second-level cache.
 const CACHED: usize = 64 * 1024;
@@ -33,14 +34,15 @@ const MOST_SHARED: usize = 8 << 20;
 /// Evaluates to the instance of a `$function` that is for the kernel of a convolution.
 macro_rules! for_kernel {
     ($function:ident, $conv:expr) => {
-        match $conv.window.kernel {
-            [1, 2] => $function::<2, 5, true>,
-            [1, 3] => $function::<3, 6, true>,
-            [1, 5] => $function::<5, 8, true>,
-            [2, 2] => $function::<2, 5, false>,
-            [3, 3] => $function::<3, 6, false>,
-            [5, 5] => $function::<5, 8, false>,
-            other => unreachable!("a kernel of {other:?} has no transforms"),
+        match ($conv.window.kernel, $conv.winograd_tile()[1]) {
+            ([1, 2], 4) => $function::<2, 5, 4, true>,
+            ([1, 3], 4) => $function::<3, 6, 4, true>,
+            ([1, 5], 4) => $function::<5, 8, 4, true>,
+            ([2, 2], 4) => $function::<2, 5, 4, false>,
+            ([3, 3], 4) => $function::<3, 6, 4, false>,
+            ([3, 3], 5) => $function::<3, 7, 5, false>,
+            ([5, 5], 4) => $function::<5, 8, 4, false>,
+            other => unreachable!("a kernel and a step of {other:?} have no transforms"),
         }
     };
 }
@@ -66,9 +68,9 @@ impl ConvGeometry {
     }
 
     /// Returns the tilings of the source and of the target.
-    fn tilings<const IS_FLAT: bool>(self) -> [Tiling<IS_FLAT>; 2] {
+    fn tilings<const STEP: usize, const IS_FLAT: bool>(self) -> [Tiling<STEP, IS_FLAT>; 2] {
         let Self { sizes, channels, pad } = self;
-        let tiles = [sizes[1][0].div_ceil(Tiling::<IS_FLAT>::height(STEP)), sizes[1][1].div_ceil(STEP)];
+        let tiles = [sizes[1][0].div_ceil(Tiling::<STEP, IS_FLAT>::height(STEP)), sizes[1][1].div_ceil(STEP)];
         let from = Tiling { size: sizes[0], channels: channels[0], tiles, origin: pad.map(|pad| -pad) };
         [from, Tiling { size: sizes[1], channels: channels[1], tiles, origin: [0; 2] }]
     }
@@ -108,7 +110,7 @@ pub fn input_gradient(
 
 /// Each task transforms, multiplies and restores some tiles. If that left each thread too few for the weights that it
 /// reads, the threads share each of these three steps. No sum runs across tiles, so neither way changes a bit.
-fn slide<'a, const SIDE: usize, const N: usize, const IS_FLAT: bool>(
+fn slide<'a, const SIDE: usize, const N: usize, const STEP: usize, const IS_FLAT: bool>(
     cpu: &Cpu,
     geometry: ConvGeometry,
     source: &[f32],
@@ -116,7 +118,7 @@ fn slide<'a, const SIDE: usize, const N: usize, const IS_FLAT: bool>(
     finish: GemmEpilogue,
     target: &mut [f32],
 ) {
-    let ([from, to], points) = (geometry.tilings::<IS_FLAT>(), area(N, IS_FLAT));
+    let ([from, to], points) = (geometry.tilings::<STEP, IS_FLAT>(), area(N, IS_FLAT));
     let packing = Packing::new(cpu.simd, from.channels, to.channels);
     let weights = kernel::to_points::<SIDE, N, IS_FLAT>(cpu, of_tap, packing);
     let weights = &*weights;
@@ -234,7 +236,7 @@ pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, samples: usize, [x, dy]: [
 }
 
 /// Sums the gradient over `tiles`, `most` at a time. Inside a task, it all runs on that task's thread.
-fn sum_tiles<const SIDE: usize, const N: usize, const IS_FLAT: bool>(
+fn sum_tiles<const SIDE: usize, const N: usize, const STEP: usize, const IS_FLAT: bool>(
     cpu: &Cpu,
     conv: &Convolution,
     [x, dy]: [&[f32]; 2],
@@ -242,7 +244,7 @@ fn sum_tiles<const SIDE: usize, const N: usize, const IS_FLAT: bool>(
     most: usize,
     dw: &mut [f32],
 ) {
-    let ([inputs, outputs], points) = (ConvGeometry::forward(conv).tilings::<IS_FLAT>(), area(N, IS_FLAT));
+    let ([inputs, outputs], points) = (ConvGeometry::forward(conv).tilings::<STEP, IS_FLAT>(), area(N, IS_FLAT));
     let Convolution { channels, filters, .. } = *conv;
     let (block, stride) = (even_part(tiles.len(), most, 1), odd_lines(channels * filters));
     let [left_stride, right_stride] = [channels, filters].map(|width| odd_lines(block * width.next_multiple_of(LINE)));

@@ -12,12 +12,15 @@ const fn pairs(side: usize) -> &'static [f32] {
     match side {
         5 => &[0.75],
         6 => &[0.625, 1.5],
+        7 => &[0.5, 1.0],
         _ => &[0.5, 1.0, 2.0],
     }
 }
 
 /// The point without an opposite, which comes last but for infinity.
-const LONE: f32 = 1.5;
+const fn lone(side: usize) -> f32 {
+    if side == 5 { 1.5 } else { 2.5 }
+}
 
 /// The coefficients of the product of `x² - p²` over all pairs but `without`, by the power of `x²`.
 const fn product(side: usize, without: usize) -> [f32; 4] {
@@ -36,7 +39,7 @@ const fn product(side: usize, without: usize) -> [f32; 4] {
 pub fn scales<const N: usize, const IS_FLAT: bool>() -> [[f32; N]; N] {
     let product_at =
         |square: f64, without: usize| product(N, without).iter().rfold(0.0, |sum, &one| sum * square + f64::from(one));
-    let lone = f64::from(LONE);
+    let lone = f64::from(lone(N));
     let from_lone = |value: f64| if N % 2 == 1 { value - lone } else { 1.0 };
     let of_a_point = |point: usize| match point {
         0 => product_at(0.0, usize::MAX) * from_lone(0.0),
@@ -93,9 +96,9 @@ impl<const N: usize> AxisTransform<N, N> for InputTransform {
         let (count, mut y) = (N / 2 - 1, x);
         if N % 2 == 1 {
             y[N - 2] = weighted(&x, 1, &all[3][..count]);
-            // The polynomials of all other points have the factor `x - LONE`.
+            // The polynomials of all other points have the factor `x - lone(N)`.
             for at in 0..N - 1 {
-                x[at] = plus(x[at + 1], -LONE, x[at]);
+                x[at] = plus(x[at + 1], -lone(N), x[at]);
             }
         }
         [y[0], y[N - 1]] = [weighted(&x, 0, &all[3][..count]), weighted(&x, 1, &all[3][..count])];
@@ -118,7 +121,7 @@ impl<const LEN: usize, const N: usize> AxisTransform<LEN, N> for KernelTransform
         if N % 2 == 1 {
             y[N - 2] = x[LEN - 1];
             for power in (0..LEN - 1).rev() {
-                y[N - 2] = plus(x[power], LONE, y[N - 2]);
+                y[N - 2] = plus(x[power], lone(N), y[N - 2]);
             }
         }
         for (pair, &point) in pairs(N).iter().enumerate() {
@@ -145,7 +148,7 @@ impl<const N: usize, const LEN: usize> AxisTransform<N, LEN> for OutputTransform
             let mut factor = 1.0;
             for y in &mut y {
                 *y = plus(*y, factor, x[N - 2]);
-                factor *= LONE;
+                factor *= lone(N);
             }
         }
         for (pair, &point) in pairs(N).iter().enumerate() {

@@ -6,14 +6,10 @@ use super::points::{AxisTransform, OutputTransform, area, transform};
 use crate::backend::cpu::kernels::micro_kernel::load_row;
 use crate::backend::cpu::kernels::vector::{LINE, Vector, with_vector};
 use crate::backend::cpu::kernels::{Disjoint, GemmEpilogue, Simd};
-use crate::spec::Convolution;
 
-/// The pixels from the corner of one tile to the next.
-pub const STEP: usize = Convolution::WINOGRAD_STEP;
-
-/// A grid of tiles over a batch of images. If it `IS_FLAT`, each tile has one row.
+/// A grid of tiles over a batch of images, whose corners are `STEP` pixels apart. If it `IS_FLAT`, each tile has one row.
 #[derive(Clone, Copy)]
-pub struct Tiling<const IS_FLAT: bool> {
+pub struct Tiling<const STEP: usize, const IS_FLAT: bool> {
     pub size: [usize; 2],
     pub channels: usize,
     /// The number of tiles in one image, down and across.
@@ -81,7 +77,7 @@ impl TilePixels {
     }
 }
 
-impl<const IS_FLAT: bool> Tiling<IS_FLAT> {
+impl<const STEP: usize, const IS_FLAT: bool> Tiling<STEP, IS_FLAT> {
     /// The height of a tile that is `side` wide.
     pub const fn height(side: usize) -> usize {
         if IS_FLAT { 1 } else { side }
@@ -139,8 +135,15 @@ impl<const IS_FLAT: bool> Tiling<IS_FLAT> {
         (to, planes): (Disjoint, Planes<impl Fn(usize, usize) -> usize + Copy>),
     ) {
         #[inline(always)]
-        unsafe fn run<V: Vector, L: AxisTransform<SIDE, N>, const SIDE: usize, const N: usize, const IS_FLAT: bool>(
-            tiling: &Tiling<IS_FLAT>,
+        unsafe fn run<
+            V: Vector,
+            L: AxisTransform<SIDE, N>,
+            const SIDE: usize,
+            const N: usize,
+            const STEP: usize,
+            const IS_FLAT: bool,
+        >(
+            tiling: &Tiling<STEP, IS_FLAT>,
             images: *const f32,
             tiles: Range<usize>,
             (to, planes): (Disjoint, Planes<impl Fn(usize, usize) -> usize>),
@@ -184,7 +187,7 @@ impl<const IS_FLAT: bool> Tiling<IS_FLAT> {
         }
         self.check(&tiles, images.len());
         // SAFETY: the `Simd` token proves the instructions, and the images hold the tiles.
-        unsafe { with_vector!(simd, run::<L, SIDE, N, IS_FLAT>(self, images.as_ptr(), tiles, (to, planes))) }
+        unsafe { with_vector!(simd, run::<L, SIDE, N, STEP, IS_FLAT>(self, images.as_ptr(), tiles, (to, planes))) }
     }
 
     /// Writes `tiles`, which do not overlap, from their values at the points.
@@ -200,8 +203,8 @@ impl<const IS_FLAT: bool> Tiling<IS_FLAT> {
         images: Disjoint,
     ) {
         #[inline(always)]
-        unsafe fn run<V: Vector, const N: usize, const IS_FLAT: bool>(
-            tiling: &Tiling<IS_FLAT>,
+        unsafe fn run<V: Vector, const N: usize, const STEP: usize, const IS_FLAT: bool>(
+            tiling: &Tiling<STEP, IS_FLAT>,
             (from, planes): (&[f32], Planes<impl Fn(usize, usize) -> usize>),
             finish: GemmEpilogue,
             tiles: Range<usize>,
@@ -241,14 +244,17 @@ impl<const IS_FLAT: bool> Tiling<IS_FLAT> {
         }
         self.check(&tiles, images.len());
         // SAFETY: the `Simd` token proves the instructions, and the images hold the tiles.
-        unsafe { with_vector!(simd, run::<N, IS_FLAT>(self, (from, planes), finish, tiles.clone(), images.as_ptr())) }
+        unsafe {
+            with_vector!(simd, run::<N, STEP, IS_FLAT>(self, (from, planes), finish, tiles.clone(), images.as_ptr()))
+        }
 
         // The tiles in one line cover a run in each of their rows of pixels.
         let (mut index, down) = (tiles.start, self.channels * self.size[1]);
         while index < tiles.end && !finish.epilogue.is_empty() {
             let (tile, column) = (self.tile(index, STEP), index % self.tiles[1]);
             let count = (tiles.end - index).min(self.tiles[1] - column);
-            let (rows, len) = ([0, 1, 2, 3].map(|row| row * down), (count * STEP).min(self.size[1] - column * STEP));
+            let rows: [usize; STEP] = std::array::from_fn(|row| row * down);
+            let len = (count * STEP).min(self.size[1] - column * STEP);
             let (first, rows) = (tile.corner as usize, &rows[tile.inside[0].clone()]);
             // SAFETY: these are the pixels of the tiles.
             unsafe { finish.epilogue.on_runs(simd, images, first, rows, len * self.channels) };
