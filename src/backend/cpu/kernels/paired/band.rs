@@ -47,14 +47,15 @@ impl PairedBand<'_> {
         let (tiles, steps) = (a.rows.div_ceil(TILE_ROWS), right.steps);
         queue.spread_over(tiles * columns.len().div_ceil(PANEL), (steps / STEPS_FOR_A_LINE).max(12));
         for column in columns.clone().step_by(PANEL) {
-            let ((panel, is_paired), offset) = (right.panel(column), column - columns.start);
+            let ((panel, outliers), offset) = (right.panel(column), column - columns.start);
             let c = result.c.skip(offset).as_ptr();
             let (start, start_stride) = match result.start {
                 SumStart::Zero => (zeros.as_ptr(), 0),
                 SumStart::Bias(bias) => (bias[offset..].as_ptr(), 0),
                 SumStart::Output => (c.cast_const(), stride),
             };
-            let call = PanelCall { panel: panel.as_ptr(), steps, c, stride, start, start_stride, relu };
+            let (is_paired, outliers) = (outliers.is_some(), outliers.unwrap_or_default());
+            let call = PanelCall { panel: panel.as_ptr(), outliers, steps, c, stride, start, start_stride, relu };
             let mut next_panel = PrefetchStream {
                 next: panel.as_ptr_range().end,
                 stride: size_of_val(panel).div_ceil(tiles * steps / STEPS),
@@ -93,7 +94,7 @@ impl PairedBand<'_> {
 ///
 /// # Safety
 /// As for [`PanelCall::run`], within those columns.
-unsafe fn through_a_copy(call: PanelCall, [rows, columns]: [usize; 2], run: impl FnOnce(PanelCall)) {
+unsafe fn through_a_copy<'a>(call: PanelCall<'a>, [rows, columns]: [usize; 2], run: impl FnOnce(PanelCall<'a>)) {
     let mut copy = Scratch::new(rows * PANEL);
     let c = copy.as_mut_ptr();
     // SAFETY: the contract is the same.

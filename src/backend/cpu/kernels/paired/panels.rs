@@ -1,20 +1,27 @@
 //! The right operand of paired products: packed into panels, with each column scaled.
+//!
+//! A few steps often dwarf the rest, as the gradients of class tokens do. Those are set aside, and multiplied plainly.
 
 use std::arch::x86_64::*;
+use std::sync::OnceLock;
 
-use super::scaling::{Magnitudes, lanes, load};
-use super::tile::{MOST_STEPS, PANEL, STEPS};
+use super::scaling::{Magnitudes, lanes, load, magnitude};
+use super::tile::{MOST_STEPS, OutlierStep, PANEL, STEPS};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::{Cpu, Disjoint, Matrix, Scratch, Simd, bf16};
 
-/// After its steps, a panel has a row of units and a row of corrections. Those are NaN if it must be multiplied plainly.
+/// After its steps, a panel has a row of units and a row of corrections.
 const FOOTER: usize = 2;
+/// At most one in so many steps of a panel is set aside.
+const STEPS_FOR_AN_OUTLIER: usize = 12;
 /// One task packs at most this many panels.
 const MOST_PANELS: usize = 8;
 
 /// A packed matrix, whose depth is zero-padded to whole `steps`.
 pub struct ScaledPanels {
     floats: Scratch,
+    /// For each panel that may be paired, the steps that are set aside.
+    outliers: Vec<OnceLock<Vec<OutlierStep>>>,
     pub depth: usize,
     pub columns: usize,
     pub steps: usize,
@@ -27,24 +34,27 @@ impl ScaledPanels {
         let (padded, height) = (columns.next_multiple_of(PANEL), steps + FOOTER);
         let group = (padded / PANEL).div_ceil(cpu.threads()).min(MOST_PANELS) * PANEL;
         let mut floats = Scratch::new(padded * height);
-        let to = Disjoint::new(&mut floats);
+        let (to, outliers) = (Disjoint::new(&mut floats), vec![OnceLock::new(); padded / PANEL]);
         cpu.tasks(columns.div_ceil(group), |task| {
             let (first, end) = (task * group, padded.min((task + 1) * group));
             // SAFETY: each task has a group of its own, and only a CPU with AVX2 pairs products.
             unsafe {
                 let panels = to.slice(first * height..end * height);
                 pack_padded(cpu.simd, matrix.block(0..depth, first..columns.min(end)), steps, panels);
-                panels.chunks_exact_mut(PANEL * height).for_each(|panel| scale(cpu.simd, steps, panel));
+                for (panel, outliers) in panels.chunks_exact_mut(PANEL * height).zip(&outliers[first / PANEL..]) {
+                    if let Some(found) = scale(cpu.simd, steps, panel) {
+                        outliers.get_or_init(|| found);
+                    }
+                }
             }
         });
-        Self { floats, depth, columns, steps }
+        Self { floats, outliers, depth, columns, steps }
     }
 
-    /// Returns the panel that starts at this `column`, and whether it may be paired.
-    pub fn panel(&self, column: usize) -> (&[f32], bool) {
+    /// Returns the panel that starts at this `column`. If it may be paired, it comes with the steps that are set aside.
+    pub fn panel(&self, column: usize) -> (&[f32], Option<&[OutlierStep]>) {
         let height = self.steps + FOOTER;
-        let panel = &self.floats[column * height..][..PANEL * height];
-        (panel, !panel[PANEL * height - 1].is_nan())
+        (&self.floats[column * height..][..PANEL * height], self.outliers[column / PANEL].get().map(Vec::as_slice))
     }
 }
 
@@ -66,26 +76,56 @@ fn pack_padded(simd: Simd, from: Matrix, steps: usize, panels: &mut [f32]) {
     }
 }
 
-/// Scales the columns of a `panel` if they may all be paired, and writes its footer.
+/// The magnitudes of the left and of the right half of a panel's `body`.
 #[target_feature(enable = "avx2,fma")]
-fn scale(simd: Simd, steps: usize, panel: &mut [f32]) {
-    let (body, footer) = panel.split_at_mut(steps * PANEL);
-    bf16::round_all(simd, body);
-    let body = body.as_chunks_mut::<8>().0.as_chunks_mut::<{ 2 * STEPS }>().0;
+fn magnitudes(body: &[f32]) -> [Magnitudes; 2] {
     let mut sizes = [Magnitudes::new(); 2];
-    for vectors in body.iter() {
+    for vectors in body.as_chunks::<8>().0.as_chunks::<{ 2 * STEPS }>().0 {
         for half in 0..2 {
             let own = &vectors[half..];
             sizes[half].include([load(&own[0]), load(&own[2]), load(&own[4]), load(&own[6])]);
         }
     }
-    if !sizes[0].is_flat(steps) || !sizes[1].is_flat(steps) {
-        footer[..PANEL].fill(1.0);
-        return footer[PANEL..].fill(f32::NAN);
+    sizes
+}
+
+/// If a `body` with these `sizes` is flat without a few of its steps, it moves those out, and returns them with the new sizes.
+#[target_feature(enable = "avx2,fma")]
+fn set_outliers_aside(body: &mut [f32], sizes: [Magnitudes; 2]) -> Option<(Vec<OutlierStep>, [Magnitudes; 2])> {
+    let (steps, mut outliers) = (body.len() / PANEL, Vec::new());
+    let bounds = [sizes[0].outlier_bound(steps), sizes[1].outlier_bound(steps)];
+    for (step, values) in body.as_chunks_mut::<8>().0.as_chunks_mut::<2>().0.iter_mut().enumerate() {
+        let is_above = |half: usize| _mm256_cmp_ps::<_CMP_GT_OQ>(magnitude(load(&values[half])), bounds[half]);
+        if _mm256_movemask_ps(_mm256_or_ps(is_above(0), is_above(1))) != 0 {
+            if outliers.len() == steps / STEPS_FOR_AN_OUTLIER {
+                break;
+            }
+            outliers.push(OutlierStep { step, values: std::mem::take(values) });
+        }
     }
+    let rest = magnitudes(body);
+    if sizes.iter().all(|own| own.is_finite()) && rest.iter().all(|own| own.is_flat(steps)) {
+        return Some((outliers, rest));
+    }
+    for OutlierStep { step, values } in outliers {
+        body[step * PANEL..][..PANEL].copy_from_slice(values.as_flattened());
+    }
+    None
+}
+
+/// Writes the footer of a `panel`. If its columns may all be paired, it scales them, and returns the steps that are set aside.
+#[target_feature(enable = "avx2,fma")]
+fn scale(simd: Simd, steps: usize, panel: &mut [f32]) -> Option<Vec<OutlierStep>> {
+    let (body, footer) = panel.split_at_mut(steps * PANEL);
+    bf16::round_all(simd, body);
+    footer.fill(1.0);
+    let (outliers, sizes) = match magnitudes(body) {
+        sizes if sizes[0].is_flat(steps) && sizes[1].is_flat(steps) => (Vec::new(), sizes),
+        sizes => set_outliers_aside(body, sizes)?,
+    };
     let scalings = [sizes[0].scaling(), sizes[1].scaling()];
     let mut corrections = [scalings[0].offset, scalings[1].offset];
-    for vectors in body {
+    for vectors in body.as_chunks_mut::<8>().0.as_chunks_mut::<{ 2 * STEPS }>().0 {
         for (index, vector) in vectors.iter_mut().enumerate() {
             *vector = lanes(_mm256_mul_ps(load(vector), scalings[index % 2].factor));
         }
@@ -94,4 +134,5 @@ fn scale(simd: Simd, steps: usize, panel: &mut [f32]) {
         corrections[1] = _mm256_fnmadd_ps(load(&vectors[5]), load(&vectors[7]), corrections[1]);
     }
     footer.copy_from_slice(bytemuck::cast_slice(&[scalings[0].unit, scalings[1].unit, corrections[0], corrections[1]]));
+    Some(outliers)
 }

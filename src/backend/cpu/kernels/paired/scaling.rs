@@ -65,14 +65,26 @@ impl Magnitudes {
         self
     }
 
+    /// Whether all values are finite. A larger sum than this could have a value whose scaling is denormal.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn is_finite(self) -> bool {
+        _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(self.sum, _mm256_set1_ps(1e37))) == 0xff
+    }
+
     /// Whether in each lane this `count` of values is finite, and without a peak.
     #[inline]
     #[target_feature(enable = "avx2")]
     pub fn is_flat(self, count: usize) -> bool {
-        // A larger sum could have a value whose scaling is denormal. A NaN fails both tests.
-        let is_finite = _mm256_cmp_ps::<_CMP_LT_OQ>(self.sum, _mm256_set1_ps(1e37));
         let most = _mm256_mul_ps(self.sum, _mm256_set1_ps(MOST_PEAK / count as f32));
-        _mm256_movemask_ps(_mm256_and_ps(is_finite, _mm256_cmp_ps::<_CMP_LE_OQ>(self.largest, most))) == 0xff
+        self.is_finite() && _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LE_OQ>(self.largest, most)) == 0xff
+    }
+
+    /// For this `count` of values, the size above which one is an outlier. It leaves room for the mean to fall without them.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn outlier_bound(self, count: usize) -> __m256 {
+        _mm256_mul_ps(self.sum, _mm256_set1_ps(MOST_PEAK / 3.0 / count as f32))
     }
 
     #[inline]

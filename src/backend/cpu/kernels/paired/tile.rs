@@ -3,7 +3,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::scaling::magnitude;
+use super::scaling::{load, magnitude};
 use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
 use crate::backend::cpu::kernels::vector::prefetch_to_write;
 
@@ -34,15 +34,23 @@ pub struct RowTerms {
     pub corrections: [f32; 2],
 }
 
+/// A step whose values have been taken out of a panel, which has zeros in their place. They are not scaled.
+#[derive(Clone)]
+pub struct OutlierStep {
+    pub step: usize,
+    pub values: [[f32; 8]; 2],
+}
+
 /// The sums of a tile, as two vectors for each row.
 type PairedSums = [[__m256; 2]; TILE_ROWS];
 
 /// One panel with the place of its results.
 #[derive(Clone, Copy)]
-pub struct PanelCall {
+pub struct PanelCall<'a> {
     /// It has `steps` rows, then a row of units and a row of corrections.
     pub panel: *const f32,
     pub steps: usize,
+    pub outliers: &'a [OutlierStep],
     /// The band's first row in the result, and the floats from there to the next.
     pub c: *mut f32,
     pub stride: usize,
@@ -77,7 +85,21 @@ fn is_too_small(sums: __m256) -> __m256 {
     _mm256_cmp_ps::<_CMP_LT_OQ>(magnitude(sums), _mm256_set1_ps(LEAST_SUM))
 }
 
-impl PanelCall {
+/// Adds the products of one step, which the first row of a tile has at `left`.
+///
+/// # Safety
+/// That must be within a staged tile.
+#[inline]
+#[target_feature(enable = "avx2,fma")]
+unsafe fn add_step(sums: &mut PairedSums, left: *const f32, right: [__m256; 2]) {
+    for (row, sums) in sums.iter_mut().enumerate() {
+        // SAFETY: the contract is the same.
+        let left = _mm256_set1_ps(unsafe { *left.add(row * STEPS) });
+        *sums = [_mm256_fmadd_ps(left, right[0], sums[0]), _mm256_fmadd_ps(left, right[1], sums[1])];
+    }
+}
+
+impl PanelCall<'_> {
     /// Adds the products of all these staged `rows`, and works through the `queue` meanwhile.
     ///
     /// # Safety
@@ -118,7 +140,11 @@ impl PanelCall {
                 } else {
                     self.add_plainly(&mut sums, a.as_ptr());
                 }
-                let units = footer.read_unaligned();
+                let mut units = footer.read_unaligned();
+                if !self.outliers.is_empty() {
+                    self.add_outliers(&mut sums, units, a.as_ptr());
+                    units = [_mm256_set1_ps(1.0); 2];
+                }
                 for_each_row!(row, terms, own, {
                     let (start, c) = (self.start.add(own.row * self.start_stride), self.c.add(own.row * self.stride));
                     for half in 0..2 {
@@ -169,14 +195,24 @@ impl PanelCall {
             for step in 0..STEPS {
                 // SAFETY: the rows and the panel have this step.
                 unsafe {
-                    let b = self.panel.add((first + step) * PANEL);
-                    let right = [_mm256_loadu_ps(b), _mm256_loadu_ps(b.add(8))];
-                    for (row, sums) in sums.iter_mut().enumerate() {
-                        let left = _mm256_set1_ps(*a.add(first * TILE_ROWS + row * STEPS + step));
-                        *sums = [_mm256_fmadd_ps(left, right[0], sums[0]), _mm256_fmadd_ps(left, right[1], sums[1])];
-                    }
+                    let right = self.panel.add((first + step) * PANEL).cast::<[__m256; 2]>().read_unaligned();
+                    add_step(sums, a.add(first * TILE_ROWS + step), right);
                 }
             }
+        }
+    }
+
+    /// Undoes the scaling of the columns by their `units`, and adds the steps that were set aside.
+    #[inline]
+    #[target_feature(enable = "avx2,fma")]
+    unsafe fn add_outliers(&self, sums: &mut PairedSums, units: [__m256; 2], a: *const f32) {
+        for sums in sums.iter_mut() {
+            *sums = [_mm256_mul_ps(sums[0], units[0]), _mm256_mul_ps(sums[1], units[1])];
+        }
+        for OutlierStep { step, values } in self.outliers {
+            let place = step / STEPS * STEPS * TILE_ROWS + step % STEPS;
+            // SAFETY: the rows have each step of the panel.
+            unsafe { add_step(sums, a.add(place), [load(&values[0]), load(&values[1])]) };
         }
     }
 
