@@ -112,49 +112,68 @@ impl PanelCall<'_> {
         ahead: &mut PrefetchStream,
         queue: &mut PrefetchQueue,
     ) {
+        for (terms, a) in terms.chunks(TILE_ROWS).zip(rows.chunks_exact(tile_len(self.steps))) {
+            queue.fetch_some();
+            // SAFETY: the contract is the same.
+            unsafe {
+                match terms.len() {
+                    TILE_ROWS => self.tile::<IS_PAIRED, true>(terms, a, ahead),
+                    _ => self.tile::<IS_PAIRED, false>(terms, a, ahead),
+                }
+            }
+        }
+    }
+
+    /// A tile that `IS_FULL` tests none of its rows.
+    #[inline]
+    #[target_feature(enable = "avx2,fma")]
+    unsafe fn tile<const IS_PAIRED: bool, const IS_FULL: bool>(
+        &self,
+        terms: &[RowTerms],
+        a: &[f32],
+        ahead: &mut PrefetchStream,
+    ) {
+        let terms = if IS_FULL { &terms[..TILE_ROWS] } else { terms };
         let floor = _mm256_set1_ps(if self.relu { 0.0 } else { f32::NEG_INFINITY });
-        // SAFETY: the contract is the same.
+        // SAFETY: the contract is that of `run`.
         unsafe {
             let footer = self.panel.add(self.steps * PANEL).cast::<[__m256; 2]>();
-            for (terms, a) in terms.chunks(TILE_ROWS).zip(rows.chunks_exact(tile_len(self.steps))) {
-                queue.fetch_some();
-                let mut sums = [[_mm256_setzero_ps(); 2]; TILE_ROWS];
-                for_each_row!(row, terms, own, {
-                    prefetch_to_write(self.c.add(own.row * self.stride));
-                    if IS_PAIRED {
-                        let of_columns = footer.add(1).read_unaligned();
-                        sums[row][0] = _mm256_add_ps(_mm256_set1_ps(own.corrections[0]), of_columns[0]);
-                        sums[row][1] = _mm256_add_ps(_mm256_set1_ps(own.corrections[1]), of_columns[1]);
-                    }
-                });
+            let mut sums = [[_mm256_setzero_ps(); 2]; TILE_ROWS];
+            for_each_row!(row, terms, own, {
+                prefetch_to_write(self.c.add(own.row * self.stride));
                 if IS_PAIRED {
-                    self.add_pairs(&mut sums, a.as_ptr(), ahead);
-                    let mut smallest = _mm256_set1_ps(1.0);
-                    for_each_row!(row, terms, _own, {
-                        let own = _mm256_min_ps(magnitude(sums[row][0]), magnitude(sums[row][1]));
-                        smallest = _mm256_min_ps(smallest, own);
-                    });
-                    if _mm256_movemask_ps(is_too_small(smallest)) != 0 {
-                        sums = self.with_small_sums_redone(sums, a.as_ptr(), terms.len());
-                    }
-                } else {
-                    self.add_plainly(&mut sums, a.as_ptr());
+                    let of_columns = footer.add(1).read_unaligned();
+                    sums[row][0] = _mm256_add_ps(_mm256_set1_ps(own.corrections[0]), of_columns[0]);
+                    sums[row][1] = _mm256_add_ps(_mm256_set1_ps(own.corrections[1]), of_columns[1]);
                 }
-                let mut units = footer.read_unaligned();
-                if !self.outliers.is_empty() {
-                    self.add_outliers(&mut sums, units, a.as_ptr());
-                    units = [_mm256_set1_ps(1.0); 2];
-                }
-                for_each_row!(row, terms, own, {
-                    let (start, c) = (self.start.add(own.row * self.start_stride), self.c.add(own.row * self.stride));
-                    for half in 0..2 {
-                        let unit = _mm256_mul_ps(units[half], _mm256_set1_ps(own.unit));
-                        let value = _mm256_fmadd_ps(sums[row][half], unit, _mm256_loadu_ps(start.add(8 * half)));
-                        // Of a pair with a NaN, this instruction gives the second.
-                        _mm256_storeu_ps(c.add(8 * half), _mm256_max_ps(floor, value));
-                    }
+            });
+            if IS_PAIRED {
+                self.add_pairs(&mut sums, a.as_ptr(), ahead);
+                let mut smallest = _mm256_set1_ps(1.0);
+                for_each_row!(row, terms, _own, {
+                    let own = _mm256_min_ps(magnitude(sums[row][0]), magnitude(sums[row][1]));
+                    smallest = _mm256_min_ps(smallest, own);
                 });
+                if _mm256_movemask_ps(is_too_small(smallest)) != 0 {
+                    sums = self.with_small_sums_redone(sums, a.as_ptr(), terms.len());
+                }
+            } else {
+                self.add_plainly(&mut sums, a.as_ptr());
             }
+            let mut units = footer.read_unaligned();
+            if !self.outliers.is_empty() {
+                self.add_outliers(&mut sums, units, a.as_ptr());
+                units = [_mm256_set1_ps(1.0); 2];
+            }
+            for_each_row!(row, terms, own, {
+                let (start, c) = (self.start.add(own.row * self.start_stride), self.c.add(own.row * self.stride));
+                for half in 0..2 {
+                    let unit = _mm256_mul_ps(units[half], _mm256_set1_ps(own.unit));
+                    let value = _mm256_fmadd_ps(sums[row][half], unit, _mm256_loadu_ps(start.add(8 * half)));
+                    // Of a pair with a NaN, this instruction gives the second.
+                    _mm256_storeu_ps(c.add(8 * half), _mm256_max_ps(floor, value));
+                }
+            });
         }
     }
 
