@@ -92,21 +92,57 @@ impl Convolution {
         (is_plain && has_transforms).then(|| (tile[0] + kernel[0] - 1) * (tile[1] + kernel[1] - 1) * self.phases())
     }
 
+    /// The convolution whose windows have all the input under those of a `pool` after this one, if the kernels can take that.
+    pub fn merged_with(&self, pool: &Window) -> Option<Self> {
+        let Window { kernel, stride, pad, dilation, .. } = self.window;
+        let window = Window {
+            output: pool.output,
+            kernel: [0, 1].map(|axis| kernel[axis] + (pool.kernel[axis] - 1) * stride[axis]),
+            stride: [0, 1].map(|axis| stride[axis] * pool.stride[axis]),
+            pad: [0, 1].map(|axis| pad[axis] + pool.pad[axis] * stride[axis]),
+            ..self.window
+        };
+        (self.groups == 1 && dilation == [1; 2] && pool.kernel[1] <= pool.input[1]).then_some(Self { window, ..*self })
+    }
+
+    /// The vectors of 8 floats that the rows of a patch take.
+    fn patch_vectors(&self) -> usize {
+        self.window.kernel[0].saturating_mul((self.window.kernel[1] * self.channels).div_ceil(8))
+    }
+
+    /// The cycles for one sample of a gradient from all pixels, if Winograd's method has this `gain` and a `pool` follows.
+    fn dense_gradient_cycles(&self, gain: f64, pool: &Window) -> f64 {
+        /// The cycles for a multiply-add, and for putting a winner's gradient among zeros.
+        const CYCLES: [f64; 2] = [0.085, 5.0];
+        let terms = self.filters.next_multiple_of(8) as f64 * self.window.output_pixels() as f64 * self.depth() as f64;
+        CYCLES[0] * terms / gain.max(1.0) + CYCLES[1] * pool.output_pixels() as f64 * self.filters as f64
+    }
+
     /// Whether a CPU gets the weight's gradient sooner from the winners of a max pooling after it, than from all pixels.
     pub fn pays_to_follow_winners(&self, pool: &Window, samples: usize) -> bool {
-        /// The cycles for a multiply-add of the dense gradient, and for putting a winner's gradient among zeros.
-        const DENSE: [f64; 2] = [0.085, 5.0];
-        /// The cycles for adding 8 floats of a patch to a filter's sums, and for copying them.
-        const SPARSE: [f64; 2] = [1.1, 1.7];
+        /// The cycles for adding a vector of a patch to a filter's sums, and for copying it.
+        const CYCLES: [f64; 2] = [1.1, 1.7];
         /// A gradient of fewer cycles than this is not worth laying out.
         const LEAST_CYCLES: f64 = 1e5;
-        let Window { kernel, dilation, .. } = self.window;
         let (pixels, winners) = (self.window.output_pixels() as f64, pool.output_pixels() as f64 * self.filters as f64);
-        let vectors = (kernel[0] * (kernel[1] * self.channels).div_ceil(8)).max(5) as f64;
-        let sparse = vectors * (SPARSE[0] * winners + SPARSE[1] * pixels) + winners;
-        let terms = self.filters.next_multiple_of(8) as f64 * pixels * self.depth() as f64;
-        let dense = DENSE[0] * terms / self.winograd_gain(samples).max(1.0) + DENSE[1] * winners;
-        self.groups == 1 && dilation[1] == 1 && sparse < dense && dense * samples as f64 >= LEAST_CYCLES
+        let sparse = self.patch_vectors().max(5) as f64 * (CYCLES[0] * winners + CYCLES[1] * pixels) + winners;
+        let dense = self.dense_gradient_cycles(self.winograd_gain(samples), pool);
+        self.groups == 1 && self.window.dilation[1] == 1 && sparse < dense && dense * samples as f64 >= LEAST_CYCLES
+    }
+
+    /// The same for the input's gradient, which gives each thread whole samples.
+    pub fn pays_to_follow_winners_to_input(&self, pool: &Window, samples: usize) -> bool {
+        /// The cycles for adding a vector of a filter to a window's sums, for adding those to the gradient, and for laying it out.
+        const CYCLES: [f64; 3] = [0.9, 3.0, 16.0];
+        /// The moved filters must stay in the second-level cache.
+        const MOST_VECTORS: f64 = 8192.0;
+        let Some(merged) = self.merged_with(pool) else { return false };
+        let (vectors, filters) = (merged.patch_vectors().next_multiple_of(10) as f64, self.filters as f64);
+        let moved = vectors * filters * pool.taps() as f64;
+        let of_a_window = vectors * (CYCLES[0] * filters + CYCLES[1]) + 3.0 * filters;
+        let sparse = pool.output_pixels() as f64 * of_a_window + CYCLES[2] * moved / samples as f64;
+        let dense = self.dense_gradient_cycles(self.winograd_gain_of_input_gradient(samples), pool);
+        samples >= 8 && moved <= MOST_VECTORS && sparse < dense
     }
 
     /// Whether Winograd's method is faster for a batch of `samples`. If it is, it is for any larger batch too.

@@ -290,7 +290,10 @@ impl<'a> CpuCall<'a> {
                 dense::update_weight(cpu, Matrix::new(x, dense.inputs), Matrix::new(dy, dense.outputs), stepper);
             }
             CpuOp::PooledWeightGradient(ref conv, ref pool) => {
-                conv::pooled::weight_gradient(cpu, conv, pool, first(reads), one(writes))
+                conv::pooled::weight_gradient(cpu, (conv, pool), first(reads), one(writes))
+            }
+            CpuOp::PooledInputGradient(ref conv, ref pool) => {
+                conv::pooled::input_gradient(cpu, (conv, pool), first(reads), self.epilogue, one(writes))
             }
             CpuOp::AttendToCache(ref shape) => {
                 let ([qkv, positions], [y, cache]) = (first(reads), all(writes));

@@ -11,7 +11,7 @@ const LEAST_SAVED: usize = 1 << 20;
 /// What a CPU does in place of a node as it is written.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CpuShortcut {
-    /// A convolution takes its weight's gradient from the winners of the max pooling with this number.
+    /// A convolution takes its gradients from the winners of the max pooling with this number.
     FollowsWinners(usize),
     /// An embedding hands its whole table to the dense layer after it.
     GivesTable,

@@ -6,7 +6,7 @@ use super::{CpuOp, Dense, Exchange, Op, ValueId, ValueSize};
 use crate::ir::model::{CpuShortcut, Node, NodeOp, Primitive};
 use crate::ir::scalar::Binary;
 use crate::record::Pass;
-use crate::spec::{Activation, PoolKind, Recurrence, RnnCell};
+use crate::spec::{Activation, PoolKind, Recurrence, RnnCell, Window};
 
 /// A callback that gets a trained parameter's gradient, once no later instruction reads that parameter.
 pub type OnGradient<'a, 'g> = &'a mut dyn FnMut(&mut ProgramBuilder<'g>, usize, ValueId);
@@ -234,7 +234,12 @@ impl<'g> ProgramBuilder<'g> {
             NodeOp::TransposedDense => {
                 (Op::Dense { dense: Dense::between(to, from), relu: false }, vec![dy, parameters[0]])
             }
-            NodeOp::Conv(conv) => (Op::ConvInputGradient(conv), vec![dy, parameters[0]]),
+            NodeOp::Conv(conv) => match self.pooling_after(index) {
+                Some((pool, [dy, winners])) if conv.pays_to_follow_winners_to_input(&pool, self.program.batch) => {
+                    (Op::OnCpu(CpuOp::PooledInputGradient(conv, pool)), vec![dy, winners, parameters[0]])
+                }
+                _ => (Op::ConvInputGradient(conv), vec![dy, parameters[0]]),
+            },
             NodeOp::TransposedConv(conv) => (Op::Conv { conv, relu: false }, vec![dy, parameters[0]]),
             NodeOp::Pool(PoolKind::Max, window) => (Op::MaxPoolGradient { window, channels }, vec![dy, extras[0]]),
             NodeOp::Pool(PoolKind::Average, window) => (Op::AveragePoolGradient { window, channels }, vec![dy]),
@@ -263,12 +268,7 @@ impl<'g> ProgramBuilder<'g> {
         let node = &self.graph.nodes[index];
         let (from, to) = (self.graph.nodes[node.inputs[0]].shape, node.shape);
         let (x, parameters) = (self.output(node.inputs[0]), Self::parameters(node));
-        match self.shortcuts[index] {
-            Some(CpuShortcut::GivesTable) => return vec![dy],
-            Some(CpuShortcut::FollowsWinners(pool)) => return self.gradients_from_winners(index, pool),
-            _ => {}
-        }
-        // The weight's gradient comes from the two values, and the bias's from the second.
+        // The weight's gradient comes from these values, and the bias's from the second.
         let (op, reads) = match node.op {
             NodeOp::BatchNorm { .. } | NodeOp::LayerNorm { .. } => return side_outputs,
             NodeOp::GroupNorm { .. } => {
@@ -280,12 +280,20 @@ impl<'g> ProgramBuilder<'g> {
                 let of_samples = self.columns(dy, 1, 0..to.channels());
                 return vec![self.compute(Op::BiasGradient, &[of_samples], parameters[0])];
             }
-            NodeOp::Dense => (Op::DenseWeightGradient(Dense::between(from, to)), [x, dy]),
-            NodeOp::TransposedDense => (Op::DenseWeightGradient(Dense::between(to, from)), [dy, x]),
-            NodeOp::Conv(conv) => (Op::ConvWeightGradient(conv), [x, dy]),
-            NodeOp::TransposedConv(conv) => (Op::ConvWeightGradient(conv), [dy, x]),
-            NodeOp::Recur(_) => (Op::DenseWeightGradient(Dense::between(to, from)), [side_outputs[0], side_outputs[1]]),
-            NodeOp::Embed => (Op::ScatterAdd, [x, dy]),
+            NodeOp::Dense => (Op::DenseWeightGradient(Dense::between(from, to)), vec![x, dy]),
+            NodeOp::TransposedDense => (Op::DenseWeightGradient(Dense::between(to, from)), vec![dy, x]),
+            NodeOp::Conv(conv) => match self.pooling_after(index) {
+                Some((pool, [dy, winners])) => {
+                    (Op::OnCpu(CpuOp::PooledWeightGradient(conv, pool)), vec![x, dy, winners])
+                }
+                None => (Op::ConvWeightGradient(conv), vec![x, dy]),
+            },
+            NodeOp::TransposedConv(conv) => (Op::ConvWeightGradient(conv), vec![dy, x]),
+            NodeOp::Recur(_) => {
+                (Op::DenseWeightGradient(Dense::between(to, from)), vec![side_outputs[0], side_outputs[1]])
+            }
+            NodeOp::Embed if self.shortcuts[index] == Some(CpuShortcut::GivesTable) => return vec![dy],
+            NodeOp::Embed => (Op::ScatterAdd, vec![x, dy]),
             _ => unreachable!("{:?} has no parameters", node.op),
         };
         let weight = self.compute(op, &reads, parameters[0]);
@@ -294,19 +302,12 @@ impl<'g> ProgramBuilder<'g> {
         [weight].into_iter().chain(bias).collect()
     }
 
-    /// Like [`Self::parameter_gradients`], for a convolution and the max pooling after it, which has saved its gradient.
-    fn gradients_from_winners(&mut self, index: usize, pool: usize) -> Vec<ValueId> {
-        let node = &self.graph.nodes[index];
-        let (&NodeOp::Conv(conv), &NodeOp::Pool(_, window), &[winners, dy]) =
-            (&node.op, &self.graph.nodes[pool].op, &self.saved[pool].extras[..])
-        else {
-            unreachable!("only such a pair follows winners")
-        };
-        let (x, parameters) = (self.output(node.inputs[0]), Self::parameters(node));
-        let weight =
-            self.compute(Op::OnCpu(CpuOp::PooledWeightGradient(conv, window)), &[x, dy, winners], parameters[0]);
-        self.count_flops(index, 1);
-        let bias = parameters.get(1).map(|&bias| self.compute(Op::BiasGradient, &[dy], bias));
-        [weight].into_iter().chain(bias).collect()
+    /// If a convolution follows the winners of a max pooling: that one's window, with its gradient and its winners.
+    fn pooling_after(&self, index: usize) -> Option<(Window, [ValueId; 2])> {
+        let Some(CpuShortcut::FollowsWinners(pool)) = self.shortcuts[index] else { return None };
+        match (&self.graph.nodes[pool].op, &self.saved[pool].extras[..]) {
+            (&NodeOp::Pool(_, window), &[winners, dy]) => Some((window, [dy, winners])),
+            _ => unreachable!("the pooling's gradient comes first, and is saved"),
+        }
     }
 }

@@ -43,6 +43,7 @@ pub fn supports_epilogue(op: &Op) -> bool {
             | Op::DenseInputGradient(_)
             | Op::Conv { .. }
             | Op::ConvInputGradient(_)
+            | Op::OnCpu(CpuOp::PooledInputGradient(..))
             | Op::MaxPoolGradient { .. }
             | Op::AveragePoolGradient { .. }
             | Op::BatchNorm { .. }

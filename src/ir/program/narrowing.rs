@@ -39,7 +39,8 @@ fn reading(instruction: &Instruction, position: usize) -> Reading {
     match (op, position) {
         _ if position >= own.len() => Reading::AnyFormat,
         (_, 0 | 1) if op.is_product() => Reading::Rounded,
-        (Op::OnCpu(CpuOp::DenseUpdate(..) | CpuOp::PooledWeightGradient(..)), 0 | 1) => Reading::Rounded,
+        (Op::OnCpu(CpuOp::DenseUpdate(..) | CpuOp::PooledWeightGradient(..)), 0 | 1)
+        | (Op::OnCpu(CpuOp::PooledInputGradient(..)), 0) => Reading::Rounded,
         (Op::MatMul(_), _) | (Op::Attend(_) | Op::HeadLoss(_), 0) | (Op::AttendGradient(_), 0 | 3) => Reading::Rounded,
         // Loops without a layer belong to the loss.
         (Op::Loops(all), _) if instruction.layer.is_some() && !compares(all) => Reading::AnyFormat,

@@ -278,6 +278,8 @@ pub enum CpuOp {
     DenseUpdate(Dense, Tuning),
     /// `x, dy, winners → dw`: a convolution's, where the two are those of the max pooling after it, which has this window.
     PooledWeightGradient(Convolution, Window),
+    /// `dy, winners, weight → dx`: likewise.
+    PooledInputGradient(Convolution, Window),
     /// `qkv, positions → y, cache`: each sample is the next token of one text.
     AttendToCache(Attention),
     /// `x, lengths → y`: puts the rows of all real tokens one after the other.

@@ -71,6 +71,10 @@ impl BlockGrid {
     /// The rows and the columns of a block. Consecutive blocks lie below each other.
     pub fn block(self, index: usize) -> [Range<usize>; 2] {
         let [down, across] = self.parts;
+        // Dividing takes as long as a small block does.
+        if self.len() == 1 {
+            return self.axes.map(|axis| 0..axis.len);
+        }
         [self.axes[0].part(index % down, down), self.axes[1].part(index / down, across)]
     }
 }

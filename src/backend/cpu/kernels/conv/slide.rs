@@ -11,6 +11,9 @@ use crate::spec::Convolution;
 
 /// A panel of weights with fewer rows than this is packed by one task.
 const LEAST_SHARED_DEPTH: usize = 512;
+/// An epilogue is quick on runs of this many floats, and goes through that many while they are in the first-level cache.
+const LEAST_RUN: usize = 128;
+const CACHED_RUN: usize = 1024;
 
 /// Whether the convolution is a dense layer over the pixels. With tiles of bf16, their own rule decides how it runs.
 fn is_plain_matmul(cpu: &Cpu, conv: &Convolution) -> bool {
@@ -68,16 +71,27 @@ pub fn input_gradient(
     if scatter::applies(conv) {
         return bf16::with_operands(cpu, [dy, weight], |both| scatter::input_gradient(cpu, conv, both, epilogue, dx));
     }
+    // A phase of the stride writes single pixels, and an epilogue is slow on short runs.
+    let has_short_runs = conv.window.stride[1] > 1 && conv.channels < LEAST_RUN;
+    let finish = if has_short_runs { GemmEpilogue::default() } else { epilogue.into() };
     bf16::with_operands(cpu, [weight], |[weight]| {
         for sweep in Sweep::backward(conv, samples) {
             let weights = |group, tap| tap_weights(conv, weight, group, tap).transpose();
             if depthwise::applies(conv) {
-                depthwise::slide(cpu, conv, sweep, [dy, weight], epilogue.into(), dx);
+                depthwise::slide(cpu, conv, sweep, [dy, weight], finish, dx);
             } else {
-                slide(cpu, conv, sweep, dy, weights, epilogue.into(), dx);
+                slide(cpu, conv, sweep, dy, weights, finish, dx);
             }
         }
     });
+    if has_short_runs && !epilogue.is_empty() {
+        cpu.split(dx.len(), 1, [dx], |own, [dx]| {
+            for (first, run) in own.step_by(CACHED_RUN).zip(dx.chunks_mut(CACHED_RUN)) {
+                // SAFETY: each task has elements of its own.
+                unsafe { epilogue.on(cpu.simd, first, run) };
+            }
+        });
+    }
 }
 
 /// `weights` gives the matrix from source channels to target channels for a group and a tap.

@@ -1,7 +1,12 @@
 //! A wide convolution as one dense layer over the pixels for each tap.
 
+use std::ops::Range;
+
 use crate::backend::cpu::kernels::{Cpu, GemmEpilogue, Matrix, Scratch, dense};
 use crate::spec::{Convolution, Window};
+
+/// The most channels that the taps of one matmul have together.
+const MOST_JOINED_CHANNELS: usize = 768;
 
 /// The implicit GEMM stages all channels again for each block of the gradient, which only a small weight can afford.
 pub fn applies(conv: &Convolution) -> bool {
@@ -21,7 +26,7 @@ pub fn forward(cpu: &Cpu, conv: &Convolution, [x, weight]: [&[f32]; 2], finish: 
         return dense::multiply(cpu, Matrix::new(x, conv.channels), weight, finish, y);
     }
     let mut picked = Scratch::new(y.len() / conv.filters * conv.channels);
-    pick_pixels(cpu, conv, [0; 2], x, &mut picked);
+    pick_pixels(cpu, conv, 0..1, x, &mut picked);
     dense::multiply(cpu, Matrix::new(&picked, conv.channels), weight, finish, y);
 }
 
@@ -30,28 +35,32 @@ pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, [x, dy]: [&[f32]; 2], dw: 
     if is_pointwise(conv) {
         return dense::weight_gradient(cpu, Matrix::new(x, conv.channels), dy, dw);
     }
-    let mut picked = Scratch::new(dy.rows * conv.channels);
-    for (tap, dw) in dw.chunks_exact_mut(conv.channels * conv.filters).enumerate() {
-        pick_pixels(cpu, conv, [tap / window.kernel[1], tap % window.kernel[1]], x, &mut picked);
-        dense::weight_gradient(cpu, Matrix::new(&picked, conv.channels), dy, dw);
+    // The taps of a row go together where they are narrow, because each matmul packs `dy` again.
+    let together = if window.kernel[1] * conv.channels <= MOST_JOINED_CHANNELS { window.kernel[1] } else { 1 };
+    let width = together * conv.channels;
+    let mut picked = Scratch::new(dy.rows * width);
+    for (first, dw) in (0..).step_by(together).zip(dw.chunks_exact_mut(width * conv.filters)) {
+        pick_pixels(cpu, conv, first..first + together, x, &mut picked);
+        dense::weight_gradient(cpu, Matrix::new(&picked, width), dy, dw);
     }
 }
 
-/// Copies the pixel that lies under a `tap` of each window, or zeros where that is padding.
-fn pick_pixels(cpu: &Cpu, conv: &Convolution, tap: [usize; 2], x: &[f32], picked: &mut [f32]) {
-    let Convolution { window: Window { input, output, stride, dilation, pad, .. }, channels, .. } = *conv;
-    let under = |axis: usize, window: usize| {
-        (window * stride[axis] + tap[axis] * dilation[axis]).checked_sub(pad[axis]).filter(|&at| at < input[axis])
+/// For each window, copies the pixels under these `taps` of one row, or zeros where that is padding.
+fn pick_pixels(cpu: &Cpu, conv: &Convolution, taps: Range<usize>, x: &[f32], picked: &mut [f32]) {
+    let Convolution { window: Window { input, output, kernel, stride, dilation, pad }, channels, .. } = *conv;
+    let under = |axis: usize, window: usize, tap: usize| {
+        (window * stride[axis] + tap * dilation[axis]).checked_sub(pad[axis]).filter(|&at| at < input[axis])
     };
-    cpu.split(picked.len() / channels, channels, [picked], |pixels, [picked]| {
-        for (pixel, to) in pixels.zip(picked.chunks_exact_mut(channels)) {
+    let (tap_row, first_tap, width) = (taps.start / kernel[1], taps.start % kernel[1], taps.len() * channels);
+    cpu.split(picked.len() / width, width, [picked], |pixels, [picked]| {
+        for (pixel, to) in pixels.zip(picked.chunks_exact_mut(width)) {
             let (line, column) = (pixel / output[1], pixel % output[1]);
-            match under(0, line % output[0]).zip(under(1, column)) {
-                Some((row, column)) => {
-                    let row = line / output[0] * input[0] + row;
-                    to.copy_from_slice(&x[(row * input[1] + column) * channels..][..channels]);
+            let row = under(0, line % output[0], tap_row).map(|row| line / output[0] * input[0] + row);
+            for (tap, to) in (first_tap..).zip(to.chunks_exact_mut(channels)) {
+                match row.zip(under(1, column, tap)) {
+                    Some((row, column)) => to.copy_from_slice(&x[(row * input[1] + column) * channels..][..channels]),
+                    None => to.fill(0.0),
                 }
-                None => to.fill(0.0),
             }
         }
     });

@@ -1,9 +1,9 @@
-//! The weight's gradient of a convolution that max pooling follows. Only the pixels that won a window have a gradient, so
-//! each filter adds up the patches under its own winners, and the zeros between them are neither written nor multiplied.
+//! The weight's gradient. Each filter adds up the patches under its own winners.
 
 use std::ops::Range;
 
-use super::padded::PaddedSample;
+use super::{MOST_VECTORS, WinnerDecoder};
+use crate::backend::cpu::kernels::conv::padded::PaddedSample;
 use crate::backend::cpu::kernels::grid::chunk_count;
 use crate::backend::cpu::kernels::micro_kernel::even_part;
 use crate::backend::cpu::kernels::pack::Packing;
@@ -16,11 +16,13 @@ use crate::spec::{Convolution, Window};
 const PARTIAL_SUMS: usize = 32 * 1024;
 /// All filters take about this many pooled pixels before any goes on, so that their patches stay in the first-level cache.
 const RUN: usize = 28;
-/// The most vectors of a patch whose sums are in registers at once.
-const MOST_VECTORS: usize = 10;
 
-/// `dy` and `winners` are those of the [pooling](crate::backend::cpu::kernels::pooling::max).
-pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, pool: &Window, [x, dy, winners]: [&[f32]; 3], dw: &mut [f32]) {
+pub fn weight_gradient(
+    cpu: &Cpu,
+    (conv, pool): (&Convolution, &Window),
+    [x, dy, winners]: [&[f32]; 3],
+    dw: &mut [f32],
+) {
     let (layout, filters) = (PaddedSample::new(conv, LINE), conv.filters);
     let (samples, len) = (x.len() / layout.unpadded_len(), filters * layout.patch_len());
     assert!(
@@ -110,8 +112,7 @@ unsafe fn add_patches<V: Vector, const VECTORS: usize>(band: &PooledBand, places
             unsafe { V::load(padded.as_ptr().add(corner + place)).store(copy.as_mut_ptr().add(index * V::LANES)) };
         }
     }
-    // A winner is its pixel times the filters, which this undoes exactly.
-    let (reciprocal, copies) = ((1_u64 << 32).div_ceil(filters as u64), &*copies);
+    let (decoder, copies) = (WinnerDecoder::new(filters), &*copies);
     let run = even_part(dy.len().div_ceil(filters), RUN, 1) * filters;
     for (dy, winners) in dy.chunks(run).zip(winners.chunks(run)) {
         assert_eq!(dy.len(), winners.len());
@@ -125,7 +126,7 @@ unsafe fn add_patches<V: Vector, const VECTORS: usize>(band: &PooledBand, places
                 }
                 let mut at = filter;
                 while at < dy.len() {
-                    let pixel = ((u64::from(winners[at].to_bits()) * reciprocal) >> 32) as usize;
+                    let pixel = decoder.pixel(winners[at]);
                     assert!(pixel.wrapping_sub(pixels.start) < pixels.len());
                     let patch = copies.as_ptr().add((pixel - pixels.start) * len);
                     for (index, vector) in vectors.iter_mut().enumerate() {
