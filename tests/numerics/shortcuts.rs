@@ -38,24 +38,32 @@ fn count(program: &Program, is_one: impl Fn(&Op) -> bool) -> usize {
 
 #[test]
 fn a_gradient_from_the_winners_of_a_pooling_is_that_of_the_convolution() {
-    // Each case has the model, its input, the samples, and whether its convolution follows the winners.
-    let cases: [(&str, &[usize], usize, bool); 10] = [
-        ("conv(7, 5, pad = 2) -> relu -> max_pool(2)", &[3, 15, 17], 9, true),
-        ("conv(33, 3, bias = false) -> max_pool(2) -> relu", &[1, 12, 70], 3, true),
-        ("conv(17, 5) -> relu -> max_pool(3, 2, 1)", &[6, 14, 13], 9, true),
-        ("conv(16, 7, 3, pad = 4) -> max_pool(3, 2, ceil = true)", &[3, 40, 33], 2, true),
-        ("conv(20, (2, 9), pad = (1, 0)) -> relu -> max_pool((4, 2), (5, 3))", &[5, 21, 30], 1, true),
-        ("conv(40, (1, 5)) -> relu -> max_pool((1, 4))", &[11, 1, 200], 4, true),
-        ("conv(16, 5) -> relu -> max_pool(2, 1)", &[3, 20, 20], 4, false),
-        ("conv(16, 5, groups = 2) -> relu -> max_pool(2)", &[4, 20, 20], 4, false),
-        ("conv(16, 5) -> tanh -> max_pool(2)", &[3, 20, 20], 4, false),
-        ("conv(16, 5) -> relu -> (max_pool(2) + avg_pool(2))", &[3, 20, 20], 4, false),
+    // Each case has the model, its input, the samples, and how many of the two gradients follow the winners.
+    let cases: [(&str, &[usize], usize, usize); 13] = [
+        ("conv(7, 5, pad = 2) -> relu -> max_pool(2)", &[3, 15, 17], 9, 2),
+        ("conv(33, 3, bias = false) -> max_pool(2) -> relu", &[1, 12, 70], 3, 1),
+        ("tanh -> conv(17, 5) -> relu -> max_pool(2, 2, 1)", &[6, 14, 13], 29, 2),
+        ("conv(17, 5) -> relu -> max_pool(3, 2, 1)", &[6, 14, 13], 3, 1),
+        ("conv(16, 7, 2, pad = 4) -> max_pool(3, 3, ceil = true)", &[3, 40, 33], 2, 1),
+        ("conv(16, 5, dilation = (2, 1)) -> max_pool(2)", &[3, 20, 20], 8, 1),
+        ("conv(20, (2, 9), pad = (1, 0)) -> relu -> max_pool((4, 2), (5, 3))", &[5, 21, 30], 1, 1),
+        ("conv(20, (2, 9), pad = (1, 0)) -> relu -> max_pool((4, 2), (5, 3))", &[5, 21, 30], 9, 2),
+        ("conv(40, (1, 5)) -> relu -> max_pool((1, 4))", &[11, 1, 200], 4, 1),
+        ("conv(16, 5) -> relu -> max_pool(2, 1)", &[3, 20, 20], 4, 0),
+        ("conv(16, 5, groups = 2) -> relu -> max_pool(2)", &[4, 20, 20], 4, 0),
+        ("conv(16, 5) -> tanh -> max_pool(2)", &[3, 20, 20], 4, 0),
+        ("conv(16, 5) -> relu -> (max_pool(2) + avg_pool(2))", &[3, 20, 20], 4, 0),
     ];
-    for (text, shape, samples, follows) in cases {
+    for (text, shape, samples, expected) in cases {
         let graph = &trial(text, shape, "").network;
-        let found = count(&program(graph, samples), |op| matches!(op, Op::OnCpu(CpuOp::PooledWeightGradient(..))));
-        assert_eq!(found, usize::from(follows), "{text}");
-        assert_eq!(graph.cpu_fusion_rounds_otherwise(samples + 1), follows || graph.has_primitives(), "{text}");
+        let follows = |op: &Op| {
+            matches!(
+                op.without_epilogue().0,
+                Op::OnCpu(CpuOp::PooledWeightGradient(..) | CpuOp::PooledInputGradient(..))
+            )
+        };
+        assert_eq!(count(&program(graph, samples), follows), expected, "{text}");
+        assert_eq!(graph.cpu_fusion_rounds_otherwise(samples + 1), expected > 0, "{text}");
         check(text, graph, samples, &cpus(Precision::F32, 3));
     }
 }

@@ -25,7 +25,7 @@ impl Rig {
         Self(all.map(together).collect())
     }
 
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self::of(|threads| {
             let with_tiles = Cpu::every_kind(Precision::Bf16, threads).into_iter().filter(|cpu| cpu.simd.has_tiles());
             Cpu::every_kind(Precision::F32, threads).into_iter().chain(with_tiles).collect()
@@ -104,7 +104,7 @@ fn matmuls_agree_with_the_definition() {
 }
 
 /// Calls `term` with the indices into the input, the weights and the output of every term of a convolution.
-fn for_each_term(conv: &Convolution, samples: usize, mut term: impl FnMut(usize, usize, usize)) {
+pub fn for_each_term(conv: &Convolution, samples: usize, mut term: impl FnMut(usize, usize, usize)) {
     let Window { input, output, kernel, stride, dilation, pad } = conv.window;
     let (channels, filters) = (conv.channels / conv.groups, conv.filters / conv.groups);
     for out_pixel in 0..samples * output[0] * output[1] {
@@ -131,7 +131,7 @@ fn for_each_term(conv: &Convolution, samples: usize, mut term: impl FnMut(usize,
     }
 }
 
-fn convolution(
+pub fn convolution(
     input: [usize; 2],
     [kernel, stride, dilation, pad]: [[usize; 2]; 4],
     sizes: [usize; 3],
@@ -147,11 +147,12 @@ fn convolution(
 #[test]
 fn convolutions_agree_with_the_definition() {
     let rig = Rig::new();
-    let small = (0..350).filter_map(|case| {
+    let small = (0..450).filter_map(|case| {
         let key = Key::new(case, "geometry");
         let pair =
             |index: u64, least: usize, count: usize| [0, 1].map(|axis| least + key.with(index).below(axis, count));
         let sizes = match case {
+            350.. => [8 + key.below(0, 30), 1 + key.below(1, 4), 1 + key.below(2, 4)],
             250.. => [2 + key.below(0, 70), 1, 1],
             _ => [[1, 1, 2, 3][key.below(0, 4)], 1 + key.below(1, 10), 1 + key.below(2, 36)],
         };
@@ -174,6 +175,9 @@ fn convolutions_agree_with_the_definition() {
         (3, square(7, 3, 2, 1, [12, 1, 1])),
         (2, square(26, 3, 1, 1, [64, 1, 1])),
         (9, square(4, 5, 1, 2, [600, 1, 1])),
+        (2, square(26, 3, 1, 1, [19, 4, 4])),
+        (3, square(9, 3, 1, 2, [23, 2, 3])),
+        (3, square(9, 3, 1, 0, [35, 3, 1])),
         (11, square(5, 1, 1, 0, [1, 360, 365])),
         (5, square(7, 1, 2, 0, [1, 520, 255])),
         (16, square(7, 1, 2, 0, [1, 100, 250])),

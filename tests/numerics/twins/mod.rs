@@ -5,6 +5,7 @@ mod attention;
 mod definitions;
 mod matmul;
 mod paired;
+mod pooled;
 mod tape;
 mod training;
 

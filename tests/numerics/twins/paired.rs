@@ -158,6 +158,32 @@ fn sparse_operands_with_outliers_keep_their_small_sums_and_their_zeros() {
 }
 
 #[test]
+fn steps_that_dwarf_the_rest_leave_each_sum_its_digits() {
+    let ([rows, depth, columns], rig, key) = (SIZES, Rig::for_pairs(), Key::new(0, "outliers"));
+    // One step in so many is larger by a factor. The last two have too many such steps to set aside, or too many sizes.
+    for (rarity, factor, is_graded) in [(197, 300.0, false), (40, 1e30, false), (8, 1e4, false), (30, 1e6, true)] {
+        let [mut a, mut b] = [(0, rows), (1, columns)].map(|(side, outer)| values(key.with(side), outer * depth));
+        for (step, row) in b.chunks_exact_mut(columns).enumerate() {
+            let factor = if is_graded { f32::powf(factor, key.uniform(step as u64)) } else { factor };
+            row.iter_mut().for_each(|value| *value *= if step % rarity == 3 { factor } else { 1.0 });
+            // One column has nothing but its outliers.
+            row[20] *= f32::from(step % rarity == 3);
+        }
+        // Every other row of `a` sees none of the outliers, and one has a peak of its own.
+        for row in a.chunks_exact_mut(depth).step_by(2) {
+            row.iter_mut().skip(3).step_by(rarity).for_each(|value| *value = 0.0);
+        }
+        a[depth + 5] = 1e3;
+        let (a, b) = (Matrix::new(&a, depth), Matrix::new(&b, columns));
+        let [sums, sizes] = by_definition(a, b);
+        rig.check(&format!("{rarity}, {factor}"), &sums, |cpu, c| c.copy_from_slice(&product(cpu, a, b)));
+        for ((found, sum), size) in product(&Cpu::new(Isa::Avx2Fadd, 2), a, b).into_iter().zip(sums).zip(sizes) {
+            assert!((f64::from(found) - sum).abs() <= 2e-6 * size, "{rarity}, {factor}: {found} is not {sum}");
+        }
+    }
+}
+
+#[test]
 fn what_is_not_finite_reaches_only_its_own_row_or_column() {
     let ([rows, depth, columns], cpu, key) = (SIZES, Cpu::new(Isa::Avx2Fadd, 2), Key::new(0, "finite"));
     let clean = [(0, rows), (1, columns)].map(|(side, outer)| values(key.with(side), outer * depth));

@@ -1,9 +1,10 @@
 //! Convolution as an implicit GEMM, whose left operand is read straight from a zero-padded copy of a few rows.
-//! Depthwise and Winograd convolutions take over where they are quicker, and so do tiles of bf16.
+//! Kernels for narrow groups and Winograd's method take over where they are quicker, and so do tiles of bf16.
 //!
 //! Images are `[N, H, W, C]` and weights `[KH, KW, C / groups, O]`.
 
-mod depthwise;
+mod lanewise;
+mod narrow_groups;
 mod operands;
 mod padded;
 pub mod pooled;

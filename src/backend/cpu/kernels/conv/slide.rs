@@ -2,7 +2,7 @@
 
 use super::operands::{samples, tap_weights};
 use super::sweep::Sweep;
-use super::{depthwise, scatter, tap_by_tap, tiled, winograd};
+use super::{narrow_groups, scatter, tap_by_tap, tiled, winograd};
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Prefetch, SumStart};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::prefetch::{PrefetchQueue, prefetch_pays};
@@ -35,8 +35,8 @@ pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish:
     }
     bf16::with_operands(cpu, [weight], |[weight]| {
         let sweep = Sweep::forward(conv, samples);
-        if depthwise::applies(conv) {
-            return depthwise::slide(cpu, conv, sweep, [x, weight], finish, y);
+        if narrow_groups::applies(conv) {
+            return narrow_groups::slide(cpu, conv, (sweep, false), [x, weight], finish, y);
         }
         slide(cpu, conv, sweep, x, |group, tap| tap_weights(conv, weight, group, tap), finish, y);
     });
@@ -77,8 +77,8 @@ pub fn input_gradient(
     bf16::with_operands(cpu, [weight], |[weight]| {
         for sweep in Sweep::backward(conv, samples) {
             let weights = |group, tap| tap_weights(conv, weight, group, tap).transpose();
-            if depthwise::applies(conv) {
-                depthwise::slide(cpu, conv, sweep, [dy, weight], finish, dx);
+            if narrow_groups::applies(conv) {
+                narrow_groups::slide(cpu, conv, (sweep, true), [dy, weight], finish, dx);
             } else {
                 slide(cpu, conv, sweep, dy, weights, finish, dx);
             }

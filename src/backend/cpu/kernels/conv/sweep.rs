@@ -122,6 +122,11 @@ impl Sweep {
         sweeps
     }
 
+    /// Gives each staged pixel this many `floats`, for [`Self::stage_each`]. The bands stay as they are.
+    pub fn staging(self, floats: usize) -> Self {
+        Self { pitch: pixel_pitch(floats), ..self }
+    }
+
     /// Makes the bands smaller where that lets these `threads` finish sooner. No sum may run across windows then.
     /// Returns also into how many parts a band's `panels` of target channels should be cut.
     pub fn shared_out(mut self, threads: usize, panels: usize) -> (Self, usize) {
@@ -244,6 +249,42 @@ impl Sweep {
 
     /// Copies the pixels under a band's windows, rounded to the precision, with zeros for those outside the source.
     pub fn stage(&self, simd: Simd, source: &[f32], band: &WindowBand, staged: &mut [f32]) {
+        if self.pitch == self.channels {
+            return self.stage_rows(simd, source, band, staged, |pixels, to| to.copy_from_slice(pixels));
+        }
+        self.stage_each(simd, source, band, staged, |pixel, to| to[..pixel.len()].copy_from_slice(pixel));
+    }
+
+    /// Like [`Self::stage`], where `put` stages one pixel.
+    pub fn stage_each(
+        &self,
+        simd: Simd,
+        source: &[f32],
+        band: &WindowBand,
+        staged: &mut [f32],
+        put: impl Fn(&[f32], &mut [f32]),
+    ) {
+        self.stage_rows(simd, source, band, staged, |pixels, staged| {
+            simd.vectorize(
+                #[inline(always)]
+                || {
+                    for (pixel, staged) in pixels.chunks_exact(self.channels).zip(staged.chunks_exact_mut(self.pitch)) {
+                        put(pixel, staged);
+                    }
+                },
+            )
+        });
+    }
+
+    /// `put` stages the pixels of one row that lie inside the source.
+    fn stage_rows(
+        &self,
+        simd: Simd,
+        source: &[f32],
+        band: &WindowBand,
+        staged: &mut [f32],
+        put: impl Fn(&[f32], &mut [f32]),
+    ) {
         let SweepAxis { source: width, origin, .. } = self.horizontal;
         let inside = self.horizontal.inside();
         let top = self.vertical.origin + (band.rows.start * self.vertical.step) as isize;
@@ -261,13 +302,7 @@ impl Sweep {
                 staged[..inside.start * self.pitch].fill(0.0);
                 staged[inside.end * self.pitch..].fill(0.0);
                 let staged = &mut staged[inside.start * self.pitch..inside.end * self.pitch];
-                if self.pitch == self.channels {
-                    staged.copy_from_slice(pixels);
-                } else {
-                    for (staged, pixel) in staged.chunks_exact_mut(self.pitch).zip(pixels.chunks_exact(self.channels)) {
-                        staged[..self.channels].copy_from_slice(pixel);
-                    }
-                }
+                put(pixels, staged);
                 bf16::round_all(simd, staged);
             }
         }

@@ -2,7 +2,7 @@
 
 use super::operands::samples;
 use super::sweep::Sweep;
-use super::{depthwise, tap_by_tap, tiled, winograd};
+use super::{narrow_groups, tap_by_tap, tiled, winograd};
 use crate::backend::cpu::kernels::grid::{BlockAxis, BlockGrid, chunk_count};
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart, even_part};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
@@ -32,8 +32,8 @@ pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, x: &[f32], dy: &[f32], dw:
     let sweep = Sweep::forward(conv, samples);
     let floats = PARTIAL_SUMS.max((x.len() + dy.len()) / SHARE_OF_PARTIAL_SUMS);
     let chunks = chunk_count((floats / dw.len()).min(sweep.bands()));
-    let sum_into = |parts: &mut [f32]| match depthwise::applies(conv) {
-        true => bf16::with_operands(cpu, [dy], |[dy]| depthwise::sum_chunks(cpu, conv, &sweep, x, dy, parts)),
+    let sum_into = |parts: &mut [f32]| match narrow_groups::applies(conv) {
+        true => bf16::with_operands(cpu, [dy], |[dy]| narrow_groups::sum_chunks(cpu, conv, sweep, x, dy, parts)),
         false => sum_chunks(cpu, conv, &sweep, x, dy, parts),
     };
     if chunks == 1 {
