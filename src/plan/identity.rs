@@ -31,7 +31,8 @@ fn losses(objectives: &[Objective]) -> Encoded {
 
 /// Hashes how the work is spread over devices. A trial that is plainly on one device has no such hash.
 fn layout(Trial { place, network, training, .. }: &Trial<Graph>) -> Option<Digest> {
-    let sums_otherwise = || network.cpu_fusion_rounds_otherwise(Parallelism::new(place, training).samples());
+    let sums_otherwise =
+        || network.without_metrics().cpu_fusion_rounds_otherwise(Parallelism::new(place, training).samples());
     let rounds_otherwise = |device: &Device| device.is_unfused && (device.kind == DeviceKind::Cuda || sums_otherwise());
     // Memory may decide where a model is cut. The cut changes no bit only if all devices are CPUs of one kind.
     let is_alike =

@@ -136,6 +136,27 @@ fn heads_in_different_parts_are_each_counted_once() {
 }
 
 #[test]
+fn a_metric_that_reads_an_inner_layer_changes_no_weight() {
+    let project = Project::with(
+        "layer net(x) {
+           let h = conv(x, 8, 5)
+           outputs(logits = h -> relu -> max_pool(2) -> flatten -> dense(classes), features = h)
+         }
+         loss ce(out, y) { cross_entropy(out.logits, y) }
+         metric size(out, _y) { mean(out.features ** 2) }
+         dataset d { train = shapes(count = 100, size = 28), val = 0.2 }
+         experiment e { data = d, model = net, loss = ce, optimizer = sgd(0.01), epochs = 1, place = cpu }",
+    );
+    let trained = |flags: &str| {
+        let rows = project.json(&format!("run a.exp --fresh {flags}"));
+        ["/trial", "/weights_hash"].map(|pointer| column(&rows, pointer))
+    };
+    let plain = trained("");
+    assert_eq!(trained("--set metrics=[size]"), plain);
+    assert_ne!(trained("--set place=cpu(fusion=false)")[1], plain[1], "the model takes no shortcut");
+}
+
+#[test]
 fn neither_cutting_a_model_nor_fusion_changes_a_bit() {
     let project = Project::with(SPEC);
     for flags in ["--set place=model_parallel(cpu,2)", "--set place=cpu(fusion=false)"] {

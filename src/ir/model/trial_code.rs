@@ -1,5 +1,7 @@
 //! What a step needs to know about a graph's tensor code: its hash, and which of its nodes must be computed.
 
+use std::borrow::Cow;
+
 use super::{Graph, NodeOp, Primitive, ScoreNode, StepVariable, TrialCode, UpdateRule};
 use crate::spec::Digest;
 
@@ -24,6 +26,30 @@ impl TrialCode {
 impl Graph {
     pub fn has_primitives(&self) -> bool {
         self.nodes.iter().any(|node| matches!(node.op, NodeOp::Primitive(_)))
+    }
+
+    /// Returns the graph that a training computes. Metrics are no part of a trial's id, so what they read may not change that.
+    pub fn without_metrics(&self) -> Cow<'_, Self> {
+        if self.code.metrics.is_empty() {
+            return Cow::Borrowed(self);
+        }
+        let mut is_kept = Vec::from_iter((0..self.nodes.len()).map(|node| node < self.model_nodes));
+        self.code.losses.iter().flatten().for_each(|loss| is_kept[loss.node] = true);
+        let mut graph = self.clone();
+        for (index, node) in graph.nodes.iter_mut().enumerate().rev() {
+            if is_kept[index] {
+                let lengths = node.tensor.lengths.iter().flatten().map(|wire| &wire.0);
+                node.inputs.iter().chain(lengths).for_each(|&read| is_kept[read] = true);
+            } else {
+                // The others keep their numbers if this one stays, as a number that nothing reads.
+                (node.op, node.inputs) = (NodeOp::Primitive(Primitive::Number(0.0)), Vec::new());
+            }
+        }
+        let len = is_kept.iter().rposition(|&is_kept| is_kept).map_or(0, |last| last + 1);
+        graph.nodes.truncate(len);
+        graph.layers.iter_mut().for_each(|layer| layer.nodes = layer.nodes.start.min(len)..layer.nodes.end.min(len));
+        graph.code.metrics.clear();
+        Cow::Owned(graph)
     }
 
     /// For each node, whether a step needs it for the `results`.

@@ -27,6 +27,7 @@ impl Program {
         fusion: Fusion,
         parallelism: &Parallelism,
     ) -> Vec<Self> {
+        let graph = &*graph.without_metrics();
         let graph = &*simplified(graph, &mut [], fusion, parallelism.parts);
         let mut builder = ProgramBuilder::new(graph, true, parallelism, fusion);
         let mut updater = Updater::new(&mut builder, training);

@@ -160,7 +160,7 @@ fn sparse_operands_with_outliers_keep_their_small_sums_and_their_zeros() {
 #[test]
 fn steps_that_dwarf_the_rest_leave_each_sum_its_digits() {
     let ([rows, depth, columns], rig, key) = (SIZES, Rig::for_pairs(), Key::new(0, "outliers"));
-    // One step in so many is larger by a factor. The last two have too many such steps to set aside, or too many sizes.
+    // One step in so many is larger by a factor. In the last two they are too many to be outliers, or of too many sizes.
     for (rarity, factor, is_graded) in [(197, 300.0, false), (40, 1e30, false), (8, 1e4, false), (30, 1e6, true)] {
         let [mut a, mut b] = [(0, rows), (1, columns)].map(|(side, outer)| values(key.with(side), outer * depth));
         for (step, row) in b.chunks_exact_mut(columns).enumerate() {

@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 use std::sync::OnceLock;
 
 use super::scaling::{Magnitudes, lanes, load, magnitude};
-use super::tile::{MOST_STEPS, OutlierStep, PANEL, STEPS};
+use super::tile::{MOST_STEPS, OutlierStep, PANEL, STEPS, SUM_OF_ZEROS};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::{Cpu, Disjoint, Matrix, Scratch, Simd, bf16};
 
@@ -124,7 +124,9 @@ fn scale(simd: Simd, steps: usize, panel: &mut [f32]) -> Option<Vec<OutlierStep>
         sizes => set_outliers_aside(body, sizes)?,
     };
     let scalings = [sizes[0].scaling(), sizes[1].scaling()];
-    let mut corrections = [scalings[0].offset, scalings[1].offset];
+    let is_empty = scalings.iter().all(|own| lanes(own.unit) == [0.0; 8]);
+    let share = _mm256_set1_ps(if is_empty { 1.0 } else { SUM_OF_ZEROS });
+    let mut corrections = [_mm256_mul_ps(scalings[0].offset, share), _mm256_mul_ps(scalings[1].offset, share)];
     for vectors in body.as_chunks_mut::<8>().0.as_chunks_mut::<{ 2 * STEPS }>().0 {
         for (index, vector) in vectors.iter_mut().enumerate() {
             *vector = lanes(_mm256_mul_ps(load(vector), scalings[index % 2].factor));

@@ -20,8 +20,14 @@ pub fn tile_len(steps: usize) -> usize {
     TILE_ROWS * steps.next_multiple_of(2 * STEPS)
 }
 
-/// A paired sum of scaled operands has an error of about 10⁻⁶. One that is smaller than this is computed again, plainly.
-const LEAST_SUM: f32 = 1.0 / 1024.0;
+/// A paired sum of scaled operands has an error of about 4 × 10⁻⁶ after the most steps, and less after fewer. One that is
+/// smaller than this is computed again, plainly.
+const LEAST_SUM: f32 = 1.0 / 512.0;
+/// A row's sums are also computed again if all of a panel's are smaller than this. That is no chance: the row has zeros
+/// where the columns are large.
+const LEAST_OF_A_ROW: f32 = 1.0 / 16.0;
+/// This is added to the sums of a column of zeros. It lies between the two, so that such a column sets off neither test.
+pub const SUM_OF_ZEROS: f32 = 1.0 / 128.0;
 
 /// What a staged row needs to give the true sums.
 #[derive(Clone, Copy, Default)]
@@ -83,6 +89,13 @@ macro_rules! for_each_row {
 #[target_feature(enable = "avx2")]
 fn is_too_small(sums: __m256) -> __m256 {
     _mm256_cmp_ps::<_CMP_LT_OQ>(magnitude(sums), _mm256_set1_ps(LEAST_SUM))
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn is_row_too_small(sums: [__m256; 2]) -> bool {
+    let largest = _mm256_max_ps(magnitude(sums[0]), magnitude(sums[1]));
+    _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_GE_OQ>(largest, _mm256_set1_ps(LEAST_OF_A_ROW))) == 0
 }
 
 /// Adds the products of one step, which the first row of a tile has at `left`.
@@ -149,12 +162,13 @@ impl PanelCall<'_> {
             });
             if IS_PAIRED {
                 self.add_pairs(&mut sums, a.as_ptr(), ahead);
-                let mut smallest = _mm256_set1_ps(1.0);
+                let (mut smallest, mut has_a_small_row) = (_mm256_set1_ps(1.0), false);
                 for_each_row!(row, terms, _own, {
                     let own = _mm256_min_ps(magnitude(sums[row][0]), magnitude(sums[row][1]));
                     smallest = _mm256_min_ps(smallest, own);
+                    has_a_small_row |= is_row_too_small(sums[row]);
                 });
-                if _mm256_movemask_ps(is_too_small(smallest)) != 0 {
+                if has_a_small_row || _mm256_movemask_ps(is_too_small(smallest)) != 0 {
                     sums = self.with_small_sums_redone(sums, a.as_ptr(), terms.len());
                 }
             } else {
@@ -182,8 +196,10 @@ impl PanelCall<'_> {
     #[inline(never)]
     #[target_feature(enable = "avx2,fma")]
     unsafe fn with_small_sums_redone(&self, mut sums: PairedSums, a: *const f32, rows: usize) -> PairedSums {
+        let are_small = sums.map(|row| is_row_too_small(row));
         for (index, sum) in sums[..rows].as_flattened_mut().iter_mut().enumerate() {
-            let (row, half, is_redone) = (index / 2, index % 2, is_too_small(*sum));
+            let (row, half) = (index / 2, index % 2);
+            let is_redone = is_too_small(if are_small[row] { _mm256_setzero_ps() } else { *sum });
             if _mm256_movemask_ps(is_redone) == 0 {
                 continue;
             }

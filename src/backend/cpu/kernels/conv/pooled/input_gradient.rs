@@ -1,6 +1,6 @@
 //! The input's gradient. Each window of the pooling adds one patch to it: the sum of all filters, each moved to its winner.
 
-use super::{MOST_VECTORS, WinnerDecoder};
+use super::winners::{MOST_VECTORS, WinnerDecoder};
 use crate::backend::cpu::kernels::conv::padded::PaddedSample;
 use crate::backend::cpu::kernels::pack::Packing;
 use crate::backend::cpu::kernels::vector::{Vector, with_vector};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{MOST_VECTORS, WinnerDecoder};
+use super::winners::{MOST_VECTORS, WinnerDecoder};
 use crate::backend::cpu::kernels::conv::padded::PaddedSample;
 use crate::backend::cpu::kernels::grid::chunk_count;
 use crate::backend::cpu::kernels::micro_kernel::even_part;
