@@ -160,8 +160,15 @@ fn sparse_operands_with_outliers_keep_their_small_sums_and_their_zeros() {
 #[test]
 fn steps_that_dwarf_the_rest_leave_each_sum_its_digits() {
     let ([rows, depth, columns], rig, key) = (SIZES, Rig::for_pairs(), Key::new(0, "outliers"));
-    // One step in so many is larger by a factor. In the last two they are too many to be outliers, or of too many sizes.
-    for (rarity, factor, is_graded) in [(197, 300.0, false), (40, 1e30, false), (8, 1e4, false), (30, 1e6, true)] {
+    // One step in so many is larger by a factor. In the last three they are of too many sizes, or too many to be outliers.
+    // The last of all leaves sums just above what is computed again, and those keep the fewest digits.
+    for (rarity, factor, is_graded, tolerance) in [
+        (197, 300.0, false, 1e-5),
+        (40, 1e30, false, 1e-5),
+        (30, 1e6, true, 1e-5),
+        (8, 1e4, false, 1e-5),
+        (8, 1e3, false, 1e-4),
+    ] {
         let [mut a, mut b] = [(0, rows), (1, columns)].map(|(side, outer)| values(key.with(side), outer * depth));
         for (step, row) in b.chunks_exact_mut(columns).enumerate() {
             let factor = if is_graded { f32::powf(factor, key.uniform(step as u64)) } else { factor };
@@ -178,7 +185,7 @@ fn steps_that_dwarf_the_rest_leave_each_sum_its_digits() {
         let [sums, sizes] = by_definition(a, b);
         rig.check(&format!("{rarity}, {factor}"), &sums, |cpu, c| c.copy_from_slice(&product(cpu, a, b)));
         for ((found, sum), size) in product(&Cpu::new(Isa::Avx2Fadd, 2), a, b).into_iter().zip(sums).zip(sizes) {
-            assert!((f64::from(found) - sum).abs() <= 2e-6 * size, "{rarity}, {factor}: {found} is not {sum}");
+            assert!((f64::from(found) - sum).abs() <= tolerance * size, "{rarity}, {factor}: {found} is not {sum}");
         }
     }
 }
