@@ -14,6 +14,7 @@ pub const CLIP_EPS: f64 = 1e-6;
 #[derive(Clone, Default)]
 pub struct Step {
     pub samples: usize,
+    pub is_training: bool,
     /// The samples that the other replicas have of this step, before and after this worker's own.
     pub others: [usize; 2],
     /// The micro-batch's share of its batch, which weighs its gradient.

@@ -204,6 +204,7 @@ impl<'a> Worker<'a> {
             let others = self.parallelism.others(micro_batch.range.clone(), own.range.clone());
             let step = Step {
                 samples: own.range.len(),
+                is_training: true,
                 others,
                 // A sharded gradient is already the mean over all replicas when it is accumulated.
                 share: match self.parallelism.shards() {

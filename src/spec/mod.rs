@@ -2,6 +2,7 @@
 
 mod clip;
 mod cluster;
+mod conv_methods;
 mod dataset;
 mod digest;
 mod encoding;

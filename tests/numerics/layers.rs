@@ -104,7 +104,7 @@ fn batch_norm_keeps_its_precision_far_from_zero() {
     numbers.x.iter_mut().for_each(|x| *x = (*x * 64.0).round() / 64.0);
     let expected = numbers.run(&reference(), graph, true).0;
     numbers.x.iter_mut().for_each(|x| *x += 256.0);
-    for backend in backends().iter().filter(|backend| !matches!(backend, Backend::Burn(_))) {
+    for backend in backends().iter() {
         assert_agree(&numbers.run(backend, graph, true).0[0], &expected[0], &format!("{backend:?}"));
     }
 }

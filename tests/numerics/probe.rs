@@ -68,7 +68,7 @@ impl Numbers {
         let program = Program::probe(graph, self.samples + 1, training, backend.fusion());
         let (mut executor, mut frame) = self.load(backend, program);
         let program = frame.program.clone();
-        executor.run(&mut frame, &self.step()).unwrap();
+        executor.run(&mut frame, &Step { is_training: training, ..self.step() }).unwrap();
         let mut read = |value| executor.read(&mut frame, value, self.samples, <[f32]>::to_vec).unwrap();
         (
             program.outputs.iter().copied().map(&mut read).collect(),

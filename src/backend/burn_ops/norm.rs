@@ -24,7 +24,7 @@ impl Over {
     }
 
     fn center(self, x: &Tensor<4>) -> Tensor<4> {
-        if let Over::Row { centered: false } = self { mean(x.zeros_like()) } else { mean(x.clone()) }
+        if let Over::Row { centered: false } = self { mean(x.zeros_like()) } else { exact_mean(x) }
     }
 
     /// The shape of the saved means, and of the deviations. Group-norm repeats them for each channel.
@@ -36,6 +36,12 @@ impl Over {
 
 fn mean(x: Tensor<4>) -> Tensor<4> {
     x.mean_dim(1).mean_dim(3)
+}
+
+/// A long sum in f32 loses digits of a large mean, which the mean of what is left around it brings back.
+fn exact_mean(x: &Tensor<4>) -> Tensor<4> {
+    let rough = mean(x.clone());
+    mean(x.clone() - rough.clone()) + rough
 }
 
 fn per_channel(values: &Flat, like: &Tensor<4>) -> Tensor<4> {
@@ -67,7 +73,7 @@ pub fn running(before: [&Flat; 2], [mean, variance]: [Flat; 2], rows: usize, mom
 /// The mean and the variance of each column.
 pub fn moments(x: &Flat, channels: usize) -> Vec<Flat> {
     let x = Over::Batch.arrange(x, channels);
-    let center = mean(x.clone());
+    let center = exact_mean(&x);
     vec![flat(center.clone()), flat(mean((x - center).square()))]
 }
 

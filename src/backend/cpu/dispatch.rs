@@ -50,10 +50,6 @@ pub fn run(cpu: &Cpu, op: &Op, step: &Step, mut reads: &[&[f32]], mut writes: Ve
     let mut call = CpuCall { cpu, step, epilogue };
     match op {
         Op::HeadLoss(head) => call.head_loss(head, reads, writes),
-        Op::RecurGradient(shape) if writes.len() == 2 => {
-            let [d_gates, before] = all(writes);
-            call.recur_gradient(shape, first(reads), [d_gates, before, &mut []])
-        }
         Op::OnCpu(op) => call.own_operation(op, reads, writes),
         _ => dispatch(&mut call, op, reads, writes),
     }
@@ -99,12 +95,12 @@ impl<'a> Operations for CpuCall<'a> {
 
     fn dense(&mut self, dense: Dense, relu: bool, [x, weight]: [Self::In; 2], bias: Option<Self::In>, y: Self::Out) {
         let finish = GemmEpilogue { bias, relu, epilogue: self.epilogue };
-        dense::multiply(self.cpu, Matrix::new(x, dense.inputs), Matrix::new(weight, dense.outputs), finish, y)
+        self.multiply(Matrix::new(x, dense.inputs), Matrix::new(weight, dense.outputs), finish, y)
     }
 
     fn dense_input_gradient(&mut self, dense: Dense, [dy, weight]: [Self::In; 2], dx: Self::Out) {
         let weight = Matrix::new(weight, dense.outputs).transpose();
-        dense::multiply(self.cpu, Matrix::new(dy, dense.outputs), weight, self.epilogue.into(), dx)
+        self.multiply(Matrix::new(dy, dense.outputs), weight, self.epilogue.into(), dx)
     }
 
     fn dense_weight_gradient(&mut self, dense: Dense, [x, dy]: [Self::In; 2], dw: Self::Out) {
@@ -119,7 +115,8 @@ impl<'a> Operations for CpuCall<'a> {
         bias: Option<Self::In>,
         y: Self::Out,
     ) {
-        conv::forward(self.cpu, conv, x, weight, GemmEpilogue { bias, relu, epilogue: self.epilogue }, y)
+        let forward = if self.step.is_training { conv::forward_in_training } else { conv::forward };
+        forward(self.cpu, conv, x, weight, GemmEpilogue { bias, relu, epilogue: self.epilogue }, y)
     }
 
     fn conv_input_gradient(&mut self, conv: &Convolution, [dy, weight]: [Self::In; 2], dx: Self::Out) {
@@ -281,6 +278,11 @@ impl<'a> Operations for CpuCall<'a> {
 }
 
 impl<'a> CpuCall<'a> {
+    fn multiply(&self, a: Matrix, b: Matrix, finish: GemmEpilogue, c: &mut [f32]) {
+        let multiply = if self.step.is_training { dense::multiply_in_training } else { dense::multiply };
+        multiply(self.cpu, a, b, finish, c)
+    }
+
     fn own_operation(&self, op: &CpuOp, reads: &[&'a [f32]], mut writes: Vec<&'a mut [f32]>) {
         let Self { cpu, step, .. } = *self;
         match *op {
@@ -294,6 +296,10 @@ impl<'a> CpuCall<'a> {
             }
             CpuOp::PooledInputGradient(ref conv, ref pool) => {
                 conv::pooled::input_gradient(cpu, (conv, pool), first(reads), self.epilogue, one(writes))
+            }
+            CpuOp::LstmGradient(ref shape) => {
+                let [d_gates, before] = all(writes);
+                recurrence::gradient(cpu, shape, first(reads), [d_gates, before, &mut []])
             }
             CpuOp::AttendToCache(ref shape) => {
                 let ([qkv, positions], [y, cache]) = (first(reads), all(writes));

@@ -109,7 +109,7 @@ pub fn methods(
         NodeOp::Primitive(Primitive::Fed(Fed::Target(output, part))) => Some((at, &heads[output], part)),
         _ => None,
     });
-    let losses = Vec::from_iter(graph.code.losses.iter().flatten().map(|loss| loss.node));
+    let losses = Vec::from_iter(graph.code.loss_nodes());
     let is_needed = graph.needed_for(losses.iter().copied(), true);
     let targets = targets
         .filter(|&(at, ..)| is_needed[at])

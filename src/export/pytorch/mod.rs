@@ -26,10 +26,10 @@ const HELPERS: &str = include_str!("helpers.py");
 pub fn export(id: &TrialId, trial: &Trial<Graph>, weights: &StoredWeights) -> (String, Vec<u8>) {
     let (graph, training) = (&*trial.network.value, &trial.training);
     let (mut module, outputs) = (TorchModule::new(graph), Vec::from_iter(graph.outputs.iter().map(|own| own.node)));
-    let is_in_a_loss = graph.needed_for(graph.code.losses.iter().flatten().map(|loss| loss.node), true);
+    let is_in_a_loss = graph.needed_for(graph.code.loss_nodes(), true);
     let of_losses = graph.nodes.iter().zip(&is_in_a_loss).skip(graph.model_nodes).filter(|&(_, &is_needed)| is_needed);
     let read = of_losses.flat_map(|(node, _)| node.inputs.iter().copied());
-    let read = read.chain(graph.code.losses.iter().flatten().map(|loss| loss.node));
+    let read = read.chain(graph.code.loss_nodes());
     let more = BTreeSet::from_iter(read.filter(|node| *node < graph.model_nodes && !outputs.contains(node)));
     let handed_on = Vec::from_iter(outputs.iter().copied().chain(more));
 

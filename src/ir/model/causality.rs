@@ -352,7 +352,7 @@ impl Graph {
 
     /// The nodes of the model that depend on trained weights, and that its losses in tensor code read directly.
     pub(super) fn learned_inputs_of_losses(&self) -> Vec<usize> {
-        let is_needed = self.needed_for(self.code.losses.iter().flatten().map(|loss| loss.node), true);
+        let is_needed = self.needed_for(self.code.loss_nodes(), true);
         let is_learned = super::reach_parameters(&self.nodes[..self.model_nodes], |node| !node.frozen);
         let code = (self.model_nodes..self.nodes.len()).filter(|&node| is_needed[node]);
         let read = code.flat_map(|node| &self.nodes[node].inputs).copied();

@@ -5,14 +5,6 @@ use std::collections::HashMap;
 use super::{Graph, Node, NodeOp, TensorType, Wire};
 use crate::spec::Shape;
 
-/// Whether each token of the result comes from that token of the inputs alone. Dropout is keyed by the place in a
-/// sample, so the first token has the same mask with or without the others.
-fn treats_tokens_apart(op: &NodeOp) -> bool {
-    let has_weights = matches!(op, NodeOp::Dense | NodeOp::TransposedDense | NodeOp::LayerNorm { .. });
-    let is_map = matches!(op, NodeOp::Activate(_) | NodeOp::Softmax | NodeOp::Scale(_) | NodeOp::Dropout(_));
-    has_weights || is_map || matches!(op, NodeOp::Add | NodeOp::Multiply | NodeOp::Concat)
-}
-
 /// Returns a node like this one, whose value is a single token.
 fn of_one_token(node: &Node) -> Node {
     let width = node.shape.channels();
@@ -24,8 +16,7 @@ impl Graph {
     /// For each node, whether only its first token is read, and can be computed without the others. The `results` are read whole.
     fn need_one_token(&self, results: &[usize]) -> Vec<bool> {
         let (mut is_read, mut is_read_whole) = (vec![false; self.nodes.len()], vec![false; self.nodes.len()]);
-        let scores = self.code.losses.iter().flatten().chain(self.code.metrics.iter().map(|(_, metric)| metric));
-        let outputs = self.outputs.iter().map(|output| output.node).chain(scores.map(|score| score.node));
+        let outputs = self.outputs.iter().map(|output| output.node).chain(self.code.score_nodes());
         outputs.chain(results.iter().copied()).for_each(|node| is_read_whole[node] = true);
         let has_tokens = |node: &Node| matches!(node.shape, Shape::Sequence { .. }) && node.tensor.dims.len() == 2;
         let mut need_one = vec![false; self.nodes.len()];
@@ -33,7 +24,8 @@ impl Graph {
             let is_like = |&input: &usize| {
                 has_tokens(&self.nodes[input]) && self.nodes[input].shape.positions() == node.shape.positions()
             };
-            let can_shrink = treats_tokens_apart(&node.op) && has_tokens(node) && node.inputs.iter().all(is_like);
+            // Dropout is keyed by the place in a sample, so the first token has the same mask with or without the others.
+            let can_shrink = node.op.treats_tokens_apart() && has_tokens(node) && node.inputs.iter().all(is_like);
             need_one[index] = can_shrink && is_read[index] && !is_read_whole[index];
             for &input in &node.inputs {
                 is_read[input] = true;
@@ -43,11 +35,18 @@ impl Graph {
         need_one
     }
 
-    /// Returns the graph without the tokens that nothing reads, if that saves a matmul. It renumbers the `results` then.
-    pub fn without_unread_tokens(&self, results: &mut [usize]) -> Option<Graph> {
+    /// Returns [`Self::need_one_token`], if leaving out the other tokens saves a matmul.
+    pub(super) fn shrinking_nodes(&self, results: &[usize]) -> Option<Vec<bool>> {
         self.nodes.iter().find(|node| matches!(node.op, NodeOp::First))?;
         let need_one = self.need_one_token(results);
-        self.nodes.iter().zip(&need_one).find(|&(node, &shrinks)| shrinks && matches!(node.op, NodeOp::Dense))?;
+        let saves =
+            self.nodes.iter().zip(&need_one).any(|(node, &shrinks)| shrinks && matches!(node.op, NodeOp::Dense));
+        saves.then_some(need_one)
+    }
+
+    /// Returns the graph without the tokens that nothing reads, if that saves a matmul. It renumbers the `results` then.
+    pub fn without_unread_tokens(&self, results: &mut [usize]) -> Option<Graph> {
+        let need_one = self.shrinking_nodes(results)?;
 
         // An old node becomes the new ones from its `start` on: the first tokens that it takes, and then itself.
         let (mut nodes, mut starts, mut moved) = (Vec::<Node>::new(), Vec::new(), Vec::new());

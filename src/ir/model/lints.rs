@@ -67,7 +67,7 @@ impl Graph {
         let layer_of = |node: usize| &self.layers[self.nodes[node].layer];
         let warn = |code, message: &str, node: usize| self.warn(code, message, self.nodes[node].layer);
         let mut lints = Vec::new();
-        let losses = self.code.losses.iter().flatten().map(|loss| loss.node);
+        let losses = self.code.loss_nodes();
         let results = self.outputs.iter().map(|output| output.node).chain(losses);
         let needed = [true, false].map(|training| self.needed_for(results.clone(), training));
         let is_unused = |&node: &usize| {

@@ -167,11 +167,10 @@ impl Node {
     /// The node with the number of its real tokens, if it is a tuned operation that need not look at the others.
     pub fn padded_rows(&self) -> Option<usize> {
         let can_skip = match &self.op {
-            NodeOp::Embed | NodeOp::Dense | NodeOp::TransposedDense | NodeOp::LayerNorm { .. } => true,
-            NodeOp::Activate(_) | NodeOp::Add | NodeOp::Multiply | NodeOp::Scale(_) | NodeOp::Concat => true,
             NodeOp::Dropout(dropout) => !dropout.whole_samples,
             NodeOp::Attend(..) => true,
-            _ => false,
+            NodeOp::Softmax => false,
+            other => other.treats_tokens_apart(),
         };
         let length = self.tensor.lengths.first().copied().flatten();
         length.filter(|_| can_skip && matches!(self.shape, Shape::Sequence { .. })).map(|wire| wire.0)
@@ -258,6 +257,13 @@ pub enum NodeOp {
 }
 
 impl NodeOp {
+    /// Whether each token of the result comes from that token of the inputs alone, whatever its place.
+    fn treats_tokens_apart(&self) -> bool {
+        let has_weights = matches!(self, NodeOp::Dense | NodeOp::TransposedDense | NodeOp::LayerNorm { .. });
+        let is_map = matches!(self, NodeOp::Activate(_) | NodeOp::Softmax | NodeOp::Scale(_) | NodeOp::Dropout(_));
+        has_weights || is_map || matches!(self, NodeOp::Embed | NodeOp::Add | NodeOp::Multiply | NodeOp::Concat)
+    }
+
     /// Whether the instruction for the input's gradient also yields the parameters' gradients.
     pub fn has_one_gradient_rule(&self) -> bool {
         matches!(

@@ -1,6 +1,6 @@
 //! Finds the nodes that a CPU computes in a quicker way than they are written. Each way sums in another order.
 
-use super::{Graph, NodeOp};
+use super::{Graph, Node, NodeOp};
 use crate::spec::{Activation, Convolution, PoolKind};
 
 /// Batch-norm's statistics gain from an epilogue if a tensor has this many elements, and so leaves the cores' own caches.
@@ -51,7 +51,7 @@ impl Graph {
                 {
                     shortcuts[index] = Some(CpuShortcut::MomentsInEpilogue);
                 }
-                (NodeOp::Embed, NodeOp::Dense) if self.pays_to_project_table(input, index, samples) => {
+                (NodeOp::Embed, NodeOp::Dense) if self.pays_to_project_table(node, samples) => {
                     (shortcuts[input], shortcuts[index]) =
                         (Some(CpuShortcut::GivesTable), Some(CpuShortcut::ProjectsTable));
                 }
@@ -61,10 +61,13 @@ impl Graph {
         shortcuts
     }
 
-    fn pays_to_project_table(&self, embedding: usize, dense: usize, samples: usize) -> bool {
-        let (embedding, dense) = (&self.nodes[embedding], &self.nodes[dense]);
-        let (ids, tokens) =
-            (self.parameters[embedding.parameters[0]].dims[0], dense.shape.positions().saturating_mul(samples));
+    /// The rows of the table of the embedding that comes before this `dense` layer.
+    pub fn table_rows(&self, dense: &Node) -> usize {
+        self.parameters[self.nodes[dense.inputs[0]].parameters[0]].dims[0]
+    }
+
+    fn pays_to_project_table(&self, dense: &Node, samples: usize) -> bool {
+        let (ids, tokens) = (self.table_rows(dense), dense.shape.positions().saturating_mul(samples));
         // A padded text may have far fewer tokens than that.
         let tokens = if dense.padded_rows().is_some() { tokens / 4 } else { tokens };
         let weights = self.parameters[dense.parameters[0]].elements();
@@ -78,6 +81,6 @@ impl Graph {
             || self.multiplies_padding()
             || (0..self.outputs.len()).any(|output| self.has_wide_head(output))
             || self.cpu_shortcuts(&self.readers(), samples).iter().any(Option::is_some)
-            || self.without_unread_tokens(&mut []).is_some()
+            || self.shrinking_nodes(&[]).is_some()
     }
 }

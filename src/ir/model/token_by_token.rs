@@ -124,10 +124,8 @@ impl Graph {
 fn looks_only_back(op: &NodeOp) -> bool {
     match op {
         NodeOp::Attend(attention, _) => attention.causal,
-        NodeOp::Embed | NodeOp::Dense | NodeOp::TransposedDense | NodeOp::LayerNorm { .. } | NodeOp::Shift => true,
-        NodeOp::Activate(_) | NodeOp::Softmax | NodeOp::Dropout(_) | NodeOp::Scale(_) => true,
-        NodeOp::Add | NodeOp::Multiply | NodeOp::Concat => true,
-        _ => false,
+        NodeOp::Shift => true,
+        other => other.treats_tokens_apart(),
     }
 }
 

@@ -10,6 +10,15 @@ impl TrialCode {
         self.losses.get(output).copied().flatten()
     }
 
+    pub fn loss_nodes(&self) -> impl Iterator<Item = usize> + Clone {
+        self.losses.iter().flatten().map(|loss| loss.node)
+    }
+
+    /// The nodes of the losses, and then those of the metrics.
+    pub fn score_nodes(&self) -> impl Iterator<Item = usize> {
+        self.loss_nodes().chain(self.metrics.iter().map(|(_, metric)| metric.node))
+    }
+
     pub fn update(&self, parameter: usize) -> Option<&UpdateRule> {
         self.updates.get(parameter)?.as_deref()
     }
@@ -34,7 +43,7 @@ impl Graph {
             return Cow::Borrowed(self);
         }
         let mut is_kept = Vec::from_iter((0..self.nodes.len()).map(|node| node < self.model_nodes));
-        self.code.losses.iter().flatten().for_each(|loss| is_kept[loss.node] = true);
+        self.code.loss_nodes().for_each(|loss| is_kept[loss] = true);
         let mut graph = self.clone();
         for (index, node) in graph.nodes.iter_mut().enumerate().rev() {
             if is_kept[index] {

@@ -225,9 +225,12 @@ impl<'g> ProgramBuilder<'g> {
             NodeOp::BatchNorm { .. } => norm(Op::BatchNormGradient, ValueSize::Fixed(channels)),
             NodeOp::LayerNorm { centered, .. } => norm(Op::LayerNormGradient { centered }, ValueSize::Fixed(channels)),
             NodeOp::GroupNorm { groups, .. } => norm(Op::GroupNormGradient { groups }, ValueSize::PerSample(channels)),
+            NodeOp::Recur(recurrence) if has_one_gate_gradient => {
+                also(&[ValueSize::PerSample(to.elements())]);
+                (Op::OnCpu(CpuOp::LstmGradient(recurrence)), vec![y, extras[0], dy, parameters[0]])
+            }
             NodeOp::Recur(recurrence) => {
-                let sizes = [to, from].map(|shape| ValueSize::PerSample(shape.elements()));
-                also(if has_one_gate_gradient { &sizes[..1] } else { &sizes });
+                also(&[to, from].map(|shape| ValueSize::PerSample(shape.elements())));
                 (Op::RecurGradient(recurrence), vec![y, extras[0], dy, parameters[0]])
             }
             NodeOp::Dense => (Op::DenseInputGradient(Dense::between(from, to)), vec![dy, parameters[0]]),

@@ -206,9 +206,9 @@ impl<'g> ProgramBuilder<'g> {
         if let Some(last) = self.program.instructions.last_mut() {
             last.flops = self.graph.flops_in(node..node + 1).saturating_mul(times);
             if self.shortcuts[node] == Some(CpuShortcut::ProjectsTable) {
-                let Node { inputs, shape, .. } = &self.graph.nodes[node];
-                let ids = self.graph.parameters[self.graph.nodes[inputs[0]].parameters[0]].dims[0];
-                last.flops = (last.flops as f64 * ids as f64 / (shape.positions() * self.program.batch) as f64) as u64;
+                let dense = &self.graph.nodes[node];
+                let share = self.graph.table_rows(dense) as f64 / (dense.shape.positions() * self.program.batch) as f64;
+                last.flops = (last.flops as f64 * share) as u64;
             }
         }
     }

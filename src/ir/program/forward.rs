@@ -107,8 +107,7 @@ impl ProgramBuilder<'_> {
     fn project_table(&mut self, index: usize, relu: bool, reads: &[ValueId], extras: &mut Vec<ValueId>) -> ValueId {
         let (node, embedding) = (&self.graph.nodes[index], &self.graph.nodes[self.graph.nodes[index].inputs[0]]);
         let dense = Dense::between(embedding.shape, node.shape);
-        let rows = self.graph.parameters[embedding.parameters[0]].dims[0];
-        let projected = self.value(ValueSize::Fixed(rows.saturating_mul(dense.outputs)));
+        let projected = self.value(ValueSize::Fixed(self.graph.table_rows(node).saturating_mul(dense.outputs)));
         self.emit(Op::Dense { dense, relu }, reads, &[projected]);
         self.count_flops(index, 1);
         extras.extend([self.output(embedding.inputs[0]), projected]);

@@ -21,10 +21,10 @@ impl ProgramBuilder<'_> {
     pub fn forward_and_losses(&mut self, objectives: &[Objective]) -> LossValues {
         let (graph, mut losses) = (self.graph, LossValues::default());
         let metrics = if self.training { &[][..] } else { &graph.code.metrics };
-        let scores = graph.code.losses.iter().flatten().chain(metrics.iter().map(|(_, metric)| metric));
+        let scores = graph.code.loss_nodes().chain(metrics.iter().map(|(_, metric)| metric.node));
         let fused = (0..objectives.len()).filter(|&output| self.fuses_head(output, objectives));
         let fused = Vec::from_iter(fused.map(|output| graph.outputs[output].node));
-        let results = graph.outputs.iter().map(|output| output.node).chain(scores.map(|score| score.node));
+        let results = graph.outputs.iter().map(|output| output.node).chain(scores);
         self.forward(&Vec::from_iter(results), &fused);
         let reads_outputs = !self.training || objectives.iter().any(|objective| !objective.reads_labels());
         for (index, objective) in objectives.iter().enumerate() {

@@ -32,6 +32,7 @@ mod traffic;
 mod update;
 mod value;
 mod widening;
+mod workspace;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -50,7 +51,6 @@ pub use value::ValueId;
 use super::model::{Fed, Parameter};
 use crate::diagnostic::Span;
 use crate::record::Pass;
-use crate::spec::{DeviceKind, Precision};
 use loops::{BatchSizes, LoopNest, Loops, Scalar};
 
 /// The instructions that one worker runs for a step, with the sizes of all the memory that they need.
@@ -243,6 +243,17 @@ impl Program {
         [ValueId(parameter)].into_iter().chain(average)
     }
 
+    /// Adds a temporary value like this one. Its slot is chosen when the program is finished.
+    fn add_like(&mut self, value: ValueId) -> ValueId {
+        self.add_like_in(value, self.values[value.0].format)
+    }
+
+    /// The same, in another `format`.
+    fn add_like_in(&mut self, value: ValueId, format: ElementFormat) -> ValueId {
+        self.values.push(ProgramValue { storage: Storage::Slot(usize::MAX), format, ..self.values[value.0] });
+        ValueId(self.values.len() - 1)
+    }
+
     pub fn has(&self, value: ValueId) -> bool {
         self.values[value.0].storage != Storage::OtherPart
     }
@@ -280,42 +291,6 @@ impl Program {
 
     pub fn slot_bytes(&self) -> u64 {
         bytes(&self.slots)
-    }
-
-    /// The most scratch memory that one kernel needs, counting only the kernels that can need much.
-    pub fn workspace_bytes(&self, kind: DeviceKind, precision: Precision) -> u64 {
-        let of_one = |instruction: &Instruction| match (kind.is_gpu(), instruction.op.without_epilogue().0) {
-            (_, Op::Attend(call) | Op::AttendGradient(call)) => {
-                let copies = match kind {
-                    DeviceKind::Auto | DeviceKind::Cpu => 0,
-                    DeviceKind::Cuda if call.attention.suits_flash() => 0,
-                    DeviceKind::Cuda => 2,
-                    DeviceKind::Wgpu | DeviceKind::Reference => 4,
-                };
-                call.attention.scores().saturating_mul(copies * self.batch)
-            }
-            (false, Op::Conv { conv, .. } | Op::ConvInputGradient(conv) | Op::ConvWeightGradient(conv)) => {
-                // It makes a packed copy of the weight, and in bf16 a rounded copy of what it does not stage.
-                let points = conv.winograd_points().filter(|_| conv.pays_for_winograd(self.batch));
-                let packed = points.unwrap_or(conv.window.taps()) * (conv.channels / conv.groups) * conv.filters;
-                // Winograd's method sorts the pixels of a strided convolution by their phases.
-                let sorted = points.filter(|_| conv.phases() > 1).map(|_| conv.unstrided());
-                let sorted =
-                    sorted.map_or(0, |own| own.window.input_pixels().saturating_mul(own.channels * self.batch));
-                let packed = packed.saturating_add(sorted);
-                let rounded =
-                    instruction.reads[..2].iter().filter(|_| precision == Precision::Bf16 && conv.window.taps() > 1);
-                rounded.map(|value| self.values[value.0].size.of(self.batch)).fold(packed, usize::saturating_add)
-            }
-            (true, Op::HeadLoss(head)) => {
-                let format = self.values[instruction.writes[1].0].format;
-                head.copied_words(format, instruction.writes.len() > 3).into_iter().fold(0, usize::saturating_add)
-            }
-            // A whole gradient is copied to be sent, and the slices of the others come in.
-            (_, Op::Exchange(Exchange::ScatterGradient)) => self.values[instruction.reads[0].0].size.of(0) * 5 / 4,
-            _ => 0,
-        };
-        bytes(&[self.instructions.iter().map(of_one).max().unwrap_or_default()])
     }
 
     pub fn state_bytes(&self) -> u64 {

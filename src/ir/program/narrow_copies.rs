@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use super::{ElementFormat, Epilogue, EpilogueEnd, Instruction, Op, Program, ProgramValue, Storage, ValueId};
+use super::{ElementFormat, Epilogue, EpilogueEnd, Instruction, Op, Program, Storage, ValueId};
 use crate::record::Pass;
 use crate::spec::Activation;
 
@@ -73,12 +73,7 @@ fn write_twice(
         return None;
     }
     writer.op = Op::WithEpilogue(Box::new(op.clone()), Epilogue { copies: true, ..epilogue });
-    Some(*writer.writes.push_mut(new_copy(value, format, program)))
-}
-
-fn new_copy(value: ValueId, format: ElementFormat, program: &mut Program) -> ValueId {
-    program.values.push(ProgramValue { storage: Storage::Slot(usize::MAX), format, ..program.values[value.0] });
-    ValueId(program.values.len() - 1)
+    Some(*writer.writes.push_mut(program.add_like_in(value, format)))
 }
 
 /// A copy that has been made, and the last instruction that it may serve.
@@ -101,7 +96,7 @@ pub fn add_narrow_copies(program: &mut Program) {
     let mut done: Vec<Instruction> = Vec::new();
     if !weights.is_empty() && elements <= MOST_ROUNDED_AT_ONCE {
         let reads = Vec::from_iter(weights.into_iter().map(ValueId));
-        let writes = Vec::from_iter(reads.iter().map(|&weight| new_copy(weight, ElementFormat::Bf16, program)));
+        let writes = Vec::from_iter(reads.iter().map(|&weight| program.add_like_in(weight, ElementFormat::Bf16)));
         for (weight, &value) in reads.iter().zip(&writes) {
             copies.insert((weight.0, ElementFormat::Bf16.bits()), KnownCopy { value, until: usize::MAX });
         }
@@ -120,7 +115,7 @@ pub fn add_narrow_copies(program: &mut Program) {
                     None if format == ElementFormat::Signs => continue,
                     None => {
                         let (value, Instruction { layer, pass, .. }) =
-                            (new_copy(original, format, program), &instruction);
+                            (program.add_like_in(original, format), &instruction);
                         done.push(Instruction::new(Op::Round, vec![original], vec![value], *layer, *pass));
                         value
                     }

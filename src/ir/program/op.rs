@@ -192,8 +192,7 @@ pub enum Op {
     BiasGradient,
     /// `gates, weight, bias → y, kept`: an LSTM or a GRU over all tokens. `kept` is saved for the gradient.
     Recur(Recurrence),
-    /// `y, kept, dy, weight → d_gates, the state before each token, the gradient of that state's share of the gates`. An
-    /// LSTM's last equals its first, and is left out on a CPU.
+    /// `y, kept, dy, weight → d_gates, the state before each token, the gradient of that state's share of the gates`
     RecurGradient(Recurrence),
 
     /// `x → y, winners`: `winners` says where each maximum came from, in a format of the backend's choice.
@@ -280,6 +279,8 @@ pub enum CpuOp {
     PooledWeightGradient(Convolution, Window),
     /// `dy, winners, weight → dx`: likewise.
     PooledInputGradient(Convolution, Window),
+    /// [`Op::RecurGradient`] without its last result, which for an LSTM equals the first.
+    LstmGradient(Recurrence),
     /// `qkv, positions → y, cache`: each sample is the next token of one text.
     AttendToCache(Attention),
     /// `x, lengths → y`: puts the rows of all real tokens one after the other.

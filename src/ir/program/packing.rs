@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use super::{CpuOp, Instruction, Op, PaddedRows, Program, ProgramValue, Storage, ValueId, ValueSize};
+use super::{CpuOp, Instruction, Op, PaddedRows, Program, ValueId, ValueSize};
 
 /// Whether a tuned operation can take any number of rows, if its layer treats each token on its own.
 pub fn takes_any_rows(op: &Op) -> bool {
@@ -54,8 +54,7 @@ impl ValueForms {
             (None, Some(rows)) => (CpuOp::UnpackRows { tokens: rows.tokens }, value, rows),
             (None, None) => unreachable!("the two differ"),
         };
-        let copy = ValueId(program.values.len());
-        program.values.push(ProgramValue { storage: Storage::Slot(usize::MAX), ..program.values[value.0] });
+        let copy = program.add_like(value);
         let (reads, writes) = (vec![from, ValueId(rows.lengths)], vec![copy]);
         program.instructions.push(Instruction::new(Op::OnCpu(op), reads, writes, reader.layer, reader.pass));
         self.copies.insert((value.0, wanted), copy);

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{Instruction, Op, Program, ProgramValue, Storage, ValueId};
+use super::{Instruction, Op, Program, Storage, ValueId};
 use crate::record::Pass;
 
 /// The amount of recomputation is counted in this many equal shares of the activations.
@@ -148,8 +148,7 @@ fn repeat(
     for (mut instruction, are_dropped) in needed.into_iter().rev() {
         instruction.reads.iter_mut().for_each(|value| *value = own.get(&value.0).copied().unwrap_or(*value));
         for (value, is_dropped) in instruction.writes.iter_mut().zip(are_dropped) {
-            let new = ValueId(program.values.len());
-            program.values.push(ProgramValue { storage: Storage::Slot(usize::MAX), ..program.values[value.0] });
+            let new = program.add_like(*value);
             own.extend(is_dropped.then_some((value.0, new)));
             *value = new;
         }

@@ -2,7 +2,7 @@
 //! it can be. Batch-norm's gradient reads it so; for any other reader it is widened again.
 
 use super::epilogue_fusion::supports_epilogue;
-use super::{CpuOp, ElementFormat, Epilogue, Instruction, Op, Program, ProgramValue, Storage, ValueId, narrowing};
+use super::{CpuOp, ElementFormat, Epilogue, Instruction, Op, Program, ProgramValue, ValueId, narrowing};
 use crate::record::Pass;
 
 /// A value of fewer elements than this in a whole step saves too little to be worth two instructions.
@@ -25,7 +25,7 @@ pub fn narrow(program: &mut Program, results: &[ValueId]) {
             let count = if let Op::MaxPool { .. } = instruction.op { 1 } else { instruction.writes.len() };
             let mut conversions = Vec::new();
             for value in Vec::from(&instruction.writes[..count]).into_iter().filter(|value| is_saved[value.0]) {
-                let copy = *narrow[value.0].insert(add_copy(program, value, ElementFormat::Bf16));
+                let copy = *narrow[value.0].insert(program.add_like_in(value, ElementFormat::Bf16));
                 let (op, epilogue) = instruction.op.without_epilogue();
                 if supports_epilogue(op) && value == instruction.writes[0] {
                     instruction.op = Op::WithEpilogue(Box::new(op.clone()), Epilogue { copies: true, ..epilogue });
@@ -49,7 +49,7 @@ pub fn narrow(program: &mut Program, results: &[ValueId]) {
                 continue;
             }
             *value = *wide[value.0].get_or_insert_with(|| {
-                let widened = add_copy(program, copy, ElementFormat::F32);
+                let widened = program.add_like_in(copy, ElementFormat::F32);
                 // A later reader may run in a step that skips the updates.
                 let op = Op::OnCpu(CpuOp::Widen);
                 program.instructions.push(Instruction::new(op, vec![copy], vec![widened], layer, Pass::Backward));
@@ -58,10 +58,4 @@ pub fn narrow(program: &mut Program, results: &[ValueId]) {
         }
         program.instructions.push(instruction);
     }
-}
-
-/// Adds a value like this one, in another `format`.
-fn add_copy(program: &mut Program, value: ValueId, format: ElementFormat) -> ValueId {
-    program.values.push(ProgramValue { storage: Storage::Slot(usize::MAX), format, ..program.values[value.0] });
-    ValueId(program.values.len() - 1)
 }

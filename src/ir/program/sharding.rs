@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::{Exchange, Instruction, Op, Program, ProgramValue, Storage, ValueId, ValueSize};
+use super::{Exchange, Instruction, Op, Program, Storage, ValueId, ValueSize};
 use crate::ir::model::Parameter;
 
 /// A gathered weight serves the instructions that read it within this many of each other.
@@ -25,8 +25,7 @@ pub fn shard_state(program: &mut Program, parameters: &[Parameter], shards: usiz
             }
             let known = gathered.get(&value.0).filter(|&&(_, last)| at - last <= REACH);
             let whole = known.map(|&(whole, _)| whole).unwrap_or_else(|| {
-                let whole = ValueId(program.values.len());
-                program.values.push(ProgramValue { storage: Storage::Slot(usize::MAX), ..program.values[value.0] });
+                let whole = program.add_like(*value);
                 let gather = Op::Exchange(Exchange::GatherShards);
                 program.instructions.push(Instruction::new(gather, vec![*value], vec![whole], *layer, *pass));
                 whole

@@ -6,6 +6,7 @@ mod definitions;
 mod matmul;
 mod paired;
 mod pooled;
+mod sparse;
 mod tape;
 mod training;
 

@@ -7,12 +7,12 @@ use crate::random::Key;
 use crate::spec::{Activation, Isa, Optimizer, Precision, Rule, Update};
 
 /// Unlike sums of short numbers, sums of these are rounded, so a change in their order shows.
-fn values(key: Key, len: usize) -> Vec<f32> {
+pub fn values(key: Key, len: usize) -> Vec<f32> {
     (0..len as u64).map(|index| key.uniform(index) - 0.5).collect()
 }
 
 /// Returns each element of `a · b`, and the sum of the sizes of its terms.
-fn by_definition(a: Matrix, b: Matrix) -> [Vec<f64>; 2] {
+pub fn by_definition(a: Matrix, b: Matrix) -> [Vec<f64>; 2] {
     let (mut sums, mut sizes) = (vec![0.0; a.rows * b.columns], vec![0.0; a.rows * b.columns]);
     for step in 0..a.columns {
         let right = Vec::from_iter((0..b.columns).map(|column| f64::from(b.at(step, column))));
@@ -28,7 +28,7 @@ fn by_definition(a: Matrix, b: Matrix) -> [Vec<f64>; 2] {
     [sums, sizes]
 }
 
-fn view(values: &[f32], [rows, columns]: [usize; 2], is_transposed: bool) -> Matrix<'_> {
+pub fn view(values: &[f32], [rows, columns]: [usize; 2], is_transposed: bool) -> Matrix<'_> {
     if is_transposed { Matrix::new(values, rows).transpose() } else { Matrix::new(values, columns) }
 }
 
@@ -50,6 +50,8 @@ fn large_products_agree_with_the_definition() {
         [244, 1040, 247],
         [243, 522, 249],
         [242, 1091, 255],
+        [245, 272, 240],
+        [240, 274, 241],
         [137, 99, 1030],
         [127, 101, 3090],
     ];

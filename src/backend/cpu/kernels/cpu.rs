@@ -48,6 +48,11 @@ impl Simd {
         self.isa == Isa::Avx2Fadd
     }
 
+    /// Whether a matmul may be a [sparse product](super::sparse).
+    pub fn skips_zeros(self) -> bool {
+        matches!(self.isa, Isa::Avx2 | Isa::Avx2Fadd)
+    }
+
     pub fn has_amx(self) -> bool {
         self.isa == Isa::Amx
     }

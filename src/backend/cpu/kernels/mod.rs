@@ -42,6 +42,8 @@ pub mod recurrence;
 pub mod reduce;
 mod rehearsal;
 mod scratch;
+#[cfg(target_arch = "x86_64")]
+mod sparse;
 mod streaming;
 mod thread_pool;
 mod tiled;

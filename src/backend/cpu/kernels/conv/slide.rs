@@ -17,7 +17,7 @@ const CACHED_RUN: usize = 1024;
 
 /// Whether the convolution is a dense layer over the pixels. With tiles of bf16, their own rule decides how it runs.
 fn is_plain_matmul(cpu: &Cpu, conv: &Convolution) -> bool {
-    tap_by_tap::is_pointwise(conv) && !cpu.simd.has_tiles()
+    conv.is_pointwise() && !cpu.simd.has_tiles()
 }
 
 pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish: GemmEpilogue, y: &mut [f32]) {
@@ -40,6 +40,26 @@ pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish:
         }
         slide(cpu, conv, sweep, x, |group, tap| tap_weights(conv, weight, group, tap), finish, y);
     });
+}
+
+/// Like [`forward`], but may skip the zeros of `x`. All samples together decide that, so one may change another's last bits.
+pub fn forward_in_training(
+    cpu: &Cpu,
+    conv: &Convolution,
+    x: &[f32],
+    weight: &[f32],
+    finish: GemmEpilogue,
+    y: &mut [f32],
+) {
+    if is_plain_matmul(cpu, conv) {
+        let [x, weight] = [Matrix::new(x, conv.channels), Matrix::new(weight, conv.filters)];
+        return dense::multiply_in_training(cpu, x, weight, finish, y);
+    }
+    #[cfg(target_arch = "x86_64")]
+    if super::sparse::pays(cpu, conv, samples(conv, x, weight, y), x) {
+        return super::sparse::forward(cpu, conv, [x, weight], finish, y);
+    }
+    forward(cpu, conv, x, weight, finish, y)
 }
 
 pub fn input_gradient(

@@ -23,10 +23,14 @@ pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, x: &[f32], dy: &[f32], dw:
     if tiled::applies(cpu, conv, samples) {
         return tiled::weight_gradient(cpu, conv, samples, [x, dy], dw);
     }
+    #[cfg(target_arch = "x86_64")]
+    if conv.goes_tap_by_tap() && super::sparse::pays(cpu, conv, samples, x) {
+        return tap_by_tap::weight_gradient(cpu, conv, [x, dy], dw);
+    }
     if conv.pays_for_winograd(samples) {
         return bf16::with_operands(cpu, [x, dy], |both| winograd::weight_gradient(cpu, conv, samples, both, dw));
     }
-    if tap_by_tap::applies(conv) {
+    if conv.goes_tap_by_tap() {
         return tap_by_tap::weight_gradient(cpu, conv, [x, dy], dw);
     }
     let sweep = Sweep::forward(conv, samples);

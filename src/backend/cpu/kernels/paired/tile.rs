@@ -251,36 +251,56 @@ impl PanelCall<'_> {
         }
     }
 
-    /// This is assembly because the order of the instructions decides a tenth of the speed, and the compiler changes it.
+    /// This is assembly because the order of the instructions decides a seventh of the speed, and the compiler changes it.
+    /// The CPU picks an instruction's unit by its place, so a search on Zen 3 chose each row's order, and where to wait.
     #[inline]
     #[target_feature(enable = "avx2,fma")]
     unsafe fn add_pairs(&self, sums: &mut PairedSums, a: *const f32, ahead: &mut PrefetchStream) {
+        // One instruction for the first or the second of two steps of a row.
+        macro_rules! instruction {
+            (load $which:literal, $row:literal, $step:literal, $plain:literal) => {
+                concat!(
+                    "vbroadcastss {a",
+                    $which,
+                    "}, dword ptr [{a} + ",
+                    $row,
+                    " * 16 + 4 * (",
+                    $step,
+                    " + ",
+                    $which,
+                    ")]\n"
+                )
+            };
+            (multiply $which:literal, $row:literal, $step:literal, $plain:literal) => {
+                concat!("vfmadd231ps {sum", $row, $plain, "}, {a", $which, "}, {plain", $which, "}\n")
+            };
+            (add $which:literal, $row:literal, $step:literal, $plain:literal) => {
+                concat!("vaddps {a", $which, "}, {a", $which, "}, {partner", $which, "}\n")
+            };
+        }
         // Two steps of one row. One half of the panel is multiplied plainly, and then the other takes the pair.
         macro_rules! row {
-            ($row:literal, $step:literal, $plain:literal, $paired:literal) => {
+            ($row:literal, $step:literal, $plain:literal, $paired:literal: $($kind:ident $which:literal),*) => {
                 concat!(
-                    concat!("vbroadcastss {a0}, dword ptr [{a} + ", $row, " * 16 + 4 * ", $step, "]\n"),
-                    concat!("vbroadcastss {a1}, dword ptr [{a} + ", $row, " * 16 + 4 * ", $step, " + 4]\n"),
-                    concat!("vfmadd231ps {sum", $row, $plain, "}, {a0}, {plain0}\n"),
-                    concat!("vfmadd231ps {sum", $row, $plain, "}, {a1}, {plain1}\n"),
-                    "vaddps {a0}, {a0}, {b1}\n",
-                    "vaddps {a1}, {a1}, {b0}\n",
+                    $(instruction!($kind $which, $row, $step, $plain),)*
                     concat!("vfmadd231ps {sum", $row, $paired, "}, {a0}, {a1}\n"),
                 )
             };
         }
         macro_rules! pair {
-            ($step:literal, $plain:literal, $paired:literal) => {
+            ($step:literal, $plain:literal, $paired:literal, $after_two_rows:literal, $after_three_rows:literal) => {
                 concat!(
-                    concat!("vmovups {plain0}, [{b} + 64 * ", $step, " + 32 * ", $plain, "]\n"),
                     concat!("vmovups {plain1}, [{b} + 64 * ", $step, " + 32 * ", $plain, " + 64]\n"),
-                    concat!("vmovups {b1}, [{b} + 64 * ", $step, " + 32 * ", $paired, " + 64]\n"),
-                    concat!("vmovups {b0}, [{b} + 64 * ", $step, " + 32 * ", $paired, "]\n"),
-                    row!(0, $step, $plain, $paired),
-                    row!(1, $step, $plain, $paired),
-                    row!(2, $step, $plain, $paired),
-                    row!(3, $step, $plain, $paired),
-                    row!(4, $step, $plain, $paired),
+                    concat!("vmovups {partner1}, [{b} + 64 * ", $step, " + 32 * ", $paired, "]\n"),
+                    concat!("vmovups {plain0}, [{b} + 64 * ", $step, " + 32 * ", $plain, "]\n"),
+                    concat!("vmovups {partner0}, [{b} + 64 * ", $step, " + 32 * ", $paired, " + 64]\n"),
+                    row!(0, $step, $plain, $paired: load 0, multiply 0, load 1, multiply 1, add 0, add 1),
+                    row!(1, $step, $plain, $paired: load 0, multiply 0, add 0, load 1, multiply 1, add 1),
+                    $after_two_rows,
+                    row!(2, $step, $plain, $paired: load 0, multiply 0, load 1, multiply 1, add 0, add 1),
+                    $after_three_rows,
+                    row!(3, $step, $plain, $paired: load 0, multiply 0, add 0, load 1, multiply 1, add 1),
+                    row!(4, $step, $plain, $paired: load 0, load 1, multiply 0, add 0, multiply 1, add 1),
                 )
             };
         }
@@ -289,10 +309,8 @@ impl PanelCall<'_> {
             asm!(
                 ".p2align 6",
                 "2:",
-                pair!(0, 1, 0),
-                "prefetcht1 [{ahead}]",
-                "add {ahead}, {stride}",
-                pair!(2, 0, 1),
+                pair!(0, 1, 0, "prefetcht1 [{ahead}]\n add {ahead}, {stride}\n", "nop\n nop\n"),
+                pair!(2, 0, 1, "", ""),
                 "add {a}, 80",
                 "add {b}, 256",
                 "cmp {b}, {end}",
@@ -314,8 +332,8 @@ impl PanelCall<'_> {
                 sum41 = inout(ymm_reg) sums[4][1],
                 plain0 = out(ymm_reg) _,
                 plain1 = out(ymm_reg) _,
-                b0 = out(ymm_reg) _,
-                b1 = out(ymm_reg) _,
+                partner0 = out(ymm_reg) _,
+                partner1 = out(ymm_reg) _,
                 a0 = out(ymm_reg) _,
                 a1 = out(ymm_reg) _,
                 options(nostack, readonly),
