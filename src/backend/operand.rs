@@ -2,11 +2,30 @@
 
 use burn::backend::DispatchTensor;
 
-/// A flat tensor, and how many of its elements are in use.
+use crate::ir::program::ElementFormat;
+
+/// A flat tensor, and how many of its words are in use.
 #[derive(Clone, Debug)]
 pub struct Operand<T = DispatchTensor> {
     pub tensor: T,
     pub len: usize,
+    /// The number of its elements, if they are in bf16.
+    pub halves: Option<usize>,
+}
+
+impl<T> Operand<T> {
+    pub fn of_floats(tensor: T, len: usize) -> Self {
+        Self { tensor, len, halves: None }
+    }
+
+    /// Makes an operand of this many `elements`.
+    pub fn holding(tensor: T, elements: usize, format: ElementFormat) -> Self {
+        Self { tensor, len: format.words(elements), halves: (format == ElementFormat::Bf16).then_some(elements) }
+    }
+
+    pub fn map<To>(self, convert: impl FnOnce(T) -> To) -> Operand<To> {
+        Operand { tensor: convert(self.tensor), len: self.len, halves: self.halves }
+    }
 }
 
 /// A flat tensor's memory, on whichever backend made it.
@@ -40,6 +59,6 @@ impl Buffer {
 
 impl Operand<Buffer> {
     pub fn on_burn(self) -> Operand {
-        Operand { tensor: self.tensor.tensor(), len: self.len }
+        self.map(Buffer::tensor)
     }
 }

@@ -33,7 +33,11 @@ fn losses(objectives: &[Objective]) -> Encoded {
 fn layout(Trial { place, network, training, .. }: &Trial<Graph>) -> Option<Digest> {
     let sums_otherwise =
         || network.without_metrics().cpu_fusion_rounds_otherwise(Parallelism::new(place, training).samples());
-    let rounds_otherwise = |device: &Device| device.is_unfused && (device.kind == DeviceKind::Cuda || sums_otherwise());
+    // With fusion, activations are kept in bf16.
+    let stores_otherwise = *training.precision == Precision::Bf16;
+    let rounds_otherwise = |device: &Device| {
+        device.is_unfused && (device.kind == DeviceKind::Cuda || stores_otherwise || sums_otherwise())
+    };
     // Memory may decide where a model is cut. The cut changes no bit only if all devices are CPUs of one kind.
     let is_alike =
         |device: &Device| !device.kind.is_gpu() && (device.kind, device.isa) == (place.first().kind, place.first().isa);

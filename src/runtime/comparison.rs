@@ -129,8 +129,8 @@ pub fn compare_samples(recipe: &Arc<Preprocessing>, backends: [&Backend; 2]) -> 
     let micro_batch = MicroBatch::all(batch, 8).next().expect("the batch is not empty").part(1..8);
     let len = micro_batch.range.len() * recipe.shape.elements();
     let [expected, found] = backends.map(|backend| {
-        let tensor = backend.feed_samples(Operand { tensor: backend.zeros(len)?, len }, &micro_batch)?;
-        let samples = backend.read(Operand { tensor, len }, <[f32]>::to_vec);
+        let tensor = backend.feed_samples(Operand::of_floats(backend.zeros(len)?, len), &micro_batch)?;
+        let samples = backend.read(Operand::of_floats(tensor, len), <[f32]>::to_vec);
         backend.release_memory();
         samples
     });

@@ -67,8 +67,8 @@ impl Frame {
         self.program.values[value.0].format
     }
 
-    fn words_of(&self, value: ValueId, samples: usize) -> usize {
-        self.program.values[value.0].words(samples)
+    fn operand(&self, value: ValueId, samples: usize, tensor: Buffer) -> Operand<Buffer> {
+        Operand::holding(tensor, self.len_of(value, samples), self.format_of(value))
     }
 }
 
@@ -158,7 +158,7 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
             let in_use = |value: ValueId, operand: Operand<Buffer>| match (packed, program.values[value.0].size) {
                 (Some((rows, _)), ValueSize::PerSample(size)) if value.0 != rows.lengths => {
                     let elements = size / rows.tokens * step.sizes().own;
-                    Operand { len: program.values[value.0].format.words(elements), ..operand }
+                    Operand::holding(operand.tensor, elements, program.values[value.0].format)
                 }
                 _ => operand,
             };
@@ -215,7 +215,7 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
         for Instruction { op, reads, writes, .. } in instructions {
             let [reads, writes] = [reads, writes].map(|values| {
                 let slice = |&value: &ValueId| {
-                    let Operand { tensor, len } = self.share(frame, value, step.samples);
+                    let Operand { tensor, len, .. } = self.share(frame, value, step.samples);
                     tensor.memory().span(len).holding(frame.len_of(value, step.samples), frame.format_of(value))
                 };
                 Vec::from_iter(values.iter().map(slice))
@@ -348,12 +348,13 @@ impl<E: Deref<Target = Backend> + Clone> Executor<E> {
     }
 
     pub fn share(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> Operand<Buffer> {
-        Operand { len: frame.words_of(value, samples), tensor: self.place(frame, value).clone().expect(IN_USE) }
+        let tensor = self.place(frame, value).clone().expect(IN_USE);
+        frame.operand(value, samples, tensor)
     }
 
     fn take(&mut self, frame: &mut Frame, value: ValueId, samples: usize) -> Operand<Buffer> {
         let (tensor, ownership) = std::mem::take(self.entry(frame, value));
-        let operand = Operand { len: frame.words_of(value, samples), tensor: tensor.expect(IN_USE) };
+        let operand = frame.operand(value, samples, tensor.expect(IN_USE));
         let is_state = matches!(frame.program.values[value.0].storage, Storage::State(_));
         self.spares.make_writable(&self.backend, (operand, ownership), is_state)
     }

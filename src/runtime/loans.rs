@@ -31,20 +31,21 @@ impl SpareTensors {
         if ownership == Ownership::Own {
             return operand;
         }
-        let (len, old) = (operand.len, HostTensor::new(operand.on_burn()));
+        let (len, halves, old) = (operand.len, operand.halves, HostTensor::new(operand.on_burn()));
         if !old.is_shared() {
-            return Operand { tensor: Buffer::Tensor(old.tensor()), len };
+            return Operand { tensor: Buffer::Tensor(old.tensor()), len, halves };
         }
         // The latest spare is the most likely to be in the cache.
         let free = self.0.iter().rposition(|spare| spare.capacity() == old.capacity() && !spare.is_shared());
         let mut tensor = free.map_or_else(|| cpu::zeros(old.capacity()), |at| self.0.remove(at).tensor());
         if is_kept {
-            tensor = cpu::write(Operand { tensor, len }, |to| backend.on_host(|cpu| cpu.copy(old.as_ref(), to)));
+            tensor =
+                cpu::write(Operand { tensor, len, halves }, |to| backend.on_host(|cpu| cpu.copy(old.as_ref(), to)));
         }
         if ownership == Ownership::Lent {
             self.0.push(old);
         }
-        Operand { tensor: Buffer::Tensor(tensor), len }
+        Operand { tensor: Buffer::Tensor(tensor), len, halves }
     }
 }
 
@@ -56,11 +57,11 @@ mod tests {
     #[test]
     fn a_borrower_keeps_its_values_and_a_returned_tensor_is_used_again() {
         let (backend, mut spares) = (Backend::from(Cpu::new(best_isa(), 1)), SpareTensors::default());
-        let mut own = Operand { tensor: backend.zeros(2).unwrap(), len: 2 };
+        let mut own = Operand::of_floats(backend.zeros(2).unwrap(), 2);
         for round in 0..5 {
             let loan = HostTensor::new(own.clone().on_burn());
             own = spares.make_writable(&backend, (own, Ownership::Lent), true);
-            own = Operand { tensor: backend.write(own, |values| values[0] += 1.0).unwrap(), len: 2 };
+            own = Operand::of_floats(backend.write(own, |values| values[0] += 1.0).unwrap(), 2);
             assert_eq!(loan.as_ref(), [round as f32, 0.0]);
         }
         assert_eq!(spares.0.len(), 1);

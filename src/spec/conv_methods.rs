@@ -1,6 +1,6 @@
 //! The rules by which a CPU chooses how to compute a convolution. The kernels, the shortcuts and the memory estimate share them.
 
-use super::{Convolution, Window};
+use super::{Convolution, Isa, Window};
 
 impl Convolution {
     /// Whether the weight's gradient is a dense matmul for each tap. The implicit GEMM stages all channels again for each block
@@ -76,6 +76,19 @@ impl Convolution {
         samples >= 8 && moved <= MOST_VECTORS && sparse < dense
     }
 
+    /// Whether the tiles of bf16 of this `isa` are faster than vectors of f32, for the forward pass and for the weight's gradient.
+    pub fn pays_for_tiles(&self, isa: Isa, samples: usize) -> bool {
+        let joined = if self.groups == 1 && self.window.dilation[1] == 1 { self.window.kernel[1] } else { 1 };
+        let run_len = joined.saturating_mul(self.channels) / self.groups;
+        tiles_are_faster(isa, self.winograd_gain(samples), run_len, self.filters / self.groups)
+    }
+
+    /// The same for the input's gradient.
+    pub fn pays_for_tiles_to_input(&self, isa: Isa, samples: usize) -> bool {
+        let gain = self.winograd_gain_of_input_gradient(samples);
+        tiles_are_faster(isa, gain, self.filters / self.groups, self.channels / self.groups)
+    }
+
     /// Whether Winograd's method is faster for a batch of `samples`. If it is, it is for any larger batch too.
     pub fn pays_for_winograd(&self, samples: usize) -> bool {
         self.winograd_gain(samples) > 1.0
@@ -106,4 +119,16 @@ impl Convolution {
         let direct = self.window.output_pixels() as f64 * self.window.taps() as f64;
         direct / (points as f64 * per_point) * if self.phases() > 1 { STRIDED_YIELD } else { 1.0 }
     }
+}
+
+/// Compares the costs of one element of a patch, in multiply-adds of f32. Tiles multiply faster, but they pack each
+/// element first, and fill each run of `run_len` up with zeros. That does not pay for a result of few `columns`.
+fn tiles_are_faster(isa: Isa, winograd_gain: f64, run_len: usize, columns: usize) -> bool {
+    const PACKING: f64 = 9.0;
+    /// Winograd's method waits for memory, and so gains only this share of what it saves in arithmetic.
+    const WINOGRAD_YIELD: f64 = 0.8;
+    let in_vectors = |len: usize| 16.0 * len.div_ceil(16) as f64;
+    let (columns, speed) = (in_vectors(columns), if isa == Isa::Amx { 8.0 } else { 2.0 });
+    let on_tiles = (columns / speed + PACKING) * in_vectors(run_len) / run_len as f64;
+    on_tiles < columns / (WINOGRAD_YIELD * winograd_gain).max(1.0)
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Precision;
 
 /// An instruction set architecture (ISA). Wider vectors compare as greater.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Isa {
     Portable,
@@ -38,6 +38,11 @@ impl Isa {
     /// The part of it that a training in this `precision` computes with. What lies beyond AVX-512 has nothing for f32.
     pub fn used_in(self, precision: Precision) -> Self {
         if precision == Precision::Bf16 { self } else { self.min(Isa::Avx512) }
+    }
+
+    /// Whether it multiplies tiles of bf16.
+    pub fn has_tiles(self) -> bool {
+        self >= Isa::Avx512Bf16
     }
 
     pub fn named(name: &str) -> Option<Self> {

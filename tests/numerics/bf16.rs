@@ -83,45 +83,69 @@ fn attention_and_recurrence_come_near_f32_and_ignore_the_threads() {
     }
 }
 
+/// Returns the share of memory that a model's buffers shrink to for this `isa`, and its gradients with and without that.
+fn with_activations_in_bf16(isa: Isa, backend: &Backend, text: &str, shape: &[usize]) -> (f64, [Vec<f32>; 2]) {
+    let trial = trial(text, shape, "batch = 8, loss = bce, optimizer = sgd(1, 0.9), precision = bf16, place = cpu");
+    let (place, training) = (&trial.place, &trial.training);
+    let divisions =
+        [Parallelism::on(&Machine::new(String::new(), 2, isa), place, training), Parallelism::new(place, training)];
+    let programs = divisions.map(|division| {
+        Program::training(&trial.network, training, 0, Fusion::EpiloguesAndUpdates, &division).remove(0)
+    });
+    let share = programs[0].slot_bytes() as f64 / programs[1].slot_bytes() as f64;
+    // The batch is short of the program's, and has an odd number of elements.
+    let numbers = Numbers::random(&trial.network, 7);
+    let gradients = |program| {
+        let (mut executor, mut frame) = numbers.load(backend, program);
+        executor.run(&mut frame, &Step { update: Some((1, 1.0)), ..numbers.step() }).unwrap();
+        // After one step, each velocity is its parameter's gradient.
+        let velocities = numbers.parameters.len()..frame.program.state.len();
+        velocities.flat_map(|state| executor.read(&mut frame, ValueId(state), 7, <[f32]>::to_vec).unwrap()).collect()
+    };
+    (share, programs.map(gradients))
+}
+
+const WIDE_MLP: &str = "repeat(24, dense(2341, bias = false) -> relu -> dense(7)) -> mean_tokens -> dense(1)";
+const PLAIN_CNN: &str = "repeat(8, conv(16, 3, pad = 1) -> batch_norm -> relu) -> max_pool(2) -> flatten -> dense(1)";
+const TRANSFORMER: &str =
+    "repeat(6, identity + (layer_norm -> attention(2) -> dense(256) -> gelu -> dense(64))) -> mean_tokens -> dense(1)";
+
 #[test]
 fn a_cpu_without_tiles_saves_activations_in_bf16() {
     // Each case has the model, its input, the most that its buffers may shrink to, and by how much its gradients may differ.
     let cases: [(&str, &[usize], f64, f32); 3] = [
         // Its backward pass reads only what it would round anyway, and signs.
-        ("repeat(24, dense(2341, bias = false) -> relu -> dense(7)) -> mean_tokens -> dense(1)", &[33, 7], 0.6, 0.0),
-        (
-            "repeat(8, conv(16, 3, pad = 1) -> batch_norm -> relu) -> max_pool(2) -> flatten -> dense(1)",
-            &[3, 24, 24],
-            0.7,
-            0.03,
-        ),
-        (
-            "repeat(6, identity + (layer_norm -> attention(2) -> dense(256) -> gelu -> dense(64))) -> mean_tokens -> dense(1)",
-            &[48, 64],
-            0.75,
-            0.03,
-        ),
+        (WIDE_MLP, &[33, 7], 0.6, 0.0),
+        (PLAIN_CNN, &[3, 24, 24], 0.7, 0.03),
+        (TRANSFORMER, &[48, 64], 0.75, 0.03),
     ];
     let backend = Backend::from(Cpu::new(Isa::Avx2, 2).with_precision(Precision::Bf16));
-    for (text, shape, share, tolerance) in cases {
-        let trial = trial(text, shape, "batch = 8, loss = bce, optimizer = sgd(1, 0.9), precision = bf16, place = cpu");
-        let [narrow, wide] = [Isa::Avx2, Isa::Amx].map(|isa| {
-            let division = &Parallelism::on(&Machine::new(String::new(), 2, isa), &trial.place, &trial.training);
-            Program::training(&trial.network, &trial.training, 0, Fusion::EpiloguesAndUpdates, division).remove(0)
-        });
-        assert!(narrow.slot_bytes() as f64 <= share * wide.slot_bytes() as f64, "{text}: {:?}", narrow.slots);
-        // The batch is short of the program's, and has an odd number of elements.
-        let numbers = Numbers::random(&trial.network, 7);
-        let [found, expected] = [narrow, wide].map(|program| {
-            let (mut executor, mut frame) = numbers.load(&backend, program);
-            executor.run(&mut frame, &Step { update: Some((1, 1.0)), ..numbers.step() }).unwrap();
-            // After one step, each velocity is its parameter's gradient.
-            let velocities = numbers.parameters.len()..frame.program.state.len();
-            velocities
-                .flat_map(|state| executor.read(&mut frame, ValueId(state), 7, <[f32]>::to_vec).unwrap())
-                .collect::<Vec<_>>()
-        });
+    for (text, shape, most, tolerance) in cases {
+        let (share, [found, expected]) = with_activations_in_bf16(Isa::Avx2, &backend, text, shape);
+        assert!(share <= most, "{text}: {share}");
         assert_eq!(found == expected, tolerance == 0.0, "{text}");
         assert_eq!(disagreement_beyond(tolerance, &found, &expected), None, "{text}");
+    }
+}
+
+#[test]
+fn a_cpu_with_tiles_stores_activations_and_their_gradients_in_bf16() {
+    // These have no ReLU after a rounded value, which would flip where that is near zero.
+    let block = "identity + (conv(32, 1) -> batch_norm -> silu -> conv(32, 3, pad = 1) -> batch_norm -> conv(64, 1) -> batch_norm)";
+    let residual = &format!("conv(64, 1) -> repeat(3, {block}) -> conv(33, 3, 2) -> flatten -> dense(1)");
+    let cases: [(&str, &[usize], f64); 3] = [
+        ("repeat(4, dense(161) -> gelu -> dense(7)) -> mean_tokens -> dense(1)", &[33, 7], 0.6),
+        (residual, &[16, 11, 11], 0.6),
+        (TRANSFORMER, &[17, 64], 0.8),
+    ];
+    // A program that was compiled for tiles also runs without them.
+    let cpus = Cpu::every_kind(Precision::Bf16, 2);
+    for backend in cpus.into_iter().filter(|cpu| cpu.simd.has_tiles() || cpu.simd.isa() == Isa::Avx2).map(Backend::from)
+    {
+        for (text, shape, most) in cases {
+            let (share, [found, expected]) = with_activations_in_bf16(Isa::Avx512Bf16, &backend, text, shape);
+            assert!(share <= most && found != expected, "{text}: {share}");
+            assert_eq!(disagreement_beyond(0.03, &found, &expected), None, "{text}, {backend:?}");
+        }
     }
 }

@@ -27,11 +27,11 @@ use norm::Over;
 
 pub fn run(op: &Op, step: &Step, reads: Vec<Operand>, writes: Vec<Operand>) -> Vec<Operand> {
     let reads = Vec::from_iter(reads.into_iter().map(|operand| Flat::from_dispatch(operand.tensor)));
-    let writes = writes.into_iter().map(|Operand { tensor, len }| Operand { tensor: Flat::from_dispatch(tensor), len });
+    let writes = writes.into_iter().map(|operand| operand.map(Flat::from_dispatch));
     let mut writes = Vec::from_iter(writes);
     dispatch(&mut BurnCall { step }, op, &Vec::from_iter(&reads), writes.iter_mut().collect());
     assert!(writes.iter().all(|written| written.tensor.dims() == [written.len]), "{op:?} gave the wrong sizes");
-    writes.into_iter().map(|Operand { tensor, len }| Operand { tensor: tensor.into_dispatch(), len }).collect()
+    writes.into_iter().map(|operand| operand.map(Flat::into_dispatch)).collect()
 }
 
 /// Carries out an instruction by putting a new tensor in the place of each that is written.
@@ -58,7 +58,7 @@ fn draw_on_host(keys: Vec<Key>, y: &mut Operand<Flat>, fill: impl Fn(Key, &mut [
 impl BurnCall<'_> {
     /// The mask of the probabilities, if there is dropout.
     fn attention_dropout(&self, call: &AttentionCall, qkv: &Flat) -> Option<Flat> {
-        let mut mask = Operand { tensor: qkv.clone(), len: self.step.samples * call.attention.scores() };
+        let mut mask = Operand::of_floats(qkv.clone(), self.step.samples * call.attention.scores());
         let dropout = call.dropout.as_ref()?;
         draw_on_host(self.step.mask_keys(dropout), &mut mask, |key, own| key.dropout_mask(dropout.p, own));
         Some(mask.tensor)

@@ -14,7 +14,7 @@ use burn::tensor::{Device, Tensor, TensorData};
 use super::operand::Operand;
 use super::step::Step;
 use crate::ir::program::Op;
-use kernels::{Cpu, LINE, huge_pages};
+use kernels::{Cpu, Elements, ElementsMut, LINE, huge_pages};
 
 /// The tensors that one instruction reads and writes.
 pub struct Operands<B: Backend> {
@@ -31,8 +31,8 @@ pub trait Kernels: Backend {
 
 impl Kernels for Flex {
     fn instruction(Operands { reads, mut writes }: Operands<Self>, cpu: &Cpu, op: &Op, step: &Step) -> Operands<Self> {
-        let outputs = writes.iter_mut().map(floats_mut).collect();
-        dispatch::run(cpu, op, step, &reads.iter().map(floats).collect::<Vec<_>>(), outputs);
+        let inputs = Vec::from_iter(reads.iter().map(|operand| Elements::new(floats(operand), operand.halves)));
+        dispatch::run(cpu, op, step, &inputs, writes.iter_mut().map(elements_mut).collect());
         Operands { reads: Vec::new(), writes }
     }
 }
@@ -93,8 +93,8 @@ pub fn read<T>(operand: Operand, read: impl FnOnce(&[f32]) -> T) -> T {
     read(floats(&on_flex(operand)))
 }
 
-fn on_flex(Operand { tensor, len }: Operand) -> Operand<FloatTensor<Flex>> {
-    Operand { tensor: Tensor::<1>::from_dispatch(tensor).try_into_primitive::<Flex>().expect("`zeros` made it"), len }
+fn on_flex(operand: Operand) -> Operand<FloatTensor<Flex>> {
+    operand.map(|tensor| Tensor::<1>::from_dispatch(tensor).try_into_primitive::<Flex>().expect("`zeros` made it"))
 }
 
 fn off_flex(tensor: FloatTensor<Flex>) -> DispatchTensor {
@@ -114,6 +114,11 @@ fn floats_mut(operand: &mut Operand<FloatTensor<Flex>>) -> &mut [f32] {
     let storage = operand.tensor.try_storage_mut().expect("the executor gives up a tensor that is written");
     let start = start(storage);
     &mut storage[start..][..operand.len]
+}
+
+fn elements_mut(operand: &mut Operand<FloatTensor<Flex>>) -> ElementsMut<'_> {
+    let halves = operand.halves;
+    ElementsMut::new(floats_mut(operand), halves)
 }
 
 /// This is written by hand, because burn's derive does not look inside a `Vec`.
@@ -142,9 +147,7 @@ impl<B: Backend> ExtensionType<B> for Operands<B> {
 
 impl<B: Backend> Operands<B> {
     fn map<To: Backend>(self, convert: impl Fn(FloatTensor<B>) -> FloatTensor<To>) -> Operands<To> {
-        let each = |operands: Vec<Operand<_>>| {
-            operands.into_iter().map(|Operand { tensor, len }| Operand { tensor: convert(tensor), len }).collect()
-        };
+        let each = |operands: Vec<Operand<_>>| operands.into_iter().map(|operand| operand.map(&convert)).collect();
         Operands { reads: each(self.reads), writes: each(self.writes) }
     }
 }

@@ -20,7 +20,7 @@ pub fn assign(program: &mut Program) {
     given.iter().chain(outputs.iter()).for_each(|value| last_use[value.0] = usize::MAX);
 
     // Narrowing frees wide buffers early, which saves nothing if what is kept for the backward pass moves into them.
-    let narrows = instructions.iter().any(|one| matches!(one.op, Op::OnCpu(CpuOp::Narrow | CpuOp::Widen)));
+    let narrows = instructions.iter().any(|one| matches!(one.op, Op::OnCpu(CpuOp::Convert)));
 
     let mut free = Free::new();
     let steps =

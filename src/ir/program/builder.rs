@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use super::primitives::{View, channels_last};
 use super::{
-    ColumnSums, ElementFormat, Exchange, Fusion, Instruction, Op, PaddedRows, Parallelism, Program, ProgramValue,
-    StateRole, Storage, ValueId, ValueSize, buffers, drawn_masks, epilogue_fusion, loop_fusion, narrow_copies,
-    narrowing, norm_fusion, packing, partition, recompute, saved_activations, sharding,
+    ElementFormat, Exchange, Fusion, Instruction, Op, PaddedRows, Parallelism, Program, ProgramValue, StateRole,
+    Storage, ValueId, ValueSize, buffers, drawn_masks, epilogue_fusion, loop_fusion, narrow_copies, narrowing,
+    norm_fusion, packing, partition, recompute, saved_activations, sharding, stored_activations,
 };
 use crate::diagnostic::Span;
 use crate::ir::model::{CpuShortcut, Fed, Graph, LayerInfo, Node, NodeOp, saturating_product};
@@ -237,17 +237,16 @@ impl<'g> ProgramBuilder<'g> {
             packing::count_rows(program);
             if fusion == Fusion::EpiloguesAndRounding {
                 program.values = narrowing::with_formats(program, &results);
-                norm_fusion::fuse_column_sums(program, |_, _| true);
+                norm_fusion::fuse_column_sums(program, |_, _, _| true);
                 norm_fusion::fuse_shortcut_norms(program);
             }
-            if self.training && parallelism.narrows_saved {
-                saved_activations::narrow(program, &results);
+            match parallelism.bf16_on_cpu.filter(|_| self.training) {
+                Some(isa) if isa.has_tiles() => stored_activations::narrow(program, &results, isa),
+                Some(_) => saved_activations::narrow(program, &results),
+                None => {}
             }
             if self.shortcuts.contains(&Some(CpuShortcut::MomentsInEpilogue)) {
-                norm_fusion::fuse_column_sums(
-                    program,
-                    |op, sums| matches!((op, sums), (Op::Conv { conv, .. }, ColumnSums::Moments) if CpuShortcut::takes_moments(conv)),
-                );
+                norm_fusion::fuse_column_sums(program, norm_fusion::cpu_takes);
             }
             if self.training {
                 recompute::recompute(program, parallelism.recomputed);

@@ -27,6 +27,7 @@ mod recompute;
 mod running_statistics;
 mod saved_activations;
 mod sharding;
+mod stored_activations;
 #[cfg(test)]
 mod traffic;
 mod update;

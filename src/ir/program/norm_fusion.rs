@@ -1,6 +1,7 @@
 //! Fuses parts of batch-norm into other instructions, which each time saves a pass over memory.
 
-use super::{ColumnSums, Epilogue, EpilogueNorm, Instruction, Op, Program};
+use super::{ColumnSums, ElementFormat, Epilogue, EpilogueNorm, Instruction, Op, Program};
+use crate::ir::model::CpuShortcut;
 
 /// The width of the result of an operation whose epilogue can take such sums.
 fn columns(op: &Op) -> Option<usize> {
@@ -39,9 +40,14 @@ pub fn fuse_fixed_norms(program: &mut Program) {
     program.instructions = kept.into_iter().flatten().collect();
 }
 
+/// Whether a CPU takes these `sums` in the epilogue of an operation whose result has this `format`.
+pub fn cpu_takes(op: &Op, sums: ColumnSums, format: ElementFormat) -> bool {
+    matches!((op, sums, format), (Op::Conv { conv, .. }, ColumnSums::Moments, ElementFormat::F32) if CpuShortcut::takes_moments(conv))
+}
+
 /// Moves the sums that batch-norm takes down its columns into the epilogue of the matmul or convolution before it, if the
 /// device `can_take` them there.
-pub fn fuse_column_sums(program: &mut Program, can_take: fn(&Op, ColumnSums) -> bool) {
+pub fn fuse_column_sums(program: &mut Program, can_take: fn(&Op, ColumnSums, ElementFormat) -> bool) {
     let mut writer = vec![None::<usize>; program.values.len()];
     let mut fused: Vec<Instruction> = Vec::new();
     for next in std::mem::take(&mut program.instructions) {
@@ -57,7 +63,7 @@ pub fn fuse_column_sums(program: &mut Program, can_take: fn(&Op, ColumnSums) -> 
         if let Some((sums, summed, others)) = wanted
             && let Some(producer) = writer[summed.0]
             && let (op, epilogue @ Epilogue { sums: None, .. }) = fused[producer].op.without_epilogue()
-            && can_take(op, sums)
+            && can_take(op, sums, program.values[summed.0].format)
             && columns(op) == Some(program.values[next.writes[0].0].size.of(0))
             && fused[producer].writes[0] == summed
             && others.iter().all(|other| writer[other.0] < Some(producer))

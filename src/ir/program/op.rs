@@ -287,10 +287,8 @@ pub enum CpuOp {
     PackRows { tokens: usize },
     /// `x, lengths → y`: undoes that, with zeros as padding.
     UnpackRows { tokens: usize },
-    /// `x → y`: rounds f32 to bf16.
-    Narrow,
-    /// `x → y`: from bf16 to f32.
-    Widen,
+    /// `x → y`: from f32 to bf16, or back.
+    Convert,
 }
 
 impl Op {

@@ -47,8 +47,8 @@ pub struct Parallelism {
     is_sharded: bool,
     /// How many of the [levels](super::RECOMPUTE_LEVELS) of activations the backward pass computes again.
     pub recomputed: usize,
-    /// Whether a CPU keeps the activations for the backward pass in bf16.
-    pub narrows_saved: bool,
+    /// If the workers are CPUs that keep activations in bf16, the lowest of their instruction sets.
+    pub bf16_on_cpu: Option<Isa>,
 }
 
 impl Parallelism {
@@ -71,13 +71,12 @@ impl Parallelism {
         }
     }
 
-    /// Like [`Self::new`], on a `machine`. Where its CPU multiplies bf16, activations stay in f32, since converting them has not been timed there.
+    /// Like [`Self::new`], on a `machine`.
     pub fn on(machine: &Machine, place: &Place, training: &Training) -> Self {
-        let narrows = |device: &Device| {
-            device.has_our_cpu_kernels() && !device.is_unfused && machine.threads_and_isa(device).1 < Isa::Avx512Bf16
-        };
-        let narrows_saved = *training.precision == Precision::Bf16 && place.devices.iter().all(narrows);
-        Self { narrows_saved, ..Self::new(place, training) }
+        let fuses = |device: &Device| device.has_our_cpu_kernels() && !device.is_unfused;
+        let narrows = *training.precision == Precision::Bf16 && place.devices.iter().all(fuses);
+        let isa = place.devices.iter().map(|device| machine.threads_and_isa(device).1).min();
+        Self { bf16_on_cpu: isa.filter(|_| narrows), ..Self::new(place, training) }
     }
 
     pub fn cut_at(&self, cut: Arc<[usize]>) -> Self {
@@ -105,7 +104,7 @@ impl Parallelism {
             pipeline_chunks: 1,
             is_sharded: false,
             recomputed: 0,
-            narrows_saved: false,
+            bf16_on_cpu: None,
         }
     }
 

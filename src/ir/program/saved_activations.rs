@@ -1,4 +1,4 @@
-//! On a CPU, keeps the activations that the backward pass needs in bf16. Each is narrowed as it is made, in an epilogue if
+//! On a CPU without tiles of bf16, keeps the activations that the backward pass needs in bf16. Each is narrowed as it is made, in an epilogue if
 //! it can be. Batch-norm's gradient reads it so; for any other reader it is widened again.
 
 use super::epilogue_fusion::supports_epilogue;
@@ -31,7 +31,7 @@ pub fn narrow(program: &mut Program, results: &[ValueId]) {
                     instruction.op = Op::WithEpilogue(Box::new(op.clone()), Epilogue { copies: true, ..epilogue });
                     instruction.writes.push(copy);
                 } else {
-                    let op = Op::OnCpu(CpuOp::Narrow);
+                    let op = Op::OnCpu(CpuOp::Convert);
                     conversions.push(Instruction::new(op, vec![value], vec![copy], layer, Pass::Forward));
                 }
             }
@@ -43,15 +43,14 @@ pub fn narrow(program: &mut Program, results: &[ValueId]) {
             matches!(instruction.op, Op::BatchNormGradient | Op::AffineGradient { .. } | Op::NormInputGradient { .. });
         for (position, value) in instruction.reads.iter_mut().enumerate() {
             let Some(copy) = narrow[value.0] else { continue };
-            // The kernel tells the formats apart by their lengths, which are equal for one element.
-            if is_of_batch_norm && position == 0 && program.values[copy.0].size.of(1) > 1 {
+            if is_of_batch_norm && position == 0 {
                 *value = copy;
                 continue;
             }
             *value = *wide[value.0].get_or_insert_with(|| {
                 let widened = program.add_like_in(copy, ElementFormat::F32);
                 // A later reader may run in a step that skips the updates.
-                let op = Op::OnCpu(CpuOp::Widen);
+                let op = Op::OnCpu(CpuOp::Convert);
                 program.instructions.push(Instruction::new(op, vec![copy], vec![widened], layer, Pass::Backward));
                 widened
             });

@@ -1,7 +1,7 @@
 //! The matmul and convolution kernels against scalar twins, on seeded shapes that cross every tile and block edge.
 
 use crate::backend::cpu::kernels::matmul::{matmul, weight_gradient};
-use crate::backend::cpu::kernels::{Cpu, EpilogueArgs, GemmEpilogue, Matrix, conv, reduce};
+use crate::backend::cpu::kernels::{Cpu, Elements, ElementsMut, EpilogueArgs, GemmEpilogue, Matrix, conv, reduce};
 use crate::numerics::assert_agree;
 use crate::random::Key;
 use crate::spec::{Convolution, Isa, Precision, Window};
@@ -233,22 +233,34 @@ fn winograds_method_agrees_with_the_definition() {
 /// The three passes of a convolution.
 #[allow(clippy::type_complexity, reason = "these are the kernels' own signatures")]
 struct ConvPasses {
-    forward: fn(&Cpu, &Convolution, &[f32], &[f32], GemmEpilogue, &mut [f32]),
-    input_gradient: fn(&Cpu, &Convolution, &[f32], &[f32], EpilogueArgs, &mut [f32]),
-    weight_gradient: fn(&Cpu, &Convolution, &[f32], &[f32], &mut [f32]),
+    forward: fn(&Cpu, &Convolution, Elements, &[f32], GemmEpilogue, &mut [f32]),
+    input_gradient: fn(&Cpu, &Convolution, Elements, &[f32], EpilogueArgs, &mut [f32]),
+    weight_gradient: fn(&Cpu, &Convolution, [Elements; 2], &mut [f32]),
 }
 
-const BY_RULE: ConvPasses =
-    ConvPasses { forward: conv::forward, input_gradient: conv::input_gradient, weight_gradient: conv::weight_gradient };
+const BY_RULE: ConvPasses = ConvPasses {
+    forward: |cpu, conv, x, weight, finish, y| {
+        conv::forward(cpu, (conv, false), (x, weight), finish, ElementsMut::F32(y))
+    },
+    input_gradient: |cpu, conv, dy, weight, epilogue, dx| {
+        conv::input_gradient(cpu, conv, (dy, weight), epilogue, ElementsMut::F32(dx))
+    },
+    weight_gradient: conv::weight_gradient,
+};
 
 const WINOGRAD: ConvPasses = ConvPasses {
     forward: conv::winograd::forward,
     input_gradient: conv::winograd::input_gradient,
-    weight_gradient: |cpu, conv, x, dy, dw| {
+    weight_gradient: |cpu, conv, [x, dy], dw| {
         let samples = x.len() / (conv.window.input_pixels() * conv.channels);
         conv::winograd::weight_gradient(cpu, conv, samples, [x, dy], dw)
     },
 };
+
+/// The bits of values that bf16 holds exactly.
+pub fn halves(values: &[f32]) -> Vec<u16> {
+    values.iter().map(|&value| half::bf16::from_f32(value).to_bits()).collect()
+}
 
 fn check_convolution(rig: &Rig, case: usize, (samples, conv): (usize, &Convolution), passes: &ConvPasses) {
     let key = Key::new(case as u64, "convolution");
@@ -269,11 +281,15 @@ fn check_convolution(rig: &Rig, case: usize, (samples, conv): (usize, &Convoluti
         y.iter_mut().for_each(|y| *y = y.max(0.0));
     }
     let name = format!("{samples} samples of {conv:?}");
-    rig.check(&format!("forward, {name}"), &y, |cpu, y| (passes.forward)(cpu, conv, &x, &weight, finish, y));
+    // The operands are stored in each combination of formats in turn.
+    let stored = [&x, &dy].map(|values| halves(values));
+    let x = if case % 5 < 2 { Elements::Bf16(&stored[0]) } else { Elements::F32(&x) };
+    let dy = if case % 7 < 3 { Elements::Bf16(&stored[1]) } else { Elements::F32(&dy) };
+    rig.check(&format!("forward, {name}"), &y, |cpu, y| (passes.forward)(cpu, conv, x, &weight, finish, y));
     rig.check(&format!("input gradient, {name}"), &dx, |cpu, dx| {
-        (passes.input_gradient)(cpu, conv, &dy, &weight, EpilogueArgs::adding(addend), dx)
+        (passes.input_gradient)(cpu, conv, dy, &weight, EpilogueArgs::adding(addend.map(Elements::F32)), dx)
     });
-    rig.check(&format!("weight gradient, {name}"), &dw, |cpu, dw| (passes.weight_gradient)(cpu, conv, &x, &dy, dw));
+    rig.check(&format!("weight gradient, {name}"), &dw, |cpu, dw| (passes.weight_gradient)(cpu, conv, [x, dy], dw));
 }
 
 #[test]
@@ -283,6 +299,6 @@ fn column_sums_agree_with_the_definition() {
         let x = values(Key::new(0, "sums"), rows * width);
         let column = |column: usize| x[column..].iter().step_by(width).map(|&x| f64::from(x)).sum();
         let expected: Vec<f64> = (0..width).map(column).collect();
-        rig.check(&format!("{rows}×{width}"), &expected, |cpu, y| reduce::sum_rows(cpu, &x, y));
+        rig.check(&format!("{rows}×{width}"), &expected, |cpu, y| reduce::sum_rows(cpu, Elements::F32(&x), y));
     }
 }

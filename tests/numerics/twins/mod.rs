@@ -7,6 +7,7 @@ mod matmul;
 mod paired;
 mod pooled;
 mod sparse;
+mod stored;
 mod tape;
 mod training;
 

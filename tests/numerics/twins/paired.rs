@@ -2,7 +2,7 @@
 
 use super::matmul::Rig;
 use crate::backend::cpu::kernels::optimizer::OptimizerStep;
-use crate::backend::cpu::kernels::{Cpu, EpilogueArgs, GemmEpilogue, Matrix, dense, matmul};
+use crate::backend::cpu::kernels::{Cpu, Elements, EpilogueArgs, GemmEpilogue, Matrix, dense, matmul};
 use crate::random::Key;
 use crate::spec::{Activation, Isa, Optimizer, Precision, Rule, Update};
 
@@ -72,7 +72,7 @@ fn large_products_agree_with_the_definition() {
         let rectified = sums.iter().zip(bias.iter().cycle()).map(|(sum, &bias)| (sum + f64::from(bias)).max(0.0));
         let expected = Vec::from_iter(added(rectified.collect()).into_iter().map(f64::tanh));
         rig.check(&name, &expected, |cpu, c| {
-            let epilogue = EpilogueArgs::adding(Some(&addend)).activate(Activation::Tanh, None);
+            let epilogue = EpilogueArgs::adding(Some(Elements::F32(&addend))).activate(Activation::Tanh, None);
             dense::multiply(cpu, a, b, GemmEpilogue { bias: Some(&bias), relu: true, epilogue }, c)
         });
     }

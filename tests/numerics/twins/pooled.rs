@@ -1,7 +1,7 @@
 //! The gradients that follow the winners of a max pooling, against the definition. They are called whether or not they pay.
 
 use super::matmul::{Rig, convolution, for_each_term, values};
-use crate::backend::cpu::kernels::{Cpu, EpilogueArgs, conv, pooling};
+use crate::backend::cpu::kernels::{Cpu, Elements, EpilogueArgs, conv, pooling};
 use crate::random::Key;
 use crate::spec::{Isa, Window};
 
@@ -51,7 +51,7 @@ fn gradients_from_the_winners_agree_with_the_definition() {
             conv::pooled::weight_gradient(cpu, (&conv, &pool), [&x, &dy, &winners], dw)
         });
         rig.check(&format!("input gradient, {name}"), &dx, |cpu, dx| {
-            let epilogue = EpilogueArgs::adding(Some(&addend));
+            let epilogue = EpilogueArgs::adding(Some(Elements::F32(&addend)));
             conv::pooled::input_gradient(cpu, (&conv, &pool), [&dy, &winners, &weight], epilogue, dx)
         });
         checked += 1;

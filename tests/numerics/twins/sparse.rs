@@ -3,7 +3,7 @@
 use super::matmul::{Rig, convolution, for_each_term};
 use super::paired::{by_definition, values, view};
 use crate::backend::cpu::kernels::optimizer::OptimizerStep;
-use crate::backend::cpu::kernels::{Cpu, EpilogueArgs, GemmEpilogue, Matrix, conv, dense};
+use crate::backend::cpu::kernels::{Cpu, Elements, ElementsMut, EpilogueArgs, GemmEpilogue, Matrix, conv, dense};
 use crate::random::Key;
 use crate::spec::{Activation, Isa, Optimizer, Precision, Rule, Update};
 
@@ -52,7 +52,7 @@ fn products_agree_with_the_definition() {
         }
         let finished = |at: usize| ((sums[at] + f64::from(bias[at % columns])).max(0.0) + f64::from(addend[at])).tanh();
         rig.check(&name, &Vec::from_iter((0..sums.len()).map(finished)), |cpu, c| {
-            let epilogue = EpilogueArgs::adding(Some(&addend)).activate(Activation::Tanh, None);
+            let epilogue = EpilogueArgs::adding(Some(Elements::F32(&addend))).activate(Activation::Tanh, None);
             dense::multiply_in_training(cpu, a, b, GemmEpilogue { bias: Some(&bias), relu: true, epilogue }, c)
         });
     }
@@ -98,9 +98,11 @@ fn convolutions_agree_with_the_definition() {
             y[of_y] += f64::from(x[of_x]) * f64::from(weight[of_weight]);
             dw[of_weight] += f64::from(x[of_x]) * f64::from(dy[of_y]);
         });
-        let name = format!("{conv:?}");
-        rig.check(&name, &y, |cpu, y| conv::forward_in_training(cpu, conv, &x, &weight, GemmEpilogue::default(), y));
-        rig.check(&name, &dw, |cpu, dw| conv::weight_gradient(cpu, conv, &x, &dy, dw));
+        let (name, x, dy) = (format!("{conv:?}"), Elements::F32(&x), Elements::F32(&dy));
+        rig.check(&name, &y, |cpu, y| {
+            conv::forward(cpu, (conv, true), (x, &weight), GemmEpilogue::default(), ElementsMut::F32(y))
+        });
+        rig.check(&name, &dw, |cpu, dw| conv::weight_gradient(cpu, conv, [x, dy], dw));
     }
 }
 

@@ -1,120 +1,94 @@
-//! Rounds to bf16, which is the upper half of an f32.
+//! Rounds tensors to bf16, which is the upper half of an f32, and converts them between the two.
 //!
 //! Two bf16 multiply exactly in f32, so a CPU without bf16 instructions only needs to round the operands.
 
-use super::{Cpu, Scratch, Simd};
+use super::elements::{DisjointElements, Element, convert, for_format};
+use super::{Cpu, Elements, ElementsMut, Scratch, Simd};
 
-/// Rounds to the nearest bf16, and to even on a tie. NaN stays NaN.
 #[inline(always)]
-fn round(x: f32) -> u32 {
-    let bits = x.to_bits();
-    (if x.is_nan() { bits | 0x40_0000 } else { bits + 0x7fff + (bits >> 16 & 1) }) & 0xffff_0000
-}
-
-/// Rounds to the bits of a bf16.
-#[inline(always)]
-pub fn bits(x: f32) -> u16 {
-    (round(x) >> 16) as u16
+pub fn round(x: f32) -> f32 {
+    u16::narrowed(x).widened()
 }
 
 /// Rounds to the precision of `simd`, which in f32 changes nothing.
 pub fn round_all(simd: Simd, values: &mut [f32]) {
-    if !simd.bf16 {
-        return;
-    }
-    simd.vectorize(
-        #[inline(always)]
-        || {
-            for value in values {
-                *value = f32::from_bits(round(*value));
-            }
-        },
-    );
-}
-
-/// An element of a saved activation: an f32, or the bits of a bf16.
-pub trait SavedElement: Copy + Sync {
-    fn widened(self) -> f32;
-}
-
-impl SavedElement for f32 {
-    #[inline(always)]
-    fn widened(self) -> f32 {
-        self
+    if simd.bf16 {
+        simd.vectorize(
+            #[inline(always)]
+            || values.iter_mut().for_each(|value| *value = round(*value)),
+        );
     }
 }
 
-impl SavedElement for u16 {
-    #[inline(always)]
-    fn widened(self) -> f32 {
-        f32::from_bits(u32::from(self) << 16)
-    }
-}
-
-/// Returns the `len` elements of a value in bf16, or `None` if it has as many `words` and so is in f32.
-pub fn halves(words: &[f32], len: usize) -> Option<&[u16]> {
-    (words.len() < len).then(|| &bytemuck::cast_slice(words)[..len])
-}
-
-/// Rounds `values` into `words`, each of which holds two.
-pub fn narrow(cpu: &Cpu, values: &[f32], words: &mut [f32]) {
+/// Copies a tensor into one of any format.
+pub fn copy(cpu: &Cpu, from: Elements, to: ElementsMut) {
+    assert_eq!(from.len(), to.len());
+    let to = to.disjoint();
     cpu.split(
-        words.len(),
-        2,
-        [words],
+        from.len(),
+        1,
+        [],
         #[inline(always)]
-        |own, [words]| {
-            let halves: &mut [u16] = bytemuck::cast_slice_mut(words);
-            halves.iter_mut().zip(&values[2 * own.start..]).for_each(|(half, &value)| *half = bits(value));
+        |own, []| {
+            // SAFETY: each task has elements of its own.
+            for_format!(Elements(from) => for_format!(DisjointElements(to) => convert(&from[own.clone()], unsafe { to.slice(own) })))
         },
     );
 }
 
-/// Undoes [`narrow`].
-pub fn widen(cpu: &Cpu, words: &[f32], values: &mut [f32]) {
-    let halves: &[u16] = bytemuck::cast_slice(words);
+/// An operand as a kernel needs it: either where it lies, or in a copy.
+pub enum Converted<'a> {
+    Unchanged(Elements<'a>),
+    /// The words, and how many halves they hold if they are in bf16.
+    Copied(Scratch, Option<usize>),
+}
+
+impl Converted<'_> {
+    /// Makes a copy of `len` elements, which `write` fills.
+    pub fn written(len: usize, is_bf16: bool, write: impl FnOnce(ElementsMut)) -> Self {
+        let (mut words, halves) = (Scratch::new(if is_bf16 { len.div_ceil(2) } else { len }), is_bf16.then_some(len));
+        write(ElementsMut::new(&mut words, halves));
+        Self::Copied(words, halves)
+    }
+
+    pub fn elements(&self) -> Elements<'_> {
+        match self {
+            Self::Unchanged(elements) => *elements,
+            Self::Copied(words, halves) => Elements::new(words, *halves),
+        }
+    }
+
+    pub fn floats(&self) -> &[f32] {
+        self.elements().floats()
+    }
+}
+
+/// Returns the operand in f32.
+pub fn widened<'a>(cpu: &Cpu, operand: Elements<'a>) -> Converted<'a> {
+    match operand {
+        Elements::F32(_) => Converted::Unchanged(operand),
+        Elements::Bf16(_) => Converted::written(operand.len(), false, |to| copy(cpu, operand, to)),
+    }
+}
+
+/// Returns the operand in bf16, if that is the precision of `cpu`.
+pub fn narrowed<'a>(cpu: &Cpu, operand: Elements<'a>) -> Converted<'a> {
+    match operand {
+        Elements::F32(_) if cpu.simd.bf16 => Converted::written(operand.len(), true, |to| copy(cpu, operand, to)),
+        _ => Converted::Unchanged(operand),
+    }
+}
+
+/// Returns the operand in f32, but rounded to the precision of `cpu`.
+pub fn rounded<'a>(cpu: &Cpu, operand: Elements<'a>) -> Converted<'a> {
+    let (Elements::F32(values), true) = (operand, cpu.simd.bf16) else { return widened(cpu, operand) };
+    let mut copy = Scratch::new(values.len());
     cpu.split(
         values.len(),
         1,
-        [values],
+        [&mut copy],
         #[inline(always)]
-        |own, [values]| {
-            values.iter_mut().zip(&halves[own]).for_each(|(value, &half)| *value = half.widened());
-        },
+        |own, [copy]| copy.iter_mut().zip(&values[own]).for_each(|(copy, &value)| *copy = round(value)),
     );
-}
-
-/// Calls `work` with the operands, rounded to the precision of `cpu`. This is for kernels that read them where they lie.
-pub fn with_operands<const N: usize>(cpu: &Cpu, operands: [&[f32]; N], work: impl FnOnce([&[f32]; N])) {
-    if !cpu.simd.bf16 {
-        return work(operands);
-    }
-    let copies = operands.map(|operand| {
-        let mut copy = Scratch::new(operand.len());
-        cpu.split(
-            operand.len(),
-            1,
-            [&mut copy],
-            #[inline(always)]
-            |range, [copy]| {
-                copy.iter_mut().zip(&operand[range]).for_each(|(copy, &value)| *copy = f32::from_bits(round(value)));
-            },
-        );
-        copy
-    });
-    work(copies.each_ref().map(|copy| &**copy));
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn rounding_is_that_of_the_half_crate() {
-        let edges = [0x3f80_8000, 0x3f81_8000, 0x3f80_8001, 0x7f7f_ffff, 0x7f80_0000, 0xff80_0000, 0x8000_0000];
-        for x in (0..u32::MAX).step_by(40_009).chain(edges).map(f32::from_bits).filter(|x| !x.is_nan()) {
-            assert_eq!(round(x), burn::tensor::bf16::from_f32(x).to_f32().to_bits(), "{x}");
-        }
-        assert!([0x7f80_0001, u32::MAX].iter().all(|&bits| f32::from_bits(round(f32::from_bits(bits))).is_nan()));
-    }
+    Converted::Copied(copy, None)
 }

@@ -38,9 +38,13 @@ impl Simd {
         self.kind
     }
 
+    pub fn isa(self) -> Isa {
+        self.isa
+    }
+
     /// Whether matmuls run on tiles of bf16, because the precision asks for bf16 and the CPU can multiply it.
     pub fn has_tiles(self) -> bool {
-        self.bf16 && self.isa >= Isa::Avx512Bf16
+        self.bf16 && self.isa.has_tiles()
     }
 
     /// Whether large matmuls are [paired products](super::paired).

@@ -5,17 +5,17 @@ use std::ops::Range;
 
 /// A mutable slice that can be copied to several tasks, each of which must keep to places of its own.
 #[derive(Clone, Copy)]
-pub struct Disjoint<'a> {
-    start: *mut f32,
+pub struct Disjoint<'a, T = f32> {
+    start: *mut T,
     len: usize,
-    borrow: PhantomData<&'a mut [f32]>,
+    borrow: PhantomData<&'a mut [T]>,
 }
 
 // SAFETY: the memory is reached only through unsafe code that promises not to overlap with other threads.
-unsafe impl Sync for Disjoint<'_> {}
+unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
 
-impl<'a> Disjoint<'a> {
-    pub fn new(slice: &'a mut [f32]) -> Self {
+impl<'a, T: Copy> Disjoint<'a, T> {
+    pub fn new(slice: &'a mut [T]) -> Self {
         Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
     }
 
@@ -23,7 +23,7 @@ impl<'a> Disjoint<'a> {
         self.len
     }
 
-    pub fn as_ptr(self) -> *mut f32 {
+    pub fn as_ptr(self) -> *mut T {
         self.start
     }
 
@@ -36,19 +36,9 @@ impl<'a> Disjoint<'a> {
     /// # Safety
     /// Nothing else may touch `range` while the slice lives.
     #[inline(always)]
-    pub unsafe fn slice(self, range: Range<usize>) -> &'a mut [f32] {
+    pub unsafe fn slice(self, range: Range<usize>) -> &'a mut [T] {
         assert!(range.start <= range.end && range.end <= self.len);
         // SAFETY: the range is in bounds, and the caller vouches that it is not shared.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
-    }
-
-    /// Like [`Self::slice`], where each float holds two elements of 16 bits.
-    ///
-    /// # Safety
-    /// As there.
-    pub unsafe fn halves(self, range: Range<usize>) -> &'a mut [u16] {
-        assert!(range.start <= range.end && range.end <= 2 * self.len);
-        // SAFETY: the range is in bounds, and the caller vouches that it is not shared.
-        unsafe { std::slice::from_raw_parts_mut(self.start.cast::<u16>().add(range.start), range.len()) }
     }
 }

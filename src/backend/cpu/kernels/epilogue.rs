@@ -2,20 +2,30 @@
 
 use std::ops::Range;
 
+use super::elements::{Addresses, DisjointElements, Element, convert, for_format};
 use super::norm::group_moments::GroupMoments;
 use super::reduce::{Strips, accumulate};
-use super::{Disjoint, Simd, bf16, math};
+use super::{Disjoint, Elements, ElementsMut, Scratch, Simd, math};
 use crate::spec::Activation;
 
 /// An epilogue with its tensors, which are as long as the kernel's result. The default does nothing.
 #[derive(Clone, Copy, Default)]
 pub struct EpilogueArgs<'a> {
     norm: Option<&'a FixedNorm>,
-    addend: Option<&'a [f32]>,
+    addend: Option<Elements<'a>>,
     last: Option<(Activation, FinalPass<'a>)>,
     /// It gets the result once more, in bf16.
-    narrow_copy: Option<Disjoint<'a>>,
+    narrow_copy: Option<Disjoint<'a, u16>>,
     moments: Option<&'a GroupMoments<'a>>,
+}
+
+/// What the epilogues of a residual block do, in this order, with all tensors in bf16. Kernels do it in their registers.
+#[derive(Clone, Copy)]
+pub struct ResidualEpilogue<'a> {
+    pub addend: Option<&'a [u16]>,
+    pub relu: bool,
+    /// The output of a ReLU whose gradient it takes.
+    pub kept: Option<&'a [u16]>,
 }
 
 /// A batch-norm with known statistics. Its values for each column are repeated, so that the loops over them are long.
@@ -52,10 +62,14 @@ impl FixedNorm {
 
     /// Normalises a [strip](Strips) of `x` into `y`.
     #[inline(always)]
-    pub fn write_strip(&self, x: &[f32], y: &mut [f32]) {
-        for ((y, &x), terms) in y.iter_mut().zip(x).zip(self.terms(0)) {
-            *y = self.normalized(x, terms);
-        }
+    pub fn write_strip<T: Element>(&self, x: &[impl Element], y: &mut [T]) {
+        y.iter_mut().zip(self.of_strip(x)).for_each(|(y, value)| *y = T::narrowed(value));
+    }
+
+    /// The normalised values of a [strip](Strips) of `x`.
+    #[inline(always)]
+    pub fn of_strip(&self, x: &[impl Element]) -> impl Iterator<Item = f32> {
+        x.iter().zip(self.terms(0)).map(|(x, terms)| self.normalized(x.widened(), terms))
     }
 
     /// Normalises the `part` of a result that starts at `first`.
@@ -72,8 +86,8 @@ impl FixedNorm {
 #[derive(Clone, Copy)]
 enum FinalPass<'a> {
     InPlace,
-    Beside(Disjoint<'a>),
-    Gradient(&'a [f32]),
+    Beside(DisjointElements<'a>),
+    Gradient(Elements<'a>),
 }
 
 /// What is done to the result of a matmul or a convolution on its way to memory, in the order of the fields.
@@ -82,6 +96,19 @@ pub struct GemmEpilogue<'a> {
     pub bias: Option<&'a [f32]>,
     pub relu: bool,
     pub epilogue: EpilogueArgs<'a>,
+}
+
+impl<'a> GemmEpilogue<'a> {
+    /// Has a `kernel` that writes only f32 fill a `result` of any format.
+    pub fn through_f32(self, result: ElementsMut<'a>, kernel: impl FnOnce(Self, &mut [f32])) {
+        match result {
+            ElementsMut::F32(result) => kernel(self, result),
+            ElementsMut::Bf16(result) => {
+                let mut sums = Scratch::new(result.len());
+                kernel(Self { epilogue: self.epilogue.copying_to(Disjoint::new(result)), ..self }, &mut sums)
+            }
+        }
+    }
 }
 
 impl<'a> From<EpilogueArgs<'a>> for GemmEpilogue<'a> {
@@ -120,7 +147,7 @@ pub fn gradient(fused: bool, activation: Activation, kept: f32, dy: f32) -> f32 
 }
 
 impl<'a> EpilogueArgs<'a> {
-    pub fn adding(addend: Option<&'a [f32]>) -> Self {
+    pub fn adding(addend: Option<Elements<'a>>) -> Self {
         Self { addend, ..Self::default() }
     }
 
@@ -129,8 +156,8 @@ impl<'a> EpilogueArgs<'a> {
         Self { norm, ..self }
     }
 
-    pub fn copying_to(self, narrow_copy: Option<&'a mut [f32]>) -> Self {
-        Self { narrow_copy: narrow_copy.map(Disjoint::new), ..self }
+    pub fn copying_to(self, narrow_copy: Disjoint<'a, u16>) -> Self {
+        Self { narrow_copy: Some(narrow_copy), ..self }
     }
 
     /// Has it take those of the `moments` that it can, after all else.
@@ -143,26 +170,31 @@ impl<'a> EpilogueArgs<'a> {
     }
 
     /// With a tensor `beside`, the activated values go there, and the result stays as it is.
-    pub fn activate(self, activation: Activation, beside: Option<&'a mut [f32]>) -> Self {
+    pub fn activate(self, activation: Activation, beside: Option<ElementsMut<'a>>) -> Self {
         Self {
-            last: Some((activation, beside.map_or(FinalPass::InPlace, |to| FinalPass::Beside(Disjoint::new(to))))),
+            last: Some((activation, beside.map_or(FinalPass::InPlace, |to| FinalPass::Beside(to.disjoint())))),
             ..self
         }
     }
 
     /// `kept` is the activation's output or its input, as [`Activation::gradient_reads_output`] says.
-    pub fn gradient(self, activation: Activation, kept: &'a [f32]) -> Self {
+    pub fn gradient(self, activation: Activation, kept: Elements<'a>) -> Self {
         Self { last: Some((activation, FinalPass::Gradient(kept))), ..self }
     }
 
-    /// Returns the address of the element `first` in each of its tensors, for prefetching.
-    pub fn addresses(&self, first: usize) -> [Option<*const f32>; 3] {
+    /// The tensors that it reads, and any that it writes beside the result.
+    pub fn tensors(&self) -> [Option<Addresses>; 3] {
         let other = self.last.and_then(|(_, last)| match last {
             FinalPass::InPlace => None,
-            FinalPass::Beside(to) => Some(to.as_ptr().cast_const()),
-            FinalPass::Gradient(kept) => Some(kept.as_ptr()),
+            FinalPass::Beside(to) => Some(to.addresses()),
+            FinalPass::Gradient(kept) => Some(kept.addresses()),
         });
-        [self.addend.map(<[f32]>::as_ptr), other, None].map(|start| Some(start?.wrapping_add(first)))
+        [self.addend.map(Elements::addresses), other, None]
+    }
+
+    /// Returns the address of the element `first` in each of those that is in f32, for prefetching.
+    pub fn addresses(&self, first: usize) -> [Option<*const f32>; 3] {
+        self.tensors().map(|tensor| tensor?.of_float(first))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -197,12 +229,29 @@ impl<'a> EpilogueArgs<'a> {
         unsafe { self.map(simd, first, part) };
         if let Some(copy) = self.narrow_copy {
             // SAFETY: as above.
-            let halves = unsafe { copy.halves(first..first + part.len()) };
+            let halves = unsafe { copy.slice(first..first + part.len()) };
             simd.vectorize(
                 #[inline(always)]
-                || halves.iter_mut().zip(&*part).for_each(|(half, &value)| *half = bf16::bits(value)),
+                || convert(part, halves),
             );
         }
+    }
+
+    /// The same epilogue in a form that takes one pass, if it has one.
+    pub fn as_residual(&self) -> Option<ResidualEpilogue<'a>> {
+        let Self { norm: None, narrow_copy: None, moments: None, addend, last } = *self else { return None };
+        let addend = match addend {
+            None => None,
+            Some(Elements::Bf16(addend)) => Some(addend),
+            Some(Elements::F32(_)) => return None,
+        };
+        let (relu, kept) = match last {
+            None => (false, None),
+            Some((Activation::Relu, FinalPass::InPlace)) => (true, None),
+            Some((Activation::Relu, FinalPass::Gradient(Elements::Bf16(kept)))) => (false, Some(kept)),
+            Some(_) => return None,
+        };
+        Some(ResidualEpilogue { addend, relu, kept })
     }
 
     unsafe fn map(&self, simd: Simd, first: usize, part: &mut [f32]) {
@@ -214,7 +263,7 @@ impl<'a> EpilogueArgs<'a> {
                     norm.apply(first, part);
                 }
                 if let Some(addend) = self.addend {
-                    accumulate(part, &addend[range.clone()]);
+                    for_format!(Elements(addend) => accumulate(part, &addend[range.clone()]));
                 }
                 let Some((activation, last)) = self.last else { return };
                 // SAFETY: the contract is the same.
@@ -243,17 +292,17 @@ impl FinalPass<'_> {
                     *x = value(fused, activation, *x);
                 }
             }
-            FinalPass::Beside(to) => {
+            FinalPass::Beside(to) => for_format!(DisjointElements(to) => {
                 // SAFETY: the caller of `EpilogueArgs::on` vouches for it.
                 for (y, &x) in unsafe { to.slice(range) }.iter_mut().zip(&*part) {
-                    *y = value(fused, activation, x);
+                    *y = Element::narrowed(value(fused, activation, x));
                 }
-            }
-            FinalPass::Gradient(kept) => {
-                for (dy, &kept) in part.iter_mut().zip(&kept[range]) {
-                    *dy = gradient(fused, activation, kept, *dy);
+            }),
+            FinalPass::Gradient(kept) => for_format!(Elements(kept) => {
+                for (dy, kept) in part.iter_mut().zip(&kept[range]) {
+                    *dy = gradient(fused, activation, kept.widened(), *dy);
                 }
-            }
+            }),
         }
     }
 }

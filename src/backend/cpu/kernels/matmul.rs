@@ -8,10 +8,9 @@ use super::micro_kernel::{DEPTH_BLOCK, PANEL_BLOCK, even_part};
 use super::optimizer::OptimizerStep;
 use super::pack::{Packing, transpose};
 use super::reduce::add_parts;
-use super::tiled::gemm::{self as tiled, Destination};
-use super::tiled::{Factor, Lines};
+use super::tiled::{Factor, gemm as tiled};
 use super::vector::LINE;
-use super::{Cpu, Disjoint, GemmEpilogue, Matrix, Scratch, streaming};
+use super::{Cpu, Disjoint, ElementsMut, GemmEpilogue, Matrix, Scratch, streaming};
 
 /// A block with fewer multiply-adds than this is not worth a task of its own.
 const SMALLEST_TASK: usize = 128 * 1024;
@@ -28,9 +27,7 @@ const LEAST_STREAMED: usize = 256 * 1024;
 pub fn matmul(cpu: &Cpu, a: Matrix, b: Matrix, finish: GemmEpilogue, c: &mut [f32]) {
     assert!(b.rows == a.columns && c.len() == a.rows * b.columns);
     if cpu.simd.has_tiles() {
-        let (left, right) = (Factor::left(a).into(), Factor::right(b).into());
-        // SAFETY: `c` is borrowed exclusively, and its rows follow each other.
-        return unsafe { tiled::multiply(cpu, left, right, finish, Destination::matrix(c, b.columns)) };
+        return tiled::product(cpu, Factor::left(a).into(), Factor::right(b).into(), finish, ElementsMut::F32(c));
     }
     let is_one_long_row = a.rows == 1 && !a.transposed && b.columns > 1 && b.rows * b.columns >= SMALLEST_TASK;
     if is_one_long_row
@@ -134,11 +131,7 @@ pub fn weight_gradient(cpu: &Cpu, x: Matrix, dy: Matrix, dw: &mut [f32]) {
     let (chunks, len) = (chunks(x, dy), dw.len());
     assert!(x.rows == dy.rows && len == x.columns * dy.columns);
     if cpu.simd.has_tiles() {
-        let rows = Lines::Strided { count: x.columns, stride: dy.columns };
-        // SAFETY: the rows follow each other.
-        return unsafe {
-            tiled::weight_gradient(cpu, 1, |_| [Factor::left(x.transpose()), Factor::right(dy)], rows, dw)
-        };
+        return tiled::dense_weight_gradient(cpu, Factor::left(x.transpose()), Factor::right(dy), dw);
     }
     // A short sum would mostly wait for its result's cache lines, above all if another worker has just read them.
     if chunks == 1 && x.rows <= BAND && len >= LEAST_STREAMED {

@@ -11,8 +11,10 @@ pub mod conv;
 mod cpu;
 mod denormals;
 pub mod dense;
+pub mod dense_layer;
 mod detect;
 mod disjoint;
+mod elements;
 pub mod elementwise;
 pub mod embedding;
 mod epilogue;
@@ -51,10 +53,12 @@ mod vector;
 
 pub use cpu::Cpu;
 pub use detect::best_isa;
+pub use disjoint::Disjoint;
+pub use elements::{Elements, ElementsMut};
 pub use epilogue::{EpilogueArgs, FixedNorm, GemmEpilogue};
 pub use pack::Matrix;
 pub use vector::LINE;
 
 use cpu::Simd;
-use disjoint::Disjoint;
+use epilogue::ResidualEpilogue;
 use scratch::Scratch;

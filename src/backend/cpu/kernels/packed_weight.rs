@@ -3,9 +3,8 @@
 use super::grid::{BlockAxis, BlockGrid};
 use super::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart};
 use super::pack::{Packing, pack};
-use super::tiled::gemm::{self as tiled, Destination};
-use super::tiled::{Factor, FactorSide, PackedFactor};
-use super::{Cpu, Disjoint, GemmEpilogue, Matrix, Scratch, bf16};
+use super::tiled::{Factor, FactorSide, PackedFactor, gemm as tiled};
+use super::{Cpu, Disjoint, ElementsMut, GemmEpilogue, Matrix, Scratch, bf16};
 
 /// The right operand of repeated matmuls. They give the same bits as [`super::matmul::matmul`].
 pub enum PackedWeight {
@@ -44,11 +43,7 @@ impl PackedWeight {
             }
             PackedWeight::Panels(panels, packing) => multiply_panels(cpu, a, (panels, *packing), bias, c),
             PackedWeight::Tiles(tiles) => {
-                let columns = c.len() / a.rows;
-                // SAFETY: `c` is borrowed exclusively, and its rows follow each other.
-                unsafe {
-                    tiled::multiply(cpu, Factor::left(a).into(), tiles.into(), finish, Destination::matrix(c, columns))
-                }
+                tiled::product(cpu, Factor::left(a).into(), tiles.into(), finish, ElementsMut::F32(c))
             }
         }
     }

@@ -1,5 +1,8 @@
 //! Fetches what a task needs next into the second-level cache, a little at a time, while it multiplies.
 
+use std::ops::Range;
+
+use super::elements::Addresses;
 use super::vector::prefetch_far;
 use super::{Cpu, Matrix};
 
@@ -39,6 +42,12 @@ impl PrefetchQueue {
 
     pub fn push_floats(&mut self, start: *const f32, len: usize) {
         self.push(start.cast(), len * size_of::<f32>());
+    }
+
+    #[inline(always)]
+    pub fn push_elements(&mut self, tensor: Addresses, elements: Range<usize>) {
+        let (start, bytes) = tensor.of(elements);
+        self.push(start, bytes);
     }
 
     pub fn push_matrix(&mut self, matrix: Matrix) {

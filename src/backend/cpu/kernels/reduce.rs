@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use super::elements::{Element, for_format};
 use super::grid::chunk_count;
-use super::{Cpu, Scratch};
+use super::{Cpu, Disjoint, Elements, Scratch};
 
 /// A narrow matrix is walked several rows at a time, so that the inner loop has at least this many elements.
 const STRIP: usize = 256;
@@ -38,14 +39,17 @@ impl Strips {
 
     /// Calls `body` with each strip's range and its part of `output`.
     #[inline(always)]
-    pub fn map(self, cpu: &Cpu, output: &mut [f32], body: impl Fn(Range<usize>, &mut [f32]) + Sync) {
+    pub fn map<T: Element>(self, cpu: &Cpu, output: &mut [T], body: impl Fn(Range<usize>, &mut [T]) + Sync) {
         assert_eq!(output.len(), self.len);
+        let output = Disjoint::new(output);
         cpu.split(
             self.len / self.width,
             self.width,
-            [output],
+            [],
             #[inline(always)]
-            |rows, [output]| {
+            |rows, []| {
+                // SAFETY: each task has rows of its own.
+                let output = unsafe { output.slice(rows.start * self.width..rows.end * self.width) };
                 for (index, output) in output.chunks_mut(self.strip).enumerate() {
                     let start = rows.start * self.width + index * self.strip;
                     body(start..start + output.len(), output);
@@ -108,13 +112,13 @@ pub fn narrow(from: &[f64], to: &mut [f32]) {
 }
 
 #[inline(always)]
-pub fn accumulate(sums: &mut [f32], terms: &[f32]) {
+pub fn accumulate(sums: &mut [f32], terms: &[impl Element]) {
     for (sum, term) in sums.iter_mut().zip(terms) {
-        *sum += term;
+        *sum += term.widened();
     }
 }
 
-pub fn column_sums(cpu: &Cpu, x: &[f32], width: usize) -> Vec<f64> {
+pub fn column_sums(cpu: &Cpu, x: &[impl Element], width: usize) -> Vec<f64> {
     let [sums] = Strips::new(x.len(), width).sums(
         cpu,
         #[inline(always)]
@@ -123,8 +127,8 @@ pub fn column_sums(cpu: &Cpu, x: &[f32], width: usize) -> Vec<f64> {
     sums
 }
 
-pub fn sum_rows(cpu: &Cpu, x: &[f32], y: &mut [f32]) {
-    narrow(&column_sums(cpu, x, y.len()), y);
+pub fn sum_rows(cpu: &Cpu, x: Elements, y: &mut [f32]) {
+    narrow(&for_format!(Elements(x) => column_sums(cpu, x, y.len())), y);
 }
 
 /// Adds up the few long rows of `parts`, in their order.

@@ -19,5 +19,5 @@ mod tiled;
 mod weight_gradient;
 pub mod winograd;
 
-pub use slide::{forward, forward_in_training, input_gradient};
+pub use slide::{forward, input_gradient};
 pub use weight_gradient::weight_gradient;

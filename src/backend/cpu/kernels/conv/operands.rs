@@ -3,12 +3,12 @@
 use crate::backend::cpu::kernels::{LINE, Matrix};
 use crate::spec::Convolution;
 
-/// Returns the size of the batch, and asserts that the three tensors fit the convolution.
-pub fn samples(conv: &Convolution, x: &[f32], weight: &[f32], y: &[f32]) -> usize {
-    let samples = x.len() / (conv.window.input_pixels() * conv.channels);
-    assert_eq!(x.len(), samples * conv.window.input_pixels() * conv.channels);
-    assert_eq!(y.len(), samples * conv.window.output_pixels() * conv.filters);
-    assert_eq!(weight.len(), conv.depth() * conv.filters);
+/// Returns the size of the batch, and asserts that the lengths of the three tensors fit the convolution.
+pub fn samples(conv: &Convolution, [x, weight, y]: [usize; 3]) -> usize {
+    let samples = x / (conv.window.input_pixels() * conv.channels);
+    assert_eq!(x, samples * conv.window.input_pixels() * conv.channels);
+    assert_eq!(y, samples * conv.window.output_pixels() * conv.filters);
+    assert_eq!(weight, conv.depth() * conv.filters);
     samples
 }
 

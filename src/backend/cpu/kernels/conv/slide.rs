@@ -6,7 +6,9 @@ use super::{narrow_groups, scatter, tap_by_tap, tiled, winograd};
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Prefetch, SumStart};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::prefetch::{PrefetchQueue, prefetch_pays};
-use crate::backend::cpu::kernels::{Cpu, Disjoint, EpilogueArgs, GemmEpilogue, Matrix, Scratch, bf16, dense};
+use crate::backend::cpu::kernels::{
+    Cpu, Disjoint, Elements, ElementsMut, EpilogueArgs, GemmEpilogue, Matrix, Scratch, bf16, dense, dense_layer,
+};
 use crate::spec::Convolution;
 
 /// A panel of weights with fewer rows than this is packed by one task.
@@ -16,94 +18,115 @@ const LEAST_RUN: usize = 128;
 const CACHED_RUN: usize = 1024;
 
 /// Whether the convolution is a dense layer over the pixels. With tiles of bf16, their own rule decides how it runs.
-fn is_plain_matmul(cpu: &Cpu, conv: &Convolution) -> bool {
-    conv.is_pointwise() && !cpu.simd.has_tiles()
+fn is_plain_matmul(cpu: &Cpu, conv: &Convolution, on_tiles: bool) -> bool {
+    conv.is_pointwise() && on_tiles == cpu.simd.has_tiles()
 }
 
-pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish: GemmEpilogue, y: &mut [f32]) {
-    let samples = samples(conv, x, weight, y);
-    if tiled::applies(cpu, conv, samples) {
-        return tiled::forward(cpu, conv, samples, [x, weight], finish, y);
+/// Only in training may it skip the zeros of `x`. All samples together decide that, so one may change another's last bits.
+pub fn forward(
+    cpu: &Cpu,
+    (conv, is_training): (&Convolution, bool),
+    (x, weight): (Elements, &[f32]),
+    finish: GemmEpilogue,
+    y: ElementsMut,
+) {
+    let samples = samples(conv, [x.len(), weight.len(), y.len()]);
+    let on_tiles = tiled::applies(cpu, conv, samples);
+    if is_plain_matmul(cpu, conv, on_tiles) {
+        return dense_layer::multiply(cpu, is_training, x, Matrix::new(weight, conv.filters), finish, y);
     }
-    let sizes = [y.len() / conv.filters, conv.channels, conv.filters];
-    let has_one_tap = conv.groups == 1 && conv.window.taps() == 1;
-    if is_plain_matmul(cpu, conv) || has_one_tap && dense::is_paired(cpu.simd, sizes) {
-        return tap_by_tap::forward(cpu, conv, [x, weight], finish, y);
+    if on_tiles {
+        return tiled::forward(cpu, conv, samples, (x, weight), finish, y);
     }
-    if conv.pays_for_winograd(samples) {
-        return bf16::with_operands(cpu, [x, weight], |[x, weight]| winograd::forward(cpu, conv, x, weight, finish, y));
-    }
-    bf16::with_operands(cpu, [weight], |[weight]| {
-        let sweep = Sweep::forward(conv, samples);
-        if narrow_groups::applies(conv) {
-            return narrow_groups::slide(cpu, conv, (sweep, false), [x, weight], finish, y);
+    finish.through_f32(y, |finish, y| {
+        #[cfg(target_arch = "x86_64")]
+        if let Elements::F32(x) = x
+            && is_training
+            && super::sparse::pays(cpu, conv, samples, x)
+        {
+            return super::sparse::forward(cpu, conv, [x, weight], finish, y);
         }
-        slide(cpu, conv, sweep, x, |group, tap| tap_weights(conv, weight, group, tap), finish, y);
-    });
+        forward_in_f32(cpu, conv, samples, (x, weight), finish, y)
+    })
 }
 
-/// Like [`forward`], but may skip the zeros of `x`. All samples together decide that, so one may change another's last bits.
-pub fn forward_in_training(
+fn forward_in_f32(
     cpu: &Cpu,
     conv: &Convolution,
-    x: &[f32],
-    weight: &[f32],
+    samples: usize,
+    (x, weight): (Elements, &[f32]),
     finish: GemmEpilogue,
     y: &mut [f32],
 ) {
-    if is_plain_matmul(cpu, conv) {
-        let [x, weight] = [Matrix::new(x, conv.channels), Matrix::new(weight, conv.filters)];
-        return dense::multiply_in_training(cpu, x, weight, finish, y);
+    if conv.pays_for_winograd(samples) {
+        return winograd::forward(cpu, conv, x, weight, finish, y);
     }
-    #[cfg(target_arch = "x86_64")]
-    if super::sparse::pays(cpu, conv, samples(conv, x, weight, y), x) {
-        return super::sparse::forward(cpu, conv, [x, weight], finish, y);
+    let (x, sizes) = (bf16::widened(cpu, x), [y.len() / conv.filters, conv.channels, conv.filters]);
+    if conv.groups == 1 && conv.window.taps() == 1 && dense::is_paired(cpu.simd, sizes) {
+        return tap_by_tap::forward(cpu, conv, [x.floats(), weight], finish, y);
     }
-    forward(cpu, conv, x, weight, finish, y)
+    let (weight, sweep) = (bf16::rounded(cpu, Elements::F32(weight)), Sweep::forward(conv, samples));
+    let (x, weight) = (x.floats(), weight.floats());
+    if narrow_groups::applies(conv) {
+        return narrow_groups::slide(cpu, conv, (sweep, false), [x, weight], finish, y);
+    }
+    slide(cpu, conv, sweep, x, |group, tap| tap_weights(conv, weight, group, tap), finish, y);
 }
 
 pub fn input_gradient(
     cpu: &Cpu,
     conv: &Convolution,
-    dy: &[f32],
-    weight: &[f32],
+    (dy, weight): (Elements, &[f32]),
     epilogue: EpilogueArgs,
-    dx: &mut [f32],
+    dx: ElementsMut,
 ) {
-    let samples = samples(conv, dx, weight, dy);
+    let samples = samples(conv, [dx.len(), weight.len(), dy.len()]);
+    let on_tiles = tiled::applies_to_input_gradient(cpu, conv, samples) && !scatter::applies(conv);
     // A kernel that covers the whole input is a dense layer. A sweep would mostly multiply its padding.
     let is_dense = conv.groups == 1 && conv.window.covers_input();
-    if is_dense || is_plain_matmul(cpu, conv) {
-        let [dy, weight] = [dy, weight].map(|operand| Matrix::new(operand, conv.filters));
-        return dense::multiply(cpu, dy, weight.transpose(), epilogue.into(), dx);
+    if is_dense || is_plain_matmul(cpu, conv, on_tiles) {
+        let weight = Matrix::new(weight, conv.filters).transpose();
+        return dense_layer::multiply(cpu, false, dy, weight, epilogue.into(), dx);
     }
-    if tiled::applies_to_input_gradient(cpu, conv, samples) && !scatter::applies(conv) {
+    if on_tiles {
+        let dx = dx.disjoint();
         for sweep in Sweep::backward(conv, samples) {
-            tiled::input_gradient(cpu, conv, &sweep, [dy, weight], epilogue, dx);
+            // SAFETY: `dx` is borrowed exclusively.
+            unsafe { tiled::input_gradient(cpu, conv, &sweep, (dy, weight), epilogue, dx) };
         }
         return;
     }
+    GemmEpilogue::from(epilogue)
+        .through_f32(dx, |finish, dx| input_gradient_in_f32(cpu, conv, samples, (dy, weight), finish.epilogue, dx))
+}
+
+fn input_gradient_in_f32(
+    cpu: &Cpu,
+    conv: &Convolution,
+    samples: usize,
+    (dy, weight): (Elements, &[f32]),
+    epilogue: EpilogueArgs,
+    dx: &mut [f32],
+) {
     if conv.winograd_gain_of_input_gradient(samples) > 1.0 {
-        return bf16::with_operands(cpu, [dy, weight], |[dy, weight]| {
-            winograd::input_gradient(cpu, conv, dy, weight, epilogue, dx)
-        });
+        return winograd::input_gradient(cpu, conv, dy, weight, epilogue, dx);
     }
+    let weight = bf16::rounded(cpu, Elements::F32(weight));
     if scatter::applies(conv) {
-        return bf16::with_operands(cpu, [dy, weight], |both| scatter::input_gradient(cpu, conv, both, epilogue, dx));
+        return scatter::input_gradient(cpu, conv, [bf16::rounded(cpu, dy).floats(), weight.floats()], epilogue, dx);
     }
     // A phase of the stride writes single pixels, and an epilogue is slow on short runs.
     let has_short_runs = conv.window.stride[1] > 1 && conv.channels < LEAST_RUN;
-    let finish = if has_short_runs { GemmEpilogue::default() } else { epilogue.into() };
-    bf16::with_operands(cpu, [weight], |[weight]| {
-        for sweep in Sweep::backward(conv, samples) {
-            let weights = |group, tap| tap_weights(conv, weight, group, tap).transpose();
-            if narrow_groups::applies(conv) {
-                narrow_groups::slide(cpu, conv, (sweep, true), [dy, weight], finish, dx);
-            } else {
-                slide(cpu, conv, sweep, dy, weights, finish, dx);
-            }
+    let (dy, finish) = (bf16::widened(cpu, dy), if has_short_runs { GemmEpilogue::default() } else { epilogue.into() });
+    let (dy, weight) = (dy.floats(), weight.floats());
+    for sweep in Sweep::backward(conv, samples) {
+        let weights = |group, tap| tap_weights(conv, weight, group, tap).transpose();
+        if narrow_groups::applies(conv) {
+            narrow_groups::slide(cpu, conv, (sweep, true), [dy, weight], finish, dx);
+        } else {
+            slide(cpu, conv, sweep, dy, weights, finish, dx);
         }
-    });
+    }
     if has_short_runs && !epilogue.is_empty() {
         cpu.split(dx.len(), 1, [dx], |own, [dx]| {
             for (first, run) in own.step_by(CACHED_RUN).zip(dx.chunks_mut(CACHED_RUN)) {

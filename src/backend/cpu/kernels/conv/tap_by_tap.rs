@@ -7,9 +7,6 @@ use crate::spec::Convolution;
 /// The forward pass of a convolution with one tap and one group.
 pub fn forward(cpu: &Cpu, conv: &Convolution, [x, weight]: [&[f32]; 2], finish: GemmEpilogue, y: &mut [f32]) {
     let weight = Matrix::new(weight, conv.filters);
-    if conv.is_pointwise() {
-        return dense::multiply(cpu, Matrix::new(x, conv.channels), weight, finish, y);
-    }
     let mut picked = Scratch::new(y.len() / conv.filters * conv.channels);
     pick_pixels(cpu, Patches { conv, x }, [0, conv.channels], &mut picked);
     dense::multiply(cpu, Matrix::new(&picked, conv.channels), weight, finish, y);

@@ -1,40 +1,24 @@
 //! All three passes of a convolution on tiles of bf16. Each is one matmul, of which one operand is an image's patches.
 
 use super::sweep::{Sweep, SweepAxis};
+use crate::backend::cpu::kernels::elements::{DisjointElements, convert};
 use crate::backend::cpu::kernels::tiled::gemm::{self, Destination};
-use crate::backend::cpu::kernels::tiled::{Elements, Factor, LANES, Lines};
-use crate::backend::cpu::kernels::{Cpu, Disjoint, EpilogueArgs, GemmEpilogue, Matrix, Scratch, bf16};
+use crate::backend::cpu::kernels::tiled::{Factor, LANES, Lines};
+use crate::backend::cpu::kernels::{Cpu, Elements, ElementsMut, EpilogueArgs, GemmEpilogue, Scratch};
 use crate::spec::Convolution;
 
 /// Whether tiles are faster than vectors of f32, for the forward pass and for the weight's gradient.
 pub fn applies(cpu: &Cpu, conv: &Convolution, samples: usize) -> bool {
-    let joined = if conv.groups == 1 && conv.window.dilation[1] == 1 { conv.window.kernel[1] } else { 1 };
-    is_faster(cpu, conv.winograd_gain(samples), joined * conv.channels / conv.groups, conv.filters / conv.groups)
+    cpu.simd.has_tiles() && conv.pays_for_tiles(cpu.simd.isa(), samples)
 }
 
 pub fn applies_to_input_gradient(cpu: &Cpu, conv: &Convolution, samples: usize) -> bool {
-    is_faster(
-        cpu,
-        conv.winograd_gain_of_input_gradient(samples),
-        conv.filters / conv.groups,
-        conv.channels / conv.groups,
-    )
-}
-
-/// Compares the costs of one element of a patch, in multiply-adds of f32. Tiles multiply faster, but they pack each
-/// element first, and fill each run of `run_len` up with zeros. That does not pay for a result of few `columns`.
-fn is_faster(cpu: &Cpu, winograd_gain: f64, run_len: usize, columns: usize) -> bool {
-    const PACKING: f64 = 9.0;
-    /// Winograd's method waits for memory, and so gains only this share of what it saves in arithmetic.
-    const WINOGRAD_YIELD: f64 = 0.8;
-    let (columns, speed) = (columns.next_multiple_of(LANES) as f64, if cpu.simd.has_amx() { 8.0 } else { 2.0 });
-    let on_tiles = (columns / speed + PACKING) * run_len.next_multiple_of(LANES) as f64 / run_len as f64;
-    cpu.simd.has_tiles() && on_tiles < columns / (WINOGRAD_YIELD * winograd_gain).max(1.0)
+    cpu.simd.has_tiles() && conv.pays_for_tiles_to_input(cpu.simd.isa(), samples)
 }
 
 /// The windows of a sweep, as the lines of a factor.
 struct Patches<'a> {
-    source: &'a [f32],
+    source: Elements<'a>,
     /// A zero-padded copy in bf16. There is none if the windows lie inside the source and do not overlap.
     staged: Option<Scratch>,
     windows: Vec<Option<usize>>,
@@ -46,7 +30,7 @@ struct Patches<'a> {
 
 impl<'a> Patches<'a> {
     /// `joins_taps` allows a run to take a whole row of taps, which wastes fewer lanes on few channels.
-    fn new(cpu: &Cpu, sweep: &Sweep, source: &'a [f32], groups: usize, joins_taps: bool) -> Self {
+    fn new(cpu: &Cpu, sweep: &Sweep, source: Elements<'a>, groups: usize, joins_taps: bool) -> Self {
         let (Sweep { vertical, horizontal, .. }, channels) = (sweep, sweep.channels);
         let is_plain = |axis: &SweepAxis| {
             axis.origin == 0 && axis.extent(axis.windows) <= axis.source && axis.extent(1) <= axis.step
@@ -76,7 +60,7 @@ impl<'a> Patches<'a> {
     fn factor(&self, group: usize) -> Factor<'_> {
         let elements = match &self.staged {
             Some(staged) => Elements::Bf16(&bytemuck::cast_slice(staged)[group * self.group_channels..]),
-            None => Elements::F32(&self.source[group * self.group_channels..]),
+            None => self.source.skip(group * self.group_channels),
         };
         Factor::new(elements, Lines::Listed(&self.windows), &self.runs, self.run_len)
     }
@@ -93,7 +77,7 @@ impl<'a> Patches<'a> {
 }
 
 /// Rounds the pixels under all windows to bf16, with zeros for those outside the source.
-fn stage(cpu: &Cpu, sweep: &Sweep, source: &[f32]) -> Scratch {
+fn stage(cpu: &Cpu, sweep: &Sweep, source: Elements) -> Scratch {
     let (Sweep { vertical, horizontal, .. }, channels) = (sweep, sweep.channels);
     let (height, row_len) = (vertical.extent(vertical.windows), horizontal.extent(horizontal.windows) * channels);
     let (rows, inside) = (sweep.samples * height, horizontal.inside());
@@ -116,9 +100,10 @@ fn stage(cpu: &Cpu, sweep: &Sweep, source: &[f32]) -> Scratch {
                 let first = ((sample * vertical.source + row as usize) * horizontal.source + column) * channels;
                 to[..inside.start * channels].fill(0);
                 to[inside.end * channels..].fill(0);
-                for (to, &value) in to[inside.start * channels..inside.end * channels].iter_mut().zip(&source[first..])
-                {
-                    *to = bf16::bits(value);
+                let to = &mut to[inside.start * channels..inside.end * channels];
+                match source {
+                    Elements::F32(source) => convert(&source[first..], to),
+                    Elements::Bf16(source) => to.copy_from_slice(&source[first..][..to.len()]),
                 }
             }
         },
@@ -130,9 +115,9 @@ pub fn forward(
     cpu: &Cpu,
     conv: &Convolution,
     samples: usize,
-    [x, weight]: [&[f32]; 2],
+    (x, weight): (Elements, &[f32]),
     finish: GemmEpilogue,
-    y: &mut [f32],
+    y: ElementsMut,
 ) {
     let patches = Patches::new(cpu, &Sweep::forward(conv, samples), x, conv.groups, true);
     let (rows, filters) = (patches.weight_rows(conv.filters), conv.filters / conv.groups);
@@ -149,13 +134,16 @@ pub fn forward(
 }
 
 /// Computes the input's gradient at the pixels of one `sweep`.
-pub fn input_gradient(
+///
+/// # Safety
+/// Nothing else may touch `dx` meanwhile.
+pub unsafe fn input_gradient(
     cpu: &Cpu,
     conv: &Convolution,
     sweep: &Sweep,
-    [dy, weight]: [&[f32]; 2],
+    (dy, weight): (Elements, &[f32]),
     epilogue: EpilogueArgs,
-    dx: &mut [f32],
+    dx: DisjointElements,
 ) {
     let (channels, filters) = (conv.channels / conv.groups, conv.filters / conv.groups);
     let patches = Patches::new(cpu, sweep, dy, conv.groups, false);
@@ -170,21 +158,21 @@ pub fn input_gradient(
             targets.extend(pixels.map(|pixel| Some(pixel * conv.channels)));
         }
     }
-    let (values, lines) = (Disjoint::new(dx), Lines::Strided { count: channels, stride: conv.filters });
+    let lines = Lines::Strided { count: channels, stride: conv.filters };
     for group in 0..conv.groups {
         let weights = Factor::new(Elements::F32(&weight[group * filters..]), lines, &taps, filters);
-        let dx = Destination { values, first: group * channels, rows: Lines::Listed(&targets) };
-        // SAFETY: `dx` is borrowed exclusively, and each window has a target pixel of its own.
+        let dx = Destination { values: dx, first: group * channels, rows: Lines::Listed(&targets) };
+        // SAFETY: the caller vouches for `dx`, and each window has a target pixel of its own.
         unsafe { gemm::multiply(cpu, patches.factor(group).into(), weights.into(), epilogue.into(), dx) };
     }
 }
 
-pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, samples: usize, [x, dy]: [&[f32]; 2], dw: &mut [f32]) {
+pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, samples: usize, [x, dy]: [Elements; 2], dw: &mut [f32]) {
     let patches = Patches::new(cpu, &Sweep::forward(conv, samples), x, conv.groups, true);
-    let (dy, filters) = (Matrix::new(dy, conv.filters), conv.filters / conv.groups);
+    let (pixels, filters) =
+        (Lines::Strided { count: dy.len() / conv.filters, stride: conv.filters }, conv.filters / conv.groups);
     let operands = |group: usize| {
-        let dy = dy.block(0..dy.rows, group * filters..(group + 1) * filters);
-        [patches.factor(group).transpose(), Factor::right(dy)]
+        [patches.factor(group), Factor::new(dy.skip(group * filters), pixels, &[0], filters)].map(Factor::transpose)
     };
     // SAFETY: each position along a patch has a row of its own.
     unsafe { gemm::weight_gradient(cpu, conv.groups, operands, Lines::Listed(&patches.weight_rows(conv.filters)), dw) };

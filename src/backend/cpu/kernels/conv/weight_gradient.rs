@@ -8,7 +8,7 @@ use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Offsets, Prefetch,
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::prefetch::{PrefetchQueue, prefetch_pays};
 use crate::backend::cpu::kernels::reduce::add_parts;
-use crate::backend::cpu::kernels::{Cpu, Disjoint, Matrix, Scratch, bf16};
+use crate::backend::cpu::kernels::{Cpu, Disjoint, Elements, Matrix, Scratch, bf16, dense_layer};
 use crate::spec::Convolution;
 
 /// The floats for partial sums. Small weights get their parallelism from chunks of the batch, large ones from blocks.
@@ -18,18 +18,27 @@ const SHARE_OF_PARTIAL_SUMS: usize = 32;
 /// The floats in a task's block of the gradient, which it adds to once for each band.
 const BLOCK: usize = 48 * 1024;
 
-pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, x: &[f32], dy: &[f32], dw: &mut [f32]) {
-    let samples = samples(conv, x, dw, dy);
+pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, [x, dy]: [Elements; 2], dw: &mut [f32]) {
+    let samples = samples(conv, [x.len(), dw.len(), dy.len()]);
     if tiled::applies(cpu, conv, samples) {
-        return tiled::weight_gradient(cpu, conv, samples, [x, dy], dw);
+        return match conv.is_pointwise() {
+            true => dense_layer::weight_gradient(cpu, conv.channels, [x, dy], dw),
+            false => tiled::weight_gradient(cpu, conv, samples, [x, dy], dw),
+        };
     }
     #[cfg(target_arch = "x86_64")]
-    if conv.goes_tap_by_tap() && super::sparse::pays(cpu, conv, samples, x) {
+    if let [Elements::F32(x), Elements::F32(dy)] = [x, dy]
+        && conv.goes_tap_by_tap()
+        && super::sparse::pays(cpu, conv, samples, x)
+    {
         return tap_by_tap::weight_gradient(cpu, conv, [x, dy], dw);
     }
     if conv.pays_for_winograd(samples) {
-        return bf16::with_operands(cpu, [x, dy], |both| winograd::weight_gradient(cpu, conv, samples, both, dw));
+        return winograd::weight_gradient(cpu, conv, samples, [x, dy], dw);
     }
+    let x = bf16::widened(cpu, x);
+    let dy = if narrow_groups::applies(conv) { bf16::rounded(cpu, dy) } else { bf16::widened(cpu, dy) };
+    let (x, dy) = (x.floats(), dy.floats());
     if conv.goes_tap_by_tap() {
         return tap_by_tap::weight_gradient(cpu, conv, [x, dy], dw);
     }
@@ -37,7 +46,7 @@ pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, x: &[f32], dy: &[f32], dw:
     let floats = PARTIAL_SUMS.max((x.len() + dy.len()) / SHARE_OF_PARTIAL_SUMS);
     let chunks = chunk_count((floats / dw.len()).min(sweep.bands()));
     let sum_into = |parts: &mut [f32]| match narrow_groups::applies(conv) {
-        true => bf16::with_operands(cpu, [dy], |[dy]| narrow_groups::sum_chunks(cpu, conv, sweep, x, dy, parts)),
+        true => narrow_groups::sum_chunks(cpu, conv, sweep, x, dy, parts),
         false => sum_chunks(cpu, conv, &sweep, x, dy, parts),
     };
     if chunks == 1 {

@@ -1,16 +1,22 @@
 //! Batch-norm, which normalises each column (channel) over all rows.
 
+use super::ScaleShift;
 use super::group_moments::{GROUP_ROWS, GroupMoments};
-use super::{NormGradients, ScaleShift};
-use crate::backend::cpu::kernels::bf16::{self, SavedElement};
+use crate::backend::cpu::kernels::elements::{Element, convert, for_format};
 use crate::backend::cpu::kernels::reduce::{Strips, accumulate, column_sums, narrow};
-use crate::backend::cpu::kernels::{Cpu, EpilogueArgs, FixedNorm, Scratch};
+use crate::backend::cpu::kernels::{
+    Cpu, Elements, ElementsMut, EpilogueArgs, FixedNorm, ResidualEpilogue, Scratch, math,
+};
 
 /// The sums are taken around the mean of this many rows.
 const PIVOT_ROWS: usize = 64;
 
 /// The mean and the variance of each column.
-pub fn moments(cpu: &Cpu, x: &[f32], width: usize) -> Vec<[f64; 2]> {
+pub fn moments(cpu: &Cpu, x: Elements, width: usize) -> Vec<[f64; 2]> {
+    for_format!(Elements(x) => column_moments(cpu, x, width))
+}
+
+fn column_moments(cpu: &Cpu, x: &[impl Element], width: usize) -> Vec<[f64; 2]> {
     let (strips, rows) = (Strips::new(x.len(), width), x.len() / width);
 
     // One pass gives both moments. Taken around an estimate of the mean, they do not cancel where the mean is large.
@@ -30,8 +36,9 @@ pub fn moments(cpu: &Cpu, x: &[f32], width: usize) -> Vec<[f64; 2]> {
         #[inline(always)]
         |range, [sums, squares]| {
             for (((sum, square), x), pivot) in sums.iter_mut().zip(squares).zip(&x[range]).zip(&pivot) {
-                *sum += x - pivot;
-                *square += (x - pivot) * (x - pivot);
+                let distance = x.widened() - pivot;
+                *sum += distance;
+                *square += distance * distance;
             }
         },
     );
@@ -60,16 +67,16 @@ pub fn moments_of_product(
 
     let (grouped, rest) = x.split_at(len * GROUP_ROWS);
     if grouped.is_empty() {
-        return moments(cpu, x, width);
+        return column_moments(cpu, x, width);
     }
-    let mut all = moments(cpu, means, width);
+    let mut all = column_moments(cpu, means, width);
     for ([_, variance], square) in all.iter_mut().zip(column_sums(cpu, squares, width)) {
         // Rounding may take a sum of equal values' squares below zero. NaN stays.
         *variance += if square < 0.0 { 0.0 } else { square / (grouped.len() / width) as f64 };
     }
     if !rest.is_empty() {
         let share = rest.len() as f64 / x.len() as f64;
-        for ([mean, variance], [own_mean, own_variance]) in all.iter_mut().zip(moments(cpu, rest, width)) {
+        for ([mean, variance], [own_mean, own_variance]) in all.iter_mut().zip(column_moments(cpu, rest, width)) {
             let distance = own_mean - *mean;
             *variance += share * (own_variance - *variance + (1.0 - share) * distance * distance);
             *mean += share * distance;
@@ -97,10 +104,9 @@ pub fn train(
     affine: ScaleShift,
     momentum: f64,
     finish: (bool, EpilogueArgs),
-    x: &[f32],
-    outputs: [&mut [f32]; 4],
+    x: Elements,
+    (y, [stats, running_mean, running_variance]): (ElementsMut, [&mut [f32]; 3]),
 ) {
-    let [y, stats, running_mean, running_variance] = outputs;
     let width = affine.weight.len();
     let (means, scales) = stats.split_at_mut(width);
     for (column, [mean, variance]) in moments(cpu, x, width).into_iter().enumerate() {
@@ -116,11 +122,24 @@ pub fn normalize(
     cpu: &Cpu,
     [means, scales, weight, bias]: [&[f32]; 4],
     (relu, epilogue): (bool, EpilogueArgs),
-    x: &[f32],
+    x: Elements,
+    y: ElementsMut,
+) {
+    let (norm, strips) = (&FixedNorm::new([means, scales, weight, bias], relu), Strips::new(x.len(), means.len()));
+    for_format!(Elements(x) => match y {
+        ElementsMut::F32(y) => normalize_to_f32(cpu, (norm, strips), epilogue, x, y),
+        ElementsMut::Bf16(y) => normalize_to_bf16(cpu, (norm, strips), epilogue, x, y),
+    })
+}
+
+fn normalize_to_f32(
+    cpu: &Cpu,
+    (norm, strips): (&FixedNorm, Strips),
+    epilogue: EpilogueArgs,
+    x: &[impl Element],
     y: &mut [f32],
 ) {
-    let norm = FixedNorm::new([means, scales, weight, bias], relu);
-    Strips::new(x.len(), means.len()).map(
+    strips.map(
         cpu,
         y,
         #[inline(always)]
@@ -134,24 +153,57 @@ pub fn normalize(
     );
 }
 
-pub fn gradient(cpu: &Cpu, [x, dy, weight, stats]: [&[f32]; 4], gradients: NormGradients) {
-    let [dx, d_weight, d_bias] = gradients;
+fn normalize_to_bf16(
+    cpu: &Cpu,
+    (norm, strips): (&FixedNorm, Strips),
+    epilogue: EpilogueArgs,
+    x: &[impl Element],
+    y: &mut [u16],
+) {
+    let residual = epilogue.as_residual();
+    strips.map(
+        cpu,
+        y,
+        #[inline(always)]
+        |range, y| match residual {
+            Some(ResidualEpilogue { addend: None, relu: false, kept: None }) => norm.write_strip(&x[range], y),
+            Some(ResidualEpilogue { addend: Some(addend), relu, kept: None }) => {
+                for ((y, value), addend) in y.iter_mut().zip(norm.of_strip(&x[range.clone()])).zip(&addend[range]) {
+                    let sum = value + addend.widened();
+                    *y = u16::narrowed(if relu { math::relu(sum) } else { sum });
+                }
+            }
+            _ => {
+                let mut strip = Scratch::new(y.len());
+                norm.write_strip(&x[range.clone()], &mut strip);
+                // SAFETY: each strip belongs to one task.
+                unsafe { epilogue.on(cpu.simd, range.start, &mut strip) };
+                convert(&strip, y);
+            }
+        },
+    );
+}
+
+pub fn gradient(
+    cpu: &Cpu,
+    both: [Elements; 2],
+    [weight, stats]: [&[f32]; 2],
+    dx: ElementsMut,
+    [d_weight, d_bias]: [&mut [f32]; 2],
+) {
     let (means, scales) = stats.split_at(weight.len());
-    let [products, sums] = affine_gradient(cpu, [x, dy, means, scales]);
+    let [products, sums] = affine_gradient(cpu, both, [means, scales]);
     narrow(&products, d_weight);
     narrow(&sums, d_bias);
-    input_gradient(cpu, [x, dy, means, scales, weight], [&products, &sums], dx);
+    input_gradient(cpu, both, [means, scales, weight], [&products, &sums], dx);
 }
 
-/// Returns the gradients of the weight and of the bias. `x` may be in bf16.
-pub fn affine_gradient(cpu: &Cpu, [x, others @ ..]: [&[f32]; 4]) -> [Vec<f64>; 2] {
-    match bf16::halves(x, others[0].len()) {
-        Some(x) => sum_products(cpu, x, others),
-        None => sum_products(cpu, x, others),
-    }
+/// Returns the gradients of the weight and of the bias.
+pub fn affine_gradient(cpu: &Cpu, [x, dy]: [Elements; 2], stats: [&[f32]; 2]) -> [Vec<f64>; 2] {
+    for_format!(Elements(x) => for_format!(Elements(dy) => sum_products(cpu, x, dy, stats)))
 }
 
-fn sum_products(cpu: &Cpu, x: &[impl SavedElement], [dy, means, scales]: [&[f32]; 3]) -> [Vec<f64>; 2] {
+fn sum_products(cpu: &Cpu, x: &[impl Element], dy: &[impl Element], [means, scales]: [&[f32]; 2]) -> [Vec<f64>; 2] {
     let strips = Strips::new(x.len(), means.len());
     let mean = strips.repeat(|column| means[column]);
     let [sums, mut products] = strips.sums(
@@ -161,8 +213,8 @@ fn sum_products(cpu: &Cpu, x: &[impl SavedElement], [dy, means, scales]: [&[f32]
             for ((((sum, product), x), dy), mean) in
                 sums.iter_mut().zip(products).zip(&x[range.clone()]).zip(&dy[range]).zip(&mean)
             {
-                *sum += dy;
-                *product += dy * (x.widened() - mean);
+                *sum += dy.widened();
+                *product += dy.widened() * (x.widened() - mean);
             }
         },
     );
@@ -170,20 +222,19 @@ fn sum_products(cpu: &Cpu, x: &[impl SavedElement], [dy, means, scales]: [&[f32]
     [products, sums]
 }
 
-/// The `sums` are what [`affine_gradient`] gives. `x` may be in bf16.
-pub fn input_gradient(cpu: &Cpu, [x, others @ ..]: [&[f32]; 5], sums: [&[f64]; 2], dx: &mut [f32]) {
-    match bf16::halves(x, dx.len()) {
-        Some(x) => write_input_gradient(cpu, x, others, sums, dx),
-        None => write_input_gradient(cpu, x, others, sums, dx),
-    }
+/// The `sums` are what [`affine_gradient`] gives.
+pub fn input_gradient(cpu: &Cpu, [x, dy]: [Elements; 2], terms: [&[f32]; 3], sums: [&[f64]; 2], dx: ElementsMut) {
+    for_format!(Elements(x) => for_format!(Elements(dy) => for_format!(ElementsMut(dx) => {
+        write_input_gradient(cpu, (x, dy), terms, sums, dx)
+    })))
 }
 
-fn write_input_gradient(
+fn write_input_gradient<T: Element>(
     cpu: &Cpu,
-    x: &[impl SavedElement],
-    [dy, means, scales, weight]: [&[f32]; 4],
+    (x, dy): (&[impl Element], &[impl Element]),
+    [means, scales, weight]: [&[f32]; 3],
     [products, sums]: [&[f64]; 2],
-    dx: &mut [f32],
+    dx: &mut [T],
 ) {
     let (strips, rows) = (Strips::new(x.len(), weight.len()), (x.len() / weight.len()) as f64);
     let mean = strips.repeat(|column| means[column]);
@@ -199,8 +250,8 @@ fn write_input_gradient(
             let (x, dy) = (&x[range.start..][..len], &dy[range.start..][..len]);
             let (mean, gain, shift, slope) = (&mean[..len], &gain[..len], &shift[..len], &slope[..len]);
             for index in 0..len {
-                dx[index] =
-                    gain[index] * (dy[index] - shift[index] - (x[index].widened() - mean[index]) * slope[index]);
+                let centered = dy[index].widened() - shift[index] - (x[index].widened() - mean[index]) * slope[index];
+                dx[index] = T::narrowed(gain[index] * centered);
             }
         },
     );

@@ -1,18 +1,25 @@
 //! Layer-norm, which normalises each row. Unless it is `centered`, the mean counts as zero, which makes it RMS-norm.
 
 use super::{NormGradients, ScaleShift};
+use crate::backend::cpu::kernels::elements::{Element, for_format};
 use crate::backend::cpu::kernels::reduce::{Strips, narrow};
-use crate::backend::cpu::kernels::{Cpu, EpilogueArgs, math};
+use crate::backend::cpu::kernels::{Cpu, Disjoint, ElementsMut, EpilogueArgs, math};
 
 /// `stats` gets each row's mean and reciprocal standard deviation.
-pub fn forward(cpu: &Cpu, affine: ScaleShift, centered: bool, x: &[f32], y: &mut [f32], stats: &mut [f32]) {
-    let width = affine.weight.len();
+pub fn forward(cpu: &Cpu, affine: ScaleShift, centered: bool, x: &[f32], y: ElementsMut, stats: &mut [f32]) {
+    for_format!(ElementsMut(y) => normalize(cpu, affine, centered, x, y, stats))
+}
+
+fn normalize<T: Element>(cpu: &Cpu, affine: ScaleShift, centered: bool, x: &[f32], y: &mut [T], stats: &mut [f32]) {
+    let (width, y) = (affine.weight.len(), Disjoint::new(y));
     cpu.split(
         x.len() / width,
         2 * width,
-        [y, stats],
+        [stats],
         #[inline(always)]
-        |rows, [y, stats]| {
+        |rows, [stats]| {
+            // SAFETY: each task has rows of its own.
+            let y = unsafe { y.slice(rows.start * width..rows.end * width) };
             let rows = x[rows.start * width..].chunks_exact(width).zip(y.chunks_exact_mut(width));
             for ((x, y), stats) in rows.zip(stats.as_chunks_mut().0) {
                 let mean = if centered { math::sum([x], |[x]| x) / width as f32 } else { 0.0 };
@@ -20,7 +27,7 @@ pub fn forward(cpu: &Cpu, affine: ScaleShift, centered: bool, x: &[f32], y: &mut
                 let scale = 1.0 / (variance + affine.eps as f32).sqrt();
                 *stats = [mean, scale];
                 for (((y, x), weight), bias) in y.iter_mut().zip(x).zip(affine.weight).zip(affine.bias) {
-                    *y = (x - mean) * scale * weight + bias;
+                    *y = T::narrowed((x - mean) * scale * weight + bias);
                 }
             }
         },

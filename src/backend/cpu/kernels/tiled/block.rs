@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use super::factor::{Factor, Lines};
 use super::packing::{FactorSide, PackedFactor, Tiles, packed_len};
-use super::unit::{LANES, STRIP, StripSums, TileUnit, with_tile_unit};
+use super::sums::{StripRows, write_floats, write_rounded};
+use super::unit::{STRIP, StripSums, TileUnit, with_tile_unit};
+use crate::backend::cpu::kernels::elements::Addresses;
 use crate::backend::cpu::kernels::micro_kernel::{SumStart, even_part};
 use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
-use crate::backend::cpu::kernels::vector::Vector;
-use crate::backend::cpu::kernels::{Disjoint, Scratch, Simd};
+use crate::backend::cpu::kernels::{Disjoint, ResidualEpilogue, Scratch, Simd};
 
 /// More lines than this in one pause for prefetching would only wait for each other.
 const LINES_IN_A_PAUSE: usize = 32;
@@ -17,6 +18,8 @@ const LINES_IN_A_PAUSE: usize = 32;
 const DEPTH_BLOCK: usize = 1024;
 /// This many rows of the left operand are packed together.
 const BAND: usize = 128;
+/// An epilogue goes through this many floats while they are in the first-level cache.
+const CACHED_RUN: usize = 2048;
 
 /// The part of a sum of this `depth` that is taken in one go.
 pub fn depth_block(depth: usize) -> usize {
@@ -75,7 +78,7 @@ impl<'a> TileSource<'a> {
 
     fn add_to(&self, queue: &mut PrefetchQueue) {
         match self {
-            TileSource::Plain(factor) => factor.for_each_plain_line(|start, bytes| queue.push(start, bytes)),
+            TileSource::Plain(factor) => factor.add_to(queue),
             TileSource::Packed(tiles) => {
                 for strip in (0..tiles.outer).step_by(STRIP).map(|first| tiles.strip(first)) {
                     queue.push(strip.as_ptr().cast(), size_of_val(strip));
@@ -85,65 +88,112 @@ impl<'a> TileSource<'a> {
     }
 }
 
-/// What is done with each row of a block, given its number, as soon as its sums are complete.
-pub type RowEpilogue<'a> = &'a dyn Fn(usize, &mut [f32]);
+/// What is done with a block's sums as soon as they are complete.
+#[derive(Clone, Copy)]
+pub enum TileFinish<'a> {
+    Nothing,
+    /// It gets each run of them, with its offset in the result.
+    Runs(&'a dyn Fn(usize, &mut [f32])),
+    /// They are rounded into this result, whose columns are whole strips.
+    Rounds(ResidualEpilogue<'a>, Disjoint<'a, u16>),
+}
 
 /// A matmul `c = start + left · right` that one thread computes.
 pub struct TileBlock<'a> {
     pub left: TileSource<'a>,
     pub right: TileSource<'a>,
-    pub c: Disjoint<'a>,
-    /// Where each row starts in `c`. The block's rows count from `first_row` on.
+    /// The result in f32. Without one, only `finish` sees the sums.
+    pub c: Option<Disjoint<'a>>,
+    /// Where each row starts in the result. The block begins at `first_row`, and `first_column` elements into each row.
     pub c_rows: Lines<'a>,
     pub first_row: usize,
+    pub first_column: usize,
     pub start: SumStart<'a>,
     pub relu: bool,
     /// The part of the depth that is summed in one go. It decides the bits, so it may not depend on the threads.
     pub depth_block: usize,
-    pub epilogue: Option<RowEpilogue<'a>>,
-    /// The tensors that the epilogue touches, to be prefetched: an address in each, and where the rows lie from there.
-    pub upcoming: ([Option<*const f32>; 3], Lines<'a>),
+    pub finish: TileFinish<'a>,
+    /// The tensors that `finish` touches, to be prefetched. They are laid out like the result.
+    pub upcoming: [Option<Addresses>; 3],
 }
 
 impl<'a> TileBlock<'a> {
     /// The rows of `c` are `stride` apart.
     pub fn new(left: TileSource<'a>, right: TileSource<'a>, c: Disjoint<'a>, stride: usize) -> Self {
-        let [count, depth] = left.sizes();
-        let c_rows = Lines::Strided { count, stride };
+        let count = left.sizes()[0];
+        Self { c: Some(c), ..Self::without_result([left, right], Lines::Strided { count, stride }, [0, 0]) }
+    }
+
+    /// Makes the block whose first row and column are at this `corner`.
+    pub fn without_result([left, right]: [TileSource<'a>; 2], c_rows: Lines<'a>, corner: [usize; 2]) -> Self {
         Self {
+            depth_block: depth_block(left.sizes()[1]),
             left,
             right,
-            c,
+            c: None,
             c_rows,
-            first_row: 0,
+            first_row: corner[0],
+            first_column: corner[1],
             start: SumStart::Zero,
             relu: false,
-            depth_block: depth_block(depth),
-            epilogue: None,
-            upcoming: ([None; 3], c_rows),
+            finish: TileFinish::Nothing,
+            upcoming: [None; 3],
         }
     }
 
     /// # Safety
-    /// Nothing else may touch the block of `c` meanwhile.
+    /// Nothing else may touch the block of the result meanwhile.
     pub unsafe fn run(&self, simd: Simd) {
-        assert_eq!(self.left.sizes()[1], self.right.sizes()[1]);
-        assert!(!matches!(self.start, SumStart::Bias(bias) if bias.len() < self.right.sizes()[0]));
+        let [columns, depth] = self.right.sizes();
+        assert_eq!(self.left.sizes()[1], depth);
+        assert!(!matches!(self.start, SumStart::Bias(bias) if bias.len() < columns));
+        if let TileFinish::Rounds(ResidualEpilogue { addend, kept, .. }, result) = self.finish {
+            assert!(columns.is_multiple_of(STRIP) && addend.iter().chain(&kept).all(|own| own.len() == result.len()));
+        }
         // SAFETY: the `Simd` token proves the instructions.
         unsafe { with_tile_unit!(simd, multiply_block(self, simd)) }
     }
 
-    /// The address of each row of a strip in `c`, or null for a row that is not written.
-    #[inline(always)]
-    fn row_addresses(&self, rows: Range<usize>) -> [*mut f32; STRIP] {
-        let (mut addresses, [columns, _]) = ([std::ptr::null_mut(); STRIP], self.right.sizes());
-        for (address, row) in addresses.iter_mut().zip(rows) {
-            if let Some(offset) = self.c_rows.offset(self.first_row + row) {
-                assert!(offset + columns <= self.c.len());
-                *address = self.c.as_ptr().wrapping_add(offset);
-            }
+    /// The rows of sums that it must keep for itself. A short sum finishes each strip in one go, so one place serves all.
+    fn own_rows(&self) -> usize {
+        let [rows, depth] = self.left.sizes();
+        match self.c {
+            Some(_) => 0,
+            None if depth <= self.depth_block => STRIP,
+            None => rows.next_multiple_of(STRIP),
         }
-        addresses
+    }
+
+    /// Finds where the rows of a `strip` go. Their sums lie in `c`, or else among the block's `own`.
+    #[inline(always)]
+    fn rows_of(&self, strip: Range<usize>, own: Disjoint) -> StripRows {
+        let ([columns, _], first_own) = (self.right.sizes(), strip.start % self.own_rows().max(1));
+        let len = match (self.c, self.finish) {
+            (Some(c), _) => c.len(),
+            (None, TileFinish::Rounds(_, result)) => result.len(),
+            (None, _) => usize::MAX,
+        };
+        let mut rows = StripRows { offsets: [None; STRIP], sums: [std::ptr::null_mut(); STRIP] };
+        for (index, row) in strip.enumerate() {
+            let Some(offset) = self.c_rows.offset(self.first_row + row) else { continue };
+            let offset = offset + self.first_column;
+            assert!(offset + columns <= len);
+            rows.offsets[index] = Some(offset);
+            rows.sums[index] = match self.c {
+                Some(c) => c.as_ptr().wrapping_add(offset),
+                None => own.as_ptr().wrapping_add((first_own + index) * columns),
+            };
+        }
+        rows
+    }
+
+    /// Calls `visit` with the first of some of the block's `rows`, and the elements of the result in a run of them.
+    #[inline(always)]
+    fn for_each_run(&self, rows: Range<usize>, mut visit: impl FnMut(usize, Range<usize>)) {
+        let (lines, [columns, _]) = (self.first_row + rows.start..self.first_row + rows.end, self.right.sizes());
+        self.c_rows.for_each_run(lines, columns, |line, run| {
+            visit(line - self.first_row, self.first_column + run.start..self.first_column + run.end)
+        });
     }
 
     /// Queues what is packed once the rows above `bottom` are done with these `steps` of the depth.
@@ -159,18 +209,21 @@ impl<'a> TileBlock<'a> {
         }
     }
 
-    /// Queues what the epilogue of this `strip` touches, and the next strip's rows of `c`.
+    /// Queues what is touched once this `strip` has been multiplied, and before the next one has.
     #[inline(always)]
-    fn queue_results(&self, strip: Range<usize>, has_epilogue: bool, queue: &mut PrefetchQueue) {
-        let ([rows, _], [columns, _], (tensors, offsets)) = (self.left.sizes(), self.right.sizes(), self.upcoming);
+    fn queue_results(&self, strip: Range<usize>, finish: TileFinish, queue: &mut PrefetchQueue) {
+        let next = strip.end..self.left.sizes()[0].min(strip.end + STRIP);
+        let (of_upcoming, result) = match finish {
+            TileFinish::Nothing => (0..0, None),
+            TileFinish::Runs(_) => (strip, None),
+            TileFinish::Rounds(_, result) => (next.clone(), Some(Addresses::starting_at(result.as_ptr()))),
+        };
         queue.clear();
-        for tensor in tensors.into_iter().flatten().filter(|_| has_epilogue) {
-            for offset in strip.clone().filter_map(|row| offsets.offset(self.first_row + row)) {
-                queue.push(tensor.wrapping_add(offset).cast(), columns * size_of::<f32>());
-            }
+        for &tensor in self.upcoming.iter().flatten() {
+            self.for_each_run(of_upcoming.clone(), |_, run| queue.push_elements(tensor, run));
         }
-        for next in self.row_addresses(strip.end..rows).into_iter().filter(|next| !next.is_null()) {
-            queue.push(next.cast_const().cast(), columns * size_of::<f32>());
+        if let Some(result) = result.or(self.c.map(|c| Addresses::starting_at(c.as_ptr()))) {
+            self.for_each_run(next, |_, run| queue.push_elements(result, run));
         }
     }
 }
@@ -181,6 +234,8 @@ unsafe fn multiply_block<U: TileUnit>(block: &TileBlock, simd: Simd) {
     let depth_block = block.depth_block;
     let mut right_buffer = block.right.buffer(columns, depth_block);
     let mut left_buffer = block.left.buffer(BAND.min(rows), depth_block);
+    let mut own_sums = Scratch::new(block.own_rows() * columns);
+    let own_sums = Disjoint::new(&mut own_sums);
     let (mut operands, mut results) = (PrefetchQueue::default(), PrefetchQueue::default());
     let mut sums = StripSums([[0.0; STRIP]; STRIP]);
     // SAFETY: the caller vouches for the instructions.
@@ -190,7 +245,7 @@ unsafe fn multiply_block<U: TileUnit>(block: &TileBlock, simd: Simd) {
         let end = depth.min(first + depth_block);
         let right = block.right.part(0..columns, first..end).tiles(simd, FactorSide::Right, &mut right_buffer);
         let start = if first == 0 { block.start } else { SumStart::Output };
-        let (relu, epilogue) = if end == depth { (block.relu, block.epilogue) } else { (false, None) };
+        let (relu, finish) = if end == depth { (block.relu, block.finish) } else { (false, TileFinish::Nothing) };
         for top in (0..rows).step_by(BAND) {
             let left =
                 block.left.part(top..rows.min(top + BAND), first..end).tiles(simd, FactorSide::Left, &mut left_buffer);
@@ -200,13 +255,13 @@ unsafe fn multiply_block<U: TileUnit>(block: &TileBlock, simd: Simd) {
 
             for row in (0..left.outer).step_by(STRIP) {
                 let strip = top + row..rows.min(top + row + STRIP);
-                let addresses = block.row_addresses(strip.clone());
-                block.queue_results(strip.clone(), epilogue.is_some(), &mut results);
+                let places = block.rows_of(strip.clone(), own_sums);
+                block.queue_results(strip.clone(), finish, &mut results);
                 results.spread_over(pauses, LINES_IN_A_PAUSE);
                 for column in (0..columns).step_by(STRIP) {
                     let width = STRIP.min(columns - column);
                     let sizes = [strip.len(), end - first, width];
-                    // SAFETY: both strips have the depth, and the rows of `c` and the bias have the columns.
+                    // SAFETY: both strips have the depth, and the rows of the result and the bias have the columns.
                     unsafe {
                         U::multiply(
                             left.strip(row).as_ptr(),
@@ -219,54 +274,24 @@ unsafe fn multiply_block<U: TileUnit>(block: &TileBlock, simd: Simd) {
                                 results.fetch_some();
                             },
                         );
-                        if width == STRIP {
-                            write_sums::<U::Floats>(&sums, &addresses, column, STRIP, start, relu);
+                        if let TileFinish::Rounds(epilogue, result) = finish {
+                            write_rounded::<U>(&sums, &places, column, (start, relu), (epilogue, result));
+                        } else if width == STRIP {
+                            write_floats::<U::Floats>(&sums, &places, [column, STRIP], (start, relu));
                         } else {
-                            write_sums::<U::Floats>(&sums, &addresses, column, width, start, relu);
+                            write_floats::<U::Floats>(&sums, &places, [column, width], (start, relu));
                         }
                     }
                 }
-                let Some(epilogue) = epilogue else { continue };
-                for (row, address) in strip.zip(addresses).filter(|(_, address)| !address.is_null()) {
-                    // SAFETY: the row lies within `c`, and the caller vouches that it is not shared.
-                    epilogue(block.first_row + row, unsafe { std::slice::from_raw_parts_mut(address, columns) });
-                }
+                let TileFinish::Runs(finish) = finish else { continue };
+                block.for_each_run(strip.clone(), |row, run| {
+                    // SAFETY: rows that touch in the result do so among the sums, and the caller vouches that they are not shared.
+                    let sums = unsafe { std::slice::from_raw_parts_mut(places.sums[row - strip.start], run.len()) };
+                    run.step_by(CACHED_RUN).zip(sums.chunks_mut(CACHED_RUN)).for_each(|(at, sums)| finish(at, sums));
+                });
             }
         }
     }
     // SAFETY: as for `begin`.
     unsafe { U::end() };
-}
-
-/// Writes `width` columns of the sums to `column` of the `rows`.
-#[inline(always)]
-unsafe fn write_sums<V: Vector>(
-    sums: &StripSums,
-    rows: &[*mut f32; STRIP],
-    column: usize,
-    width: usize,
-    start: SumStart,
-    relu: bool,
-) {
-    for (sums, row) in sums.0.iter().zip(rows) {
-        if row.is_null() {
-            continue;
-        }
-        for first in [0, LANES] {
-            if first >= width {
-                continue;
-            }
-            let lanes = LANES.min(width - first);
-            // SAFETY: the caller vouches for `width` columns of each row and of the bias.
-            unsafe {
-                let (to, sum) = (row.add(column + first), V::load(sums.as_ptr().add(first)));
-                let sum = match start {
-                    SumStart::Zero => sum,
-                    SumStart::Bias(bias) => sum.add(V::load_first(bias.as_ptr().add(column + first), lanes)),
-                    SumStart::Output => sum.add(V::load_first(to, lanes)),
-                };
-                (if relu { sum.relu() } else { sum }).store_first(to, lanes);
-            }
-        }
-    }
 }

@@ -3,14 +3,8 @@
 use std::ops::Range;
 
 use super::unit::{LANES, STRIP};
-use crate::backend::cpu::kernels::Matrix;
-
-/// The memory that a factor is read from.
-#[derive(Clone, Copy)]
-pub enum Elements<'a> {
-    F32(&'a [f32]),
-    Bf16(&'a [u16]),
-}
+use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
+use crate::backend::cpu::kernels::{Elements, Matrix};
 
 /// Where each line of a factor, or each row of a result, starts.
 #[derive(Clone, Copy)]
@@ -36,6 +30,26 @@ impl Lines<'_> {
         match self {
             Lines::Strided { count, stride } => (line < count).then_some(line * stride),
             Lines::Listed(offsets) => offsets.get(line).copied().flatten(),
+        }
+    }
+
+    /// Calls `visit` with the first of some `lines` and the elements of a run of them, which each have this many `columns`.
+    /// A run has several lines only where those touch.
+    #[inline(always)]
+    pub fn for_each_run(self, lines: Range<usize>, columns: usize, mut visit: impl FnMut(usize, Range<usize>)) {
+        if let Lines::Strided { count, stride } = self
+            && stride == columns
+        {
+            let end = lines.end.min(count);
+            if lines.start < end {
+                visit(lines.start, lines.start * stride..end * stride);
+            }
+            return;
+        }
+        for line in lines {
+            if let Some(offset) = self.offset(line) {
+                visit(line, offset..offset + columns);
+            }
         }
     }
 
@@ -69,12 +83,8 @@ pub struct Factor<'a> {
 impl<'a> Factor<'a> {
     /// Makes a factor whose outer axis counts the lines.
     pub fn new(elements: Elements<'a>, lines: Lines<'a>, runs: &'a [usize], run_len: usize) -> Self {
-        let len = match elements {
-            Elements::F32(values) => values.len(),
-            Elements::Bf16(values) => values.len(),
-        };
         if let (Some(line), Some(run)) = (lines.largest_offset(), runs.iter().max()) {
-            assert!(line + run + run_len <= len);
+            assert!(line + run + run_len <= elements.len());
         }
         let depth = runs.len().checked_sub(1).map_or(0, |before| before * run_len.next_multiple_of(LANES) + run_len);
         Self { elements, lines, runs, run_len, lines_are_depth: false, outer: 0..lines.count(), depth: 0..depth }
@@ -87,6 +97,11 @@ impl<'a> Factor<'a> {
         }
         let lines = Lines::Strided { count: matrix.rows, stride: matrix.stride };
         Self::new(Elements::F32(matrix.data), lines, &[0], matrix.columns)
+    }
+
+    /// Views all `elements` as a matrix of this many `columns`, whose rows are the outer axis.
+    pub fn rows(elements: Elements<'a>, columns: usize) -> Self {
+        Self::new(elements, Lines::Strided { count: elements.len() / columns, stride: columns }, &[0], columns)
     }
 
     /// Views a matrix as a right operand, whose columns are the outer axis.
@@ -121,17 +136,13 @@ impl<'a> Factor<'a> {
         }
     }
 
-    /// Calls `visit` with the address and the bytes of each line, if it has one run. The patches of an image overlap,
-    /// and so are mostly in the cache already.
-    pub(super) fn for_each_plain_line(&self, mut visit: impl FnMut(*const u8, usize)) {
+    /// Queues its lines, if they have one run. The patches of an image overlap, and so are mostly in the cache already.
+    pub(super) fn add_to(&self, queue: &mut PrefetchQueue) {
         let (&[run], [lines, along]) = (self.runs, self.axes()) else { return };
-        let (start, size) = match self.elements {
-            Elements::F32(values) => (values.as_ptr().cast::<u8>(), size_of::<f32>()),
-            Elements::Bf16(values) => (values.as_ptr().cast(), size_of::<u16>()),
-        };
-        for offset in lines.filter_map(|line| self.lines.offset(line)) {
-            visit(start.wrapping_add((offset + run + along.start) * size), along.len() * size);
-        }
+        let (addresses, first) = (self.elements.addresses(), run + along.start);
+        self.lines.for_each_run(lines, along.len(), |_, own| {
+            queue.push_elements(addresses, first + own.start..first + own.end)
+        });
     }
 }
 

@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
-use super::block::{TileBlock, TileSource, depth_block};
+use super::block::{TileBlock, TileFinish, TileSource, depth_block};
 use super::factor::{Factor, Lines};
 use super::packing::{FactorSide, PackedFactor, packed_len};
 use super::unit::STRIP;
+use crate::backend::cpu::kernels::elements::{Addresses, DisjointElements};
 use crate::backend::cpu::kernels::grid::chunk_count;
 use crate::backend::cpu::kernels::micro_kernel::SumStart;
 use crate::backend::cpu::kernels::optimizer::OptimizerStep;
 use crate::backend::cpu::kernels::reduce::add_parts;
-use crate::backend::cpu::kernels::{Cpu, Disjoint, GemmEpilogue, Scratch};
+use crate::backend::cpu::kernels::{Cpu, Disjoint, ElementsMut, GemmEpilogue, Scratch};
 
 /// An operand of up to this many words may be packed as a whole.
 const MOST_SHARED: usize = 2 << 20;
@@ -28,16 +29,16 @@ const PARTIAL_SUMS: usize = 1 << 20;
 /// Where the result of a matmul goes: each row starts in `values` at `first` plus its offset.
 #[derive(Clone, Copy)]
 pub struct Destination<'a> {
-    pub values: Disjoint<'a>,
+    pub values: DisjointElements<'a>,
     pub first: usize,
     pub rows: Lines<'a>,
 }
 
 impl<'a> Destination<'a> {
     /// Views all of `values` as a row-major matrix.
-    pub fn matrix(values: &'a mut [f32], columns: usize) -> Self {
+    pub fn matrix(values: ElementsMut<'a>, columns: usize) -> Self {
         let rows = Lines::Strided { count: values.len() / columns, stride: columns };
-        Self { values: Disjoint::new(values), first: 0, rows }
+        Self { values: values.disjoint(), first: 0, rows }
     }
 }
 
@@ -46,26 +47,39 @@ impl<'a> Destination<'a> {
 /// # Safety
 /// The rows of `c` may not overlap, and nothing else may touch them meanwhile.
 pub unsafe fn multiply(cpu: &Cpu, left: TileSource, right: TileSource, finish: GemmEpilogue, c: Destination) {
-    for_each_block(cpu, [left, right], 1, |_, [rows, columns], [left, right]| {
-        let GemmEpilogue { bias, relu, epilogue } = finish;
-        let first = c.first + columns.start;
-        let elementwise = |row: usize, sums: &mut [f32]| {
-            let offset = c.rows.offset(row).expect("only rows that are written have an epilogue");
-            // SAFETY: the task that has these sums has the same part of the tensors beside them.
-            unsafe { epilogue.on(cpu.simd, first + offset, sums) };
-        };
+    let GemmEpilogue { bias, relu, epilogue } = finish;
+    let (floats, rounds, epilogue) = match c.values {
+        DisjointElements::F32(values) => (Some(values), None, epilogue),
+        DisjointElements::Bf16(values) => {
+            let residual = epilogue.as_residual().filter(|_| right.sizes()[0].is_multiple_of(STRIP));
+            (None, residual.map(|residual| (residual, values)), epilogue.copying_to(values))
+        }
+    };
+    for_each_block(cpu, [left, right], 1, |_, [rows, columns], operands| {
+        // SAFETY: the task that has these sums has the same part of the tensors beside them.
+        let elementwise = |first: usize, sums: &mut [f32]| unsafe { epilogue.on(cpu.simd, first, sums) };
         let block = TileBlock {
-            c_rows: c.rows,
-            first_row: rows.start,
+            c: floats,
             start: SumStart::from_bias(bias, columns.start),
             relu,
-            epilogue: if epilogue.is_empty() { None } else { Some(&elementwise) },
-            upcoming: (epilogue.addresses(first), c.rows),
-            ..TileBlock::new(left, right, c.values.skip(first), 0)
+            finish: match rounds {
+                Some((residual, values)) => TileFinish::Rounds(residual, values),
+                None if epilogue.is_empty() => TileFinish::Nothing,
+                None => TileFinish::Runs(&elementwise),
+            },
+            upcoming: epilogue.tensors(),
+            ..TileBlock::without_result(operands, c.rows, [rows.start, c.first + columns.start])
         };
         // SAFETY: each task has a block of its own.
         unsafe { block.run(cpu.simd) };
     });
+}
+
+/// Computes `c = left · right` for a `c` whose rows follow each other, and applies `finish` to it.
+pub fn product(cpu: &Cpu, left: TileSource, right: TileSource, finish: GemmEpilogue, c: ElementsMut) {
+    let c = Destination::matrix(c, right.sizes()[0]);
+    // SAFETY: `c` is borrowed exclusively, and its rows do not overlap.
+    unsafe { multiply(cpu, left, right, finish, c) }
 }
 
 /// Computes `c += left · right`.
@@ -102,9 +116,9 @@ pub unsafe fn weight_gradient<'a>(
     for group in 0..groups {
         let [x, dy] = operands(group);
         let first = group * dy.outer.len();
-        for_each_block(cpu, [x.into(), dy.into()], chunks, |chunk, [block_rows, columns], [x, dy]| {
-            let to = to.skip(chunk * len + first + columns.start);
-            let mut block = TileBlock { c_rows: rows, first_row: block_rows.start, ..TileBlock::new(x, dy, to, 0) };
+        for_each_block(cpu, [x.into(), dy.into()], chunks, |chunk, [block_rows, columns], both| {
+            let block = TileBlock::without_result(both, rows, [block_rows.start, first + columns.start]);
+            let mut block = TileBlock { c: Some(to.skip(chunk * len)), ..block };
             if chunks > 1 {
                 block.depth_block = STREAMED_DEPTH;
             }
@@ -117,29 +131,29 @@ pub unsafe fn weight_gradient<'a>(
     }
 }
 
-/// Updates a weight by [`weight_gradient`], of which each strip is used up while it is in the cache.
+/// Computes a dense layer's `dw = x · dy`, where the depth counts the samples.
+pub fn dense_weight_gradient(cpu: &Cpu, x: Factor, dy: Factor, dw: &mut [f32]) {
+    let rows = Lines::Strided { count: x.outer.len(), stride: dy.outer.len() };
+    // SAFETY: the rows follow each other.
+    unsafe { weight_gradient(cpu, 1, |_| [x.clone(), dy.clone()], rows, dw) }
+}
+
+/// Updates a weight by [`dense_weight_gradient`], of which each strip is used up while it is in the cache.
 pub fn update_weight(cpu: &Cpu, x: Factor, dy: Factor, optimizer: OptimizerStep) {
     let (inputs, outputs, depth) = (x.outer.len(), dy.outer.len(), x.depth.len());
     if chunks(depth, inputs * outputs) > 1 {
-        let (mut dw, rows) = (Scratch::new(inputs * outputs), Lines::Strided { count: inputs, stride: outputs });
-        // SAFETY: the rows follow each other.
-        unsafe { weight_gradient(cpu, 1, |_| [x.clone(), dy.clone()], rows, &mut dw) };
+        let mut dw = Scratch::new(inputs * outputs);
+        dense_weight_gradient(cpu, x, dy, &mut dw);
         return optimizer.update(cpu, &dw);
     }
-    for_each_block(cpu, [x.into(), dy.into()], 1, |_, [rows, columns], [x, dy]| {
-        // A short sum finishes each strip in one go, so one place serves them all in turn.
-        let kept_rows = if depth <= depth_block(depth) { STRIP } else { rows.len() };
-        let mut dw = Scratch::new(kept_rows * columns.len());
-        let offsets = Vec::from_iter((0..rows.len()).map(|row| Some(row % kept_rows * columns.len())));
-        let corner = rows.start * outputs + columns.start;
+    let rows = Lines::Strided { count: inputs, stride: outputs };
+    for_each_block(cpu, [x.into(), dy.into()], 1, |_, [own_rows, columns], operands| {
         // SAFETY: each task has its own block of the state.
-        let update = |row: usize, dw: &mut [f32]| unsafe { optimizer.on(cpu.simd, corner + row * outputs, dw) };
-        let block = TileBlock::new(x, dy, Disjoint::new(&mut dw), 0);
-        let upcoming = (optimizer.addresses(corner), Lines::Strided { count: rows.len(), stride: outputs });
-        // SAFETY: the gradient's buffer is this task's own.
-        unsafe {
-            TileBlock { c_rows: Lines::Listed(&offsets), epilogue: Some(&update), upcoming, ..block }.run(cpu.simd)
-        };
+        let update = |first: usize, dw: &mut [f32]| unsafe { optimizer.on(cpu.simd, first, dw) };
+        let block = TileBlock::without_result(operands, rows, [own_rows.start, columns.start]);
+        let upcoming = optimizer.addresses(0).map(|state| state.map(Addresses::starting_at));
+        // SAFETY: it has no result.
+        unsafe { TileBlock { finish: TileFinish::Runs(&update), upcoming, ..block }.run(cpu.simd) };
     });
 }
 

@@ -13,10 +13,11 @@ mod factor;
 pub mod gemm;
 mod packing;
 mod scalar;
+mod sums;
 mod unit;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-pub use factor::{Elements, Factor, Lines};
+pub use factor::{Factor, Lines};
 pub use packing::{FactorSide, PackedFactor};
 pub use unit::{LANES, peak_loop};

@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
-use super::factor::{Elements, Factor, within};
+use super::factor::{Factor, within};
 use super::unit::{LANES, Masked, STEP, STRIP, TILE, TileUnit, with_tile_unit};
-use crate::backend::cpu::kernels::{Cpu, Disjoint, Scratch, Simd};
+use crate::backend::cpu::kernels::{Cpu, Disjoint, Elements, Scratch, Simd};
 
 /// Which operand of a matmul a factor is.
 #[derive(Clone, Copy, PartialEq)]

@@ -3,8 +3,8 @@
 #![allow(unsafe_op_in_unsafe_fn, reason = "each body is a few loads and stores under the trait's contract")]
 
 use super::unit::{LANES, Masked, STEP, STRIP, StripSums, TILE, TileUnit};
-use crate::backend::cpu::kernels::bf16;
-use crate::backend::cpu::kernels::vector::ArrayVector;
+use crate::backend::cpu::kernels::elements::Element;
+use crate::backend::cpu::kernels::vector::{ArrayVector, Vector};
 
 /// The scalar twin of the real tile units.
 pub struct ScalarTiles;
@@ -26,7 +26,14 @@ impl TileUnit for ScalarTiles {
     }
 
     unsafe fn round(low: Masked<f32>, high: Masked<f32>) -> Self::Row {
-        row_of([low, high], bf16::bits)
+        row_of([low, high], u16::narrowed)
+    }
+
+    unsafe fn narrow([low, high]: [Self::Floats; 2]) -> Self::Row {
+        let mut values = [0.0; STRIP];
+        low.store(values.as_mut_ptr());
+        high.store(values[LANES..].as_mut_ptr());
+        values.map(u16::narrowed)
     }
 
     unsafe fn join(low: Masked<u16>, high: Masked<u16>) -> Self::Row {

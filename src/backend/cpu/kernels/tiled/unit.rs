@@ -39,6 +39,8 @@ pub trait TileUnit {
     unsafe fn zeros() -> Self::Row;
     /// Rounds both halves of a row to bf16.
     unsafe fn round(low: Masked<f32>, high: Masked<f32>) -> Self::Row;
+    /// The same for halves that are in registers.
+    unsafe fn narrow(halves: [Self::Floats; 2]) -> Self::Row;
     unsafe fn join(low: Masked<u16>, high: Masked<u16>) -> Self::Row;
     /// Pairs each element of the low half with the same element of the high half.
     unsafe fn interleave(row: Self::Row) -> Self::Row;

@@ -31,7 +31,12 @@ impl<const AMX: bool> TileUnit for Avx512Tiles<AMX> {
     unsafe fn round(low: Masked<f32>, high: Masked<f32>) -> __m512i {
         let (low, high) =
             (_mm512_maskz_loadu_ps(low.mask, low.address), _mm512_maskz_loadu_ps(high.mask, high.address));
-        std::mem::transmute::<__m512bh, __m512i>(_mm512_cvtne2ps_pbh(high, low))
+        Self::narrow([Avx512(low), Avx512(high)])
+    }
+
+    #[inline(always)]
+    unsafe fn narrow([low, high]: [Avx512; 2]) -> __m512i {
+        std::mem::transmute::<__m512bh, __m512i>(_mm512_cvtne2ps_pbh(high.0, low.0))
     }
 
     #[inline(always)]

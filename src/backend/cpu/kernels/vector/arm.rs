@@ -25,6 +25,11 @@ impl Vector for Neon {
     }
 
     #[inline(always)]
+    unsafe fn load_bf16(from: *const u16) -> Self {
+        Self(vreinterpretq_f32_u32(vshll_n_u16::<16>(vld1_u16(from))))
+    }
+
+    #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
         vst1q_f32(to, self.0);
     }

@@ -69,6 +69,7 @@ pub trait Vector: Copy {
 
     unsafe fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
+    unsafe fn load_bf16(from: *const u16) -> Self;
     unsafe fn store(self, to: *mut f32);
     /// Loads the first `count` lanes, with zeros after them.
     unsafe fn load_first(from: *const f32, count: usize) -> Self;
@@ -133,6 +134,11 @@ impl<const LANES: usize, const PANEL: usize> Vector for ArrayVector<LANES, PANEL
     #[inline(always)]
     unsafe fn load(from: *const f32) -> Self {
         Self(from.cast::<[f32; LANES]>().read())
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const u16) -> Self {
+        Self(from.cast::<[u16; LANES]>().read().map(|bits| f32::from_bits(u32::from(bits) << 16)))
     }
 
     #[inline(always)]

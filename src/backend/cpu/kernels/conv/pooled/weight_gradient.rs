@@ -9,7 +9,7 @@ use crate::backend::cpu::kernels::micro_kernel::even_part;
 use crate::backend::cpu::kernels::pack::Packing;
 use crate::backend::cpu::kernels::reduce::add_parts;
 use crate::backend::cpu::kernels::vector::{LINE, Vector, with_vector};
-use crate::backend::cpu::kernels::{Cpu, Disjoint, Scratch, bf16};
+use crate::backend::cpu::kernels::{Cpu, Disjoint, Elements, Scratch, bf16};
 use crate::spec::{Convolution, Window};
 
 /// The floats for the partial sums of all chunks of the batch.
@@ -29,7 +29,8 @@ pub fn weight_gradient(
         conv.groups == 1 && pool.input == conv.window.output && dy.len() == samples * pool.output_pixels() * filters
     );
     let mut parts = Scratch::new(chunk_count((PARTIAL_SUMS / len).max(4).min(samples)) * len);
-    bf16::with_operands(cpu, [x, dy], |[x, dy]| sum_chunks(cpu, (&layout, pool), [x, dy, winners], &mut parts));
+    let (x, dy) = (bf16::rounded(cpu, Elements::F32(x)), bf16::rounded(cpu, Elements::F32(dy)));
+    sum_chunks(cpu, (&layout, pool), [x.floats(), dy.floats(), winners], &mut parts);
     let mut sums = Scratch::new(len);
     add_parts(cpu, &parts, &mut sums);
     let row_len = conv.depth() / conv.window.kernel[0];

@@ -6,7 +6,7 @@ use super::points::{KernelTransform, OutputTransform, area, scales, transform};
 use crate::backend::cpu::kernels::micro_kernel::store_row;
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::vector::{Vector, odd_lines, with_vector};
-use crate::backend::cpu::kernels::{Cpu, Disjoint, LINE, Matrix, Scratch};
+use crate::backend::cpu::kernels::{Cpu, Disjoint, LINE, Matrix, Scratch, bf16};
 
 /// One task takes between this many and that many rows of a panel.
 const LEAST_ROWS: usize = 8;
@@ -54,6 +54,7 @@ pub fn to_points<'a, const SIDE: usize, const N: usize, const IS_FLAT: bool>(
         for (tap, packed) in taps.chunks_exact_mut(part.len()).enumerate() {
             pack(cpu.simd, of_tap(tap).block(rows.clone(), columns.clone()), packed, part, 0);
         }
+        bf16::round_all(cpu.simd, &mut taps);
         let to = to.skip(packing.offset(row, column)).as_ptr();
         // SAFETY: `Simd` proves the instructions. These rows of a panel are one run in each plane, and this task's.
         unsafe { with_vector!(cpu.simd, run::<SIDE, N, IS_FLAT>(&taps, &scales, to, stride)) }

@@ -14,13 +14,14 @@ mod tiles;
 use std::ops::Range;
 
 use super::operands::{pixel_pitch, tap_weights};
+use crate::backend::cpu::kernels::elements::Addresses;
 use crate::backend::cpu::kernels::grid::{BlockAxis, BlockGrid, chunk_count};
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart, even_part};
 use crate::backend::cpu::kernels::pack::Packing;
 use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
 use crate::backend::cpu::kernels::reduce::add_parts;
 use crate::backend::cpu::kernels::vector::odd_lines;
-use crate::backend::cpu::kernels::{Cpu, Disjoint, EpilogueArgs, GemmEpilogue, LINE, Matrix, Scratch};
+use crate::backend::cpu::kernels::{Cpu, Disjoint, Elements, EpilogueArgs, GemmEpilogue, LINE, Matrix, Scratch, bf16};
 use crate::spec::Convolution;
 use points::{InputTransform, KernelTransform, area};
 use tiles::{Planes, Tiling};
@@ -76,25 +77,25 @@ impl ConvGeometry {
     }
 }
 
-pub fn forward(cpu: &Cpu, conv: &Convolution, x: &[f32], weight: &[f32], finish: GemmEpilogue, y: &mut [f32]) {
+pub fn forward(cpu: &Cpu, conv: &Convolution, x: Elements, weight: &[f32], finish: GemmEpilogue, y: &mut [f32]) {
     if conv.phases() > 1 {
         let (x, weight) = (phases::of_input(cpu, conv, x), phases::of_weight(cpu, conv, weight));
-        return forward(cpu, &conv.unstrided(), &x, &weight, finish, y);
+        return forward(cpu, &conv.unstrided(), x.elements(), &weight, finish, y);
     }
-    let of_tap = |tap| tap_weights(conv, weight, 0, tap);
-    for_kernel!(slide, conv)(cpu, ConvGeometry::forward(conv), x, &of_tap, finish, y);
+    let (x, of_tap) = (bf16::narrowed(cpu, x), |tap| tap_weights(conv, weight, 0, tap));
+    for_kernel!(slide, conv)(cpu, ConvGeometry::forward(conv), x.elements(), &of_tap, finish, y);
 }
 
 pub fn input_gradient(
     cpu: &Cpu,
     conv: &Convolution,
-    dy: &[f32],
+    dy: Elements,
     weight: &[f32],
     epilogue: EpilogueArgs,
     dx: &mut [f32],
 ) {
-    let unstrided = conv.unstrided();
-    let last_tap = unstrided.window.taps() - 1;
+    let (unstrided, dy) = (conv.unstrided(), bf16::narrowed(cpu, dy));
+    let (last_tap, dy) = (unstrided.window.taps() - 1, dy.elements());
     if conv.phases() == 1 {
         let of_tap = |tap| tap_weights(conv, weight, 0, last_tap - tap).transpose();
         return for_kernel!(slide, conv)(cpu, ConvGeometry::backward(conv), dy, &of_tap, epilogue.into(), dx);
@@ -113,7 +114,7 @@ pub fn input_gradient(
 fn slide<'a, const SIDE: usize, const N: usize, const STEP: usize, const IS_FLAT: bool>(
     cpu: &Cpu,
     geometry: ConvGeometry,
-    source: &[f32],
+    source: Elements,
     of_tap: &(dyn Fn(usize) -> Matrix<'a> + Sync),
     finish: GemmEpilogue,
     target: &mut [f32],
@@ -156,7 +157,8 @@ fn slide<'a, const SIDE: usize, const N: usize, const STEP: usize, const IS_FLAT
         let columns = BlockAxis { len: to.channels, unit: packing.width, most: usize::MAX, overhead: 4 };
         let (grid, inputs) = (BlockGrid::new(cpu.threads(), points, [rows, columns]), &*inputs);
         cpu.split(points * grid.len(), usize::MAX, [], |matmuls, []| {
-            let upcoming = [(source.as_ptr(), ranges[0].clone()), (target.as_ptr().cast_const(), ranges[1].clone())];
+            let upcoming =
+                [(source.addresses(), ranges[0].clone()), (Addresses::starting_at(target.as_ptr()), ranges[1].clone())];
             let mut queue = PrefetchQueue::default();
             for matmul in matmuls {
                 let (point, [rows, columns]) = (matmul / grid.len(), grid.block(matmul % grid.len()));
@@ -199,23 +201,25 @@ fn share_tiles(cpu: &Cpu, tiles: &Range<usize>, transform: impl Fn(Range<usize>)
     cpu.tasks(parts, |part| transform(edge(part)..edge(part + 1)));
 }
 
-/// Queues one of `shares` equal shares of each range of floats.
-fn queue_share(queue: &mut PrefetchQueue, ranges: &[(*const f32, Range<usize>)], share: usize, shares: usize) {
+/// Queues one of `shares` equal shares of each range of elements.
+fn queue_share(queue: &mut PrefetchQueue, ranges: &[(Addresses, Range<usize>)], share: usize, shares: usize) {
     queue.clear();
     for (images, range) in ranges {
         let len = range.len().div_ceil(shares);
-        queue.push_floats(images.wrapping_add(range.start + share * len), len);
+        queue.push_elements(*images, range.start + share * len..range.start + (share + 1) * len);
     }
 }
 
 /// Small weights get their parallelism from chunks of the batch, large ones from the points.
-pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, samples: usize, [x, dy]: [&[f32]; 2], dw: &mut [f32]) {
+pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, samples: usize, [x, dy]: [Elements; 2], dw: &mut [f32]) {
     if conv.phases() > 1 {
         let (unstrided, x) = (conv.unstrided(), phases::of_input(cpu, conv, x));
         let mut sorted = Scratch::new(unstrided.depth() * conv.filters);
-        weight_gradient(cpu, &unstrided, samples, [&x, dy], &mut sorted);
+        weight_gradient(cpu, &unstrided, samples, [x.elements(), dy], &mut sorted);
         return phases::to_weight(cpu, conv, &sorted, dw);
     }
+    let (x, dy) = (bf16::narrowed(cpu, x), bf16::narrowed(cpu, dy));
+    let (x, dy) = (x.elements(), dy.elements());
     let (sum, tile) = (for_kernel!(sum_tiles, conv), conv.winograd_tile());
     let count = samples * conv.window.output[0].div_ceil(tile[0]) * conv.window.output[1].div_ceil(tile[1]);
     let chunks = chunk_count((count / 96).min(32.max(count / 192)));
@@ -239,7 +243,7 @@ pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, samples: usize, [x, dy]: [
 fn sum_tiles<const SIDE: usize, const N: usize, const STEP: usize, const IS_FLAT: bool>(
     cpu: &Cpu,
     conv: &Convolution,
-    [x, dy]: [&[f32]; 2],
+    [x, dy]: [Elements; 2],
     tiles: Range<usize>,
     most: usize,
     dw: &mut [f32],
@@ -274,7 +278,7 @@ fn sum_tiles<const SIDE: usize, const N: usize, const STEP: usize, const IS_FLAT
         let (tasks, next) = (points * grid.len(), first + block..tiles.end.min(first + 2 * block));
         let upcoming = [(x, inputs.elements_under(next.clone(), N)), (dy, outputs.elements_under(next, STEP))];
         cpu.tasks(tasks, |task| {
-            let upcoming = upcoming.clone().map(|(images, rows)| (images.as_ptr(), rows));
+            let upcoming = upcoming.clone().map(|(images, rows)| (images.addresses(), rows));
             let (point, [rows, columns]) = (task / grid.len(), grid.block(task % grid.len()));
             let gemm = MicroKernel {
                 a: &left[point * left_stride..],

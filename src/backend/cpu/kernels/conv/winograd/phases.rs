@@ -2,20 +2,29 @@
 //!
 //! The pixels and the taps are sorted by their offset from the stride's multiples, and each such *phase* becomes channels.
 
-use crate::backend::cpu::kernels::{Cpu, EpilogueArgs, Scratch};
+use crate::backend::cpu::kernels::bf16::Converted;
+use crate::backend::cpu::kernels::elements::{Element, convert, for_format};
+use crate::backend::cpu::kernels::{Cpu, Disjoint, Elements, ElementsMut, EpilogueArgs, Scratch};
 use crate::spec::{Convolution, Window};
 
-/// Returns the input of the unstrided convolution.
-pub fn of_input(cpu: &Cpu, conv: &Convolution, x: &[f32]) -> Scratch {
+/// Returns the input of the unstrided convolution, in the precision of `cpu`.
+pub fn of_input(cpu: &Cpu, conv: &Convolution, x: Elements) -> Converted<'static> {
     let Window { input, stride, pad, .. } = conv.window;
-    space_to_depth(cpu, x, ([input, conv.unstrided().window.input], conv.channels), [stride, pad])
+    let sizes = [input, conv.unstrided().window.input];
+    let len = x.len() / conv.window.input_pixels() * sizes[1][0] * sizes[1][1] * conv.phases();
+    Converted::written(
+        len,
+        cpu.simd.bf16,
+        |sorted| for_format!(Elements(x) => for_format!(ElementsMut(sorted) => space_to_depth(cpu, x, (sizes, conv.channels), [stride, pad], sorted))),
+    )
 }
 
 /// Returns the weight of the unstrided convolution. A kernel is sorted as an image is, with a tap for a pixel.
 pub fn of_weight(cpu: &Cpu, conv: &Convolution, weight: &[f32]) -> Scratch {
-    let Window { kernel, stride, .. } = conv.window;
-    let sizes = [kernel, conv.unstrided().window.kernel];
-    space_to_depth(cpu, weight, (sizes, conv.channels * conv.filters), [stride, [0; 2]])
+    let (Window { kernel, stride, .. }, unstrided) = (conv.window, conv.unstrided());
+    let (sizes, mut sorted) = ([kernel, unstrided.window.kernel], Scratch::new(unstrided.depth() * conv.filters));
+    space_to_depth(cpu, weight, (sizes, conv.channels * conv.filters), [stride, [0; 2]], &mut sorted);
+    sorted
 }
 
 /// Undoes [`of_weight`].
@@ -33,34 +42,42 @@ pub fn to_weight(cpu: &Cpu, conv: &Convolution, sorted: &[f32], weight: &mut [f3
 }
 
 /// Turns each block of `stride` pixels of the padded `images` into one pixel. `sizes` are those before and after.
-fn space_to_depth(
+fn space_to_depth<T: Element>(
     cpu: &Cpu,
-    images: &[f32],
+    images: &[impl Element],
     ([from, to], channels): ([[usize; 2]; 2], usize),
     [stride, pad]: [[usize; 2]; 2],
-) -> Scratch {
+    sorted: &mut [T],
+) {
     let (samples, run) = (images.len() / (from[0] * from[1] * channels), stride[1] * channels);
     let (pixels, line) = (samples * to[0] * to[1], from[1] * channels);
-    let mut sorted = Scratch::new(pixels * stride[0] * run);
-    cpu.split(pixels, stride[0] * run, [&mut sorted], |pixels, [sorted]| {
-        for (pixel, block) in pixels.zip(sorted.chunks_exact_mut(stride[0] * run)) {
-            let (sample, row, column) = (pixel / to[1] / to[0], pixel / to[1] % to[0], pixel % to[1]);
-            // These count the elements of a padded row.
-            let (left, inside) = (column * run, pad[1] * channels..pad[1] * channels + line);
-            let (first, end) = (inside.start.clamp(left, left + run), inside.end.clamp(left, left + run));
-            for (padded_row, to) in (row * stride[0]..).zip(block.chunks_exact_mut(run)) {
-                let row = padded_row.checked_sub(pad[0]).filter(|&row| row < from[0] && first < end);
-                if row.is_none() || end - first < run {
-                    to.fill(0.0);
-                }
-                if let Some(row) = row {
-                    let start = (sample * from[0] + row) * line + first - inside.start;
-                    to[first - left..end - left].copy_from_slice(&images[start..][..end - first]);
+    let sorted = Disjoint::new(sorted);
+    cpu.split(
+        pixels,
+        stride[0] * run,
+        [],
+        #[inline(always)]
+        |pixels, []| {
+            // SAFETY: each task has pixels of its own.
+            let sorted = unsafe { sorted.slice(pixels.start * stride[0] * run..pixels.end * stride[0] * run) };
+            for (pixel, block) in pixels.zip(sorted.chunks_exact_mut(stride[0] * run)) {
+                let (sample, row, column) = (pixel / to[1] / to[0], pixel / to[1] % to[0], pixel % to[1]);
+                // These count the elements of a padded row.
+                let (left, inside) = (column * run, pad[1] * channels..pad[1] * channels + line);
+                let (first, end) = (inside.start.clamp(left, left + run), inside.end.clamp(left, left + run));
+                for (padded_row, to) in (row * stride[0]..).zip(block.chunks_exact_mut(run)) {
+                    let row = padded_row.checked_sub(pad[0]).filter(|&row| row < from[0] && first < end);
+                    if row.is_none() || end - first < run {
+                        to.fill(T::narrowed(0.0));
+                    }
+                    if let Some(row) = row {
+                        let start = (sample * from[0] + row) * line + first - inside.start;
+                        convert(&images[start..], &mut to[first - left..end - left]);
+                    }
                 }
             }
-        }
-    });
-    sorted
+        },
+    );
 }
 
 /// Puts the input's gradient together from its phases. `of_phase` gets the number of one, the convolution at stride 1 that

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use super::points::{AxisTransform, OutputTransform, area, transform};
+use crate::backend::cpu::kernels::elements::{Element, for_format};
 use crate::backend::cpu::kernels::micro_kernel::load_row;
 use crate::backend::cpu::kernels::vector::{LINE, Vector, with_vector};
-use crate::backend::cpu::kernels::{Disjoint, GemmEpilogue, Simd};
+use crate::backend::cpu::kernels::{Disjoint, Elements, GemmEpilogue, Simd};
 
 /// A grid of tiles over a batch of images, whose corners are `STEP` pixels apart. If it `IS_FLAT`, each tile has one row.
 #[derive(Clone, Copy)]
@@ -43,22 +44,22 @@ impl Tile {
 
 /// Where the pixels of a tile lie, for one vector of its channels.
 #[derive(Clone, Copy)]
-struct TilePixels {
-    corner: *mut f32,
+struct TilePixels<T> {
+    corner: *mut T,
     across: usize,
     down: usize,
 }
 
-impl TilePixels {
+impl<T: Element> TilePixels<T> {
     /// Lays the pixels out in a `buffer`. Channels that do not fill a vector pass through it.
     #[inline(always)]
-    fn in_buffer(buffer: &mut Vec<f32>, side: usize) -> Self {
-        buffer.resize(side * side * LINE, 0.0);
+    fn in_buffer(buffer: &mut Vec<T>, side: usize) -> Self {
+        buffer.resize(side * side * LINE, T::narrowed(0.0));
         Self { corner: buffer.as_mut_ptr(), across: LINE, down: side * LINE }
     }
 
     #[inline(always)]
-    fn at(self, row: usize, column: usize) -> *mut f32 {
+    fn at(self, row: usize, column: usize) -> *mut T {
         self.corner.wrapping_add(row * self.down + column * self.across)
     }
 
@@ -71,7 +72,7 @@ impl TilePixels {
         for row in tile.inside[0].clone() {
             for column in tile.inside[1].clone() {
                 // SAFETY: the caller vouches for it.
-                unsafe { V::load_first(self.at(row, column), lanes).store_first(to.at(row, column), lanes) };
+                unsafe { T::copy_lanes::<V>(self.at(row, column), to.at(row, column), lanes) };
             }
         }
     }
@@ -84,7 +85,7 @@ impl<const STEP: usize, const IS_FLAT: bool> Tiling<STEP, IS_FLAT> {
     }
 
     #[inline(always)]
-    fn pixels(&self, images: *const f32, tile: &Tile, channel: usize) -> TilePixels {
+    fn pixels<T>(&self, images: *const T, tile: &Tile, channel: usize) -> TilePixels<T> {
         let corner = images.wrapping_offset(tile.corner + channel as isize).cast_mut();
         TilePixels { corner, across: self.channels, down: self.channels * self.size[1] }
     }
@@ -130,13 +131,14 @@ impl<const STEP: usize, const IS_FLAT: bool> Tiling<STEP, IS_FLAT> {
     pub unsafe fn write_at_points<L: AxisTransform<SIDE, N>, const SIDE: usize, const N: usize>(
         &self,
         simd: Simd,
-        images: &[f32],
+        images: Elements,
         tiles: Range<usize>,
         (to, planes): (Disjoint, Planes<impl Fn(usize, usize) -> usize + Copy>),
     ) {
         #[inline(always)]
         unsafe fn run<
             V: Vector,
+            T: Element,
             L: AxisTransform<SIDE, N>,
             const SIDE: usize,
             const N: usize,
@@ -144,7 +146,7 @@ impl<const STEP: usize, const IS_FLAT: bool> Tiling<STEP, IS_FLAT> {
             const IS_FLAT: bool,
         >(
             tiling: &Tiling<STEP, IS_FLAT>,
-            images: *const f32,
+            images: *const T,
             tiles: Range<usize>,
             (to, planes): (Disjoint, Planes<impl Fn(usize, usize) -> usize>),
         ) {
@@ -166,7 +168,7 @@ impl<const STEP: usize, const IS_FLAT: bool> Tiling<STEP, IS_FLAT> {
                         if tile.is_inside {
                             transform::<L, V, SIDE, N, IS_FLAT>(
                                 #[inline(always)]
-                                |row, column| V::load(from.at(row, column)),
+                                |row, column| T::load::<V>(from.at(row, column)),
                                 #[inline(always)]
                                 |row, column, value| value.store(to.add((row * N + column) * planes.stride)),
                             );
@@ -175,7 +177,7 @@ impl<const STEP: usize, const IS_FLAT: bool> Tiling<STEP, IS_FLAT> {
                         transform::<L, V, SIDE, N, IS_FLAT>(
                             #[inline(always)]
                             |row, column| match tile.has(row, column) {
-                                true => V::load(from.at(row, column)),
+                                true => T::load::<V>(from.at(row, column)),
                                 false => V::splat(0.0),
                             },
                             #[inline(always)]
@@ -187,7 +189,9 @@ impl<const STEP: usize, const IS_FLAT: bool> Tiling<STEP, IS_FLAT> {
         }
         self.check(&tiles, images.len());
         // SAFETY: the `Simd` token proves the instructions, and the images hold the tiles.
-        unsafe { with_vector!(simd, run::<L, SIDE, N, STEP, IS_FLAT>(self, images.as_ptr(), tiles, (to, planes))) }
+        unsafe {
+            for_format!(Elements(images) => with_vector!(simd, run::<_, L, SIDE, N, STEP, IS_FLAT>(self, images.as_ptr(), tiles, (to, planes))))
+        }
     }
 
     /// Writes `tiles`, which do not overlap, from their values at the points.

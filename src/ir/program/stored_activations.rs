@@ -1,0 +1,57 @@
+//! On a CPU with tiles of bf16, stores activations and their gradients in bf16. It takes those of the values that
+//! [CUDA stores so](super::narrowing) whose kernels all read and write bf16 without a copy.
+
+use super::{CpuOp, ElementFormat, Instruction, Op, Program, ValueId, narrowing};
+use crate::spec::{Convolution, Isa};
+
+/// Whether an operation takes its activations in either format, in steps of so many `samples`.
+fn takes_bf16(op: &Op, isa: Isa, samples: usize) -> bool {
+    let forward = |conv: &Convolution| conv.pays_for_tiles(isa, samples) || conv.pays_for_winograd(samples);
+    match op {
+        Op::Conv { conv, .. } | Op::ConvWeightGradient(conv) => forward(conv),
+        Op::ConvInputGradient(conv) => {
+            conv.pays_for_tiles_to_input(isa, samples) || conv.winograd_gain_of_input_gradient(samples) > 1.0
+        }
+        Op::Dense { .. }
+        | Op::DenseInputGradient(_)
+        | Op::DenseWeightGradient(_)
+        | Op::OnCpu(CpuOp::DenseUpdate(..))
+        | Op::BiasGradient
+        | Op::BatchNorm { .. }
+        | Op::BatchNormGradient
+        | Op::FixedBatchNorm { .. }
+        | Op::FixedBatchNormGradient { .. }
+        | Op::Moments
+        | Op::AffineGradient { .. }
+        | Op::NormInputGradient { .. } => true,
+        _ => false,
+    }
+}
+
+/// The values that an instruction needs in f32. An epilogue takes its own in either format.
+fn wide_operands(instruction: &Instruction, isa: Isa, samples: usize) -> Vec<ValueId> {
+    let (op, epilogue) = instruction.op.without_epilogue();
+    let mut reads = &instruction.reads[..];
+    epilogue.take_reads(&mut reads);
+    let writes = &instruction.writes[..instruction.writes.len() - usize::from(epilogue.writes_beside())];
+    match op {
+        // A dense layer may be tied to an activation, which it then takes as its weight.
+        Op::Dense { .. } | Op::DenseInputGradient(_) | Op::Conv { .. } | Op::ConvInputGradient(_)
+            if takes_bf16(op, isa, samples) =>
+        {
+            reads[1..].to_vec()
+        }
+        _ if takes_bf16(op, isa, samples) => Vec::new(),
+        Op::LayerNorm { .. } => reads.to_vec(),
+        _ => [reads, writes].concat(),
+    }
+}
+
+/// The model's `results` stay f32.
+pub fn narrow(program: &mut Program, results: &[ValueId], isa: Isa) {
+    let mut values = narrowing::with_formats(program, results);
+    for value in program.instructions.iter().flat_map(|one| wide_operands(one, isa, program.batch)) {
+        values[value.0].format = ElementFormat::F32;
+    }
+    program.values = values;
+}
