@@ -77,19 +77,41 @@ impl QueryBand {
         unsafe { TileBlock::new(left.into(), right, Disjoint::new(to), self.pitch).run(simd) };
     }
 
-    #[inline(always)]
-    fn softmax(&self, attention: &Attention, mask: Option<KeyMask>, scores: &mut [f32]) {
-        for (query, row) in self.rows(scores) {
-            row[if attention.causal { query + 1 } else { self.seen }..].fill(f32::NEG_INFINITY);
-            masked_softmax(true, mask, query, row, attention.scale());
-        }
+    fn softmax(&self, simd: Simd, attention: &Attention, mask: Option<KeyMask>, scores: &mut [f32]) {
+        simd.vectorize_with(
+            #[inline(always)]
+            |fused| {
+                for (query, row) in self.rows(scores) {
+                    row[if attention.causal { query + 1 } else { self.seen }..].fill(f32::NEG_INFINITY);
+                    masked_softmax(fused, mask, query, row, attention.scale());
+                }
+            },
+        )
     }
 
-    #[inline(always)]
-    fn drop_out(&self, dropout: HeadDropout, numbers: &mut [f32]) {
-        for (query, row) in self.rows(numbers) {
-            dropout.apply(query, &mut row[..self.seen]);
-        }
+    /// Turns the `gradients` of the probabilities into those of the scores.
+    fn softmax_gradient(&self, simd: Simd, scale: f32, probabilities: &mut [f32], gradients: &mut [f32]) {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                for ((_, gradient), (_, probabilities)) in self.rows(gradients).zip(self.rows(probabilities)) {
+                    gradient[self.seen..].fill(0.0);
+                    math::softmax_gradient(probabilities, gradient, scale);
+                }
+            },
+        )
+    }
+
+    fn drop_out(&self, simd: Simd, dropout: Option<HeadDropout>, numbers: &mut [f32]) {
+        let Some(dropout) = dropout else { return };
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                for (query, row) in self.rows(numbers) {
+                    dropout.apply(query, &mut row[..self.seen]);
+                }
+            },
+        )
     }
 
     /// Writes the band's rows of `to`, each a sum of the rows of `right` that is weighted by the `numbers`.
@@ -119,7 +141,6 @@ fn right_tiles<'b>(simd: Simd, matrix: Matrix, buffer: &'b mut [f32]) -> TileSou
 
 /// # Safety
 /// Nothing else may touch the head's rows of `y` meanwhile.
-#[inline(always)]
 pub unsafe fn forward(
     simd: Simd,
     attention: &Attention,
@@ -134,10 +155,8 @@ pub unsafe fn forward(
     let values = right_tiles(simd, values, &mut value_buffer);
     for band in bands(attention) {
         band.dot_products(simd, queries, &keys, &mut probabilities);
-        band.softmax(attention, mask, &mut probabilities);
-        if let Some(dropout) = dropout {
-            band.drop_out(dropout, &mut probabilities);
-        }
+        band.softmax(simd, attention, mask, &mut probabilities);
+        band.drop_out(simd, dropout, &mut probabilities);
         // SAFETY: the contract is the same.
         unsafe { band.mix(simd, &probabilities, &values, y) };
     }
@@ -147,7 +166,6 @@ pub unsafe fn forward(
 ///
 /// # Safety
 /// Nothing else may touch the head's rows of those three meanwhile.
-#[inline(always)]
 pub unsafe fn gradient(
     simd: Simd,
     attention: &Attention,
@@ -167,18 +185,11 @@ pub unsafe fn gradient(
     for band in bands(attention).rev() {
         let start = if band.queries.end == tokens { SumStart::Zero } else { SumStart::Output };
         band.dot_products(simd, queries, &key_columns, &mut probabilities);
-        band.softmax(attention, mask, &mut probabilities);
+        band.softmax(simd, attention, mask, &mut probabilities);
         band.dot_products(simd, dy, &value_columns, &mut d_scores);
-        if let Some(dropout) = dropout {
-            band.drop_out(dropout, &mut d_scores);
-        }
-        for ((_, gradient), (_, probabilities)) in band.rows(&mut d_scores).zip(band.rows(&mut probabilities)) {
-            gradient[band.seen..].fill(0.0);
-            math::softmax_gradient(probabilities, gradient, attention.scale());
-        }
-        if let Some(dropout) = dropout {
-            band.drop_out(dropout, &mut probabilities);
-        }
+        band.drop_out(simd, dropout, &mut d_scores);
+        band.softmax_gradient(simd, attention.scale(), &mut probabilities, &mut d_scores);
+        band.drop_out(simd, dropout, &mut probabilities);
         band.send_to_keys(simd, &probabilities, dy, start, &mut value_sums);
         band.send_to_keys(simd, &d_scores, queries, start, &mut key_sums);
         // SAFETY: the contract is the same.
