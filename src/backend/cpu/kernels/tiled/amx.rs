@@ -6,7 +6,11 @@
 
 use std::arch::asm;
 
-use super::unit::{STEP, StripSums};
+use super::unit::{STEP, STRIP};
+
+/// The result of the micro-kernel.
+#[repr(align(64))]
+pub struct StripSums(pub [[f32; STRIP]; STRIP]);
 
 /// The operand of `ldtilecfg`.
 #[repr(C, align(64))]
@@ -42,7 +46,7 @@ pub unsafe fn multiply(
     left: *const f32,
     right: *const f32,
     steps: usize,
-    sums: &mut StripSums,
+    sums: *mut StripSums,
     mut pause: impl FnMut(),
 ) {
     asm!("tilezero tmm0", "tilezero tmm1", "tilezero tmm2", "tilezero tmm3", options(nostack, preserves_flags));

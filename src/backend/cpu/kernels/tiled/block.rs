@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::factor::{Factor, Lines};
 use super::packing::{FactorSide, PackedFactor, Tiles, packed_len};
-use super::sums::{StripRows, write_floats, write_rounded};
-use super::unit::{STRIP, StripSums, TileUnit, with_tile_unit};
+use super::sums::{RowPlace, write_floats, write_rounded};
+use super::unit::{LeftStrip, STRIP, TileUnit, with_tile_unit};
 use crate::backend::cpu::kernels::elements::Addresses;
 use crate::backend::cpu::kernels::micro_kernel::{SumStart, even_part};
 use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
@@ -15,9 +15,9 @@ use crate::backend::cpu::kernels::{Disjoint, ResidualEpilogue, Scratch, Simd};
 const LINES_IN_A_PAUSE: usize = 32;
 
 /// The most of the depth that is summed in one go.
-const DEPTH_BLOCK: usize = 1024;
+const DEPTH_BLOCK: usize = 768;
 /// This many rows of the left operand are packed together.
-const BAND: usize = 128;
+const BAND: usize = 64;
 /// An epilogue goes through this many floats while they are in the first-level cache.
 const CACHED_RUN: usize = 2048;
 
@@ -58,6 +58,14 @@ impl<'a> TileSource<'a> {
         match self {
             TileSource::Plain(factor) => TileSource::Plain(factor.part(outer, depth)),
             TileSource::Packed(tiles) => TileSource::Packed(tiles.part(outer, depth)),
+        }
+    }
+
+    /// The factor, if it is a left operand that needs no packing.
+    pub fn in_place(&self, simd: Simd) -> Option<&Factor<'a>> {
+        match self {
+            TileSource::Plain(factor) if !simd.has_amx() && factor.is_readable_in_place() => Some(factor),
+            _ => None,
         }
     }
 
@@ -115,6 +123,8 @@ pub struct TileBlock<'a> {
     pub finish: TileFinish<'a>,
     /// The tensors that `finish` touches, to be prefetched. They are laid out like the result.
     pub upcoming: [Option<Addresses>; 3],
+    /// The operands of the block that this thread is likely to compute next, to be prefetched.
+    pub next: Option<[TileSource<'a>; 2]>,
 }
 
 impl<'a> TileBlock<'a> {
@@ -138,6 +148,7 @@ impl<'a> TileBlock<'a> {
             relu: false,
             finish: TileFinish::Nothing,
             upcoming: [None; 3],
+            next: None,
         }
     }
 
@@ -166,23 +177,23 @@ impl<'a> TileBlock<'a> {
 
     /// Finds where the rows of a `strip` go. Their sums lie in `c`, or else among the block's `own`.
     #[inline(always)]
-    fn rows_of(&self, strip: Range<usize>, own: Disjoint) -> StripRows {
+    fn rows_of(&self, strip: Range<usize>, own: Disjoint) -> [RowPlace; STRIP] {
         let ([columns, _], first_own) = (self.right.sizes(), strip.start % self.own_rows().max(1));
         let len = match (self.c, self.finish) {
             (Some(c), _) => c.len(),
             (None, TileFinish::Rounds(_, result)) => result.len(),
             (None, _) => usize::MAX,
         };
-        let mut rows = StripRows { offsets: [None; STRIP], sums: [std::ptr::null_mut(); STRIP] };
+        let mut rows = [RowPlace { offset: 0, sums: std::ptr::null_mut() }; STRIP];
         for (index, row) in strip.enumerate() {
             let Some(offset) = self.c_rows.offset(self.first_row + row) else { continue };
             let offset = offset + self.first_column;
             assert!(offset + columns <= len);
-            rows.offsets[index] = Some(offset);
-            rows.sums[index] = match self.c {
+            let sums = match self.c {
                 Some(c) => c.as_ptr().wrapping_add(offset),
                 None => own.as_ptr().wrapping_add((first_own + index) * columns),
             };
+            rows[index] = RowPlace { offset, sums };
         }
         rows
     }
@@ -206,6 +217,10 @@ impl<'a> TileBlock<'a> {
             let next = steps.end..depth.min(steps.end + self.depth_block);
             self.left.part(0..rows.min(BAND), next.clone()).add_to(queue);
             self.right.part(0..columns, next).add_to(queue);
+        } else if let Some([left, right]) = &self.next {
+            let ([rows, depth], [columns, _]) = (left.sizes(), right.sizes());
+            left.part(0..rows.min(BAND), 0..depth.min(self.depth_block)).add_to(queue);
+            right.part(0..columns, 0..depth.min(self.depth_block)).add_to(queue);
         }
     }
 
@@ -233,11 +248,11 @@ unsafe fn multiply_block<U: TileUnit>(block: &TileBlock, simd: Simd) {
     let ([rows, depth], [columns, _]) = (block.left.sizes(), block.right.sizes());
     let depth_block = block.depth_block;
     let mut right_buffer = block.right.buffer(columns, depth_block);
-    let mut left_buffer = block.left.buffer(BAND.min(rows), depth_block);
+    let in_place = block.left.in_place(simd);
+    let mut left_buffer = block.left.buffer(if in_place.is_some() { 0 } else { BAND.min(rows) }, depth_block);
     let mut own_sums = Scratch::new(block.own_rows() * columns);
     let own_sums = Disjoint::new(&mut own_sums);
     let (mut operands, mut results) = (PrefetchQueue::default(), PrefetchQueue::default());
-    let mut sums = StripSums([[0.0; STRIP]; STRIP]);
     // SAFETY: the caller vouches for the instructions.
     unsafe { U::begin() };
     // Runs once for a depth of zero, which writes the start.
@@ -246,47 +261,73 @@ unsafe fn multiply_block<U: TileUnit>(block: &TileBlock, simd: Simd) {
         let right = block.right.part(0..columns, first..end).tiles(simd, FactorSide::Right, &mut right_buffer);
         let start = if first == 0 { block.start } else { SumStart::Output };
         let (relu, finish) = if end == depth { (block.relu, block.finish) } else { (false, TileFinish::Nothing) };
+        let steps = in_place.map(|factor| factor.part(0..rows, first..end).step_offsets()).unwrap_or_default();
         for top in (0..rows).step_by(BAND) {
-            let left =
-                block.left.part(top..rows.min(top + BAND), first..end).tiles(simd, FactorSide::Left, &mut left_buffer);
+            let band = top..rows.min(top + BAND);
+            let packed = in_place
+                .is_none()
+                .then(|| block.left.part(band.clone(), first..end).tiles(simd, FactorSide::Left, &mut left_buffer));
             let pauses = columns.div_ceil(STRIP) * (end - first).div_ceil(STRIP) * U::PAUSES;
             block.queue_operands_after(top + BAND, first..end, &mut operands);
-            operands.spread_over(left.outer.div_ceil(STRIP) * pauses, LINES_IN_A_PAUSE);
+            operands.spread_over(band.len().div_ceil(STRIP) * pauses, LINES_IN_A_PAUSE);
 
-            for row in (0..left.outer).step_by(STRIP) {
-                let strip = top + row..rows.min(top + row + STRIP);
-                let places = block.rows_of(strip.clone(), own_sums);
+            for row in band.step_by(STRIP) {
+                let strip = row..rows.min(row + STRIP);
+                let (places, lines) =
+                    (block.rows_of(strip.clone(), own_sums), in_place.map(|factor| factor.line_addresses(row)));
+                let left = match (&lines, packed) {
+                    (Some(lines), _) => LeftStrip::InPlace(lines, &steps),
+                    (None, packed) => {
+                        LeftStrip::Packed(packed.expect("one of them is there").strip(row - top).as_ptr())
+                    }
+                };
                 block.queue_results(strip.clone(), finish, &mut results);
                 results.spread_over(pauses, LINES_IN_A_PAUSE);
                 for column in (0..columns).step_by(STRIP) {
-                    let width = STRIP.min(columns - column);
+                    let (width, right) = (STRIP.min(columns - column), right.strip(column).as_ptr());
                     let sizes = [strip.len(), end - first, width];
+                    let pause = || {
+                        operands.fetch_some();
+                        results.fetch_some();
+                    };
                     // SAFETY: both strips have the depth, and the rows of the result and the bias have the columns.
                     unsafe {
-                        U::multiply(
-                            left.strip(row).as_ptr(),
-                            right.strip(column).as_ptr(),
-                            sizes,
-                            &mut sums,
-                            #[inline(always)]
-                            || {
-                                operands.fetch_some();
-                                results.fetch_some();
-                            },
-                        );
                         if let TileFinish::Rounds(epilogue, result) = finish {
-                            write_rounded::<U>(&sums, &places, column, (start, relu), (epilogue, result));
+                            U::multiply(
+                                left,
+                                right,
+                                sizes,
+                                pause,
+                                #[inline(always)]
+                                |row, sums| {
+                                    write_rounded::<U>(sums, places[row], column, (start, relu), (epilogue, result))
+                                },
+                            );
                         } else if width == STRIP {
-                            write_floats::<U::Floats>(&sums, &places, [column, STRIP], (start, relu));
+                            U::multiply(
+                                left,
+                                right,
+                                sizes,
+                                pause,
+                                #[inline(always)]
+                                |row, sums| write_floats(sums, places[row], [column, STRIP], (start, relu)),
+                            );
                         } else {
-                            write_floats::<U::Floats>(&sums, &places, [column, width], (start, relu));
+                            U::multiply(
+                                left,
+                                right,
+                                sizes,
+                                pause,
+                                #[inline(always)]
+                                |row, sums| write_floats(sums, places[row], [column, width], (start, relu)),
+                            );
                         }
                     }
                 }
                 let TileFinish::Runs(finish) = finish else { continue };
                 block.for_each_run(strip.clone(), |row, run| {
                     // SAFETY: rows that touch in the result do so among the sums, and the caller vouches that they are not shared.
-                    let sums = unsafe { std::slice::from_raw_parts_mut(places.sums[row - strip.start], run.len()) };
+                    let sums = unsafe { std::slice::from_raw_parts_mut(places[row - strip.start].sums, run.len()) };
                     run.step_by(CACHED_RUN).zip(sums.chunks_mut(CACHED_RUN)).for_each(|(at, sums)| finish(at, sums));
                 });
             }

@@ -136,6 +136,29 @@ impl<'a> Factor<'a> {
         }
     }
 
+    /// Whether the micro-kernel of AVX-512 BF16 can read it where it lies, as a left operand. Each step must be whole.
+    pub(super) fn is_readable_in_place(&self) -> bool {
+        matches!(self.elements, Elements::Bf16(_))
+            && !self.lines_are_depth
+            && self.run_len.is_multiple_of(STRIP)
+            && self.runs.iter().all(|run| run.is_multiple_of(2))
+    }
+
+    /// For such a factor, the offset of each step within a line.
+    pub(super) fn step_offsets(&self) -> Vec<usize> {
+        self.depth.clone().step_by(STRIP).map(|position| self.vector(position).0).collect()
+    }
+
+    /// For such a factor, the addresses of the strip of lines from `first` on. Past the end, they repeat the last one.
+    #[inline(always)]
+    pub(super) fn line_addresses(&self, first: usize) -> [*const u16; STRIP] {
+        let Elements::Bf16(elements) = self.elements else { unreachable!("it is readable in place") };
+        std::array::from_fn(|row| {
+            let line = (self.outer.start + first + row).min(self.outer.end - 1);
+            elements.as_ptr().wrapping_add(self.lines.offset(line).expect("a left operand has all its rows"))
+        })
+    }
+
     /// Queues its lines, if they have one run. The patches of an image overlap, and so are mostly in the cache already.
     pub(super) fn add_to(&self, queue: &mut PrefetchQueue) {
         let (&[run], [lines, along]) = (self.runs, self.axes()) else { return };

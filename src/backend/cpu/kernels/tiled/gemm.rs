@@ -1,7 +1,5 @@
 //! Matmul on all threads. A small operand that several tasks need is packed once; each task packs its part of any other.
 
-use std::ops::Range;
-
 use super::block::{TileBlock, TileFinish, TileSource, depth_block};
 use super::factor::{Factor, Lines};
 use super::packing::{FactorSide, PackedFactor, packed_len};
@@ -13,10 +11,6 @@ use crate::backend::cpu::kernels::optimizer::OptimizerStep;
 use crate::backend::cpu::kernels::reduce::add_parts;
 use crate::backend::cpu::kernels::{Cpu, Disjoint, ElementsMut, GemmEpilogue, Scratch};
 
-/// An operand of up to this many words may be packed as a whole.
-const MOST_SHARED: usize = 2 << 20;
-/// A block has at most this many rows.
-const MOST_ROWS: usize = 1024;
 /// This many words of the right operand, which fit the second-level cache, are used for all rows of a block.
 const RIGHT_BLOCK: usize = 96 * 1024;
 /// A block with fewer multiply-adds than this is not worth a task of its own.
@@ -25,6 +19,12 @@ const SMALLEST_TASK: usize = 512 * 1024;
 const STREAMED_DEPTH: usize = 256;
 /// The partial sums of a matmul that is split along its depth may take this many floats.
 const PARTIAL_SUMS: usize = 1 << 20;
+
+/// The most words of an operand that is packed as a whole, and the most rows of a block. AMX multiplies so much faster
+/// than it packs that it must pack less often.
+fn limits(cpu: &Cpu) -> (usize, usize) {
+    if cpu.simd.has_amx() { (2 << 20, 1024) } else { (512 << 10, 512) }
+}
 
 /// Where the result of a matmul goes: each row starts in `values` at `first` plus its offset.
 #[derive(Clone, Copy)]
@@ -55,12 +55,12 @@ pub unsafe fn multiply(cpu: &Cpu, left: TileSource, right: TileSource, finish: G
             (None, residual.map(|residual| (residual, values)), epilogue.copying_to(values))
         }
     };
-    for_each_block(cpu, [left, right], 1, |_, [rows, columns], operands| {
+    for_each_block(cpu, [left, right], (c.rows, c.first), 1, |_, block| {
         // SAFETY: the task that has these sums has the same part of the tensors beside them.
         let elementwise = |first: usize, sums: &mut [f32]| unsafe { epilogue.on(cpu.simd, first, sums) };
         let block = TileBlock {
             c: floats,
-            start: SumStart::from_bias(bias, columns.start),
+            start: SumStart::from_bias(bias, block.first_column - c.first),
             relu,
             finish: match rounds {
                 Some((residual, values)) => TileFinish::Rounds(residual, values),
@@ -68,7 +68,7 @@ pub unsafe fn multiply(cpu: &Cpu, left: TileSource, right: TileSource, finish: G
                 None => TileFinish::Runs(&elementwise),
             },
             upcoming: epilogue.tensors(),
-            ..TileBlock::without_result(operands, c.rows, [rows.start, c.first + columns.start])
+            ..block
         };
         // SAFETY: each task has a block of its own.
         unsafe { block.run(cpu.simd) };
@@ -84,11 +84,10 @@ pub fn product(cpu: &Cpu, left: TileSource, right: TileSource, finish: GemmEpilo
 
 /// Computes `c += left · right`.
 pub fn add_product(cpu: &Cpu, left: Factor, right: Factor, c: &mut [f32]) {
-    let (width, c) = (right.outer.len(), Disjoint::new(c));
-    for_each_block(cpu, [left.into(), right.into()], 1, |_, [rows, columns], [left, right]| {
-        let block = TileBlock::new(left, right, c.skip(rows.start * width + columns.start), width);
-        // SAFETY: each task has a block of its own.
-        unsafe { TileBlock { start: SumStart::Output, ..block }.run(cpu.simd) };
+    let (rows, c) = (Lines::Strided { count: left.outer.len(), stride: right.outer.len() }, Disjoint::new(c));
+    // SAFETY: each task has a block of its own.
+    for_each_block(cpu, [left.into(), right.into()], (rows, 0), 1, |_, block| unsafe {
+        TileBlock { c: Some(c), start: SumStart::Output, ..block }.run(cpu.simd)
     });
 }
 
@@ -116,8 +115,7 @@ pub unsafe fn weight_gradient<'a>(
     for group in 0..groups {
         let [x, dy] = operands(group);
         let first = group * dy.outer.len();
-        for_each_block(cpu, [x.into(), dy.into()], chunks, |chunk, [block_rows, columns], both| {
-            let block = TileBlock::without_result(both, rows, [block_rows.start, first + columns.start]);
+        for_each_block(cpu, [x.into(), dy.into()], (rows, first), chunks, |chunk, block| {
             let mut block = TileBlock { c: Some(to.skip(chunk * len)), ..block };
             if chunks > 1 {
                 block.depth_block = STREAMED_DEPTH;
@@ -147,53 +145,66 @@ pub fn update_weight(cpu: &Cpu, x: Factor, dy: Factor, optimizer: OptimizerStep)
         return optimizer.update(cpu, &dw);
     }
     let rows = Lines::Strided { count: inputs, stride: outputs };
-    for_each_block(cpu, [x.into(), dy.into()], 1, |_, [own_rows, columns], operands| {
+    for_each_block(cpu, [x.into(), dy.into()], (rows, 0), 1, |_, block| {
         // SAFETY: each task has its own block of the state.
         let update = |first: usize, dw: &mut [f32]| unsafe { optimizer.on(cpu.simd, first, dw) };
-        let block = TileBlock::without_result(operands, rows, [own_rows.start, columns.start]);
         let upcoming = optimizer.addresses(0).map(|state| state.map(Addresses::starting_at));
         // SAFETY: it has no result.
         unsafe { TileBlock { finish: TileFinish::Runs(&update), upcoming, ..block }.run(cpu.simd) };
     });
 }
 
-/// Calls `task` for each block of the result and each of `chunks` shares of the depth. It gets the share's number, the
-/// block's rows and columns, and the block's two operands.
+/// Calls `task` for each block of the result and each of `chunks` shares of the depth. It gets the share's number, and the
+/// block without a result. That has these `c_rows`, from this `first_column` on.
 fn for_each_block(
     cpu: &Cpu,
     [left, right]: [TileSource; 2],
+    (c_rows, first_column): (Lines, usize),
     chunks: usize,
-    task: impl Fn(usize, [Range<usize>; 2], [TileSource; 2]) + Sync,
+    task: impl Fn(usize, TileBlock) + Sync,
 ) {
     let ([rows, depth], [columns, _]) = (left.sizes(), right.sizes());
     let [row_block, column_block] = block_size(cpu, [rows, depth / chunks, columns], chunks);
     let (row_blocks, column_blocks) = (rows.div_ceil(row_block), columns.div_ceil(column_block));
+    let (most_shared, _) = limits(cpu);
     let shared = |source: &TileSource, side: FactorSide, readers: usize| match source {
         TileSource::Plain(factor)
-            if readers > 1 && chunks == 1 && packed_len(factor.outer.len(), depth) <= MOST_SHARED =>
+            if readers > 1 && chunks == 1 && packed_len(factor.outer.len(), depth) <= most_shared =>
         {
             Some(PackedFactor::new(cpu, factor, side))
         }
         _ => None,
     };
-    let packed = [shared(&left, FactorSide::Left, column_blocks), shared(&right, FactorSide::Right, row_blocks)];
+    let left_readers = if left.in_place(cpu.simd).is_some() { 0 } else { column_blocks };
+    let packed = [shared(&left, FactorSide::Left, left_readers), shared(&right, FactorSide::Right, row_blocks)];
     let left = packed[0].as_ref().map_or(left, TileSource::from);
     let right = packed[1].as_ref().map_or(right, TileSource::from);
     let chunk_start = |chunk: usize| depth.min((depth * chunk / chunks).next_multiple_of(STRIP));
-    cpu.tasks(chunks * row_blocks * column_blocks, |index| {
-        let (chunk, block) = (index / (row_blocks * column_blocks), index % (row_blocks * column_blocks));
-        let (top, first) = (block % row_blocks * row_block, block / row_blocks * column_block);
-        let (rows, columns) = (top..rows.min(top + row_block), first..columns.min(first + column_block));
-        let steps = chunk_start(chunk)..chunk_start(chunk + 1);
-        let operands = [left.part(rows.clone(), steps.clone()), right.part(columns.clone(), steps)];
-        task(chunk, [rows, columns], operands);
+    let (blocks, tasks) = (row_blocks * column_blocks, chunks * row_blocks * column_blocks);
+    let corner = |task: usize| [task % row_blocks * row_block, task % blocks / row_blocks * column_block];
+    let operands = |task: usize| {
+        let ([top, first], steps) = (corner(task), chunk_start(task / blocks)..chunk_start(task / blocks + 1));
+        [
+            left.part(top..rows.min(top + row_block), steps.clone()),
+            right.part(first..columns.min(first + column_block), steps),
+        ]
+    };
+    let has_several = tasks > cpu.threads();
+    cpu.tasks(tasks, |index| {
+        let [top, first] = corner(index);
+        let next = (index + 1 < tasks && has_several).then(|| operands(index + 1));
+        task(
+            index / blocks,
+            TileBlock { next, ..TileBlock::without_result(operands(index), c_rows, [top, first_column + first]) },
+        );
     });
 }
 
 /// Chooses blocks as large as the caches allow, and then cuts the longer side further until all threads have as many.
 fn block_size(cpu: &Cpu, [rows, depth, columns]: [usize; 3], chunks: usize) -> [usize; 2] {
     let most_columns = (2 * RIGHT_BLOCK / depth_block(depth)).min(512) / STRIP * STRIP;
-    let mut counts = [rows.div_ceil(MOST_ROWS), columns.div_ceil(most_columns)];
+    let (_, most_rows) = limits(cpu);
+    let mut counts = [rows.div_ceil(most_rows), columns.div_ceil(most_columns)];
     loop {
         let block = [0, 1].map(|axis| [rows, columns][axis].div_ceil(counts[axis]).next_multiple_of(STRIP));
         let tasks = chunks * rows.div_ceil(block[0]) * columns.div_ceil(block[1]);

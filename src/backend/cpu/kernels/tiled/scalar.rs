@@ -2,7 +2,7 @@
 
 #![allow(unsafe_op_in_unsafe_fn, reason = "each body is a few loads and stores under the trait's contract")]
 
-use super::unit::{LANES, Masked, STEP, STRIP, StripSums, TILE, TileUnit};
+use super::unit::{LANES, LeftStrip, Masked, STEP, STRIP, TILE, TileUnit};
 use crate::backend::cpu::kernels::elements::Element;
 use crate::backend::cpu::kernels::vector::{ArrayVector, Vector};
 
@@ -57,29 +57,33 @@ impl TileUnit for ScalarTiles {
     unsafe fn end() {}
 
     unsafe fn multiply(
-        left: *const f32,
+        left: LeftStrip,
         right: *const f32,
-        [_, depth, _]: [usize; 3],
-        sums: &mut StripSums,
+        [rows, depth, _]: [usize; 3],
         mut pause: impl FnMut(),
+        mut write: impl FnMut(usize, [Self::Floats; 2]),
     ) {
-        let element = |strip: *const f32, word: usize, depth: usize| {
-            f32::from_bits(u32::from(*strip.add(word).cast::<u16>().add(depth % 2)) << 16)
-        };
-        sums.0 = [[0.0; STRIP]; STRIP];
-        for step in 0..depth.div_ceil(STRIP) {
-            pause();
-            for depth in 0..STRIP {
-                let factors: [f32; STRIP] = std::array::from_fn(|column| {
-                    element(right, step * STEP + column / LANES * TILE + depth / 2 * LANES + column % LANES, depth)
-                });
-                for (row, sums) in sums.0.iter_mut().enumerate() {
-                    let left = element(left, step * STEP + row * LANES + depth / 2, depth);
-                    for (sum, right) in sums.iter_mut().zip(factors) {
-                        *sum += left * right;
-                    }
+        let mut sums = [[0.0; STRIP]; STRIP];
+        for (step, within) in (0..depth).map(|term| (term / STRIP, term % STRIP)) {
+            if within == 0 {
+                pause();
+            }
+            let factors: [f32; STRIP] = std::array::from_fn(|column| {
+                let word = right.add(step * STEP + column / LANES * TILE + within / 2 * LANES + column % LANES);
+                (*word.cast::<u16>().add(within % 2)).widened()
+            });
+            for (row, sums) in sums[..rows].iter_mut().enumerate() {
+                let left = match left {
+                    LeftStrip::Packed(strip) => *strip.add(step * STEP + row * LANES).cast::<u16>().add(within),
+                    LeftStrip::InPlace(rows, steps) => *rows[row].add(steps[step] + within),
+                };
+                for (sum, right) in sums.iter_mut().zip(factors) {
+                    *sum += left.widened() * right;
                 }
             }
+        }
+        for (row, sums) in sums[..rows].iter().enumerate() {
+            write(row, [0, LANES].map(|first| Self::Floats::load(sums[first..].as_ptr())));
         }
     }
 }

@@ -13,9 +13,13 @@ pub const STRIP: usize = 2 * LANES;
 /// The words of one step of a packed strip.
 pub const STEP: usize = 2 * TILE;
 
-/// The result of the micro-kernel.
-#[repr(align(64))]
-pub struct StripSums(pub [[f32; STRIP]; STRIP]);
+/// The left operand of the micro-kernel.
+#[derive(Clone, Copy)]
+pub enum LeftStrip<'a> {
+    Packed(*const f32),
+    /// Rows of bf16 where they lie, and the offset of each step within a row. AMX does not take this.
+    InPlace(&'a [*const u16; STRIP], &'a [usize]),
+}
 
 /// Up to [`LANES`] consecutive elements. Each lane that `mask` leaves out is zero, and is not read.
 #[derive(Clone, Copy)]
@@ -52,14 +56,14 @@ pub trait TileUnit {
     unsafe fn begin();
     /// Gives the tile registers back, so that the system need not save them when it switches threads.
     unsafe fn end();
-    /// Multiplies two packed strips. `sizes` are the rows, the depth and the columns that count; other sums are left
-    /// undefined.
+    /// Multiplies a left strip by a packed right one. `sizes` are the rows, the depth and the columns that count. `write`
+    /// gets the number and the sums of each of those rows, and maybe of some more.
     unsafe fn multiply(
-        left: *const f32,
+        left: LeftStrip,
         right: *const f32,
         sizes: [usize; 3],
-        sums: &mut StripSums,
         pause: impl FnMut(),
+        write: impl FnMut(usize, [Self::Floats; 2]),
     );
 }
 
@@ -87,18 +91,13 @@ pub fn peak_loop(simd: Simd) -> usize {
     const ROUNDS: usize = 1 << 12;
     #[inline(always)]
     unsafe fn run<U: TileUnit>(strip: &[f32]) {
-        let mut sums = StripSums([[0.0; STRIP]; STRIP]);
         // SAFETY: the caller vouches for the instructions, and the strip has all the steps.
         unsafe {
             U::begin();
             for _ in 0..ROUNDS {
-                U::multiply(
-                    strip.as_ptr(),
-                    strip.as_ptr(),
-                    [STRIP, STEPS * STRIP, STRIP],
-                    std::hint::black_box(&mut sums),
-                    || {},
-                );
+                let strip = std::hint::black_box(strip.as_ptr());
+                let keep = |_, sums| _ = std::hint::black_box(sums);
+                U::multiply(LeftStrip::Packed(strip), strip, [STRIP, STEPS * STRIP, STRIP], || {}, keep);
             }
             U::end();
         }

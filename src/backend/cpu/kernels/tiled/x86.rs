@@ -3,8 +3,9 @@
 #![allow(unsafe_op_in_unsafe_fn, reason = "each body is a few instructions under the trait's contract")]
 
 use std::arch::x86_64::*;
+use std::mem::MaybeUninit;
 
-use super::unit::{LANES, Masked, STRIP, StripSums, TileUnit};
+use super::unit::{LANES, LeftStrip, Masked, STRIP, TileUnit};
 use super::{amx, dot_products};
 use crate::backend::cpu::kernels::vector::x86::Avx512;
 
@@ -98,16 +99,20 @@ impl<const AMX: bool> TileUnit for Avx512Tiles<AMX> {
 
     #[inline(always)]
     unsafe fn multiply(
-        left: *const f32,
+        left: LeftStrip,
         right: *const f32,
         sizes: [usize; 3],
-        sums: &mut StripSums,
         pause: impl FnMut(),
+        mut write: impl FnMut(usize, [Avx512; 2]),
     ) {
-        if AMX {
-            amx::multiply(left, right, sizes[1].div_ceil(STRIP), sums, pause);
-        } else {
-            dot_products::multiply(left, right, sizes, sums, pause);
+        if !AMX {
+            return dot_products::multiply(left, right, sizes, pause, write);
+        }
+        let LeftStrip::Packed(left) = left else { unreachable!("AMX reads only packed strips") };
+        let mut sums = MaybeUninit::<amx::StripSums>::uninit();
+        amx::multiply(left, right, sizes[1].div_ceil(STRIP), sums.as_mut_ptr(), pause);
+        for (row, sums) in sums.assume_init_ref().0[..sizes[0]].iter().enumerate() {
+            write(row, [Avx512(_mm512_loadu_ps(sums.as_ptr())), Avx512(_mm512_loadu_ps(sums[LANES..].as_ptr()))]);
         }
     }
 }
