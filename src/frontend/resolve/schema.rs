@@ -75,7 +75,7 @@ pub const EXPERIMENT: &[Field] = fields! {
     /// Data augmentation: random transforms of the training samples, joined with `->`.
     augment => Some("none"),
     /// `bf16` is mixed precision: matmuls round their operands to bfloat16, and sums and the weights stay in `f32`.
-    /// CUDA, and a CPU that cannot multiply bfloat16, also store activations in it.
+    /// A training also stores activations in it.
     /// On CUDA, `tf32` rounds only the operands, to TensorFloat-32.
     precision => Some("f32"),
     /// The initial weights, for fine-tuning: `best(experiment)`, `weights(file)` or `hub(name)`.

@@ -6,9 +6,10 @@ use crate::spec::{Convolution, Isa};
 
 /// Whether an operation takes its activations in either format, in steps of so many `samples`.
 fn takes_bf16(op: &Op, isa: Isa, samples: usize) -> bool {
-    let forward = |conv: &Convolution| conv.pays_for_tiles(isa, samples) || conv.pays_for_winograd(samples);
     match op {
-        Op::Conv { conv, .. } | Op::ConvWeightGradient(conv) => forward(conv),
+        Op::Conv { conv, .. } | Op::ConvWeightGradient(conv) => {
+            conv.pays_for_tiles(isa, samples) || conv.pays_for_winograd(samples)
+        }
         Op::ConvInputGradient(conv) => {
             conv.pays_for_tiles_to_input(isa, samples) || conv.winograd_gain_of_input_gradient(samples) > 1.0
         }
@@ -35,12 +36,6 @@ fn wide_operands(instruction: &Instruction, isa: Isa, samples: usize) -> Vec<Val
     epilogue.take_reads(&mut reads);
     let writes = &instruction.writes[..instruction.writes.len() - usize::from(epilogue.writes_beside())];
     match op {
-        // A dense layer may be tied to an activation, which it then takes as its weight.
-        Op::Dense { .. } | Op::DenseInputGradient(_) | Op::Conv { .. } | Op::ConvInputGradient(_)
-            if takes_bf16(op, isa, samples) =>
-        {
-            reads[1..].to_vec()
-        }
         _ if takes_bf16(op, isa, samples) => Vec::new(),
         Op::LayerNorm { .. } => reads.to_vec(),
         _ => [reads, writes].concat(),

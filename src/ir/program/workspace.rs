@@ -1,6 +1,6 @@
 //! Estimates the scratch memory that kernels take besides a program's values.
 
-use super::{CpuOp, Exchange, Instruction, Op, Program, bytes};
+use super::{CpuOp, ElementFormat, Exchange, Instruction, Op, Program, bytes};
 use crate::spec::{Convolution, DeviceKind, Precision};
 
 impl Program {
@@ -25,7 +25,10 @@ impl Program {
                 call.attention.scores().saturating_mul(copies * self.batch)
             }
             (false, op @ (Op::Conv { conv, .. } | Op::ConvInputGradient(conv) | Op::ConvWeightGradient(conv))) => {
-                let copies = if conv.window.taps() > 1 { rounded() } else { 0 };
+                // Those of a convolution are in bf16, and it sums a result that is in bf16 in f32 first.
+                let result = self.values[instruction.writes[0].0];
+                let sums = if result.format == ElementFormat::Bf16 { result.size.of(self.batch) } else { 0 };
+                let copies = if conv.window.taps() > 1 { sums.max(rounded() / 2) } else { 0 };
                 let picked = if let Op::ConvWeightGradient(_) = op { picked_words(conv, self.batch) } else { 0 };
                 rearranged_words(conv, self.batch).saturating_add(copies).max(picked)
             }

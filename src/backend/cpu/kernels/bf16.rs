@@ -2,7 +2,7 @@
 //!
 //! Two bf16 multiply exactly in f32, so a CPU without bf16 instructions only needs to round the operands.
 
-use super::elements::{DisjointElements, Element, convert, for_format};
+use super::elements::{DisjointElements, StoredElement, convert, for_format};
 use super::{Cpu, Elements, ElementsMut, Scratch, Simd};
 
 #[inline(always)]

@@ -6,7 +6,7 @@ use super::Disjoint;
 use super::vector::Vector;
 
 /// A stored element: an f32, or the bits of a bf16.
-pub trait Element: Copy + Send + Sync {
+pub trait StoredElement: Copy + Send + Sync {
     fn widened(self) -> f32;
     /// Rounds to the nearest, and to even on a tie. NaN stays NaN.
     fn narrowed(value: f32) -> Self;
@@ -20,7 +20,7 @@ pub trait Element: Copy + Send + Sync {
     unsafe fn copy_lanes<V: Vector>(from: *const Self, to: *mut Self, lanes: usize);
 }
 
-impl Element for f32 {
+impl StoredElement for f32 {
     #[inline(always)]
     fn widened(self) -> f32 {
         self
@@ -44,7 +44,7 @@ impl Element for f32 {
     }
 }
 
-impl Element for u16 {
+impl StoredElement for u16 {
     #[inline(always)]
     fn widened(self) -> f32 {
         f32::from_bits(u32::from(self) << 16)
@@ -71,7 +71,7 @@ impl Element for u16 {
 
 /// Copies as many elements as both have, in the format of the target.
 #[inline(always)]
-pub fn convert<T: Element>(from: &[impl Element], to: &mut [T]) {
+pub fn convert<T: StoredElement>(from: &[impl StoredElement], to: &mut [T]) {
     to.iter_mut().zip(from).for_each(|(to, from)| *to = T::narrowed(from.widened()));
 }
 

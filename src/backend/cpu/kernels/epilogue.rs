@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::elements::{Addresses, DisjointElements, Element, convert, for_format};
+use super::elements::{Addresses, DisjointElements, StoredElement, convert, for_format};
 use super::norm::group_moments::GroupMoments;
 use super::reduce::{Strips, accumulate};
 use super::{Disjoint, Elements, ElementsMut, Scratch, Simd, math};
@@ -62,13 +62,13 @@ impl FixedNorm {
 
     /// Normalises a [strip](Strips) of `x` into `y`.
     #[inline(always)]
-    pub fn write_strip<T: Element>(&self, x: &[impl Element], y: &mut [T]) {
+    pub fn write_strip<T: StoredElement>(&self, x: &[impl StoredElement], y: &mut [T]) {
         y.iter_mut().zip(self.of_strip(x)).for_each(|(y, value)| *y = T::narrowed(value));
     }
 
     /// The normalised values of a [strip](Strips) of `x`.
     #[inline(always)]
-    pub fn of_strip(&self, x: &[impl Element]) -> impl Iterator<Item = f32> {
+    pub fn of_strip(&self, x: &[impl StoredElement]) -> impl Iterator<Item = f32> {
         x.iter().zip(self.terms(0)).map(|(x, terms)| self.normalized(x.widened(), terms))
     }
 
@@ -295,7 +295,7 @@ impl FinalPass<'_> {
             FinalPass::Beside(to) => for_format!(DisjointElements(to) => {
                 // SAFETY: the caller of `EpilogueArgs::on` vouches for it.
                 for (y, &x) in unsafe { to.slice(range) }.iter_mut().zip(&*part) {
-                    *y = Element::narrowed(value(fused, activation, x));
+                    *y = StoredElement::narrowed(value(fused, activation, x));
                 }
             }),
             FinalPass::Gradient(kept) => for_format!(Elements(kept) => {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::elements::{Element, for_format};
+use super::elements::{StoredElement, for_format};
 use super::grid::chunk_count;
 use super::{Cpu, Disjoint, Elements, Scratch};
 
@@ -39,7 +39,7 @@ impl Strips {
 
     /// Calls `body` with each strip's range and its part of `output`.
     #[inline(always)]
-    pub fn map<T: Element>(self, cpu: &Cpu, output: &mut [T], body: impl Fn(Range<usize>, &mut [T]) + Sync) {
+    pub fn map<T: StoredElement>(self, cpu: &Cpu, output: &mut [T], body: impl Fn(Range<usize>, &mut [T]) + Sync) {
         assert_eq!(output.len(), self.len);
         let output = Disjoint::new(output);
         cpu.split(
@@ -112,13 +112,13 @@ pub fn narrow(from: &[f64], to: &mut [f32]) {
 }
 
 #[inline(always)]
-pub fn accumulate(sums: &mut [f32], terms: &[impl Element]) {
+pub fn accumulate(sums: &mut [f32], terms: &[impl StoredElement]) {
     for (sum, term) in sums.iter_mut().zip(terms) {
         *sum += term.widened();
     }
 }
 
-pub fn column_sums(cpu: &Cpu, x: &[impl Element], width: usize) -> Vec<f64> {
+pub fn column_sums(cpu: &Cpu, x: &[impl StoredElement], width: usize) -> Vec<f64> {
     let [sums] = Strips::new(x.len(), width).sums(
         cpu,
         #[inline(always)]

@@ -17,7 +17,7 @@ pub fn applies_to_input_gradient(cpu: &Cpu, conv: &Convolution, samples: usize) 
 }
 
 /// The windows of a sweep, as the lines of a factor.
-struct Patches<'a> {
+struct SweptPatches<'a> {
     source: Elements<'a>,
     /// A zero-padded copy in bf16. There is none if the windows lie inside the source and do not overlap.
     staged: Option<Scratch>,
@@ -28,7 +28,7 @@ struct Patches<'a> {
     group_channels: usize,
 }
 
-impl<'a> Patches<'a> {
+impl<'a> SweptPatches<'a> {
     /// `joins_taps` allows a run to take a whole row of taps, which wastes fewer lanes on few channels.
     fn new(cpu: &Cpu, sweep: &Sweep, source: Elements<'a>, groups: usize, joins_taps: bool) -> Self {
         let (Sweep { vertical, horizontal, .. }, channels) = (sweep, sweep.channels);
@@ -119,7 +119,7 @@ pub fn forward(
     finish: GemmEpilogue,
     y: ElementsMut,
 ) {
-    let patches = Patches::new(cpu, &Sweep::forward(conv, samples), x, conv.groups, true);
+    let patches = SweptPatches::new(cpu, &Sweep::forward(conv, samples), x, conv.groups, true);
     let (rows, filters) = (patches.weight_rows(conv.filters), conv.filters / conv.groups);
     let y = Destination::matrix(y, conv.filters);
     for group in 0..conv.groups {
@@ -146,7 +146,7 @@ pub unsafe fn input_gradient(
     dx: DisjointElements,
 ) {
     let (channels, filters) = (conv.channels / conv.groups, conv.filters / conv.groups);
-    let patches = Patches::new(cpu, sweep, dy, conv.groups, false);
+    let patches = SweptPatches::new(cpu, sweep, dy, conv.groups, false);
     let taps = Vec::from_iter(sweep.tap_indices(conv.window.kernel[1]).map(|tap| tap * channels * conv.filters));
     let Sweep { vertical, horizontal, .. } = sweep;
     let mut targets = Vec::with_capacity(patches.windows.len());
@@ -168,7 +168,7 @@ pub unsafe fn input_gradient(
 }
 
 pub fn weight_gradient(cpu: &Cpu, conv: &Convolution, samples: usize, [x, dy]: [Elements; 2], dw: &mut [f32]) {
-    let patches = Patches::new(cpu, &Sweep::forward(conv, samples), x, conv.groups, true);
+    let patches = SweptPatches::new(cpu, &Sweep::forward(conv, samples), x, conv.groups, true);
     let (pixels, filters) =
         (Lines::Strided { count: dy.len() / conv.filters, stride: conv.filters }, conv.filters / conv.groups);
     let operands = |group: usize| {

@@ -2,7 +2,7 @@
 
 use super::ScaleShift;
 use super::group_moments::{GROUP_ROWS, GroupMoments};
-use crate::backend::cpu::kernels::elements::{Element, convert, for_format};
+use crate::backend::cpu::kernels::elements::{StoredElement, convert, for_format};
 use crate::backend::cpu::kernels::reduce::{Strips, accumulate, column_sums, narrow};
 use crate::backend::cpu::kernels::{
     Cpu, Elements, ElementsMut, EpilogueArgs, FixedNorm, ResidualEpilogue, Scratch, math,
@@ -16,7 +16,7 @@ pub fn moments(cpu: &Cpu, x: Elements, width: usize) -> Vec<[f64; 2]> {
     for_format!(Elements(x) => column_moments(cpu, x, width))
 }
 
-fn column_moments(cpu: &Cpu, x: &[impl Element], width: usize) -> Vec<[f64; 2]> {
+fn column_moments(cpu: &Cpu, x: &[impl StoredElement], width: usize) -> Vec<[f64; 2]> {
     let (strips, rows) = (Strips::new(x.len(), width), x.len() / width);
 
     // One pass gives both moments. Taken around an estimate of the mean, they do not cancel where the mean is large.
@@ -136,7 +136,7 @@ fn normalize_to_f32(
     cpu: &Cpu,
     (norm, strips): (&FixedNorm, Strips),
     epilogue: EpilogueArgs,
-    x: &[impl Element],
+    x: &[impl StoredElement],
     y: &mut [f32],
 ) {
     strips.map(
@@ -157,7 +157,7 @@ fn normalize_to_bf16(
     cpu: &Cpu,
     (norm, strips): (&FixedNorm, Strips),
     epilogue: EpilogueArgs,
-    x: &[impl Element],
+    x: &[impl StoredElement],
     y: &mut [u16],
 ) {
     let residual = epilogue.as_residual();
@@ -203,7 +203,12 @@ pub fn affine_gradient(cpu: &Cpu, [x, dy]: [Elements; 2], stats: [&[f32]; 2]) ->
     for_format!(Elements(x) => for_format!(Elements(dy) => sum_products(cpu, x, dy, stats)))
 }
 
-fn sum_products(cpu: &Cpu, x: &[impl Element], dy: &[impl Element], [means, scales]: [&[f32]; 2]) -> [Vec<f64>; 2] {
+fn sum_products(
+    cpu: &Cpu,
+    x: &[impl StoredElement],
+    dy: &[impl StoredElement],
+    [means, scales]: [&[f32]; 2],
+) -> [Vec<f64>; 2] {
     let strips = Strips::new(x.len(), means.len());
     let mean = strips.repeat(|column| means[column]);
     let [sums, mut products] = strips.sums(
@@ -229,9 +234,9 @@ pub fn input_gradient(cpu: &Cpu, [x, dy]: [Elements; 2], terms: [&[f32]; 3], sum
     })))
 }
 
-fn write_input_gradient<T: Element>(
+fn write_input_gradient<T: StoredElement>(
     cpu: &Cpu,
-    (x, dy): (&[impl Element], &[impl Element]),
+    (x, dy): (&[impl StoredElement], &[impl StoredElement]),
     [means, scales, weight]: [&[f32]; 3],
     [products, sums]: [&[f64]; 2],
     dx: &mut [T],

@@ -1,7 +1,7 @@
 //! Layer-norm, which normalises each row. Unless it is `centered`, the mean counts as zero, which makes it RMS-norm.
 
 use super::{NormGradients, ScaleShift};
-use crate::backend::cpu::kernels::elements::{Element, for_format};
+use crate::backend::cpu::kernels::elements::{StoredElement, for_format};
 use crate::backend::cpu::kernels::reduce::{Strips, narrow};
 use crate::backend::cpu::kernels::{Cpu, Disjoint, ElementsMut, EpilogueArgs, math};
 
@@ -10,7 +10,14 @@ pub fn forward(cpu: &Cpu, affine: ScaleShift, centered: bool, x: &[f32], y: Elem
     for_format!(ElementsMut(y) => normalize(cpu, affine, centered, x, y, stats))
 }
 
-fn normalize<T: Element>(cpu: &Cpu, affine: ScaleShift, centered: bool, x: &[f32], y: &mut [T], stats: &mut [f32]) {
+fn normalize<T: StoredElement>(
+    cpu: &Cpu,
+    affine: ScaleShift,
+    centered: bool,
+    x: &[f32],
+    y: &mut [T],
+    stats: &mut [f32],
+) {
     let (width, y) = (affine.weight.len(), Disjoint::new(y));
     cpu.split(
         x.len() / width,

@@ -151,10 +151,13 @@ unsafe fn pack_from<U: TileUnit, T: TileElement>(
             // SAFETY: only lanes within the factor's lines and runs are read, and the caller vouches for `to`.
             unsafe {
                 let to = to.add(group * line_stride + square * along_stride);
-                if has_all_lines && vectors[0].1 & vectors[1].1 == u16::MAX {
-                    pack_square::<U, T, true>(&starts, vectors, factor.lines_are_depth, transposes, to);
-                } else {
-                    pack_square::<U, T, false>(&starts, vectors, factor.lines_are_depth, transposes, to);
+                // Whole squares are compiled apart for each layout, so that their rows stay in registers.
+                match (has_all_lines && vectors[0].1 & vectors[1].1 == u16::MAX, factor.lines_are_depth, transposes) {
+                    (true, true, true) => pack_square::<U, T, true>(&starts, vectors, true, true, to),
+                    (true, true, false) => pack_square::<U, T, true>(&starts, vectors, true, false, to),
+                    (true, false, true) => pack_square::<U, T, true>(&starts, vectors, false, true, to),
+                    (true, false, false) => pack_square::<U, T, true>(&starts, vectors, false, false, to),
+                    (false, ..) => pack_square::<U, T, false>(&starts, vectors, factor.lines_are_depth, transposes, to),
                 }
             }
         }

@@ -3,7 +3,7 @@
 #![allow(unsafe_op_in_unsafe_fn, reason = "each body is a few loads and stores under the trait's contract")]
 
 use super::unit::{LANES, LeftStrip, Masked, STEP, STRIP, TILE, TileUnit};
-use crate::backend::cpu::kernels::elements::Element;
+use crate::backend::cpu::kernels::elements::StoredElement;
 use crate::backend::cpu::kernels::vector::{ArrayVector, Vector};
 
 /// The scalar twin of the real tile units.

@@ -3,7 +3,7 @@
 //! The pixels and the taps are sorted by their offset from the stride's multiples, and each such *phase* becomes channels.
 
 use crate::backend::cpu::kernels::bf16::Converted;
-use crate::backend::cpu::kernels::elements::{Element, convert, for_format};
+use crate::backend::cpu::kernels::elements::{StoredElement, convert, for_format};
 use crate::backend::cpu::kernels::{Cpu, Disjoint, Elements, ElementsMut, EpilogueArgs, Scratch};
 use crate::spec::{Convolution, Window};
 
@@ -42,9 +42,9 @@ pub fn to_weight(cpu: &Cpu, conv: &Convolution, sorted: &[f32], weight: &mut [f3
 }
 
 /// Turns each block of `stride` pixels of the padded `images` into one pixel. `sizes` are those before and after.
-fn space_to_depth<T: Element>(
+fn space_to_depth<T: StoredElement>(
     cpu: &Cpu,
-    images: &[impl Element],
+    images: &[impl StoredElement],
     ([from, to], channels): ([[usize; 2]; 2], usize),
     [stride, pad]: [[usize; 2]; 2],
     sorted: &mut [T],

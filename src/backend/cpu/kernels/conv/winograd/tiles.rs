@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::points::{AxisTransform, OutputTransform, area, transform};
-use crate::backend::cpu::kernels::elements::{Element, for_format};
+use crate::backend::cpu::kernels::elements::{StoredElement, for_format};
 use crate::backend::cpu::kernels::micro_kernel::load_row;
 use crate::backend::cpu::kernels::vector::{LINE, Vector, with_vector};
 use crate::backend::cpu::kernels::{Disjoint, Elements, GemmEpilogue, Simd};
@@ -50,7 +50,7 @@ struct TilePixels<T> {
     down: usize,
 }
 
-impl<T: Element> TilePixels<T> {
+impl<T: StoredElement> TilePixels<T> {
     /// Lays the pixels out in a `buffer`. Channels that do not fill a vector pass through it.
     #[inline(always)]
     fn in_buffer(buffer: &mut Vec<T>, side: usize) -> Self {
@@ -138,7 +138,7 @@ impl<const STEP: usize, const IS_FLAT: bool> Tiling<STEP, IS_FLAT> {
         #[inline(always)]
         unsafe fn run<
             V: Vector,
-            T: Element,
+            T: StoredElement,
             L: AxisTransform<SIDE, N>,
             const SIDE: usize,
             const N: usize,
