@@ -2,7 +2,7 @@
 //! [CUDA stores so](super::narrowing) whose kernels all read and write bf16 without a copy.
 
 use super::{CpuOp, ElementFormat, Instruction, Op, Program, ValueId, narrowing};
-use crate::spec::{Convolution, Isa};
+use crate::spec::Isa;
 
 /// Whether an operation takes its activations in either format, in steps of so many `samples`.
 fn takes_bf16(op: &Op, isa: Isa, samples: usize) -> bool {
