@@ -71,10 +71,10 @@ impl Parallelism {
         }
     }
 
-    /// Like [`Self::new`], on a `machine`.
+    /// Like [`Self::new`], on a `machine`. A pipeline keeps all in f32, so that where it is cut changes no bit.
     pub fn on(machine: &Machine, place: &Place, training: &Training) -> Self {
         let fuses = |device: &Device| device.has_our_cpu_kernels() && !device.is_unfused;
-        let narrows = *training.precision == Precision::Bf16 && place.devices.iter().all(fuses);
+        let narrows = *training.precision == Precision::Bf16 && place.parts == 1 && place.devices.iter().all(fuses);
         let isa = place.devices.iter().map(|device| machine.threads_and_isa(device).1).min();
         Self { bf16_on_cpu: isa.filter(|_| narrows), ..Self::new(place, training) }
     }

@@ -28,7 +28,7 @@ impl Program {
                 // Those of a convolution are in bf16, and it sums a result that is in bf16 in f32 first.
                 let result = self.values[instruction.writes[0].0];
                 let sums = if result.format == ElementFormat::Bf16 { result.size.of(self.batch) } else { 0 };
-                let copies = if conv.window.taps() > 1 { sums.max(rounded() / 2) } else { 0 };
+                let copies = if conv.window.taps() > 1 { sums.saturating_add(rounded() / 2) } else { 0 };
                 let picked = if let Op::ConvWeightGradient(_) = op { picked_words(conv, self.batch) } else { 0 };
                 rearranged_words(conv, self.batch).saturating_add(copies).max(picked)
             }

@@ -53,6 +53,7 @@ impl Simd {
     }
 
     /// Whether a matmul may be a [sparse product](super::sparse).
+    #[cfg(target_arch = "x86_64")]
     pub fn skips_zeros(self) -> bool {
         matches!(self.isa, Isa::Avx2 | Isa::Avx2Fadd)
     }

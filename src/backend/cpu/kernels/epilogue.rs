@@ -165,6 +165,7 @@ impl<'a> EpilogueArgs<'a> {
         Self { moments: Some(moments), ..self }
     }
 
+    #[cfg(target_arch = "x86_64")]
     pub fn takes_moments(&self) -> bool {
         self.moments.is_some()
     }
