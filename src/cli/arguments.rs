@@ -71,7 +71,7 @@ pub struct CommandLine {
 pub const ENVIRONMENT: &str = "Environment:
   EXP_STORE         The default store
   EXP_DATA          Where standard datasets are looked for first, each in a folder of its name
-  EXP_ISA           The widest instruction set to use: amx, avx512_bf16, avx512, avx2_fadd, avx2 or portable
+  EXP_ISA           The widest instruction set to use: amx, avx512_fadd, avx512_bf16, avx512, avx2_fadd, avx2 or portable
   EXP_LAUNCHER      The command that starts MPI ranks, with its flags [default: mpirun, mpiexec or srun]
   EXP_MPI_LIBRARY   The MPI library that ranks load [default: that of the launcher's family]
   EXP_RANK_TIMEOUT  How long a rank may be silent before it counts as lost [default: 15s]
@@ -564,7 +564,9 @@ impl CommandLine {
     pub fn isa() -> Option<Isa> {
         let name = variable("EXP_ISA")?.to_string_lossy().into_owned();
         Isa::named(&name.to_lowercase()).or_else(|| {
-            refuse(&format!("EXP_ISA is {name:?}, but must be amx, avx512_bf16, avx512, avx2_fadd, avx2 or portable"))
+            refuse(&format!(
+                "EXP_ISA is {name:?}, but must be amx, avx512_fadd, avx512_bf16, avx512, avx2_fadd, avx2 or portable"
+            ))
         })
     }
 }

@@ -55,7 +55,7 @@ pub fn samples(parcels: &[Parcel]) -> usize {
 }
 
 /// Lists the values of each parcel that has samples, with its share of all samples.
-fn shares(parcels: &[Parcel]) -> impl Iterator<Item = (f64, &[f32])> {
+pub fn shares(parcels: &[Parcel]) -> impl Iterator<Item = (f64, &[f32])> {
     let total = samples(parcels) as f64;
     parcels
         .iter()

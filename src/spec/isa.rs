@@ -17,12 +17,15 @@ pub enum Isa {
     Avx512,
     /// AVX-512, with its dot products for the matmuls of bf16.
     Avx512Bf16,
+    /// All that, on a CPU whose adders suit large matmuls in f32 as those of AMD's Zen 4 do.
+    Avx512Fadd,
     /// AVX-512, with Intel's Advanced Matrix Extensions for the matmuls of bf16.
     Amx,
 }
 
 impl Isa {
-    pub const ALL: [Isa; 6] = [Isa::Portable, Isa::Avx2, Isa::Avx2Fadd, Isa::Avx512, Isa::Avx512Bf16, Isa::Amx];
+    pub const ALL: [Isa; 7] =
+        [Isa::Portable, Isa::Avx2, Isa::Avx2Fadd, Isa::Avx512, Isa::Avx512Bf16, Isa::Avx512Fadd, Isa::Amx];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -31,13 +34,18 @@ impl Isa {
             Isa::Avx2Fadd => "avx2_fadd",
             Isa::Avx512 => "avx512",
             Isa::Avx512Bf16 => "avx512_bf16",
+            Isa::Avx512Fadd => "avx512_fadd",
             Isa::Amx => "amx",
         }
     }
 
-    /// The part of it that a training in this `precision` computes with. What lies beyond AVX-512 has nothing for f32.
+    /// The part of it that a training in this `precision` computes with.
     pub fn used_in(self, precision: Precision) -> Self {
-        if precision == Precision::Bf16 { self } else { self.min(Isa::Avx512) }
+        match (self, precision == Precision::Bf16) {
+            (Isa::Avx512Fadd, true) => Isa::Avx512Bf16,
+            (Isa::Avx512Bf16 | Isa::Amx, false) => Isa::Avx512,
+            _ => self,
+        }
     }
 
     /// Whether it multiplies tiles of bf16.

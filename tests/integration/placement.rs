@@ -138,9 +138,13 @@ fn bf16_is_a_trial_of_its_own_that_learns_nearly_the_same() {
     let rows = Project::with(SMALL).json("run a.exp --set lr=0.1 --grid precision=[f32,bf16]");
     let [exact, rounded] = [0, 1].map(|row| rows[row]["metrics"]["train_loss"].as_f64().unwrap());
     assert!(exact != rounded && (exact - rounded).abs() < 0.01, "{exact} and {rounded}");
-    // Each names the instructions that it has computed with, and f32 has no use for those of bf16.
+    // Each names the instructions that it has computed with, and neither has a use for those of the other.
     let [of_f32, of_bf16] = [0, 1].map(|row| rows[row]["isa"].as_str().unwrap());
-    assert_eq!(of_f32, if ["amx", "avx512_bf16"].contains(&of_bf16) { "avx512" } else { of_bf16 });
+    match of_bf16 {
+        "amx" => assert_eq!(of_f32, "avx512"),
+        "avx512_bf16" => assert!(["avx512", "avx512_fadd"].contains(&of_f32), "{of_f32}"),
+        _ => assert!(of_f32 == of_bf16 && of_bf16 != "avx512_fadd", "{of_f32} and {of_bf16}"),
+    }
     assert!(rows[0]["device"].as_str().unwrap().ends_with(of_f32), "{rows}");
 }
 

@@ -25,9 +25,14 @@ fn outcome(rows: &Value) -> [Vec<Value>; 3] {
 #[test]
 fn the_weights_are_the_same_on_any_number_of_threads_and_from_run_to_run() {
     let project = Project::with(EVERYTHING);
-    for (isa, precision) in
-        [("amx", "bf16"), ("avx512", "f32"), ("avx2_fadd", "f32"), ("avx2", "f32"), ("portable", "f32")]
-    {
+    for (isa, precision) in [
+        ("amx", "bf16"),
+        ("avx512_fadd", "f32"),
+        ("avx512", "f32"),
+        ("avx2_fadd", "f32"),
+        ("avx2", "f32"),
+        ("portable", "f32"),
+    ] {
         let run = |threads| {
             let mut command =
                 project.command(&format!("run a.exp --fresh --format json --threads {threads} --set exclusive=true"));

@@ -80,6 +80,18 @@ fn replicas_and_parts_agree_with_one_device() {
     }
 }
 
+/// A `clip` that never acts makes the workers all-reduce each gradient. The last batch leaves one of three workers no sample.
+#[test]
+fn updating_a_dense_weight_by_slices_gives_the_bits_of_an_all_reduce() {
+    let project = Project::with(SPEC);
+    let settings = ["", "--set optimizer=adamw(0.01) --set ema=0.5", "--set precision=bf16", "--set batch=66"];
+    for (workers, more) in [2, 3].into_iter().flat_map(|workers| settings.map(|more| (workers, more))) {
+        let flags = format!("--set model=plain(601) --set place=data_parallel(cpu,{workers}) {more}");
+        let all_reduced = learned(&project, &format!("{flags} --set clip=1e30"));
+        assert!(learned(&project, &format!("{flags} --threads {}", 2 * workers)) == all_reduced, "{flags}");
+    }
+}
+
 /// Workers in one process lend each other large gradients and weights, and must never see one change meanwhile.
 #[test]
 fn large_tensors_pass_between_workers_unchanged() {

@@ -4,6 +4,7 @@
 mod gradients;
 #[cfg(feature = "cuda")]
 mod nccl;
+mod sliced_update;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -97,7 +98,7 @@ impl<'a> Exchanger<'a> {
         instruction: &Instruction,
         executor: &mut Executor,
         frame: &mut Frame,
-        &WorkerStep { ref step, counted, of_batch }: &WorkerStep,
+        worker_step @ &WorkerStep { ref step, counted, of_batch }: &WorkerStep,
     ) -> RunResult<BusyTime> {
         let Step { samples, others: [before, _], .. } = *step;
         let asked = Instant::now();
@@ -205,6 +206,9 @@ impl<'a> Exchanger<'a> {
             Exchange::PushGradient(parameter) => {
                 let parcel = self.lend_or_pack(reads, of_batch, executor, frame)?;
                 self.gradients.push((parameter, parcel));
+            }
+            Exchange::SlicedUpdate(dense, tuning) => {
+                self.update_by_slices((dense, tuning), instruction, executor, frame, worker_step)?
             }
             Exchange::AcceptGradient(source) => self.accept(source, writes, executor, frame)?,
             Exchange::ApplyGradient(source, tuning) => {

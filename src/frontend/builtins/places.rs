@@ -60,7 +60,7 @@ fn memory(args: &Arguments) -> Result<Option<u64>> {
 
 fn cpu(args: &Arguments) -> Result<Value> {
     let isa = |setting: Setting| {
-        setting.take("`amx`, `avx512_bf16`, `avx512`, `avx2_fadd`, `avx2` or `portable`", |value| {
+        setting.take("`amx`, `avx512_fadd`, `avx512_bf16`, `avx512`, `avx2_fadd`, `avx2` or `portable`", |value| {
             if let Value::Word(word) = value { Isa::named(word) } else { None }
         })
     };

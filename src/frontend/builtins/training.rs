@@ -84,6 +84,8 @@ pub const WORDS: &[BuiltinEntry] = builtins! {
     "standardize" => word,
     /// For `isa`: AVX-512, with Intel's AMX for the matmuls of `precision = bf16`.
     "amx" => word,
+    /// For `isa`: `avx512_bf16`, with large matmuls in f32 that also use the separate adders of AMD's Zen 4.
+    "avx512_fadd" => word,
     /// For `isa`: AVX-512, with its dot products for the matmuls of `precision = bf16`.
     "avx512_bf16" => word,
     /// For `isa`.

@@ -4,7 +4,7 @@
 //! are, so a residual stream that starts in f32 stays so. Anything else gives f32, unless all its readers round it anyway.
 
 use super::loops::{Loops, Scalar, ScalarFunction};
-use super::{CpuOp, ElementFormat, Instruction, Op, Program, ProgramValue, Storage, ValueId, ValueSize};
+use super::{CpuOp, ElementFormat, Exchange, Instruction, Op, Program, ProgramValue, Storage, ValueId, ValueSize};
 use crate::ir::scalar::{Binary, Reduction, Unary};
 
 /// What an instruction makes of a value that it reads. The most demanding comes last.
@@ -40,6 +40,7 @@ fn reading(instruction: &Instruction, position: usize) -> Reading {
         _ if position >= own.len() => Reading::AnyFormat,
         (_, 0 | 1) if op.is_product() => Reading::Rounded,
         (Op::OnCpu(CpuOp::DenseUpdate(..) | CpuOp::PooledWeightGradient(..)), 0 | 1)
+        | (Op::Exchange(Exchange::SlicedUpdate(..)), _)
         | (Op::OnCpu(CpuOp::PooledInputGradient(..)), 0) => Reading::Rounded,
         (Op::MatMul(_), _) | (Op::Attend(_) | Op::HeadLoss(_), 0) | (Op::AttendGradient(_), 0 | 3) => Reading::Rounded,
         // Loops without a layer belong to the loss.

@@ -149,6 +149,8 @@ pub enum Exchange {
     AcceptGradient(GradientSource),
     /// `→ parameter, [moments]`: on a CPU, does that and the optimizer's update in one pass.
     ApplyGradient(GradientSource, Tuning),
+    /// `x, dy → weight, [moments]`: a dense weight's gradient, its all-reduce and its update, of which each CPU does some rows.
+    SlicedUpdate(Dense, Tuning),
 }
 
 /// Where a gradient has come from.

@@ -49,6 +49,8 @@ pub struct Parallelism {
     pub recomputed: usize,
     /// If the workers are CPUs that keep activations in bf16, the lowest of their instruction sets.
     pub bf16_on_cpu: Option<Isa>,
+    /// Whether the workers are the CPUs of one node, each with all of the model, and may fuse.
+    pub shares_memory: bool,
 }
 
 impl Parallelism {
@@ -74,9 +76,11 @@ impl Parallelism {
     /// Like [`Self::new`], on a `machine`. A pipeline keeps all in f32, so that where it is cut changes no bit.
     pub fn on(machine: &Machine, place: &Place, training: &Training) -> Self {
         let fuses = |device: &Device| device.has_our_cpu_kernels() && !device.is_unfused;
-        let narrows = *training.precision == Precision::Bf16 && place.parts == 1 && place.devices.iter().all(fuses);
+        let is_whole_on_cpus = place.parts == 1 && place.devices.iter().all(fuses);
+        let narrows = *training.precision == Precision::Bf16 && is_whole_on_cpus;
+        let shares_memory = is_whole_on_cpus && place.nodes == 1;
         let isa = place.devices.iter().map(|device| machine.threads_and_isa(device).1).min();
-        Self { bf16_on_cpu: isa.filter(|_| narrows), ..Self::new(place, training) }
+        Self { bf16_on_cpu: isa.filter(|_| narrows), shares_memory, ..Self::new(place, training) }
     }
 
     pub fn cut_at(&self, cut: Arc<[usize]>) -> Self {
@@ -105,6 +109,7 @@ impl Parallelism {
             is_sharded: false,
             recomputed: 0,
             bf16_on_cpu: None,
+            shares_memory: false,
         }
     }
 

@@ -1,7 +1,7 @@
 //! On a CPU with tiles of bf16, stores activations and their gradients in bf16. It takes those of the values that
-//! [CUDA stores so](super::narrowing) whose kernels all read and write bf16 without a copy.
+//! [CUDA stores so](super::narrowing) whose kernels all take bf16.
 
-use super::{CpuOp, ElementFormat, Instruction, Op, Program, ValueId, narrowing};
+use super::{CpuOp, ElementFormat, Exchange, Instruction, Op, Program, ValueId, narrowing};
 use crate::spec::Isa;
 
 /// Whether an operation takes its activations in either format, in steps of so many `samples`.
@@ -17,6 +17,7 @@ fn takes_bf16(op: &Op, isa: Isa, samples: usize) -> bool {
         | Op::DenseInputGradient(_)
         | Op::DenseWeightGradient(_)
         | Op::OnCpu(CpuOp::DenseUpdate(..))
+        | Op::Exchange(Exchange::SlicedUpdate(..))
         | Op::BiasGradient
         | Op::BatchNorm { .. }
         | Op::BatchNormGradient

@@ -3,7 +3,9 @@
 use super::builder::ProgramBuilder;
 use super::loops::Uniform;
 use super::primitives::View;
-use super::{Draws, Exchange, Fusion, GradientSource, Op, StateRole, Updates, ValueId, ValueSize};
+use super::{
+    Dense, Draws, Exchange, Fusion, GradientSource, Instruction, Op, Program, StateRole, Updates, ValueId, ValueSize,
+};
 use crate::ir::model::{Fed, NodeOp, Primitive, StepVariable, UpdateRule};
 use crate::record::Pass;
 use crate::spec::{Training, Tuning};
@@ -74,6 +76,9 @@ impl Updater {
 
     /// A parameter is updated as soon as it can be, so that all gradients can share a few buffers.
     pub fn receive(&mut self, builder: &mut ProgramBuilder, parameter: usize, mut gradient: ValueId) {
+        if self.update_by_slices(builder, parameter, gradient) {
+            return;
+        }
         if builder.parallelism.shards().is_some() {
             let slice = builder.value(own_share(builder, parameter));
             builder.exchange_for(parameter, Exchange::ScatterGradient, &[gradient], &[slice]);
@@ -101,6 +106,36 @@ impl Updater {
             }
         }
         builder.pass = pass;
+    }
+
+    /// Turns the product that gives a dense weight's `gradient` into an [`Exchange::SlicedUpdate`] if that pays, and says whether it did.
+    fn update_by_slices(&self, builder: &mut ProgramBuilder, parameter: usize, gradient: ValueId) -> bool {
+        let (parallelism, Program { instructions, values, batch, .. }) = (builder.parallelism, &mut builder.program);
+        let replicas = parallelism.replicas();
+        let is_whole_gradient_needed = self.clip.is_some()
+            || parallelism.accumulates
+            || parallelism.shards().is_some()
+            || builder.graph.code.update(parameter).is_some();
+        if !parallelism.shares_memory || replicas == 1 || is_whole_gradient_needed {
+            return false;
+        }
+        let Some(at) = instructions.iter().rposition(|one| one.writes.contains(&gradient)) else { return false };
+        let (&Op::DenseWeightGradient(dense), None) = (&instructions[at].op, instructions[at].rows) else {
+            return false;
+        };
+        let rows = values[instructions[at].reads[0].0].size.of(*batch) / dense.inputs;
+        if !pays_to_slice(dense, rows, replicas) {
+            return false;
+        }
+        let ParameterState { tuning, optimized, .. } = self.trained[parameter].as_ref().expect("it got a gradient");
+        // It moves to the end, where nothing reads the weight any more.
+        let product = instructions.remove(at);
+        let op = Op::Exchange(Exchange::SlicedUpdate(dense, *tuning));
+        instructions.push(Instruction { op, writes: optimized.clone(), ..product });
+        let pass = std::mem::replace(&mut builder.pass, Pass::Update);
+        self.average(builder, parameter);
+        builder.pass = pass;
+        true
     }
 
     /// Emits what is left after the last gradient: the open all-reduces, and clipping.
@@ -226,8 +261,53 @@ impl Updater {
     }
 }
 
+/// Whether a weight is worth two waits for the other `replicas`, and larger than all their factors, of which each has so many `rows`.
+fn pays_to_slice(Dense { inputs, outputs }: Dense, rows: usize, replicas: usize) -> bool {
+    const LEAST_WEIGHTS: usize = 128 * 1024;
+    /// A longer sum might be paired or cut into chunks, and would then round differently.
+    const MOST_ROWS: usize = 128;
+    let weights = inputs.saturating_mul(outputs);
+    weights >= LEAST_WEIGHTS
+        && inputs >= replicas
+        && rows <= MOST_ROWS
+        && replicas * rows * (inputs + outputs) <= weights
+}
+
 /// The size of the slice that a worker has of a `parameter`, which is all of it unless it is sharded.
 fn own_share(builder: &ProgramBuilder, parameter: usize) -> ValueSize {
     let (elements, shards) = (builder.graph.parameters[parameter].elements(), builder.parallelism.shards());
     ValueSize::Fixed(elements.div_ceil(shards.unwrap_or(1)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::frontend::testing::trial;
+    use crate::ir::program::Parallelism;
+    use crate::spec::{Isa, Machine};
+
+    #[test]
+    fn only_cpus_with_few_samples_update_a_large_dense_weight_by_slices() {
+        let sliced = |batch: usize, fields: &str| {
+            let mut own = trial("dense(1024) -> relu -> dense(1024) -> dense(8)", &[64], fields);
+            (own.training.batch, own.training.micro_batch) = (batch, batch);
+            let parallelism = Parallelism::on(&Machine::new(String::new(), 2, Isa::Avx2), &own.place, &own.training);
+            let program = Program::training(&own.network, &own.training, 0, Fusion::EpiloguesAndUpdates, &parallelism);
+            program[0]
+                .instructions
+                .iter()
+                .filter(|one| matches!(one.op, Op::Exchange(Exchange::SlicedUpdate(..))))
+                .count()
+        };
+        assert_eq!(sliced(64, "place = data_parallel(cpu, 2)"), 1);
+        assert_eq!(sliced(1024, "place = data_parallel(cpu, 2)"), 0);
+        for fields in [
+            "place = cpu",
+            "place = data_parallel(cpu, 2), clip = 1",
+            "place = data_parallel(cpu, 2, nodes = 2)",
+            "place = data_parallel([cpu, reference])",
+        ] {
+            assert_eq!(sliced(64, fields), 0, "{fields}");
+        }
+    }
 }

@@ -39,6 +39,10 @@ impl Program {
             }
             // A whole gradient is copied to be sent, and the slices of the others come in.
             (_, Op::Exchange(Exchange::ScatterGradient)) => self.values[instruction.reads[0].0].size.of(0) * 5 / 4,
+            // The new values of its slice, which is at most half, wait for the others while it makes those of the next weight.
+            (_, Op::Exchange(Exchange::SlicedUpdate(dense, _))) => {
+                instruction.writes.len() * dense.inputs * dense.outputs
+            }
             _ => 0,
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, Span, plural};
@@ -11,7 +11,7 @@ use crate::dist::ranks::host::Host;
 use crate::dist::ranks::{RankCall, Ranks, Team};
 use crate::ir::model::Graph;
 use crate::plan::{self, DataKeys, TrialKey};
-use crate::spec::{Data, Device, Digest, Experiment, Isa, Machine};
+use crate::spec::{Data, Device, Digest, Experiment, Isa, Machine, Precision};
 use crate::transport::mpi;
 use crate::workspace::Workspace;
 use crate::workspace::datasets::Datasets;
@@ -22,8 +22,8 @@ pub struct Handshake {
     nodes: Option<(usize, Span)>,
     spec: Digest,
     data: Vec<Arc<Data>>,
-    /// The widest instruction set that a trial could use if it leaves the choice to each rank.
-    widest_isa: Option<Isa>,
+    /// The precisions of the trials that leave the instruction set to each rank.
+    precisions: Vec<Precision>,
 }
 
 /// What one rank has found for itself, for rank 0 to compare with its own findings.
@@ -33,7 +33,8 @@ pub struct RankReport {
     spec: Digest,
     /// The name and the digests of each dataset.
     data: Vec<(String, DataKeys)>,
-    isa: Option<Isa>,
+    /// The instruction set that it would use in each of those precisions.
+    isas: Vec<Isa>,
 }
 
 /// A rank's report, or why it cannot start. It is sent after the build, which is plain text for any release to read.
@@ -59,7 +60,7 @@ impl Handshake {
             nodes: nodes.max_by_key(|&(nodes, _)| nodes),
             spec: Digest::of_json(&(names, Vec::from_iter(keys))),
             data: data.into_values().collect(),
-            widest_isa: with_any_isa.map(|trial| Isa::Amx.used_in(*trial.training.precision)).max(),
+            precisions: Vec::from_iter(IndexSet::<_>::from_iter(with_any_isa.map(|trial| *trial.training.precision))),
         }
     }
 
@@ -73,7 +74,7 @@ impl Handshake {
             host: Host::this(),
             spec: self.spec,
             data,
-            isa: self.widest_isa.map(|isa| isa.min(machine.isa)),
+            isas: self.precisions.iter().map(|&precision| machine.isa.used_in(precision)).collect(),
         })
     }
 }
@@ -98,7 +99,9 @@ impl RankReport {
             return Err(error(&format!("finds other samples in the dataset `{name}` than rank 0 does"))
                 .help("all ranks need the same data files; a shared file system gives them that"));
         }
-        let Some((own, theirs)) = self.isa.zip(other.isa).filter(|(own, theirs)| own != theirs) else { return Ok(()) };
+        let Some((own, theirs)) = self.isas.iter().zip(&other.isas).find(|(own, theirs)| own != theirs) else {
+            return Ok(());
+        };
         Err(error(&format!("computes with {theirs} and rank 0 with {own}, so their weights would drift apart"))
             .help(format!("ask for the same on all: `cpu(isa = {})`", own.min(theirs))))
     }

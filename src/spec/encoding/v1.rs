@@ -22,7 +22,7 @@ encode_records! {
 encode_words! {
     PoolKind { Max: "Max", Average: "Average" }
     RnnCell { Lstm: "Lstm", Gru: "Gru" }
-    Isa { Portable: "portable", Avx2: "avx2", Avx2Fadd: "avx2_fadd", Avx512: "avx512", Avx512Bf16: "avx512_bf16", Amx: "amx" }
+    Isa { Portable: "portable", Avx2: "avx2", Avx2Fadd: "avx2_fadd", Avx512: "avx512", Avx512Bf16: "avx512_bf16", Avx512Fadd: "avx512_fadd", Amx: "amx" }
     Task {
         Classify: "Classify", Regress: "Regress", NextToken: "NextToken", Reconstruct: "Reconstruct",
         Segment: "Segment", Tag: "Tag", Multilabel: "Multilabel"

@@ -37,9 +37,11 @@ impl Rig {
         Self::of(|threads| Cpu::every_kind(Precision::F32, threads))
     }
 
-    /// Has only the instruction set that pairs products, if the CPU has it.
+    /// Has only the instruction sets that pair products, as far as the CPU has them.
     pub fn for_pairs() -> Self {
-        Self::of(|threads| vec![Cpu::new(Isa::Avx2Fadd, threads), Cpu::new(Isa::Avx2Fadd, threads)])
+        Self::of(|threads| {
+            [Isa::Avx2Fadd, Isa::Avx512Fadd].repeat(2).into_iter().map(|isa| Cpu::new(isa, threads)).collect()
+        })
     }
 
     pub fn check(&self, case: &str, expected: &[f64], kernel: impl Fn(&Cpu, &mut [f32])) {

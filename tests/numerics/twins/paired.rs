@@ -38,6 +38,11 @@ fn product(cpu: &Cpu, a: Matrix, b: Matrix) -> Vec<f32> {
     c
 }
 
+/// Both instruction sets that pair products, as far as the CPU has them.
+fn pairing_cpus() -> [Cpu; 2] {
+    [Isa::Avx2Fadd, Isa::Avx512Fadd].map(|isa| Cpu::new(isa, 2))
+}
+
 /// Rows, steps and columns.
 const SIZES: [usize; 3] = [243, 1040, 250];
 
@@ -54,6 +59,8 @@ fn large_products_agree_with_the_definition() {
         [240, 274, 241],
         [137, 99, 1030],
         [127, 101, 3090],
+        [249, 104, 257],
+        [251, 107, 273],
     ];
     for (case, [rows, depth, columns]) in sizes.into_iter().flat_map(|sizes| [sizes; 4]).enumerate() {
         let key = Key::new(case as u64, "paired");
@@ -103,7 +110,7 @@ fn large_weight_gradients_and_their_updates_agree_with_the_definition() {
 
 #[test]
 fn every_element_keeps_its_digits_however_the_operands_are_scaled() {
-    let ([rows, depth, columns], cpu, key) = (SIZES, Cpu::new(Isa::Avx2Fadd, 2), Key::new(0, "scales"));
+    let ([rows, depth, columns], key) = (SIZES, Key::new(0, "scales"));
     let spread = |axis: u64, index: usize| 10f32.powf(24.0 * key.with(axis).uniform(index as u64) - 12.0);
     let outlier = |step: usize| if step == 7 { 1e6 } else { 1.0 };
     /// From a row or column and a step, it gives the factors on an element of `a` and on one of `b`.
@@ -124,8 +131,10 @@ fn every_element_keeps_its_digits_however_the_operands_are_scaled() {
         });
         let (a, b) = (Matrix::new(&a, depth), Matrix::new(&b, depth).transpose());
         let [sums, sizes] = by_definition(a, b);
-        for ((found, sum), size) in product(&cpu, a, b).into_iter().zip(sums).zip(sizes) {
-            assert!((f64::from(found) - sum).abs() <= 2e-6 * size, "{name}: {found} is not {sum}");
+        for cpu in pairing_cpus() {
+            for ((found, sum), size) in product(&cpu, a, b).into_iter().zip(&sums).zip(&sizes) {
+                assert!((f64::from(found) - sum).abs() <= 2e-6 * size, "{name}, {cpu:?}: {found} is not {sum}");
+            }
         }
     }
 }
@@ -133,7 +142,7 @@ fn every_element_keeps_its_digits_however_the_operands_are_scaled() {
 /// Optimizers such as Adam scale each element of a gradient by itself, so the small ones and the zeros matter too.
 #[test]
 fn sparse_operands_with_outliers_keep_their_small_sums_and_their_zeros() {
-    let ([rows, depth, columns], cpu, mut zeros) = (SIZES, Cpu::new(Isa::Avx2Fadd, 2), 0);
+    let ([rows, depth, columns], mut zeros) = (SIZES, 0);
     // One value in so many is not zero, and some steps are larger than the rest by a factor.
     for (rarity, outliers, factor) in
         [(2, 1, 1e9), (2, 1, 1e3), (2, 40, 1e7), (2, 40, 1e3), (4, 40, 30.0), (12, 0, 1.0), (24, 0, 1.0), (100, 0, 1.0)]
@@ -148,13 +157,16 @@ fn sparse_operands_with_outliers_keep_their_small_sums_and_their_zeros() {
             Vec::from_iter((0..outer * depth).map(element))
         });
         let (a, b) = (Matrix::new(&a, depth), Matrix::new(&b, depth).transpose());
-        for (found, expected) in product(&cpu, a, b).into_iter().zip(&by_definition(a, b)[0]) {
-            assert!(
-                (f64::from(found) - expected).abs() <= 1e-3 * expected,
-                "{rarity}, {factor}: {found}, not {expected}"
-            );
-            zeros += usize::from(*expected == 0.0);
+        let [sums, _] = by_definition(a, b);
+        for cpu in pairing_cpus() {
+            for (found, expected) in product(&cpu, a, b).into_iter().zip(&sums) {
+                assert!(
+                    (f64::from(found) - expected).abs() <= 1e-3 * expected,
+                    "{rarity}, {factor}, {cpu:?}: {found}, not {expected}"
+                );
+            }
         }
+        zeros += sums.iter().filter(|&&sum| sum == 0.0).count();
     }
     assert!(zeros > rows * columns);
 }
@@ -186,15 +198,22 @@ fn steps_that_dwarf_the_rest_leave_each_sum_its_digits() {
         let (a, b) = (Matrix::new(&a, depth), Matrix::new(&b, columns));
         let [sums, sizes] = by_definition(a, b);
         rig.check(&format!("{rarity}, {factor}"), &sums, |cpu, c| c.copy_from_slice(&product(cpu, a, b)));
-        for ((found, sum), size) in product(&Cpu::new(Isa::Avx2Fadd, 2), a, b).into_iter().zip(sums).zip(sizes) {
-            assert!((f64::from(found) - sum).abs() <= tolerance * size, "{rarity}, {factor}: {found} is not {sum}");
+        for cpu in pairing_cpus() {
+            for ((found, sum), size) in product(&cpu, a, b).into_iter().zip(&sums).zip(&sizes) {
+                let error = (f64::from(found) - sum).abs();
+                assert!(error <= tolerance * size, "{rarity}, {factor}, {cpu:?}: {found} is not {sum}");
+            }
         }
     }
 }
 
 #[test]
 fn what_is_not_finite_reaches_only_its_own_row_or_column() {
-    let ([rows, depth, columns], cpu, key) = (SIZES, Cpu::new(Isa::Avx2Fadd, 2), Key::new(0, "finite"));
+    pairing_cpus().into_iter().for_each(plant_what_is_not_finite);
+}
+
+fn plant_what_is_not_finite(cpu: Cpu) {
+    let ([rows, depth, columns], key) = (SIZES, Key::new(0, "finite"));
     let clean = [(0, rows), (1, columns)].map(|(side, outer)| values(key.with(side), outer * depth));
     let before = product(&cpu, Matrix::new(&clean[0], depth), Matrix::new(&clean[1], columns));
     for (side, planted) in [0, 1].into_iter().flat_map(|side| [f32::NAN, f32::NEG_INFINITY].map(|value| (side, value)))
@@ -233,9 +252,13 @@ fn in_bf16_the_operands_are_rounded_first() {
 fn only_layers_are_paired_and_only_on_their_instruction_set() {
     let ([rows, depth, columns], key) = (SIZES, Key::new(0, "chosen"));
     let [a, b] = [(0, rows), (1, columns)].map(|(side, outer)| values(key.with(side), outer * depth));
-    let (a, b, pairing) = (Matrix::new(&a, depth), Matrix::new(&b, columns), Cpu::new(Isa::Avx2Fadd, 2));
-    let (plain, mut of_tensor_code) = (product(&Cpu::new(Isa::Avx2, 2), a, b), vec![0.0; rows * columns]);
-    matmul::matmul(&pairing, a, b, GemmEpilogue::default(), &mut of_tensor_code);
-    assert!(of_tensor_code == plain);
-    assert_eq!(product(&pairing, a, b) != plain, pairing.simd.pairs_products());
+    let (a, b) = (Matrix::new(&a, depth), Matrix::new(&b, columns));
+    for pairing in pairing_cpus() {
+        let isa = pairing.simd.isa();
+        let without = if isa >= Isa::Avx512 { Isa::Avx512 } else { Isa::Avx2 };
+        let (plain, mut of_tensor_code) = (product(&Cpu::new(without, 2), a, b), vec![0.0; rows * columns]);
+        matmul::matmul(&pairing, a, b, GemmEpilogue::default(), &mut of_tensor_code);
+        assert!(of_tensor_code == plain, "{isa}");
+        assert_eq!(product(&pairing, a, b) != plain, pairing.simd.pairs_products(), "{isa}");
+    }
 }

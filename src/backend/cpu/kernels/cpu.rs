@@ -49,7 +49,13 @@ impl Simd {
 
     /// Whether large matmuls are [paired products](super::paired).
     pub fn pairs_products(self) -> bool {
-        self.isa == Isa::Avx2Fadd
+        self.isa == Isa::Avx2Fadd || (self.isa == Isa::Avx512Fadd && !self.bf16)
+    }
+
+    /// Gives up the vectors of AVX-512.
+    #[cfg(target_arch = "x86_64")]
+    pub fn at_most_avx2(self) -> Self {
+        if let IsaKind::Avx512 = self.kind { Self { kind: IsaKind::Avx2, isa: Isa::Avx2, ..self } } else { self }
     }
 
     /// Whether a matmul may be a [sparse product](super::sparse).
@@ -110,7 +116,7 @@ impl Cpu {
         let isa = isa.min(best_isa());
         let kind = match isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 | Isa::Avx512Bf16 | Isa::Amx => IsaKind::Avx512,
+            Isa::Avx512 | Isa::Avx512Bf16 | Isa::Avx512Fadd | Isa::Amx => IsaKind::Avx512,
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 | Isa::Avx2Fadd => IsaKind::Avx2,
             _ => IsaKind::Portable,
@@ -135,7 +141,7 @@ impl Cpu {
         let used = Isa::ALL.into_iter().filter(|&isa| isa.used_in(precision) == isa);
         let native = used.clone().filter(|&isa| isa <= best_isa()).map(|isa| Self::new(isa, threads));
         let emulated = used
-            .filter(|&isa| isa >= Isa::Avx512)
+            .filter(|&isa| isa >= Isa::Avx512 && isa != Isa::Avx512Fadd)
             .map(|isa| Self { simd: Simd { kind: IsaKind::Emulated512, bf16: false, isa }, ..Self::new(isa, threads) });
         native.chain(emulated).map(|cpu| cpu.with_precision(precision)).collect()
     }

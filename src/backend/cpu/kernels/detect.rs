@@ -10,28 +10,36 @@ pub fn best_isa() -> Isa {
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl");
         if !avx512 {
-            return if has_separate_adders() { Isa::Avx2Fadd } else { Isa::Avx2 };
+            return if amd_family() >= Some(ZEN_3_AND_4) { Isa::Avx2Fadd } else { Isa::Avx2 };
         }
         if !is_x86_feature_detected!("avx512bf16") || !is_x86_feature_detected!("avx512bw") {
             return Isa::Avx512;
+        }
+        if amd_family() == Some(ZEN_3_AND_4) {
+            // Zen 5 multiplies twice as fast, and its loads could not keep up with the paired kernel.
+            return Isa::Avx512Fadd;
         }
         return if has_amx() { Isa::Amx } else { Isa::Avx512Bf16 };
     }
     Isa::Portable
 }
 
-/// Whether the CPU can start two additions and two multiply-adds in one cycle, as AMD's have since Zen 3.
+/// From this family on, AMD's CPUs can start two additions and two multiply-adds in one cycle.
 #[cfg(target_arch = "x86_64")]
-fn has_separate_adders() -> bool {
+const ZEN_3_AND_4: u32 = 0x19;
+
+/// The CPU's family, if it is one of AMD's.
+#[cfg(target_arch = "x86_64")]
+fn amd_family() -> Option<u32> {
     use std::arch::x86_64::__cpuid;
     use std::sync::LazyLock;
 
-    const ZEN_3: u32 = 0x19;
     // A virtual machine takes microseconds for each question.
-    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
+    static ANSWER: LazyLock<Option<u32>> = LazyLock::new(|| {
         let (vendor, version) = (__cpuid(0), __cpuid(1).eax);
         let family = (version >> 8 & 0xf) + (version >> 20 & 0xff);
-        [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() == b"AuthenticAMD" && family >= ZEN_3
+        let name = [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes);
+        (name.as_flattened() == b"AuthenticAMD").then_some(family)
     });
     *ANSWER
 }

@@ -160,9 +160,6 @@ fn sum_chunks(cpu: &Cpu, x: Matrix, dy: Matrix, chunks: usize, parts: &mut [f32]
 
 /// Updates a weight by [`weight_gradient`], of which each part is used up while it is in the cache.
 pub fn update_weight(cpu: &Cpu, x: Matrix, dy: Matrix, optimizer: OptimizerStep) {
-    if cpu.simd.has_tiles() {
-        return tiled::update_weight(cpu, Factor::left(x.transpose()), Factor::right(dy), optimizer);
-    }
     if chunks(x, dy) > 1 {
         let mut dw = Scratch::new(x.columns * dy.columns);
         weight_gradient(cpu, x, dy, &mut dw);

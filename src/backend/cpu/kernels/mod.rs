@@ -44,6 +44,7 @@ pub mod recurrence;
 pub mod reduce;
 mod rehearsal;
 mod scratch;
+pub mod sliced_update;
 #[cfg(target_arch = "x86_64")]
 mod sparse;
 mod streaming;

@@ -49,6 +49,10 @@ impl<'a> OptimizerStep<'a> {
         });
     }
 
+    pub fn state(&self) -> &[Disjoint<'a>] {
+        &self.state
+    }
+
     /// Returns the address of the element `first` in each state tensor, for prefetching.
     pub fn addresses(&self, first: usize) -> [Option<*const f32>; 3] {
         [0, 1, 2].map(|index| Some(self.state.get(index)?.as_ptr().cast_const().wrapping_add(first)))

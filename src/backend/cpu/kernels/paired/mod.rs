@@ -1,14 +1,17 @@
 //! Paired products (Winograd, 1968): matmuls that give a part of their work to the CPU's adders.
 //!
 //! `a₀b₀ + a₁b₁ = (a₀ + b₁)(a₁ + b₀) − a₀a₁ − b₀b₁`, and the last two terms are worked out once for each row and column. So
-//! two multiply-adds become one, and two additions that run beside it. Half of all terms are paired, which keeps both
-//! kinds of unit busy.
+//! two multiply-adds become one, and two additions that run beside it. Half or two thirds of all terms are paired, which
+//! keeps both kinds of unit busy.
 //!
 //! The sum of `a` and `b` loses the digits of the smaller, so rows and columns are first scaled to the same size
 //! (Brent, 1970). Those with a peak are multiplied plainly, and so is each sum that comes out too small to trust. A row of
 //! the result depends on no other row of `a`.
 
+mod avx2;
+mod avx512;
 mod band;
+mod layout;
 mod panels;
 mod rows;
 mod scaling;
@@ -25,8 +28,8 @@ use super::reduce::add_parts;
 use super::vector::odd_lines;
 use super::{Cpu, Disjoint, GemmEpilogue, LINE, Matrix, Scratch};
 use band::{BandResult, PairedBand};
+use layout::{MOST_STEPS, PANEL, TileLayout};
 use panels::ScaledPanels;
-use tile::{MOST_STEPS, PANEL, TILE_ROWS};
 
 /// The right operand is packed in parts of at most this many columns, which stay in the last-level cache.
 const MOST_COLUMNS: usize = 1536;
@@ -46,14 +49,18 @@ pub fn multiply(cpu: &Cpu, [a, b]: [Matrix; 2], accumulates: bool, finish: GemmE
     assert!(b.rows == a.columns && c.len() == a.rows * b.columns);
     let c = Disjoint::new(c);
     // SAFETY: each part has a block of its own.
-    for_each_part(cpu, [a, b], row_unit(finish), |block| unsafe {
+    for_each_part(cpu, [a, b], row_unit(cpu, finish), |block| unsafe {
         multiply_part(cpu, [a, b], block, accumulates, finish, c)
     });
 }
 
+fn tile_rows(cpu: &Cpu) -> usize {
+    TileLayout::of(cpu.simd).rows()
+}
+
 /// The rows are cut at multiples of this, so that each group of an epilogue's moments lies in one band.
-fn row_unit(finish: GemmEpilogue) -> usize {
-    if finish.epilogue.takes_moments() { GROUP_ROWS } else { TILE_ROWS }
+fn row_unit(cpu: &Cpu, finish: GemmEpilogue) -> usize {
+    if finish.epilogue.takes_moments() { GROUP_ROWS } else { tile_rows(cpu) }
 }
 
 /// Does what [`multiply`] does for one block of the result.
@@ -73,7 +80,7 @@ unsafe fn multiply_part(
     for steps in parts(b.rows, most_steps, LINE) {
         let GemmEpilogue { relu, epilogue, .. } = if steps.end == b.rows { finish } else { GemmEpilogue::default() };
         let right = ScaledPanels::new(cpu, b.block(steps.clone(), columns.clone()));
-        for_each_band(cpu, a.block(own_rows.clone(), steps.clone()), &right, row_unit(finish), |rows, band| {
+        for_each_band(cpu, a.block(own_rows.clone(), steps.clone()), &right, row_unit(cpu, finish), |rows, band| {
             let (corner, width) =
                 ((own_rows.start + rows.start) * b.columns + columns.start + band.columns.start, band.columns.len());
             let start = match steps.start {
@@ -116,13 +123,15 @@ pub fn update_weight(cpu: &Cpu, x: Matrix, dy: Matrix, optimizer: OptimizerStep)
         return optimizer.update(cpu, &dw);
     }
     let update = if x.rows > MOST_STEPS { update_by_blocks } else { update_by_bands };
-    for_each_part(cpu, [x.transpose(), dy], TILE_ROWS, |block| update(cpu, [x.transpose(), dy], block, &optimizer));
+    for_each_part(cpu, [x.transpose(), dy], tile_rows(cpu), |block| {
+        update(cpu, [x.transpose(), dy], block, &optimizer)
+    });
 }
 
 /// Updates one block of a weight by `a · b`, each band as soon as its task has it.
 fn update_by_bands(cpu: &Cpu, [a, b]: [Matrix; 2], [own_rows, columns]: [Range<usize>; 2], optimizer: &OptimizerStep) {
     let right = ScaledPanels::new(cpu, b.block(0..b.rows, columns.clone()));
-    for_each_band(cpu, a.rows_in(own_rows.clone()), &right, TILE_ROWS, |rows, band| {
+    for_each_band(cpu, a.rows_in(own_rows.clone()), &right, tile_rows(cpu), |rows, band| {
         let (corner, width) =
             ((own_rows.start + rows.start) * b.columns + columns.start + band.columns.start, band.columns.len());
         let (stride, upcoming) = (odd_lines(width), (optimizer.addresses(corner), b.columns));
@@ -141,7 +150,7 @@ fn update_by_bands(cpu: &Cpu, [a, b]: [Matrix; 2], [own_rows, columns]: [Range<u
 /// Like [`update_by_bands`], for a `b` that is too deep to be packed at once.
 fn update_by_blocks(cpu: &Cpu, [a, b]: [Matrix; 2], [own_rows, columns]: [Range<usize>; 2], optimizer: &OptimizerStep) {
     let (right, width) = (b.block(0..b.rows, columns.clone()), columns.len());
-    for rows in parts(own_rows.len(), MOST_KEPT_ROWS, TILE_ROWS) {
+    for rows in parts(own_rows.len(), MOST_KEPT_ROWS, tile_rows(cpu)) {
         let rows = own_rows.start + rows.start..own_rows.start + rows.end;
         let mut gradient = Scratch::new(rows.len() * width);
         let (operands, to) = ([a.rows_in(rows.clone()), right], Disjoint::new(&mut gradient));
@@ -162,12 +171,18 @@ fn update_by_blocks(cpu: &Cpu, [a, b]: [Matrix; 2], [own_rows, columns]: [Range<
 /// slow, so each thread gets blocks of its own unless it would then mostly pack.
 fn for_each_part(cpu: &Cpu, [a, b]: [Matrix; 2], unit: usize, product: impl Fn([Range<usize>; 2]) + Sync) {
     let rows = BlockAxis { len: a.rows, unit, most: usize::MAX, overhead: PACKING_COST };
-    let columns = BlockAxis { len: b.columns, unit: PANEL, most: MOST_COLUMNS, overhead: staging_cost(a) };
+    let columns = BlockAxis {
+        len: b.columns,
+        unit: TileLayout::of(cpu.simd).columns(),
+        most: MOST_COLUMNS,
+        overhead: staging_cost(a),
+    };
     let grid = BlockGrid::new(cpu.threads(), 1, [rows, columns]);
     if cpu.threads() <= 2 || grid.efficiency(cpu.threads()) >= LEAST_EFFICIENCY {
         return cpu.tasks(grid.len(), |part| product(grid.block(part)));
     }
-    parts(b.columns, MOST_COLUMNS, PANEL).for_each(|columns| product([0..a.rows, columns]));
+    parts(b.columns, MOST_COLUMNS, TileLayout::of(cpu.simd).columns())
+        .for_each(|columns| product([0..a.rows, columns]));
 }
 
 /// Staging a row of `a` takes about as long as multiplying it by this many columns.
@@ -189,7 +204,6 @@ fn for_each_band(
     unit: usize,
     task: impl Fn(Range<usize>, PairedBand) + Sync,
 ) {
-    assert!(cpu.simd.pairs_products());
     // Reading a packed panel takes about as long as multiplying a few rows by it.
     let most = if 2 * a.columns > MOST_STEPS { MOST_ROWS / 2 } else { MOST_ROWS };
     let rows = BlockAxis { len: a.rows, unit, most, overhead: 3 };
@@ -197,7 +211,7 @@ fn for_each_band(
     let grid = BlockGrid::new(
         cpu.threads(),
         1,
-        [rows, BlockAxis { len: right.columns, unit: PANEL, most: usize::MAX, overhead }],
+        [rows, BlockAxis { len: right.columns, unit: TileLayout::of(cpu.simd).columns(), most: usize::MAX, overhead }],
     );
     cpu.tasks(grid.len(), |index| {
         let [rows, columns] = grid.block(index);

@@ -5,8 +5,9 @@
 use std::arch::x86_64::*;
 use std::sync::OnceLock;
 
+use super::layout::{MOST_STEPS, PANEL, STEPS, TileLayout, first_paired};
 use super::scaling::{Magnitudes, lanes, load, magnitude};
-use super::tile::{MOST_STEPS, OutlierStep, PANEL, STEPS, SUM_OF_ZEROS};
+use super::tile::{OutlierStep, SUM_OF_ZEROS};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::{Cpu, Disjoint, Matrix, Scratch, Simd, bf16};
 
@@ -17,7 +18,7 @@ const STEPS_FOR_AN_OUTLIER: usize = 12;
 /// One task packs at most this many panels.
 const MOST_PANELS: usize = 8;
 
-/// A packed matrix, whose depth is zero-padded to whole `steps`.
+/// A packed matrix, which is zero-padded to whole `steps` and to the columns of whole tiles.
 pub struct ScaledPanels {
     floats: Scratch,
     /// For each panel that may be paired, the steps that are set aside.
@@ -31,8 +32,9 @@ impl ScaledPanels {
     pub fn new(cpu: &Cpu, matrix: Matrix) -> Self {
         let (depth, columns, steps) = (matrix.rows, matrix.columns, matrix.rows.next_multiple_of(STEPS));
         assert!(depth <= MOST_STEPS);
-        let (padded, height) = (columns.next_multiple_of(PANEL), steps + FOOTER);
-        let group = (padded / PANEL).div_ceil(cpu.threads()).min(MOST_PANELS) * PANEL;
+        let width = TileLayout::of(cpu.simd).columns();
+        let (padded, height) = (columns.next_multiple_of(width), steps + FOOTER);
+        let group = (padded.div_ceil(cpu.threads()).min(MOST_PANELS * PANEL)).next_multiple_of(width);
         let mut floats = Scratch::new(padded * height);
         let (to, outliers) = (Disjoint::new(&mut floats), vec![OnceLock::new(); padded / PANEL]);
         cpu.tasks(columns.div_ceil(group), |task| {
@@ -51,10 +53,15 @@ impl ScaledPanels {
         Self { floats, outliers, depth, columns, steps }
     }
 
-    /// Returns the panel that starts at this `column`. If it may be paired, it comes with the steps that are set aside.
-    pub fn panel(&self, column: usize) -> (&[f32], Option<&[OutlierStep]>) {
-        let height = self.steps + FOOTER;
-        (&self.floats[column * height..][..PANEL * height], self.outliers[column / PANEL].get().map(Vec::as_slice))
+    /// Returns where a `column` begins. If its panel may be paired, it comes with the steps that are set aside.
+    pub fn column(&self, column: usize) -> (*const f32, Option<&[OutlierStep]>) {
+        let (panel, outliers) = (self.floats_of(column / PANEL * PANEL), &self.outliers[column / PANEL]);
+        (self.floats[panel + column % PANEL..].as_ptr(), outliers.get().map(Vec::as_slice))
+    }
+
+    /// The floats that this many `columns` take.
+    pub fn floats_of(&self, columns: usize) -> usize {
+        columns * (self.steps + FOOTER)
     }
 }
 
@@ -62,6 +69,8 @@ impl ScaledPanels {
 fn pack_padded(simd: Simd, from: Matrix, steps: usize, panels: &mut [f32]) {
     let (whole, height) = (from.columns / PANEL * PANEL, steps + FOOTER);
     if whole > 0 {
+        // A panel of AVX2 has the right width.
+        let simd = simd.at_most_avx2();
         pack(simd, from.block(0..from.rows, 0..whole), panels, Packing::new(simd, height, whole), 0);
     }
     let last = &mut panels[whole * height..];
@@ -100,7 +109,7 @@ fn set_outliers_aside(body: &mut [f32], sizes: [Magnitudes; 2]) -> Option<(Vec<O
             if outliers.len() == steps / STEPS_FOR_AN_OUTLIER {
                 break;
             }
-            outliers.push(OutlierStep { step, values: std::mem::take(values) });
+            outliers.push(OutlierStep { step, values: bytemuck::cast(std::mem::take(values)) });
         }
     }
     let rest = magnitudes(body);
@@ -108,7 +117,7 @@ fn set_outliers_aside(body: &mut [f32], sizes: [Magnitudes; 2]) -> Option<(Vec<O
         return Some((outliers, rest));
     }
     for OutlierStep { step, values } in outliers {
-        body[step * PANEL..][..PANEL].copy_from_slice(values.as_flattened());
+        body[step * PANEL..][..PANEL].copy_from_slice(&values);
     }
     None
 }
@@ -127,13 +136,24 @@ fn scale(simd: Simd, steps: usize, panel: &mut [f32]) -> Option<Vec<OutlierStep>
     let is_empty = scalings.iter().all(|own| lanes(own.unit) == [0.0; 8]);
     let share = _mm256_set1_ps(if is_empty { 1.0 } else { SUM_OF_ZEROS });
     let mut corrections = [_mm256_mul_ps(scalings[0].offset, share), _mm256_mul_ps(scalings[1].offset, share)];
-    for vectors in body.as_chunks_mut::<8>().0.as_chunks_mut::<{ 2 * STEPS }>().0 {
+    let (layout, paired) = (TileLayout::of(simd), first_paired(steps) / STEPS);
+    for (group, vectors) in body.as_chunks_mut::<8>().0.as_chunks_mut::<{ 2 * STEPS }>().0.iter_mut().enumerate() {
         for (index, vector) in vectors.iter_mut().enumerate() {
             *vector = lanes(_mm256_mul_ps(load(vector), scalings[index % 2].factor));
         }
-        // The left half pairs the first two steps, and the right half the last two.
-        corrections[0] = _mm256_fnmadd_ps(load(&vectors[0]), load(&vectors[2]), corrections[0]);
-        corrections[1] = _mm256_fnmadd_ps(load(&vectors[5]), load(&vectors[7]), corrections[1]);
+        // Each step has a vector for the left half of the panel, and then one for the right half.
+        let mut subtract_pair = |half: usize, first: usize| {
+            let (first, second) = (load(&vectors[2 * first + half]), load(&vectors[2 * first + 2 + half]));
+            corrections[half] = _mm256_fnmadd_ps(first, second, corrections[half]);
+        };
+        if layout == TileLayout::Avx2 || group < paired {
+            subtract_pair(0, 0);
+            subtract_pair(1, 2);
+        }
+        if layout == TileLayout::Avx512 && group < paired {
+            subtract_pair(0, 2);
+            subtract_pair(1, 0);
+        }
     }
     footer.copy_from_slice(bytemuck::cast_slice(&[scalings[0].unit, scalings[1].unit, corrections[0], corrections[1]]));
     Some(outliers)

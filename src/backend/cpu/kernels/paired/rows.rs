@@ -3,8 +3,9 @@
 
 use std::arch::x86_64::*;
 
+use super::layout::{STEPS, TileLayout, first_paired};
 use super::scaling::{Magnitudes, Scaling, lanes, load};
-use super::tile::{RowTerms, STEPS, TILE_ROWS, tile_len};
+use super::tile::RowTerms;
 use crate::backend::cpu::kernels::pack::transpose;
 use crate::backend::cpu::kernels::vector::odd_lines;
 use crate::backend::cpu::kernels::{Matrix, Scratch, Simd, bf16};
@@ -16,30 +17,50 @@ const FEW: usize = 16;
 pub struct StagedRows {
     pub floats: Scratch,
     pub terms: Vec<RowTerms>,
+    layout: TileLayout,
+    steps: usize,
 }
 
 impl StagedRows {
-    fn new(rows: usize, steps: usize) -> Self {
-        Self { floats: Scratch::new(rows.div_ceil(TILE_ROWS) * tile_len(steps)), terms: Vec::with_capacity(rows) }
+    fn new(layout: TileLayout, rows: usize, depth: usize) -> Self {
+        let floats = Scratch::new(rows.div_ceil(layout.rows()) * layout.staged_len(depth));
+        Self { floats, terms: Vec::with_capacity(rows), layout, steps: depth.next_multiple_of(STEPS) }
     }
 
     /// Adds the `values` of a `row` of the band.
     #[inline]
     #[target_feature(enable = "avx2,fma")]
     fn push(&mut self, row: usize, values: &[f32], scaling: Scaling) {
-        let (tile, place) = (self.terms.len() / TILE_ROWS, self.terms.len() % TILE_ROWS);
-        let len = tile_len(values.len());
-        let to = self.floats[tile * len..][..len].as_chunks_mut::<STEPS>().0;
+        let corrections = match self.layout {
+            TileLayout::Avx2 => {
+                let sums = self.stage::<{ TileLayout::Avx2.rows() }>(values, scaling, values.len());
+                [sums[0] + sums[2], sums[1] + sums[3]]
+            }
+            TileLayout::Avx512 => {
+                let sums = self.stage::<{ TileLayout::Avx512.rows() }>(values, scaling, first_paired(self.steps));
+                [sums.iter().sum(); 2]
+            }
+        };
+        self.terms.push(RowTerms { row, unit: lanes(scaling.unit)[0], corrections });
+    }
+
+    /// Writes the next row. For each of the four pairs in eight steps, it returns the negated products among the first `paired` steps.
+    #[inline]
+    #[target_feature(enable = "avx2,fma")]
+    fn stage<const ROWS: usize>(&mut self, values: &[f32], scaling: Scaling, paired: usize) -> [f32; 4] {
+        let (tile, place, len) = (self.terms.len() / ROWS, self.terms.len() % ROWS, ROWS * values.len());
+        let to = self.floats[tile * len..][..len].as_chunks_mut::<STEPS>().0.as_chunks_mut::<ROWS>().0;
         let mut sums = scaling.offset;
-        for (values, to) in values.as_chunks().0.iter().zip(to.as_chunks_mut::<{ 2 * TILE_ROWS }>().0) {
+        for (index, (values, to)) in values.as_chunks().0.iter().zip(to.as_chunks_mut::<2>().0).enumerate() {
             let scaled = _mm256_mul_ps(load(values), scaling.factor);
-            [to[place], to[TILE_ROWS + place]] = bytemuck::cast(scaled);
-            // Each even lane is multiplied by its neighbour. The odd lanes are not used.
-            sums = _mm256_fnmadd_ps(scaled, _mm256_movehdup_ps(scaled), sums);
+            [to[0][place], to[1][place]] = bytemuck::cast(scaled);
+            if index < paired / (2 * STEPS) {
+                // Each even lane is multiplied by its neighbour. The odd lanes are not used.
+                sums = _mm256_fnmadd_ps(scaled, _mm256_movehdup_ps(scaled), sums);
+            }
         }
         let sums = lanes(sums);
-        let corrections = [sums[0] + sums[4], sums[2] + sums[6]];
-        self.terms.push(RowTerms { row, unit: lanes(scaling.unit)[0], corrections });
+        [sums[0], sums[2], sums[4], sums[6]]
     }
 }
 
@@ -52,7 +73,7 @@ pub struct ScaledRows {
 impl ScaledRows {
     #[target_feature(enable = "avx2,fma")]
     pub fn new(simd: Simd, band: Matrix) -> Self {
-        let [mut paired, mut plain] = [(); 2].map(|()| StagedRows::new(band.rows, band.columns));
+        let [mut paired, mut plain] = [(); 2].map(|()| StagedRows::new(TileLayout::of(simd), band.rows, band.columns));
         let len = band.columns.next_multiple_of(2 * STEPS);
         let mut copies = Scratch::new(FEW * odd_lines(len));
         for first in (0..band.rows).step_by(FEW) {

@@ -1,24 +1,10 @@
-//! The micro-kernel of paired products: five rows by one panel.
+//! The micro-kernel of paired products: some rows by two vectors of columns.
 
-use std::arch::asm;
-use std::arch::x86_64::*;
+#![allow(unsafe_op_in_unsafe_fn, reason = "all of it is one kernel under the contract of `PanelCall::run`")]
 
-use super::scaling::{load, magnitude};
+use super::layout::{PANEL, STEPS, TileLayout};
 use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
-use crate::backend::cpu::kernels::vector::prefetch_to_write;
-
-pub const TILE_ROWS: usize = 5;
-pub const PANEL: usize = 16;
-/// The kernel takes this many steps at a time. The left half of a panel pairs the first two, and the right half the last two.
-pub const STEPS: usize = 4;
-/// The most steps of one sum. The start and the end of a tile cost as much as 15 steps, and the second-level cache delivers
-/// both operands fast enough, so a panel need not fit the first-level one.
-pub const MOST_STEPS: usize = 1040;
-
-/// The floats of a staged tile with this many `steps`. For every [`STEPS`] of them, it has those of each row in turn.
-pub fn tile_len(steps: usize) -> usize {
-    TILE_ROWS * steps.next_multiple_of(2 * STEPS)
-}
+use crate::backend::cpu::kernels::vector::{LINE, Vector, prefetch_to_write};
 
 /// A paired sum of scaled operands has an error of about 4 × 10⁻⁶ after the most steps, and less after fewer. One that is
 /// smaller than this is computed again, plainly.
@@ -29,6 +15,33 @@ const LEAST_OF_A_ROW: f32 = 1.0 / 16.0;
 /// This is added to the sums of a column of zeros. It lies between the two, so that such a column sets off neither test.
 pub const SUM_OF_ZEROS: f32 = 1.0 / 128.0;
 
+/// The sums of a tile, as two vectors for each row. There is room for the rows of any layout.
+pub type PairedSums<V> = [[V; 2]; TileLayout::Avx512.rows()];
+
+/// What the micro-kernel needs of an instruction set, beyond its [`Vector`], whose contract holds here too.
+pub trait PairingVector: Vector {
+    const LAYOUT: TileLayout;
+
+    /// Runs `body`, and whatever is inlined into it, with these instructions.
+    unsafe fn compiled<R>(body: impl FnOnce() -> R) -> R;
+    /// The smaller of each lane, which may not be negative, and the size of the `other`.
+    unsafe fn least_magnitude(self, other: Self) -> Self;
+    /// Keeps NaN.
+    unsafe fn at_least(self, floor: Self) -> Self;
+    unsafe fn has_smaller(self, size: f32) -> bool;
+    unsafe fn replace_smaller(self, size: f32, other: Self) -> Self;
+    /// For each vector of a `row`, whether all sums of its panel are smaller than this `size`.
+    unsafe fn are_panels_smaller(row: [Self; 2], size: f32) -> [bool; 2];
+    /// Adds the products of a staged tile `a` and two vectors of `b`, with their pairs. Returns how many of the `steps` that covers.
+    unsafe fn add_pairs(
+        sums: &mut PairedSums<Self>,
+        a: *const f32,
+        b: [*const f32; 2],
+        steps: usize,
+        ahead: &mut PrefetchStream,
+    ) -> usize;
+}
+
 /// What a staged row needs to give the true sums.
 #[derive(Clone, Copy, Default)]
 pub struct RowTerms {
@@ -36,7 +49,7 @@ pub struct RowTerms {
     pub row: usize,
     /// The factor that undoes its scaling.
     pub unit: f32,
-    /// For each half of a panel, the products of its own pairs, summed and negated.
+    /// For each vector of a tile, the products of its own pairs, summed and negated.
     pub corrections: [f32; 2],
 }
 
@@ -44,19 +57,17 @@ pub struct RowTerms {
 #[derive(Clone)]
 pub struct OutlierStep {
     pub step: usize,
-    pub values: [[f32; 8]; 2],
+    pub values: [f32; PANEL],
 }
 
-/// The sums of a tile, as two vectors for each row.
-type PairedSums = [[__m256; 2]; TILE_ROWS];
-
-/// One panel with the place of its results.
+/// The columns of one tile, with the place of their results.
 #[derive(Clone, Copy)]
 pub struct PanelCall<'a> {
-    /// It has `steps` rows, then a row of units and a row of corrections.
-    pub panel: *const f32,
+    /// Where each vector begins in its panel, which has `steps` rows, then a row of units and a row of corrections.
+    pub vectors: [*const f32; 2],
     pub steps: usize,
-    pub outliers: &'a [OutlierStep],
+    /// Those of each vector's panel.
+    pub outliers: [&'a [OutlierStep]; 2],
     /// The band's first row in the result, and the floats from there to the next.
     pub c: *mut f32,
     pub stride: usize,
@@ -66,278 +77,183 @@ pub struct PanelCall<'a> {
     pub relu: bool,
 }
 
-/// Memory that a tile prefetches as it goes: one address for every [`STEPS`] steps, each `stride` bytes after the last.
+/// Memory that a tile prefetches as it goes: one address for every few steps, each `stride` bytes after the last.
 pub struct PrefetchStream {
     pub next: *const f32,
     pub stride: usize,
 }
 
-/// Runs a block for each row of a tile that has terms. It is written out five times, so that the sums stay in registers.
+/// Runs a block for each of the first rows of a tile. It is written out for each, so that the sums stay in registers.
 macro_rules! for_each_row {
-    ($row:ident, $terms:expr, $own:ident, $body:block) => {
-        for_each_row!($row in [0, 1, 2, 3, 4], $terms, $own, $body)
+    ($row:ident < $count:expr, $body:block) => {
+        for_each_row!($row in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9] < $count, $body)
     };
-    ($row:ident in [$($index:literal),*], $terms:expr, $own:ident, $body:block) => {$(
-        if let Some($own) = $terms.get($index) {
+    ($row:ident in [$($index:literal),*] < $count:expr, $body:block) => {$(
+        if $index < V::LAYOUT.rows() && $index < $count {
             let $row = $index;
             $body
         }
     )*};
 }
 
-#[inline]
-#[target_feature(enable = "avx2")]
-fn is_too_small(sums: __m256) -> __m256 {
-    _mm256_cmp_ps::<_CMP_LT_OQ>(magnitude(sums), _mm256_set1_ps(LEAST_SUM))
-}
-
-#[inline]
-#[target_feature(enable = "avx2")]
-fn is_row_too_small(sums: [__m256; 2]) -> bool {
-    let largest = _mm256_max_ps(magnitude(sums[0]), magnitude(sums[1]));
-    _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_GE_OQ>(largest, _mm256_set1_ps(LEAST_OF_A_ROW))) == 0
-}
-
-/// Adds the products of one step, which the first row of a tile has at `left`.
-///
-/// # Safety
-/// That must be within a staged tile.
-#[inline]
-#[target_feature(enable = "avx2,fma")]
-unsafe fn add_step(sums: &mut PairedSums, left: *const f32, right: [__m256; 2]) {
-    for (row, sums) in sums.iter_mut().enumerate() {
-        // SAFETY: the contract is the same.
-        let left = _mm256_set1_ps(unsafe { *left.add(row * STEPS) });
-        *sums = [_mm256_fmadd_ps(left, right[0], sums[0]), _mm256_fmadd_ps(left, right[1], sums[1])];
-    }
+/// The place of a `step` in the first row of a staged tile.
+#[inline(always)]
+fn place_of<V: PairingVector>(step: usize) -> usize {
+    step / STEPS * STEPS * V::LAYOUT.rows() + step % STEPS
 }
 
 impl PanelCall<'_> {
     /// Adds the products of all these staged `rows`, and works through the `queue` meanwhile.
     ///
     /// # Safety
-    /// All places of the call must be valid, and nothing else may touch its results meanwhile.
+    /// The CPU must have the instructions of `V`. All places of the call must be valid, and nothing else may touch its results meanwhile.
     #[inline(never)]
-    #[target_feature(enable = "avx2,fma")]
-    pub unsafe fn run<const IS_PAIRED: bool>(
+    pub unsafe fn run<V: PairingVector, const IS_PAIRED: bool>(
         self,
         (rows, terms): (&[f32], &[RowTerms]),
         ahead: &mut PrefetchStream,
         queue: &mut PrefetchQueue,
     ) {
-        for (terms, a) in terms.chunks(TILE_ROWS).zip(rows.chunks_exact(tile_len(self.steps))) {
-            queue.fetch_some();
-            // SAFETY: the contract is the same.
-            unsafe {
-                match terms.len() {
-                    TILE_ROWS => self.tile::<IS_PAIRED, true>(terms, a, ahead),
-                    _ => self.tile::<IS_PAIRED, false>(terms, a, ahead),
+        V::compiled(
+            #[inline(always)]
+            move || {
+                let staged = rows.chunks_exact(V::LAYOUT.staged_len(self.steps));
+                for (terms, a) in terms.chunks(V::LAYOUT.rows()).zip(staged) {
+                    queue.fetch_some();
+                    if terms.len() == V::LAYOUT.rows() {
+                        // With a constant length, the tile tests none of its rows.
+                        self.tile::<V, IS_PAIRED>(&terms[..V::LAYOUT.rows()], a.as_ptr(), ahead);
+                    } else {
+                        self.tile::<V, IS_PAIRED>(terms, a.as_ptr(), ahead);
+                    }
                 }
-            }
-        }
+            },
+        )
     }
 
-    /// A tile that `IS_FULL` tests none of its rows.
-    #[inline]
-    #[target_feature(enable = "avx2,fma")]
-    unsafe fn tile<const IS_PAIRED: bool, const IS_FULL: bool>(
+    /// Loads both vectors from a row of their panels.
+    #[inline(always)]
+    unsafe fn right<V: Vector>(&self, row: usize) -> [V; 2] {
+        [V::load(self.vectors[0].add(row * PANEL)), V::load(self.vectors[1].add(row * PANEL))]
+    }
+
+    #[inline(always)]
+    unsafe fn tile<V: PairingVector, const IS_PAIRED: bool>(
         &self,
         terms: &[RowTerms],
-        a: &[f32],
+        a: *const f32,
         ahead: &mut PrefetchStream,
     ) {
-        let terms = if IS_FULL { &terms[..TILE_ROWS] } else { terms };
-        let floor = _mm256_set1_ps(if self.relu { 0.0 } else { f32::NEG_INFINITY });
-        // SAFETY: the contract is that of `run`.
-        unsafe {
-            let footer = self.panel.add(self.steps * PANEL).cast::<[__m256; 2]>();
-            let mut sums = [[_mm256_setzero_ps(); 2]; TILE_ROWS];
-            for_each_row!(row, terms, own, {
-                prefetch_to_write(self.c.add(own.row * self.stride));
-                if IS_PAIRED {
-                    let of_columns = footer.add(1).read_unaligned();
-                    sums[row][0] = _mm256_add_ps(_mm256_set1_ps(own.corrections[0]), of_columns[0]);
-                    sums[row][1] = _mm256_add_ps(_mm256_set1_ps(own.corrections[1]), of_columns[1]);
-                }
-            });
+        let mut sums: PairedSums<V> = [[V::splat(0.0); 2]; _];
+        for_each_row!(row < terms.len(), {
+            let own = terms[row];
+            for column in (0..2 * V::LANES).step_by(LINE) {
+                prefetch_to_write(self.c.add(own.row * self.stride + column));
+            }
             if IS_PAIRED {
-                self.add_pairs(&mut sums, a.as_ptr(), ahead);
-                let (mut smallest, mut has_a_small_row) = (_mm256_set1_ps(1.0), false);
-                for_each_row!(row, terms, _own, {
-                    let own = _mm256_min_ps(magnitude(sums[row][0]), magnitude(sums[row][1]));
-                    smallest = _mm256_min_ps(smallest, own);
-                    has_a_small_row |= is_row_too_small(sums[row]);
-                });
-                if has_a_small_row || _mm256_movemask_ps(is_too_small(smallest)) != 0 {
-                    sums = self.with_small_sums_redone(sums, a.as_ptr(), terms.len());
-                }
-            } else {
-                self.add_plainly(&mut sums, a.as_ptr());
+                let of_columns = self.right::<V>(self.steps + 1);
+                sums[row][0] = V::splat(own.corrections[0]).add(of_columns[0]);
+                sums[row][1] = V::splat(own.corrections[1]).add(of_columns[1]);
             }
-            let mut units = footer.read_unaligned();
-            if !self.outliers.is_empty() {
-                self.add_outliers(&mut sums, units, a.as_ptr());
-                units = [_mm256_set1_ps(1.0); 2];
-            }
-            for_each_row!(row, terms, own, {
-                let (start, c) = (self.start.add(own.row * self.start_stride), self.c.add(own.row * self.stride));
-                for half in 0..2 {
-                    let unit = _mm256_mul_ps(units[half], _mm256_set1_ps(own.unit));
-                    let value = _mm256_fmadd_ps(sums[row][half], unit, _mm256_loadu_ps(start.add(8 * half)));
-                    // Of a pair with a NaN, this instruction gives the second.
-                    _mm256_storeu_ps(c.add(8 * half), _mm256_max_ps(floor, value));
-                }
+        });
+        let done = if IS_PAIRED { V::add_pairs(&mut sums, a, self.vectors, self.steps, ahead) } else { 0 };
+        self.add_plainly(&mut sums, a, done);
+        if IS_PAIRED {
+            let (mut smallest, mut has_a_small_row) = (V::splat(1.0), false);
+            for_each_row!(row < terms.len(), {
+                smallest = smallest.least_magnitude(sums[row][0]).least_magnitude(sums[row][1]);
+                let [left, right] = V::are_panels_smaller(sums[row], LEAST_OF_A_ROW);
+                has_a_small_row |= left | right;
             });
+            if has_a_small_row || smallest.has_smaller(LEAST_SUM) {
+                sums = self.with_small_sums_redone(sums, a, terms.len());
+            }
         }
+        let mut units = self.right::<V>(self.steps);
+        if self.outliers.iter().any(|steps| !steps.is_empty()) {
+            self.add_outliers::<V, 0>(&mut sums, units[0], a);
+            self.add_outliers::<V, 1>(&mut sums, units[1], a);
+            units = [V::splat(1.0); 2];
+        }
+        let floor = V::splat(if self.relu { 0.0 } else { f32::NEG_INFINITY });
+        for_each_row!(row < terms.len(), {
+            let own = terms[row];
+            let (start, c) = (self.start.add(own.row * self.start_stride), self.c.add(own.row * self.stride));
+            for half in 0..2 {
+                let unit = units[half].multiply(V::splat(own.unit));
+                let value = V::load(start.add(half * V::LANES)).add_product(sums[row][half], unit);
+                value.at_least(floor).store(c.add(half * V::LANES));
+            }
+        });
     }
 
     /// Replaces each sum of the first `rows` that is too small to trust by the plain one.
     #[cold]
     #[inline(never)]
-    #[target_feature(enable = "avx2,fma")]
-    unsafe fn with_small_sums_redone(&self, mut sums: PairedSums, a: *const f32, rows: usize) -> PairedSums {
-        let are_small = sums.map(|row| is_row_too_small(row));
-        for (index, sum) in sums[..rows].as_flattened_mut().iter_mut().enumerate() {
-            let (row, half) = (index / 2, index % 2);
-            let is_redone = is_too_small(if are_small[row] { _mm256_setzero_ps() } else { *sum });
-            if _mm256_movemask_ps(is_redone) == 0 {
-                continue;
-            }
-            let mut parts = [_mm256_setzero_ps(); STEPS];
-            for first in (0..self.steps).step_by(STEPS) {
-                for (step, part) in parts.iter_mut().enumerate() {
-                    // SAFETY: the rows and the panel have this step.
-                    unsafe {
-                        let left = _mm256_set1_ps(*a.add(first * TILE_ROWS + row * STEPS + step));
-                        *part = _mm256_fmadd_ps(
-                            left,
-                            _mm256_loadu_ps(self.panel.add((first + step) * PANEL + 8 * half)),
-                            *part,
-                        );
+    unsafe fn with_small_sums_redone<V: PairingVector>(
+        &self,
+        mut sums: PairedSums<V>,
+        a: *const f32,
+        rows: usize,
+    ) -> PairedSums<V> {
+        V::compiled(
+            #[inline(always)]
+            || {
+                for (row, sums) in sums[..rows].iter_mut().enumerate() {
+                    let are_small = V::are_panels_smaller(*sums, LEAST_OF_A_ROW);
+                    for (half, sum) in sums.iter_mut().enumerate() {
+                        let least = if are_small[half] { f32::INFINITY } else { LEAST_SUM };
+                        if sum.has_smaller(least) {
+                            *sum = sum.replace_smaller(least, self.plain_sum(a.add(row * STEPS), half));
+                        }
                     }
                 }
-            }
-            let plain = _mm256_add_ps(_mm256_add_ps(parts[0], parts[1]), _mm256_add_ps(parts[2], parts[3]));
-            *sum = _mm256_blendv_ps(*sum, plain, is_redone);
-        }
+            },
+        );
         sums
     }
 
-    #[inline]
-    #[target_feature(enable = "avx2,fma")]
-    unsafe fn add_plainly(&self, sums: &mut PairedSums, a: *const f32) {
+    /// Multiplies one staged `row` by one of the two vectors.
+    #[inline(always)]
+    unsafe fn plain_sum<V: PairingVector>(&self, row: *const f32, half: usize) -> V {
+        let mut parts = [V::splat(0.0); STEPS];
         for first in (0..self.steps).step_by(STEPS) {
+            for (step, part) in parts.iter_mut().enumerate() {
+                let left = V::splat(*row.add(first * V::LAYOUT.rows() + step));
+                *part = part.add_product(left, V::load(self.vectors[half].add((first + step) * PANEL)));
+            }
+        }
+        parts[0].add(parts[1]).add(parts[2].add(parts[3]))
+    }
+
+    /// Adds the steps that follow those that are `done`.
+    #[inline(always)]
+    unsafe fn add_plainly<V: PairingVector>(&self, sums: &mut PairedSums<V>, a: *const f32, done: usize) {
+        for first in (done..self.steps).step_by(STEPS) {
             for step in 0..STEPS {
-                // SAFETY: the rows and the panel have this step.
-                unsafe {
-                    let right = self.panel.add((first + step) * PANEL).cast::<[__m256; 2]>().read_unaligned();
-                    add_step(sums, a.add(first * TILE_ROWS + step), right);
-                }
+                let (left, right) = (a.add(first * V::LAYOUT.rows() + step), self.right::<V>(first + step));
+                for_each_row!(row < V::LAYOUT.rows(), {
+                    let left = V::splat(*left.add(row * STEPS));
+                    sums[row] = [sums[row][0].add_product(left, right[0]), sums[row][1].add_product(left, right[1])];
+                });
             }
         }
     }
 
-    /// Undoes the scaling of the columns by their `units`, and adds the steps that were set aside.
-    #[inline]
-    #[target_feature(enable = "avx2,fma")]
-    unsafe fn add_outliers(&self, sums: &mut PairedSums, units: [__m256; 2], a: *const f32) {
-        for sums in sums.iter_mut() {
-            *sums = [_mm256_mul_ps(sums[0], units[0]), _mm256_mul_ps(sums[1], units[1])];
-        }
-        for OutlierStep { step, values } in self.outliers {
-            let place = step / STEPS * STEPS * TILE_ROWS + step % STEPS;
-            // SAFETY: the rows have each step of the panel.
-            unsafe { add_step(sums, a.add(place), [load(&values[0]), load(&values[1])]) };
-        }
-    }
-
-    /// This is assembly because the order of the instructions decides a seventh of the speed, and the compiler changes it.
-    /// The CPU picks an instruction's unit by its place, so a search on Zen 3 chose each row's order, and where to wait.
-    #[inline]
-    #[target_feature(enable = "avx2,fma")]
-    unsafe fn add_pairs(&self, sums: &mut PairedSums, a: *const f32, ahead: &mut PrefetchStream) {
-        // One instruction for the first or the second of two steps of a row.
-        macro_rules! instruction {
-            (load $which:literal, $row:literal, $step:literal, $plain:literal) => {
-                concat!(
-                    "vbroadcastss {a",
-                    $which,
-                    "}, dword ptr [{a} + ",
-                    $row,
-                    " * 16 + 4 * (",
-                    $step,
-                    " + ",
-                    $which,
-                    ")]\n"
-                )
-            };
-            (multiply $which:literal, $row:literal, $step:literal, $plain:literal) => {
-                concat!("vfmadd231ps {sum", $row, $plain, "}, {a", $which, "}, {plain", $which, "}\n")
-            };
-            (add $which:literal, $row:literal, $step:literal, $plain:literal) => {
-                concat!("vaddps {a", $which, "}, {a", $which, "}, {partner", $which, "}\n")
-            };
-        }
-        // Two steps of one row. One half of the panel is multiplied plainly, and then the other takes the pair.
-        macro_rules! row {
-            ($row:literal, $step:literal, $plain:literal, $paired:literal: $($kind:ident $which:literal),*) => {
-                concat!(
-                    $(instruction!($kind $which, $row, $step, $plain),)*
-                    concat!("vfmadd231ps {sum", $row, $paired, "}, {a0}, {a1}\n"),
-                )
-            };
-        }
-        macro_rules! pair {
-            ($step:literal, $plain:literal, $paired:literal, $after_two_rows:literal, $after_three_rows:literal) => {
-                concat!(
-                    concat!("vmovups {plain1}, [{b} + 64 * ", $step, " + 32 * ", $plain, " + 64]\n"),
-                    concat!("vmovups {partner1}, [{b} + 64 * ", $step, " + 32 * ", $paired, "]\n"),
-                    concat!("vmovups {plain0}, [{b} + 64 * ", $step, " + 32 * ", $plain, "]\n"),
-                    concat!("vmovups {partner0}, [{b} + 64 * ", $step, " + 32 * ", $paired, " + 64]\n"),
-                    row!(0, $step, $plain, $paired: load 0, multiply 0, load 1, multiply 1, add 0, add 1),
-                    row!(1, $step, $plain, $paired: load 0, multiply 0, add 0, load 1, multiply 1, add 1),
-                    $after_two_rows,
-                    row!(2, $step, $plain, $paired: load 0, multiply 0, load 1, multiply 1, add 0, add 1),
-                    $after_three_rows,
-                    row!(3, $step, $plain, $paired: load 0, multiply 0, add 0, load 1, multiply 1, add 1),
-                    row!(4, $step, $plain, $paired: load 0, load 1, multiply 0, add 0, multiply 1, add 1),
-                )
-            };
-        }
-        // SAFETY: it reads `steps`, a positive multiple of `STEPS`, of the rows and of the panel. A prefetch never faults.
-        unsafe {
-            asm!(
-                ".p2align 6",
-                "2:",
-                pair!(0, 1, 0, "prefetcht1 [{ahead}]\n add {ahead}, {stride}\n", "nop\n nop\n"),
-                pair!(2, 0, 1, "", ""),
-                "add {a}, 80",
-                "add {b}, 256",
-                "cmp {b}, {end}",
-                "jne 2b",
-                a = inout(reg) a => _,
-                b = inout(reg) self.panel => _,
-                end = in(reg) self.panel.add(self.steps * PANEL),
-                ahead = inout(reg) ahead.next,
-                stride = in(reg) ahead.stride,
-                sum00 = inout(ymm_reg) sums[0][0],
-                sum01 = inout(ymm_reg) sums[0][1],
-                sum10 = inout(ymm_reg) sums[1][0],
-                sum11 = inout(ymm_reg) sums[1][1],
-                sum20 = inout(ymm_reg) sums[2][0],
-                sum21 = inout(ymm_reg) sums[2][1],
-                sum30 = inout(ymm_reg) sums[3][0],
-                sum31 = inout(ymm_reg) sums[3][1],
-                sum40 = inout(ymm_reg) sums[4][0],
-                sum41 = inout(ymm_reg) sums[4][1],
-                plain0 = out(ymm_reg) _,
-                plain1 = out(ymm_reg) _,
-                partner0 = out(ymm_reg) _,
-                partner1 = out(ymm_reg) _,
-                a0 = out(ymm_reg) _,
-                a1 = out(ymm_reg) _,
-                options(nostack, readonly),
-            );
+    /// Undoes the scaling of one vector's columns by their `unit`, and adds the steps that were set aside.
+    #[inline(always)]
+    unsafe fn add_outliers<V: PairingVector, const HALF: usize>(
+        &self,
+        sums: &mut PairedSums<V>,
+        unit: V,
+        a: *const f32,
+    ) {
+        for_each_row!(row < V::LAYOUT.rows(), { sums[row][HALF] = sums[row][HALF].multiply(unit) });
+        for OutlierStep { step, values } in self.outliers[HALF] {
+            let (left, right) = (a.add(place_of::<V>(*step)), V::load(values.as_ptr().add(HALF * V::LANES % PANEL)));
+            for_each_row!(row < V::LAYOUT.rows(), {
+                sums[row][HALF] = sums[row][HALF].add_product(V::splat(*left.add(row * STEPS)), right);
+            });
         }
     }
 }

@@ -20,7 +20,7 @@ pub fn avx512<R>(body: impl FnOnce() -> R) -> R {
 
 /// Eight floats in an AVX2 register.
 #[derive(Clone, Copy)]
-pub struct Avx2(__m256);
+pub struct Avx2(pub __m256);
 
 impl Avx2 {
     #[inline(always)]
