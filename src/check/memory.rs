@@ -12,8 +12,9 @@ pub fn check<'a>(
 ) -> Option<Diagnostic> {
     let Some((need, limit)) = footprint.excess() else {
         let cost = Some(100.0 * footprint.recomputed.cost).filter(|&cost| cost > 0.0)?;
+        let cost = if cost < 1.0 { "less than 1".into() } else { format!("{cost:.0}") };
         let message =
-            format!("to fit into memory, this trial computes activations twice, which adds {cost:.0}% to its FLOPs");
+            format!("to fit into memory, this trial computes activations twice, which adds {cost}% to its FLOPs");
         return Some(Diagnostic::new(Severity::Note, Code::Memory, message).at(&trial.network.span));
     };
     let (needed, excess, limit) = (bytes(need.bytes), bytes(need.bytes - limit), bytes(limit));

@@ -112,7 +112,7 @@ impl<'a> Exchanger<'a> {
         if !reads.is_empty() && !matches!(exchange, Exchange::AllReduceStart) {
             executor.backend.finish()?;
         }
-        let started = Instant::now();
+        let (started, mut computed) = (Instant::now(), 0.0);
         match exchange {
             Exchange::Send { to, value } => {
                 let parcel = self.pack(reads, [samples, counted], executor, frame)?;
@@ -208,7 +208,7 @@ impl<'a> Exchanger<'a> {
                 self.gradients.push((parameter, parcel));
             }
             Exchange::SlicedUpdate(dense, tuning) => {
-                self.update_by_slices((dense, tuning), instruction, executor, frame, worker_step)?
+                computed = self.update_by_slices((dense, tuning), instruction, executor, frame, worker_step)?
             }
             Exchange::AcceptGradient(source) => self.accept(source, writes, executor, frame)?,
             Exchange::ApplyGradient(source, tuning) => {
@@ -219,8 +219,8 @@ impl<'a> Exchanger<'a> {
                 });
             }
         }
-        let communication = started.elapsed().as_secs_f64() - std::mem::take(&mut self.waited);
-        Ok(BusyTime { compute: (started - asked).as_secs_f64(), communication, data: 0.0 })
+        let communication = started.elapsed().as_secs_f64() - computed - std::mem::take(&mut self.waited);
+        Ok(BusyTime { compute: (started - asked).as_secs_f64() + computed, communication, data: 0.0 })
     }
 
     /// Copies the `values` of a step of `samples` into one parcel, which stands for the samples that are `counted`.

@@ -2,6 +2,8 @@
 //!
 //! The replicas swap those factors (Xie et al., 2016). Each updates its own slice of the rows, and they swap the results.
 
+use std::time::Instant;
+
 use super::{Exchanger, WorkerStep};
 use crate::backend::cpu::kernels::Matrix;
 use crate::backend::cpu::kernels::optimizer::OptimizerStep;
@@ -13,6 +15,7 @@ use crate::runtime::executor::{Executor, Frame};
 use crate::spec::Tuning;
 
 impl Exchanger<'_> {
+    /// Returns the seconds that it has spent on computing.
     pub(super) fn update_by_slices(
         &mut self,
         (Dense { inputs, outputs }, tuning): (Dense, Tuning),
@@ -20,7 +23,7 @@ impl Exchanger<'_> {
         executor: &mut Executor,
         frame: &mut Frame,
         WorkerStep { step, counted, .. }: &WorkerStep,
-    ) -> RunResult<()> {
+    ) -> RunResult<f64> {
         let (group, backend) = (self.groups[0].clone(), executor.backend.clone());
         let elements_of = |member: usize| {
             let rows = group.slice(inputs, member);
@@ -36,6 +39,7 @@ impl Exchanger<'_> {
             GradientFactors { share: share as f32, x, dy: Matrix::new(dy, outputs) }
         }));
 
+        let started = Instant::now();
         let own = self.parcels.pack(writes.len() * elements_of(group.own).len(), 0, |copies| {
             executor.modify(frame, writes, |state| {
                 let mut slices = Vec::from_iter(state.iter_mut().map(|tensor| &mut tensor[elements_of(group.own)]));
@@ -43,6 +47,7 @@ impl Exchanger<'_> {
                 backend.on_host(|cpu| update_rows(cpu, &replicas, optimizer, copies));
             })
         });
+        let computed = started.elapsed().as_secs_f64();
 
         let updated = self.swap(0, own)?;
         executor.modify(frame, writes, |state| {
@@ -53,6 +58,6 @@ impl Exchanger<'_> {
                 }
             }
         });
-        Ok(())
+        Ok(computed)
     }
 }

@@ -6,7 +6,7 @@ use super::elements::{DisjointElements, StoredElement, convert, for_format};
 use super::{Cpu, Elements, ElementsMut, Scratch, Simd};
 
 #[inline(always)]
-pub fn round(x: f32) -> f32 {
+fn round(x: f32) -> f32 {
     u16::narrowed(x).widened()
 }
 

@@ -19,8 +19,9 @@ pub const PANEL_BLOCK: usize = 48 * 1024;
 
 /// A tile pauses to prefetch after this many pairs of steps.
 const PAUSE_PAIRS: usize = 16;
-/// More lines than this in one pause would hold up the tile's own loads.
+/// More lines than this in one pause would hold up the tile's own loads. A tile of AVX-512 takes longer, and can afford more.
 const LINES_IN_A_PAUSE: usize = 8;
+const LINES_IN_A_WIDE_PAUSE: usize = 24;
 
 /// Offsets in ascending order, so that the last one bounds them all.
 pub struct Offsets(Vec<usize>);
@@ -144,9 +145,9 @@ impl MicroKernel<'_> {
     /// As for [`Self::run`].
     pub unsafe fn run_and_prefetch(&self, simd: Simd, queue: &mut PrefetchQueue) {
         self.check(simd);
-        let Packing { depth, columns, width, .. } = self.packing;
+        let Packing { depth, columns, width, lanes } = self.packing;
         let pauses = self.a_rows.len().div_ceil(8) * columns.div_ceil(width) * depth.div_ceil(2 * PAUSE_PAIRS);
-        queue.spread_over(pauses, LINES_IN_A_PAUSE);
+        queue.spread_over(pauses, if lanes < LINE { LINES_IN_A_PAUSE } else { LINES_IN_A_WIDE_PAUSE });
         // SAFETY: the `Simd` token proves the instructions, and every offset was just bounded.
         unsafe {
             if queue.is_empty() {

@@ -7,7 +7,7 @@ use super::optimizer::{OptimizerStep, weighted_sum};
 use super::pack::transpose;
 use super::packed_weight::PackedWeight;
 use super::prefetch::PrefetchQueue;
-use super::{Cpu, Disjoint, Matrix, Scratch};
+use super::{Cpu, Disjoint, Matrix, Scratch, streaming};
 
 /// One replica's gradient for a band of rows takes about this many floats, so that all stay in the second-level cache.
 const BAND_FLOATS: usize = 12 * 1024;
@@ -32,7 +32,7 @@ pub fn update_rows(cpu: &Cpu, replicas: &[GradientFactors], optimizer: Optimizer
     cpu.tasks(rows.div_ceil(height), |task| {
         let band = task * height..rows.min((task + 1) * height);
         let (first, len) = (band.start * width, band.len() * width);
-        let (mut gradients, mut mean) = (Scratch::new(replicas.len() * len), Scratch::new(width));
+        let (mut gradients, mut mean) = (Scratch::new(replicas.len() * len), Scratch::new(len));
         for (index, gradient) in gradients.chunks_exact_mut(len).enumerate() {
             let x = replicas[index].x.block(0..replicas[index].x.rows, band.clone());
             let mut turned = Scratch::new(x.rows * x.columns);
@@ -45,19 +45,16 @@ pub fn update_rows(cpu: &Cpu, replicas: &[GradientFactors], optimizer: Optimizer
             }
             packed[index].multiply_alone(cpu, Matrix::new(&turned, x.rows), gradient, &mut queue);
         }
-        for offset in (0..len).step_by(width) {
-            let term = |(index, replica): (usize, &GradientFactors)| {
-                (replica.share, &gradients[index * len + offset..][..width])
-            };
-            weighted_sum(cpu, &Vec::from_iter(replicas.iter().enumerate().map(term)), &mut mean);
-            let row = first + offset..first + offset + width;
-            // SAFETY: each task has rows of its own.
-            unsafe {
-                optimizer.on(cpu.simd, row.start, &mean);
-                for (tensor, copy) in optimizer.state().iter().zip(&copies) {
-                    copy.slice(row.clone()).copy_from_slice(tensor.slice(row.clone()));
-                }
+        let shares = replicas.iter().map(|replica| replica.share);
+        weighted_sum(cpu, &Vec::from_iter(shares.zip(gradients.chunks_exact(len))), &mut mean);
+        // SAFETY: each task has rows of its own.
+        unsafe {
+            optimizer.on(cpu.simd, first, &mean);
+            // The other replicas have had these lines last.
+            for (tensor, copy) in optimizer.state().iter().zip(&copies) {
+                streaming::copy(tensor.slice(first..first + len), copy.slice(first..first + len));
             }
         }
+        streaming::finish();
     });
 }

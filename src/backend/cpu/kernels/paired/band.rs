@@ -11,7 +11,7 @@ use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
 use crate::backend::cpu::kernels::vector::x86::{Avx2, Avx512};
 use crate::backend::cpu::kernels::{Disjoint, Matrix, Scratch, Simd};
 
-/// Before a tile, at most one line is prefetched for so many of its steps. More would hold up its own loads.
+/// Before a tile, at most one line is prefetched for so many of its steps, for each of its panels. More would hold up its own loads.
 const STEPS_FOR_A_LINE: usize = 21;
 
 /// The product of `a` with some `columns` of `right`, which begin at a tile.
@@ -59,7 +59,8 @@ impl PairedBand<'_> {
         assert!((a.rows - 1) * stride + columns.len() <= result.c.len());
         assert!(!matches!(result.start, SumStart::Bias(bias) if bias.len() < columns.len()));
         let (rows, mut queue, zeros) = (ScaledRows::new(simd, *a), self.queue(result.upcoming), [0.0; 2 * PANEL]);
-        queue.spread_over(tiles * columns.len().div_ceil(width), (steps / STEPS_FOR_A_LINE).max(12));
+        let most_lines = (steps / STEPS_FOR_A_LINE).max(12) * (width / PANEL);
+        queue.spread_over(tiles * columns.len().div_ceil(width), most_lines);
         for column in columns.clone().step_by(width) {
             let offset = column - columns.start;
             let c = result.c.skip(offset).as_ptr();

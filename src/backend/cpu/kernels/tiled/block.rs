@@ -243,6 +243,13 @@ impl<'a> TileBlock<'a> {
     }
 }
 
+/// Where the micro-kernel finds a band of the left operand.
+#[derive(Clone, Copy)]
+enum LeftBand<'a> {
+    InPlace(&'a Factor<'a>),
+    Packed(Tiles<'a>),
+}
+
 #[inline(always)]
 unsafe fn multiply_block<U: TileUnit>(block: &TileBlock, simd: Simd) {
     let ([rows, depth], [columns, _]) = (block.left.sizes(), block.right.sizes());
@@ -264,22 +271,28 @@ unsafe fn multiply_block<U: TileUnit>(block: &TileBlock, simd: Simd) {
         let steps = in_place.map(|factor| factor.part(0..rows, first..end).step_offsets()).unwrap_or_default();
         for top in (0..rows).step_by(BAND) {
             let band = top..rows.min(top + BAND);
-            let packed = in_place
-                .is_none()
-                .then(|| block.left.part(band.clone(), first..end).tiles(simd, FactorSide::Left, &mut left_buffer));
+            let left_band = match in_place {
+                Some(factor) => LeftBand::InPlace(factor),
+                None => LeftBand::Packed(block.left.part(band.clone(), first..end).tiles(
+                    simd,
+                    FactorSide::Left,
+                    &mut left_buffer,
+                )),
+            };
             let pauses = columns.div_ceil(STRIP) * (end - first).div_ceil(STRIP) * U::PAUSES;
             block.queue_operands_after(top + BAND, first..end, &mut operands);
             operands.spread_over(band.len().div_ceil(STRIP) * pauses, LINES_IN_A_PAUSE);
 
             for row in band.step_by(STRIP) {
                 let strip = row..rows.min(row + STRIP);
-                let (places, lines) =
-                    (block.rows_of(strip.clone(), own_sums), in_place.map(|factor| factor.line_addresses(row)));
-                let left = match (&lines, packed) {
-                    (Some(lines), _) => LeftStrip::InPlace(lines, &steps),
-                    (None, packed) => {
-                        LeftStrip::Packed(packed.expect("one of them is there").strip(row - top).as_ptr())
+                let lines;
+                let places = block.rows_of(strip.clone(), own_sums);
+                let left = match left_band {
+                    LeftBand::InPlace(factor) => {
+                        lines = factor.line_addresses(row);
+                        LeftStrip::InPlace(&lines, &steps)
                     }
+                    LeftBand::Packed(tiles) => LeftStrip::Packed(tiles.strip(row - top).as_ptr()),
                 };
                 block.queue_results(strip.clone(), finish, &mut results);
                 results.spread_over(pauses, LINES_IN_A_PAUSE);
