@@ -1,9 +1,10 @@
 //! Attention on sequences of several blocks of keys, with padding, masks and dropout, against its definition.
 
 use super::matmul::{Rig, values};
+use crate::backend::cpu::kernels::Cpu;
 use crate::backend::cpu::kernels::attention::{self, AttendedSample};
 use crate::random::Key;
-use crate::spec::Attention;
+use crate::spec::{Attention, Precision};
 
 const DROPOUT: f32 = 0.25;
 
@@ -73,5 +74,25 @@ fn long_attention_agrees_with_the_definition() {
             attention::forward(cpu, &shape, &samples, &qkv, [&mut y, &mut stats]);
             attention::gradient(cpu, &shape, &samples, [&qkv, &y, &stats, &dy], d_qkv);
         });
+    }
+}
+
+#[test]
+fn cutting_a_head_on_tiles_changes_no_bit() {
+    for (tokens, real, causal) in [(200, 200, true), (333, 290, true), (129, 129, false), (260, 64, false)] {
+        let shape = Attention { tokens, width: 24, heads: 1, causal };
+        let key = Key::new(tokens as u64, "cut");
+        let qkv = values(key, 3 * tokens * shape.width);
+        let samples = [AttendedSample { rows: 0..real, end: tokens, mask: None, dropout: Some((DROPOUT, key)) }];
+        let output = |cpu: &Cpu| {
+            let mut y = vec![f32::NAN; tokens * shape.width];
+            attention::forward(cpu, &shape, &samples, &qkv, [&mut y, &mut vec![0.0; tokens]]);
+            y
+        };
+        for mut cpu in Cpu::every_kind(Precision::Bf16, 1).into_iter().filter(|cpu| cpu.simd.has_tiles()) {
+            let whole = output(&cpu);
+            cpu.rehearse(24);
+            assert!(output(&cpu) == whole, "{shape:?}, {cpu:?}");
+        }
     }
 }

@@ -139,6 +139,51 @@ fn every_element_keeps_its_digits_however_the_operands_are_scaled() {
     }
 }
 
+/// The products of an operand's own pairs must not add up, as they would for values of one sign.
+#[test]
+fn an_offset_costs_no_more_digits_than_in_a_plain_product() {
+    let ([rows, depth, columns], key) = (SIZES, Key::new(0, "offsets"));
+    // The offsets of `a` and of `b`, and the period with which their size goes along the steps.
+    for (offsets, period) in
+        [([0.5, 0.0], 1), ([1e3, 0.0], 1), ([0.0, 10.0], 1), ([10.0, 0.0], 16), ([10.0, 0.0], 3), ([3.0, 3.0], 1)]
+    {
+        let [a, b] = [0, 1].map(|side| {
+            let plain = values(key.with(side as u64), [rows, columns][side] * depth);
+            let offset = |at: usize| offsets[side] * (0.5 + key.uniform((at % depth % period) as u64));
+            Vec::from_iter(plain.iter().enumerate().map(|(at, value)| value + offset(at)))
+        });
+        let (a, b) = (Matrix::new(&a, depth), Matrix::new(&b, depth).transpose());
+        let [sums, _] = by_definition(a, b);
+        let error = |cpu: &Cpu| {
+            let errors = product(cpu, a, b).into_iter().zip(&sums).map(|(found, sum)| f64::from(found) - sum);
+            errors.map(|error| error * error).sum::<f64>().sqrt()
+        };
+        let plain = error(&Cpu::new(Isa::Avx2, 2));
+        for cpu in pairing_cpus() {
+            let ratio = error(&cpu) / plain;
+            assert!(ratio < 2.0, "{offsets:?}, {period}, {cpu:?}: {ratio} times the error");
+        }
+    }
+}
+
+#[test]
+fn huge_values_give_finite_sums_where_the_other_operand_is_small() {
+    let ([rows, depth, columns], key) = (SIZES, Key::new(0, "huge"));
+    for factors in [[3e38, 1e-3], [1e-3, 3e38], [1e37, 1e-22], [1e-22, 1e37], [1e31, 1e3]] {
+        let [a, b] = [0, 1].map(|side| {
+            let plain = values(key.with(side as u64), [rows, columns][side] * depth);
+            Vec::from_iter(plain.iter().map(|value| value * factors[side]))
+        });
+        let (a, b) = (Matrix::new(&a, depth), Matrix::new(&b, columns));
+        let [sums, sizes] = by_definition(a, b);
+        for cpu in pairing_cpus() {
+            for ((found, sum), size) in product(&cpu, a, b).into_iter().zip(&sums).zip(&sizes) {
+                assert!((f64::from(found) - sum).abs() <= 2e-6 * size, "{factors:?}, {cpu:?}: {found} is not {sum}");
+            }
+        }
+    }
+}
+
 /// Optimizers such as Adam scale each element of a gradient by itself, so the small ones and the zeros matter too.
 #[test]
 fn sparse_operands_with_outliers_keep_their_small_sums_and_their_zeros() {

@@ -119,17 +119,24 @@ pub fn forward(cpu: &Cpu, attention: &Attention, samples: &[AttendedSample], qkv
             let (head, part) = (AttentionHead::of_task(attention, samples, task / parts), task % parts);
             let (own, operands, y) = (&head.attention, head.operands(cpu.simd, qkv), head.result(y, [0, 1]));
             let log_sums = HeadRows { values: stats.skip(head.first_stat()), stride: own.heads };
-            // SAFETY: each task has queries of its own. The first of a head also has its padding, or on tiles all of it.
+            // SAFETY: each task has queries of its own. The first of a head also has its padding.
             unsafe {
                 if part == 0 {
                     head.clear_padding(y, own.head_width());
                     head.clear_padding(log_sums, 1);
                 }
-                if !tiled::applies(cpu.simd, own) {
-                    blocks::forward(&operands, head.queries_of(part, parts), y, Some(log_sums));
-                } else if part == 0 {
+                if tiled::applies(cpu.simd, own) {
                     let AttentionOperands { queries, keys, values, mask, dropout, .. } = operands;
-                    tiled::forward(cpu.simd, own, [queries, keys, values], (mask, dropout), y);
+                    tiled::forward(
+                        cpu.simd,
+                        own,
+                        [queries, keys, values],
+                        (mask, dropout),
+                        head.queries_of(part, parts),
+                        y,
+                    );
+                } else {
+                    blocks::forward(&operands, head.queries_of(part, parts), y, Some(log_sums));
                 }
             }
         }

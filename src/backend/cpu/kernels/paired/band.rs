@@ -51,7 +51,7 @@ impl PairedBand<'_> {
 
     /// # Safety
     /// As for [`Self::run`], and the CPU must have the instructions of `V`.
-    #[target_feature(enable = "avx2,fma")]
+    #[target_feature(enable = "avx2,fma,popcnt")]
     unsafe fn run_with<V: PairingVector>(&self, simd: Simd, result: BandResult) {
         let (Self { a, right, columns, .. }, BandResult { stride, relu, .. }) = (self, result);
         let (width, tiles, steps) = (V::LAYOUT.columns(), a.rows.div_ceil(V::LAYOUT.rows()), right.steps);

@@ -62,3 +62,12 @@ impl TileLayout {
 pub fn first_paired(steps: usize) -> usize {
     steps / (3 * STEPS) * 2 * STEPS
 }
+
+/// Whether both operands have the odd steps negated among the eight that this `step` is one of. That changes no product `a·b`, but it
+/// does the sign of `a₀a₁`. If the values are mostly positive, those would otherwise add up to a sum that takes the result's digits.
+///
+/// The signs follow the Thue–Morse sequence, which has no period that the data could share.
+#[inline(always)]
+pub fn negates_odd_steps(step: usize) -> bool {
+    (step / (2 * STEPS)).count_ones() % 2 == 1
+}

@@ -58,6 +58,10 @@ fn tile_rows(cpu: &Cpu) -> usize {
     TileLayout::of(cpu.simd).rows()
 }
 
+fn tile_columns(cpu: &Cpu) -> usize {
+    TileLayout::of(cpu.simd).columns()
+}
+
 /// The rows are cut at multiples of this, so that each group of an epilogue's moments lies in one band.
 fn row_unit(cpu: &Cpu, finish: GemmEpilogue) -> usize {
     if finish.epilogue.takes_moments() { GROUP_ROWS } else { tile_rows(cpu) }
@@ -171,18 +175,12 @@ fn update_by_blocks(cpu: &Cpu, [a, b]: [Matrix; 2], [own_rows, columns]: [Range<
 /// slow, so each thread gets blocks of its own unless it would then mostly pack.
 fn for_each_part(cpu: &Cpu, [a, b]: [Matrix; 2], unit: usize, product: impl Fn([Range<usize>; 2]) + Sync) {
     let rows = BlockAxis { len: a.rows, unit, most: usize::MAX, overhead: PACKING_COST };
-    let columns = BlockAxis {
-        len: b.columns,
-        unit: TileLayout::of(cpu.simd).columns(),
-        most: MOST_COLUMNS,
-        overhead: staging_cost(a),
-    };
+    let columns = BlockAxis { len: b.columns, unit: tile_columns(cpu), most: MOST_COLUMNS, overhead: staging_cost(a) };
     let grid = BlockGrid::new(cpu.threads(), 1, [rows, columns]);
     if cpu.threads() <= 2 || grid.efficiency(cpu.threads()) >= LEAST_EFFICIENCY {
         return cpu.tasks(grid.len(), |part| product(grid.block(part)));
     }
-    parts(b.columns, MOST_COLUMNS, TileLayout::of(cpu.simd).columns())
-        .for_each(|columns| product([0..a.rows, columns]));
+    parts(b.columns, MOST_COLUMNS, tile_columns(cpu)).for_each(|columns| product([0..a.rows, columns]));
 }
 
 /// Staging a row of `a` takes about as long as multiplying it by this many columns.
@@ -211,7 +209,7 @@ fn for_each_band(
     let grid = BlockGrid::new(
         cpu.threads(),
         1,
-        [rows, BlockAxis { len: right.columns, unit: TileLayout::of(cpu.simd).columns(), most: usize::MAX, overhead }],
+        [rows, BlockAxis { len: right.columns, unit: tile_columns(cpu), most: usize::MAX, overhead }],
     );
     cpu.tasks(grid.len(), |index| {
         let [rows, columns] = grid.block(index);

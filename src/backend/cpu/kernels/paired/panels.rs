@@ -5,7 +5,7 @@
 use std::arch::x86_64::*;
 use std::sync::OnceLock;
 
-use super::layout::{MOST_STEPS, PANEL, STEPS, TileLayout, first_paired};
+use super::layout::{MOST_STEPS, PANEL, STEPS, TileLayout, first_paired, negates_odd_steps};
 use super::scaling::{Magnitudes, lanes, load, magnitude};
 use super::tile::{OutlierStep, SUM_OF_ZEROS};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
@@ -122,15 +122,30 @@ fn set_outliers_aside(body: &mut [f32], sizes: [Magnitudes; 2]) -> Option<(Vec<O
     None
 }
 
-/// Writes the footer of a `panel`. If its columns may all be paired, it scales them, and returns the steps that are set aside.
+/// Prepares a panel that may not be paired, and whose corrections are therefore never read.
 #[target_feature(enable = "avx2,fma")]
+fn scale_plainly(body: &mut [f32], sizes: [Magnitudes; 2], footer: &mut [f32]) {
+    let units: [f32; PANEL] = bytemuck::cast([sizes[0].plain_scaling().unit, sizes[1].plain_scaling().unit]);
+    footer[..PANEL].copy_from_slice(&units);
+    if units != [1.0; PANEL] {
+        body.iter_mut().zip(units.iter().cycle()).for_each(|(value, unit)| *value /= unit);
+    }
+}
+
+/// Writes the footer of a `panel`. If its columns may all be paired, it scales them, and returns the steps that are set aside.
+#[target_feature(enable = "avx2,fma,popcnt")]
 fn scale(simd: Simd, steps: usize, panel: &mut [f32]) -> Option<Vec<OutlierStep>> {
     let (body, footer) = panel.split_at_mut(steps * PANEL);
     bf16::round_all(simd, body);
-    footer.fill(1.0);
-    let (outliers, sizes) = match magnitudes(body) {
-        sizes if sizes[0].is_flat(steps) && sizes[1].is_flat(steps) => (Vec::new(), sizes),
-        sizes => set_outliers_aside(body, sizes)?,
+    for step in (1..steps).step_by(2).filter(|&step| negates_odd_steps(step)) {
+        body[step * PANEL..][..PANEL].iter_mut().for_each(|value| *value = -*value);
+    }
+    let all = magnitudes(body);
+    let is_flat = all[0].is_flat(steps) && all[1].is_flat(steps);
+    let Some((outliers, sizes)) = (if is_flat { Some((Vec::new(), all)) } else { set_outliers_aside(body, all) })
+    else {
+        scale_plainly(body, all, footer);
+        return None;
     };
     let scalings = [sizes[0].scaling(), sizes[1].scaling()];
     let is_empty = scalings.iter().all(|own| lanes(own.unit) == [0.0; 8]);

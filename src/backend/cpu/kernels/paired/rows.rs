@@ -3,7 +3,7 @@
 
 use std::arch::x86_64::*;
 
-use super::layout::{STEPS, TileLayout, first_paired};
+use super::layout::{STEPS, TileLayout, first_paired, negates_odd_steps};
 use super::scaling::{Magnitudes, Scaling, lanes, load};
 use super::tile::RowTerms;
 use crate::backend::cpu::kernels::pack::transpose;
@@ -29,7 +29,7 @@ impl StagedRows {
 
     /// Adds the `values` of a `row` of the band.
     #[inline]
-    #[target_feature(enable = "avx2,fma")]
+    #[target_feature(enable = "avx2,fma,popcnt")]
     fn push(&mut self, row: usize, values: &[f32], scaling: Scaling) {
         let corrections = match self.layout {
             TileLayout::Avx2 => {
@@ -46,13 +46,15 @@ impl StagedRows {
 
     /// Writes the next row. For each of the four pairs in eight steps, it returns the negated products among the first `paired` steps.
     #[inline]
-    #[target_feature(enable = "avx2,fma")]
+    #[target_feature(enable = "avx2,fma,popcnt")]
     fn stage<const ROWS: usize>(&mut self, values: &[f32], scaling: Scaling, paired: usize) -> [f32; 4] {
         let (tile, place, len) = (self.terms.len() / ROWS, self.terms.len() % ROWS, ROWS * values.len());
         let to = self.floats[tile * len..][..len].as_chunks_mut::<STEPS>().0.as_chunks_mut::<ROWS>().0;
         let mut sums = scaling.offset;
+        let factors =
+            [scaling.factor, _mm256_mul_ps(scaling.factor, load(&[1.0, -1.0, 1.0, -1.0, 1.0, -1.0, 1.0, -1.0]))];
         for (index, (values, to)) in values.as_chunks().0.iter().zip(to.as_chunks_mut::<2>().0).enumerate() {
-            let scaled = _mm256_mul_ps(load(values), scaling.factor);
+            let scaled = _mm256_mul_ps(load(values), factors[usize::from(negates_odd_steps(index * 2 * STEPS))]);
             [to[0][place], to[1][place]] = bytemuck::cast(scaled);
             if index < paired / (2 * STEPS) {
                 // Each even lane is multiplied by its neighbour. The odd lanes are not used.
@@ -71,7 +73,7 @@ pub struct ScaledRows {
 }
 
 impl ScaledRows {
-    #[target_feature(enable = "avx2,fma")]
+    #[target_feature(enable = "avx2,fma,popcnt")]
     pub fn new(simd: Simd, band: Matrix) -> Self {
         let [mut paired, mut plain] = [(); 2].map(|()| StagedRows::new(TileLayout::of(simd), band.rows, band.columns));
         let len = band.columns.next_multiple_of(2 * STEPS);
@@ -83,9 +85,11 @@ impl ScaledRows {
             }
             for index in 0..few.rows {
                 let (row, values) = (first + index, &few.data[index * few.stride..][..len]);
-                match scaling_of(values) {
-                    Some(scaling) => paired.push(row, values, scaling),
-                    None => plain.push(row, values, Scaling::none()),
+                let sizes = magnitudes(values);
+                if sizes.is_flat(len) {
+                    paired.push(row, values, sizes.scaling());
+                } else {
+                    plain.push(row, values, sizes.plain_scaling());
                 }
             }
         }
@@ -110,10 +114,10 @@ fn padded_copy<'a>(simd: Simd, few: Matrix, len: usize, to: &'a mut [f32]) -> Ma
     Matrix::strided(to, few.rows, len, pitch)
 }
 
-/// Returns how to scale a row, or `None` if it must be multiplied plainly.
+/// Each lane has those of the whole row.
 #[inline]
-#[target_feature(enable = "avx2,fma")]
-fn scaling_of(values: &[f32]) -> Option<Scaling> {
+#[target_feature(enable = "avx2,fma,popcnt")]
+fn magnitudes(values: &[f32]) -> Magnitudes {
     let (fours, rest) = values.as_chunks::<8>().0.as_chunks::<4>();
     let mut sizes = Magnitudes::new();
     for four in fours {
@@ -122,6 +126,5 @@ fn scaling_of(values: &[f32]) -> Option<Scaling> {
     for one in rest {
         sizes.include([load(one)]);
     }
-    let sizes = sizes.across_lanes();
-    sizes.is_flat(values.len()).then_some(sizes.scaling())
+    sizes.across_lanes()
 }

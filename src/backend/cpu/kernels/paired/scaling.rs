@@ -98,14 +98,16 @@ impl Magnitudes {
         let offset = _mm256_and_ps(_mm256_cmp_ps::<_CMP_EQ_OQ>(unit, _mm256_setzero_ps()), _mm256_set1_ps(1.0));
         Scaling { factor: _mm256_castsi256_ps(factor), unit, offset }
     }
-}
 
-impl Scaling {
-    /// Leaves values as they are.
+    /// For values that are multiplied plainly. The other operand may have been scaled up, so huge ones shrink to keep the sum finite.
     #[inline]
     #[target_feature(enable = "avx2")]
-    pub fn none() -> Self {
-        Self { factor: _mm256_set1_ps(1.0), unit: _mm256_set1_ps(1.0), offset: _mm256_setzero_ps() }
+    pub fn plain_scaling(self) -> Scaling {
+        const HUGE: f32 = 1e30;
+        const SHRINK: f32 = 65536.0;
+        let (one, is_huge) = (_mm256_set1_ps(1.0), _mm256_cmp_ps::<_CMP_GT_OQ>(self.largest, _mm256_set1_ps(HUGE)));
+        let unit = _mm256_blendv_ps(one, _mm256_set1_ps(SHRINK), is_huge);
+        Scaling { factor: _mm256_div_ps(one, unit), unit, offset: _mm256_setzero_ps() }
     }
 }
 

@@ -6,7 +6,7 @@ use super::layout::{PANEL, STEPS, TileLayout};
 use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
 use crate::backend::cpu::kernels::vector::{LINE, Vector, prefetch_to_write};
 
-/// A paired sum of scaled operands has an error of about 4 × 10⁻⁶ after the most steps, and less after fewer. One that is
+/// A paired sum of scaled operands has an error of about 10⁻⁵ after the most steps, and less after fewer. One that is
 /// smaller than this is computed again, plainly.
 const LEAST_SUM: f32 = 1.0 / 512.0;
 /// A row's sums are also computed again if all of a panel's are smaller than this. That is no chance: the row has zeros

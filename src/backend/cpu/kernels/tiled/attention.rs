@@ -139,21 +139,26 @@ fn right_tiles<'b>(simd: Simd, matrix: Matrix, buffer: &'b mut [f32]) -> TileSou
     TileSource::Packed(Tiles::pack(simd, &Factor::right(matrix), FactorSide::Right, buffer))
 }
 
+/// Computes the bands that begin among the `own` queries.
+///
 /// # Safety
-/// Nothing else may touch the head's rows of `y` meanwhile.
+/// Nothing else may touch the rows of those bands in `y` meanwhile.
 pub unsafe fn forward(
     simd: Simd,
     attention: &Attention,
     [queries, keys, values]: [Matrix; 3],
     (mask, dropout): (Option<KeyMask>, Option<HeadDropout>),
+    own: Range<usize>,
     y: HeadRows,
 ) {
-    let tokens = attention.tokens;
+    let own = Vec::from_iter(bands(attention).filter(|band| own.contains(&band.queries.start)));
+    let Some(&QueryBand { seen: tokens, .. }) = own.last() else { return };
+    let [keys, values] = [keys, values].map(|all| all.rows_in(0..tokens));
     let [mut key_buffer, mut value_buffer] = [(); 2].map(|()| Scratch::new(packed_len(tokens, keys.columns)));
     let mut probabilities = Scratch::new(BAND * odd_lines(tokens));
     let keys = right_tiles(simd, keys.transpose(), &mut key_buffer);
     let values = right_tiles(simd, values, &mut value_buffer);
-    for band in bands(attention) {
+    for band in own {
         band.dot_products(simd, queries, &keys, &mut probabilities);
         band.softmax(simd, attention, mask, &mut probabilities);
         band.drop_out(simd, dropout, &mut probabilities);
