@@ -62,6 +62,7 @@ impl BlockGrid {
     }
 
     /// The share of their time that the `threads` spend computing one copy of the result.
+    #[cfg(target_arch = "x86_64")]
     pub fn efficiency(self, threads: usize) -> f64 {
         let ([rows, columns], [down, across]) = (self.axes, self.parts);
         let time = self.len().next_multiple_of(threads) * rows.cost(down) * columns.cost(across);
