@@ -563,10 +563,7 @@ impl CommandLine {
 
     pub fn isa() -> Option<Isa> {
         let name = variable("EXP_ISA")?.to_string_lossy().into_owned();
-        Isa::named(&name.to_lowercase()).or_else(|| {
-            refuse(&format!(
-                "EXP_ISA is {name:?}, but must be amx, avx512_fadd, avx512_bf16, avx512, avx2_fadd, avx2 or portable"
-            ))
-        })
+        Isa::named(&name.to_lowercase())
+            .or_else(|| refuse(&format!("EXP_ISA is {name:?}, but must be {}", Isa::choices())))
     }
 }

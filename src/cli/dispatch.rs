@@ -288,12 +288,12 @@ impl Invocation<'_> {
     /// Prints predictions as they come, because all of them may not fit in memory.
     fn predict(&self, trial: &str, request: &PredictRequest) -> Result<CommandOutput> {
         let (mut printer, mut written) = (report::Printer::new(request.top, self.arguments.report_format()), Ok(()));
-        let unread = commands::predict::predict(self.workspace, trial, request, &mut |answers| {
+        let unanswered = commands::predict::predict(self.workspace, trial, request, &mut |answers| {
             written = io::stdout().write_all(printer.add(answers).as_bytes());
             written.is_ok()
         })?;
         ignore_broken_pipe(written)?;
-        Ok((printer.finish(), if unread > 0 { Exit::WrongInput } else { Exit::Done }))
+        Ok((printer.finish(), if unanswered > 0 { Exit::WrongInput } else { Exit::Done }))
     }
 
     fn reformat(&self, files: &[PathBuf], check: bool) -> CommandOutput {

@@ -48,6 +48,11 @@ pub fn evaluate(
         let evaluate = |job: TrainingSetup| training_loop::evaluate(job, &model.weights);
         let (trial, id) = (&model.trial, model.id.clone());
         let found = workspace.placer().on_devices(("", trial), &trial.place, id.as_str(), &data, evaluate)?;
+        if found.values().all(Option::is_none) {
+            return Err(model
+                .not_finite(&format!("a sample of `{name}`"))
+                .note("`exp predict` names each such sample"));
+        }
         let choices = trial.metric_choices();
         let metrics = shown_metrics(&found, &choices).into_iter();
         let metrics = metrics.map(|(key, value)| (key.replacen("test", split, 1), value)).collect();

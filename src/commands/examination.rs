@@ -54,7 +54,9 @@ impl<'a> Examination<'a> {
                 Batch::new(&recipe, some.to_vec(), 0).write(0..some.len(), &mut samples).map_err(failed)?;
                 let outputs = forward(&samples, some.len())?;
                 for (index, &position) in some.iter().enumerate() {
-                    visit(position, model.answers(&samples, &outputs, index)).map_err(failed)?;
+                    let not_finite = || model.not_finite(&format!("a sample of `{}`", self.name));
+                    visit(position, model.answers(&samples, &outputs, index).ok_or_else(not_finite)?)
+                        .map_err(failed)?;
                 }
                 self.workspace.progress("looking for mistakes", number * batch + some.len(), positions.len());
             }

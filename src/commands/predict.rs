@@ -49,7 +49,7 @@ impl PredictRequest<'_> {
     }
 }
 
-/// Hands the answers to `show` as they come, a batch at a time. Returns how many inputs could not be read.
+/// Hands the answers to `show` as they come, a batch at a time. Returns how many inputs got no answer.
 pub fn predict(workspace: &Workspace, name: &str, request: &PredictRequest, show: Show) -> Result<usize> {
     let catalog = Catalog::open(workspace)?;
     let mut model = StoredModel::load(workspace, &catalog, &catalog.find(name)?, request.device)?;
@@ -75,7 +75,7 @@ pub fn predict(workspace: &Workspace, name: &str, request: &PredictRequest, show
     }
 }
 
-/// Answers each input. One that cannot be read is reported, and the others still get their answers.
+/// Answers each input. One that cannot be read or whose output is not finite is reported, and the others still get their answers.
 fn answer(workspace: &Workspace, model: &StoredModel, request: &PredictRequest, show: Show) -> Result<usize> {
     let expected = model.expected();
     let (inputs, remarks) = workspace.registry.inputs(&expected, &request.inputs)?;
@@ -84,17 +84,20 @@ fn answer(workspace: &Workspace, model: &StoredModel, request: &PredictRequest, 
     let (batch, heads) = (model.trial.training.micro_batch.min(inputs.len()).max(1), model.heads());
     let mut files = PredictedFiles::new(model, request.to, &inputs);
     model.infer(workspace, batch, |forward| {
-        let (mut done, mut unread) = (0, 0);
+        let (mut done, mut unanswered) = (0, 0);
         for some in inputs.chunks(batch) {
             let mut samples = vec![0.0; some.len() * len];
             let places = some.par_iter().zip(samples.par_chunks_mut(len));
             let written: Vec<_> = pool.install(|| places.map(|(input, to)| reader.write(input, to)).collect());
             let (outputs, mut all) = (forward(&samples, some.len())?, Vec::new());
             for (index, (input, written)) in some.iter().zip(written).enumerate() {
-                match written {
-                    Ok(size) => {
-                        let answers = model.answers(&samples, &outputs, index).into_iter().enumerate();
-                        let answers = answers.map(|(output, answer)| match answer {
+                let answered = written.map_err(|error| Diagnostic::error(Code::DataFormat, error)).and_then(|size| {
+                    let answers = model.answers(&samples, &outputs, index);
+                    Ok((size, answers.ok_or_else(|| model.not_finite(&input.name))?))
+                });
+                match answered {
+                    Ok((size, answers)) => {
+                        let answers = answers.into_iter().enumerate().map(|(output, answer)| match answer {
                             Answer::Grid(tags) if !input.words.is_empty() => {
                                 let tagged = |(word, start): &(String, Option<usize>)| {
                                     (word.clone(), start.map(|at| tags[at].0))
@@ -106,8 +109,8 @@ fn answer(workspace: &Workspace, model: &StoredModel, request: &PredictRequest, 
                         all.push((input.name.clone(), answers.collect::<Result<_>>()?))
                     }
                     Err(error) => {
-                        workspace.tell(&Diagnostic::error(Code::DataFormat, error));
-                        unread += 1;
+                        workspace.tell(&error);
+                        unanswered += 1;
                     }
                 }
             }
@@ -117,7 +120,7 @@ fn answer(workspace: &Workspace, model: &StoredModel, request: &PredictRequest, 
                 break;
             }
         }
-        Ok(unread)
+        Ok(unanswered)
     })
 }
 
@@ -149,7 +152,11 @@ fn generate(workspace: &Workspace, model: &StoredModel, request: &PredictRequest
             }
             let (start, given) = (tokenizer.text(&ids)?, ids.len());
             for step in 0..count {
-                match request.draw(&next_logits(&ids)?, key.fraction(step as u64)) as u32 {
+                let logits = next_logits(&ids)?;
+                if logits.iter().any(|logit| logit.is_nan()) || !logits[likeliest(&logits, 1)[0]].is_finite() {
+                    return Err(model.not_finite(&format!("token {} of the text", ids.len() + 1)));
+                }
+                match request.draw(&logits, key.fraction(step as u64)) as u32 {
                     id if ends.contains(&id) => break,
                     id => ids.push(id),
                 }

@@ -136,12 +136,15 @@ impl<'g> Accumulator<'g> {
         self.heads.iter().map(|head| head.supervision.objective.weight * head.mean(sum(head))).sum()
     }
 
-    /// Writes the losses and metrics into `metrics`, and returns whether the loss is finite.
+    /// Writes the losses and metrics into `metrics`, and returns whether the loss is finite. An output whose loss is NaN has no metrics.
     pub fn record(&self, metrics: &mut Metrics) -> bool {
         let mut put = |key: String, value: f64| _ = metrics.insert(key, Some(value).filter(|value| value.is_finite()));
         put(format!("{}_loss", self.split), self.loss());
         for head in &self.heads {
             let objective = head.supervision.objective;
+            // An output of NaN would count as a guess of the first class.
+            let has_nan = head.mean(head.reported).is_nan();
+            let mut put = |key: String, value: f64| put(key, if has_nan { f64::NAN } else { value });
             if objective.head.is_some() {
                 put(objective.key(self.split, "loss"), head.mean(head.reported));
             }

@@ -38,6 +38,18 @@ pub enum Answer {
     File(String),
 }
 
+impl Answer {
+    pub fn is_finite(&self) -> bool {
+        match self {
+            Answer::Classes(all) | Answer::Labels(all) => all.iter().all(|probability| probability.is_finite()),
+            Answer::Values(values) => values.iter().all(|value| value.is_finite()),
+            Answer::Error(error) => error.is_finite(),
+            Answer::Grid(all) => all.iter().all(|(_, probability)| probability.is_finite()),
+            Answer::Text(_) | Answer::Tags(_) | Answer::File(_) => true,
+        }
+    }
+}
+
 /// Returns the top `count` classes, the most likely first. Ties go to the lower index.
 pub fn likeliest(probabilities: &[f32], count: usize) -> Vec<usize> {
     let order = |a: &usize, b: &usize| probabilities[*b].total_cmp(&probabilities[*a]).then(a.cmp(b));

@@ -111,6 +111,11 @@ impl Attention {
         1.0 / (self.head_width() as f32).sqrt()
     }
 
+    /// Whether a CPU with tiles of bf16 uses them. A small head would leave most of each tile empty.
+    pub fn pays_for_tiles(&self) -> bool {
+        self.tokens.saturating_mul(self.head_width()) >= 512
+    }
+
     /// Whether the heads are narrow enough for CUDA's flash attention, which keeps one in registers.
     pub fn suits_flash(&self) -> bool {
         self.head_width() <= 128

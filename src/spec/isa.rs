@@ -53,6 +53,12 @@ impl Isa {
         self >= Isa::Avx512Bf16
     }
 
+    /// All names for a message, from the widest on.
+    pub fn choices() -> String {
+        let [narrowest, others @ ..] = Self::ALL.map(|isa| format!("`{isa}`"));
+        format!("{} or {narrowest}", Vec::from_iter(others.into_iter().rev()).join(", "))
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|isa| isa.name() == name)
     }

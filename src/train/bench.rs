@@ -65,9 +65,6 @@ pub fn bench(setup: TrainingSetup, BenchMethod { seconds, profile, cores }: Benc
             if times_each && worker.replica == 0 { worker.program().instructions.len() } else { 0 }
         };
         let described = workers.all(move |worker| {
-            if let Some(cores) = cores {
-                worker.backend().rehearse(cores);
-            }
             let own = worker.program().instructions.iter().take(profiled(worker));
             Ok(Vec::from_iter(own.map(|instruction| ((instruction.layer, instruction.pass), instruction.flops))))
         })?;
@@ -82,6 +79,9 @@ pub fn bench(setup: TrainingSetup, BenchMethod { seconds, profile, cores }: Benc
             nodes.order(&NodeOrder::Bench);
             let started = Instant::now();
             let each = workers.all(move |worker| {
+                if let Some(cores) = cores {
+                    worker.backend().rehearse(cores);
+                }
                 let saved = worker.backend().seconds_saved();
                 worker.profile = vec![0.0; profiled(worker)];
                 for micro_batch in micro_batches.iter() {

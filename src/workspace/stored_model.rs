@@ -264,8 +264,15 @@ impl StoredModel {
         self.trial.training.objectives.iter().enumerate().map(head).collect()
     }
 
-    /// Interprets each of the `outputs` for the sample at `index` of a batch.
-    pub fn answers(&self, inputs: &[f32], outputs: &[Vec<f32>], index: usize) -> Vec<Answer> {
+    /// The error for an `input` that has no [answers](Self::answers).
+    pub fn not_finite(&self, input: &str) -> Diagnostic {
+        Diagnostic::error(Code::Diverged, format!("the output of the trial {} for {input} is not finite", self.id))
+            .help("look for a huge value in that input, or for one that the model takes a `log` or `sqrt` of or divides by")
+    }
+
+    /// Interprets each of the `outputs` for the sample at `index` of a batch. Returns `None` if a prediction is not finite.
+    /// A tensor that predicts nothing is given as it is.
+    pub fn answers(&self, inputs: &[f32], outputs: &[Vec<f32>], index: usize) -> Option<Vec<Answer>> {
         let (graph, input) = (&self.trial.network, self.trial.network.input());
         let answer = |(output, objective): (usize, &Objective)| {
             let shape = graph.output_shape(output);
@@ -280,8 +287,8 @@ impl StoredModel {
                 }
                 _ => softmax(row),
             };
-            match objective.task {
-                _ if !objective.predicts => Answer::Values(channels_first(shape, row)),
+            let answer = match objective.task {
+                _ if !objective.predicts => return Some(Answer::Values(channels_first(shape, row))),
                 Task::Regress => {
                     let scaling = self.scalings.iter().find(|scaling| scaling.head == objective.head);
                     let unscaled = |(column, value): (usize, f32)| {
@@ -308,7 +315,9 @@ impl StoredModel {
                     Answer::Grid(row.chunks_exact(shape.channels()).map(probabilities).filter_map(best).collect())
                 }
                 _ => Answer::Classes(probabilities(row)),
-            }
+            };
+            // A logit of minus infinity only rules its class out.
+            (answer.is_finite() && !row.iter().any(|value| value.is_nan())).then_some(answer)
         };
         self.trial.training.objectives.iter().enumerate().map(answer).collect()
     }

@@ -140,11 +140,13 @@ fn bf16_is_a_trial_of_its_own_that_learns_nearly_the_same() {
     assert!(exact != rounded && (exact - rounded).abs() < 0.01, "{exact} and {rounded}");
     // Each names the instructions that it has computed with, and neither has a use for those of the other.
     let [of_f32, of_bf16] = [0, 1].map(|row| rows[row]["isa"].as_str().unwrap());
-    match of_bf16 {
-        "amx" => assert_eq!(of_f32, "avx512"),
-        "avx512_bf16" => assert!(["avx512", "avx512_fadd"].contains(&of_f32), "{of_f32}"),
-        _ => assert!(of_f32 == of_bf16 && of_bf16 != "avx512_fadd", "{of_f32} and {of_bf16}"),
-    }
+    let devices = Project::new().json("devices");
+    let expected = match devices[0]["description"].as_str().unwrap().rsplit(' ').next().unwrap() {
+        widest @ ("amx" | "avx512_bf16") => ["avx512", widest],
+        "avx512_fadd" => ["avx512_fadd", "avx512_bf16"],
+        widest => [widest; 2],
+    };
+    assert_eq!([of_f32, of_bf16], expected);
     assert!(rows[0]["device"].as_str().unwrap().ends_with(of_f32), "{rows}");
 }
 

@@ -56,6 +56,24 @@ fn an_input_that_cannot_be_read_is_named_and_the_others_are_answered() {
 }
 
 #[test]
+fn an_output_that_is_not_finite_gives_no_prediction_and_no_metric() {
+    let project = Project::with(
+        "dataset d { train = csv(\"a.csv\", label = \"y\"), normalize = none }
+        dataset negative { train = csv(\"a.csv\", label = \"y\"), test = csv(\"b.csv\", label = \"y\"), normalize = none }
+        layer logarithm(x) { log(x) }
+        experiment e { data = d, model = logarithm -> dense(classes), epochs = 1 }
+        experiment f { data = negative, model = logarithm -> dense(classes), epochs = 1, metrics = [auc] }",
+    );
+    project.write("a.csv", format!("x,y\n{}", String::from_iter((1..40).map(|x| format!("{x}.5,{}\n", x / 20)))));
+    project.write("b.csv", "x,y\n3.25,0\n-1.25,0\n30.25,1\n");
+    let tested = project.exp("run a.exp --format json").json()[1]["metrics"].take();
+    assert!(tested["train_accuracy"].is_f64() && tested["test_accuracy"].is_null() && tested["test_auc"].is_null());
+    let answers = project.exp("predict e b.csv --format json").exited(1, "for b.csv:3 is not finite").json();
+    assert_eq!(column(&answers, "/input"), ["b.csv:2", "b.csv:4"]);
+    project.exp("eval e a.exp negative").exited(1, "for a sample of `negative` is not finite");
+}
+
+#[test]
 fn other_data_is_evaluated_with_the_models_classes_and_preprocessing() {
     let (project, stored) = pets();
     let evaluate = |fields: &str| {

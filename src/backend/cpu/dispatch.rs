@@ -162,19 +162,19 @@ impl<'a> Operations for CpuCall<'a> {
     }
 
     fn max_pool(&mut self, window: &Window, channels: usize, x: Self::In, [y, winners]: [Self::Out; 2]) {
-        pooling::max(self.cpu, window, channels, x.floats(), y.floats(), winners.floats())
+        pooling::max(self.cpu, window, channels, x, y, winners.floats())
     }
 
-    fn max_pool_gradient(&mut self, window: &Window, channels: usize, reads: [Self::In; 2], dx: Self::Out) {
-        pooling::max_gradient(self.cpu, window, channels, floats(reads), self.epilogue, dx.floats())
+    fn max_pool_gradient(&mut self, window: &Window, channels: usize, [dy, winners]: [Self::In; 2], dx: Self::Out) {
+        pooling::max_gradient(self.cpu, window, channels, (dy, winners.floats()), self.epilogue, dx)
     }
 
     fn average_pool(&mut self, window: &Window, channels: usize, x: Self::In, y: Self::Out) {
-        pooling::average(self.cpu, window, channels, x.floats(), y.floats())
+        pooling::average(self.cpu, window, channels, x, y)
     }
 
     fn average_pool_gradient(&mut self, window: &Window, channels: usize, dy: Self::In, dx: Self::Out) {
-        pooling::average_gradient(self.cpu, window, channels, dy.floats(), self.epilogue, dx.floats())
+        pooling::average_gradient(self.cpu, window, channels, dy, self.epilogue, dx)
     }
 
     fn global_pool(&mut self, positions: usize, width: usize, factor: f32, x: Self::In, y: Self::Out) {
@@ -246,8 +246,14 @@ impl<'a> Operations for CpuCall<'a> {
         elementwise::power(self.cpu, power, x.floats(), y.floats())
     }
 
-    fn attend(&mut self, call: &AttentionCall, qkv: Self::In, masks: [Option<Self::In>; 2], writes: [Self::Out; 2]) {
-        attention::forward(self.cpu, &call.attention, &self.attended(call, masks), qkv.floats(), floats_mut(writes))
+    fn attend(
+        &mut self,
+        call: &AttentionCall,
+        qkv: Self::In,
+        masks: [Option<Self::In>; 2],
+        [y, stats]: [Self::Out; 2],
+    ) {
+        attention::forward(self.cpu, &call.attention, &self.attended(call, masks), qkv, (y, stats.floats()))
     }
 
     fn attend_gradient(
@@ -257,7 +263,7 @@ impl<'a> Operations for CpuCall<'a> {
         masks: [Option<Self::In>; 2],
         d_qkv: Self::Out,
     ) {
-        attention::gradient(self.cpu, &call.attention, &self.attended(call, masks), floats(reads), d_qkv.floats())
+        attention::gradient(self.cpu, &call.attention, &self.attended(call, masks), reads, d_qkv)
     }
 
     fn softmax(&mut self, width: usize, x: Self::In, y: Self::Out) {

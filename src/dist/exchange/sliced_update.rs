@@ -1,6 +1,6 @@
 //! Updates a dense weight without sending its gradient, where that is much larger than the two factors that it is a product of.
 //!
-//! The replicas swap those factors (Xie et al., 2016). Each updates its own slice of the rows, and they swap the results.
+//! The replicas swap those factors. Each updates its own slice of the rows, and they swap the results.
 
 use std::time::Instant;
 

@@ -60,9 +60,7 @@ fn memory(args: &Arguments) -> Result<Option<u64>> {
 
 fn cpu(args: &Arguments) -> Result<Value> {
     let isa = |setting: Setting| {
-        setting.take("`amx`, `avx512_fadd`, `avx512_bf16`, `avx512`, `avx2_fadd`, `avx2` or `portable`", |value| {
-            if let Value::Word(word) = value { Isa::named(word) } else { None }
-        })
+        setting.take(&Isa::choices(), |value| if let Value::Word(word) = value { Isa::named(word) } else { None })
     };
     let threads = args.get("threads").optional(|threads| threads.between(1, Machine::MAX_THREADS))?;
     let (isa, memory) = (args.get("isa").optional(isa)?, memory(args)?);

@@ -13,11 +13,14 @@ fn takes_bf16(op: &Op, isa: Isa, samples: usize) -> bool {
         Op::ConvInputGradient(conv) => {
             conv.pays_for_tiles_to_input(isa, samples) || conv.winograd_gain_of_input_gradient(samples) > 1.0
         }
+        Op::Attend(call) | Op::AttendGradient(call) => call.attention.pays_for_tiles(),
         Op::Dense { .. }
         | Op::DenseInputGradient(_)
         | Op::DenseWeightGradient(_)
         | Op::OnCpu(CpuOp::DenseUpdate(..))
         | Op::Exchange(Exchange::SlicedUpdate(..))
+        | Op::AveragePool { .. }
+        | Op::AveragePoolGradient { .. }
         | Op::BiasGradient
         | Op::BatchNorm { .. }
         | Op::BatchNormGradient
@@ -39,6 +42,9 @@ fn wide_operands(instruction: &Instruction, isa: Isa, samples: usize) -> Vec<Val
     match op {
         _ if takes_bf16(op, isa, samples) => Vec::new(),
         Op::LayerNorm { .. } => reads.to_vec(),
+        // The places of maxima are whole numbers in the bits of floats.
+        Op::MaxPool { .. } => vec![writes[1]],
+        Op::MaxPoolGradient { .. } => vec![reads[1]],
         _ => [reads, writes].concat(),
     }
 }

@@ -1,8 +1,9 @@
 //! Attention on sequences of several blocks of keys, with padding, masks and dropout, against its definition.
 
 use super::matmul::{Rig, values};
-use crate::backend::cpu::kernels::Cpu;
 use crate::backend::cpu::kernels::attention::{self, AttendedSample};
+use crate::backend::cpu::kernels::elements::StoredElement;
+use crate::backend::cpu::kernels::{Cpu, Elements, ElementsMut};
 use crate::random::Key;
 use crate::spec::{Attention, Precision};
 
@@ -67,32 +68,70 @@ fn long_attention_agrees_with_the_definition() {
         }];
         let [y, d_qkv] = by_definition(&shape, &samples[0], [&qkv, &dy]);
         rig.check(&format!("{shape:?}"), &y, |cpu, y| {
-            attention::forward(cpu, &shape, &samples, &qkv, [y, &mut vec![f32::NAN; tokens * heads]])
+            let stats = &mut vec![f32::NAN; tokens * heads];
+            attention::forward(cpu, &shape, &samples, Elements::F32(&qkv), (ElementsMut::F32(y), stats))
         });
         rig.check(&format!("the gradient of {shape:?}"), &d_qkv, |cpu, d_qkv| {
             let (mut y, mut stats) = (vec![f32::NAN; dy.len()], vec![f32::NAN; tokens * heads]);
-            attention::forward(cpu, &shape, &samples, &qkv, [&mut y, &mut stats]);
-            attention::gradient(cpu, &shape, &samples, [&qkv, &y, &stats, &dy], d_qkv);
+            attention::forward(cpu, &shape, &samples, Elements::F32(&qkv), (ElementsMut::F32(&mut y), &mut stats));
+            attention::gradient(
+                cpu,
+                &shape,
+                &samples,
+                [&qkv, &y, &stats, &dy].map(|all| Elements::F32(all)),
+                ElementsMut::F32(d_qkv),
+            );
         });
     }
 }
 
+/// Returns the output and the gradient of `qkv`, one after the other.
+fn both_passes<T: StoredElement>(
+    cpu: &Cpu,
+    (shape, samples): (&Attention, &[AttendedSample]),
+    [qkv, dy]: [Elements; 2],
+    view: fn(&mut [T]) -> ElementsMut,
+) -> Vec<T> {
+    let (mut results, stats) =
+        (vec![T::narrowed(f32::NAN); 4 * dy.len()], &mut vec![0.0; dy.len() / shape.head_width()]);
+    let (y, d_qkv) = results.split_at_mut(dy.len());
+    attention::forward(cpu, shape, samples, qkv, (view(y), stats));
+    // Tiles do not read the output.
+    attention::gradient(cpu, shape, samples, [qkv, dy, Elements::F32(stats), dy], view(d_qkv));
+    results
+}
+
 #[test]
-fn cutting_a_head_on_tiles_changes_no_bit() {
-    for (tokens, real, causal) in [(200, 200, true), (333, 290, true), (129, 129, false), (260, 64, false)] {
-        let shape = Attention { tokens, width: 24, heads: 1, causal };
-        let key = Key::new(tokens as u64, "cut");
-        let qkv = values(key, 3 * tokens * shape.width);
+fn attention_on_tiles_agrees_with_the_definition_in_either_format_and_however_it_is_cut() {
+    let cases = [(200, 200, 24), (333, 290, 32), (129, 129, 24), (260, 64, 64), (65, 3, 32), (450, 385, 5)];
+    for (case, (tokens, real, head_width)) in cases.into_iter().enumerate() {
+        let (key, heads) = (Key::new(case as u64, "cut"), 1 + case % 2);
+        let shape = Attention { tokens, width: heads * head_width, heads, causal: case % 3 != 2 };
+        let halves = |key: Key, len: usize| Vec::from_iter(values(key, len).into_iter().map(u16::narrowed));
+        let narrow = [halves(key.with(0), 3 * tokens * shape.width), halves(key.with(1), tokens * shape.width)];
+        let [qkv, dy] = narrow.each_ref().map(|all| Vec::from_iter(all.iter().map(|half| half.widened())));
         let samples = [AttendedSample { rows: 0..real, end: tokens, mask: None, dropout: Some((DROPOUT, key)) }];
-        let output = |cpu: &Cpu| {
-            let mut y = vec![f32::NAN; tokens * shape.width];
-            attention::forward(cpu, &shape, &samples, &qkv, [&mut y, &mut vec![0.0; tokens]]);
-            y
-        };
+        let expected = by_definition(&shape, &samples[0], [&qkv, &dy]);
         for mut cpu in Cpu::every_kind(Precision::Bf16, 1).into_iter().filter(|cpu| cpu.simd.has_tiles()) {
-            let whole = output(&cpu);
-            cpu.rehearse(24);
-            assert!(output(&cpu) == whole, "{shape:?}, {cpu:?}");
+            let in_f32 = |cpu: &Cpu| {
+                both_passes(cpu, (&shape, &samples), [Elements::F32(&qkv), Elements::F32(&dy)], |to| {
+                    ElementsMut::F32(to)
+                })
+            };
+            let whole = in_f32(&cpu);
+            for (found, expected) in [&whole[..dy.len()], &whole[dy.len()..]].into_iter().zip(&expected) {
+                // The probabilities and the gradients of the scores are rounded to bf16.
+                let tolerance = expected.iter().fold(0.0, |most, value| value.abs().max(most)) / 128.0;
+                let is_close = |(&found, expected): (&f32, &f64)| (f64::from(found) - expected).abs() <= tolerance;
+                assert!(found.iter().zip(expected).all(is_close), "{shape:?}, {cpu:?}");
+            }
+            for threads in [5, 24] {
+                cpu.rehearse(threads);
+                assert!(in_f32(&cpu) == whole, "{shape:?}, {cpu:?}");
+            }
+            let narrow = narrow.each_ref().map(|all| Elements::Bf16(all));
+            let rounded = both_passes(&cpu, (&shape, &samples), narrow, |to| ElementsMut::Bf16(to));
+            assert!(rounded.into_iter().eq(whole.into_iter().map(u16::narrowed)), "{shape:?}, {cpu:?}");
         }
     }
 }

@@ -6,6 +6,7 @@ mod definitions;
 mod matmul;
 mod paired;
 mod pooled;
+mod pooling;
 mod sparse;
 mod stored;
 mod tape;

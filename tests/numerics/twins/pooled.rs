@@ -1,12 +1,12 @@
 //! The gradients that follow the winners of a max pooling, against the definition. They are called whether or not they pay.
 
 use super::matmul::{Rig, convolution, for_each_term, values};
-use crate::backend::cpu::kernels::{Cpu, Elements, EpilogueArgs, conv, pooling};
+use crate::backend::cpu::kernels::{Cpu, Elements, ElementsMut, EpilogueArgs, conv, pooling};
 use crate::random::Key;
 use crate::spec::{Isa, Window};
 
 /// A pooling over an image of this size, which may be padded, skip pixels, overlap and hang over the edges.
-fn pooling_of(input: [usize; 2], key: Key) -> Window {
+pub fn pooling_of(input: [usize; 2], key: Key) -> Window {
     let draw = |index: u64, count: usize| [0, 1].map(|axis| key.with(index).below(axis, count));
     let (kernel, stride) = ([0, 1].map(|axis| input[axis].min(1 + draw(0, 3)[axis])), draw(1, 3).map(|less| 1 + less));
     let pad = [0, 1].map(|axis| draw(2, 2)[axis].min(kernel[axis] / 2));
@@ -35,7 +35,14 @@ fn gradients_from_the_winners_agree_with_the_definition() {
         let [weight, y, dy] = [(7, conv.depth() * conv.filters), (8, samples * image), (9, samples * pooled)]
             .map(|(own, len)| values(key.with(own), len));
         let mut winners = vec![0.0; dy.len()];
-        pooling::max(&Cpu::new(Isa::Portable, 1), &pool, conv.filters, &y, &mut vec![0.0; dy.len()], &mut winners);
+        pooling::max(
+            &Cpu::new(Isa::Portable, 1),
+            &pool,
+            conv.filters,
+            Elements::F32(&y),
+            ElementsMut::F32(&mut vec![0.0; dy.len()]),
+            &mut winners,
+        );
 
         let mut spread = vec![0.0; y.len()];
         for (at, (&dy, winner)) in dy.iter().zip(&winners).enumerate() {

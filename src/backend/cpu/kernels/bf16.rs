@@ -36,6 +36,16 @@ pub fn copy(cpu: &Cpu, from: Elements, to: ElementsMut) {
     );
 }
 
+/// Has a `kernel` that writes only f32 fill a `result` of any format.
+pub fn write_through_f32(cpu: &Cpu, result: ElementsMut, kernel: impl FnOnce(&mut [f32])) {
+    if let ElementsMut::F32(result) = result {
+        return kernel(result);
+    }
+    let mut floats = Scratch::new(result.len());
+    kernel(&mut floats);
+    copy(cpu, Elements::F32(&floats), result);
+}
+
 /// An operand as a kernel needs it: either where it lies, or in a copy.
 pub enum Converted<'a> {
     Unchanged(Elements<'a>),

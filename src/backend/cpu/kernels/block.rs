@@ -2,14 +2,12 @@
 
 use std::ops::Range;
 
-use super::micro_kernel::{DEPTH_BLOCK, MicroKernel, Offsets, Prefetch, SumStart, even_part};
+use super::micro_kernel::{DEPTH_BLOCK, MicroKernel, Offsets, Prefetch, SumStart, TILE_ROWS, even_part};
 use super::pack::{Packing, pack};
 use super::prefetch::PrefetchQueue;
 use super::vector::{LINE, prefetch};
 use super::{Disjoint, Matrix, Scratch, Simd, bf16};
 
-/// This many rows of a transposed left operand, those of one tile, are laid next to each other.
-const GROUP: usize = 6;
 /// This many rows are staged, multiplied and finished together.
 pub const BAND: usize = 96;
 
@@ -65,8 +63,8 @@ impl<'a> Block<'a> {
         let mut packed = Scratch::new(Packing::new(simd, depth_block, b.columns).len());
         let mut staged = Scratch::new(if is_staged { BAND * pitch } else { 0 });
         let (a_rows, a_depth) = if a.transposed {
-            let rows = (0..band).map(|row| row / GROUP * GROUP * pitch + row % GROUP);
-            (Offsets::new(rows), Offsets::strided(depth_block, GROUP))
+            let rows = (0..band).map(|row| row / TILE_ROWS * TILE_ROWS * pitch + row % TILE_ROWS);
+            (Offsets::new(rows), Offsets::strided(depth_block, TILE_ROWS))
         } else {
             (Offsets::strided(band, if is_staged { pitch } else { a.stride }), Offsets::strided(depth_block, 1))
         };
@@ -82,7 +80,7 @@ impl<'a> Block<'a> {
                 let (rows, count) = (row..a.rows.min(row + BAND), BAND.min(a.rows - row));
                 if is_staged {
                     stage(simd, a.block(rows.clone(), steps.clone()), &mut staged, pitch);
-                    bf16::round_all(simd, &mut staged[..count.next_multiple_of(GROUP) * pitch]);
+                    bf16::round_all(simd, &mut staged[..count.next_multiple_of(TILE_ROWS) * pitch]);
                 }
                 let tensors =
                     tensors.map(|corner| Some(corner.filter(|_| is_last)?.wrapping_add(row * upcoming_stride)));
@@ -133,7 +131,7 @@ impl<'a> Block<'a> {
     }
 }
 
-/// Copies a block into rows of `pitch`, which is more than its steps. The rows of a transposed block go in groups, so
+/// Copies a block into rows of `pitch`, which is more than its steps. The rows of a transposed block go in groups of a tile's, so
 /// that a tile reads it in one stream instead of from one cache line for each step.
 fn stage(simd: Simd, block: Matrix, staged: &mut [f32], pitch: usize) {
     /// A group is moved as this many floats, of which the next step overwrites the last.
@@ -143,8 +141,8 @@ fn stage(simd: Simd, block: Matrix, staged: &mut [f32], pitch: usize) {
     if !block.transposed {
         return block.copy_rows(staged, pitch);
     }
-    assert!(block.columns < pitch && block.rows.next_multiple_of(GROUP) * pitch <= staged.len());
-    let whole = (block.rows + GROUP).saturating_sub(MOVED) / GROUP;
+    assert!(block.columns < pitch && block.rows.next_multiple_of(TILE_ROWS) * pitch <= staged.len());
+    let whole = (block.rows + TILE_ROWS).saturating_sub(MOVED) / TILE_ROWS;
     let (from, to) = (block.data.as_ptr(), staged.as_mut_ptr());
     simd.vectorize(
         #[inline(always)]
@@ -154,12 +152,12 @@ fn stage(simd: Simd, block: Matrix, staged: &mut [f32], pitch: usize) {
                 (0..block.rows + LINE - 1).step_by(LINE).for_each(|row| prefetch(ahead.wrapping_add(row)));
                 // SAFETY: only the block's rows are read, and the sizes were checked above.
                 unsafe {
-                    let (from, to) = (from.add(step * block.stride), to.add(step * GROUP));
+                    let (from, to) = (from.add(step * block.stride), to.add(step * TILE_ROWS));
                     for group in 0..whole {
-                        to.add(group * pitch * GROUP).copy_from_nonoverlapping(from.add(group * GROUP), MOVED);
+                        to.add(group * pitch * TILE_ROWS).copy_from_nonoverlapping(from.add(group * TILE_ROWS), MOVED);
                     }
-                    for row in whole * GROUP..block.rows {
-                        *to.add(row / GROUP * pitch * GROUP + row % GROUP) = *from.add(row);
+                    for row in whole * TILE_ROWS..block.rows {
+                        *to.add(row / TILE_ROWS * pitch * TILE_ROWS + row % TILE_ROWS) = *from.add(row);
                     }
                 }
             }

@@ -49,7 +49,7 @@ impl Simd {
 
     /// Whether large matmuls are [paired products](super::paired).
     pub fn pairs_products(self) -> bool {
-        self.isa == Isa::Avx2Fadd || (self.isa == Isa::Avx512Fadd && !self.bf16)
+        matches!(self.isa, Isa::Avx2Fadd | Isa::Avx512Fadd)
     }
 
     /// Gives up the vectors of AVX-512.
@@ -126,6 +126,7 @@ impl Cpu {
 
     pub fn with_precision(mut self, precision: Precision) -> Self {
         self.simd.bf16 = precision == Precision::Bf16;
+        self.simd.isa = self.simd.isa.used_in(precision);
         self
     }
 
@@ -146,9 +147,13 @@ impl Cpu {
         native.chain(emulated).map(|cpu| cpu.with_precision(precision)).collect()
     }
 
-    /// From now on, kernels cut their work for this many `threads`, and the calling thread does all of it.
+    /// From now on, kernels cut their work for this many `threads`, and the calling thread does all of it. Calling it
+    /// again with as many says that the same step is rehearsed once more.
     pub fn rehearse(&mut self, threads: usize) {
-        self.rehearsal = Some(Rehearsal::new(threads));
+        match &self.rehearsal {
+            Some(rehearsal) if rehearsal.threads == threads => rehearsal.repeat_step(),
+            _ => self.rehearsal = Some(Rehearsal::new(threads)),
+        }
     }
 
     /// By how many seconds the threads of a rehearsal would have been ahead of the clock by now.

@@ -16,7 +16,7 @@ pub fn best_isa() -> Isa {
             return Isa::Avx512;
         }
         if amd_family() == Some(ZEN_3_AND_4) {
-            // Zen 5 multiplies twice as fast, and its loads could not keep up with the paired kernel.
+            // Zen 5 multiplies twice as fast. By calculation, its loads could not keep up with the paired kernel.
             return Isa::Avx512Fadd;
         }
         return if has_amx() { Isa::Amx } else { Isa::Avx512Bf16 };

@@ -150,6 +150,13 @@ impl<'a> Elements<'a> {
         }
     }
 
+    pub fn part(self, range: Range<usize>) -> Self {
+        match self {
+            Self::F32(values) => Self::F32(&values[range]),
+            Self::Bf16(values) => Self::Bf16(&values[range]),
+        }
+    }
+
     pub fn addresses(self) -> Addresses {
         let values = self;
         for_format!(Elements(values) => Addresses::starting_at(values.as_ptr()))
@@ -190,7 +197,19 @@ impl<'a> ElementsMut<'a> {
     }
 }
 
-impl DisjointElements<'_> {
+impl<'a> DisjointElements<'a> {
+    /// # Safety
+    /// Nothing else may touch `range` while the part lives.
+    pub unsafe fn part(self, range: Range<usize>) -> ElementsMut<'a> {
+        // SAFETY: the contract is the same.
+        unsafe {
+            match self {
+                Self::F32(values) => ElementsMut::F32(values.slice(range)),
+                Self::Bf16(values) => ElementsMut::Bf16(values.slice(range)),
+            }
+        }
+    }
+
     pub fn addresses(self) -> Addresses {
         let values = self;
         for_format!(DisjointElements(values) => Addresses::starting_at(values.as_ptr()))

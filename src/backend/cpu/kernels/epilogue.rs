@@ -8,6 +8,9 @@ use super::reduce::{Strips, accumulate};
 use super::{Disjoint, Elements, ElementsMut, Scratch, Simd, math};
 use crate::spec::Activation;
 
+/// An epilogue goes through this many floats while they are in the first-level cache.
+pub const CACHED_RUN: usize = 2048;
+
 /// An epilogue with its tensors, which are as long as the kernel's result. The default does nothing.
 #[derive(Clone, Copy, Default)]
 pub struct EpilogueArgs<'a> {

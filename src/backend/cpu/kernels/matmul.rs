@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::block::{BAND, Block};
 use super::grid::{BlockAxis, BlockGrid, chunk_count};
-use super::micro_kernel::{DEPTH_BLOCK, PANEL_BLOCK, even_part};
+use super::micro_kernel::{DEPTH_BLOCK, PANEL_BLOCK, TILE_ROWS, even_part};
 use super::optimizer::OptimizerStep;
 use super::pack::{Packing, transpose};
 use super::reduce::add_parts;
@@ -219,7 +219,7 @@ fn for_each_block(
         let tasks = several_blocks_each(cpu, sizes, chunks, a.transposed);
         return cpu.tasks(tasks.len(), |index| run(tasks[index].0, tasks[index].1.clone()));
     }
-    let rows = BlockAxis { len: a.rows, unit: 6, most: MOST_ROWS, overhead: 24 };
+    let rows = BlockAxis { len: a.rows, unit: TILE_ROWS, most: MOST_ROWS, overhead: 24 };
     let (unit, overhead) = (Packing::new(cpu.simd, 0, 0).width, if a.transposed { 16 } else { 4 });
     let columns = BlockAxis { len: b.columns, unit, most: most_columns(cpu, sizes[1], a.transposed), overhead };
     let grid = BlockGrid::new(cpu.threads(), chunks, [rows, columns]);

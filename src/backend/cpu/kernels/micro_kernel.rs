@@ -12,6 +12,8 @@ use super::prefetch::PrefetchQueue;
 use super::vector::{LINE, Vector, prefetch, prefetch_to_write, with_vector};
 use super::{Disjoint, Simd};
 
+/// The rows of a full tile.
+pub const TILE_ROWS: usize = 6;
 /// The most of the depth that a tile covers at once, so that its rows of `a` stay in the first-level cache.
 pub const DEPTH_BLOCK: usize = 384;
 /// This many floats of `b`, which fit the second-level cache, are used for all rows before moving on.
@@ -182,7 +184,7 @@ unsafe fn blocks<V: Vector, const PAUSES: bool>(gemm: &MicroKernel, queue: &mut 
     let column_block = (PANEL_BLOCK / depth_block).next_multiple_of(width);
     // Tiles of four rows at the end leave at most one row of the last tile unused.
     let rows = gemm.a_rows.len();
-    let tall = rows - [0, 7, 8, 3, 4, 0][rows % 6].min(rows);
+    let tall = rows - [0, 7, 8, 3, 4, 0][rows % TILE_ROWS].min(rows);
     for first_column in (0..columns).step_by(column_block) {
         let end = columns.min(first_column + column_block);
         // A last panel that is as wide as the others, if not as full, goes with them.
@@ -194,10 +196,10 @@ unsafe fn blocks<V: Vector, const PAUSES: bool>(gemm: &MicroKernel, queue: &mut 
             // SAFETY: `run` checked the operands, and the ranges lie within it.
             unsafe {
                 if V::PANEL == 2 {
-                    tiles::<V, PAUSES, 6, 2>(gemm, queue, 0..tall, steps.clone(), first_column..wide_end);
+                    tiles::<V, PAUSES, TILE_ROWS, 2>(gemm, queue, 0..tall, steps.clone(), first_column..wide_end);
                     tiles::<V, PAUSES, 4, 2>(gemm, queue, tall..rows, steps.clone(), first_column..wide_end);
                 } else {
-                    tiles::<V, PAUSES, 6, 4>(gemm, queue, 0..tall, steps.clone(), first_column..wide_end);
+                    tiles::<V, PAUSES, TILE_ROWS, 4>(gemm, queue, 0..tall, steps.clone(), first_column..wide_end);
                     tiles::<V, PAUSES, 4, 4>(gemm, queue, tall..rows, steps.clone(), first_column..wide_end);
                 }
                 match last_vectors {

@@ -14,7 +14,7 @@ pub mod dense;
 pub mod dense_layer;
 mod detect;
 mod disjoint;
-mod elements;
+pub mod elements;
 pub mod elementwise;
 pub mod embedding;
 mod epilogue;

@@ -2,7 +2,7 @@
 //!
 //! Each replica's gradient is summed by itself before their mean is taken, so the bits are those of an all-reduce.
 
-use super::micro_kernel::even_part;
+use super::micro_kernel::{TILE_ROWS, even_part};
 use super::optimizer::{OptimizerStep, weighted_sum};
 use super::pack::transpose;
 use super::packed_weight::PackedWeight;
@@ -11,7 +11,6 @@ use super::{Cpu, Disjoint, Matrix, Scratch, streaming};
 
 /// One replica's gradient for a band of rows takes about this many floats, so that all stay in the second-level cache.
 const BAND_FLOATS: usize = 12 * 1024;
-const TILE_ROWS: usize = 6;
 
 /// A replica's gradient `xᵀ · dy`, and its `share` of the mean.
 pub struct GradientFactors<'a> {

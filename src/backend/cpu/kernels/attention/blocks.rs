@@ -9,7 +9,6 @@ use crate::backend::cpu::kernels::head_masks::{HeadDropout, KeyMask};
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Offsets, Prefetch, SumStart, even_part};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
-use crate::backend::cpu::kernels::tiled::attention::HeadRows;
 use crate::backend::cpu::kernels::vector::odd_lines;
 use crate::backend::cpu::kernels::{Disjoint, LINE, Matrix, Scratch, Simd, bf16, math};
 
@@ -18,6 +17,27 @@ const FORWARD_KEYS: usize = 384;
 const GRADIENT_KEYS: usize = 208;
 /// The most queries in a band.
 const BAND: usize = 102;
+
+/// A head's part of a result, whose rows are `stride` apart.
+#[derive(Clone, Copy)]
+pub struct HeadRows<'a> {
+    pub values: Disjoint<'a>,
+    pub stride: usize,
+}
+
+impl<'a> HeadRows<'a> {
+    fn skip(self, rows: usize) -> Self {
+        Self { values: self.values.skip(rows * self.stride), ..self }
+    }
+
+    /// # Safety
+    /// Nothing else may touch the row while the slice lives.
+    #[inline(always)]
+    pub unsafe fn row(self, row: usize, width: usize) -> &'a mut [f32] {
+        // SAFETY: the contract is the same.
+        unsafe { self.values.slice(row * self.stride..row * self.stride + width) }
+    }
+}
 
 /// The operands of one head. Queries and keys are counted by their positions in the sequence.
 #[derive(Clone, Copy)]

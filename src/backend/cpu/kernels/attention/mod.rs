@@ -4,114 +4,43 @@
 //! computes them again. Keys that a band of queries cannot see, because they are padding or lie ahead, are skipped.
 
 mod blocks;
+mod head;
+mod on_tiles;
 
-use std::ops::Range;
-
-use super::head_masks::{HeadDropout, KeyMask};
-use super::tiled::attention::{self as tiled, HeadRows};
-use super::{Cpu, Disjoint, Matrix, Simd};
-use crate::random::Key;
+use super::{Cpu, Disjoint, Elements, ElementsMut, Matrix, bf16};
 use crate::spec::Attention;
-use blocks::{AttentionOperands, AttentionResults, GradientPart};
+use blocks::{AttentionOperands, AttentionResults, GradientPart, HeadRows};
+pub use head::AttendedSample;
+use head::{AttentionHead, cost_of_a_head, parts_of_a_head};
+use on_tiles::TiledGradient;
 
-/// A head is not cut into parts of fewer tokens than this.
-const LEAST_TOKENS: usize = 48;
-
-/// One sample among the rows of a batch.
-pub struct AttendedSample<'a> {
-    /// The rows of its real tokens, and the end of the padding that follows them.
-    pub rows: Range<usize>,
-    pub end: usize,
-    /// It is `[T, T]`, and 0 where a query does not see a key.
-    pub mask: Option<&'a [f32]>,
-    /// The rate and the key of its dropout.
-    pub dropout: Option<(f32, Key)>,
+fn runs_on_tiles(cpu: &Cpu, attention: &Attention) -> bool {
+    cpu.simd.has_tiles() && attention.pays_for_tiles()
 }
 
-/// One head of one sample.
-struct AttentionHead<'a> {
-    /// It counts only the real tokens.
-    attention: Attention,
-    sample: &'a AttendedSample<'a>,
-    index: usize,
-    mask: Option<KeyMask<'a>>,
-    dropout: Option<HeadDropout>,
+/// Tiles take `qkv` and `y` in bf16 where they lie, and their gradient needs no `stats`.
+pub fn forward(
+    cpu: &Cpu,
+    attention: &Attention,
+    samples: &[AttendedSample],
+    qkv: Elements,
+    (y, stats): (ElementsMut, &mut [f32]),
+) {
+    if runs_on_tiles(cpu, attention) {
+        stats.fill(0.0);
+        return on_tiles::forward(cpu, attention, samples, qkv, y);
+    }
+    let qkv = bf16::widened(cpu, qkv);
+    bf16::write_through_f32(cpu, y, |y| forward_in_f32(cpu, attention, samples, qkv.floats(), [y, stats]));
 }
 
-impl<'a> AttentionHead<'a> {
-    fn of_task(attention: &Attention, samples: &'a [AttendedSample<'a>], task: usize) -> Self {
-        let (sample, index, tokens) = (&samples[task / attention.heads], task % attention.heads, attention.tokens);
-        let dropout = sample.dropout.map(|(p, key)| HeadDropout { p, key, first: index * tokens * tokens, tokens });
-        let mask = sample.mask.map(|values| KeyMask { values, tokens });
-        Self { attention: Attention { tokens: sample.rows.len(), ..*attention }, sample, index, mask, dropout }
-    }
-
-    /// Returns its offset and row stride in a tensor that has `parts` times the width for each token.
-    fn place(&self, [part, parts]: [usize; 2]) -> (usize, usize) {
-        let (width, head_width) = (self.attention.width, self.attention.head_width());
-        ((self.sample.rows.start * parts + part) * width + self.index * head_width, parts * width)
-    }
-
-    fn matrix<'t>(&self, tensor: &'t [f32], part: [usize; 2]) -> Matrix<'t> {
-        let (first, stride) = self.place(part);
-        Matrix::strided(&tensor[first..], self.attention.tokens, self.attention.head_width(), stride)
-    }
-
-    fn result<'t>(&self, result: Disjoint<'t>, part: [usize; 2]) -> HeadRows<'t> {
-        let (first, stride) = self.place(part);
-        HeadRows { values: result.skip(first), stride }
-    }
-
-    /// Its offset in `stats`.
-    fn first_stat(&self) -> usize {
-        self.sample.rows.start * self.attention.heads + self.index
-    }
-
-    /// Writes zeros to the rows of its padding, which are `width` long.
-    ///
-    /// # Safety
-    /// Nothing else may touch these rows meanwhile.
-    unsafe fn clear_padding(&self, result: HeadRows, width: usize) {
-        for row in self.attention.tokens..self.sample.end - self.sample.rows.start {
-            // SAFETY: the contract is the same.
-            unsafe { result.row(row, width) }.fill(0.0);
-        }
-    }
-
-    fn operands(&self, simd: Simd, qkv: &'a [f32]) -> AttentionOperands<'a> {
-        let [queries, keys, values] = [0, 1, 2].map(|part| self.matrix(qkv, [part, 3]));
-        let Self { attention, mask, dropout, .. } = *self;
-        let (scale, is_causal) = (attention.scale(), attention.causal);
-        AttentionOperands { simd, queries, first_query: 0, keys, values, scale, is_causal, mask, dropout }
-    }
-
-    /// One of `parts` ranges of its tokens. If it is causal, later queries take more work, and so get shorter ranges.
-    fn queries_of(&self, part: usize, parts: usize) -> Range<usize> {
-        let edge = |part: usize| {
-            let share = part as f64 / parts as f64;
-            (self.attention.tokens as f64 * if self.attention.causal { share.sqrt() } else { share }) as usize
-        };
-        edge(part)..edge(part + 1)
-    }
-
-    /// Like [`Self::queries_of`] for keys, of which earlier ones take more work.
-    fn keys_of(&self, part: usize, parts: usize) -> Range<usize> {
-        let mirrored = self.queries_of(part, parts);
-        self.attention.tokens - mirrored.end..self.attention.tokens - mirrored.start
-    }
-}
-
-fn cost_of_a_head(attention: &Attention) -> usize {
-    attention.tokens.pow(2) * attention.head_width()
-}
-
-/// Into how many parts each of so many `heads` is cut, so that each thread has a few.
-fn parts_of_a_head(cpu: &Cpu, attention: &Attention, heads: usize) -> usize {
-    let wanted = if cpu.threads() == 1 { 1 } else { 4 * cpu.threads() };
-    wanted.div_ceil(heads).min(attention.tokens / LEAST_TOKENS).max(1)
-}
-
-pub fn forward(cpu: &Cpu, attention: &Attention, samples: &[AttendedSample], qkv: &[f32], [y, stats]: [&mut [f32]; 2]) {
+fn forward_in_f32(
+    cpu: &Cpu,
+    attention: &Attention,
+    samples: &[AttendedSample],
+    qkv: &[f32],
+    [y, stats]: [&mut [f32]; 2],
+) {
     let (heads, [y, stats]) = (samples.len() * attention.heads, [y, stats].map(Disjoint::new));
     let parts = parts_of_a_head(cpu, attention, heads);
     cpu.split(heads * parts, cost_of_a_head(attention) / parts, [], |tasks, []| {
@@ -125,19 +54,7 @@ pub fn forward(cpu: &Cpu, attention: &Attention, samples: &[AttendedSample], qkv
                     head.clear_padding(y, own.head_width());
                     head.clear_padding(log_sums, 1);
                 }
-                if tiled::applies(cpu.simd, own) {
-                    let AttentionOperands { queries, keys, values, mask, dropout, .. } = operands;
-                    tiled::forward(
-                        cpu.simd,
-                        own,
-                        [queries, keys, values],
-                        (mask, dropout),
-                        head.queries_of(part, parts),
-                        y,
-                    );
-                } else {
-                    blocks::forward(&operands, head.queries_of(part, parts), y, Some(log_sums));
-                }
+                blocks::forward(&operands, head.queries_of(part, parts), y, Some(log_sums));
             }
         }
     });
@@ -147,12 +64,27 @@ pub fn gradient(
     cpu: &Cpu,
     attention: &Attention,
     samples: &[AttendedSample],
+    reads @ [qkv, _, _, dy]: [Elements; 4],
+    d_qkv: ElementsMut,
+) {
+    if runs_on_tiles(cpu, attention) {
+        return TiledGradient { cpu, attention, samples, qkv, dy, d_qkv: d_qkv.disjoint() }.run();
+    }
+    let reads = reads.map(|read| bf16::widened(cpu, read));
+    let reads = reads.each_ref().map(|read| read.floats());
+    bf16::write_through_f32(cpu, d_qkv, |d_qkv| gradient_in_f32(cpu, attention, samples, reads, d_qkv));
+}
+
+fn gradient_in_f32(
+    cpu: &Cpu,
+    attention: &Attention,
+    samples: &[AttendedSample],
     [qkv, y, stats, dy]: [&[f32]; 4],
     d_qkv: &mut [f32],
 ) {
     let (heads, d_qkv) = (samples.len() * attention.heads, Disjoint::new(d_qkv));
     // Parts of a head take seven matmuls where the whole takes five, which pays only if threads would be idle.
-    let is_cut = 7 * heads < 5 * heads.next_multiple_of(cpu.threads()) && !cpu.simd.has_tiles();
+    let is_cut = 7 * heads < 5 * heads.next_multiple_of(cpu.threads());
     let parts = if is_cut { parts_of_a_head(cpu, attention, 2 * heads) } else { 1 };
     let each = if is_cut { 2 * parts } else { 1 };
     cpu.split(heads * each, cost_of_a_head(attention) / each, [], |tasks, []| {
@@ -172,12 +104,7 @@ pub fn gradient(
                 for gradient in gradients.into_iter().filter(|_| part == 0) {
                     head.clear_padding(gradient, own.head_width());
                 }
-                if tiled::applies(cpu.simd, own) {
-                    let AttentionOperands { queries, keys, values, mask, dropout, .. } = operands;
-                    tiled::gradient(cpu.simd, own, [queries, keys, values, dy], (mask, dropout), gradients);
-                } else {
-                    blocks::gradient(&operands, AttentionResults { y, log_sums, dy }, wanted, gradients);
-                }
+                blocks::gradient(&operands, AttentionResults { y, log_sums, dy }, wanted, gradients);
             }
         }
     });

@@ -3,6 +3,7 @@
 use super::operands::{samples, tap_weights};
 use super::sweep::Sweep;
 use super::{narrow_groups, scatter, tap_by_tap, tiled, winograd};
+use crate::backend::cpu::kernels::epilogue::CACHED_RUN;
 use crate::backend::cpu::kernels::micro_kernel::{MicroKernel, Prefetch, SumStart};
 use crate::backend::cpu::kernels::pack::{Packing, pack};
 use crate::backend::cpu::kernels::prefetch::{PrefetchQueue, prefetch_pays};
@@ -13,9 +14,8 @@ use crate::spec::Convolution;
 
 /// A panel of weights with fewer rows than this is packed by one task.
 const LEAST_SHARED_DEPTH: usize = 512;
-/// An epilogue is quick on runs of this many floats, and goes through that many while they are in the first-level cache.
+/// An epilogue is quick on runs of this many floats.
 const LEAST_RUN: usize = 128;
-const CACHED_RUN: usize = 1024;
 
 /// Whether the convolution is a dense layer over the pixels. With tiles of bf16, their own rule decides how it runs.
 fn is_plain_matmul(cpu: &Cpu, conv: &Convolution, on_tiles: bool) -> bool {

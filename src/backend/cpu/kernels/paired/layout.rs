@@ -48,6 +48,12 @@ impl TileLayout {
         self.rows() * steps.next_multiple_of(2 * STEPS)
     }
 
+    /// The place of a `step` in the first row of a staged tile. Each further row lies [`STEPS`] floats on.
+    #[inline(always)]
+    pub fn place_of(self, step: usize) -> usize {
+        step / STEPS * STEPS * self.rows() + step % STEPS
+    }
+
     /// The micro-kernel prefetches one address for this many steps.
     pub fn steps_for_a_prefetch(self) -> usize {
         match self {

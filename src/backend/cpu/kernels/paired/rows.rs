@@ -48,7 +48,7 @@ impl StagedRows {
     #[inline]
     #[target_feature(enable = "avx2,fma,popcnt")]
     fn stage<const ROWS: usize>(&mut self, values: &[f32], scaling: Scaling, paired: usize) -> [f32; 4] {
-        let (tile, place, len) = (self.terms.len() / ROWS, self.terms.len() % ROWS, ROWS * values.len());
+        let (tile, place, len) = (self.terms.len() / ROWS, self.terms.len() % ROWS, self.layout.staged_len(self.steps));
         let to = self.floats[tile * len..][..len].as_chunks_mut::<STEPS>().0.as_chunks_mut::<ROWS>().0;
         let mut sums = scaling.offset;
         let factors =
@@ -116,7 +116,7 @@ fn padded_copy<'a>(simd: Simd, few: Matrix, len: usize, to: &'a mut [f32]) -> Ma
 
 /// Each lane has those of the whole row.
 #[inline]
-#[target_feature(enable = "avx2,fma,popcnt")]
+#[target_feature(enable = "avx2,fma")]
 fn magnitudes(values: &[f32]) -> Magnitudes {
     let (fours, rest) = values.as_chunks::<8>().0.as_chunks::<4>();
     let mut sizes = Magnitudes::new();

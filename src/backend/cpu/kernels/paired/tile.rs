@@ -96,12 +96,6 @@ macro_rules! for_each_row {
     )*};
 }
 
-/// The place of a `step` in the first row of a staged tile.
-#[inline(always)]
-fn place_of<V: PairingVector>(step: usize) -> usize {
-    step / STEPS * STEPS * V::LAYOUT.rows() + step % STEPS
-}
-
 impl PanelCall<'_> {
     /// Adds the products of all these staged `rows`, and works through the `queue` meanwhile.
     ///
@@ -219,7 +213,7 @@ impl PanelCall<'_> {
         let mut parts = [V::splat(0.0); STEPS];
         for first in (0..self.steps).step_by(STEPS) {
             for (step, part) in parts.iter_mut().enumerate() {
-                let left = V::splat(*row.add(first * V::LAYOUT.rows() + step));
+                let left = V::splat(*row.add(V::LAYOUT.place_of(first) + step));
                 *part = part.add_product(left, V::load(self.vectors[half].add((first + step) * PANEL)));
             }
         }
@@ -231,7 +225,7 @@ impl PanelCall<'_> {
     unsafe fn add_plainly<V: PairingVector>(&self, sums: &mut PairedSums<V>, a: *const f32, done: usize) {
         for first in (done..self.steps).step_by(STEPS) {
             for step in 0..STEPS {
-                let (left, right) = (a.add(first * V::LAYOUT.rows() + step), self.right::<V>(first + step));
+                let (left, right) = (a.add(V::LAYOUT.place_of(first) + step), self.right::<V>(first + step));
                 for_each_row!(row < V::LAYOUT.rows(), {
                     let left = V::splat(*left.add(row * STEPS));
                     sums[row] = [sums[row][0].add_product(left, right[0]), sums[row][1].add_product(left, right[1])];
@@ -250,7 +244,8 @@ impl PanelCall<'_> {
     ) {
         for_each_row!(row < V::LAYOUT.rows(), { sums[row][HALF] = sums[row][HALF].multiply(unit) });
         for OutlierStep { step, values } in self.outliers[HALF] {
-            let (left, right) = (a.add(place_of::<V>(*step)), V::load(values.as_ptr().add(HALF * V::LANES % PANEL)));
+            let (left, right) =
+                (a.add(V::LAYOUT.place_of(*step)), V::load(values.as_ptr().add(HALF * V::LANES % PANEL)));
             for_each_row!(row < V::LAYOUT.rows(), {
                 sums[row][HALF] = sums[row][HALF].add_product(V::splat(*left.add(row * STEPS)), right);
             });

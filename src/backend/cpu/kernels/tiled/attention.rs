@@ -6,6 +6,7 @@ use super::block::{TileBlock, TileSource};
 use super::factor::Factor;
 use super::packing::{FactorSide, Tiles, packed_len};
 use super::unit::LANES;
+use crate::backend::cpu::kernels::elements::{DisjointElements, convert, for_format};
 use crate::backend::cpu::kernels::head_masks::{HeadDropout, KeyMask, masked_softmax};
 use crate::backend::cpu::kernels::micro_kernel::SumStart;
 use crate::backend::cpu::kernels::vector::odd_lines;
@@ -13,26 +14,33 @@ use crate::backend::cpu::kernels::{Disjoint, Matrix, Scratch, Simd, math};
 use crate::spec::Attention;
 
 /// This many queries go through all stages together.
-const BAND: usize = 64;
+pub const BAND: usize = 64;
 
-/// A head's part of a result, whose rows are `stride` apart.
+/// A head's part of a result in either format. Its rows are `width` long, and `stride` apart from the `first` element on.
 #[derive(Clone, Copy)]
-pub struct HeadRows<'a> {
-    pub values: Disjoint<'a>,
+pub struct StoredHead<'a> {
+    pub values: DisjointElements<'a>,
+    pub first: usize,
     pub stride: usize,
+    pub width: usize,
 }
 
-impl<'a> HeadRows<'a> {
-    pub fn skip(self, rows: usize) -> Self {
-        Self { values: self.values.skip(rows * self.stride), ..self }
-    }
-
+impl StoredHead<'_> {
+    /// Writes the `sums` into the rows from this `token` on.
+    ///
     /// # Safety
-    /// Nothing else may touch the row while the slice lives.
-    #[inline(always)]
-    pub unsafe fn row(self, row: usize, width: usize) -> &'a mut [f32] {
-        // SAFETY: the contract is the same.
-        unsafe { self.values.slice(row * self.stride..row * self.stride + width) }
+    /// Nothing else may touch those rows meanwhile.
+    pub unsafe fn write(self, simd: Simd, token: usize, sums: &[f32]) {
+        let Self { values, first, stride, width } = self;
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                for (start, row) in (first + token * stride..).step_by(stride).zip(sums.chunks_exact(width)) {
+                    // SAFETY: the contract is the same.
+                    for_format!(DisjointElements(values) => convert(row, unsafe { values.slice(start..start + width) }));
+                }
+            },
+        )
     }
 }
 
@@ -44,20 +52,18 @@ struct QueryBand {
     pitch: usize,
 }
 
-/// A small head would leave most of each tile empty.
-pub fn applies(simd: Simd, attention: &Attention) -> bool {
-    simd.has_tiles() && attention.tokens * attention.head_width() >= 512
-}
-
-fn bands(&Attention { tokens, causal, .. }: &Attention) -> impl DoubleEndedIterator<Item = QueryBand> {
-    (0..tokens).step_by(BAND).map(move |first| {
-        let queries = first..tokens.min(first + BAND);
-        let seen = if causal { queries.end } else { tokens };
-        QueryBand { queries, seen, pitch: odd_lines(seen) }
-    })
-}
-
 impl QueryBand {
+    fn new(&Attention { tokens, causal, .. }: &Attention, number: usize) -> Self {
+        let queries = number * BAND..tokens.min((number + 1) * BAND);
+        let seen = if causal { queries.end } else { tokens };
+        Self { queries, seen, pitch: odd_lines(seen) }
+    }
+
+    /// Its rows of a factor that has one for each token.
+    fn rows_of<'a>(&self, all: &Factor<'a>) -> Factor<'a> {
+        all.part(self.queries.clone(), 0..all.depth.len())
+    }
+
     fn matrix<'a>(&self, numbers: &'a [f32]) -> Matrix<'a> {
         Matrix::strided(numbers, self.queries.len(), self.seen, self.pitch)
     }
@@ -70,9 +76,8 @@ impl QueryBand {
     }
 
     /// Writes the dot products of the band's rows of `left` with what it sees of `right`.
-    fn dot_products(&self, simd: Simd, left: Matrix, right: &TileSource, to: &mut [f32]) {
-        let (right, left) =
-            (right.part(0..self.seen, 0..left.columns), Factor::left(left.rows_in(self.queries.clone())));
+    fn dot_products(&self, simd: Simd, left: &Factor, right: &TileSource, to: &mut [f32]) {
+        let (right, left) = (right.part(0..self.seen, 0..left.depth.len()), self.rows_of(left));
         // SAFETY: the result is borrowed exclusively.
         unsafe { TileBlock::new(left.into(), right, Disjoint::new(to), self.pitch).run(simd) };
     }
@@ -118,92 +123,101 @@ impl QueryBand {
     ///
     /// # Safety
     /// Nothing else may touch those rows meanwhile.
-    unsafe fn mix(&self, simd: Simd, numbers: &[f32], right: &TileSource, to: HeadRows) {
-        let (left, right) = (Factor::left(self.matrix(numbers)), right.part(0..right.sizes()[0], 0..self.seen));
-        // SAFETY: the contract is the same.
+    unsafe fn mix(&self, simd: Simd, numbers: &[f32], right: &TileSource, to: StoredHead) {
+        let (left, right) = (Factor::left(self.matrix(numbers)), right.part(0..to.width, 0..self.seen));
+        let mut sums = Scratch::new(self.queries.len() * to.width);
+        // SAFETY: the sums are borrowed exclusively, and the caller vouches for `to`.
         unsafe {
-            TileBlock::new(left.into(), right, to.values.skip(self.queries.start * to.stride), to.stride).run(simd)
-        };
+            TileBlock::new(left.into(), right, Disjoint::new(&mut sums), to.width).run(simd);
+            to.write(simd, self.queries.start, &sums);
+        }
     }
 
     /// Gives each key that it sees the sum of the band's rows of `right`, weighted by the `numbers`.
-    fn send_to_keys(&self, simd: Simd, numbers: &[f32], right: Matrix, start: SumStart, sums: &mut [f32]) {
+    fn send_to_keys(&self, simd: Simd, numbers: &[f32], right: &Factor, start: SumStart, sums: &mut [f32]) {
         let left = Factor::left(self.matrix(numbers).transpose()).into();
-        let (width, right) = (right.columns, Factor::right(right.rows_in(self.queries.clone())).into());
+        let (width, right) = (right.depth.len(), self.rows_of(right).transpose().into());
         // SAFETY: the sums are borrowed exclusively.
         unsafe { TileBlock { start, ..TileBlock::new(left, right, Disjoint::new(sums), width) }.run(simd) };
     }
 }
 
-fn right_tiles<'b>(simd: Simd, matrix: Matrix, buffer: &'b mut [f32]) -> TileSource<'b> {
-    TileSource::Packed(Tiles::pack(simd, &Factor::right(matrix), FactorSide::Right, buffer))
+fn right_tiles<'b>(simd: Simd, factor: &Factor, buffer: &'b mut [f32]) -> TileSource<'b> {
+    TileSource::Packed(Tiles::pack(simd, factor, FactorSide::Right, buffer))
 }
 
-/// Computes the bands that begin among the `own` queries.
-///
-/// # Safety
-/// Nothing else may touch the rows of those bands in `y` meanwhile.
-pub unsafe fn forward(
-    simd: Simd,
-    attention: &Attention,
-    [queries, keys, values]: [Matrix; 3],
-    (mask, dropout): (Option<KeyMask>, Option<HeadDropout>),
-    own: Range<usize>,
-    y: HeadRows,
-) {
-    let own = Vec::from_iter(bands(attention).filter(|band| own.contains(&band.queries.start)));
-    let Some(&QueryBand { seen: tokens, .. }) = own.last() else { return };
-    let [keys, values] = [keys, values].map(|all| all.rows_in(0..tokens));
-    let [mut key_buffer, mut value_buffer] = [(); 2].map(|()| Scratch::new(packed_len(tokens, keys.columns)));
-    let mut probabilities = Scratch::new(BAND * odd_lines(tokens));
-    let keys = right_tiles(simd, keys.transpose(), &mut key_buffer);
-    let values = right_tiles(simd, values, &mut value_buffer);
-    for band in own {
-        band.dot_products(simd, queries, &keys, &mut probabilities);
-        band.softmax(simd, attention, mask, &mut probabilities);
-        band.drop_out(simd, dropout, &mut probabilities);
-        // SAFETY: the contract is the same.
-        unsafe { band.mix(simd, &probabilities, &values, y) };
-    }
+/// The operands of one head of one sample. The outer axis of each factor counts the tokens.
+pub struct TiledHead<'a> {
+    pub simd: Simd,
+    pub attention: Attention,
+    pub queries: Factor<'a>,
+    pub keys: Factor<'a>,
+    pub values: Factor<'a>,
+    pub mask: Option<KeyMask<'a>>,
+    pub dropout: Option<HeadDropout>,
 }
 
-/// Writes the gradients of the head's queries, keys and values.
-///
-/// # Safety
-/// Nothing else may touch the head's rows of those three meanwhile.
-pub unsafe fn gradient(
-    simd: Simd,
-    attention: &Attention,
-    [queries, keys, values, dy]: [Matrix; 4],
-    (mask, dropout): (Option<KeyMask>, Option<HeadDropout>),
-    [d_queries, d_keys, d_values]: [HeadRows; 3],
-) {
-    let (tokens, width) = (attention.tokens, attention.head_width());
-    let [mut first, mut second, mut third] = [(); 3].map(|()| Scratch::new(packed_len(tokens, width)));
-    let [mut probabilities, mut d_scores] = [(); 2].map(|()| Scratch::new(BAND * odd_lines(tokens)));
-    // The sums over the bands stay together in the cache, which the rows of a wide result would not.
-    let [mut key_sums, mut value_sums] = [(); 2].map(|()| Scratch::new(tokens * width));
-    let key_columns = right_tiles(simd, keys.transpose(), &mut first);
-    let key_rows = right_tiles(simd, keys, &mut second);
-    let value_columns = right_tiles(simd, values.transpose(), &mut third);
-    // The last band sees all keys, so it goes first and starts every sum.
-    for band in bands(attention).rev() {
-        let start = if band.queries.end == tokens { SumStart::Zero } else { SumStart::Output };
-        band.dot_products(simd, queries, &key_columns, &mut probabilities);
-        band.softmax(simd, attention, mask, &mut probabilities);
-        band.dot_products(simd, dy, &value_columns, &mut d_scores);
-        band.drop_out(simd, dropout, &mut d_scores);
-        band.softmax_gradient(simd, attention.scale(), &mut probabilities, &mut d_scores);
-        band.drop_out(simd, dropout, &mut probabilities);
-        band.send_to_keys(simd, &probabilities, dy, start, &mut value_sums);
-        band.send_to_keys(simd, &d_scores, queries, start, &mut key_sums);
-        // SAFETY: the contract is the same.
-        unsafe { band.mix(simd, &d_scores, &key_rows, d_queries) };
+impl<'a> TiledHead<'a> {
+    /// The keys and the values that any band before this `end` sees.
+    fn seen_before(&self, end: usize) -> [Factor<'a>; 2] {
+        let seen = QueryBand::new(&self.attention, end - 1).seen;
+        [&self.keys, &self.values].map(|all| all.part(0..seen, 0..all.depth.len()))
     }
-    for (sums, to) in [(&key_sums, d_keys), (&value_sums, d_values)] {
-        for (token, sums) in sums.chunks_exact(width).enumerate() {
+
+    /// Computes the queries of some `bands`, of which there is at least one.
+    ///
+    /// # Safety
+    /// Nothing else may touch the rows of those bands in `y` meanwhile.
+    pub unsafe fn forward(&self, bands: Range<usize>, y: StoredHead) {
+        let Self { simd, attention, mask, dropout, .. } = *self;
+        let [keys, values] = self.seen_before(bands.end);
+        let [mut first, mut second] = [(); 2].map(|()| Scratch::new(packed_len(keys.outer.len(), y.width)));
+        let mut probabilities = Scratch::new(BAND * odd_lines(keys.outer.len()));
+        let key_columns = right_tiles(simd, &keys, &mut first);
+        let value_rows = right_tiles(simd, &values.transpose(), &mut second);
+        for band in bands.map(|number| QueryBand::new(&attention, number)) {
+            band.dot_products(simd, &self.queries, &key_columns, &mut probabilities);
+            band.softmax(simd, &attention, mask, &mut probabilities);
+            band.drop_out(simd, dropout, &mut probabilities);
             // SAFETY: the contract is the same.
-            unsafe { to.values.slice(token * to.stride..token * to.stride + width) }.copy_from_slice(sums);
+            unsafe { band.mix(simd, &probabilities, &value_rows, y) };
+        }
+    }
+
+    /// Writes the gradient of the queries of some `bands`, of which there is at least one. The keys and the values that
+    /// they see get the sums of what the bands send them, from the last band to the first.
+    ///
+    /// # Safety
+    /// Nothing else may touch the rows of those bands in `d_queries` meanwhile.
+    pub unsafe fn gradient(
+        &self,
+        bands: Range<usize>,
+        dy: &Factor,
+        d_queries: StoredHead,
+        [key_sums, value_sums]: [&mut [f32]; 2],
+    ) {
+        let Self { simd, attention, mask, dropout, .. } = *self;
+        let [keys, values] = self.seen_before(bands.end);
+        let seen = keys.outer.len();
+        let [mut first, mut second, mut third] = [(); 3].map(|()| Scratch::new(packed_len(seen, d_queries.width)));
+        let [mut probabilities, mut d_scores] = [(); 2].map(|()| Scratch::new(BAND * odd_lines(seen)));
+        let key_columns = right_tiles(simd, &keys, &mut first);
+        let key_rows = right_tiles(simd, &keys.transpose(), &mut second);
+        let value_columns = right_tiles(simd, &values, &mut third);
+        // The last band sees the most keys, so it goes first and starts every sum.
+        for number in bands.clone().rev() {
+            let start = if number + 1 == bands.end { SumStart::Zero } else { SumStart::Output };
+            let band = QueryBand::new(&attention, number);
+            band.dot_products(simd, &self.queries, &key_columns, &mut probabilities);
+            band.softmax(simd, &attention, mask, &mut probabilities);
+            band.dot_products(simd, dy, &value_columns, &mut d_scores);
+            band.drop_out(simd, dropout, &mut d_scores);
+            band.softmax_gradient(simd, attention.scale(), &mut probabilities, &mut d_scores);
+            band.drop_out(simd, dropout, &mut probabilities);
+            band.send_to_keys(simd, &probabilities, dy, start, value_sums);
+            band.send_to_keys(simd, &d_scores, &self.queries, start, key_sums);
+            // SAFETY: the contract is the same.
+            unsafe { band.mix(simd, &d_scores, &key_rows, d_queries) };
         }
     }
 }

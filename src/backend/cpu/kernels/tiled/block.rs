@@ -7,6 +7,7 @@ use super::packing::{FactorSide, PackedFactor, Tiles, packed_len};
 use super::sums::{RowPlace, write_floats, write_rounded};
 use super::unit::{LeftStrip, STRIP, TileUnit, with_tile_unit};
 use crate::backend::cpu::kernels::elements::Addresses;
+use crate::backend::cpu::kernels::epilogue::CACHED_RUN;
 use crate::backend::cpu::kernels::micro_kernel::{SumStart, even_part};
 use crate::backend::cpu::kernels::prefetch::PrefetchQueue;
 use crate::backend::cpu::kernels::{Disjoint, ResidualEpilogue, Scratch, Simd};
@@ -18,8 +19,6 @@ const LINES_IN_A_PAUSE: usize = 32;
 const DEPTH_BLOCK: usize = 768;
 /// This many rows of the left operand are packed together.
 const BAND: usize = 64;
-/// An epilogue goes through this many floats while they are in the first-level cache.
-const CACHED_RUN: usize = 2048;
 
 /// The part of a sum of this `depth` that is taken in one go.
 pub fn depth_block(depth: usize) -> usize {
