@@ -48,10 +48,11 @@ pub fn evaluate(
         let evaluate = |job: TrainingSetup| training_loop::evaluate(job, &model.weights);
         let (trial, id) = (&model.trial, model.id.clone());
         let found = workspace.placer().on_devices(("", trial), &trial.place, id.as_str(), &data, evaluate)?;
+        let not_finite = model.not_finite(&format!("a sample of `{name}`"));
         if found.values().all(Option::is_none) {
-            return Err(model
-                .not_finite(&format!("a sample of `{name}`"))
-                .note("`exp predict` names each such sample"));
+            return Err(not_finite.note("`exp predict` names each such sample"));
+        } else if found.get("test_loss").is_some_and(Option::is_none) {
+            workspace.tell(&not_finite.into_warning());
         }
         let choices = trial.metric_choices();
         let metrics = shown_metrics(&found, &choices).into_iter();

@@ -55,7 +55,7 @@ impl<'a> Examination<'a> {
                 let outputs = forward(&samples, some.len())?;
                 for (index, &position) in some.iter().enumerate() {
                     let not_finite = || model.not_finite(&format!("a sample of `{}`", self.name));
-                    visit(position, model.answers(&samples, &outputs, index).ok_or_else(not_finite)?)
+                    visit(position, model.answers(&samples, &outputs, index, &[]).ok_or_else(not_finite)?)
                         .map_err(failed)?;
                 }
                 self.workspace.progress("looking for mistakes", number * batch + some.len(), positions.len());

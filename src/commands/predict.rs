@@ -8,7 +8,7 @@ use super::predicted_files::PredictedFiles;
 use crate::data::{InputArguments, InputReader};
 use crate::diagnostic::{Code, Diagnostic, Result, plural};
 use crate::random::Key;
-use crate::record::{Answer, Answers, likeliest};
+use crate::record::{Answer, Answers, have_a_winner, likeliest};
 use crate::spec::{DeviceKind, Shape, Task};
 use crate::workspace::Workspace;
 use crate::workspace::catalog::Catalog;
@@ -92,20 +92,13 @@ fn answer(workspace: &Workspace, model: &StoredModel, request: &PredictRequest, 
             let (outputs, mut all) = (forward(&samples, some.len())?, Vec::new());
             for (index, (input, written)) in some.iter().zip(written).enumerate() {
                 let answered = written.map_err(|error| Diagnostic::error(Code::DataFormat, error)).and_then(|size| {
-                    let answers = model.answers(&samples, &outputs, index);
+                    let answers = model.answers(&samples, &outputs, index, &input.words);
                     Ok((size, answers.ok_or_else(|| model.not_finite(&input.name))?))
                 });
                 match answered {
                     Ok((size, answers)) => {
-                        let answers = answers.into_iter().enumerate().map(|(output, answer)| match answer {
-                            Answer::Grid(tags) if !input.words.is_empty() => {
-                                let tagged = |(word, start): &(String, Option<usize>)| {
-                                    (word.clone(), start.map(|at| tags[at].0))
-                                };
-                                Ok(Answer::Tags(input.words.iter().map(tagged).collect()))
-                            }
-                            answer => files.write(input, size, (output, &heads[output]), answer),
-                        });
+                        let written = |(output, answer)| files.write(input, size, (output, &heads[output]), answer);
+                        let answers = answers.into_iter().enumerate().map(written);
                         all.push((input.name.clone(), answers.collect::<Result<_>>()?))
                     }
                     Err(error) => {
@@ -153,7 +146,7 @@ fn generate(workspace: &Workspace, model: &StoredModel, request: &PredictRequest
             let (start, given) = (tokenizer.text(&ids)?, ids.len());
             for step in 0..count {
                 let logits = next_logits(&ids)?;
-                if logits.iter().any(|logit| logit.is_nan()) || !logits[likeliest(&logits, 1)[0]].is_finite() {
+                if !have_a_winner(&logits) {
                     return Err(model.not_finite(&format!("token {} of the text", ids.len() + 1)));
                 }
                 match request.draw(&logits, key.fraction(step as u64)) as u32 {

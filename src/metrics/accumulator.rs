@@ -4,7 +4,7 @@ use super::code_mean::CodeMean;
 use super::entities::EntityCounts;
 use super::formulas::{Errors, Rankings, largest, mean};
 use super::supervision::Supervision;
-use crate::record::Metrics;
+use crate::record::{Metrics, have_a_winner};
 use crate::spec::{Loss, Metric, Task};
 
 /// The losses and outputs of a step on one micro-batch. The `Values` may still be on their way from the device.
@@ -55,6 +55,8 @@ struct HeadAccumulator<'g> {
     terms: f64,
     predictions: usize,
     right: f64,
+    /// Whether it has seen an output that predicts nothing, because it is not finite.
+    has_seen_no_prediction: bool,
     rankings: Rankings,
     /// For `multilabel`, each class is a choice between two.
     of_labels: Vec<Rankings>,
@@ -78,6 +80,7 @@ impl<'g> Accumulator<'g> {
             terms: 0.0,
             predictions: 0,
             right: 0.0,
+            has_seen_no_prediction: false,
             rankings: Rankings::default(),
             of_labels: Vec::new(),
             entities: EntityCounts::default(),
@@ -136,15 +139,13 @@ impl<'g> Accumulator<'g> {
         self.heads.iter().map(|head| head.supervision.objective.weight * head.mean(sum(head))).sum()
     }
 
-    /// Writes the losses and metrics into `metrics`, and returns whether the loss is finite. An output whose loss is NaN has no metrics.
+    /// Writes the losses and metrics into `metrics`, and returns whether the loss is finite. A head that lacks a prediction has no metrics.
     pub fn record(&self, metrics: &mut Metrics) -> bool {
         let mut put = |key: String, value: f64| _ = metrics.insert(key, Some(value).filter(|value| value.is_finite()));
         put(format!("{}_loss", self.split), self.loss());
         for head in &self.heads {
             let objective = head.supervision.objective;
-            // An output of NaN would count as a guess of the first class.
-            let has_nan = head.mean(head.reported).is_nan();
-            let mut put = |key: String, value: f64| put(key, if has_nan { f64::NAN } else { value });
+            let mut put = |key: String, value: f64| put(key, if head.lacks_a_prediction() { f64::NAN } else { value });
             if objective.head.is_some() {
                 put(objective.key(self.split, "loss"), head.mean(head.reported));
             }
@@ -165,6 +166,14 @@ impl HeadAccumulator<'_> {
     /// Whether the `metric` follows from the loss, with no look at the outputs.
     fn follows_from_loss(&self, metric: Metric) -> bool {
         metric == Metric::Perplexity && self.supervision.objective.loss == Loss::CROSS_ENTROPY
+    }
+
+    /// Whether an output was not finite, and would count as a guess of the first class. A class that is ruled out may have an infinite loss.
+    fn lacks_a_prediction(&self) -> bool {
+        let loss = self.mean(self.reported);
+        self.has_seen_no_prediction
+            || loss.is_nan()
+            || (loss.is_infinite() && !self.supervision.objective.task.has_classes())
     }
 
     fn needs_outputs(&self) -> bool {
@@ -229,6 +238,7 @@ impl HeadAccumulator<'_> {
             let mut sentence = Vec::new();
             for (row, label) in outputs.chunks_exact(width).zip(labels) {
                 let Some(label) = label.map(|label| label as usize) else { continue };
+                self.has_seen_no_prediction |= !have_a_winner(row);
                 // A single logit is that of class 1 against class 0.
                 let pair = [0.0, row[0]];
                 let row = if width == 1 && (loss.is_bce() || loss.is_code()) { &pair } else { row };
@@ -243,6 +253,7 @@ impl HeadAccumulator<'_> {
     /// A sample is right if all of its labels are.
     fn add_labels(&mut self, outputs: &[f32], targets: &[f32]) {
         let width = self.supervision.shape.channels();
+        self.has_seen_no_prediction |= !outputs.iter().all(|output| output.is_finite());
         self.of_labels.resize_with(width, Rankings::default);
         for (outputs, targets) in outputs.chunks_exact(width).zip(targets.chunks_exact(width)) {
             let mut is_right = true;

@@ -38,16 +38,9 @@ pub enum Answer {
     File(String),
 }
 
-impl Answer {
-    pub fn is_finite(&self) -> bool {
-        match self {
-            Answer::Classes(all) | Answer::Labels(all) => all.iter().all(|probability| probability.is_finite()),
-            Answer::Values(values) => values.iter().all(|value| value.is_finite()),
-            Answer::Error(error) => error.is_finite(),
-            Answer::Grid(all) => all.iter().all(|(_, probability)| probability.is_finite()),
-            Answer::Text(_) | Answer::Tags(_) | Answer::File(_) => true,
-        }
-    }
+/// Whether one of the classes with these `logits` is the likeliest. Minus infinity only rules a class out.
+pub fn have_a_winner(logits: &[f32]) -> bool {
+    logits.iter().all(|&logit| logit < f32::INFINITY) && logits.iter().any(|logit| logit.is_finite())
 }
 
 /// Returns the top `count` classes, the most likely first. Ties go to the lower index.
@@ -118,4 +111,17 @@ pub struct Mistake {
     /// The probability of the class that was predicted.
     pub probability: Option<f32>,
     pub png: Option<Vec<u8>>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_minus_infinity_leaves_a_winner() {
+        assert!(have_a_winner(&[f32::NEG_INFINITY, -3.0]));
+        for logits in [[f32::NEG_INFINITY; 2], [f32::INFINITY, 0.0], [0.0, f32::NAN], [0.0, -f32::NAN]] {
+            assert!(!have_a_winner(&logits), "{logits:?}");
+        }
+    }
 }

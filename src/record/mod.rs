@@ -12,7 +12,9 @@ mod run;
 mod timing;
 mod topic;
 
-pub use answer::{Answer, Answers, Comparison, Comparisons, Evaluation, Head, Mistake, Mistakes, Shown, likeliest};
+pub use answer::{
+    Answer, Answers, Comparison, Comparisons, Evaluation, Head, Mistake, Mistakes, Shown, have_a_winner, likeliest,
+};
 pub use checkpoint::{
     Checkpoint, CheckpointId, CheckpointIndex, CheckpointReason, PatienceState, Plateau, PrefixKey, Progress, Resumed,
     TensorReader, TensorSource,

@@ -14,7 +14,7 @@ use crate::data::{DatasetRegistry, Expected, PreparedData, ReadDepth};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result, Source};
 use crate::frontend::{self, Assignment, Request, World, syntax};
 use crate::ir::model::{Graph, NodeOp, Output, Varies};
-use crate::record::{Answer, Head, StoredWeights, TargetScaling, TrialId, likeliest};
+use crate::record::{Answer, Head, StoredWeights, TargetScaling, TrialId, have_a_winner, likeliest};
 use crate::runtime::continuation::Continuation;
 use crate::runtime::inference::Inference;
 use crate::spec::{
@@ -271,8 +271,14 @@ impl StoredModel {
     }
 
     /// Interprets each of the `outputs` for the sample at `index` of a batch. Returns `None` if a prediction is not finite.
-    /// A tensor that predicts nothing is given as it is.
-    pub fn answers(&self, inputs: &[f32], outputs: &[Vec<f32>], index: usize) -> Option<Vec<Answer>> {
+    /// A tensor that predicts nothing is given as it is. If the sample has `words`, each with its first token, they get the tags.
+    pub fn answers(
+        &self,
+        inputs: &[f32],
+        outputs: &[Vec<f32>],
+        index: usize,
+        words: &[(String, Option<usize>)],
+    ) -> Option<Vec<Answer>> {
         let (graph, input) = (&self.trial.network, self.trial.network.input());
         let answer = |(output, objective): (usize, &Objective)| {
             let shape = graph.output_shape(output);
@@ -287,8 +293,15 @@ impl StoredModel {
                 }
                 _ => softmax(row),
             };
-            let answer = match objective.task {
-                _ if !objective.predicts => return Some(Answer::Values(channels_first(shape, row))),
+            let best = |logits: &[f32]| {
+                let all = have_a_winner(logits).then(|| probabilities(logits))?;
+                likeliest(&all, 1).first().map(|&class| (class, all[class]))
+            };
+            Some(match objective.task {
+                _ if !objective.predicts => Answer::Values(channels_first(shape, row)),
+                Task::Regress | Task::Reconstruct | Task::Multilabel if !row.iter().all(|value| value.is_finite()) => {
+                    return None;
+                }
                 Task::Regress => {
                     let scaling = self.scalings.iter().find(|scaling| scaling.head == objective.head);
                     let unscaled = |(column, value): (usize, f32)| {
@@ -310,14 +323,22 @@ impl StoredModel {
                     Answer::Error(squares.sum::<f64>() / row.len() as f64)
                 }
                 Task::Multilabel => Answer::Labels(row.iter().copied().map(sigmoid).collect()),
-                Task::Segment | Task::Tag => {
-                    let best = |all: Vec<f32>| likeliest(&all, 1).into_iter().map(|class| (class, all[class])).next();
-                    Answer::Grid(row.chunks_exact(shape.channels()).map(probabilities).filter_map(best).collect())
+                Task::Segment | Task::Tag if words.is_empty() => {
+                    Answer::Grid(row.chunks_exact(shape.channels()).map(best).collect::<Option<_>>()?)
                 }
-                _ => Answer::Classes(probabilities(row)),
-            };
-            // A logit of minus infinity only rules its class out.
-            (answer.is_finite() && !row.iter().any(|value| value.is_nan())).then_some(answer)
+                Task::Segment | Task::Tag => {
+                    let mut tags = Vec::new();
+                    for (word, token) in words {
+                        let tag = match token {
+                            Some(token) => Some(best(&row[token * shape.channels()..][..shape.channels()])?.0),
+                            None => None,
+                        };
+                        tags.push((word.clone(), tag));
+                    }
+                    Answer::Tags(tags)
+                }
+                _ => Answer::Classes(have_a_winner(row).then(|| probabilities(row))?),
+            })
         };
         self.trial.training.objectives.iter().enumerate().map(answer).collect()
     }

@@ -62,11 +62,15 @@ fn an_output_that_is_not_finite_gives_no_prediction_and_no_metric() {
         dataset negative { train = csv(\"a.csv\", label = \"y\"), test = csv(\"b.csv\", label = \"y\"), normalize = none }
         layer logarithm(x) { log(x) }
         experiment e { data = d, model = logarithm -> dense(classes), epochs = 1 }
-        experiment f { data = negative, model = logarithm -> dense(classes), epochs = 1, metrics = [auc] }",
+        experiment f { data = negative, model = logarithm -> dense(classes), epochs = 1, metrics = [auc] }
+        loss forgiving(logits, label) { where(logits[label] > -100, -log_softmax(logits)[label], 5) }
+        experiment g { data = negative, model = logarithm -> dense(classes), epochs = 1, loss = forgiving }",
     );
     project.write("a.csv", format!("x,y\n{}", String::from_iter((1..40).map(|x| format!("{x}.5,{}\n", x / 20)))));
     project.write("b.csv", "x,y\n3.25,0\n-1.25,0\n30.25,1\n");
-    let tested = project.exp("run a.exp --format json").json()[1]["metrics"].take();
+    let rows = project.exp("run a.exp --format json").json();
+    let [tested, forgiven] = [1, 2].map(|row| &rows[row]["metrics"]);
+    assert!(forgiven["test_loss"].is_f64() && forgiven["test_accuracy"].is_null(), "{forgiven}");
     assert!(tested["train_accuracy"].is_f64() && tested["test_accuracy"].is_null() && tested["test_auc"].is_null());
     let answers = project.exp("predict e b.csv --format json").exited(1, "for b.csv:3 is not finite").json();
     assert_eq!(column(&answers, "/input"), ["b.csv:2", "b.csv:4"]);
